@@ -1,0 +1,2 @@
+# In the order of the layers: a folder may include only from the rows above its own.
+subdir('util')

@@ -1,0 +1,156 @@
+/* The helpers of lib/util. */
+#include "unit.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "util/cpuset.h"
+#include "util/crc32c.h"
+#include "util/histogram.h"
+#include "util/iov.h"
+#include "util/text.h"
+#include "util/uuid.h"
+
+static void masks_and_lists_name_the_same_cores_beyond_64(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "0x3", "0-1" },
+		{ "F0", "4-7" },
+		{ "[0, 2,4-7]", "0,2,4-7" },
+		{ "1,3", "1,3" },
+		{ "[64-65,200]", "64-65,200" },
+		{ "0x30000000000000001", "0,64-65" },
+	};
+	struct error error;
+	cpu_set_t set;
+	char text[64];
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(cpuset_parse(&set, cases[i][0], &error), 0);
+		cpuset_format(&set, text, sizeof(text));
+		assert_string_equal(text, cases[i][1]);
+	}
+}
+
+static void a_bad_core_set_is_refused_and_quoted(void **state)
+{
+	static const char *const cases[] = {
+		"", "0x", "0", "0xg", "[", "[]", "[1", "[2-1]", "[1,]", "[99999]"
+	};
+	struct error error;
+	cpu_set_t set;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(cpuset_parse(&set, cases[i], &error), -EINVAL);
+		assert_contains(error.message, cases[i]);
+	}
+}
+
+static void crc32c_matches_rfc_3720_in_any_two_parts(void **state)
+{
+	uint8_t ascending[32];
+
+	for (size_t i = 0; i < sizeof(ascending); i++)
+		ascending[i] = (uint8_t)i;
+	for (size_t cut = 0; cut <= sizeof(ascending); cut++)
+		assert_int_equal(crc32c(crc32c(0, ascending, cut), ascending + cut, 32 - cut), 0x46dd794e);
+}
+
+static void escaped_text_is_one_line_of_utf8(void **state)
+{
+	char text[64];
+
+	text_escape(text, sizeof(text), "a\nb\x1b[2J \xc3\xa9 \xff \xc2\x9b \xed\xa0\x80");
+	assert_string_equal(text, "a\\x0ab\\x1b[2J \xc3\xa9 \\xff \\xc2\\x9b \\xed\\xa0\\x80");
+	assert_int_equal(text_escape(text, 3, "a\xc3\xa9"), 1);
+	assert_true(text_is_printable("\xe2\x82\xac"));
+	assert_false(text_is_printable("\xe2\x82"));
+}
+
+static void numbers_are_read_strictly(void **state)
+{
+	static const char *const bad[] = { "", "-1", " 1", "1 ", "1k", "0x", "256", "18446744073709551616" };
+	uint64_t value;
+
+	assert_true(text_to_number("010", 255, &value));
+	assert_int_equal(value, 10);
+	assert_true(text_to_number("0xFf", 255, &value));
+	assert_int_equal(value, 255);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_false(text_to_number(bad[i], 255, &value));
+}
+
+static void an_error_gains_context_in_front(void **state)
+{
+	struct error error;
+
+	assert_int_equal(error_set_errno(&error, -ENOENT, "cannot open %s", "a"), -ENOENT);
+	assert_int_equal(error_prefix(&error, "bdev %d", 7), -ENOENT);
+	assert_string_equal(error.message, "bdev 7: cannot open a: No such file or directory");
+}
+
+static void derived_uuids_never_change(void **state)
+{
+	struct uuid uuid = uuid_derive("heddle", 6);
+	char text[UUID_TEXT_SIZE];
+
+	uuid_to_text(&uuid, text);
+	assert_string_equal(text, "221435dc-def4-5b19-a02d-15219cac5902");
+}
+
+static void a_percentile_is_at_most_a_64th_above_the_value(void **state)
+{
+	struct histogram *histogram = malloc(sizeof(*histogram));
+	uint64_t seed = 1;
+
+	for (int round = 0; round < 1000; round++) {
+		uint64_t value = random_next(&seed);
+
+		value >>= random_below(&seed, 64);
+		memset(histogram, 0, sizeof(*histogram));
+		histogram_add(histogram, value);
+		assert_in_range(histogram_percentile(histogram, 50) - value, 0, value / 64);
+	}
+	free(histogram);
+}
+
+static void gather_returns_what_scatter_wrote_over_any_vector(void **state)
+{
+	uint64_t seed = 2;
+
+	for (int round = 0; round < 1000; round++) {
+		uint8_t store[8][16];
+		uint8_t in[128];
+		uint8_t out[128];
+		struct iovec iov[8];
+
+		for (size_t i = 0; i < ARRAY_SIZE(iov); i++)
+			iov[i] = (struct iovec){ store[7 - i], random_below(&seed, 17) };
+		for (size_t i = 0; i < sizeof(in); i++)
+			in[i] = (uint8_t)random_next(&seed);
+
+		size_t total = iov_length(iov, ARRAY_SIZE(iov));
+		size_t offset = random_below(&seed, total + 1);
+
+		iov_scatter(&(struct iov_cursor){ iov, 0 }, in, total);
+		iov_gather(&(struct iov_cursor){ iov, offset }, out, total - offset);
+		assert_memory_equal(out, in + offset, total - offset);
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(masks_and_lists_name_the_same_cores_beyond_64),
+		cmocka_unit_test(a_bad_core_set_is_refused_and_quoted),
+		cmocka_unit_test(crc32c_matches_rfc_3720_in_any_two_parts),
+		cmocka_unit_test(escaped_text_is_one_line_of_utf8),
+		cmocka_unit_test(numbers_are_read_strictly),
+		cmocka_unit_test(an_error_gains_context_in_front),
+		cmocka_unit_test(derived_uuids_never_change),
+		cmocka_unit_test(a_percentile_is_at_most_a_64th_above_the_value),
+		cmocka_unit_test(gather_returns_what_scatter_wrote_over_any_vector),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
