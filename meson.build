@@ -23,8 +23,17 @@ add_project_arguments(
     '-Wno-unused-parameter'),
   language: 'c')
 
-public_include = include_directories('include')
+# The daemon links the core of DPDK statically: the shared EAL loads every driver plugin when it starts.
+libdpdk = dependency('libdpdk', include_type: 'system')
+dpdk_headers = libdpdk.partial_dependency(compile_args: true, includes: true)
+dpdk_libraries = []
+foreach name : ['rte_ring', 'rte_eal', 'rte_telemetry', 'rte_kvargs']
+  dpdk_libraries += cc.find_library(name, dirs: libdpdk.get_variable('libdir'), static: true)
+endforeach
+dpdk_libraries += [dependency('libbsd'), dependency('numa'), dependency('dl'), cc.find_library('m')]
+
 lib_include = include_directories('lib')
 
+subdir('include')
 subdir('lib')
 subdir('test')

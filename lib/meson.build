@@ -1,2 +1,3 @@
 # In the order of the layers: a folder may include only from the rows above its own.
 subdir('util')
+subdir('reactor')

@@ -8,6 +8,7 @@ unit_dep = declare_dependency(include_directories: '.', dependencies: cmocka_dep
 # Each folder adds its programs: unit_tests += {'folder/name': [files, dependencies]}.
 unit_tests = {}
 subdir('util')
+subdir('reactor')
 
 foreach name, parts : unit_tests
   program = executable(name.underscorify(), parts[0], dependencies: [unit_dep, parts[1]])

@@ -1,0 +1,281 @@
+/* The loop: one pass over messages, descriptors, sources, timers and tasks; and the way into sleep. */
+#include "reactor/reactor.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#define MAILBOX_SLOTS 1024
+#define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
+
+/* Bounds, so that nothing that renews itself starves the rest. */
+#define MESSAGES_PER_PASS 256
+#define TASK_ROUNDS_PER_PASS 4
+
+/* The doorbell is edge-triggered, so its count need not be read. */
+static void doorbell_rang(struct watch *watch, uint32_t events)
+{
+}
+
+int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *error)
+{
+	memset(reactor, 0, sizeof(*reactor));
+	reactor->core = -1;
+	reactor->idle_spin = idle_spin;
+	reactor->started = reactor->now = clock_now();
+	list_init(&reactor->tasks);
+	list_init(&reactor->sources);
+	reactor->doorbell = (struct watch){ .ready = doorbell_rang, .fd = -1 };
+
+	reactor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (reactor->epoll_fd >= 0)
+		reactor->doorbell.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+
+	int result = reactor->doorbell.fd < 0 ? -errno : 0;
+
+	if (result == 0)
+		result = reactor_watch(reactor, &reactor->doorbell, EPOLLIN | EPOLLET);
+	if (result == 0)
+		result = mailbox_init(&reactor->mailbox, MAILBOX_SLOTS);
+	if (result == 0)
+		return 0;
+	reactor_destroy(reactor);
+	return error_set_errno(error, result, "cannot make an event loop");
+}
+
+void reactor_destroy(struct reactor *reactor)
+{
+	mailbox_destroy(&reactor->mailbox);
+	if (reactor->doorbell.fd >= 0)
+		close(reactor->doorbell.fd);
+	if (reactor->epoll_fd >= 0)
+		close(reactor->epoll_fd);
+}
+
+void reactor_send(struct reactor *reactor, struct message *message, void (*run)(struct message *message))
+{
+	message->run = run;
+	mailbox_put(&reactor->mailbox, message);
+
+	/* Pairs with the fence in sleep_until_work(): it sees the message, or we see that it sleeps. */
+	atomic_thread_fence(memory_order_seq_cst);
+	if (reactor->sleeping && atomic_exchange(&reactor->sleeping, false))
+		eventfd_write(reactor->doorbell.fd, 1);
+}
+
+void reactor_start_timer(struct reactor *reactor, struct timer *timer, uint64_t delay,
+			 void (*expired)(struct timer *timer))
+{
+	timer_stop(timer);
+	timer->expired = expired;
+	/* At least 1, so that a timer that restarts itself waits for the next pass. */
+	timer->deadline = delay < NEVER - reactor->now ? reactor->now + MAX(delay, 1) : NEVER;
+	timer_heap_insert(&reactor->timers, timer);
+}
+
+static int control_watch(struct reactor *reactor, int operation, struct watch *watch, uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.ptr = watch };
+
+	return epoll_ctl(reactor->epoll_fd, operation, watch->fd, &event) < 0 ? -errno : 0;
+}
+
+int reactor_watch(struct reactor *reactor, struct watch *watch, uint32_t events)
+{
+	int result = control_watch(reactor, EPOLL_CTL_ADD, watch, events);
+
+	if (result == 0)
+		reactor->io_watches += watch->carries_io;
+	return result;
+}
+
+int reactor_change_watch(struct reactor *reactor, struct watch *watch, uint32_t events)
+{
+	return control_watch(reactor, EPOLL_CTL_MOD, watch, events);
+}
+
+void reactor_unwatch(struct reactor *reactor, struct watch *watch)
+{
+	if (control_watch(reactor, EPOLL_CTL_DEL, watch, 0) == 0)
+		reactor->io_watches -= watch->carries_io;
+	for (int i = 0; i < reactor->event_count; i++) {
+		if (reactor->events[i].data.ptr == watch)
+			reactor->events[i].data.ptr = NULL;
+	}
+}
+
+void reactor_add_source(struct reactor *reactor, struct source *source)
+{
+	list_append(&reactor->sources, &source->link);
+}
+
+void reactor_remove_source(struct reactor *reactor, struct source *source)
+{
+	if (reactor->next_source == &source->link)
+		reactor->next_source = source->link.next;
+	list_remove(&source->link);
+}
+
+static bool run_messages(struct reactor *reactor)
+{
+	struct message *message;
+	unsigned int count = 0;
+
+	while (count < MESSAGES_PER_PASS && (message = mailbox_take(&reactor->mailbox))) {
+		message->run(message);
+		count++;
+	}
+	return count > 0;
+}
+
+static bool run_watches(struct reactor *reactor)
+{
+	if (reactor->event_count <= 0) {
+		if (reactor->io_watches == 0 && reactor->now < reactor->next_kernel_check)
+			return false;
+		reactor->event_count = epoll_wait(reactor->epoll_fd, reactor->events, REACTOR_EVENTS, 0);
+	}
+	reactor->next_kernel_check = reactor->now + KERNEL_CHECK_PERIOD;
+
+	bool worked = reactor->event_count > 0;
+
+	for (int i = 0; i < reactor->event_count; i++) {
+		struct watch *watch = reactor->events[i].data.ptr;
+
+		if (watch)
+			watch->ready(watch, reactor->events[i].events);
+	}
+	reactor->event_count = 0;
+	return worked;
+}
+
+static struct source *take_next_source(struct reactor *reactor)
+{
+	struct list *link = reactor->next_source;
+
+	if (link == &reactor->sources)
+		return NULL;
+	reactor->next_source = link->next;
+	return container_of(link, struct source, link);
+}
+
+static bool poll_sources(struct reactor *reactor)
+{
+	bool worked = false;
+
+	reactor->next_source = reactor->sources.next;
+	for (struct source *source; (source = take_next_source(reactor));)
+		worked |= source->poll(source);
+	return worked;
+}
+
+static bool arm_sources(struct reactor *reactor)
+{
+	reactor->next_source = reactor->sources.next;
+	for (struct source *source; (source = take_next_source(reactor));) {
+		if (!source->arm(source))
+			return false;
+	}
+	return true;
+}
+
+static bool run_timers(struct reactor *reactor)
+{
+	struct timer *timer;
+	bool worked = false;
+
+	while ((timer = reactor->timers.earliest) && timer->deadline <= reactor->now) {
+		timer_stop(timer);
+		timer->expired(timer);
+		worked = true;
+	}
+	return worked;
+}
+
+static bool run_tasks(struct reactor *reactor)
+{
+	unsigned int round = 0;
+
+	for (; round < TASK_ROUNDS_PER_PASS && !list_is_empty(&reactor->tasks); round++) {
+		struct list due;
+
+		list_init(&due);
+		list_append_all(&due, &reactor->tasks);
+		for (struct task *task; (task = list_pop(&due, struct task, link));)
+			task->run(task);
+	}
+	return round > 0;
+}
+
+/* Returns whether there was work. */
+static bool run_pass(struct reactor *reactor)
+{
+	bool worked = run_messages(reactor);
+
+	worked |= run_watches(reactor);
+	worked |= poll_sources(reactor);
+	worked |= run_timers(reactor);
+	worked |= run_tasks(reactor);
+	return worked;
+}
+
+static int wait_for_events(struct reactor *reactor)
+{
+	uint64_t deadline = reactor->timers.earliest ? reactor->timers.earliest->deadline : NEVER;
+
+	if (deadline == NEVER)
+		return epoll_wait(reactor->epoll_fd, reactor->events, REACTOR_EVENTS, -1);
+
+	uint64_t delay = deadline - MIN(reactor->now, deadline);
+	struct timespec timeout = { (time_t)(delay / SECOND), (long)(delay % SECOND) };
+	int count = epoll_pwait2(reactor->epoll_fd, reactor->events, REACTOR_EVENTS, &timeout, NULL);
+
+	/* Kernels before 5.11, and some system call filters, know only milliseconds. */
+	if (count < 0 && errno != EINTR)
+		count = epoll_wait(reactor->epoll_fd, reactor->events, REACTOR_EVENTS,
+				   (int)MIN(DIV_ROUND_UP(delay, MILLISECOND), INT_MAX));
+	return count;
+}
+
+/* Returns true, without having slept, if the last look found work. */
+static bool sleep_until_work(struct reactor *reactor)
+{
+	if (!arm_sources(reactor))
+		return false;
+	reactor->sleeping = true;
+	atomic_thread_fence(memory_order_seq_cst);
+
+	bool worked = run_messages(reactor) || poll_sources(reactor) || !list_is_empty(&reactor->tasks);
+
+	if (!worked) {
+		counter_add(&reactor->sleeps, 1);
+		reactor->event_count = wait_for_events(reactor);
+		reactor->now = clock_now();
+	}
+	atomic_store_explicit(&reactor->sleeping, false, memory_order_relaxed);
+	return worked;
+}
+
+void reactor_run(struct reactor *reactor)
+{
+	uint64_t last_work = reactor->now = clock_now();
+
+	reactor->thread_id = gettid();
+	while (!reactor->quitting) {
+		uint64_t start = reactor->now;
+		bool worked = run_pass(reactor);
+
+		reactor->now = clock_now();
+		counter_add(worked ? &reactor->busy_time : &reactor->spin_time, reactor->now - start);
+		if (worked || (reactor->now - last_work >= reactor->idle_spin && sleep_until_work(reactor)))
+			last_work = reactor->now;
+	}
+	reactor->quitting = false;
+}
+
+void reactor_quit(struct reactor *reactor)
+{
+	reactor->quitting = true;
+}

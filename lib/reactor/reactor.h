@@ -1,0 +1,108 @@
+/*
+ * An event loop that polls under load and sleeps when idle. Each core has one, and the control thread has
+ * one that never spins. Only reactor_send() may be called on another thread than the reactor's own.
+ */
+#pragma once
+
+#include <sys/epoll.h>
+
+#include "reactor/mailbox.h"
+#include "reactor/timer.h"
+#include "util/clock.h"
+#include "util/counter.h"
+#include "util/error.h"
+
+#define REACTOR_EVENTS 32
+
+/* Work for the end of this loop pass: completions, batched sends, frees. A zeroed task is not queued. */
+struct task {
+	void (*run)(struct task *task);
+	struct list link;
+};
+
+/* A file descriptor. `ready` gets epoll's event bits. */
+struct watch {
+	void (*ready)(struct watch *watch, uint32_t events);
+	int fd;
+	bool carries_io; /* While a reactor has none such, it asks the kernel only every 100 microseconds. */
+};
+
+/* Something in memory that is polled on every pass, such as a completion queue. */
+struct source {
+	/* Returns whether it found work. */
+	bool (*poll)(struct source *source);
+	/*
+	 * Makes the next event wake the reactor through a watch; one more poll follows. Returns false if it
+	 * cannot, which keeps the reactor awake.
+	 */
+	bool (*arm)(struct source *source);
+	struct list link;
+};
+
+struct reactor {
+	/* Any thread may read these. */
+	unsigned int index; /* Among the pinned reactors. The control thread's is their count. */
+	int core;	    /* -1 for the control thread. */
+	int numa_node;
+	atomic_int thread_id;
+	uint64_t started;
+	struct counter busy_time; /* Nanoseconds in passes that found work. */
+	struct counter spin_time; /* In passes that found none. The rest of its life it slept. */
+	struct counter sleeps;
+
+	/* Its own thread may read this: the time at the start of the pass. */
+	uint64_t now;
+
+	uint64_t idle_spin;
+	uint64_t next_kernel_check;
+	unsigned int io_watches;
+	bool quitting;
+	int epoll_fd;
+	int event_count;
+	struct epoll_event events[REACTOR_EVENTS];
+	struct list tasks;
+	struct list sources;
+	struct list *next_source;
+	struct timer_heap timers;
+
+	/* Senders read and write these. */
+	_Alignas(CACHE_LINE) atomic_bool sleeping;
+	struct watch doorbell;
+	struct mailbox mailbox;
+};
+
+/* It spins for `idle_spin` nanoseconds without work before it sleeps; with NEVER it does not sleep. */
+int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *error);
+void reactor_destroy(struct reactor *reactor);
+
+/* Runs until reactor_quit(). It may be run again. */
+void reactor_run(struct reactor *reactor);
+void reactor_quit(struct reactor *reactor);
+
+/* Any thread. Calls `run` on the reactor, never inside this call. One sender's messages keep their order. */
+void reactor_send(struct reactor *reactor, struct message *message, void (*run)(struct message *message));
+
+/* A task that is already queued stays where it is. */
+static inline void reactor_defer(struct reactor *reactor, struct task *task)
+{
+	if (!list_is_linked(&task->link))
+		list_append(&reactor->tasks, &task->link);
+}
+
+static inline void task_cancel(struct task *task)
+{
+	list_remove_if_linked(&task->link);
+}
+
+/* Calls `expired` once, `delay` nanoseconds after the start of this pass. A running timer is moved. */
+void reactor_start_timer(struct reactor *reactor, struct timer *timer, uint64_t delay,
+			 void (*expired)(struct timer *timer));
+
+/* These return 0 or a negative errno. After reactor_unwatch() no call of `ready` follows. */
+int reactor_watch(struct reactor *reactor, struct watch *watch, uint32_t events);
+int reactor_change_watch(struct reactor *reactor, struct watch *watch, uint32_t events);
+void reactor_unwatch(struct reactor *reactor, struct watch *watch);
+
+/* A source may be removed at any time, also inside a poll. */
+void reactor_add_source(struct reactor *reactor, struct source *source);
+void reactor_remove_source(struct reactor *reactor, struct source *source);

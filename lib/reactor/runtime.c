@@ -1,0 +1,172 @@
+/* Starting, placing and stopping the daemon's threads. */
+#include "reactor/runtime.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <numa.h>
+
+#include "reactor/worker.h"
+#include "util/cpuset.h"
+
+#define MIN_WORKERS 16U
+#define MAX_WORKERS 128U
+#define WORKERS_PER_REACTOR 4U
+
+struct pinned {
+	struct reactor reactor;
+	pthread_t thread;
+	struct message quit;
+};
+
+static struct reactor control;
+static struct pinned *reactors;
+static unsigned int reactor_count;
+
+struct reactor *runtime_control(void)
+{
+	return &control;
+}
+
+struct reactor *runtime_reactor(unsigned int index)
+{
+	return &reactors[index].reactor;
+}
+
+unsigned int runtime_reactor_count(void)
+{
+	return reactor_count;
+}
+
+static void *run_pinned(void *reactor)
+{
+	reactor_run(reactor);
+	return NULL;
+}
+
+static int start_pinned(struct pinned *pinned, int core, uint64_t idle_spin, struct error *error)
+{
+	pthread_attr_t attributes;
+	cpu_set_t only;
+	char name[16];
+
+	if (reactor_init(&pinned->reactor, idle_spin, error) < 0)
+		return error->code;
+	pinned->reactor.index = (unsigned int)(pinned - reactors);
+	pinned->reactor.core = core;
+
+	int node = numa_available() < 0 ? 0 : numa_node_of_cpu(core);
+
+	pinned->reactor.numa_node = MAX(node, 0);
+	CPU_ZERO(&only);
+	CPU_SET(core, &only);
+	pthread_attr_init(&attributes);
+
+	int result = pthread_attr_setaffinity_np(&attributes, sizeof(only), &only);
+
+	if (result == 0)
+		result = pthread_create(&pinned->thread, &attributes, run_pinned, &pinned->reactor);
+	pthread_attr_destroy(&attributes);
+	if (result != 0) {
+		reactor_destroy(&pinned->reactor);
+		return error_set_errno(error, -result, "cannot start a reactor on core %d", core);
+	}
+	snprintf(name, sizeof(name), "reactor_%d", core);
+	pthread_setname_np(pinned->thread, name);
+	return 0;
+}
+
+/* A polling reactor would make whatever shares its core wait for a time slice. */
+static void leave_cores(const cpu_set_t *cores)
+{
+	cpu_set_t allowed;
+	cpu_set_t taken;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+		return;
+	CPU_AND(&taken, &allowed, cores);
+	CPU_XOR(&allowed, &allowed, &taken);
+	if (CPU_COUNT(&allowed) > 0)
+		sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+static int start_threads(const struct runtime_options *options, struct error *error)
+{
+	unsigned int count = (unsigned int)CPU_COUNT(&options->cores);
+
+	control.index = count;
+	reactors = aligned_alloc(CACHE_LINE, count * sizeof(*reactors));
+	if (!reactors)
+		return error_set_errno(error, -ENOMEM, "cannot start %u reactors", count);
+	for (int core = 0; reactor_count < count; core++) {
+		if (!CPU_ISSET(core, &options->cores))
+			continue;
+		if (start_pinned(&reactors[reactor_count], core, options->idle_spin, error) < 0)
+			return error->code;
+		reactor_count++;
+	}
+	leave_cores(&options->cores);
+	return workers_start(MIN(MAX(count * WORKERS_PER_REACTOR, MIN_WORKERS), MAX_WORKERS), error);
+}
+
+int runtime_start(const struct runtime_options *options, struct error *error)
+{
+	sigset_t all;
+	sigset_t saved;
+
+	if (cpuset_check_usable(&options->cores, error) < 0 || reactor_init(&control, 0, error) < 0)
+		return error->code;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	int result = start_threads(options, error);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (result < 0)
+		runtime_stop();
+	return result;
+}
+
+static void quit_pinned(struct message *message)
+{
+	reactor_quit(&container_of(message, struct pinned, quit)->reactor);
+}
+
+void runtime_stop(void)
+{
+	workers_stop();
+	for (unsigned int i = 0; i < reactor_count; i++)
+		reactor_send(&reactors[i].reactor, &reactors[i].quit, quit_pinned);
+	for (unsigned int i = 0; i < reactor_count; i++)
+		pthread_join(reactors[i].thread, NULL);
+	for (unsigned int i = 0; i < reactor_count; i++)
+		reactor_destroy(&reactors[i].reactor);
+	free(reactors);
+	reactors = NULL;
+	reactor_count = 0;
+	reactor_destroy(&control);
+}
+
+static void tour_arrive(struct message *message)
+{
+	struct tour *tour = container_of(message, struct tour, message);
+
+	if (tour->next < reactor_count)
+		tour->visit(tour, runtime_reactor(tour->next++));
+	else
+		tour->finish(tour);
+}
+
+void tour_continue(struct tour *tour)
+{
+	reactor_send(tour->next < reactor_count ? runtime_reactor(tour->next) : tour->last_stop,
+		     &tour->message, tour_arrive);
+}
+
+void tour_start(struct tour *tour, void (*visit)(struct tour *tour, struct reactor *reactor),
+		struct reactor *last_stop, void (*finish)(struct tour *tour))
+{
+	*tour = (struct tour){ .last_stop = last_stop, .visit = visit, .finish = finish };
+	tour_continue(tour);
+}

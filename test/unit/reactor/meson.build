@@ -1,0 +1,1 @@
+unit_tests += {'reactor/reactor': [files('test_reactor.c'), reactor_dep]}
