@@ -1,3 +1,4 @@
 # In the order of the layers: a folder may include only from the rows above its own.
 subdir('util')
+subdir('nvme')
 subdir('reactor')

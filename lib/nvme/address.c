@@ -1,0 +1,291 @@
+/* Transport addresses and transport strings: reading, checking and showing them. */
+#include "nvme/address.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nvme/command.h"
+#include "util/text.h"
+
+#define SPACE " \t\r\n"
+#define HEX_DIGITS "0123456789abcdefABCDEF"
+
+const char *nvme_trtype_name(enum nvme_trtype trtype)
+{
+	switch (trtype) {
+	case NVME_TRTYPE_RDMA:
+		return "RDMA";
+	case NVME_TRTYPE_FC:
+		return "FC";
+	case NVME_TRTYPE_TCP:
+		return "TCP";
+	case NVME_TRTYPE_PCIE:
+		return "PCIe";
+	}
+	return "unknown";
+}
+
+const char *nvme_adrfam_name(enum nvme_adrfam adrfam)
+{
+	static const char *const names[] = { "unspecified", "IPv4", "IPv6", "IB", "FC" };
+
+	return (size_t)adrfam < ARRAY_SIZE(names) ? names[adrfam] : "unknown";
+}
+
+static int refuse(struct error *error, const char *key, const char *value, const char *cause)
+{
+	char shown[NVME_TRADDR_SIZE];
+
+	text_escape(shown, sizeof(shown), value);
+	return error_set(error, -EINVAL, "%s '%s' %s", key, shown, cause);
+}
+
+int nvme_trtype_parse(enum nvme_trtype *trtype, const char *name, struct error *error)
+{
+	static const enum nvme_trtype known[] = { NVME_TRTYPE_TCP, NVME_TRTYPE_RDMA, NVME_TRTYPE_PCIE };
+
+	for (size_t i = 0; i < ARRAY_SIZE(known); i++) {
+		if (strcasecmp(name, nvme_trtype_name(known[i])) == 0) {
+			*trtype = known[i];
+			return 0;
+		}
+	}
+	return refuse(error, "trtype", name, "is not supported: use TCP, RDMA or PCIe");
+}
+
+int nvme_adrfam_parse(enum nvme_adrfam *adrfam, const char *name, struct error *error)
+{
+	for (enum nvme_adrfam known = NVME_ADRFAM_IPV4; known <= NVME_ADRFAM_IB; known++) {
+		if (strcasecmp(name, nvme_adrfam_name(known)) == 0) {
+			*adrfam = known;
+			return 0;
+		}
+	}
+	return refuse(error, "adrfam", name, "is not supported: use IPv4 or IPv6");
+}
+
+/* [domain:]bus:device.function. Dots may stand for the colons, at which fio would split a file name. */
+static bool read_pci_address(const char *text, unsigned long parts[static 4])
+{
+	size_t count = 0;
+
+	for (;; text++) {
+		size_t digits = strspn(text, HEX_DIGITS);
+
+		if (digits == 0 || digits > 8 || count == 4)
+			return false;
+		parts[count++] = strtoul(text, NULL, 16);
+		text += digits;
+		if (*text != ':' && *text != '.')
+			break;
+	}
+	if (*text != '\0' || count < 3)
+		return false;
+	if (count == 3) {
+		memmove(parts + 1, parts, 3 * sizeof(*parts));
+		parts[0] = 0;
+	}
+	return parts[1] <= 0xff && parts[2] <= 0x1f && parts[3] <= 7;
+}
+
+static int normalize_pci(struct nvme_address *address, struct error *error)
+{
+	unsigned long parts[4];
+
+	if (!read_pci_address(address->traddr, parts))
+		return refuse(error, "traddr", address->traddr, "is not a PCI address such as 0000:04:00.0");
+	*address = (struct nvme_address){ .trtype = NVME_TRTYPE_PCIE };
+	snprintf(address->traddr, sizeof(address->traddr), "%04lx:%02lx:%02lx.%lx", parts[0], parts[1],
+		 parts[2], parts[3]);
+	return 0;
+}
+
+/* Rewrites a numeric address, which may have brackets and a "%zone". Returns its family, if it is one. */
+static enum nvme_adrfam normalize_numeric(char traddr[static NVME_TRADDR_SIZE])
+{
+	size_t length = strlen(traddr);
+	bool bracketed = length > 2 && traddr[0] == '[' && traddr[length - 1] == ']';
+	char host[NVME_TRADDR_SIZE];
+	char canonical[INET6_ADDRSTRLEN];
+	struct in6_addr binary;
+
+	if (inet_pton(AF_INET, traddr, &binary) == 1)
+		return NVME_ADRFAM_IPV4;
+	text_copy(host, bracketed ? length - 1 : sizeof(host), bracketed ? traddr + 1 : traddr);
+
+	char *zone = host;
+
+	strsep(&zone, "%");
+	if (inet_pton(AF_INET6, host, &binary) != 1)
+		return NVME_ADRFAM_NONE;
+	inet_ntop(AF_INET6, &binary, canonical, sizeof(canonical));
+	snprintf(traddr, NVME_TRADDR_SIZE, "%s%s%s", canonical, zone ? "%" : "", zone ? zone : "");
+	return NVME_ADRFAM_IPV6;
+}
+
+/* Digits and dots alone are a mistyped IPv4 address, which a resolver might still make something of. */
+static bool is_host_name(const char *text)
+{
+	return text[strspn(text, "0123456789.")] != '\0' && !strpbrk(text, ":[]/% ");
+}
+
+static int normalize_port(char port[static NVME_TRSVCID_SIZE], const char *key, struct error *error)
+{
+	uint64_t number;
+
+	if (!text_to_number(port, UINT16_MAX, &number))
+		return refuse(error, key, port, "is not a port number from 0 to 65535");
+	snprintf(port, NVME_TRSVCID_SIZE, "%u", (unsigned int)number);
+	return 0;
+}
+
+int nvme_address_normalize(struct nvme_address *address, struct error *error)
+{
+	if (address->traddr[0] == '\0')
+		return error_set(error, -EINVAL, "traddr is missing");
+	if (address->trtype == NVME_TRTYPE_PCIE)
+		return normalize_pci(address, error);
+
+	enum nvme_adrfam family = normalize_numeric(address->traddr);
+
+	if (!text_is_printable(address->traddr) || (!family && !is_host_name(address->traddr)))
+		return refuse(error, "traddr", address->traddr, "is neither an IP address nor a host name");
+	if (!address->adrfam)
+		address->adrfam = family;
+	if (family && family != address->adrfam)
+		return error_set(error, -EINVAL, "traddr '%s' is an %s address, but adrfam is %s",
+				 address->traddr, nvme_adrfam_name(family),
+				 nvme_adrfam_name(address->adrfam));
+	if (address->trsvcid[0] == '\0')
+		text_copy(address->trsvcid, sizeof(address->trsvcid), NVME_DEFAULT_PORT);
+	return normalize_port(address->trsvcid, "trsvcid", error);
+}
+
+bool nvme_address_equal(const struct nvme_address *a, const struct nvme_address *b)
+{
+	return a->trtype == b->trtype && a->adrfam == b->adrfam && strcasecmp(a->traddr, b->traddr) == 0 &&
+	       strcmp(a->trsvcid, b->trsvcid) == 0;
+}
+
+const char *nvme_address_format(const struct nvme_address *address, char text[NVME_ADDRESS_TEXT_SIZE])
+{
+	const char *format = strchr(address->traddr, ':') ? "%s [%s]:%s" : "%s %s:%s";
+
+	snprintf(text, NVME_ADDRESS_TEXT_SIZE, address->trsvcid[0] ? format : "%s %s%s",
+		 nvme_trtype_name(address->trtype), address->traddr, address->trsvcid);
+	return text;
+}
+
+enum key {
+	KEY_TRTYPE,
+	KEY_ADRFAM,
+	KEY_TRADDR,
+	KEY_TRSVCID,
+	KEY_SUBNQN,
+	KEY_HOSTNQN,
+	KEY_HOSTADDR,
+	KEY_HOSTSVCID,
+	KEY_NS,
+	KEY_COUNT,
+};
+
+static const char *const key_names[KEY_COUNT] = { "trtype",  "adrfam",	 "traddr",    "trsvcid", "subnqn",
+						  "hostnqn", "hostaddr", "hostsvcid", "ns" };
+
+static int set_text(char *field, size_t size, enum key key, const char *value, struct error *error)
+{
+	if (!text_copy(field, size, value))
+		return error_set(error, -EINVAL, "%s is longer than %zu bytes", key_names[key], size - 1);
+	return 0;
+}
+
+/* Any printable name will do: Linux's target serves subsystems with names such as "testnqn". */
+static int set_nqn(char *field, enum key key, const char *value, struct error *error)
+{
+	return set_text(field, NVME_NQN_MAX_LENGTH + 1, key, value, error);
+}
+
+static int set_nsid(uint32_t *nsid, const char *value, struct error *error)
+{
+	uint64_t number;
+
+	if (!text_to_number(value, NVME_NSID_ALL - 1, &number) || number == 0)
+		return refuse(error, "ns", value, "is not a namespace ID, a number from 1");
+	*nsid = (uint32_t)number;
+	return 0;
+}
+
+static int set_value(struct nvme_transport_id *id, enum key key, const char *value, struct error *error)
+{
+	switch (key) {
+	case KEY_TRTYPE:
+		return nvme_trtype_parse(&id->address.trtype, value, error);
+	case KEY_ADRFAM:
+		return nvme_adrfam_parse(&id->address.adrfam, value, error);
+	case KEY_TRADDR:
+		return set_text(id->address.traddr, NVME_TRADDR_SIZE, key, value, error);
+	case KEY_TRSVCID:
+		return set_text(id->address.trsvcid, NVME_TRSVCID_SIZE, key, value, error);
+	case KEY_SUBNQN:
+		return set_nqn(id->subnqn, key, value, error);
+	case KEY_HOSTNQN:
+		return set_nqn(id->hostnqn, key, value, error);
+	case KEY_HOSTADDR:
+		return set_text(id->hostaddr, NVME_TRADDR_SIZE, key, value, error);
+	case KEY_HOSTSVCID:
+		if (set_text(id->hostsvcid, NVME_TRSVCID_SIZE, key, value, error))
+			return error->code;
+		return normalize_port(id->hostsvcid, key_names[key], error);
+	default:
+		return set_nsid(&id->nsid, value, error);
+	}
+}
+
+/* Only the first separator counts, since NQNs, IPv6 addresses and PCI addresses have colons. */
+static int read_pair(struct nvme_transport_id *id, char *pair, bool seen[static KEY_COUNT],
+		     struct error *error)
+{
+	char *value = pair;
+	enum key key = KEY_TRTYPE;
+
+	strsep(&value, ":=");
+	if (!value)
+		return refuse(error, "the word", pair, "is not of the form key:value");
+	while (key < KEY_COUNT && strcasecmp(pair, key_names[key]) != 0)
+		key++;
+	if (key == KEY_COUNT)
+		return refuse(error, "the key", pair,
+			      "is unknown: use trtype, adrfam, traddr, trsvcid, subnqn, hostnqn, hostaddr, "
+			      "hostsvcid or ns");
+	if (seen[key])
+		return error_set(error, -EINVAL, "%s is given twice", key_names[key]);
+	seen[key] = true;
+	if (*value == '\0')
+		return error_set(error, -EINVAL, "%s has no value", key_names[key]);
+	if (!text_is_printable(value))
+		return refuse(error, key_names[key], value, "has a control character or is not UTF-8");
+	return set_value(id, key, value, error);
+}
+
+int nvme_transport_id_parse(struct nvme_transport_id *id, const char *text, struct error *error)
+{
+	bool seen[KEY_COUNT] = { false };
+	char copy[2048];
+	char *rest;
+
+	*id = (struct nvme_transport_id){ 0 };
+	if (!text_copy(copy, sizeof(copy), text))
+		return error_set(error, -EINVAL, "the transport string is longer than %zu bytes",
+				 sizeof(copy) - 1);
+	for (char *pair = strtok_r(copy, SPACE, &rest); pair; pair = strtok_r(NULL, SPACE, &rest)) {
+		if (read_pair(id, pair, seen, error))
+			return error->code;
+	}
+	if (!seen[KEY_TRTYPE])
+		return error_set(error, -EINVAL,
+				 "trtype is missing: add trtype:TCP, trtype:RDMA or trtype:PCIe");
+	return nvme_address_normalize(&id->address, error);
+}
