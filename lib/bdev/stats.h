@@ -1,0 +1,45 @@
+/* I/O statistics and rate limits of a bdev. For the control thread; neither pauses I/O. */
+#pragma once
+
+#include "bdev/bdev.h"
+
+/* Times are nanoseconds between the starts of two loop passes. Failed I/O counts only in `errors`. */
+struct bdev_type_stats {
+	uint64_t operations;
+	uint64_t bytes;
+	uint64_t errors;
+	uint64_t total_latency;
+	uint64_t min_latency; /* 0 while there is none. */
+	uint64_t max_latency;
+};
+
+struct bdev_stats {
+	struct bdev_type_stats types[BDEV_IO_TYPES];
+};
+
+enum bdev_stats_reset {
+	BDEV_RESET_NONE = 0,
+	BDEV_RESET_EXTREMES = 1 << 0,
+	BDEV_RESET_ERRORS = 1 << 1,
+	BDEV_RESET_TOTALS = 1 << 2,
+	BDEV_RESET_ALL = BDEV_RESET_EXTREMES | BDEV_RESET_ERRORS | BDEV_RESET_TOTALS,
+};
+
+/* Reads the sum over all reactors, and resets in the same step, so that no I/O goes uncounted. */
+void bdev_get_stats(struct bdev *bdev, enum bdev_stats_reset reset, struct bdev_stats *stats);
+
+/* One reactor's share. Returns false, with zeros, if the bdev was never open there. */
+bool bdev_get_channel_stats(struct bdev *bdev, unsigned int reactor_index, enum bdev_stats_reset reset,
+			    struct bdev_stats *stats);
+
+enum bdev_rate {
+	BDEV_RATE_OPERATIONS, /* Reads and writes. */
+	BDEV_RATE_BYTES,
+	BDEV_RATE_READ_BYTES,
+	BDEV_RATE_WRITE_BYTES,
+	BDEV_RATES,
+};
+
+/* Per second, over all reactors together; 0 is no limit. It may be changed under I/O. */
+void bdev_set_rate_limit(struct bdev *bdev, enum bdev_rate rate, uint64_t limit);
+uint64_t bdev_get_rate_limit(const struct bdev *bdev, enum bdev_rate rate);
