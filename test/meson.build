@@ -1,1 +1,15 @@
 subdir('unit')
+
+# The distribution's Python has the distribution's pytest; another one may come first in PATH.
+python = import('python').find_installation('/usr/bin/python3',
+  modules: ['pytest', 'pytest_timeout', 'crc32c'],
+  required: false)
+if python.found()
+  test('e2e', python,
+    args: ['-m', 'pytest', '-q', meson.current_source_dir() / 'e2e'],
+    env: {'HEDDLE_BUILD': meson.project_build_root()},
+    suite: 'e2e',
+    timeout: 1800)
+else
+  message('pytest, pytest-timeout or crc32c for /usr/bin/python3 is missing, so the e2e tests are left out')
+endif

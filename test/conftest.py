@@ -1,0 +1,55 @@
+"""Options and fixtures for every pytest test, on this machine and in the guest."""
+
+import contextlib
+import os
+
+import pytest
+
+from support import net
+from support.target import Target
+
+os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
+os.environ.setdefault("ASAN_OPTIONS", "detect_stack_use_after_return=1")
+
+pytest_plugins = ["support.guest.inside" if "HEDDLE_IN_GUEST" in os.environ else "support.guest.outside"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the long tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _release_ports():
+    yield
+    net.release_ports()
+
+
+@pytest.fixture
+def cleanup():
+    """An ExitStack that unwinds when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def make_target(tmp_path_factory):
+    """make_target(*flags, cores=1, ...) starts an nvmf_tgt, which must exit cleanly when the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def make(*flags, start=True, **options):
+            target = stack.enter_context(Target(tmp_path_factory.mktemp("target"), *flags, **options))
+            return target.start() if start else target
+
+        yield make
+
+
+@pytest.fixture
+def target(make_target):
+    """A running nvmf_tgt with one reactor and no configuration."""
+    return make_target()
