@@ -2,3 +2,4 @@
 subdir('util')
 subdir('nvme')
 subdir('reactor')
+subdir('tcp')

@@ -9,6 +9,7 @@ unit_dep = declare_dependency(include_directories: '.', dependencies: cmocka_dep
 unit_tests = {}
 subdir('util')
 subdir('reactor')
+subdir('tcp')
 
 foreach name, parts : unit_tests
   program = executable(name.underscorify(), parts[0], dependencies: [unit_dep, parts[1]])

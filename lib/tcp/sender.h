@@ -1,0 +1,70 @@
+/* Queues PDUs, and sends many with one system call. It allocates nothing and copies no data. */
+#pragma once
+
+#include "tcp/pdu.h"
+#include "util/iov.h"
+#include "util/list.h"
+
+/* One queued PDU, embedded in its request. A zeroed one is not queued. */
+struct tcp_output {
+	struct list link;
+	const struct nvme_tcp_header *header;
+	struct iov_cursor data;
+	uint32_t data_length;
+	le32 header_digest;
+	le32 data_digest;
+};
+
+struct tcp_sender {
+	/* The user sets these after ICReq or ICResp. `alignment` is (the peer's HPDA or CPDA + 1) * 4. */
+	struct tcp_digests digests;
+	uint32_t alignment;
+
+	uint64_t calls; /* System calls so far. */
+	uint64_t bytes; /* Bytes that the kernel has taken so far. */
+
+	void (*sent)(struct tcp_sender *sender, struct tcp_output *output);
+	struct list queue;
+	uint32_t first_sent; /* Bytes of the first PDU that have left. */
+};
+
+/* `sent` comes once the kernel has a whole PDU. It may queue more, but must not flush. */
+void tcp_sender_init(struct tcp_sender *sender, void (*sent)(struct tcp_sender *, struct tcp_output *));
+
+/*
+ * The user has set the header's type, its flags other than the digests', and its specific fields; this sets
+ * the rest. The header, the vector and the data must stay unchanged until `sent`.
+ */
+void tcp_sender_queue(struct tcp_sender *sender, struct tcp_output *output, struct nvme_tcp_header *header,
+		      struct iov_cursor data, uint32_t data_length);
+
+#define TCP_NO_DATA ((struct iov_cursor){ NULL, 0 })
+
+/* Returns 0 when the queue is empty, -EAGAIN if the socket is full, or another negative errno. */
+int tcp_sender_flush(struct tcp_sender *sender, int fd);
+
+static inline bool tcp_sender_is_idle(const struct tcp_sender *sender)
+{
+	return list_is_empty(&sender->queue);
+}
+
+static inline bool tcp_output_is_queued(const struct tcp_output *output)
+{
+	return list_is_linked(&output->link);
+}
+
+/* For closing: takes the first queued PDU off without sending it, or returns NULL. Flush no more after it. */
+struct tcp_output *tcp_sender_take_back(struct tcp_sender *sender);
+
+/* A termination request, with room for the header that it quotes. */
+struct tcp_termination {
+	struct tcp_output output;
+	struct nvme_tcp_term_req pdu;
+	struct iovec iov;
+	uint8_t quoted[NVME_TCP_TERM_REQ_MAX_DATA];
+};
+
+/* `type` is NVME_TCP_H2C_TERM_REQ or NVME_TCP_C2H_TERM_REQ. The offending header is copied. */
+void tcp_sender_queue_termination(struct tcp_sender *sender, struct tcp_termination *termination,
+				  uint8_t type, struct tcp_fault fault, const void *offending,
+				  size_t offending_length);

@@ -1,0 +1,1 @@
+unit_tests += {'tcp/stream': [files('test_stream.c'), tcp_dep]}
