@@ -5,8 +5,10 @@ import os
 
 import pytest
 
-from support import net
-from support.target import Target
+pytest.register_assert_rewrite("support")
+
+from support import net  # noqa: E402
+from support.target import Target  # noqa: E402
 
 os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
 os.environ.setdefault("ASAN_OPTIONS", "detect_stack_use_after_return=1")
@@ -53,3 +55,16 @@ def make_target(tmp_path_factory):
 def target(make_target):
     """A running nvmf_tgt with one reactor and no configuration."""
     return make_target()
+
+
+@pytest.fixture
+def connect(make_target):
+    """connect(export, ...) gives a support.raw.Host, which is closed before the targets stop."""
+    from support.raw import Host
+
+    with contextlib.ExitStack() as stack:
+
+        def make(export, *arguments, discovery=False, **options):
+            return stack.enter_context((Host.discovery if discovery else Host)(export, *arguments, **options))
+
+        yield make

@@ -5,6 +5,7 @@ that hardware and prints a line for each. The stand-ins pick up these lines. If 
 test that was running fails, and the rest get a new guest.
 """
 
+import importlib
 import json
 import os
 import platform
@@ -37,6 +38,9 @@ class Guest:
     """One boot."""
 
     def __init__(self, hardware, tests, directory):
+        # Importing them here leaves their byte code for the guest, which would take seconds to compile it.
+        for module in ("support.guest.inside", "support.raw"):
+            importlib.import_module(module)
         self.console = directory / "console"
         self.output = []
         self.results = queue.Queue()

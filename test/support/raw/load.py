@@ -1,0 +1,71 @@
+"""Verified I/O in the background, while a test disturbs the target."""
+
+import random
+import threading
+
+from support.process import wait_until
+from support.raw.pdu import Closed
+
+SLOTS = 8
+SLOT_BYTES = 16384
+
+
+class Load:
+    """Inside a `with` block a thread writes and reads back the first 128 KiB from `lba` on.
+
+    Any error fails the test; with `may_close`, the end of the connection is no error.
+    """
+
+    def __init__(self, queue, nsid=1, lba=0, may_close=False):
+        self.rounds = 0
+        self.acknowledged = {}  # By LBA: the last data that the target has acknowledged.
+        self.attempted = {}  # By LBA: the last data that was sent.
+        self._queue, self._nsid, self._lba, self._may_close = queue, nsid, lba, may_close
+        self._error = None
+        self._stopping = False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        self.advance()
+        return self
+
+    def __exit__(self, kind, *_):
+        self._stopping = True
+        self._thread.join()
+        if self._error and not kind:
+            raise self._error
+
+    def advance(self):
+        """Wait for a whole round of I/O that begins after this call."""
+        goal = self.rounds + 2
+        wait_until(lambda: self.rounds >= goal or not self._thread.is_alive(), "the load to go on")
+        if self._error:
+            raise self._error
+        assert self.rounds >= goal, "the load's connection has ended"
+
+    def _run(self):
+        generator = random.Random(self._lba)
+        try:
+            while not self._stopping:
+                self._round(generator)
+                self.rounds += 1
+        except Exception as error:
+            if not (self._may_close and isinstance(error, Closed)):
+                self._error = error
+
+    def _round(self, generator):
+        queue, nsid = self._queue, self._nsid
+        block_size = queue.block_size(nsid)
+        writes = {}
+        for slot in range(SLOTS):
+            lba = self._lba + slot * SLOT_BYTES // block_size
+            # Small ones travel in the capsule, large ones by R2T.
+            self.attempted[lba] = generator.randbytes(SLOT_BYTES if slot % 2 else 4096)
+            writes[lba] = queue.submit_write(lba, self.attempted[lba], nsid)
+        for lba, write in writes.items():
+            queue.wait(write)
+            self.acknowledged[lba] = self.attempted[lba]
+        reads = {lba: queue.submit_read(lba, len(self.attempted[lba]) // block_size, nsid) for lba in writes}
+        for lba, read in reads.items():
+            assert queue.wait(read).data == self.acknowledged[lba], f"other data at block {lba}"
