@@ -44,6 +44,12 @@ struct host_request {
 	uint64_t sent_at;
 	struct iovec bounce;
 	struct iov_cursor bounced_data;
+	struct iovec own_data;
+	union {
+		struct nvme_dsm_range deallocate;
+		struct nvme_copy_range copy;
+		struct nvme_reservation_keys keys;
+	} payload;
 };
 
 /* A transport embeds this in its own state for a path. */
@@ -86,10 +92,20 @@ struct host_queue {
 	uint64_t posts; /* The transport counts its send calls, post calls or doorbell writes. */
 
 	/* The core's. */
+	bool wants_confirmation; /* Set before queue_close() if writes were in flight. */
 	struct host_request *requests;
 	struct host_request *completed;
 	struct host_request **completed_tail;
 	struct host_memory_view view;
+};
+
+/* How long a queue that wants it waits for the target to close its own end. */
+#define HOST_CONFIRMATION_TIME (500 * MILLISECOND)
+
+enum host_close {
+	HOST_CLOSE_PENDING,
+	HOST_CLOSE_DONE,      /* Freed. The target may not know, so writes wait out its keep-alive time. */
+	HOST_CLOSE_CONFIRMED, /* Freed, and the target has closed its end, or the device has stopped. */
 };
 
 struct host_transport {
@@ -117,12 +133,12 @@ struct host_transport {
 	int (*queue_connect)(struct host_queue *queue, struct error *error);
 
 	/*
-	 * Closes a queue in any state, and forgets its requests without completing them. Returns false while
-	 * the device may still touch their memory, and is then called again as queue_connect() is. Returns
-	 * true when it has freed the queue. Closing a PCIe admin queue stops the device. An I/O queue with
-	 * requests is closed only together with, or after, its admin queue.
+	 * Closes a queue in any state, and forgets its requests without completing them. While the device may
+	 * still touch their memory, it is called again as queue_connect() is. Closing a PCIe admin queue
+	 * stops the device. An I/O queue with requests is closed only together with, or after, its admin
+	 * queue.
 	 */
-	bool (*queue_close)(struct host_queue *queue);
+	enum host_close (*queue_close)(struct host_queue *queue);
 
 	/* Queues a command; there are never more than `depth`. It cannot fail: report errors in queue_poll().
 	 */

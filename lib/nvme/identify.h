@@ -190,6 +190,17 @@ NVME_ASSERT_OFFSET(struct nvme_identify_controller, sgls, 536);
 NVME_ASSERT_OFFSET(struct nvme_identify_controller, subnqn, 768);
 NVME_ASSERT_OFFSET(struct nvme_identify_controller, ioccsz, 1792);
 
+/*
+ * The start of the vendor specific bytes of a Heddle target. Controllers with the same instance are served by
+ * one process, which runs a host's new writes only after those of its closed connections.
+ */
+#define NVME_INSTANCE_SIGNATURE "heddle instance"
+
+struct nvme_instance {
+	char signature[16];
+	uint8_t uuid[16]; /* New at every start. */
+};
+
 #define NVME_NSFEAT_THINP 0x01
 #define NVME_NSFEAT_NSABP 0x02
 #define NVME_NSFEAT_DAE 0x04
