@@ -68,7 +68,8 @@ struct bdev_hints {
 	uint32_t preferred_unmap_alignment;
 };
 
-/* The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. */
+/* The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit.
+ * Only compare and write cannot be split, and is refused. */
 struct bdev_limits {
 	uint32_t max_blocks[BDEV_IO_TYPES];
 	uint32_t boundary; /* In blocks: no read or write crosses a multiple of it. */
@@ -97,6 +98,9 @@ struct bdev {
 
 	/* The control thread's. */
 	struct bdev_claim *claim; /* NULL if there is none. */
+
+	/* The core's. An I/O of up to direct_blocks goes straight to the module. */
+	_Atomic uint32_t direct_blocks[BDEV_IO_TYPES];
 	struct bdev_core *core;
 };
 
@@ -157,7 +161,7 @@ int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error)
 /* Once the owner's channels are closed. It may be called inside `event`. */
 void bdev_release(struct bdev_claim *claim);
 
-/* Channels and I/O: on one reactor, under a claim. Nothing here blocks. */
+/* Channels and I/O: on one pinned reactor, under a claim. Nothing here blocks. */
 
 /* Returns 0 or a negative errno. A reactor's opens of one bdev share a channel. */
 int bdev_channel_open(struct bdev *bdev, struct reactor *reactor, struct bdev_channel **channel);

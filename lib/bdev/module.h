@@ -26,8 +26,11 @@ struct bdev_module {
 	void (*close_channel)(struct bdev_channel *channel);
 	/* Gets only types in io_types, in range and within the limits. Ends each with bdev_io_complete(). */
 	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
-	/* `expedited` has been set: finish or fail what is held back on purpose, or may never end. */
-	void (*expedite)(struct bdev_channel *channel);
+	/*
+	 * Follows bdev_review(), and the setting of `expedited`: then finish or fail what is held back on
+	 * purpose, or may never end.
+	 */
+	void (*review)(struct bdev_channel *channel);
 
 	/* On the control thread, with every channel gone. Calls bdev_destroyed(), at once or later. */
 	void (*destroy)(struct bdev *bdev);
@@ -55,6 +58,9 @@ static inline uint64_t bdev_io_length(const struct bdev_io *io)
 
 /* The rest is for the control thread. */
 
+/* -EINVAL unless it is a power of two that NVMe hosts can use. */
+int bdev_check_block_size(const char *name, uint32_t block_size, struct error *error);
+
 /* -EINVAL, -ENAMETOOLONG or -EEXIST. bdev_register() checks too; this spares slow work before it. */
 int bdev_check_name(const char *name, struct error *error);
 
@@ -67,6 +73,9 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 /* Tells the claimant, if the count differs. */
 void bdev_resize(struct bdev *bdev, uint64_t block_count);
 
+/* Has `review` called soon for every open channel: a setting that held I/O depends on has changed. */
+void bdev_review(struct bdev *bdev);
+
 /* Whether bdev_delete() has been called. A module whose device vanishes calls that itself, once. */
 bool bdev_is_deleted(const struct bdev *bdev);
 
@@ -76,3 +85,6 @@ void bdev_destroyed(struct bdev *bdev);
 /* Around slow work, such as an asynchronous creation, that bdev_delete_all() must wait for. */
 void bdev_work_begin(void);
 void bdev_work_end(void);
+
+/* Whether such work should give up rather than wait any longer. */
+bool bdev_is_shutting_down(void);

@@ -8,7 +8,9 @@ unit_dep = declare_dependency(include_directories: '.', dependencies: cmocka_dep
 # Each folder adds its programs: unit_tests += {'folder/name': [files, dependencies]}.
 unit_tests = {}
 subdir('util')
+subdir('env')
 subdir('reactor')
+subdir('bdev')
 subdir('tcp')
 
 foreach name, parts : unit_tests

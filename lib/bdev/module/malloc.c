@@ -1,0 +1,198 @@
+/* The RAM disk. Reads and writes are copies on the reactor; long commands without data go to a worker. */
+#include "bdev/module/malloc.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "bdev/offload.h"
+#include "env/env.h"
+#include "reactor/runtime.h"
+
+#define MAX_INLINE_LENGTH (128 * KIB)
+/* Giving pages back holds a lock that page faults on the reactors may need. */
+#define MAX_WORKER_LENGTH (32 * MIB)
+
+struct ram_disk {
+	struct bdev bdev;
+	char *data;
+	size_t size;
+	struct bdev_offload offload;
+	struct work release;
+};
+
+static uint64_t total_size;
+
+static struct ram_disk *disk_of(const struct bdev_io *io)
+{
+	return container_of(io->channel->bdev, struct ram_disk, bdev);
+}
+
+/* Looks first, because reading a page that was never written does not make it resident. */
+static void clear(char *data, size_t length)
+{
+	if (length > 0 && (data[0] != 0 || memcmp(data, data + 1, length - 1) != 0))
+		memset(data, 0, length);
+}
+
+static void clear_and_give_back(char *data, size_t length)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	size_t head = MIN(-(uintptr_t)data % page, length);
+	size_t middle = (length - head) / page * page;
+
+	if (madvise(data + head, middle, MADV_DONTNEED) < 0)
+		middle = 0;
+	clear(data, head);
+	clear(data + head + middle, length - head - middle);
+}
+
+static int run_without_data(struct bdev_io *io)
+{
+	struct ram_disk *disk = disk_of(io);
+	char *data = disk->data + bdev_io_offset(io);
+	size_t length = bdev_io_length(io);
+
+	if (io->type == BDEV_IO_COPY)
+		memcpy(data, disk->data + io->source_block * disk->bdev.block_size, length);
+	else if (length > MAX_INLINE_LENGTH)
+		clear_and_give_back(data, length);
+	else
+		clear(data, length);
+	return 0;
+}
+
+static void malloc_submit(struct bdev_channel *channel, struct bdev_io *io)
+{
+	struct ram_disk *disk = disk_of(io);
+	char *data = disk->data + bdev_io_offset(io);
+	struct iov_cursor cursor = { io->iov, 0 };
+
+	if (io->type == BDEV_IO_READ) {
+		iov_scatter(&cursor, data, bdev_io_length(io));
+	} else if (io->type == BDEV_IO_WRITE) {
+		iov_gather(&cursor, data, bdev_io_length(io));
+	} else if (bdev_io_length(io) <= MAX_INLINE_LENGTH) {
+		run_without_data(io);
+	} else {
+		bdev_offload(&disk->offload, io);
+		return;
+	}
+	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+}
+
+static void release_memory(struct work *work)
+{
+	struct ram_disk *disk = container_of(work, struct ram_disk, release);
+
+	env_unmap(disk->data, disk->size);
+}
+
+static void memory_released(struct work *work)
+{
+	struct ram_disk *disk = container_of(work, struct ram_disk, release);
+
+	total_size -= disk->size;
+	bdev_destroyed(&disk->bdev);
+	free(disk);
+}
+
+static void malloc_destroy(struct bdev *bdev)
+{
+	struct ram_disk *disk = container_of(bdev, struct ram_disk, bdev);
+
+	work_submit(runtime_control(), &disk->release, release_memory, memory_released);
+}
+
+static const struct bdev_module malloc_module = {
+	.name = "malloc",
+	.product_name = "Malloc disk",
+	.submit = malloc_submit,
+	.destroy = malloc_destroy,
+};
+
+static int check_options(const struct bdev_malloc_options *options, const char *name, struct error *error)
+{
+	uint64_t memory = env_memory_size();
+	char node[PATH_MAX];
+
+	if (bdev_check_name(name, error) < 0 || bdev_check_block_size(name, options->block_size, error) < 0)
+		return error->code;
+	if (options->block_count == 0)
+		return error_set(error, -EINVAL, "bdev '%s': num_blocks must be at least 1", name);
+	if (options->block_count > (memory - MIN(memory, total_size)) / options->block_size)
+		return error_set(error, -ENOMEM,
+				 "bdev '%s': %" PRIu64 " blocks of %u bytes do not fit: there are %" PRIu64
+				 " MiB of memory, and other RAM disks have %" PRIu64
+				 " MiB; choose a smaller size, or a file",
+				 name, options->block_count, options->block_size, memory / MIB,
+				 total_size / MIB);
+	snprintf(node, sizeof(node), "/sys/devices/system/node/node%d", options->numa_node);
+	if (options->numa_node != ENV_ANY_NODE && options->numa_node != 0 && access(node, F_OK) < 0)
+		return error_set(error, -EINVAL, "bdev '%s': there is no NUMA node %d; -1 stands for any",
+				 name, options->numa_node);
+	return 0;
+}
+
+static void describe(struct bdev *bdev, const struct bdev_malloc_options *options)
+{
+	uint32_t longest = (uint32_t)(MAX_WORKER_LENGTH / options->block_size);
+
+	*bdev = (struct bdev){
+		.uuid = options->uuid,
+		.block_size = options->block_size,
+		.physical_block_size = options->physical_block_size,
+		.block_count = options->block_count,
+		.numa_node = options->numa_node,
+		.io_types = BDEV_IO_BIT(BDEV_IO_READ) | BDEV_IO_BIT(BDEV_IO_WRITE) |
+			    BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP) |
+			    BDEV_IO_BIT(BDEV_IO_COPY),
+		.unmapped_reads_zeros = true,
+		.limits.boundary = options->optimal_io_boundary,
+		.limits.max_blocks = { [BDEV_IO_WRITE_ZEROES] = longest,
+				       [BDEV_IO_UNMAP] = longest,
+				       [BDEV_IO_COPY] = longest },
+	};
+}
+
+int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **created, struct error *error)
+{
+	static unsigned int next_number;
+	const char *name = options->name;
+	char numbered[32];
+
+	for (; !name; next_number += !name) {
+		snprintf(numbered, sizeof(numbered), "Malloc%u", next_number);
+		name = bdev_find(numbered) ? NULL : numbered;
+	}
+	if (check_options(options, name, error) < 0)
+		return error->code;
+
+	struct ram_disk *disk = calloc(1, sizeof(*disk));
+
+	if (!disk)
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
+	describe(&disk->bdev, options);
+	bdev_offload_init(&disk->offload, 2, run_without_data, bdev_io_complete_errno);
+	disk->size = options->block_count * options->block_size;
+	disk->data = env_map(disk->size, options->numa_node);
+
+	int result = disk->data ? bdev_register(&disk->bdev, &malloc_module, name, error)
+				: error_set_errno(error, -ENOMEM, "bdev '%s': cannot map its memory", name);
+
+	if (result < 0) {
+		if (disk->data)
+			env_unmap(disk->data, disk->size);
+		free(disk);
+		return result;
+	}
+	next_number += !options->name;
+	total_size += disk->size;
+	*created = &disk->bdev;
+	return 0;
+}

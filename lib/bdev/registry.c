@@ -1,0 +1,340 @@
+/* The life of a bdev on the control thread: registered, claimed, deleted, released, destroyed. */
+#include "bdev/core.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/log.h"
+#include "util/text.h"
+
+#define MIN_BLOCK_SIZE 512U
+#define MAX_BLOCK_SIZE 65536U
+
+static struct {
+	struct list all;
+	void *by_name; /* Trees of the bdevs' own `name` and `uuid` members. */
+	void *by_uuid;
+	bool expedited;
+
+	unsigned int work_in_progress;
+	done_fn *all_deleted; /* Set while everything is being deleted. */
+	void *context;
+	struct task finish;
+} registry = { .all = LIST_INITIALIZER(registry.all) };
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(a, b);
+}
+
+static int compare_uuids(const void *a, const void *b)
+{
+	return memcmp(a, b, sizeof(struct uuid));
+}
+
+static struct bdev *find_by_uuid(const struct uuid *uuid)
+{
+	void **node = tfind(uuid, &registry.by_uuid, compare_uuids);
+
+	return node ? container_of(*node, struct bdev, uuid) : NULL;
+}
+
+struct bdev *bdev_find(const char *name)
+{
+	void **node = tfind(name, &registry.by_name, compare_names);
+	struct uuid uuid;
+
+	if (node)
+		return container_of(*node, struct bdev, name);
+	return uuid_from_text(&uuid, name) ? find_by_uuid(&uuid) : NULL;
+}
+
+int bdev_lookup(const char *name, struct bdev **bdev, struct error *error)
+{
+	*bdev = bdev_find(name);
+	return *bdev ? 0
+		     : error_set(error, -ENODEV, "bdev '%s': No such device; bdev_get_bdevs lists them",
+				 name);
+}
+
+static struct bdev *bdev_at(const struct list *link)
+{
+	return link == &registry.all ? NULL : container_of(link, struct bdev_core, link)->bdev;
+}
+
+struct bdev *bdev_first(void)
+{
+	return bdev_at(registry.all.next);
+}
+
+struct bdev *bdev_next(const struct bdev *bdev)
+{
+	return bdev_at(bdev->core->link.next);
+}
+
+const char *bdev_module_name(const struct bdev *bdev)
+{
+	return bdev->module->name;
+}
+
+const char *bdev_product_name(const struct bdev *bdev)
+{
+	return bdev->module->product_name;
+}
+
+int bdev_check_name(const char *name, struct error *error)
+{
+	if (registry.all_deleted)
+		return error_set(error, -ESHUTDOWN, "bdev '%s': the target is shutting down", name);
+	if (strlen(name) >= BDEV_NAME_SIZE)
+		return error_set(error, -ENAMETOOLONG, "bdev '%.40s...': a name has at most %d bytes", name,
+				 BDEV_NAME_SIZE - 1);
+	if (name[0] == '\0' || !text_is_printable(name))
+		return error_set(error, -EINVAL, "a bdev's name must be printable text, and not empty");
+	if (bdev_find(name))
+		return error_set(error, -EEXIST,
+				 "bdev '%s' already exists (File exists); choose another name", name);
+	return 0;
+}
+
+int bdev_check_block_size(const char *name, uint32_t block_size, struct error *error)
+{
+	if (IS_POWER_OF_TWO(block_size) && block_size >= MIN_BLOCK_SIZE && block_size <= MAX_BLOCK_SIZE)
+		return 0;
+	return error_set(error, -EINVAL,
+			 "bdev '%s': block_size is %u, but must be a power of two from %u to %u", name,
+			 block_size, MIN_BLOCK_SIZE, MAX_BLOCK_SIZE);
+}
+
+static int check_description(const struct bdev *bdev, const char *name, struct error *error)
+{
+	const struct bdev *twin = find_by_uuid(&bdev->uuid);
+
+	if (bdev_check_name(name, error) < 0 || bdev_check_block_size(name, bdev->block_size, error) < 0)
+		return error->code;
+	if (!IS_POWER_OF_TWO(bdev->physical_block_size) || bdev->physical_block_size < MIN_BLOCK_SIZE)
+		return error_set(error, -EINVAL,
+				 "bdev '%s': physical_block_size is %u, but must be a power of two from %u",
+				 name, bdev->physical_block_size, MIN_BLOCK_SIZE);
+	if (bdev->block_count == 0 || bdev->block_count > INT64_MAX / bdev->block_size)
+		return error_set(error, -EINVAL,
+				 "bdev '%s': num_blocks is %" PRIu64 ", but must be from 1 to %" PRIu64, name,
+				 bdev->block_count, (uint64_t)INT64_MAX / bdev->block_size);
+	if (twin)
+		return error_set(error, -EEXIST, "bdev '%s': bdev '%s' has the same UUID; give another uuid",
+				 name, twin->name);
+	return 0;
+}
+
+int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name, struct error *error)
+{
+	if (uuid_is_zero(&bdev->uuid)) {
+		bdev->uuid = uuid_random();
+		bdev->uuid_generated = true;
+	}
+	if (bdev->physical_block_size == 0)
+		bdev->physical_block_size = bdev->block_size;
+	if (check_description(bdev, name, error) < 0)
+		return error->code;
+	bdev->physical_block_size = MAX(bdev->physical_block_size, bdev->block_size);
+	bdev->buffer_alignment = MAX(bdev->buffer_alignment, 1);
+	bdev->module = module;
+	text_copy(bdev->name, sizeof(bdev->name), name);
+
+	struct bdev_core *core = calloc(1, sizeof(*core) + runtime_reactor_count() * sizeof(void *));
+
+	if (!core || !tsearch(bdev->name, &registry.by_name, compare_names) ||
+	    !tsearch(&bdev->uuid, &registry.by_uuid, compare_uuids)) {
+		tdelete(bdev->name, &registry.by_name, compare_names);
+		free(core);
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
+	}
+	bdev->core = core;
+	core->bdev = bdev;
+	core->expedited = registry.expedited;
+	list_append(&registry.all, &core->link);
+	bdev_update_direct_blocks(bdev);
+	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
+		 bdev->block_size);
+	return 0;
+}
+
+void bdev_resize(struct bdev *bdev, uint64_t block_count)
+{
+	if (block_count == bdev->block_count)
+		return;
+	log_notice("bdev '%s' resized from %" PRIu64 " to %" PRIu64 " blocks", bdev->name, bdev->block_count,
+		   block_count);
+	bdev->block_count = block_count;
+	if (bdev->claim && !bdev->core->deleted)
+		bdev->claim->event(bdev->claim, BDEV_EVENT_RESIZED);
+}
+
+static void visit_to_review(struct tour *tour, struct reactor *reactor)
+{
+	struct bdev_channel *channel = container_of(tour, struct bdev_core, tour)->channels[reactor->index];
+
+	if (channel)
+		bdev_channel_review(channel);
+	tour_continue(tour);
+}
+
+/* On its own reactor, which may still have been inside the last `done` when the claim was released. */
+static void visit_to_free(struct tour *tour, struct reactor *reactor)
+{
+	struct bdev_core *core = container_of(tour, struct bdev_core, tour);
+	struct bdev_channel *channel = atomic_exchange(&core->channels[reactor->index], NULL);
+
+	if (channel) {
+		task_cancel(&channel->deliver);
+		bdev_channel_free(channel);
+	}
+	tour_continue(tour);
+}
+
+static void channels_freed(struct tour *tour)
+{
+	struct bdev *bdev = container_of(tour, struct bdev_core, tour)->bdev;
+
+	bdev->module->destroy(bdev);
+}
+
+static void channels_reviewed(struct tour *tour);
+
+/* A bdev has one tour, which serves first the reviews and at last the end. */
+static void start_next_tour(struct bdev_core *core)
+{
+	if (core->touring)
+		return;
+	if (core->review_wanted) {
+		core->touring = true;
+		core->review_wanted = false;
+		tour_start(&core->tour, visit_to_review, runtime_control(), channels_reviewed);
+	} else if (core->deleted && !core->bdev->claim) {
+		core->touring = true;
+		tour_start(&core->tour, visit_to_free, runtime_control(), channels_freed);
+	}
+}
+
+static void channels_reviewed(struct tour *tour)
+{
+	struct bdev_core *core = container_of(tour, struct bdev_core, tour);
+
+	core->touring = false;
+	start_next_tour(core);
+}
+
+void bdev_review(struct bdev *bdev)
+{
+	bdev->core->review_wanted = true;
+	start_next_tour(bdev->core);
+}
+
+static void expedite(struct bdev *bdev)
+{
+	bdev->core->expedited = true;
+	bdev_review(bdev);
+}
+
+int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error)
+{
+	if (bdev->core->deleted)
+		return error_set(error, -ENODEV, "bdev '%s' is being deleted", bdev->name);
+	if (bdev->claim)
+		return error_set(error, -EBUSY, "bdev '%s' is in use by %s; remove it from there first",
+				 bdev->name, bdev->claim->owner);
+	bdev->claim = claim;
+	claim->bdev = bdev;
+	return 0;
+}
+
+void bdev_release(struct bdev_claim *claim)
+{
+	struct bdev *bdev = claim->bdev;
+
+	claim->bdev = NULL;
+	bdev->claim = NULL;
+	start_next_tour(bdev->core);
+}
+
+bool bdev_is_deleted(const struct bdev *bdev)
+{
+	return bdev->core->deleted;
+}
+
+void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
+{
+	struct bdev_core *core = bdev->core;
+
+	tdelete(bdev->name, &registry.by_name, compare_names);
+	tdelete(&bdev->uuid, &registry.by_uuid, compare_uuids);
+	list_remove(&core->link);
+	core->deleted = true;
+	core->done = done;
+	core->context = context;
+	bdev_work_begin();
+	expedite(bdev);
+	if (bdev->claim)
+		bdev->claim->event(bdev->claim, BDEV_EVENT_REMOVED);
+}
+
+void bdev_destroyed(struct bdev *bdev)
+{
+	struct bdev_core *core = bdev->core;
+
+	log_info("bdev '%s' deleted", bdev->name);
+	if (core->done)
+		core->done(core->context, NULL);
+	free(core);
+	bdev_work_end();
+}
+
+static void finish_deleting_all(struct task *task)
+{
+	done_fn *done = registry.all_deleted;
+
+	if (!done || registry.work_in_progress > 0)
+		return;
+	registry.all_deleted = NULL;
+	registry.expedited = false;
+	done(registry.context, NULL);
+}
+
+void bdev_work_begin(void)
+{
+	registry.work_in_progress++;
+}
+
+void bdev_work_end(void)
+{
+	if (--registry.work_in_progress == 0 && registry.all_deleted) {
+		registry.finish.run = finish_deleting_all;
+		reactor_defer(runtime_control(), &registry.finish);
+	}
+}
+
+bool bdev_is_shutting_down(void)
+{
+	return registry.expedited;
+}
+
+void bdev_expedite_all(void)
+{
+	registry.expedited = true;
+	for (struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev))
+		expedite(bdev);
+}
+
+void bdev_delete_all(done_fn *done, void *context)
+{
+	registry.expedited = true;
+	registry.all_deleted = done;
+	registry.context = context;
+	bdev_work_begin();
+	while (!list_is_empty(&registry.all))
+		bdev_delete(bdev_at(registry.all.previous), NULL, NULL);
+	bdev_work_end();
+}

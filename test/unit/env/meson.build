@@ -1,0 +1,1 @@
+unit_tests += {'env/env': [files('test_env.c'), env_dep]}
