@@ -45,7 +45,9 @@ def make_target(tmp_path_factory):
     with contextlib.ExitStack() as stack:
 
         def make(*flags, start=True, **options):
-            target = stack.enter_context(Target(tmp_path_factory.mktemp("target"), *flags, **options))
+            target = Target(tmp_path_factory.mktemp("target"), *flags, **options)
+            stack.callback(lambda: print(f"--- log of nvmf_tgt ---\n{target.log[-8000:]}"))
+            stack.enter_context(target)
             return target.start() if start else target
 
         yield make

@@ -94,7 +94,6 @@ class Target:
                 self.stop()
         finally:
             shutil.rmtree(self.socket.parent)
-            print(f"--- log of nvmf_tgt ---\n{self.log[-8000:]}")
 
     @property
     def pid(self):
@@ -151,9 +150,12 @@ class Target:
         """
         if self.process:
             self.kill()
+        return self.start("-c", self.write_config())
+
+    def write_config(self):
         config = self.directory / "restart.json"
         config.write_text(json.dumps({"subsystems": [{"subsystem": "nvmf", "config": self._changes}]}))
-        return self.start("-c", config)
+        return config
 
     def rpc(self, method, /, **params):
         """Call a method and return its result; raises RpcError. Other threads need their own RpcClient."""

@@ -4,10 +4,11 @@ import contextlib
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 from support.guest.kernel import modprobe
-from support.process import run, wait_until
+from support.process import Process, run, wait_until
 
 HOST_ID = "6c696e75-7800-4000-8000-000000000001"
 HOST_NQN = f"nqn.2014-08.org.nvmexpress:uuid:{HOST_ID}"
@@ -34,6 +35,40 @@ def fio_verify(path, **options):
     output = run(*fio_verify_command(path, **options)).stdout
     assert "err= 0" in output, output
     assert "READ:" in output, output
+
+
+class FioLoad(Process):
+    """Inside a `with` block fio writes and verifies a block device; an error fails the test."""
+
+    def __init__(self, device, **options):
+        job = {"size": "1M", "bsrange": "4k-64k", "time_based": 1, "runtime": 280, "verify_backlog": 32}
+        super().__init__(*fio_verify_command(device, **job | options))
+        self._stat = Path("/sys/block", device.name, "stat")
+
+    def __enter__(self):
+        self.advance()
+        return self
+
+    def __exit__(self, kind, *_):
+        try:
+            if not kind:
+                self.advance()
+                self.send_signal(signal.SIGINT)
+                self.wait(status=None)
+                assert "err= 0" in self.output, self.output
+        finally:
+            super().__exit__()
+
+    def advance(self):
+        """Wait until fio has read and written some more."""
+
+        def progress():
+            assert self.running, self.output
+            fields = self._stat.read_text().split()
+            return int(fields[0]), int(fields[4])
+
+        reads, writes = progress()
+        wait_until(lambda: (now := progress())[0] > reads + 64 and now[1] > writes + 64, "fio to go on")
 
 
 class Controller:

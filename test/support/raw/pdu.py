@@ -1,5 +1,6 @@
 """A connection and its protocol data units, after the NVMe/TCP transport specification 1.0."""
 
+import contextlib
 import select
 import socket
 import struct
@@ -85,6 +86,10 @@ class Connection:
     def close(self):
         self.socket.close()
 
+    def stop_sending(self):
+        with contextlib.suppress(OSError):  # The target may have reset the connection.
+            self.socket.shutdown(socket.SHUT_WR)
+
     def reset(self):
         """Close with a TCP reset, as Linux does."""
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -169,7 +174,7 @@ class Connection:
         try:
             pdu = self.receive()
         except Terminated as termination:
-            self.socket.shutdown(socket.SHUT_WR)
+            self.stop_sending()
             self.expect_close()
             return termination
         raise AssertionError(f"no C2HTermReq but {pdu.header.hex()}")
