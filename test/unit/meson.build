@@ -9,6 +9,7 @@ unit_dep = declare_dependency(include_directories: '.', dependencies: cmocka_dep
 unit_tests = {}
 subdir('util')
 subdir('env')
+subdir('nvme')
 subdir('reactor')
 subdir('bdev')
 subdir('tcp')

@@ -1,0 +1,1 @@
+unit_tests += {'nvme/nvme': [files('test_nvme.c'), nvme_dep]}
