@@ -1,1 +1,2 @@
 public_include = include_directories('.')
+install_headers('heddle/heddle.h', subdir: 'heddle')

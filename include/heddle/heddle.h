@@ -296,7 +296,8 @@ HEDDLE_API int heddle_path_get_info(struct heddle_controller *controller, unsign
 
 /*
  * The active namespace with this ID, or NULL. A handle stays valid until its controller is disconnected, and
- * always means the same data: once the namespace is removed, its I/O fails. Any thread; never blocks.
+ * always means the same data: its I/O fails while the namespace is removed, and works again if that comes
+ * back with the same identifiers. Any thread; never blocks.
  */
 HEDDLE_API struct heddle_namespace *heddle_namespace_find(struct heddle_controller *controller, uint32_t id);
 
@@ -471,7 +472,7 @@ struct heddle_queue_options {
 
 /*
  * Makes a queue. One thread at a time may use it: "the queue's thread" below. Any thread; blocks until it is
- * connected, but never blocks with HEDDLE_QUEUE_NO_WAIT.
+ * connected on the paths that are live, but never blocks with HEDDLE_QUEUE_NO_WAIT.
  */
 HEDDLE_API int heddle_queue_create(struct heddle_controller *controller,
 				   const struct heddle_queue_options *options, struct heddle_queue **queue,

@@ -43,7 +43,7 @@ struct host_domain {
 	void *key;
 	struct host_memory *memory;
 	unsigned int slot;
-	unsigned int references;
+	atomic_uint references;
 };
 
 /* A context's regions and domains. */

@@ -1,0 +1,114 @@
+/* What crosses the public interface. */
+#include "host/boundary.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "util/clock.h"
+#include "util/text.h"
+
+/* Far beyond any real structure, so that a size that was never set is noticed. */
+#define MAX_OPTIONS_SIZE 4096
+
+struct options_head {
+	uint32_t size;
+	uint32_t flags;
+};
+
+int host_export_error(struct heddle_error *target, const struct error *error)
+{
+	if (target) {
+		target->code = error->code;
+		text_escape(target->message, sizeof(target->message), error->message);
+	}
+	return error->code;
+}
+
+void host_format_error(struct heddle_error *target, int code, const char *format, ...)
+{
+	struct error error = { .code = code };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(error.message, sizeof(error.message), format, arguments);
+	va_end(arguments);
+	host_export_error(target, &error);
+}
+
+const char *host_errno_text(int code)
+{
+	const char *text = strerrordesc_np(-code);
+
+	return text ? text : "Unknown error";
+}
+
+int host_import_options(void *target, size_t size, const void *options, uint32_t known_flags,
+			struct heddle_error *error)
+{
+	const struct options_head *head = options;
+
+	memset(target, 0, size);
+	if (!options)
+		return 0;
+	if (head->size < sizeof(*head) || head->size > MAX_OPTIONS_SIZE)
+		return host_fail(error, -EINVAL, "options.size is %u: set it to the sizeof the structure",
+				 head->size);
+	if (head->flags & ~known_flags)
+		return host_fail(error, -EINVAL, "options.flags 0x%x is unknown to libheddle %s",
+				 head->flags & ~known_flags, HEDDLE_BUILD_VERSION);
+	for (size_t i = size; i < head->size; i++) {
+		if (((const char *)options)[i] != 0)
+			return host_fail(error, -E2BIG,
+					 "the option at offset %zu is unknown to libheddle %s: upgrade it", i,
+					 HEDDLE_BUILD_VERSION);
+	}
+	memcpy(target, options, MIN(size, head->size));
+	return 0;
+}
+
+void host_export_info(void *target, const void *info, size_t size)
+{
+	uint32_t wanted = *(const uint32_t *)target;
+
+	if (wanted < sizeof(wanted))
+		return;
+	memset(target, 0, wanted);
+	memcpy(target, info, MIN(size, wanted));
+	*(uint32_t *)target = wanted;
+}
+
+int host_timeout_ms(uint64_t deadline, uint64_t now)
+{
+	if (deadline == NEVER)
+		return HEDDLE_FOREVER;
+	if (deadline <= now)
+		return 0;
+	return (int)host_earlier((deadline - now - 1) / MILLISECOND + 1, INT_MAX);
+}
+
+int host_open_wakeable(int *epoll_fd, int *wake_fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	*wake_fd = -1;
+	*epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (*epoll_fd < 0)
+		return -errno;
+	*wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (*wake_fd < 0 || epoll_ctl(*epoll_fd, EPOLL_CTL_ADD, *wake_fd, &event) < 0)
+		return -errno;
+	return 0;
+}
+
+void host_close_wakeable(int epoll_fd, int wake_fd)
+{
+	if (epoll_fd >= 0)
+		close(epoll_fd);
+	if (wake_fd >= 0)
+		close(wake_fd);
+}

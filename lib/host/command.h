@@ -1,0 +1,22 @@
+/* From I/O descriptors to NVMe commands, and from statuses to errors. */
+#pragma once
+
+#include "host/queue.h"
+
+/* Returns 0, or the error that heddle_queue_submit() gives. */
+int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec);
+
+/* Whether it must never be sent twice. */
+bool host_io_is_once(const struct heddle_io *spec);
+bool host_io_changes_data(const struct heddle_io *spec);
+
+/*
+ * Sends the I/O's next command on the lane, or both of a fused pair. Returns 0, -EAGAIN if the lane has no
+ * room, or the I/O's error. `issued` reaches `spec.length` with the last.
+ */
+int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane);
+
+bool host_raw_is_valid(const struct heddle_command *command, uint64_t length);
+struct nvme_command host_raw_command(const struct heddle_command *command, uint32_t nsid);
+
+int host_status_to_errno(enum nvme_status status);

@@ -1,0 +1,67 @@
+/* Namespaces, as all the paths of a controller together see them. */
+#pragma once
+
+#include "host/path.h"
+
+/* What must stay the same for a namespace to be the same data. It has no padding, and is compared as bytes.
+ */
+struct host_identity {
+	uint8_t uuid[16];
+	uint8_t nguid[16];
+	uint8_t eui64[8];
+	char serial[20]; /* The subsystem's, if the namespace has no identifier. */
+	uint32_t block_shift;
+	uint32_t metadata_size;
+};
+
+/* What one path's scan found out about one namespace. */
+struct host_sighting {
+	uint32_t id;
+	struct host_identity identity;
+	uint64_t capacity;
+	uint32_t flags; /* HEDDLE_NAMESPACE_* */
+	uint32_t max_compare_and_write;
+	uint32_t physical_block_size;
+	uint32_t boundary_blocks;
+	uint32_t max_copy_blocks;
+	uint32_t group;
+	uint8_t access; /* enum heddle_ana_state */
+};
+
+/* The I/O path reads it with no lock, so what can change is atomic. It lives as long as its controller. */
+struct heddle_namespace {
+	struct heddle_controller *controller;
+	uint32_t id;
+	_Atomic uint32_t flags;
+	_Atomic uint64_t capacity;
+	_Atomic uint32_t max_transfer;
+	_Atomic uint32_t max_compare_and_write;
+	_Atomic uint32_t boundary_blocks; /* No read or write should cross a multiple; 0 if there is none. */
+	_Atomic uint32_t max_copy_blocks;
+	_Atomic uint8_t access[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
+	struct host_identity identity;
+
+	/* Under the context's lock. */
+	struct list link;
+	uint32_t physical_block_size;
+	uint32_t groups[HOST_MAX_PATHS];
+	struct host_event added_event, removed_event, changed_event;
+};
+
+#define host_relaxed(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
+
+static inline bool host_namespace_is_removed(const struct heddle_namespace *ns)
+{
+	return host_relaxed(ns->flags) & HEDDLE_NAMESPACE_REMOVED;
+}
+
+/* The rest needs the lock. */
+
+/* Takes in a whole scan, sorted by ID. Fails, and changes nothing, if a connecting path contradicts the
+ * others. */
+int host_namespaces_update(struct host_path *path, const struct host_sighting *sightings, size_t count,
+			   struct error *error);
+
+/* For a path that is lost or removed. */
+void host_namespaces_forget_path(struct host_path *path);
+void host_namespaces_rescan(struct heddle_controller *controller);

@@ -1,0 +1,282 @@
+/* Making and destroying queues, and the queue's side of lanes. */
+#include "host/queue.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+#include "host/command.h"
+#include "host/controller.h"
+
+#define DEFAULT_DEPTH 128
+#define MAX_DEPTH (1U << 20)
+#define FEWEST_DEFAULT_COMMANDS 32
+#define MAX_COMMANDS 4095
+
+void host_queue_notify(struct heddle_queue *queue)
+{
+	atomic_store(&queue->attention, true);
+	eventfd_write(queue->wake_fd, 1);
+}
+
+void host_queue_put(struct heddle_queue *queue)
+{
+	if (--queue->references > 0)
+		return;
+	host_close_wakeable(queue->epoll_fd, queue->wake_fd);
+	free(queue);
+}
+
+void host_queue_drop_lane(struct heddle_queue *queue, struct host_lane *lane)
+{
+	uint32_t kept = 0;
+
+	for (uint32_t i = 0; i < queue->lane_count; i++) {
+		if (queue->usable[i] != lane)
+			queue->usable[kept++] = queue->usable[i];
+	}
+	queue->lane_count = kept;
+	queue->counters.posts += lane->channel.queue->posts;
+	host_channel_unwatch(&lane->channel);
+	for (struct host_io *io = queue->ios; io < queue->ios + queue->depth; io++) {
+		if (io->lane != lane)
+			continue;
+		list_remove_if_linked(&io->link);
+		lane->stranded = true;
+		lane->channel.queue->wants_confirmation |= host_io_changes_data(&io->spec);
+	}
+	lane->broken = true;
+	atomic_store(&queue->attention, true);
+}
+
+static void adopt_lane(struct heddle_queue *queue, struct host_lane *lane)
+{
+	uint32_t i = queue->lane_count++;
+
+	for (; i > 0 && queue->usable[i - 1]->order > lane->order; i--)
+		queue->usable[i] = queue->usable[i - 1];
+	queue->usable[i] = lane;
+	lane->state = HOST_LANE_LENT;
+	lane->channel.queue->posts = 0;
+	lane->broken = false;
+	lane->draining = false;
+	lane->abort_cid = -1;
+}
+
+static void sync_lent_lane(struct heddle_queue *queue, struct host_lane *lane)
+{
+	struct host_path *path = lane->path;
+
+	if (lane->wishes_ana || lane->wishes_scan || lane->abort_cid >= 0) {
+		path->ana_wanted |= lane->wishes_ana;
+		path->scan_wanted |= lane->wishes_scan;
+		if (lane->abort_cid >= 0)
+			host_lane_abort(lane, (uint16_t)lane->abort_cid);
+		lane->wishes_ana = lane->wishes_scan = false;
+		lane->abort_cid = -1;
+		host_path_wake(path);
+	}
+	lane->draining = lane->revocation == HOST_REVOKED_WHEN_DRAINED;
+	if (!lane->broken && (lane->revocation == HOST_REVOKED_NOW || queue->destroyed))
+		host_queue_drop_lane(queue, lane);
+	if (lane->broken) {
+		lane->state = HOST_LANE_RETURNED;
+		host_path_wake(path);
+	}
+}
+
+static void sync_lanes(struct heddle_queue *queue)
+{
+	queue->now = clock_now();
+	queue->hopeful = false;
+	queue->patience = 0;
+	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
+		struct host_lane *lane = queue->lanes[slot];
+
+		if (!lane)
+			continue;
+		if (lane->state == HOST_LANE_READY)
+			adopt_lane(queue, lane);
+		if (lane->state == HOST_LANE_LENT)
+			sync_lent_lane(queue, lane);
+		if (lane->state == HOST_LANE_CLOSED) {
+			host_ios_recover(queue, lane);
+			lane->stranded = false;
+			lane->state = HOST_LANE_DOWN;
+			host_path_wake(lane->path);
+		}
+
+		/* Even I/O that is to fail fast waits for a live path's queue to connect, or for ANA to
+		 * settle. */
+		const struct host_settings *settings = &lane->path->settings;
+
+		queue->hopeful |= lane->path->hopeful && !host_lane_is_refused(lane);
+		queue->patience =
+			MAX(queue->patience, MAX(settings->fast_fail_timeout, settings->connect_timeout));
+	}
+	atomic_store(&queue->attention, false);
+	host_ios_review_held(queue);
+}
+
+void host_queue_sync(struct heddle_queue *queue)
+{
+	pthread_mutex_t *lock = &queue->controller->context->lock;
+
+	if (pthread_mutex_trylock(lock) == 0) {
+		sync_lanes(queue);
+		pthread_mutex_unlock(lock);
+	}
+}
+
+static struct heddle_queue *allocate(struct heddle_controller *controller,
+				     const struct heddle_queue_options *options)
+{
+	uint32_t depth = options->depth ? options->depth : DEFAULT_DEPTH;
+	struct heddle_queue *queue = calloc(1, sizeof(*queue) + depth * sizeof(queue->ios[0]));
+
+	if (!queue)
+		return NULL;
+	queue->controller = controller;
+	queue->references = 1;
+	queue->review_at = NEVER;
+	queue->depth = depth;
+	/* Compare and Write needs two. */
+	queue->commands = options->commands ? MAX(options->commands, 2) : MAX(depth, FEWEST_DEFAULT_COMMANDS);
+	queue->commands = MIN(queue->commands, MAX_COMMANDS);
+	list_init(&queue->free);
+	list_init(&queue->waiting);
+	list_init(&queue->held);
+	list_init(&queue->done);
+	for (uint32_t i = 0; i < depth; i++)
+		list_append(&queue->free, &queue->ios[i].link);
+	return queue;
+}
+
+/* Gives up the application's reference. The service thread closes the lanes, and frees it with the last. */
+static void detach(struct heddle_queue *queue)
+{
+	queue->destroyed = true;
+	sync_lanes(queue);
+	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
+		if (queue->lanes[slot])
+			host_path_wake(queue->lanes[slot]->path);
+	}
+	if (list_is_linked(&queue->link)) {
+		list_remove(&queue->link);
+		queue->controller->queue_count--;
+	}
+	host_close_wakeable(queue->epoll_fd, -1);
+	queue->epoll_fd = -1;
+	host_queue_put(queue);
+}
+
+static bool is_connecting(const struct heddle_queue *queue)
+{
+	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
+		const struct host_lane *lane = queue->lanes[slot];
+
+		if (lane && lane->path->state == HOST_PATH_LIVE && !lane->path->removing &&
+		    lane->state != HOST_LANE_READY && !host_lane_is_refused(lane))
+			return true;
+	}
+	return false;
+}
+
+static int attach(struct heddle_queue *queue, bool wait, struct error *error)
+{
+	struct heddle_controller *controller = queue->controller;
+	uint32_t limit = host_controller_max_queues(controller);
+
+	if (controller->queue_count >= limit)
+		return error_set(error, -ENOSPC,
+				 "%s grants %u I/O queues, and all are in use: use fewer, or let the target "
+				 "grant more",
+				 controller->info.subsystem_nqn, limit);
+	list_append(&controller->queues, &queue->link);
+	controller->queue_count++;
+	if (host_lanes_add_queue(queue) < 0)
+		return error_set(error, -ENOMEM, "no memory for a queue");
+	while (wait && is_connecting(queue))
+		host_context_wait(controller->context);
+	sync_lanes(queue);
+	return wait && !queue->hopeful ? host_controller_explain(controller, error) : 0;
+}
+
+int heddle_queue_create(struct heddle_controller *controller, const struct heddle_queue_options *options,
+			struct heddle_queue **queue, struct heddle_error *error)
+{
+	struct heddle_queue_options known;
+	struct error cause;
+	int result = host_import_options(&known, sizeof(known), options, HEDDLE_QUEUE_NO_WAIT, error);
+
+	if (result < 0)
+		return result;
+	if (known.depth > MAX_DEPTH)
+		return host_fail(error, -EINVAL, "a queue's depth is at most %u, not %u", MAX_DEPTH,
+				 known.depth);
+
+	struct heddle_queue *new = allocate(controller, &known);
+
+	if (!new)
+		return host_fail(error, -ENOMEM, "no memory for a queue");
+	result = host_open_wakeable(&new->epoll_fd, &new->wake_fd);
+	if (result < 0) {
+		host_queue_put(new);
+		return host_fail(error, result, "cannot make a queue's descriptors: %s",
+				 host_errno_text(result));
+	}
+	pthread_mutex_lock(&controller->context->lock);
+	result = attach(new, !(known.flags & HEDDLE_QUEUE_NO_WAIT), &cause);
+	if (result < 0)
+		detach(new);
+	pthread_mutex_unlock(&controller->context->lock);
+	if (result < 0)
+		return host_export_error(error, &cause);
+	*queue = new;
+	return 0;
+}
+
+static void drain(struct heddle_queue *queue)
+{
+	struct heddle_context *context = queue->controller->context;
+	struct pollfd fds[] = { { queue->epoll_fd, POLLIN, 0 },
+				{ context->threaded ? -1 : context->epoll_fd, POLLIN, 0 } };
+	struct heddle_completion completions[32];
+
+	heddle_queue_cancel(queue, NULL);
+	while (heddle_queue_poll(queue, completions, ARRAY_SIZE(completions)),
+	       queue->counters.outstanding > 0) {
+		/* As unsigned numbers, HEDDLE_FOREVER is the longest. */
+		unsigned int service_ms = (unsigned int)heddle_context_service(context);
+		unsigned int queue_ms = (unsigned int)heddle_queue_arm(queue);
+
+		poll(fds, ARRAY_SIZE(fds), (int)MIN(service_ms, queue_ms));
+	}
+}
+
+void heddle_queue_destroy(struct heddle_queue *queue)
+{
+	if (!queue)
+		return;
+
+	struct heddle_context *context = queue->controller->context;
+
+	if (queue->counters.outstanding > 0)
+		drain(queue);
+	pthread_mutex_lock(&context->lock);
+	detach(queue);
+	pthread_mutex_unlock(&context->lock);
+}
+
+int heddle_queue_fd(const struct heddle_queue *queue)
+{
+	return queue->epoll_fd;
+}
+
+void heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_queue_counters *counters)
+{
+	struct heddle_queue_counters known = queue->counters;
+
+	for (uint32_t i = 0; i < queue->lane_count; i++)
+		known.posts += queue->usable[i]->channel.queue->posts;
+	host_export_info(counters, &known, sizeof(known));
+}

@@ -1,0 +1,242 @@
+/* What happens to an I/O that finds no path, gets an error status, loses its lane, or takes too long. */
+#include <inttypes.h>
+
+#include "host/command.h"
+
+/* For errors that do not come with a change of ANA state. */
+#define MAX_RETRIES 5
+#define FIRST_RETRY_DELAY (5 * MILLISECOND)
+#define LONGEST_GRACE (5 * SECOND)
+
+static struct host_trouble *begin_trouble(const struct heddle_queue *queue, struct host_io *io)
+{
+	if (!io->trouble.since)
+		io->trouble = (struct host_trouble){ .since = queue->now };
+	return &io->trouble;
+}
+
+static uint64_t patience_ends(const struct heddle_queue *queue, const struct host_io *io)
+{
+	return host_later(io->trouble.since, queue->patience);
+}
+
+/* Held I/O is looked at again at `until`, and whenever the service thread has news. */
+static void hold(struct heddle_queue *queue, struct host_io *io, uint64_t until)
+{
+	list_remove_if_linked(&io->link);
+	list_append(&queue->held, &io->link);
+	queue->review_at = MIN(queue->review_at, until);
+}
+
+void host_ios_review_held(struct heddle_queue *queue)
+{
+	/* They are older than those that wait, so they go first. */
+	list_append_all(&queue->held, &queue->waiting);
+	list_append_all(&queue->waiting, &queue->held);
+	queue->review_at = NEVER;
+}
+
+bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
+{
+	/* An unknown outcome is reported once it is settled, so that the application can read what it was. */
+	if (io->error && (queue->now >= io->trouble.not_before || !queue->hopeful))
+		host_io_finish(queue, io, io->error);
+	else if (queue->now < io->trouble.not_before)
+		hold(queue, io, io->trouble.not_before);
+	else
+		return true;
+	return false;
+}
+
+bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
+{
+	const struct host_trouble *trouble = &io->trouble;
+
+	if (queue->now >= trouble->fence || lane->order == trouble->exempt_order ||
+	    (!uuid_is_zero(&trouble->exempt_instance) &&
+	     uuid_equal(&trouble->exempt_instance, &lane->limits.instance)))
+		return true;
+	hold(queue, io, trouble->fence);
+	return false;
+}
+
+void host_io_await_path(struct heddle_queue *queue, struct host_io *io)
+{
+	begin_trouble(queue, io);
+	if (host_namespace_is_removed(io->spec.ns))
+		host_io_finish(queue, io, -ENODEV);
+	else if (atomic_load(&queue->attention))
+		hold(queue, io, NEVER); /* What we know is out of date. */
+	else if (!queue->hopeful || queue->now >= patience_ends(queue, io))
+		host_io_finish(queue, io, -ENOTCONN);
+	else
+		hold(queue, io, patience_ends(queue, io));
+}
+
+static enum heddle_ana_state ana_state_of(enum nvme_status status)
+{
+	switch (nvme_status_code(status)) {
+	case NVME_STATUS_ANA_PERSISTENT_LOSS:
+		return HEDDLE_ANA_PERSISTENT_LOSS;
+	case NVME_STATUS_ANA_INACCESSIBLE:
+		return HEDDLE_ANA_INACCESSIBLE;
+	case NVME_STATUS_ANA_TRANSITION:
+		return HEDDLE_ANA_CHANGE;
+	default:
+		return HEDDLE_ANA_OPTIMIZED;
+	}
+}
+
+static bool may_pass(const struct host_request *request)
+{
+	enum nvme_status code = nvme_status_code(request->status);
+
+	if (request->aborted && code == NVME_STATUS_ABORT_REQUESTED)
+		return true;
+	if (request->status & NVME_STATUS_DNR)
+		return false;
+	return nvme_status_is_path_error(code) || code == NVME_STATUS_NAMESPACE_NOT_READY ||
+	       code == NVME_STATUS_COMMAND_INTERRUPTED || code == NVME_STATUS_TRANSIENT_TRANSPORT_ERROR ||
+	       code == NVME_STATUS_ABORTED_SQ_DELETION;
+}
+
+/* A status can tell of a change before its event does. */
+static void learn_from_status(struct heddle_queue *queue, struct host_io *io, enum nvme_status status)
+{
+	enum heddle_ana_state state = ana_state_of(status);
+	_Atomic uint8_t *access = &io->spec.ns->access[io->lane->slot];
+	uint8_t known = atomic_load(access);
+
+	if (state != HEDDLE_ANA_OPTIMIZED) {
+		if (known != HEDDLE_ANA_ABSENT)
+			atomic_compare_exchange_strong(access, &known, state);
+		io->lane->wishes_ana = true;
+		atomic_store(&queue->attention, true);
+	} else if (nvme_status_code(status) == NVME_STATUS_INVALID_NAMESPACE) {
+		io->lane->wishes_scan = true;
+		atomic_store(&queue->attention, true);
+	}
+}
+
+void host_io_note_status(struct heddle_queue *queue, struct host_io *io, const struct host_request *request)
+{
+	bool passing = may_pass(request);
+
+	list_remove_if_linked(&io->link);
+	learn_from_status(queue, io, request->status);
+	/* The first error that will not pass is the one to report; of a fused pair, the one that has a cause.
+	 */
+	if (io->status &&
+	    (nvme_status_code(request->status) == NVME_STATUS_ABORTED_FAILED_FUSED ||
+	     (!io->may_retry && nvme_status_code(io->status) != NVME_STATUS_ABORTED_FAILED_FUSED)))
+		return;
+	io->status = request->status;
+	io->result = request->result;
+	io->may_retry = passing;
+}
+
+static void restart(struct heddle_queue *queue, struct host_io *io)
+{
+	queue->counters.retries++;
+	host_io_rewind(io);
+	hold(queue, io, io->trouble.not_before);
+}
+
+void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
+{
+	struct host_trouble *trouble = begin_trouble(queue, io);
+	enum nvme_status status = io->status;
+	bool is_ana = ana_state_of(status) != HEDDLE_ANA_OPTIMIZED;
+	bool exhausted = is_ana ? queue->now >= patience_ends(queue, io) : trouble->retries >= MAX_RETRIES;
+
+	if (host_io_is_once(&io->spec) && nvme_status_is_path_error(status)) {
+		host_io_finish(queue, io, HEDDLE_OUTCOME_UNKNOWN);
+	} else if (!io->may_retry || host_io_is_once(&io->spec) || io->cancelled || exhausted) {
+		host_io_finish(queue, io, host_status_to_errno(status));
+	} else {
+		uint64_t delay = io->lane->limits.retry_delays[nvme_field_get(status, NVME_STATUS_CRD)];
+
+		/* The first retry is at once. A target whose ANA log contradicts its statuses must not make
+		 * us spin. */
+		if (delay == 0 && trouble->retries > 0)
+			delay = FIRST_RETRY_DELAY << MIN(trouble->retries - 1, MAX_RETRIES);
+		trouble->retries++;
+		trouble->not_before = queue->now + delay;
+		trouble->avoid_order = nvme_status_is_path_error(status) ? io->lane->order : 0;
+		restart(queue, io);
+	}
+}
+
+/* A write from a dead connection must not land after its retry, and whatever the application writes next. */
+static void raise_fence(struct host_trouble *trouble, const struct host_lane *lane, uint64_t now)
+{
+	trouble->fence = MAX(trouble->fence, now + lane->limits.fence);
+	trouble->exempt_order = lane->confirmed ? lane->order : 0;
+	trouble->exempt_instance = lane->confirmed ? lane->limits.instance : (struct uuid){ 0 };
+}
+
+static void recover(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
+{
+	struct host_trouble *trouble = begin_trouble(queue, io);
+	bool may_land = io->commands > 0 && host_io_changes_data(&io->spec);
+
+	if (host_io_is_once(&io->spec)) {
+		io->lane = NULL;
+		io->error = HEDDLE_OUTCOME_UNKNOWN;
+		trouble->not_before =
+			may_land && !lane->confirmed && !io->cancelled ? queue->now + lane->limits.fence : 0;
+		hold(queue, io, 0);
+	} else if (io->cancelled) {
+		io->status = 0;
+		host_io_finish(queue, io, -ECANCELED);
+	} else if (queue->now >= patience_ends(queue, io)) {
+		io->status = 0;
+		host_io_finish(queue, io, -ETIMEDOUT);
+	} else {
+		if (may_land)
+			raise_fence(trouble, lane, queue->now);
+		restart(queue, io);
+	}
+}
+
+void host_ios_recover(struct heddle_queue *queue, const struct host_lane *lane)
+{
+	for (struct host_io *io = queue->ios; io < queue->ios + queue->depth; io++) {
+		if (io->lane == lane)
+			recover(queue, io, lane);
+	}
+}
+
+void heddle_queue_cancel(struct heddle_queue *queue, const struct heddle_namespace *ns)
+{
+	for (struct host_io *io = queue->ios; io < queue->ios + queue->depth; io++) {
+		if (!io->outstanding || (ns && io->spec.ns != ns))
+			continue;
+		io->cancelled = true;
+		if (!list_is_linked(&io->link))
+			continue;
+		list_remove(&io->link);
+		io->error = io->error ? io->error : -ECANCELED;
+		if (!io->lane || io->commands == 0)
+			host_io_finish(queue, io, io->error);
+	}
+}
+
+/* The grace is for Abort to work, and for an answer that came while the application was not polling. */
+void host_lane_time_out(struct heddle_queue *queue, struct host_lane *lane)
+{
+	struct host_request *oldest = container_of(lane->channel.sent.next, struct host_request, link);
+
+	if (oldest->aborted) {
+		error_format(&lane->failure, -ETIMEDOUT, "no answer to command %02xh in %" PRIu64 " ms",
+			     oldest->command.opcode, lane->io_timeout / MILLISECOND);
+		host_queue_drop_lane(queue, lane);
+		return;
+	}
+	oldest->aborted = true;
+	lane->grace_ends = queue->now + host_earlier(lane->io_timeout / 4, LONGEST_GRACE);
+	if (lane->can_abort) {
+		lane->abort_cid = from_le16(oldest->command.cid);
+		atomic_store(&queue->attention, true);
+	}
+}

@@ -1,0 +1,352 @@
+/* The steps that read one path's namespaces and ANA states. Nothing in the answers is trusted. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "host/controller.h"
+#include "host/lane.h"
+#include "nvme/log.h"
+#include "nvme/registers.h"
+
+#define MAX_NAMESPACES 8192
+#define SMALLEST_BLOCK_SHIFT 9
+#define LARGEST_BLOCK_SHIFT 16
+
+struct host_scan {
+	bool ana_only;
+	le32 list[NVME_NAMESPACE_LIST_ENTRIES];
+	size_t position;
+	uint32_t last_id;
+	uint32_t listed;
+
+	struct host_sighting *sightings;
+	size_t count;
+	size_t capacity;
+
+	uint8_t *ana_log;
+	size_t ana_size;
+};
+
+static void identify_next(struct host_path *path);
+
+void host_scan_free(struct host_path *path)
+{
+	if (!path->scan)
+		return;
+	free(path->scan->sightings);
+	free(path->scan->ana_log);
+	free(path->scan);
+	path->scan = NULL;
+}
+
+static int compare_ids(const void *key, const void *member)
+{
+	uint32_t a = from_le32(*(const le32 *)key);
+	uint32_t b = from_le32(*(const le32 *)member);
+
+	return (a > b) - (a < b);
+}
+
+/* The state of the group that lists the namespace, or else of the group that the namespace named. */
+static uint8_t find_access(const struct host_scan *scan, uint32_t id, uint32_t group_id)
+{
+	size_t offset = sizeof(struct nvme_log_ana);
+	uint8_t state = HEDDLE_ANA_CHANGE;
+	le32 key = to_le32(id);
+
+	for (size_t left = from_le16(((const struct nvme_log_ana *)scan->ana_log)->ngrps);
+	     left > 0 && scan->ana_size - offset >= sizeof(struct nvme_ana_group); left--) {
+		const struct nvme_ana_group *group = (const void *)(scan->ana_log + offset);
+		size_t count = host_earlier(from_le32(group->nnsids),
+					    (scan->ana_size - offset - sizeof(*group)) / sizeof(le32));
+		bool listed = bsearch(&key, group->nsids, count, sizeof(le32), compare_ids);
+
+		if (listed || from_le32(group->grpid) == group_id)
+			state = group->state & NVME_ANA_STATE;
+		if (listed)
+			break;
+		offset += sizeof(*group) + count * sizeof(le32);
+	}
+	return state >= NVME_ANA_OPTIMIZED && state <= NVME_ANA_PERSISTENT_LOSS ? state : HEDDLE_ANA_CHANGE;
+}
+
+static void finish_ana(struct host_path *path)
+{
+	list_for_each(struct heddle_namespace, ns, &path->controller->namespaces, link) {
+		if (ns->access[path->slot] != HEDDLE_ANA_ABSENT)
+			ns->access[path->slot] =
+				path->scan->ana_log ? find_access(path->scan, ns->id, ns->groups[path->slot])
+						    : HEDDLE_ANA_OPTIMIZED;
+	}
+	host_queues_notify(path->controller);
+	host_scan_free(path);
+}
+
+static void finish(struct host_path *path)
+{
+	struct host_scan *scan = path->scan;
+	struct error error;
+
+	if (scan->ana_only) {
+		finish_ana(path);
+		return;
+	}
+	for (size_t i = 0; i < scan->count; i++) {
+		struct host_sighting *sighting = &scan->sightings[i];
+
+		sighting->access = scan->ana_log ? find_access(scan, sighting->id, sighting->group)
+						 : HEDDLE_ANA_OPTIMIZED;
+	}
+
+	int result = host_namespaces_update(path, scan->sightings, scan->count, &error);
+
+	host_scan_free(path);
+	if (result < 0)
+		host_path_fail(path, result, "%s", error.message);
+	else if (path->state == HOST_PATH_STARTING)
+		host_path_go_live(path);
+}
+
+/* In one command, so that it is of one moment. If the namespaces do not fit, the groups alone must do. */
+static void read_ana_log(struct host_path *path)
+{
+	const struct nvme_identify_controller *identify = &path->identify;
+	struct host_scan *scan = path->scan;
+	uint32_t namespaces = from_le32(identify->mnan) ? from_le32(identify->mnan) : from_le32(identify->nn);
+	uint64_t groups_size = sizeof(struct nvme_log_ana) +
+			       (uint64_t)from_le32(identify->nanagrpid) * sizeof(struct nvme_ana_group);
+	uint64_t size = groups_size + (uint64_t)namespaces * sizeof(le32);
+	uint64_t limit = MIN(path->limits.max_transfer, HOST_ARENA_SIZE);
+
+	path->ana_wanted = false;
+	if (!(identify->cmic & NVME_CMIC_ANA)) {
+		finish(path);
+		return;
+	}
+	scan->ana_size = size <= limit ? size : MIN(groups_size, limit);
+	scan->ana_log = calloc(1, scan->ana_size);
+	if (!scan->ana_log) {
+		host_path_fail(path, -ENOMEM, "no memory for the ANA log");
+		return;
+	}
+
+	struct nvme_command command = host_log_command(NVME_LOG_ANA, 0, scan->ana_size);
+
+	command.get_log.lsp = size <= limit ? 0 : NVME_ANA_RGO;
+	host_step(path, "Get Log Page (ANA)", command, (struct iovec){ scan->ana_log, scan->ana_size },
+		  finish);
+}
+
+static void keep_sighting(struct host_path *path)
+{
+	static const struct host_identity none;
+	struct host_identity *identity = &path->scan->sightings[path->scan->count++].identity;
+
+	if (memcmp(identity, &none, offsetof(struct host_identity, serial)) == 0)
+		memcpy(identity->serial, path->identify.sn, sizeof(identity->serial));
+	identify_next(path);
+}
+
+/* Returns whether the namespace is of the NVM command set. */
+static bool read_descriptors(struct host_identity *identity, const uint8_t *data)
+{
+	for (size_t offset = 0; offset + sizeof(struct nvme_namespace_descriptor) <= NVME_IDENTIFY_SIZE;) {
+		const struct nvme_namespace_descriptor *entry = (const void *)(data + offset);
+
+		offset += sizeof(*entry) + entry->nidl;
+		if (entry->nidl == 0 || offset > NVME_IDENTIFY_SIZE)
+			break;
+		if (entry->nidt == NVME_NIDT_UUID && entry->nidl == sizeof(identity->uuid))
+			memcpy(identity->uuid, entry->nid, entry->nidl);
+		else if (entry->nidt == NVME_NIDT_NGUID && entry->nidl == sizeof(identity->nguid))
+			memcpy(identity->nguid, entry->nid, entry->nidl);
+		else if (entry->nidt == NVME_NIDT_EUI64 && entry->nidl == sizeof(identity->eui64))
+			memcpy(identity->eui64, entry->nid, entry->nidl);
+		else if (entry->nidt == NVME_NIDT_CSI && entry->nid[0] != NVME_CSI_NVM)
+			return false;
+	}
+	return true;
+}
+
+static void descriptors_read(struct host_path *path)
+{
+	enum nvme_status status = nvme_status_code(path->steps.admin.status);
+	struct host_identity *identity = &path->scan->sightings[path->scan->count].identity;
+
+	/* Invalid Field means that the controller lacks the list. Any other error must not change an
+	 * identity. */
+	if (status == NVME_STATUS_INVALID_FIELD ||
+	    (status == NVME_STATUS_SUCCESS && read_descriptors(identity, path->steps.data.bytes)))
+		keep_sighting(path);
+	else if (status == NVME_STATUS_SUCCESS || status == NVME_STATUS_INVALID_NAMESPACE)
+		identify_next(path);
+	else
+		host_path_fail(path, -EIO, "Identify (Namespace Descriptors) failed: %s",
+			       nvme_status_name(status));
+}
+
+static uint32_t read_flags(const struct nvme_identify_controller *identify,
+			   const struct nvme_identify_namespace *data)
+{
+	uint16_t oncs = from_le16(identify->oncs);
+	const struct {
+		bool holds;
+		uint32_t flag;
+	} facts[] = {
+		{ data->nsattr & NVME_NSATTR_WRITE_PROTECTED, HEDDLE_NAMESPACE_READ_ONLY },
+		{ identify->vwc & NVME_VWC_PRESENT, HEDDLE_NAMESPACE_WRITE_CACHE },
+		{ oncs & NVME_ONCS_WRITE_ZEROES, HEDDLE_NAMESPACE_CAN_WRITE_ZEROES },
+		{ oncs & NVME_ONCS_DATASET_MANAGEMENT, HEDDLE_NAMESPACE_CAN_DEALLOCATE },
+		{ oncs & NVME_ONCS_COMPARE, HEDDLE_NAMESPACE_CAN_COMPARE },
+		{ (oncs & NVME_ONCS_COMPARE) && (from_le16(identify->fuses) & NVME_FUSES_COMPARE_AND_WRITE),
+		  HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE },
+		{ (oncs & NVME_ONCS_COPY) && from_le16(data->mssrl) && from_le32(data->mcl),
+		  HEDDLE_NAMESPACE_CAN_COPY },
+		{ (oncs & NVME_ONCS_RESERVATIONS) && data->rescap, HEDDLE_NAMESPACE_CAN_RESERVE },
+		{ (data->dlfeat & NVME_DLFEAT_READ) == NVME_DLFEAT_READ_ZEROES,
+		  HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO },
+	};
+	uint32_t flags = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		flags |= facts[i].holds ? facts[i].flag : 0;
+	return flags;
+}
+
+/* Returns false for a namespace that is inactive, or whose format makes no sense. */
+static bool read_namespace(struct host_sighting *sighting, const struct host_path *path)
+{
+	const struct nvme_identify_namespace *data = &path->steps.data.ns;
+	const struct nvme_lba_format *format = nvme_current_lba_format(data);
+	uint32_t shift = format->lbads;
+	uint64_t blocks = from_le64(data->nsze);
+	bool own_units = (data->nsfeat & NVME_NSFEAT_NSABP) && from_le16(data->nacwu);
+	uint64_t atomic_blocks = from_le16(own_units ? data->nacwu : path->identify.acwu) + 1U;
+	uint64_t physical_blocks = data->nsfeat & NVME_NSFEAT_OPTPERF ? from_le16(data->npwg) + 1U : 1;
+
+	if (shift < SMALLEST_BLOCK_SHIFT || shift > LARGEST_BLOCK_SHIFT ||
+	    (1U << shift) > path->limits.max_transfer || blocks == 0 || blocks > UINT64_MAX >> shift)
+		return false;
+	*sighting = (struct host_sighting){
+		.id = path->scan->last_id,
+		.identity = { .block_shift = shift, .metadata_size = from_le16(format->ms) },
+		.capacity = blocks << shift,
+		.flags = read_flags(&path->identify, data),
+		.physical_block_size = host_earlier(physical_blocks << shift, GIB),
+		.boundary_blocks = from_le16(data->noiob),
+		.max_copy_blocks = host_earlier(from_le16(data->mssrl), from_le32(data->mcl)),
+		.group = from_le32(data->anagrpid),
+	};
+	if (sighting->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
+		sighting->max_compare_and_write = host_earlier(atomic_blocks << shift, HOST_BOUNCE_SIZE);
+	memcpy(sighting->identity.nguid, data->nguid, sizeof(data->nguid));
+	memcpy(sighting->identity.eui64, data->eui64, sizeof(data->eui64));
+	return true;
+}
+
+static void namespace_identified(struct host_path *path)
+{
+	struct host_scan *scan = path->scan;
+	enum nvme_status status = nvme_status_code(path->steps.admin.status);
+
+	if (status != NVME_STATUS_SUCCESS && status != NVME_STATUS_INVALID_NAMESPACE)
+		host_path_fail(path, -EIO, "Identify Namespace %u failed: %s", scan->last_id,
+			       nvme_status_name(status));
+	else if (status != NVME_STATUS_SUCCESS || !read_namespace(&scan->sightings[scan->count], path))
+		identify_next(path);
+	else if (path->version >= NVME_VERSION(1, 3, 0))
+		host_step_identify(path, NULL, NVME_CNS_NAMESPACE_DESCRIPTORS, scan->last_id,
+				   &path->steps.data, descriptors_read);
+	else
+		keep_sighting(path);
+}
+
+static void list_more(struct host_path *path)
+{
+	struct host_scan *scan = path->scan;
+
+	scan->position = 0;
+	if (path->version >= NVME_VERSION(1, 1, 0)) {
+		host_step_identify(path, "Identify (Active Namespaces)", NVME_CNS_ACTIVE_NAMESPACES,
+				   scan->last_id, scan->list, identify_next);
+		return;
+	}
+	for (uint32_t i = 0, id = scan->last_id + 1; i < NVME_NAMESPACE_LIST_ENTRIES; i++, id++)
+		scan->list[i] = to_le32(id <= from_le32(path->identify.nn) ? id : 0);
+	host_step_after(path, 0, identify_next);
+}
+
+static bool make_room(struct host_scan *scan)
+{
+	if (scan->count < scan->capacity)
+		return true;
+
+	size_t capacity = 2 * scan->capacity + 8;
+	struct host_sighting *sightings = reallocarray(scan->sightings, capacity, sizeof(*sightings));
+
+	if (!sightings)
+		return false;
+	scan->sightings = sightings;
+	scan->capacity = capacity;
+	return true;
+}
+
+static void identify_next(struct host_path *path)
+{
+	struct host_scan *scan = path->scan;
+
+	if (scan->position == NVME_NAMESPACE_LIST_ENTRIES) {
+		list_more(path);
+		return;
+	}
+
+	uint32_t id = from_le32(scan->list[scan->position++]);
+
+	if (id == 0) {
+		read_ana_log(path);
+	} else if (id <= scan->last_id || id == NVME_NSID_ALL || ++scan->listed > MAX_NAMESPACES) {
+		host_path_fail(path, -EPROTO, "its list of namespaces is out of order, or longer than %d",
+			       MAX_NAMESPACES);
+	} else if (!make_room(scan)) {
+		host_path_fail(path, -ENOMEM, "no memory for the namespaces");
+	} else {
+		scan->last_id = id;
+		/* Many namespaces over a long distance take time, which is no failure to connect. */
+		if (path->state == HOST_PATH_STARTING)
+			path->deadline =
+				MAX(path->deadline, host_path_now(path) + path->settings.connect_timeout / 2);
+		host_step_identify(path, NULL, NVME_CNS_NAMESPACE, id, &path->steps.data,
+				   namespace_identified);
+	}
+}
+
+static bool begin(struct host_path *path)
+{
+	path->scan = calloc(1, sizeof(*path->scan));
+	if (!path->scan)
+		host_path_fail(path, -ENOMEM, "no memory for a scan");
+	return path->scan;
+}
+
+void host_scan_namespaces(struct host_path *path)
+{
+	struct iovec data = { &path->steps.data, sizeof(struct nvme_log_changed_namespaces) };
+
+	path->scan_wanted = false;
+	if (!begin(path))
+		return;
+	/* Reading this log lets the controller raise the event again. Its content is of no use to a full
+	 * scan. */
+	if (from_le32(path->identify.oaes) & NVME_AEC_NAMESPACE_CHANGED)
+		host_step(path, NULL, host_log_command(NVME_LOG_CHANGED_NAMESPACES, 0, data.iov_len), data,
+			  list_more);
+	else
+		list_more(path);
+}
+
+void host_scan_ana(struct host_path *path)
+{
+	if (!begin(path))
+		return;
+	path->scan->ana_only = true;
+	read_ana_log(path);
+}

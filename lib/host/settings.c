@@ -1,0 +1,150 @@
+/* Options and their defaults. */
+#include "host/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "host/boundary.h"
+#include "util/text.h"
+
+static int apply_options(struct host_settings *settings, const struct heddle_connect_options *options,
+			 struct error *error)
+{
+	const struct {
+		const char *name;
+		uint64_t *target;
+		uint64_t fallback;
+		int32_t value;
+		bool may_be_forever;
+	} times[] = {
+		{ "keep_alive_ms", &settings->keep_alive, 10 * SECOND, options->keep_alive_ms, false },
+		{ "connect_timeout_ms", &settings->connect_timeout, 10 * SECOND, options->connect_timeout_ms,
+		  false },
+		{ "io_timeout_ms", &settings->io_timeout, 30 * SECOND, options->io_timeout_ms, true },
+		{ "loss_timeout_ms", &settings->loss_timeout, 60 * SECOND, options->loss_timeout_ms, true },
+		{ "reconnect_delay_ms", &settings->reconnect_delay, 0, options->reconnect_delay_ms, false },
+		{ "fast_fail_timeout_ms", &settings->fast_fail_timeout, NEVER, options->fast_fail_timeout_ms,
+		  true },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
+		if (times[i].value > 0)
+			*times[i].target = (uint64_t)times[i].value * MILLISECOND;
+		else if (times[i].value == 0)
+			*times[i].target = times[i].fallback;
+		else if (times[i].value == HEDDLE_FOREVER && times[i].may_be_forever)
+			*times[i].target = NEVER;
+		else
+			return error_set(error, -EINVAL, "%s is %d: give milliseconds, or 0 for the default",
+					 times[i].name, times[i].value);
+	}
+	if (options->flags & HEDDLE_CONNECT_NO_RECONNECT)
+		settings->loss_timeout = 0;
+	settings->fast_fail_timeout = MIN(settings->fast_fail_timeout, settings->loss_timeout);
+	settings->endpoint.header_digest = options->flags & HEDDLE_CONNECT_HEADER_DIGEST;
+	settings->endpoint.data_digest = options->flags & HEDDLE_CONNECT_DATA_DIGEST;
+	return 0;
+}
+
+int host_read_settings(struct host_settings *settings, struct heddle_connect_options *known,
+		       const char *transport, const struct heddle_connect_options *options,
+		       struct heddle_error *error)
+{
+	uint32_t flags =
+		HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST | HEDDLE_CONNECT_NO_RECONNECT;
+	int result = host_import_options(known, sizeof(*known), options, flags, error);
+	struct error cause;
+
+	*settings = (struct host_settings){ 0 };
+	if (result < 0)
+		return result;
+	if (apply_options(settings, known, &cause) < 0 ||
+	    nvme_transport_id_parse(&settings->endpoint.id, transport ? transport : "", &cause) < 0)
+		return host_export_error(error, &cause);
+	return 0;
+}
+
+void host_format_transport(char text[HEDDLE_TRANSPORT_SIZE], const struct nvme_transport_id *id)
+{
+	const char *const pairs[][2] = {
+		{ "adrfam", id->address.adrfam ? nvme_adrfam_name(id->address.adrfam) : "" },
+		{ "traddr", id->address.traddr },
+		{ "trsvcid", id->address.trsvcid },
+		{ "subnqn", id->subnqn },
+		{ "hostaddr", id->hostaddr },
+		{ "hostsvcid", id->hostsvcid },
+	};
+
+	snprintf(text, HEDDLE_TRANSPORT_SIZE, "trtype:%s", nvme_trtype_name(id->address.trtype));
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
+		size_t length = strlen(text);
+
+		if (pairs[i][1][0])
+			snprintf(text + length, HEDDLE_TRANSPORT_SIZE - length, " %s:%s", pairs[i][0],
+				 pairs[i][1]);
+	}
+}
+
+bool host_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b)
+{
+	if (!nvme_address_equal(&a->address, &b->address))
+		return false;
+	return a->address.trtype == NVME_TRTYPE_PCIE ||
+	       (strcmp(a->subnqn, b->subnqn) == 0 && strcmp(a->hostaddr, b->hostaddr) == 0 &&
+		strcmp(a->hostsvcid, b->hostsvcid) == 0);
+}
+
+/* The same in every process, so that allow lists and reservations outlive the application. */
+static void derive_host_nqn(char nqn[HEDDLE_NQN_SIZE])
+{
+	char machine[256] = "";
+	char name[sizeof(machine) + 16];
+	char text[UUID_TEXT_SIZE];
+
+	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !machine[0])
+		gethostname(machine, sizeof(machine) - 1);
+	snprintf(name, sizeof(name), "host %s", machine);
+
+	struct uuid uuid = uuid_derive(name, strlen(name));
+
+	uuid_to_text(&uuid, text);
+	snprintf(nqn, HEDDLE_NQN_SIZE, NVME_UUID_NQN_PREFIX "%s", text);
+}
+
+/* Linux refuses one host ID under two names, and so may targets: the machine's ID goes with its name only. */
+static bool read_machine_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid)
+{
+	char text[2 * UUID_TEXT_SIZE];
+
+	if (text_read_line(nqn, HEDDLE_NQN_SIZE, "/etc/nvme/hostnqn") < 0 || !nqn[0]) {
+		derive_host_nqn(nqn);
+		return false;
+	}
+	return text_read_line(text, sizeof(text), "/etc/nvme/hostid") == 0 && uuid_from_text(uuid, text);
+}
+
+int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
+			 const struct heddle_connect_options *options, const struct nvme_transport_id *id,
+			 struct error *error)
+{
+	const char *given = options->host_nqn && options->host_nqn[0] ? options->host_nqn : id->hostnqn;
+	size_t prefix = strlen(NVME_UUID_NQN_PREFIX);
+	bool has_uuid = false;
+
+	if (given[0])
+		text_copy(nqn, HEDDLE_NQN_SIZE, given);
+	else
+		has_uuid = read_machine_identity(nqn, uuid);
+	if (nvme_nqn_check(nqn, error) < 0)
+		return error_prefix(error, given[0] ? "the host NQN" : "/etc/nvme/hostnqn");
+	if (options->host_id && options->host_id[0]) {
+		if (!uuid_from_text(uuid, options->host_id))
+			return error_set(error, -EINVAL, "the host ID \"%s\" is not a UUID",
+					 options->host_id);
+	} else if (!has_uuid &&
+		   (strncmp(nqn, NVME_UUID_NQN_PREFIX, prefix) != 0 || !uuid_from_text(uuid, nqn + prefix))) {
+		*uuid = uuid_derive(nqn, strlen(nqn));
+	}
+	return 0;
+}

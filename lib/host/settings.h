@@ -1,0 +1,34 @@
+/* A path's transport string and options, checked and with the defaults filled in; and the host's identity. */
+#pragma once
+
+#include <heddle/heddle.h>
+
+#include "host/transport.h"
+#include "util/uuid.h"
+
+/* Times are in nanoseconds, and may be NEVER where the option may be HEDDLE_FOREVER. */
+struct host_settings {
+	struct host_endpoint_settings endpoint;
+	uint64_t keep_alive; /* 0 for none. */
+	uint64_t connect_timeout;
+	uint64_t io_timeout;
+	uint64_t loss_timeout;
+	uint64_t fast_fail_timeout; /* At most loss_timeout. */
+	uint64_t reconnect_delay;   /* 0 to back off. */
+};
+
+/* `known` becomes a copy of the options, with every member that this version has. */
+int host_read_settings(struct host_settings *settings, struct heddle_connect_options *known,
+		       const char *transport, const struct heddle_connect_options *options,
+		       struct heddle_error *error);
+
+/* Writes a transport string. */
+void host_format_transport(char text[HEDDLE_TRANSPORT_SIZE], const struct nvme_transport_id *id);
+
+/* Whether two strings name the same path. A PCIe path is named by its address alone. */
+bool host_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b);
+
+/* From the options, the transport string or the machine, in that order. */
+int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
+			 const struct heddle_connect_options *options, const struct nvme_transport_id *id,
+			 struct error *error);

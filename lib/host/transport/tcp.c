@@ -1,0 +1,204 @@
+/* NVMe/TCP: making and ending a connection. */
+#include "host/transport/tcp.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "host/boundary.h"
+#include "tcp/socket.h"
+
+#define ADMIN_SCRATCH_SIZE (16 * KIB)
+
+struct tcp_endpoint {
+	struct host_endpoint base;
+	struct host_addresses addresses;
+	struct tcp_digests digests;
+};
+
+static int open_endpoint(struct host_memory *memory, const struct host_endpoint_settings *settings,
+			 struct host_endpoint **endpoint, struct error *error)
+{
+	struct tcp_endpoint *new = calloc(1, sizeof(*new));
+
+	if (!new)
+		return error_set(error, -ENOMEM, "out of memory");
+	if (host_resolve(&new->addresses, &settings->id, error) < 0) {
+		free(new);
+		return error->code;
+	}
+	new->base.numa_node = -1;
+	new->digests = (struct tcp_digests){ settings->header_digest, settings->data_digest };
+	*endpoint = &new->base;
+	return 0;
+}
+
+static void close_endpoint(struct host_endpoint *endpoint)
+{
+	free(container_of(endpoint, struct tcp_endpoint, base));
+}
+
+static int fail_dialing(int code, struct error *error)
+{
+	return error_set(error, code, "cannot connect: %s%s", host_errno_text(code),
+			 code == -ECONNREFUSED
+				 ? "; check that the target is running and listens on this address"
+				 : "");
+}
+
+/* Returns a socket that is connecting. */
+static int dial(const struct host_addresses *addresses, bool is_admin, struct error *error)
+{
+	union socket_address source = addresses->source;
+	int fd = socket(addresses->target.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return error_set_errno(error, -errno, "cannot make a socket");
+
+	int result = tcp_socket_prepare(fd, 0);
+
+	/* One port can carry only one connection to the target, so hostsvcid is the admin queue's. */
+	if (!is_admin)
+		source.ipv4.sin_port = 0;
+	if (result < 0)
+		error_format_errno(error, result, "cannot set up a socket");
+	else if (source.any.sa_family != AF_UNSPEC &&
+		 bind(fd, &source.any, socket_address_length(&source)) < 0)
+		result = error_set_errno(error, -errno, "cannot use hostaddr and hostsvcid");
+	else if (connect(fd, &addresses->target.any, socket_address_length(&addresses->target)) < 0 &&
+		 errno != EINPROGRESS)
+		result = fail_dialing(-errno, error);
+	if (result < 0)
+		close(fd);
+	return result < 0 ? result : fd;
+}
+
+static uint32_t in_capsule_size(const struct nvme_identify_controller *identify)
+{
+	uint64_t capsule = (uint64_t)from_le32(identify->ioccsz) * NVME_CAPSULE_UNIT;
+
+	if (capsule < sizeof(struct nvme_command) || from_le16(identify->icdoff) != 0)
+		return 0;
+	return host_earlier(capsule - sizeof(struct nvme_command), UINT32_MAX);
+}
+
+static void free_queue(struct host_tcp_queue *queue)
+{
+	free(queue->scratch);
+	free(queue);
+}
+
+static int open_queue(struct host_endpoint *base, const struct host_queue_settings *settings,
+		      struct host_queue **queue, struct error *error)
+{
+	struct tcp_endpoint *endpoint = container_of(base, struct tcp_endpoint, base);
+	struct host_tcp_queue *new = calloc(1, sizeof(*new) + settings->depth * sizeof(new->commands[0]));
+	bool is_admin = settings->id == 0;
+
+	if (!new)
+		return error_set(error, -ENOMEM, "out of memory");
+	new->scratch_size = is_admin ? ADMIN_SCRATCH_SIZE : TCP_SCRATCH_SIZE;
+	new->scratch = malloc(new->scratch_size);
+	new->fd = new->scratch ? dial(&endpoint->addresses, is_admin, error)
+			       : error_set(error, -ENOMEM, "out of memory");
+	if (new->fd < 0) {
+		free_queue(new);
+		return error->code;
+	}
+	new->base.depth = settings->depth;
+	new->in_capsule_size = is_admin ? NVME_ADMIN_IN_CAPSULE_SIZE : in_capsule_size(base->identify);
+	new->wanted_digests = endpoint->digests;
+	tcp_sender_init(&new->sender, host_tcp_sent);
+	tcp_receiver_init(&new->receiver, TCP_ROLE_HOST);
+	*queue = &new->base;
+	return 0;
+}
+
+static int finish_dialing(struct host_tcp_queue *queue, struct error *error)
+{
+	struct pollfd state = { queue->fd, POLLOUT, 0 };
+	socklen_t length = sizeof(int);
+	int failure = 0;
+
+	if (poll(&state, 1, 0) <= 0)
+		return -EINPROGRESS;
+	if (getsockopt(queue->fd, SOL_SOCKET, SO_ERROR, &failure, &length) < 0)
+		failure = errno;
+	if (failure)
+		return fail_dialing(-failure, error);
+	queue->state = HOST_TCP_GREETING;
+	queue->icreq = (struct nvme_tcp_icreq){
+		.header.type = NVME_TCP_ICREQ,
+		.dgst = (queue->wanted_digests.header ? NVME_TCP_DGST_HEADER : 0) |
+			(queue->wanted_digests.data ? NVME_TCP_DGST_DATA : 0),
+	};
+	tcp_sender_queue(&queue->sender, &queue->greeting, &queue->icreq.header, TCP_NO_DATA, 0);
+	return 0;
+}
+
+static int connect_queue(struct host_queue *base, struct error *error)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+	int result = queue->state == HOST_TCP_DIALING ? finish_dialing(queue, error) : 0;
+
+	if (result == 0)
+		result = host_tcp_poll(base, error);
+	return result == 0 && queue->state != HOST_TCP_READY ? -EINPROGRESS : result;
+}
+
+/* Discards what comes. Returns whether the target has closed its end. */
+static bool see_end(struct host_tcp_queue *queue)
+{
+	ssize_t length = recv(queue->fd, queue->scratch, queue->scratch_size, MSG_DONTWAIT);
+
+	return length == 0 || (length < 0 && errno == ECONNRESET);
+}
+
+static enum host_close close_queue(struct host_queue *base)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+
+	if (base->wants_confirmation && !queue->peer_closed) {
+		if (queue->state != HOST_TCP_HALF_CLOSED) {
+			queue->state = HOST_TCP_HALF_CLOSED;
+			queue->close_deadline = clock_now() + HOST_CONFIRMATION_TIME;
+			shutdown(queue->fd, SHUT_WR);
+		}
+		queue->peer_closed = see_end(queue);
+		if (!queue->peer_closed && clock_now() < queue->close_deadline)
+			return HOST_CLOSE_PENDING;
+	}
+
+	enum host_close result = queue->peer_closed ? HOST_CLOSE_CONFIRMED : HOST_CLOSE_DONE;
+
+	/* A reset drops what the kernel still holds, so that no old command arrives later. */
+	tcp_socket_abort(queue->fd);
+	free_queue(queue);
+	return result;
+}
+
+static uint64_t arm(struct host_queue *base)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+
+	base->watch[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
+	if (queue->state == HOST_TCP_HALF_CLOSED) {
+		uint64_t now = clock_now();
+
+		return queue->close_deadline > now ? queue->close_deadline - now : 0;
+	}
+	if (queue->state == HOST_TCP_DIALING || !tcp_sender_is_idle(&queue->sender))
+		base->watch[0].events |= POLLOUT;
+	return base->completed || queue->send_error ? 0 : NEVER;
+}
+
+const struct host_transport host_tcp_transport = {
+	.open = open_endpoint,
+	.close = close_endpoint,
+	.queue_open = open_queue,
+	.queue_connect = connect_queue,
+	.queue_close = close_queue,
+	.submit = host_tcp_submit,
+	.flush = host_tcp_flush,
+	.poll = host_tcp_poll,
+	.arm = arm,
+};

@@ -1,0 +1,62 @@
+/* What the two halves of the TCP transport share: tcp.c has the connection, tcp_io.c the commands. */
+#pragma once
+
+#include "host/resolve.h"
+#include "host/transport.h"
+#include "tcp/receiver.h"
+#include "tcp/sender.h"
+
+/* A command sends one PDU at a time: its capsule, then the data for each R2T. */
+struct host_tcp_command {
+	struct tcp_output output;
+	union {
+		struct nvme_tcp_capsule_cmd capsule;
+		struct nvme_tcp_data data;
+	} pdu;
+	uint32_t moved;	    /* Bytes received, or queued for sending. */
+	uint32_t requested; /* Where the last R2T ends. */
+	bool corrupt;	    /* A data digest was wrong. */
+	bool answered;	    /* The response came while `output` was queued, and waits for it. */
+	struct nvme_completion answer;
+};
+
+enum host_tcp_state {
+	HOST_TCP_DIALING,
+	HOST_TCP_GREETING, /* ICReq is on its way. */
+	HOST_TCP_READY,
+	HOST_TCP_HALF_CLOSED,
+};
+
+struct host_tcp_queue {
+	struct host_queue base;
+	int fd;
+	enum host_tcp_state state;
+	struct tcp_sender sender;
+	struct tcp_receiver receiver;
+	uint32_t in_capsule_size;
+	uint32_t max_data_pdu;
+	int send_error;
+	bool peer_closed;
+
+	struct host_request *receiving; /* Whose C2HData is coming in. */
+	bool receiving_ends_it;
+
+	void *scratch;
+	size_t scratch_size;
+	uint64_t close_deadline;
+	struct tcp_digests wanted_digests;
+	struct tcp_output greeting;
+	struct nvme_tcp_icreq icreq;
+	struct tcp_termination termination;
+	struct host_tcp_command commands[]; /* By command ID. */
+};
+
+static inline struct host_tcp_queue *host_tcp_queue_of(struct host_queue *queue)
+{
+	return container_of(queue, struct host_tcp_queue, base);
+}
+
+void host_tcp_submit(struct host_queue *base, struct host_request *request);
+void host_tcp_flush(struct host_queue *base);
+int host_tcp_poll(struct host_queue *base, struct error *error);
+void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output);

@@ -1,0 +1,291 @@
+/* NVMe/TCP: commands and their data. Every field that the target sends is checked before it is used. */
+#include "host/transport/tcp.h"
+
+#include "host/boundary.h"
+
+#define SEQUENCE_ERROR(reason) ((struct tcp_fault){ NVME_TCP_FES_PDU_SEQUENCE_ERROR, 0, reason })
+#define OUT_OF_RANGE(reason) ((struct tcp_fault){ NVME_TCP_FES_DATA_OUT_OF_RANGE, 0, reason })
+
+static struct host_tcp_command *command_of(struct host_tcp_queue *queue, const struct host_request *request)
+{
+	return &queue->commands[from_le16(request->command.cid)];
+}
+
+void host_tcp_submit(struct host_queue *base, struct host_request *request)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+	struct host_tcp_command *command = command_of(queue, request);
+	struct nvme_tcp_capsule_cmd *capsule = &command->pdu.capsule;
+	bool in_capsule =
+		nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER && request->length > 0 &&
+		(request->length <= queue->in_capsule_size || request->command.opcode == NVME_OPCODE_FABRICS);
+
+	command->moved = command->requested = in_capsule ? request->length : 0;
+	command->corrupt = false;
+	command->answered = false;
+	capsule->header = (struct nvme_tcp_header){ .type = NVME_TCP_CAPSULE_CMD };
+	capsule->command = request->command;
+	capsule->command.flags |= NVME_PSDT_SGL;
+	capsule->command.dptr.sgl =
+		(struct nvme_sgl){ .length = to_le32(request->length),
+				   .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT };
+	tcp_sender_queue(&queue->sender, &command->output, &capsule->header, request->data, command->moved);
+}
+
+void host_tcp_flush(struct host_queue *base)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+	uint64_t calls = queue->sender.calls;
+
+	if (queue->send_error || tcp_sender_is_idle(&queue->sender))
+		return;
+
+	int result = tcp_sender_flush(&queue->sender, queue->fd);
+
+	base->posts += queue->sender.calls - calls;
+	if (result != -EAGAIN)
+		queue->send_error = result;
+}
+
+static void send_data(struct host_tcp_queue *queue, struct host_tcp_command *command,
+		      const struct host_request *request, le16 ttag)
+{
+	uint32_t length = MIN(command->requested - command->moved, queue->max_data_pdu);
+	struct iov_cursor data = { request->data.iov, request->data.offset + command->moved };
+
+	command->pdu.data = (struct nvme_tcp_data){
+		.header = { .type = NVME_TCP_H2C_DATA,
+			    .flags = command->moved + length == command->requested ? NVME_TCP_FLAG_LAST_PDU
+										   : 0 },
+		.cccid = request->command.cid,
+		.ttag = ttag,
+		.datao = to_le32(command->moved),
+		.datal = to_le32(length),
+	};
+	command->moved += length;
+	tcp_sender_queue(&queue->sender, &command->output, &command->pdu.data.header, data, length);
+}
+
+static void complete(struct host_tcp_queue *queue, struct host_request *request, enum nvme_status status,
+		     uint64_t result)
+{
+	if (unlikely(command_of(queue, request)->corrupt) && nvme_status_code(status) == NVME_STATUS_SUCCESS)
+		status = NVME_STATUS_TRANSIENT_TRANSPORT_ERROR;
+	host_request_complete(&queue->base, request, status, result);
+}
+
+void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output)
+{
+	struct host_tcp_queue *queue = container_of(sender, struct host_tcp_queue, sender);
+
+	if (unlikely(tcp_type_is_plain(output->header->type)))
+		return;
+
+	struct host_tcp_command *command = container_of(output, struct host_tcp_command, output);
+	struct host_request *request = &queue->base.requests[command - queue->commands];
+
+	if (unlikely(command->answered))
+		complete(queue, request, nvme_completion_status(&command->answer),
+			 from_le64(command->answer.result));
+	else if (command->moved < command->requested)
+		send_data(queue, command, request, command->pdu.data.ttag);
+}
+
+/* Tells the target why the connection ends, if the socket has room. */
+static int refuse(struct host_tcp_queue *queue, struct tcp_fault fault, struct error *error)
+{
+	tcp_sender_queue_termination(&queue->sender, &queue->termination, NVME_TCP_H2C_TERM_REQ, fault,
+				     queue->receiver.pdu, queue->receiver.pdu_length);
+	host_tcp_flush(&queue->base);
+	return error_set(error, -EPROTO, "the target broke the NVMe/TCP protocol: it sent %s", fault.reason);
+}
+
+static struct host_request *find(struct host_tcp_queue *queue, le16 cid)
+{
+	struct host_request *request =
+		queue->base.requests ? host_queue_find(&queue->base, from_le16(cid)) : NULL;
+
+	return request && !command_of(queue, request)->answered ? request : NULL;
+}
+
+static int take_response(struct host_tcp_queue *queue, const struct nvme_completion *completion,
+			 struct error *error)
+{
+	struct host_request *request = find(queue, completion->cid);
+
+	if (unlikely(!request))
+		return refuse(
+			queue,
+			TCP_BAD_FIELD(capsule_resp.completion.cid, "a response with an unknown command ID"),
+			error);
+
+	struct host_tcp_command *command = command_of(queue, request);
+	enum nvme_status status = nvme_completion_status(completion);
+	bool sending = tcp_output_is_queued(&command->output);
+
+	if (unlikely((command->moved != request->length || sending) &&
+		     nvme_status_code(status) == NVME_STATUS_SUCCESS))
+		return refuse(queue,
+			      SEQUENCE_ERROR("success for a command whose data was not all transferred"),
+			      error);
+	if (unlikely(sending)) {
+		command->answered = true;
+		command->answer = *completion;
+	} else {
+		complete(queue, request, status, from_le64(completion->result));
+	}
+	return 0;
+}
+
+static int take_data_header(struct host_tcp_queue *queue, const struct nvme_tcp_data *pdu,
+			    struct error *error)
+{
+	struct host_request *request = find(queue, pdu->cccid);
+
+	if (unlikely(!request))
+		return refuse(queue, TCP_BAD_FIELD(data.cccid, "data with an unknown command ID"), error);
+
+	struct host_tcp_command *command = command_of(queue, request);
+	uint32_t length = from_le32(pdu->datal);
+	bool success = pdu->header.flags & NVME_TCP_FLAG_SUCCESS;
+
+	if (unlikely(nvme_command_direction(&request->command) != NVME_DATA_TO_HOST ||
+		     tcp_output_is_queued(&command->output)))
+		return refuse(queue, SEQUENCE_ERROR("data for a command that reads none"), error);
+	if (unlikely(length == 0 || length != queue->receiver.data_length))
+		return refuse(queue, TCP_BAD_FIELD(data.datal, "a data length other than its PDU's"), error);
+	if (unlikely(from_le32(pdu->datao) != command->moved || length > request->length - command->moved))
+		return refuse(queue, OUT_OF_RANGE("data out of order, or past the end of the buffer"), error);
+	if (unlikely(success && (!(pdu->header.flags & NVME_TCP_FLAG_LAST_PDU) ||
+				 command->moved + length != request->length)))
+		return refuse(
+			queue,
+			TCP_BAD_FIELD(header.flags, "success for a read whose data was not all transferred"),
+			error);
+	tcp_receiver_deliver_to(
+		&queue->receiver,
+		(struct iov_cursor){ request->data.iov, request->data.offset + command->moved });
+	command->moved += length;
+	command->requested = command->moved;
+	queue->receiving = request;
+	queue->receiving_ends_it = success;
+	return 0;
+}
+
+static void take_data(struct host_tcp_queue *queue)
+{
+	if (unlikely(!queue->receiver.data_is_intact))
+		command_of(queue, queue->receiving)->corrupt = true;
+	if (queue->receiving_ends_it)
+		complete(queue, queue->receiving, NVME_STATUS_SUCCESS, 0);
+}
+
+static int take_r2t(struct host_tcp_queue *queue, const struct nvme_tcp_r2t *pdu, struct error *error)
+{
+	struct host_request *request = find(queue, pdu->cccid);
+
+	if (unlikely(!request))
+		return refuse(queue, TCP_BAD_FIELD(r2t.cccid, "an R2T with an unknown command ID"), error);
+
+	struct host_tcp_command *command = command_of(queue, request);
+	uint32_t length = from_le32(pdu->r2tl);
+
+	if (unlikely(nvme_command_direction(&request->command) != NVME_DATA_TO_CONTROLLER))
+		return refuse(queue, SEQUENCE_ERROR("an R2T for a command that writes nothing"), error);
+	if (unlikely(tcp_output_is_queued(&command->output)))
+		return refuse(queue,
+			      (struct tcp_fault){ NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0,
+						  "a second R2T before the first was served" },
+			      error);
+	if (unlikely(length == 0 || from_le32(pdu->r2to) != command->moved ||
+		     length > request->length - command->moved))
+		return refuse(
+			queue,
+			OUT_OF_RANGE("an R2T that is empty, out of order, or past the end of the buffer"),
+			error);
+	command->requested = command->moved + length;
+	send_data(queue, command, request, pdu->ttag);
+	return 0;
+}
+
+static int take_greeting(struct host_tcp_queue *queue, const struct nvme_tcp_icresp *pdu, struct error *error)
+{
+	struct tcp_digests digests = tcp_digests_from_wire(pdu->dgst);
+
+	if (from_le16(pdu->pfv) != NVME_TCP_PFV)
+		return refuse(queue, TCP_BAD_FIELD(icresp.pfv, "an unknown format version"), error);
+	if (pdu->cpda > NVME_TCP_MAX_PDA)
+		return refuse(queue, TCP_BAD_FIELD(icresp.cpda, "an alignment out of range"), error);
+	if (from_le32(pdu->maxh2cdata) < NVME_TCP_MIN_MAXH2CDATA || from_le32(pdu->maxh2cdata) % 4 != 0)
+		return refuse(queue,
+			      TCP_BAD_FIELD(icresp.maxh2cdata, "a data limit below 4096, or not in dwords"),
+			      error);
+	if (digests.header != queue->wanted_digests.header || digests.data != queue->wanted_digests.data)
+		return refuse(queue, TCP_BAD_FIELD(icresp.dgst, "other digests than were asked for"), error);
+	queue->sender.digests = queue->receiver.digests = digests;
+	queue->sender.alignment = (pdu->cpda + 1U) * 4;
+	queue->max_data_pdu = from_le32(pdu->maxh2cdata);
+	queue->state = HOST_TCP_READY;
+	return 0;
+}
+
+/* Before the greeting there are no requests, so the first three find none. */
+static int take_header(struct host_tcp_queue *queue, const union nvme_tcp_pdu *pdu, struct error *error)
+{
+	switch (pdu->header.type) {
+	case NVME_TCP_C2H_DATA:
+		return take_data_header(queue, &pdu->data, error);
+	case NVME_TCP_CAPSULE_RESP:
+		return take_response(queue, &pdu->capsule_resp.completion, error);
+	case NVME_TCP_R2T:
+		return take_r2t(queue, &pdu->r2t, error);
+	case NVME_TCP_C2H_TERM_REQ:
+		return error_set(error, -EPROTO, "the target ended the connection: %s (information %xh)",
+				 tcp_fes_name(from_le16(pdu->term_req.fes)), from_le32(pdu->term_req.fei));
+	default:
+		if (queue->state != HOST_TCP_GREETING)
+			return refuse(queue, SEQUENCE_ERROR("a second ICResp"), error);
+		return take_greeting(queue, &pdu->icresp, error);
+	}
+}
+
+static int take_input(struct host_tcp_queue *queue, struct tcp_input *input, struct error *error)
+{
+	enum tcp_event event;
+
+	while ((event = tcp_receive(&queue->receiver, input)) != TCP_NEED_INPUT) {
+		if (unlikely(event == TCP_FAULT))
+			return refuse(queue, queue->receiver.fault, error);
+		if (event == TCP_DATA)
+			take_data(queue);
+		else if (unlikely(take_header(queue, queue->receiver.pdu, error) < 0))
+			return error->code;
+	}
+	return 0;
+}
+
+static int fail_connection(struct host_tcp_queue *queue, int code, struct error *error)
+{
+	/* After an error such as a timeout has been reported by a send, a read sees a mere end. */
+	if (queue->send_error)
+		code = queue->send_error;
+	queue->peer_closed = code == -EPIPE || code == -ECONNRESET;
+	if (queue->peer_closed)
+		return error_set(error, -ECONNRESET, "the target closed the connection");
+	return error_set(error, code, "the connection failed: %s", host_errno_text(code));
+}
+
+int host_tcp_poll(struct host_queue *base, struct error *error)
+{
+	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+	struct tcp_input input;
+	ssize_t length = tcp_read(&queue->receiver, queue->fd, queue->scratch, queue->scratch_size, &input);
+
+	/* What has arrived is read before a failure to send is reported: it may say why. */
+	if (unlikely(length < 0 || (length == 0 && queue->send_error)))
+		return fail_connection(queue, (int)length, error);
+	if (length > 0 && unlikely(take_input(queue, &input, error) < 0))
+		return error->code;
+	host_tcp_flush(base);
+	return 0;
+}
