@@ -39,7 +39,7 @@ def pytest_runtest_logreport(report):
 
 def pytest_runtest_logfinish(nodeid):
     failures = [report.longreprtext for report in _reports if report.failed]
-    skips = [str(report.longrepr) for report in _reports if report.skipped]
+    skips = [report.longrepr[2] for report in _reports if report.skipped]
     outcome = "failed" if failures else "skipped" if skips else "passed"
     output = "".join(content for _, content in _reports[-1].sections)
     _send({"test": nodeid, "outcome": outcome, "text": "\n".join(failures or skips), "output": output})
@@ -49,6 +49,7 @@ def pytest_runtest_logfinish(nodeid):
 @pytest.fixture(scope="session")
 def _kernel_messages():
     descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+    assert not KernelLog(descriptor).faults(), "the kernel reports a fault while booting"
     yield descriptor
     os.close(descriptor)
 
