@@ -36,4 +36,5 @@ lib_include = include_directories('lib')
 
 subdir('include')
 subdir('lib')
+subdir('app')
 subdir('test')

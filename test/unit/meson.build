@@ -13,6 +13,7 @@ subdir('nvme')
 subdir('reactor')
 subdir('bdev')
 subdir('tcp')
+subdir('perf')
 
 foreach name, parts : unit_tests
   program = executable(name.underscorify(), parts[0], dependencies: [unit_dep, parts[1]])

@@ -1,0 +1,49 @@
+/* The command line: spdk_nvme_perf's flags, and a few of our own. */
+#pragma once
+
+#include <heddle/heddle.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/error.h"
+
+struct options {
+	const char **transports;
+	size_t transport_count;
+	cpu_set_t cores;
+	const char *pattern;
+	bool random;
+	uint64_t read_percent;
+	uint64_t depth; /* For each job, over all of its queues. */
+	uint64_t io_size;
+	uint64_t io_unit_size; /* 0: the buffer is in one piece. */
+	uint64_t alignment;
+	uint64_t seconds; /* 0: until the count is reached. */
+	uint64_t warmup_seconds;
+	uint64_t io_count; /* For each job. 0: no limit. */
+	bool io_count_is_percent;
+	uint64_t queues;
+	uint64_t unused_queues;
+	uint64_t queue_size;
+	uint64_t batch;
+	uint64_t keep_alive_ms;
+	uint64_t error_interval; /* Show every Nth I/O error and go on. 0: stop at the first. */
+	unsigned int latency_detail;
+	bool multipath;
+	enum heddle_policy policy;
+	bool every_core;
+	bool header_digest;
+	bool data_digest;
+	bool interrupts;
+	bool transport_stats;
+	bool verify;
+	bool json;
+	bool help;
+	bool version;
+};
+
+/* The options point into `argv`. Free them after a failure too. */
+int options_parse(struct options *options, int argc, char **argv, struct error *error);
+void options_free(struct options *options);
+void options_print_help(void);
