@@ -1,0 +1,3 @@
+rpc_deps = [reactor_dep, schema_dep]
+rpc_lib = static_library('rpc', files('connection.c', 'frame.c', 'server.c'), dependencies: rpc_deps)
+rpc_dep = declare_dependency(link_with: rpc_lib, dependencies: rpc_deps)

@@ -1,0 +1,14 @@
+schema_deps = [util_dep, dependency('jansson', version: '>=2.14')]
+schema_lib = static_library('schema',
+  files(
+    'config.c',
+    'methods/bdev.c',
+    'methods/framework.c',
+    'methods/subsystem.c',
+    'methods/transport.c',
+    'methods/tuning.c',
+    'schema.c',
+    'validate.c',
+    'words.c'),
+  dependencies: schema_deps)
+schema_dep = declare_dependency(link_with: schema_lib, dependencies: schema_deps)

@@ -1,0 +1,126 @@
+/* Descriptors of the methods for the daemon itself: its phases, configuration, threads and log. */
+#include "schema/methods/methods.h"
+
+static const struct param get_methods[] = {
+	PARAM_BOOLEAN("current", "-c", "Only those that may be called now.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("include_aliases", "-i", "Their older names too.", .traits = CLI_SWITCH),
+	{ 0 },
+};
+
+static const struct param kill_instance[] = {
+	PARAM_STRING("sig_name", NULL, "The signal.", .traits = REQUIRED, .choices = SIGNAL_NAMES),
+	{ 0 },
+};
+
+static const struct param get_config[] = {
+	PARAM_STRING("name", NULL, "A name from framework_get_subsystems.", .traits = REQUIRED),
+	HINT_BOOLEAN("with_batches", NULL),
+	{ 0 },
+};
+
+static const struct param level[] = {
+	PARAM_STRING("level", NULL, "Default: NOTICE.", .traits = REQUIRED, .choices = LOG_LEVELS),
+	{ 0 },
+};
+
+const struct method schema_framework_methods[] = {
+	{
+		.name = "rpc_get_methods",
+		.old_name = "get_rpc_methods",
+		.help = "List the methods.",
+		.result = "An array of names.",
+		.params = get_methods,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "spdk_get_version",
+		.old_name = "get_spdk_version",
+		.help = "Show Heddle's version, and that of SPDK whose methods it follows.",
+		.result = "{version, fields: {major, minor, patch, suffix}}. The fields are SPDK's.",
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "spdk_kill_instance",
+		.old_name = "kill_instance",
+		.help = "Send the daemon a signal.",
+		.positionals = "sig_name",
+		.params = kill_instance,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "framework_start_init",
+		.old_name = "start_subsystem_init",
+		.help = "End the start-up phase of --wait-for-rpc.",
+		.phases = PHASE_STARTUP,
+	},
+	{
+		.name = "framework_wait_init",
+		.old_name = "wait_subsystem_init",
+		.help = "Wait until the configuration is loaded and the ports are open.",
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "framework_get_subsystems",
+		.old_name = "get_subsystems",
+		.help = "List the sections of the configuration.",
+		.result = "An array of {subsystem, depends_on}.",
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "framework_get_config",
+		.old_name = "get_subsystem_config",
+		.help = "Show the calls that make one section of the configuration, pending objects "
+			"included.",
+		.result = "An array of {method, params}.",
+		.positionals = "name",
+		.params = get_config,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "heddle_get_pending",
+		.help = "List the saved objects that could not be restored yet.",
+		.result = "An array of {object, cause, method, params}.",
+	},
+	{
+		.name = "framework_get_reactors",
+		.help = "Show each reactor's core and load.",
+		.result = "{tick_rate, pid, reactors: [{lcore, numa_id, tid, busy, idle, in_interrupt, "
+			  "lw_threads}]}.",
+	},
+	{
+		.name = "thread_get_stats",
+		.help = "Show the load of the control thread and of each reactor.",
+		.result = "{tick_rate, threads: [{name, id, cpumask, busy, idle}]}.",
+	},
+	{
+		.name = "log_set_level",
+		.old_name = "set_log_level",
+		.help = "Set what is logged, until the daemon ends.",
+		.positionals = "level",
+		.params = level,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "log_get_level",
+		.old_name = "get_log_level",
+		.help = "Show what is logged.",
+		.result = "The level.",
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "log_set_print_level",
+		.old_name = "set_log_print_level",
+		.help = "The same as log_set_level.",
+		.positionals = "level",
+		.params = level,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "log_get_print_level",
+		.old_name = "get_log_print_level",
+		.help = "The same as log_get_level.",
+		.result = "The level.",
+		.phases = PHASE_ANY,
+	},
+	{ 0 },
+};

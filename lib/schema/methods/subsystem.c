@@ -1,0 +1,252 @@
+/* Descriptors of the methods for subsystems and their namespaces, hosts and listeners. */
+#include "schema/methods/methods.h"
+
+#define PARAM_NQN PARAM_STRING("nqn", NULL, "The subsystem's NQN.", .traits = REQUIRED)
+#define PARAM_NQN_OR_DISCOVERY                                                      \
+	PARAM_STRING("nqn", NULL, "The subsystem's NQN, which may be discovery's.", \
+		     .traits = REQUIRED | CLI_DISCOVERY)
+#define PARAM_NSID PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED)
+#define PARAM_HOST PARAM_STRING("host", NULL, "The host's NQN.", .traits = REQUIRED)
+
+static const struct param nqn_only[] = { PARAM_NQN, PARAM_TARGET("-t"), { 0 } };
+
+static const struct param create_subsystem[] = {
+	PARAM_NQN,
+	PARAM_STRING("serial_number", "-s", "ASCII. Default: twenty zeros.", .maximum = 20),
+	PARAM_STRING("model_number", "-d", "ASCII.", .maximum = 40),
+	PARAM_BOOLEAN("allow_any_host", "-a", "Admit hosts that were not added.", .traits = CLI_SWITCH),
+	PARAM_U32("max_namespaces", "-m", "The highest NSID and ANA group. Default: 32."),
+	PARAM_BOOLEAN("ana_reporting", "-r", "Tell hosts each listener's ANA states.", .traits = CLI_SWITCH),
+	PARAM_U16("min_cntlid", "-i", "The lowest controller ID. Default: 1."),
+	PARAM_U16("max_cntlid", "-I", "The highest controller ID. Default: 65519."),
+	PARAM_U32("dmrsl", NULL, "Blocks in a range to deallocate. Default: 2097152."),
+	PARAM_U8("wzsl", NULL, "Write Zeroes covers at most 2^wzsl times 4 KiB. Default: 12."),
+	PARAM_INTEGER("max_discard_size_kib", "--max-discard-size", "The older form of dmrsl.",
+		      .maximum = INT32_MAX),
+	PARAM_U64("max_write_zeroes_size_kib", "--max-write-zeroes-size", "The older form of wzsl."),
+	PARAM_BOOLEAN("passthrough", "-p", NULL, .traits = CLI_SWITCH,
+		      .refusal = "commands are never passed on to a backend unparsed"),
+	PARAM_BOOLEAN("enable_nssr", "-n", NULL, .traits = CLI_SWITCH,
+		      .refusal = "Heddle has no NVM Subsystem Reset"),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param get_subsystems[] = {
+	PARAM_STRING("nqn", NULL, "Only this one."),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param namespace[] = {
+	PARAM_U32("nsid", "-n", "Default: the lowest that is free."),
+	PARAM_STRING("bdev_name", NULL, "The bdev, which no other namespace may use.", .traits = REQUIRED),
+	PARAM_STRING("uuid", "-u", "Default: the bdev's."),
+	PARAM_STRING("nguid", "-g", "32 hexadecimal digits. Default: the bdev's UUID."),
+	PARAM_STRING("eui64", "-e", "16 hexadecimal digits. Default: none."),
+	PARAM_U32("anagrpid", "-a", "The ANA group. Default: the NSID."),
+	PARAM_STRING("ptpl_file", "-p", "Where reservations persist. Default: in the state directory."),
+	PARAM_BOOLEAN("no_auto_visible", "-i", "Show it only to the hosts of nvmf_ns_add_host.",
+		      .traits = CLI_SWITCH),
+	HINT_SWITCH("hide_metadata", "-N"),
+	{ 0 },
+};
+
+static const struct param add_ns[] = {
+	PARAM_NQN,
+	PARAM_OBJECT("namespace", NULL, "The namespace.", .traits = REQUIRED, .members = namespace),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param remove_ns[] = { PARAM_NQN, PARAM_NSID, PARAM_TARGET("-t"), { 0 } };
+
+static const struct param set_ns_ana_group[] = {
+	PARAM_NQN,
+	PARAM_NSID,
+	PARAM_U32("anagrpid", NULL, "The ANA group.", .traits = REQUIRED, .minimum = 1),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param ns_host[] = { PARAM_NQN, PARAM_NSID, PARAM_HOST, PARAM_TARGET("-t"), { 0 } };
+
+static const struct param add_host[] = {
+	PARAM_NQN,
+	PARAM_HOST,
+	PARAM_STRING("psk", NULL, NULL, .refusal = NO_KEYS),
+	PARAM_STRING("dhchap_key", NULL, NULL, .refusal = NO_KEYS),
+	PARAM_STRING("dhchap_ctrlr_key", NULL, NULL, .refusal = NO_KEYS),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param remove_host[] = {
+	PARAM_NQN,
+	PARAM_HOST,
+	PARAM_U64("timeout_ms", "-T", "How long to wait for its I/O to drain. Default: 15000."),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param allow_any_host[] = {
+	PARAM_NQN,
+	PARAM_BOOLEAN("allow_any_host", "-e --enable !-d !--disable", "Hosts that are connected stay so.",
+		      .traits = REQUIRED),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param group_state[] = {
+	PARAM_U32("ana_group", NULL, "The group.", .traits = REQUIRED, .minimum = 1),
+	PARAM_STRING("ana_state", NULL, "Its state.", .traits = REQUIRED, .choices = ANA_STATES),
+	{ 0 },
+};
+
+static const struct param add_listener[] = {
+	PARAM_NQN_OR_DISCOVERY,
+	PARAM_ADDRESS("listen_address"),
+	PARAM_STRING("ana_state", "-n", "Of every group. Default: optimized.", .choices = ANA_STATES),
+	PARAM_OBJECTS("ana_states", NULL, "Groups that begin in another state. Not in SPDK.",
+		      .members = group_state),
+	PARAM_BOOLEAN("secure_channel", "-k", NULL, .traits = CLI_SWITCH, .refusal = NO_KEYS),
+	PARAM_STRING("sock_impl", "-S", NULL, .harmless = "posix uring", .refusal = NO_KEYS),
+	HINT_NUMBER("numa_id", NULL),
+	PARAM_TARGET("-p"),
+	{ 0 },
+};
+
+static const struct param remove_listener[] = {
+	PARAM_NQN_OR_DISCOVERY,
+	PARAM_ADDRESS("listen_address"),
+	PARAM_TARGET("-p"),
+	{ 0 },
+};
+
+static const struct param set_ana_state[] = {
+	PARAM_NQN,
+	PARAM_ADDRESS("listen_address"),
+	PARAM_STRING("ana_state", "-n", "The new state.", .traits = REQUIRED, .choices = ANA_STATES),
+	PARAM_U32("anagrpid", "-g", "Default: every group."),
+	PARAM_TARGET("-p"),
+	{ 0 },
+};
+
+const struct method schema_subsystem_methods[] = {
+	{
+		.name = "nvmf_create_subsystem",
+		.old_name = "nvmf_subsystem_create",
+		.help = "Make a subsystem, closed to all hosts unless allow_any_host is set.",
+		.positionals = "nqn",
+		.params = create_subsystem,
+	},
+	{
+		.name = "nvmf_delete_subsystem",
+		.old_name = "delete_nvmf_subsystem",
+		.help = "Delete a subsystem and end its connections. Its bdevs stay.",
+		.positionals = "nqn",
+		.params = nqn_only,
+	},
+	{
+		.name = "nvmf_get_subsystems",
+		.old_name = "get_nvmf_subsystems",
+		.help = "List subsystems.",
+		.result =
+			"An array of {nqn, subtype, listen_addresses, allow_any_host, hosts, serial_number, "
+			"model_number, namespaces, ...}. The discovery subsystem is first.",
+		.positionals = "nqn",
+		.params = get_subsystems,
+	},
+	{
+		.name = "nvmf_subsystem_add_ns",
+		.help = "Export a bdev as a namespace.",
+		.result = "The NSID.",
+		.positionals = "nqn bdev_name",
+		.params = add_ns,
+		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_subsystem_remove_ns",
+		.help = "Remove a namespace, and wait for its I/O to drain.",
+		.positionals = "nqn nsid",
+		.params = remove_ns,
+	},
+	{
+		.name = "nvmf_subsystem_set_ns_ana_group",
+		.help = "Move a namespace to another ANA group.",
+		.positionals = "nqn nsid anagrpid",
+		.params = set_ns_ana_group,
+	},
+	{
+		.name = "nvmf_ns_add_host",
+		.help = "Show a host a namespace that has no_auto_visible.",
+		.positionals = "nqn nsid host",
+		.params = ns_host,
+	},
+	{
+		.name = "nvmf_ns_remove_host",
+		.help = "Hide such a namespace from a host again.",
+		.positionals = "nqn nsid host",
+		.params = ns_host,
+	},
+	{
+		.name = "nvmf_subsystem_add_host",
+		.help = "Let a host connect.",
+		.positionals = "nqn host",
+		.params = add_host,
+		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_subsystem_remove_host",
+		.help = "Shut a host out, and wait for its connections to end.",
+		.positionals = "nqn host",
+		.params = remove_host,
+	},
+	{
+		.name = "nvmf_subsystem_allow_any_host",
+		.help = "Open a subsystem to all hosts, or close it.",
+		.positionals = "nqn",
+		.params = allow_any_host,
+	},
+	{
+		.name = "nvmf_subsystem_add_listener",
+		.help = "Serve a subsystem at an address. Port 0 picks a free one.",
+		.positionals = "nqn",
+		.params = add_listener,
+		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_subsystem_remove_listener",
+		.help = "Remove a listener, and end its connections.",
+		.positionals = "nqn",
+		.params = remove_listener,
+	},
+	{
+		.name = "nvmf_subsystem_listener_set_ana_state",
+		.help = "Set a listener's ANA state.",
+		.positionals = "nqn",
+		.params = set_ana_state,
+	},
+	{
+		.name = "nvmf_subsystem_get_listeners",
+		.help = "List a subsystem's listeners.",
+		.result = "An array of {address, ana_states: [{ana_group, ana_state}]}.",
+		.positionals = "nqn",
+		.params = nqn_only,
+	},
+	{
+		.name = "nvmf_subsystem_get_controllers",
+		.help = "List the hosts that are connected.",
+		.result = "An array of {cntlid, cntrltype, hostnqn, hostid, num_io_qpairs}.",
+		.positionals = "nqn",
+		.params = nqn_only,
+	},
+	{
+		.name = "nvmf_subsystem_get_qpairs",
+		.help = "List a subsystem's queues.",
+		.result = "An array of {cntlid, qid, state, thread, hostnqn, listen_address, peer_address}.",
+		.positionals = "nqn",
+		.params = nqn_only,
+	},
+	{ 0 },
+};

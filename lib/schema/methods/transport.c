@@ -1,0 +1,196 @@
+/* Descriptors of the methods for the target as a whole: its settings, transports and referrals. */
+#include "schema/methods/methods.h"
+
+#define NO_PASSTHROUGH "admin commands are never passed on to a backend"
+#define PARAM_PASSTHROUGH(name) PARAM_BOOLEAN(name, NULL, NULL, .refusal = NO_PASSTHROUGH)
+
+const struct param schema_address_params[] = {
+	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
+	PARAM_STRING("adrfam", "-f", "Default: that of traddr.", .choices = "IPv4 IPv6 IB"),
+	PARAM_STRING("traddr", "-a", "An IP address.", .traits = REQUIRED, .maximum = 256),
+	PARAM_STRING("trsvcid", "-s", "The port. Default: 4420.", .traits = NUMBER_TOO, .maximum = 32),
+	{ 0 },
+};
+
+static const struct param create_transport[] = {
+	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
+	PARAM_U16("max_queue_depth", "-q", "Commands in an I/O queue. Default: 128."),
+	PARAM_U16("max_io_qpairs_per_ctrlr", "-m", "I/O queues of a controller. Default: 127."),
+	PARAM_U16("max_qpairs_per_ctrlr", "-p", "The older form, which counts the admin queue.",
+		  .minimum = 2),
+	PARAM_U32("in_capsule_data_size", "-c", "Bytes that may come with a command. Default: 4096."),
+	PARAM_U32("max_io_size", "-i", "Bytes in a command, a power of two. Default: 131072."),
+	PARAM_U32("max_aq_depth", "-a", "Commands in an admin queue. Default: 128."),
+	PARAM_U16("kas", NULL, "The keep-alive timer's step, in 100 ms. Default: 100.", .minimum = 1),
+	PARAM_U32("min_kato", NULL, "The shortest keep-alive time, in ms. Default: 10000.", .minimum = 1),
+	PARAM_STRINGS("masked_oncs", NULL, "Optional commands not to offer.", .traits = CLI_ALL,
+		      .choices = ONCS_NAMES),
+	PARAM_STRINGS("masked_fuses", NULL, "Fused commands not to offer.", .traits = CLI_ALL,
+		      .choices = "fcws"),
+	PARAM_BOOLEAN("c2h_success", "!-o !--c2h-success",
+		      "TCP: complete a read with its last data. Default: true; the flag turns it off.",
+		      .traits = CLI_SWITCH),
+	PARAM_U32("sock_priority", "-y", "TCP: the sockets' SO_PRIORITY."),
+	PARAM_BOOLEAN("no_srq", "-r", "RDMA: use no shared receive queue.", .traits = CLI_SWITCH),
+	PARAM_U32("max_srq_depth", "-s", "RDMA: entries of a shared receive queue. Default: 4096."),
+	PARAM_BOOLEAN("no_wr_batching", "-w", "RDMA: post each work request at once.", .traits = CLI_SWITCH),
+	PARAM_U32("acceptor_backlog", "-l", "RDMA: connections that may wait. Default: 100."),
+	PARAM_BOOLEAN("dif_insert_or_strip", "-f", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
+	HINT_NUMBER("io_unit_size", "-u"),
+	HINT_NUMBER("num_shared_buffers", "-n"),
+	HINT_NUMBER("buf_cache_size", "-b"),
+	HINT_NUMBER("iobuf_small_cache_size", NULL),
+	HINT_NUMBER("iobuf_large_cache_size", NULL),
+	HINT_SWITCH("zcopy", "-z"),
+	HINT_SWITCH("disable_command_passthru", NULL),
+	HINT_NUMBER("abort_timeout_sec", "-x"),
+	HINT_NUMBER("acceptor_poll_rate", NULL),
+	HINT_NUMBER("ack_timeout", NULL),
+	HINT_NUMBER("control_msg_num", "-e"),
+	HINT_NUMBER("num_cqe", "-d"),
+	HINT_NUMBER("data_wr_pool_size", NULL),
+	HINT_SWITCH("disable_mappable_bar0", "-M"),
+	HINT_SWITCH("disable_adaptive_irq", "-I"),
+	HINT_SWITCH("disable_shadow_doorbells", "-S"),
+	PARAM_TARGET("-g"),
+	{ 0 },
+};
+
+static const struct param get_transports[] = {
+	PARAM_STRING("trtype", NULL, "Only this one."),
+	PARAM_TARGET("-t"),
+	{ 0 },
+};
+
+static const struct param target_only[] = { PARAM_TARGET("-t"), { 0 } };
+
+#define PARAM_REFERRED_NQN \
+	PARAM_STRING("subnqn", "-n", "Default: the discovery NQN.", .traits = CLI_DISCOVERY)
+
+static const struct param add_referral[] = {
+	PARAM_ADDRESS("address"),
+	PARAM_REFERRED_NQN,
+	PARAM_BOOLEAN("secure_channel", "-k", "Tell hosts that the other service demands TLS.",
+		      .traits = CLI_SWITCH),
+	PARAM_TARGET("-p"),
+	{ 0 },
+};
+
+static const struct param remove_referral[] = {
+	PARAM_ADDRESS("address"),
+	PARAM_REFERRED_NQN,
+	PARAM_TARGET("-p"),
+	{ 0 },
+};
+
+static const struct param admin_passthrough[] = {
+	PARAM_PASSTHROUGH("identify_ctrlr"),  PARAM_PASSTHROUGH("identify_uuid_list"),
+	PARAM_PASSTHROUGH("get_log_page"),    PARAM_PASSTHROUGH("get_set_features"),
+	PARAM_PASSTHROUGH("sanitize"),	      PARAM_PASSTHROUGH("security_send_recv"),
+	PARAM_PASSTHROUGH("fw_update"),	      PARAM_PASSTHROUGH("nvme_mi"),
+	PARAM_PASSTHROUGH("vendor_specific"), { 0 },
+};
+
+static const struct param set_config[] = {
+	PARAM_STRING("poll_groups_mask", "-m", "The reactors' cores that take connections. Default: all."),
+	PARAM_STRING("discovery_filter", "-d",
+		     "What a listener must share with the one that a host asks through, to be shown: "
+		     "match_any (the default), or some of transport,address,svcid."),
+	PARAM_OBJECT("admin_cmd_passthru", "-p --passthru-admin-cmds", "Every member must be false.",
+		     .traits = CLI_MEMBER_LIST, .members = admin_passthrough),
+	PARAM_STRING("dup_host_policy", NULL, NULL, .harmless = "allow",
+		     .refusal = "a host may always have several controllers through one listener"),
+	HINT_STRINGS("dhchap_digests", NULL),
+	HINT_STRINGS("dhchap_dhgroups", NULL),
+	HINT_NUMBER("acceptor_poll_rate", "-r"),
+	HINT_STRING("conn_sched", "-s"),
+	{ 0 },
+};
+
+static const struct param set_max_subsystems[] = {
+	PARAM_U32("max_subsystems", "-x", "Default: 1024.", .traits = REQUIRED),
+	{ 0 },
+};
+
+static const struct param set_crdt[] = {
+	PARAM_U16("crdt1", "-t1", "In 100 ms."),
+	PARAM_U16("crdt2", "-t2", "In 100 ms."),
+	PARAM_U16("crdt3", "-t3", "In 100 ms."),
+	{ 0 },
+};
+
+static const struct param iobuf_options[] = {
+	PARAM_U32("small_pool_count", NULL, "Buffers for small I/O.", .minimum = 1),
+	PARAM_U32("large_pool_count", NULL, "Buffers for large I/O.", .minimum = 1),
+	PARAM_U32("small_bufsize", NULL, "What a small buffer counts as, in bytes. Default: 8192."),
+	PARAM_U32("large_bufsize", NULL, "What a large buffer counts as, in bytes. Default: 135168."),
+	HINT_SWITCH("enable_numa", NULL),
+	{ 0 },
+};
+
+const struct method schema_transport_methods[] = {
+	{
+		.name = "nvmf_create_transport",
+		.help = "Start a transport. It cannot be deleted.",
+		.params = create_transport,
+		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_get_transports",
+		.old_name = "get_nvmf_transports",
+		.help = "List transports.",
+		.result = "An array of objects with nvmf_create_transport's parameters.",
+		.params = get_transports,
+	},
+	{
+		.name = "nvmf_get_stats",
+		.help = "Show the queues and completed commands of each reactor.",
+		.result = "{tick_rate, poll_groups: [{name, admin_qpairs, io_qpairs, current_admin_qpairs, "
+			  "current_io_qpairs, pending_bdev_io, completed_nvme_io, transports, ...}]}.",
+		.params = target_only,
+	},
+	{
+		.name = "nvmf_discovery_add_referral",
+		.help = "Send hosts to another discovery service as well.",
+		.params = add_referral,
+		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_discovery_remove_referral",
+		.help = "Remove a referral.",
+		.params = remove_referral,
+	},
+	{
+		.name = "nvmf_discovery_get_referrals",
+		.help = "List referrals.",
+		.result = "An array of {address, secure_channel, subnqn}.",
+		.params = target_only,
+	},
+	{
+		.name = "nvmf_set_config",
+		.old_name = "set_nvmf_target_config",
+		.help = "Choose the serving reactors and the discovery filter.",
+		.params = set_config,
+		.phases = PHASE_STARTUP,
+	},
+	{
+		.name = "nvmf_set_max_subsystems",
+		.old_name = "set_nvmf_target_max_subsystems",
+		.help = "Limit the number of subsystems.",
+		.params = set_max_subsystems,
+		.phases = PHASE_STARTUP,
+	},
+	{
+		.name = "nvmf_set_crdt",
+		.help = "Set the three Command Retry Delay Times.",
+		.params = set_crdt,
+		.phases = PHASE_STARTUP,
+	},
+	{
+		.name = "iobuf_set_options",
+		.help = "Limit the buffer pools to count times size bytes, divided among the reactors.",
+		.params = iobuf_options,
+		.phases = PHASE_STARTUP,
+	},
+	{ 0 },
+};

@@ -1,0 +1,232 @@
+/* Descriptors of the calls that tune parts of SPDK which Heddle lacks. SPDK's saved files all hold them. */
+#include "schema/methods/methods.h"
+
+static const struct param scheduler[] = {
+	PARAM_STRING("name", NULL, NULL, .traits = REQUIRED | NO_EFFECT,
+		     .choices = "static dynamic gscheduler"),
+	HINT_NUMBER("period", "-p"),
+	HINT_NUMBER("load_limit", NULL),
+	HINT_NUMBER("core_limit", NULL),
+	HINT_NUMBER("core_busy", NULL),
+	HINT_STRING("mappings", NULL),
+	{ 0 },
+};
+
+static const struct param sock_options[] = {
+	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED | NO_EFFECT),
+	HINT_NUMBER("recv_buf_size", "-r"),
+	HINT_NUMBER("send_buf_size", "-s"),
+	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe"),
+	HINT_BOOLEAN("enable_quickack", "--quickack"),
+	HINT_NUMBER("enable_placement_id", "-p"),
+	HINT_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server"),
+	HINT_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client"),
+	HINT_NUMBER("zerocopy_threshold", NULL),
+	HINT_NUMBER("tls_version", NULL),
+	HINT_BOOLEAN("enable_ktls", "--ktls"),
+	{ 0 },
+};
+
+static const struct param sock_default[] = {
+	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED, .harmless = "posix uring",
+		     .refusal = NO_KEYS),
+	{ 0 },
+};
+
+static const struct param accel_options[] = {
+	HINT_NUMBER("small_cache_size", NULL), HINT_NUMBER("large_cache_size", NULL),
+	HINT_NUMBER("task_count", NULL),       HINT_NUMBER("sequence_count", NULL),
+	HINT_NUMBER("buf_count", NULL),	       { 0 },
+};
+
+static const struct param bdev_options[] = {
+	HINT_NUMBER("bdev_io_pool_size", "-p"),
+	HINT_NUMBER("bdev_io_cache_size", "-c"),
+	HINT_BOOLEAN("bdev_auto_examine", "--auto-examine"),
+	HINT_NUMBER("iobuf_small_cache_size", NULL),
+	HINT_NUMBER("iobuf_large_cache_size", NULL),
+	{ 0 },
+};
+
+static const struct param raid_options[] = {
+	HINT_NUMBER("process_window_size_kb", "-w"),
+	HINT_NUMBER("process_max_bandwidth_mb_sec", "-b"),
+	{ 0 },
+};
+
+static const struct param iscsi_options[] = { HINT_NUMBER("timeout_sec", "-t"), { 0 } };
+
+static const struct param multipath_options[] = {
+	HINT_STRING("policy", NULL),
+	HINT_STRING("selector", NULL),
+	HINT_NUMBER("min_io", NULL),
+	{ 0 },
+};
+
+static const struct param nvme_options[] = {
+	HINT_STRING("action_on_timeout", "-a"),
+	HINT_NUMBER("timeout_us", "-t"),
+	HINT_NUMBER("timeout_admin_us", NULL),
+	HINT_NUMBER("keep_alive_timeout_ms", "-k"),
+	HINT_NUMBER("arbitration_burst", NULL),
+	HINT_NUMBER("low_priority_weight", NULL),
+	HINT_NUMBER("medium_priority_weight", NULL),
+	HINT_NUMBER("high_priority_weight", NULL),
+	HINT_NUMBER("nvme_adminq_poll_period_us", "-p"),
+	HINT_NUMBER("nvme_ioq_poll_period_us", "-i"),
+	HINT_NUMBER("io_queue_requests", "-s"),
+	HINT_SWITCH("delay_cmd_submit", "!-d !--disable-delay-cmd-submit"),
+	HINT_NUMBER("transport_retry_count", "-c"),
+	HINT_NUMBER("retry_count", "-n"),
+	HINT_NUMBER("bdev_retry_count", "-r"),
+	HINT_NUMBER("transport_ack_timeout", "-e"),
+	HINT_NUMBER("ctrlr_loss_timeout_sec", "-l"),
+	HINT_NUMBER("reconnect_delay_sec", "-o"),
+	HINT_NUMBER("fast_io_fail_timeout_sec", "-u"),
+	HINT_SWITCH("disable_auto_failback", "-f"),
+	HINT_SWITCH("generate_uuids", NULL),
+	HINT_NUMBER("transport_tos", NULL),
+	HINT_SWITCH("nvme_error_stat", "-m"),
+	HINT_NUMBER("rdma_srq_size", "-q"),
+	HINT_SWITCH("io_path_stat", NULL),
+	HINT_SWITCH("allow_accel_sequence", NULL),
+	HINT_NUMBER("rdma_max_cq_size", NULL),
+	HINT_NUMBER("rdma_cm_event_timeout_ms", NULL),
+	HINT_STRINGS("dhchap_digests", NULL),
+	HINT_STRINGS("dhchap_dhgroups", NULL),
+	HINT_BOOLEAN("rdma_umr_per_io", NULL),
+	HINT_NUMBER("tcp_connect_timeout_ms", NULL),
+	HINT_SWITCH("enable_flush", NULL),
+	PARAM_OBJECT("multipath_opts", NULL, NULL, .traits = NO_EFFECT, .members = multipath_options),
+	{ 0 },
+};
+
+static const struct param nvme_hotplug[] = {
+	PARAM_BOOLEAN("enable", "--hotplug -e !-d !--disable", NULL, .traits = REQUIRED,
+		      .refusal = "no SSD is taken unasked; attach each one by its address"),
+	HINT_NUMBER("period_us", "-r"),
+	{ 0 },
+};
+
+static const struct param keyring_options[] = {
+	PARAM_BOOLEAN("enable", "-e", NULL, .traits = CLI_SWITCH,
+		      .refusal = "keys are never taken from the kernel's keyring"),
+	{ 0 },
+};
+
+static const struct param log_flag[] = {
+	PARAM_STRING("flag", NULL, NULL, .traits = REQUIRED | NO_EFFECT, .maximum = 64),
+	{ 0 },
+};
+
+const struct method schema_tuning_methods[] = {
+	{
+		.name = "framework_set_scheduler",
+		.help = "A queue stays on its reactor, which sleeps when idle.",
+		.positionals = "name",
+		.params = scheduler,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "framework_get_scheduler",
+		.help = "Show what framework_set_scheduler was given.",
+		.result = "{scheduler_name, scheduler_period, isolated_core_mask, scheduling_core}.",
+	},
+	{
+		.name = "sock_impl_set_options",
+		.help = "There is one socket layer, and the kernel sizes its buffers.",
+		.params = sock_options,
+		.phases = PHASE_STARTUP,
+		.no_effect = true,
+	},
+	{
+		.name = "sock_set_default_impl",
+		.help = "There is one socket layer.",
+		.params = sock_default,
+		.phases = PHASE_STARTUP,
+		.no_effect = true,
+	},
+	{
+		.name = "accel_set_options",
+		.help = "There is no acceleration framework.",
+		.params = accel_options,
+		.phases = PHASE_STARTUP,
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_set_options",
+		.old_name = "set_bdev_options",
+		.help = "I/O needs no pool of descriptors.",
+		.params = bdev_options,
+		.phases = PHASE_STARTUP,
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_wait_for_examine",
+		.help = "No bdev is searched for volumes.",
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_raid_set_options",
+		.help = "There is no RAID bdev.",
+		.params = raid_options,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_iscsi_set_options",
+		.help = "There is no iSCSI bdev.",
+		.params = iscsi_options,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_nvme_set_options",
+		.old_name = "set_bdev_nvme_options",
+		.help = "There is no NVMe bdev.",
+		.params = nvme_options,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "bdev_nvme_set_hotplug",
+		.old_name = "set_bdev_nvme_hotplug",
+		.help = "The PCI bus is not searched.",
+		.params = nvme_hotplug,
+		.no_effect = true,
+	},
+	{
+		.name = "keyring_linux_set_options",
+		.help = "The kernel's keyring is not used.",
+		.params = keyring_options,
+		.phases = PHASE_STARTUP,
+		.no_effect = true,
+	},
+	{
+		.name = "log_set_flag",
+		.old_name = "set_log_flag",
+		.help = "The level alone decides what is logged.",
+		.positionals = "flag",
+		.params = log_flag,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "log_clear_flag",
+		.old_name = "clear_log_flag",
+		.help = "The level alone decides what is logged.",
+		.positionals = "flag",
+		.params = log_flag,
+		.phases = PHASE_ANY,
+		.no_effect = true,
+	},
+	{
+		.name = "log_get_flags",
+		.old_name = "get_log_flags",
+		.help = "Show the flags that were named.",
+		.result = "An object of booleans.",
+		.phases = PHASE_ANY,
+	},
+	{ 0 },
+};

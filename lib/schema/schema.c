@@ -1,0 +1,66 @@
+/* The list of built-in methods, and finding things in descriptors and parameters. */
+#include "schema/schema.h"
+
+#include <string.h>
+
+#include "schema/methods/methods.h"
+
+const struct method_group schema_groups[] = {
+	{ "Block devices", schema_bdev_methods },
+	{ "Transports and discovery", schema_transport_methods },
+	{ "Subsystems", schema_subsystem_methods },
+	{ "The daemon", schema_framework_methods },
+	{ "SPDK's tuning calls", schema_tuning_methods },
+	{ 0 },
+};
+
+bool method_has_name(const struct method *method, const char *name)
+{
+	return strcmp(method->name, name) == 0 || (method->old_name && strcmp(method->old_name, name) == 0);
+}
+
+const struct method *schema_find_in(const struct method *methods, const char *name)
+{
+	for (const struct method *method = methods; method->name; method++) {
+		if (method_has_name(method, name))
+			return method;
+	}
+	return NULL;
+}
+
+const struct method *schema_find(const char *name)
+{
+	const struct method *method = NULL;
+
+	for (const struct method_group *group = schema_groups; group->title && !method; group++)
+		method = schema_find_in(group->methods, name);
+	return method;
+}
+
+const struct param *schema_find_param(const struct param *params, const char *name)
+{
+	params_for_each(param, params) {
+		if (strcmp(param->name, name) == 0)
+			return param;
+	}
+	return NULL;
+}
+
+const char *param_string(const json_t *params, const char *name)
+{
+	return json_string_value(json_object_get(params, name));
+}
+
+int64_t param_number(const json_t *params, const char *name, int64_t fallback)
+{
+	const json_t *value = json_object_get(params, name);
+
+	return value ? json_integer_value(value) : fallback;
+}
+
+bool param_boolean(const json_t *params, const char *name, bool fallback)
+{
+	const json_t *value = json_object_get(params, name);
+
+	return value ? json_is_true(value) : fallback;
+}
