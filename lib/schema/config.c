@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "schema/ini.h"
 #include "schema/words.h"
 
 #define WHERE_SIZE (PATH_MAX + 64)
@@ -205,6 +206,9 @@ static int add_sections(json_t *entries, const json_t *root, const char *name, s
 
 static int parse_entries(json_t *entries, const char *path, char *text, struct error *error)
 {
+	if (ini_recognize(text))
+		return ini_add_entries(entries, name_of(path), text, error);
+
 	json_t *root;
 	int result = parse_json(path, text, &root, error);
 
@@ -214,7 +218,7 @@ static int parse_entries(json_t *entries, const char *path, char *text, struct e
 	return result;
 }
 
-int config_parse(const char *path, char *text, json_t **entries, struct error *error)
+static int config_parse(const char *path, char *text, json_t **entries, struct error *error)
 {
 	*entries = json_array();
 

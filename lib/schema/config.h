@@ -14,9 +14,6 @@
  */
 int config_read(const char *path, json_t **entries, struct error *error);
 
-/* The same for a text that is read already, which it may overwrite. */
-int config_parse(const char *path, char *text, json_t **entries, struct error *error);
-
 /* Any JSON file, with a byte order mark and comments allowed. *value is a new reference. */
 int config_read_json(const char *path, json_t **value, struct error *error);
 

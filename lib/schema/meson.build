@@ -2,8 +2,10 @@ schema_deps = [util_dep, dependency('jansson', version: '>=2.14')]
 schema_lib = static_library('schema',
   files(
     'config.c',
+    'ini.c',
     'methods/bdev.c',
     'methods/framework.c',
+    'methods/nvme.c',
     'methods/subsystem.c',
     'methods/transport.c',
     'methods/tuning.c',

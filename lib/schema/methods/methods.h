@@ -4,6 +4,7 @@
 #include "schema/schema.h"
 
 extern const struct method schema_bdev_methods[];
+extern const struct method schema_nvme_methods[];
 extern const struct method schema_transport_methods[];
 extern const struct method schema_subsystem_methods[];
 extern const struct method schema_framework_methods[];
