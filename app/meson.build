@@ -1,1 +1,2 @@
 subdir('perf')
+subdir('fio')

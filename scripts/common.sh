@@ -3,7 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$(realpath -m "${HEDDLE_BUILD:-$root/build}")
-venv=${XDG_CACHE_HOME:-$HOME/.cache}/heddle/venv
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/heddle
+venv=$cache/venv
 export HEDDLE_BUILD=$build
 
 die() {

@@ -1,0 +1,177 @@
+/* Connects a controller from its description. */
+#include "attachment.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "util/text.h"
+
+struct discovered {
+	const struct nvme_address *address;
+	char subnqn[NVME_NQN_SIZE];
+	char other[NVME_NQN_SIZE];
+};
+
+static void format_transport(const struct nvme_transport_id *id, char text[static HEDDLE_TRANSPORT_SIZE])
+{
+	const struct nvme_address *address = &id->address;
+	const char *const pairs[][2] = {
+		{ "trtype", nvme_trtype_name(address->trtype) },
+		{ "adrfam", address->adrfam ? nvme_adrfam_name(address->adrfam) : "" },
+		{ "traddr", address->traddr },
+		{ "trsvcid", address->trsvcid },
+		{ "subnqn", id->subnqn },
+		{ "hostaddr", id->hostaddr },
+		{ "hostsvcid", id->hostsvcid },
+	};
+	size_t length = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(pairs) && length < HEDDLE_TRANSPORT_SIZE; i++) {
+		if (pairs[i][1][0])
+			length += (size_t)snprintf(text + length, HEDDLE_TRANSPORT_SIZE - length, "%s%s:%s",
+						   i ? " " : "", pairs[i][0], pairs[i][1]);
+	}
+}
+
+static bool path_equal(const struct attachment_path *a, const struct attachment_path *b)
+{
+	char first[HEDDLE_TRANSPORT_SIZE];
+	char second[HEDDLE_TRANSPORT_SIZE];
+
+	/* A PCIe device can be opened only once, so the options of the first job to come hold for all. */
+	if (a->id.address.trtype == NVME_TRTYPE_PCIE)
+		return nvme_address_equal(&a->id.address, &b->id.address);
+	format_transport(&a->id, first);
+	format_transport(&b->id, second);
+	return strcmp(first, second) == 0 && strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
+	       a->digests == b->digests && memcmp(&a->timeouts, &b->timeouts, sizeof(a->timeouts)) == 0;
+}
+
+bool attachment_equal(const struct attachment *a, const struct attachment *b)
+{
+	if (a->policy != b->policy || a->path_count != b->path_count)
+		return false;
+	if (strcmp(a->name, b->name) != 0 && !attachment_uses_pcie(a))
+		return false;
+	for (size_t i = 0; i < a->path_count; i++) {
+		if (!path_equal(&a->paths[i], &b->paths[i]))
+			return false;
+	}
+	return true;
+}
+
+bool attachment_uses_pcie(const struct attachment *attachment)
+{
+	for (size_t i = 0; i < attachment->path_count; i++) {
+		if (attachment->paths[i].id.address.trtype == NVME_TRTYPE_PCIE)
+			return true;
+	}
+	return false;
+}
+
+/* Not through fio's log, which is not made for threads that fio did not start. */
+static void show_event(void *user, const struct heddle_event *event)
+{
+	if (event->type == HEDDLE_EVENT_PATH_DOWN)
+		fprintf(stderr, "heddle: path down: %s\n", event->message);
+	else if (event->type == HEDDLE_EVENT_PATH_UP)
+		fprintf(stderr, "heddle: path up: %s\n", event->transport);
+	else if (event->type == HEDDLE_EVENT_PATH_LOST)
+		fprintf(stderr, "heddle: path lost: %s\n", event->message);
+}
+
+static int32_t clamp(int64_t milliseconds)
+{
+	return milliseconds < 0 ? HEDDLE_FOREVER : (int32_t)MIN(milliseconds, INT32_MAX);
+}
+
+static struct heddle_connect_options options_of(const struct attachment_path *path)
+{
+	const struct timeouts *timeouts = &path->timeouts;
+
+	return (struct heddle_connect_options){
+		.size = sizeof(struct heddle_connect_options),
+		.flags = path->digests | (timeouts->ctrlr_loss_timeout_sec ? 0 : HEDDLE_CONNECT_NO_RECONNECT),
+		.host_nqn = path->id.hostnqn[0] ? path->id.hostnqn : NULL,
+		.on_event = show_event,
+		.keep_alive_ms = clamp(timeouts->keep_alive_timeout_ms),
+		.connect_timeout_ms = clamp(DIV_ROUND_UP(timeouts->fabrics_connect_timeout_us, 1000)),
+		.io_timeout_ms = clamp(DIV_ROUND_UP(timeouts->timeout_us, 1000)),
+		.loss_timeout_ms = clamp(timeouts->ctrlr_loss_timeout_sec * 1000),
+		.reconnect_delay_ms = clamp(timeouts->reconnect_delay_sec * 1000),
+		.fast_fail_timeout_ms = clamp(timeouts->fast_io_fail_timeout_sec * 1000),
+	};
+}
+
+static int note_entry(void *user, const struct heddle_discovery_entry *entry)
+{
+	struct discovered *found = user;
+	struct nvme_transport_id id;
+	struct error ignored;
+
+	if (entry->type != HEDDLE_DISCOVERY_SUBSYSTEM ||
+	    nvme_transport_id_parse(&id, entry->transport, &ignored) ||
+	    id.address.trtype != found->address->trtype ||
+	    strcmp(id.address.trsvcid, found->address->trsvcid) != 0)
+		return 0;
+	if (!found->subnqn[0])
+		text_copy(found->subnqn, sizeof(found->subnqn), id.subnqn);
+	else if (strcmp(found->subnqn, id.subnqn) != 0)
+		text_copy(found->other, sizeof(found->other), id.subnqn);
+	return 0;
+}
+
+/* SPDK's examples leave subnqn out. A job may write, so the choice must not be a guess. */
+static int find_subnqn(struct nvme_transport_id *id, struct heddle_context *context,
+		       const struct heddle_connect_options *options, struct error *error)
+{
+	struct discovered found = { .address = &id->address };
+	char transport[HEDDLE_TRANSPORT_SIZE];
+	struct heddle_error cause;
+
+	format_transport(id, transport);
+	if (heddle_discover(context, transport, options, note_entry, &found, &cause))
+		return error_set(error, cause.code, "%s", cause.message);
+	if (!found.subnqn[0])
+		return error_set(error, -ENODEV, "discovery lists no subsystem for this host on this port");
+	if (found.other[0])
+		return error_set(error, -EINVAL,
+				 "there are several subsystems, such as %s and %s: add subnqn", found.subnqn,
+				 found.other);
+	text_copy(id->subnqn, sizeof(id->subnqn), found.subnqn);
+	return 0;
+}
+
+static int connect_path(const struct attachment_path *path, struct heddle_context *context,
+			struct heddle_controller **controller, struct error *error)
+{
+	struct heddle_connect_options options = options_of(path);
+	struct nvme_transport_id id = path->id;
+	char transport[HEDDLE_TRANSPORT_SIZE];
+	struct heddle_error cause;
+	bool named = id.subnqn[0] && strcmp(id.subnqn, NVME_DISCOVERY_NQN) != 0;
+
+	if (id.address.trtype != NVME_TRTYPE_PCIE && !named && find_subnqn(&id, context, &options, error))
+		return error->code;
+	format_transport(&id, transport);
+	if (*controller ? heddle_path_add(*controller, transport, &options, &cause)
+			: heddle_connect(context, transport, &options, controller, &cause))
+		return error_set(error, cause.code, "%s", cause.message);
+	return 0;
+}
+
+int attachment_connect(const struct attachment *attachment, struct heddle_context *context,
+		       struct heddle_controller **controller, struct error *error)
+{
+	struct heddle_controller *connected = NULL;
+
+	for (size_t i = 0; i < attachment->path_count; i++) {
+		if (connect_path(&attachment->paths[i], context, &connected, error)) {
+			heddle_disconnect(i ? connected : NULL);
+			return error->code;
+		}
+	}
+	heddle_controller_set_policy(connected, attachment->policy);
+	*controller = connected;
+	return 0;
+}

@@ -1,0 +1,40 @@
+/* What is needed to connect one controller, whether a configuration file or a file name says it. */
+#pragma once
+
+#include <heddle/heddle.h>
+
+#include "nvme/address.h"
+
+#define ATTACHMENT_NAME_SIZE 256
+#define ATTACHMENT_MAX_PATHS 16
+
+/* SPDK's names and units. 0 is the library's default, except that a loss timeout of 0 means no reconnect. */
+struct timeouts {
+	int64_t ctrlr_loss_timeout_sec; /* -1: no limit. */
+	int64_t reconnect_delay_sec;
+	int64_t fast_io_fail_timeout_sec;
+	int64_t keep_alive_timeout_ms;
+	int64_t fabrics_connect_timeout_us;
+	int64_t timeout_us;
+};
+
+struct attachment_path {
+	struct nvme_transport_id id; /* Its nsid is 0. */
+	struct timeouts timeouts;
+	uint32_t digests; /* HEDDLE_CONNECT_*_DIGEST */
+};
+
+/* Jobs with equal attachments share a controller. */
+struct attachment {
+	char name[ATTACHMENT_NAME_SIZE]; /* Empty if a file name gave the address. */
+	enum heddle_policy policy;
+	size_t path_count;
+	struct attachment_path paths[ATTACHMENT_MAX_PATHS];
+};
+
+bool attachment_equal(const struct attachment *a, const struct attachment *b);
+bool attachment_uses_pcie(const struct attachment *attachment);
+
+/* Connects every path. Blocks. */
+int attachment_connect(const struct attachment *attachment, struct heddle_context *context,
+		       struct heddle_controller **controller, struct error *error);

@@ -1,0 +1,20 @@
+/* What a job's file names mean: bdevs of an SPDK configuration file, or transport strings. */
+#pragma once
+
+#include "attachment.h"
+
+struct catalog {
+	struct attachment_path defaults; /* From the job's options; its address is empty. */
+	enum heddle_policy policy;
+	const char *path; /* Of the configuration file, or NULL. */
+	struct attachment *attachments;
+	size_t count;
+};
+
+/* Reads the file at catalog->path, JSON or INI. Free the catalog after a failure too. */
+int catalog_read(struct catalog *catalog, struct error *error);
+void catalog_free(struct catalog *catalog);
+
+/* *nsid becomes 0 if the name leaves it open. */
+int catalog_resolve(const struct catalog *catalog, const char *file_name, struct attachment *attachment,
+		    uint32_t *nsid, struct error *error);

@@ -1,0 +1,133 @@
+/* The table of options: those of SPDK's two engines, and the bounds on reconnecting. */
+#include "settings.h"
+
+#include <optgroup.h>
+
+#include "util/text.h"
+
+#define OPTION(option_name, option_type, member, text)                                           \
+	.name = (option_name), .lname = (option_name), .type = FIO_OPT_##option_type,            \
+	.off1 = offsetof(struct settings, member), .help = (text), .category = FIO_OPT_C_ENGINE, \
+	.group = FIO_OPT_G_INVALID
+#define NO_EFFECT(option_name) OPTION(option_name, INT, ignored, "Accepted for SPDK's sake; has no effect")
+#define REFUSED(option_name, option_type, member) OPTION(option_name, option_type, member, "Not supported")
+#define BOTH_DIGESTS (HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST)
+
+struct fio_option settings_options[] = {
+	{ OPTION("spdk_json_conf", STR_STORE, json_conf,
+		 "SPDK configuration file that names the controllers") },
+	{ OPTION("spdk_conf", STR_STORE, conf, "The same, as JSON or in the older INI form") },
+	{ OPTION("hostnqn", STR_STORE, hostnqn, "Host NQN") },
+	{ OPTION("digest_enable", STR, digests, "NVMe/TCP digests"),
+	  .posval = { { .ival = "NONE", .oval = 0 },
+		      { .ival = "HEADER", .oval = HEDDLE_CONNECT_HEADER_DIGEST },
+		      { .ival = "DATA", .oval = HEDDLE_CONNECT_DATA_DIGEST },
+		      { .ival = "BOTH", .oval = BOTH_DIGESTS },
+		      { .ival = "none", .oval = 0 },
+		      { .ival = "header", .oval = HEDDLE_CONNECT_HEADER_DIGEST },
+		      { .ival = "data", .oval = HEDDLE_CONNECT_DATA_DIGEST },
+		      { .ival = "both", .oval = BOTH_DIGESTS } } },
+	{ OPTION("ctrlr_loss_timeout_sec", INT, ctrlr_loss_timeout_sec,
+		 "How long to reconnect; 0 is not at all, -1 is without end"),
+	  .def = "60" },
+	{ OPTION("reconnect_delay_sec", INT, reconnect_delay_sec, "Time between attempts to reconnect") },
+	{ OPTION("fast_io_fail_timeout_sec", INT, fast_io_fail_timeout_sec,
+		 "How long I/O waits for a reconnect") },
+	{ OPTION("keep_alive_timeout_ms", INT, keep_alive_timeout_ms, "When a silent target is given up") },
+	{ OPTION("enable_interrupts", BOOL, interrupts, "Sleep rather than spin while waiting") },
+
+	{ REFUSED("enable_wrr", INT, enable_wrr) },
+	{ REFUSED("enable_vmd", INT, enable_vmd) },
+	{ REFUSED("bit_bucket_data_len", INT, bit_bucket_data_len) },
+	{ REFUSED("initial_zone_reset", INT, initial_zone_reset) },
+	{ REFUSED("zone_append", INT, zone_append) },
+	{ REFUSED("pi_chk", STR_STORE, pi_chk) },
+	{ REFUSED("env_context", STR_STORE, env_context) },
+	{ REFUSED("spdk_rpc_listen_addr", STR_STORE, rpc_listen_addr) },
+
+	{ OPTION("log_flags", STR_STORE, log_flags, "Accepted for SPDK's sake; has no effect") },
+	{ NO_EFFECT("spdk_mem") },
+	{ NO_EFFECT("spdk_single_seg") },
+	{ NO_EFFECT("spdk_tracing") },
+	{ NO_EFFECT("mem_size_mb") },
+	{ NO_EFFECT("shm_id") },
+	{ NO_EFFECT("enable_sgl") },
+	{ NO_EFFECT("sge_size") },
+	{ NO_EFFECT("disable_pcie_sgl_merge") },
+	{ NO_EFFECT("print_qid_mappings") },
+	/* These only refine enable_wrr, or apply to namespaces with metadata, which are refused. */
+	{ NO_EFFECT("arbitration_burst") },
+	{ NO_EFFECT("low_weight") },
+	{ NO_EFFECT("medium_weight") },
+	{ NO_EFFECT("high_weight") },
+	{ NO_EFFECT("wrr_priority") },
+	{ NO_EFFECT("pi_act") },
+	{ NO_EFFECT("md_per_io_size") },
+	{ NO_EFFECT("apptag") },
+	{ NO_EFFECT("apptag_mask") },
+	{ .name = NULL },
+};
+
+static int check_refused(const struct thread_data *td, struct error *error)
+{
+	const struct settings *settings = td->eo;
+	const struct {
+		bool used;
+		const char *name;
+		const char *reason;
+	} refusals[] = {
+		{ settings->enable_wrr, "enable_wrr", "all queues have the same priority" },
+		{ settings->enable_vmd, "enable_vmd", "devices behind a VMD cannot be used" },
+		{ settings->bit_bucket_data_len, "bit_bucket_data_len", "all data is transferred" },
+		{ settings->initial_zone_reset, "initial_zone_reset", "zoned namespaces cannot be used" },
+		{ settings->zone_append, "zone_append", "zoned namespaces cannot be used" },
+		{ td->o.zone_mode == ZONE_MODE_ZBD, "zonemode=zbd", "zoned namespaces cannot be used" },
+		{ settings->pi_chk, "pi_chk", "namespaces with protection information cannot be used" },
+		{ settings->env_context, "env_context", "no options are passed to DPDK" },
+		{ settings->rpc_listen_addr, "spdk_rpc_listen_addr", "the engine has no RPC server" },
+		{ td->o.io_submit_mode == IO_MODE_OFFLOAD, "io_submit_mode=offload",
+		  "a job's queues belong to its own thread" },
+		{ td->o.mem_type != MEM_MALLOC, "iomem", "the engine allocates the buffers" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(refusals); i++) {
+		if (refusals[i].used)
+			return error_set(error, -EOPNOTSUPP, "%s is not supported: %s; leave it out",
+					 refusals[i].name, refusals[i].reason);
+	}
+	return 0;
+}
+
+static int check_timeouts(const struct settings *settings, struct error *error)
+{
+	if (settings->ctrlr_loss_timeout_sec < -1)
+		return error_set(error, -EINVAL, "ctrlr_loss_timeout_sec must be -1 or more");
+	if (settings->reconnect_delay_sec < 0 || settings->fast_io_fail_timeout_sec < 0 ||
+	    settings->keep_alive_timeout_ms < 0)
+		return error_set(error, -EINVAL,
+				 "reconnect_delay_sec, fast_io_fail_timeout_sec and keep_alive_timeout_ms "
+				 "must not be negative");
+	return 0;
+}
+
+int settings_load(const struct thread_data *td, struct catalog *catalog, struct error *error)
+{
+	const struct settings *settings = td->eo;
+
+	*catalog = (struct catalog){
+		.path = settings->json_conf ? settings->json_conf : settings->conf,
+		.defaults.digests = settings->digests,
+		.defaults.timeouts = { .ctrlr_loss_timeout_sec = settings->ctrlr_loss_timeout_sec,
+				       .reconnect_delay_sec = settings->reconnect_delay_sec,
+				       .fast_io_fail_timeout_sec = settings->fast_io_fail_timeout_sec,
+				       .keep_alive_timeout_ms = settings->keep_alive_timeout_ms },
+	};
+	if (check_refused(td, error) || check_timeouts(settings, error))
+		return error->code;
+	if (settings->json_conf && settings->conf)
+		return error_set(error, -EINVAL, "spdk_conf and spdk_json_conf are both set; keep one");
+	if (settings->hostnqn &&
+	    !text_copy(catalog->defaults.id.hostnqn, NVME_NQN_MAX_LENGTH + 1, settings->hostnqn))
+		return error_set(error, -EINVAL, "hostnqn is longer than %d bytes", NVME_NQN_MAX_LENGTH);
+	return catalog->path ? catalog_read(catalog, error) : 0;
+}
