@@ -70,3 +70,17 @@ def connect(make_target):
             return stack.enter_context((Host.discovery if discovery else Host)(export, *arguments, **options))
 
         yield make
+
+
+@pytest.fixture
+def make_initiator(make_target):
+    """make_initiator(flags=0) gives a support.initiator.Initiator, which ends before the targets stop."""
+    from support.initiator import Initiator
+
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Initiator(*arguments, **options))
+
+
+@pytest.fixture
+def initiator(make_initiator):
+    return make_initiator()

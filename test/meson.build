@@ -1,4 +1,5 @@
 subdir('unit')
+subdir('e2e/initiator')
 
 # The distribution's Python has the distribution's pytest; another one may come first in PATH.
 python = import('python').find_installation('/usr/bin/python3',

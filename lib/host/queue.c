@@ -84,11 +84,30 @@ static void sync_lent_lane(struct heddle_queue *queue, struct host_lane *lane)
 	}
 }
 
+static void weigh_prospects(struct heddle_queue *queue)
+{
+	queue->hopeful = false;
+	queue->patience = 0;
+	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
+		const struct host_lane *lane = queue->lanes[slot];
+
+		if (!lane)
+			continue;
+
+		/* Even I/O that is to fail fast waits for a live path's queue to connect, or for ANA to
+		 * settle. */
+		const struct host_settings *settings = &lane->path->settings;
+
+		queue->hopeful |= lane->path->hopeful && !host_lane_is_refused(lane);
+		queue->patience =
+			MAX(queue->patience, MAX(settings->fast_fail_timeout, settings->connect_timeout));
+	}
+}
+
 static void sync_lanes(struct heddle_queue *queue)
 {
 	queue->now = clock_now();
-	queue->hopeful = false;
-	queue->patience = 0;
+	weigh_prospects(queue);
 	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
 		struct host_lane *lane = queue->lanes[slot];
 
@@ -104,14 +123,6 @@ static void sync_lanes(struct heddle_queue *queue)
 			lane->state = HOST_LANE_DOWN;
 			host_path_wake(lane->path);
 		}
-
-		/* Even I/O that is to fail fast waits for a live path's queue to connect, or for ANA to
-		 * settle. */
-		const struct host_settings *settings = &lane->path->settings;
-
-		queue->hopeful |= lane->path->hopeful && !host_lane_is_refused(lane);
-		queue->patience =
-			MAX(queue->patience, MAX(settings->fast_fail_timeout, settings->connect_timeout));
 	}
 	atomic_store(&queue->attention, false);
 	host_ios_review_held(queue);
