@@ -1,0 +1,13 @@
+/* Small files, read whole and replaced durably. All of this blocks. */
+#pragma once
+
+#include "util/error.h"
+
+/* *text is terminated, and the caller's to free. -EFBIG beyond `limit` bytes. */
+int file_read(const char *path, size_t limit, char **text, size_t *length, struct error *error);
+
+/* Through PATH.new, mode 0600. After a crash or power loss the file is whole: the old or the new. */
+int file_replace(const char *path, const void *data, size_t length, struct error *error);
+
+/* Fails if file_replace() is bound to, because the directory is missing or cannot be written. */
+int file_check_replaceable(const char *path, struct error *error);
