@@ -1,10 +1,9 @@
 /* Namespaces: a bdev under an NSID. For the control thread: see target.h. */
 #pragma once
 
+#include "bdev/bdev.h"
+#include "target/reservation/reservation.h"
 #include "target/subsystem.h"
-#include "util/uuid.h"
-
-struct bdev;
 
 /* Zero means the default: the lowest free NSID, the bdev's UUID, that again as the NGUID, the NSID as group.
  */
@@ -18,12 +17,35 @@ struct namespace_options {
 	const char *ptpl_file; /* Where reservations persist; NULL if they cannot. */
 };
 
+enum namespace_state {
+	NAMESPACE_OPENING,
+	NAMESPACE_LIVE,
+	NAMESPACE_REMOVING,
+};
+
 struct namespace
 {
 	struct list link;
 	struct bdev *bdev;
 	struct namespace_options options; /* With the defaults filled in. */
 	struct list hosts;		  /* struct allowed_host: who sees it, with no_auto_visible. */
+
+	/* The rest is private to lib/target. */
+	struct subsystem *subsystem;
+	enum namespace_state state;
+	struct bdev_claim claim;
+	char owner[sizeof("subsystem ") + NVME_NQN_SIZE];
+	struct namespace_view *views; /* One for each reactor. */
+	uint64_t generation;
+	uint64_t media_errors;
+	struct reservation reservation;
+	struct work load;
+	struct tour tour;
+	bool is_unwanted; /* It is to be removed as soon as it has opened. */
+	bool is_drained;
+	struct error failure; /* Of the opening. */
+	done_fn *done;
+	void *context;
 };
 
 /*
@@ -35,13 +57,22 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 		  uint32_t *nsid, done_fn *done, void *context, struct error *error);
 
 /* Hides it at once. `done` comes when its I/O has drained and the bdev is released. */
-int namespace_remove(struct namespace *namespace, done_fn *done, void *context, struct error *error);
+int namespace_remove(struct namespace *ns, done_fn *done, void *context, struct error *error);
 
 /* Finds only what hosts see. */
 struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsid);
 
 /* -EINVAL without no_auto_visible. Showing or hiding twice is no error, as in SPDK. */
-int namespace_show_to_host(struct namespace *namespace, const char *hostnqn, bool visible,
-			   struct error *error);
+int namespace_show_to_host(struct namespace *ns, const char *hostnqn, bool visible, struct error *error);
 
-int namespace_set_ana_group(struct namespace *namespace, uint32_t group, struct error *error);
+int namespace_set_ana_group(struct namespace *ns, uint32_t group, struct error *error);
+
+/* The rest is private to lib/target. */
+
+/* Removes it, in whatever state it is. */
+void namespace_discard(struct namespace *ns);
+
+/* Frees it if it has drained and no reservation command still uses it. */
+void namespace_free_if_unused(struct namespace *ns);
+
+void namespace_add_totals(const struct namespace *ns, struct smart_totals *totals);

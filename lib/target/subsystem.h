@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nvme/log.h"
+#include "reactor/reactor.h"
 #include "target/target.h"
 
 #define SUBSYSTEM_MAX_NAMESPACES 65535
@@ -19,6 +20,14 @@ struct subsystem_options {
 	uint8_t wzsl;
 };
 
+struct smart_totals {
+	uint64_t bytes_read;
+	uint64_t bytes_written;
+	uint64_t read_commands;
+	uint64_t write_commands;
+	uint64_t media_errors;
+};
+
 struct subsystem {
 	struct list link;
 	char nqn[NVME_NQN_SIZE];
@@ -29,17 +38,46 @@ struct subsystem {
 	struct list listeners;	 /* struct listener */
 	struct list controllers; /* struct controller, without those that are closing */
 	struct list namespaces;	 /* struct namespace, by ascending NSID; only those that hosts see */
+
+	/* The rest is private to lib/target. */
+	struct namespace **by_nsid; /* At NSID - 1, also while one is opening or being removed. */
+	unsigned int namespace_count;
+	struct namespace_view **views;
+	struct smart_totals retired; /* Of the namespaces that are gone. */
+	uint64_t created;
+	uint16_t last_cntlid;
+	struct list closing_controllers;
+	struct list fences;
+	struct list departures;
+	struct task settle;
+	bool is_deleted;
+	done_fn *deleted;
+	void *deleted_context;
+};
+
+/* A removed listener, or else host, whose controllers are still closing. Embedded, so removal cannot fail. */
+struct departure {
+	struct list link;
+	struct listener *listener;
+	struct allowed_host *host;
+	done_fn *done;
+	void *context;
 };
 
 struct allowed_host {
 	struct list link;
 	char nqn[NVME_NQN_SIZE];
+	struct departure departure;
 };
 
 struct listener {
 	struct list link;
 	struct nvme_address address; /* As it was given, but port 0 is replaced by the one that was picked. */
 	uint8_t *ana_states;	     /* Of group i + 1, as enum nvme_ana_state. NULL without ana_reporting. */
+
+	struct subsystem *subsystem;
+	struct port *port;
+	struct departure departure;
 };
 
 struct subsystem_options subsystem_default_options(void);
@@ -84,3 +122,32 @@ struct listener *subsystem_find_listener(const struct subsystem *subsystem,
 /* Group 0 means every group. */
 int listener_set_ana_state(struct listener *listener, uint32_t group, enum nvme_ana_state state,
 			   struct error *error);
+
+/* The rest is private to lib/target. */
+
+/* Optimized if there is no listener or no ANA. */
+enum nvme_ana_state listener_ana_state(const struct listener *listener, uint32_t group);
+struct listener *subsystem_listener_on(const struct subsystem *subsystem, const struct port *port);
+void listener_free(struct listener *listener);
+
+bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn);
+
+/* One reactor's views, at NSID - 1. Only that reactor may touch them. */
+struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index);
+
+/* Closes its controllers. When they are gone, `done` is called, and the listener or host is freed. */
+void subsystem_disconnect(struct subsystem *subsystem, struct departure *departure);
+
+/* A controller or a namespace has been freed, which something may be waiting for. */
+void subsystem_settle(struct subsystem *subsystem);
+
+/* For target_start() and target_stop(). */
+int subsystems_start(struct error *error);
+void subsystems_stop(void);
+bool subsystems_are_gone(void);
+
+/* Lists of struct allowed_host. Adding returns 0 or a negative errno. */
+struct allowed_host *host_list_find(const struct list *hosts, const char *nqn);
+int host_list_add(struct list *hosts, const char *nqn, struct error *error);
+void host_list_remove(struct allowed_host *host);
+void host_list_clear(struct list *hosts);

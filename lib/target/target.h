@@ -41,11 +41,17 @@ struct target_options target_default_options(void);
 /* After runtime_start(). It makes the discovery subsystem. */
 int target_start(const struct target_options *options, struct error *error);
 
+const struct target_options *target_options(void);
+
 /* Closes the ports, lets I/O in the backends finish, and deletes everything. Call it once. */
 void target_stop(done_fn *done, void *context);
 
 /* Until this call listeners only take their addresses, so that no host sees half a configuration. */
 int target_open_ports(struct error *error);
+
+/* For the rest of lib/target: a subsystem or a port has been freed, which a stop may be waiting for. */
+void target_settle(void);
+const struct nvme_instance *target_instance(void);
 
 /* The names and defaults are those of SPDK's nvmf_create_transport. */
 struct transport_options {
@@ -81,6 +87,9 @@ struct transport_options transport_default_options(void);
 
 /* -EEXIST if it exists, -EINVAL for an option out of range, -ENOTSUP for a type that this build lacks. */
 int transport_create(enum nvme_trtype trtype, const struct transport_options *options, struct error *error);
+
+/* Only for one that has never had a listener: it undoes the creation. */
+void transport_destroy(struct transport *transport);
 struct transport *transport_find(enum nvme_trtype trtype);
 
 /* Of struct transport, in the order of creation. */

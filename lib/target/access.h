@@ -1,0 +1,36 @@
+/*
+ * What one controller may do to one namespace, folded into a byte that the I/O path reads without a lock.
+ * Only the control thread writes it, and rarely. 0 is full access.
+ */
+#pragma once
+
+#include "nvme/status.h"
+
+struct controller;
+struct namespace;
+
+enum access {
+	ACCESS_HIDDEN = 1 << 0, /* No such namespace, or masked. */
+	ACCESS_ANA_INACCESSIBLE = 1 << 1,
+	ACCESS_ANA_LOST = 1 << 2,
+	ACCESS_ANA_CHANGING = 1 << 3,
+	ACCESS_RESERVED_AGAINST_READS = 1 << 4,
+	ACCESS_RESERVED_AGAINST_WRITES = 1 << 5,
+	ACCESS_WRITE_THROUGH = 1 << 6, /* The host has turned the write cache off. */
+
+	ACCESS_UNREACHABLE = ACCESS_HIDDEN | ACCESS_ANA_INACCESSIBLE | ACCESS_ANA_LOST | ACCESS_ANA_CHANGING,
+	ACCESS_NO_READ = ACCESS_UNREACHABLE | ACCESS_RESERVED_AGAINST_READS,
+	ACCESS_NO_WRITE = ACCESS_UNREACHABLE | ACCESS_RESERVED_AGAINST_WRITES,
+};
+
+/* The status for a command that these bits stop. Any thread. */
+enum nvme_status access_status(unsigned int denial);
+
+/* On the control thread, after any change that bears on it. Hosts are told of what appears and vanishes. */
+void access_update(struct controller *controller, const struct namespace *ns);
+void access_update_controller(struct controller *controller);
+void access_update_namespace(const struct namespace *ns);
+
+/* The namespace, if this controller sees it. On the control thread. */
+struct namespace *access_find(const struct controller *controller, unsigned int nsid);
+bool access_is_visible(const struct controller *controller, const struct namespace *ns);

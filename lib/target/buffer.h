@@ -1,0 +1,93 @@
+/*
+ * A reactor's pool of equal buffers. It grows in chunks up to a limit, and serves waiting connections in
+ * turn. Everything here runs on that reactor, and nothing blocks.
+ */
+#pragma once
+
+#include "env/env.h"
+#include "reactor/worker.h"
+
+struct buffer {
+	struct buffer *next;
+	void *data;
+	const struct env_chunk *chunk;
+};
+
+/* Admin commands and Connect have a share of their own, so that I/O cannot starve them. */
+enum buffer_share_kind {
+	BUFFER_SHARE_ADMIN,
+	BUFFER_SHARE_IO,
+	BUFFER_SHARES,
+};
+
+struct buffer_share {
+	uint32_t limit;
+	uint32_t used;
+	uint32_t account_limit; /* An account that holds nothing may go past it. */
+	struct list turns;	/* Accounts whose first claim waits for the pool, not for their own limit. */
+};
+
+struct buffer_pool {
+	struct buffer *free;
+	uint32_t free_count;
+	uint32_t buffer_size;
+	struct buffer_share shares[BUFFER_SHARES];
+	struct counter bytes_in_use; /* Any thread may read these two. */
+	struct counter waits;
+
+	struct reactor *reactor;
+	struct task serve;
+	struct list blocks;
+	struct work growth;
+	struct buffer_block *grown;
+	bool is_growing;
+	struct timer retry;
+};
+
+/* One connection's dealings with one pool. */
+struct buffer_account {
+	struct buffer_pool *pool;
+	struct buffer_share *share;
+	uint32_t held;
+	struct list claims; /* Those that wait, oldest first. */
+	struct list turn;
+};
+
+/* All of a request's buffers. It has them all, or none. A zeroed claim has none and does not wait. */
+struct buffer_claim {
+	struct buffer_account *account;
+	struct buffer *buffers;
+	uint32_t count;
+	void (*granted)(struct buffer_claim *claim);
+	struct list link;
+};
+
+/* No claim may be for more buffers than its share's limit. Any thread may call this before the first use. */
+void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
+		      uint32_t admin_limit, uint32_t io_limit);
+void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind kind, uint32_t limit);
+
+/* Once nothing is claimed. Returns false while a worker still has it: call again. */
+bool buffer_pool_stop(struct buffer_pool *pool);
+
+/* After the stop, on a thread that may block. */
+void buffer_pool_destroy(struct buffer_pool *pool);
+
+/* Whether a connection other than this account's waits for the pool. */
+bool buffer_others_wait(const struct buffer_account *account);
+
+void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
+			 enum buffer_share_kind kind);
+
+/* Takes `count` buffers if they are there and nobody waits for them. */
+bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account, uint32_t count);
+
+/* `granted` comes later, never inside a call of the claim's owner. */
+void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *account, uint32_t count,
+		       void (*granted)(struct buffer_claim *claim));
+
+/* Moves the last of `from`'s buffers to `to`, which has none. */
+void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to);
+
+/* Returns the buffers, or ends the wait. */
+void buffer_claim_release(struct buffer_claim *claim);

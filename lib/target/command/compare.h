@@ -1,0 +1,9 @@
+/* The Compare command. */
+#pragma once
+
+#include "target/request.h"
+
+extern const struct command_type compare_command;
+
+/* Compares an admitted request's data with its blocks, and calls `done` with the status in `io`. */
+void compare_blocks(struct request *request, void (*done)(struct bdev_io *io));

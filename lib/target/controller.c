@@ -1,0 +1,214 @@
+/* The life of a controller, and its keep-alive timer. */
+#include "target/controller.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nvme/identify.h"
+#include "target/access.h"
+#include "target/command/features.h"
+#include "target/fence.h"
+#include "target/queue.h"
+#include "util/text.h"
+
+/* For a discovery controller whose host sends no Keep Alive. */
+#define DISCOVERY_IDLE_LIMIT (120 * SECOND)
+
+static struct controller *find_in(const struct list *controllers, uint16_t cntlid)
+{
+	list_for_each(struct controller, controller, controllers, link) {
+		if (controller->cntlid == cntlid)
+			return controller;
+	}
+	return NULL;
+}
+
+struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid)
+{
+	return find_in(&subsystem->controllers, cntlid);
+}
+
+struct queue *controller_find_queue(const struct controller *controller, uint16_t qid)
+{
+	list_for_each(struct queue_info, info, &controller->queues, link) {
+		if (info->qid == qid && !info->is_closing)
+			return queue_of_info(info);
+	}
+	return NULL;
+}
+
+/* In rotation, so that a late Connect of an old association does not find a new controller. 0 if none. */
+static uint16_t pick_cntlid(struct subsystem *subsystem)
+{
+	const struct subsystem_options *options = &subsystem->options;
+
+	for (unsigned int left = options->max_cntlid - options->min_cntlid + 1U; left > 0; left--) {
+		uint16_t cntlid = subsystem->last_cntlid + 1;
+
+		if (cntlid < options->min_cntlid || cntlid > options->max_cntlid)
+			cntlid = options->min_cntlid;
+		subsystem->last_cntlid = cntlid;
+		if (!controller_find(subsystem, cntlid) && !find_in(&subsystem->closing_controllers, cntlid))
+			return cntlid;
+	}
+	return 0;
+}
+
+/* Traffic on any queue counts (TBKAS). The reactors only note the time, so this thread may be late. */
+static void check_keep_alive(struct timer *timer)
+{
+	struct controller *controller = container_of(timer, struct controller, keep_alive);
+	uint64_t limit = controller->features.keep_alive_ms * MILLISECOND;
+	uint64_t now = runtime_control()->now;
+	uint64_t heard = controller->last_heard;
+
+	if (limit == 0 && controller->subsystem->is_discovery)
+		limit = DISCOVERY_IDLE_LIMIT;
+	if (limit == 0)
+		return;
+	list_for_each(struct queue_info, info, &controller->queues, link) {
+		uint64_t last = counter_get(&queue_of_info(info)->last_command);
+
+		heard = MAX(heard, last);
+	}
+	if (now < heard + limit)
+		reactor_start_timer(runtime_control(), timer, heard + limit - now, check_keep_alive);
+	else
+		controller_close(controller, false, LOG_LEVEL_WARNING,
+				 "Keep Alive expired; the host or the network has stopped");
+}
+
+void controller_set_keep_alive(struct controller *controller, uint32_t milliseconds)
+{
+	uint64_t unit = (uint64_t)controller->options->kas * NVME_KAS_UNIT_MS;
+	uint64_t granted = MIN(ROUND_UP(milliseconds, unit), UINT32_MAX);
+
+	if (milliseconds > 0 && milliseconds <= controller->options->min_kato)
+		granted = controller->options->min_kato;
+	controller->features.keep_alive_ms = (uint32_t)granted;
+	reactor_start_timer(runtime_control(), &controller->keep_alive, 0, check_keep_alive);
+}
+
+static void free_controller(struct controller *controller)
+{
+	if (controller->fence)
+		fence_put(controller->fence);
+	events_reset(&controller->events);
+	free(controller->errors.entries);
+	free(controller->notification_masks);
+	free((void *)controller->access);
+	free(controller);
+}
+
+static struct controller *allocate(struct subsystem *subsystem, const char *hostnqn)
+{
+	struct controller *controller = calloc(1, sizeof(*controller));
+	uint32_t count = subsystem->options.max_namespaces;
+
+	if (!controller)
+		return NULL;
+	events_init(&controller->events);
+	/* Whole cache lines, because reactors read this for every command. */
+	controller->access = aligned_alloc(CACHE_LINE, ROUND_UP((size_t)count + 1, CACHE_LINE));
+	controller->notification_masks = calloc((size_t)count + 1, 1);
+	controller->fence = fence_get(subsystem, hostnqn);
+	if (!controller->access || !controller->notification_masks || !controller->fence) {
+		free_controller(controller);
+		return NULL;
+	}
+	for (uint32_t i = 0; i < count; i++)
+		atomic_init(&controller->access[i], ACCESS_HIDDEN);
+	return controller;
+}
+
+int controller_create(struct subsystem *subsystem, struct queue *admin, const struct nvme_connect_data *data,
+		      uint32_t keep_alive_ms, struct controller **result)
+{
+	uint16_t cntlid = pick_cntlid(subsystem);
+
+	if (cntlid == 0)
+		return -EBUSY;
+
+	struct controller *controller = allocate(subsystem, data->hostnqn);
+
+	if (!controller)
+		return -ENOMEM;
+	controller->cntlid = cntlid;
+	text_copy(controller->hostnqn, sizeof(controller->hostnqn), data->hostnqn);
+	memcpy(controller->hostid.bytes, data->hostid, sizeof(data->hostid));
+	list_init(&controller->queues);
+	controller->subsystem = subsystem;
+	controller->listener = subsystem_listener_on(subsystem, admin->port);
+	controller->admin = admin;
+	controller->options = admin->options;
+	controller->last_heard = runtime_control()->now;
+	list_append(&subsystem->controllers, &controller->link);
+
+	controller->features = features_at_start(subsystem);
+	controller_set_keep_alive(controller, keep_alive_ms);
+	controller->default_features = controller->features;
+	access_update_controller(controller);
+	events_reset(&controller->events);
+	*result = controller;
+	return 0;
+}
+
+void controller_close_io_queues(struct controller *controller)
+{
+	list_for_each(struct queue_info, info, &controller->queues, link) {
+		if (info->qid != 0)
+			queue_order_close(queue_of_info(info), false);
+	}
+}
+
+void controller_reset(struct controller *controller)
+{
+	controller_close_io_queues(controller);
+	events_reset(&controller->events);
+	controller->is_fatal = false;
+	controller->features = controller->default_features;
+	memset(controller->notification_masks, 0, controller->subsystem->options.max_namespaces);
+	controller_set_keep_alive(controller, controller->features.keep_alive_ms);
+	access_update_controller(controller);
+}
+
+void controller_close(struct controller *controller, bool gently, enum log_level level, const char *reason)
+{
+	char peer[NVME_ADDRESS_TEXT_SIZE];
+
+	if (controller->is_closing)
+		return;
+	log_limited(level, "closing controller %u of %s for host %s at %s: %s", controller->cntlid,
+		    controller->subsystem->nqn, controller->hostnqn,
+		    nvme_address_format(&controller->admin->info.peer, peer), reason);
+	controller->is_closing = true;
+	controller->admin = NULL;
+	list_remove(&controller->link);
+	list_append(&controller->subsystem->closing_controllers, &controller->link);
+	timer_stop(&controller->keep_alive);
+	events_reset(&controller->events);
+	list_for_each(struct queue_info, info, &controller->queues, link)
+		queue_order_close(queue_of_info(info), gently);
+}
+
+void controller_add_queue(struct controller *controller, struct queue *queue)
+{
+	list_append(&controller->queues, &queue->info.link);
+	controller->io_queue_count += queue->info.qid != 0;
+}
+
+void controller_remove_queue(struct controller *controller, struct queue *queue)
+{
+	struct subsystem *subsystem = controller->subsystem;
+	uint64_t last = counter_get(&queue->last_command);
+
+	controller->last_heard = MAX(controller->last_heard, last);
+	controller->io_queue_count -= queue->info.qid != 0;
+	list_remove(&queue->info.link);
+	if (!list_is_empty(&controller->queues))
+		return;
+	list_remove(&controller->link);
+	free_controller(controller);
+	subsystem_settle(subsystem);
+}

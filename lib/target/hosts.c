@@ -1,0 +1,86 @@
+/* Which hosts may use a subsystem. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "target/discovery.h"
+#include "target/subsystem.h"
+#include "util/text.h"
+
+struct allowed_host *host_list_find(const struct list *hosts, const char *nqn)
+{
+	list_for_each(struct allowed_host, host, hosts, link) {
+		if (strcmp(host->nqn, nqn) == 0)
+			return host;
+	}
+	return NULL;
+}
+
+int host_list_add(struct list *hosts, const char *nqn, struct error *error)
+{
+	if (nvme_nqn_check(nqn, error) < 0)
+		return error_prefix(error, "host");
+
+	struct allowed_host *host = calloc(1, sizeof(*host));
+
+	if (!host)
+		return error_set_errno(error, -ENOMEM, "cannot add host %s", nqn);
+	text_copy(host->nqn, sizeof(host->nqn), nqn);
+	list_append(hosts, &host->link);
+	return 0;
+}
+
+void host_list_remove(struct allowed_host *host)
+{
+	list_remove(&host->link);
+	free(host);
+}
+
+void host_list_clear(struct list *hosts)
+{
+	for (struct allowed_host *host; (host = list_pop(hosts, struct allowed_host, link));)
+		free(host);
+}
+
+struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *nqn)
+{
+	return host_list_find(&subsystem->hosts, nqn);
+}
+
+bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn)
+{
+	return subsystem->options.allow_any_host || subsystem_find_host(subsystem, hostnqn);
+}
+
+void subsystem_allow_any_host(struct subsystem *subsystem, bool allow)
+{
+	if (subsystem->options.allow_any_host == allow)
+		return;
+	subsystem->options.allow_any_host = allow;
+	discovery_strangers_changed(subsystem);
+}
+
+int subsystem_add_host(struct subsystem *subsystem, const char *nqn, struct error *error)
+{
+	if (subsystem_find_host(subsystem, nqn))
+		return error_set(error, -EEXIST, "subsystem %s already allows host %s", subsystem->nqn, nqn);
+	if (host_list_add(&subsystem->hosts, nqn, error) < 0)
+		return error->code;
+	discovery_host_changed(subsystem, nqn);
+	return 0;
+}
+
+int subsystem_remove_host(struct subsystem *subsystem, const char *nqn, done_fn *done, void *context,
+			  struct error *error)
+{
+	struct allowed_host *host = subsystem_find_host(subsystem, nqn);
+
+	if (!host)
+		return error_set(error, -ENOENT, "host %s is not on the list of subsystem %s", nqn,
+				 subsystem->nqn);
+	list_remove(&host->link);
+	host->departure = (struct departure){ .host = host, .done = done, .context = context };
+	subsystem_disconnect(subsystem, &host->departure);
+	discovery_host_changed(subsystem, nqn);
+	return 0;
+}

@@ -1,0 +1,203 @@
+/* The life of a queue, on the control thread and on its reactor. */
+#include "target/queue.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "target/fence.h"
+#include "target/port.h"
+#include "target/request.h"
+
+/* Linux opens all of its I/O connections before it sends Connect on any, so both are generous. */
+#define CONNECT_DEADLINE_SECONDS 30
+#define MAX_UNCONNECTED 4096
+
+static unsigned int unconnected;
+
+static uint64_t *current_count(struct queue *queue)
+{
+	struct poll_group_stats *counts = &queue->group->queues;
+
+	if (!queue->controller)
+		return &counts->current_unassociated_qpairs;
+	return queue->info.qid ? &counts->current_io_qpairs : &counts->current_admin_qpairs;
+}
+
+static void on_gone(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, gone);
+	struct port *port = queue->port;
+
+	--*current_count(queue);
+	if (queue->controller)
+		controller_remove_queue(queue->controller, queue);
+	else
+		unconnected--;
+	list_remove(&queue->port_link);
+	queue->ops->free(queue);
+	port_free_if_unused(port);
+}
+
+static void leave_reactor(struct task *task)
+{
+	struct queue *queue = container_of(task, struct queue, drained);
+
+	reactor_send(runtime_control(), &queue->gone, on_gone);
+}
+
+static void stop_intake(struct queue *queue, bool gently)
+{
+	queue->is_closing = true;
+	if (queue->backend_writes > 0)
+		fence_raise(queue);
+	requests_cancel_waiting(queue);
+	queue->ops->shut(queue, gently);
+}
+
+static void on_close(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, close);
+
+	if (!queue->is_closing)
+		stop_intake(queue, queue->close_gently);
+	if (queue->backend_writes == 0)
+		fence_lower(queue);
+	queue_put(queue);
+}
+
+static void send_close(struct queue *queue)
+{
+	queue->info.is_closing = true;
+	timer_stop(&queue->connect_deadline);
+	reactor_send(queue->reactor, &queue->close, on_close);
+	/* Losing an I/O queue does not end the association: ESXi connects it again. */
+	if (queue->controller && queue->info.qid == 0)
+		controller_close(queue->controller, queue->close_gently, LOG_LEVEL_INFO,
+				 "its admin queue closed");
+}
+
+void queue_order_close(struct queue *queue, bool gently)
+{
+	if (queue->info.is_closing)
+		return;
+	/* Until its reactor has heard of this, it may still start writes. */
+	if (queue->info.qid != 0)
+		fence_raise(queue);
+	queue->close_gently = gently;
+	send_close(queue);
+}
+
+static void on_closing(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, closing);
+
+	if (!queue->info.is_closing)
+		send_close(queue);
+}
+
+static void log_close(const struct queue *queue, enum log_level level, const char *reason)
+{
+	char peer[NVME_ADDRESS_TEXT_SIZE];
+
+	log_limited(level, "closing the connection from %s: %s", nvme_address_format(&queue->info.peer, peer),
+		    reason);
+}
+
+void queue_close(struct queue *queue, enum log_level level, const char *format, ...)
+{
+	char reason[ERROR_MESSAGE_SIZE];
+	va_list arguments;
+
+	if (queue->is_closing)
+		return;
+	stop_intake(queue, false);
+	reactor_send(runtime_control(), &queue->closing, on_closing);
+
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+	log_close(queue, level, reason);
+}
+
+bool queue_starves_others(const struct queue *queue)
+{
+	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++) {
+		if ((queue->accounts[kind].held && buffer_others_wait(&queue->accounts[kind])) ||
+		    (queue->admin_accounts[kind].held && buffer_others_wait(&queue->admin_accounts[kind])))
+			return true;
+	}
+	return false;
+}
+
+static void on_start(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, start);
+
+	for (int kind = 0; kind < POOL_KINDS; kind++)
+		buffer_account_init(&queue->accounts[kind], &queue->group->pools[kind], BUFFER_SHARE_IO);
+	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++)
+		buffer_account_init(&queue->admin_accounts[kind], &queue->group->pools[kind],
+				    BUFFER_SHARE_ADMIN);
+	queue->ops->start(queue);
+}
+
+static void miss_connect_deadline(struct timer *timer)
+{
+	struct queue *queue = container_of(timer, struct queue, connect_deadline);
+
+	log_close(queue, LOG_LEVEL_NOTICE, "it did not complete Connect in time");
+	queue_order_close(queue, false);
+}
+
+bool queue_may_accept(void)
+{
+	if (unconnected < MAX_UNCONNECTED)
+		return true;
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection: %d others have not sent Connect yet",
+		    MAX_UNCONNECTED);
+	return false;
+}
+
+void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
+		  const union socket_address *peer, int numa_node)
+{
+	queue->ops = port->transport->ops;
+	queue->options = &port->transport->options;
+	queue->group = groups_choose(numa_node);
+	queue->reactor = queue->info.reactor = queue->group->reactor;
+	queue->references = 2; /* The transport's, and one until `close` has come. */
+	queue->has_flow_control = true;
+	queue->drained.run = leave_reactor;
+	queue->port = port;
+	socket_address_to_nvme(local, port->address.trtype, &queue->info.local);
+	socket_address_to_nvme(peer, port->address.trtype, &queue->info.peer);
+
+	list_append(&port->queues, &queue->port_link);
+	++*current_count(queue);
+	unconnected++;
+	reactor_start_timer(runtime_control(), &queue->connect_deadline, CONNECT_DEADLINE_SECONDS * SECOND,
+			    miss_connect_deadline);
+	reactor_send(queue->reactor, &queue->start, on_start);
+}
+
+void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid)
+{
+	struct subsystem *subsystem = controller->subsystem;
+	uint32_t max_nsid = subsystem->options.max_namespaces;
+
+	timer_stop(&queue->connect_deadline);
+	unconnected--;
+	--*current_count(queue);
+	queue->controller = controller;
+	queue->info.qid = qid;
+	++*current_count(queue);
+	++*(qid ? &queue->group->queues.io_qpairs : &queue->group->queues.admin_qpairs);
+
+	queue->binding = (struct queue_binding){
+		.views = subsystem_views(subsystem, queue->reactor->index),
+		.access = controller->access,
+		.max_nsid = max_nsid,
+		.fence = controller->fence,
+	};
+	controller_add_queue(controller, queue);
+}

@@ -1,0 +1,97 @@
+/*
+ * A queue pair: one connection. Its reactor owns it, and the control thread ties it to a controller.
+ *
+ * Closing is a handshake, so that no message ever meets a freed queue. Whichever side begins, the control
+ * thread sends `close` once. The reactor waits for that, for the transport and for every request, and sends
+ * `gone`. Then the control thread frees it.
+ */
+#pragma once
+
+#include "target/controller.h"
+#include "target/group.h"
+#include "target/transport.h"
+#include "util/log.h"
+
+enum queue_state {
+	QUEUE_NEW,
+	QUEUE_CONNECTING,
+	QUEUE_ADMIN,
+	QUEUE_IO,
+};
+
+/* What the I/O path needs of the controller. The control thread sets it before Connect completes. */
+struct queue_binding {
+	struct namespace_view **views; /* This reactor's, by NSID - 1. */
+	const _Atomic uint8_t *access; /* enum access, by NSID - 1. */
+	uint32_t max_nsid;
+	struct fence *fence;
+};
+
+struct queue {
+	/* The reactor's. Any thread may read the first four. */
+	const struct transport_ops *ops;
+	const struct transport_options *options;
+	struct reactor *reactor;
+	struct poll_group *group;
+	enum queue_state state;
+	bool is_closing;
+	uint16_t qid;
+	uint32_t sq_size;
+	uint32_t sq_head;
+	bool has_flow_control;
+	unsigned int references;
+	unsigned int backend_writes;
+	struct request *first_fused; /* It waits for its second half. */
+	struct counter last_command; /* When it came. The control thread reads this for Keep Alive. */
+	struct queue_binding binding;
+	struct buffer_account accounts[POOL_KINDS];
+	struct buffer_account admin_accounts[POOL_SCRATCH];
+	struct task drained;
+	atomic_bool raises_fence; /* Both threads set it. */
+
+	struct message start;
+	struct message closing;
+	struct message close;
+	struct message gone;
+
+	/* The control thread's. Any thread may read the addresses. */
+	struct queue_info info;
+	struct list port_link;
+	struct port *port;
+	struct controller *controller;
+	struct timer connect_deadline;
+	bool close_gently;
+};
+
+/* For transports, on the control thread. */
+
+/* False, and logged, while too many connections have not sent Connect. The transport then refuses. */
+bool queue_may_accept(void);
+
+/* The zeroed queue gets a reactor, of `numa_node` unless that is -1, and is started there. */
+void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
+		  const union socket_address *peer, int numa_node);
+
+/* For transports, on the queue's reactor. */
+
+/* Idempotent. The first reason is logged, with the peer's address. */
+void queue_close(struct queue *queue, enum log_level level, const char *format, ...) PRINTF_LIKE(3);
+
+/* At the end of the loop pass in which the last reference goes, the queue leaves its reactor. */
+static inline void queue_put(struct queue *queue)
+{
+	if (unlikely(--queue->references == 0))
+		reactor_defer(queue->reactor, &queue->drained);
+}
+
+/* Whether it holds buffers that another connection waits for. */
+bool queue_starves_others(const struct queue *queue);
+
+/* For the core, on the control thread. */
+
+void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid);
+
+/* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
+void queue_order_close(struct queue *queue, bool gently);
+
+#define queue_of_info(pointer) container_of(pointer, struct queue, info)

@@ -1,0 +1,293 @@
+/* The path that every command takes. */
+#include "target/request.h"
+
+#include "target/command/admin.h"
+#include "target/command/fabrics.h"
+#include "target/command/fused.h"
+#include "target/command/io.h"
+#include "target/error_log.h"
+#include "target/view.h"
+
+static enum nvme_status check_data_pointer(struct request *request)
+{
+	const struct nvme_command *command = &request->command;
+
+	if (request->length == 0)
+		return NVME_STATUS_SUCCESS;
+	if (unlikely(request->length > request->queue->options->max_io_size))
+		return REQUEST_BAD_FIELD(request, dptr.sgl.length);
+
+	enum nvme_direction direction = nvme_command_direction(command);
+
+	if (unlikely(direction == NVME_DATA_NONE || direction == NVME_DATA_BOTH))
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+	if (unlikely(request->iov_count > 0 && direction != NVME_DATA_TO_CONTROLLER))
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
+	return NVME_STATUS_SUCCESS;
+}
+
+static enum nvme_status parse(struct request *request)
+{
+	const struct nvme_command *command = &request->command;
+	const struct queue *queue = request->queue;
+
+	if (unlikely(command->opcode == NVME_OPCODE_FABRICS))
+		request->type = fabrics_command_type(command->fctype);
+	else if (likely(queue->state == QUEUE_IO))
+		request->type = io_command_type(command->opcode, queue->options);
+	else if (queue->state == QUEUE_ADMIN)
+		request->type = admin_command_type(command->opcode);
+	else
+		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
+	if (unlikely(!request->type))
+		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
+
+	/* There are no PRPs on a fabric. Fabrics commands once had this field reserved. */
+	if (unlikely(!(command->flags & NVME_PSDT)) && command->opcode != NVME_OPCODE_FABRICS)
+		return REQUEST_BAD_FIELD(request, flags);
+
+	enum nvme_status status = check_data_pointer(request);
+
+	return status ? status : request->type->parse(request);
+}
+
+void request_use_claim(struct request *request)
+{
+	uint32_t size = request->claim.account->pool->buffer_size;
+	uint32_t left = request->length;
+	uint16_t count = 0;
+
+	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
+		request->iov[count++] = (struct iovec){ buffer->data, MIN(left, size) };
+		left -= MIN(left, size);
+	}
+	request->iov_count = count;
+}
+
+static struct buffer_account *choose_account(struct request *request, uint32_t *count)
+{
+	struct queue *queue = request->queue;
+	struct buffer_account *accounts = queue->state == QUEUE_IO ? queue->accounts : queue->admin_accounts;
+
+	if (request->length <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) {
+		*count = DIV_ROUND_UP(request->length, TARGET_SMALL_BUFFER);
+		return &accounts[POOL_SMALL];
+	}
+	*count = DIV_ROUND_UP(request->length, TARGET_LARGE_BUFFER);
+	return &accounts[POOL_LARGE];
+}
+
+bool request_try_buffers(struct request *request)
+{
+	uint32_t count;
+	struct buffer_account *account = choose_account(request, &count);
+
+	if (!buffer_claim_try(&request->claim, account, count))
+		return false;
+	request_use_claim(request);
+	return true;
+}
+
+static void fetch_or_execute(struct request *request)
+{
+	if (nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER)
+		request->queue->ops->fetch(request);
+	else
+		request->type->execute(request);
+}
+
+static void on_buffers(struct buffer_claim *claim)
+{
+	struct request *request = container_of(claim, struct request, claim);
+
+	request_use_claim(request);
+	fetch_or_execute(request);
+}
+
+static void wait_for_buffers(struct request *request)
+{
+	uint32_t count;
+	struct buffer_account *account = choose_account(request, &count);
+
+	buffer_claim_wait(&request->claim, account, count, on_buffers);
+}
+
+void request_receive(struct request *request, enum nvme_status status)
+{
+	struct queue *queue = request->queue;
+
+	queue->references++;
+	counter_set(&queue->last_command, queue->reactor->now);
+	if (++queue->sq_head >= queue->sq_size)
+		queue->sq_head = 0;
+	request->result = 0;
+	request->is_cancelled = false;
+	request->error_location = REQUEST_NO_LOCATION;
+
+	if (likely(!status))
+		status = parse(request);
+	if (unlikely((request->command.flags & NVME_FUSE) || queue->first_fused) &&
+	    fused_receive(request, status))
+		return;
+
+	if (unlikely(status))
+		request_complete(request, status);
+	else if (request->length == 0 || request->iov_count > 0)
+		request->type->execute(request);
+	else if (likely(request_try_buffers(request)))
+		fetch_or_execute(request);
+	else
+		wait_for_buffers(request);
+}
+
+void request_cancel(struct request *request)
+{
+	request->is_cancelled = true;
+	request_complete(request, NVME_STATUS_ABORTED_SQ_DELETION);
+}
+
+void request_fetched(struct request *request, enum nvme_status status)
+{
+	if (unlikely(request->partner))
+		request = fused_fetched(request, &status);
+	if (unlikely(!request))
+		return;
+	if (unlikely(request->queue->is_closing))
+		request_cancel(request);
+	else if (unlikely(status))
+		request_complete(request, status);
+	else
+		request->type->execute(request);
+}
+
+static void respond(struct request *request)
+{
+	if (likely(request->queue->state == QUEUE_IO))
+		counter_add(&request->queue->group->completed_io, 1);
+	request->queue->ops->respond(request);
+}
+
+static void complete_with_error(struct request *request)
+{
+	const struct queue *queue = request->queue;
+
+	if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
+	    nvme_status_is_path_error(request->status))
+		respond(request);
+	else
+		request_ask_control(request, error_log_record, respond);
+}
+
+void request_complete(struct request *request, enum nvme_status status)
+{
+	struct request *partner = request->partner;
+
+	if (request->view)
+		view_leave(request);
+	request->status = status;
+	request->partner = NULL;
+	if (unlikely(partner)) {
+		partner->partner = NULL;
+		partner->is_cancelled = request->is_cancelled;
+	}
+
+	if (likely(!status))
+		respond(request);
+	else
+		complete_with_error(request);
+	if (unlikely(partner))
+		request_complete(partner, fused_partner_status(partner, status));
+}
+
+static void on_reply(struct message *message)
+{
+	struct request *request = container_of(message, struct request, message);
+
+	if (request->resume)
+		request->resume(request);
+	else
+		request_complete(request, request->status);
+}
+
+void request_reply(struct request *request, enum nvme_status status)
+{
+	request->status = status;
+	reactor_send(request->queue->reactor, &request->message, on_reply);
+}
+
+void request_run_handler(struct request *request)
+{
+	/* Its controller may be half taken apart. */
+	if (request->queue->info.is_closing) {
+		request->is_cancelled = true;
+		request_reply(request, NVME_STATUS_ABORTED_SQ_DELETION);
+		return;
+	}
+
+	enum nvme_status status = request->handler(request);
+
+	if (status != REQUEST_PENDING)
+		request_reply(request, status);
+}
+
+static void on_control(struct message *message)
+{
+	request_run_handler(container_of(message, struct request, message));
+}
+
+void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			 void (*resume)(struct request *request))
+{
+	request->handler = handler;
+	request->resume = resume;
+	reactor_send(runtime_control(), &request->message, on_control);
+}
+
+static bool has_cid(const struct request *request, int cid)
+{
+	return cid < 0 || from_le16(request->command.cid) == cid;
+}
+
+/* Takes a waiting request off its list. A `cid` of -1 matches any. */
+static struct request *take_waiting(struct queue *queue, int cid)
+{
+	struct buffer_account *accounts[] = { &queue->accounts[POOL_SMALL], &queue->accounts[POOL_LARGE],
+					      &queue->admin_accounts[POOL_SMALL],
+					      &queue->admin_accounts[POOL_LARGE] };
+	struct request *first_fused = queue->first_fused;
+
+	if (first_fused && has_cid(first_fused, cid)) {
+		queue->first_fused = NULL;
+		return first_fused;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++) {
+		list_for_each(struct request, request, &accounts[i]->claims, claim.link) {
+			if (has_cid(request, cid)) {
+				buffer_claim_release(&request->claim);
+				return request;
+			}
+		}
+	}
+	list_for_each(struct request, request, &queue->group->held, link) {
+		if (request->queue == queue && has_cid(request, cid)) {
+			list_remove(&request->link);
+			return request;
+		}
+	}
+	return NULL;
+}
+
+void requests_cancel_waiting(struct queue *queue)
+{
+	for (struct request *request; (request = take_waiting(queue, -1));)
+		request_cancel(request);
+}
+
+bool request_abort_waiting(struct queue *queue, uint16_t cid)
+{
+	struct request *request = take_waiting(queue, cid);
+
+	if (request)
+		request_complete(request, NVME_STATUS_ABORT_REQUESTED);
+	return request;
+}

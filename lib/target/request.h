@@ -1,0 +1,165 @@
+/*
+ * One command on its way: received, parsed, given buffers and data, executed, completed, released. All of
+ * that happens on its queue's reactor, except for what is passed to the control thread and back.
+ */
+#pragma once
+
+#include "bdev/bdev.h"
+#include "nvme/command.h"
+#include "target/queue.h"
+
+#define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / TARGET_LARGE_BUFFER)
+#define REQUEST_NO_LOCATION 0xffff
+
+struct request;
+
+struct command_type {
+	/* Checks all that can be checked before data moves. */
+	enum nvme_status (*parse)(struct request *request);
+	/* Ends, at once or later, in request_complete(). */
+	void (*execute)(struct request *request);
+	/* For what uses a namespace's data: the part of `execute` that comes after admission. */
+	void (*run)(struct request *request);
+	uint8_t denied_by; /* enum access */
+	bool writes;
+	uint16_t oncs; /* The bit that offers it, if it is optional. */
+};
+
+/* Embedded by the transport, zeroed before its first use, and reusable after request_release(). */
+struct request {
+	/* The transport sets these. */
+	struct nvme_command command;
+	struct queue *queue;
+	uint32_t length; /* Of the data, by the SGL. */
+	/* In-capsule data goes into `iov` first. Otherwise this is 0, and the core fills it from `claim`. */
+	uint16_t iov_count;
+
+	uint16_t error_location; /* The offset of the bad field. */
+	enum nvme_status status;
+	bool is_cancelled; /* Its queue is closing, and no completion is to be sent. */
+	uint64_t result;
+	const struct command_type *type;
+	struct buffer_claim claim;
+
+	/* What it does to a namespace. */
+	uint64_t generation;	     /* Of the namespace that it was parsed for. */
+	struct namespace_view *view; /* Set while it is admitted. */
+	bool precedes_barrier;
+	uint64_t first_block;
+	uint64_t block_count;
+	struct list link;	 /* On the one list where it waits or runs. */
+	struct request *partner; /* The other half of a fused pair. */
+	struct bdev_io io;
+
+	struct iovec iov[REQUEST_MAX_SEGMENTS];
+
+	/* For the rarer commands. */
+	struct message message;
+	enum nvme_status (*handler)(struct request *request);
+	void (*resume)(struct request *request);
+	struct buffer_claim scratch;
+	struct iovec scratch_iov;
+	struct tour tour;
+	struct timer timer;
+	struct queue *aborted_queue;
+	uint32_t step;
+	uint64_t blocks_done;
+	uint64_t next_block;
+	void (*compared)(struct bdev_io *io);
+	bool is_fetching;
+};
+
+/* For transports. */
+
+/* A command has come, with all of its in-capsule data. `status` is what the transport found wrong with it. */
+void request_receive(struct request *request, enum nvme_status status);
+
+/* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
+bool request_try_buffers(struct request *request);
+
+void request_fetched(struct request *request, enum nvme_status status);
+
+static inline bool request_returns_data(const struct request *request)
+{
+	return request->status == NVME_STATUS_SUCCESS && request->length > 0 &&
+	       nvme_command_direction(&request->command) == NVME_DATA_TO_HOST;
+}
+
+static inline void request_fill_completion(const struct request *request, struct nvme_completion *completion)
+{
+	const struct queue *queue = request->queue;
+
+	*completion = (struct nvme_completion){
+		.result = to_le64(request->result),
+		.sqhd = to_le16(queue->has_flow_control ? (uint16_t)queue->sq_head
+							: NVME_SQHD_NO_FLOW_CONTROL),
+		.sqid = to_le16(queue->qid),
+		.cid = request->command.cid,
+		.status = nvme_status_to_wire(request->status),
+	};
+}
+
+/* Once the network no longer uses its buffers. Also for one that was given buffers but never received. */
+static inline void request_drop_buffers(struct request *request)
+{
+	buffer_claim_release(&request->claim);
+	request->iov_count = 0;
+}
+
+static inline void request_release(struct request *request)
+{
+	request_drop_buffers(request);
+	queue_put(request->queue);
+}
+
+/* For commands. */
+
+void request_complete(struct request *request, enum nvme_status status);
+
+/* Completes it without a word to the host, because its queue is closing. */
+void request_cancel(struct request *request);
+
+/* A handler's answer if it calls request_reply() itself, later. It is no status: every flag is set. */
+#define REQUEST_PENDING ((enum nvme_status)0x7fff)
+
+/* Runs `handler` on the control thread; then `resume` here, with `status` set, or else completes it. */
+void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			 void (*resume)(struct request *request));
+
+/* On the control thread: runs the handler again, for a request that it has left pending. */
+void request_run_handler(struct request *request);
+
+/* From any other thread: returns the request to its reactor. */
+void request_reply(struct request *request, enum nvme_status status);
+
+/* Notes the bad field for the error log. A retry would fail too, so this adds Do Not Retry. */
+static inline enum nvme_status request_fault(struct request *request, enum nvme_status status, size_t offset)
+{
+	request->error_location = (uint16_t)offset;
+	return status | NVME_STATUS_DNR;
+}
+
+#define REQUEST_FAULT(request, status, field) \
+	request_fault(request, status, offsetof(struct nvme_command, field))
+#define REQUEST_BAD_FIELD(request, field) REQUEST_FAULT(request, NVME_STATUS_INVALID_FIELD, field)
+
+static inline enum nvme_status request_expect_length(struct request *request, uint64_t length)
+{
+	if (likely(request->length == length))
+		return NVME_STATUS_SUCCESS;
+	return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+}
+
+/* Copies out of the host's data, which the caller knows to be long enough. */
+static inline void request_read_data(const struct request *request, size_t offset, void *target,
+				     size_t length)
+{
+	iov_gather(&(struct iov_cursor){ request->iov, offset }, target, length);
+}
+
+/* Points `iov` at the claim's buffers. */
+void request_use_claim(struct request *request);
+
+/* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
+void requests_cancel_waiting(struct queue *queue);
+bool request_abort_waiting(struct queue *queue, uint16_t cid);

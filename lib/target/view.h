@@ -1,0 +1,96 @@
+/* One reactor's view of one namespace: which commands it lets in, and which are in the backend. */
+#pragma once
+
+#include "target/access.h"
+#include "target/request.h"
+
+/* Something that may go on only when certain commands have left the backend. */
+struct view_waiter {
+	struct list link;
+	bool (*waits_for)(const struct namespace_view *view, const struct request *request);
+	struct tour *tour; /* Continued then. */
+};
+
+struct namespace_view {
+	_Alignas(CACHE_LINE) struct bdev_channel *channel;
+	const struct bdev *bdev;
+	uint64_t generation; /* Tells apart the namespaces that have had one NSID. */
+	uint32_t block_size;
+	struct list admitted; /* struct request */
+
+	/* For SMART. The control thread reads these. */
+	struct counter read_commands;
+	struct counter write_commands;
+	struct counter blocks_read;
+	struct counter blocks_written;
+
+	/* A compare and write has locked these blocks against other writers. */
+	uint64_t locked_first;
+	uint64_t locked_count;
+	struct list lock_queue; /* The first reactor's: requests that wait for their turn. */
+
+	struct view_waiter lock_waiter;
+	struct view_waiter barrier_waiter;
+	struct view_waiter drain_waiter;
+	struct list waiters;
+	struct task check_waiters;
+
+	struct poll_group *group;
+	struct namespace_view *siblings; /* All reactors' views of this namespace. */
+};
+
+void view_init(struct namespace_view *view, struct namespace_view *siblings, struct poll_group *group,
+	       const struct bdev *bdev, uint64_t generation);
+
+static inline unsigned int request_access(const struct request *request)
+{
+	const _Atomic uint8_t *access = &request->queue->binding.access[from_le32(request->command.nsid) - 1];
+
+	return atomic_load_explicit(access, memory_order_relaxed);
+}
+
+/* The namespace that the command names, or NULL and the reason why it cannot be used. */
+static inline struct namespace_view *view_find(struct request *request, enum nvme_status *status)
+{
+	const struct queue_binding *binding = &request->queue->binding;
+	uint32_t index = from_le32(request->command.nsid) - 1;
+	struct namespace_view *view = likely(index < binding->max_nsid) ? binding->views[index] : NULL;
+	unsigned int denial = view ? request_access(request) & request->type->denied_by : ACCESS_HIDDEN;
+
+	if (likely(view && !denial)) {
+		*status = NVME_STATUS_SUCCESS;
+		return view;
+	}
+	request->error_location = offsetof(struct nvme_command, nsid);
+	*status = access_status(denial);
+	return NULL;
+}
+
+/*
+ * The `execute` of every command that uses a namespace's data. It checks access again, since the data may
+ * have been slow to come; holds back a write that must wait; and then calls `run`.
+ */
+void view_admit(struct request *request);
+
+/* Without any check. While a request is admitted, its namespace stays open. */
+static inline void view_enter(struct namespace_view *view, struct request *request)
+{
+	request->queue->backend_writes += request->type->writes;
+	request->view = view;
+	list_append(&view->admitted, &request->link);
+}
+
+void view_leave(struct request *request);
+
+void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct tour *tour,
+	       bool (*waits_for)(const struct namespace_view *view, const struct request *request));
+
+/* Continues the tour when all that is admitted now has left. One at a time. */
+void view_barrier(struct namespace_view *view, struct tour *tour);
+
+/*
+ * Stops all other writes to the admitted request's blocks, on every reactor, and waits for those under way.
+ * One request per namespace has the lock at a time. `resume` runs on the request's reactor.
+ */
+void view_lock(struct request *request, void (*resume)(struct request *request));
+void view_unlock(struct request *request, void (*resume)(struct request *request));
