@@ -13,6 +13,7 @@ subdir('nvme')
 subdir('reactor')
 subdir('bdev')
 subdir('tcp')
+subdir('target')
 subdir('perf')
 
 foreach name, parts : unit_tests

@@ -1,0 +1,1 @@
+unit_tests += {'target/buffer': [files('test_buffer.c'), target_dep]}
