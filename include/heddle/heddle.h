@@ -79,7 +79,8 @@ HEDDLE_API void heddle_context_destroy(struct heddle_context *context);
 
 /*
  * With HEDDLE_CONTEXT_NO_THREAD: does the service work that is due. Call it again when heddle_context_fd() is
- * readable, or after the milliseconds that it returns (HEDDLE_FOREVER: no deadline). Never blocks.
+ * readable, after the milliseconds that it returns (HEDDLE_FOREVER: no deadline), and after any call that
+ * blocks. Never blocks.
  */
 HEDDLE_API int heddle_context_service(struct heddle_context *context);
 

@@ -130,10 +130,8 @@ static int add_path(struct heddle_controller *controller, const struct host_sett
 	int result = check_new_path(controller, &settings->endpoint.id, &slot, error);
 
 	pthread_mutex_unlock(&context->lock);
-	if (result == 0)
-		result = host_path_create(controller, settings, done, user, &path, error);
-	if (result < 0)
-		return result;
+	if (result < 0 || host_path_create(controller, settings, done, user, &path, error) < 0)
+		return error->code;
 	pthread_mutex_lock(&context->lock);
 	result = check_new_path(controller, &settings->endpoint.id, &path->slot, error);
 	if (result == 0) {

@@ -84,7 +84,9 @@ static inline struct host_lane *choose_lane(struct heddle_queue *queue, struct h
 		host_io_await_path(queue, io);
 		return NULL;
 	}
-	return likely(!io->trouble.since) || host_io_may_use(queue, io, lane) ? lane : NULL;
+	if (likely(!io->trouble.since && queue->now >= host_relaxed(io->spec.ns->write_fence)))
+		return lane;
+	return host_io_may_use(queue, io, lane) ? lane : NULL;
 }
 
 static void dispatch(struct heddle_queue *queue)

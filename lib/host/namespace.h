@@ -38,6 +38,7 @@ struct heddle_namespace {
 	_Atomic uint32_t max_compare_and_write;
 	_Atomic uint32_t boundary_blocks; /* No read or write should cross a multiple; 0 if there is none. */
 	_Atomic uint32_t max_copy_blocks;
+	_Atomic uint64_t write_fence;		/* Until then a write that was given up may still land. */
 	_Atomic uint8_t access[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
 	struct host_identity identity;
 

@@ -99,8 +99,8 @@ static inline void host_io_finish(struct heddle_queue *queue, struct host_io *io
 
 /* retry.c: all that happens to an I/O in trouble. */
 
-/* Each takes a waiting I/O. These two return true if it may be sent now; if not, they have held or finished
- * it. */
+/* Each takes a waiting I/O. The first two return true if it may be sent now; if not, they have held or
+ * finished it. */
 bool host_io_may_start(struct heddle_queue *queue, struct host_io *io);
 bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane);
 void host_io_await_path(struct heddle_queue *queue, struct host_io *io);

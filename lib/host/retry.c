@@ -36,11 +36,26 @@ void host_ios_review_held(struct heddle_queue *queue)
 	queue->review_at = NEVER;
 }
 
+/* What the application writes next must not be overtaken by the write that we give up. */
+static void give_up(struct heddle_queue *queue, struct host_io *io, int error)
+{
+	_Atomic uint64_t *fence = &io->spec.ns->write_fence;
+	uint64_t known = atomic_load(fence);
+
+	if (io->trouble.since && !io->trouble.exempt_order) {
+		while (known < io->trouble.fence &&
+		       !atomic_compare_exchange_weak(fence, &known, io->trouble.fence))
+			continue;
+	}
+	io->status = 0;
+	host_io_finish(queue, io, error);
+}
+
 bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
 {
 	/* An unknown outcome is reported once it is settled, so that the application can read what it was. */
 	if (io->error && (queue->now >= io->trouble.not_before || !queue->hopeful))
-		host_io_finish(queue, io, io->error);
+		give_up(queue, io, io->error);
 	else if (queue->now < io->trouble.not_before)
 		hold(queue, io, io->trouble.not_before);
 	else
@@ -48,15 +63,22 @@ bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
 	return false;
 }
 
+static bool is_exempt(const struct host_trouble *trouble, const struct host_lane *lane)
+{
+	return lane->order == trouble->exempt_order ||
+	       (!uuid_is_zero(&trouble->exempt_instance) &&
+		uuid_equal(&trouble->exempt_instance, &lane->limits.instance));
+}
+
 bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
 {
-	const struct host_trouble *trouble = &io->trouble;
+	uint64_t fence = host_io_changes_data(&io->spec) ? atomic_load(&io->spec.ns->write_fence) : 0;
 
-	if (queue->now >= trouble->fence || lane->order == trouble->exempt_order ||
-	    (!uuid_is_zero(&trouble->exempt_instance) &&
-	     uuid_equal(&trouble->exempt_instance, &lane->limits.instance)))
+	if (io->trouble.since && !is_exempt(&io->trouble, lane))
+		fence = MAX(fence, io->trouble.fence);
+	if (queue->now >= fence)
 		return true;
-	hold(queue, io, trouble->fence);
+	hold(queue, io, fence);
 	return false;
 }
 
@@ -68,7 +90,7 @@ void host_io_await_path(struct heddle_queue *queue, struct host_io *io)
 	else if (atomic_load(&queue->attention))
 		hold(queue, io, NEVER); /* What we know is out of date. */
 	else if (!queue->hopeful || queue->now >= patience_ends(queue, io))
-		host_io_finish(queue, io, -ENOTCONN);
+		give_up(queue, io, -ENOTCONN);
 	else
 		hold(queue, io, patience_ends(queue, io));
 }
@@ -167,7 +189,7 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 	}
 }
 
-/* A write from a dead connection must not land after its retry, and whatever the application writes next. */
+/* A write from a dead connection must not land after its retry. */
 static void raise_fence(struct host_trouble *trouble, const struct host_lane *lane, uint64_t now)
 {
 	trouble->fence = MAX(trouble->fence, now + lane->limits.fence);
@@ -178,23 +200,20 @@ static void raise_fence(struct host_trouble *trouble, const struct host_lane *la
 static void recover(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
 {
 	struct host_trouble *trouble = begin_trouble(queue, io);
-	bool may_land = io->commands > 0 && host_io_changes_data(&io->spec);
 
+	if (io->commands > 0 && host_io_changes_data(&io->spec))
+		raise_fence(trouble, lane, queue->now);
 	if (host_io_is_once(&io->spec)) {
 		io->lane = NULL;
+		io->status = 0;
 		io->error = HEDDLE_OUTCOME_UNKNOWN;
-		trouble->not_before =
-			may_land && !lane->confirmed && !io->cancelled ? queue->now + lane->limits.fence : 0;
+		trouble->not_before = lane->confirmed || io->cancelled ? 0 : trouble->fence;
 		hold(queue, io, 0);
 	} else if (io->cancelled) {
-		io->status = 0;
-		host_io_finish(queue, io, -ECANCELED);
+		give_up(queue, io, -ECANCELED);
 	} else if (queue->now >= patience_ends(queue, io)) {
-		io->status = 0;
-		host_io_finish(queue, io, -ETIMEDOUT);
+		give_up(queue, io, -ETIMEDOUT);
 	} else {
-		if (may_land)
-			raise_fence(trouble, lane, queue->now);
 		restart(queue, io);
 	}
 }
@@ -218,7 +237,7 @@ void heddle_queue_cancel(struct heddle_queue *queue, const struct heddle_namespa
 		list_remove(&io->link);
 		io->error = io->error ? io->error : -ECANCELED;
 		if (!io->lane || io->commands == 0)
-			host_io_finish(queue, io, io->error);
+			give_up(queue, io, io->error);
 	}
 }
 

@@ -343,6 +343,9 @@ def test_after_silence_a_write_waits_out_the_granted_keep_alive_time_and_a_read_
     queue.call("cancel")
     with fails(ECANCELED):
         queue.finish(write)
+    queue.submit(Op.WRITE, data=bytes(512))
+    queue.read(0, 512)
+    assert target.count(Io.WRITE) == 1, "the next write must not be overtaken by the one given up"
 
 
 @pytest.mark.parametrize("same_process", [False, True])

@@ -14,6 +14,7 @@ subdir('reactor')
 subdir('bdev')
 subdir('tcp')
 subdir('target')
+subdir('host')
 subdir('perf')
 
 foreach name, parts : unit_tests

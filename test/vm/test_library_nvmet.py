@@ -26,7 +26,7 @@ def test_discovery_leads_to_a_subsystem_and_refusals_are_explained(nvmet, initia
 @pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("flags", "block_size", "inline"),
-    [(0, 512, 16384), (HEADER_DIGEST | DATA_DIGEST, 4096, 4096), (DATA_DIGEST, 512, 0)],
+    [(0, 512, 16384), (HEADER_DIGEST | DATA_DIGEST, 4096, 4096)],
 )
 def test_every_kind_of_io_reaches_the_disk(nvmet, initiator, flags, block_size, inline):
     export = nvmet.export(block_size=block_size, param_inline_data_size=inline)

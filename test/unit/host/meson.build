@@ -1,0 +1,1 @@
+unit_tests += {'host/memory': [files('test_memory.c'), host_dep]}
