@@ -1,2 +1,4 @@
 subdir('perf')
 subdir('fio')
+subdir('nvmf_tgt')
+subdir('heddlectl')

@@ -2,6 +2,7 @@ schema_deps = [util_dep, dependency('jansson', version: '>=2.14')]
 schema_lib = static_library('schema',
   files(
     'config.c',
+    'descriptor.c',
     'ini.c',
     'methods/bdev.c',
     'methods/framework.c',

@@ -24,11 +24,11 @@ enum param_trait {
 	NUMBER_TOO = 1 << 2, /* A string that may be given as a number: a port. */
 
 	/* How rpc.py reads a command line. */
-	CLI_SWITCH = 1 << 8,	   /* A boolean that is sent also when its flag is absent. */
-	CLI_MEBIBYTES = 1 << 9,	   /* A count of blocks, typed as MiB. */
-	CLI_DISCOVERY = 1 << 10,   /* "discovery" stands for the discovery NQN. */
-	CLI_ALL = 1 << 11,	   /* In a list, "all" stands for every choice. */
-	CLI_MEMBER_LIST = 1 << 12, /* An object of booleans, typed as the list of those that are true. */
+	CLI_SWITCH = 1 << 3,	  /* A boolean that is sent also when its flag is absent. */
+	CLI_MEBIBYTES = 1 << 4,	  /* A count of blocks, typed as MiB. */
+	CLI_DISCOVERY = 1 << 5,	  /* "discovery" stands for the discovery NQN. */
+	CLI_ALL = 1 << 6,	  /* In a list, "all" stands for every choice. */
+	CLI_MEMBER_LIST = 1 << 7, /* An object of booleans, typed as the list of those that are true. */
 };
 
 struct param {
@@ -97,7 +97,7 @@ struct method {
 /* A list with its empty last entry. */
 #define PARAMS(...) ((const struct param[]){ __VA_ARGS__, { 0 } })
 
-#define params_for_each(param, params) for (const struct param *param = params; param && param->name; param++)
+#define params_for_each(each, params) for (const struct param *each = params; each && each->name; each++)
 
 /* The built-in methods, in groups. */
 struct method_group {

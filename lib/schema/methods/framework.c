@@ -7,6 +7,11 @@ static const struct param get_methods[] = {
 	{ 0 },
 };
 
+static const struct param get_descriptor[] = {
+	PARAM_STRING("name", NULL, "The method.", .traits = REQUIRED),
+	{ 0 },
+};
+
 static const struct param kill_instance[] = {
 	PARAM_STRING("sig_name", NULL, "The signal.", .traits = REQUIRED, .choices = SIGNAL_NAMES),
 	{ 0 },
@@ -30,6 +35,14 @@ const struct method schema_framework_methods[] = {
 		.help = "List the methods.",
 		.result = "An array of names.",
 		.params = get_methods,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "heddle_get_descriptor",
+		.help = "Describe a method, also one of a loaded module.",
+		.result = "{name, help, positionals, params: [{name, type, flags, help, required, ...}]}.",
+		.positionals = "name",
+		.params = get_descriptor,
 		.phases = PHASE_ANY,
 	},
 	{

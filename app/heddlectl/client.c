@@ -1,0 +1,162 @@
+/* One connection, one request at a time. The daemon ends each response with a newline. */
+#include "client.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "schema/schema.h"
+#include "util/text.h"
+
+#define RETRY_MICROSECONDS 200000
+
+static int dial(struct client *client, const struct sockaddr_un *address)
+{
+	time_t seconds = (time_t)client->timeout;
+	struct timeval timeout = { seconds, (suseconds_t)((client->timeout - (double)seconds) * 1e6) };
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	if (fd < 0)
+		return -errno;
+	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
+	if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 &&
+	    (client->stream = fdopen(fd, "r")))
+		return 0;
+
+	int result = -errno;
+
+	close(fd);
+	return result;
+}
+
+static int open_stream(struct client *client, struct error *error)
+{
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (!text_copy(address.sun_path, sizeof(address.sun_path), client->socket))
+		return error_set(error, -ENAMETOOLONG, "%s is too long for a socket's path", client->socket);
+
+	int result = dial(client, &address);
+
+	for (unsigned int i = 0; result < 0 && i < client->retries; i++) {
+		usleep(RETRY_MICROSECONDS);
+		result = dial(client, &address);
+	}
+	if (result == 0)
+		return 0;
+	return error_set(error, result, "cannot reach the target at %s: %s; %s", client->socket,
+			 strerror(-result),
+			 result == -EACCES ? "run as the user that nvmf_tgt runs as"
+					   : "start nvmf_tgt, or name its socket with -s");
+}
+
+/* A daemon that refuses a request half way has still answered, so a failure shows when reading. */
+static int send_text(const char *bytes, size_t length, int fd)
+{
+	for (ssize_t sent; length > 0; bytes += sent, length -= (size_t)sent) {
+		sent = send(fd, bytes, length, MSG_NOSIGNAL);
+		if (sent < 0)
+			return -errno;
+	}
+	return 0;
+}
+
+static int receive(struct client *client, const char *method, json_t **response, struct error *error)
+{
+	char *line = NULL;
+	size_t size = 0;
+	ssize_t length = getline(&line, &size, client->stream);
+	bool is_late = ferror(client->stream) && errno == EAGAIN;
+
+	*response = length > 0 ? json_loads(line, 0, NULL) : NULL;
+	free(line);
+	if (*response)
+		return 0;
+	client_close(client);
+	if (is_late)
+		return error_set(error, -ETIMEDOUT,
+				 "no answer within %g s, and the call may yet succeed; -t waits longer",
+				 client->timeout);
+	if (strcmp(method, "spdk_kill_instance") != 0)
+		return error_set(error, -ECONNRESET,
+				 "the target at %s hung up without an answer; see its log", client->socket);
+	*response = json_pack("{s:b}", "result", true);
+	return 0;
+}
+
+static int exchange(struct client *client, const char *method, const char *request, json_t **result,
+		    struct error *error)
+{
+	json_t *response;
+
+	if (!client->stream && open_stream(client, error) < 0)
+		return error->code;
+	send_text(request, strlen(request), fileno(client->stream));
+	if (receive(client, method, &response, error) < 0)
+		return error->code;
+
+	const json_t *failure = json_object_get(response, "error");
+	const char *message = param_string(failure, "message");
+	int code = failure ? (int)MIN(param_number(failure, "code", -1), -1) : 0;
+
+	if (failure)
+		error_format(error, code, "%s (code %d)", message ? message : "it failed", code);
+	else if (result)
+		*result = json_incref(json_object_get(response, "result"));
+	json_decref(response);
+	return code;
+}
+
+int client_call(struct client *client, const char *method, json_t *params, json_t **result,
+		struct error *error)
+{
+	json_t *request = json_pack("{s:s, s:o}", "method", method, "params", params);
+	int code = 0;
+
+	if (result)
+		*result = NULL;
+	if (!client->is_dry_run) {
+		if (json_object_size(json_object_get(request, "params")) == 0)
+			json_object_del(request, "params");
+		json_object_update_new(request,
+				       json_pack("{s:s, s:I}", "jsonrpc", "2.0", "id", ++client->last_id));
+	}
+
+	char *text = json_dumps(request, client->is_dry_run ? JSON_INDENT(2) : JSON_COMPACT);
+
+	if (!text)
+		code = error_set(error, -ENOMEM,
+				 "cannot make the request: no memory, or a name that is not UTF-8");
+	else if (client->is_dry_run)
+		printf("Request:\n%s\n", text);
+	else
+		code = exchange(client, method, text, result, error);
+	free(text);
+	json_decref(request);
+	return code;
+}
+
+json_t *client_query(struct client *client, const char *method, json_t *params, struct error *error)
+{
+	json_t *result = NULL;
+
+	if (client->is_dry_run) {
+		json_decref(params);
+		error_format(error, -EINVAL, "this command needs the target's answers, so it has no dry run");
+	} else if (client_call(client, method, params, &result, error) == 0 && !result) {
+		error_format(error, -EPROTO, "the answer to %s has no result", method);
+	}
+	return result;
+}
+
+void client_close(struct client *client)
+{
+	if (client->stream)
+		fclose(client->stream);
+	client->stream = NULL;
+}

@@ -1,0 +1,32 @@
+/* Blocking JSON-RPC calls to the daemon. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include <jansson.h>
+
+#include "util/error.h"
+
+struct client {
+	const char *socket;
+	double timeout; /* Seconds. */
+	unsigned int retries;
+	bool is_dry_run;
+
+	FILE *stream; /* NULL until the first call. */
+	json_int_t last_id;
+};
+
+/*
+ * Takes over `params`, an object; NULL stands for a failed allocation. *result, if asked for, is a new
+ * reference. In a dry run the request is printed, and *result is NULL. A refusal sets error->code to
+ * JSON-RPC's.
+ */
+int client_call(struct client *client, const char *method, json_t *params, json_t **result,
+		struct error *error);
+
+/* For commands that act on the answer: it returns NULL on failure, and fails in a dry run. */
+json_t *client_query(struct client *client, const char *method, json_t *params, struct error *error);
+
+void client_close(struct client *client);

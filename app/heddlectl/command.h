@@ -1,0 +1,25 @@
+/* heddlectl's own commands, each made of several calls. Their arguments have descriptors, as methods' do. */
+#pragma once
+
+#include "client.h"
+#include "schema/schema.h"
+
+struct command {
+	struct method method;
+	int (*run)(struct client *client, const json_t *params, struct error *error);
+};
+
+/* Ends with NULL. */
+extern const struct command *const commands[];
+
+extern const struct command command_export;
+extern const struct command command_unexport;
+extern const struct command command_status;
+extern const struct command command_import_nvmet;
+extern const struct command command_save_config;
+extern const struct command command_load_config;
+extern const struct command command_save_subsystem_config;
+extern const struct command command_load_subsystem_config;
+
+/* Prints "heddlectl: " and the text, escaped, on standard error. */
+void complain(const char *format, ...) PRINTF_LIKE(1);

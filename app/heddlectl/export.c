@@ -1,0 +1,293 @@
+/* export and unexport: a file or a device as a subsystem of its own. Its names derive from its path. */
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "nvme/address.h"
+#include "plan.h"
+#include "util/text.h"
+#include "util/uuid.h"
+
+#define NQN_PREFIX "nqn.2026-12.local.heddle:"
+#define LOOPBACK "127.0.0.1"
+#define NAME_SIZE 64
+#define PLAIN_PUNCTUATION "._-"
+
+struct disk {
+	char path[PATH_MAX];
+	char bdev[NAME_SIZE];
+	char nqn[NVME_NQN_SIZE];
+	char serial[20 + 1];
+	struct nvme_address address;
+};
+
+/* The file's name, then `digits` that depend on `salt` and the whole path. */
+static void derive_name(const char *path, const char *salt, char name[NAME_SIZE], char digits[33])
+{
+	char text[PATH_MAX + NAME_SIZE];
+
+	snprintf(text, sizeof(text), "%s%s", salt, path);
+	text_from_bytes(digits, uuid_derive(text, strlen(text)).bytes, sizeof(struct uuid));
+	snprintf(name, NAME_SIZE, "%.40s-%.8s", basename(path), digits);
+	for (char *letter = name; *letter; letter++) {
+		bool is_plain = isalnum((unsigned char)*letter) || strchr(PLAIN_PUNCTUATION, *letter);
+
+		*letter = is_plain ? (char)tolower((unsigned char)*letter) : '_';
+	}
+}
+
+/* A host that saw the same NQN on two machines would take them for two paths to one disk. */
+static void derive_names(struct disk *disk, const char *nqn)
+{
+	char machine[NAME_SIZE];
+	char name[NAME_SIZE];
+	char digits[33];
+
+	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !*machine)
+		gethostname(machine, sizeof(machine) - 1);
+	machine[sizeof(machine) - 1] = '\0';
+	derive_name(disk->path, "", disk->bdev, digits);
+	derive_name(disk->path, machine, name, digits);
+	text_copy(disk->serial, sizeof(disk->serial), digits);
+	snprintf(disk->nqn, sizeof(disk->nqn), "%s%s", nqn ? nqn : NQN_PREFIX, nqn ? "" : name);
+}
+
+/* "ADDRESS", "ADDRESS:PORT" or "[ADDRESS]:PORT". */
+static int read_address(const json_t *params, struct nvme_address *address, struct error *error)
+{
+	const char *text = param_string(params, "listen") ? param_string(params, "listen") : LOOPBACK;
+	const char *trtype = param_string(params, "trtype") ? param_string(params, "trtype") : "TCP";
+	const char *colon = strrchr(text, ':');
+	bool has_port = colon && (text[0] == '[' ? colon[-1] == ']' : colon == strchr(text, ':'));
+	size_t length = has_port ? (size_t)(colon - text) : strlen(text);
+	bool has_brackets = length >= 2 && text[0] == '[' && text[length - 1] == ']';
+
+	*address = (struct nvme_address){ 0 };
+	snprintf(address->traddr, sizeof(address->traddr), "%.*s", (int)length - 2 * has_brackets,
+		 text + has_brackets);
+	text_copy(address->trsvcid, sizeof(address->trsvcid), has_port ? colon + 1 : "");
+	if (nvme_trtype_parse(&address->trtype, trtype, error) < 0)
+		return error->code;
+	return nvme_address_normalize(address, error) < 0 ? error_prefix(error, "--listen %s", text) : 0;
+}
+
+static int check_access(const json_t *params, const struct nvme_address *address, struct error *error)
+{
+	bool has_hosts = json_object_get(params, "allow_host");
+	bool has_any = param_boolean(params, "allow_any_host", false);
+
+	if (has_hosts && has_any)
+		return error_set(error, -EINVAL, "give either --allow-host or --allow-any-host, not both");
+	if (has_hosts || has_any || strcmp(address->traddr, LOOPBACK) == 0)
+		return 0;
+	return error_set(error, -EPERM,
+			 "whoever reaches %s could read and write the disk; add --allow-host with the host's "
+			 "NQN (its /etc/nvme/hostnqn), or --allow-any-host",
+			 address->traddr);
+}
+
+static void plan_export(struct plan *plan, const struct disk *disk, const json_t *params)
+{
+	const json_t *hosts = json_object_get(params, "allow_host");
+	const char *trtype = nvme_trtype_name(disk->address.trtype);
+
+	plan_add(plan, "bdev_aio_create",
+		 json_pack("{s:s, s:s, s:O*, s:O}", "name", disk->bdev, "filename", disk->path, "block_size",
+			   json_object_get(params, "block_size"), "readonly",
+			   json_object_get(params, "readonly")));
+	plan_add(plan, "nvmf_create_subsystem",
+		 json_pack("{s:s, s:s, s:s, s:b}", "nqn", disk->nqn, "serial_number", disk->serial,
+			   "model_number", "Heddle", "allow_any_host", !hosts));
+	for (size_t i = 0; i < json_array_size(hosts); i++)
+		plan_add(plan, "nvmf_subsystem_add_host",
+			 json_pack("{s:s, s:O}", "nqn", disk->nqn, "host", json_array_get(hosts, i)));
+	plan_add(plan, "nvmf_subsystem_add_ns",
+		 json_pack("{s:s, s:{s:s}}", "nqn", disk->nqn, "namespace", "bdev_name", disk->bdev));
+	plan_add(plan, "nvmf_create_transport", json_pack("{s:s}", "trtype", trtype));
+	plan_add(plan, "nvmf_subsystem_add_listener",
+		 json_pack("{s:s, s:{s:s, s:s, s:s}}", "nqn", disk->nqn, "listen_address", "trtype", trtype,
+			   "traddr", disk->address.traddr, "trsvcid", disk->address.trsvcid));
+}
+
+/* The line is meant to be pasted into a shell. */
+static void print_quoted(const char *flag, const char *text)
+{
+	bool is_plain = true;
+
+	for (const char *letter = text; *letter; letter++)
+		is_plain &= isalnum((unsigned char)*letter) || strchr(PLAIN_PUNCTUATION ":%", *letter);
+	printf(" %s %s", flag, is_plain ? text : "'");
+	for (const char *letter = text; !is_plain && *letter; letter++)
+		printf(*letter == '\'' ? "'\\%c'" : "%c", *letter);
+	if (!is_plain)
+		putchar('\'');
+}
+
+static void print_connect_lines(const struct disk *disk, const json_t *hosts)
+{
+	const struct nvme_address *address = &disk->address;
+	bool is_wildcard = strcmp(address->traddr, "0.0.0.0") == 0 || strcmp(address->traddr, "::") == 0;
+
+	for (size_t i = 0; i < MAX(json_array_size(hosts), 1); i++) {
+		printf("nvme connect -t %s", address->trtype == NVME_TRTYPE_RDMA ? "rdma" : "tcp");
+		print_quoted("-a", is_wildcard ? "ADDRESS_OF_THIS_MACHINE" : address->traddr);
+		print_quoted("-s", address->trsvcid);
+		print_quoted("-n", disk->nqn);
+		if (hosts)
+			print_quoted("-q", json_string_value(json_array_get(hosts, i)));
+		putchar('\n');
+	}
+}
+
+/* The parameters of the first saved call of `method` in which the string at `object`.`name` is `wanted`. */
+static const json_t *find_call(const json_t *config, size_t *position, const char *method, const char *object,
+			       const char *name, const char *wanted)
+{
+	while (*position < json_array_size(config)) {
+		const json_t *entry = json_array_get(config, (*position)++);
+		const json_t *params = json_object_get(entry, "params");
+		const char *found = param_string(object ? json_object_get(params, object) : params, name);
+
+		if (found && strcmp(found, wanted) == 0 && strcmp(param_string(entry, "method"), method) == 0)
+			return params;
+	}
+	return NULL;
+}
+
+/* The saved configuration has pending objects too. */
+static int fetch_config(struct client *client, json_t **config, struct error *error)
+{
+	static const char *const sections[] = { "bdev", "nvmf" };
+	int result = 0;
+
+	*config = json_array();
+	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(sections); i++) {
+		json_t *section = client_query(client, "framework_get_config",
+					       json_pack("{s:s}", "name", sections[i]), error);
+
+		if (!section)
+			result = error->code;
+		else if (json_array_extend(*config, section) < 0)
+			result = error_set_errno(error, -ENOMEM, "cannot keep the configuration");
+		json_decref(section);
+	}
+	return result;
+}
+
+static const char *find_nqn(const json_t *config, const char *bdev)
+{
+	return param_string(
+		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", "namespace", "bdev_name", bdev),
+		"nqn");
+}
+
+static int check_unexported(struct client *client, const struct disk *disk, struct error *error)
+{
+	json_t *config = NULL;
+	int result = client->is_dry_run ? 0 : fetch_config(client, &config, error);
+	const char *nqn = find_nqn(config, disk->bdev);
+
+	if (nqn)
+		result = error_set(error, -EEXIST, "%s is exported already, as %s; unexport it first",
+				   disk->path, nqn);
+	json_decref(config);
+	return result;
+}
+
+static int run_export(struct client *client, const json_t *params, struct error *error)
+{
+	struct disk disk;
+	struct plan plan = { 0 };
+
+	if (read_address(params, &disk.address, error) < 0 ||
+	    check_access(params, &disk.address, error) < 0 ||
+	    plan_absolute_path(param_string(params, "file"), disk.path, error) < 0)
+		return error->code;
+	derive_names(&disk, param_string(params, "nqn"));
+	plan_export(&plan, &disk, params);
+	if (plan_finish(&plan, check_unexported(client, &disk, error), client, error) < 0)
+		return error->code;
+	if (!client->is_dry_run)
+		print_connect_lines(&disk, json_object_get(params, "allow_host"));
+	return 0;
+}
+
+/* Only a bdev that has the name which export gives its file. `what` is the path, or the subsystem's NQN. */
+static int find_export(const json_t *config, const char *what, struct disk *disk, struct error *error)
+{
+	const json_t *namespace =
+		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", NULL, "nqn", what);
+	const char *name = param_string(json_object_get(namespace, "namespace"), "bdev_name");
+	const json_t *bdev =
+		name ? find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", name) : NULL;
+
+	if (bdev || plan_absolute_path(what, disk->path, error) < 0)
+		text_copy(disk->path, sizeof(disk->path), bdev ? param_string(bdev, "filename") : what);
+	derive_names(disk, NULL);
+	if (find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", disk->bdev))
+		return 0;
+	return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is", what);
+}
+
+/* A subsystem that was given more namespaces since then stays, with those. */
+static int remove_export(struct client *client, const json_t *config, const char *bdev, struct error *error)
+{
+	const char *nqn = find_nqn(config, bdev);
+	size_t namespaces = 0;
+
+	for (size_t position = 0;
+	     nqn && find_call(config, &position, "nvmf_subsystem_add_ns", NULL, "nqn", nqn);)
+		namespaces++;
+	if (namespaces == 1 &&
+	    client_call(client, "nvmf_delete_subsystem", json_pack("{s:s}", "nqn", nqn), NULL, error) < 0)
+		return error->code;
+	return client_call(client, "bdev_aio_delete", json_pack("{s:s}", "name", bdev), NULL, error);
+}
+
+static int run_unexport(struct client *client, const json_t *params, struct error *error)
+{
+	struct disk disk;
+	json_t *config;
+	int result = fetch_config(client, &config, error);
+
+	if (result == 0)
+		result = find_export(config, param_string(params, "file"), &disk, error);
+	if (result == 0)
+		result = remove_export(client, config, disk.bdev, error);
+	json_decref(config);
+	return result;
+}
+
+static const struct param export_params[] = {
+	PARAM_STRING("file", NULL, "A file or a block device.", .traits = REQUIRED),
+	PARAM_STRING(
+		"listen", NULL,
+		"ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. Default: 127.0.0.1:4420, open to any host. Any "
+		"other address needs one of the next two."),
+	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
+	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host connect.", .traits = CLI_SWITCH),
+	PARAM_STRING("trtype", "-t", "Default: TCP.", .choices = "TCP RDMA"),
+	PARAM_STRING("nqn", NULL, "Default: made from the machine and the path."),
+	PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),
+	PARAM_BOOLEAN("readonly", NULL, "Refuse writes.", .traits = CLI_SWITCH),
+	{ 0 },
+};
+
+static const struct param unexport_params[] = {
+	PARAM_STRING("file", NULL, "What was exported, or its NQN.", .traits = REQUIRED),
+	{ 0 },
+};
+
+const struct command command_export = {
+	{ "export", .help = "Serve a file or a block device, and print how to connect to it.",
+	  .positionals = "file", .params = export_params },
+	run_export,
+};
+
+const struct command command_unexport = {
+	{ "unexport", .help = "Undo export. The data stays.", .positionals = "file",
+	  .params = unexport_params },
+	run_unexport,
+};

@@ -1,0 +1,348 @@
+/* import-nvmet: a file of `nvmetcli save` as calls, such that hosts find the same disks when they reconnect.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "command.h"
+#include "kernel_target.h"
+#include "plan.h"
+#include "schema/config.h"
+#include "schema/words.h"
+#include "util/text.h"
+
+#define NO_NGUID "00000000000000000000000000000000"
+#define LARGEST_FILE_BLOCK 4096
+#define DEFAULT_MAX_NAMESPACES 32
+#define DEFAULT_GROUP 1
+
+struct import {
+	const json_t *root;
+	struct plan plan;
+	struct error *error;
+};
+
+/* configfs gives strings, and nvmetcli makes numbers of some. Anything else is -1, which no call takes. */
+static json_int_t read_number(const json_t *object, const char *name, json_int_t fallback)
+{
+	const json_t *value = json_object_get(object, name);
+	uint64_t number;
+
+	if (json_is_string(value))
+		return text_to_number(json_string_value(value), INT32_MAX, &number) ? (json_int_t)number : -1;
+	if (json_is_boolean(value))
+		return json_is_true(value);
+	return !value ? fallback : json_is_integer(value) ? json_integer_value(value) : -1;
+}
+
+static int read_switch(const json_t *object, const char *name, bool fallback, struct error *error)
+{
+	json_int_t value = read_number(object, name, fallback);
+
+	return value == 0 || value == 1 ? (int)value : error_set(error, -EINVAL, "'%s' must be 0 or 1", name);
+}
+
+/* The kernel pads these with spaces. NULL if there is none. */
+static json_t *read_trimmed(const json_t *object, const char *name, const char *fallback)
+{
+	const char *text = param_string(object, name) ? param_string(object, name) : fallback;
+	size_t length = text ? strlen(text) : 0;
+
+	while (length > 0 && strchr(" \n", text[length - 1]))
+		length--;
+	return length ? json_stringn(text, length) : NULL;
+}
+
+static bool has_word(const json_t *object, const char *name, const char *words)
+{
+	return param_string(object, name) && words_find(words, param_string(object, name)) >= 0;
+}
+
+static json_int_t group_of(const json_t *namespace)
+{
+	return read_number(json_object_get(namespace, "ana"), "grpid",
+			   read_number(namespace, "ana_grpid", DEFAULT_GROUP));
+}
+
+/* Calls `add` for each object of the array `name`, and puts its place before a failure. */
+static int add_each(struct import *import, const json_t *parent, const char *name,
+		    int (*add)(struct import *import, const json_t *parent, const json_t *item))
+{
+	const json_t *array = json_object_get(parent, name);
+
+	if (array && !json_is_array(array))
+		return error_set(import->error, -EINVAL, "'%s' must be an array", name);
+	for (size_t i = 0; i < json_array_size(array); i++) {
+		if (add(import, parent, json_array_get(array, i)) < 0)
+			return error_prefix(import->error, "%s[%zu]", name, i);
+	}
+	return 0;
+}
+
+/* On a file, nvmet's block is the file system's, up to 4096 bytes. On a device it is the device's, as ours.
+ */
+static int add_namespace(struct import *import, const json_t *subsystem, const json_t *namespace)
+{
+	const json_t *device = json_object_get(namespace, "device");
+	const char *nqn = param_string(subsystem, "nqn");
+	const char *nguid = param_string(device, "nguid");
+	json_int_t nsid = read_number(namespace, "nsid", -1);
+	int is_enabled = read_switch(namespace, "enable", false, import->error);
+	char path[PATH_MAX];
+	struct stat status;
+
+	if (is_enabled == 0)
+		complain("namespace %lld of %s is not enabled, so it is left out", nsid, nqn);
+	if (is_enabled <= 0)
+		return is_enabled;
+	if (!param_string(device, "path") || nsid <= 0)
+		return error_set(import->error, -EINVAL, "it needs an 'nsid' and a 'device' with a 'path'");
+	if (plan_absolute_path(param_string(device, "path"), path, import->error) < 0)
+		return import->error->code;
+	if (stat(path, &status) < 0)
+		return error_set_errno(import->error, -errno, "cannot find %s", path);
+	if (kernel_target_check_unused(path, &status, import->error) < 0)
+		return import->error->code;
+
+	json_t *name = json_sprintf("%s:%lld", nqn, nsid);
+	json_t *block_size =
+		S_ISBLK(status.st_mode) ? NULL : json_integer(MIN(status.st_blksize, LARGEST_FILE_BLOCK));
+
+	plan_add(&import->plan, "bdev_aio_create",
+		 json_pack("{s:O, s:s, s:o*}", "name", name, "filename", path, "block_size", block_size));
+	plan_add(&import->plan, "nvmf_subsystem_add_ns",
+		 json_pack("{s:s, s:{s:o, s:I, s:O*, s:s, s:I}}", "nqn", nqn, "namespace", "bdev_name", name,
+			   "nsid", nsid, "uuid", json_object_get(device, "uuid"), "nguid",
+			   nguid ? nguid : NO_NGUID, "anagrpid", group_of(namespace)));
+	return 0;
+}
+
+static bool has_saved_key(const json_t *root, const char *hostnqn)
+{
+	json_t *host, *value;
+	const char *name;
+	size_t i;
+
+	json_array_foreach(json_object_get(root, "hosts"), i, host) {
+		if (!param_string(host, "nqn") || strcmp(param_string(host, "nqn"), hostnqn) != 0)
+			continue;
+		json_object_foreach(host, name, value) {
+			if ((strstr(name, "key") && json_string_length(value) > 0) ||
+			    json_string_length(json_object_get(value, "key")) > 0)
+				return true;
+		}
+	}
+	return false;
+}
+
+static int add_host(struct import *import, const json_t *subsystem, const json_t *host)
+{
+	const char *hostnqn = json_string_value(host);
+
+	if (!hostnqn)
+		return error_set(import->error, -EINVAL, "it must be a host's NQN");
+	if (has_saved_key(import->root, hostnqn) || kernel_target_has_key(hostnqn))
+		return error_set(import->error, -ENOTSUP,
+				 "host %s has a dhchap_key, which is not taken over, and it must not be "
+				 "admitted without",
+				 hostnqn);
+	plan_add(&import->plan, "nvmf_subsystem_add_host",
+		 json_pack("{s:s, s:s}", "nqn", param_string(subsystem, "nqn"), "host", hostnqn));
+	return 0;
+}
+
+static json_int_t highest_identifier(const json_t *subsystem)
+{
+	json_int_t highest = DEFAULT_MAX_NAMESPACES;
+	json_t *namespace;
+	size_t i;
+
+	json_array_foreach(json_object_get(subsystem, "namespaces"), i, namespace)
+		highest = MAX(highest, MAX(read_number(namespace, "nsid", 0), group_of(namespace)));
+	return highest;
+}
+
+static int check_subsystem(const json_t *subsystem, struct error *error)
+{
+	const json_t *passthru = json_object_get(subsystem, "passthru");
+
+	if (!param_string(subsystem, "nqn"))
+		return error_set(error, -EINVAL, "'nqn' is missing");
+	if (read_number(json_is_array(passthru) ? json_array_get(passthru, 0) : passthru, "enable", 0))
+		return error_set(error, -ENOTSUP,
+				 "'passthru' is not supported; export its namespaces as devices");
+	if (read_number(json_object_get(subsystem, "attr"), "pi_enable", 0))
+		return error_set(error, -ENOTSUP,
+				 "'pi_enable' is not supported: Heddle has no protection information");
+	return 0;
+}
+
+/* nvmet always reports ANA, and a host that reconnects goes on reading that log. */
+static int add_subsystem(struct import *import, const json_t *root, const json_t *subsystem)
+{
+	const json_t *attributes = json_object_get(subsystem, "attr");
+	int allows_any = read_switch(attributes, "allow_any_host", false, import->error);
+
+	if (allows_any < 0 || check_subsystem(subsystem, import->error) < 0)
+		return import->error->code;
+	plan_add(&import->plan, "nvmf_create_subsystem",
+		 json_pack("{s:s, s:o*, s:o*, s:b, s:I, s:b, s:I, s:I}", "nqn",
+			   param_string(subsystem, "nqn"), "serial_number",
+			   read_trimmed(attributes, "serial", NULL), "model_number",
+			   read_trimmed(attributes, "model", "Linux"), "allow_any_host", allows_any,
+			   "max_namespaces", highest_identifier(subsystem), "ana_reporting", true,
+			   "min_cntlid", read_number(attributes, "cntlid_min", 1), "max_cntlid",
+			   read_number(attributes, "cntlid_max", 0xffef)));
+	if (add_each(import, subsystem, "allowed_hosts", add_host) < 0)
+		return import->error->code;
+	return add_each(import, subsystem, "namespaces", add_namespace);
+}
+
+static int check_address(const json_t *address, struct error *error)
+{
+	const char *treq = param_string(address, "treq");
+
+	if (!has_word(address, "trtype", "tcp rdma"))
+		return error_set(error, -ENOTSUP,
+				 "'addr.trtype' must be tcp or rdma; take other ports out of the file");
+	if ((treq && strcmp(treq, "required") == 0) || has_word(address, "tsas", "tls1.3"))
+		return error_set(error, -ENOTSUP,
+				 "'addr.treq' or 'addr.tsas' asks for TLS, which is not taken over");
+	return 0;
+}
+
+static json_t *convert_address(const json_t *address)
+{
+	return json_pack("{s:O*, s:O*, s:O*, s:O*}", "trtype", json_object_get(address, "trtype"), "adrfam",
+			 json_object_get(address, "adrfam"), "traddr", json_object_get(address, "traddr"),
+			 "trsvcid", json_object_get(address, "trsvcid"));
+}
+
+/* A group that a port does not list is inaccessible through it, except the default group. */
+static const char *state_of(const json_t *port, json_int_t group)
+{
+	json_t *listed;
+	size_t i;
+
+	json_array_foreach(json_object_get(port, "ana_groups"), i, listed) {
+		const char *state = param_string(json_object_get(listed, "ana"), "state");
+
+		if (state && read_number(listed, "grpid", -1) == group)
+			return strcmp(state, "non-optimized") == 0 ? "non_optimized" : state;
+	}
+	return group == DEFAULT_GROUP ? "optimized" : "inaccessible";
+}
+
+static json_t *convert_states(const json_t *port, const json_t *subsystem)
+{
+	json_t *states = json_array();
+	json_int_t highest = MIN(highest_identifier(subsystem), UINT16_MAX);
+	json_t *namespace;
+	size_t i;
+
+	for (json_int_t group = 1; group <= highest; group++) {
+		bool is_used = false;
+
+		json_array_foreach(json_object_get(subsystem, "namespaces"), i, namespace)
+			is_used |= group_of(namespace) == group;
+		if (is_used && strcmp(state_of(port, group), "optimized") != 0)
+			json_array_append_new(states, json_pack("{s:I, s:s}", "ana_group", group, "ana_state",
+								state_of(port, group)));
+	}
+	return states;
+}
+
+static int add_listener(struct import *import, const json_t *port, const json_t *nqn)
+{
+	json_t *subsystem;
+	size_t i;
+
+	json_array_foreach(json_object_get(import->root, "subsystems"), i, subsystem) {
+		if (!json_equal(json_object_get(subsystem, "nqn"), nqn))
+			continue;
+		plan_add(&import->plan, "nvmf_subsystem_add_listener",
+			 json_pack("{s:O, s:o, s:o}", "nqn", nqn, "listen_address",
+				   convert_address(json_object_get(port, "addr")), "ana_states",
+				   convert_states(port, subsystem)));
+		return 0;
+	}
+	return error_set(import->error, -EINVAL, "it names no subsystem of the file");
+}
+
+/* Here referrals are not a port's own, so one that several ports have is added once. */
+static int add_referral(struct import *import, const json_t *port, const json_t *referral)
+{
+	int is_enabled = read_switch(referral, "enable", false, import->error);
+	json_t *step;
+	size_t i;
+
+	if (is_enabled <= 0)
+		return is_enabled;
+	if (check_address(json_object_get(referral, "addr"), import->error) < 0)
+		return import->error->code;
+
+	json_t *params = json_pack("{s:o}", "address", convert_address(json_object_get(referral, "addr")));
+
+	json_array_foreach(import->plan.steps, i, step) {
+		if (json_equal(json_object_get(step, "params"), params)) {
+			json_decref(params);
+			return 0;
+		}
+	}
+	plan_add(&import->plan, "nvmf_discovery_add_referral", params);
+	return 0;
+}
+
+static int add_port(struct import *import, const json_t *root, const json_t *port)
+{
+	const json_t *address = json_object_get(port, "addr");
+
+	if (check_address(address, import->error) < 0)
+		return import->error->code;
+	plan_add(&import->plan, "nvmf_create_transport",
+		 json_pack("{s:O}", "trtype", json_object_get(address, "trtype")));
+	if (add_each(import, port, "referrals", add_referral) < 0)
+		return import->error->code;
+	return add_each(import, port, "subsystems", add_listener);
+}
+
+static int plan_import(struct import *import)
+{
+	if (!json_object_get(import->root, "subsystems") || !json_object_get(import->root, "ports"))
+		return error_set(import->error, -EINVAL,
+				 "it must have 'ports' and 'subsystems', as nvmetcli saves it");
+	if (add_each(import, import->root, "subsystems", add_subsystem) < 0)
+		return import->error->code;
+	return add_each(import, import->root, "ports", add_port);
+}
+
+static int import_nvmet(struct client *client, const json_t *params, struct error *error)
+{
+	const char *path = param_string(params, "file");
+	json_t *root;
+
+	if (config_read_json(path, &root, error) < 0)
+		return error->code;
+
+	struct import import = { .root = root, .error = error };
+	int result = plan_finish(&import.plan, plan_import(&import), client, error);
+
+	if (result < 0)
+		error_prefix(error, "%s", path);
+	else if (!client->is_dry_run)
+		printf("Subsystems imported: %zu. 'heddlectl status' shows them.\n",
+		       json_array_size(json_object_get(root, "subsystems")));
+	json_decref(root);
+	return result;
+}
+
+static const struct param import_params[] = {
+	PARAM_STRING("file", NULL, "What 'nvmetcli save' wrote, usually /etc/nvmet/config.json.",
+		     .traits = REQUIRED),
+	{ 0 },
+};
+
+const struct command command_import_nvmet = {
+	{ "import-nvmet", .help = "Take over the configuration of Linux's target: all of it, or nothing.",
+	  .positionals = "file", .params = import_params },
+	import_nvmet,
+};

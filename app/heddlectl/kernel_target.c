@@ -1,0 +1,70 @@
+/* nvmet neither locks a file nor opens a device exclusively, so only its configfs tree tells. */
+#include "kernel_target.h"
+
+#include <errno.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/text.h"
+
+#define NVMET "/sys/kernel/config/nvmet"
+
+static bool read_attribute(const char *directory, const char *name, char value[PATH_MAX])
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s", directory, name);
+	return text_read_line(value, PATH_MAX, path) == 0;
+}
+
+static bool serves(const char *namespace, const struct stat *wanted)
+{
+	char value[PATH_MAX];
+	struct stat status;
+
+	if (!read_attribute(namespace, "enable", value) || strcmp(value, "1") != 0 ||
+	    !read_attribute(namespace, "device_path", value) || stat(value, &status) < 0)
+		return false;
+	if (S_ISBLK(status.st_mode) && S_ISBLK(wanted->st_mode))
+		return status.st_rdev == wanted->st_rdev;
+	return status.st_dev == wanted->st_dev && status.st_ino == wanted->st_ino;
+}
+
+int kernel_target_check_unused(const char *path, const struct stat *status, struct error *error)
+{
+	glob_t namespaces;
+	int result = 0;
+
+	if (access("/sys/module/nvmet", F_OK) == 0 && access(NVMET "/subsystems", R_OK) < 0)
+		return error_set(error, -EACCES,
+				 "nvmet is loaded and may still serve %s, but " NVMET
+				 " cannot be read; mount "
+				 "configfs there, or unload nvmet",
+				 path);
+	if (glob(NVMET "/subsystems/*/namespaces/*", GLOB_PERIOD, NULL, &namespaces) != 0)
+		return 0;
+	for (size_t i = 0; result == 0 && i < namespaces.gl_pathc; i++) {
+		if (serves(namespaces.gl_pathv[i], status))
+			result = error_set(error, -EBUSY,
+					   "nvmet still serves %s, as %s; run 'nvmetcli clear' first", path,
+					   namespaces.gl_pathv[i]);
+	}
+	globfree(&namespaces);
+	return result;
+}
+
+bool kernel_target_has_key(const char *hostnqn)
+{
+	char directory[PATH_MAX];
+	char value[PATH_MAX];
+
+	snprintf(directory, sizeof(directory), NVMET "/hosts/%s", hostnqn);
+
+	bool has_key = read_attribute(directory, "dhchap_key", value) && *value;
+
+	explicit_bzero(value, sizeof(value));
+	return has_key;
+}

@@ -1,0 +1,278 @@
+/* heddlectl: any RPC method with rpc.py's command lines, and a few commands for people. */
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "arguments.h"
+#include "command.h"
+#include "help.h"
+#include "schema/config.h"
+#include "schema/descriptor.h"
+#include "script.h"
+#include "util/text.h"
+
+#define DEFAULT_TIMEOUT 60
+#define LONGEST_TIMEOUT 1e9
+#define EXIT_USAGE 2
+
+const struct command *const commands[] = {
+	&command_export,
+	&command_unexport,
+	&command_status,
+	&command_import_nvmet,
+	&command_save_config,
+	&command_load_config,
+	&command_save_subsystem_config,
+	&command_load_subsystem_config,
+	NULL,
+};
+
+static struct client client = { .socket = SCHEMA_DEFAULT_SOCKET, .timeout = DEFAULT_TIMEOUT };
+static bool prints_raw;
+
+void complain(const char *format, ...)
+{
+	char text[2 * ERROR_MESSAGE_SIZE];
+	char escaped[4 * ERROR_MESSAGE_SIZE];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	text_escape(escaped, sizeof(escaped), text);
+	fflush(stdout);
+	fprintf(stderr, "heddlectl: %s\n", escaped);
+}
+
+static const struct command *find_command(const char *name)
+{
+	for (size_t i = 0; commands[i]; i++) {
+		if (strcmp(commands[i]->method.name, name) == 0)
+			return commands[i];
+	}
+	return NULL;
+}
+
+static const struct method *find_built_in(const char *name)
+{
+	return find_command(name) ? &find_command(name)->method : schema_find(name);
+}
+
+/* Makes *step {"name", "params"}, or NULL if it has printed the help. */
+static int read_arguments(const struct method *method, char *const *words, json_t **step, struct error *error)
+{
+	json_t *params;
+	int result = arguments_parse(method, words, &params, error);
+
+	if (result < 0)
+		return error_prefix(error, "%s", method->name);
+	if (result > 0) {
+		help_print_method(method);
+		return 0;
+	}
+	*step = json_pack("{s:s, s:o}", "name", method->name, "params", params);
+	return *step ? 0 : error_set_errno(error, -ENOMEM, "%s", method->name);
+}
+
+/* A name that is not built in may be that of a loaded module's method. */
+static int read_command(char *const *words, json_t **step, struct error *error)
+{
+	const struct method *built_in = find_built_in(words[0]);
+	struct method fetched = { 0 };
+	int result;
+
+	*step = NULL;
+	if (built_in)
+		return read_arguments(built_in, words + 1, step, error);
+
+	json_t *descriptor =
+		client_query(&client, "heddle_get_descriptor", json_pack("{s:s}", "name", words[0]), error);
+	const char *suggestion = help_suggest(words[0]);
+
+	if (descriptor && descriptor_from_json(descriptor, &fetched) == 0)
+		result = read_arguments(&fetched, words + 1, step, error);
+	else if (words_lookalike(words[0]))
+		result =
+			error_set(error, -EINVAL, "'%s' begins with %s", words[0], words_lookalike(words[0]));
+	else if (suggestion)
+		result = error_set(error, -EINVAL, "there is no command '%s'; did you mean '%s'?", words[0],
+				   suggestion);
+	else
+		result = error_set(error, -EINVAL, "there is no command '%s'; --help lists them", words[0]);
+	descriptor_free(&fetched);
+	json_decref(descriptor);
+	return result;
+}
+
+static void print_result(const json_t *result)
+{
+	if (!result || (prints_raw && json_is_true(result)))
+		return;
+	if (prints_raw && json_is_string(result))
+		fputs(json_string_value(result), stdout);
+	else
+		json_dumpf(result, stdout, JSON_INDENT(2) | JSON_ENCODE_ANY);
+	putchar('\n');
+}
+
+static int run_step(const json_t *step, struct error *error)
+{
+	const char *name = param_string(step, "name");
+	const struct command *command = find_command(name);
+	json_t *params = json_object_get(step, "params");
+	json_t *result = NULL;
+	int code = command ? command->run(&client, params, error)
+			   : client_call(&client, name, json_incref(params), &result, error);
+
+	print_result(result);
+	json_decref(result);
+	return code < 0 ? error_prefix(error, "%s", name) : 0;
+}
+
+static int run_command(char *const *words)
+{
+	struct error error;
+	json_t *step;
+	int status = EXIT_SUCCESS;
+
+	if (read_command(words, &step, &error) < 0)
+		status = EXIT_USAGE;
+	else if (step && run_step(step, &error) < 0)
+		status = EXIT_FAILURE;
+	if (status != EXIT_SUCCESS)
+		complain("%s", error.message);
+	json_decref(step);
+	return status;
+}
+
+static int read_script(char *text, json_t *steps, struct error *error)
+{
+	struct script script = { .next = text, .next_line = 1 };
+	char *words[SCRIPT_MAX_WORDS];
+	json_t *step;
+	int result;
+
+	while ((result = script_next(&script, words, error)) > 0) {
+		result = read_command(words, &step, error);
+		if (result == 0 && step &&
+		    (json_object_set_new(step, "line", json_integer(script.line)) |
+		     json_array_append_new(steps, step)))
+			result = error_set_errno(error, -ENOMEM, "cannot keep the command");
+		if (result < 0)
+			break;
+	}
+	return result < 0 ? error_prefix(error, "line %d", script.line) : 0;
+}
+
+/* The whole file is read first, so that a slip in its last line does not leave half of it done. */
+static int run_script(void)
+{
+	json_t *steps = json_array();
+	int status = EXIT_SUCCESS;
+	struct error error;
+	char *text;
+
+	if (config_read_text("-", &text, &error) < 0 || read_script(text, steps, &error) < 0) {
+		complain("%s. Nothing was sent", error.message);
+		status = EXIT_USAGE;
+	}
+	for (size_t i = 0; status == EXIT_SUCCESS && i < json_array_size(steps); i++) {
+		const json_t *step = json_array_get(steps, i);
+
+		if (run_step(step, &error) < 0) {
+			complain("line %d: %s", (int)param_number(step, "line", 0), error.message);
+			status = EXIT_FAILURE;
+		}
+	}
+	free(text);
+	json_decref(steps);
+	return status;
+}
+
+static bool read_option(int code)
+{
+	uint64_t retries;
+	char *end;
+
+	if (code == 's') {
+		client.socket = optarg;
+	} else if (code == 't') {
+		client.timeout = strtod(optarg, &end);
+		if (*end || !(client.timeout >= 0.001 && client.timeout <= LONGEST_TIMEOUT)) {
+			complain("-t is '%s', but must be a number of seconds above 0", optarg);
+			return false;
+		}
+	} else if (code == 'r') {
+		if (!text_to_number(optarg, UINT32_MAX, &retries)) {
+			complain("-r is '%s', but must be a count", optarg);
+			return false;
+		}
+		client.retries = (unsigned int)retries;
+	}
+	client.is_dry_run |= code == 'D';
+	prints_raw |= code == 'R';
+	return true;
+}
+
+/* Returns whether the option was one that only prints. */
+static bool print_for_option(int code, char *const *rest)
+{
+	if (code == 'h')
+		help_print_overview();
+	else if (code == 'V')
+		puts("heddlectl (Heddle) " HEDDLE_BUILD_VERSION);
+	else if (code == 'M')
+		help_print_reference();
+	else if (code != 'C')
+		return false;
+	else if (!rest[0] || find_built_in(rest[0]))
+		help_print_completions(rest[0] ? find_built_in(rest[0]) : NULL,
+				       rest[0] && rest[1] ? rest[1] : "");
+	return true;
+}
+
+static int run(int count, char **arguments)
+{
+	static const struct option options[] = {
+		{ "help", no_argument, NULL, 'h' },
+		{ "version", no_argument, NULL, 'V' },
+		{ "dry-run", no_argument, NULL, 'D' },
+		{ "raw", no_argument, NULL, 'R' },
+		{ "reference", no_argument, NULL, 'M' },
+		{ "complete", no_argument, NULL, 'C' },
+		{ 0 },
+	};
+
+	for (int code, at = 1; (code = getopt_long(count, arguments, "+:hs:t:r:", options, NULL)) != -1;
+	     at = optind) {
+		if (code == '?' || code == ':') {
+			complain("%s %s; see --help", arguments[at],
+				 code == ':' ? "needs a value" : "is no option");
+			return EXIT_USAGE;
+		}
+		if (print_for_option(code, arguments + optind))
+			return EXIT_SUCCESS;
+		if (!read_option(code))
+			return EXIT_USAGE;
+	}
+	if (optind < count)
+		return run_command(arguments + optind);
+	if (!isatty(STDIN_FILENO))
+		return run_script();
+	help_print_overview();
+	return EXIT_USAGE;
+}
+
+int main(int count, char **arguments)
+{
+	int status = run(count, arguments);
+
+	client_close(&client);
+	if (fflush(stdout) == 0 && !ferror(stdout))
+		return status;
+	complain("cannot write the output: %s", strerror(errno));
+	return EXIT_FAILURE;
+}

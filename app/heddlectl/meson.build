@@ -1,0 +1,20 @@
+heddlectl = executable('heddlectl',
+  files(
+    'arguments.c',
+    'client.c',
+    'config.c',
+    'export.c',
+    'help.c',
+    'import_nvmet.c',
+    'kernel_target.c',
+    'main.c',
+    'plan.c',
+    'script.c',
+    'status.c',
+    'table.c',
+    'value.c'),
+  dependencies: [schema_dep, nvme_dep],
+  install: true)
+install_data('heddlectl.bash',
+  rename: 'heddlectl',
+  install_dir: get_option('datadir') / 'bash-completion' / 'completions')

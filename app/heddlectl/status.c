@@ -1,0 +1,159 @@
+/* status: what is served, where, and to whom; and what is still pending. */
+#include <string.h>
+
+#include "command.h"
+#include "table.h"
+
+#define CELL_SIZE 320
+
+enum {
+	SUBSYSTEMS,
+	NAMESPACES,
+	LISTENERS,
+	HOSTS,
+	PENDING,
+	TABLES
+};
+
+static const char *number(char text[CELL_SIZE], int64_t value)
+{
+	snprintf(text, CELL_SIZE, "%lld", (long long)value);
+	return text;
+}
+
+static const char *describe_size(char text[CELL_SIZE], const json_t *bdev)
+{
+	static const char *const units[] = { "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" };
+	double size = (double)param_number(bdev, "num_blocks", 0) *
+		      (double)param_number(bdev, "block_size", 0) / KIB;
+	size_t unit = 0;
+
+	for (; size >= KIB && unit + 1 < ARRAY_SIZE(units); unit++)
+		size /= KIB;
+	snprintf(text, CELL_SIZE, "%.4g %s", size, units[unit]);
+	return text;
+}
+
+static const char *describe_backend(const json_t *bdev)
+{
+	const json_t *driver =
+		json_object_iter_value(json_object_iter(json_object_get(bdev, "driver_specific")));
+
+	return param_string(driver, "filename") ? param_string(driver, "filename")
+						: param_string(bdev, "product_name");
+}
+
+static void add_namespaces(struct table *table, const json_t *subsystem, const json_t *bdevs)
+{
+	char cells[3][CELL_SIZE];
+	json_t *namespace;
+	size_t i;
+
+	json_array_foreach(json_object_get(subsystem, "namespaces"), i, namespace) {
+		const json_t *bdev = json_object_get(bdevs, param_string(namespace, "bdev_name"));
+
+		table_row(table, param_string(subsystem, "nqn"),
+			  number(cells[0], param_number(namespace, "nsid", 0)), describe_size(cells[1], bdev),
+			  number(cells[2], param_number(bdev, "block_size", 0)),
+			  param_string(namespace, "bdev_name"), describe_backend(bdev));
+	}
+}
+
+static void add_listeners(struct table *table, const json_t *subsystem)
+{
+	json_t *address;
+	size_t i;
+
+	json_array_foreach(json_object_get(subsystem, "listen_addresses"), i, address)
+		table_row(table, param_string(subsystem, "nqn"), param_string(address, "trtype"),
+			  param_string(address, "traddr"), param_string(address, "trsvcid"));
+}
+
+/* A subsystem may be deleted between two queries. Then it has no hosts. */
+static size_t add_hosts(struct table *table, struct client *client, const char *nqn)
+{
+	struct error unused;
+	json_t *queues =
+		client_query(client, "nvmf_subsystem_get_qpairs", json_pack("{s:s}", "nqn", nqn), &unused);
+	size_t controllers = 0;
+	char cells[2][CELL_SIZE];
+
+	/* Each controller's admin queue comes first, and its I/O queues follow. */
+	for (size_t i = 0, next; i < json_array_size(queues); i = next, controllers++) {
+		const json_t *admin = json_array_get(queues, i);
+		int64_t cntlid = param_number(admin, "cntlid", 0);
+
+		for (next = i + 1; param_number(json_array_get(queues, next), "cntlid", -1) == cntlid;)
+			next++;
+		table_row(table, nqn, number(cells[0], cntlid), number(cells[1], (int64_t)(next - i - 1)),
+			  param_string(json_object_get(admin, "peer_address"), "traddr"),
+			  param_string(admin, "hostnqn"));
+	}
+	json_decref(queues);
+	return controllers;
+}
+
+static void add_subsystem(struct table tables[TABLES], struct client *client, const json_t *subsystem,
+			  const json_t *bdevs)
+{
+	const char *nqn = param_string(subsystem, "nqn");
+	size_t connected = add_hosts(&tables[HOSTS], client, nqn);
+	size_t allowed = json_array_size(json_object_get(subsystem, "hosts"));
+	char cells[2][CELL_SIZE];
+
+	add_namespaces(&tables[NAMESPACES], subsystem, bdevs);
+	add_listeners(&tables[LISTENERS], subsystem);
+	if (json_object_get(subsystem, "namespaces"))
+		table_row(&tables[SUBSYSTEMS], nqn, param_string(subsystem, "serial_number"),
+			  param_boolean(subsystem, "allow_any_host", false)
+				  ? "any"
+				  : number(cells[0], (int64_t)allowed),
+			  number(cells[1], (int64_t)connected));
+}
+
+static void print_tables(struct client *client, const json_t *subsystems, const json_t *bdevs,
+			 const json_t *pending)
+{
+	struct table tables[TABLES] = { 0 };
+	json_t *by_name = json_object();
+	bool has_printed = false;
+	json_t *item;
+	size_t i;
+
+	table_row(&tables[SUBSYSTEMS], "SUBSYSTEM", "SERIAL", "ALLOWED HOSTS", "CONNECTED");
+	table_row(&tables[NAMESPACES], "NAMESPACE OF", "NSID", "SIZE", "BLOCK", "BDEV", "BACKEND");
+	table_row(&tables[LISTENERS], "LISTENER OF", "TRANSPORT", "ADDRESS", "PORT");
+	table_row(&tables[HOSTS], "CONNECTED TO", "CNTLID", "I/O QUEUES", "FROM", "HOST");
+	table_row(&tables[PENDING], "PENDING", "CAUSE");
+	json_array_foreach(bdevs, i, item)
+		json_object_set(by_name, param_string(item, "name"), item);
+	json_array_foreach(subsystems, i, item)
+		add_subsystem(tables, client, item, by_name);
+	json_array_foreach(pending, i, item)
+		table_row(&tables[PENDING], param_string(item, "object"), param_string(item, "cause"));
+	for (i = 0; i < TABLES; i++)
+		has_printed |= table_print(&tables[i], has_printed);
+	if (!has_printed)
+		puts("Nothing is exported. 'heddlectl export FILE' exports a disk.");
+	json_decref(by_name);
+}
+
+static int status(struct client *client, const json_t *params, struct error *error)
+{
+	json_t *subsystems = client_query(client, "nvmf_get_subsystems", json_object(), error);
+	json_t *bdevs = subsystems ? client_query(client, "bdev_get_bdevs", json_object(), error) : NULL;
+	json_t *pending = bdevs ? client_query(client, "heddle_get_pending", json_object(), error) : NULL;
+	int result = pending ? 0 : error->code;
+
+	if (pending)
+		print_tables(client, subsystems, bdevs, pending);
+	json_decref(pending);
+	json_decref(bdevs);
+	json_decref(subsystems);
+	return result;
+}
+
+const struct command command_status = {
+	{ "status", .help = "Show subsystems, namespaces, listeners, connected hosts, and what is pending." },
+	status,
+};

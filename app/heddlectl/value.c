@@ -1,0 +1,93 @@
+/* Numbers, strings, and lists with commas. Whatever has more structure is typed as JSON. */
+#include "value.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nvme/nqn.h"
+#include "schema/words.h"
+#include "util/text.h"
+
+static int parse_number(const char *text, json_t **value, struct error *error)
+{
+	bool is_negative = text[0] == '-';
+	uint64_t number;
+
+	if (!text_to_number(text + is_negative, INT64_MAX, &number))
+		return error_set(error, -EINVAL, "'%s' is no whole number, or too large", text);
+	*value = json_integer(is_negative ? -(json_int_t)number : (json_int_t)number);
+	return 0;
+}
+
+static json_t *parse_list(const struct param *param, const char *text)
+{
+	json_t *list = json_array();
+	char word[WORD_SIZE];
+
+	for (const char *rest = text;; rest++) {
+		size_t length = strcspn(rest, ",");
+
+		if ((param->traits & CLI_ALL) && length == strlen("all") &&
+		    strncmp(rest, "all", length) == 0) {
+			json_array_clear(list);
+			for (const char *choices = param->choices; words_next(&choices, word);)
+				json_array_append_new(list, json_string(word));
+			return list;
+		}
+		json_array_append_new(list, json_stringn(rest, length));
+		rest += length;
+		if (!*rest)
+			return list;
+	}
+}
+
+static json_t *parse_members(const struct param *param, const char *text)
+{
+	json_t *names = parse_list(param, text);
+	json_t *object = json_object();
+
+	for (size_t i = 0; i < json_array_size(names); i++)
+		json_object_set_new(object, json_string_value(json_array_get(names, i)), json_true());
+	if (json_object_del(object, "all") == 0) {
+		params_for_each(member, param->members)
+			json_object_set_new(object, member->name, json_true());
+	}
+	json_decref(names);
+	return object;
+}
+
+int value_parse(const struct param *param, const char *text, json_t **value, struct error *error)
+{
+	json_error_t syntax;
+
+	if (!text_is_printable(text))
+		return error_set(error, -EINVAL, "'%s' has a control character, or is not UTF-8", text);
+	if (param->type == TYPE_INTEGER)
+		return parse_number(text, value, error);
+	if ((param->traits & CLI_DISCOVERY) && strcmp(text, "discovery") == 0)
+		*value = json_string(NVME_DISCOVERY_NQN);
+	else if (param->type == TYPE_STRING)
+		*value = json_string(text);
+	else if (param->type == TYPE_STRINGS)
+		*value = parse_list(param, text);
+	else if (param->traits & CLI_MEMBER_LIST)
+		*value = parse_members(param, text);
+	else if (!(*value = json_loads(text, JSON_DECODE_ANY, &syntax)))
+		return error_set(error, -EINVAL, "it must be JSON: %s", syntax.text);
+	return 0;
+}
+
+int value_parse_size(const char *text, int64_t block_size, json_t **value, struct error *error)
+{
+	char *end;
+	long double bytes = strtold(text, &end) * MIB;
+
+	if (end == text || *end || !(bytes >= 0 && bytes < 0x1p63L))
+		return error_set(error, -EINVAL,
+				 "the size is '%s', but must be a number of MiB, with no unit", text);
+	if (block_size <= 0)
+		return error_set(error, -EINVAL, "BLOCK_SIZE must be more than 0, such as 512 or 4096");
+	*value = json_integer((json_int_t)bytes / block_size);
+	return 0;
+}

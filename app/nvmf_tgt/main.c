@@ -1,0 +1,133 @@
+/* nvmf_tgt, the target daemon: its process, its signals, and the order in which its parts start and stop. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "options.h"
+#include "util/log.h"
+
+#define STOP_PATIENCE_SECONDS 30
+#define EXIT_USAGE 2
+
+static void give_up(int number)
+{
+	static const char message[] = "ERROR: a backend did not finish its I/O in time; ending without it\n";
+	ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
+
+	(void)written;
+	_exit(EXIT_FAILURE);
+}
+
+static void take_signal(struct watch *watch, uint32_t events)
+{
+	static bool is_stopping;
+	struct signalfd_siginfo info;
+
+	if (read(watch->fd, &info, sizeof(info)) != sizeof(info) || is_stopping)
+		return;
+	is_stopping = true;
+	log_notice("stopping on SIG%s", sigabbrev_np((int)info.ssi_signo));
+	signal(SIGALRM, give_up);
+	alarm(STOP_PATIENCE_SECONDS);
+	control_stop();
+}
+
+/* Before any thread starts. SIGHUP stays ignored under nohup. */
+static int catch_signals(void)
+{
+	struct sigaction hangup;
+	sigset_t stopping;
+
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGUSR1, SIG_IGN);
+	sigemptyset(&stopping);
+	sigaddset(&stopping, SIGINT);
+	sigaddset(&stopping, SIGTERM);
+	sigaddset(&stopping, SIGQUIT);
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+		sigaddset(&stopping, SIGHUP);
+	sigprocmask(SIG_SETMASK, &stopping, NULL);
+	return signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+/* Every connection is a descriptor, and the usual soft limit is 1024. */
+static void set_limits(const struct options *options)
+{
+	struct rlimit files;
+
+	if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+		files.rlim_cur = files.rlim_max;
+		setrlimit(RLIMIT_NOFILE, &files);
+	}
+	if (options->limits_core_dumps)
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+}
+
+static void ended(void *outcome, const struct error *error)
+{
+	*(struct error *)outcome = error ? *error : (struct error){ 0 };
+	reactor_quit(runtime_control());
+}
+
+static int serve(int signal_fd, struct error *error)
+{
+	struct watch signals = { .ready = take_signal, .fd = signal_fd };
+	int result = reactor_watch(runtime_control(), &signals, EPOLLIN);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot wait for signals");
+	control_start(ended, error);
+	reactor_run(runtime_control());
+	reactor_unwatch(runtime_control(), &signals);
+	return error->code;
+}
+
+static int run(const struct options *options, int signal_fd, struct error *error)
+{
+	if (control_open(&options->control, error) < 0) {
+		control_close();
+		return error->code;
+	}
+	env_start(&options->env);
+
+	bool has_runtime = runtime_start(&options->runtime, error) == 0;
+	int result = has_runtime ? serve(signal_fd, error) : error->code;
+
+	control_close();
+	if (has_runtime)
+		runtime_stop();
+	env_stop();
+	return result;
+}
+
+int main(int count, char **arguments)
+{
+	struct options options;
+	struct error error;
+	int result = options_parse(&options, count, arguments, &error);
+
+	if (result < 0)
+		log_error("%s", error.message);
+	if (result != 0)
+		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+	set_limits(&options);
+
+	int signal_fd = catch_signals();
+
+	result = signal_fd < 0 ? error_set_errno(&error, -errno, "cannot wait for signals")
+			       : log_start(&error);
+	if (result == 0)
+		result = run(&options, signal_fd, &error);
+	if (result < 0)
+		log_error("%s", error.message);
+	else if (options.control.check_only)
+		printf("%s is valid\n", options.control.config);
+	log_stop();
+	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}

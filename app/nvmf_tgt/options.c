@@ -1,0 +1,264 @@
+/* One table of flags drives the parsing and the help. */
+#include "options.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "schema/schema.h"
+#include "schema/words.h"
+#include "util/cpuset.h"
+#include "util/log.h"
+#include "util/text.h"
+
+enum {
+	FIRST_LONG = 256,
+	CHECK = FIRST_LONG,
+	IDLE_SPIN,
+	IGNORE_ERRORS,
+	INTERRUPT_MODE,
+	LCORES,
+	NO_HUGE,
+	NO_RPC_SERVER,
+	POLL_MODE,
+	RPCS_ALLOWED,
+	SILENCE_NOTICES,
+	STATE_DIR,
+	WAIT_FOR_RPC,
+	UNUSED,
+	VF_TOKEN,
+};
+
+struct flag {
+	int code; /* Its letter, if it has one. */
+	const char *name;
+	const char *argument;
+	const char *help; /* NULL for one of SPDK's that has no effect. */
+};
+
+static const struct flag flags[] = {
+	{ 'c', "config", "FILE", "load a JSON configuration, as save_config writes it" },
+	{ 'c', "json", "FILE", "the same" },
+	{ IGNORE_ERRORS, "json-ignore-init-errors", NULL, "skip entries that fail, except those of hosts" },
+	{ CHECK, "check", NULL, "check the configuration, and start nothing" },
+	{ STATE_DIR, "state-dir", "DIR", "save every change there, and restore it; -c seeds an empty one" },
+	{ 'r', "rpc-socket", "PATH", "the JSON-RPC socket (" SCHEMA_DEFAULT_SOCKET ")" },
+	{ NO_RPC_SERVER, "no-rpc-server", NULL, "have no such socket" },
+	{ RPCS_ALLOWED, "rpcs-allowed", "LIST", "offer clients only these methods, separated by commas" },
+	{ WAIT_FOR_RPC, "wait-for-rpc", NULL, "take start-up settings until framework_start_init" },
+	{ 'm', "cpumask", "CORES", "a reactor on each: a mask, 0x3, or a list, [0,4-7] (the first core)" },
+	{ LCORES, "lcores", "CORES", "the same, as a list only" },
+	{ POLL_MODE, "poll-mode", "MODE", "adaptive: sleep when idle (the default); always: never sleep" },
+	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
+	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps" },
+	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
+	{ 'L', "logflag", "FLAG", "log everything, whatever the flag" },
+	{ SILENCE_NOTICES, "silence-noticelog", NULL, "log only warnings and errors" },
+	{ 'd', "limit-coredump", NULL, "write no core dump" },
+	{ 'v', "version", NULL, "print the version" },
+	{ 'h', "help", NULL, "print this" },
+	{ 'p', "main-core", "CORE", NULL },
+	{ UNUSED, "disable-cpumask-locks", NULL, NULL },
+	{ 's', "mem-size", "MB", NULL },
+	{ UNUSED, "huge-dir", "DIR", NULL },
+	{ 'R', "huge-unlink", NULL, NULL },
+	{ 'g', "single-file-segments", NULL, NULL },
+	{ 'i', "shm-id", "ID", NULL },
+	{ 'n', "mem-channels", "COUNT", NULL },
+	{ UNUSED, "iova-mode", "MODE", NULL },
+	{ UNUSED, "base-virtaddr", "ADDRESS", NULL },
+	{ UNUSED, "msg-mempool-size", "COUNT", NULL },
+	{ UNUSED, "enforce-numa", NULL, NULL },
+	{ UNUSED, "env-context", "TEXT", NULL },
+	{ 'u', "no-pci", NULL, NULL },
+	{ 'A', "pci-allowed", "ADDRESS", NULL },
+	{ 'B', "pci-blocked", "ADDRESS", NULL },
+	{ VF_TOKEN, "vfio-vf-token", "UUID", NULL },
+	{ 'e', "tpoint-group", "GROUPS", NULL },
+	{ UNUSED, "num-trace-entries", "COUNT", NULL },
+};
+
+static void print_help(void)
+{
+	puts("Usage: nvmf_tgt [FLAG]...\nServe block devices over NVMe over Fabrics.\n");
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
+		const struct flag *flag = &flags[i];
+		char letter[] = { '-', (char)flag->code, ',', '\0' };
+		char name[WORD_SIZE];
+
+		if (!flag->help && flags[i - 1].help)
+			puts("\nSPDK's flags that are accepted and have no effect:");
+		snprintf(name, sizeof(name), "%s %s", flag->name, flag->argument ? flag->argument : "");
+		printf("  %3s --%-*s%s\n", flag->code < FIRST_LONG ? letter : "", flag->help ? 26 : 0, name,
+		       flag->help ? flag->help : "");
+	}
+}
+
+static int parse_lcores(cpu_set_t *cores, const char *text, struct error *error)
+{
+	char list[1024];
+
+	if (strpbrk(text, "@()"))
+		return error_set(error, -EINVAL,
+				 "a reactor has one core of its own; give a list such as 0,4-7");
+	snprintf(list, sizeof(list), text[0] == '[' ? "%s" : "[%s]", text);
+	return cpuset_parse(cores, list, error);
+}
+
+static int parse_polling(struct runtime_options *runtime, int code, const char *text, struct error *error)
+{
+	uint64_t microseconds;
+
+	if (code == IDLE_SPIN) {
+		if (!text_to_number(text, UINT32_MAX, &microseconds))
+			return error_set(error, -EINVAL, "'%s' is no number of microseconds", text);
+		runtime->idle_spin = microseconds * MICROSECOND;
+	} else if (code == POLL_MODE && strcmp(text, "always") == 0) {
+		runtime->idle_spin = NEVER;
+	} else if (code == POLL_MODE && strcmp(text, "adaptive") != 0) {
+		return error_set(error, -EINVAL, "'%s' is neither adaptive nor always", text);
+	} else if (runtime->idle_spin == NEVER) {
+		runtime->idle_spin = RUNTIME_DEFAULT_IDLE_SPIN;
+	}
+	return 0;
+}
+
+/* Returns whether the flag is one of the control plane's. */
+static bool apply_control(struct control_options *control, int code, const char *text)
+{
+	if (code == 'c')
+		control->config = text;
+	else if (code == 'r' || code == NO_RPC_SERVER)
+		control->socket = text;
+	else if (code == STATE_DIR)
+		control->state_directory = text;
+	else if (code == RPCS_ALLOWED)
+		control->allowed_methods = text;
+	else if (code == IGNORE_ERRORS)
+		control->ignore_config_errors = true;
+	else if (code == WAIT_FOR_RPC)
+		control->wait_for_rpc = true;
+	else if (code == CHECK)
+		control->check_only = true;
+	else
+		return false;
+	return true;
+}
+
+static int apply(struct options *options, const struct flag *flag, const char *text, struct error *error)
+{
+	switch (flag->code) {
+	case 'm':
+		return cpuset_parse(&options->runtime.cores, text, error);
+	case LCORES:
+		return parse_lcores(&options->runtime.cores, text, error);
+	case POLL_MODE:
+	case INTERRUPT_MODE:
+	case IDLE_SPIN:
+		return parse_polling(&options->runtime, flag->code, text, error);
+	case NO_HUGE:
+		options->env.no_huge = true;
+		return 0;
+	case 'L':
+	case SILENCE_NOTICES:
+		log_set_level(flag->code == 'L' ? LOG_LEVEL_DEBUG : LOG_LEVEL_WARNING);
+		return 0;
+	case 'd':
+		options->limits_core_dumps = true;
+		return 0;
+	case 'v':
+		puts("nvmf_tgt (Heddle) " HEDDLE_BUILD_VERSION);
+		return 1;
+	case 'h':
+		print_help();
+		return 1;
+	default:
+		if (!apply_control(&options->control, flag->code, text))
+			log_notice("--%s has no effect", flag->name);
+		return 0;
+	}
+}
+
+static int refuse_word(const char *word, const char *cause, struct error *error)
+{
+	struct suggestion suggestion = { .typed = word + strspn(word, "-") };
+
+	if (words_lookalike(word))
+		return error_set(error, -EINVAL, "'%s' begins with %s", word, words_lookalike(word));
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		suggestion_offer(&suggestion, flags[i].name);
+	if (suggestion.best && suggestion.distance > 0)
+		return error_set(error, -EINVAL, "'%s' %s; did you mean --%s?", word, cause, suggestion.best);
+	return error_set(error, -EINVAL, "'%s' %s; see --help", word, cause);
+}
+
+static int parse_flags(struct options *options, int count, char **arguments, struct error *error)
+{
+	struct option names[ARRAY_SIZE(flags) + 1] = { 0 };
+	char letters[2 * ARRAY_SIZE(flags) + 2] = ":";
+	int result = 0;
+
+	/* A long flag comes back as its position in the table, past all letters. */
+	for (size_t i = 0, used = 1; i < ARRAY_SIZE(flags); i++) {
+		names[i] = (struct option){ flags[i].name, flags[i].argument != NULL, NULL,
+					    FIRST_LONG + (int)i };
+		if (flags[i].code < FIRST_LONG)
+			used += (size_t)sprintf(letters + used, "%c%s", flags[i].code,
+						flags[i].argument ? ":" : "");
+	}
+	for (int code; result == 0 && (code = getopt_long(count, arguments, letters, names, NULL)) != -1;) {
+		const struct flag *flag = code < FIRST_LONG ? flags : &flags[code - FIRST_LONG];
+		char letter[] = { '-', (char)optopt, '\0' };
+
+		if (code == '?' || code == ':')
+			return refuse_word(optopt && optopt < FIRST_LONG ? letter : arguments[optind - 1],
+					   code == ':' ? "needs a value" : "is no flag of nvmf_tgt", error);
+		while (code < FIRST_LONG && flag->code != code)
+			flag++;
+		result = apply(options, flag, flag->argument ? optarg : NULL, error);
+		if (result < 0)
+			error_prefix(error, "--%s", flag->name);
+	}
+	return result == 0 && optind < count ? refuse_word(arguments[optind], "follows no flag", error)
+					     : result;
+}
+
+static void choose_first_core(cpu_set_t *cores)
+{
+	cpu_set_t allowed;
+	int core = 0;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
+		while (!CPU_ISSET(core, &allowed))
+			core++;
+	}
+	CPU_SET(core, cores);
+}
+
+int options_parse(struct options *options, int count, char **arguments, struct error *error)
+{
+	struct control_options *control = &options->control;
+
+	*options = (struct options){
+		.runtime.idle_spin = RUNTIME_DEFAULT_IDLE_SPIN,
+		.control.socket = SCHEMA_DEFAULT_SOCKET,
+	};
+	choose_first_core(&options->runtime.cores);
+
+	int result = parse_flags(options, count, arguments, error);
+
+	if (result != 0)
+		return result;
+	if (control->check_only && !control->config)
+		return error_set(error, -EINVAL, "--check needs a file: add -c FILE");
+	if (control->check_only) {
+		*control = (struct control_options){ .config = control->config, .check_only = true };
+		options->env.no_huge = true;
+		options->runtime.idle_spin = 0;
+		log_set_level(LOG_LEVEL_WARNING);
+	}
+	if (control->wait_for_rpc && !control->socket)
+		return error_set(error, -EINVAL, "--wait-for-rpc would wait for ever with --no-rpc-server");
+	return 0;
+}

@@ -1,0 +1,186 @@
+/* A call from its start to its result, whether a client, a configuration file or the saved state made it. */
+#include "control/call.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "reactor/runtime.h"
+#include "util/log.h"
+
+static struct list calls = LIST_INITIALIZER(calls);
+static struct task *when_idle;
+static atomic_uint allocation_failures;
+static bool is_rehearsal;
+
+static void *allocate(size_t size)
+{
+	void *memory = malloc(size);
+
+	if (!memory)
+		allocation_failures++;
+	return memory;
+}
+
+void calls_init(void)
+{
+	json_set_alloc_funcs(allocate, free);
+}
+
+int call_check_memory(struct call *call)
+{
+	if (call->allocation_failures == allocation_failures)
+		return 0;
+	return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
+}
+
+void calls_rehearse(void)
+{
+	is_rehearsal = true;
+}
+
+bool calls_are_rehearsed(void)
+{
+	return is_rehearsal;
+}
+
+call_fn *call_runner(const struct call *call)
+{
+	return is_rehearsal ? call->handler->rehearse : call->handler->run;
+}
+
+struct call *call_new(const struct registration *registration,
+		      void (*finished)(struct call *call, int result), void *origin)
+{
+	struct call *call = calloc(1, sizeof(*call));
+
+	if (!call)
+		return NULL;
+	call->method = registration->method;
+	call->handler = registration->handler;
+	call->allocation_failures = allocation_failures;
+	call->finished = finished;
+	call->origin = origin;
+	list_append(&calls, &call->link);
+	return call;
+}
+
+static void report_if_idle(void)
+{
+	if (!when_idle || !list_is_empty(&calls))
+		return;
+	reactor_defer(runtime_control(), when_idle);
+	when_idle = NULL;
+}
+
+void call_finish(struct call *call, int result)
+{
+	timer_stop(&call->timer);
+	ticket_return(&call->ticket);
+	list_remove(&call->link);
+	call->finished(call, result);
+	json_decref(call->params);
+	json_decref(call->saved);
+	json_decref(call->result);
+	json_decref(call->changes);
+	free(call);
+	report_if_idle();
+}
+
+void calls_drain(struct task *idle)
+{
+	when_idle = idle;
+	list_for_each_safe(struct call, call, &calls, link) {
+		if (call->cancel)
+			call->cancel(call);
+	}
+	report_if_idle();
+}
+
+void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result))
+{
+	call->step = step;
+
+	int result = function ? function(call) : 0;
+
+	if (result != CALL_LATER)
+		step(call, result);
+}
+
+void call_done(void *context, const struct error *error)
+{
+	struct call *call = context;
+
+	if (error && error != &call->error)
+		call->error = *error;
+	call->cancel = NULL;
+	call->step(call, error ? error->code : 0);
+}
+
+int call_return(struct call *call, json_t *result)
+{
+	json_decref(call->result);
+	call->result = result;
+	return 0;
+}
+
+int call_set_key(struct call *call, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	int length = vsnprintf(call->key, sizeof(call->key), format, arguments);
+	va_end(arguments);
+	return length < KEY_SIZE ? 0 : error_set(&call->error, -EINVAL, "a name is far too long");
+}
+
+static void warn_of_ignored(const struct call *call, const json_t *params)
+{
+	const char *name;
+	json_t *value;
+
+	json_object_foreach((json_t *)params, name, value) {
+		if (!schema_find_param(call->method->params, name))
+			log_limited(LOG_LEVEL_WARNING, "%s has no parameter '%s'; it is ignored, as in SPDK",
+				    call->method->name, name);
+	}
+}
+
+static void finish_query(struct call *call, int result)
+{
+	call_finish(call, result < 0 ? result : call_check_memory(call));
+}
+
+void call_start(struct call *call, const json_t *params)
+{
+	int result = schema_validate(call->method, params, &call->params, &call->error);
+
+	if (result < 0) {
+		bool is_for_bdevs = strncmp(call->method->name, "bdev_", strlen("bdev_")) == 0;
+
+		call->code = is_for_bdevs ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
+		call->phrase = "Invalid parameters";
+		call_finish(call, result);
+		return;
+	}
+	warn_of_ignored(call, params);
+	if (call->handler->effect == EFFECT_NONE)
+		call_step(call, call_runner(call), finish_query);
+	else
+		change_start(call);
+}
+
+int call_explain(struct call *call)
+{
+	int code = call->code ? call->code : call->handler->code;
+	const char *phrase = call->code ? call->phrase : call->handler->phrase;
+
+	if (!code) {
+		code = call->error.code;
+		phrase = strerror(-code);
+	}
+	if (phrase && !strstr(call->error.message, phrase))
+		error_prefix(&call->error, "%s", phrase);
+	return code;
+}

@@ -1,0 +1,51 @@
+/* The registry of methods, and the life of a call. Private to this folder. */
+#pragma once
+
+#include "control/method.h"
+
+struct registration {
+	const struct method *method;
+	const struct handler *handler;
+};
+
+/* Ends with an empty entry. */
+const struct registration *registry_all(void);
+void registry_clear(void);
+
+/* NULL, with `error` set, if there is no such method. */
+const struct registration *registry_find(const char *name, struct error *error);
+
+/* Makes jansson's failures to allocate visible to calls. Before any other use of jansson. */
+void calls_init(void);
+
+/* From now on `rehearse` takes the place of `run`. */
+void calls_rehearse(void);
+bool calls_are_rehearsed(void);
+
+/* NULL if there is no memory. `finished` is called once, and the call is freed after it. */
+struct call *call_new(const struct registration *registration,
+		      void (*finished)(struct call *call, int result), void *origin);
+
+/* Checks the parameters and carries the call out. It may finish inside this function. */
+void call_start(struct call *call, const json_t *params);
+void call_finish(struct call *call, int result);
+
+/* Calls `step` with the result of `function`, which may be NULL, now or when call_done() brings it. */
+void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result));
+call_fn *call_runner(const struct call *call);
+
+/* Fails if jansson has run out of memory since the call began: something that it built may lack a part. */
+int call_check_memory(struct call *call);
+
+/* Words call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
+int call_explain(struct call *call);
+
+/* Cancels the calls that only wait. `idle` runs once no call is left, never inside this function. */
+void calls_drain(struct task *idle);
+
+/* change.c: calls with an effect on an object. */
+void change_start(struct call *call);
+void change_restore(struct call *call, const char *key);
+
+/* Why an object with this key and these parameters cannot be in effect now: -EAGAIN if that may pass. */
+int change_check_footing(const struct kind *kind, const char *key, const json_t *saved, struct error *error);

@@ -1,0 +1,424 @@
+/*
+ * Calls that change the configuration. Each holds the locks of the objects that it may touch until its change
+ * is both saved and made. A deletion gives them up before it waits for I/O, so it delays nobody.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "control/call.h"
+#include "control/object.h"
+#include "control/restore.h"
+#include "control/state.h"
+#include "util/log.h"
+#include "util/text.h"
+
+static const char *describe(const char *key, char name[OBJECT_NAME_SIZE])
+{
+	return key_describe(key, strlen(key), name);
+}
+
+static int report_missing(const char *key, size_t length, struct error *error)
+{
+	size_t root = key_root_length(key);
+	bool lacks_root = length == root || !object_find_part(key, root);
+	char name[OBJECT_NAME_SIZE];
+
+	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist",
+			 key_describe(key, lacks_root ? root : length, name));
+}
+
+static int report_pending(const struct object *object, struct error *error)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	return error_set(error, -EAGAIN, "%s is pending: %s", describe(object->key, name),
+			 object->cause ? object->cause : "it is being restored");
+}
+
+static struct object *find_parent(const struct kind *kind, const char *key, size_t *length)
+{
+	*length = kind->has_no_parent ? 0 : key_parent_length(key);
+	return *length ? object_find_part(key, *length) : NULL;
+}
+
+int change_check_footing(const struct kind *kind, const char *key, const json_t *saved, struct error *error)
+{
+	size_t length;
+	const struct object *parent = find_parent(kind, key, &length);
+	const char *bdev_name = kind->needs_bdev ? kind->needs_bdev(saved) : NULL;
+	const struct object *base = bdev_name ? object_providing(bdev_name, NULL) : NULL;
+
+	if (length && !parent)
+		return report_missing(key, length, error);
+	if (bdev_name && !base)
+		return error_set(error, -ENODEV, "bdev %s does not exist; bdev_get_bdevs lists them",
+				 bdev_name);
+	if (parent && parent->is_pending)
+		return report_pending(parent, error);
+	return base && base->is_pending ? report_pending(base, error) : 0;
+}
+
+/* Saving */
+
+/* Makes memory agree with call->changes, which are saved. It allocates nothing. */
+static void install(struct call *call)
+{
+	const char *key;
+	json_t *entry;
+
+	json_object_foreach(call->changes, key, entry) {
+		struct object *object = object_find(key);
+
+		if (json_is_null(entry)) {
+			object_remove(object);
+			continue;
+		}
+		json_decref(object->entry);
+		object->entry = json_incref(entry);
+		if (call->handler->effect == EFFECT_CREATE)
+			object->handler = call->handler;
+	}
+	restore_review();
+}
+
+/* The object gets its place now, so that nothing can fail once the change is saved. */
+static int plan_entry(struct call *call)
+{
+	struct object *object = object_find(call->key);
+	bool keeps_method = object && call->handler->effect == EFFECT_CHANGE;
+	const char *method = keeps_method ? object->handler->method : call->method->name;
+
+	json_object_set_new(call->changes, call->key,
+			    json_pack("{s:s, s:O}", "method", method, "params", call->saved));
+	if (call_check_memory(call) < 0)
+		return call->error.code;
+	if (!object && !object_add(call->key, call->handler))
+		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
+	call->exists = object != NULL;
+	call->has_place = !call->exists;
+	return 0;
+}
+
+static void fail(struct call *call, int result)
+{
+	if (call->has_place)
+		object_remove(object_find(call->key));
+	call_finish(call, result);
+}
+
+static int save(struct call *call)
+{
+	state_save(call->changes, call_done, call);
+	return CALL_LATER;
+}
+
+/* A full disk is not an invalid parameter, so the errno goes out whatever the method. */
+static void note_unsaved(struct call *call)
+{
+	call->code = call->error.code;
+	call->phrase = NULL;
+	error_prefix(&call->error, "nothing was changed");
+	log_limited(LOG_LEVEL_ERROR, "%s: %s", call->method->name, call->error.message);
+}
+
+/* The error that made it necessary is the one to report. */
+static void finish_taking_back(struct call *call, int result)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (result < 0)
+		log_error("cannot take back a failed change of %s, so it and the saved state disagree: %s",
+			  describe(call->key, name), call->error.message);
+	call->error = call->first_error;
+	fail(call, call->error.code);
+}
+
+/* Creating */
+
+static void creation_saved(struct call *call, int result)
+{
+	if (result == 0) {
+		install(call);
+		call_finish(call, 0);
+		return;
+	}
+	note_unsaved(call);
+	call->first_error = call->error;
+	call_step(call, call->handler->kind->destroy, finish_taking_back);
+}
+
+static void created(struct call *call, int result)
+{
+	if (result < 0) {
+		call_finish(call, result);
+		return;
+	}
+	result = call->handler->kind->identify(call);
+
+	/* Only one that vanished by itself, with its device, can be created a second time. */
+	if (result == 0 && object_find(call->key))
+		objects_doom(call->key, call->changes);
+	if (result == 0)
+		result = plan_entry(call);
+	if (result < 0)
+		creation_saved(call, result);
+	else
+		call_step(call, save, creation_saved);
+}
+
+static int check_creation(struct call *call, const struct object *object)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (object && object->is_pending) {
+		report_pending(object, &call->error);
+		return error_set(&call->error, -EEXIST, "%s. Delete it first to make another in its place",
+				 call->error.message);
+	}
+	if (object && calls_are_rehearsed())
+		return error_set(&call->error, -EEXIST, "%s exists already", describe(call->key, name));
+	call->saved = json_incref(call->params);
+	return change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
+}
+
+/* Setting and changing */
+
+static void amended(struct call *call, int result)
+{
+	const struct object *object = object_find(call->key);
+
+	if (result == 0) {
+		install(call);
+		call_finish(call, 0);
+		return;
+	}
+	call->first_error = call->error;
+	json_decref(call->changes);
+	call->changes = json_pack("{s:O?}", call->key, object->entry);
+	call_step(call, save, finish_taking_back);
+}
+
+static void amendment_saved(struct call *call, int result)
+{
+	struct object *object = object_find(call->key);
+	struct error cause;
+
+	if (result < 0) {
+		note_unsaved(call);
+		fail(call, result);
+		return;
+	}
+	if (call->handler->run &&
+	    change_check_footing(call->handler->kind, call->key, call->saved, &cause) < 0)
+		restore_keep_pending(object, cause.message);
+	call_step(call, object->is_pending ? NULL : call_runner(call), amended);
+}
+
+static int check_amendment(struct call *call, const struct object *object)
+{
+	call->saved = object_params(object) ? json_deep_copy(object_params(object)) : json_object();
+	if (call->handler->effect == EFFECT_CHANGE)
+		return 0;
+
+	/* In the descriptor's order, so that the result does not depend on the order of the calls. */
+	json_t *merged = call->saved;
+
+	json_object_update(merged, call->params);
+
+	int result = schema_validate(call->method, merged, &call->saved, &call->error);
+
+	json_decref(merged);
+	if (result == 0)
+		result = change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
+	return result == -EAGAIN ? 0 : result;
+}
+
+/* Deleting */
+
+static void deletion_saved(struct call *call, int result)
+{
+	const struct object *object = object_find(call->key);
+	bool is_live = !object || !object->is_pending;
+
+	if (result < 0) {
+		note_unsaved(call);
+		call_finish(call, result);
+		return;
+	}
+	install(call);
+	ticket_return(&call->ticket);
+	call_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
+}
+
+/* Returns 1 if there is nothing to do. */
+static int plan_deletion(struct call *call)
+{
+	objects_doom(call->key, call->changes);
+	if (call_check_memory(call) < 0)
+		return call->error.code;
+	if (json_object_size(call->changes) > 0)
+		return 0;
+	return call->handler->may_be_absent ? 1 : report_missing(call->key, strlen(call->key), &call->error);
+}
+
+/* With the locks held */
+
+static int check_object(struct call *call, const struct object *object)
+{
+	const struct handler *handler = call->handler;
+	size_t length;
+	const struct object *parent = find_parent(handler->kind, call->key, &length);
+	char name[OBJECT_NAME_SIZE];
+
+	call->exists = object != NULL;
+	call->parent = object_params(parent);
+	if (length && !parent)
+		return report_missing(call->key, length, &call->error);
+	if (handler->effect == EFFECT_CREATE)
+		return check_creation(call, object);
+	if (object && object->handler->kind != handler->kind && object->handler->method)
+		return error_set(&call->error, -ENODEV, "%s is of another kind: %s made it",
+				 describe(call->key, name), object->handler->method);
+	if (handler->effect == EFFECT_DELETE) {
+		call->saved = json_incref((json_t *)object_params(object));
+		return 0;
+	}
+	if (handler->effect == EFFECT_CHANGE && !object)
+		return report_missing(call->key, strlen(call->key), &call->error);
+	return check_amendment(call, object);
+}
+
+static void change(struct call *call)
+{
+	const struct handler *handler = call->handler;
+	int result = check_object(call, object_find(call->key));
+
+	/* SPDK says this of an unknown subsystem also where other failures are "internal". */
+	if (result == -ENODEV && handler->code) {
+		call->code = RPC_INVALID_PARAMS;
+		call->phrase = "Invalid parameters";
+	}
+	call->changes = json_object();
+	if (result == 0)
+		result = call_check_memory(call);
+	if (result == 0 && handler->check)
+		result = handler->check(call);
+	if (result == 0 && handler->effect != EFFECT_CREATE)
+		result = handler->effect == EFFECT_DELETE ? plan_deletion(call) : plan_entry(call);
+	if (result != 0)
+		call_finish(call, MIN(result, 0));
+	else if (handler->effect == EFFECT_CREATE)
+		call_step(call, call_runner(call), created);
+	else
+		call_step(call, save, handler->effect == EFFECT_DELETE ? deletion_saved : amendment_saved);
+}
+
+static void restored(struct call *call, int result)
+{
+	if (result == 0)
+		object_find(call->key)->is_pending = false;
+	call_finish(call, result);
+}
+
+/* The object may have been changed or deleted while this call waited for it. */
+static void restore(struct call *call)
+{
+	const struct object *object = object_find(call->key);
+	size_t length;
+
+	if (!object || !object->is_pending) {
+		call_finish(call, 0);
+		return;
+	}
+	json_decref(call->params);
+
+	int result = schema_validate(call->method, object_params(object), &call->params, &call->error);
+
+	call->saved = json_incref(call->params);
+	call->parent = object_params(find_parent(call->handler->kind, call->key, &length));
+	if (result == 0)
+		result = change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
+	if (result < 0)
+		call_finish(call, result);
+	else
+		call_step(call, call->handler->run, restored);
+}
+
+/* Locking */
+
+static void add_root(json_t *names, const char *key)
+{
+	json_object_setn_new(names, key, key_root_length(key), json_true());
+}
+
+static void add_bdev(json_t *names, const char *bdev_name)
+{
+	const struct object *base = object_providing(bdev_name, NULL);
+	char key[KEY_SIZE];
+
+	snprintf(key, sizeof(key), "bdev\t%s", bdev_name);
+	add_root(names, base ? base->key : key);
+}
+
+static json_t *locks_needed(const struct call *call)
+{
+	const struct kind *kind = call->handler->kind;
+	enum effect effect = call->handler->effect;
+	bool may_create = effect == EFFECT_CREATE || effect == EFFECT_SET;
+	json_t *names = json_object();
+	json_t *doomed = json_object();
+	const char *key;
+	json_t *unused;
+
+	add_root(names, call->key);
+	if (may_create && kind->shared_lock)
+		add_root(names, kind->shared_lock);
+	if (may_create && kind->needs_bdev && kind->needs_bdev(call->params))
+		add_bdev(names, kind->needs_bdev(call->params));
+	if (effect == EFFECT_DELETE ||
+	    (effect == EFFECT_CREATE && !call->is_restoring && object_find(call->key)))
+		objects_doom(call->key, doomed);
+	json_object_foreach(doomed, key, unused)
+		add_root(names, key);
+	json_decref(doomed);
+	return names;
+}
+
+/* What a call needs can grow while it waits. Then it queues again, for all of it. */
+static void take_locks(struct task *granted)
+{
+	struct call *call = container_of(granted, struct call, ticket.granted);
+	json_t *names = locks_needed(call);
+	int result = call_check_memory(call);
+
+	if (result == 0 && !ticket_covers(&call->ticket, names)) {
+		ticket_return(&call->ticket);
+		result = ticket_take(&call->ticket, names, take_locks);
+	}
+	json_decref(names);
+	if (result < 0)
+		call_finish(call, error_set_errno(&call->error, result, "%s", call->method->name));
+	else if (result == 0 && call->is_restoring)
+		restore(call);
+	else if (result == 0)
+		change(call);
+}
+
+void change_start(struct call *call)
+{
+	int result = call->handler->kind->identify(call);
+
+	if (result < 0)
+		call_finish(call, result);
+	else
+		take_locks(&call->ticket.granted);
+}
+
+void change_restore(struct call *call, const char *key)
+{
+	call->is_restoring = true;
+	call->params = json_incref((json_t *)control_saved(key));
+	text_copy(call->key, sizeof(call->key), key);
+	take_locks(&call->ticket.granted);
+}

@@ -1,0 +1,405 @@
+/*
+ * A change costs one append and one fdatasync. The first line then learns the new length, and gets to the
+ * disk in its own time: it never claims more than is there. So a bad line within that length is damage, and
+ * one beyond it is a write that nobody was told had succeeded.
+ */
+#include "control/journal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/crc32c.h"
+#include "util/log.h"
+
+#define NEW_FILE JOURNAL_FILE ".new"
+#define MAGIC "heddle-state "
+#define VERSION 1
+#define CHECKSUM_SIZE 9 /* Eight digits and a space. */
+#define HEADER_SIZE (CHECKSUM_SIZE + sizeof(MAGIC "1 00000000000000000000\n") - 1)
+
+/* The file is written afresh once it has this many records more than twice what it needs. */
+#define SPARE_RECORDS 1000
+
+struct journal {
+	char *directory;
+	int directory_fd;
+	int fd; /* -1 while there is no file. */
+	uint64_t length;
+	size_t records;
+	json_t *entries;
+	bool must_rewrite;  /* What the file holds beyond `length` is not known. */
+	bool lacks_entries; /* Memory ran out, so `entries` must never replace the file. */
+};
+
+static void apply(struct journal *journal, json_t *change)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(change, key, value) {
+		if (json_is_null(value))
+			json_object_del(journal->entries, key);
+		else if (json_object_set(journal->entries, key, value) < 0)
+			journal->lacks_entries = true;
+		journal->records++;
+	}
+}
+
+/* The text after a line's checksum, without the newline; NULL if they do not agree. */
+static const char *check_line(char *line, size_t length)
+{
+	char checksum[CHECKSUM_SIZE + 1];
+
+	if (length <= CHECKSUM_SIZE || line[length - 1] != '\n')
+		return NULL;
+	line[length - 1] = '\0';
+	snprintf(checksum, sizeof(checksum), "%08" PRIx32 " ",
+		 crc32c(0, line + CHECKSUM_SIZE, length - 1 - CHECKSUM_SIZE));
+	return memcmp(line, checksum, CHECKSUM_SIZE) == 0 ? line + CHECKSUM_SIZE : NULL;
+}
+
+static int damaged(const struct journal *journal, size_t line, const char *cause, struct error *error)
+{
+	return error_set(error, -EBADMSG,
+			 "state file %s/" JOURNAL_FILE " is damaged at line %zu: %s. It was left as it is: "
+			 "restore it from a backup, or move it away to start afresh",
+			 journal->directory, line, cause);
+}
+
+static int read_header(const struct journal *journal, const char *text, uint64_t *promised,
+		       struct error *error)
+{
+	char *rest;
+
+	if (!text || strncmp(text, MAGIC, strlen(MAGIC)) != 0)
+		return damaged(journal, 1, "the header is wrong", error);
+
+	unsigned long version = strtoul(text + strlen(MAGIC), &rest, 10);
+
+	if (version != VERSION)
+		return error_set(error, -EPROTONOSUPPORT,
+				 "state file %s/" JOURNAL_FILE " has format %lu, and this release reads "
+				 "format %d. It was left as it is: run the release that wrote it",
+				 journal->directory, version, VERSION);
+	*promised = strtoull(rest, NULL, 10);
+	return journal->length == HEADER_SIZE ? 0 : damaged(journal, 1, "the header is wrong", error);
+}
+
+/* Returns 1 at an unfinished write. */
+static int read_change(struct journal *journal, const char *text, bool is_promised, size_t number,
+		       struct error *error)
+{
+	json_error_t syntax;
+
+	if (!text)
+		return is_promised ? damaged(journal, number, "its checksum is wrong", error) : 1;
+
+	json_t *change = json_loads(text, 0, &syntax);
+	int result = json_is_object(change) ? 0 : damaged(journal, number, "it is no JSON object", error);
+
+	apply(journal, change);
+	json_decref(change);
+	return result;
+}
+
+static int read_lines(struct journal *journal, FILE *file, struct error *error)
+{
+	uint64_t promised = HEADER_SIZE;
+	size_t number = 0;
+	char *line = NULL;
+	size_t size = 0;
+	int result = 0;
+
+	for (ssize_t length; result == 0 && (length = getline(&line, &size, file)) > 0;) {
+		const char *text = check_line(line, (size_t)length);
+
+		if (++number > 1)
+			result = read_change(journal, text, journal->length < promised, number, error);
+		if (result == 0)
+			journal->length += (uint64_t)length;
+		if (number == 1)
+			result = read_header(journal, text, &promised, error);
+	}
+	free(line);
+	if (result < 0)
+		return result;
+	if ((result == 0 && !feof(file)) || journal->lacks_entries)
+		return error_set_errno(error, ferror(file) ? -EIO : -ENOMEM,
+				       "cannot read state file %s/" JOURNAL_FILE, journal->directory);
+	if (journal->length < promised)
+		return damaged(journal, number + 1, "its end is missing", error);
+	journal->must_rewrite = result > 0;
+	if (journal->must_rewrite)
+		log_notice("state file %s/" JOURNAL_FILE " ends in a change that was never acknowledged; "
+			   "that is left out",
+			   journal->directory);
+	return 0;
+}
+
+static int read_file(struct journal *journal, struct error *error)
+{
+	journal->fd = openat(journal->directory_fd, JOURNAL_FILE, O_RDWR | O_CLOEXEC);
+	if (journal->fd < 0 && errno == ENOENT)
+		return 0;
+
+	int copy = journal->fd < 0 ? -1 : dup(journal->fd);
+	FILE *file = copy < 0 ? NULL : fdopen(copy, "r");
+
+	if (!file) {
+		error_format_errno(error, -errno, "cannot open state file %s/" JOURNAL_FILE,
+				   journal->directory);
+		if (copy >= 0)
+			close(copy);
+		return error->code;
+	}
+
+	int result = read_lines(journal, file, error);
+
+	fclose(file);
+	return result;
+}
+
+static int sync_parent(int directory_fd)
+{
+	int parent = openat(directory_fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int result = parent < 0 || fsync(parent) < 0 ? -errno : 0;
+
+	if (parent >= 0)
+		close(parent);
+	return result;
+}
+
+static int open_directory(struct journal *journal, struct error *error)
+{
+	const char *path = journal->directory;
+	bool is_new = mkdir(path, 0700) == 0;
+	int result = is_new || errno == EEXIST ? 0 : -errno;
+
+	if (result == 0) {
+		journal->directory_fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+		if (journal->directory_fd < 0 || faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) < 0)
+			result = -errno;
+	}
+	if (result == 0 && is_new)
+		result = sync_parent(journal->directory_fd);
+	if (result < 0)
+		return error_set_errno(error, result, "cannot use %s as the state directory", path);
+	if (flock(journal->directory_fd, LOCK_EX | LOCK_NB) == 0)
+		return 0;
+	if (errno != EWOULDBLOCK)
+		return error_set_errno(error, -errno, "cannot lock state directory %s", path);
+	return error_set(error, -EBUSY, "state directory %s is in use by another target; give each its own",
+			 path);
+}
+
+int journal_open(const char *directory, struct journal **opened, struct error *error)
+{
+	struct journal *journal = calloc(1, sizeof(*journal));
+	int result;
+
+	if (!journal)
+		return error_set_errno(error, -ENOMEM, "cannot read the state");
+	journal->directory_fd = journal->fd = -1;
+	journal->directory = strdup(directory);
+	journal->entries = json_object();
+	if (!journal->directory || !journal->entries)
+		result = error_set_errno(error, -ENOMEM, "cannot read the state");
+	else if ((result = open_directory(journal, error)) == 0)
+		result = read_file(journal, error);
+	if (result < 0)
+		journal_close(journal);
+	else
+		*opened = journal;
+	return result;
+}
+
+void journal_close(struct journal *journal)
+{
+	if (journal->fd >= 0)
+		close(journal->fd);
+	if (journal->directory_fd >= 0)
+		close(journal->directory_fd);
+	json_decref(journal->entries);
+	free(journal->directory);
+	free(journal);
+}
+
+const json_t *journal_entries(const struct journal *journal)
+{
+	return journal->fd >= 0 ? journal->entries : NULL;
+}
+
+static int write_line(int fd, uint64_t *offset, const char *text)
+{
+	char *line;
+	int length = text ? asprintf(&line, "%08" PRIx32 " %s\n", crc32c(0, text, strlen(text)), text) : -1;
+	int result = 0;
+
+	if (length < 0)
+		return -ENOMEM;
+	for (ssize_t done = 0, step; result == 0 && done < length; done += step) {
+		step = pwrite(fd, line + done, (size_t)(length - done), (off_t)*offset + done);
+		result = step < 0 ? -errno : 0;
+	}
+	free(line);
+	*offset += (uint64_t)length;
+	return result;
+}
+
+static int write_header(int fd, uint64_t length)
+{
+	char text[HEADER_SIZE];
+
+	snprintf(text, sizeof(text), MAGIC "%d %020" PRIu64, VERSION, length);
+	return write_line(fd, &(uint64_t){ 0 }, text);
+}
+
+static int write_change(int fd, uint64_t *offset, const json_t *change)
+{
+	char *text = json_dumps(change, JSON_COMPACT);
+	int result = write_line(fd, offset, text);
+
+	free(text);
+	return result;
+}
+
+static int write_entries(int fd, uint64_t *length, json_t *entries)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(entries, key, value) {
+		json_t *change = json_pack("{s:O}", key, value);
+		int result = write_change(fd, length, change);
+
+		json_decref(change);
+		if (result < 0)
+			return result;
+	}
+	return write_header(fd, *length);
+}
+
+/* Puts a file that holds just `entries` in the old one's place. */
+static int rewrite(struct journal *journal)
+{
+	int directory = journal->directory_fd;
+	uint64_t length = HEADER_SIZE;
+
+	if (journal->lacks_entries)
+		return -ENOMEM;
+
+	int fd = openat(directory, NEW_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+
+	if (fd < 0)
+		return -errno;
+
+	int result = write_entries(fd, &length, journal->entries);
+
+	if (result == 0 && (fsync(fd) < 0 || renameat(directory, NEW_FILE, directory, JOURNAL_FILE) < 0))
+		result = -errno;
+	if (result < 0) {
+		unlinkat(directory, NEW_FILE, 0);
+		close(fd);
+		return result;
+	}
+	if (journal->fd >= 0)
+		close(journal->fd);
+	journal->fd = fd;
+	journal->length = length;
+	journal->records = json_object_size(journal->entries);
+	journal->must_rewrite = fsync(directory) < 0;
+	return journal->must_rewrite ? -errno : 0;
+}
+
+static void apply_all(struct journal *journal, const json_t *changes)
+{
+	for (size_t i = 0; i < json_array_size(changes); i++)
+		apply(journal, json_array_get(changes, i));
+}
+
+/* The file appears with its first changes in it, or not at all: an empty one would count as a state. */
+static int write_first(struct journal *journal, const json_t *changes)
+{
+	apply_all(journal, changes);
+
+	int result = rewrite(journal);
+
+	if (result == 0)
+		return 0;
+	if (journal->fd >= 0) {
+		unlinkat(journal->directory_fd, JOURNAL_FILE, 0);
+		close(journal->fd);
+		journal->fd = -1;
+	}
+	json_object_clear(journal->entries);
+	journal->lacks_entries = false;
+	return result;
+}
+
+static int append(struct journal *journal, const json_t *changes)
+{
+	uint64_t length = journal->length;
+	int result = 0;
+
+	for (size_t i = 0; result == 0 && i < json_array_size(changes); i++)
+		result = write_change(journal->fd, &length, json_array_get(changes, i));
+
+	/* After a failed sync, Linux no longer knows which of the file's pages are on the disk. */
+	if (result == 0 && fdatasync(journal->fd) < 0) {
+		result = -errno;
+		journal->must_rewrite = true;
+	}
+	if (result < 0) {
+		if (ftruncate(journal->fd, (off_t)journal->length) < 0 || fdatasync(journal->fd) < 0)
+			journal->must_rewrite = true;
+		if (journal->must_rewrite)
+			rewrite(journal);
+		return result;
+	}
+	journal->length = length;
+	journal->must_rewrite = write_header(journal->fd, length) < 0;
+	apply_all(journal, changes);
+	return 0;
+}
+
+/* Somebody may have removed or replaced it. */
+static bool is_in_place(const struct journal *journal)
+{
+	struct stat opened;
+	struct stat named;
+
+	return fstat(journal->fd, &opened) == 0 &&
+	       fstatat(journal->directory_fd, JOURNAL_FILE, &named, 0) == 0 &&
+	       opened.st_ino == named.st_ino && (uint64_t)opened.st_size == journal->length;
+}
+
+static int write_next(struct journal *journal, const json_t *changes)
+{
+	if (!is_in_place(journal))
+		journal->must_rewrite = true;
+	if (journal->must_rewrite ||
+	    journal->records > 2 * json_object_size(journal->entries) + SPARE_RECORDS) {
+		int result = rewrite(journal);
+
+		if (result < 0 && journal->must_rewrite)
+			return result;
+	}
+	return append(journal, changes);
+}
+
+int journal_write(struct journal *journal, const json_t *changes, struct error *error)
+{
+	int result = journal->fd < 0 ? write_first(journal, changes) : write_next(journal, changes);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot write state file %s/" JOURNAL_FILE,
+				       journal->directory);
+	return 0;
+}

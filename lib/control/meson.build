@@ -1,0 +1,27 @@
+control_deps = [rpc_dep, target_dep, bdev_dep]
+control_lib = static_library('control',
+  files(
+    'call.c',
+    'change.c',
+    'control.c',
+    'journal.c',
+    'loader.c',
+    'lock.c',
+    'methods/bdev.c',
+    'methods/file_bdev.c',
+    'methods/framework.c',
+    'methods/host.c',
+    'methods/listener.c',
+    'methods/memory_bdev.c',
+    'methods/methods.c',
+    'methods/namespace.c',
+    'methods/setting.c',
+    'methods/stats.c',
+    'methods/subsystem.c',
+    'methods/transport.c',
+    'object.c',
+    'registry.c',
+    'restore.c',
+    'state.c'),
+  dependencies: control_deps)
+control_dep = declare_dependency(link_with: control_lib, dependencies: control_deps)

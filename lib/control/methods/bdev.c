@@ -1,0 +1,214 @@
+/* What holds for bdevs of every kind: naming, deleting, listing, and rate limits. */
+#include "bdev/stats.h"
+#include "control/methods/methods.h"
+#include "reactor/runtime.h"
+
+#define APPEARANCE_POLL (20 * MILLISECOND)
+#define IOPS_STEP 1000
+
+/* By enum bdev_rate. */
+static const struct {
+	const char *name;
+	uint64_t unit;
+} rates[BDEV_RATES] = {
+	{ "rw_ios_per_sec", 1 },
+	{ "rw_mbytes_per_sec", MIB },
+	{ "r_mbytes_per_sec", MIB },
+	{ "w_mbytes_per_sec", MIB },
+};
+
+/* Each gives the "driver_specific" of its own bdevs. */
+static json_t *(*const describers[])(const struct bdev *bdev) = {
+	file_bdevs_describe,
+};
+
+int bdevs_identify(struct call *call)
+{
+	bool is_new = call->handler->effect == EFFECT_CREATE;
+
+	return call_set_key(call, "bdev\t%s",
+			    is_new ? param_string(call->params, "name")
+				   : param_resolve_bdev(call->params, "name"));
+}
+
+int bdevs_destroy(struct call *call)
+{
+	struct bdev *bdev = bdev_find(param_string(call->saved, "name"));
+
+	if (!bdev)
+		return 0;
+	bdev_delete(bdev, call_done, call);
+	return CALL_LATER;
+}
+
+void bdevs_created(void *context, struct bdev *bdev, const struct error *error)
+{
+	if (bdev)
+		call_return(context, json_string(bdev->name));
+	call_done(context, error);
+}
+
+static json_t *describe_io_types(const struct bdev *bdev)
+{
+	static const char *const absent[] = { "reset",		 "nvme_admin",	"nvme_io",
+					      "nvme_io_md",	 "zcopy",	"get_zone_info",
+					      "zone_management", "zone_append", "compare",
+					      "abort",		 "seek_hole",	"seek_data",
+					      "nvme_iov_md",	 "nvme_nssr",	"write_uncorrectable" };
+	static const char *const names[BDEV_IO_TYPES] = {
+		[BDEV_IO_READ] = "read",
+		[BDEV_IO_WRITE] = "write",
+		[BDEV_IO_FLUSH] = "flush",
+		[BDEV_IO_WRITE_ZEROES] = "write_zeroes",
+		[BDEV_IO_UNMAP] = "unmap",
+		[BDEV_IO_COPY] = "copy",
+		[BDEV_IO_COMPARE_AND_WRITE] = "compare_and_write",
+	};
+	json_t *types = json_object();
+
+	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++) {
+		bool is_allowed = !bdev->read_only || type == BDEV_IO_READ || type == BDEV_IO_FLUSH;
+
+		json_object_set_new(types, names[type],
+				    json_boolean(is_allowed && bdev_supports(bdev, type)));
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(absent); i++)
+		json_object_set_new(types, absent[i], json_false());
+	return types;
+}
+
+static json_t *describe_rates(const struct bdev *bdev)
+{
+	json_t *limits = json_object();
+
+	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++)
+		put_number(limits, rates[rate].name, bdev_get_rate_limit(bdev, rate) / rates[rate].unit);
+	return limits;
+}
+
+static json_t *describe_driver(const struct bdev *bdev)
+{
+	json_t *driver = NULL;
+
+	for (size_t i = 0; !driver && i < ARRAY_SIZE(describers); i++)
+		driver = describers[i](bdev);
+	return driver ? driver : json_object();
+}
+
+static json_t *describe(const struct bdev *bdev)
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	uuid_to_text(&bdev->uuid, uuid);
+
+	json_t *object = json_pack("{s:s, s:[s], s:s}", "name", bdev->name, "aliases", uuid, "product_name",
+				   bdev_product_name(bdev));
+
+	put_number(object, "block_size", bdev->block_size);
+	put_number(object, "num_blocks", bdev->block_count);
+	put_string(object, "uuid", uuid);
+	if (bdev->numa_node >= 0)
+		put_number(object, "numa_id", (uint64_t)bdev->numa_node);
+	put_number(object, "preferred_write_alignment", bdev->hints.preferred_write_alignment);
+	put_number(object, "preferred_write_granularity", bdev->hints.preferred_write_granularity);
+	put_number(object, "optimal_write_size", bdev->hints.optimal_write_size);
+	put_number(object, "preferred_unmap_alignment", bdev->hints.preferred_unmap_alignment);
+	put_number(object, "preferred_unmap_granularity", bdev->hints.preferred_unmap_granularity);
+	json_object_set_new(object, "assigned_rate_limits", describe_rates(bdev));
+	put_boolean(object, "claimed", bdev->claim);
+	if (bdev->claim)
+		put_string(object, "claim_type", "exclusive_write");
+	put_boolean(object, "zoned", false);
+	json_object_set_new(object, "supported_io_types", describe_io_types(bdev));
+	json_object_set_new(object, "driver_specific", describe_driver(bdev));
+	return object;
+}
+
+static int describe_one(struct call *call)
+{
+	struct bdev *bdev;
+
+	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
+		return call->error.code;
+	return call_return(call, json_pack("[o]", describe(bdev)));
+}
+
+static void stop_waiting(struct call *call)
+{
+	call_done(call, describe_one(call) < 0 ? &call->error : NULL);
+}
+
+static void look_again(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+
+	if (bdev_find(param_string(call->params, "name")) || runtime_control()->now >= call->deadline)
+		stop_waiting(call);
+	else
+		reactor_start_timer(runtime_control(), timer, APPEARANCE_POLL, look_again);
+}
+
+static int get_bdevs(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+	uint64_t timeout = (uint64_t)param_number(call->params, "timeout", 0) * MILLISECOND;
+
+	if (name && timeout && !bdev_find(name)) {
+		call->deadline = runtime_control()->now + timeout;
+		call->cancel = stop_waiting;
+		reactor_start_timer(runtime_control(), &call->timer, APPEARANCE_POLL, look_again);
+		return CALL_LATER;
+	}
+	if (name)
+		return describe_one(call);
+	call_return(call, json_array());
+	for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev))
+		json_array_append_new(call->result, describe(bdev));
+	return 0;
+}
+
+static int identify_limits(struct call *call)
+{
+	return call_set_key(call, "limits\t%s", param_resolve_bdev(call->params, "name"));
+}
+
+static const char *limited_bdev(const json_t *saved)
+{
+	return param_string(saved, "name");
+}
+
+static int check_limits(struct call *call)
+{
+	if (json_object_size(call->params) > 1)
+		return 0;
+	return error_set(&call->error, -EINVAL, "no limit is given: name one of %s, %s, %s and %s",
+			 rates[0].name, rates[1].name, rates[2].name, rates[3].name);
+}
+
+static int set_limits(struct call *call)
+{
+	struct bdev *bdev;
+
+	if (bdev_lookup(limited_bdev(call->saved), &bdev, &call->error) < 0)
+		return call->error.code;
+	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++) {
+		uint64_t limit = (uint64_t)param_number(call->saved, rates[rate].name, 0) * rates[rate].unit;
+
+		bdev_set_rate_limit(bdev, rate,
+				    rate == BDEV_RATE_OPERATIONS ? ROUND_UP(limit, IOPS_STEP) : limit);
+	}
+	return 0;
+}
+
+static const struct kind limits_kind = {
+	.section = "bdev",
+	.stage = STAGE_BDEV_SETTING,
+	.identify = identify_limits,
+	.needs_bdev = limited_bdev,
+};
+
+const struct handler bdev_handlers[] = {
+	{ "bdev_get_bdevs", .run = get_bdevs },
+	{ "bdev_set_qos_limit", EFFECT_SET, &limits_kind, .check = check_limits, .run = set_limits },
+	{ 0 },
+};

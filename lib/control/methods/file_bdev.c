@@ -1,0 +1,94 @@
+/* Bdevs on files and block devices. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "bdev/module/file.h"
+#include "bdev/module/null.h"
+#include "control/methods/methods.h"
+
+/* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
+#define RESTORE_LOCK_WAIT (1 * SECOND)
+
+/* A derived UUID is not saved: it is the same for the same file, and must differ for another. */
+static int read_options(struct call *call, struct bdev_file_options *options)
+{
+	int result = param_anchor_path(call->params, "filename", &call->error);
+
+	*options = (struct bdev_file_options){
+		.name = param_string(call->params, "name"),
+		.filename = param_string(call->params, "filename"),
+		.block_size = (uint32_t)param_number(call->params, "block_size", 0),
+		.read_only = param_boolean(call->params, "readonly", false),
+		.no_fallocate = !param_boolean(call->params, "fallocate", true),
+		.nowait = param_boolean(call->params, "nowait", false),
+		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
+	};
+	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
+}
+
+static int create_aio(struct call *call)
+{
+	struct bdev_file_options options;
+
+	if (read_options(call, &options) < 0)
+		return call->error.code;
+	return call_later(bdev_aio_create(&options, bdevs_created, call, &call->error));
+}
+
+/* The file is not opened, since a running target may hold it. A null device stands in for it. */
+static int rehearse_file(struct call *call)
+{
+	struct bdev_file_options options;
+	struct stat status;
+	struct bdev *bdev;
+
+	if (read_options(call, &options) < 0)
+		return call->error.code;
+	if (stat(options.filename, &status) < 0)
+		return error_set_errno(&call->error, -errno, "cannot find %s", options.filename);
+	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
+		return error_set(&call->error, -EINVAL, "%s is neither a file nor a block device",
+				 options.filename);
+
+	struct bdev_null_options stand_in = {
+		.name = options.name,
+		.block_count = 1,
+		.block_size = options.block_size ? options.block_size : 512,
+		.uuid = options.uuid,
+	};
+
+	return bdev_null_create(&stand_in, &bdev, &call->error);
+}
+
+static int rescan(struct call *call)
+{
+	struct bdev *bdev;
+
+	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
+		return call->error.code;
+	if (!bdev_file_options(bdev))
+		return error_set(&call->error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
+				 bdev->name, bdev_module_name(bdev));
+	return call_later(bdev_file_rescan(bdev, call_done, call, &call->error));
+}
+
+json_t *file_bdevs_describe(const struct bdev *bdev)
+{
+	const struct bdev_file_options *options = bdev_file_options(bdev);
+
+	if (!options)
+		return NULL;
+	return json_pack("{s:{s:s, s:b, s:b, s:b, s:b}}", bdev_module_name(bdev), "filename",
+			 options->filename, "block_size_override", options->block_size != 0, "readonly",
+			 bdev->read_only, "fallocate", !options->no_fallocate, "nowait", options->nowait);
+}
+
+static const struct kind aio_kind = { "bdev", STAGE_BDEV, .identify = bdevs_identify,
+				      .destroy = bdevs_destroy };
+
+const struct handler file_bdev_handlers[] = {
+	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .rehearse = rehearse_file },
+	{ "bdev_aio_rescan", .run = rescan },
+	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
+	{ 0 },
+};

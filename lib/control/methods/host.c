@@ -1,0 +1,90 @@
+/* The hosts that may use a subsystem. One is admitted only once that is saved, since it may write at once. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "control/methods/methods.h"
+#include "reactor/runtime.h"
+
+#define DEFAULT_DRAIN_MS 15000
+#define LONGEST_DRAIN_MS INT32_MAX
+
+static int identify(struct call *call)
+{
+	return call_set_key(call, "subsystem\t%s\thost\t%s", param_string(call->params, "nqn"),
+			    param_string(call->params, "host"));
+}
+
+static int check_addition(struct call *call)
+{
+	const char *host = param_string(call->params, "host");
+
+	if (call->exists)
+		return error_set(&call->error, -EEXIST, "subsystem %s has host %s already",
+				 param_string(call->params, "nqn"), host);
+	return nvme_nqn_check(host, &call->error);
+}
+
+static int add(struct call *call)
+{
+	struct subsystem *subsystem = subsystems_lookup(call);
+
+	if (!subsystem)
+		return call->error.code;
+	return subsystem_add_host(subsystem, param_string(call->saved, "host"), &call->error);
+}
+
+/* The drain can outlast the call, so it finds the call through a pointer of its own. */
+static void drained(void *context, const struct error *error)
+{
+	struct call *call = *(struct call **)context;
+
+	free(context);
+	if (call)
+		call_done(call, error);
+}
+
+static void stop_waiting(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+
+	*(struct call **)call->context = NULL;
+	error_format(&call->error, -ETIMEDOUT,
+		     "host %s is removed, but a backend still has I/O of it; its writes may yet land",
+		     param_string(call->params, "host"));
+	call_done(call, &call->error);
+}
+
+static int remove_host(struct call *call)
+{
+	struct subsystem *subsystem = subsystems_lookup(call);
+	int64_t timeout = param_number(call->params, "timeout_ms", 0);
+
+	if (!subsystem)
+		return 0;
+
+	struct call **waiting = malloc(sizeof(struct call *));
+
+	/* The removal is saved, so it must happen even if it cannot be timed. */
+	if (!waiting)
+		return call_later(subsystem_remove_host(subsystem, param_string(call->saved, "host"),
+							call_done, call, &call->error));
+	*waiting = call;
+	if (subsystem_remove_host(subsystem, param_string(call->saved, "host"), drained, waiting,
+				  &call->error) < 0) {
+		free(waiting);
+		return call->error.code == -ENOENT ? 0 : call->error.code;
+	}
+	call->context = waiting;
+	timeout = timeout ? MIN(timeout, LONGEST_DRAIN_MS) : DEFAULT_DRAIN_MS;
+	reactor_start_timer(runtime_control(), &call->timer, (uint64_t)timeout * MILLISECOND, stop_waiting);
+	return CALL_LATER;
+}
+
+static const struct kind kind = { "nvmf", STAGE_HOST, .identify = identify, .destroy = remove_host };
+
+const struct handler host_handlers[] = {
+	{ "nvmf_subsystem_add_host", EFFECT_SET, &kind, .check = check_addition, .run = add, .rehearse = add,
+	  FAILS_AS_INTERNAL },
+	{ "nvmf_subsystem_remove_host", EFFECT_DELETE, &kind, .code = RPC_INTERNAL_ERROR },
+	{ 0 },
+};

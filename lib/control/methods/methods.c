@@ -1,0 +1,78 @@
+/* The list of families, and reading the parameters that several of them take. */
+#include "control/methods/methods.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "util/text.h"
+
+static const struct handler *const families[] = {
+	bdev_handlers,	   file_bdev_handlers,	 framework_handlers, host_handlers,
+	listener_handlers, memory_bdev_handlers, namespace_handlers, setting_handlers,
+	stats_handlers,	   subsystem_handlers,	 transport_handlers, NULL,
+};
+
+int methods_register(struct error *error)
+{
+	for (size_t i = 0; families[i]; i++) {
+		if (control_register(families[i], NULL, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
+int param_uuid(const json_t *params, const char *name, struct uuid *uuid, struct error *error)
+{
+	const char *text = param_string(params, name);
+
+	if (!text || uuid_from_text(uuid, text))
+		return 0;
+	return error_set(error, -EINVAL, "'%s' is '%.64s', but must be a UUID such as uuidgen prints", name,
+			 text);
+}
+
+int param_anchor_path(json_t *params, const char *name, struct error *error)
+{
+	const char *path = param_string(params, name);
+
+	if (!path || path[0] == '/')
+		return 0;
+
+	char *directory = getcwd(NULL, 0);
+	bool is_set = directory && text_is_printable(directory) &&
+		      json_object_set_new(params, name, json_sprintf("%s/%s", directory, path)) == 0;
+
+	free(directory);
+	return is_set ? 0 : error_set(error, -EINVAL, "cannot make '%s' absolute; give its whole path", name);
+}
+
+const char *param_resolve_bdev(json_t *params, const char *name)
+{
+	const struct bdev *bdev = bdev_find(param_string(params, name));
+
+	if (bdev)
+		json_object_set_new(params, name, json_string(bdev->name));
+	return param_string(params, name);
+}
+
+int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error)
+{
+	const json_t *object = json_object_get(params, name);
+	const char *adrfam = param_string(object, "adrfam");
+	const char *trsvcid = param_string(object, "trsvcid");
+
+	*address = (struct nvme_address){ 0 };
+	text_copy(address->traddr, sizeof(address->traddr), param_string(object, "traddr"));
+	text_copy(address->trsvcid, sizeof(address->trsvcid), trsvcid ? trsvcid : "");
+	if (nvme_trtype_parse(&address->trtype, param_string(object, "trtype"), error) < 0 ||
+	    (adrfam && nvme_adrfam_parse(&address->adrfam, adrfam, error) < 0))
+		return error->code;
+	return nvme_address_normalize(address, error);
+}
+
+json_t *address_to_json(const struct nvme_address *address)
+{
+	return json_pack("{s:s, s:s*, s:s, s:s}", "trtype", nvme_trtype_name(address->trtype), "adrfam",
+			 address->adrfam ? nvme_adrfam_name(address->adrfam) : NULL, "traddr",
+			 address->traddr, "trsvcid", address->trsvcid);
+}

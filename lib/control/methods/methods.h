@@ -1,0 +1,82 @@
+/* The built-in families of methods, and what they share. */
+#pragma once
+
+#include "bdev/bdev.h"
+#include "control/method.h"
+#include "target/subsystem.h"
+
+extern const struct handler bdev_handlers[];
+extern const struct handler file_bdev_handlers[];
+extern const struct handler framework_handlers[];
+extern const struct handler host_handlers[];
+extern const struct handler listener_handlers[];
+extern const struct handler memory_bdev_handlers[];
+extern const struct handler namespace_handlers[];
+extern const struct handler setting_handlers[];
+extern const struct handler stats_handlers[];
+extern const struct handler subsystem_handlers[];
+extern const struct handler transport_handlers[];
+
+/* Keeps a listener from using a transport that is not saved yet, and may be taken back. */
+#define TRANSPORTS_LOCK "transports"
+
+int methods_register(struct error *error);
+
+/* Parameters. An absent one leaves the result as it is. */
+int param_uuid(const json_t *params, const char *name, struct uuid *uuid, struct error *error);
+
+/* Makes a relative path absolute, so that it means the same at the next start. */
+int param_anchor_path(json_t *params, const char *name, struct error *error);
+
+/* If it names a bdev by its UUID, puts the bdev's name there. Returns the string. */
+const char *param_resolve_bdev(json_t *params, const char *name);
+
+/* Reads an address object, normalized. */
+int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error);
+json_t *address_to_json(const struct nvme_address *address);
+
+/* For kinds of bdev whose parameter "name" is the bdev's. */
+int bdevs_identify(struct call *call);
+int bdevs_destroy(struct call *call);
+
+/* A bdev_created_fn whose context is the call. It returns the name. */
+void bdevs_created(void *context, struct bdev *bdev, const struct error *error);
+
+/* The "driver_specific" of bdev_get_bdevs; NULL for a bdev of another module. */
+json_t *file_bdevs_describe(const struct bdev *bdev);
+
+/* Finds the subsystem of the parameter "nqn", or sets call->error. */
+struct subsystem *subsystems_lookup(struct call *call);
+
+/* The discovery subsystem is an object from the start, so that it can have hosts and listeners. */
+int subsystems_add_discovery(struct error *error);
+
+/* The highest NSID and ANA group, from a subsystem's saved parameters. */
+uint32_t subsystems_max_namespaces(const json_t *saved);
+
+/* Fails unless the subsystem of this call reports ANA, and has that group. 0 is every group. */
+int subsystems_check_ana_group(struct call *call, int64_t group);
+
+/* Removes the files in the state directory that belong to no saved namespace. It blocks. */
+void namespaces_sweep_reservations(void);
+
+struct target_options settings_for_target(void);
+
+/* SPDK's name for a reactor's thread. */
+json_t *stats_thread_name(const struct reactor *reactor);
+
+/* Building results. A failure to allocate fails the call later. */
+static inline void put_number(json_t *object, const char *name, uint64_t number)
+{
+	json_object_set_new(object, name, json_integer((json_int_t)number));
+}
+
+static inline void put_string(json_t *object, const char *name, const char *text)
+{
+	json_object_set_new(object, name, json_string(text));
+}
+
+static inline void put_boolean(json_t *object, const char *name, bool value)
+{
+	json_object_set_new(object, name, json_boolean(value));
+}

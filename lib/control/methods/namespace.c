@@ -1,0 +1,335 @@
+/* Namespaces, who sees them, and where their reservations persist. */
+#include "target/namespace.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "bdev/module/null.h"
+#include "control/methods/methods.h"
+#include "control/restore.h"
+#include "control/state.h"
+#include "reactor/runtime.h"
+#include "reactor/worker.h"
+#include "util/text.h"
+
+#define RESERVATIONS "reservations-"
+#define RESERVATIONS_NAME_SIZE (sizeof(RESERVATIONS) + UUID_TEXT_SIZE)
+
+struct addition {
+	struct work work;
+	struct call *call;
+	int result;
+	char reservations[PATH_MAX];
+};
+
+/* nvmf_subsystem_add_ns has them in an object of their own. */
+static json_t *fields(const json_t *params)
+{
+	json_t *inner = json_object_get(params, "namespace");
+
+	return inner ? inner : (json_t *)params;
+}
+
+static const char *needed_bdev(const json_t *saved)
+{
+	return param_string(fields(saved), "bdev_name");
+}
+
+static int set_key(struct call *call, int64_t nsid)
+{
+	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64, param_string(call->params, "nqn"),
+			    nsid);
+}
+
+static int identify(struct call *call)
+{
+	if (needed_bdev(call->params))
+		param_resolve_bdev(fields(call->params), "bdev_name");
+	return set_key(call, param_number(fields(call->params), "nsid", 0));
+}
+
+static struct namespace *lookup(struct call *call)
+{
+	const struct subsystem *subsystem = subsystems_lookup(call);
+	uint32_t nsid = (uint32_t)param_number(fields(call->params), "nsid", 0);
+	struct namespace *namespace = subsystem ? namespace_find(subsystem, nsid) : NULL;
+
+	if (subsystem && !namespace)
+		error_format(&call->error, -ENOENT, "namespace %u of subsystem %s has gone with its device",
+			     nsid, subsystem->nqn);
+	return namespace;
+}
+
+/* Reservations. The name is part of the state's format. */
+
+static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_SIZE])
+{
+	char text[KEY_SIZE];
+
+	snprintf(text, sizeof(text), "%s\t%s", param_string(saved, "nqn"), needed_bdev(saved));
+
+	struct uuid uuid = uuid_derive(text, strlen(text));
+
+	uuid_to_text(&uuid, text);
+	snprintf(name, RESERVATIONS_NAME_SIZE, RESERVATIONS "%s", text);
+}
+
+void namespaces_sweep_reservations(void)
+{
+	DIR *directory = state_directory() ? opendir(state_directory()) : NULL;
+	json_t *wanted = json_object();
+	char name[RESERVATIONS_NAME_SIZE];
+	bool knows_all = true;
+
+	object_for_each(object, STAGE_NAMESPACE) {
+		if (!param_string(object_params(object), "nqn") || !needed_bdev(object_params(object)))
+			continue;
+		name_reservations(object_params(object), name);
+		knows_all &= json_object_set_new(wanted, name, json_true()) == 0;
+	}
+	for (const struct dirent *entry; directory && knows_all && (entry = readdir(directory));) {
+		if (strncmp(entry->d_name, RESERVATIONS, strlen(RESERVATIONS)) == 0 &&
+		    !json_object_get(wanted, entry->d_name))
+			unlinkat(dirfd(directory), entry->d_name, 0);
+	}
+	if (directory)
+		closedir(directory);
+	json_decref(wanted);
+}
+
+static void remove_reservations(struct work *work)
+{
+	struct addition *addition = container_of(work, struct addition, work);
+
+	if (unlink(addition->reservations) < 0) {
+		addition->result = errno == ENOENT ? 0 : -errno;
+		return;
+	}
+
+	int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	addition->result = directory < 0 || fsync(directory) < 0 ? -errno : 0;
+	if (directory >= 0)
+		close(directory);
+}
+
+/* Adding */
+
+static int read_identifier(const json_t *params, const char *name, uint8_t *bytes, size_t size,
+			   struct error *error)
+{
+	const char *text = param_string(params, name);
+
+	if (!text || text_to_bytes(text, bytes, size))
+		return 0;
+	return error_set(error, -EINVAL, "'namespace.%s' is '%.64s', but must be %zu hexadecimal digits",
+			 name, text, 2 * size);
+}
+
+/* The target does not know the NSIDs of pending namespaces. 0 leaves the choice to it. */
+static int64_t choose_nsid(struct call *call, const struct subsystem *subsystem)
+{
+	int64_t nsid = 0;
+
+	while (!subsystem->is_ready && set_key(call, ++nsid) == 0 && control_saved(call->key))
+		continue;
+	return nsid;
+}
+
+static int add_with(struct call *call, const char *ptpl_file)
+{
+	json_t *params = fields(call->saved);
+	struct subsystem *subsystem = subsystems_lookup(call);
+	struct namespace_options options = {
+		.nsid = (uint32_t)param_number(params, "nsid", 0),
+		.anagrpid = (uint32_t)param_number(params, "anagrpid", 0),
+		.no_auto_visible = param_boolean(params, "no_auto_visible", false),
+		.ptpl_file = ptpl_file,
+	};
+	struct error *error = &call->error;
+	struct bdev *bdev;
+	uint32_t nsid;
+
+	if (!subsystem || bdev_lookup(needed_bdev(call->saved), &bdev, error) < 0 ||
+	    param_uuid(params, "uuid", &options.uuid, error) < 0 ||
+	    read_identifier(params, "nguid", options.nguid, sizeof(options.nguid), error) < 0 ||
+	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
+		return error->code;
+	if (!options.nsid)
+		options.nsid = (uint32_t)choose_nsid(call, subsystem);
+	if (namespace_add(subsystem, bdev, &options, &nsid, call_done, call, error) < 0)
+		return error->code;
+	put_number(params, "nsid", nsid);
+	call_return(call, json_integer(nsid));
+	return CALL_LATER;
+}
+
+static void add_afresh(struct work *work)
+{
+	struct addition *addition = container_of(work, struct addition, work);
+	struct call *call = addition->call;
+	int result = addition->result < 0 ? error_set_errno(&call->error, addition->result,
+							    "cannot remove %s", addition->reservations)
+					  : add_with(call, addition->reservations);
+
+	free(addition);
+	if (result < 0)
+		call_done(call, &call->error);
+}
+
+/* A new namespace, or a RAM disk that comes back empty, must not inherit reservations. */
+static int add_with_state(struct call *call, const struct bdev *bdev)
+{
+	struct addition *addition = calloc(1, sizeof(*addition));
+	bool keeps_data = !bdev->uuid_generated || strcmp(bdev_module_name(bdev), "malloc") != 0;
+	char name[RESERVATIONS_NAME_SIZE];
+
+	if (!addition)
+		return error_set_errno(&call->error, -ENOMEM, "cannot add the namespace");
+	name_reservations(call->saved, name);
+	snprintf(addition->reservations, sizeof(addition->reservations), "%s/%s", state_directory(), name);
+
+	/* With a claimed bdev the call is about to fail, and the file may be in use. */
+	if (bdev->claim || (call->is_restoring && keeps_data)) {
+		int result = add_with(call, addition->reservations);
+
+		free(addition);
+		return result;
+	}
+	addition->call = call;
+	work_submit(runtime_control(), &addition->work, remove_reservations, add_afresh);
+	return CALL_LATER;
+}
+
+static int add(struct call *call)
+{
+	struct bdev *bdev;
+
+	if (param_anchor_path(fields(call->saved), "ptpl_file", &call->error) < 0 ||
+	    bdev_lookup(needed_bdev(call->saved), &bdev, &call->error) < 0)
+		return call->error.code;
+
+	const char *ptpl_file = param_string(fields(call->saved), "ptpl_file");
+
+	return ptpl_file || !state_directory() ? add_with(call, ptpl_file) : add_with_state(call, bdev);
+}
+
+/* A kind of bdev that cannot be rehearsed has a null device stand in for it. */
+static int rehearse_addition(struct call *call)
+{
+	struct bdev_null_options stand_in = { .name = needed_bdev(call->saved),
+					      .block_count = 1,
+					      .block_size = 512 };
+	struct bdev *bdev;
+
+	if (!bdev_find(stand_in.name) && bdev_null_create(&stand_in, &bdev, &call->error) < 0)
+		return call->error.code;
+	return add_with(call, NULL);
+}
+
+/* A bdev that is back may not be in its namespace again yet. */
+static int check_addition(struct call *call)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (!restore_has_pending())
+		return 0;
+	object_for_each(object, STAGE_NAMESPACE) {
+		const char *bdev_name = needed_bdev(object_params(object));
+
+		if (object->is_pending && bdev_name && strcmp(bdev_name, needed_bdev(call->params)) == 0)
+			return error_set(&call->error, -EBUSY,
+					 "bdev %s belongs to %s, which is pending; remove that first",
+					 bdev_name, key_describe(object->key, strlen(object->key), name));
+	}
+	return 0;
+}
+
+static int remove_namespace(struct call *call)
+{
+	struct namespace *namespace = lookup(call);
+
+	return namespace ? call_later(namespace_remove(namespace, call_done, call, &call->error)) : 0;
+}
+
+static int check_group(struct call *call)
+{
+	json_object_set(fields(call->saved), "anagrpid", json_object_get(call->params, "anagrpid"));
+	return subsystems_check_ana_group(call, param_number(call->params, "anagrpid", 0));
+}
+
+static int set_group(struct call *call)
+{
+	struct namespace *namespace = lookup(call);
+
+	if (!namespace)
+		return call->error.code;
+	return namespace_set_ana_group(namespace, (uint32_t)param_number(call->params, "anagrpid", 0),
+				       &call->error);
+}
+
+/* Masking */
+
+static int identify_viewer(struct call *call)
+{
+	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64 "\thost\t%s",
+			    param_string(call->params, "nqn"), param_number(call->params, "nsid", 0),
+			    param_string(call->params, "host"));
+}
+
+static int check_viewer(struct call *call)
+{
+	if (param_boolean(fields(call->parent), "no_auto_visible", false))
+		return nvme_nqn_check(param_string(call->params, "host"), &call->error);
+	return error_set(&call->error, -EINVAL,
+			 "every host sees namespace %" PRId64 " of subsystem %s; add it with no_auto_visible",
+			 param_number(call->params, "nsid", 0), param_string(call->params, "nqn"));
+}
+
+static int show(struct call *call)
+{
+	struct namespace *namespace = lookup(call);
+
+	if (!namespace)
+		return call->error.code;
+	return namespace_show_to_host(namespace, param_string(call->params, "host"), true, &call->error);
+}
+
+static int hide(struct call *call)
+{
+	struct namespace *namespace = lookup(call);
+
+	return namespace ? namespace_show_to_host(namespace, param_string(call->params, "host"), false,
+						  &call->error)
+			 : 0;
+}
+
+static const struct kind kind = {
+	.section = "nvmf",
+	.stage = STAGE_NAMESPACE,
+	.identify = identify,
+	.destroy = remove_namespace,
+	.needs_bdev = needed_bdev,
+};
+
+static const struct kind viewer_kind = { "nvmf", STAGE_VISIBILITY, .identify = identify_viewer,
+					 .destroy = hide };
+
+const struct handler namespace_handlers[] = {
+	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .check = check_addition, .run = add,
+	  .rehearse = rehearse_addition, FAILS_AS_INVALID },
+	{ "nvmf_subsystem_remove_ns", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
+	{ "nvmf_subsystem_set_ns_ana_group", EFFECT_CHANGE, &kind, .check = check_group, .run = set_group,
+	  FAILS_AS_INVALID },
+	{ "nvmf_ns_add_host", EFFECT_SET, &viewer_kind, .check = check_viewer, .run = show,
+	  FAILS_AS_INVALID },
+	{ "nvmf_ns_remove_host", EFFECT_DELETE, &viewer_kind, .check = check_viewer, .may_be_absent = true,
+	  FAILS_AS_INVALID },
+	{ 0 },
+};

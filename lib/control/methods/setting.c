@@ -1,0 +1,153 @@
+/* Settings are objects that are only saved. The target reads its own when it starts; SPDK's have no effect.
+ */
+#include <string.h>
+
+#include "control/methods/methods.h"
+#include "reactor/runtime.h"
+#include "schema/words.h"
+#include "util/cpuset.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#define SETTING "setting\t"
+#define SPDK_SMALL_BUFFER 8192
+#define SPDK_LARGE_BUFFER 135168
+#define SPDK_SCHEDULER_PERIOD 1000000
+
+static int identify(struct call *call)
+{
+	return call_set_key(call, SETTING "%s", call->method->name);
+}
+
+static int identify_socket_options(struct call *call)
+{
+	return call_set_key(call, SETTING "%s %s", call->method->name,
+			    param_string(call->params, "impl_name"));
+}
+
+static int read_filter(const json_t *params, unsigned int *filter, struct error *error)
+{
+	const char *text = param_string(params, "discovery_filter");
+	char word[WORD_SIZE];
+
+	*filter = 0;
+	if (!text || strcmp(text, "match_any") == 0)
+		return 0;
+	for (const char *rest = text; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
+		text_copy(word, sizeof(word), rest);
+		word[strcspn(word, ",")] = '\0';
+
+		/* In the order of enum discovery_filter. */
+		int bit = words_find("transport address svcid", word);
+
+		if (bit < 0)
+			return error_set(error, -EINVAL,
+					 "'discovery_filter' is '%.64s', but must be match_any, or some of "
+					 "transport,address,svcid",
+					 text);
+		*filter |= 1U << bit;
+	}
+	return 0;
+}
+
+/* Leaves in `cores` those that have a reactor, and fails if there are others. */
+static int read_cores(const json_t *params, cpu_set_t *cores, struct error *error)
+{
+	const char *mask = param_string(params, "poll_groups_mask");
+	cpu_set_t given;
+
+	CPU_ZERO(cores);
+	if (!mask)
+		return 0;
+	if (cpuset_parse(&given, mask, error) < 0)
+		return error_prefix(error, "'poll_groups_mask'");
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		if (CPU_ISSET(runtime_reactor(i)->core, &given))
+			CPU_SET(runtime_reactor(i)->core, cores);
+	}
+	if (CPU_EQUAL(cores, &given))
+		return 0;
+	return error_set(error, -EINVAL, "'poll_groups_mask' %s has a core that nvmf_tgt's -m lacks", mask);
+}
+
+static int check_config(struct call *call)
+{
+	unsigned int filter;
+	cpu_set_t cores;
+
+	if (read_filter(call->params, &filter, &call->error) < 0)
+		return call->error.code;
+	return read_cores(call->params, &cores, &call->error);
+}
+
+static void read_pool(const json_t *params, const char *count, const char *size, int64_t default_size,
+		      uint64_t *bytes)
+{
+	if (json_object_get(params, count))
+		*bytes = (uint64_t)param_number(params, count, 0) *
+			 (uint64_t)param_number(params, size, default_size) / runtime_reactor_count();
+}
+
+struct target_options settings_for_target(void)
+{
+	struct target_options options = target_default_options();
+	const json_t *config = control_saved(SETTING "nvmf_set_config");
+	const json_t *crdt = control_saved(SETTING "nvmf_set_crdt");
+	const json_t *pools = control_saved(SETTING "iobuf_set_options");
+	int64_t limit = param_number(control_saved(SETTING "nvmf_set_max_subsystems"), "max_subsystems", 0);
+	struct error error;
+
+	/* The settings were checked, but -m may have changed since. */
+	if (read_filter(config, &options.discovery_filter, &error) < 0 ||
+	    read_cores(config, &options.cores, &error) < 0)
+		log_warning("the saved nvmf_set_config applies in part only: %s", error.message);
+	if (limit)
+		options.max_subsystems = (uint32_t)limit;
+	options.crdt[0] = (uint16_t)param_number(crdt, "crdt1", 0);
+	options.crdt[1] = (uint16_t)param_number(crdt, "crdt2", 0);
+	options.crdt[2] = (uint16_t)param_number(crdt, "crdt3", 0);
+	read_pool(pools, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_pool_bytes);
+	read_pool(pools, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_pool_bytes);
+	return options;
+}
+
+static int get_scheduler(struct call *call)
+{
+	const json_t *saved = control_saved(SETTING "framework_set_scheduler");
+
+	return call_return(call,
+			   json_pack("{s:s, s:I, s:s, s:i}", "scheduler_name",
+				     saved ? param_string(saved, "name") : "static", "scheduler_period",
+				     (json_int_t)param_number(saved, "period", SPDK_SCHEDULER_PERIOD),
+				     "isolated_core_mask", "0", "scheduling_core", runtime_reactor(0)->core));
+}
+
+static const struct kind nvmf = { "nvmf", STAGE_SETTING, .identify = identify };
+static const struct kind iobuf = { "iobuf", STAGE_SETTING, .identify = identify };
+static const struct kind scheduler = { "scheduler", STAGE_SETTING, .identify = identify };
+static const struct kind sock = { "sock", STAGE_SETTING, .identify = identify };
+static const struct kind sock_options = { "sock", STAGE_SETTING, .identify = identify_socket_options };
+static const struct kind accel = { "accel", STAGE_SETTING, .identify = identify };
+static const struct kind keyring = { "keyring", STAGE_SETTING, .identify = identify };
+static const struct kind bdev = { "bdev", STAGE_SETTING, .identify = identify };
+static const struct kind late_bdev = { "bdev", STAGE_BDEV_SETTING, .identify = identify };
+
+const struct handler setting_handlers[] = {
+	{ "nvmf_set_config", EFFECT_SET, &nvmf, .check = check_config, FAILS_AS_INVALID },
+	{ "nvmf_set_max_subsystems", EFFECT_SET, .kind = &nvmf },
+	{ "nvmf_set_crdt", EFFECT_SET, .kind = &nvmf },
+	{ "iobuf_set_options", EFFECT_SET, .kind = &iobuf },
+	{ "framework_set_scheduler", EFFECT_SET, .kind = &scheduler },
+	{ "framework_get_scheduler", .run = get_scheduler },
+	{ "sock_set_default_impl", EFFECT_SET, .kind = &sock },
+	{ "sock_impl_set_options", EFFECT_SET, .kind = &sock_options },
+	{ "accel_set_options", EFFECT_SET, .kind = &accel },
+	{ "keyring_linux_set_options", EFFECT_SET, .kind = &keyring },
+	{ "bdev_set_options", EFFECT_SET, .kind = &bdev },
+	{ "bdev_raid_set_options", EFFECT_SET, .kind = &bdev },
+	{ "bdev_iscsi_set_options", EFFECT_SET, .kind = &bdev },
+	{ "bdev_nvme_set_options", EFFECT_SET, .kind = &bdev },
+	{ "bdev_nvme_set_hotplug", EFFECT_SET, .kind = &late_bdev },
+	{ .method = "bdev_wait_for_examine" },
+	{ 0 },
+};

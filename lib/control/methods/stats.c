@@ -1,0 +1,279 @@
+/* Counters of bdevs, poll groups and reactors, in SPDK's shapes. A tick is a nanosecond. */
+#include "bdev/stats.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#include "control/methods/methods.h"
+#include "reactor/runtime.h"
+#include "schema/methods/methods.h"
+#include "schema/words.h"
+
+static const struct {
+	enum bdev_io_type type;
+	const char *name;
+	const char *bytes;
+} counted[] = {
+	{ BDEV_IO_READ, "read", "bytes_read" },
+	{ BDEV_IO_WRITE, "write", "bytes_written" },
+	{ BDEV_IO_UNMAP, "unmap", "bytes_unmapped" },
+	{ BDEV_IO_COPY, "copy", "bytes_copied" },
+};
+
+static enum bdev_stats_reset read_reset(const json_t *params, const char *name,
+					enum bdev_stats_reset fallback)
+{
+	static const enum bdev_stats_reset resets[] = { BDEV_RESET_NONE, BDEV_RESET_EXTREMES,
+							BDEV_RESET_ERRORS, BDEV_RESET_ALL };
+	const char *mode = param_string(params, name);
+
+	return mode ? resets[words_find(STATS_RESET_MODES, mode)] : fallback;
+}
+
+static void put_counter(json_t *object, const char *format, const char *type, uint64_t value)
+{
+	char name[WORD_SIZE];
+
+	snprintf(name, sizeof(name), format, type);
+	put_number(object, name, value);
+}
+
+/* Returns `object`. */
+static json_t *put_stats(json_t *object, const struct bdev_stats *stats)
+{
+	json_t *errors = json_object();
+	uint64_t failed = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(counted); i++) {
+		const struct bdev_type_stats *type = &stats->types[counted[i].type];
+
+		put_number(object, counted[i].bytes, type->bytes);
+		put_counter(object, "num_%s_ops", counted[i].name, type->operations);
+		put_counter(object, "%s_latency_ticks", counted[i].name, type->total_latency);
+		put_counter(object, "max_%s_latency_ticks", counted[i].name, type->max_latency);
+		put_counter(object, "min_%s_latency_ticks", counted[i].name, type->min_latency);
+	}
+	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++)
+		failed += stats->types[type].errors;
+	if (failed)
+		put_number(errors, "failed", failed);
+	json_object_set_new(object, "io_error", errors);
+	return object;
+}
+
+/* SPDK's first thread is the application's. */
+static json_int_t thread_id(const struct reactor *reactor)
+{
+	return reactor == runtime_control() ? 1 : reactor->index + 2;
+}
+
+static json_t *describe_channels(struct bdev *bdev, enum bdev_stats_reset reset)
+{
+	json_t *channels = json_array();
+	struct bdev_stats stats;
+
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		if (bdev_get_channel_stats(bdev, i, reset, &stats))
+			json_array_append_new(channels, put_stats(json_pack("{s:I}", "thread_id",
+									    thread_id(runtime_reactor(i))),
+								  &stats));
+	}
+	return channels;
+}
+
+/* All of them are looked up before any is reset. Returns a new array of names, or NULL. */
+static json_t *choose_bdevs(struct call *call)
+{
+	json_t *names = json_array();
+	struct bdev *bdev;
+
+	json_array_extend(names, json_object_get(call->params, "names"));
+	json_array_append(names, json_object_get(call->params, "name"));
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		if (bdev_lookup(json_string_value(json_array_get(names, i)), &bdev, &call->error) < 0) {
+			json_decref(names);
+			return NULL;
+		}
+	}
+	if (!names)
+		error_format_errno(&call->error, -ENOMEM, "cannot list the bdevs");
+	for (bdev = json_array_size(names) ? NULL : bdev_first(); bdev; bdev = bdev_next(bdev))
+		json_array_append_new(names, json_string(bdev->name));
+	return names;
+}
+
+static struct bdev *chosen(const json_t *names, size_t index)
+{
+	return bdev_find(json_string_value(json_array_get(names, index)));
+}
+
+static json_t *describe_bdevs(const json_t *names, enum bdev_stats_reset reset)
+{
+	json_t *bdevs = json_array();
+	struct bdev_stats stats;
+
+	for (size_t i = 0; i < json_array_size(names); i++) {
+		struct bdev *bdev = chosen(names, i);
+
+		bdev_get_stats(bdev, reset, &stats);
+		json_array_append_new(bdevs, put_stats(json_pack("{s:s}", "name", bdev->name), &stats));
+	}
+	return bdevs;
+}
+
+static json_t *new_timed_result(struct call *call)
+{
+	call_return(call, json_pack("{s:I}", "tick_rate", (json_int_t)SECOND));
+	return call->result;
+}
+
+static int get_iostat(struct call *call)
+{
+	enum bdev_stats_reset reset = read_reset(call->params, "reset_mode", BDEV_RESET_NONE);
+	bool per_channel = param_boolean(call->params, "per_channel", false);
+	size_t named = json_array_size(json_object_get(call->params, "names")) +
+		       (param_string(call->params, "name") != NULL);
+
+	if (per_channel && named != 1)
+		return error_set(&call->error, -EINVAL, "'per_channel' needs exactly one bdev in 'names'");
+
+	json_t *names = choose_bdevs(call);
+
+	if (!names)
+		return call->error.code;
+
+	json_t *result = new_timed_result(call);
+
+	put_number(result, "ticks", clock_now());
+	if (per_channel && json_array_size(names) == 1) {
+		put_string(result, "name", chosen(names, 0)->name);
+		json_object_set_new(result, "channels", describe_channels(chosen(names, 0), reset));
+	} else {
+		json_object_set_new(result, "bdevs", describe_bdevs(names, reset));
+	}
+	json_decref(names);
+	return 0;
+}
+
+static int reset_iostat(struct call *call)
+{
+	json_t *names = choose_bdevs(call);
+	struct bdev_stats unused;
+
+	if (!names)
+		return call->error.code;
+	for (size_t i = 0; i < json_array_size(names); i++)
+		bdev_get_stats(chosen(names, i), read_reset(call->params, "mode", BDEV_RESET_ALL), &unused);
+	json_decref(names);
+	return 0;
+}
+
+json_t *stats_thread_name(const struct reactor *reactor)
+{
+	if (reactor == runtime_control())
+		return json_string("app_thread");
+	return json_sprintf("nvmf_tgt_poll_group_%03u", reactor->index);
+}
+
+static json_t *describe_poll_group(const struct reactor *reactor)
+{
+	struct poll_group_stats stats = target_poll_group_stats(reactor->index);
+	json_t *group = json_pack("{s:o}", "name", stats_thread_name(reactor));
+	json_t *transports = json_array();
+
+	put_number(group, "admin_qpairs", stats.admin_qpairs);
+	put_number(group, "io_qpairs", stats.io_qpairs);
+	put_number(group, "current_admin_qpairs", stats.current_admin_qpairs);
+	put_number(group, "current_io_qpairs", stats.current_io_qpairs);
+	put_number(group, "current_unassociated_qpairs", stats.current_unassociated_qpairs);
+	put_number(group, "pending_bdev_io",
+		   0); /* SPDK's count of waits for a descriptor; ours are embedded. */
+	put_number(group, "completed_nvme_io", stats.completed_nvme_io);
+	list_for_each(struct transport, transport, target_transports(), link)
+		json_array_append_new(transports,
+				      json_pack("{s:s}", "trtype", nvme_trtype_name(transport->trtype)));
+	json_object_set_new(group, "transports", transports);
+	return group;
+}
+
+static json_t *describe_each(json_t *(*describe)(const struct reactor *reactor))
+{
+	json_t *array = json_array();
+
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
+		json_array_append_new(array, describe(runtime_reactor(i)));
+	return array;
+}
+
+static int get_stats(struct call *call)
+{
+	json_object_set_new(new_timed_result(call), "poll_groups", describe_each(describe_poll_group));
+	return 0;
+}
+
+/* In hexadecimal, of any length. The control thread is not pinned, and has none. */
+static json_t *core_mask(const struct reactor *reactor)
+{
+	if (reactor->core < 0)
+		return json_string("0");
+	return json_sprintf("%x%.*d", 1U << (reactor->core % 4), reactor->core / 4, 0);
+}
+
+static json_t *name_thread(const struct reactor *reactor)
+{
+	return json_pack("{s:o, s:I, s:o}", "name", stats_thread_name(reactor), "id", thread_id(reactor),
+			 "cpumask", core_mask(reactor));
+}
+
+/* Returns `object`. */
+static json_t *put_load(json_t *object, const struct reactor *reactor)
+{
+	uint64_t busy = counter_get(&reactor->busy_time);
+
+	put_number(object, "busy", busy);
+	put_number(object, "idle", clock_now() - reactor->started - busy);
+	return object;
+}
+
+static json_t *describe_thread(const struct reactor *reactor)
+{
+	return put_load(name_thread(reactor), reactor);
+}
+
+static int get_thread_stats(struct call *call)
+{
+	json_t *threads = describe_each(describe_thread);
+
+	json_array_insert_new(threads, 0, describe_thread(runtime_control()));
+	json_object_set_new(new_timed_result(call), "threads", threads);
+	return 0;
+}
+
+static json_t *describe_reactor(const struct reactor *reactor)
+{
+	json_t *thread = name_thread(reactor);
+
+	put_number(thread, "elapsed", clock_now() - reactor->started);
+	return put_load(json_pack("{s:i, s:i, s:i, s:b, s:[o]}", "lcore", reactor->core, "numa_id",
+				  reactor->numa_node, "tid", atomic_load(&reactor->thread_id), "in_interrupt",
+				  atomic_load(&reactor->sleeping), "lw_threads", thread),
+			reactor);
+}
+
+static int get_reactors(struct call *call)
+{
+	json_t *result = new_timed_result(call);
+
+	put_number(result, "pid", (uint64_t)getpid());
+	json_object_set_new(result, "reactors", describe_each(describe_reactor));
+	return 0;
+}
+
+const struct handler stats_handlers[] = {
+	{ "bdev_get_iostat", .run = get_iostat },
+	{ "bdev_reset_iostat", .run = reset_iostat },
+	{ "nvmf_get_stats", .run = get_stats },
+	{ "thread_get_stats", .run = get_thread_stats },
+	{ "framework_get_reactors", .run = get_reactors },
+	{ 0 },
+};

@@ -1,0 +1,216 @@
+/* Transports, and referrals to other discovery services. */
+#include <string.h>
+
+#include "control/methods/methods.h"
+#include "nvme/identify.h"
+#include "schema/methods/methods.h"
+#include "schema/words.h"
+
+static int identify_transport(struct call *call)
+{
+	return call_set_key(call, "transport\t%s", param_string(call->params, "trtype"));
+}
+
+static void read_number(const json_t *params, const char *name, uint32_t *option)
+{
+	*option = (uint32_t)param_number(params, name, *option);
+}
+
+static uint16_t read_masked_oncs(const json_t *params)
+{
+	static const uint16_t bits[] = { NVME_ONCS_COMPARE, NVME_ONCS_DATASET_MANAGEMENT,
+					 NVME_ONCS_WRITE_ZEROES, NVME_ONCS_RESERVATIONS, NVME_ONCS_COPY };
+	const json_t *names = json_object_get(params, "masked_oncs");
+	uint16_t mask = 0;
+
+	for (size_t i = 0; i < json_array_size(names); i++)
+		mask |= bits[words_find(ONCS_NAMES, json_string_value(json_array_get(names, i)))];
+	return mask;
+}
+
+static struct transport_options read_options(const json_t *params)
+{
+	struct transport_options options = transport_default_options();
+
+	if (json_object_get(params, "max_qpairs_per_ctrlr"))
+		options.max_io_qpairs_per_ctrlr =
+			(uint32_t)param_number(params, "max_qpairs_per_ctrlr", 0) - 1;
+	read_number(params, "max_io_qpairs_per_ctrlr", &options.max_io_qpairs_per_ctrlr);
+	read_number(params, "max_queue_depth", &options.max_queue_depth);
+	read_number(params, "in_capsule_data_size", &options.in_capsule_data_size);
+	read_number(params, "max_io_size", &options.max_io_size);
+	read_number(params, "max_aq_depth", &options.max_aq_depth);
+	read_number(params, "kas", &options.kas);
+	read_number(params, "min_kato", &options.min_kato);
+	read_number(params, "sock_priority", &options.sock_priority);
+	read_number(params, "max_srq_depth", &options.max_srq_depth);
+	read_number(params, "acceptor_backlog", &options.acceptor_backlog);
+	options.c2h_success = param_boolean(params, "c2h_success", options.c2h_success);
+	options.no_srq = param_boolean(params, "no_srq", options.no_srq);
+	options.no_wr_batching = param_boolean(params, "no_wr_batching", options.no_wr_batching);
+	options.masked_oncs = read_masked_oncs(params);
+	if (json_array_size(json_object_get(params, "masked_fuses")) > 0)
+		options.masked_fuses = NVME_FUSES_COMPARE_AND_WRITE;
+	return options;
+}
+
+static int check_transport(struct call *call)
+{
+	if (!call->exists)
+		return 0;
+	return error_set(&call->error, -EEXIST, "Transport type '%s' already exists, and keeps its options",
+			 param_string(call->params, "trtype"));
+}
+
+static int create_transport(struct call *call)
+{
+	struct transport_options options = read_options(call->params);
+	enum nvme_trtype trtype;
+
+	if (nvme_trtype_parse(&trtype, param_string(call->params, "trtype"), &call->error) < 0)
+		return call->error.code;
+	return transport_create(trtype, &options, &call->error);
+}
+
+static struct transport *find_transport(const char *name)
+{
+	enum nvme_trtype trtype;
+	struct error unused;
+
+	return nvme_trtype_parse(&trtype, name, &unused) < 0 ? NULL : transport_find(trtype);
+}
+
+static int destroy_transport(struct call *call)
+{
+	transport_destroy(find_transport(param_string(call->saved, "trtype")));
+	return 0;
+}
+
+/* Clients compare what they get with what they sent, so the hints come back too. */
+static void put_hints(json_t *object, const json_t *saved)
+{
+	json_t *hints =
+		json_pack("{s:I, s:I, s:b, s:b, s:i, s:i, s:i, s:b}", "iobuf_small_cache_size",
+			  (json_int_t)UINT32_MAX, "iobuf_large_cache_size", (json_int_t)UINT32_MAX,
+			  "dif_insert_or_strip", false, "zcopy", false, "abort_timeout_sec", 1, "ack_timeout",
+			  0, "data_wr_pool_size", 0, "disable_command_passthru", false);
+
+	json_object_update_existing(hints, (json_t *)saved);
+	json_object_update_new(object, hints);
+}
+
+static json_t *describe_transport(struct call *call, const struct transport *transport)
+{
+	const struct transport_options *options = &transport->options;
+	json_t *object = json_pack("{s:s}", "trtype", nvme_trtype_name(transport->trtype));
+
+	call_set_key(call, "transport\t%s", nvme_trtype_name(transport->trtype));
+	put_number(object, "max_queue_depth", options->max_queue_depth);
+	put_number(object, "max_io_qpairs_per_ctrlr", options->max_io_qpairs_per_ctrlr);
+	put_number(object, "in_capsule_data_size", options->in_capsule_data_size);
+	put_number(object, "max_io_size", options->max_io_size);
+	put_number(object, "max_aq_depth", options->max_aq_depth);
+	put_hints(object, control_saved(call->key));
+	put_number(object, "kas", options->kas);
+	put_number(object, "min_kato", options->min_kato);
+	if (transport->trtype == NVME_TRTYPE_TCP) {
+		put_boolean(object, "c2h_success", options->c2h_success);
+		put_number(object, "sock_priority", options->sock_priority);
+	} else {
+		put_number(object, "max_srq_depth", options->max_srq_depth);
+		put_boolean(object, "no_srq", options->no_srq);
+		put_number(object, "acceptor_backlog", options->acceptor_backlog);
+		put_boolean(object, "no_wr_batching", options->no_wr_batching);
+	}
+	return object;
+}
+
+static int get_transports(struct call *call)
+{
+	const char *name = param_string(call->params, "trtype");
+	const struct transport *wanted = name ? find_transport(name) : NULL;
+
+	if (name && !wanted)
+		return error_set(&call->error, -ENODEV,
+				 "transport %s does not exist; nvmf_create_transport makes one", name);
+	call_return(call, json_array());
+	list_for_each(struct transport, transport, target_transports(), link) {
+		if (!wanted || transport == wanted)
+			json_array_append_new(call->result, describe_transport(call, transport));
+	}
+	return 0;
+}
+
+static const char *referred_nqn(const json_t *params)
+{
+	const char *nqn = param_string(params, "subnqn");
+
+	return nqn && *nqn ? nqn : NVME_DISCOVERY_NQN;
+}
+
+static int identify_referral(struct call *call)
+{
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	struct nvme_address address;
+
+	if (param_address(call->params, "address", &address, &call->error) < 0)
+		return call->error.code;
+	return call_set_key(call, "referral\t%s %s", nvme_address_format(&address, text),
+			    referred_nqn(call->params));
+}
+
+static int add_referral(struct call *call)
+{
+	struct nvme_address address;
+
+	if (param_address(call->saved, "address", &address, &call->error) < 0)
+		return call->error.code;
+	return referral_add(&address, referred_nqn(call->saved),
+			    param_boolean(call->saved, "secure_channel", false), &call->error);
+}
+
+static int remove_referral(struct call *call)
+{
+	struct nvme_address address;
+
+	if (param_address(call->saved, "address", &address, &call->error) < 0)
+		return call->error.code;
+	return referral_remove(&address, referred_nqn(call->saved), &call->error);
+}
+
+static int get_referrals(struct call *call)
+{
+	call_return(call, json_array());
+	list_for_each(struct referral, referral, target_referrals(), link)
+		json_array_append_new(call->result,
+				      json_pack("{s:o, s:b, s:s}", "address",
+						address_to_json(&referral->address), "secure_channel",
+						referral->secure_channel, "subnqn", referral->subnqn));
+	return 0;
+}
+
+static const struct kind transport_kind = {
+	.section = "nvmf",
+	.stage = STAGE_TRANSPORT,
+	.identify = identify_transport,
+	.destroy = destroy_transport,
+	.shared_lock = TRANSPORTS_LOCK,
+};
+
+static const struct kind referral_kind = {
+	.section = "nvmf",
+	.stage = STAGE_REFERRAL,
+	.identify = identify_referral,
+	.destroy = remove_referral,
+};
+
+const struct handler transport_handlers[] = {
+	{ "nvmf_create_transport", EFFECT_CREATE, &transport_kind, .check = check_transport,
+	  .run = create_transport, .rehearse = create_transport, .code = RPC_INTERNAL_ERROR },
+	{ "nvmf_get_transports", .run = get_transports },
+	{ "nvmf_discovery_add_referral", EFFECT_CREATE, &referral_kind, .run = add_referral,
+	  .rehearse = add_referral, FAILS_AS_INTERNAL },
+	{ "nvmf_discovery_remove_referral", EFFECT_DELETE, &referral_kind, .code = RPC_INTERNAL_ERROR },
+	{ "nvmf_discovery_get_referrals", .run = get_referrals },
+	{ 0 },
+};

@@ -1,0 +1,118 @@
+/* Changes wait while one batch is written, and then share the next sync. */
+#include "control/state.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "control/journal.h"
+#include "reactor/runtime.h"
+#include "reactor/worker.h"
+
+struct saver {
+	struct list link;
+	json_t *change;
+	done_fn *done;
+	void *context;
+};
+
+static struct {
+	struct journal *journal;
+	char *directory;
+	bool is_saving;
+	bool is_busy;
+	struct list waiting;
+
+	/* The worker's, while it is busy. */
+	struct list writing;
+	struct work work;
+	int result;
+	struct error error;
+} state = { .waiting = LIST_INITIALIZER(state.waiting), .writing = LIST_INITIALIZER(state.writing) };
+
+int state_open(const char *directory, const json_t **entries, struct error *error)
+{
+	int result = journal_open(directory, &state.journal, error);
+
+	if (result < 0)
+		return result;
+	*entries = journal_entries(state.journal);
+	state.directory = realpath(directory, NULL);
+	return state.directory ? 0 : error_set_errno(error, -errno, "cannot resolve %s", directory);
+}
+
+void state_close(void)
+{
+	if (state.journal)
+		journal_close(state.journal);
+	free(state.directory);
+	state.journal = NULL;
+	state.directory = NULL;
+	state.is_saving = false;
+}
+
+const char *state_directory(void)
+{
+	return state.directory;
+}
+
+void state_start_saving(void)
+{
+	state.is_saving = state.journal != NULL;
+}
+
+static void write_batch(struct work *work)
+{
+	json_t *changes = json_array();
+
+	state.result = 0;
+	list_for_each(struct saver, saver, &state.writing, link) {
+		if (json_array_append(changes, saver->change) < 0)
+			state.result = error_set_errno(&state.error, -ENOMEM, "cannot save the state");
+	}
+	if (state.result == 0)
+		state.result = journal_write(state.journal, changes, &state.error);
+	json_decref(changes);
+}
+
+static void start_batch(void);
+
+static void finish_batch(struct work *work)
+{
+	for (struct saver *saver; (saver = list_pop(&state.writing, struct saver, link));) {
+		saver->done(saver->context, state.result < 0 ? &state.error : NULL);
+		json_decref(saver->change);
+		free(saver);
+	}
+	state.is_busy = false;
+	start_batch();
+}
+
+static void start_batch(void)
+{
+	if (state.is_busy || list_is_empty(&state.waiting))
+		return;
+	state.is_busy = true;
+	list_append_all(&state.writing, &state.waiting);
+	work_submit(runtime_control(), &state.work, write_batch, finish_batch);
+}
+
+void state_save(json_t *change, done_fn *done, void *context)
+{
+	struct error error;
+
+	if (!state.is_saving) {
+		done(context, NULL);
+		return;
+	}
+
+	struct saver *saver = malloc(sizeof(*saver));
+
+	if (!saver) {
+		error_format_errno(&error, -ENOMEM, "cannot save the state");
+		done(context, &error);
+		return;
+	}
+	*saver = (struct saver){ .change = json_incref(change), .done = done, .context = context };
+	list_append(&state.waiting, &saver->link);
+	start_batch();
+}
