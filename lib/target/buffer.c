@@ -125,7 +125,7 @@ static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
 			return;
 		}
 		list_remove(&claim->link);
-		list_remove(&account->turn);
+		list_pop(&share->turns, struct buffer_account, turn);
 		take(claim);
 		update_turn(account);
 		claim->granted(claim);

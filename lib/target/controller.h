@@ -65,7 +65,7 @@ struct queue_info {
 
 /* It lives as long as it has queues. Returns 0, -ENOMEM, or -EBUSY if no controller ID is free. */
 int controller_create(struct subsystem *subsystem, struct queue *admin, const struct nvme_connect_data *data,
-		      uint32_t keep_alive_ms, struct controller **controller);
+		      uint32_t keep_alive_ms, struct controller **result);
 
 /* Idempotent. It closes every queue, and the first reason is logged. */
 void controller_close(struct controller *controller, bool gently, enum log_level level, const char *reason);

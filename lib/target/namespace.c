@@ -216,7 +216,7 @@ static const char *shared_identifier(const struct namespace_options *a, const st
 {
 	if (uuid_equal(&a->uuid, &b->uuid))
 		return "uuid";
-	if (memcmp(a->nguid, b->nguid, sizeof(a->nguid)) == 0)
+	if (!is_zero(a->nguid, sizeof(a->nguid)) && memcmp(a->nguid, b->nguid, sizeof(a->nguid)) == 0)
 		return "nguid";
 	if (!is_zero(a->eui64, sizeof(a->eui64)) && memcmp(a->eui64, b->eui64, sizeof(a->eui64)) == 0)
 		return "eui64";
@@ -293,7 +293,7 @@ static int settle_options(const struct subsystem *subsystem, const struct bdev *
 	if (uuid_is_zero(&options->uuid))
 		options->uuid = bdev->uuid;
 	/* ESXi shows no disk without one. */
-	if (is_zero(options->nguid, sizeof(options->nguid)))
+	if (!options->without_nguid && is_zero(options->nguid, sizeof(options->nguid)))
 		memcpy(options->nguid, bdev->uuid.bytes, sizeof(options->nguid));
 	if (options->anagrpid == 0)
 		options->anagrpid = options->nsid;

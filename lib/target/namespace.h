@@ -14,6 +14,7 @@ struct namespace_options {
 	uint8_t eui64[8];
 	uint32_t anagrpid;
 	bool no_auto_visible;
+	bool without_nguid;    /* For a disk taken over from nvmet, which reported none. */
 	const char *ptpl_file; /* Where reservations persist; NULL if they cannot. */
 };
 

@@ -177,12 +177,13 @@ static void write_descriptor(struct page *page, enum nvme_nidt type, const uint8
 
 static void list_descriptors(const struct namespace *ns, union identify_data *data)
 {
-	static const uint8_t no_eui64[sizeof(ns->options.eui64)];
+	static const uint8_t none[sizeof(ns->options.nguid)];
 	struct page page = { .iov = &(struct iovec){ data, sizeof(*data) }, .length = sizeof(*data) };
 
-	if (memcmp(ns->options.eui64, no_eui64, sizeof(no_eui64)) != 0)
+	if (memcmp(ns->options.eui64, none, sizeof(ns->options.eui64)) != 0)
 		write_descriptor(&page, NVME_NIDT_EUI64, ns->options.eui64, sizeof(ns->options.eui64));
-	write_descriptor(&page, NVME_NIDT_NGUID, ns->options.nguid, sizeof(ns->options.nguid));
+	if (memcmp(ns->options.nguid, none, sizeof(ns->options.nguid)) != 0)
+		write_descriptor(&page, NVME_NIDT_NGUID, ns->options.nguid, sizeof(ns->options.nguid));
 	write_descriptor(&page, NVME_NIDT_UUID, ns->options.uuid.bytes, sizeof(ns->options.uuid));
 	write_descriptor(&page, NVME_NIDT_CSI, &(uint8_t){ NVME_CSI_NVM }, 1);
 }
