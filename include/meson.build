@@ -1,2 +1,2 @@
 public_include = include_directories('.')
-install_headers('heddle/heddle.h', subdir: 'heddle')
+install_headers('heddle/heddle.h', 'heddle/module.h', subdir: 'heddle')

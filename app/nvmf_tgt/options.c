@@ -19,6 +19,7 @@ enum {
 	IGNORE_ERRORS,
 	INTERRUPT_MODE,
 	LCORES,
+	MODULE,
 	NO_HUGE,
 	NO_RPC_SERVER,
 	POLL_MODE,
@@ -43,6 +44,7 @@ static const struct flag flags[] = {
 	{ IGNORE_ERRORS, "json-ignore-init-errors", NULL, "skip entries that fail, except those of hosts" },
 	{ CHECK, "check", NULL, "check the configuration, and start nothing" },
 	{ STATE_DIR, "state-dir", "DIR", "save every change there, and restore it; -c seeds an empty one" },
+	{ MODULE, "module", "FILE", "load a bdev module; it may be repeated" },
 	{ 'r', "rpc-socket", "PATH", "the JSON-RPC socket (" SCHEMA_DEFAULT_SOCKET ")" },
 	{ NO_RPC_SERVER, "no-rpc-server", NULL, "have no such socket" },
 	{ RPCS_ALLOWED, "rpcs-allowed", "LIST", "offer clients only these methods, separated by commas" },
@@ -146,9 +148,22 @@ static bool apply_control(struct control_options *control, int code, const char 
 	return true;
 }
 
+static int add_module(struct control_options *control, const char *path, struct error *error)
+{
+	for (size_t i = 0; i < CONTROL_MAX_MODULES; i++) {
+		if (!control->modules[i]) {
+			control->modules[i] = path;
+			return 0;
+		}
+	}
+	return error_set(error, -E2BIG, "at most %d modules can be loaded", CONTROL_MAX_MODULES);
+}
+
 static int apply(struct options *options, const struct flag *flag, const char *text, struct error *error)
 {
 	switch (flag->code) {
+	case MODULE:
+		return add_module(&options->control, text, error);
 	case 'm':
 		return cpuset_parse(&options->runtime.cores, text, error);
 	case LCORES:
@@ -253,7 +268,10 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 	if (control->check_only && !control->config)
 		return error_set(error, -EINVAL, "--check needs a file: add -c FILE");
 	if (control->check_only) {
-		*control = (struct control_options){ .config = control->config, .check_only = true };
+		struct control_options check = { .config = control->config, .check_only = true };
+
+		memcpy(check.modules, control->modules, sizeof(check.modules));
+		*control = check;
 		options->env.no_huge = true;
 		options->runtime.idle_spin = 0;
 		log_set_level(LOG_LEVEL_WARNING);

@@ -52,11 +52,16 @@ struct bdev_io {
 	uint64_t started;
 
 	/* Whoever holds the I/O at the moment, core or module, may use these. */
-	struct list link;
 	union {
-		uint64_t number;
-		void *pointer;
-	} scratch;
+		struct {
+			struct list link;
+			union {
+				uint64_t number;
+				void *pointer;
+			} scratch;
+		};
+		struct message message; /* To bring it back from another thread. */
+	};
 };
 
 /* In blocks; 0 where the device has no preference. */
@@ -121,6 +126,9 @@ int bdev_lookup(const char *name, struct bdev **bdev, struct error *error);
 struct bdev *bdev_first(void);
 struct bdev *bdev_next(const struct bdev *bdev);
 
+/* `arrived` is called for each new bdev, which it may claim, before its creator hears of it. There is one. */
+void bdev_watch_arrivals(void (*arrived)(struct bdev *bdev));
+
 /* "malloc", and SPDK's "Malloc disk". */
 const char *bdev_module_name(const struct bdev *bdev);
 const char *bdev_product_name(const struct bdev *bdev);
@@ -164,7 +172,7 @@ void bdev_release(struct bdev_claim *claim);
 /* Channels and I/O: on one pinned reactor, under a claim. Nothing here blocks. */
 
 /* Returns 0 or a negative errno. A reactor's opens of one bdev share a channel. */
-int bdev_channel_open(struct bdev *bdev, struct reactor *reactor, struct bdev_channel **channel);
+int bdev_channel_open(struct bdev *bdev, struct reactor *reactor, struct bdev_channel **opened);
 
 /* When the caller has no I/O left on it. It may be called inside the last `done`. */
 void bdev_channel_close(struct bdev_channel *channel);

@@ -4,6 +4,8 @@ bdev_lib = static_library('bdev',
     'channel.c',
     'module/delay.c',
     'module/error.c',
+    'module/external.c',
+    'module/external_loop.c',
     'module/file/aio.c',
     'module/file/blocking.c',
     'module/file/disk.c',
@@ -20,5 +22,6 @@ bdev_lib = static_library('bdev',
     'registry.c',
     'stack.c',
     'stats.c'),
+  include_directories: public_include,
   dependencies: bdev_deps)
-bdev_dep = declare_dependency(link_with: bdev_lib, dependencies: bdev_deps)
+bdev_dep = declare_dependency(link_with: bdev_lib, include_directories: public_include, dependencies: bdev_deps)

@@ -18,6 +18,7 @@ static struct {
 	void *by_name; /* Trees of the bdevs' own `name` and `uuid` members. */
 	void *by_uuid;
 	bool expedited;
+	void (*arrived)(struct bdev *bdev);
 
 	unsigned int work_in_progress;
 	done_fn *all_deleted; /* Set while everything is being deleted. */
@@ -159,7 +160,14 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	bdev_update_direct_blocks(bdev);
 	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
 		 bdev->block_size);
+	if (registry.arrived)
+		registry.arrived(bdev);
 	return 0;
+}
+
+void bdev_watch_arrivals(void (*arrived)(struct bdev *bdev))
+{
+	registry.arrived = arrived;
 }
 
 void bdev_resize(struct bdev *bdev, uint64_t block_count)

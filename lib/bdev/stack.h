@@ -40,7 +40,7 @@ struct bdev_layer_channel {
 };
 
 /* On the control thread. `module` is for messages. Follow it with bdev_base_put(), whatever happens. */
-int bdev_base_claim(const char *name, const char *module, struct bdev_base **base, struct error *error);
+int bdev_base_claim(const char *name, const char *module, struct bdev_base **claimed, struct error *error);
 
 /* Releases and frees the base, unless a layer lies on it. */
 void bdev_base_put(struct bdev_base *base);
@@ -62,6 +62,13 @@ int bdev_layer_open_channel(struct bdev_channel *channel);
 void bdev_layer_close_channel(struct bdev_channel *channel);
 void bdev_layer_forward(struct bdev_channel *channel, struct bdev_io *io);
 void bdev_layer_destroy(struct bdev *bdev);
+
+/* NULL for a bdev that is none. */
+static inline const struct bdev_layer *bdev_layer_of(const struct bdev *bdev)
+{
+	return bdev->module->destroy == bdev_layer_destroy ? container_of(bdev, struct bdev_layer, bdev)
+							   : NULL;
+}
 
 static inline struct bdev *bdev_layer_base(const struct bdev_layer *layer)
 {

@@ -11,6 +11,7 @@
 #include "control/call.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
+#include "control/module.h"
 #include "control/phase.h"
 #include "control/restore.h"
 #include "control/state.h"
@@ -332,13 +333,22 @@ static int open_configuration(const struct control_options *options, struct erro
 	return options->config ? loader_open(options->config, options->ignore_config_errors, error) : 0;
 }
 
+static int load_modules(const struct control_options *options, struct error *error)
+{
+	for (size_t i = 0; i < CONTROL_MAX_MODULES && options->modules[i]; i++) {
+		if (modules_load(options->modules[i], error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
 	calls_init();
 	if (options->check_only)
 		calls_rehearse();
-	if (methods_register(error) < 0 ||
+	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    open_configuration(options, error) < 0 || subsystems_add_discovery(error) < 0)
 		return error->code;
@@ -355,4 +365,5 @@ void control_close(void)
 	objects_clear();
 	state_close();
 	registry_clear();
+	modules_stop();
 }

@@ -5,12 +5,15 @@
 
 #include "util/error.h"
 
+#define CONTROL_MAX_MODULES 32
+
 /* The strings must outlive the control plane. Each may be NULL. */
 struct control_options {
 	const char *socket;
 	const char *allowed_methods; /* For clients, separated by commas. */
 	const char *config;
 	const char *state_directory;
+	const char *modules[CONTROL_MAX_MODULES];
 	bool ignore_config_errors;
 	bool wait_for_rpc;
 	bool check_only; /* Rehearse the configuration, then end. */

@@ -44,7 +44,7 @@ struct param {
 	int64_t minimum;
 	int64_t maximum;	     /* Of an integer; or of a string's length in bytes, unless 0. */
 	const char *choices;	     /* Separated by spaces, and matched in any letter case. */
-	const struct param *members; /* Of an object. Ends with an empty entry. */
+	const struct param *members; /* Of an object. Ends with an empty entry; NULL allows any. */
 
 	/* Why it cannot be honoured. Then only false, 0 and the words in `harmless` pass. */
 	const char *refusal;

@@ -130,6 +130,8 @@ static json_t *check_value(const struct param *param, const json_t *value, const
 	case TYPE_INTEGER:
 		return check_integer(param, value, path, error);
 	case TYPE_OBJECT:
+		if (!param->members && json_is_object(value))
+			return json_deep_copy(value);
 		return check_object(param->members, value, path, false, error);
 	default:
 		return check_array(param, value, path, error);

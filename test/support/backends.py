@@ -39,3 +39,7 @@ def controller_ids(target, export):
 
 def wait_until_gone(target, host):
     wait_until(lambda: host.cntlid not in controller_ids(target, host.export), "the controller to go")
+
+
+def saved_bdev_calls(target):
+    return target.rpc("framework_get_config", name="bdev")

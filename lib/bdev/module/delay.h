@@ -18,7 +18,7 @@ struct bdev_delay_options {
 	uint64_t microseconds[BDEV_DELAY_LATENCIES];
 };
 
-int bdev_delay_create(const struct bdev_delay_options *options, struct bdev **bdev, struct error *error);
+int bdev_delay_create(const struct bdev_delay_options *options, struct bdev **created, struct error *error);
 
 /* For a delay bdev only. A new latency also holds for the I/O that is waiting. */
 void bdev_delay_set_latency(struct bdev *bdev, enum bdev_delay_latency latency, uint64_t microseconds);

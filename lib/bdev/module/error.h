@@ -20,7 +20,7 @@ struct bdev_fault {
 };
 
 /* Its name is "EE_" and the base's. A zero UUID is derived from the base's. */
-int bdev_error_create(const char *base_name, const struct uuid *uuid, struct bdev **bdev,
+int bdev_error_create(const char *base_name, const struct uuid *uuid, struct bdev **created,
 		      struct error *error);
 
 /* For an error bdev only. The fault replaces that of each type in `io_types`, a set of BDEV_IO_BIT(). */

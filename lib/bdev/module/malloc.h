@@ -14,4 +14,4 @@ struct bdev_malloc_options {
 };
 
 /* -ENOMEM if the RAM disks together would not fit the machine. */
-int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **bdev, struct error *error);
+int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **created, struct error *error);

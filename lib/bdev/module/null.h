@@ -12,7 +12,7 @@ struct bdev_null_options {
 	struct bdev_hints hints;
 };
 
-int bdev_null_create(const struct bdev_null_options *options, struct bdev **bdev, struct error *error);
+int bdev_null_create(const struct bdev_null_options *options, struct bdev **created, struct error *error);
 
 /* It only grows. */
 int bdev_null_resize(struct bdev *bdev, uint64_t mebibytes, struct error *error);

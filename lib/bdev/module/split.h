@@ -6,7 +6,7 @@
 #define BDEV_SPLIT_MAX_PARTS 4096U
 
 /* Makes `count` parts, or as many as fit. With a `part_blocks` of 0 they share the whole base. */
-int bdev_split_create(struct bdev *base, uint32_t count, uint64_t part_blocks, struct error *error);
+int bdev_split_create(struct bdev *bdev, uint32_t count, uint64_t part_blocks, struct error *error);
 
 /* The parts of `base` in order, from NULL to NULL. */
 struct bdev *bdev_split_next_part(const struct bdev *base, const struct bdev *part);

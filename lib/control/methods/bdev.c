@@ -1,6 +1,7 @@
 /* What holds for bdevs of every kind: naming, deleting, listing, and rate limits. */
 #include "bdev/stats.h"
 #include "control/methods/methods.h"
+#include "control/module.h"
 #include "reactor/runtime.h"
 
 #define APPEARANCE_POLL (20 * MILLISECOND)
@@ -20,6 +21,8 @@ static const struct {
 /* Each gives the "driver_specific" of its own bdevs. */
 static json_t *(*const describers[])(const struct bdev *bdev) = {
 	file_bdevs_describe,
+	layer_bdevs_describe,
+	modules_describe,
 };
 
 int bdevs_identify(struct call *call)

@@ -26,13 +26,23 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
 }
 
-static int create_aio(struct call *call)
+static int create_file(struct call *call, typeof(bdev_aio_create) *create)
 {
 	struct bdev_file_options options;
 
 	if (read_options(call, &options) < 0)
 		return call->error.code;
-	return call_later(bdev_aio_create(&options, bdevs_created, call, &call->error));
+	return call_later(create(&options, bdevs_created, call, &call->error));
+}
+
+static int create_aio(struct call *call)
+{
+	return create_file(call, bdev_aio_create);
+}
+
+static int create_uring(struct call *call)
+{
+	return create_file(call, bdev_uring_create);
 }
 
 /* The file is not opened, since a running target may hold it. A null device stands in for it. */
@@ -52,7 +62,7 @@ static int rehearse_file(struct call *call)
 
 	struct bdev_null_options stand_in = {
 		.name = options.name,
-		.block_count = 1,
+		.block_count = UINT32_MAX, /* Enough to be split. */
 		.block_size = options.block_size ? options.block_size : 512,
 		.uuid = options.uuid,
 	};
@@ -85,10 +95,15 @@ json_t *file_bdevs_describe(const struct bdev *bdev)
 
 static const struct kind aio_kind = { "bdev", STAGE_BDEV, .identify = bdevs_identify,
 				      .destroy = bdevs_destroy };
+static const struct kind uring_kind = { "bdev", STAGE_BDEV, .identify = bdevs_identify,
+					.destroy = bdevs_destroy };
 
 const struct handler file_bdev_handlers[] = {
 	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .rehearse = rehearse_file },
 	{ "bdev_aio_rescan", .run = rescan },
 	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
+	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .rehearse = rehearse_file },
+	{ "bdev_uring_rescan", .run = rescan },
+	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
 	{ 0 },
 };

@@ -1,4 +1,4 @@
-/* Descriptors of the methods for null, malloc and aio bdevs, and for bdevs of any kind. */
+/* Descriptors of the methods for null, malloc, aio and uring bdevs, and for bdevs of any kind. */
 #include "schema/methods/methods.h"
 
 #define PARAM_BLOCK_COUNT                                                               \
@@ -48,11 +48,16 @@ static const struct param malloc_create[] = {
 	{ 0 },
 };
 
+#define PARAMS_FILE                                                                                     \
+	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED), \
+		PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),     \
+		PARAM_STRING("uuid", "-u",                                                              \
+			     "Default: derived from the file's identity, the same at every start.")
+
+static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
+
 static const struct param aio_create[] = {
-	PARAM_BDEV_NAME,
-	PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED),
-	PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),
-	PARAM_STRING("uuid", "-u", "Default: derived from the file's identity, the same at every start."),
+	PARAMS_FILE,
 	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
 	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks. On if the parameter is left out.",
 		      .traits = CLI_SWITCH),
@@ -112,6 +117,25 @@ const struct method schema_bdev_methods[] = {
 		.name = "bdev_aio_delete",
 		.old_name = "delete_aio_bdev",
 		.help = "Delete an aio bdev and its namespace. The file stays.",
+		.positionals = "name",
+		.params = name_only,
+	},
+	{
+		.name = "bdev_uring_create",
+		.help = "Make a bdev of a file or a block device, through io_uring.",
+		.result = "The name.",
+		.positionals = "filename name block_size",
+		.params = uring_create,
+	},
+	{
+		.name = "bdev_uring_rescan",
+		.help = "Take over a new size of the file or device.",
+		.positionals = "name",
+		.params = name_only,
+	},
+	{
+		.name = "bdev_uring_delete",
+		.help = "Delete a uring bdev and its namespace. The file stays.",
 		.positionals = "name",
 		.params = name_only,
 	},

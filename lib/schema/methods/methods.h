@@ -5,6 +5,7 @@
 
 extern const struct method schema_bdev_methods[];
 extern const struct method schema_nvme_methods[];
+extern const struct method schema_layer_methods[];
 extern const struct method schema_transport_methods[];
 extern const struct method schema_subsystem_methods[];
 extern const struct method schema_framework_methods[];

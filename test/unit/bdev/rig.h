@@ -41,9 +41,13 @@ int rig_delete_all(void **state);
 /* Runs the control thread for a moment, and fails the test once `deadline` has passed. */
 void rig_turn(uint64_t deadline);
 
-#define rig_until(condition)                                               \
-	for (uint64_t deadline = clock_now() + 60 * SECOND; !(condition);) \
-	rig_turn(deadline)
+#define rig_until(condition)                                   \
+	do {                                                   \
+		uint64_t deadline = clock_now() + 60 * SECOND; \
+                                                               \
+		while (!(condition))                           \
+			rig_turn(deadline);                    \
+	} while (0)
 
 /* Returns when the reactors have seen all that was sent to them before. */
 void rig_settle(void);

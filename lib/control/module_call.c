@@ -1,0 +1,293 @@
+/* Calls of a loaded module's methods. A struct heddle_call is a struct call, whose context holds JSON texts.
+ */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bdev/module.h"
+#include "bdev/module/external.h"
+#include "bdev/module/null.h"
+#include "control/call.h"
+#include "control/methods/methods.h"
+#include "control/module.h"
+#include "control/object.h"
+#include "util/sized.h"
+
+#define BASE_PARAM "base_bdev_name"
+
+static const struct module_method *method_of(const struct handler *handler)
+{
+	return container_of(handler, struct module_method, handlers);
+}
+
+static const struct module_kind *kind_of(const struct call *call)
+{
+	return container_of(call->handler->kind, struct module_kind, kind);
+}
+
+static bool creates_bdev(const struct call *call)
+{
+	return call->handler->effect == EFFECT_CREATE && !kind_of(call)->noun;
+}
+
+static void drop_texts(struct call *call)
+{
+	json_decref(call->context);
+	call->context = NULL;
+}
+
+static void drop_secrets(const struct module_method *method, json_t *params)
+{
+	for (unsigned int i = 0; method->descriptors[0].params[i].name; i++) {
+		if (method->secrets >> i & 1)
+			json_object_del(params, method->descriptors[0].params[i].name);
+	}
+}
+
+/* To the module */
+
+static const char *needs_base(const json_t *saved)
+{
+	return param_string(saved, BASE_PARAM);
+}
+
+static int identify(struct call *call)
+{
+	const char *noun = kind_of(call)->noun;
+	const char *name = param_string(call->params, "name");
+
+	if (param_string(call->params, BASE_PARAM))
+		param_resolve_bdev(call->params, BASE_PARAM);
+	if (noun)
+		return call_set_key(call, "%s %s\t%s", method_of(call->handler)->module_name, noun,
+				    name ? name : "");
+	return name ? bdevs_identify(call) : call_set_key(call, "bdev\t");
+}
+
+static void merge_into_creation(struct call *call)
+{
+	const struct module_method *creator = method_of(object_find(call->key)->handler);
+
+	params_for_each(param, creator->descriptors[0].params) {
+		json_t *value = json_object_get(call->params, param->name);
+
+		if (value)
+			json_object_set(call->saved, param->name, value);
+	}
+	drop_secrets(creator, call->saved);
+}
+
+static int check(struct call *call)
+{
+	const struct heddle_method *declared = &method_of(call->handler)->declared;
+	const char *name = param_string(call->params, "name");
+	struct heddle_error error = { .message = "the module refuses" };
+
+	if (creates_bdev(call) && name && bdev_check_name(name, &call->error) < 0)
+		return call->error.code;
+	if (call->handler->effect == EFFECT_CREATE && call->exists && !creates_bdev(call))
+		return error_set(&call->error, -EEXIST, "%s '%s' already exists", declared->object, name);
+	if (call->handler->effect == EFFECT_CHANGE)
+		merge_into_creation(call);
+	if (!declared->check || calls_are_rehearsed())
+		return 0;
+
+	int result = declared->check((struct heddle_call *)call, &error);
+
+	drop_texts(call);
+	return result < 0 ? error_set(&call->error, result, "%.*s", (int)sizeof(error.message), error.message)
+			  : 0;
+}
+
+static int run(struct call *call)
+{
+	method_of(call->handler)->declared.run((struct heddle_call *)call);
+	return CALL_LATER;
+}
+
+static int destroy_object(struct call *call)
+{
+	if (calls_are_rehearsed())
+		return 0;
+	kind_of(call)->deleter->declared.run((struct heddle_call *)call);
+	return CALL_LATER;
+}
+
+/* The module is not asked, since it would reach outside. A null device stands in. */
+static int rehearse_bdev(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+	struct bdev_null_options stand_in = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
+	struct bdev *bdev;
+
+	return name ? bdev_null_create(&stand_in, &bdev, &call->error) : 0;
+}
+
+void module_kind_init(struct module_kind *kind, const char *noun)
+{
+	kind->noun = noun;
+	kind->kind = (struct kind){
+		.section = "bdev",
+		.stage = noun ? STAGE_SETTING : STAGE_BDEV,
+		.identify = identify,
+		.destroy = noun ? destroy_object : bdevs_destroy,
+		.needs_bdev = noun ? NULL : needs_base,
+	};
+}
+
+void module_handler_init(struct module_method *method, const struct module_kind *kind)
+{
+	static const enum effect effects[] = { [HEDDLE_EFFECT_NONE] = EFFECT_NONE,
+					       [HEDDLE_EFFECT_CREATE] = EFFECT_CREATE,
+					       [HEDDLE_EFFECT_CHANGE] = EFFECT_CHANGE,
+					       [HEDDLE_EFFECT_DELETE] = EFFECT_DELETE };
+	enum effect effect = effects[method->declared.effect];
+
+	method->handlers[0] = (struct handler){
+		.method = method->declared.name,
+		.effect = effect,
+		.kind = kind ? &kind->kind : NULL,
+		.check = kind ? check : NULL,
+		.run = effect == EFFECT_DELETE ? NULL : run,
+		.rehearse = effect == EFFECT_CREATE && !method->declared.object ? rehearse_bdev : NULL,
+	};
+}
+
+/* From the module */
+
+const char *heddle_call_string(struct heddle_call *call, const char *name)
+{
+	struct call *own = (struct call *)call;
+	const json_t *value = json_object_get(own->params, name);
+
+	if (!json_is_object(value))
+		return json_string_value(value);
+
+	char *text = json_dumps(value, JSON_COMPACT);
+	json_t *kept = json_string(text);
+
+	free(text);
+	if (!own->context)
+		own->context = json_array();
+	return json_array_append_new(own->context, kept) == 0 ? json_string_value(kept) : NULL;
+}
+
+uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t fallback)
+{
+	const json_t *value = json_object_get(((struct call *)call)->params, name);
+
+	if (json_is_boolean(value))
+		return json_is_true(value);
+	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : fallback;
+}
+
+static void answer(struct call *call, int result)
+{
+	drop_texts(call);
+	call_done(call, result < 0 ? &call->error : NULL);
+}
+
+/* Takes over `result`. A creation's parameters are what will be saved. */
+static void succeed(struct call *call, json_t *result)
+{
+	call_return(call, result);
+	if (call->handler->effect == EFFECT_CREATE) {
+		if (!param_string(call->params, "name") && json_is_string(result))
+			json_object_set(call->params, "name", result);
+		drop_secrets(method_of(call->handler), call->params);
+	}
+	answer(call, 0);
+}
+
+static void reply(struct call *call, json_t *result)
+{
+	const char *fault = NULL;
+
+	if (!result)
+		fault = "its answer is not valid JSON or UTF-8";
+	else if (creates_bdev(call))
+		fault = "it has answered without heddle_bdev_create()";
+	if (!fault) {
+		succeed(call, result);
+		return;
+	}
+	json_decref(result);
+	answer(call, error_set(&call->error, -EPROTO, "a fault in module %s: %s",
+			       method_of(call->handler)->module_name, fault));
+}
+
+void heddle_call_reply(struct heddle_call *call, const char *json)
+{
+	reply((struct call *)call, json_loads(json, JSON_DECODE_ANY, NULL));
+}
+
+void heddle_call_reply_string(struct heddle_call *call, const char *text)
+{
+	reply((struct call *)call, json_string(text));
+}
+
+void heddle_call_fail(struct heddle_call *call, int code, const char *format, ...)
+{
+	struct call *own = (struct call *)call;
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(own->error.message, sizeof(own->error.message), format, arguments);
+	va_end(arguments);
+	own->error.code = code < 0 ? code : -EIO;
+	answer(own, own->error.code);
+}
+
+static int create_bdev(struct call *call, const struct heddle_bdev_options *given, struct heddle_bdev **bdev)
+{
+	const char *module_name = method_of(call->handler)->module_name;
+	struct heddle_bdev_options options;
+
+	if (!creates_bdev(call) || sized_import(&options, sizeof(options), given) < 0)
+		return error_set(
+			&call->error, -EINVAL,
+			"a fault in module %s: this method creates no bdev, or its options have a bad size",
+			module_name);
+	if (param_string(call->params, "name"))
+		options.name = param_string(call->params, "name");
+
+	json_t *name = json_string(options.name);
+
+	if (!name || json_object_set_new(call->params, "name", name) < 0)
+		return error_set(&call->error, -EINVAL, "the bdev has no name; give it one");
+	options.name = json_string_value(name);
+	return bdev_external_create(module_name, &options, bdev, &call->error);
+}
+
+int heddle_bdev_create(struct heddle_call *call, const struct heddle_bdev_options *options,
+		       struct heddle_bdev **bdev)
+{
+	struct call *own = (struct call *)call;
+	struct heddle_bdev *unwanted;
+	int result = create_bdev(own, options, bdev ? bdev : &unwanted);
+
+	if (result < 0)
+		answer(own, result);
+	else
+		succeed(own, json_incref(json_object_get(own->params, "name")));
+	return result;
+}
+
+void *heddle_bdev_find(struct heddle_call *call, const char *name)
+{
+	const struct bdev *bdev = bdev_find(name);
+
+	if (!bdev || bdev_module_name(bdev) != method_of(((struct call *)call)->handler)->module_name)
+		return NULL;
+	return bdev_external_user(bdev_external_of(bdev));
+}
+
+json_t *modules_describe(const struct bdev *bdev)
+{
+	const struct heddle_bdev *external = bdev_external_of(bdev);
+
+	if (!external)
+		return NULL;
+	return json_pack("{s:o*}", bdev_module_name(bdev),
+			 json_loads(bdev_external_driver_specific(external), 0, NULL));
+}

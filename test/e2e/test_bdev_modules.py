@@ -1,0 +1,158 @@
+"""Loaded modules, built as their authors build them: against the installed header alone."""
+
+import os
+import re
+
+import pytest
+
+from support import BUILD, NVMF_TGT, ROOT, KiB, RpcError, run, wait_until
+from support.backends import saved_bdev_calls
+from support.raw import Load, Status
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The folder in which `meson install` has put heddle/module.h."""
+    root = tmp_path_factory.mktemp("installed")
+    run("meson", "install", "-C", BUILD, "--destdir", root, "--no-rebuild", "--tags", "devel")
+    return next(root.rglob("heddle/module.h")).parents[1]
+
+
+@pytest.fixture(scope="module")
+def build(installed):
+    def compile_module(source):
+        module = installed / f"{source.stem}.so"
+        if not module.exists():
+            flags = ["-std=gnu11", "-Wall", "-Werror", "-shared", "-fPIC", "-fvisibility=hidden"]
+            run("cc", *flags, "-I", installed, "-o", module, source)
+        return module
+
+    return compile_module
+
+
+@pytest.fixture
+def guard(build):
+    return build(ROOT / "doc/examples/guard.c")
+
+
+@pytest.fixture
+def probe(build):
+    return build(ROOT / "test/e2e/modules/probe.c")
+
+
+def create_probe(target, **params):
+    target.rpc("bdev_probe_join", settings={"monitor": "here"}, key="top secret")
+    return target.rpc("bdev_probe_create", **params)
+
+
+def test_the_daemon_exports_what_the_header_declares_and_nothing_else(installed):
+    declared = re.findall(r"HEDDLE_API [^;(]*\b(heddle_\w+)\(", (installed / "heddle/module.h").read_text())
+    symbols = run("nm", "--dynamic", "--defined-only", NVMF_TGT).stdout
+    assert set(re.findall(r" T ((?:heddle|rte)_\w+)", symbols)) == set(declared)
+
+
+def test_the_example_is_exported_and_driven_by_heddlectl(make_target, connect, guard):
+    target = make_target("--module", guard, cores=2)
+    base, path = target.create_bdev("aio")
+    assert "Guard0" in target.ctl("bdev_guard_create", "Guard0", base).stdout
+    with pytest.raises(RpcError, match="in use by bdev 'Guard0'"):
+        target.export_bdev(base)
+    host = connect(target.export_bdev("Guard0"))
+    with Load(host.io) as load, Load(host.add_queue(), lba=1024):
+        pass
+    assert path.read_bytes()[: 4 * KiB] == load.acknowledged[0]
+
+    target.ctl("bdev_guard_set", "Guard0", "--protect")
+    host.io.write(0, bytes(512), status=Status.WRITE_PROTECTED)
+    assert host.io.read(0, 8) == load.acknowledged[0]
+    assert saved_bdev_calls(target)[-1] == {
+        "method": "bdev_guard_create",
+        "params": {"name": "Guard0", "base_bdev_name": base, "protect": True},
+    }
+    os.truncate(path, 2 * path.stat().st_size)
+    target.rpc("bdev_aio_rescan", name=base)
+    assert host.namespace().nsze * 512 == path.stat().st_size
+    target.rpc("bdev_aio_delete", name=base)
+    assert host.active_namespaces() == []
+    assert target.rpc("bdev_get_bdevs") == []
+
+
+def test_a_modules_methods_are_listed_and_checked_like_the_rest(make_target, guard, probe):
+    target = make_target("--module", guard, "--module", probe)
+    assert {"bdev_guard_set", "bdev_probe_create"} <= set(target.rpc("rpc_get_methods"))
+    assert "Refuse writes." in target.ctl("bdev_guard_set", "--help").stdout
+    with pytest.raises(RpcError, match="base_bdev_name"):
+        target.rpc("bdev_guard_create", name="a")
+    with pytest.raises(RpcError, match="protect"):
+        target.rpc("bdev_guard_set", name="a", protect="yes")
+    create_probe(target)
+    with pytest.raises(RpcError, match="already exists"):
+        target.rpc("bdev_guard_create", name="probe", base_bdev_name="probe")
+    for method in ("bdev_guard_delete", "bdev_guard_set"):
+        with pytest.raises(RpcError, match="probe"):
+            target.rpc(method, name="probe")
+    target.rpc("bdev_guard_create", name="a", base_bdev_name="probe")
+    target.rpc("bdev_guard_delete", name="a")
+    assert not target.rpc("bdev_get_bdevs", name="probe")[0]["claimed"]
+
+
+def test_io_ends_by_timer_descriptor_worker_or_thread_and_is_split_for_the_module(make_target, connect, probe):
+    target = make_target("--module", probe, cores=2)
+    host = connect(target.export_bdev(create_probe(target)))
+    with Load(host.io), Load(host.add_queue(), lba=1024):
+        pass
+    for _ in range(4):
+        host.io.read(0)  # One at a time, so each way has to wake the reactor by itself.
+    host.io.write(2047, bytes(512), status=Status.CAPACITY_EXCEEDED)
+    host.io.submit_read(2046)  # The module holds this one until it is told to expedite.
+    host.io.read(0)
+    target.stop()
+    assert "the probe has stopped" in target.log
+
+
+def test_a_modules_objects_are_restored_in_order_and_without_secrets(make_target, guard, probe, tmp_path):
+    target = make_target("--module", probe, "--module", guard, "--state-dir", tmp_path)
+    create_probe(target, image="pool/image")
+    target.rpc("bdev_guard_create", name="top", base_bdev_name="probe")
+    before = target.rpc("bdev_get_bdevs")
+    assert before[0]["product_name"] == "Probe disk"
+    assert before[0]["driver_specific"] == {"probe": {"monitor": "here"}}
+    target.kill()
+    assert not any(b"top secret" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    target.start()
+    wait_until(lambda: target.rpc("bdev_get_bdevs") == before, "the bdevs to come back")
+    assert target.rpc("bdev_probe_get_cluster") == {"monitor": "here"}
+
+    with pytest.raises(RpcError, match="the cluster has disks"):
+        target.rpc("bdev_probe_leave", name="cluster0")
+    target.rpc("bdev_probe_delete", name="probe")
+    target.rpc("bdev_probe_leave", name="cluster0")
+    assert target.rpc("bdev_probe_get_cluster") is None
+    assert saved_bdev_calls(target) == []
+
+
+TAKEN = 'static const struct heddle_method m[] = { { "bdev_get_bdevs", "", .run = run }, { 0 } };'
+FAULTY = {
+    "empty": ("", "defines no HEDDLE_MODULE"),
+    "nameless": ("HEDDLE_MODULE(.name = 0);", "has no name"),
+    "taken": (
+        f'static void run(struct heddle_call *c) {{}} {TAKEN} HEDDLE_MODULE(.name = "x", .methods = m);',
+        "bdev_get_bdevs",
+    ),
+    "newer": (
+        'void heddle_to_come(void); HEDDLE_MODULE(.name = "x", .stop = heddle_to_come);',
+        "heddle_to_come",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", [*FAULTY, "missing"])
+def test_a_module_that_cannot_be_loaded_stops_the_start_with_its_cause(build, tmp_path, fault):
+    module, cause = tmp_path / "missing.so", "No such file"
+    if fault in FAULTY:
+        code, cause = FAULTY[fault]
+        (tmp_path / f"{fault}.c").write_text(f"#include <heddle/module.h>\n{code}\n")
+        module = build(tmp_path / f"{fault}.c")
+    errors = run(NVMF_TGT, "-r", "rpc.sock", "--module", module, status=1, cwd=tmp_path).stderr
+    assert str(module) in errors
+    assert cause in errors
