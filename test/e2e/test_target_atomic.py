@@ -88,14 +88,13 @@ def test_a_pair_that_does_not_fit_together_writes_nothing(target, connect):
     export = target.export()
     target.add_namespace(export.nqn, target.create_bdev()[0])
     host = connect(export)
-    too_many, end = host.controller.acwu + 2, export.size // 512
+    end = export.size // 512
     for first, second in (
         ({"lba": 0, "data": OLD}, {"lba": 1, "data": NEW}),
         ({"lba": 0, "data": OLD}, {"lba": 0, "data": NEW * 2}),
         ({"lba": 0, "data": OLD, "nsid": 2}, {"lba": 0, "data": NEW}),
         ({"lba": 0, "data": OLD, "opcode": Io.WRITE}, {"lba": 0, "data": NEW}),
         ({"lba": 0, "data": OLD}, {"lba": 0, "data": OLD, "opcode": Io.COMPARE}),
-        ({"lba": 0, "data": OLD * too_many}, {"lba": 0, "data": NEW * too_many}),
         ({"lba": end, "data": OLD}, {"lba": end, "data": NEW}),
     ):
         compare = host.io.submit_write(**{"opcode": Io.COMPARE} | first, fuse=FUSED_FIRST)

@@ -48,17 +48,17 @@ def test_an_io_queue_cannot_set_properties(target, connect):
 
 def test_a_reset_ends_the_io_queues_and_the_controller_works_again(target, connect):
     host = connect(target.export())
-    data = os.urandom(4 * KiB)
+    data, default = os.urandom(4 * KiB), host.get_feature(Feature.ASYNC_EVENTS)
     for _ in range(3):
         io = host.io
         io.write(0, data)
         io.wait_r2t(io.submit_write(0, bytes(8 * KiB), hold=True))
-        host.set_feature(Feature.ASYNC_EVENTS, nvme.NAMESPACE_NOTICES)
+        host.set_feature(Feature.ASYNC_EVENTS, default ^ nvme.NAMESPACE_NOTICES)
         host.disable()
         io.expect_end()
         host.identify(0x01, status=Status.COMMAND_SEQUENCE_ERROR)
         host.enable()
-        assert host.get_feature(Feature.ASYNC_EVENTS) == 0
+        assert host.get_feature(Feature.ASYNC_EVENTS) == default
         assert host.io.read(0, 8) == data
 
 
@@ -171,7 +171,7 @@ def test_keep_alive_and_other_namespaces_do_not_wait_for_a_slow_removal(target, 
     [
         (Feature.VOLATILE_WRITE_CACHE, 0),
         (Feature.WRITE_ATOMICITY, 1),
-        (Feature.ASYNC_EVENTS, nvme.NAMESPACE_NOTICES),
+        (Feature.ASYNC_EVENTS, 0),
         (Feature.KEEP_ALIVE_TIMER, 120_000),
         (Feature.TEMPERATURE_THRESHOLD, 350),
     ],
@@ -208,8 +208,8 @@ def test_features_that_do_not_exist_or_cannot_be_saved_are_refused(target, conne
     for feature in (0x00, 0x08, 0x7F, 0xC0):
         host.get_feature(feature, status=Status.INVALID_FIELD)
         host.set_feature(feature, 0, status=Status.INVALID_FIELD)
-    host.set_feature(Feature.ASYNC_EVENTS, 1 << 8, save=True, status=Status.FEATURE_NOT_SAVEABLE)
-    assert host.get_feature(Feature.ASYNC_EVENTS) == 0
+    host.set_feature(Feature.WRITE_ATOMICITY, 1, save=True, status=Status.FEATURE_NOT_SAVEABLE)
+    assert host.get_feature(Feature.WRITE_ATOMICITY) == 0
 
 
 def test_admin_commands_that_fabrics_lack_are_invalid_opcodes(target, connect):

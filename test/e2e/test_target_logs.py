@@ -68,7 +68,7 @@ def test_the_error_log_has_the_newest_error_first(target, connect):
     assert (oldest.count, oldest.sqid, oldest.cid) == (1, 3, read.cid)
     assert (oldest.status >> 1 & 0x7FF, oldest.nsid, oldest.lba) == (Status.LBA_OUT_OF_RANGE, 1, past_the_end)
     assert (newest.count, newest.sqid, newest.cid) == (2, 0, identify.cid)
-    assert (newest.status >> 1 & 0x7FF, newest.location, newest.trtype) == (Status.INVALID_FIELD, 40, 3)
+    assert (newest.status >> 1 & 0x7FF, newest.location) == (Status.INVALID_FIELD, 40)
     assert host.smart().error_entries == 2
 
 

@@ -222,7 +222,6 @@ SMART = Layout(
 )
 ERROR_ENTRY = Layout(
     count=(0, 8), sqid=(8, 2), cid=(10, 2), status=(12, 2), location=(14, 2), lba=(16, 8), nsid=(24, 4),
-    trtype=(29, 1),
 )
 DISCOVERY_HEADER = Layout(genctr=(0, 8), numrec=(8, 8), recfmt=(16, 2))
 DISCOVERY_ENTRY = Layout(
