@@ -39,6 +39,8 @@ int job_fail(struct thread_data *td, const struct error *error)
 
 static void fail_io(struct thread_data *td, struct io_u *io_u, struct error *error)
 {
+	struct job *job = td->io_ops_data;
+
 	io_u->error = (unsigned int)-error->code;
 	if (ddir_sync(io_u->ddir)) {
 		/* fio does not look at the outcome of a sync that was queued. */
@@ -48,8 +50,10 @@ static void fail_io(struct thread_data *td, struct io_u *io_u, struct error *err
 	}
 	error_prefix(error, "%s: %s of %llu bytes at offset %llu", io_u->file->file_name,
 		     io_ddir_name(io_u->ddir), io_u->xfer_buflen, io_u->offset);
-	if (td->o.error_dump || !td->o.continue_on_error)
+	/* fio has a line for each I/O that fails. The cause is worth one only when it is new. */
+	if (io_u->error != job->last_error)
 		log_error_line(error);
+	job->last_error = io_u->error;
 }
 
 static __attribute__((cold, noinline)) void note_refusal(struct thread_data *td, struct io_u *io_u, int code)

@@ -45,6 +45,7 @@ struct job {
 	unsigned int next;
 	unsigned int end;
 	unsigned int outstanding;
+	unsigned int last_error;
 	bool interrupted;
 };
 
