@@ -152,6 +152,8 @@ static struct slot *check_h2c_data(struct connection *connection, const struct n
 					     "data beyond what was asked for" };
 	else if (offset != slot->received)
 		*fault = sequence_error("data out of order");
+	else if (!(pdu->header.flags & NVME_TCP_FLAG_LAST_PDU) != (offset + length < slot->request.length))
+		*fault = TCP_BAD_FIELD(header.flags, "a LAST_PDU flag that does not mark the last data");
 	else
 		return slot;
 	return NULL;
