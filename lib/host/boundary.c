@@ -10,10 +10,8 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/sized.h"
 #include "util/text.h"
-
-/* Far beyond any real structure, so that a size that was never set is noticed. */
-#define MAX_OPTIONS_SIZE 4096
 
 struct options_head {
 	uint32_t size;
@@ -50,36 +48,21 @@ const char *host_errno_text(int code)
 int host_import_options(void *target, size_t size, const void *options, uint32_t known_flags,
 			struct heddle_error *error)
 {
-	const struct options_head *head = options;
+	const struct options_head *known = target;
+	int result = sized_import(target, size, options);
 
-	memset(target, 0, size);
 	if (!options)
 		return 0;
-	if (head->size < sizeof(*head) || head->size > MAX_OPTIONS_SIZE)
-		return host_fail(error, -EINVAL, "options.size is %u: set it to the sizeof the structure",
-				 head->size);
-	if (head->flags & ~known_flags)
+	if (result == -E2BIG)
+		return host_fail(error, result,
+				 "an option is set that libheddle %s does not know: upgrade it",
+				 HEDDLE_BUILD_VERSION);
+	if (result < 0)
+		return host_fail(error, result, "options.size is wrong: set it to the sizeof the structure");
+	if (known->flags & ~known_flags)
 		return host_fail(error, -EINVAL, "options.flags 0x%x is unknown to libheddle %s",
-				 head->flags & ~known_flags, HEDDLE_BUILD_VERSION);
-	for (size_t i = size; i < head->size; i++) {
-		if (((const char *)options)[i] != 0)
-			return host_fail(error, -E2BIG,
-					 "the option at offset %zu is unknown to libheddle %s: upgrade it", i,
-					 HEDDLE_BUILD_VERSION);
-	}
-	memcpy(target, options, MIN(size, head->size));
+				 known->flags & ~known_flags, HEDDLE_BUILD_VERSION);
 	return 0;
-}
-
-void host_export_info(void *target, const void *info, size_t size)
-{
-	uint32_t wanted = *(const uint32_t *)target;
-
-	if (wanted < sizeof(wanted))
-		return;
-	memset(target, 0, wanted);
-	memcpy(target, info, MIN(size, wanted));
-	*(uint32_t *)target = wanted;
 }
 
 int host_timeout_ms(uint64_t deadline, uint64_t now)

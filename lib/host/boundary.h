@@ -17,9 +17,6 @@ void host_format_error(struct heddle_error *target, int code, const char *format
 int host_import_options(void *target, size_t size, const void *options, uint32_t known_flags,
 			struct heddle_error *error);
 
-/* Fills as much of a size-prefixed `target` as both sides know, and zeroes the rest. */
-void host_export_info(void *target, const void *info, size_t size);
-
 /* For poll(): the milliseconds until `deadline`, rounded up, or HEDDLE_FOREVER. */
 int host_timeout_ms(uint64_t deadline, uint64_t now);
 

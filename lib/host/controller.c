@@ -1,6 +1,7 @@
 /* The public calls on controllers and their paths. They leave orders, which the service thread carries out.
  */
 #include "host/controller.h"
+#include "util/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -351,7 +352,7 @@ void heddle_controller_get_info(struct heddle_controller *controller, struct hed
 {
 	pthread_mutex_lock(&controller->context->lock);
 	controller->info.max_queues = host_controller_max_queues(controller);
-	host_export_info(info, &controller->info, sizeof(controller->info));
+	sized_export(info, &controller->info, sizeof(controller->info));
 	pthread_mutex_unlock(&controller->context->lock);
 }
 

@@ -6,6 +6,7 @@
 
 #include "host/controller.h"
 #include "host/lane.h"
+#include "util/sized.h"
 
 static struct heddle_namespace *find_active(struct heddle_controller *controller, uint32_t lowest_id)
 {
@@ -269,5 +270,5 @@ void heddle_namespace_get_info(const struct heddle_namespace *ns, struct heddle_
 	memcpy(known.uuid, ns->identity.uuid, sizeof(known.uuid));
 	memcpy(known.nguid, ns->identity.nguid, sizeof(known.nguid));
 	memcpy(known.eui64, ns->identity.eui64, sizeof(known.eui64));
-	host_export_info(info, &known, sizeof(known));
+	sized_export(info, &known, sizeof(known));
 }

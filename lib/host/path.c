@@ -7,6 +7,7 @@
 
 #include "host/controller.h"
 #include "host/lane.h"
+#include "util/sized.h"
 #include "util/text.h"
 
 #define FIRST_DELAY (50 * MILLISECOND)
@@ -377,5 +378,5 @@ void host_path_describe(const struct host_path *path, const struct heddle_namesp
 	};
 
 	text_copy(known.transport, sizeof(known.transport), path->name);
-	host_export_info(info, &known, sizeof(known));
+	sized_export(info, &known, sizeof(known));
 }

@@ -6,6 +6,7 @@
 
 #include "host/command.h"
 #include "host/controller.h"
+#include "util/sized.h"
 
 #define DEFAULT_DEPTH 128
 #define MAX_DEPTH (1U << 20)
@@ -289,5 +290,5 @@ void heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_q
 
 	for (uint32_t i = 0; i < queue->lane_count; i++)
 		known.posts += queue->usable[i]->channel.queue->posts;
-	host_export_info(counters, &known, sizeof(known));
+	sized_export(counters, &known, sizeof(known));
 }
