@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from support import RpcError, free_port, wait_until
-from support.backends import controller_ids, export_slow, set_write_latency, wait_until_gone
+from support.backends import controller_ids, export_slow, wait_until_gone
 from support.process import DEADLINE
 from support.raw import (
     Admin,
@@ -259,11 +259,10 @@ def test_a_retry_waits_for_the_write_of_the_dead_association(target, connect):
     start = time.monotonic()
     io.submit_write(0, b"old!" * 128)
     io.read(8)  # Now the write is in the backend.
-    set_write_latency(target, export, 0)
     io.reset()
     dead.admin.reset()
     wait_until_gone(target, dead)
     retry = connect(export, dead.identity).io
     retry.write(0, b"new!" * 128)
-    assert time.monotonic() - start >= 1
+    assert time.monotonic() - start >= 2, "the two writes were in the backend together"
     assert retry.read(0) == b"new!" * 128

@@ -225,7 +225,7 @@ def test_a_damaged_file_or_another_disks_is_refused_and_left_alone(target, conne
     hold(connect(durable), 1, r.WRITE_EXCLUSIVE, persistence=r.PERSIST)
     target.rpc("nvmf_subsystem_remove_ns", nqn=durable.nqn, nsid=1)
     saved = path.read_bytes()
-    for bdev, content in ((target.create_bdev()[0], saved), (durable.bdev, saved[: len(saved) // 2])):
+    for bdev, content in ((target.create_bdev("aio")[0], saved), (durable.bdev, saved[: len(saved) // 2])):
         path.write_bytes(content)
         with pytest.raises(RpcError, match=str(path)):
             target.add_namespace(durable.nqn, bdev, ptpl_file=str(path))

@@ -15,13 +15,6 @@ def export_slow(target, read=0, write=0, **options):
     return target.export_bdev(f"slow_{base}", **options)
 
 
-def set_write_latency(target, export, seconds):
-    """For writes that come from now on."""
-    for kind in ("avg_write", "p99_write") if seconds == 0 else ("p99_write", "avg_write"):
-        latency = {"latency_type": kind, "latency_us": int(seconds * SECOND)}
-        target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, **latency)
-
-
 def export_failing(target, **options):
     """A RAM disk behind an error device; see fail_next()."""
     base, _ = target.create_bdev()

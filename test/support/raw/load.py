@@ -51,7 +51,9 @@ class Load:
                 self._round(generator)
                 self.rounds += 1
         except Exception as error:
-            if not (self._may_close and isinstance(error, Closed)):
+            if self._may_close and isinstance(error, Closed):
+                self._queue.close()
+            else:
                 self._error = error
 
     def _round(self, generator):
