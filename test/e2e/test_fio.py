@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support import Export, KiB, MiB, free_port, run, wait_until
+from support.backends import export_failing, export_slow, statistics
 from support.fio import ENGINE, Fio, attach, config_text, filename
 
 ENDLESS = {"rw": "randread", "iodepth": 8, "time_based": 1, "runtime": 200}
@@ -16,10 +17,6 @@ NOBODY = Export("nqn.2016-06.io.spdk:nobody", "127.0.0.1", 1)
 @pytest.fixture
 def fio(tmp_path):
     return Fio(tmp_path)
-
-
-def statistics(target, export):
-    return target.rpc("bdev_get_iostat", name=export.bdev)["bdevs"][0]
 
 
 def wait_for_io(target, export, process, kind="read"):
@@ -185,21 +182,29 @@ def test_a_second_entry_of_one_name_is_a_second_path(target, fio):
         wait_for_io(target, first, process)
 
 
-@pytest.mark.parametrize("pause", [2, pytest.param(25, marks=pytest.mark.full)])
+@pytest.mark.parametrize("pause", [3, pytest.param(25, marks=pytest.mark.full)])
 def test_an_idle_job_keeps_its_controller(target, fio, pause):
     target.create_transport(min_kato=100)
-    options = {"keep_alive_timeout_ms": 1000} if pause == 2 else {}
+    options = {"keep_alive_timeout_ms": 2000} if pause == 3 else {}
     options |= {"ctrlr_loss_timeout_sec": 0, "thinktime": f"{pause}s", "thinktime_blocks": 2, "size": "12k"}
     (job,) = fio.run(filename=filename(target.export("null")), thread=0, **options)
     assert job["read"]["total_ios"] == 3 and job["job_runtime"] >= pause * 1000
 
 
-def test_the_latency_at_depth_1_accounts_for_the_run_time(target, fio):
-    (job,) = fio.run(filename=filename(target.export("null")), size="8M")
+def test_the_latency_at_depth_1_includes_the_disks_and_fits_the_run_time(target, fio):
+    (job,) = fio.run(filename=filename(export_slow(target, read=0.002)), size="200k")
     read = job["read"]
-    assert read["slat_ns"]["N"] == read["clat_ns"]["N"] == 2048
-    assert read["slat_ns"]["mean"] + read["clat_ns"]["mean"] == pytest.approx(
-        read["lat_ns"]["mean"], rel=0.01
+    assert read["slat_ns"]["N"] == read["clat_ns"]["N"] == 50
+    assert read["clat_ns"]["min"] >= 2_000_000
+    assert read["lat_ns"]["mean"] * 50 <= (read["runtime"] + 1) * 1e6
+
+
+@pytest.mark.parametrize("option", ["fsync", "fdatasync", "end_fsync"])
+def test_a_failed_flush_fails_the_job(target, fio, option):
+    export = export_failing(target)
+    target.rpc("bdev_error_inject_error", name=export.bdev, io_type="flush", error_type="failure", num=1000)
+    assert ": flush: " in fio.fail(
+        filename=filename(export), rw="write", size="64k", iodepth=4, **{option: 1}
     )
 
 
@@ -295,5 +300,6 @@ def test_a_bad_configuration_is_refused_with_its_place(fio, tmp_path, text, mess
 
 
 def test_the_engine_exports_one_name_and_does_its_io_through_the_library(fio):
-    assert run("nm", "-D", "--defined-only", "--format=just-symbols", ENGINE).stdout.split() == ["ioengine"]
+    names = run("nm", "-D", "--defined-only", "--format=just-symbols", ENGINE).stdout.split()
+    assert [name for name in names if not name.startswith("__odr_asan")] == ["ioengine"]
     assert "libheddle.so" in run("readelf", "-d", ENGINE).stdout

@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from support import HEDDLE_PERF, Export, KiB, MiB, Process, free_port, run, wait_until
+from support.backends import export_slow, statistics
 from support.perf import perf_command, perf_json
 from support.target import core_list
 
@@ -18,10 +19,6 @@ NOBODY = "trtype:TCP traddr:127.0.0.1 trsvcid:1"
 
 def two_cores():
     return "[{},{}]".format(*core_list(2))
-
-
-def statistics(target, export):
-    return target.rpc("bdev_get_iostat", name=export.bdev)["bdevs"][0]
 
 
 def wait_for_reads(target, export):
@@ -162,26 +159,22 @@ def test_a_later_read_finds_damage_in_the_backing_file(target, damage, kind):
 
 def test_verify_finds_a_disk_that_goes_back_in_time(target):
     export = target.export("aio", size=256 * KiB)
+
+    def kill_after_many_writes():
+        wait_until(lambda: statistics(target, export)["num_write_ops"] > 3000, "writes")
+        target.kill()
+
     command = perf_command(f"{SMALL} -w randrw -M 50 -t 100 -P 2 --verify -c {two_cores()}", export)
-    with Process(*command) as perf, export.path.open("r+b", buffering=0) as disk:
-
-        def written_sector():
-            # At rest, so that the sector is not caught in the middle of a write.
-            target.process.send_signal(signal.SIGSTOP)
-            first, second = (os.pread(disk.fileno(), 512, 0) for _ in range(2))
-            target.process.send_signal(signal.SIGCONT)
-            return first == second and any(first) and first
-
-        old = wait_until(written_sector, "a write")
-
-        def roll_back():
-            os.pwrite(disk.fileno(), old, 0)
-            os.fsync(disk)
-            return not perf.running
-
-        wait_until(roll_back, "verify to fail")
+    with Process(*command) as perf:
+        kill_after_many_writes()
+        old = export.path.read_bytes()
+        target.restart()
+        kill_after_many_writes()
+        assert perf.running, perf.output
+        export.path.write_bytes(old)
+        target.restart()
         perf.wait(1)
-        assert "the sector at offset 0: stale" in perf.output
+        assert re.search(r"verify failed: the sector at offset \d+: (stale|lost)", perf.output)
 
 
 def test_verify_does_not_pass_on_a_disk_that_stores_nothing(target):
@@ -217,13 +210,19 @@ def test_an_io_error_ends_the_run_unless_it_is_to_go_on(target):
 
 
 def test_a_target_that_dies_for_good_is_a_failure(target):
-    export = target.export("null")
+    export = export_slow(target, read=100)
     with Process(*perf_command(f"{SMALL} -w read -t 1", export)) as perf:
         wait_until(lambda: "Launching" in perf.output, "the load")
         target.kill()
-        # If this test was held up, the load may have ended first.
-        if perf.wait(status=None) or "reconnecting" in perf.output:
-            assert "has not come back" in perf.output and str(export.port) in perf.output
+        perf.wait(1, timeout=50)
+        assert "has not come back" in perf.output and str(export.port) in perf.output
+
+
+def test_the_latency_includes_the_disks(target):
+    result = perf_json("-q 1 -o 4096 -w read -d 20", export_slow(target, read=0.002))
+    latency = result["total"]["latency_us"]
+    assert latency["min"] >= 2000
+    assert latency["average"] * 20 <= result["seconds"] * 1e6 + 1
 
 
 def test_what_cannot_be_loaded_is_named(target):

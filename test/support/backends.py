@@ -36,3 +36,7 @@ def wait_until_gone(target, host):
 
 def saved_bdev_calls(target):
     return target.rpc("framework_get_config", name="bdev")
+
+
+def statistics(target, export):
+    return target.rpc("bdev_get_iostat", name=export.bdev)["bdevs"][0]
