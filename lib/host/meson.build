@@ -23,6 +23,8 @@ host_sources = files(
 host_deps = [tcp_dep]
 
 host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
+host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')
+host_deps += [vfio_dep, dpdk_headers]
 
 # host_dep links the initiator statically, internals included; heddle_dep is the library that users get.
 host_lib = static_library('host', host_sources, include_directories: public_include, dependencies: host_deps)

@@ -6,6 +6,7 @@ static const struct {
 	const struct host_transport *transport;
 } transports[] = {
 	{ NVME_TRTYPE_TCP, &host_tcp_transport },
+	{ NVME_TRTYPE_PCIE, &host_pcie_transport },
 };
 
 const struct host_transport *host_transport_find(enum nvme_trtype type)

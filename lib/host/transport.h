@@ -183,6 +183,7 @@ struct host_transport {
 
 /* Each transport has a line in transport.c. */
 extern const struct host_transport host_tcp_transport;
+extern const struct host_transport host_pcie_transport;
 
 /* NULL if there is none of this type. */
 const struct host_transport *host_transport_find(enum nvme_trtype type);
