@@ -6,7 +6,7 @@ import time
 import pytest
 
 from support import KiB, RpcClient, wait_until
-from support.backends import controller_ids, export_slow, wait_until_gone
+from support.backends import controller_ids, export_failing, export_slow, fail_next, wait_until_gone
 from support.raw import Admin, Feature, Property, Status, command, nvme
 from support.raw.host import CC_ENABLE
 
@@ -201,6 +201,21 @@ def test_the_host_identifier_is_the_one_of_connect(target, connect):
     entry = command(Admin.GET_FEATURES, 0, Feature.HOST_IDENTIFIER, 1)
     assert host.admin.execute(entry, length=16).data == host.identity.id
     host.set_feature(Feature.HOST_IDENTIFIER, 1, data=os.urandom(16), status=Status.COMMAND_SEQUENCE_ERROR)
+
+
+def test_a_host_that_asks_for_it_is_told_to_delay_its_retries(make_target, connect):
+    target = make_target("--wait-for-rpc")
+    target.rpc("nvmf_set_crdt", crdt1=5, crdt2=6, crdt3=7)
+    target.rpc("framework_start_init")
+    export = export_failing(target)
+    host = connect(export)
+    assert (host.controller.crdt1, host.controller.crdt2, host.controller.crdt3) == (5, 6, 7)
+    for advanced_retry in (0, 1):
+        host.set_feature(Feature.HOST_BEHAVIOR, 0, data=bytes([advanced_retry]) + bytes(511))
+        fail_next(target, export, "write")
+        failed = host.io.write(0, bytes(512), status=None)
+        assert failed.status and (failed.dnr, failed.crd) == (False, advanced_retry)
+    assert host.io.execute(command(0x7C, 1), status=Status.INVALID_OPCODE).crd == 0
 
 
 def test_features_that_do_not_exist_or_cannot_be_saved_are_refused(target, connect):

@@ -5,6 +5,7 @@ import uuid
 
 import pytest
 
+from support import wait_until
 from support.raw import Io, Log, Status, command, nvme
 from support.raw.nvme import Event
 
@@ -105,6 +106,13 @@ def test_a_namespace_that_moves_takes_its_new_groups_state(target, connect, expo
 def test_the_log_of_3640_groups_can_be_read_in_one_transfer(target, connect):
     largest = connect(target.export(ana_reporting=True, max_namespaces=3640, namespace={"nsid": 3640}))
     assert used_groups(largest) == {3640: (OPTIMIZED, [3640])}
+
+
+def test_a_log_too_large_for_one_transfer_does_not_pass_in_silence(target, connect):
+    """Linux would turn ANA off, and send I/O down paths that are inaccessible."""
+    controller = connect(target.export(ana_reporting=True, max_namespaces=3641)).controller
+    assert 16 + 32 * controller.nanagrpid + 4 * controller.mnan > 4096 << controller.mdts
+    wait_until(lambda: "max_io_size" in target.log, "a warning with the remedy")
 
 
 def test_two_targets_can_present_one_subsystem(make_target, connect):
