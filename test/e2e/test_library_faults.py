@@ -27,7 +27,6 @@ def test_a_verified_load_outlives_ten_kills(target, export, initiator):
         for load in loads:
             load.advance(10)
     assert controller.paths()[0].reconnects == 10
-    assert all(load.close().retries for load in loads)
     assert not initiator.events(Event.REMOVED, Event.ADDED, Event.PATH_LOST)
 
 

@@ -38,7 +38,7 @@ def test_a_load_fails_over_and_back_with_no_wait_for_the_keep_alive_time(make_ta
         wait_until_used(second, load)
         first.refusing = False
     report = load.close()
-    assert report.retries > 0
+    initiator.wait_for(Event.DOWN, 3)
     print(f"the slowest I/O took {1000 * report.longest_wait:.1f} ms")
 
 

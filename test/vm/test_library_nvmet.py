@@ -66,7 +66,7 @@ def test_a_load_outlives_a_closed_port_and_a_reset(nvmet, initiator):
     load.advance(10)
     controller.call("reset")
     load.advance(10)
-    assert load.close().retries > 0
+    assert controller.paths()[0].reconnects == 2
 
 
 def test_a_load_follows_ana_between_two_ports(nvmet, initiator):
