@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "schema/config.h"
-#include "schema/methods/methods.h"
+#include "schema/nvme.h"
 #include "schema/words.h"
 #include "util/text.h"
 
@@ -95,21 +95,6 @@ static void read_reconnect_timeouts(struct timeouts *timeouts, const json_t *par
 	read_timeout(&timeouts->fast_io_fail_timeout_sec, params, "fast_io_fail_timeout_sec");
 }
 
-static void read_policy(enum heddle_policy *policy, const json_t *params)
-{
-	const char *name = param_string(params, "policy");
-	const char *selector = param_string(params, "selector");
-
-	if (!name)
-		return;
-	if (strcasecmp(name, "active_passive") == 0)
-		*policy = HEDDLE_POLICY_ACTIVE_PASSIVE;
-	else if (selector && strcasecmp(selector, "queue_depth") == 0)
-		*policy = HEDDLE_POLICY_QUEUE_DEPTH;
-	else
-		*policy = HEDDLE_POLICY_ROUND_ROBIN;
-}
-
 static int set_options(struct catalog *catalog, const json_t *params, struct error *error)
 {
 	struct timeouts *timeouts = &catalog->defaults.timeouts;
@@ -119,7 +104,7 @@ static int set_options(struct catalog *catalog, const json_t *params, struct err
 	read_timeout(&timeouts->keep_alive_timeout_ms, params, "keep_alive_timeout_ms");
 	if (action && strcasecmp(action, "none") != 0)
 		read_timeout(&timeouts->timeout_us, params, "timeout_us");
-	read_policy(&catalog->policy, json_object_get(params, "multipath_opts"));
+	schema_nvme_policy(json_object_get(params, "multipath_opts"), &catalog->policy);
 	return 0;
 }
 
@@ -205,7 +190,7 @@ static int attach_controller(struct catalog *catalog, const json_t *params, stru
 	if (!attachment)
 		return error_set_errno(error, -ENOMEM, "%s", name);
 	attachment->paths[attachment->path_count++] = path;
-	read_policy(&attachment->policy, json_object_get(params, "multipath_opts"));
+	schema_nvme_policy(json_object_get(params, "multipath_opts"), &attachment->policy);
 	return 0;
 }
 
@@ -217,7 +202,7 @@ static int set_multipath_policy(struct catalog *catalog, const json_t *params, s
 
 	if (!attachment)
 		return error_set(error, -ENODEV, "no earlier entry attaches the bdev %s", name);
-	read_policy(&attachment->policy, params);
+	schema_nvme_policy(params, &attachment->policy);
 	return 0;
 }
 
@@ -231,12 +216,10 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 		{ "bdev_nvme_set_multipath_policy", set_multipath_policy },
 		{ "bdev_nvme_set_options", set_options },
 	};
-	const struct method *method = schema_find_in(schema_nvme_methods, name);
+	const struct method *method = schema_find(name);
 	size_t index = 0;
 	json_t *checked;
 
-	if (!method)
-		method = schema_find(name);
 	while (method && index < ARRAY_SIZE(served) && strcmp(method->name, served[index].name) != 0)
 		index++;
 	if (!method || (index == ARRAY_SIZE(served) && !method->no_effect &&

@@ -87,6 +87,8 @@ struct bdev {
 	const struct bdev_module *module;
 	struct uuid uuid;
 	bool uuid_generated; /* The user gave none, so it is not part of the configuration. */
+	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
+	uint8_t eui64[8];
 	uint32_t block_size;
 	uint32_t physical_block_size;
 	_Atomic uint64_t block_count;

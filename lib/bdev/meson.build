@@ -1,4 +1,4 @@
-bdev_deps = [env_dep, nvme_dep, reactor_dep, cc.find_library('aio'), dependency('liburing')]
+bdev_deps = [env_dep, host_dep, nvme_dep, reactor_dep, cc.find_library('aio'), dependency('liburing')]
 bdev_lib = static_library('bdev',
   files(
     'channel.c',
@@ -15,6 +15,10 @@ bdev_lib = static_library('bdev',
     'module/file/uring.c',
     'module/malloc.c',
     'module/null.c',
+    'module/nvme/context.c',
+    'module/nvme/controller.c',
+    'module/nvme/disk.c',
+    'module/nvme/io.c',
     'module/split.c',
     'offload.c',
     'piece.c',

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "bdev/bdev.h"
+#include "bdev/module/nvme.h"
 #include "control/call.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
@@ -183,6 +184,7 @@ static void bdevs_deleted(void *unused, const struct error *error)
 static void target_stopped(void *unused, const struct error *error)
 {
 	bdev_delete_all(bdevs_deleted, NULL);
+	bdev_nvme_detach_all();
 }
 
 static void tear_down(struct task *task)

@@ -11,8 +11,10 @@ schema_lib = static_library('schema',
     'methods/subsystem.c',
     'methods/transport.c',
     'methods/tuning.c',
+    'nvme.c',
     'schema.c',
     'validate.c',
     'words.c'),
+  include_directories: public_include,
   dependencies: schema_deps)
 schema_dep = declare_dependency(link_with: schema_lib, dependencies: schema_deps)

@@ -7,6 +7,7 @@
 
 const struct method_group schema_groups[] = {
 	{ "Block devices", schema_bdev_methods },
+	{ "NVMe controllers as block devices", schema_nvme_methods },
 	{ "Block devices on other block devices", schema_layer_methods },
 	{ "Transports and discovery", schema_transport_methods },
 	{ "Subsystems", schema_subsystem_methods },

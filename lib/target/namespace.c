@@ -292,6 +292,10 @@ static int settle_options(const struct subsystem *subsystem, const struct bdev *
 		return error->code;
 	if (uuid_is_zero(&options->uuid))
 		options->uuid = bdev->uuid;
+	if (is_zero(options->eui64, sizeof(options->eui64)))
+		memcpy(options->eui64, bdev->eui64, sizeof(options->eui64));
+	if (!options->without_nguid && is_zero(options->nguid, sizeof(options->nguid)))
+		memcpy(options->nguid, bdev->nguid, sizeof(options->nguid));
 	/* ESXi shows no disk without one. */
 	if (!options->without_nguid && is_zero(options->nguid, sizeof(options->nguid)))
 		memcpy(options->nguid, bdev->uuid.bytes, sizeof(options->nguid));

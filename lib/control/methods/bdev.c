@@ -23,6 +23,7 @@ static json_t *(*const describers[])(const struct bdev *bdev) = {
 	file_bdevs_describe,
 	layer_bdevs_describe,
 	modules_describe,
+	nvme_bdevs_describe,
 };
 
 int bdevs_identify(struct call *call)

@@ -13,6 +13,7 @@ extern const struct handler layer_bdev_handlers[];
 extern const struct handler listener_handlers[];
 extern const struct handler memory_bdev_handlers[];
 extern const struct handler namespace_handlers[];
+extern const struct handler nvme_bdev_handlers[];
 extern const struct handler setting_handlers[];
 extern const struct handler stats_handlers[];
 extern const struct handler subsystem_handlers[];
@@ -46,6 +47,7 @@ void bdevs_created(void *context, struct bdev *bdev, const struct error *error);
 /* The "driver_specific" of bdev_get_bdevs; NULL for a bdev of another module. */
 json_t *file_bdevs_describe(const struct bdev *bdev);
 json_t *layer_bdevs_describe(const struct bdev *bdev);
+json_t *nvme_bdevs_describe(const struct bdev *bdev);
 
 /* Finds the subsystem of the parameter "nqn", or sets call->error. */
 struct subsystem *subsystems_lookup(struct call *call);

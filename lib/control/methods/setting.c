@@ -146,7 +146,6 @@ const struct handler setting_handlers[] = {
 	{ "bdev_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_raid_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_iscsi_set_options", EFFECT_SET, .kind = &bdev },
-	{ "bdev_nvme_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_nvme_set_hotplug", EFFECT_SET, .kind = &late_bdev },
 	{ .method = "bdev_wait_for_examine" },
 	{ 0 },

@@ -2,6 +2,7 @@
 #include "host/transport/pcie.h"
 
 #define DWORD 4U
+#define SGL_THRESHOLD (32 * KIB)
 #define MAX_DESCRIPTORS (PCIE_LIST_SIZE / sizeof(struct nvme_sgl))
 
 struct walk {
@@ -122,10 +123,10 @@ bool pcie_describe(struct pcie_queue *queue, const struct host_request *request,
 				    &command->dptr };
 	struct walk walk = { .queue = &queue->base, .data = request->data, .length = request->length };
 
-	/* Up to two pages fit into the command as PRP entries. Beyond that, an SGL is the shorter list. */
-	bool is_small = request->length <= 2 * NVME_PAGE_SIZE;
+	/* An SGL pays only where it stands for many PRP entries. The first piece is taken as typical. */
+	bool is_fine_grained = MIN(request->length, request->data.iov->iov_len) < SGL_THRESHOLD;
 
-	if (is_small && walk_prp(walk, &space) == request->length)
+	if (is_fine_grained && walk_prp(walk, &space) == request->length)
 		return true;
 	if (may_use_sgl(queue, command) && walk_sgl(walk, queue->sgl_alignment, &space) == request->length) {
 		command->flags |= NVME_PSDT_SGL;

@@ -4,6 +4,31 @@
 #define POLICIES "active_passive active_active"
 #define SELECTORS "round_robin queue_depth"
 
+#define PATH_PARAMS(need)                                                                                \
+	PARAM_STRING("trtype", "-t", "The transport.", .traits = (need), .choices = "TCP RDMA PCIe"),    \
+		PARAM_STRING("traddr", "-a", "An IP address, a host name or a PCI address.",             \
+			     .traits = (need), .maximum = 256),                                          \
+		PARAM_STRING("adrfam", "-f", "The address family.", .choices = "IPv4 IPv6"),             \
+		PARAM_STRING("trsvcid", "-s", "The port. Default 4420.", .traits = NUMBER_TOO,           \
+			     .maximum = 32),                                                             \
+		PARAM_STRING("subnqn", "-n", "The subsystem.", .maximum = 223),                          \
+		PARAM_STRING("hostaddr", "-i", "The local address to connect from.", .maximum = 256),    \
+		PARAM_STRING("hostsvcid", "-c", "The local port to connect from.", .traits = NUMBER_TOO, \
+			     .maximum = 32)
+
+#define RECONNECT_PARAMS                                                                                \
+	PARAM_INTEGER("ctrlr_loss_timeout_sec", "-l",                                                   \
+		      "When a failed path is given up. With -1 I/O waits for ever; with 0 it fails at " \
+		      "once. Default: it waits 60 s.",                                                  \
+		      .minimum = -1, .maximum = INT32_MAX),                                             \
+		PARAM_U32("reconnect_delay_sec", "-o", "The time between attempts."),                   \
+		PARAM_U32("fast_io_fail_timeout_sec", "-u", "How long I/O waits for a reconnect.")
+
+#define PARAM_PATH_CHOICE \
+	PARAM_OBJECT("multipath_opts", NULL, "How I/O chooses among the paths.", .members = path_choice)
+#define PARAM_CONTROLLER \
+	PARAM_STRING("name", NULL, "The controller's name.", .traits = REQUIRED, .maximum = 200)
+
 static const struct param path_choice[] = {
 	PARAM_STRING("policy", NULL, "Whether I/O takes one path or all.", .choices = POLICIES),
 	PARAM_STRING("selector", NULL, "How active_active chooses a path.", .choices = SELECTORS),
@@ -14,28 +39,16 @@ static const struct param path_choice[] = {
 static const struct param attach_controller[] = {
 	PARAM_STRING("name", "-b", "The controller's name. Its bdevs are NAMEn1, NAMEn2 and so on.",
 		     .traits = REQUIRED, .maximum = 200),
-	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA PCIe"),
-	PARAM_STRING("traddr", "-a", "An IP address, a host name or a PCI address.", .traits = REQUIRED,
-		     .maximum = 256),
-	PARAM_STRING("adrfam", "-f", "The address family.", .choices = "IPv4 IPv6"),
-	PARAM_STRING("trsvcid", "-s", "The port. Default 4420.", .traits = NUMBER_TOO, .maximum = 32),
-	PARAM_STRING("subnqn", "-n", "The subsystem.", .maximum = 223),
+	PATH_PARAMS(REQUIRED),
 	PARAM_STRING("hostnqn", "-q", "The host NQN.", .maximum = 223),
-	PARAM_STRING("hostaddr", "-i", "The local address to connect from.", .maximum = 256),
-	PARAM_STRING("hostsvcid", "-c", "The local port to connect from.", .traits = NUMBER_TOO,
-		     .maximum = 32),
 	PARAM_BOOLEAN("hdgst", "-e", "TCP header digests.", .traits = CLI_SWITCH),
 	PARAM_BOOLEAN("ddgst", "-d", "TCP data digests.", .traits = CLI_SWITCH),
 	PARAM_STRING("multipath", "-x", "Unless this is disable, a name that exists gets one more path.",
 		     .choices = "disable failover multipath"),
-	PARAM_OBJECT("multipath_opts", NULL, "How I/O chooses among the paths.", .members = path_choice),
+	PARAM_PATH_CHOICE,
 	PARAM_U64("fabrics_connect_timeout_us", "--fabrics-timeout",
 		  "The limit for each attempt to connect."),
-	PARAM_INTEGER("ctrlr_loss_timeout_sec", "-l",
-		      "How long to reconnect. Default 60; 0 is never, -1 for ever.", .minimum = -1,
-		      .maximum = INT32_MAX),
-	PARAM_U32("reconnect_delay_sec", "-o", "The time between attempts."),
-	PARAM_U32("fast_io_fail_timeout_sec", "-u", "How long I/O waits for a reconnect."),
+	RECONNECT_PARAMS,
 	PARAM_BOOLEAN("prchk_reftag", "-r", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
 	PARAM_BOOLEAN("prchk_guard", "-g", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
 	PARAM_BOOLEAN("allow_unrecognized_csi", "-U", NULL, .traits = CLI_SWITCH,
@@ -58,6 +71,55 @@ static const struct param set_multipath_policy[] = {
 	{ 0 },
 };
 
+static const struct param set_options[] = {
+	PARAM_STRING("action_on_timeout", "-a",
+		     "Unless this is none, timeout_us holds. PCIe tries Abort, then every transport resets.",
+		     .choices = "none reset abort"),
+	PARAM_U64("timeout_us", "-t", "The limit for a command. Default 30 s."),
+	HINT_NUMBER("timeout_admin_us", NULL),
+	PARAM_INTEGER("keep_alive_timeout_ms", "-k", "When a silent target counts as failed. Default 10000.",
+		      .maximum = INT32_MAX),
+	HINT_NUMBER("arbitration_burst", NULL),
+	HINT_NUMBER("low_priority_weight", NULL),
+	HINT_NUMBER("medium_priority_weight", NULL),
+	HINT_NUMBER("high_priority_weight", NULL),
+	HINT_NUMBER("nvme_adminq_poll_period_us", "-p"),
+	HINT_NUMBER("nvme_ioq_poll_period_us", "-i"),
+	HINT_NUMBER("io_queue_requests", "-s"),
+	HINT_SWITCH("delay_cmd_submit", "!-d !--disable-delay-cmd-submit"),
+	HINT_NUMBER("transport_retry_count", "-c"),
+	HINT_NUMBER("retry_count", "-n"),
+	HINT_NUMBER("bdev_retry_count", "-r"),
+	HINT_NUMBER("transport_ack_timeout", "-e"),
+	RECONNECT_PARAMS,
+	HINT_SWITCH("disable_auto_failback", "-f"),
+	HINT_SWITCH("generate_uuids", NULL),
+	HINT_NUMBER("transport_tos", NULL),
+	HINT_SWITCH("nvme_error_stat", "-m"),
+	HINT_NUMBER("rdma_srq_size", "-q"),
+	HINT_SWITCH("io_path_stat", NULL),
+	HINT_SWITCH("allow_accel_sequence", NULL),
+	HINT_NUMBER("rdma_max_cq_size", NULL),
+	HINT_NUMBER("rdma_cm_event_timeout_ms", NULL),
+	HINT_STRINGS("dhchap_digests", NULL),
+	HINT_STRINGS("dhchap_dhgroups", NULL),
+	HINT_BOOLEAN("rdma_umr_per_io", NULL),
+	HINT_NUMBER("tcp_connect_timeout_ms", NULL),
+	HINT_SWITCH("enable_flush", NULL),
+	PARAM_PATH_CHOICE,
+	{ 0 },
+};
+
+static const struct param detach_controller[] = { PARAM_CONTROLLER, PATH_PARAMS(0), { 0 } };
+
+static const struct param reset_controller[] = {
+	PARAM_CONTROLLER,
+	PARAM_U16("cntlid", "-c", NULL, .refusal = "all paths of a controller are reset together"),
+	{ 0 },
+};
+
+static const struct param get_controllers[] = { PARAM_STRING("name", "-n", "Only this one."), { 0 } };
+
 const struct method schema_nvme_methods[] = {
 	{
 		.name = "bdev_nvme_attach_controller",
@@ -65,6 +127,35 @@ const struct method schema_nvme_methods[] = {
 		.help = "Attach an NVMe controller, or add a path to one.",
 		.result = "The names of its bdevs.",
 		.params = attach_controller,
+	},
+	{
+		.name = "bdev_nvme_detach_controller",
+		.old_name = "delete_nvme_controller",
+		.help = "Detach a controller and delete its bdevs; or, given an address, drop one of its "
+			"paths.",
+		.positionals = "name",
+		.params = detach_controller,
+	},
+	{
+		.name = "bdev_nvme_get_controllers",
+		.old_name = "get_nvme_controllers",
+		.help = "List the controllers.",
+		.result = "An array with the name of each, and the address and state of its paths.",
+		.params = get_controllers,
+	},
+	{
+		.name = "bdev_nvme_reset_controller",
+		.help = "Reset a controller, or connect its paths again. I/O waits meanwhile.",
+		.positionals = "name",
+		.params = reset_controller,
+	},
+	{
+		.name = "bdev_nvme_set_options",
+		.old_name = "set_bdev_nvme_options",
+		.help = "Set the defaults for controllers, before any is attached. Flush is always passed "
+			"on.",
+		.params = set_options,
+		.phases = PHASE_ANY,
 	},
 	{
 		.name = "bdev_nvme_set_multipath_policy",

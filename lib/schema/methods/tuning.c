@@ -56,51 +56,6 @@ static const struct param raid_options[] = {
 
 static const struct param iscsi_options[] = { HINT_NUMBER("timeout_sec", "-t"), { 0 } };
 
-static const struct param multipath_options[] = {
-	HINT_STRING("policy", NULL),
-	HINT_STRING("selector", NULL),
-	HINT_NUMBER("min_io", NULL),
-	{ 0 },
-};
-
-static const struct param nvme_options[] = {
-	HINT_STRING("action_on_timeout", "-a"),
-	HINT_NUMBER("timeout_us", "-t"),
-	HINT_NUMBER("timeout_admin_us", NULL),
-	HINT_NUMBER("keep_alive_timeout_ms", "-k"),
-	HINT_NUMBER("arbitration_burst", NULL),
-	HINT_NUMBER("low_priority_weight", NULL),
-	HINT_NUMBER("medium_priority_weight", NULL),
-	HINT_NUMBER("high_priority_weight", NULL),
-	HINT_NUMBER("nvme_adminq_poll_period_us", "-p"),
-	HINT_NUMBER("nvme_ioq_poll_period_us", "-i"),
-	HINT_NUMBER("io_queue_requests", "-s"),
-	HINT_SWITCH("delay_cmd_submit", "!-d !--disable-delay-cmd-submit"),
-	HINT_NUMBER("transport_retry_count", "-c"),
-	HINT_NUMBER("retry_count", "-n"),
-	HINT_NUMBER("bdev_retry_count", "-r"),
-	HINT_NUMBER("transport_ack_timeout", "-e"),
-	HINT_NUMBER("ctrlr_loss_timeout_sec", "-l"),
-	HINT_NUMBER("reconnect_delay_sec", "-o"),
-	HINT_NUMBER("fast_io_fail_timeout_sec", "-u"),
-	HINT_SWITCH("disable_auto_failback", "-f"),
-	HINT_SWITCH("generate_uuids", NULL),
-	HINT_NUMBER("transport_tos", NULL),
-	HINT_SWITCH("nvme_error_stat", "-m"),
-	HINT_NUMBER("rdma_srq_size", "-q"),
-	HINT_SWITCH("io_path_stat", NULL),
-	HINT_SWITCH("allow_accel_sequence", NULL),
-	HINT_NUMBER("rdma_max_cq_size", NULL),
-	HINT_NUMBER("rdma_cm_event_timeout_ms", NULL),
-	HINT_STRINGS("dhchap_digests", NULL),
-	HINT_STRINGS("dhchap_dhgroups", NULL),
-	HINT_BOOLEAN("rdma_umr_per_io", NULL),
-	HINT_NUMBER("tcp_connect_timeout_ms", NULL),
-	HINT_SWITCH("enable_flush", NULL),
-	PARAM_OBJECT("multipath_opts", NULL, NULL, .traits = NO_EFFECT, .members = multipath_options),
-	{ 0 },
-};
-
 static const struct param nvme_hotplug[] = {
 	PARAM_BOOLEAN("enable", "--hotplug -e !-d !--disable", NULL, .traits = REQUIRED,
 		      .refusal = "no SSD is taken unasked; attach each one by its address"),
@@ -178,14 +133,6 @@ const struct method schema_tuning_methods[] = {
 		.name = "bdev_iscsi_set_options",
 		.help = "There is no iSCSI bdev.",
 		.params = iscsi_options,
-		.phases = PHASE_ANY,
-		.no_effect = true,
-	},
-	{
-		.name = "bdev_nvme_set_options",
-		.old_name = "set_bdev_nvme_options",
-		.help = "There is no NVMe bdev.",
-		.params = nvme_options,
 		.phases = PHASE_ANY,
 		.no_effect = true,
 	},

@@ -1,0 +1,42 @@
+/* NVMe controllers, local or remote, through libheddle: a bdev NAMEnNSID for each namespace. Control thread.
+ */
+#pragma once
+
+#include <heddle/heddle.h>
+
+#include "bdev/bdev.h"
+
+/* What others may read of an attached controller. */
+struct bdev_nvme {
+	char name[BDEV_NAME_SIZE];
+	struct heddle_controller *handle;
+	enum heddle_policy policy;
+};
+
+struct bdev_nvme *bdev_nvme_find(const char *name);
+
+/* In the order of attaching. NULL gives the first. */
+struct bdev_nvme *bdev_nvme_next(const struct bdev_nvme *previous);
+
+/* NULL for a bdev of another module. `ns` may be NULL. */
+struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_namespace **ns);
+
+/*
+ * Attaches a controller, or adds a path to the one of this name; one at a time for each name. The options'
+ * strings must last until `done`, which follows a result of 0. The controller goes by itself, with its bdevs,
+ * once all of its paths are lost.
+ */
+int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
+		     done_fn *done, void *context, struct error *error);
+
+/* Deletes its bdevs, then shuts it down. `done` may be NULL, and is never called inside this call. */
+void bdev_nvme_detach(struct bdev_nvme *nvme, done_fn *done, void *context);
+
+/* The same for all, also those that are still connecting. bdev_delete_all() waits for them. */
+void bdev_nvme_detach_all(void);
+
+/* Makes an attach of this name that is still waiting for its peer fail soon. */
+void bdev_nvme_cancel(const char *name);
+
+int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct error *error);
+void bdev_nvme_set_policy(struct bdev_nvme *nvme, enum heddle_policy policy);

@@ -1,0 +1,89 @@
+/* What the files of the nvme module share. */
+#pragma once
+
+#include "bdev/module.h"
+#include "bdev/module/nvme.h"
+#include "reactor/worker.h"
+
+/* A controller's queue on one reactor. It serves the channels of all its namespaces. */
+struct nvme_link {
+	_Alignas(CACHE_LINE) struct heddle_queue *queue;
+	struct reactor *reactor;
+	unsigned int channels;
+	unsigned int outstanding;
+	struct list waiting; /* For room in the queue. */
+	struct source source;
+	struct watch watch;
+	struct task send;
+	struct timer deadline;
+	uint64_t rests_at; /* When it counts as idle, unless more completes. */
+	bool is_watched;   /* The watch fires once, and must then be renewed. */
+	bool is_armed;	   /* And not polled since. */
+	bool skips_poll;
+};
+
+struct nvme_attachment;
+
+struct nvme_controller {
+	struct bdev_nvme base;
+	struct list link; /* Until it is detached. */
+	struct heddle_context *context;
+	struct nvme_link *links; /* By reactor. NULL until the first path is up. */
+	struct list disks;	 /* Also those that are being deleted. */
+	struct nvme_attachment *attachment;
+
+	struct message news;
+	atomic_bool has_news;
+
+	bool is_leaving;
+	bool is_disconnecting;
+	struct work farewell;
+	struct error failure; /* Of its first attach, which is reported once the device is closed again. */
+	done_fn *done;
+	void *done_context;
+};
+
+struct nvme_disk {
+	struct bdev bdev;
+	struct list link;
+	struct nvme_controller *controller;
+	struct heddle_namespace *ns;
+};
+
+struct nvme_channel {
+	struct bdev_channel base;
+	struct nvme_link *link;
+	struct heddle_namespace *ns;
+	unsigned int outstanding;
+	struct timer patience;
+	bool has_cancelled;
+};
+
+static inline struct nvme_disk *nvme_disk_of(const struct bdev *bdev)
+{
+	return container_of(bdev, struct nvme_disk, bdev);
+}
+
+static inline int nvme_import_error(struct error *error, const struct heddle_error *cause)
+{
+	return error_set(error, cause->code, "%s", cause->message);
+}
+
+/* context.c. One context, with every buffer pool registered, serves all controllers. These block. */
+int nvme_context_get(struct heddle_context **context, struct error *error);
+void nvme_context_put(void);
+
+/* controller.c. Goes on detaching, if nothing holds the controller any more. */
+void nvme_controller_continue(struct nvme_controller *controller);
+
+/* disk.c. Makes the bdevs agree with the namespaces. Fails if there are some, but none can be served. */
+int nvme_disks_review(struct nvme_controller *controller, struct error *error);
+void nvme_disks_delete(struct nvme_controller *controller);
+
+/* io.c. The first two are for the control thread, while there are no channels. */
+int nvme_links_create(struct nvme_controller *controller, struct error *error);
+void nvme_links_destroy(struct nvme_controller *controller);
+int nvme_open_channel(struct bdev_channel *channel);
+void nvme_close_channel(struct bdev_channel *channel);
+void nvme_submit(struct bdev_channel *channel, struct bdev_io *io);
+void nvme_review(struct bdev_channel *channel);

@@ -1,0 +1,476 @@
+/* NVMe controllers as bdevs. Each path is an object of its own, below the controller's name. */
+#include <stdio.h>
+#include <string.h>
+
+#include "bdev/module/null.h"
+#include "bdev/module/nvme.h"
+#include "control/methods/methods.h"
+#include "control/object.h"
+#include "host/settings.h"
+#include "schema/nvme.h"
+#include "util/text.h"
+
+#define CONTROLLER "controller\t"
+#define OPTIONS_KEY "setting\tbdev_nvme_set_options"
+
+/* How long I/O waits for a path that is retried for ever by default. */
+#define DEFAULT_FAST_FAIL_MS 60000
+
+/* Under --check nobody knows a controller's namespaces, so this many stand in. */
+#define STAND_INS 128
+
+static const struct kind path_kind;
+
+/* Names and paths */
+
+/* The length of the controller's name within a bdev's, such as Nvme0n1; or 0. */
+static size_t controller_name_length(const char *bdev_name)
+{
+	const char *mark = strrchr(bdev_name, 'n');
+
+	if (!mark || mark[1] < '1' || mark[1 + strspn(mark + 1, "0123456789")])
+		return 0;
+	return (size_t)(mark - bdev_name);
+}
+
+static bool provides_bdev(const json_t *saved, const char *bdev_name)
+{
+	const char *name = param_string(saved, "name");
+
+	return name && strlen(name) == controller_name_length(bdev_name) &&
+	       strncmp(name, bdev_name, strlen(name)) == 0;
+}
+
+static int read_path(const json_t *params, struct nvme_transport_id *id, struct error *error)
+{
+	char text[SCHEMA_NVME_TRANSPORT_SIZE];
+
+	if (schema_nvme_transport(params, text, error) < 0 || nvme_transport_id_parse(id, text, error) < 0)
+		return error->code;
+	if (id->address.trtype == NVME_TRTYPE_PCIE)
+		*id = (struct nvme_transport_id){ .address = id->address };
+	return 0;
+}
+
+static int read_transport(const json_t *params, char text[HEDDLE_TRANSPORT_SIZE], struct error *error)
+{
+	struct nvme_transport_id id;
+
+	if (read_path(params, &id, error) < 0)
+		return error->code;
+	id.hostnqn[0] = '\0';
+	host_format_transport(text, &id);
+	return 0;
+}
+
+static int set_path_key(struct call *call)
+{
+	char transport[HEDDLE_TRANSPORT_SIZE];
+
+	if (read_transport(call->params, transport, &call->error) < 0)
+		return call->error.code;
+	return call_set_key(call, CONTROLLER "%s\tpath\t%s", param_string(call->params, "name"), transport);
+}
+
+static const json_t *path_of(const struct object *object, const char *name)
+{
+	const char *own =
+		object->handler->kind == &path_kind ? param_string(object_params(object), "name") : NULL;
+
+	return own && strcmp(own, name) == 0 ? object_params(object) : NULL;
+}
+
+/* What the call leaves out matches anything. */
+static bool is_meant(const json_t *saved, json_t *params)
+{
+	json_t *merged = json_copy((json_t *)saved);
+	char meant[HEDDLE_TRANSPORT_SIZE];
+	char own[HEDDLE_TRANSPORT_SIZE];
+	struct error error;
+	bool matches = json_object_update(merged, params) == 0 &&
+		       read_transport(merged, meant, &error) == 0 &&
+		       read_transport(saved, own, &error) == 0 && strcmp(meant, own) == 0;
+
+	json_decref(merged);
+	return matches;
+}
+
+/* A detach is about the whole controller, unless it leaves paths out. */
+static int identify_detach(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+	const json_t *meant = NULL;
+	unsigned int paths = 0;
+	unsigned int matches = 0;
+
+	object_for_each(object, STAGE_BDEV) {
+		const json_t *saved = path_of(object, name);
+
+		paths += saved != NULL;
+		if (saved && is_meant(saved, call->params)) {
+			meant = saved;
+			matches++;
+		}
+	}
+	if (matches == paths)
+		return call_set_key(call, CONTROLLER "%s", name);
+	if (matches != 1)
+		return error_set(
+			&call->error, matches ? -EINVAL : -ENXIO,
+			"controller '%s' has %u such paths; name one as bdev_nvme_get_controllers lists it",
+			name, matches);
+	json_object_update(call->params, (json_t *)meant);
+	return set_path_key(call);
+}
+
+static int identify_path(struct call *call)
+{
+	return call->handler->effect == EFFECT_DELETE ? identify_detach(call) : set_path_key(call);
+}
+
+static int destroy_path(struct call *call)
+{
+	struct bdev_nvme *nvme = bdev_nvme_find(param_string(call->params, "name"));
+	const char *transport = call->key + key_root_length(call->key);
+
+	if (!nvme ||
+	    (*transport && heddle_path_remove(nvme->handle, strrchr(transport, '\t') + 1, NULL) != -EBUSY))
+		return 0;
+	bdev_nvme_detach(nvme, call_done, call);
+	return CALL_LATER;
+}
+
+/* Attaching */
+
+static int check_attach(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+	const char *multipath = param_string(call->params, "multipath");
+
+	if (!name[0])
+		return error_set(&call->error, -EINVAL, "a controller's name must not be empty");
+	object_for_each(object, STAGE_BDEV) {
+		const json_t *other = strcmp(object->key, call->key) != 0 ? path_of(object, name) : NULL;
+		const json_t *ours = json_object_get(call->params, "hostnqn");
+		const json_t *theirs = json_object_get(other, "hostnqn");
+
+		if (other && multipath && strcmp(multipath, "disable") == 0)
+			return error_set(
+				&call->error, -EALREADY,
+				"controller '%s' exists, and multipath is disable; choose another name",
+				name);
+		if (other && (ours || theirs) && !json_equal(ours, theirs))
+			return error_set(&call->error, -EINVAL,
+					 "every path of controller '%s' must have the same hostnqn", name);
+	}
+	return 0;
+}
+
+/*
+ * A backend that is given up takes its namespaces from the hosts, so that happens only after a time that the
+ * user has named. With 0, I/O fails at once and the path is still tried, as in SPDK.
+ */
+static struct heddle_connect_options connect_options(const json_t *params)
+{
+	struct heddle_connect_options options = schema_nvme_options(control_saved(OPTIONS_KEY), params);
+	bool is_local = strcmp(param_string(params, "trtype"), "PCIe") == 0;
+
+	if (options.loss_timeout_ms != 0)
+		return options;
+	if (!options.fast_fail_timeout_ms)
+		options.fast_fail_timeout_ms =
+			options.flags & HEDDLE_CONNECT_NO_RECONNECT && !is_local ? 1 : DEFAULT_FAST_FAIL_MS;
+	options.flags &= ~HEDDLE_CONNECT_NO_RECONNECT;
+	options.loss_timeout_ms = HEDDLE_FOREVER;
+	return options;
+}
+
+/* From what is saved, so that the order in which paths are restored does not matter. */
+static void apply_policy(struct bdev_nvme *nvme, const json_t *attach_params)
+{
+	enum heddle_policy policy = HEDDLE_POLICY_ACTIVE_PASSIVE;
+	char key[KEY_SIZE];
+
+	schema_nvme_policy(json_object_get(control_saved(OPTIONS_KEY), "multipath_opts"), &policy);
+	schema_nvme_policy(json_object_get(attach_params, "multipath_opts"), &policy);
+	object_for_each(object, STAGE_BDEV)
+		schema_nvme_policy(json_object_get(path_of(object, nvme->name), "multipath_opts"), &policy);
+	snprintf(key, sizeof(key), "policy\t%s", nvme->name);
+	schema_nvme_policy(control_saved(key), &policy);
+	bdev_nvme_set_policy(nvme, policy);
+}
+
+static void attached(void *context, const struct error *error)
+{
+	struct call *call = context;
+	struct bdev_nvme *nvme = error ? NULL : bdev_nvme_find(param_string(call->params, "name"));
+
+	if (nvme) {
+		apply_policy(nvme, call->params);
+		call_return(call, json_array());
+		for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
+			if (bdev_nvme_of(bdev, NULL) == nvme)
+				json_array_append_new(call->result, json_string(bdev->name));
+		}
+	}
+	call->cancel = NULL;
+	call_done(call, error);
+}
+
+static void cancel_attach(struct call *call)
+{
+	bdev_nvme_cancel(param_string(call->params, "name"));
+}
+
+static int attach(struct call *call)
+{
+	struct heddle_connect_options options = connect_options(call->params);
+	char transport[HEDDLE_TRANSPORT_SIZE];
+
+	if (read_transport(call->params, transport, &call->error) < 0 ||
+	    bdev_nvme_attach(param_string(call->params, "name"), transport, &options, attached, call,
+			     &call->error) < 0)
+		return call->error.code;
+	call->cancel = cancel_attach;
+	return CALL_LATER;
+}
+
+static int rehearse_attach(struct call *call)
+{
+	char name[BDEV_NAME_SIZE];
+	struct bdev_null_options stand_in = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
+	struct bdev *bdev;
+
+	for (unsigned int nsid = 1; nsid <= STAND_INS; nsid++) {
+		snprintf(name, sizeof(name), "%sn%u", param_string(call->params, "name"), nsid);
+		if (!bdev_find(name) && bdev_null_create(&stand_in, &bdev, &call->error) < 0)
+			return call->error.code;
+	}
+	return 0;
+}
+
+/* Settings and resets */
+
+static int lookup(struct call *call, int code, struct bdev_nvme **nvme)
+{
+	const char *name = param_string(call->params, "name");
+
+	*nvme = bdev_nvme_find(name);
+	return *nvme ? 0
+		     : error_set(&call->error, code,
+				 "controller '%s' is not attached; bdev_nvme_get_controllers lists them",
+				 name);
+}
+
+static int reset(struct call *call)
+{
+	struct bdev_nvme *nvme;
+
+	if (lookup(call, -ENODEV, &nvme) < 0)
+		return call->error.code;
+	return call_later(bdev_nvme_reset(nvme, call_done, call, &call->error));
+}
+
+static int identify_options(struct call *call)
+{
+	return call_set_key(call, OPTIONS_KEY);
+}
+
+/* Otherwise a controller would run with other options after a restart than before it. */
+static int check_options(struct call *call)
+{
+	if (!bdev_nvme_next(NULL) || json_equal(call->saved, control_saved(OPTIONS_KEY)))
+		return 0;
+	return error_set(&call->error, -EPERM,
+			 "the options can be changed only while no controller is attached");
+}
+
+static int identify_policy(struct call *call)
+{
+	const char *name = param_resolve_bdev(call->params, "name");
+
+	return call_set_key(call, "policy\t%.*s", (int)controller_name_length(name), name);
+}
+
+static const char *policy_bdev(const json_t *saved)
+{
+	return param_string(saved, "name");
+}
+
+static int check_policy(struct call *call)
+{
+	const char *name = policy_bdev(call->saved);
+	const struct object *provider = object_providing(name, NULL);
+
+	if (!provider || provider->handler->kind != &path_kind)
+		return error_set(&call->error, -ENODEV, "bdev '%s' is not an NVMe bdev", name);
+	if (!param_string(call->params, "selector"))
+		json_object_del(call->saved, "selector");
+	return 0;
+}
+
+static int set_policy(struct call *call)
+{
+	enum heddle_policy policy = HEDDLE_POLICY_ACTIVE_PASSIVE;
+	struct bdev *bdev;
+
+	if (bdev_lookup(policy_bdev(call->saved), &bdev, &call->error) < 0)
+		return call->error.code;
+	schema_nvme_policy(call->saved, &policy);
+	if (bdev_nvme_of(bdev, NULL))
+		bdev_nvme_set_policy(bdev_nvme_of(bdev, NULL), policy);
+	return 0;
+}
+
+/* Listing */
+
+static void put_foreign_text(json_t *object, const char *name, const char *text)
+{
+	char escaped[4 * HEDDLE_NQN_SIZE];
+
+	text_escape(escaped, sizeof(escaped), text);
+	put_string(object, name, escaped);
+}
+
+static json_t *describe_trid(const struct heddle_path_info *path, struct nvme_transport_id *id)
+{
+	struct error ignored;
+
+	nvme_transport_id_parse(id, path->transport, &ignored);
+
+	json_t *trid = address_to_json(&id->address);
+
+	if (id->address.trtype == NVME_TRTYPE_PCIE)
+		json_object_del(trid, "trsvcid");
+	else
+		put_string(trid, "subnqn", id->subnqn);
+	return trid;
+}
+
+static json_t *describe_controller(const struct bdev_nvme *nvme)
+{
+	static const char *const states[] = { [HEDDLE_PATH_CONNECTING] = "resetting",
+					      [HEDDLE_PATH_LIVE] = "enabled",
+					      [HEDDLE_PATH_WAITING] = "reconnect_is_delayed",
+					      [HEDDLE_PATH_LOST] = "failed" };
+	struct heddle_controller_info info = { .size = sizeof(info) };
+	struct heddle_path_info path = { .size = sizeof(path) };
+	struct nvme_transport_id id;
+	json_t *paths = json_array();
+
+	heddle_controller_get_info(nvme->handle, &info);
+	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, NULL, &path) == 0; index++) {
+		json_t *entry = json_pack("{s:s, s:o, s:i}", "state", states[path.state], "trid",
+					  describe_trid(&path, &id), "cntlid", (int)path.controller_id);
+
+		json_object_set_new(entry, "host",
+				    json_pack("{s:s, s:s, s:s}", "nqn", info.host_nqn, "addr", id.hostaddr,
+					      "svcid", id.hostsvcid));
+		if (info.numa_node >= 0)
+			put_number(entry, "numa_id", (uint64_t)info.numa_node);
+		json_array_append_new(paths, entry);
+	}
+	return json_pack("{s:s, s:o}", "name", nvme->name, "ctrlrs", paths);
+}
+
+static int get_controllers(struct call *call)
+{
+	struct bdev_nvme *nvme = NULL;
+
+	if (param_string(call->params, "name"))
+		return lookup(call, -EINVAL, &nvme) < 0
+			       ? call->error.code
+			       : call_return(call, json_pack("[o]", describe_controller(nvme)));
+	call_return(call, json_array());
+	while ((nvme = bdev_nvme_next(nvme)))
+		json_array_append_new(call->result, describe_controller(nvme));
+	return 0;
+}
+
+static const char *ana_state_name(uint32_t state)
+{
+	switch (state) {
+	case HEDDLE_ANA_OPTIMIZED:
+		return "optimized";
+	case HEDDLE_ANA_NON_OPTIMIZED:
+		return "non_optimized";
+	case HEDDLE_ANA_PERSISTENT_LOSS:
+		return "persistent_loss";
+	case HEDDLE_ANA_CHANGE:
+		return "change";
+	default:
+		return "inaccessible";
+	}
+}
+
+static json_t *describe_bdev_path(const struct heddle_controller_info *info,
+				  const struct heddle_path_info *path, uint32_t nsid)
+{
+	struct nvme_transport_id id;
+	json_t *entry = json_pack("{s:o}", "trid", describe_trid(path, &id));
+	json_t *controller = json_pack("{s:i, s:o}", "cntlid", (int)path->controller_id, "vendor_id",
+				       json_sprintf("0x%04x", info->vendor_id));
+
+	if (id.address.trtype == NVME_TRTYPE_PCIE)
+		put_string(entry, "pci_address", id.address.traddr);
+	put_foreign_text(controller, "model_number", info->model);
+	put_foreign_text(controller, "serial_number", info->serial);
+	put_foreign_text(controller, "firmware_revision", info->firmware);
+	put_foreign_text(controller, "subnqn", info->subsystem_nqn);
+	json_object_set_new(entry, "ctrlr_data", controller);
+	json_object_set_new(entry, "vs",
+			    json_pack("{s:o}", "nvme_version",
+				      json_sprintf("%u.%u", info->version >> 16, info->version >> 8 & 0xff)));
+	json_object_set_new(entry, "ns_data",
+			    json_pack("{s:I, s:s}", "id", (json_int_t)nsid, "ana_state",
+				      ana_state_name(path->ana_state)));
+	return entry;
+}
+
+json_t *nvme_bdevs_describe(const struct bdev *bdev)
+{
+	struct heddle_controller_info info = { .size = sizeof(info) };
+	struct heddle_namespace_info ns_info = { .size = sizeof(ns_info) };
+	struct heddle_path_info path = { .size = sizeof(path) };
+	const struct heddle_namespace *ns;
+	const struct bdev_nvme *nvme = bdev_nvme_of(bdev, &ns);
+
+	if (!nvme)
+		return NULL;
+
+	json_t *paths = json_array();
+	bool uses_all = nvme->policy != HEDDLE_POLICY_ACTIVE_PASSIVE;
+	const char *selector = nvme->policy == HEDDLE_POLICY_QUEUE_DEPTH ? "queue_depth" : "round_robin";
+
+	heddle_controller_get_info(nvme->handle, &info);
+	heddle_namespace_get_info(ns, &ns_info);
+	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, ns, &path) == 0; index++)
+		json_array_append_new(paths, describe_bdev_path(&info, &path, ns_info.id));
+	return json_pack("{s:o, s:s, s:s*}", "nvme", paths, "mp_policy",
+			 uses_all ? "active_active" : "active_passive", "selector",
+			 uses_all ? selector : NULL);
+}
+
+static const struct kind path_kind = {
+	.section = "bdev",
+	.stage = STAGE_BDEV,
+	.identify = identify_path,
+	.destroy = destroy_path,
+	.provides_bdev = provides_bdev,
+	.has_no_parent = true,
+};
+static const struct kind options_kind = { "bdev", STAGE_SETTING, .identify = identify_options };
+static const struct kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .identify = identify_policy,
+					 .needs_bdev = policy_bdev };
+
+const struct handler nvme_bdev_handlers[] = {
+	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,
+	  .rehearse = rehearse_attach },
+	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &path_kind },
+	{ "bdev_nvme_get_controllers", .run = get_controllers },
+	{ "bdev_nvme_reset_controller", .run = reset },
+	{ "bdev_nvme_set_multipath_policy", EFFECT_SET, &policy_kind, .check = check_policy,
+	  .run = set_policy },
+	{ "bdev_nvme_set_options", EFFECT_SET, &options_kind, .check = check_options },
+	{ 0 },
+};

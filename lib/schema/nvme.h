@@ -1,0 +1,17 @@
+/* What the checked parameters of the bdev_nvme methods mean to libheddle. */
+#pragma once
+
+#include <heddle/heddle.h>
+
+#include "schema/schema.h"
+
+#define SCHEMA_NVME_TRANSPORT_SIZE 2048
+
+/* The path of an attach or a detach as a transport string, which is not yet checked. */
+int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_SIZE], struct error *error);
+
+/* From bdev_nvme_set_options and an attach; either may be NULL. The host NQN points into `attach`. */
+struct heddle_connect_options schema_nvme_options(const json_t *defaults, const json_t *attach);
+
+/* From "policy" and "selector". Without a policy, *policy stays as it is. */
+void schema_nvme_policy(const json_t *params, enum heddle_policy *policy);
