@@ -1,0 +1,167 @@
+/* Verbs objects, and errors that say what to do. */
+#include "rdma/nic.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/capability.h>
+#include <stdio.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "util/text.h"
+
+uint64_t rdma_locked_memory_limit(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct rlimit limit;
+
+	if (syscall(SYS_capget, &header, sets) == 0 &&
+	    (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
+		return UINT64_MAX;
+	return getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX
+											: limit.rlim_cur;
+}
+
+int rdma_nic_explain(const struct rdma_nic *nic, int code, const char *what, struct error *error)
+{
+	uint64_t limit = rdma_locked_memory_limit();
+
+	/* A limit of 0 gives EPERM. */
+	if ((code == -ENOMEM || code == -EPERM) && limit != UINT64_MAX)
+		return error_set(error, -ENOMEM,
+				 "cannot %s on %s: the locked-memory limit of %" PRIu64
+				 " KiB is too low; " RDMA_MEMLOCK_REMEDY,
+				 what, nic->name, limit / KIB);
+	return error_set_errno(error, code < 0 ? code : -EIO, "cannot %s on %s", what, nic->name);
+}
+
+int rdma_set_nonblocking(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0 ? -errno : 0;
+}
+
+int rdma_device_numa_node(const struct ibv_device *device)
+{
+	char path[PATH_MAX];
+	char line[16];
+	uint64_t node;
+
+	snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
+	if (text_read_line(line, sizeof(line), path) < 0 || !text_to_number(line, INT_MAX, &node))
+		return -1;
+	return (int)node;
+}
+
+int rdma_nic_open(struct rdma_nic *nic, struct ibv_device *device, struct error *error)
+{
+	*nic = (struct rdma_nic){ .name = ibv_get_device_name(device),
+				  .is_iwarp = device->transport_type == IBV_TRANSPORT_IWARP };
+	nic->context = ibv_open_device(device);
+	if (nic->context)
+		nic->pd = ibv_alloc_pd(nic->context);
+
+	int result = nic->pd ? -ibv_query_device(nic->context, &nic->limits) : -MAX(errno, 1);
+
+	if (result == 0)
+		result = rdma_set_nonblocking(nic->context->async_fd);
+	if (result == 0)
+		return 0;
+	result = rdma_nic_explain(nic, result, "open a context", error);
+	rdma_nic_close(nic);
+	return result;
+}
+
+void rdma_nic_close(struct rdma_nic *nic)
+{
+	if (nic->pd)
+		ibv_dealloc_pd(nic->pd);
+	if (nic->context)
+		ibv_close_device(nic->context);
+	*nic = (struct rdma_nic){ 0 };
+}
+
+struct ibv_mr *rdma_nic_register(const struct rdma_nic *nic, void *address, size_t length,
+				 unsigned int access, struct error *error)
+{
+	/* Only a completion tells either end that data is in place, and completions stay ordered after it. */
+	struct ibv_mr *region = ibv_reg_mr_iova2(nic->pd, address, length, (uintptr_t)address,
+						 access | IBV_ACCESS_RELAXED_ORDERING);
+
+	if (!region)
+		rdma_nic_explain(nic, -errno, "pin memory", error);
+	return region;
+}
+
+struct ibv_qp *rdma_nic_create_qp(const struct rdma_nic *nic, const struct rdma_cq *cq, struct ibv_srq *srq,
+				  struct ibv_qp_cap *size, void *context, struct error *error)
+{
+	struct ibv_qp_init_attr wanted = { .qp_context = context,
+					   .send_cq = cq->cq,
+					   .recv_cq = cq->cq,
+					   .srq = srq,
+					   .cap = *size,
+					   .qp_type = IBV_QPT_RC };
+	struct ibv_qp *qp = ibv_create_qp(nic->pd, &wanted);
+
+	/* No attribute gives the limit for inline data. */
+	if (!qp) {
+		wanted.cap = *size;
+		wanted.cap.max_inline_data = 0;
+		qp = ibv_create_qp(nic->pd, &wanted);
+	}
+	if (qp)
+		*size = wanted.cap;
+	else
+		rdma_nic_explain(nic, -errno, "make a queue pair", error);
+	return qp;
+}
+
+int rdma_cq_open(struct rdma_cq *cq, const struct rdma_nic *nic, uint32_t entries, unsigned int spread,
+		 struct error *error)
+{
+	unsigned int vectors = (unsigned int)MAX(nic->context->num_comp_vectors, 1);
+
+	*cq = (struct rdma_cq){ .channel = ibv_create_comp_channel(nic->context) };
+	if (cq->channel && rdma_set_nonblocking(cq->channel->fd) == 0)
+		cq->cq =
+			ibv_create_cq(nic->context, (int)entries, NULL, cq->channel, (int)(spread % vectors));
+	if (cq->cq)
+		return 0;
+
+	int result = rdma_nic_explain(nic, -errno, "make a completion queue", error);
+
+	rdma_cq_close(cq);
+	return result;
+}
+
+void rdma_cq_close(struct rdma_cq *cq)
+{
+	if (cq->cq)
+		ibv_destroy_cq(cq->cq);
+	if (cq->channel)
+		ibv_destroy_comp_channel(cq->channel);
+	*cq = (struct rdma_cq){ 0 };
+}
+
+bool rdma_cq_arm(struct rdma_cq *cq)
+{
+	if (!cq->is_armed)
+		cq->is_armed = ibv_req_notify_cq(cq->cq, 0) == 0;
+	return cq->is_armed;
+}
+
+void rdma_cq_take_wakeup(struct rdma_cq *cq)
+{
+	struct ibv_cq *which;
+	void *context;
+
+	if (ibv_get_cq_event(cq->channel, &which, &context) < 0)
+		return;
+	ibv_ack_cq_events(which, 1);
+	cq->is_armed = false;
+}
