@@ -70,6 +70,13 @@ struct host_memory_view {
 int host_domain_get(struct host_memory *memory, const struct host_domain_ops *ops, void *key,
 		    struct host_domain **domain, struct error *error);
 
+/* One more reference, for a caller that has one. It never blocks. */
+static inline struct host_domain *host_domain_hold(struct host_domain *domain)
+{
+	atomic_fetch_add(&domain->references, 1);
+	return domain;
+}
+
 /* The last reference unmaps the regions and destroys the domain. Keep one while a queue names the domain. */
 void host_domain_put(struct host_domain *domain);
 

@@ -26,6 +26,9 @@ host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
 host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')
 host_deps += [vfio_dep, dpdk_headers]
 
+host_deps += rdma_dep
+host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c')
+
 # host_dep links the initiator statically, internals included; heddle_dep is the library that users get.
 host_lib = static_library('host', host_sources, include_directories: public_include, dependencies: host_deps)
 host_dep = declare_dependency(link_with: host_lib, include_directories: public_include, dependencies: host_deps)

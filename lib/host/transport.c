@@ -7,6 +7,7 @@ static const struct {
 } transports[] = {
 	{ NVME_TRTYPE_TCP, &host_tcp_transport },
 	{ NVME_TRTYPE_PCIE, &host_pcie_transport },
+	{ NVME_TRTYPE_RDMA, &host_rdma_transport },
 };
 
 const struct host_transport *host_transport_find(enum nvme_trtype type)
@@ -16,4 +17,13 @@ const struct host_transport *host_transport_find(enum nvme_trtype type)
 			return transports[i].transport;
 	}
 	return NULL;
+}
+
+uint32_t host_in_capsule_size(const struct nvme_identify_controller *identify)
+{
+	uint64_t capsule = (uint64_t)from_le32(identify->ioccsz) * NVME_CAPSULE_UNIT;
+
+	if (capsule < sizeof(struct nvme_command) || from_le16(identify->icdoff) != 0)
+		return 0;
+	return MIN(capsule - sizeof(struct nvme_command), UINT32_MAX);
 }

@@ -184,9 +184,13 @@ struct host_transport {
 /* Each transport has a line in transport.c. */
 extern const struct host_transport host_tcp_transport;
 extern const struct host_transport host_pcie_transport;
+extern const struct host_transport host_rdma_transport;
 
 /* NULL if there is none of this type. */
 const struct host_transport *host_transport_find(enum nvme_trtype type);
+
+/* The most data that may come with a command on an I/O queue of a fabric. */
+uint32_t host_in_capsule_size(const struct nvme_identify_controller *identify);
 
 /* The outstanding request with a command ID that came from the device, or NULL. */
 static inline struct host_request *host_queue_find(const struct host_queue *queue, uint16_t cid)

@@ -72,15 +72,6 @@ static int dial(const struct host_addresses *addresses, bool is_admin, struct er
 	return result < 0 ? result : fd;
 }
 
-static uint32_t in_capsule_size(const struct nvme_identify_controller *identify)
-{
-	uint64_t capsule = (uint64_t)from_le32(identify->ioccsz) * NVME_CAPSULE_UNIT;
-
-	if (capsule < sizeof(struct nvme_command) || from_le16(identify->icdoff) != 0)
-		return 0;
-	return host_earlier(capsule - sizeof(struct nvme_command), UINT32_MAX);
-}
-
 static void free_queue(struct host_tcp_queue *queue)
 {
 	free(queue->scratch);
@@ -105,7 +96,7 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 		return error->code;
 	}
 	new->base.depth = settings->depth;
-	new->in_capsule_size = is_admin ? NVME_ADMIN_IN_CAPSULE_SIZE : in_capsule_size(base->identify);
+	new->in_capsule_size = is_admin ? NVME_ADMIN_IN_CAPSULE_SIZE : host_in_capsule_size(base->identify);
 	new->wanted_digests = endpoint->digests;
 	tcp_sender_init(&new->sender, host_tcp_sent);
 	tcp_receiver_init(&new->receiver, TCP_ROLE_HOST);

@@ -1,0 +1,112 @@
+/* The initiator's end of an NVMe/RDMA connection. Private to the transport. */
+#pragma once
+
+#include "host/resolve.h"
+#include "host/transport.h"
+#include "rdma/manager.h"
+
+/* Responses' buffers are posted again so many at a time, and the receive queue is that much longer. */
+#define HOST_RDMA_RECEIVE_BATCH 32
+
+struct host_rdma_domain {
+	struct host_domain base;
+	struct rdma_nic nic;
+};
+
+struct host_rdma_endpoint {
+	struct host_endpoint base;
+	struct host_memory *memory;
+	struct host_addresses addresses;
+	/* Kept between connections, since it takes long to register memory. NULL while the device is gone. */
+	struct host_domain *domain;
+	struct rdma_sentinel sentinel;
+};
+
+/* What goes with one command ID. */
+struct host_rdma_command {
+	struct ibv_send_wr work;
+	struct ibv_sge pieces[2]; /* The command, and its in-capsule data. */
+	/* A response that has overtaken the completion of the send. */
+	struct host_rdma_command *next_early;
+	bool is_early;
+	struct nvme_completion response;
+};
+
+struct host_rdma_receive {
+	struct ibv_recv_wr work;
+	struct ibv_sge piece;
+};
+
+enum host_rdma_state {
+	HOST_RDMA_CONNECTING,
+	HOST_RDMA_READY,
+	HOST_RDMA_DISCONNECTING,
+};
+
+struct host_rdma_queue {
+	struct host_queue base;
+	struct ibv_qp *qp;
+	struct rdma_cq cq;
+	uint32_t in_capsule_size;
+	unsigned int command_flags;
+
+	/* One registered mapping. */
+	struct nvme_command *capsules;
+	struct nvme_completion *responses;
+	size_t mapped_size;
+	struct ibv_mr *region;
+
+	struct host_rdma_command *commands;
+	struct ibv_send_wr *first_unposted;
+	struct ibv_send_wr *last_unposted;
+	uint64_t submitted_id; /* Sends have odd IDs, which rise. */
+	uint64_t completed_id;
+	struct host_rdma_command *early;
+
+	struct host_rdma_receive *receives; /* Their IDs are twice their indices. */
+	struct ibv_recv_wr *used_receives;
+	uint32_t used_receive_count;
+	uint32_t receive_count;
+	uint32_t receive_batch;
+	unsigned int idle_polls;
+
+	enum host_rdma_state state;
+	struct host_rdma_endpoint *endpoint;
+	struct host_queue_settings settings;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *id;
+	bool peer_closed;
+	uint64_t close_deadline;
+	struct error failure; /* The first one. */
+};
+
+#define host_rdma_queue_of(pointer) container_of(pointer, struct host_rdma_queue, base)
+
+static inline const struct rdma_nic *host_rdma_nic(const struct host_domain *domain)
+{
+	return &container_of(domain, const struct host_rdma_domain, base)->nic;
+}
+
+/* rdma_endpoint.c: the device, and registered memory. */
+int host_rdma_open_endpoint(struct host_memory *memory, const struct host_endpoint_settings *settings,
+			    struct host_endpoint **endpoint, struct error *error);
+void host_rdma_close_endpoint(struct host_endpoint *base);
+
+/* Makes `domain` that of the device which `id` has been routed through. */
+int host_rdma_follow_route(struct host_rdma_endpoint *endpoint, struct rdma_cm_id *id, struct error *error);
+void host_rdma_forget_removed_device(struct host_rdma_endpoint *endpoint);
+
+/* rdma.c: takes what the connection manager has to say. Trouble is left in `failure`. */
+void host_rdma_take_events(struct host_rdma_queue *queue);
+
+/* rdma_io.c */
+int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error);
+void host_rdma_close_rings(struct host_rdma_queue *queue);
+uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
+		       uint32_t length);
+void host_rdma_submit(struct host_queue *base, struct host_request *request);
+void host_rdma_flush(struct host_queue *base);
+int host_rdma_poll(struct host_queue *base, struct error *error);
+
+/* Returns whether there were any. */
+bool host_rdma_take_completions(struct host_rdma_queue *queue);
