@@ -1,4 +1,4 @@
-target_deps = [bdev_dep, env_dep, nvme_dep, reactor_dep, tcp_dep, dependency('jansson')]
+target_deps = [bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, tcp_dep, dependency('jansson')]
 target_sources = files(
   'access.c',
   'buffer.c',
@@ -30,6 +30,14 @@ target_sources = files(
   'reservation/store.c',
   'subsystem.c',
   'target.c',
+  'transport/rdma/chain.c',
+  'transport/rdma/connection.c',
+  'transport/rdma/device.c',
+  'transport/rdma/exchange.c',
+  'transport/rdma/listener.c',
+  'transport/rdma/poller.c',
+  'transport/rdma/receive.c',
+  'transport/rdma/resources.c',
   'transport/tcp/acceptor.c',
   'transport/tcp/connection.c',
   'transport/tcp/exchange.c',

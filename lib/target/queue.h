@@ -12,6 +12,10 @@
 #include "target/transport.h"
 #include "util/log.h"
 
+/* How long a command may wait for its host. The first is when Linux has given up on it anyway. */
+#define QUEUE_STALL_LIMIT (30 * SECOND)
+#define QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT (5 * SECOND)
+
 enum queue_state {
 	QUEUE_NEW,
 	QUEUE_CONNECTING,
@@ -61,6 +65,9 @@ struct queue {
 	struct controller *controller;
 	struct timer connect_deadline;
 	bool close_gently;
+	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */
+	uint16_t announced_qid;
+	uint16_t announced_sqsize;
 };
 
 /* For transports, on the control thread. */

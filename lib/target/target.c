@@ -18,6 +18,7 @@
 
 static const struct transport_ops *const transport_types[] = {
 	&tcp_transport_ops,
+	&rdma_transport_ops,
 };
 
 static struct {

@@ -63,3 +63,4 @@ struct transport_ops {
 int port_explain_errno(struct error *error, int code);
 
 extern const struct transport_ops tcp_transport_ops;
+extern const struct transport_ops rdma_transport_ops;

@@ -1,4 +1,5 @@
 /* Counters of bdevs, poll groups and reactors, in SPDK's shapes. A tick is a nanosecond. */
+#include "target/transport/rdma/stats.h"
 #include "bdev/stats.h"
 
 #include <stdio.h>
@@ -175,6 +176,46 @@ json_t *stats_thread_name(const struct reactor *reactor)
 	return json_sprintf("nvmf_tgt_poll_group_%03u", reactor->index);
 }
 
+static void add_rdma_device(void *devices, const char *name, const struct rdma_stats *stats)
+{
+	static const char *const names[RDMA_COUNTS] = {
+		[RDMA_POLLS] = "polls",
+		[RDMA_IDLE_POLLS] = "idle_polls",
+		[RDMA_COMPLETIONS] = "completions",
+		[RDMA_REQUESTS] = "requests",
+		[RDMA_REQUEST_LATENCY] = "request_latency",
+		[RDMA_WAITS_FOR_SLOT] = "pending_free_request",
+		[RDMA_WAITS_TO_READ] = "pending_rdma_read",
+		[RDMA_WAITS_TO_WRITE] = "pending_rdma_write",
+		[RDMA_WAITS_TO_SEND] = "pending_rdma_send",
+		[RDMA_SEND_WORK_REQUESTS] = "total_send_wrs",
+		[RDMA_SEND_POSTS] = "send_doorbell_updates",
+		[RDMA_RECEIVE_WORK_REQUESTS] = "total_recv_wrs",
+		[RDMA_RECEIVE_POSTS] = "recv_doorbell_updates",
+		[RDMA_CAPSULE_COPIES] = "in_capsule_copies",
+	};
+	json_t *device = json_pack("{s:s}", "name", name);
+
+	for (int i = 0; i < RDMA_COUNTS; i++)
+		put_number(device, names[i], counter_get(&stats->counts[i]));
+	json_array_append_new(devices, device);
+}
+
+static json_t *describe_transport(struct transport *transport, const struct reactor *reactor,
+				  const struct poll_group_stats *stats)
+{
+	json_t *object = json_pack("{s:s}", "trtype", nvme_trtype_name(transport->trtype));
+
+	if (transport->trtype == NVME_TRTYPE_RDMA) {
+		json_t *devices = json_array();
+
+		rdma_transport_visit_stats(transport, reactor->index, add_rdma_device, devices);
+		put_number(object, "pending_data_buffer", stats->buffer_waits);
+		json_object_set_new(object, "devices", devices);
+	}
+	return object;
+}
+
 static json_t *describe_poll_group(const struct reactor *reactor)
 {
 	struct poll_group_stats stats = target_poll_group_stats(reactor->index);
@@ -190,8 +231,7 @@ static json_t *describe_poll_group(const struct reactor *reactor)
 		   0); /* SPDK's count of waits for a descriptor; ours are embedded. */
 	put_number(group, "completed_nvme_io", stats.completed_nvme_io);
 	list_for_each(struct transport, transport, target_transports(), link)
-		json_array_append_new(transports,
-				      json_pack("{s:s}", "trtype", nvme_trtype_name(transport->trtype)));
+		json_array_append_new(transports, describe_transport(transport, reactor, &stats));
 	json_object_set_new(group, "transports", transports);
 	return group;
 }

@@ -100,7 +100,8 @@ static enum nvme_status connect_io_queue(struct request *request, struct subsyst
 static enum nvme_status check_queue(struct request *request, const struct nvme_connect_data *data)
 {
 	const struct nvme_command_connect *connect = &request->command.connect;
-	const struct transport_options *options = request->queue->options;
+	const struct queue *queue = request->queue;
+	const struct transport_options *options = queue->options;
 	uint32_t depth = from_le16(connect->qid) ? options->max_queue_depth : options->max_aq_depth;
 
 	if (from_le16(connect->recfmt) != 0)
@@ -112,6 +113,12 @@ static enum nvme_status check_queue(struct request *request, const struct nvme_c
 	if (from_le16(connect->qid) > options->max_io_qpairs_per_ctrlr)
 		return refuse(request, data, invalid_parameter(request, IN_COMMAND(qid)),
 			      "its queue ID is above max_io_qpairs_per_ctrlr");
+	if (queue->announced_sqsize && from_le16(connect->qid) != queue->announced_qid)
+		return refuse(request, data, malformed(request, IN_COMMAND(qid)),
+			      "its queue ID is not that of its RDMA connection request");
+	if (queue->announced_sqsize && from_le16(connect->sqsize) != queue->announced_sqsize)
+		return refuse(request, data, malformed(request, IN_COMMAND(sqsize)),
+			      "its queue size is not that of its RDMA connection request");
 	return NVME_STATUS_SUCCESS;
 }
 

@@ -10,9 +10,6 @@
 #include "tcp/socket.h"
 
 #define WATCHDOG_PERIOD SECOND
-/* As long as Linux waits for a command, after which it has given up anyway. */
-#define STALL_LIMIT_SECONDS 30
-#define STALL_LIMIT_WHILE_OTHERS_WAIT_SECONDS 5
 #define CLOSING_LIMIT (2 * SECOND)
 #define SLOTS_BEFORE_CONNECT 8
 
@@ -281,8 +278,8 @@ static void check(struct timer *timer)
 
 	uint64_t silence = MIN(waited, now - connection->last_progress);
 
-	if (waited >= STALL_LIMIT_SECONDS * SECOND ||
-	    (silence >= STALL_LIMIT_WHILE_OTHERS_WAIT_SECONDS * SECOND && queue_starves_others(queue)))
+	if (waited >= QUEUE_STALL_LIMIT ||
+	    (silence >= QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT && queue_starves_others(queue)))
 		queue_close(queue, LOG_LEVEL_WARNING,
 			    "for %u s the host has not sent or read a command's data",
 			    (unsigned int)(waited / SECOND));

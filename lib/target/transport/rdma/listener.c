@@ -1,0 +1,296 @@
+/* The RDMA transport's table, its listeners, and the connection manager's events, on the control thread. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "nvme/identify.h"
+#include "target/transport/rdma/connection.h"
+
+#define EVENTS_PER_PASS 64
+#define REBIND_PERIOD (500 * MILLISECOND)
+/* For each reactor: admin and scratch buffers, the rounding to chunks, and the queues themselves. */
+#define LOCKED_MEMORY_MARGIN (20 * MIB)
+
+struct rdma_listener {
+	struct rdma_id_owner owner;
+	struct port *port;
+	union socket_address address;
+	struct rdma_cm_id *id; /* NULL while no device has the address. */
+	struct timer rebind;
+};
+
+static void take_events(struct watch *watch, uint32_t events)
+{
+	struct rdma_transport *transport = container_of(watch, struct rdma_transport, watch);
+	struct rdma_cm_event *event;
+
+	for (int i = 0; i < EVENTS_PER_PASS && rdma_get_cm_event(transport->channel, &event) == 0; i++) {
+		/* The new ID of a request has its listener's context. */
+		struct rdma_id_owner *owner = event->id->context;
+
+		owner->on_event(owner, event);
+	}
+}
+
+/* Pools grow under load, and that is no time to find that their memory cannot be pinned. */
+static int check_locked_memory(const struct transport_options *options, struct error *error)
+{
+	const struct target_options *pools = target_options();
+	uint64_t shared =
+		options->no_srq ? 0 : (uint64_t)options->max_srq_depth * rdma_receive_stride(options);
+	uint64_t needed = runtime_reactor_count() *
+			  (pools->small_pool_bytes + MAX(pools->large_pool_bytes, options->max_io_size) +
+			   shared + LOCKED_MEMORY_MARGIN);
+	uint64_t limit = rdma_locked_memory_limit();
+
+	if (limit >= needed)
+		return 0;
+	return error_set(error, -ENOMEM,
+			 "RDMA pins up to %" PRIu64
+			 " KiB for each device, and the locked-memory limit is %" PRIu64
+			 " KiB; " RDMA_MEMLOCK_REMEDY,
+			 needed / KIB, limit / KIB);
+}
+
+static void free_transport(struct rdma_transport *transport)
+{
+	void (*destroyed)(void) = transport->destroyed;
+
+	if (transport->channel) {
+		reactor_unwatch(runtime_control(), &transport->watch);
+		rdma_destroy_event_channel(transport->channel);
+	}
+	free(transport);
+	if (destroyed)
+		destroyed();
+}
+
+static int open_transport(struct rdma_transport *transport, const struct transport_options *options,
+			  struct error *error)
+{
+	transport->channel = rdma_manager_open(error);
+	if (!transport->channel)
+		return error->code;
+	transport->watch = (struct watch){ .ready = take_events, .fd = transport->channel->fd };
+
+	int result = reactor_watch(runtime_control(), &transport->watch, EPOLLIN);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot wait for RDMA connections");
+	return check_locked_memory(options, error) < 0 ? error->code : rdma_steward_start(transport, error);
+}
+
+static int create_transport(const struct transport_options *options, struct transport **result,
+			    struct error *error)
+{
+	struct rdma_transport *transport = aligned_alloc(CACHE_LINE, sizeof(*transport));
+
+	if (!transport)
+		return error_set_errno(error, -ENOMEM, "cannot create the RDMA transport");
+	memset(transport, 0, sizeof(*transport));
+	if (open_transport(transport, options, error) < 0) {
+		free_transport(transport);
+		return error_prefix(error, "cannot create the RDMA transport");
+	}
+	*result = &transport->transport;
+	return 0;
+}
+
+static void destroy_transport(struct transport *base, void (*done)(void))
+{
+	rdma_transport_of(base)->destroyed = done;
+	rdma_steward_stop(rdma_transport_of(base), free_transport);
+}
+
+static void on_connection_event(struct rdma_id_owner *owner, struct rdma_cm_event *event)
+{
+	struct queue *queue = &container_of(owner, struct rdma_connection, owner)->queue;
+	char peer[NVME_ADDRESS_TEXT_SIZE];
+
+	/* Closing from here raises the write fence before any later event, such as the host's return. */
+	if (event->event != RDMA_CM_EVENT_ESTABLISHED && !queue->info.is_closing) {
+		bool orderly = event->event == RDMA_CM_EVENT_DISCONNECTED;
+
+		log_limited(orderly ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+			    "closing the connection from %s: %s",
+			    nvme_address_format(&queue->info.peer, peer),
+			    orderly ? "the host closed it" : rdma_event_str(event->event));
+		queue_order_close(queue, false);
+	}
+	/* From here on the steward may free the connection. */
+	rdma_ack_cm_event(event);
+}
+
+/* Returns 0, or why to refuse. The private data may be padded. */
+static enum nvme_rdma_cm_status check_request(const struct rdma_conn_param *offer,
+					      const struct transport_options *options)
+{
+	const struct nvme_rdma_cm_request *request = offer->private_data;
+
+	if (!request || offer->private_data_len < sizeof(*request))
+		return NVME_RDMA_CM_INVALID_LENGTH;
+	if (from_le16(request->recfmt) != 0)
+		return NVME_RDMA_CM_INVALID_RECFMT;
+	if (from_le16(request->qid) > options->max_io_qpairs_per_ctrlr)
+		return NVME_RDMA_CM_INVALID_QID;
+
+	uint32_t commands = from_le16(request->hsqsize);
+
+	if (commands == 0 ||
+	    commands >= (from_le16(request->qid) ? options->max_queue_depth : options->max_aq_depth))
+		return NVME_RDMA_CM_INVALID_HSQSIZE;
+	if (from_le16(request->hrqsize) < commands)
+		return NVME_RDMA_CM_INVALID_HRQSIZE;
+	/* An event gives the depths from our side: this is how many reads the host will answer at once. */
+	if (offer->initiator_depth == 0)
+		return NVME_RDMA_CM_INVALID_IRD;
+	return queue_may_accept() ? 0 : NVME_RDMA_CM_NO_RESOURCES;
+}
+
+static enum nvme_rdma_cm_status adopt(struct port *port, struct rdma_cm_id *id,
+				      const struct rdma_conn_param *offer, const union socket_address *peer)
+{
+	const struct nvme_rdma_cm_request *request = offer->private_data;
+	union socket_address local = rdma_manager_address(rdma_get_local_addr(id));
+	struct rdma_connection *connection =
+		aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(*connection), CACHE_LINE));
+
+	if (!connection)
+		return NVME_RDMA_CM_NO_RESOURCES;
+	memset(connection, 0, sizeof(*connection));
+	connection->transport = rdma_transport_of(port->transport);
+	connection->id = id;
+	connection->depth = from_le16(request->hsqsize) + 1U;
+	connection->read_depth = offer->initiator_depth;
+	connection->owner.on_event = on_connection_event;
+	connection->queue.announced_qid = from_le16(request->qid);
+	connection->queue.announced_sqsize = from_le16(request->hsqsize);
+	id->context = &connection->owner;
+	queue_accept(&connection->queue, port, &local, peer, rdma_device_numa_node(id->verbs->device));
+	return 0;
+}
+
+static void on_request(struct port *port, struct rdma_cm_event *event)
+{
+	struct rdma_cm_id *id = event->id;
+	union socket_address peer = rdma_manager_address(rdma_get_peer_addr(id));
+	enum nvme_rdma_cm_status status = check_request(&event->param.conn, &port->transport->options);
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	struct nvme_address address;
+
+	if (!status)
+		status = adopt(port, id, &event->param.conn, &peer);
+	rdma_ack_cm_event(event);
+	if (!status)
+		return;
+	socket_address_to_nvme(&peer, NVME_TRTYPE_RDMA, &address);
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
+		    nvme_address_format(&address, text), rdma_manager_refusal_text(status));
+	rdma_refuse(id, status);
+	rdma_destroy_id(id);
+}
+
+static int bind_listener(struct rdma_listener *listener, struct error *error)
+{
+	listener->id = rdma_manager_bind(rdma_transport_of(listener->port->transport)->channel,
+					 &listener->address, &listener->owner, error);
+	if (listener->id)
+		return 0;
+	return error->code == -EADDRINUSE || error->code == -EACCES ? port_explain_errno(error, error->code)
+								    : error->code;
+}
+
+static void unbind_listener(struct rdma_listener *listener)
+{
+	if (listener->id)
+		rdma_destroy_id(listener->id);
+	listener->id = NULL;
+}
+
+/* One that has lost its device begins to listen when it is bound again. */
+static int listen_on_port(struct port *port, struct error *error)
+{
+	struct rdma_listener *listener = port->endpoint;
+	int backlog = (int)MIN(port->transport->options.acceptor_backlog, INT32_MAX);
+
+	return listener->id && rdma_listen(listener->id, backlog) < 0 ? port_explain_errno(error, -errno) : 0;
+}
+
+/* No event says that an address has come to a device. */
+static void rebind(struct timer *timer)
+{
+	struct rdma_listener *listener = container_of(timer, struct rdma_listener, rebind);
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	struct error error;
+
+	if (bind_listener(listener, &error) == 0 &&
+	    (!listener->port->is_open || listen_on_port(listener->port, &error) == 0)) {
+		log_notice("listening on %s again", nvme_address_format(&listener->port->address, text));
+		return;
+	}
+	unbind_listener(listener);
+	reactor_start_timer(runtime_control(), timer, REBIND_PERIOD, rebind);
+}
+
+static void on_listener_event(struct rdma_id_owner *owner, struct rdma_cm_event *event)
+{
+	struct rdma_listener *listener = container_of(owner, struct rdma_listener, owner);
+	enum rdma_cm_event_type type = event->event;
+	char text[NVME_ADDRESS_TEXT_SIZE];
+
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		on_request(listener->port, event);
+		return;
+	}
+	rdma_ack_cm_event(event);
+	if (type != RDMA_CM_EVENT_DEVICE_REMOVAL && type != RDMA_CM_EVENT_ADDR_CHANGE)
+		return;
+	log_warning("the listener on %s has lost its device, and waits for one with that address",
+		    nvme_address_format(&listener->port->address, text));
+	if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
+		rdma_manager_release_device(listener->id);
+	unbind_listener(listener);
+	reactor_start_timer(runtime_control(), &listener->rebind, REBIND_PERIOD, rebind);
+}
+
+static int bind_port(struct port *port, union socket_address *address, struct error *error)
+{
+	struct rdma_listener *listener = malloc(sizeof(*listener));
+
+	if (!listener)
+		return port_explain_errno(error, -ENOMEM);
+	*listener = (struct rdma_listener){ .owner.on_event = on_listener_event,
+					    .port = port,
+					    .address = *address };
+	if (bind_listener(listener, error) < 0) {
+		free(listener);
+		return error->code;
+	}
+	listener->address.ipv4.sin_port = address->ipv4.sin_port = rdma_get_src_port(listener->id);
+	port->endpoint = listener;
+	return 0;
+}
+
+static void unbind_port(struct port *port)
+{
+	struct rdma_listener *listener = port->endpoint;
+
+	timer_stop(&listener->rebind);
+	unbind_listener(listener);
+	free(listener);
+}
+
+const struct transport_ops rdma_transport_ops = {
+	.trtype = NVME_TRTYPE_RDMA,
+	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_KEYED | NVME_SGLS_OFFSET,
+	.create = create_transport,
+	.destroy = destroy_transport,
+	.bind = bind_port,
+	.listen = listen_on_port,
+	.unbind = unbind_port,
+	.start = rdma_connection_start,
+	.fetch = rdma_exchange_fetch,
+	.respond = rdma_exchange_respond,
+	.shut = rdma_connection_shut,
+	.free = rdma_connection_free,
+};

@@ -1,0 +1,49 @@
+/* What the connections of one reactor and one device share: a completion queue, and a receive queue. */
+#pragma once
+
+#include "target/request.h"
+#include "target/transport/rdma/receive.h"
+
+#define RDMA_POLLER_BUCKETS 256
+
+/* A command needs at most one work request and one piece for each buffer, and for its response. */
+#define RDMA_MOST_PER_COMMAND (REQUEST_MAX_SEGMENTS + 1)
+#define RDMA_CHAIN_LENGTH (128 + RDMA_MOST_PER_COMMAND)
+
+/* Set in the ID of what goes on a send queue. A failed completion has no opcode to tell by. */
+#define RDMA_SEND_TAG 1
+
+struct rdma_connection;
+
+struct rdma_poller {
+	/* The reactor's. */
+	struct source source;
+	struct watch watch;
+	struct rdma_cq cq;
+	struct counter *counts;
+	struct rdma_receive_queue shared; /* Its size is 0 if there is none. */
+	unsigned int attached;
+	struct rdma_connection *buckets[RDMA_POLLER_BUCKETS]; /* By queue pair number. */
+	/* Where a chain is built. The device copies it when it is posted. */
+	struct ibv_send_wr work[RDMA_CHAIN_LENGTH];
+	struct ibv_sge pieces[RDMA_CHAIN_LENGTH];
+
+	/* The steward's. */
+	struct list link;
+	struct reactor *reactor;
+	unsigned int users;
+	_Atomic uint32_t promised; /* Completions that could be in the queue at once. The reactor reads it. */
+	uint32_t shared_depth;	   /* The sum of the depths of the connections that share receives. */
+};
+
+/* On the steward. One that has room for `entries` more completions, or NULL. It goes with its last user. */
+struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *reactor, uint32_t entries,
+				    struct error *error);
+void rdma_poller_put(struct rdma_poller *poller, uint32_t entries);
+
+/* On the reactor. It polls only while a connection is attached. The first returns a negative errno. */
+int rdma_poller_attach(struct rdma_poller *poller, struct rdma_connection *connection);
+void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *connection);
+
+/* Handles every completion that is in the queue now. */
+void rdma_poller_drain(struct rdma_poller *poller);
