@@ -1,10 +1,12 @@
-/* status: what is served, where, and to whom; and what is still pending. */
+/* status: what is served, where, and to whom; what is still pending; and who was refused or dropped. */
 #include <string.h>
+#include <time.h>
 
 #include "command.h"
 #include "table.h"
 
 #define CELL_SIZE 320
+#define INCIDENTS_SHOWN 20
 
 enum {
 	SUBSYSTEMS,
@@ -138,15 +140,45 @@ static void print_tables(struct client *client, const json_t *subsystems, const 
 	json_decref(by_name);
 }
 
+static void print_incidents(const json_t *incidents)
+{
+	size_t count = json_array_size(incidents);
+	struct table table = { 0 };
+	char cells[2][CELL_SIZE];
+	struct tm parts;
+
+	table_row(&table, "LATELY", "TIMES", "EVENT", "PEER", "HOST", "SUBSYSTEM", "REASON");
+	for (size_t i = count - MIN(count, INCIDENTS_SHOWN); i < count; i++) {
+		const json_t *incident = json_array_get(incidents, i);
+		const char *hostnqn = param_string(incident, "hostnqn");
+		const char *subnqn = param_string(incident, "subnqn");
+		time_t when = param_number(incident, "time", 0);
+
+		if (!localtime_r(&when, &parts) || !strftime(cells[0], CELL_SIZE, "%F %T", &parts))
+			continue;
+		table_row(&table, cells[0], number(cells[1], param_number(incident, "count", 0)),
+			  param_string(incident, "event"),
+			  param_string(json_object_get(incident, "peer_address"), "traddr"),
+			  hostnqn && *hostnqn ? hostnqn : NULL, subnqn && *subnqn ? subnqn : NULL,
+			  param_string(incident, "reason"));
+	}
+	table_print(&table, true);
+}
+
 static int status(struct client *client, const json_t *params, struct error *error)
 {
 	json_t *subsystems = client_query(client, "nvmf_get_subsystems", json_object(), error);
 	json_t *bdevs = subsystems ? client_query(client, "bdev_get_bdevs", json_object(), error) : NULL;
 	json_t *pending = bdevs ? client_query(client, "heddle_get_pending", json_object(), error) : NULL;
-	int result = pending ? 0 : error->code;
+	json_t *incidents =
+		pending ? client_query(client, "heddle_get_incidents", json_object(), error) : NULL;
+	int result = incidents ? 0 : error->code;
 
-	if (pending)
+	if (incidents) {
 		print_tables(client, subsystems, bdevs, pending);
+		print_incidents(incidents);
+	}
+	json_decref(incidents);
 	json_decref(pending);
 	json_decref(bdevs);
 	json_decref(subsystems);
@@ -154,6 +186,7 @@ static int status(struct client *client, const json_t *params, struct error *err
 }
 
 const struct command command_status = {
-	{ "status", .help = "Show subsystems, namespaces, listeners, connected hosts, and what is pending." },
+	{ "status", .help = "Show subsystems, namespaces, listeners, hosts, what is pending, and why hosts "
+			    "were dropped." },
 	status,
 };

@@ -10,6 +10,7 @@
 
 #include "options.h"
 #include "util/log.h"
+#include "util/trace.h"
 
 #define STOP_PATIENCE_SECONDS 30
 #define EXIT_USAGE 2
@@ -90,7 +91,9 @@ static int serve(int signal_fd, struct error *error)
 
 static int run(const struct options *options, int signal_fd, struct error *error)
 {
-	if (control_open(&options->control, error) < 0) {
+	trace_configure(&options->runtime.cores, (uint32_t)options->trace_entries);
+	if (control_open(&options->control, error) < 0 ||
+	    trace_set_groups(options->trace_groups, error) < 0) {
 		control_close();
 		return error->code;
 	}
@@ -103,6 +106,7 @@ static int run(const struct options *options, int signal_fd, struct error *error
 	if (has_runtime)
 		runtime_stop();
 	env_stop();
+	trace_close();
 	return result;
 }
 

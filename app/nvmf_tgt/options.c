@@ -11,6 +11,7 @@
 #include "util/cpuset.h"
 #include "util/log.h"
 #include "util/text.h"
+#include "util/trace.h"
 
 enum {
 	FIRST_LONG = 256,
@@ -19,6 +20,7 @@ enum {
 	IGNORE_ERRORS,
 	INTERRUPT_MODE,
 	LCORES,
+	METRICS,
 	MODULE,
 	NO_HUGE,
 	NO_RPC_SERVER,
@@ -26,6 +28,7 @@ enum {
 	RPCS_ALLOWED,
 	SILENCE_NOTICES,
 	STATE_DIR,
+	TRACE_ENTRIES,
 	WAIT_FOR_RPC,
 	UNUSED,
 	VF_TOKEN,
@@ -55,6 +58,9 @@ static const struct flag flags[] = {
 	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
 	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps" },
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
+	{ METRICS, "metrics", "ADDRESS:PORT", "serve Prometheus metrics there, at /metrics" },
+	{ 'e', "tpoint-group", "GROUPS", "trace: nvmf_tcp, nvmf_rdma, bdev, nvme_pcie or all; with commas" },
+	{ TRACE_ENTRIES, "num-trace-entries", "COUNT", "the events that each reactor's trace keeps (65536)" },
 	{ 'L', "logflag", "FLAG", "log everything, whatever the flag" },
 	{ SILENCE_NOTICES, "silence-noticelog", NULL, "log only warnings and errors" },
 	{ 'd', "limit-coredump", NULL, "write no core dump" },
@@ -77,8 +83,6 @@ static const struct flag flags[] = {
 	{ 'A', "pci-allowed", "ADDRESS", NULL },
 	{ 'B', "pci-blocked", "ADDRESS", NULL },
 	{ VF_TOKEN, "vfio-vf-token", "UUID", NULL },
-	{ 'e', "tpoint-group", "GROUPS", NULL },
-	{ UNUSED, "num-trace-entries", "COUNT", NULL },
 };
 
 static void print_help(void)
@@ -135,6 +139,8 @@ static bool apply_control(struct control_options *control, int code, const char 
 		control->socket = text;
 	else if (code == STATE_DIR)
 		control->state_directory = text;
+	else if (code == METRICS)
+		control->metrics = text;
 	else if (code == RPCS_ALLOWED)
 		control->allowed_methods = text;
 	else if (code == IGNORE_ERRORS)
@@ -172,6 +178,12 @@ static int apply(struct options *options, const struct flag *flag, const char *t
 	case INTERRUPT_MODE:
 	case IDLE_SPIN:
 		return parse_polling(&options->runtime, flag->code, text, error);
+	case 'e':
+		return trace_parse_groups(text, &options->trace_groups, error);
+	case TRACE_ENTRIES:
+		if (text_to_number(text, TRACE_MAX_ENTRIES, &options->trace_entries))
+			return 0;
+		return error_set(error, -EINVAL, "'%s' is no count up to %u", text, TRACE_MAX_ENTRIES);
 	case NO_HUGE:
 		options->env.no_huge = true;
 		return 0;
@@ -258,6 +270,7 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 	*options = (struct options){
 		.runtime.idle_spin = RUNTIME_DEFAULT_IDLE_SPIN,
 		.control.socket = SCHEMA_DEFAULT_SOCKET,
+		.trace_entries = TRACE_DEFAULT_ENTRIES,
 	};
 	choose_first_core(&options->runtime.cores);
 
@@ -274,6 +287,7 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 		*control = check;
 		options->env.no_huge = true;
 		options->runtime.idle_spin = 0;
+		options->trace_groups = 0;
 		log_set_level(LOG_LEVEL_WARNING);
 	}
 	if (control->wait_for_rpc && !control->socket)

@@ -9,6 +9,8 @@ struct options {
 	struct runtime_options runtime;
 	struct env_options env;
 	struct control_options control;
+	unsigned int trace_groups;
+	uint64_t trace_entries;
 	bool limits_core_dumps;
 };
 

@@ -1,5 +1,6 @@
 /* Channels, and the way of an I/O: checks, rate limit, pieces, the module, an FUA's flush, the counters. */
 #include "bdev/core.h"
+#include "util/trace.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -90,6 +91,16 @@ static __attribute__((noinline)) int submit_with_care(struct bdev_channel *chann
 	return 0;
 }
 
+static void trace_submission(const struct bdev_io *io)
+{
+	uint64_t length = (uint64_t)io->block_count * io->channel->bdev->block_size;
+
+	trace_record(TRACE_BDEV, TRACE_BEGIN, io,
+		     &(struct trace_entry){ .opcode = io->type,
+					    .block = io->block,
+					    .length = (uint32_t)MIN(length, UINT32_MAX) });
+}
+
 int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 {
 	const struct bdev *bdev = channel->bdev;
@@ -98,6 +109,8 @@ int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 	io->route = 0;
 	io->channel = channel;
 	io->started = channel->reactor->now;
+	if (trace_is_on(TRACE_BDEV))
+		trace_submission(io);
 	/* A count of 0 wraps around, and so is not direct either. */
 	if (unlikely(io->block_count - 1 >= direct || !is_in_range(bdev, io->block, io->block_count)))
 		return submit_with_care(channel, io);
@@ -138,6 +151,7 @@ static inline void count_io(struct type_counters *counters, const struct bdev_io
 	counter_add(&counters->operations, 1);
 	counter_add(&counters->blocks, io->block_count);
 	counter_add(&counters->total_latency, latency);
+	counter_add(&io->channel->core->latencies[latency_bucket(latency)], 1);
 	if (unlikely(latency > counter_get(&counters->max_latency)))
 		counter_set(&counters->max_latency, latency);
 	if (unlikely(~latency > counter_get(&counters->inverse_min_latency)))
@@ -159,6 +173,7 @@ static void deliver(struct task *task)
 		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && divert(io))
 			continue;
 		count_io(&counters[io->type], io, now);
+		trace_end(TRACE_BDEV, io, io->status);
 		io->done(io);
 	}
 }

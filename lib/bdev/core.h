@@ -59,6 +59,7 @@ struct bdev_piece {
 
 struct bdev_channel_core {
 	struct type_counters counters[BDEV_IO_TYPES];
+	struct counter latencies[LATENCY_BUCKETS];
 	unsigned int users;
 	struct rate_queue rate_queues[2];
 

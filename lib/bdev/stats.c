@@ -70,3 +70,31 @@ bool bdev_get_channel_stats(struct bdev *bdev, unsigned int reactor_index, enum 
 {
 	return sum_channels(bdev, reactor_index, reactor_index + 1, reset, stats);
 }
+
+static void add_channel_totals(const struct bdev_channel *channel, struct io_totals *totals)
+{
+	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++) {
+		const struct type_counters *counters = &channel->core->counters[type];
+		enum io_kind kind = type == BDEV_IO_WRITE ? IO_KIND_WRITE : IO_KIND_OTHER;
+
+		if (type == BDEV_IO_READ)
+			kind = IO_KIND_READ;
+		totals->operations[kind] += counter_get(&counters->operations);
+		if (kind != IO_KIND_OTHER)
+			totals->bytes[kind] += counter_get(&counters->blocks) * channel->bdev->block_size;
+		totals->errors += counter_get(&counters->errors);
+		totals->latency_total += counter_get(&counters->total_latency);
+	}
+	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
+		totals->latencies[bucket] += counter_get(&channel->core->latencies[bucket]);
+}
+
+void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals)
+{
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		const struct bdev_channel *channel = bdev->core->channels[i];
+
+		if (channel)
+			add_channel_totals(channel, totals);
+	}
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bdev/bdev.h"
+#include "util/io_stats.h"
 
 /* Times are nanoseconds between the starts of two loop passes. Failed I/O counts only in `errors`. */
 struct bdev_type_stats {
@@ -31,6 +32,9 @@ void bdev_get_stats(struct bdev *bdev, enum bdev_stats_reset reset, struct bdev_
 /* One reactor's share. Returns false, with zeros, if the bdev was never open there. */
 bool bdev_get_channel_stats(struct bdev *bdev, unsigned int reactor_index, enum bdev_stats_reset reset,
 			    struct bdev_stats *stats);
+
+/* Since the bdev was made, whatever has been reset. */
+void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals);
 
 enum bdev_rate {
 	BDEV_RATE_OPERATIONS, /* Reads and writes. */

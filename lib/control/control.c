@@ -12,6 +12,7 @@
 #include "control/call.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
+#include "control/metrics.h"
 #include "control/module.h"
 #include "control/phase.h"
 #include "control/restore.h"
@@ -199,6 +200,7 @@ void control_stop(void)
 {
 	if (control.life == LIFE_STOPPING)
 		return;
+	metrics_close();
 	loader_stop();
 	restore_stop();
 	enter(LIFE_STOPPING);
@@ -226,7 +228,7 @@ static void open_ports(void)
 
 	if (control.options.check_only) {
 		control_stop();
-	} else if (goes_on(target_open_ports(&error) < 0 ? &error : NULL)) {
+	} else if (goes_on(metrics_serve(&error) < 0 || target_open_ports(&error) < 0 ? &error : NULL)) {
 		log_notice("ready");
 		enter(LIFE_SERVING);
 	}
@@ -352,6 +354,7 @@ int control_open(const struct control_options *options, struct error *error)
 		calls_rehearse();
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
+	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
 	    open_configuration(options, error) < 0 || subsystems_add_discovery(error) < 0)
 		return error->code;
 	namespaces_sweep_reservations();
@@ -363,6 +366,7 @@ void control_close(void)
 	if (control.server)
 		rpc_server_close(control.server);
 	control.server = NULL;
+	metrics_close();
 	loader_close();
 	objects_clear();
 	state_close();

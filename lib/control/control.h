@@ -13,6 +13,7 @@ struct control_options {
 	const char *allowed_methods; /* For clients, separated by commas. */
 	const char *config;
 	const char *state_directory;
+	const char *metrics; /* ADDRESS:PORT */
 	const char *modules[CONTROL_MAX_MODULES];
 	bool ignore_config_errors;
 	bool wait_for_rpc;

@@ -10,6 +10,9 @@
 #define MAILBOX_SLOTS 1024
 #define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
 
+/* One word holds the time slept: as it is, or while asleep less the start of that sleep, and plus this. */
+#define ASLEEP (UINT64_C(3) << 62)
+
 /* Bounds, so that nothing that renews itself starves the rest. */
 #define MESSAGES_PER_PASS 256
 #define TASK_ROUNDS_PER_PASS 4
@@ -198,6 +201,9 @@ static bool run_tasks(struct reactor *reactor)
 {
 	unsigned int round = 0;
 
+	/* Otherwise what begins and ends within one pass would seem to take no time. */
+	if (!list_is_empty(&reactor->tasks))
+		reactor->now = clock_now();
 	for (; round < TASK_ROUNDS_PER_PASS && !list_is_empty(&reactor->tasks); round++) {
 		struct list due;
 
@@ -251,8 +257,10 @@ static bool sleep_until_work(struct reactor *reactor)
 
 	if (!worked) {
 		counter_add(&reactor->sleeps, 1);
+		counter_add(&reactor->sleep_mark, ASLEEP - reactor->now);
 		reactor->event_count = wait_for_events(reactor);
 		reactor->now = clock_now();
+		counter_add(&reactor->sleep_mark, reactor->now - ASLEEP);
 	}
 	atomic_store_explicit(&reactor->sleeping, false, memory_order_relaxed);
 	return worked;
@@ -273,6 +281,13 @@ void reactor_run(struct reactor *reactor)
 			last_work = reactor->now;
 	}
 	reactor->quitting = false;
+}
+
+uint64_t reactor_sleep_time(const struct reactor *reactor)
+{
+	uint64_t mark = counter_get(&reactor->sleep_mark);
+
+	return mark > INT64_MAX ? mark - ASLEEP + clock_now() : mark;
 }
 
 void reactor_quit(struct reactor *reactor)

@@ -46,11 +46,12 @@ struct reactor {
 	int numa_node;
 	atomic_int thread_id;
 	uint64_t started;
-	struct counter busy_time; /* Nanoseconds in passes that found work. */
-	struct counter spin_time; /* In passes that found none. The rest of its life it slept. */
+	struct counter busy_time;  /* Nanoseconds in passes that found work. */
+	struct counter spin_time;  /* In passes that found none. */
+	struct counter sleep_mark; /* For reactor_sleep_time(). */
 	struct counter sleeps;
 
-	/* Its own thread may read this: the time at the start of the pass. */
+	/* Its own thread may read this: the time at the start of the pass, or of its tasks. */
 	uint64_t now;
 
 	uint64_t idle_spin;
@@ -82,6 +83,9 @@ void reactor_quit(struct reactor *reactor);
 /* Any thread. Calls `run` on the reactor, never inside this call. One sender's messages keep their order. */
 void reactor_send(struct reactor *reactor, struct message *message, void (*run)(struct message *message));
 
+/* Any thread. The nanoseconds that it has slept, with the sleep that it is in. */
+uint64_t reactor_sleep_time(const struct reactor *reactor);
+
 /* A task that is already queued stays where it is. */
 static inline void reactor_defer(struct reactor *reactor, struct task *task)
 {
@@ -94,7 +98,7 @@ static inline void task_cancel(struct task *task)
 	list_remove_if_linked(&task->link);
 }
 
-/* Calls `expired` once, `delay` nanoseconds after the start of this pass. A running timer is moved. */
+/* Calls `expired` once, `delay` nanoseconds after `now`. A running timer is moved. */
 void reactor_start_timer(struct reactor *reactor, struct timer *timer, uint64_t delay,
 			 void (*expired)(struct timer *timer));
 

@@ -11,6 +11,7 @@
 
 #include "reactor/worker.h"
 #include "util/cpuset.h"
+#include "util/trace.h"
 
 #define MIN_WORKERS 16U
 #define MAX_WORKERS 128U
@@ -43,6 +44,7 @@ unsigned int runtime_reactor_count(void)
 
 static void *run_pinned(void *reactor)
 {
+	trace_use_ring(((struct reactor *)reactor)->index);
 	reactor_run(reactor);
 	return NULL;
 }
@@ -107,6 +109,11 @@ static int start_threads(const struct runtime_options *options, struct error *er
 		if (start_pinned(&reactors[reactor_count], core, options->idle_spin, error) < 0)
 			return error->code;
 		reactor_count++;
+	}
+	/* So that whoever asks about a reactor finds its thread. */
+	for (unsigned int i = 0; i < count; i++) {
+		while (reactors[i].reactor.thread_id == 0)
+			nanosleep(&(struct timespec){ .tv_nsec = 50 * MICROSECOND }, NULL);
 	}
 	leave_cores(&options->cores);
 	return workers_start(MIN(MAX(count * WORKERS_PER_REACTOR, MIN_WORKERS), MAX_WORKERS), error);

@@ -12,6 +12,7 @@ const struct method_group schema_groups[] = {
 	{ "Transports and discovery", schema_transport_methods },
 	{ "Subsystems", schema_subsystem_methods },
 	{ "The daemon", schema_framework_methods },
+	{ "Counters and tracing", schema_observation_methods },
 	{ "SPDK's tuning calls", schema_tuning_methods },
 	{ 0 },
 };

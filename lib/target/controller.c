@@ -182,6 +182,9 @@ void controller_close(struct controller *controller, bool gently, enum log_level
 	log_limited(level, "closing controller %u of %s for host %s at %s: %s", controller->cntlid,
 		    controller->subsystem->nqn, controller->hostnqn,
 		    nvme_address_format(&controller->admin->info.peer, peer), reason);
+	if (level <= LOG_LEVEL_NOTICE || !controller->subsystem->is_discovery)
+		incident_note(INCIDENT_DISCONNECTED, &controller->admin->info.peer, controller->hostnqn,
+			      controller->subsystem->nqn, reason);
 	controller->is_closing = true;
 	controller->admin = NULL;
 	list_remove(&controller->link);

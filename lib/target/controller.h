@@ -4,6 +4,7 @@
 #include "target/error_log.h"
 #include "target/event.h"
 #include "target/subsystem.h"
+#include "util/io_stats.h"
 #include "util/log.h"
 #include "util/uuid.h"
 
@@ -60,6 +61,8 @@ struct queue_info {
 	struct nvme_address local;
 	struct nvme_address peer;
 };
+
+void queue_info_add_totals(const struct queue_info *info, struct io_totals *totals);
 
 /* The rest is private to lib/target. */
 

@@ -4,6 +4,7 @@
 #include "reactor/runtime.h"
 #include "target/buffer.h"
 #include "target/target.h"
+#include "util/io_stats.h"
 
 enum pool_kind {
 	POOL_SMALL,
@@ -30,6 +31,8 @@ struct poll_group {
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;
+	struct io_totals retired; /* Of the queues that are gone. */
+	struct io_totals totals;
 };
 
 /* All on the control thread. */

@@ -2,6 +2,7 @@ target_deps = [bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, tcp_dep, depe
 target_sources = files(
   'access.c',
   'buffer.c',
+  'census.c',
   'command/admin.c',
   'command/compare.c',
   'command/connect.c',
@@ -20,6 +21,7 @@ target_sources = files(
   'fence.c',
   'group.c',
   'hosts.c',
+  'incident.c',
   'listener.c',
   'namespace.c',
   'port.c',

@@ -32,6 +32,12 @@ void namespace_add_totals(const struct namespace *ns, struct smart_totals *total
 	totals->media_errors += ns->media_errors;
 }
 
+void namespace_add_io_totals(const struct namespace *ns, struct io_totals *totals)
+{
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
+		io_totals_add(totals, &ns->views[i].counters);
+}
+
 static void free_namespace(struct namespace *ns)
 {
 	host_list_clear(&ns->hosts);

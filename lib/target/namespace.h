@@ -4,6 +4,7 @@
 #include "bdev/bdev.h"
 #include "target/reservation/reservation.h"
 #include "target/subsystem.h"
+#include "util/io_stats.h"
 
 /* Zero means the default: the lowest free NSID, the bdev's UUID, that again as the NGUID, the NSID as group.
  */
@@ -67,6 +68,9 @@ struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsi
 int namespace_show_to_host(struct namespace *ns, const char *hostnqn, bool visible, struct error *error);
 
 int namespace_set_ana_group(struct namespace *ns, uint32_t group, struct error *error);
+
+/* Of the commands that passed its checks. Reading them does not pause I/O. */
+void namespace_add_io_totals(const struct namespace *ns, struct io_totals *totals);
 
 /* The rest is private to lib/target. */
 

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "nvme/registers.h"
+#include "target/census.h"
 #include "target/fence.h"
 #include "target/port.h"
 #include "target/request.h"
@@ -29,6 +31,8 @@ static void on_gone(struct message *message)
 	struct port *port = queue->port;
 
 	--*current_count(queue);
+	if (queue->info.qid != 0)
+		census_remove_queue(queue);
 	if (queue->controller)
 		controller_remove_queue(queue->controller, queue);
 	else
@@ -70,10 +74,6 @@ static void send_close(struct queue *queue)
 	queue->info.is_closing = true;
 	timer_stop(&queue->connect_deadline);
 	reactor_send(queue->reactor, &queue->close, on_close);
-	/* Losing an I/O queue does not end the association: ESXi connects it again. */
-	if (queue->controller && queue->info.qid == 0)
-		controller_close(queue->controller, queue->close_gently, LOG_LEVEL_INFO,
-				 "its admin queue closed");
 }
 
 void queue_order_close(struct queue *queue, bool gently)
@@ -85,38 +85,65 @@ void queue_order_close(struct queue *queue, bool gently)
 		fence_raise(queue);
 	queue->close_gently = gently;
 	send_close(queue);
+	if (queue->controller && queue->info.qid == 0)
+		controller_close(queue->controller, gently, LOG_LEVEL_INFO, "its admin queue was closed");
+}
+
+void queue_report(const struct queue *queue, enum log_level level, const char *reason)
+{
+	const struct controller *controller = queue->controller;
+	const char *hostnqn = controller ? controller->hostnqn : "";
+	const char *subnqn = controller ? controller->subsystem->nqn : "";
+	char peer[NVME_ADDRESS_TEXT_SIZE];
+
+	nvme_address_format(&queue->info.peer, peer);
+	if (controller)
+		log_limited(level, "closing queue %u of host %s at %s on subsystem %s: %s", queue->info.qid,
+			    hostnqn, peer, subnqn, reason);
+	else
+		log_limited(level, "closing the connection from %s: %s", peer, reason);
+	if (level <= LOG_LEVEL_NOTICE)
+		incident_note(INCIDENT_DISCONNECTED, &queue->info.peer, hostnqn, subnqn, reason);
 }
 
 static void on_closing(struct message *message)
 {
 	struct queue *queue = container_of(message, struct queue, closing);
+	struct controller *controller = queue->controller;
 
-	if (!queue->info.is_closing)
-		send_close(queue);
-}
-
-static void log_close(const struct queue *queue, enum log_level level, const char *reason)
-{
-	char peer[NVME_ADDRESS_TEXT_SIZE];
-
-	log_limited(level, "closing the connection from %s: %s", nvme_address_format(&queue->info.peer, peer),
-		    reason);
+	if (queue->info.is_closing)
+		return;
+	send_close(queue);
+	/* Losing an I/O queue does not end the association: ESXi connects it again. */
+	if (!controller || queue->info.qid != 0)
+		queue_report(queue, queue->close_level, queue->close_reason);
+	else if (queue->close_level < LOG_LEVEL_INFO || controller->subsystem->is_discovery)
+		controller_close(controller, false, queue->close_level, queue->close_reason);
+	else if (controller->cc & NVME_CC_SHN)
+		controller_close(controller, false, LOG_LEVEL_INFO, "the host shut it down");
+	else
+		controller_close(
+			controller, false, LOG_LEVEL_NOTICE,
+			"the host left without a shutdown: it has crashed, timed out or lost the network");
 }
 
 void queue_close(struct queue *queue, enum log_level level, const char *format, ...)
 {
-	char reason[ERROR_MESSAGE_SIZE];
 	va_list arguments;
 
 	if (queue->is_closing)
 		return;
+	queue->close_level = level;
+	va_start(arguments, format);
+	vsnprintf(queue->close_reason, sizeof(queue->close_reason), format, arguments);
+	va_end(arguments);
 	stop_intake(queue, false);
 	reactor_send(runtime_control(), &queue->closing, on_closing);
+}
 
-	va_start(arguments, format);
-	vsnprintf(reason, sizeof(reason), format, arguments);
-	va_end(arguments);
-	log_close(queue, level, reason);
+void queue_info_add_totals(const struct queue_info *info, struct io_totals *totals)
+{
+	io_totals_add(totals, &queue_of_info(info)->counters);
 }
 
 bool queue_starves_others(const struct queue *queue)
@@ -145,7 +172,7 @@ static void miss_connect_deadline(struct timer *timer)
 {
 	struct queue *queue = container_of(timer, struct queue, connect_deadline);
 
-	log_close(queue, LOG_LEVEL_NOTICE, "it did not complete Connect in time");
+	queue_report(queue, LOG_LEVEL_NOTICE, "it did not complete Connect in time");
 	queue_order_close(queue, false);
 }
 
@@ -167,6 +194,7 @@ void queue_accept(struct queue *queue, struct port *port, const union socket_add
 	queue->reactor = queue->info.reactor = queue->group->reactor;
 	queue->references = 2; /* The transport's, and one until `close` has come. */
 	queue->has_flow_control = true;
+	queue->trace_group = port->address.trtype == NVME_TRTYPE_RDMA ? TRACE_NVMF_RDMA : TRACE_NVMF_TCP;
 	queue->drained.run = leave_reactor;
 	queue->port = port;
 	socket_address_to_nvme(local, port->address.trtype, &queue->info.local);
@@ -200,4 +228,6 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 		.fence = controller->fence,
 	};
 	controller_add_queue(controller, queue);
+	if (qid != 0)
+		census_add_queue(queue);
 }

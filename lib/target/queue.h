@@ -9,8 +9,10 @@
 
 #include "target/controller.h"
 #include "target/group.h"
+#include "target/incident.h"
 #include "target/transport.h"
 #include "util/log.h"
+#include "util/trace.h"
 
 /* How long a command may wait for its host. The first is when Linux has given up on it anyway. */
 #define QUEUE_STALL_LIMIT (30 * SECOND)
@@ -38,8 +40,10 @@ struct queue {
 	struct reactor *reactor;
 	struct poll_group *group;
 	enum queue_state state;
+	enum trace_group trace_group;
 	bool is_closing;
 	uint16_t qid;
+	uint16_t cntlid;
 	uint32_t sq_size;
 	uint32_t sq_head;
 	bool has_flow_control;
@@ -51,7 +55,10 @@ struct queue {
 	struct buffer_account accounts[POOL_KINDS];
 	struct buffer_account admin_accounts[POOL_SCRATCH];
 	struct task drained;
-	atomic_bool raises_fence; /* Both threads set it. */
+	atomic_bool raises_fence;    /* Both threads set it. */
+	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
+	enum log_level close_level;  /* If the reactor began the closing. */
+	char close_reason[INCIDENT_REASON_SIZE];
 
 	struct message start;
 	struct message closing;
@@ -68,6 +75,8 @@ struct queue {
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */
 	uint16_t announced_qid;
 	uint16_t announced_sqsize;
+	struct list census_link;
+	struct host_record *host_record;
 };
 
 /* For transports, on the control thread. */
@@ -100,5 +109,8 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 
 /* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
 void queue_order_close(struct queue *queue, bool gently);
+
+/* Logs why it is being closed, with peer and host. From NOTICE up, that is kept as an incident too. */
+void queue_report(const struct queue *queue, enum log_level level, const char *reason);
 
 #define queue_of_info(pointer) container_of(pointer, struct queue, info)

@@ -91,7 +91,7 @@ bool request_try_buffers(struct request *request)
 static void fetch_or_execute(struct request *request)
 {
 	if (nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER)
-		request->queue->ops->fetch(request);
+		request_fetch(request);
 	else
 		request->type->execute(request);
 }
@@ -104,12 +104,39 @@ static void on_buffers(struct buffer_claim *claim)
 	fetch_or_execute(request);
 }
 
+void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
+			      struct buffer_account *account, uint32_t count,
+			      void (*granted)(struct buffer_claim *claim))
+{
+	request->has_waited = true;
+	request_trace(request, TRACE_BUFFER_WAIT);
+	buffer_claim_wait(claim, account, count, granted);
+}
+
 static void wait_for_buffers(struct request *request)
 {
 	uint32_t count;
 	struct buffer_account *account = choose_account(request, &count);
 
-	buffer_claim_wait(&request->claim, account, count, on_buffers);
+	request_wait_for_buffers(request, &request->claim, account, count, on_buffers);
+}
+
+static void trace_arrival(const struct request *request)
+{
+	const struct nvme_command *command = &request->command;
+	const struct queue *queue = request->queue;
+	bool is_fabrics = command->opcode == NVME_OPCODE_FABRICS;
+
+	trace_record(queue->trace_group, TRACE_BEGIN, request,
+		     &(struct trace_entry){
+			     .opcode = command->opcode,
+			     .qid = queue->qid,
+			     .cntlid = queue->cntlid,
+			     .cid = from_le16(command->cid),
+			     .nsid = is_fabrics ? 0 : from_le32(command->nsid),
+			     .length = request->length,
+			     .block = is_fabrics || queue->qid == 0 ? 0 : from_le64(command->rw.slba),
+		     });
 }
 
 void request_receive(struct request *request, enum nvme_status status)
@@ -122,7 +149,11 @@ void request_receive(struct request *request, enum nvme_status status)
 		queue->sq_head = 0;
 	request->result = 0;
 	request->is_cancelled = false;
+	request->has_waited = false;
+	request->received = queue->reactor->now;
 	request->error_location = REQUEST_NO_LOCATION;
+	if (trace_is_on(queue->trace_group))
+		trace_arrival(request);
 
 	if (likely(!status))
 		status = parse(request);
@@ -162,9 +193,14 @@ void request_fetched(struct request *request, enum nvme_status status)
 
 static void respond(struct request *request)
 {
-	if (likely(request->queue->state == QUEUE_IO))
-		counter_add(&request->queue->group->completed_io, 1);
-	request->queue->ops->respond(request);
+	struct queue *queue = request->queue;
+
+	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS)) {
+		counter_add(&queue->group->completed_io, 1);
+		request_count(request, &queue->counters, request->status);
+	}
+	request_trace(request, TRACE_SEND);
+	queue->ops->respond(request);
 }
 
 static void complete_with_error(struct request *request)
@@ -182,8 +218,13 @@ void request_complete(struct request *request, enum nvme_status status)
 {
 	struct request *partner = request->partner;
 
-	if (request->view)
+	if (request->view) {
+		request_count(request, &request->view->counters, status);
+		if (unlikely(partner))
+			request_count(partner, &request->view->counters,
+				      fused_partner_status(partner, status));
 		view_leave(request);
+	}
 	request->status = status;
 	request->partner = NULL;
 	if (unlikely(partner)) {
@@ -240,6 +281,7 @@ void request_ask_control(struct request *request, enum nvme_status (*handler)(st
 {
 	request->handler = handler;
 	request->resume = resume;
+	request_trace(request, TRACE_CONTROL);
 	reactor_send(runtime_control(), &request->message, on_control);
 }
 

@@ -37,7 +37,9 @@ struct request {
 	uint16_t error_location; /* The offset of the bad field. */
 	enum nvme_status status;
 	bool is_cancelled; /* Its queue is closing, and no completion is to be sent. */
+	bool has_waited;   /* For buffers. */
 	uint64_t result;
+	uint64_t received; /* When. */
 	const struct command_type *type;
 	struct buffer_claim claim;
 
@@ -68,6 +70,11 @@ struct request {
 	void (*compared)(struct bdev_io *io);
 	bool is_fetching;
 };
+
+static inline void request_trace(const struct request *request, enum trace_event event)
+{
+	trace_step(request->queue->trace_group, event, request);
+}
 
 /* For transports. */
 
@@ -108,6 +115,7 @@ static inline void request_drop_buffers(struct request *request)
 
 static inline void request_release(struct request *request)
 {
+	trace_end(request->queue->trace_group, request, request->status);
 	request_drop_buffers(request);
 	queue_put(request->queue);
 }
@@ -156,6 +164,35 @@ static inline void request_read_data(const struct request *request, size_t offse
 {
 	iov_gather(&(struct iov_cursor){ request->iov, offset }, target, length);
 }
+
+/* For one that has ended with `status`. A cancelled one never had an outcome. */
+static inline void request_count(const struct request *request, struct io_counters *counters,
+				 enum nvme_status status)
+{
+	_Static_assert((int)IO_KIND_WRITE == NVME_NVM_WRITE && (int)IO_KIND_READ == NVME_NVM_READ,
+		       "kinds are opcodes");
+	enum io_kind kind = request->command.opcode < IO_KINDS ? request->command.opcode : IO_KIND_OTHER;
+
+	if (unlikely(request->has_waited))
+		counter_add(&counters->buffer_waits, 1);
+	if (likely(!status))
+		io_counters_add(counters, kind, request->length,
+				request->queue->reactor->now - request->received);
+	else if (!request->is_cancelled)
+		counter_add(&counters->errors, 1);
+}
+
+/* Asks the transport for the host's data. */
+static inline void request_fetch(struct request *request)
+{
+	request_trace(request, TRACE_FETCH);
+	request->queue->ops->fetch(request);
+}
+
+/* `granted` comes later. */
+void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
+			      struct buffer_account *account, uint32_t count,
+			      void (*granted)(struct buffer_claim *claim));
 
 /* Points `iov` at the claim's buffers. */
 void request_use_claim(struct request *request);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "nvme/identify.h"
+#include "target/census.h"
 #include "target/discovery.h"
 #include "target/group.h"
 #include "target/port.h"
@@ -87,6 +88,7 @@ static void settle(struct task *task)
 		return;
 	target.is_draining = false;
 	referrals_clear();
+	census_clear();
 	destroy_next_transport();
 }
 

@@ -43,6 +43,7 @@ static bool hold_if_needed(struct namespace_view *view, struct request *request)
 	if (likely(!fenced && (view->locked_count == 0 || !writes_locked_blocks(view, request))))
 		return false;
 	list_append(&group->held, &request->link);
+	request_trace(request, TRACE_HELD);
 	if (fenced && !timer_is_running(&group->retry))
 		reactor_start_timer(group->reactor, &group->retry, FENCE_RETRY_DELAY, retry_fenced);
 	return true;

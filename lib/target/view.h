@@ -24,6 +24,8 @@ struct namespace_view {
 	struct counter blocks_read;
 	struct counter blocks_written;
 
+	struct io_counters counters; /* Of the commands that were admitted. */
+
 	/* A compare and write has locked these blocks against other writers. */
 	uint64_t locked_first;
 	uint64_t locked_count;
@@ -77,6 +79,7 @@ static inline void view_enter(struct namespace_view *view, struct request *reque
 {
 	request->queue->backend_writes += request->type->writes;
 	request->view = view;
+	request_trace(request, TRACE_BACKEND);
 	list_append(&view->admitted, &request->link);
 }
 

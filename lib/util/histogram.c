@@ -3,11 +3,7 @@
 
 uint64_t histogram_bucket_end(unsigned int bucket)
 {
-	unsigned int range = bucket >> HISTOGRAM_STEP_BITS;
-	unsigned int shift = range > 0 ? range - 1 : 0;
-	uint64_t start = (uint64_t)(bucket - (shift << HISTOGRAM_STEP_BITS)) << shift;
-
-	return start + ((UINT64_C(1) << shift) - 1);
+	return log_linear_bucket_end(bucket, HISTOGRAM_STEP_BITS);
 }
 
 uint64_t histogram_count(const struct histogram *histogram)

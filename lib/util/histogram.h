@@ -11,12 +11,26 @@ struct histogram {
 	uint64_t buckets[HISTOGRAM_BUCKETS];
 };
 
+/* Each power of two has 2 to the `step_bits` buckets. */
+static inline unsigned int log_linear_bucket(uint64_t value, unsigned int step_bits)
+{
+	unsigned int shift = 63 - (unsigned int)__builtin_clzll(value | 1U << step_bits) - step_bits;
+
+	return (shift << step_bits) + (unsigned int)(value >> shift);
+}
+
+static inline uint64_t log_linear_bucket_end(unsigned int bucket, unsigned int step_bits)
+{
+	unsigned int range = bucket >> step_bits;
+	unsigned int shift = range > 0 ? range - 1 : 0;
+	uint64_t start = (uint64_t)(bucket - (shift << step_bits)) << shift;
+
+	return start + ((UINT64_C(1) << shift) - 1);
+}
+
 static inline void histogram_add(struct histogram *histogram, uint64_t value)
 {
-	unsigned int top_bit = 63 - (unsigned int)__builtin_clzll(value | 1U << HISTOGRAM_STEP_BITS);
-	unsigned int shift = top_bit - HISTOGRAM_STEP_BITS;
-
-	histogram->buckets[(shift << HISTOGRAM_STEP_BITS) + (value >> shift)]++;
+	histogram->buckets[log_linear_bucket(value, HISTOGRAM_STEP_BITS)]++;
 }
 
 /* The largest value that falls into a bucket. */

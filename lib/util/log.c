@@ -8,6 +8,10 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <syslog.h>
 #include <unistd.h>
 
 #include "util/clock.h"
@@ -24,6 +28,7 @@ static _Atomic enum log_level threshold = LOG_LEVEL_NOTICE;
 static atomic_uint dropped;
 static int pipe_ends[2] = { -1, -1 };
 static pthread_t writer;
+static bool goes_to_journal;
 
 void log_set_level(enum log_level level)
 {
@@ -42,17 +47,43 @@ const char *log_level_name(enum log_level level)
 	return names[level];
 }
 
-static void emit(enum log_level level, const char *text)
+/* systemd names the stream that leads to the journal, since a child's standard error may be another. */
+static bool stderr_is_the_journal(void)
 {
-	char line[LINE_SIZE];
+	const char *stream = getenv("JOURNAL_STREAM");
+	struct stat status;
+	char own[64];
+
+	if (!stream || fstat(STDERR_FILENO, &status) < 0)
+		return false;
+	snprintf(own, sizeof(own), "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+	return strcmp(own, stream) == 0;
+}
+
+static size_t write_prefix(char *line, size_t size, enum log_level level)
+{
 	struct timespec now;
 	struct tm parts;
 
+	/* The journal has its own clock, and takes the level as syslog's number. */
+	if (goes_to_journal)
+		return (size_t)snprintf(line, size, "<%d>", LOG_ERR + level);
+
 	/* UTC, because local time may read a file. */
 	clock_gettime(CLOCK_REALTIME, &now);
-	size_t length = strftime(line, sizeof(line), "%FT%T", gmtime_r(&now.tv_sec, &parts));
-	length += (size_t)snprintf(line + length, sizeof(line) - length,
-				   ".%03ldZ %s: ", now.tv_nsec / (long)MILLISECOND, log_level_name(level));
+
+	size_t length = strftime(line, size, "%FT%T", gmtime_r(&now.tv_sec, &parts));
+
+	return length + (size_t)snprintf(line + length, size - length,
+					 ".%03ldZ %s: ", now.tv_nsec / (long)MILLISECOND,
+					 log_level_name(level));
+}
+
+static void emit(enum log_level level, const char *text)
+{
+	char line[LINE_SIZE];
+	size_t length = write_prefix(line, sizeof(line), level);
+
 	length += text_escape(line + length, sizeof(line) - length, text);
 	line[length++] = '\n';
 	if (write(pipe_ends[1] >= 0 ? pipe_ends[1] : STDERR_FILENO, line, length) < 0)
@@ -126,6 +157,7 @@ int log_start(struct error *error)
 	sigset_t all;
 	sigset_t saved;
 
+	goes_to_journal = stderr_is_the_journal();
 	if (pipe2(pipe_ends, O_CLOEXEC) < 0)
 		return error_set_errno(error, -errno, "cannot make the log's pipe");
 	fcntl(pipe_ends[1], F_SETFL, O_NONBLOCK);

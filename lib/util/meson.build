@@ -1,6 +1,17 @@
 util_deps = [dependency('threads'), dependency('libisal'), dependency('uuid')]
 util_lib = static_library('util',
-  files('cpuset.c', 'crc32c.c', 'error.c', 'file.c', 'histogram.c', 'iov.c', 'log.c', 'text.c', 'uuid.c'),
+  files(
+    'cpuset.c',
+    'crc32c.c',
+    'error.c',
+    'file.c',
+    'histogram.c',
+    'io_stats.c',
+    'iov.c',
+    'log.c',
+    'text.c',
+    'trace.c',
+    'uuid.c'),
   include_directories: lib_include,
   dependencies: util_deps)
 util_dep = declare_dependency(link_with: util_lib, include_directories: lib_include, dependencies: util_deps)

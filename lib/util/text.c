@@ -15,7 +15,7 @@ bool text_copy(char *target, size_t size, const char *source)
 
 	memcpy(target, source, length);
 	target[length] = '\0';
-	return source[length] == '\0';
+	return length < size - 1 || source[length] == '\0';
 }
 
 void text_pad(char *field, size_t width, const char *source)

@@ -14,6 +14,7 @@ extern const struct handler listener_handlers[];
 extern const struct handler memory_bdev_handlers[];
 extern const struct handler namespace_handlers[];
 extern const struct handler nvme_bdev_handlers[];
+extern const struct handler observation_handlers[];
 extern const struct handler setting_handlers[];
 extern const struct handler stats_handlers[];
 extern const struct handler subsystem_handlers[];

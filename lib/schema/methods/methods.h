@@ -9,6 +9,7 @@ extern const struct method schema_layer_methods[];
 extern const struct method schema_transport_methods[];
 extern const struct method schema_subsystem_methods[];
 extern const struct method schema_framework_methods[];
+extern const struct method schema_observation_methods[];
 extern const struct method schema_tuning_methods[];
 
 /* In the order of enum nvme_ana_state, of enum log_level, and of the bits of ONCS that can be masked. */

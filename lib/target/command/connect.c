@@ -31,6 +31,7 @@ static enum nvme_status refuse(const struct request *request, const struct nvme_
 
 	log_limited(LOG_LEVEL_WARNING, "refused host %.223s at %s on subsystem %.223s: %s", data->hostnqn,
 		    nvme_address_format(&request->queue->info.peer, peer), data->subnqn, reason);
+	incident_note(INCIDENT_REFUSED, &request->queue->info.peer, data->hostnqn, data->subnqn, reason);
 	return status;
 }
 
@@ -166,6 +167,7 @@ static void finish_connect(struct request *request)
 	queue->state = QUEUE_NEW;
 	if (request->status == NVME_STATUS_SUCCESS) {
 		queue->qid = from_le16(connect->qid);
+		queue->cntlid = request->result & NVME_CONNECT_CNTLID;
 		queue->state = queue->qid ? QUEUE_IO : QUEUE_ADMIN;
 		queue->sq_size = from_le16(connect->sqsize) + 1U;
 		queue->sq_head = 1;

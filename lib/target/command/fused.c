@@ -128,10 +128,10 @@ static void fetch_pair(struct buffer_claim *claim)
 	}
 	if (fetch_compare) {
 		request_use_claim(compare);
-		compare->queue->ops->fetch(compare);
+		request_fetch(compare);
 	}
 	if (fetch_write)
-		write->queue->ops->fetch(write);
+		request_fetch(write);
 }
 
 /* Both halves get their buffers at once: a first half that held one and waited could deadlock the pool. */
@@ -149,7 +149,7 @@ static void start_pair(struct request *compare, struct request *write)
 	else if (buffer_claim_try(&compare->claim, account, count))
 		fetch_pair(&compare->claim);
 	else
-		buffer_claim_wait(&compare->claim, account, count, fetch_pair);
+		request_wait_for_buffers(compare, &compare->claim, account, count, fetch_pair);
 }
 
 /* For a half that is right in itself. */

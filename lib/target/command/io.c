@@ -253,6 +253,7 @@ static void use_scratch(struct buffer_claim *claim)
 	struct request *request = container_of(claim, struct request, scratch);
 
 	request->scratch_iov = (struct iovec){ claim->buffers->data, TARGET_LARGE_BUFFER };
+	request_trace(request, TRACE_BACKEND);
 	request->resume(request);
 }
 
@@ -264,7 +265,7 @@ void io_get_scratch(struct request *request, void (*resume)(struct request *requ
 	if (buffer_claim_try(&request->scratch, account, 1))
 		use_scratch(&request->scratch);
 	else
-		buffer_claim_wait(&request->scratch, account, 1, use_scratch);
+		request_wait_for_buffers(request, &request->scratch, account, 1, use_scratch);
 }
 
 static const struct command_type read_command = {

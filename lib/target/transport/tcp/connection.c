@@ -11,6 +11,7 @@
 
 #define WATCHDOG_PERIOD SECOND
 #define CLOSING_LIMIT (2 * SECOND)
+#define LINGER_LIMIT (250 * MILLISECOND)
 #define SLOTS_BEFORE_CONNECT 8
 
 #define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
@@ -97,6 +98,11 @@ static void close_socket(struct connection *connection)
 	queue_put(&connection->queue);
 }
 
+static void give_up_closing(struct timer *timer)
+{
+	close_socket(container_of(timer, struct connection, watchdog));
+}
+
 static void lose_socket(struct connection *connection, int code)
 {
 	/* Linux closes without linger, so a reset is as normal as an end of stream. */
@@ -137,6 +143,8 @@ static void send_queued(struct connection *connection)
 	    (connection->is_terminating || connection->slots_busy == 0)) {
 		shutdown(connection->watch.fd, SHUT_WR);
 		connection->state = CONNECTION_LINGERING;
+		reactor_start_timer(connection->queue.reactor, &connection->watchdog, LINGER_LIMIT,
+				    give_up_closing);
 	}
 }
 
@@ -206,11 +214,6 @@ void connection_start(struct queue *queue)
 
 	if (result < 0)
 		lose_socket(connection, result);
-}
-
-static void give_up_closing(struct timer *timer)
-{
-	close_socket(container_of(timer, struct connection, watchdog));
 }
 
 void connection_shut(struct queue *queue, bool gently)

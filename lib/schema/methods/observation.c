@@ -1,0 +1,47 @@
+/* Descriptors of the methods that show what the target is doing. */
+#include "schema/methods/methods.h"
+
+static const struct param group[] = {
+	PARAM_STRING("name", NULL, "nvmf_tcp, nvmf_rdma, bdev, nvme_pcie or all.", .traits = REQUIRED),
+	{ 0 },
+};
+
+const struct method schema_observation_methods[] = {
+	{
+		.name = "heddle_get_counters",
+		.help = "Show the I/O of each reactor, host, connection, namespace and bdev.",
+		.result = "{time_ns, reactors, hosts, connections, namespaces, bdevs}; see observability.md.",
+	},
+	{
+		.name = "heddle_get_incidents",
+		.help = "List the latest refusals and disconnects, the oldest first.",
+		.result = "An array of {time, count, event, peer_address, hostnqn, subnqn, reason}.",
+	},
+	{
+		.name = "trace_enable_tpoint_group",
+		.help = "Start tracing a group.",
+		.positionals = "name",
+		.params = group,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "trace_disable_tpoint_group",
+		.help = "Stop tracing a group. What was recorded can still be read.",
+		.positionals = "name",
+		.params = group,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "trace_get_tpoint_group_mask",
+		.help = "Show which groups are traced.",
+		.result = "{tpoint_group_mask, and for each group: {enabled, mask}}.",
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "trace_get_info",
+		.help = "Show where the trace is, and which groups are traced.",
+		.result = "The same, and tpoint_shm_path: empty until tracing has been on.",
+		.phases = PHASE_ANY,
+	},
+	{ 0 },
+};
