@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "host/transport/pcie.h"
+#include "util/trace.h"
 
 #include <rte_io.h>
 
@@ -36,6 +37,20 @@ static inline bool has_room(const struct pcie_ring *ring, const struct host_requ
 	return ring->in_flight + ((request->command.flags & NVME_FUSE) == NVME_FUSE_FIRST) < ring->size - 1;
 }
 
+static void trace_posting(const struct pcie_ring *ring, const struct host_request *request,
+			  const struct nvme_command *command)
+{
+	trace_record(TRACE_NVME_PCIE, TRACE_BEGIN, request,
+		     &(struct trace_entry){
+			     .opcode = command->opcode,
+			     .qid = ring->id,
+			     .cid = from_le16(command->cid),
+			     .nsid = from_le32(command->nsid),
+			     .length = request->length,
+			     .block = ring->id ? from_le64(command->rw.slba) : 0,
+		     });
+}
+
 static void post(struct pcie_queue *queue)
 {
 	struct pcie_ring *ring = queue->ring;
@@ -51,6 +66,8 @@ static void post(struct pcie_queue *queue)
 			queue->lost_memory = true;
 			break;
 		}
+		if (trace_is_on(TRACE_NVME_PCIE))
+			trace_posting(ring, request, command);
 		ring->tail = wrap(ring->tail + 1, ring->size);
 		ring->in_flight++;
 		queue->unsent_first = wrap(queue->unsent_first + 1, queue->base.depth);
@@ -98,6 +115,7 @@ static inline void complete(struct pcie_queue *queue, const struct nvme_completi
 		return;
 	}
 	queue->outstanding--;
+	trace_end(TRACE_NVME_PCIE, request, nvme_completion_status(completion));
 	host_request_complete(&queue->base, request, nvme_completion_status(completion),
 			      from_le64(completion->result));
 }
