@@ -4,7 +4,23 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "util/secret.h"
 #include "util/text.h"
+
+const char *const key_use_names[KEY_USES] = { "dhchap_key", "dhchap_ctrlr_key" };
+
+int security_set_key_file(struct security *security, enum key_use use, const char *path, struct error *error)
+{
+	char *file = security->key_files[use];
+
+	if (!path)
+		return 0;
+	memset(file, 0, ATTACHMENT_KEY_PATH_SIZE); /* Attachments are compared byte by byte. */
+	if (path[0] && text_copy(file, ATTACHMENT_KEY_PATH_SIZE, path))
+		return 0;
+	return error_set(error, -EINVAL, "the path of %s must have 1 to %d bytes", key_use_names[use],
+			 ATTACHMENT_KEY_PATH_SIZE - 1);
+}
 
 struct discovered {
 	const struct nvme_address *address;
@@ -44,7 +60,8 @@ static bool path_equal(const struct attachment_path *a, const struct attachment_
 	format_transport(&a->id, first);
 	format_transport(&b->id, second);
 	return strcmp(first, second) == 0 && strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
-	       a->digests == b->digests && memcmp(&a->timeouts, &b->timeouts, sizeof(a->timeouts)) == 0;
+	       a->digests == b->digests && memcmp(&a->security, &b->security, sizeof(a->security)) == 0 &&
+	       memcmp(&a->timeouts, &b->timeouts, sizeof(a->timeouts)) == 0;
 }
 
 bool attachment_equal(const struct attachment *a, const struct attachment *b)
@@ -85,7 +102,8 @@ static int32_t clamp(int64_t milliseconds)
 	return milliseconds < 0 ? HEDDLE_FOREVER : (int32_t)MIN(milliseconds, INT32_MAX);
 }
 
-static struct heddle_connect_options options_of(const struct attachment_path *path)
+static struct heddle_connect_options options_of(const struct attachment_path *path,
+						char keys[KEY_USES][SECRET_SIZE])
 {
 	const struct timeouts *timeouts = &path->timeouts;
 
@@ -94,6 +112,10 @@ static struct heddle_connect_options options_of(const struct attachment_path *pa
 		.flags = path->digests | (timeouts->ctrlr_loss_timeout_sec ? 0 : HEDDLE_CONNECT_NO_RECONNECT),
 		.host_nqn = path->id.hostnqn[0] ? path->id.hostnqn : NULL,
 		.on_event = show_event,
+		.dhchap_key = keys[KEY_DHCHAP],
+		.dhchap_ctrlr_key = keys[KEY_DHCHAP_CTRLR],
+		.dhchap_digests = path->security.dhchap_digests,
+		.dhchap_dhgroups = path->security.dhchap_dhgroups,
 		.keep_alive_ms = clamp(timeouts->keep_alive_timeout_ms),
 		.connect_timeout_ms = clamp(DIV_ROUND_UP(timeouts->fabrics_connect_timeout_us, 1000)),
 		.io_timeout_ms = clamp(DIV_ROUND_UP(timeouts->timeout_us, 1000)),
@@ -142,10 +164,11 @@ static int find_subnqn(struct nvme_transport_id *id, struct heddle_context *cont
 	return 0;
 }
 
-static int connect_path(const struct attachment_path *path, struct heddle_context *context,
-			struct heddle_controller **controller, struct error *error)
+static int connect_with_keys(const struct attachment_path *path, char keys[KEY_USES][SECRET_SIZE],
+			     struct heddle_context *context, struct heddle_controller **controller,
+			     struct error *error)
 {
-	struct heddle_connect_options options = options_of(path);
+	struct heddle_connect_options options = options_of(path, keys);
 	struct nvme_transport_id id = path->id;
 	char transport[HEDDLE_TRANSPORT_SIZE];
 	struct heddle_error cause;
@@ -158,6 +181,23 @@ static int connect_path(const struct attachment_path *path, struct heddle_contex
 			: heddle_connect(context, transport, &options, controller, &cause))
 		return error_set(error, cause.code, "%s", cause.message);
 	return 0;
+}
+
+static int connect_path(const struct attachment_path *path, struct heddle_context *context,
+			struct heddle_controller **controller, struct error *error)
+{
+	char keys[KEY_USES][SECRET_SIZE];
+	int result = 0;
+
+	for (enum key_use use = 0; result == 0 && use < KEY_USES; use++) {
+		const char *file = path->security.key_files[use];
+
+		result = secret_read(file[0] ? file : NULL, keys[use], error);
+	}
+	if (result == 0)
+		result = connect_with_keys(path, keys, context, controller, error);
+	explicit_bzero(keys, sizeof(keys));
+	return result;
 }
 
 int attachment_connect(const struct attachment *attachment, struct heddle_context *context,

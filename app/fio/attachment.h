@@ -4,9 +4,11 @@
 #include <heddle/heddle.h>
 
 #include "nvme/address.h"
+#include "schema/schema.h"
 
 #define ATTACHMENT_NAME_SIZE 256
 #define ATTACHMENT_MAX_PATHS 16
+#define ATTACHMENT_KEY_PATH_SIZE 512
 
 /* SPDK's names and units. 0 is the library's default, except that a loss timeout of 0 means no reconnect. */
 struct timeouts {
@@ -18,9 +20,23 @@ struct timeouts {
 	int64_t timeout_us;
 };
 
+enum key_use {
+	KEY_DHCHAP,
+	KEY_DHCHAP_CTRLR,
+	KEY_USES,
+};
+
+/* Keys are read from their files for the moment of connecting only. Empty text is the default. */
+struct security {
+	char key_files[KEY_USES][ATTACHMENT_KEY_PATH_SIZE];
+	char dhchap_digests[SCHEMA_LIST_SIZE];
+	char dhchap_dhgroups[SCHEMA_LIST_SIZE];
+};
+
 struct attachment_path {
 	struct nvme_transport_id id; /* Its nsid is 0. */
 	struct timeouts timeouts;
+	struct security security;
 	uint32_t digests; /* HEDDLE_CONNECT_*_DIGEST */
 };
 
@@ -38,3 +54,9 @@ bool attachment_uses_pcie(const struct attachment *attachment);
 /* Connects every path. Blocks. */
 int attachment_connect(const struct attachment *attachment, struct heddle_context *context,
 		       struct heddle_controller **controller, struct error *error);
+
+/* The names of fio's options, and of the parameters of bdev_nvme_attach_controller. */
+extern const char *const key_use_names[KEY_USES];
+
+/* NULL leaves it as it is. */
+int security_set_key_file(struct security *security, enum key_use use, const char *path, struct error *error);

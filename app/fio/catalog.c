@@ -105,6 +105,35 @@ static int set_options(struct catalog *catalog, const json_t *params, struct err
 	if (action && strcasecmp(action, "none") != 0)
 		read_timeout(&timeouts->timeout_us, params, "timeout_us");
 	schema_nvme_policy(json_object_get(params, "multipath_opts"), &catalog->policy);
+	if (param_join(params, "dhchap_digests", catalog->defaults.security.dhchap_digests, error))
+		return error->code;
+	return param_join(params, "dhchap_dhgroups", catalog->defaults.security.dhchap_dhgroups, error);
+}
+
+static int add_key(struct catalog *catalog, const json_t *params, struct error *error)
+{
+	if (!catalog->key_files)
+		catalog->key_files = json_object();
+	if (json_object_set(catalog->key_files, param_string(params, "name"),
+			    json_object_get(params, "path")))
+		return error_set_errno(error, -ENOMEM, "cannot keep the key");
+	return 0;
+}
+
+static int find_keys(const struct catalog *catalog, struct security *security, const json_t *params,
+		     struct error *error)
+{
+	for (enum key_use use = 0; use < KEY_USES; use++) {
+		const char *name = param_string(params, key_use_names[use]);
+
+		if (name && !param_string(catalog->key_files, name))
+			return error_set(error, -ENOKEY,
+					 "no earlier keyring_file_add_key has the name in '%s'",
+					 key_use_names[use]);
+		if (name &&
+		    security_set_key_file(security, use, param_string(catalog->key_files, name), error))
+			return error->code;
+	}
 	return 0;
 }
 
@@ -182,7 +211,7 @@ static int attach_controller(struct catalog *catalog, const json_t *params, stru
 	struct attachment *attachment = find_controller(catalog, name, strlen(name));
 	struct attachment_path path = catalog->defaults;
 
-	if (read_path(&path, params, error) ||
+	if (read_path(&path, params, error) || find_keys(catalog, &path.security, params, error) ||
 	    (attachment && check_new_path(attachment, &path, params, error)))
 		return error->code;
 	if (!attachment)
@@ -215,6 +244,7 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 		{ "bdev_nvme_attach_controller", attach_controller },
 		{ "bdev_nvme_set_multipath_policy", set_multipath_policy },
 		{ "bdev_nvme_set_options", set_options },
+		{ "keyring_file_add_key", add_key },
 	};
 	const struct method *method = schema_find(name);
 	size_t index = 0;
@@ -256,6 +286,7 @@ int catalog_read(struct catalog *catalog, struct error *error)
 void catalog_free(struct catalog *catalog)
 {
 	free(catalog->attachments);
+	json_decref(catalog->key_files);
 }
 
 static int resolve_transport(const struct catalog *catalog, const char *text, struct attachment *attachment,

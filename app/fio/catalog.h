@@ -9,6 +9,7 @@ struct catalog {
 	const char *path; /* Of the configuration file, or NULL. */
 	struct attachment *attachments;
 	size_t count;
+	json_t *key_files; /* By the names of their keys. */
 };
 
 /* Reads the file at catalog->path, JSON or INI. Free the catalog after a failure too. */

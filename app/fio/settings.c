@@ -18,6 +18,9 @@ struct fio_option settings_options[] = {
 		 "SPDK configuration file that names the controllers") },
 	{ OPTION("spdk_conf", STR_STORE, conf, "The same, as JSON or in the older INI form") },
 	{ OPTION("hostnqn", STR_STORE, hostnqn, "Host NQN") },
+	{ OPTION("dhchap_key", STR_STORE, key_files[KEY_DHCHAP], "File with the host's DH-HMAC-CHAP key") },
+	{ OPTION("dhchap_ctrlr_key", STR_STORE, key_files[KEY_DHCHAP_CTRLR],
+		 "File with the key that the target must prove") },
 	{ OPTION("digest_enable", STR, digests, "NVMe/TCP digests"),
 	  .posval = { { .ival = "NONE", .oval = 0 },
 		      { .ival = "HEADER", .oval = HEDDLE_CONNECT_HEADER_DIGEST },
@@ -129,5 +132,9 @@ int settings_load(const struct thread_data *td, struct catalog *catalog, struct 
 	if (settings->hostnqn &&
 	    !text_copy(catalog->defaults.id.hostnqn, NVME_NQN_MAX_LENGTH + 1, settings->hostnqn))
 		return error_set(error, -EINVAL, "hostnqn is longer than %d bytes", NVME_NQN_MAX_LENGTH);
+	for (enum key_use use = 0; use < KEY_USES; use++) {
+		if (security_set_key_file(&catalog->defaults.security, use, settings->key_files[use], error))
+			return error->code;
+	}
 	return catalog->path ? catalog_read(catalog, error) : 0;
 }

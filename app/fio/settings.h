@@ -11,6 +11,7 @@ struct settings {
 	char *json_conf;
 	char *conf;
 	char *hostnqn;
+	char *key_files[KEY_USES];
 	unsigned int digests;
 	int ctrlr_loss_timeout_sec;
 	int reconnect_delay_sec;

@@ -1,4 +1,4 @@
-/* heddlectl's own commands, each made of several calls. Their arguments have descriptors, as methods' do. */
+/* heddlectl's own commands, most made of several calls. Their arguments have descriptors, as methods' do. */
 #pragma once
 
 #include "client.h"
@@ -19,6 +19,7 @@ extern const struct command command_top;
 extern const struct command command_trace;
 extern const struct command command_doctor;
 extern const struct command command_import_nvmet;
+extern const struct command command_gen_key;
 extern const struct command command_save_config;
 extern const struct command command_load_config;
 extern const struct command command_save_subsystem_config;

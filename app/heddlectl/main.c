@@ -26,6 +26,7 @@ const struct command *const commands[] = {
 	&command_trace,
 	&command_doctor,
 	&command_import_nvmet,
+	&command_gen_key,
 	&command_save_config,
 	&command_load_config,
 	&command_save_subsystem_config,

@@ -206,6 +206,8 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.host_nqn = wanted->hostnqn[0] ? wanted->hostnqn : NULL,
 		.keep_alive_ms = (int32_t)options->keep_alive_ms,
 		.on_event = show_event,
+		.dhchap_key = options->dhchap_key,
+		.dhchap_ctrlr_key = options->dhchap_ctrlr_key,
 	};
 
 	bool direct = wanted->address.trtype == NVME_TRTYPE_PCIE ||

@@ -137,6 +137,11 @@ static int add_detail(struct options *options, const struct flag *flag, const ch
 	return 0;
 }
 
+static int read_key(struct options *options, const struct flag *flag, const char *value, struct error *error)
+{
+	return secret_read(value, field_of(options, flag), error);
+}
+
 static int ignore(struct options *options, const struct flag *flag, const char *value, struct error *error)
 {
 	fprintf(stderr, "heddle-perf: --%s has no effect\n", flag->name);
@@ -196,6 +201,9 @@ static const struct flag flags[] = {
 	{ 'I', "enable-tcp-ddgst", NULL, set_switch, "TCP data digests", FIELD(data_digest) },
 	{ 'k', "keepalive", "MS", set_number, "keep-alive timeout (default 10000)",
 	  RANGE(keep_alive_ms, 0, INT32_MAX) },
+	{ 0, "dhchap-key", "FILE", read_key, "the host's DH-HMAC-CHAP key", FIELD(dhchap_key) },
+	{ 0, "dhchap-ctrlr-key", "FILE", read_key, "the key that the target must prove",
+	  FIELD(dhchap_ctrlr_key) },
 	{ 'Q', "continue-on-error", "N", set_number, "go on after I/O errors, and show every Nth",
 	  RANGE(error_interval, 1, UINT32_MAX) },
 	{ 'L', "enable-sw-latency-tracking", NULL, add_detail,
@@ -243,8 +251,6 @@ static const struct flag flags[] = {
 	{ 0, "tls-version", "", REFUSED("the initiator has no TLS") },
 	{ 0, "psk-path", "", REFUSED("the initiator has no TLS") },
 	{ 0, "psk-identity", "", REFUSED("the initiator has no TLS") },
-	{ 0, "dhchap-key", "", REFUSED("the initiator does not authenticate") },
-	{ 0, "dhchap-ctrlr-key", "", REFUSED("the initiator does not authenticate") },
 };
 
 static int code_of(const struct flag *flag)
@@ -389,6 +395,7 @@ int options_parse(struct options *options, int argc, char **argv, struct error *
 void options_free(struct options *options)
 {
 	free(options->transports);
+	explicit_bzero(options, sizeof(*options));
 }
 
 static void print_flag(const struct flag *flag)

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "util/error.h"
+#include "util/secret.h"
 
 struct options {
 	const char **transports;
@@ -32,6 +32,8 @@ struct options {
 	unsigned int latency_detail;
 	bool multipath;
 	enum heddle_policy policy;
+	char dhchap_key[SECRET_SIZE];
+	char dhchap_ctrlr_key[SECRET_SIZE];
 	bool every_core;
 	bool header_digest;
 	bool data_digest;

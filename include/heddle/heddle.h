@@ -141,6 +141,12 @@ struct heddle_connect_options {
 	int32_t loss_timeout_ms;    /* How long a failed path is retried. Default 60 s; or HEDDLE_FOREVER. */
 	int32_t reconnect_delay_ms; /* Between attempts. Default: from 50 ms, doubling up to 1 s. */
 	int32_t fast_fail_timeout_ms; /* How long I/O waits for a failed path. Default: the loss timeout. */
+
+	/* Keys are text, as nvme-cli and heddlectl gen-key write it. NULL or "" is none. Not for PCIe. */
+	const char *dhchap_key;	      /* "DHHC-1:...": the host's, for a target that asks for it. */
+	const char *dhchap_ctrlr_key; /* The target must prove this one. It needs dhchap_key too. */
+	const char *dhchap_digests;   /* Those that may be used, such as "sha384,sha512". Default: all. */
+	const char *dhchap_dhgroups;  /* Likewise, of null and ffdhe2048, 3072, 4096, 6144 and 8192. */
 };
 
 /*
@@ -183,6 +189,19 @@ HEDDLE_API int heddle_reset(struct heddle_controller *controller, struct heddle_
 HEDDLE_API int heddle_reset_start(struct heddle_controller *controller, heddle_done_fn *done, void *user,
 				  struct heddle_error *error);
 
+/*
+ * Replaces the DH-HMAC-CHAP keys of every path, after the target has been given them. I/O goes on. Each live
+ * path authenticates its admin queue again; if that fails, the path keeps its old keys and the call fails,
+ * with -EKEYREJECTED. Any thread; blocks.
+ */
+HEDDLE_API int heddle_controller_set_keys(struct heddle_controller *controller, const char *dhchap_key,
+					  const char *dhchap_ctrlr_key, struct heddle_error *error);
+
+/* The same without the wait: after 0, `done` is called once. Any thread; never blocks. */
+HEDDLE_API int heddle_controller_set_keys_start(struct heddle_controller *controller, const char *dhchap_key,
+						const char *dhchap_ctrlr_key, heddle_done_fn *done,
+						void *user, struct heddle_error *error);
+
 struct heddle_controller_info {
 	uint32_t size;
 	uint32_t max_queues; /* How many queues it can have at once. */
@@ -221,7 +240,8 @@ typedef int heddle_discovery_fn(void *user, const struct heddle_discovery_entry 
 
 /*
  * Reads the log of the discovery service at `transport` (its subnqn may be left out), then calls `found` for
- * each entry. That happens on the calling thread, so `found` may connect. Any thread; blocks.
+ * each entry. That happens on the calling thread, so `found` may connect. DH-HMAC-CHAP keys are used only
+ * if the service asks for authentication. Any thread; blocks.
  */
 HEDDLE_API int heddle_discover(struct heddle_context *context, const char *transport,
 			       const struct heddle_connect_options *options, heddle_discovery_fn *found,

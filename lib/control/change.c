@@ -186,7 +186,8 @@ static int check_creation(struct call *call, const struct object *object)
 
 static void amended(struct call *call, int result)
 {
-	const struct object *object = object_find(call->key);
+	const char *key;
+	json_t *entry;
 
 	if (result == 0) {
 		install(call);
@@ -194,8 +195,9 @@ static void amended(struct call *call, int result)
 		return;
 	}
 	call->first_error = call->error;
-	json_decref(call->changes);
-	call->changes = json_pack("{s:O?}", call->key, object->entry);
+	json_object_foreach(call->changes, key, entry)
+		json_object_set(call->changes, key,
+				object_find(key)->entry ? object_find(key)->entry : json_null());
 	call_step(call, save, finish_taking_back);
 }
 

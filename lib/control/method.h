@@ -18,6 +18,7 @@
 /* The order in which objects are restored and shown. */
 enum stage {
 	STAGE_SETTING,
+	STAGE_KEY,
 	STAGE_BDEV,
 	STAGE_BDEV_SETTING,
 	STAGE_TRANSPORT,

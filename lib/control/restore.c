@@ -185,6 +185,15 @@ static bool attempt(struct object *object)
 	return true;
 }
 
+static bool is_reading_keys(void)
+{
+	object_for_each(object, STAGE_KEY) {
+		if (object->is_restoring)
+			return true;
+	}
+	return false;
+}
+
 static void run_wave(struct timer *timer)
 {
 	bool has_tried = false;
@@ -192,6 +201,11 @@ static void run_wave(struct timer *timer)
 	for (enum stage stage = 0; stage < STAGES; stage++) {
 		object_for_each(object, stage)
 			has_tried |= attempt(object);
+		/* A controller that was attached before its keys are read would fail, and wait for a retry.
+		 */
+		if (stage == STAGE_KEY && restore.settled && is_reading_keys() &&
+		    runtime_control()->now < restore.deadline)
+			break;
 	}
 	update_readiness();
 	if (restore.settled &&

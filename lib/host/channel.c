@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 
+#include "host/authenticate.h"
 #include "host/controller.h"
 #include "util/text.h"
 
@@ -87,6 +88,24 @@ static int explain_refusal(const struct host_request *request, const struct host
 			 field & NVME_CONNECT_IATTR_DATA ? "data" : "command");
 }
 
+static int begin_authentication(struct host_channel *channel, struct host_path *path, struct error *error)
+{
+	const struct host_settings *settings = &path->settings;
+	bool is_asked = channel->connect_result & NVME_CONNECT_AUTHREQ_ATR;
+
+	if (channel->connect_result & NVME_CONNECT_AUTHREQ_ASCR)
+		return error_set(error, -EOPNOTSUPP,
+				 "the target requires secure channel concatenation, which libheddle lacks");
+	if (is_asked && !settings->dhchap.host_key.type)
+		return error_set(error, -ENOKEY,
+				 "the target requires authentication of host %s: give dhchap_key",
+				 path->controller->info.host_nqn);
+	/* An impostor would simply not ask. */
+	if (is_asked || (settings->dhchap.controller_key.type && !settings->authenticates_only_if_asked))
+		return host_authenticate(channel, path, error);
+	return 0;
+}
+
 static int await_connect(struct host_channel *channel, struct host_path *path, struct error *error)
 {
 	int result = channel->transport->poll(channel->queue, error);
@@ -99,10 +118,7 @@ static int await_connect(struct host_channel *channel, struct host_path *path, s
 	channel->connect_result = request->result;
 	if (nvme_status_code(request->status) != NVME_STATUS_SUCCESS)
 		return explain_refusal(request, path, error);
-	if (request->result & (NVME_CONNECT_AUTHREQ_ATR | NVME_CONNECT_AUTHREQ_ASCR))
-		return error_set(error, -ENOKEY, "the target requires authentication of host %s",
-				 path->controller->info.host_nqn);
-	return result;
+	return result < 0 ? result : begin_authentication(channel, path, error);
 }
 
 int host_channel_connect(struct host_channel *channel, struct host_path *path, struct error *error)
@@ -119,7 +135,8 @@ int host_channel_connect(struct host_channel *channel, struct host_path *path, s
 		if (send_connect(channel, path, error) < 0)
 			return error->code;
 	}
-	return await_connect(channel, path, error);
+	return channel->authentication ? host_authenticate(channel, path, error)
+				       : await_connect(channel, path, error);
 }
 
 enum host_close host_channel_close(struct host_channel *channel)
@@ -141,6 +158,7 @@ enum host_close host_channel_close(struct host_channel *channel)
 
 void host_channel_release(struct host_channel *channel)
 {
+	host_authentication_free(channel);
 	free(channel->requests);
 	free(channel->connect_data);
 	*channel = (struct host_channel){ 0 };

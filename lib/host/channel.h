@@ -21,6 +21,8 @@ struct host_channel {
 	uint16_t id;
 	struct nvme_connect_data *connect_data; /* While Connect is outstanding. */
 	uint64_t connect_result;
+	struct host_authentication *authentication; /* While a transaction is under way. */
+	bool is_authenticated;
 
 	int epoll_fd;
 	struct pollfd watched[HOST_QUEUE_WATCHES];

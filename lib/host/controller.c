@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/authenticate.h"
+
 static void free_controller(struct host_notice *notice)
 {
 	struct heddle_controller *controller = container_of(notice, struct heddle_controller, farewell);
@@ -14,6 +16,7 @@ static void free_controller(struct host_notice *notice)
 
 	list_for_each_safe(struct heddle_namespace, ns, &controller->namespaces, link)
 		free(ns);
+	explicit_bzero(controller, sizeof(*controller));
 	free(controller);
 	if (done)
 		done(user, NULL);
@@ -78,6 +81,7 @@ uint64_t host_controller_service(struct heddle_controller *controller)
 			host_path_service(path);
 	}
 	review_paths(controller);
+	host_keys_review(controller);
 	if (atomic_load(&controller->closing) && list_is_empty(&controller->paths)) {
 		list_remove(&controller->link);
 		host_context_post(controller->context, &controller->farewell);
@@ -177,6 +181,7 @@ static int start_controller(struct heddle_context *context, const struct host_se
 		    0 ||
 	    add_path(new, settings, done, user, &cause) < 0) {
 		*controller = NULL;
+		host_settings_wipe(&new->settings);
 		free(new);
 		return fail_path(settings, &cause, error);
 	}
@@ -205,7 +210,7 @@ int heddle_connect(struct heddle_context *context, const char *transport,
 		   struct heddle_error *error)
 {
 	struct heddle_connect_options known;
-	struct host_settings settings;
+	struct host_settings settings HOST_WIPED;
 	int result = host_read_settings(&settings, &known, transport, options, error);
 
 	return result < 0 ? result : host_connect(context, &settings, &known, controller, error);
@@ -216,7 +221,7 @@ int heddle_connect_start(struct heddle_context *context, const char *transport,
 			 struct heddle_controller **controller, struct heddle_error *error)
 {
 	struct heddle_connect_options known;
-	struct host_settings settings;
+	struct host_settings settings HOST_WIPED;
 	int result = host_read_settings(&settings, &known, transport, options, error);
 
 	return result < 0 ? result
@@ -282,7 +287,7 @@ int heddle_path_add_start(struct heddle_controller *controller, const char *tran
 			  struct heddle_error *error)
 {
 	struct heddle_connect_options known;
-	struct host_settings settings;
+	struct host_settings settings HOST_WIPED;
 	struct error cause;
 	int result = host_read_settings(&settings, &known, transport, options, error);
 
@@ -291,7 +296,9 @@ int heddle_path_add_start(struct heddle_controller *controller, const char *tran
 	if (!options) {
 		struct nvme_transport_id id = settings.endpoint.id;
 
+		pthread_mutex_lock(&controller->context->lock);
 		settings = controller->settings;
+		pthread_mutex_unlock(&controller->context->lock);
 		settings.endpoint.id = id;
 	}
 	return add_path(controller, &settings, done, user, &cause) < 0 ? fail_path(&settings, &cause, error)
@@ -328,7 +335,7 @@ int heddle_path_remove(struct heddle_controller *controller, const char *transpo
 		       struct heddle_error *error)
 {
 	struct heddle_connect_options known;
-	struct host_settings settings;
+	struct host_settings settings HOST_WIPED;
 	struct error cause;
 	int result = host_read_settings(&settings, &known, transport, NULL, error);
 

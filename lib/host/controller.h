@@ -28,6 +28,10 @@ struct heddle_controller {
 	bool reset_succeeded;
 	struct error reset_error;
 
+	struct host_operation *keys_change;
+	struct dhchap_settings new_keys;
+	struct error keys_error;
+
 	atomic_bool closing;
 	struct host_notice farewell; /* Frees it, after every other notice that names it. */
 	heddle_done_fn *on_closed;

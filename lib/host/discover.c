@@ -91,7 +91,7 @@ int heddle_discover(struct heddle_context *context, const char *transport,
 		    struct heddle_error *error)
 {
 	struct heddle_connect_options known;
-	struct host_settings settings;
+	struct host_settings settings HOST_WIPED;
 	struct nvme_transport_id *id = &settings.endpoint.id;
 	struct heddle_controller *controller;
 	struct nvme_log_discovery *log = NULL;
@@ -105,6 +105,7 @@ int heddle_discover(struct heddle_context *context, const char *transport,
 		text_copy(id->subnqn, sizeof(id->subnqn), NVME_DISCOVERY_NQN);
 	known.on_event = NULL;
 	settings.keep_alive = 0;
+	settings.authenticates_only_if_asked = true;
 	settings.loss_timeout = 0;
 	settings.fast_fail_timeout = 0;
 	settings.io_timeout = settings.connect_timeout / 2; /* Admin commands get twice this. */

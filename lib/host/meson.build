@@ -1,5 +1,6 @@
 host_sources = files(
   'admin.c',
+  'authenticate.c',
   'boundary.c',
   'channel.c',
   'command.c',
@@ -20,7 +21,7 @@ host_sources = files(
   'start.c',
   'transport.c',
   'watch.c')
-host_deps = [tcp_dep]
+host_deps = [auth_dep, tcp_dep]
 
 host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
 host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')

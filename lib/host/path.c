@@ -4,7 +4,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "host/authenticate.h"
 #include "host/controller.h"
 #include "host/lane.h"
 #include "util/sized.h"
@@ -51,6 +53,8 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 	if (!transport->access_register && !id->subnqn[0])
 		return error_set(error, -EINVAL,
 				 "the transport string has no subnqn: add one, or use discovery");
+	if (transport->access_register && settings->dhchap.host_key.type)
+		return error_set(error, -EINVAL, "PCIe has no authentication: leave dhchap_key out");
 
 	struct host_path *new = calloc(1, sizeof(*new));
 
@@ -73,6 +77,7 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 
 	if (result < 0) {
 		free(new->adding);
+		host_settings_wipe(&new->settings);
 		free(new);
 		return result;
 	}
@@ -86,6 +91,7 @@ void host_path_free(struct host_path *path)
 {
 	path->transport->close(path->endpoint);
 	free(path->adding);
+	explicit_bzero(path, sizeof(*path));
 	free(path);
 }
 
@@ -265,6 +271,8 @@ static void choose_steps(struct host_path *path)
 			return;
 		path->deadline = host_path_now(path) + REMOVAL_TIME;
 		host_shut_down(path);
+	} else if (path->keys_wanted) {
+		host_keys_prove(path);
 	} else if (path->scan_wanted) {
 		host_scan_namespaces(path);
 	} else if (path->ana_wanted) {
@@ -342,6 +350,8 @@ void host_path_service(struct host_path *path)
 		begin_reset(path);
 	if (host_path_is_open(path))
 		host_admin_poll(path);
+	if (path->keys_wanted && (path->state != HOST_PATH_LIVE || (path->leaving && !path->proves_keys)))
+		host_keys_settle(path);
 	if (path->state == HOST_PATH_CLOSING)
 		continue_closing(path);
 	if (path->state == HOST_PATH_WAITING && !path->removing)

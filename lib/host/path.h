@@ -80,6 +80,8 @@ struct host_path {
 	bool ana_wanted;
 	bool resetting;
 	bool leaving; /* The removal has begun. */
+	bool keys_wanted;
+	bool proves_keys;
 
 	struct host_channel admin;
 	struct list admin_backlog;

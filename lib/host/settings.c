@@ -8,6 +8,50 @@
 #include "host/boundary.h"
 #include "util/text.h"
 
+void host_settings_wipe(struct host_settings *settings)
+{
+	explicit_bzero(settings, sizeof(*settings));
+}
+
+static bool is_given(const char *text)
+{
+	return text && text[0];
+}
+
+static int read_key(struct auth_key *key, const char *name, const char *text, enum auth_key_type type,
+		    struct error *error)
+{
+	auth_key_wipe(key);
+	return is_given(text) && auth_key_parse(key, text, type, error) < 0 ? error_prefix(error, "%s", name)
+									    : 0;
+}
+
+int host_read_keys(struct dhchap_settings *dhchap, const char *host_key, const char *controller_key,
+		   struct error *error)
+{
+	if (is_given(controller_key) && !is_given(host_key))
+		return error_set(error, -EINVAL, "dhchap_ctrlr_key needs dhchap_key too");
+	if (read_key(&dhchap->host_key, "dhchap_key", host_key, AUTH_KEY_DHCHAP, error) < 0)
+		return error->code;
+	return read_key(&dhchap->controller_key, "dhchap_ctrlr_key", controller_key, AUTH_KEY_DHCHAP, error);
+}
+
+static int apply_security(struct host_settings *settings, const struct heddle_connect_options *options,
+			  struct error *error)
+{
+	struct dhchap_settings *dhchap = &settings->dhchap;
+
+	if (!is_given(options->dhchap_digests))
+		dhchap->hashes = AUTH_ALL_HASHES;
+	else if (auth_parse_hashes(options->dhchap_digests, &dhchap->hashes, error) < 0)
+		return error->code;
+	if (!is_given(options->dhchap_dhgroups))
+		dhchap->groups = AUTH_ALL_GROUPS;
+	else if (auth_parse_groups(options->dhchap_dhgroups, &dhchap->groups, error) < 0)
+		return error->code;
+	return host_read_keys(dhchap, options->dhchap_key, options->dhchap_ctrlr_key, error);
+}
+
 static int apply_options(struct host_settings *settings, const struct heddle_connect_options *options,
 			 struct error *error)
 {
@@ -59,7 +103,7 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 	*settings = (struct host_settings){ 0 };
 	if (result < 0)
 		return result;
-	if (apply_options(settings, known, &cause) < 0 ||
+	if (apply_options(settings, known, &cause) < 0 || apply_security(settings, known, &cause) < 0 ||
 	    nvme_transport_id_parse(&settings->endpoint.id, transport ? transport : "", &cause) < 0)
 		return host_export_error(error, &cause);
 	return 0;

@@ -3,6 +3,7 @@
 
 #include <heddle/heddle.h>
 
+#include "auth/dhchap.h"
 #include "host/transport.h"
 #include "util/uuid.h"
 
@@ -15,7 +16,17 @@ struct host_settings {
 	uint64_t loss_timeout;
 	uint64_t fast_fail_timeout; /* At most loss_timeout. */
 	uint64_t reconnect_delay;   /* 0 to back off. */
+	struct dhchap_settings dhchap;
+	bool authenticates_only_if_asked;
 };
+
+/* They hold keys. Declare a local copy with HOST_WIPED, and it is wiped however its function returns. */
+void host_settings_wipe(struct host_settings *settings);
+#define HOST_WIPED __attribute__((cleanup(host_settings_wipe)))
+
+/* Replaces the two keys. */
+int host_read_keys(struct dhchap_settings *dhchap, const char *host_key, const char *controller_key,
+		   struct error *error);
 
 /* `known` becomes a copy of the options, with every member that this version has. */
 int host_read_settings(struct host_settings *settings, struct heddle_connect_options *known,

@@ -1,6 +1,8 @@
 /* The list of built-in methods, and finding things in descriptors and parameters. */
 #include "schema/schema.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "schema/methods/methods.h"
@@ -11,6 +13,7 @@ const struct method_group schema_groups[] = {
 	{ "Block devices on other block devices", schema_layer_methods },
 	{ "Transports and discovery", schema_transport_methods },
 	{ "Subsystems", schema_subsystem_methods },
+	{ "Keys", schema_keyring_methods },
 	{ "The daemon", schema_framework_methods },
 	{ "Counters and tracing", schema_observation_methods },
 	{ "SPDK's tuning calls", schema_tuning_methods },
@@ -66,4 +69,21 @@ bool param_boolean(const json_t *params, const char *name, bool fallback)
 	const json_t *value = json_object_get(params, name);
 
 	return value ? json_is_true(value) : fallback;
+}
+
+int param_join(const json_t *params, const char *name, char text[SCHEMA_LIST_SIZE], struct error *error)
+{
+	const json_t *list = json_object_get(params, name);
+
+	if (!list)
+		return 0;
+	text[0] = '\0';
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		const char *choice = json_string_value(json_array_get(list, i));
+		size_t length = strlen(text);
+
+		if (!strstr(text, choice))
+			snprintf(text + length, SCHEMA_LIST_SIZE - length, "%s%s", length ? "," : "", choice);
+	}
+	return text[0] ? 0 : error_set(error, -EINVAL, "'%s' is empty; leave it out to allow all", name);
 }

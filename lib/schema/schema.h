@@ -131,3 +131,8 @@ int schema_validate(const struct method *method, const json_t *params, json_t **
 const char *param_string(const json_t *params, const char *name);
 int64_t param_number(const json_t *params, const char *name, int64_t fallback);
 bool param_boolean(const json_t *params, const char *name, bool fallback);
+
+#define SCHEMA_LIST_SIZE 128
+
+/* Joins a list of choices with commas, each once. Fails if it is empty; an absent one leaves `text` alone. */
+int param_join(const json_t *params, const char *name, char text[SCHEMA_LIST_SIZE], struct error *error);

@@ -32,7 +32,7 @@ struct controller *controller_find(const struct subsystem *subsystem, uint16_t c
 struct queue *controller_find_queue(const struct controller *controller, uint16_t qid)
 {
 	list_for_each(struct queue_info, info, &controller->queues, link) {
-		if (info->qid == qid && !info->is_closing)
+		if (info->qid == qid && !info->is_closing && !info->is_authenticating)
 			return queue_of_info(info);
 	}
 	return NULL;
@@ -55,6 +55,12 @@ static uint16_t pick_cntlid(struct subsystem *subsystem)
 	return 0;
 }
 
+/* A stranger's queue must not keep a controller alive. */
+static uint64_t last_heard_on(const struct queue *queue)
+{
+	return queue->info.is_authenticating && queue->info.qid != 0 ? 0 : counter_get(&queue->last_command);
+}
+
 /* Traffic on any queue counts (TBKAS). The reactors only note the time, so this thread may be late. */
 static void check_keep_alive(struct timer *timer)
 {
@@ -68,7 +74,7 @@ static void check_keep_alive(struct timer *timer)
 	if (limit == 0)
 		return;
 	list_for_each(struct queue_info, info, &controller->queues, link) {
-		uint64_t last = counter_get(&queue_of_info(info)->last_command);
+		uint64_t last = last_heard_on(queue_of_info(info));
 
 		heard = MAX(heard, last);
 	}
@@ -204,7 +210,7 @@ void controller_add_queue(struct controller *controller, struct queue *queue)
 void controller_remove_queue(struct controller *controller, struct queue *queue)
 {
 	struct subsystem *subsystem = controller->subsystem;
-	uint64_t last = counter_get(&queue->last_command);
+	uint64_t last = last_heard_on(queue);
 
 	controller->last_heard = MAX(controller->last_heard, last);
 	controller->io_queue_count -= queue->info.qid != 0;

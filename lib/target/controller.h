@@ -57,6 +57,9 @@ struct queue_info {
 	struct list link;
 	uint16_t qid;
 	bool is_closing;
+	bool is_authenticating;	  /* Its host is only a claim so far. */
+	enum nvme_auth_hash hash; /* Of its last authentication, if there was one. */
+	enum nvme_auth_group group;
 	struct reactor *reactor;
 	struct nvme_address local;
 	struct nvme_address peer;
@@ -79,7 +82,7 @@ void controller_reset(struct controller *controller);
 void controller_add_queue(struct controller *controller, struct queue *queue);
 void controller_remove_queue(struct controller *controller, struct queue *queue);
 
-/* These find nothing that is closing. */
+/* These find nothing that is closing, and no queue that has yet to authenticate. */
 struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid);
 struct queue *controller_find_queue(const struct controller *controller, uint16_t qid);
 

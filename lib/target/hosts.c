@@ -60,12 +60,14 @@ void subsystem_allow_any_host(struct subsystem *subsystem, bool allow)
 	discovery_strangers_changed(subsystem);
 }
 
-int subsystem_add_host(struct subsystem *subsystem, const char *nqn, struct error *error)
+int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struct host_keys *keys,
+		       struct error *error)
 {
 	if (subsystem_find_host(subsystem, nqn))
 		return error_set(error, -EEXIST, "subsystem %s already allows host %s", subsystem->nqn, nqn);
 	if (host_list_add(&subsystem->hosts, nqn, error) < 0)
 		return error->code;
+	subsystem_find_host(subsystem, nqn)->keys = *keys;
 	discovery_host_changed(subsystem, nqn);
 	return 0;
 }

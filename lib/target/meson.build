@@ -1,9 +1,11 @@
-target_deps = [bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, tcp_dep, dependency('jansson')]
+target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, tcp_dep, dependency('jansson')]
 target_sources = files(
   'access.c',
   'buffer.c',
+  'calculation.c',
   'census.c',
   'command/admin.c',
+  'command/authenticate.c',
   'command/compare.c',
   'command/connect.c',
   'command/copy.c',
@@ -22,6 +24,7 @@ target_sources = files(
   'group.c',
   'hosts.c',
   'incident.c',
+  'keyring.c',
   'listener.c',
   'namespace.c',
   'port.c',

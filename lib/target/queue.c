@@ -5,13 +5,14 @@
 #include <stdio.h>
 
 #include "nvme/registers.h"
+#include "target/calculation.h"
 #include "target/census.h"
+#include "target/command/fabrics.h"
 #include "target/fence.h"
 #include "target/port.h"
 #include "target/request.h"
 
-/* Linux opens all of its I/O connections before it sends Connect on any, so both are generous. */
-#define CONNECT_DEADLINE_SECONDS 30
+/* Connections in their handshake. After a restart every host comes back at once, so it is generous. */
 #define MAX_UNCONNECTED 4096
 
 static unsigned int unconnected;
@@ -33,9 +34,10 @@ static void on_gone(struct message *message)
 	--*current_count(queue);
 	if (queue->info.qid != 0)
 		census_remove_queue(queue);
+	authentication_drop(queue);
 	if (queue->controller)
 		controller_remove_queue(queue->controller, queue);
-	else
+	if (!queue->is_admitted)
 		unconnected--;
 	list_remove(&queue->port_link);
 	queue->ops->free(queue);
@@ -73,6 +75,7 @@ static void send_close(struct queue *queue)
 {
 	queue->info.is_closing = true;
 	timer_stop(&queue->connect_deadline);
+	calculations_cancel(queue);
 	reactor_send(queue->reactor, &queue->close, on_close);
 }
 
@@ -81,7 +84,7 @@ void queue_order_close(struct queue *queue, bool gently)
 	if (queue->info.is_closing)
 		return;
 	/* Until its reactor has heard of this, it may still start writes. */
-	if (queue->info.qid != 0)
+	if (queue->info.qid != 0 && queue->is_admitted)
 		fence_raise(queue);
 	queue->close_gently = gently;
 	send_close(queue);
@@ -172,7 +175,9 @@ static void miss_connect_deadline(struct timer *timer)
 {
 	struct queue *queue = container_of(timer, struct queue, connect_deadline);
 
-	queue_report(queue, LOG_LEVEL_NOTICE, "it did not complete Connect in time");
+	queue_report(queue, LOG_LEVEL_NOTICE,
+		     queue->controller ? "it did not authenticate in time"
+				       : "it did not complete Connect in time");
 	queue_order_close(queue, false);
 }
 
@@ -180,7 +185,7 @@ bool queue_may_accept(void)
 {
 	if (unconnected < MAX_UNCONNECTED)
 		return true;
-	log_limited(LOG_LEVEL_WARNING, "refusing a connection: %d others have not sent Connect yet",
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection: %d others have not finished their handshake",
 		    MAX_UNCONNECTED);
 	return false;
 }
@@ -203,7 +208,7 @@ void queue_accept(struct queue *queue, struct port *port, const union socket_add
 	list_append(&port->queues, &queue->port_link);
 	++*current_count(queue);
 	unconnected++;
-	reactor_start_timer(runtime_control(), &queue->connect_deadline, CONNECT_DEADLINE_SECONDS * SECOND,
+	reactor_start_timer(runtime_control(), &queue->connect_deadline, QUEUE_HANDSHAKE_SECONDS * SECOND,
 			    miss_connect_deadline);
 	reactor_send(queue->reactor, &queue->start, on_start);
 }
@@ -213,8 +218,6 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 	struct subsystem *subsystem = controller->subsystem;
 	uint32_t max_nsid = subsystem->options.max_namespaces;
 
-	timer_stop(&queue->connect_deadline);
-	unconnected--;
 	--*current_count(queue);
 	queue->controller = controller;
 	queue->info.qid = qid;
@@ -230,4 +233,12 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 	controller_add_queue(controller, queue);
 	if (qid != 0)
 		census_add_queue(queue);
+}
+
+void queue_admit(struct queue *queue)
+{
+	timer_stop(&queue->connect_deadline);
+	unconnected -= !queue->is_admitted;
+	queue->is_admitted = true;
+	queue->info.is_authenticating = false;
 }

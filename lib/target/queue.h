@@ -18,9 +18,13 @@
 #define QUEUE_STALL_LIMIT (30 * SECOND)
 #define QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT (5 * SECOND)
 
+/* For all up to the end of authentication. Linux opens every I/O connection before it uses any. */
+#define QUEUE_HANDSHAKE_SECONDS 30
+
 enum queue_state {
 	QUEUE_NEW,
 	QUEUE_CONNECTING,
+	QUEUE_AUTHENTICATING,
 	QUEUE_ADMIN,
 	QUEUE_IO,
 };
@@ -70,7 +74,9 @@ struct queue {
 	struct list port_link;
 	struct port *port;
 	struct controller *controller;
-	struct timer connect_deadline;
+	struct timer connect_deadline; /* Later, that of a re-authentication. */
+	bool is_admitted;
+	struct authentication *authentication;
 	bool close_gently;
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */
 	uint16_t announced_qid;
@@ -81,7 +87,7 @@ struct queue {
 
 /* For transports, on the control thread. */
 
-/* False, and logged, while too many connections have not sent Connect. The transport then refuses. */
+/* False, and logged, while too many connections are in their handshake. The transport then refuses. */
 bool queue_may_accept(void);
 
 /* The zeroed queue gets a reactor, of `numa_node` unless that is -1, and is started there. */
@@ -106,6 +112,9 @@ bool queue_starves_others(const struct queue *queue);
 /* For the core, on the control thread. */
 
 void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid);
+
+/* Its handshake is over: Connect, and authentication if its host has a key. Idempotent. */
+void queue_admit(struct queue *queue);
 
 /* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
 void queue_order_close(struct queue *queue, bool gently);

@@ -31,6 +31,8 @@ static enum nvme_status parse(struct request *request)
 	const struct nvme_command *command = &request->command;
 	const struct queue *queue = request->queue;
 
+	if (unlikely(queue->state == QUEUE_AUTHENTICATING) && !command_authenticates(command))
+		return NVME_STATUS_AUTHENTICATION_REQUIRED | NVME_STATUS_DNR;
 	if (unlikely(command->opcode == NVME_OPCODE_FABRICS))
 		request->type = fabrics_command_type(command->fctype);
 	else if (likely(queue->state == QUEUE_IO))
@@ -207,8 +209,10 @@ static void complete_with_error(struct request *request)
 {
 	const struct queue *queue = request->queue;
 
-	if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
-	    nvme_status_is_path_error(request->status))
+	if (nvme_status_code(request->status) == NVME_STATUS_AUTHENTICATION_REQUIRED && !queue->is_closing)
+		authentication_refuse_command(request, respond);
+	else if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
+		 nvme_status_is_path_error(request->status))
 		respond(request);
 	else
 		request_ask_control(request, error_log_record, respond);

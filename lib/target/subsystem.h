@@ -3,6 +3,7 @@
 
 #include "nvme/log.h"
 #include "reactor/reactor.h"
+#include "target/keyring.h"
 #include "target/target.h"
 
 #define SUBSYSTEM_MAX_NAMESPACES 65535
@@ -64,9 +65,16 @@ struct departure {
 	void *context;
 };
 
+/* Names in the keyring; empty for none. */
+struct host_keys {
+	char dhchap[KEY_NAME_SIZE]; /* With this one, each of the host's queues must authenticate. */
+	char dhchap_controller[KEY_NAME_SIZE];
+};
+
 struct allowed_host {
 	struct list link;
 	char nqn[NVME_NQN_SIZE];
+	struct host_keys keys; /* The control plane may change them at any time; connections stay. */
 	struct departure departure;
 };
 
@@ -101,7 +109,8 @@ void subsystem_set_ready(struct subsystem *subsystem, bool ready);
 void subsystem_allow_any_host(struct subsystem *subsystem, bool allow);
 
 /* -EEXIST and -ENOENT. `done` comes when the host's connections are gone and its I/O has drained. */
-int subsystem_add_host(struct subsystem *subsystem, const char *nqn, struct error *error);
+int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struct host_keys *keys,
+		       struct error *error);
 int subsystem_remove_host(struct subsystem *subsystem, const char *nqn, done_fn *done, void *context,
 			  struct error *error);
 struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *nqn);

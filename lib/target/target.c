@@ -38,6 +38,8 @@ struct target_options target_default_options(void)
 		.small_pool_bytes = 16 * MIB,
 		.large_pool_bytes = 64 * MIB,
 		.max_subsystems = 1024,
+		.dhchap_hashes = AUTH_ALL_HASHES,
+		.dhchap_groups = AUTH_ALL_GROUPS,
 	};
 }
 
@@ -89,6 +91,7 @@ static void settle(struct task *task)
 	target.is_draining = false;
 	referrals_clear();
 	census_clear();
+	keyring_clear();
 	destroy_next_transport();
 }
 

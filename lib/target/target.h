@@ -33,6 +33,8 @@ struct target_options {
 	uint32_t max_subsystems;
 	uint16_t crdt[3];
 	unsigned int discovery_filter;
+	unsigned int dhchap_hashes; /* The sets of auth/crypto.h that hosts may use. */
+	unsigned int dhchap_groups;
 	cpu_set_t cores; /* The reactors that take connections. Empty: all. */
 };
 

@@ -40,3 +40,7 @@ void bdev_nvme_cancel(const char *name);
 
 int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct error *error);
 void bdev_nvme_set_policy(struct bdev_nvme *nvme, enum heddle_policy policy);
+
+/* As heddle_controller_set_keys(). */
+int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const char *dhchap_ctrlr_key,
+		       done_fn *done, void *context, struct error *error);

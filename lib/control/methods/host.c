@@ -4,6 +4,7 @@
 
 #include "control/methods/methods.h"
 #include "reactor/runtime.h"
+#include "util/text.h"
 
 #define DEFAULT_DRAIN_MS 15000
 #define LONGEST_DRAIN_MS INT32_MAX
@@ -21,16 +22,49 @@ static int check_addition(struct call *call)
 	if (call->exists)
 		return error_set(&call->error, -EEXIST, "subsystem %s has host %s already",
 				 param_string(call->params, "nqn"), host);
-	return nvme_nqn_check(host, &call->error);
+	return nvme_nqn_check(host, &call->error) < 0 ? call->error.code : keys_read(call, NULL);
 }
 
-static int add(struct call *call)
+static void read_key_name(char name[KEY_NAME_SIZE], const json_t *saved, const char *parameter)
+{
+	if (param_string(saved, parameter))
+		text_copy(name, KEY_NAME_SIZE, param_string(saved, parameter));
+}
+
+/* The keys need not be there: a host whose key was lost over a restart is refused, and no other is. */
+static struct host_keys read_keys(const json_t *saved)
+{
+	struct host_keys keys = { 0 };
+
+	read_key_name(keys.dhchap, saved, "dhchap_key");
+	read_key_name(keys.dhchap_controller, saved, "dhchap_ctrlr_key");
+	return keys;
+}
+
+static int check_keys(struct call *call)
+{
+	keys_replace(call->saved, call->params);
+	return keys_read(call, NULL);
+}
+
+static int set_keys(struct call *call)
 {
 	struct subsystem *subsystem = subsystems_lookup(call);
 
 	if (!subsystem)
 		return call->error.code;
-	return subsystem_add_host(subsystem, param_string(call->saved, "host"), &call->error);
+	subsystem_find_host(subsystem, param_string(call->saved, "host"))->keys = read_keys(call->saved);
+	return 0;
+}
+
+static int add(struct call *call)
+{
+	struct subsystem *subsystem = subsystems_lookup(call);
+	struct host_keys keys = read_keys(call->saved);
+
+	if (!subsystem)
+		return call->error.code;
+	return subsystem_add_host(subsystem, param_string(call->saved, "host"), &keys, &call->error);
 }
 
 /* The drain can outlast the call, so it finds the call through a pointer of its own. */
@@ -85,6 +119,8 @@ static const struct kind kind = { "nvmf", STAGE_HOST, .identify = identify, .des
 const struct handler host_handlers[] = {
 	{ "nvmf_subsystem_add_host", EFFECT_SET, &kind, .check = check_addition, .run = add, .rehearse = add,
 	  FAILS_AS_INTERNAL },
+	{ "nvmf_subsystem_set_keys", EFFECT_CHANGE, &kind, .check = check_keys, .run = set_keys,
+	  FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_host", EFFECT_DELETE, &kind, .code = RPC_INTERNAL_ERROR },
 	{ 0 },
 };

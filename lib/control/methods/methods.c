@@ -7,9 +7,10 @@
 #include "util/text.h"
 
 static const struct handler *const families[] = {
-	bdev_handlers,	   file_bdev_handlers,	 framework_handlers, host_handlers,	 layer_bdev_handlers,
-	listener_handlers, memory_bdev_handlers, namespace_handlers, nvme_bdev_handlers, observation_handlers,
-	setting_handlers,  stats_handlers,	 subsystem_handlers, transport_handlers, NULL,
+	bdev_handlers,	    file_bdev_handlers,	 framework_handlers,   host_handlers,
+	keyring_handlers,   layer_bdev_handlers, listener_handlers,    memory_bdev_handlers,
+	namespace_handlers, nvme_bdev_handlers,	 observation_handlers, setting_handlers,
+	stats_handlers,	    subsystem_handlers,	 transport_handlers,   NULL,
 };
 
 int methods_register(struct error *error)

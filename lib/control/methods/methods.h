@@ -9,6 +9,7 @@ extern const struct handler bdev_handlers[];
 extern const struct handler file_bdev_handlers[];
 extern const struct handler framework_handlers[];
 extern const struct handler host_handlers[];
+extern const struct handler keyring_handlers[];
 extern const struct handler layer_bdev_handlers[];
 extern const struct handler listener_handlers[];
 extern const struct handler memory_bdev_handlers[];
@@ -64,6 +65,23 @@ int subsystems_check_ana_group(struct call *call, int64_t group);
 
 /* Removes the files in the state directory that belong to no saved namespace. It blocks. */
 void namespaces_sweep_reservations(void);
+
+/* As libheddle takes them. Wipe them after use. */
+struct key_texts {
+	char dhchap_key[SECRET_SIZE];
+	char dhchap_ctrlr_key[SECRET_SIZE];
+	char psk[SECRET_SIZE];
+};
+
+/* Fails unless the keys that the parameters name are there, and of the right types. `texts` may be NULL. */
+int keys_read(struct call *call, struct key_texts *texts);
+
+/* Makes the names of the DH-HMAC-CHAP keys those of `params`. */
+void keys_replace(json_t *saved, const json_t *params);
+
+/* The sets that "dhchap_digests" and "dhchap_dhgroups" allow. */
+int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned int *groups,
+			 struct error *error);
 
 struct target_options settings_for_target(void);
 

@@ -1,5 +1,6 @@
 /* NVMe controllers as bdevs. Each path is an object of its own, below the controller's name. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "bdev/module/null.h"
@@ -123,8 +124,23 @@ static int identify_detach(struct call *call)
 	return set_path_key(call);
 }
 
+/* One path stands for all, a live one if there is any. */
+static int identify_any_path(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+	const struct object *found = NULL;
+
+	object_for_each(object, STAGE_BDEV) {
+		if (path_of(object, name) && (!found || found->is_pending))
+			found = object;
+	}
+	return found ? call_set_key(call, "%s", found->key) : call_set_key(call, CONTROLLER "%s", name);
+}
+
 static int identify_path(struct call *call)
 {
+	if (call->handler->effect == EFFECT_CHANGE)
+		return identify_any_path(call);
 	return call->handler->effect == EFFECT_DELETE ? identify_detach(call) : set_path_key(call);
 }
 
@@ -163,7 +179,7 @@ static int check_attach(struct call *call)
 			return error_set(&call->error, -EINVAL,
 					 "every path of controller '%s' must have the same hostnqn", name);
 	}
-	return 0;
+	return keys_read(call, NULL);
 }
 
 /*
@@ -200,6 +216,37 @@ static void apply_policy(struct bdev_nvme *nvme, const json_t *attach_params)
 	bdev_nvme_set_policy(nvme, policy);
 }
 
+/* The strings of an attach's options that are not among its parameters. */
+struct security {
+	struct key_texts keys;
+	char digests[SCHEMA_LIST_SIZE];
+	char dhgroups[SCHEMA_LIST_SIZE];
+};
+
+static int add_security(struct call *call, struct heddle_connect_options *options)
+{
+	struct security *security = call->context = calloc(1, sizeof(*security));
+
+	if (!security)
+		return error_set_errno(&call->error, -ENOMEM, "cannot attach");
+	options->dhchap_key = security->keys.dhchap_key;
+	options->dhchap_ctrlr_key = security->keys.dhchap_ctrlr_key;
+	options->dhchap_digests = security->digests;
+	options->dhchap_dhgroups = security->dhgroups;
+	if (param_join(control_saved(OPTIONS_KEY), "dhchap_digests", security->digests, &call->error) < 0 ||
+	    param_join(control_saved(OPTIONS_KEY), "dhchap_dhgroups", security->dhgroups, &call->error) < 0)
+		return call->error.code;
+	return keys_read(call, &security->keys);
+}
+
+static void drop_security(struct call *call)
+{
+	if (call->context)
+		explicit_bzero(call->context, sizeof(struct security));
+	free(call->context);
+	call->context = NULL;
+}
+
 static void attached(void *context, const struct error *error)
 {
 	struct call *call = context;
@@ -213,6 +260,7 @@ static void attached(void *context, const struct error *error)
 				json_array_append_new(call->result, json_string(bdev->name));
 		}
 	}
+	drop_security(call);
 	call->cancel = NULL;
 	call_done(call, error);
 }
@@ -227,10 +275,12 @@ static int attach(struct call *call)
 	struct heddle_connect_options options = connect_options(call->params);
 	char transport[HEDDLE_TRANSPORT_SIZE];
 
-	if (read_transport(call->params, transport, &call->error) < 0 ||
+	if (read_transport(call->params, transport, &call->error) < 0 || add_security(call, &options) < 0 ||
 	    bdev_nvme_attach(param_string(call->params, "name"), transport, &options, attached, call,
-			     &call->error) < 0)
+			     &call->error) < 0) {
+		drop_security(call);
 		return call->error.code;
+	}
 	call->cancel = cancel_attach;
 	return CALL_LATER;
 }
@@ -271,6 +321,40 @@ static int reset(struct call *call)
 	return call_later(bdev_nvme_reset(nvme, call_done, call, &call->error));
 }
 
+/* The names are saved in each attach, so that a restart never tries the old keys. */
+static int check_keys(struct call *call)
+{
+	object_for_each(object, STAGE_BDEV) {
+		const json_t *saved = path_of(object, param_string(call->params, "name"));
+
+		if (!saved || strcmp(param_string(saved, "trtype"), "PCIe") == 0)
+			continue;
+
+		json_t *entry = json_deep_copy(object->entry);
+
+		keys_replace(json_object_get(entry, "params"), call->params);
+		json_object_set_new(call->changes, object->key, entry);
+		if (strcmp(object->key, call->key) == 0)
+			keys_replace(call->saved, call->params);
+	}
+	if (json_object_size(call->changes) == 0)
+		return error_set(&call->error, -EINVAL, "PCIe has no authentication");
+	return keys_read(call, NULL);
+}
+
+static int set_keys(struct call *call)
+{
+	struct key_texts keys = { 0 };
+	struct bdev_nvme *nvme;
+	int result = lookup(call, -ENODEV, &nvme) < 0 ? call->error.code : keys_read(call, &keys);
+
+	if (result == 0)
+		result = bdev_nvme_set_keys(nvme, keys.dhchap_key, keys.dhchap_ctrlr_key, call_done, call,
+					    &call->error);
+	explicit_bzero(&keys, sizeof(keys));
+	return call_later(result);
+}
+
 static int identify_options(struct call *call)
 {
 	return call_set_key(call, OPTIONS_KEY);
@@ -279,6 +363,11 @@ static int identify_options(struct call *call)
 /* Otherwise a controller would run with other options after a restart than before it. */
 static int check_options(struct call *call)
 {
+	unsigned int hashes;
+	unsigned int groups;
+
+	if (keys_read_algorithms(call->params, &hashes, &groups, &call->error) < 0)
+		return call->error.code;
 	if (!bdev_nvme_next(NULL) || json_equal(call->saved, control_saved(OPTIONS_KEY)))
 		return 0;
 	return error_set(&call->error, -EPERM,
@@ -469,6 +558,7 @@ const struct handler nvme_bdev_handlers[] = {
 	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &path_kind },
 	{ "bdev_nvme_get_controllers", .run = get_controllers },
 	{ "bdev_nvme_reset_controller", .run = reset },
+	{ "bdev_nvme_set_keys", EFFECT_CHANGE, &path_kind, .check = check_keys, .run = set_keys },
 	{ "bdev_nvme_set_multipath_policy", EFFECT_SET, &policy_kind, .check = check_policy,
 	  .run = set_policy },
 	{ "bdev_nvme_set_options", EFFECT_SET, &options_kind, .check = check_options },

@@ -73,9 +73,12 @@ static int read_cores(const json_t *params, cpu_set_t *cores, struct error *erro
 static int check_config(struct call *call)
 {
 	unsigned int filter;
+	unsigned int hashes;
+	unsigned int groups;
 	cpu_set_t cores;
 
-	if (read_filter(call->params, &filter, &call->error) < 0)
+	if (read_filter(call->params, &filter, &call->error) < 0 ||
+	    keys_read_algorithms(call->params, &hashes, &groups, &call->error) < 0)
 		return call->error.code;
 	return read_cores(call->params, &cores, &call->error);
 }
@@ -101,6 +104,9 @@ struct target_options settings_for_target(void)
 	if (read_filter(config, &options.discovery_filter, &error) < 0 ||
 	    read_cores(config, &options.cores, &error) < 0)
 		log_warning("the saved nvmf_set_config applies in part only: %s", error.message);
+	if (keys_read_algorithms(config, &options.dhchap_hashes, &options.dhchap_groups, &error) < 0)
+		log_warning("the saved nvmf_set_config allows fewer algorithms than it names: %s",
+			    error.message);
 	if (limit)
 		options.max_subsystems = (uint32_t)limit;
 	options.crdt[0] = (uint16_t)param_number(crdt, "crdt1", 0);

@@ -162,6 +162,15 @@ static json_t *describe_namespace(const struct subsystem *subsystem, const struc
 	return object;
 }
 
+static json_t *describe_host(const struct allowed_host *host)
+{
+	const struct host_keys *keys = &host->keys;
+
+	return json_pack("{s:s, s:s*, s:s*}", "nqn", host->nqn, "dhchap_key",
+			 keys->dhchap[0] ? keys->dhchap : NULL, "dhchap_ctrlr_key",
+			 keys->dhchap_controller[0] ? keys->dhchap_controller : NULL);
+}
+
 static json_t *describe(const struct subsystem *subsystem)
 {
 	const struct subsystem_options *options = &subsystem->options;
@@ -171,7 +180,7 @@ static json_t *describe(const struct subsystem *subsystem)
 	list_for_each(struct listener, listener, &subsystem->listeners, link)
 		json_array_append_new(addresses, address_to_json(&listener->address));
 	list_for_each(struct allowed_host, host, &subsystem->hosts, link)
-		json_array_append_new(hosts, json_pack("{s:s}", "nqn", host->nqn));
+		json_array_append_new(hosts, describe_host(host));
 
 	json_t *object = json_pack("{s:s, s:s, s:o, s:b, s:o}", "nqn", subsystem->nqn, "subtype",
 				   subsystem->is_discovery ? "Discovery" : "NVMe", "listen_addresses",
@@ -222,6 +231,13 @@ static void add_controller(json_t *array, const struct subsystem *subsystem,
 					       "num_io_qpairs", controller->io_queue_count));
 }
 
+static const char *queue_state_name(const struct queue_info *queue)
+{
+	if (queue->is_closing)
+		return "deactivating";
+	return queue->is_authenticating ? "authenticating" : "enabled";
+}
+
 static void add_queues(json_t *array, const struct subsystem *subsystem, const struct controller *controller)
 {
 	list_for_each(struct queue_info, queue, &controller->queues, link) {
@@ -229,7 +245,12 @@ static void add_queues(json_t *array, const struct subsystem *subsystem, const s
 
 		put_number(object, "cntlid", controller->cntlid);
 		put_number(object, "qid", queue->qid);
-		put_string(object, "state", queue->is_closing ? "deactivating" : "enabled");
+		put_string(object, "state", queue_state_name(queue));
+		if (queue->hash)
+			json_object_set_new(object, "auth",
+					    json_pack("{s:s, s:s, s:s}", "state", "completed", "digest",
+						      auth_hash_name(queue->hash), "dhgroup",
+						      auth_group_name(queue->group)));
 		json_object_set_new(object, "thread", stats_thread_name(queue->reactor));
 		put_string(object, "hostnqn", controller->hostnqn);
 		json_object_set_new(object, "listen_address", address_to_json(&queue->local));

@@ -54,8 +54,8 @@ static const struct param attach_controller[] = {
 	PARAM_BOOLEAN("allow_unrecognized_csi", "-U", NULL, .traits = CLI_SWITCH,
 		      .refusal = "only the NVM command set can be used"),
 	PARAM_STRING("psk", "-k", NULL, .refusal = NO_KEYS),
-	PARAM_STRING("dhchap_key", NULL, NULL, .refusal = NO_KEYS),
-	PARAM_STRING("dhchap_ctrlr_key", NULL, NULL, .refusal = NO_KEYS),
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
 	HINT_STRING("priority", "-p"),
 	HINT_NUMBER("num_io_queues", NULL),
 	HINT_NUMBER("max_bdevs", "-m"),
@@ -101,8 +101,8 @@ static const struct param set_options[] = {
 	HINT_SWITCH("allow_accel_sequence", NULL),
 	HINT_NUMBER("rdma_max_cq_size", NULL),
 	HINT_NUMBER("rdma_cm_event_timeout_ms", NULL),
-	HINT_STRINGS("dhchap_digests", NULL),
-	HINT_STRINGS("dhchap_dhgroups", NULL),
+	PARAM_DHCHAP_DIGESTS,
+	PARAM_DHCHAP_DHGROUPS,
 	HINT_BOOLEAN("rdma_umr_per_io", NULL),
 	HINT_NUMBER("tcp_connect_timeout_ms", NULL),
 	HINT_SWITCH("enable_flush", NULL),
@@ -119,6 +119,13 @@ static const struct param reset_controller[] = {
 };
 
 static const struct param get_controllers[] = { PARAM_STRING("name", "-n", "Only this one."), { 0 } };
+
+static const struct param set_keys[] = {
+	PARAM_STRING("name", NULL, "The controller.", .traits = REQUIRED),
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
+	{ 0 },
+};
 
 const struct method schema_nvme_methods[] = {
 	{
@@ -148,6 +155,12 @@ const struct method schema_nvme_methods[] = {
 		.help = "Reset a controller, or connect its paths again. I/O waits meanwhile.",
 		.positionals = "name",
 		.params = reset_controller,
+	},
+	{
+		.name = "bdev_nvme_set_keys",
+		.help = "Replace a controller's DH-HMAC-CHAP keys, and authenticate again. I/O goes on.",
+		.positionals = "name",
+		.params = set_keys,
 	},
 	{
 		.name = "bdev_nvme_set_options",

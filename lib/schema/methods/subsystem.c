@@ -75,10 +75,14 @@ static const struct param add_host[] = {
 	PARAM_NQN,
 	PARAM_HOST,
 	PARAM_STRING("psk", NULL, NULL, .refusal = NO_KEYS),
-	PARAM_STRING("dhchap_key", NULL, NULL, .refusal = NO_KEYS),
-	PARAM_STRING("dhchap_ctrlr_key", NULL, NULL, .refusal = NO_KEYS),
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
 	PARAM_TARGET("-t"),
 	{ 0 },
+};
+
+static const struct param set_keys[] = {
+	PARAM_NQN, PARAM_HOST, PARAM_DHCHAP_KEY, PARAM_DHCHAP_CTRLR_KEY, PARAM_TARGET("-t"), { 0 },
 };
 
 static const struct param remove_host[] = {
@@ -195,6 +199,13 @@ const struct method schema_subsystem_methods[] = {
 		.positionals = "nqn host",
 		.params = add_host,
 		.ignores_unknown = true,
+	},
+	{
+		.name = "nvmf_subsystem_set_keys",
+		.help = "Replace a host's DH-HMAC-CHAP keys; one that is left out is dropped. Connections "
+			"stay.",
+		.positionals = "nqn host",
+		.params = set_keys,
 	},
 	{
 		.name = "nvmf_subsystem_remove_host",

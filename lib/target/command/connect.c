@@ -35,6 +35,21 @@ static enum nvme_status refuse(const struct request *request, const struct nvme_
 	return status;
 }
 
+static void attach(struct request *request, struct controller *controller, uint16_t qid)
+{
+	const struct allowed_host *host = subsystem_find_host(controller->subsystem, controller->hostnqn);
+	struct queue *queue = request->queue;
+
+	queue_attach(queue, controller, qid);
+	request->result = controller->cntlid;
+	if (host && host->keys.dhchap[0]) {
+		queue->info.is_authenticating = true;
+		request->result |= NVME_CONNECT_AUTHREQ_ATR;
+	} else {
+		queue_admit(queue);
+	}
+}
+
 static enum nvme_status connect_admin_queue(struct request *request, struct subsystem *subsystem,
 					    const struct nvme_connect_data *data)
 {
@@ -51,8 +66,7 @@ static enum nvme_status connect_admin_queue(struct request *request, struct subs
 		return refuse(request, data, NVME_STATUS_CONNECT_CONTROLLER_BUSY,
 			      result == -EBUSY ? "every ID from min_cntlid to max_cntlid is in use"
 					       : "there is no memory for a controller");
-	queue_attach(request->queue, controller, 0);
-	request->result = controller->cntlid;
+	attach(request, controller, 0);
 	log_limited(LOG_LEVEL_INFO, "host %s has controller %u of %s", controller->hostnqn,
 		    controller->cntlid, subsystem->nqn);
 	return NVME_STATUS_SUCCESS;
@@ -93,8 +107,7 @@ static enum nvme_status connect_io_queue(struct request *request, struct subsyst
 		reactor_start_timer(runtime_control(), &request->timer, OLD_QUEUE_POLL, try_again);
 		return REQUEST_PENDING;
 	}
-	queue_attach(request->queue, controller, qid);
-	request->result = controller->cntlid;
+	attach(request, controller, qid);
 	return NVME_STATUS_SUCCESS;
 }
 
@@ -120,6 +133,21 @@ static enum nvme_status check_queue(struct request *request, const struct nvme_c
 	if (queue->announced_sqsize && from_le16(connect->sqsize) != queue->announced_sqsize)
 		return refuse(request, data, malformed(request, IN_COMMAND(sqsize)),
 			      "its queue size is not that of its RDMA connection request");
+	return NVME_STATUS_SUCCESS;
+}
+
+/* The status leaves the host free to try again, since a key's file may come back. */
+static enum nvme_status check_host(struct request *request, const struct subsystem *subsystem,
+				   const struct nvme_connect_data *data)
+{
+	const struct allowed_host *host = subsystem_find_host(subsystem, data->hostnqn);
+	struct error error;
+
+	if (!subsystem_admits(subsystem, data->hostnqn))
+		return refuse(request, data, NVME_STATUS_CONNECT_INVALID_HOST,
+			      "the host is not on its list; see nvmf_subsystem_add_host");
+	if (host && host->keys.dhchap[0] && !keyring_get(host->keys.dhchap, AUTH_KEY_DHCHAP, &error))
+		return refuse(request, data, NVME_STATUS_CONNECT_INVALID_HOST, error.message);
 	return NVME_STATUS_SUCCESS;
 }
 
@@ -151,9 +179,9 @@ static enum nvme_status connect_on_control(struct request *request)
 	if (!subsystem->is_discovery && !subsystem_listener_on(subsystem, request->queue->port))
 		return refuse(request, &data, invalid_parameter(request, IN_DATA(subnqn)),
 			      "it has no listener on this address; see nvmf_subsystem_add_listener");
-	if (!subsystem_admits(subsystem, data.hostnqn))
-		return refuse(request, &data, NVME_STATUS_CONNECT_INVALID_HOST,
-			      "the host is not on its list; see nvmf_subsystem_add_host");
+	status = check_host(request, subsystem, &data);
+	if (status)
+		return status;
 	if (from_le16(request->command.connect.qid) == 0)
 		return connect_admin_queue(request, subsystem, &data);
 	return connect_io_queue(request, subsystem, &data);
@@ -169,6 +197,8 @@ static void finish_connect(struct request *request)
 		queue->qid = from_le16(connect->qid);
 		queue->cntlid = request->result & NVME_CONNECT_CNTLID;
 		queue->state = queue->qid ? QUEUE_IO : QUEUE_ADMIN;
+		if (request->result & NVME_CONNECT_AUTHREQ_ATR)
+			queue->state = QUEUE_AUTHENTICATING;
 		queue->sq_size = from_le16(connect->sqsize) + 1U;
 		queue->sq_head = 1;
 		queue->has_flow_control = !(connect->cattr & NVME_CATTR_DISABLE_SQ_FLOW);

@@ -93,6 +93,10 @@ static struct heddle_connect_options connect_options(void)
 		.host_nqn = text("host_nqn"),
 		.host_id = text("host_id"),
 		.on_event = on_event,
+		.dhchap_key = text("dhchap_key"),
+		.dhchap_ctrlr_key = text("dhchap_ctrlr_key"),
+		.dhchap_digests = text("dhchap_digests"),
+		.dhchap_dhgroups = text("dhchap_dhgroups"),
 		.keep_alive_ms = (int32_t)number("keep_alive_ms"),
 		.connect_timeout_ms = (int32_t)number("connect_timeout_ms"),
 		.io_timeout_ms = (int32_t)number("io_timeout_ms"),
@@ -123,6 +127,12 @@ static json_t *do_disconnect(void)
 static json_t *do_reset(void)
 {
 	return outcome(heddle_reset(handle("controller"), &error));
+}
+
+static json_t *do_set_keys(void)
+{
+	return outcome(heddle_controller_set_keys(handle("controller"), text("dhchap_key"),
+						  text("dhchap_ctrlr_key"), &error));
 }
 
 static json_t *do_path_add(void)
@@ -372,6 +382,7 @@ static json_t *execute(void)
 		{ "register", do_register },
 		{ "reset", do_reset },
 		{ "service", do_service },
+		{ "set_keys", do_set_keys },
 		{ "set_policy", do_set_policy },
 		{ "submit", do_submit },
 		{ "wait", do_wait },

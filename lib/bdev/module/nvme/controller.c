@@ -340,7 +340,7 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 	return 0;
 }
 
-static void reset_ended(struct message *message)
+static void operation_ended(struct message *message)
 {
 	struct outcome *outcome = container_of(message, struct outcome, message);
 
@@ -348,15 +348,41 @@ static void reset_ended(struct message *message)
 	free(outcome);
 }
 
-int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct error *error)
+static struct outcome *expect_outcome(const struct bdev_nvme *nvme, done_fn *done, void *context,
+				      struct error *error)
 {
 	struct outcome *outcome = malloc(sizeof(*outcome));
+
+	if (outcome)
+		*outcome = (struct outcome){ .arrived = operation_ended, .done = done, .context = context };
+	else
+		error_format_errno(error, -ENOMEM, "controller '%s'", nvme->name);
+	return outcome;
+}
+
+int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct error *error)
+{
+	struct outcome *outcome = expect_outcome(nvme, done, context, error);
 	struct heddle_error cause;
 
 	if (!outcome)
-		return error_set_errno(error, -ENOMEM, "controller '%s'", nvme->name);
-	*outcome = (struct outcome){ .arrived = reset_ended, .done = done, .context = context };
+		return error->code;
 	if (heddle_reset_start(nvme->handle, send_outcome, outcome, &cause) == 0)
+		return 0;
+	free(outcome);
+	return nvme_import_error(error, &cause);
+}
+
+int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const char *dhchap_ctrlr_key,
+		       done_fn *done, void *context, struct error *error)
+{
+	struct outcome *outcome = expect_outcome(nvme, done, context, error);
+	struct heddle_error cause;
+
+	if (!outcome)
+		return error->code;
+	if (heddle_controller_set_keys_start(nvme->handle, dhchap_key, dhchap_ctrlr_key, send_outcome,
+					     outcome, &cause) == 0)
 		return 0;
 	free(outcome);
 	return nvme_import_error(error, &cause);

@@ -1,0 +1,174 @@
+/* Keys. The state holds their paths; the files are read again at each start. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "control/methods/methods.h"
+#include "control/object.h"
+#include "reactor/runtime.h"
+#include "reactor/worker.h"
+
+struct reading {
+	struct work work;
+	struct call *call;
+	const char *path;
+	struct auth_key key;
+	int result;
+	struct error error;
+};
+
+static int identify(struct call *call)
+{
+	const char *name = param_string(call->params, "name");
+
+	if (!name[0] || secret_is_in(name))
+		return error_set(&call->error, -EINVAL, "'name' must be a word of your choice, not the key");
+	return call_set_key(call, "key\t%s", name);
+}
+
+static void read_key(struct work *work)
+{
+	struct reading *reading = container_of(work, struct reading, work);
+	char text[SECRET_SIZE];
+
+	reading->result = secret_read(reading->path, text, &reading->error);
+	if (reading->result == 0 && auth_key_parse(&reading->key, text, AUTH_KEY_NONE, &reading->error) < 0)
+		reading->result = error_prefix(&reading->error, "key file %s", reading->path);
+	explicit_bzero(text, sizeof(text));
+}
+
+static void key_read(struct work *work)
+{
+	struct reading *reading = container_of(work, struct reading, work);
+	struct call *call = reading->call;
+
+	if (reading->result == 0)
+		reading->result =
+			keyring_add(param_string(call->saved, "name"), &reading->key, &reading->error);
+	auth_key_wipe(&reading->key);
+	call_done(call, reading->result < 0 ? &reading->error : NULL);
+	free(reading);
+}
+
+static int add(struct call *call)
+{
+	const char *path = param_string(call->saved, "path");
+
+	if (path[0] != '/')
+		return error_set(&call->error, -EINVAL, "'path' must be the absolute path of a key's file");
+
+	struct reading *reading = calloc(1, sizeof(*reading));
+
+	if (!reading)
+		return error_set_errno(&call->error, -ENOMEM, "cannot read a key");
+	reading->call = call;
+	reading->path = path;
+	work_submit(runtime_control(), &reading->work, read_key, key_read);
+	return CALL_LATER;
+}
+
+static int destroy(struct call *call)
+{
+	keyring_remove(param_string(call->params, "name"));
+	return 0;
+}
+
+static const struct {
+	const char *parameter;
+	enum auth_key_type type;
+	size_t text;
+} uses[] = {
+	{ "dhchap_key", AUTH_KEY_DHCHAP, offsetof(struct key_texts, dhchap_key) },
+	{ "dhchap_ctrlr_key", AUTH_KEY_DHCHAP, offsetof(struct key_texts, dhchap_ctrlr_key) },
+	{ "psk", AUTH_KEY_TLS, offsetof(struct key_texts, psk) },
+};
+
+int keys_read(struct call *call, struct key_texts *texts)
+{
+	if (param_string(call->params, "dhchap_ctrlr_key") && !param_string(call->params, "dhchap_key"))
+		return error_set(&call->error, -EINVAL, "'dhchap_ctrlr_key' needs 'dhchap_key' too");
+	for (size_t i = 0; i < ARRAY_SIZE(uses); i++) {
+		const char *name = param_string(call->params, uses[i].parameter);
+		const struct keyring_entry *entry =
+			name ? keyring_get(name, uses[i].type, &call->error) : NULL;
+
+		if (name && !entry)
+			return error_prefix(&call->error, "'%s'", uses[i].parameter);
+		if (entry && texts)
+			auth_key_format(&entry->key, (char *)texts + uses[i].text);
+	}
+	return 0;
+}
+
+void keys_replace(json_t *saved, const json_t *params)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(uses); i++) {
+		json_t *name = json_object_get(params, uses[i].parameter);
+
+		if (name)
+			json_object_set(saved, uses[i].parameter, name);
+		else if (uses[i].type == AUTH_KEY_DHCHAP)
+			json_object_del(saved, uses[i].parameter);
+	}
+}
+
+/* {name: how many hosts and paths use it} */
+static json_t *count_users(void)
+{
+	json_t *counts = json_object();
+
+	for (enum stage stage = 0; stage < STAGES; stage++) {
+		object_for_each(object, stage) {
+			for (size_t i = 0; i < ARRAY_SIZE(uses); i++) {
+				const char *name = param_string(object_params(object), uses[i].parameter);
+
+				if (name)
+					put_number(counts, name, (uint64_t)param_number(counts, name, 0) + 1);
+			}
+		}
+	}
+	return counts;
+}
+
+static int get_keys(struct call *call)
+{
+	json_t *users = count_users();
+
+	call_return(call, json_array());
+	object_for_each(object, STAGE_KEY) {
+		const char *name = param_string(object_params(object), "name");
+
+		if (name && keyring_find(name))
+			json_array_append_new(call->result,
+					      json_pack("{s:s, s:s, s:b, s:b, s:I, s:s}", "name", name,
+							"module", "keyring_file", "removed", false, "probed",
+							false, "refcnt",
+							(json_int_t)param_number(users, name, 0) + 1, "path",
+							param_string(object_params(object), "path")));
+	}
+	json_decref(users);
+	return 0;
+}
+
+int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned int *groups,
+			 struct error *error)
+{
+	char digests[SCHEMA_LIST_SIZE] = "";
+	char dhgroups[SCHEMA_LIST_SIZE] = "";
+
+	*hashes = json_object_get(params, "dhchap_digests") ? 0 : AUTH_ALL_HASHES;
+	*groups = json_object_get(params, "dhchap_dhgroups") ? 0 : AUTH_ALL_GROUPS;
+	if (param_join(params, "dhchap_digests", digests, error) < 0 ||
+	    param_join(params, "dhchap_dhgroups", dhgroups, error) < 0 ||
+	    (digests[0] && auth_parse_hashes(digests, hashes, error) < 0))
+		return error->code;
+	return dhgroups[0] ? auth_parse_groups(dhgroups, groups, error) : 0;
+}
+
+static const struct kind kind = { "keyring", STAGE_KEY, .identify = identify, .destroy = destroy };
+
+const struct handler keyring_handlers[] = {
+	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .run = add, .rehearse = add },
+	{ "keyring_file_remove_key", EFFECT_DELETE, .kind = &kind },
+	{ "keyring_get_keys", .run = get_keys },
+	{ 0 },
+};

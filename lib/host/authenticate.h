@@ -1,0 +1,18 @@
+/* DH-HMAC-CHAP on a channel: after its Connect, or on a live admin queue when the keys change. */
+#pragma once
+
+#include "host/path.h"
+
+/* All for the service thread. Begins, or goes on, and returns as host_channel_connect() does. */
+int host_authenticate(struct host_channel *channel, struct host_path *path, struct error *error);
+
+void host_authentication_free(struct host_channel *channel);
+
+/* A sequence of steps, for a live path with `keys_wanted`. */
+void host_keys_prove(struct host_path *path);
+
+/* For a path with `keys_wanted` that is not live, or is leaving. */
+void host_keys_settle(struct host_path *path);
+
+/* Ends heddle_controller_set_keys() once every path has done its part. */
+void host_keys_review(struct heddle_controller *controller);

@@ -1,0 +1,26 @@
+/* Keys by name. Hosts hold only names, so a key that is not here admits nobody. For the control thread. */
+#pragma once
+
+#include "auth/key.h"
+#include "util/list.h"
+
+#define KEY_NAME_SIZE 256
+
+struct keyring_entry {
+	struct list link;
+	char name[KEY_NAME_SIZE];
+	struct auth_key key;
+};
+
+/* The key is copied. -EEXIST and -ENOMEM. */
+int keyring_add(const char *name, const struct auth_key *key, struct error *error);
+
+/* Both wipe what they remove. */
+void keyring_remove(const char *name);
+void keyring_clear(void);
+
+/* NULL if there is none. */
+const struct keyring_entry *keyring_find(const char *name);
+
+/* The same, but the key must be of this type, and `error` says what is wrong. */
+const struct keyring_entry *keyring_get(const char *name, enum auth_key_type type, struct error *error);

@@ -1,0 +1,1 @@
+unit_tests += {'auth/auth': [files('test_auth.c'), auth_dep]}
