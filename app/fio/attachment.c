@@ -7,7 +7,7 @@
 #include "util/secret.h"
 #include "util/text.h"
 
-const char *const key_use_names[KEY_USES] = { "dhchap_key", "dhchap_ctrlr_key" };
+const char *const key_use_names[KEY_USES] = { "dhchap_key", "dhchap_ctrlr_key", "psk" };
 
 int security_set_key_file(struct security *security, enum key_use use, const char *path, struct error *error)
 {
@@ -109,9 +109,11 @@ static struct heddle_connect_options options_of(const struct attachment_path *pa
 
 	return (struct heddle_connect_options){
 		.size = sizeof(struct heddle_connect_options),
-		.flags = path->digests | (timeouts->ctrlr_loss_timeout_sec ? 0 : HEDDLE_CONNECT_NO_RECONNECT),
+		.flags = path->digests | path->security.flags |
+			 (timeouts->ctrlr_loss_timeout_sec ? 0 : HEDDLE_CONNECT_NO_RECONNECT),
 		.host_nqn = path->id.hostnqn[0] ? path->id.hostnqn : NULL,
 		.on_event = show_event,
+		.psk = keys[KEY_PSK],
 		.dhchap_key = keys[KEY_DHCHAP],
 		.dhchap_ctrlr_key = keys[KEY_DHCHAP_CTRLR],
 		.dhchap_digests = path->security.dhchap_digests,

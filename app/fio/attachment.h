@@ -23,6 +23,7 @@ struct timeouts {
 enum key_use {
 	KEY_DHCHAP,
 	KEY_DHCHAP_CTRLR,
+	KEY_PSK,
 	KEY_USES,
 };
 
@@ -31,6 +32,7 @@ struct security {
 	char key_files[KEY_USES][ATTACHMENT_KEY_PATH_SIZE];
 	char dhchap_digests[SCHEMA_LIST_SIZE];
 	char dhchap_dhgroups[SCHEMA_LIST_SIZE];
+	uint32_t flags; /* HEDDLE_CONNECT_TLS_IDENTITY_1 */
 };
 
 struct attachment_path {

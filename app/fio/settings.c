@@ -21,6 +21,9 @@ struct fio_option settings_options[] = {
 	{ OPTION("dhchap_key", STR_STORE, key_files[KEY_DHCHAP], "File with the host's DH-HMAC-CHAP key") },
 	{ OPTION("dhchap_ctrlr_key", STR_STORE, key_files[KEY_DHCHAP_CTRLR],
 		 "File with the key that the target must prove") },
+	{ OPTION("psk", STR_STORE, key_files[KEY_PSK], "File with the key for TLS") },
+	{ OPTION("psk_identity_version", INT, psk_identity_version, "Of the TLS identity: 0 or 1"),
+	  .maxval = 1 },
 	{ OPTION("digest_enable", STR, digests, "NVMe/TCP digests"),
 	  .posval = { { .ival = "NONE", .oval = 0 },
 		      { .ival = "HEADER", .oval = HEDDLE_CONNECT_HEADER_DIGEST },
@@ -120,6 +123,7 @@ int settings_load(const struct thread_data *td, struct catalog *catalog, struct 
 	*catalog = (struct catalog){
 		.path = settings->json_conf ? settings->json_conf : settings->conf,
 		.defaults.digests = settings->digests,
+		.defaults.security.flags = settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0,
 		.defaults.timeouts = { .ctrlr_loss_timeout_sec = settings->ctrlr_loss_timeout_sec,
 				       .reconnect_delay_sec = settings->reconnect_delay_sec,
 				       .fast_io_fail_timeout_sec = settings->fast_io_fail_timeout_sec,

@@ -12,6 +12,7 @@ struct settings {
 	char *conf;
 	char *hostnqn;
 	char *key_files[KEY_USES];
+	unsigned int psk_identity_version;
 	unsigned int digests;
 	int ctrlr_loss_timeout_sec;
 	int reconnect_delay_sec;

@@ -202,10 +202,12 @@ static int open_transport(struct disks *disks, const struct options *options, co
 	search.connect = (struct heddle_connect_options){
 		.size = sizeof(search.connect),
 		.flags = (options->header_digest ? HEDDLE_CONNECT_HEADER_DIGEST : 0) |
-			 (options->data_digest ? HEDDLE_CONNECT_DATA_DIGEST : 0),
+			 (options->data_digest ? HEDDLE_CONNECT_DATA_DIGEST : 0) |
+			 (options->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0),
 		.host_nqn = wanted->hostnqn[0] ? wanted->hostnqn : NULL,
 		.keep_alive_ms = (int32_t)options->keep_alive_ms,
 		.on_event = show_event,
+		.psk = options->psk,
 		.dhchap_key = options->dhchap_key,
 		.dhchap_ctrlr_key = options->dhchap_ctrlr_key,
 	};

@@ -157,8 +157,12 @@ static int refuse(struct options *options, const struct flag *flag, const char *
 static int set_socket_kind(struct options *options, const struct flag *flag, const char *value,
 			   struct error *error)
 {
+	if (strcmp(value, "ssl") == 0) {
+		options->tls_version = 13;
+		return 0;
+	}
 	if (strcmp(value, "posix") != 0 && strcmp(value, "uring") != 0)
-		return error_set(error, -EOPNOTSUPP, "'%s' is not supported: use posix or uring", value);
+		return error_set(error, -EOPNOTSUPP, "'%s' is not supported: use posix, uring or ssl", value);
 	return ignore(options, flag, value, error);
 }
 
@@ -204,6 +208,10 @@ static const struct flag flags[] = {
 	{ 0, "dhchap-key", "FILE", read_key, "the host's DH-HMAC-CHAP key", FIELD(dhchap_key) },
 	{ 0, "dhchap-ctrlr-key", "FILE", read_key, "the key that the target must prove",
 	  FIELD(dhchap_ctrlr_key) },
+	{ 0, "psk-path", "FILE", read_key, "use TLS, with this NVMeTLSkey-1 key", FIELD(psk) },
+	{ 0, "psk-identity-version", "N", set_number, "of the TLS identity: 0 (default) or 1",
+	  RANGE(psk_identity_version, 0, 1) },
+	{ 0, "tls-version", "13", set_number, "TLS 1.3 is the only one", RANGE(tls_version, 13, 13) },
 	{ 'Q', "continue-on-error", "N", set_number, "go on after I/O errors, and show every Nth",
 	  RANGE(error_interval, 1, UINT32_MAX) },
 	{ 'L', "enable-sw-latency-tracking", NULL, add_detail,
@@ -218,7 +226,8 @@ static const struct flag flags[] = {
 	{ 'h', "help", NULL, set_switch, "print this text", FIELD(help) },
 	{ 'v', "help-full", NULL, set_switch, "the same", FIELD(help) },
 
-	{ 'S', "default-sock-impl", "", set_socket_kind, .help = NULL },
+	{ 'S', "default-sock-impl", "", set_socket_kind,
+	  .help = "ssl needs --psk-path; posix and uring have no effect" },
 	{ 's', "hugemem-size", "", NO_EFFECT },
 	{ 'g', "mem-single-seg", NULL, NO_EFFECT },
 	{ 'i', "shmem-grp-id", "", NO_EFFECT },
@@ -246,11 +255,9 @@ static const struct flag flags[] = {
 	{ 'V', "enable-vmd", NULL, REFUSED("devices behind a VMD cannot be used") },
 	{ 'y', "tpoint-group-mask", "", REFUSED("the initiator has no trace points") },
 	{ 0, "env-context", "", REFUSED("no options are passed to DPDK") },
+	{ 0, "enable-ktls", NULL, REFUSED("TLS runs in the process; leave this out") },
+	{ 0, "psk-identity", "", REFUSED("the identity follows from hostnqn and subnqn in -r") },
 	{ 0, "vfio-vf-token", "", REFUSED("devices that need a VF token cannot be used") },
-	{ 0, "enable-ktls", NULL, REFUSED("the initiator has no TLS") },
-	{ 0, "tls-version", "", REFUSED("the initiator has no TLS") },
-	{ 0, "psk-path", "", REFUSED("the initiator has no TLS") },
-	{ 0, "psk-identity", "", REFUSED("the initiator has no TLS") },
 };
 
 static int code_of(const struct flag *flag)
@@ -349,6 +356,8 @@ static int check(struct options *options, struct error *error)
 		return require('t', error);
 	if (!options->transport_count)
 		return require('r', error);
+	if ((options->tls_version || options->psk_identity_version) && !options->psk[0])
+		return error_set(error, -EINVAL, "TLS needs a key: give --psk-path");
 	if (options->io_count && options->warmup_seconds)
 		return error_set(error, -EINVAL, "-d counts from the first I/O, so it cannot go with -a");
 	if (options->io_count_is_percent && options->io_count > 100)

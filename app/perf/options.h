@@ -34,6 +34,9 @@ struct options {
 	enum heddle_policy policy;
 	char dhchap_key[SECRET_SIZE];
 	char dhchap_ctrlr_key[SECRET_SIZE];
+	char psk[SECRET_SIZE];
+	uint64_t psk_identity_version;
+	uint64_t tls_version; /* Not 0 if a flag asks for TLS. */
 	bool every_core;
 	bool header_digest;
 	bool data_digest;

@@ -126,7 +126,8 @@ typedef void heddle_event_fn(void *user, const struct heddle_event *event);
 
 #define HEDDLE_CONNECT_HEADER_DIGEST (1U << 0) /* TCP; other transports have no use for them. */
 #define HEDDLE_CONNECT_DATA_DIGEST (1U << 1)
-#define HEDDLE_CONNECT_NO_RECONNECT (1U << 2) /* A loss timeout of zero: SPDK's ctrlr_loss_timeout_sec=0. */
+#define HEDDLE_CONNECT_NO_RECONNECT (1U << 2)	/* A loss timeout of zero: SPDK's ctrlr_loss_timeout_sec=0. */
+#define HEDDLE_CONNECT_TLS_IDENTITY_1 (1U << 3) /* Version 1 of the TLS identity. SPDK knows only 0. */
 
 struct heddle_connect_options {
 	uint32_t size;
@@ -147,6 +148,7 @@ struct heddle_connect_options {
 	const char *dhchap_ctrlr_key; /* The target must prove this one. It needs dhchap_key too. */
 	const char *dhchap_digests;   /* Those that may be used, such as "sha384,sha512". Default: all. */
 	const char *dhchap_dhgroups;  /* Likewise, of null and ffdhe2048, 3072, 4096, 6144 and 8192. */
+	const char *psk;	      /* "NVMeTLSkey-1:...": every connection uses TLS, or fails. TCP only. */
 };
 
 /*
@@ -233,6 +235,7 @@ struct heddle_discovery_entry {
 	const char *subsystem_nqn;
 	uint32_t type; /* enum heddle_discovery_type */
 	uint16_t port_id;
+	uint16_t requires_tls; /* Then connect with `psk`. */
 };
 
 /* Returns 0 to go on. Any other value ends the walk, and heddle_discover() returns it and sets no error. */

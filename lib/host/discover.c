@@ -82,8 +82,9 @@ static int report(const struct nvme_discovery_entry *entry, const struct nvme_tr
 	if (id.address.adrfam == asked->address.adrfam)
 		text_copy(id.hostaddr, sizeof(id.hostaddr), asked->hostaddr);
 	host_format_transport(transport, &id);
-	return found(user, &(struct heddle_discovery_entry){ transport, id.subnqn, entry->subtype,
-							     from_le16(entry->portid) });
+	return found(user, &(struct heddle_discovery_entry){
+				   transport, id.subnqn, entry->subtype, from_le16(entry->portid),
+				   (entry->treq & NVME_TREQ_SECURE_CHANNEL) == NVME_TREQ_REQUIRED });
 }
 
 int heddle_discover(struct heddle_context *context, const char *transport,

@@ -53,6 +53,8 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 	if (!transport->access_register && !id->subnqn[0])
 		return error_set(error, -EINVAL,
 				 "the transport string has no subnqn: add one, or use discovery");
+	if (id->address.trtype != NVME_TRTYPE_TCP && settings->endpoint.psk.type)
+		return error_set(error, -EINVAL, "only TCP has TLS, so with psk this path cannot be used");
 	if (transport->access_register && settings->dhchap.host_key.type)
 		return error_set(error, -EINVAL, "PCIe has no authentication: leave dhchap_key out");
 
@@ -63,6 +65,7 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 	new->controller = controller;
 	new->transport = transport;
 	new->settings = *settings;
+	new->settings.endpoint.host_nqn = controller->info.host_nqn;
 	new->down_since = NEVER;
 	new->farewell.run = say_farewell;
 	host_format_transport(new->name, id);

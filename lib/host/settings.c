@@ -49,6 +49,10 @@ static int apply_security(struct host_settings *settings, const struct heddle_co
 		dhchap->groups = AUTH_ALL_GROUPS;
 	else if (auth_parse_groups(options->dhchap_dhgroups, &dhchap->groups, error) < 0)
 		return error->code;
+	settings->endpoint.psk_scheme =
+		options->flags & HEDDLE_CONNECT_TLS_IDENTITY_1 ? PSK_VERSION_1 : PSK_VERSION_0;
+	if (read_key(&settings->endpoint.psk, "psk", options->psk, AUTH_KEY_TLS, error) < 0)
+		return error->code;
 	return host_read_keys(dhchap, options->dhchap_key, options->dhchap_ctrlr_key, error);
 }
 
@@ -95,8 +99,8 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 		       const char *transport, const struct heddle_connect_options *options,
 		       struct heddle_error *error)
 {
-	uint32_t flags =
-		HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST | HEDDLE_CONNECT_NO_RECONNECT;
+	uint32_t flags = HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST |
+			 HEDDLE_CONNECT_NO_RECONNECT | HEDDLE_CONNECT_TLS_IDENTITY_1;
 	int result = host_import_options(known, sizeof(*known), options, flags, error);
 	struct error cause;
 

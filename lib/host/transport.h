@@ -14,6 +14,7 @@
 #include <poll.h>
 #include <stdbool.h>
 
+#include "auth/psk.h"
 #include "host/memory.h"
 #include "nvme/address.h"
 #include "nvme/command.h"
@@ -68,6 +69,9 @@ struct host_endpoint_settings {
 	struct nvme_transport_id id;
 	bool header_digest;
 	bool data_digest;
+	struct auth_key psk; /* For TCP only. With it, every queue uses TLS. */
+	enum psk_scheme psk_scheme;
+	const char *host_nqn;
 };
 
 struct host_queue_settings {

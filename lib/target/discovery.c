@@ -47,9 +47,9 @@ void discovery_subsystem_changed(const struct subsystem *subsystem)
 		announce(subsystem, NULL, is_admitted);
 }
 
-void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn)
+void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk)
 {
-	if (!subsystem->options.allow_any_host)
+	if (!subsystem->options.allow_any_host || has_psk)
 		announce(subsystem, hostnqn, is_that_host);
 }
 
@@ -94,6 +94,13 @@ static void fill_entry(struct nvme_discovery_entry *entry, const struct nvme_add
 	}
 }
 
+static void demand_security(struct nvme_discovery_entry *entry)
+{
+	entry->treq = NVME_TREQ_REQUIRED;
+	if (entry->trtype == NVME_TRTYPE_TCP)
+		entry->tsas.tcp.sectype = NVME_TCP_SECTYPE_TLS_1_3;
+}
+
 static void write_listener(struct page *page, const struct listener *listener, const char *traddr)
 {
 	const struct port *port = listener->port;
@@ -103,6 +110,8 @@ static void write_listener(struct page *page, const struct listener *listener, c
 		return;
 	fill_entry(&entry, &port->address, traddr, listener->subsystem->nqn);
 	entry.subtype = NVME_SUBTYPE_NVM;
+	if (port->is_secure)
+		demand_security(&entry);
 	entry.treq |= NVME_TREQ_DISABLE_SQ_FLOW;
 	entry.portid = to_le16(port->id);
 	entry.asqsz = to_le16((uint16_t)port->transport->options.max_aq_depth);
@@ -123,23 +132,22 @@ static void write_referral(struct page *page, const struct referral *referral)
 	/* SPDK's reading: with another NQN it announces a subsystem that lives elsewhere. */
 	entry.subtype =
 		strcmp(referral->subnqn, NVME_DISCOVERY_NQN) == 0 ? NVME_SUBTYPE_REFERRAL : NVME_SUBTYPE_NVM;
-	if (referral->secure_channel) {
-		entry.treq = NVME_TREQ_REQUIRED;
-		if (referral->address.trtype == NVME_TRTYPE_TCP)
-			entry.tsas.tcp.sectype = NVME_TCP_SECTYPE_TLS_1_3;
-	}
+	if (referral->secure_channel)
+		demand_security(&entry);
 	page_write(page, &entry, sizeof(entry));
 }
 
 static void write_entries(const struct controller *controller, struct page *page)
 {
 	list_for_each(struct subsystem, subsystem, target_subsystems(), link) {
+		const struct allowed_host *host = subsystem_find_host(subsystem, controller->hostnqn);
+
 		if (!subsystem_admits(subsystem, controller->hostnqn))
 			continue;
 		list_for_each(struct listener, listener, &subsystem->listeners, link) {
 			const char *traddr = traddr_for(listener->port, controller->admin);
 
-			if (traddr)
+			if (traddr && (!listener->port->is_secure || (host && host->keys.psk[0])))
 				write_listener(page, listener, traddr);
 		}
 	}

@@ -11,7 +11,7 @@ struct controller;
  * list; for all who are not on it. Call them while it has its listeners.
  */
 void discovery_subsystem_changed(const struct subsystem *subsystem);
-void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn);
+void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk);
 void discovery_strangers_changed(const struct subsystem *subsystem);
 
 void discovery_write_log(const struct controller *controller, struct page *page);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "target/discovery.h"
-#include "target/subsystem.h"
+#include "target/queue.h"
 #include "util/text.h"
 
 struct allowed_host *host_list_find(const struct list *hosts, const char *nqn)
@@ -52,6 +52,53 @@ bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn)
 	return subsystem->options.allow_any_host || subsystem_find_host(subsystem, hostnqn);
 }
 
+const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem, const char *hostnqn,
+					       struct error *error)
+{
+	const struct allowed_host *host = subsystem_find_host(subsystem, hostnqn);
+
+	if (host && host->keys.psk[0])
+		return keyring_get(host->keys.psk, AUTH_KEY_TLS, error);
+	error_format(error, -ENOKEY, "the host has no psk; see nvmf_subsystem_add_host");
+	return NULL;
+}
+
+int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *peer, struct error *error)
+{
+	struct psk_names *names = &peer->names;
+
+	peer->key_serial = 0;
+	if (!psk_read_names(identity, names))
+		return error_set(error, -EINVAL, "'%.64s' is no NVMe identity", identity);
+
+	const struct subsystem *subsystem = subsystem_find(names->subnqn);
+	const struct keyring_entry *entry =
+		subsystem ? subsystem_find_psk(subsystem, names->hostnqn, error) : NULL;
+
+	if (entry && psk_derive_for(psk, &entry->key, identity)) {
+		peer->key_serial = entry->serial;
+		return 0;
+	}
+	if (entry || !subsystem)
+		error_format(error, -ENOKEY, "%s",
+			     entry ? "its identity is that of another key" : "there is no such subsystem");
+	return error_prefix(error, "host %s on subsystem %s", names->hostnqn, names->subnqn);
+}
+
+/* Those that have not sent Connect have no controller to close them. */
+static void close_tls_connections(const struct subsystem *subsystem, const char *hostnqn)
+{
+	list_for_each(struct listener, listener, &subsystem->listeners, link) {
+		list_for_each(struct queue, queue, &listener->port->queues, port_link) {
+			const struct tls_peer *peer = queue->tls_peer;
+
+			if (peer && strcmp(peer->names.hostnqn, hostnqn) == 0 &&
+			    strcmp(peer->names.subnqn, subsystem->nqn) == 0)
+				queue_order_close(queue, false);
+		}
+	}
+}
+
 void subsystem_allow_any_host(struct subsystem *subsystem, bool allow)
 {
 	if (subsystem->options.allow_any_host == allow)
@@ -68,7 +115,7 @@ int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struc
 	if (host_list_add(&subsystem->hosts, nqn, error) < 0)
 		return error->code;
 	subsystem_find_host(subsystem, nqn)->keys = *keys;
-	discovery_host_changed(subsystem, nqn);
+	discovery_host_changed(subsystem, nqn, keys->psk[0]);
 	return 0;
 }
 
@@ -83,6 +130,7 @@ int subsystem_remove_host(struct subsystem *subsystem, const char *nqn, done_fn 
 	list_remove(&host->link);
 	host->departure = (struct departure){ .host = host, .done = done, .context = context };
 	subsystem_disconnect(subsystem, &host->departure);
-	discovery_host_changed(subsystem, nqn);
+	close_tls_connections(subsystem, nqn);
+	discovery_host_changed(subsystem, nqn, host->keys.psk[0]);
 	return 0;
 }

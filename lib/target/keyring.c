@@ -8,6 +8,7 @@
 #include "util/text.h"
 
 static struct list entries = LIST_INITIALIZER(entries);
+static uint64_t last_serial;
 
 const struct keyring_entry *keyring_find(const char *name)
 {
@@ -46,6 +47,7 @@ int keyring_add(const char *name, const struct auth_key *key, struct error *erro
 		return error_set_errno(error, -ENOMEM, "cannot add key %s", name);
 	text_copy(entry->name, sizeof(entry->name), name);
 	entry->key = *key;
+	entry->serial = ++last_serial;
 	list_append(&entries, &entry->link);
 	return 0;
 }

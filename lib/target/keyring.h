@@ -10,6 +10,7 @@ struct keyring_entry {
 	struct list link;
 	char name[KEY_NAME_SIZE];
 	struct auth_key key;
+	uint64_t serial; /* No other entry ever has the same. */
 };
 
 /* The key is copied. -EEXIST and -ENOMEM. */

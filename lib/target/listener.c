@@ -66,7 +66,7 @@ static int refuse_without_ana(const struct subsystem *subsystem, struct error *e
 }
 
 int subsystem_add_listener(struct subsystem *subsystem, const struct nvme_address *address,
-			   enum nvme_ana_state ana_state, struct error *error)
+			   enum nvme_ana_state ana_state, bool is_secure, struct error *error)
 {
 	char text[NVME_ADDRESS_TEXT_SIZE];
 
@@ -80,7 +80,7 @@ int subsystem_add_listener(struct subsystem *subsystem, const struct nvme_addres
 
 	if (!listener)
 		return error_set_errno(error, -ENOMEM, "cannot add a listener to %s", subsystem->nqn);
-	if (port_get(address, &listener->port, error) < 0) {
+	if (port_get(address, is_secure, &listener->port, error) < 0) {
 		listener_free(listener);
 		return error->code;
 	}

@@ -83,6 +83,8 @@ static int bind_port(struct port *port, const struct nvme_address *address, stru
 {
 	union socket_address socket_address;
 
+	if (port->is_secure && address->trtype != NVME_TRTYPE_TCP)
+		return error_set(error, -EINVAL, "only TCP has secure_channel");
 	port->transport = transport_find(address->trtype);
 	if (!port->transport)
 		return error_set(error, -ENODEV,
@@ -96,10 +98,15 @@ static int bind_port(struct port *port, const struct nvme_address *address, stru
 	return 0;
 }
 
-int port_get(const struct nvme_address *address, struct port **result, struct error *error)
+int port_get(const struct nvme_address *address, bool is_secure, struct port **result, struct error *error)
 {
 	struct port *port = port_find(address);
 
+	if (port && port->is_secure != is_secure) {
+		error_format(error, -EINVAL,
+			     "its other listeners differ in secure_channel; use another port");
+		return explain(address, error);
+	}
 	if (port) {
 		port->listeners++;
 		*result = port;
@@ -108,6 +115,7 @@ int port_get(const struct nvme_address *address, struct port **result, struct er
 	port = calloc(1, sizeof(*port));
 	if (!port)
 		return error_set_errno(error, -ENOMEM, "cannot make a port");
+	port->is_secure = is_secure;
 	if (bind_port(port, address, error) < 0) {
 		free(port);
 		return explain(address, error);

@@ -4,7 +4,7 @@
 #include "target/transport.h"
 
 /* Binds the address if no listener has it yet. */
-int port_get(const struct nvme_address *address, struct port **result, struct error *error);
+int port_get(const struct nvme_address *address, bool is_secure, struct port **result, struct error *error);
 
 /* With its last listener a port stops listening, and closes what connections are left. */
 void port_put(struct port *port);

@@ -76,6 +76,7 @@ struct queue {
 	struct controller *controller;
 	struct timer connect_deadline; /* Later, that of a re-authentication. */
 	bool is_admitted;
+	const struct tls_peer *tls_peer; /* NULL without TLS. */
 	struct authentication *authentication;
 	bool close_gently;
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */

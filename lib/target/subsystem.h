@@ -1,6 +1,7 @@
 /* Subsystems, the hosts that may use them, and their listeners. For the control thread: see target.h. */
 #pragma once
 
+#include "auth/psk.h"
 #include "nvme/log.h"
 #include "reactor/reactor.h"
 #include "target/keyring.h"
@@ -69,6 +70,7 @@ struct departure {
 struct host_keys {
 	char dhchap[KEY_NAME_SIZE]; /* With this one, each of the host's queues must authenticate. */
 	char dhchap_controller[KEY_NAME_SIZE];
+	char psk[KEY_NAME_SIZE]; /* Without this one, it cannot use secure listeners. */
 };
 
 struct allowed_host {
@@ -117,10 +119,11 @@ struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, cons
 
 /*
  * `traddr` is a numeric address. Every ANA group starts in `ana_state`. -EEXIST; -ENODEV without the
- * transport; -EINVAL; or the errno of bind(), such as -EADDRINUSE or -EADDRNOTAVAIL.
+ * transport; -EINVAL, also unless all at one address agree on `is_secure`, which demands TLS; or the errno of
+ * bind(), such as -EADDRINUSE or -EADDRNOTAVAIL.
  */
 int subsystem_add_listener(struct subsystem *subsystem, const struct nvme_address *address,
-			   enum nvme_ana_state ana_state, struct error *error);
+			   enum nvme_ana_state ana_state, bool is_secure, struct error *error);
 
 /* -ENOENT. `done` comes when the connections through it are gone. */
 int subsystem_remove_listener(struct subsystem *subsystem, const struct nvme_address *address, done_fn *done,
@@ -140,6 +143,19 @@ struct listener *subsystem_listener_on(const struct subsystem *subsystem, const 
 void listener_free(struct listener *listener);
 
 bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn);
+
+/* Whom a connection's TLS identity names, and the keyring's entry that it was derived from. */
+struct tls_peer {
+	struct psk_names names;
+	uint64_t key_serial;
+};
+
+/* The host's key for TLS, or NULL. */
+const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem, const char *hostnqn,
+					       struct error *error);
+
+/* The key for an identity that a host offers. */
+int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *peer, struct error *error);
 
 /* One reactor's views, at NSID - 1. Only that reactor may touch them. */
 struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index);

@@ -13,6 +13,7 @@ struct port {
 	struct transport *transport;
 	struct nvme_address address; /* In its one spelling. */
 	bool is_wildcard;
+	bool is_secure; /* Every connection begins with TLS. */
 	bool is_open;
 	uint16_t id;
 	unsigned int listeners;

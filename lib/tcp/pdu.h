@@ -19,6 +19,12 @@ static inline bool tcp_type_is_plain(uint8_t type)
 	return type <= NVME_TCP_C2H_TERM_REQ;
 }
 
+/* Whether a first byte is no PDU's, but that of a TLS alert or handshake record. */
+static inline bool tcp_type_is_tls(uint8_t type)
+{
+	return type == 21 || type == 22;
+}
+
 /* HLEN of a known type. */
 static inline uint8_t tcp_header_length(uint8_t type)
 {

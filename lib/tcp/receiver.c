@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "tcp/tls.h"
 #include "util/crc32c.h"
 
 /* From this size on, a system call per PDU is cheaper than a copy out of the scratch buffer. */
@@ -61,7 +62,10 @@ static uint32_t check_common_header(struct tcp_receiver *receiver, const struct 
 	uint32_t length = header->hlen + (digest ? NVME_TCP_DIGEST_SIZE : 0);
 
 	if (unlikely(header->type > NVME_TCP_R2T || !(receiver->allowed_types >> header->type & 1)))
-		fail(receiver, TCP_BAD_FIELD(header.type, "a PDU type that this peer may not send"));
+		fail(receiver,
+		     TCP_BAD_FIELD(header.type, tcp_type_is_tls(header->type)
+							? "TLS; psk and secure_channel go together"
+							: "a PDU type that this peer may not send"));
 	else if (unlikely(header->hlen != tcp_header_length(header->type)))
 		fail(receiver, TCP_BAD_FIELD(header.hlen, "a wrong header length"));
 	else if (unlikely(!plain && digest != !!(header->flags & NVME_TCP_FLAG_HDGST)))
@@ -245,6 +249,11 @@ ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t si
 	size_t direct = 0;
 	ssize_t length;
 
+	if (unlikely(receiver->tls)) {
+		length = tls_read(receiver->tls, fd, scratch, size);
+		*input = (struct tcp_input){ scratch, length > 0 ? (size_t)length : 0 };
+		return length;
+	}
 	if (receiver->state == TCP_IN_DATA && receiver->destination.iov &&
 	    receiver->data_length >= DIRECT_DATA_SIZE)
 		length = read_direct(receiver, fd, (struct iovec){ scratch, window }, &direct);
@@ -252,11 +261,8 @@ ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t si
 		length = recv(fd, scratch, window, MSG_DONTWAIT);
 
 	*input = (struct tcp_input){ scratch, length > 0 ? (size_t)length - direct : 0 };
-	if (length <= 0) {
-		if (length == 0)
-			return -EPIPE;
-		return errno == EAGAIN || errno == EINTR ? 0 : -errno;
-	}
+	if (length <= 0)
+		return tcp_read_failure(length);
 	/* The next large PDU narrows it again. */
 	if (input->length == window && window < size)
 		receiver->window = window * 8;

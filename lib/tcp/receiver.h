@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <errno.h>
 #include <sys/types.h>
 
 #include "tcp/pdu.h"
@@ -40,6 +41,7 @@ struct tcp_input {
 
 struct tcp_receiver {
 	struct tcp_digests digests; /* The user sets these after ICReq or ICResp. */
+	struct tls *tls;	    /* The user sets this after the handshake, if there is one. */
 
 	/* After TCP_HEADER or TCP_FAULT, until the next call: the header, as far as it came. */
 	const union nvme_tcp_pdu *pdu;
@@ -70,10 +72,18 @@ void tcp_receiver_init(struct tcp_receiver *receiver, enum tcp_role role);
 
 /*
  * One non-blocking read. Large data goes straight to its destination, and the rest into `scratch`, which
- * `input` then describes. Returns the number of bytes; 0 if there were none; -EPIPE at the stream's end; or
- * another negative errno.
+ * `input` then describes. Returns the number of bytes; 0 if there were none; -EPIPE at the stream's end;
+ * -EBADMSG for a TLS record that was tampered with or is an alert; or another negative errno.
  */
 ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t size, struct tcp_input *input);
+
+/* What tcp_read() returns when recv() has returned 0 or less. */
+static inline ssize_t tcp_read_failure(ssize_t length)
+{
+	if (length == 0)
+		return -EPIPE;
+	return errno == EAGAIN || errno == EINTR ? 0 : -errno;
+}
 
 enum tcp_event tcp_receive(struct tcp_receiver *receiver, struct tcp_input *input);
 

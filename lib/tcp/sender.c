@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "tcp/tls.h"
 #include "util/crc32c.h"
 
 /* The peer starts on one batch while we prepare the next, so a larger one is not faster. */
@@ -192,11 +193,37 @@ static void retire(struct tcp_sender *sender, size_t length)
 	sender->first_sent = (uint32_t)length;
 }
 
+static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *batch)
+{
+	while (!tcp_sender_is_idle(sender)) {
+		if (!sender->has_backlog) {
+			fill_batch(batch, sender);
+
+			ssize_t length = tls_encrypt(sender->tls, batch->iov, batch->bytes);
+
+			if (length < 0)
+				return (int)length;
+			sender->has_backlog = true;
+			retire(sender, (size_t)length);
+		}
+
+		int result = tls_send_backlog(sender->tls, fd);
+
+		sender->calls++;
+		if (result < 0)
+			return result;
+		sender->has_backlog = false;
+	}
+	return 0;
+}
+
 int tcp_sender_flush(struct tcp_sender *sender, int fd)
 {
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 	struct batch batch;
 
+	if (unlikely(sender->tls))
+		return flush_through_tls(sender, fd, &batch);
 	while (!tcp_sender_is_idle(sender)) {
 		fill_batch(&batch, sender);
 

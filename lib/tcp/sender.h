@@ -19,6 +19,7 @@ struct tcp_sender {
 	/* The user sets these after ICReq or ICResp. `alignment` is (the peer's HPDA or CPDA + 1) * 4. */
 	struct tcp_digests digests;
 	uint32_t alignment;
+	struct tls *tls; /* The user sets this after the handshake, if there is one. */
 
 	uint64_t calls; /* System calls so far. */
 	uint64_t bytes; /* Bytes that the kernel has taken so far. */
@@ -26,9 +27,10 @@ struct tcp_sender {
 	void (*sent)(struct tcp_sender *sender, struct tcp_output *output);
 	struct list queue;
 	uint32_t first_sent; /* Bytes of the first PDU that have left. */
+	bool has_backlog;    /* Of TLS records that the kernel has not taken. */
 };
 
-/* `sent` comes once the kernel has a whole PDU. It may queue more, but must not flush. */
+/* `sent` comes once the kernel, or TLS, has a whole PDU. It may queue more, but must not flush. */
 void tcp_sender_init(struct tcp_sender *sender, void (*sent)(struct tcp_sender *, struct tcp_output *));
 
 /*
@@ -45,7 +47,7 @@ int tcp_sender_flush(struct tcp_sender *sender, int fd);
 
 static inline bool tcp_sender_is_idle(const struct tcp_sender *sender)
 {
-	return list_is_empty(&sender->queue);
+	return list_is_empty(&sender->queue) && !sender->has_backlog;
 }
 
 static inline bool tcp_output_is_queued(const struct tcp_output *output)

@@ -1,11 +1,11 @@
 """DH-HMAC-CHAP against Linux: its host on our target, and our initiator on nvmet."""
 
 import os
-from errno import EKEYREJECTED, ENOKEY
+from errno import EINVAL, EKEYREJECTED, ENOKEY
 
 import pytest
 
-from support import wait_until
+from support import RpcError, wait_until
 from support.guest.kernel import modprobe, write_attributes
 from support.guest.linux_host import HOST_NQN as LINUX_NQN
 from support.guest.linux_host import nvme
@@ -23,6 +23,7 @@ from support.keys import (
     texts,
 )
 from support.raw.guards import check_a_replayed_reply_fails, check_nothing_works_early
+from support.tls import tls_key
 
 # Each hash, and the null, the smallest and the largest group; the other pairs with --full.
 QUICK = [("sha256", "ffdhe8192"), ("sha384", "null"), ("sha512", "ffdhe2048")]
@@ -164,3 +165,26 @@ def test_an_early_command_and_a_replayed_reply_are_refused(target, nvmet, tmp_pa
     check_a_replayed_reply_fails(cleanup, export, key)
     # The same host gets the same from nvmet, so the test reads the specification as Linux does.
     check_a_replayed_reply_fails(cleanup, protect(nvmet, nvmet.export(), key), key, groups=(0, 1))
+
+
+@pytest.mark.sanitize
+def test_rdma_authenticates_at_both_ends(make_target, linux_host, nvmet, initiator, rdma, tmp_path):
+    target = restricted_target(make_target, "sha256", "ffdhe2048")
+    keys = {"dhchap_key": Key(tmp_path, 1), "dhchap_ctrlr_key": Key(tmp_path)}
+    target.create_transport("RDMA", max_srq_depth=256)
+    ours = admit(target, target.export(trtype="RDMA", address=rdma.address), LINUX_NQN, **keys)
+    check_disk(linux_host.connect(ours, **secrets(**keys)))
+    assert len(algorithms_in_use(target, ours)) == 2
+    theirs = protect(nvmet, nvmet.export(trtype="RDMA", address=rdma.address), **keys)
+    for export, host in ((ours, LINUX_NQN), (theirs, HOST_NQN)):
+        controller = initiator.connect(export, host_nqn=host, keep_alive_ms=60_000, **texts(**keys))
+        controller.call("set_keys", **texts(**keys))
+        queue = controller.queue()
+        queue.write(0, data := os.urandom(4096))
+        assert queue.read(0, len(data)) == data
+    with fails(EKEYREJECTED):
+        initiator.connect(ours, host_nqn=LINUX_NQN, dhchap_key=Key(tmp_path).text)
+    with fails(EINVAL, "only TCP has TLS"):
+        initiator.connect(ours, psk=tls_key(tmp_path).text)
+    with pytest.raises(RpcError, match="only TCP"):
+        target.listen(ours.nqn, rdma.address, trtype="RDMA", secure_channel=True)

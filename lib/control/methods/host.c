@@ -38,6 +38,7 @@ static struct host_keys read_keys(const json_t *saved)
 
 	read_key_name(keys.dhchap, saved, "dhchap_key");
 	read_key_name(keys.dhchap_controller, saved, "dhchap_ctrlr_key");
+	read_key_name(keys.psk, saved, "psk");
 	return keys;
 }
 

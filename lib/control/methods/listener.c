@@ -48,11 +48,22 @@ static enum nvme_ana_state read_state(const json_t *params)
 	return NVME_ANA_OPTIMIZED + (name ? words_find(ANA_STATES, name) : 0);
 }
 
+static bool is_secure(const json_t *params)
+{
+	const char *implementation = param_string(params, "sock_impl");
+
+	return param_boolean(params, "secure_channel", false) ||
+	       (implementation && strcmp(implementation, "ssl") == 0);
+}
+
 static int check_addition(struct call *call)
 {
 	const json_t *groups = json_object_get(call->params, "ana_states");
 	int result = read_state(call->params) == NVME_ANA_OPTIMIZED ? 0 : subsystems_check_ana_group(call, 0);
 
+	if (is_secure(call->params) && param_boolean(call->parent, "allow_any_host", false))
+		return error_set(&call->error, -EINVAL,
+				 "secure_channel admits only hosts that have a psk; turn allow_any_host off");
 	for (size_t i = 0; result == 0 && i < json_array_size(groups); i++)
 		result = subsystems_check_ana_group(call,
 						    param_number(json_array_get(groups, i), "ana_group", 0));
@@ -66,7 +77,8 @@ static int add(struct call *call)
 	struct nvme_address address;
 
 	if (!subsystem || read_address(call, &address) < 0 ||
-	    subsystem_add_listener(subsystem, &address, read_state(call->saved), &call->error) < 0)
+	    subsystem_add_listener(subsystem, &address, read_state(call->saved), is_secure(call->saved),
+				   &call->error) < 0)
 		return call->error.code;
 
 	struct listener *listener = container_of(subsystem->listeners.previous, struct listener, link);

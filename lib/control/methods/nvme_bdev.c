@@ -231,6 +231,7 @@ static int add_security(struct call *call, struct heddle_connect_options *option
 		return error_set_errno(&call->error, -ENOMEM, "cannot attach");
 	options->dhchap_key = security->keys.dhchap_key;
 	options->dhchap_ctrlr_key = security->keys.dhchap_ctrlr_key;
+	options->psk = security->keys.psk;
 	options->dhchap_digests = security->digests;
 	options->dhchap_dhgroups = security->dhgroups;
 	if (param_join(control_saved(OPTIONS_KEY), "dhchap_digests", security->digests, &call->error) < 0 ||

@@ -2,18 +2,42 @@
 #include "host/transport/tcp.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "host/boundary.h"
 #include "tcp/socket.h"
 
-#define ADMIN_SCRATCH_SIZE (16 * KIB)
+#define ADMIN_SCRATCH_SIZE (2 * TLS_RECORD_SIZE)
 
 struct tcp_endpoint {
 	struct host_endpoint base;
 	struct host_addresses addresses;
 	struct tcp_digests digests;
+	struct tls_context *tls; /* NULL for clear text. */
+	struct psk psk;
 };
+
+static void close_endpoint(struct host_endpoint *base)
+{
+	struct tcp_endpoint *endpoint = container_of(base, struct tcp_endpoint, base);
+
+	tls_context_free(endpoint->tls);
+	explicit_bzero(&endpoint->psk, sizeof(endpoint->psk));
+	free(endpoint);
+}
+
+static int prepare_tls(struct tcp_endpoint *endpoint, const struct host_endpoint_settings *settings,
+		       struct error *error)
+{
+	if (!settings->psk.type)
+		return 0;
+	if (!psk_derive(&endpoint->psk, &settings->psk, settings->psk_scheme, settings->host_nqn,
+			settings->id.subnqn))
+		return error_set(error, -EIO, "OpenSSL cannot derive the key for TLS");
+	endpoint->tls = tls_context_create(TCP_ROLE_HOST, error);
+	return endpoint->tls ? 0 : error->code;
+}
 
 static int open_endpoint(struct host_memory *memory, const struct host_endpoint_settings *settings,
 			 struct host_endpoint **endpoint, struct error *error)
@@ -22,19 +46,15 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
-	if (host_resolve(&new->addresses, &settings->id, error) < 0) {
-		free(new);
+	if (host_resolve(&new->addresses, &settings->id, error) < 0 ||
+	    prepare_tls(new, settings, error) < 0) {
+		close_endpoint(&new->base);
 		return error->code;
 	}
 	new->base.numa_node = -1;
 	new->digests = (struct tcp_digests){ settings->header_digest, settings->data_digest };
 	*endpoint = &new->base;
 	return 0;
-}
-
-static void close_endpoint(struct host_endpoint *endpoint)
-{
-	free(container_of(endpoint, struct tcp_endpoint, base));
 }
 
 static int fail_dialing(int code, struct error *error)
@@ -74,6 +94,7 @@ static int dial(const struct host_addresses *addresses, bool is_admin, struct er
 
 static void free_queue(struct host_tcp_queue *queue)
 {
+	tls_free(queue->tls);
 	free(queue->scratch);
 	free(queue);
 }
@@ -89,8 +110,9 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 		return error_set(error, -ENOMEM, "out of memory");
 	new->scratch_size = is_admin ? ADMIN_SCRATCH_SIZE : TCP_SCRATCH_SIZE;
 	new->scratch = malloc(new->scratch_size);
-	new->fd = new->scratch ? dial(&endpoint->addresses, is_admin, error)
-			       : error_set(error, -ENOMEM, "out of memory");
+	new->tls = endpoint->tls ? tls_create(endpoint->tls, &endpoint->psk) : NULL;
+	new->fd = new->scratch && (new->tls || !endpoint->tls) ? dial(&endpoint->addresses, is_admin, error)
+							       : error_set(error, -ENOMEM, "out of memory");
 	if (new->fd < 0) {
 		free_queue(new);
 		return error->code;
@@ -116,6 +138,17 @@ static int finish_dialing(struct host_tcp_queue *queue, struct error *error)
 		failure = errno;
 	if (failure)
 		return fail_dialing(-failure, error);
+	queue->state = HOST_TCP_SECURING;
+	return 0;
+}
+
+static int greet(struct host_tcp_queue *queue, struct error *error)
+{
+	int result = queue->tls ? tls_handshake(queue->tls, queue->fd, error) : 0;
+
+	if (result < 0)
+		return result;
+	queue->receiver.tls = queue->sender.tls = queue->tls;
 	queue->state = HOST_TCP_GREETING;
 	queue->icreq = (struct nvme_tcp_icreq){
 		.header.type = NVME_TCP_ICREQ,
@@ -131,6 +164,8 @@ static int connect_queue(struct host_queue *base, struct error *error)
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 	int result = queue->state == HOST_TCP_DIALING ? finish_dialing(queue, error) : 0;
 
+	if (result == 0 && queue->state == HOST_TCP_SECURING)
+		result = greet(queue, error);
 	if (result == 0)
 		result = host_tcp_poll(base, error);
 	return result == 0 && queue->state != HOST_TCP_READY ? -EINPROGRESS : result;
@@ -177,7 +212,8 @@ static uint64_t arm(struct host_queue *base)
 
 		return queue->close_deadline > now ? queue->close_deadline - now : 0;
 	}
-	if (queue->state == HOST_TCP_DIALING || !tcp_sender_is_idle(&queue->sender))
+	if (queue->state == HOST_TCP_DIALING || !tcp_sender_is_idle(&queue->sender) ||
+	    (queue->state == HOST_TCP_SECURING && tls_has_backlog(queue->tls)))
 		base->watch[0].events |= POLLOUT;
 	return base->completed || queue->send_error ? 0 : NEVER;
 }

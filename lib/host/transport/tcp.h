@@ -5,6 +5,7 @@
 #include "host/transport.h"
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
+#include "tcp/tls.h"
 
 /* A command sends one PDU at a time: its capsule, then the data for each R2T. */
 struct host_tcp_command {
@@ -22,6 +23,7 @@ struct host_tcp_command {
 
 enum host_tcp_state {
 	HOST_TCP_DIALING,
+	HOST_TCP_SECURING, /* The TLS handshake. */
 	HOST_TCP_GREETING, /* ICReq is on its way. */
 	HOST_TCP_READY,
 	HOST_TCP_HALF_CLOSED,
@@ -43,6 +45,7 @@ struct host_tcp_queue {
 
 	void *scratch;
 	size_t scratch_size;
+	struct tls *tls;
 	uint64_t close_deadline;
 	struct tcp_digests wanted_digests;
 	struct tcp_output greeting;

@@ -271,7 +271,12 @@ static int fail_connection(struct host_tcp_queue *queue, int code, struct error 
 		code = queue->send_error;
 	queue->peer_closed = code == -EPIPE || code == -ECONNRESET;
 	if (queue->peer_closed)
-		return error_set(error, -ECONNRESET, "the target closed the connection");
+		return error_set(error, -ECONNRESET, "the target closed the connection%s",
+				 queue->state == HOST_TCP_GREETING && !queue->tls
+					 ? " at once; if it requires TLS, give psk"
+					 : "");
+	if (code == -EBADMSG)
+		return error_set(error, code, "a TLS record was damaged, or the target says that one was");
 	return error_set(error, code, "the connection failed: %s", host_errno_text(code));
 }
 

@@ -22,10 +22,10 @@ extern const struct method schema_tuning_methods[];
 #define SIGNAL_NAMES "SIGINT SIGTERM SIGQUIT SIGHUP SIGKILL SIGUSR1"
 
 #define NO_METADATA "Heddle has no metadata or protection information; leave it out"
-#define NO_KEYS "Heddle has no TLS, and will not go on without what was asked for"
 
 #define PARAM_BDEV_NAME PARAM_STRING("name", NULL, "The bdev's name.", .traits = REQUIRED)
 #define PARAM_KEY(...) PARAM_STRING(__VA_ARGS__, .maximum = 255)
+#define PARAM_PSK(flags) PARAM_KEY("psk", flags, "The name of the host's key for TLS.")
 #define PARAM_DHCHAP_KEY PARAM_KEY("dhchap_key", NULL, "The name of the key that the host must prove.")
 #define PARAM_DHCHAP_CTRLR_KEY \
 	PARAM_KEY("dhchap_ctrlr_key", NULL, "The name of the key that the controller proves to the host.")

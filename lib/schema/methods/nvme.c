@@ -53,7 +53,7 @@ static const struct param attach_controller[] = {
 	PARAM_BOOLEAN("prchk_guard", "-g", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
 	PARAM_BOOLEAN("allow_unrecognized_csi", "-U", NULL, .traits = CLI_SWITCH,
 		      .refusal = "only the NVM command set can be used"),
-	PARAM_STRING("psk", "-k", NULL, .refusal = NO_KEYS),
+	PARAM_PSK("-k"),
 	PARAM_DHCHAP_KEY,
 	PARAM_DHCHAP_CTRLR_KEY,
 	HINT_STRING("priority", "-p"),

@@ -72,13 +72,8 @@ static const struct param set_ns_ana_group[] = {
 static const struct param ns_host[] = { PARAM_NQN, PARAM_NSID, PARAM_HOST, PARAM_TARGET("-t"), { 0 } };
 
 static const struct param add_host[] = {
-	PARAM_NQN,
-	PARAM_HOST,
-	PARAM_STRING("psk", NULL, NULL, .refusal = NO_KEYS),
-	PARAM_DHCHAP_KEY,
-	PARAM_DHCHAP_CTRLR_KEY,
-	PARAM_TARGET("-t"),
-	{ 0 },
+	PARAM_NQN,	    PARAM_HOST, PARAM_PSK(NULL), PARAM_DHCHAP_KEY, PARAM_DHCHAP_CTRLR_KEY,
+	PARAM_TARGET("-t"), { 0 },
 };
 
 static const struct param set_keys[] = {
@@ -113,8 +108,10 @@ static const struct param add_listener[] = {
 	PARAM_STRING("ana_state", "-n", "Of every group. Default: optimized.", .choices = ANA_STATES),
 	PARAM_OBJECTS("ana_states", NULL, "Groups that begin in another state. Not in SPDK.",
 		      .members = group_state),
-	PARAM_BOOLEAN("secure_channel", "-k", NULL, .traits = CLI_SWITCH, .refusal = NO_KEYS),
-	PARAM_STRING("sock_impl", "-S", NULL, .harmless = "posix uring", .refusal = NO_KEYS),
+	PARAM_BOOLEAN("secure_channel", "-k", "Demand TLS. Only hosts with a psk can connect.",
+		      .traits = CLI_SWITCH),
+	PARAM_STRING("sock_impl", "-S", "ssl is the same as secure_channel; the others have no effect.",
+		     .choices = "posix uring ssl"),
 	HINT_NUMBER("numa_id", NULL),
 	PARAM_TARGET("-p"),
 	{ 0 },

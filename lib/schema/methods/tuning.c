@@ -29,7 +29,7 @@ static const struct param sock_options[] = {
 
 static const struct param sock_default[] = {
 	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED, .harmless = "posix uring",
-		     .refusal = NO_KEYS),
+		     .refusal = "TLS is chosen with a listener's secure_channel, and with psk"),
 	{ 0 },
 };
 

@@ -5,6 +5,7 @@
 #include "auth/dhchap.h"
 #include "target/calculation.h"
 #include "target/command/fabrics.h"
+#include "target/incident.h"
 
 /* Hosts ask for 4 KiB. A stranger must not be able to claim large buffers. */
 #define MAX_ALLOCATION_LENGTH (16 * KIB)
@@ -31,6 +32,8 @@ static void log_refusal(const struct queue *queue, const char *reason)
 	log_limited(LOG_LEVEL_WARNING, "refused host %s at %s on subsystem %s, queue %u: %s",
 		    queue->controller->hostnqn, nvme_address_format(&queue->info.peer, peer),
 		    queue->controller->subsystem->nqn, queue->info.qid, reason);
+	incident_note(INCIDENT_REFUSED, &queue->info.peer, queue->controller->hostnqn,
+		      queue->controller->subsystem->nqn, reason);
 }
 
 static enum nvme_status log_early_command(struct request *request)

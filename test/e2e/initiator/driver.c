@@ -93,6 +93,7 @@ static struct heddle_connect_options connect_options(void)
 		.host_nqn = text("host_nqn"),
 		.host_id = text("host_id"),
 		.on_event = on_event,
+		.psk = text("psk"),
 		.dhchap_key = text("dhchap_key"),
 		.dhchap_ctrlr_key = text("dhchap_ctrlr_key"),
 		.dhchap_digests = text("dhchap_digests"),
@@ -155,7 +156,8 @@ static json_t *do_set_policy(void)
 
 static int found(void *entries, const struct heddle_discovery_entry *entry)
 {
-	return json_array_append_new(entries, json_pack("{ss ss si}", "transport", entry->transport, "nqn",
+	return json_array_append_new(entries, json_pack("{sb ss ss si}", "requires_tls", entry->requires_tls,
+							"transport", entry->transport, "nqn",
 							entry->subsystem_nqn, "type", entry->type));
 }
 

@@ -71,11 +71,15 @@ def ic_req(header_digest=False, data_digest=False, hpda=0, pfv=0, maxr2t=0):
 
 class Connection:
     def __init__(self, export):
-        self.socket = socket.create_connection((export.address, export.port), DEADLINE)
-        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.socket = self.dial(export)
         self.header_digest = self.data_digest = False
         self.alignment = 4
         self.max_h2c_data = None
+
+    def dial(self, export):
+        connection = socket.create_connection((export.address, export.port), DEADLINE)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
 
     def __enter__(self):
         return self

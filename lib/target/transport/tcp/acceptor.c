@@ -42,6 +42,7 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 {
 	struct tcp_transport *transport = container_of(base, struct tcp_transport, transport);
 
+	tls_context_free(transport->tls);
 	free(transport->scratch);
 	free(transport);
 	done();
@@ -59,7 +60,7 @@ static bool adopt(struct port *port, int fd, const union socket_address *peer)
 	    tcp_socket_prepare(fd, port->transport->options.sock_priority) < 0)
 		return false;
 
-	struct connection *connection = connection_create(transport, fd);
+	struct connection *connection = connection_create(transport, fd, port->is_secure);
 
 	if (!connection) {
 		log_limited(LOG_LEVEL_ERROR, "refusing a connection: there is no memory for it");
@@ -123,6 +124,13 @@ static int bind_socket(int fd, union socket_address *address)
 
 static int bind_port(struct port *port, union socket_address *address, struct error *error)
 {
+	struct tcp_transport *transport = container_of(port->transport, struct tcp_transport, transport);
+
+	if (port->is_secure && !transport->tls)
+		transport->tls = tls_context_create(TCP_ROLE_CONTROLLER, error);
+	if (port->is_secure && !transport->tls)
+		return error->code;
+
 	struct acceptor *acceptor = calloc(1, sizeof(*acceptor));
 
 	if (!acceptor)

@@ -16,7 +16,7 @@
 
 #define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
 
-struct connection *connection_create(const struct tcp_transport *transport, int fd)
+struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
 {
 	const struct transport_options *options = &transport->transport.options;
 	struct connection *connection = aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(*connection), CACHE_LINE));
@@ -42,6 +42,10 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	connection->reserve = (uint8_t *)connection->slots + slots_size;
 	connection->scratch = transport->scratch;
 	connection->watch.fd = fd;
+	if (is_secure && !handshake_create(connection, transport->tls)) {
+		connection_free(&connection->queue);
+		return NULL;
+	}
 	return connection;
 }
 
@@ -49,6 +53,8 @@ void connection_free(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
+	tls_free(connection->tls);
+	free(connection->handshake);
 	munmap(connection->slots, connection->mapped_size);
 	free(connection);
 }
@@ -109,10 +115,12 @@ static void lose_socket(struct connection *connection, int code)
 	/* Linux closes without linger, so a reset is as normal as an end of stream. */
 	bool orderly = code == -EPIPE || code == -ECONNRESET;
 	char text[128];
+	const char *reason = code == -EBADMSG ? "a TLS record was damaged, or the host says that one was"
+					      : strerror_r(-code, text, sizeof(text));
 
 	connection->is_terminating = false;
 	queue_close(&connection->queue, orderly ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s",
-		    orderly ? "the host closed it" : strerror_r(-code, text, sizeof(text)));
+		    orderly ? "the host closed it" : reason);
 	close_socket(connection);
 }
 
@@ -208,10 +216,21 @@ void connection_start(struct queue *queue)
 	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
 	tcp_sender_init(&connection->sender, exchange_on_sent);
 	connection->flush.run = flush;
-	connection->watch.ready = on_ready;
+	connection->watch.ready = connection->tls ? handshake_on_ready : on_ready;
 	connection->watch.carries_io = true;
 
 	int result = reactor_watch(queue->reactor, &connection->watch, READ_EVENTS);
+
+	if (result < 0)
+		lose_socket(connection, result);
+}
+
+void connection_end_handshake(struct connection *connection)
+{
+	connection->receiver.tls = connection->sender.tls = connection->tls;
+	connection->watch.ready = on_ready;
+
+	int result = reactor_change_watch(connection->queue.reactor, &connection->watch, READ_EVENTS);
 
 	if (result < 0)
 		lose_socket(connection, result);

@@ -4,10 +4,12 @@
 #include "target/request.h"
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
+#include "tcp/tls.h"
 
 struct tcp_transport {
 	struct transport transport;
-	uint8_t *scratch; /* TCP_SCRATCH_SIZE for each reactor. */
+	uint8_t *scratch;	 /* TCP_SCRATCH_SIZE for each reactor. */
+	struct tls_context *tls; /* From the first secure port on. */
 };
 
 enum slot_state {
@@ -75,6 +77,8 @@ struct connection {
 	uint64_t bytes_at_last_check;
 	uint64_t last_progress;
 
+	struct tls *tls;
+	struct handshake *handshake;
 	struct tcp_output icresp_output;
 	struct nvme_tcp_icresp icresp;
 	struct tcp_termination termination;
@@ -84,8 +88,9 @@ struct connection {
 #define slot_of(pointer) container_of(pointer, struct slot, request)
 
 /* connection.c. The first is for the control thread, and takes over `fd` if it succeeds. */
-struct connection *connection_create(const struct tcp_transport *transport, int fd);
+struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure);
 void connection_start(struct queue *queue);
+void connection_end_handshake(struct connection *connection);
 void connection_shut(struct queue *queue, bool gently);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
@@ -101,6 +106,10 @@ static inline void connection_send_soon(struct connection *connection)
 {
 	reactor_defer(connection->queue.reactor, &connection->flush);
 }
+
+/* handshake.c. What the first makes, also if it fails, goes with the connection. */
+bool handshake_create(struct connection *connection, struct tls_context *context);
+void handshake_on_ready(struct watch *watch, uint32_t events);
 
 /* exchange.c: what the PDUs mean. */
 void exchange_on_header(struct connection *connection);

@@ -1,0 +1,426 @@
+/* OpenSSL works on our buffers, through a BIO of our own, so that one system call moves many records. */
+#include "tcp/tls.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+
+#define BACKLOG_SIZE (136 * KIB)
+#define RECORD_OVERHEAD 256 /* Generous: a key update may go before a record. */
+#define MAX_HANDSHAKE_INPUT (16 * KIB)
+#define MAX_OFFERS 4
+
+struct tls_context {
+	SSL_CTX *ssl;
+	BIO_METHOD *method;
+	enum tcp_role role;
+};
+
+struct tls {
+	SSL *ssl;
+	int failure;	    /* A negative errno. It stays. */
+	const char *reason; /* A literal. */
+
+	/* OpenSSL reads the handshake from `fd`, which takes not a byte too many, and the rest from `input`.
+	 */
+	int fd;
+	size_t handshake_input;
+	struct tcp_input input;
+
+	struct psk psk;
+	bool is_answered;
+	size_t offer_count;
+	char offers[MAX_OFFERS][PSK_IDENTITY_SIZE];
+
+	size_t backlog_start;
+	size_t backlog_end;
+	uint8_t backlog[];
+};
+
+static void fail(struct tls *tls, int code, const char *reason)
+{
+	if (!tls->failure) {
+		tls->failure = code;
+		tls->reason = reason;
+	}
+}
+
+static size_t read_socket(struct tls *tls, uint8_t *data, size_t size)
+{
+	ssize_t length = recv(tls->fd, data, size, MSG_DONTWAIT);
+
+	if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
+		fail(tls, -ECONNRESET, "the peer closed the connection");
+	if (length <= 0)
+		return 0;
+	if (tls->handshake_input == 0 && !tcp_type_is_tls(data[0]))
+		fail(tls, -EPROTO, "the peer speaks clear text; psk and secure_channel go together");
+	tls->handshake_input += (size_t)length;
+	if (tls->handshake_input > MAX_HANDSHAKE_INPUT)
+		fail(tls, -EPROTO, "the peer's handshake is too long");
+	return tls->failure ? 0 : (size_t)length;
+}
+
+static int bio_read(BIO *bio, char *data, size_t size, size_t *length)
+{
+	struct tls *tls = BIO_get_data(bio);
+
+	if (unlikely(tls->fd >= 0)) {
+		*length = read_socket(tls, (uint8_t *)data, size);
+	} else if ((*length = MIN(size, tls->input.length)) > 0) {
+		memcpy(data, tls->input.next, *length);
+		tls->input.next += *length;
+		tls->input.length -= *length;
+	}
+	BIO_clear_retry_flags(bio);
+	if (*length == 0)
+		BIO_set_retry_read(bio);
+	return *length > 0;
+}
+
+static int bio_write(BIO *bio, const char *data, size_t size, size_t *length)
+{
+	struct tls *tls = BIO_get_data(bio);
+
+	BIO_clear_retry_flags(bio);
+	if (size > BACKLOG_SIZE - tls->backlog_end)
+		return 0;
+	memcpy(tls->backlog + tls->backlog_end, data, size);
+	tls->backlog_end += size;
+	*length = size;
+	return 1;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+/* The handshake */
+
+static bool use_suite_of_key(struct tls *tls)
+{
+	return SSL_set_ciphersuites(tls->ssl, tls->psk.hash == NVME_AUTH_SHA256
+						      ? "TLS_AES_128_GCM_SHA256"
+						      : "TLS_AES_256_GCM_SHA384") == 1;
+}
+
+static SSL_SESSION *make_session(struct tls *tls)
+{
+	const uint8_t suite[] = { 0x13, tls->psk.hash == NVME_AUTH_SHA256 ? 0x01 : 0x02 };
+	const SSL_CIPHER *cipher = SSL_CIPHER_find(tls->ssl, suite);
+	SSL_SESSION *session = cipher ? SSL_SESSION_new() : NULL;
+
+	if (session && SSL_SESSION_set1_master_key(session, tls->psk.bytes, auth_hash_size(tls->psk.hash)) &&
+	    SSL_SESSION_set_cipher(session, cipher) &&
+	    SSL_SESSION_set_protocol_version(session, TLS1_3_VERSION))
+		return session;
+	SSL_SESSION_free(session);
+	return NULL;
+}
+
+static int offer_key(SSL *ssl, const EVP_MD *hash, const uint8_t **identity, size_t *length,
+		     SSL_SESSION **session)
+{
+	struct tls *tls = SSL_get_app_data(ssl);
+
+	*identity = (const uint8_t *)tls->psk.identity;
+	*length = strlen(tls->psk.identity);
+	*session = make_session(tls);
+	return *session != NULL;
+}
+
+static int find_key(SSL *ssl, const uint8_t *identity, size_t length, SSL_SESSION **session)
+{
+	struct tls *tls = SSL_get_app_data(ssl);
+
+	*session = NULL;
+	if (length != strlen(tls->psk.identity) || !auth_equal(identity, tls->psk.identity, length))
+		return 1;
+	*session = make_session(tls);
+	return *session != NULL;
+}
+
+static size_t read_length(const uint8_t *bytes)
+{
+	return (size_t)bytes[0] << 8 | bytes[1];
+}
+
+/* The start of pre_shared_key (RFC 8446, 4.2.11): a length, then identities with a length and an age. */
+static void note_offers(struct tls *tls, const uint8_t *extension, size_t size)
+{
+	size_t end = size < 2 ? 0 : MIN(size, 2 + read_length(extension));
+
+	for (size_t at = 2; at + 2 <= end && tls->offer_count < MAX_OFFERS;) {
+		size_t length = read_length(extension + at);
+
+		at += 2;
+		if (length < PSK_IDENTITY_SIZE && at + length <= end) {
+			memcpy(tls->offers[tls->offer_count], extension + at, length);
+			tls->offers[tls->offer_count++][length] = '\0';
+		}
+		at += length + sizeof(uint32_t);
+	}
+}
+
+/* OpenSSL would choose the suite before it asks for the key, and would not wait for that. So it stops here.
+ */
+static int see_hello(SSL *ssl, int *alert, void *unused)
+{
+	struct tls *tls = SSL_get_app_data(ssl);
+	const uint8_t *extension;
+	size_t size;
+
+	*alert = SSL_AD_UNKNOWN_PSK_IDENTITY;
+	if (tls->is_answered) {
+		tls->is_answered = false;
+		return tls->psk.hash && use_suite_of_key(tls) ? SSL_CLIENT_HELLO_SUCCESS
+							      : SSL_CLIENT_HELLO_ERROR;
+	}
+	tls->offer_count = 0;
+	if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_psk, &extension, &size))
+		note_offers(tls, extension, size);
+	if (tls->offer_count > 0)
+		return SSL_CLIENT_HELLO_RETRY;
+	fail(tls, -EKEYREJECTED, "the host offers no pre-shared key of TLS 1.3");
+	return SSL_CLIENT_HELLO_ERROR;
+}
+
+const char *tls_offered_identity(const struct tls *tls, size_t index)
+{
+	return index < tls->offer_count ? tls->offers[index] : NULL;
+}
+
+static const char *explain_openssl(unsigned long code)
+{
+	const char *text = ERR_reason_error_string(code);
+
+	switch (ERR_GET_REASON(code)) {
+	case SSL_R_BINDER_DOES_NOT_VERIFY:
+	case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:
+	case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+		return "the two ends have different keys, or derive them differently";
+	case SSL_R_TLSV1_ALERT_UNKNOWN_PSK_IDENTITY:
+	case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+		return "the peer does not have this key for this host and subsystem";
+	case SSL_R_CERTIFICATE_VERIFY_FAILED:
+		return "the peer answered with a certificate, not with the key";
+	default:
+		return text ? text : "OpenSSL failed";
+	}
+}
+
+/* Returns whether the handshake is done. OpenSSL's errors are a thread's, so they are taken here. */
+static bool step(struct tls *tls)
+{
+	if (tls->failure)
+		return false;
+	ERR_clear_error();
+
+	int result = SSL_do_handshake(tls->ssl);
+
+	if (result == 1) {
+		if (!SSL_session_reused(tls->ssl))
+			fail(tls, -EKEYREJECTED, "the peer did not use the key");
+		explicit_bzero(&tls->psk, sizeof(tls->psk));
+		return true;
+	}
+	result = SSL_get_error(tls->ssl, result);
+	if (result != SSL_ERROR_WANT_READ && result != SSL_ERROR_WANT_CLIENT_HELLO_CB)
+		fail(tls, -EKEYREJECTED, explain_openssl(ERR_peek_last_error()));
+	return auth_outcome(false);
+}
+
+void tls_answer(struct tls *tls, const struct psk *psk)
+{
+	tls->psk = psk ? *psk : (struct psk){ 0 };
+	tls->is_answered = true;
+	step(tls);
+}
+
+int tls_handshake(struct tls *tls, int fd, struct error *error)
+{
+	tls->fd = fd;
+
+	bool done = step(tls);
+	int sent = tls_has_backlog(tls) ? tls_send_backlog(tls, fd) : 0; /* After a failure: the alert. */
+
+	tls->fd = -1;
+	if (sent < 0 && sent != -EAGAIN)
+		fail(tls, -ECONNRESET, "the peer closed the connection");
+	if (tls->failure)
+		return error_set(error, tls->failure, "the TLS handshake failed: %s", tls->reason);
+	if (SSL_want_client_hello_cb(tls->ssl))
+		return TLS_WANTS_KEY;
+	return done && sent == 0 ? 0 : -EINPROGRESS;
+}
+
+/* Records */
+
+/*
+ * The text overwrites the records in the same buffer. It begins one record before them, since OpenSSL may
+ * hold the first part of one from the last read.
+ */
+ssize_t tls_read(struct tls *tls, int fd, uint8_t *scratch, size_t size)
+{
+	if (unlikely(tls->failure))
+		return tls->failure;
+
+	ssize_t received = recv(fd, scratch + TLS_RECORD_SIZE, size - TLS_RECORD_SIZE, MSG_DONTWAIT);
+	size_t total = 0;
+
+	if (received <= 0)
+		return tcp_read_failure(received);
+	tls->input = (struct tcp_input){ scratch + TLS_RECORD_SIZE, (size_t)received };
+	for (size_t length; tls->input.length > 0; total += length) {
+		if (likely(SSL_read_ex(tls->ssl, scratch + total, size - total, &length)))
+			continue;
+		if (tls->input.length == 0 && SSL_want_read(tls->ssl))
+			break;
+		tls->input.length = 0;
+		tls->failure = SSL_get_error(tls->ssl, 0) == SSL_ERROR_ZERO_RETURN ? -EPIPE : -EBADMSG;
+		auth_outcome(false);
+		return tls->failure == -EPIPE && total > 0 ? (ssize_t)total : tls->failure;
+	}
+	return (ssize_t)total;
+}
+
+ssize_t tls_encrypt(struct tls *tls, const struct iovec *iov, size_t length)
+{
+	struct iov_cursor cursor = { iov, 0 };
+	uint8_t gathered[TLS_RECORD_SIZE];
+	size_t total = 0;
+
+	while (total < length) {
+		size_t size = MIN(length - total, TLS_RECORD_SIZE);
+		size_t written;
+
+		if (tls->backlog_end + size + RECORD_OVERHEAD > BACKLOG_SIZE)
+			break;
+
+		struct iovec piece = iov_next(&cursor, size);
+
+		if (piece.iov_len < size) {
+			memcpy(gathered, piece.iov_base, piece.iov_len);
+			iov_gather(&cursor, gathered + piece.iov_len, size - piece.iov_len);
+			piece.iov_base = gathered;
+		}
+		if (unlikely(!auth_outcome(SSL_write_ex(tls->ssl, piece.iov_base, size, &written))))
+			return tls->failure ? tls->failure : -EBADMSG;
+		total += size;
+	}
+	return (ssize_t)total;
+}
+
+bool tls_has_backlog(const struct tls *tls)
+{
+	return tls->backlog_end > 0;
+}
+
+int tls_send_backlog(struct tls *tls, int fd)
+{
+	ssize_t length = send(fd, tls->backlog + tls->backlog_start, tls->backlog_end - tls->backlog_start,
+			      MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	if (length < 0)
+		return errno == EINTR ? -EAGAIN : -errno;
+	tls->backlog_start += (size_t)length;
+	if (tls->backlog_start < tls->backlog_end)
+		return -EAGAIN;
+	tls->backlog_start = tls->backlog_end = 0;
+	return 0;
+}
+
+/* Making and freeing */
+
+static bool configure(struct tls_context *context)
+{
+	SSL_CTX *ssl = context->ssl;
+
+	/* Linux's TLS takes nothing but data after the handshake, so no tickets. */
+	SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET);
+	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX);
+	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
+	if (context->role == TCP_ROLE_HOST) {
+		SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER,
+				   NULL); /* No authority is loaded, so no certificate passes. */
+		SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
+	} else {
+		SSL_CTX_set_client_hello_cb(ssl, see_hello, NULL);
+		SSL_CTX_set_psk_find_session_callback(ssl, find_key);
+	}
+	return SSL_CTX_set_min_proto_version(ssl, TLS1_3_VERSION) && SSL_CTX_set_num_tickets(ssl, 0) &&
+	       BIO_meth_set_read_ex(context->method, bio_read) &&
+	       BIO_meth_set_write_ex(context->method, bio_write) &&
+	       BIO_meth_set_ctrl(context->method, bio_control);
+}
+
+struct tls_context *tls_context_create(enum tcp_role role, struct error *error)
+{
+	struct tls_context *context = calloc(1, sizeof(*context));
+
+	if (context) {
+		context->role = role;
+		context->ssl = SSL_CTX_new(role == TCP_ROLE_HOST ? TLS_client_method() : TLS_server_method());
+		context->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "heddle");
+	}
+	if (context && context->ssl && context->method && configure(context))
+		return context;
+	error_format(error, -EIO, "cannot set up TLS 1.3: %s", explain_openssl(ERR_peek_last_error()));
+	auth_outcome(false);
+	tls_context_free(context);
+	return NULL;
+}
+
+void tls_context_free(struct tls_context *context)
+{
+	if (!context)
+		return;
+	SSL_CTX_free(context->ssl);
+	BIO_meth_free(context->method);
+	free(context);
+}
+
+static bool prepare(struct tls *tls, const struct tls_context *context)
+{
+	BIO *bio = BIO_new(context->method);
+
+	if (!bio)
+		return false;
+	BIO_set_data(bio, tls);
+	BIO_set_init(bio, 1);
+	SSL_set_bio(tls->ssl, bio, bio);
+	if (context->role == TCP_ROLE_HOST)
+		SSL_set_connect_state(tls->ssl);
+	else
+		SSL_set_accept_state(tls->ssl);
+	return SSL_set_app_data(tls->ssl, tls) && (!tls->psk.hash || use_suite_of_key(tls));
+}
+
+struct tls *tls_create(struct tls_context *context, const struct psk *psk)
+{
+	struct tls *tls = malloc(sizeof(*tls) + BACKLOG_SIZE);
+
+	if (!tls)
+		return NULL;
+	*tls = (struct tls){ .ssl = SSL_new(context->ssl), .fd = -1 };
+	if (psk)
+		tls->psk = *psk;
+	if (auth_outcome(tls->ssl && prepare(tls, context)))
+		return tls;
+	tls_free(tls);
+	return NULL;
+}
+
+void tls_free(struct tls *tls)
+{
+	if (!tls)
+		return;
+	SSL_free(tls->ssl);
+	explicit_bzero(&tls->psk, sizeof(tls->psk));
+	free(tls);
+}

@@ -1,0 +1,354 @@
+"""TLS between our two ends, and each of them against OpenSSL's own programs."""
+
+import contextlib
+import os
+import socket
+import struct
+import threading
+from dataclasses import replace
+from errno import ECONNRESET, EINVAL, EKEYREJECTED, EPROTO
+
+import pytest
+
+from support import DISCOVERY_NQN, Export, MiB, Process, RpcError, free_port, run, wait_until
+from support.fio import Fio, attach, filename
+from support.initiator import DATA_DIGEST, HEADER_DIGEST, Event, check_data_paths, fails
+from support.keys import HOST_NQN, Key, admit, algorithms_in_use, register, texts
+from support.perf import perf_command, perf_json
+from support.raw import Identity, Status, nvme
+from support.raw.guards import IDENTITY
+from support.tls import Tunnel, derive, psk_flags, secure_export, tls_key
+
+IDENTITY_1 = 1 << 3
+OTHER_NQN = "nqn.2016-06.io.example:other"
+
+
+@pytest.fixture(autouse=True)
+def _known_groups(tmp_path, monkeypatch):
+    """Both ends follow OpenSSL's configuration, in which machines differ."""
+    path = tmp_path / "openssl.cnf"
+    sections = "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\n"
+    path.write_text(sections + "Groups = X25519:P-384:ffdhe3072\n")
+    monkeypatch.setenv("OPENSSL_CONF", str(path))
+
+
+@pytest.fixture
+def psk(tmp_path):
+    return tls_key(tmp_path)
+
+
+@pytest.fixture
+def export(target, psk):
+    return secure_export(target, "aio", psk=psk)
+
+
+@pytest.fixture
+def tunnel(cleanup, tmp_path):
+    return lambda export, derived, *flags: cleanup.enter_context(Tunnel(export, tmp_path, *derived, *flags))
+
+
+def logged(target, text):
+    wait_until(lambda: text in target.log, f"'{text}' in the log")
+
+
+@pytest.mark.parametrize(
+    ("transform", "length", "flags"),
+    [(1, 32, 0), (2, 48, HEADER_DIGEST | DATA_DIGEST), (0, 32, IDENTITY_1), (2, 48, IDENTITY_1)],
+)
+def test_io_is_verified_with_each_suite_and_identity(target, initiator, tmp_path, transform, length, flags):
+    psk = tls_key(tmp_path, transform, length)
+    export = secure_export(target, psk=psk)
+    check_data_paths(initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text, flags=flags).queue())
+
+
+def test_tls_and_dhchap_work_together_also_after_a_restart(target, initiator, psk, tmp_path):
+    keys = {"psk": psk, "dhchap_key": Key(tmp_path), "dhchap_ctrlr_key": Key(tmp_path)}
+    export = secure_export(target, "aio", **keys)
+    with fails(EKEYREJECTED, "another dhchap_key"):
+        initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text, dhchap_key=Key(tmp_path).text)
+    load = initiator.connect(export, host_nqn=HOST_NQN, **texts(**keys)).load()
+    load.advance()
+    assert len(algorithms_in_use(target, export)) == 2
+    target.restart()
+    initiator.wait_for(Event.UP)
+    load.advance()
+    load.close()
+
+
+def test_the_longest_names_work(target, initiator, psk):
+    nqn, host = (f"nqn.2016-06.io.example:{letter * 200}" for letter in "sh")
+    admit(target, target.export(nqn=nqn), host, psk=psk)
+    initiator.connect(target.listen(nqn, secure_channel=True), host_nqn=host, psk=psk.text).queue().read(
+        0, 512
+    )
+
+
+@pytest.mark.parametrize(
+    ("length", "derivation", "flags"),
+    [
+        (32, {}, []),
+        (48, {}, ["-groups", "ffdhe3072"]),
+        (32, {"version": 1}, ["-groups", "P-384"]),
+        (48, {"version": 1, "old_libnvme": True}, []),
+    ],
+)
+def test_openssl_s_client_completes_the_handshake(target, tunnel, tmp_path, length, derivation, flags):
+    psk = tls_key(tmp_path, length // 16 - 1)
+    export = secure_export(target, psk=psk)
+    admin = tunnel(export, derive(psk, export.nqn, **derivation), *flags)
+    admin.connect(IDENTITY)
+    assert admin.execute(nvme.property_get(nvme.Property.VS)).result >= 0x10300
+
+
+def test_the_target_can_ask_for_a_second_hello(make_target, initiator, psk, tmp_path):
+    only_p384 = tmp_path / "p384.cnf"
+    only_p384.write_text((tmp_path / "openssl.cnf").read_text().replace("X25519:", ""))
+    export = secure_export(make_target(env={"OPENSSL_CONF": str(only_p384)}), psk=psk)
+    initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text).queue().read(0, 512)
+
+
+def test_the_target_sends_no_ticket_and_takes_no_older_version(export, psk, tmp_path):
+    identity, key = derive(psk, export.nqn)
+    command = [
+        "openssl",
+        "s_client",
+        "-connect",
+        f"{export.address}:{export.port}",
+        "-psk_identity",
+        identity,
+    ]
+    with Process(
+        "sh", "-c", 'head -c 128 /dev/zero | "$@"', "sh", *command, "-psk", key.hex(), "-msg", "-ign_eof"
+    ) as client:
+        client.wait(status=None)
+        assert "Reused, TLSv1.3, Cipher is TLS_AES_128_GCM_SHA256" in client.output
+        assert "NewSessionTicket" not in client.output
+    assert "Cipher is (NONE)" in run(*command, "-psk", key.hex(), "-tls1_2", input="", status=1).stdout
+
+
+@pytest.mark.parametrize(("length", "version"), [(32, 0), (48, 1)])
+def test_our_initiator_completes_the_handshake_with_openssl_s_server(
+    make_initiator, tmp_path, length, version
+):
+    psk, far = (
+        tls_key(tmp_path, length // 16 - 1),
+        Export("nqn.2016-06.io.example:far", "127.0.0.1", free_port()),
+    )
+    identity, key = derive(psk, far.nqn, version=version)
+    # It knows only the group that our first hello has no share for, so it asks for a second.
+    server = [
+        "openssl",
+        "s_server",
+        "-accept",
+        f"127.0.0.1:{far.port}",
+        "-nocert",
+        "-www",
+        "-msg",
+        "-naccept",
+        1,
+    ]
+    with Process(
+        *server, "-groups", "P-384", "-psk_identity", identity, *psk_flags(tmp_path, key)
+    ) as process:
+        wait_until(lambda: "ACCEPT" in process.output, "s_server")
+        make_initiator().connect(far, host_nqn=HOST_NQN, psk=psk.text, flags=IDENTITY_1 * version, start=1)
+        wait_until(lambda: process.output.count("Finished") == 2, "the end of the handshake")
+        assert process.output.count("ClientHello") == 2
+
+
+def test_our_initiator_takes_no_certificate_in_place_of_the_key(initiator, psk, tmp_path):
+    far, pem = Export("nqn.2016-06.io.example:far", "127.0.0.1", free_port()), tmp_path / "server.pem"
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "ed25519",
+        "-nodes",
+        "-subj",
+        "/CN=x",
+        "-keyout",
+        pem,
+        "-out",
+        pem,
+    )
+    with Process(
+        "openssl", "s_server", "-accept", f"127.0.0.1:{far.port}", "-cert", pem, "-www", "-naccept", 1
+    ) as server:
+        wait_until(lambda: "ACCEPT" in server.output, "s_server")
+        with fails(EKEYREJECTED, "certificate"):
+            initiator.connect(far, psk=psk.text)
+        server.wait(status=None)
+
+
+def test_neither_end_falls_back_to_clear_text(target, export, psk, initiator):
+    with fails(ECONNRESET, "give psk"):
+        initiator.connect(export, host_nqn=HOST_NQN)
+    logged(target, "the peer speaks clear text")
+    with fails(EPROTO, "clear text"):
+        initiator.connect(target.listen(export.nqn), host_nqn=HOST_NQN, psk=psk.text)
+    logged(target, "the host sent TLS")
+    with fails(EINVAL, "TLS"):
+        initiator.connect("trtype:PCIe traddr:0000:ff:1f.7", psk=psk.text)
+    assert target.rpc("nvmf_subsystem_get_controllers", nqn=export.nqn) == []
+
+
+def test_a_wrong_or_unknown_key_is_refused_and_logged(target, export, psk, initiator, tmp_path):
+    wrong = tls_key(tmp_path)
+    for options, reason in (
+        ({"psk": wrong.text}, "different keys"),
+        ({"psk": wrong.text, "flags": IDENTITY_1}, "that of another key"),
+        ({"psk": psk.text, "host_nqn": OTHER_NQN}, "has no psk"),
+    ):
+        with fails(EKEYREJECTED, "TLS handshake failed"):
+            initiator.connect(export, **{"host_nqn": HOST_NQN} | options)
+        logged(target, reason)
+    target.rpc("keyring_file_remove_key", name=psk.name)
+    with fails(EKEYREJECTED):
+        initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text)
+    logged(target, "not in the keyring")
+    assert psk.encoded not in target.log
+
+
+def test_an_identity_opens_only_its_own_host_and_subsystem(target, export, psk, tunnel):
+    admit(target, export, OTHER_NQN, psk=psk)
+    second = admit(target, target.export(), psk=psk)
+    second = target.listen(second.nqn, port=export.port, secure_channel=True)
+    queue = tunnel(export, derive(psk, export.nqn))
+    queue.connect(Identity(OTHER_NQN), status=Status.CONNECT_INVALID_HOST)
+    for other in (second, replace(export, nqn=DISCOVERY_NQN)):
+        queue.export = other
+        queue.connect(IDENTITY, status=Status.CONNECT_INVALID_HOST)
+    logged(target, "names another host or subsystem")
+    queue.export = export
+    queue.connect(IDENTITY)
+
+
+def test_a_session_does_not_outlive_its_host_or_key(target, export, psk, tunnel):
+    queue = tunnel(export, derive(psk, export.nqn))
+    target.rpc("keyring_file_remove_key", name=psk.name)
+    target.rpc("keyring_file_add_key", name=psk.name, path=str(psk.path))
+    queue.connect(IDENTITY, status=Status.CONNECT_INVALID_HOST)
+    target.rpc("nvmf_subsystem_remove_host", nqn=export.nqn, host=HOST_NQN)
+    queue.expect_end()
+
+
+def test_listeners_agree_on_tls_and_need_named_hosts(target, export):
+    other = target.export()
+    with pytest.raises(RpcError, match="allow_any_host"):
+        target.listen(other.nqn, secure_channel=True)
+    with pytest.raises(RpcError, match="differ in secure_channel"):
+        target.listen(other.nqn, port=export.port)
+    admit(target, other)
+    target.listen(other.nqn, port=export.port, sock_impl="ssl")
+
+
+def test_discovery_announces_tls_to_hosts_that_have_a_key(target, export, psk, connect, initiator):
+    clear = target.listen(export.nqn)
+    admit(target, export, OTHER_NQN)
+
+    def seen_by(nqn):
+        entries = connect(clear, Identity(nqn), discovery=True).discovery_entries()
+        return {int(entry.trsvcid): (entry.treq & 3, entry.sectype) for entry in entries}
+
+    assert seen_by(HOST_NQN) == {export.port: (1, 2), clear.port: (2, 0)}
+    assert seen_by(OTHER_NQN) == {clear.port: (2, 0)}
+    assert seen_by("nqn.2016-06.io.example:stranger") == {}
+    admit(target, replace(export, nqn=DISCOVERY_NQN), psk=psk)
+    entries = initiator.discover(export, host_nqn=HOST_NQN, psk=psk.text)
+    assert [entry.requires_tls for entry in entries] == [True, False]
+
+
+class Relay(threading.Thread):
+    """Carries connections to an export, a few bytes at a time if `piece` is small, and notes what passes."""
+
+    def __init__(self, export, cleanup, piece):
+        super().__init__(daemon=True)
+        self.listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.export, self.far = replace(export, port=self.listener.getsockname()[1]), export
+        self.piece, self.seen, self.damage = piece, bytearray(), threading.Event()
+        cleanup.callback(self.listener.shutdown, socket.SHUT_RDWR)
+        self.start()
+
+    def run(self):
+        while True:
+            try:
+                near = self.listener.accept()[0]
+            except OSError:
+                return
+            threading.Thread(target=self.join_up, args=(near,), daemon=True).start()
+
+    def join_up(self, near):
+        with (
+            contextlib.suppress(ConnectionRefusedError),
+            near,
+            socket.create_connection((self.far.address, self.far.port)) as far,
+        ):
+            back = threading.Thread(target=self.carry, args=(far, near), daemon=True)
+            back.start()
+            self.carry(near, far)
+            back.join()
+
+    def carry(self, source, sink):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        try:
+            while data := source.recv(self.piece):
+                self.seen += data
+                if len(data) == self.piece and self.damage.is_set():
+                    self.damage.clear()
+                    data = data[:-1] + bytes([data[-1] ^ 1])
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
+        except OSError:
+            sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+
+def test_the_wire_shows_no_data_and_a_changed_bit_costs_only_a_reconnect(
+    target, export, psk, initiator, cleanup
+):
+    relay = Relay(export, cleanup, 101)
+    queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue()
+    queue.write(0, data := os.urandom(65536))
+    assert queue.read(0, len(data)) == data
+    assert len(relay.seen) > 2 * len(data) and data[100:116] not in relay.seen
+    relay.damage.set()
+    queue.write(0, data := os.urandom(4096))
+    assert export.path.read_bytes()[:4096] == data
+    initiator.wait_for(Event.UP)
+    logged(target, "a TLS record was damaged")
+
+
+def test_broken_handshakes_harm_nobody(target, export, psk, initiator, cleanup):
+    relay = Relay(export, cleanup, 4096)
+    queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue()
+    hello = bytes(relay.seen[: 5 + int.from_bytes(relay.seen[3:5], "big")])
+    damaged = [hello[:at] + bytes([hello[at] ^ 0xFF]) + hello[at + 1 :] for at in range(len(hello))]
+    endless = b"\x16\3\1\x40\0\1\1\0\0" + bytes(16380) + b"\x16\3\1\x40\0" + bytes(16384)
+    for message in [*damaged, *[hello] * 50, hello[:50], endless]:
+        with socket.create_connection((export.address, export.port)) as stranger:
+            stranger.sendall(message)
+    for _ in range(20):  # These are in mid-handshake when the target stops.
+        cleanup.enter_context(socket.create_connection((export.address, export.port))).sendall(hello)
+    queue.read(0, 512)
+    initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text)
+    target.stop()
+
+
+def test_perf_fio_and_the_daemon_use_tls(make_target, export, psk, tmp_path, connect):
+    way = f"{export.trid} hostnqn:{HOST_NQN}"
+    # Deep and large, so that both sockets fill.
+    flags = f"-q 16 -o {MiB} -w randrw -M 50 -d 200 --verify"
+    for more in ("-S ssl --tls-version 13", "--psk-identity-version 1 -E"):
+        assert perf_json(f"{flags} --psk-path {psk.path} {more}", way)["verified_bytes"] > 0
+    assert "give --psk-path" in run(*perf_command(f"{flags} -S ssl", way), status=1).stderr
+
+    front = make_target()
+    entry = attach("Nvme0", export, hostnqn=HOST_NQN, **register(front, psk=psk))
+    front.rpc(entry["method"], **entry["params"])
+    connect(front.export_bdev("Nvme0n1")).io.write(0, b"t" * 512)
+    assert export.path.read_bytes()[:512] == b"t" * 512
+
+    fio = Fio(tmp_path)
+    fio.verify(filename=filename(export), size="1M", hostnqn=HOST_NQN, psk=psk.path, psk_identity_version=1)
+    key = {"method": "keyring_file_add_key", "params": {"name": psk.name, "path": str(psk.path)}}
+    fio.verify(spdk_json_conf=fio.config(key, entry), filename="Nvme0n1", size="1M")
