@@ -44,7 +44,15 @@ class Guest:
         self.console = directory / "console"
         self.output = []
         self.results = queue.Queue()
-        command = [TESTS / "guest-run", *hardware.flags, "--timeout", "0", "--console", self.console, "env"]
+        command = [
+            TESTS / "guest-run",
+            *hardware.flags,
+            "--timeout",
+            "3600",
+            "--console",
+            self.console,
+            "env",
+        ]
         command += [f"HEDDLE_BUILD={BUILD}", f"XDG_CACHE_HOME={CACHE.parent}", "HEDDLE_IN_GUEST=1"]
         # Looking for plugins and writing byte code each cost seconds under emulation.
         command += ["PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "PYTHONDONTWRITEBYTECODE=1"]
