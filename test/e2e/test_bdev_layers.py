@@ -33,7 +33,9 @@ def test_delay_holds_io_for_its_latency_which_can_change(target, connect):
     start = time.monotonic()
     write = io.submit_write(0, b"x" * 512)
     for latency in ("avg_write", "p99_write"):
-        target.rpc("bdev_delay_update_latency", delay_bdev_name="slow", latency_type=latency, latency_us=50_000)
+        target.rpc(
+            "bdev_delay_update_latency", delay_bdev_name="slow", latency_type=latency, latency_us=50_000
+        )
     io.wait(write)
     assert time.monotonic() - start >= 0.05
     (described,) = target.rpc("bdev_get_bdevs", name="slow")
@@ -48,7 +50,9 @@ def test_injected_errors_reach_the_host(target, connect):
     io = connect(export).io
 
     def inject(io_type, error_type, **more):
-        target.rpc("bdev_error_inject_error", name=export.bdev, io_type=io_type, error_type=error_type, **more)
+        target.rpc(
+            "bdev_error_inject_error", name=export.bdev, io_type=io_type, error_type=error_type, **more
+        )
 
     inject("write", "failure", num=2)
     io.read(0)
@@ -104,20 +108,22 @@ def test_the_parts_of_a_split_lie_one_after_the_other_and_claim_their_base(targe
     target.export_bdev(base)
 
 
-def test_saved_layers_come_back_the_same_also_on_a_file_that_has_grown(make_target):
-    first, second = make_target(), make_target()
-    base, path = first.create_bdev("uring")
-    first.rpc("bdev_split_create", base_bdev=base, split_count=3)
-    first.rpc("bdev_error_create", base_name=f"{base}p1")
-    create_delay(first, f"EE_{base}p1", 1)
-    first.rpc("bdev_delay_update_latency", delay_bdev_name="slow", latency_type="p99_read", latency_us=7)
-    calls, before = saved_bdev_calls(first), first.rpc("bdev_get_bdevs")
-    first.stop()
+def test_saved_layers_come_back_the_same_also_on_a_file_that_has_grown(make_target, tmp_path):
+    target = make_target("--state-dir", tmp_path)
+    base, path = target.create_bdev("uring")
+    create_delay(target, f"EE_{base}p1", 1)
+    target.rpc("bdev_split_create", base_bdev=base, split_count=3)
+    target.rpc("bdev_error_create", base_name=f"{base}p1")
+    target.rpc("bdev_delay_update_latency", delay_bdev_name="slow", latency_type="p99_read", latency_us=7)
+    target.export_bdev("slow")
+    before = target.rpc("bdev_get_bdevs")[1:]
+    assert len(before) == 5
+    target.kill()
     os.truncate(path, 32 * MiB)
-    for call in calls:
-        second.rpc(call["method"], **call.get("params", {}))
-    assert second.rpc("bdev_get_bdevs")[1:] == before[1:]
-    assert saved_bdev_calls(second) == calls
+    target.start()
+    wait_until(lambda: target.rpc("bdev_get_bdevs")[1:] == before, "the layers to come back")
+    target.rpc("bdev_uring_delete", name=base)
+    assert saved_bdev_calls(target) == []
 
 
 def test_a_layer_waits_for_a_base_that_comes_later_as_in_files_saved_by_spdk(target):

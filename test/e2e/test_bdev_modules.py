@@ -1,5 +1,6 @@
 """Loaded modules, built as their authors build them: against the installed header alone."""
 
+import json
 import os
 import re
 
@@ -7,7 +8,7 @@ import pytest
 
 from support import BUILD, NVMF_TGT, ROOT, KiB, RpcError, run, wait_until
 from support.backends import saved_bdev_calls
-from support.raw import Load, Status
+from support.raw import Io, Load, Status, nvme
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +97,9 @@ def test_a_modules_methods_are_listed_and_checked_like_the_rest(make_target, gua
     assert not target.rpc("bdev_get_bdevs", name="probe")[0]["claimed"]
 
 
-def test_io_ends_by_timer_descriptor_worker_or_thread_and_is_split_for_the_module(make_target, connect, probe):
+def test_io_ends_by_timer_descriptor_worker_or_thread_and_is_split_for_the_module(
+    make_target, connect, probe
+):
     target = make_target("--module", probe, cores=2)
     host = connect(target.export_bdev(create_probe(target)))
     with Load(host.io), Load(host.add_queue(), lba=1024):
@@ -108,6 +111,30 @@ def test_io_ends_by_timer_descriptor_worker_or_thread_and_is_split_for_the_modul
     host.io.read(0)
     target.stop()
     assert "the probe has stopped" in target.log
+
+
+def test_compare_and_write_on_a_shared_disk_is_the_modules_own(make_target, connect, probe):
+    target = make_target("--module", probe)
+    io = connect(target.export_bdev(create_probe(target))).io
+    for status, new in [(Status.SUCCESS, b"a"), (Status.COMPARE_FAILURE, b"b")]:
+        compare = io.submit_write(5, bytes(512), opcode=Io.COMPARE, fuse=nvme.FUSED_FIRST)
+        write = io.submit_write(5, new * 512, fuse=nvme.FUSED_SECOND)
+        io.wait(compare, status)
+        io.wait(write, status=None)
+    assert io.read(5) == b"a" * 512
+
+
+def test_a_configuration_is_checked_without_running_the_module(guard, probe, tmp_path):
+    calls = [
+        {"method": "bdev_probe_create", "params": {"name": "disk"}},  # It would fail: there is no cluster.
+        {"method": "bdev_split_create", "params": {"base_bdev": "disk", "split_count": 2}},
+        {"method": "bdev_guard_create", "params": {"name": "top", "base_bdev_name": "diskp1"}},
+    ]
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"subsystems": [{"subsystem": "bdev", "config": calls}]}))
+    check = [NVMF_TGT, "--check", "-c", config, "--module", probe]
+    assert "is valid" in run(*check, "--module", guard).stdout
+    assert "bdev_guard_create" in run(*check, status=1).stderr
 
 
 def test_a_modules_objects_are_restored_in_order_and_without_secrets(make_target, guard, probe, tmp_path):

@@ -195,7 +195,7 @@ static int claim_bases(struct heddle_bdev *external, const char *const *names, s
 	return 0;
 }
 
-static int choose_uuid(struct heddle_bdev *external, const struct heddle_bdev_options *options,
+static int choose_uuid(struct heddle_bdev *external, const char *module_name, const struct heddle_bdev_options *options,
 		       struct error *error)
 {
 	struct uuid parts[1 + HEDDLE_BDEV_MAX_BASES];
@@ -206,7 +206,7 @@ static int choose_uuid(struct heddle_bdev *external, const struct heddle_bdev_op
 	bdev->uuid_generated = !options->uuid;
 	if (!uuid_is_zero(&bdev->uuid))
 		return 0;
-	parts[0] = uuid_derive(external->module.name, strlen(external->module.name));
+	parts[0] = uuid_derive(module_name, strlen(module_name));
 	if (options->identity) {
 		parts[1] = uuid_derive(options->identity, strlen(options->identity));
 		bdev->uuid = uuid_derive(parts, 2 * sizeof(parts[0]));
@@ -288,7 +288,7 @@ int bdev_external_create(const char *module_name, const struct heddle_bdev_optio
 		.destroy = external_destroy,
 	};
 	if (describe(external, options, error) < 0 || claim_bases(external, options->bases, error) < 0 ||
-	    choose_uuid(external, options, error) < 0 ||
+	    choose_uuid(external, module_name, options, error) < 0 ||
 	    bdev_register(&external->bdev, &external->module, name, error) < 0) {
 		release_bases(external);
 		free(external);

@@ -1,0 +1,297 @@
+"""The aio and uring bdevs on real block devices and file systems, and hugepages."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import struct
+import uuid
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, KiB, MiB, RpcError, run, wait_until
+from support.guest.kernel import modprobe, mounted, ram_disk, set_hugepages
+from support.raw import Io, Load, Status, command, nvme
+
+ENGINES = ["aio", "uring"]
+
+SHUTDOWN_FILE_SYSTEM, WITHOUT_FLUSHING = 0x8004587D, 2
+
+
+@contextlib.contextmanager
+def loop_device(image, *flags):
+    modprobe("loop")
+    device = Path(run("losetup", "--find", "--show", *flags, image).stdout.strip())
+    try:
+        yield device
+    finally:
+        run("losetup", "--detach", device)
+
+
+@contextlib.contextmanager
+def file_system(kind, source, directory, options="defaults"):
+    modprobe("crc32c_generic", *{kind} - {"ramfs", "tmpfs"})
+    directory.mkdir(exist_ok=True)
+    run("mount", "-t", kind, "-o", options, source, directory)
+    try:
+        yield directory
+    finally:
+        run("umount", "--lazy", directory)
+
+
+@contextlib.contextmanager
+def mapped_device(base, name):
+    """A device-mapper volume, with a UUID as LVM gives one. Yields its path."""
+    modprobe("dm-mod")
+    run(
+        "dmsetup",
+        "--noudevsync",
+        "create",
+        name,
+        "--uuid",
+        f"TEST-{name}",
+        "--table",
+        f"0 32768 linear {base} 0",
+    )
+    try:
+        yield Path(
+            "/dev", run("dmsetup", "info", "-c", "--noheadings", "-o", "blkdevname", name).stdout.strip()
+        )
+    finally:
+        run("dmsetup", "--noudevsync", "resume", name)
+        run("dmsetup", "--noudevsync", "remove", "--deferred", name)
+
+
+def derived_uuid(identity):
+    """Hosts store these, so no release may derive them in another way."""
+    space = uuid.UUID("6b1d52e7-943a-4c08-b57e-21c90fd3864a")
+    return str(uuid.UUID(bytes=hashlib.sha1(space.bytes + identity.encode()).digest()[:16], version=5))
+
+
+def sparse_file(path, size=16 * MiB):
+    with path.open("wb") as file:
+        file.truncate(size)
+    return path
+
+
+def uuid_of(target, path):
+    name, _ = target.create_bdev("aio", path=path)
+    (described,) = target.rpc("bdev_get_bdevs", name=name)
+    target.rpc("bdev_aio_delete", name=name)
+    return described["uuid"]
+
+
+def disk_counter(device, index):
+    return int(Path("/sys/block", device.name, "stat").read_text().split()[index])
+
+
+@pytest.mark.parametrize(("kind", "block_size"), [("aio", 4096), ("uring", 512)])
+def test_a_block_device_gets_the_data_the_flushes_and_the_discards(target, connect, kind, block_size):
+    with ram_disk(block_size=block_size, cache_size=8) as device:
+        target.rpc(f"bdev_{kind}_create", name="disk", filename=str(device))
+        export = target.export_bdev("disk")
+        assert export.block_size == block_size
+        io = connect(export).io
+        with Load(io) as load:
+            pass
+        with device.open("rb") as kernel_view:
+            assert kernel_view.read(4 * KiB) == load.acknowledged[0]
+        assert disk_counter(device, 15) == 0
+        io.execute(command(Io.FLUSH, 1))
+        assert disk_counter(device, 15) == 1
+        io.write(0, os.urandom(4 * KiB), flags=nvme.FUA)
+        assert disk_counter(device, 15) == 2
+        io.execute(nvme.blocks(Io.WRITE_ZEROES, 0, 1))
+        assert io.read(0) == bytes(block_size)
+        io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, MiB // block_size)]))
+        assert disk_counter(device, 13) * 512 == MiB
+        target.rpc(f"bdev_{kind}_delete", name="disk")
+
+
+def test_a_block_device_that_cannot_be_served_is_refused_with_the_cause(target, tmp_path):
+    with ram_disk(block_size=4096) as device:
+        with pytest.raises(RpcError, match="has blocks of 4096 bytes"):
+            target.create_bdev("aio", path=device, block_size=512)
+        run("mkfs.ext4", "-q", device)
+        with mounted(device, tmp_path / "mount"), pytest.raises(RpcError, match="it is mounted"):
+            target.create_bdev("aio", path=device, block_size=4096)
+        name, _ = target.create_bdev("aio", path=device, block_size=4096)
+        assert run("mount", "-t", "ext4", device, tmp_path / "mount", status=None).returncode != 0
+        target.rpc("bdev_aio_delete", name=name)
+    with loop_device(sparse_file(tmp_path / "image"), "--read-only") as device:
+        with pytest.raises(RpcError, match="is read-only; set readonly"):
+            target.create_bdev("aio", path=device)
+        target.create_bdev("aio", path=device, readonly=True)
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_device_that_vanishes_fails_only_its_own_namespace(target, connect, kernel_log, kind):
+    with ram_disk() as device:
+        export = target.export(kind, path=device)
+        target.add_namespace(export.nqn, target.create_bdev(kind)[0])
+        host = connect(export)
+        writes = [host.io.submit_write(8 * index, bytes(4 * KiB)) for index in range(64)]
+    with Load(host.add_queue(), nsid=2) as load:
+        outcomes = {host.io.wait(write, status=None).status for write in writes}
+        assert outcomes <= {Status.SUCCESS, Status.WRITE_FAULT}
+        host.io.write(0, bytes(512), status=Status.WRITE_FAULT)
+        host.io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+        event = host.request_event(nvme.NAMESPACE_NOTICES)
+        target.rpc(f"bdev_{kind}_rescan", name=export.bdev)
+        host.wait_event(event)
+        assert host.active_namespaces() == [2]
+        load.advance()
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_stuck_disk_holds_up_no_other(target, connect, kind):
+    with ram_disk(cache_size=8) as base, mapped_device(base, kind) as device:
+        export = target.export(kind, path=device)
+        target.add_namespace(export.nqn, target.create_bdev(kind)[0])
+        host = connect(export)
+        run("dmsetup", "--noudevsync", "suspend", kind)
+        stuck = []
+        for queue in [host.add_queue() for _ in range(6)]:
+            stuck += [(queue, queue.submit_read(0)) for _ in range(100)]
+            for entry in 4 * [command(Io.FLUSH, 1), nvme.blocks(Io.WRITE_ZEROES, 0, 8)]:
+                stuck.append((queue, queue.submit(entry)))
+            queue.read(0, nsid=2)
+        with Load(host.io, nsid=2):
+            pass
+        host.io.execute(command(Io.FLUSH, 2))
+        assert [request for _, request in stuck if request.done] == []
+        run("dmsetup", "--noudevsync", "resume", kind)
+        for queue, request in stuck:
+            queue.wait(request)
+        assert target.rpc("bdev_get_bdevs", name=export.bdev)[0]["uuid"] == derived_uuid(
+            f"disk TEST-{kind}\n"
+        )
+        target.rpc(f"bdev_{kind}_delete", name=export.bdev)
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_flush_and_fua_outlast_a_power_cut(make_target, connect, kernel_log, tmp_path, kind):
+    data = os.urandom(4 * KiB)
+    with ram_disk() as device:
+        run("mkfs.ext4", "-q", device)
+        target = make_target()
+        for barrier in ("flush", "fua"):
+            with file_system("ext4", device, tmp_path / "mount", "commit=3600") as folder:
+                path = sparse_file(folder / barrier)
+                os.sync()
+                export = target.export(kind, path=path)
+                io = connect(export).io
+                io.write(0, data, flags=nvme.FUA if barrier == "fua" else 0)
+                if barrier == "flush":
+                    io.execute(command(Io.FLUSH, 1))
+                io.write(4096, data)
+                with path.open() as file:
+                    fcntl.ioctl(file, SHUTDOWN_FILE_SYSTEM, struct.pack("I", WITHOUT_FLUSHING))
+                io.execute(command(Io.FLUSH, 1), status=Status.WRITE_FAULT)
+                target.rpc(f"bdev_{kind}_delete", name=export.bdev)
+            with file_system("ext4", device, tmp_path / "mount"):
+                content = path.read_bytes()
+            assert content[: 4 * KiB] == data
+            assert not any(content[4 * KiB :]), "the cut dropped nothing, and so proves nothing"
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_full_disk_gives_capacity_exceeded_and_harms_nothing(target, connect, tmp_path, kind):
+    data = os.urandom(128 * KiB)
+    with ram_disk(4 * MiB) as device:
+        run("mkfs.ext4", "-q", device)
+        with mounted(device, tmp_path / "mount") as folder:
+            export = target.export(kind, path=sparse_file(folder / "disk"))
+            io = connect(export).io
+            lba = 0
+            while (status := io.write(lba, data, status=None).status) == Status.SUCCESS:
+                lba += 256
+            assert status == Status.CAPACITY_EXCEEDED
+            io.execute(command(Io.FLUSH, 1))
+            assert io.read(lba - 256, 256) == data
+            io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 1024)]))
+            io.execute(command(Io.FLUSH, 1))
+            io.write(lba, data)
+            target.rpc(f"bdev_{kind}_delete", name=export.bdev)
+
+
+def test_files_without_direct_io_go_through_the_page_cache(target, connect, tmp_path):
+    with ram_disk(block_size=4096) as device:
+        run("mkfs.ext4", "-q", device)
+        with (
+            file_system("ext4", device, tmp_path / "large_sectors") as large_sectors,
+            file_system("ramfs", "none", tmp_path / "ramfs") as ramfs,
+        ):
+            for kind, folder in [("aio", ramfs), ("uring", ramfs), ("aio", large_sectors)]:
+                export = target.export(kind, path=sparse_file(folder / kind))
+                io = connect(export).io
+                with Load(io, lba=1) as load:
+                    pass
+                io.execute(nvme.blocks(Io.WRITE_ZEROES, 1, 1))
+                assert export.path.read_bytes()[: 9 * 512] == bytes(1024) + load.acknowledged[1][512:]
+                target.rpc(f"bdev_{kind}_delete", name=export.bdev)
+    wait_until(lambda: target.log.count("takes no direct I/O of 512 bytes") == 3, "a notice for each")
+
+
+@pytest.mark.parametrize("kind", ["ext4", "xfs"])
+def test_a_files_uuid_outlasts_a_change_of_its_device_number(target, tmp_path, kind):
+    image = sparse_file(tmp_path / "image", 300 * MiB if kind == "xfs" else 8 * MiB)
+    run(f"mkfs.{kind}", "-q", image)
+    found = []
+    with loop_device(image) as first, loop_device(image) as second:
+        for device in (first, second):
+            with file_system(kind, device, tmp_path / "mount") as folder:
+                found.append(uuid_of(target, folder / "disk" if found else sparse_file(folder / "disk")))
+    assert found[0] == found[1]
+    assert "no lasting identity" not in target.log
+
+
+def test_a_files_and_an_nvme_disks_uuid_are_derived_as_they_always_were(target, linux_host, nvmet, tmp_path):
+    path = sparse_file(tmp_path / "disk")
+    machine = Path("/etc/machine-id").read_text().strip() if Path("/etc/machine-id").exists() else ""
+    file_system_id = struct.pack("<Q", os.statvfs(path).f_fsid).hex().upper()
+    inode_and_birth = run("stat", "--printf", "inode %i\nborn %.9W\n", path).stdout
+    assert uuid_of(target, path) == derived_uuid(
+        f"machine {machine}\nfile system {file_system_id}\n{inode_and_birth}"
+    )
+    device = linux_host.connect(nvmet.export()).namespace()
+    assert uuid_of(target, device) == derived_uuid(
+        f"disk {Path('/sys/block', device.name, 'wwid').read_text()}"
+    )
+
+
+def test_a_devices_uuid_follows_its_data_or_a_warning_says_that_it_cannot(target, tmp_path):
+    image = sparse_file(tmp_path / "image")
+    with loop_device(image, "--partscan") as first, loop_device(image) as second:
+        with loop_device(image, "--offset", MiB) as shifted:
+            for number in (1, 2):
+                run("addpart", first, number, 2048 * number, 2048)
+            distinct = {uuid_of(target, device) for device in (first, shifted, f"{first}p1", f"{first}p2")}
+        assert len(distinct) == 4
+        assert uuid_of(target, first) == uuid_of(target, second)
+    assert "no lasting identity" not in target.log
+    with ram_disk() as device:
+        uuid_of(target, device)
+    target.stop()
+    assert f"{device} has no lasting identity" in target.log
+
+
+def free_hugepages():
+    return int(Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages").read_text())
+
+
+def test_hugepages_are_used_side_by_side_and_without_root_unless_declined(make_target, connect):
+    set_hugepages(48)
+    declining = make_target("--no-huge")
+    with Load(connect(declining.export()).io):
+        assert free_hugepages() == 48
+    for _ in range(2):
+        before = free_hugepages()
+        target = make_target()
+        with Load(connect(target.export("aio")).io):
+            assert free_hugepages() < before
+    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    with (BUILD / "test/unit/env_env").open("rb") as program:
+        output = run(*nobody, f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()]).stdout
+    assert "the chunk is huge" in output
