@@ -1,5 +1,6 @@
 subdir('unit')
 subdir('e2e/initiator')
+subdir('e2e/modules')
 
 # The distribution's Python has the distribution's pytest; another one may come first in PATH.
 python = import('python').find_installation('/usr/bin/python3',

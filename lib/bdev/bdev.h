@@ -87,6 +87,7 @@ struct bdev {
 	const struct bdev_module *module;
 	struct uuid uuid;
 	bool uuid_generated; /* The user gave none, so it is not part of the configuration. */
+	bool uuid_by_chance; /* Random, or derived from one that is: the next start may bring another. */
 	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;

@@ -134,7 +134,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 {
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
-		bdev->uuid_generated = true;
+		bdev->uuid_generated = bdev->uuid_by_chance = true;
 	}
 	if (bdev->physical_block_size == 0)
 		bdev->physical_block_size = bdev->block_size;

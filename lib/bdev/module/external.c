@@ -195,8 +195,8 @@ static int claim_bases(struct heddle_bdev *external, const char *const *names, s
 	return 0;
 }
 
-static int choose_uuid(struct heddle_bdev *external, const char *module_name, const struct heddle_bdev_options *options,
-		       struct error *error)
+static int choose_uuid(struct heddle_bdev *external, const char *module_name,
+		       const struct heddle_bdev_options *options, struct error *error)
 {
 	struct uuid parts[1 + HEDDLE_BDEV_MAX_BASES];
 	struct bdev *bdev = &external->bdev;
@@ -211,8 +211,10 @@ static int choose_uuid(struct heddle_bdev *external, const char *module_name, co
 		parts[1] = uuid_derive(options->identity, strlen(options->identity));
 		bdev->uuid = uuid_derive(parts, 2 * sizeof(parts[0]));
 	} else if (external->base_count > 0) {
-		for (unsigned int i = 0; i < external->base_count; i++)
+		for (unsigned int i = 0; i < external->base_count; i++) {
 			parts[1 + i] = external->bases[i].claim.bdev->uuid;
+			bdev->uuid_by_chance |= external->bases[i].claim.bdev->uuid_by_chance;
+		}
 		bdev->uuid = uuid_derive(parts, (1 + external->base_count) * sizeof(parts[0]));
 	}
 	return 0;

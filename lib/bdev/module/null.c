@@ -8,14 +8,22 @@
 
 #include "bdev/module.h"
 
+/* Apart, so that the usual case needs no stack frame. */
+static __attribute__((noinline)) void zero_segments(const struct bdev_io *io)
+{
+	iov_zero(&(struct iov_cursor){ io->iov, 0 }, bdev_io_length(io));
+}
+
 static void null_submit(struct bdev_channel *channel, struct bdev_io *io)
 {
 	bdev_io_complete(io, NVME_STATUS_SUCCESS);
 	if (io->type != BDEV_IO_READ)
 		return;
 	/* The buffer may hold another host's data. */
-	for (const struct iovec *iov = io->iov, *end = iov + io->iov_count; iov < end; iov++)
-		memset(iov->iov_base, 0, iov->iov_len);
+	if (likely(io->iov_count == 1))
+		memset(io->iov->iov_base, 0, io->iov->iov_len);
+	else
+		zero_segments(io);
 }
 
 static void null_destroy(struct bdev *bdev)

@@ -56,6 +56,7 @@ static struct bdev *error_disk(const char *base)
 static void null_reads_zeros_and_only_grows(void **state)
 {
 	struct bdev *bdev = null_disk();
+	struct request scattered;
 	struct error error;
 	struct user user;
 
@@ -64,6 +65,16 @@ static void null_reads_zeros_and_only_grows(void **state)
 	assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 8, buffer), NVME_STATUS_SUCCESS);
 	assert_int_equal(user_do(&user, BDEV_IO_READ, 0, 8, buffer), NVME_STATUS_SUCCESS);
 	assert_memory_equal(buffer, zeros, sizeof(zeros));
+
+	memset(buffer, 0xff, sizeof(zeros));
+	request_init(&scattered, &user, BDEV_IO_READ, 0, 8, buffer);
+	scattered.iov[1] = (struct iovec){ buffer + 100, sizeof(zeros) - 100 };
+	scattered.iov[0].iov_len = 100;
+	scattered.io.iov_count = 2;
+	request_submit(&scattered, &user, 0);
+	assert_int_equal(request_wait(&scattered), NVME_STATUS_SUCCESS);
+	assert_memory_equal(buffer, zeros, sizeof(zeros));
+
 	assert_int_equal(bdev_null_resize(bdev, 2, &error), 0);
 	assert_int_equal(user.resizes, 1);
 	assert_int_equal(user_do(&user, BDEV_IO_READ, 4095, 1, buffer), NVME_STATUS_SUCCESS);
@@ -143,6 +154,7 @@ static void layers_follow_their_bases_size_and_go_with_it(void **state)
 	struct user user;
 	int outcome = 0;
 
+	assert_true(top->uuid_by_chance);
 	assert_int_equal(bdev_split_create(base, 2, 0, &error), -EBUSY);
 	assert_contains(error.message, "in use by bdev 'EE_null'");
 	user_open(&user, top);
