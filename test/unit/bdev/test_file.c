@@ -179,7 +179,7 @@ static void flushes_share_a_sync_but_never_one_that_began_before_them(void **sta
 	syncs_stall = false;
 	for (unsigned int i = 0; i < ARRAY_SIZE(flushes); i++)
 		assert_int_equal(request_wait(&flushes[i]), NVME_STATUS_SUCCESS);
-	assert_in_range(syncs, 2, 1 + RIG_REACTORS);
+	assert_int_equal(syncs, 2);
 	user_close(&user);
 }
 
@@ -204,7 +204,7 @@ static void a_locked_file_is_waited_for_but_not_forever(void **state)
 {
 	int holder = open(path, O_RDONLY | O_CLOEXEC);
 
-	assert_int_equal(flock(holder, LOCK_EX), 0);
+	assert_int_equal(flock(holder, LOCK_EX | LOCK_NB), 0);
 	assert_int_equal(try_to_create((struct bdev_file_options){ .lock_wait = 30 * MILLISECOND }), -EBUSY);
 	assert_contains(creation.error.message, "locked by another process");
 

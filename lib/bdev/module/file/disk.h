@@ -64,6 +64,7 @@ struct file_channel {
 	struct bdev_io *leading_flush;
 	struct list following_flushes;
 	struct list next_flushes;
+	uint64_t syncs_at_last_flush;
 };
 
 /* The start of an engine's struct for one reactor. All its disks share it, and it is never freed. */

@@ -33,7 +33,7 @@ static void start_sync(struct file_channel *own)
 	if (!io)
 		return;
 	list_append_all(&own->following_flushes, &own->next_flushes);
-	io->scratch.number = file_disk_of(io)->syncs_begun;
+	io->scratch.number = own->syncs_at_last_flush;
 	bdev_offload(&file_disk_of(io)->syncs, io);
 }
 
@@ -120,6 +120,7 @@ void file_submit(struct bdev_channel *channel, struct bdev_io *io)
 	struct file_disk *disk = file_disk_of(io);
 
 	if (io->type == BDEV_IO_FLUSH) {
+		own->syncs_at_last_flush = disk->syncs_begun;
 		list_append(&own->next_flushes, &io->link);
 		if (!own->leading_flush)
 			start_sync(own);
