@@ -37,11 +37,6 @@ bool uuid_is_zero(const struct uuid *uuid)
 	return uuid_is_null(uuid->bytes);
 }
 
-bool uuid_is_random(const struct uuid *uuid)
-{
-	return uuid_type(uuid->bytes) == UUID_TYPE_DCE_RANDOM;
-}
-
 bool uuid_equal(const struct uuid *a, const struct uuid *b)
 {
 	return uuid_compare(a->bytes, b->bytes) == 0;

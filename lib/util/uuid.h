@@ -19,5 +19,4 @@ struct uuid uuid_derive(const void *name, size_t length);
 bool uuid_from_text(struct uuid *uuid, const char *text);
 void uuid_to_text(const struct uuid *uuid, char text[UUID_TEXT_SIZE]);
 bool uuid_is_zero(const struct uuid *uuid);
-bool uuid_is_random(const struct uuid *uuid);
 bool uuid_equal(const struct uuid *a, const struct uuid *b);

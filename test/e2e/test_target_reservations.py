@@ -232,6 +232,15 @@ def test_a_damaged_file_or_another_disks_is_refused_and_left_alone(target, conne
         assert path.read_bytes() == content
 
 
+def test_a_layer_on_a_ram_disk_comes_back_without_its_reservations(make_target, connect, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    export = export_slow(target)
+    hold(connect(export), 1, r.EXCLUSIVE_ACCESS, persistence=r.PERSIST)
+    target.kill()
+    target.start()
+    connect(export).io.read(0)
+
+
 def test_the_state_directory_keeps_reservations(make_target, connect, tmp_path):
     target = make_target("--state-dir", tmp_path / "state")
     export = target.export("aio")
