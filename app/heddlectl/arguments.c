@@ -142,7 +142,7 @@ static json_t *place_of(const struct parser *parser, const struct argument *argu
 /* Takes over `value`. A list that is given again grows. */
 static int store(struct parser *parser, const struct argument *argument, json_t *value)
 {
-	if (!place_of(parser, argument))
+	if (argument->group && !place_of(parser, argument))
 		json_object_set_new(parser->params, argument->group->name, json_object());
 
 	json_t *place = place_of(parser, argument);

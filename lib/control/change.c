@@ -64,6 +64,7 @@ int change_check_footing(const struct kind *kind, const char *key, const json_t 
 /* Makes memory agree with call->changes, which are saved. It allocates nothing. */
 static void install(struct call *call)
 {
+	bool dropped_pending = false;
 	const char *key;
 	json_t *entry;
 
@@ -71,6 +72,7 @@ static void install(struct call *call)
 		struct object *object = object_find(key);
 
 		if (json_is_null(entry)) {
+			dropped_pending |= object->is_pending;
 			object_remove(object);
 			continue;
 		}
@@ -79,6 +81,8 @@ static void install(struct call *call)
 		if (call->handler->effect == EFFECT_CREATE)
 			object->handler = call->handler;
 	}
+	if (dropped_pending)
+		restore_update_readiness();
 	restore_review();
 }
 
@@ -86,8 +90,8 @@ static void install(struct call *call)
 static int plan_entry(struct call *call)
 {
 	struct object *object = object_find(call->key);
-	bool keeps_method = object && call->handler->effect == EFFECT_CHANGE;
-	const char *method = keeps_method ? object->handler->method : call->method->name;
+	bool keeps_method = object && object->entry && call->handler->effect == EFFECT_CHANGE;
+	const char *method = keeps_method ? param_string(object->entry, "method") : call->method->name;
 
 	json_object_set_new(call->changes, call->key,
 			    json_pack("{s:s, s:O}", "method", method, "params", call->saved));

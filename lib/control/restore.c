@@ -99,7 +99,7 @@ static struct subsystem *subsystem_of(const struct object *root)
 	return nqn && root->handler->kind->stage == STAGE_SUBSYSTEM ? subsystem_find(nqn + 1) : NULL;
 }
 
-static void update_readiness(void)
+void restore_update_readiness(void)
 {
 	restore.has_pending = false;
 	for (enum stage stage = 0; stage < STAGES; stage++) {
@@ -207,7 +207,7 @@ static void run_wave(struct timer *timer)
 		    runtime_control()->now < restore.deadline)
 			break;
 	}
-	update_readiness();
+	restore_update_readiness();
 	if (restore.settled &&
 	    ((!has_tried && restore.attempts == 0) || runtime_control()->now >= restore.deadline)) {
 		void (*settled)(void) = restore.settled;

@@ -10,6 +10,9 @@ int restore_load(const json_t *entries, const char *directory, struct error *err
 void restore_start(void (*settled)(void));
 void restore_stop(void);
 
+/* A subsystem takes no Connect while a part of it is pending. */
+void restore_update_readiness(void);
+
 /* After any change: what is pending may now be possible, or gone. */
 void restore_review(void);
 

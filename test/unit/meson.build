@@ -17,6 +17,9 @@ subdir('tcp')
 subdir('target')
 subdir('host')
 subdir('perf')
+subdir('schema')
+subdir('rpc')
+subdir('control')
 
 foreach name, parts : unit_tests
   program = executable(name.underscorify(), parts[0], dependencies: [unit_dep, parts[1]])

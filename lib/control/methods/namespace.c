@@ -161,6 +161,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "nguid", options.nguid, sizeof(options.nguid), error) < 0 ||
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
+	options.without_nguid = param_string(params, "nguid") != NULL;
 	if (!options.nsid)
 		options.nsid = (uint32_t)choose_nsid(call, subsystem);
 	if (namespace_add(subsystem, bdev, &options, &nsid, call_done, call, error) < 0)
@@ -183,11 +184,10 @@ static void add_afresh(struct work *work)
 		call_done(call, &call->error);
 }
 
-/* A new namespace, or a RAM disk that comes back empty, must not inherit reservations. */
+/* A new namespace must not inherit the reservations of one that was removed. */
 static int add_with_state(struct call *call, const struct bdev *bdev)
 {
 	struct addition *addition = calloc(1, sizeof(*addition));
-	bool keeps_data = !bdev->uuid_generated || strcmp(bdev_module_name(bdev), "malloc") != 0;
 	char name[RESERVATIONS_NAME_SIZE];
 
 	if (!addition)
@@ -196,7 +196,7 @@ static int add_with_state(struct call *call, const struct bdev *bdev)
 	snprintf(addition->reservations, sizeof(addition->reservations), "%s/%s", state_directory(), name);
 
 	/* With a claimed bdev the call is about to fail, and the file may be in use. */
-	if (bdev->claim || (call->is_restoring && keeps_data)) {
+	if (bdev->claim || call->is_restoring) {
 		int result = add_with(call, addition->reservations);
 
 		free(addition);

@@ -42,7 +42,7 @@ static const struct param namespace[] = {
 	PARAM_U32("nsid", "-n", "Default: the lowest that is free."),
 	PARAM_STRING("bdev_name", NULL, "The bdev, which no other namespace may use.", .traits = REQUIRED),
 	PARAM_STRING("uuid", "-u", "Default: the bdev's."),
-	PARAM_STRING("nguid", "-g", "32 hexadecimal digits. Default: the bdev's UUID."),
+	PARAM_STRING("nguid", "-g", "32 hexadecimal digits; all zeros for none. Default: the bdev's UUID."),
 	PARAM_STRING("eui64", "-e", "16 hexadecimal digits. Default: none."),
 	PARAM_U32("anagrpid", "-a", "The ANA group. Default: the NSID."),
 	PARAM_STRING("ptpl_file", "-p", "Where reservations persist. Default: in the state directory."),

@@ -1,0 +1,223 @@
+"""heddlectl: command lines, files of commands, and the commands for people."""
+
+import json
+import os
+import shlex
+import socket
+import uuid
+
+import pytest
+
+from support import HEDDLECTL, ROOT, Export, free_port, run
+from support.control import HOST, NQN, UUID, entry, snapshot, write_config
+from support.raw import Identity, Queue, Status
+
+
+@pytest.fixture
+def disk(tmp_path):
+    path = tmp_path / "My Disk.img"
+    path.write_bytes(b"d" * 65536)
+    return path
+
+
+@pytest.mark.parametrize("year", [2019, 2024])
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\N{BYTE ORDER MARK}", "\r\n")], ids=["unix", "windows"])
+def test_the_published_set_ups_run_as_they_are(target, connect, year, mark, newline):
+    port = free_port()
+    script = (ROOT / f"test/data/target-{year}.txt").read_text().replace("4420", str(port))
+    target.ctl(input=mark + script.replace("\n", newline))
+    host = connect(Export("nqn.2018-09.io.spdk:cnode1", "127.0.0.1", port))
+    assert (host.namespace().nsze, host.namespace().lbads) == (10240 * 256, 12)
+
+
+def test_results_are_json_unless_raw(target):
+    script = "bdev_null_create 'a \"b' 1 \\\n 512 # a comment\n\n  bdev_null_delete a\\ \\\"b"
+    assert target.ctl(input=script).stdout == '"a \\"b"\ntrue\n'
+    assert target.ctl("--raw", input=script).stdout == 'a "b\n'
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("bdev_get_bdev", "did you mean 'bdev_get_bdevs'?"),
+        ("stauts", "did you mean 'status'?"),
+        ("bdev_null_create a 1", "BLOCK_SIZE is missing"),
+        ("bdev_null_create a 1G 512", "a number of MiB"),
+        ("bdev_null_create a 1 0", "BLOCK_SIZE must be more than 0"),
+        ("bdev_null_delete a b", "'b' is one argument too many"),
+        ("nvmf_create_transport -t", "-t needs a value"),
+        ("nvmf_create_transport -t tcp -q many", "--max-queue-depth: 'many' is no whole number"),
+        ("nvmf_create_transport -t tcp --max 1", "the start of several flags"),
+        ("nvmf_create_transport --trtyep tcp", "did you mean --trtype?"),
+        ("nvmf_create_transport \N{EN DASH}t tcp", "an en dash (U+2013)"),
+        ("bdev_null_delete \N{LEFT DOUBLE QUOTATION MARK}a\N{RIGHT DOUBLE QUOTATION MARK}", "curly quote"),
+    ],
+)
+def test_a_slip_is_named_and_nothing_is_sent(target, line, message):
+    assert message in target.ctl(*line.split(), status=2).stderr
+    output = target.ctl(input=f"bdev_null_create first 1 512\n# two\n{line}\n", status=2).stderr
+    assert "line 3: " in output
+    assert message in output
+    assert target.rpc("bdev_get_bdevs") == []
+
+
+def test_a_file_of_commands_stops_at_the_first_failure(target):
+    done = target.ctl(input="bdev_null_create a 1 512\nbdev_null_delete b\nbdev_null_delete a\n", status=1)
+    assert "line 2: bdev_null_delete: No such device" in done.stderr
+    assert len(target.rpc("bdev_get_bdevs")) == 1
+
+
+def test_a_missing_or_silent_target_is_reported(target):
+    assert "start nvmf_tgt" in run(HEDDLECTL, "-s", target.socket.parent / "none", "status", status=1).stderr
+    assert "no answer within" in target.ctl("-t", "0.05", "bdev_get_bdevs", "-b", "a", "-t", "600000", status=1).stderr
+
+
+def test_load_config_checks_the_whole_file_first(target, tmp_path):
+    good = entry("bdev_null_create", name="a", num_blocks=8, block_size=512)
+    path = write_config(tmp_path / "c.json", good, entry("bdev_null_create", name="b"))
+    assert "subsystems[0].config[1]" in target.ctl("load_config", "-j", path, status=1).stderr
+    assert target.rpc("bdev_get_bdevs") == []
+
+
+def test_every_method_has_help_and_the_reference_is_current(target):
+    methods = target.rpc("rpc_get_methods")
+    output = run(HEDDLECTL, "--dry-run", input="".join(f"{name} --help\n" for name in methods)).stdout
+    assert [line.split()[2] for line in output.splitlines() if line.startswith("Usage: ")] == methods
+    reference = run(HEDDLECTL, "--reference").stdout
+    assert {line[4:] for line in reference.splitlines() if line.startswith("### ")} == set(methods)
+    assert reference == (ROOT / "doc/rpc.md").read_text(), "run: heddlectl --reference > doc/rpc.md"
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("-s sock bdev_malloc_", ["bdev_malloc_create", "bdev_malloc_delete"]),
+        ("export --allow", ["--allow-host", "--allow-any-host"]),
+        ("nvmf_create_transport -t T", ["TCP"]),
+        ("export di", []),
+    ],
+)
+def test_bash_completes(typed, offered):
+    script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        _heddlectl "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
+    done = run("bash", "-c", script, "bash", ROOT / "app/heddlectl/heddlectl.bash", HEDDLECTL, *typed.split())
+    assert done.stdout.split() == offered
+
+
+def export(target, *arguments, **options):
+    """Returns the Export that the printed line leads to, and the line's flags."""
+    words = shlex.split(target.ctl("export", *arguments, **options).stdout.splitlines()[0])
+    assert words[:4] == ["nvme", "connect", "-t", "tcp"]
+    flags = dict(zip(words[4::2], words[5::2], strict=True))
+    return Export(flags["-n"], flags["-a"], int(flags["-s"])), flags
+
+
+@pytest.mark.parametrize("by_nqn", [False, True])
+def test_export_makes_a_disk_and_unexport_undoes_it(target, connect, disk, by_nqn):
+    target.create_transport()
+    before, listen = snapshot(target), f"127.0.0.1:{free_port()}"
+    way, _ = export(target, disk.name, "--listen", listen, cwd=disk.parent)
+    assert connect(way).io.read(0) == b"d" * 512
+    assert "exported already" in target.ctl("export", disk, "--listen", listen, status=1).stderr
+    target.ctl("unexport", way.nqn if by_nqn else disk)
+    assert snapshot(target) == before
+    assert disk.read_bytes() == b"d" * 65536
+    assert "was not exported" in target.ctl("unexport", disk, status=1).stderr
+
+
+def test_export_listens_on_loopback_by_default(disk):
+    listener = run(HEDDLECTL, "--dry-run", "export", disk).stdout.split("Request:\n")[-1]
+    assert json.loads(listener)["params"]["listen_address"] == {"trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "4420"}
+
+
+def test_export_to_another_address_demands_a_choice_of_hosts(target, connect, disk):
+    listen = ["--listen", f"127.0.0.2:{free_port()}"]
+    assert "--allow-host" in target.ctl("export", disk, *listen, status=1).stderr
+    way, flags = export(target, disk, *listen, "--allow-host", HOST, "--allow-host", HOST + "2", "--nqn", NQN + "'$x")
+    assert connect(way, Identity(flags["-q"])).active_namespaces() == [1]
+    with Queue(way) as stranger:
+        stranger.connect(Identity(), status=Status.CONNECT_INVALID_HOST)
+
+
+def test_an_export_that_fails_leaves_nothing(target, disk):
+    target.create_transport()
+    before = snapshot(target)
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        listen = f"127.0.0.1:{other.getsockname()[1]}"
+        assert "in use" in target.ctl("export", disk, "--listen", listen, status=1).stderr
+    assert snapshot(target) == before
+
+
+def test_status_shows_who_uses_what(target, connect):
+    assert "Nothing is exported" in target.ctl("status").stdout
+    way = target.export("aio", nqn=NQN, serial_number="S1")
+    host = connect(way, Identity(HOST))
+    host.add_queue()
+    rows = [line.split() for line in target.ctl("status").stdout.splitlines() if line.startswith(NQN)]
+    assert [row[1:] for row in rows] == [
+        ["S1", "any", "1"],
+        ["1", "16", "MiB", "512", way.bdev, str(way.path)],
+        ["TCP", "127.0.0.1", str(way.port)],
+        [str(host.cntlid), "1", "127.0.0.1", HOST],
+    ]
+
+
+@pytest.fixture
+def nvmet_config(tmp_path):
+    (tmp_path / "disk.img").write_bytes(bytes(65536))
+    return json.loads((ROOT / "test/data/nvmet.json").read_text().replace("4420", str(free_port())))
+
+
+def import_nvmet(target, directory, config, **options):
+    (directory / "nvmet.json").write_text(json.dumps(config))
+    return target.ctl("import-nvmet", "nvmet.json", cwd=directory, **options)
+
+
+def test_import_nvmet_keeps_identity_access_and_ana(target, connect, tmp_path, nvmet_config):
+    (subsystem,), (port,) = nvmet_config["subsystems"], nvmet_config["ports"]
+    subsystem["attr"] |= {"allow_any_host": "0", "serial": "0123abcd  ", "cntlid_min": "7"}
+    subsystem["allowed_hosts"] = [HOST]
+    subsystem["namespaces"][0] |= {"nsid": 40, "ana": {"grpid": "2"}}
+    subsystem["namespaces"].append({"nsid": 2, "enable": 0, "device": {"path": "gone"}})
+    port["ana_groups"] = [{"grpid": 2, "ana": {"state": "non-optimized"}}]
+    port["referrals"] = [{"name": "r", "enable": 1, "addr": port["addr"] | {"traddr": "127.0.0.9"}}]
+    assert "namespace 2 of" in import_nvmet(target, tmp_path, nvmet_config).stderr
+    way = Export(subsystem["nqn"], "127.0.0.1", int(port["addr"]["trsvcid"]))
+    host = connect(way, Identity(HOST))
+    assert (host.cntlid, host.controller.sn.strip(), host.controller.mn.strip()) == (7, b"0123abcd", b"Linux")
+    assert host.active_namespaces() == [40]
+    namespace = host.namespace(40)
+    assert 1 << namespace.lbads == min(os.stat(tmp_path / "disk.img").st_blksize, 4096)
+    assert (host.descriptors(40)[3], namespace.nguid, namespace.anagrpid) == (uuid.UUID(UUID).bytes, bytes(16), 2)
+    assert target.rpc("nvmf_subsystem_get_listeners", nqn=way.nqn)[0]["ana_states"][1]["ana_state"] == "non_optimized"
+    assert len(target.rpc("nvmf_discovery_get_referrals")) == 1
+    with Queue(way) as stranger:
+        stranger.connect(Identity(), status=Status.CONNECT_INVALID_HOST)
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        ("subsystems.0.namespaces.0.device.path", "gone.img", "subsystems[0]: namespaces[0]: cannot find"),
+        ("subsystems.0.attr.allow_any_host", "no", "'allow_any_host' must be 0 or 1"),
+        ("subsystems.0.attr.pi_enable", "1", "'pi_enable' is not supported"),
+        ("subsystems.0.passthru", [{"enable": 1}], "'passthru' is not supported"),
+        ("subsystems.0.allowed_hosts", [HOST], "dhchap_key"),
+        ("ports.0.addr.treq", "required", "ports[0]: 'addr.treq'"),
+        ("ports.0.addr.trtype", "fc", "'addr.trtype' must be tcp or rdma"),
+        ("ports.0.addr.trsvcid", "port", "trsvcid"),
+    ],
+)
+def test_import_nvmet_takes_all_or_nothing(target, tmp_path, nvmet_config, path, value, message):
+    target.create_transport()
+    before = snapshot(target)
+    nvmet_config["hosts"] = [{"nqn": HOST, "dhchap": {"key": "DHHC-1:00:secret:"}}]
+    *parents, name = path.split(".")
+    place = nvmet_config
+    for part in parents:
+        place = place[int(part) if part.isdigit() else part]
+    place[name] = value
+    output = import_nvmet(target, tmp_path, nvmet_config, status=1).stderr
+    assert message in output
+    assert "secret" not in output
+    assert snapshot(target) == before

@@ -1,0 +1,1 @@
+unit_tests += {'rpc/frame': [files('test_frame.c'), rpc_dep]}

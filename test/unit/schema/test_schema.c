@@ -1,0 +1,207 @@
+/* Validation, suggestions, the configuration reader, and the descriptors themselves. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "schema/config.h"
+#include "schema/descriptor.h"
+#include "schema/words.h"
+#include "unit.h"
+
+/* With ' for ". The caller frees it. */
+static char *quoted(const char *text)
+{
+	char *copy = strdup(text);
+
+	assert_non_null(copy);
+	for (char *quote; (quote = strchr(copy, '\''));)
+		*quote = '"';
+	return copy;
+}
+
+static int validate(const char *method, const char *text, json_t **checked, struct error *error)
+{
+	char *source = quoted(text);
+	json_t *params = json_loads(source, 0, NULL);
+
+	assert_non_null(params);
+
+	int result = schema_validate(schema_find(method), params, checked, error);
+
+	json_decref(params);
+	free(source);
+	return result;
+}
+
+static void assert_dumps_as(json_t *value, const char *expected)
+{
+	char *text = json_dumps(value, JSON_COMPACT);
+	char *wanted = quoted(expected);
+
+	assert_string_equal(text, wanted);
+	free(wanted);
+	free(text);
+	json_decref(value);
+}
+
+static void checked_parameters_have_one_form(void **state)
+{
+	struct error error;
+	json_t *checked;
+
+	assert_int_equal(validate("nvmf_subsystem_add_listener",
+				  "{'listen_address': {'trsvcid': 4420, 'traddr': '::1', 'adrfam': 'IPV6', "
+				  "'trtype': 'tcp'}, 'tgt_name': null, 'of_a_fork': 1, 'nqn': 'n'}",
+				  &checked, &error),
+			 0);
+	assert_dumps_as(checked, "{'nqn':'n','listen_address':{'trtype':'TCP','adrfam':'IPv6','traddr':'::1',"
+				 "'trsvcid':'4420'}}");
+}
+
+static void each_mistake_is_named(void **state)
+{
+	static const struct {
+		const char *method, *params, *message;
+		int code;
+	} cases[] = {
+		{ "bdev_null_delete", "{}", "'name' is missing", -EINVAL },
+		{ "bdev_null_delete", "{'name': ''}", "'name' must not be empty", -EINVAL },
+		{ "bdev_null_delete", "{'name': 1}", "'name' must be a string, not a number", -EINVAL },
+		{ "bdev_null_delete", "{'name': 'a\\tb'}", "'name' has a control character", -EINVAL },
+		{ "bdev_null_delete", "{'nme': 'a'}", "did you mean 'name'?", -EINVAL },
+		{ "bdev_null_delete", "['a']", "'params' must be an object, not an array", -EINVAL },
+		{ "nvmf_set_crdt", "{'crdt1': 65536}", "'crdt1' is 65536, but must be from 0 to 65535",
+		  -EINVAL },
+		{ "nvmf_set_crdt", "{'crdt1': 1.5}", "'crdt1' must be a whole number", -EINVAL },
+		{ "nvmf_create_transport", "{'trtype': 'FC'}", "must be one of: TCP RDMA", -EINVAL },
+		{ "nvmf_create_transport", "{'trtype': 'TCP', 'masked_oncs': ['x']}", "'masked_oncs[0]'",
+		  -EINVAL },
+		{ "nvmf_create_subsystem", "{'nqn': 'n', 'allow_any_host': 'no'}", "true or false", -EINVAL },
+		{ "nvmf_create_subsystem", "{'nqn': 'n', 'passthrough': true}", "'passthrough' is not",
+		  -ENOTSUP },
+		{ "nvmf_subsystem_add_host", "{'nqn': 'n', 'host': 'h', 'dhchap_kye': 'k'}", "'dhchap_key'?",
+		  -EINVAL },
+		{ "nvmf_subsystem_add_ns", "{'nqn': 'n', 'namespace': {}}",
+		  "'namespace.bdev_name' is missing", -EINVAL },
+		{ "nvmf_subsystem_add_ns", "{'no_auto_visible': true}", "belongs inside 'namespace'",
+		  -EINVAL },
+	};
+	struct error error;
+	json_t *checked;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(validate(cases[i].method, cases[i].params, &checked, &error), cases[i].code);
+		assert_null(checked);
+		assert_contains(error.message, cases[i].message);
+	}
+}
+
+static void only_a_close_word_is_suggested(void **state)
+{
+	struct suggestion near = { .typed = "bdev-get-bdev" };
+	struct suggestion far = { .typed = "reboot" };
+
+	for (const struct method *method = schema_groups[0].methods; method->name; method++) {
+		suggestion_offer(&near, method->name);
+		suggestion_offer(&far, method->name);
+	}
+	assert_string_equal(near.best, "bdev_get_bdevs");
+	assert_null(far.best);
+}
+
+static int parse(const char *text, json_t **entries, struct error *error)
+{
+	char *source = quoted(text);
+	int result = config_parse("f.json", source, entries, error);
+
+	free(source);
+	return result;
+}
+
+static void a_configuration_may_have_comments_batches_and_null_sections(void **state)
+{
+	struct error error;
+	json_t *entries;
+
+	assert_int_equal(
+		parse("// One\r\n{'subsystems': [{'subsystem': 'a', 'config': null}, /* two\n */ {'config': "
+		      "[{'method': 'm', 'params': {'p': '/* // \\' */'}}, [{'method': 'n'}]]}]}",
+		      &entries, &error),
+		0);
+	assert_dumps_as(entries, "[{'method':'m','params':{'p':'/* // \\' */'},"
+				 "'where':'f.json: subsystems[1].config[0]'},"
+				 "{'method':'n','where':'f.json: subsystems[1].config[1][0]'}]");
+}
+
+static void a_bad_configuration_is_refused_with_its_place(void **state)
+{
+	static const char *const cases[][2] = {
+		{ "", "f.json, line 1" },
+		{ "/*\n*/ {'subsystems':\n[}", "f.json, line 3, column 2" },
+		{ "{\n\u201csubsystems\u201d: []}", "line 2" },
+		{ "{\n\u201csubsystems\u201d: []}", "left curly quote (U+201C)" },
+		{ "{'subsystems': [], 'subsystems': []}", "duplicate object key" },
+		{ "{'subsystem': []}", "f.json must be {\"subsystems\"" },
+		{ "{'subsystems': [{'confg': []}]}", "f.json: subsystems[0] must be" },
+		{ "{'subsystems': [{'config': [{'method': 'm', 'parms': {}}]}]}",
+		  "subsystems[0].config[0] must be" },
+		{ "{'ports': [], 'subsystems': []}", "import-nvmet" },
+	};
+	struct error error;
+	json_t *entries;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		assert_int_equal(parse(cases[i][0], &entries, &error), -EINVAL);
+		assert_contains(error.message, cases[i][1]);
+	}
+}
+
+static void assert_same_params(const struct param *copies, const struct param *params)
+{
+	params_for_each(param, params) {
+		const struct param *copy = &copies[param - params];
+
+		assert_string_equal(copy->name, param->name);
+		assert_int_equal(copy->type, param->type);
+		assert_int_equal(copy->traits, param->traits);
+		assert_int_equal(copy->minimum, param->minimum);
+		assert_ptr_equal(schema_find_param(params, param->name), param);
+		assert_true(param->help || param->refusal || (param->traits & NO_EFFECT));
+		assert_same_params(copy->members, param->members);
+	}
+}
+
+static void every_descriptor_is_documented_unique_and_survives_json(void **state)
+{
+	for (const struct method_group *group = schema_groups; group->title; group++) {
+		for (const struct method *method = group->methods; method->name; method++) {
+			json_t *json = descriptor_to_json(method);
+			struct method copy;
+
+			assert_non_null(method->help);
+			assert_ptr_equal(schema_find(method->name), method);
+			assert_int_equal(descriptor_from_json(json, &copy), 0);
+			assert_same_params(copy.params, method->params);
+
+			json_t *again = descriptor_to_json(&copy);
+
+			assert_true(json_equal(again, json));
+			json_decref(again);
+			descriptor_free(&copy);
+			json_decref(json);
+		}
+	}
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(checked_parameters_have_one_form),
+		cmocka_unit_test(each_mistake_is_named),
+		cmocka_unit_test(only_a_close_word_is_suggested),
+		cmocka_unit_test(a_configuration_may_have_comments_batches_and_null_sections),
+		cmocka_unit_test(a_bad_configuration_is_refused_with_its_place),
+		cmocka_unit_test(every_descriptor_is_documented_unique_and_survives_json),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
