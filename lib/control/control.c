@@ -355,7 +355,7 @@ int control_open(const struct control_options *options, struct error *error)
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
-	    open_configuration(options, error) < 0 || subsystems_add_discovery(error) < 0)
+	    subsystems_add_discovery(error) < 0 || open_configuration(options, error) < 0)
 		return error->code;
 	namespaces_sweep_reservations();
 	return 0;

@@ -58,8 +58,10 @@ static int load_entry(const char *key, json_t *entry, struct error *error)
 
 	const struct registration *found = registry_find(method, &unknown);
 	bool is_known = found && found->handler->kind && found->handler->effect != EFFECT_DELETE;
-	struct object *object = object_add(key, is_known ? found->handler : &unknown_handler);
+	struct object *object = object_find(key); /* The discovery subsystem is there already. */
 
+	if (!object)
+		object = object_add(key, is_known ? found->handler : &unknown_handler);
 	if (!object)
 		return error_set_errno(error, -ENOMEM, "cannot load it");
 	object->entry = json_incref(entry);

@@ -1,6 +1,7 @@
 """The daemon's flags, its configuration file, its phases and its end."""
 
 import fcntl
+import re
 import resource
 import signal
 import socket
@@ -109,7 +110,7 @@ def test_ports_open_last(tmp_path, connect):
     with disk.open() as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         with Process(NVMF_TGT, "--no-rpc-server", "--no-huge", "-c", config) as process:
-            wait_until(lambda: "listening on" in process.output, "the listener's entry")
+            wait_until(lambda: str(disk) in run("ls", "-l", f"/proc/{process.pid}/fd", status=None).stdout)
             assert not is_listening(port)
             fcntl.flock(holder, fcntl.LOCK_UN)
             wait_until(lambda: is_listening(port), "the port to open")
@@ -134,7 +135,7 @@ BAD_ENTRIES = {
     "file": (entry("bdev_aio_create", name="a", filename="/no/such.img"), "/no/such.img"),
     "twice": (NULL, "exists"),
     "bdev": (namespace("other"), "bdev other does not exist"),
-    "nsid": (namespace("spare", nsid=1), "NSID 1 of"),
+    "nsid": (namespace("spare", nsid=1), "1 (of .* is taken|exists)"),
     "claimed": (namespace("null"), f"subsystem {NQN}"),
     "nqn": (entry("nvmf_create_subsystem", nqn="cnode2"), "cnode2"),
     "subsystem": (entry("nvmf_subsystem_add_host", nqn=NQN + "0", host=HOST), f"subsystem {NQN}0 does not exist"),
@@ -151,7 +152,7 @@ def test_a_bad_entry_is_named_with_its_path(tmp_path, case, flags):
     config = write_config(tmp_path / "c.json", NULL, spare, SUBSYSTEM, namespace("null"), bad)
     output = failed_start(tmp_path, "-c", config, *flags)
     assert f"{config}: subsystems[0].config[4]: " in output
-    assert message in output
+    assert re.search(message, output)
 
 
 @pytest.mark.parametrize(

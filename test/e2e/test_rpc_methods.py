@@ -43,7 +43,9 @@ def test_subsystems_have_spdks_shape(target, export):
 
 
 def test_bdevs_have_spdks_shape_and_answer_to_their_uuid(target, export):
-    _, path = target.create_bdev("aio", name="ZVOL:zvol/a b", readonly=True)
+    path = target.directory / "disk.img"
+    path.write_bytes(bytes(4096))
+    target.create_bdev("aio", path=path, name="ZVOL:zvol/a b", readonly=True)
     ram, file = target.rpc("bdev_get_bdevs")
     assert target.rpc("bdev_get_bdevs", name=UUID) == [ram]
     assert (ram["aliases"], ram["product_name"], ram["claimed"]) == ([UUID], "Malloc disk", True)

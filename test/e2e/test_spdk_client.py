@@ -22,6 +22,8 @@ def test_heddlectl_sends_what_spdk_rpc_prints_for_every_flag_of_every_shared_met
     sent = requests(target.ctl("--dry-run", input=script).stdout)
     assert len(lines) > 500
     for line, theirs, ours in zip(lines, expected, sent, strict=True):
+        if "timeout" in ours["params"]:  # In a file of commands, spdk-rpc's own -t overwrites this one.
+            theirs |= requests(spdk(target, "--dry-run", *line.split()).stdout)[0]
         assert ours == theirs, line
 
 

@@ -4,11 +4,11 @@ import json
 import socket
 
 import pytest
+from crc32c import crc32c
 
 from support.paths import NVMF_TGT, spdk_rpc
 from support.process import run
 from support.raw import Identity, Queue, Status
-from support.raw.pdu import crc32c
 from support.rpc import RpcError
 
 NQN = "nqn.2016-06.io.spdk:cnode1"

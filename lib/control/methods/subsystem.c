@@ -27,7 +27,7 @@ int subsystems_add_discovery(struct error *error)
 {
 	const struct registration *changer = registry_find("nvmf_subsystem_allow_any_host", error);
 
-	if (object_find(DISCOVERY_KEY) || object_add(DISCOVERY_KEY, changer->handler))
+	if ( object_add(DISCOVERY_KEY, changer->handler))
 		return 0;
 	return error_set_errno(error, -ENOMEM, "cannot make the discovery subsystem");
 }

@@ -1,6 +1,8 @@
 /* Validation, suggestions, the configuration reader, and the descriptors themselves. */
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "schema/config.h"
 #include "schema/descriptor.h"
@@ -111,8 +113,15 @@ static void only_a_close_word_is_suggested(void **state)
 static int parse(const char *text, json_t **entries, struct error *error)
 {
 	char *source = quoted(text);
-	int result = config_parse("f.json", source, entries, error);
+	FILE *file = fopen("f.json", "w");
 
+	assert_non_null(file);
+	fputs(source, file);
+	fclose(file);
+
+	int result = config_read("f.json", entries, error);
+
+	unlink("f.json");
 	free(source);
 	return result;
 }
@@ -203,5 +212,13 @@ int main(void)
 		cmocka_unit_test(every_descriptor_is_documented_unique_and_survives_json),
 	};
 
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	char directory[] = "/tmp/heddle-schema-XXXXXX";
+
+	if (!mkdtemp(directory) || chdir(directory) < 0)
+		return 1;
+
+	int failures = cmocka_run_group_tests(tests, NULL, NULL);
+
+	rmdir(directory);
+	return failures;
 }
