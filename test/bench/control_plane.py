@@ -1,15 +1,20 @@
-"""Measures the control plane. Run from test/: python3 -m bench.control_plane [DIRECTORY_FOR_THE_STATE]"""
+#!/usr/bin/python3
+"""Measure how the control plane scales with a state directory, and what a slow removal delays.
+
+The argument, /var/tmp by default, is where the state goes. Its disk sets the time of a change.
+"""
 
 import contextlib
 import io
 import os
-import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from support import NVMF_TGT, MiB, Process, RpcClient, Target, free_port
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support import NVMF_TGT, Process, RpcClient, Target, free_port
 from support.backends import export_slow
 from support.control import NQN, address, entry, write_config
 from support.raw import Host
@@ -23,7 +28,7 @@ def timed(function, *arguments, **options):
 
 @contextlib.contextmanager
 def started(socket, *flags):
-    """Yields the process, a client, and the seconds from exec to the first answer with nothing pending."""
+    """Yields a client, and the seconds from exec to the first answer with nothing pending."""
     start = time.perf_counter()
     with Process(NVMF_TGT, "-r", socket, "--no-huge", *flags) as process:
         while True:
@@ -35,17 +40,7 @@ def started(socket, *flags):
         with client:
             while client("heddle_get_pending"):
                 time.sleep(0.01)
-            yield process, client, time.perf_counter() - start
-
-
-def first_answer(directory):
-    samples = []
-    for _ in range(20):
-        with started(directory / "sock") as (process, _, seconds):
-            samples.append(seconds * 1000)
-            resident = process.resident_bytes() / MiB
-    print(f"first answer: median {statistics.median(samples):.1f} ms, worst {max(samples):.1f} ms")
-    print(f"resident at start: {resident:.1f} MiB")
+            yield client, time.perf_counter() - start
 
 
 def create(client, count, port):
@@ -67,9 +62,9 @@ def append_and_sync(path, count):
 def scale(directory, count):
     seed = [entry("nvmf_set_max_subsystems", max_subsystems=count + 1), entry("nvmf_create_transport", trtype="TCP")]
     flags = ["--state-dir", directory / f"state{count}", "-c", write_config(directory / "seed.json", *seed)]
-    with started(directory / "sock", *flags) as (_, client, _):
+    with started(directory / "sock", *flags) as (client, _):
         creation = timed(create, client, count, free_port())
-    with started(directory / "sock", *flags) as (_, client, restore):
+    with started(directory / "sock", *flags) as (client, restore):
         assert sum(len(each.get("namespaces", [])) for each in client("nvmf_get_subsystems")) == count
     floor = timed(append_and_sync, directory / "floor", 4 * count)
     print(f"{count} subsystems: created in {creation:.2f} s ({floor:.2f} s of bare syncs), restored in {restore:.2f} s")
@@ -100,7 +95,6 @@ def slow_removal(directory):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=sys.argv[1] if sys.argv[1:] else "/var/tmp") as name:
-        first_answer(Path(name))
         for subsystems in (500, 1000, 2000):
             scale(Path(name), subsystems)
         slow_removal(Path(name))

@@ -103,14 +103,15 @@ def test_rpcs_allowed_binds_clients_and_not_the_file(make_target, tmp_path):
 
 
 def test_ports_open_last(tmp_path, connect):
-    port, disk = free_port(), tmp_path / "disk.img"
-    disk.write_bytes(bytes(65536))
-    aio = entry("bdev_aio_create", name="aio", filename=str(disk))
-    config = write_config(tmp_path / "c.json", TRANSPORT, SUBSYSTEM, listener(port), aio, namespace("aio"))
+    port, early, disk = free_port(), tmp_path / "early.img", tmp_path / "disk.img"
+    files = [entry("bdev_aio_create", name=path.stem, filename=str(path)) for path in (early, disk)]
+    for path in (early, disk):
+        path.write_bytes(bytes(65536))
+    config = write_config(tmp_path / "c.json", TRANSPORT, SUBSYSTEM, listener(port), *files, namespace("disk"))
     with disk.open() as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         with Process(NVMF_TGT, "--no-rpc-server", "--no-huge", "-c", config) as process:
-            wait_until(lambda: str(disk) in run("ls", "-l", f"/proc/{process.pid}/fd", status=None).stdout)
+            wait_until(lambda: str(early) in run("ls", "-l", f"/proc/{process.pid}/fd", status=None).stdout)
             assert not is_listening(port)
             fcntl.flock(holder, fcntl.LOCK_UN)
             wait_until(lambda: is_listening(port), "the port to open")

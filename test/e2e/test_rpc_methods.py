@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from support import DISCOVERY_NQN, MiB, RpcClient, free_port, wait_until
-from support.backends import export_slow, set_write_latency
+from support.backends import export_slow
 from support.control import HOST, NQN, UUID, address, is_listening, refusal, snapshot
 from support.raw import Identity
 
@@ -78,6 +78,7 @@ def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(t
     target.rpc("nvmf_subsystem_add_host", nqn=NQN, host=HOST)
     target.create_bdev("null", name="spare")
     spare, ours, invalid = {"bdev_name": "spare"}, address(export.port), "Invalid parameters"
+    inaccessible = {"nqn": NQN, "listen_address": ours, "ana_state": "inaccessible"}
     cases = [
         ("nvmf_create_transport", {"trtype": "tcp"}, -32603, "Transport type 'TCP' already exists"),
         ("nvmf_get_transports", {"trtype": "FC"}, -19, "No such device.*FC"),
@@ -100,7 +101,8 @@ def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(t
         ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": spare | {"eui64": "1"}}, -32602, "eui64.*16 hex"),
         ("nvmf_subsystem_remove_ns", {"nqn": NQN, "nsid": 2}, -32602, "namespace 2 does not exist"),
         ("nvmf_ns_add_host", {"nqn": NQN, "nsid": 1, "host": HOST}, -32602, "no_auto_visible"),
-        ("nvmf_subsystem_set_ns_ana_group", {"nqn": NQN, "nsid": 1, "anagrpid": 2}, -32602, "ana_reporting"),
+        ("nvmf_subsystem_set_ns_ana_group", {"nqn": NQN, "nsid": 1, "anagrpid": 33}, -32602, "no ANA group 33"),
+        ("nvmf_subsystem_listener_set_ana_state", inaccessible, -32602, "ana_reporting"),
         ("bdev_get_bdevs", {"name": "none"}, -19, "No such device"),
         ("bdev_get_iostat", {"names": ["none"]}, -19, "No such device"),
         ("bdev_null_delete", {"name": "none"}, -19, "No such device"),
@@ -133,6 +135,16 @@ def test_port_0_picks_one_which_is_saved(target):
     assert is_listening(int(listener["address"]["trsvcid"]))
     assert target.rpc("framework_get_config", name="nvmf")[-1]["params"]["listen_address"] == listener["address"]
     target.rpc("nvmf_subsystem_remove_listener", nqn=DISCOVERY_NQN, listen_address=listener["address"])
+
+
+def test_an_address_comes_back_as_it_was_spelled_and_is_found_by_any_spelling(target, export):
+    given = {"trtype": "TCP", "adrfam": "IPv6", "traddr": "0:0::1", "trsvcid": str(export.port)}
+    target.rpc("nvmf_subsystem_add_listener", nqn=NQN, listen_address=given)
+    target.rpc("nvmf_discovery_add_referral", address=given)
+    assert target.rpc("nvmf_get_subsystems", nqn=NQN)[0]["listen_addresses"][1] == given
+    assert target.rpc("nvmf_discovery_get_referrals")[0]["address"] == given
+    other = {"trtype": "tcp", "traddr": "::1", "trsvcid": export.port}
+    target.rpc("nvmf_subsystem_remove_listener", nqn=NQN, listen_address=other)
 
 
 def test_a_listener_begins_with_its_groups_states(target):
@@ -183,7 +195,8 @@ def test_controllers_queues_and_counters_show_what_a_host_did(target, export, co
     target.rpc("bdev_reset_iostat")
     assert target.rpc("bdev_get_iostat")["bdevs"][0]["bytes_read"] == 0
     (reactor,) = target.rpc("framework_get_reactors")["reactors"]
-    assert (reactor["lcore"], reactor["busy"] > 0) == (target.cores[0], True)
+    assert reactor["lcore"] == target.cores[0]
+    assert min(reactor["busy"], reactor["usr"] + reactor["sys"] + reactor["irq"]) > 0
     thread = target.rpc("thread_get_stats")["threads"][1]
     assert (thread["id"], int(thread["cpumask"], 16)) == (channel["thread_id"], 1 << target.cores[0])
 
@@ -228,7 +241,8 @@ def test_a_slow_removal_delays_no_keep_alive_no_call_and_no_other_namespace(make
         spare = {"bdev_name": target.create_bdev()[0]}
         assert client("nvmf_subsystem_add_ns", nqn=export.nqn, namespace=spare) == 3
         assert client("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=3)
-        set_write_latency(target, export, 0)
+        for kind in ("avg_write", "p99_write"):
+            target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0)
         assert client.receive() == {"jsonrpc": "2.0", "id": removal, "result": True}
 
 

@@ -21,10 +21,13 @@ def test_heddlectl_sends_what_spdk_rpc_prints_for_every_flag_of_every_shared_met
     expected = requests(spdk(target, "--dry-run", input=script).stdout)
     sent = requests(target.ctl("--dry-run", input=script).stdout)
     assert len(lines) > 500
+    differences = {}
     for line, theirs, ours in zip(lines, expected, sent, strict=True):
         if "timeout" in ours["params"]:  # In a file of commands, spdk-rpc's own -t overwrites this one.
             theirs |= requests(spdk(target, "--dry-run", *line.split()).stdout)[0]
-        assert ours == theirs, line
+        if ours != theirs:
+            differences[line] = ours, theirs
+    assert not differences
 
 
 def test_flags_may_be_joined_cut_and_mixed_with_positionals(target):

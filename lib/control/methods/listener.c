@@ -1,9 +1,12 @@
 /* Listeners and their ANA states. The states are saved with the listener, so it never shows others. */
+#include <stdio.h>
 #include <string.h>
 
 #include "control/methods/methods.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
+
+#define KEY "subsystem\t%s\tlistener\t%s"
 
 static int read_address(struct call *call, struct nvme_address *address)
 {
@@ -37,7 +40,7 @@ static int identify(struct call *call)
 
 	if (read_address(call, &address) < 0)
 		return call->error.code;
-	return call_set_key(call, "subsystem\t%s\tlistener\t%s", param_string(call->params, "nqn"),
+	return call_set_key(call, KEY, param_string(call->params, "nqn"),
 			    nvme_address_format(&address, text));
 }
 
@@ -56,17 +59,24 @@ static bool is_secure(const json_t *params)
 	       (implementation && strcmp(implementation, "ssl") == 0);
 }
 
+static int check_group(struct call *call, int64_t group)
+{
+	if (param_boolean(call->parent, "ana_reporting", false))
+		return subsystems_check_ana_group(call, group);
+	return error_set(&call->error, -EINVAL, "subsystem %s has no ANA; create it with ana_reporting",
+			 param_string(call->params, "nqn"));
+}
+
 static int check_addition(struct call *call)
 {
 	const json_t *groups = json_object_get(call->params, "ana_states");
-	int result = read_state(call->params) == NVME_ANA_OPTIMIZED ? 0 : subsystems_check_ana_group(call, 0);
+	int result = read_state(call->params) == NVME_ANA_OPTIMIZED ? 0 : check_group(call, 0);
 
 	if (is_secure(call->params) && param_boolean(call->parent, "allow_any_host", false))
 		return error_set(&call->error, -EINVAL,
 				 "secure_channel admits only hosts that have a psk; turn allow_any_host off");
 	for (size_t i = 0; result == 0 && i < json_array_size(groups); i++)
-		result = subsystems_check_ana_group(call,
-						    param_number(json_array_get(groups, i), "ana_group", 0));
+		result = check_group(call, param_number(json_array_get(groups, i), "ana_group", 0));
 	return result;
 }
 
@@ -152,7 +162,7 @@ static int check_state(struct call *call)
 		json_object_set(call->saved, "ana_state", json_object_get(call->params, "ana_state"));
 		json_object_del(call->saved, "ana_states");
 	}
-	return subsystems_check_ana_group(call, group);
+	return check_group(call, group);
 }
 
 static int set_state(struct call *call)
@@ -167,6 +177,15 @@ static int set_state(struct call *call)
 				      read_state(call->params), &call->error);
 }
 
+json_t *listeners_describe_address(const struct subsystem *subsystem, const struct listener *listener)
+{
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	char key[KEY_SIZE];
+
+	snprintf(key, sizeof(key), KEY, subsystem->nqn, nvme_address_format(&listener->address, text));
+	return address_as_given(&listener->address, json_object_get(control_saved(key), "listen_address"));
+}
+
 static json_t *describe(const struct subsystem *subsystem, const struct listener *listener)
 {
 	json_t *groups = listener->ana_states ? json_array() : NULL;
@@ -177,7 +196,8 @@ static json_t *describe(const struct subsystem *subsystem, const struct listener
 		json_array_append_new(groups,
 				      json_pack("{s:i, s:s}", "ana_group", i + 1, "ana_state", state));
 	}
-	return json_pack("{s:o, s:o*}", "address", address_to_json(&listener->address), "ana_states", groups);
+	return json_pack("{s:o, s:o*}", "address", listeners_describe_address(subsystem, listener),
+			 "ana_states", groups);
 }
 
 static int get_listeners(struct call *call)

@@ -77,3 +77,12 @@ json_t *address_to_json(const struct nvme_address *address)
 			 address->adrfam ? nvme_adrfam_name(address->adrfam) : NULL, "traddr",
 			 address->traddr, "trsvcid", address->trsvcid);
 }
+
+json_t *address_as_given(const struct nvme_address *address, const json_t *given)
+{
+	json_t *object = address_to_json(address);
+
+	if (given)
+		json_object_set(object, "traddr", json_object_get(given, "traddr"));
+	return object;
+}

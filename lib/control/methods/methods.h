@@ -39,6 +39,10 @@ const char *param_resolve_bdev(json_t *params, const char *name);
 int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error);
 json_t *address_to_json(const struct nvme_address *address);
 
+/* The same, with traddr spelled as in the saved address `given`: clients compare it with what they sent. */
+json_t *address_as_given(const struct nvme_address *address, const json_t *given);
+json_t *listeners_describe_address(const struct subsystem *subsystem, const struct listener *listener);
+
 /* For kinds of bdev whose parameter "name" is the bdev's. */
 int bdevs_identify(struct call *call);
 int bdevs_destroy(struct call *call);
@@ -60,7 +64,7 @@ int subsystems_add_discovery(struct error *error);
 /* The highest NSID and ANA group, from a subsystem's saved parameters. */
 uint32_t subsystems_max_namespaces(const json_t *saved);
 
-/* Fails unless the subsystem of this call reports ANA, and has that group. 0 is every group. */
+/* Fails unless the subsystem of this call has that group. 0 is every group. */
 int subsystems_check_ana_group(struct call *call, int64_t group);
 
 /* Removes the files in the state directory that belong to no saved namespace. It blocks. */

@@ -3,6 +3,8 @@
 #include "bdev/stats.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "control/methods/methods.h"
@@ -275,9 +277,15 @@ static json_t *put_load(json_t *object, const struct reactor *reactor)
 	return object;
 }
 
+/* Heddle has nothing like SPDK's pollers, but its clients expect the counts. */
 static json_t *describe_thread(const struct reactor *reactor)
 {
-	return put_load(name_thread(reactor), reactor);
+	json_t *thread = put_load(name_thread(reactor), reactor);
+
+	put_number(thread, "active_pollers_count", 0);
+	put_number(thread, "timed_pollers_count", 0);
+	put_number(thread, "paused_pollers_count", 0);
+	return thread;
 }
 
 static int get_thread_stats(struct call *call)
@@ -300,12 +308,39 @@ static json_t *describe_reactor(const struct reactor *reactor)
 			reactor);
 }
 
+/* A line of /proc/stat is "cpuN user nice system idle iowait irq softirq ...", in clock ticks. */
+static void put_core_times(json_t *reactors, char *line)
+{
+	uint64_t fields[8];
+	char *rest = line + strlen("cpu");
+
+	if (strncmp(line, "cpu", strlen("cpu")) != 0 || *rest == ' ')
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+		fields[i] = strtoull(rest, &rest, 10);
+	for (size_t i = 0; i < json_array_size(reactors); i++) {
+		json_t *reactor = json_array_get(reactors, i);
+
+		if (param_number(reactor, "lcore", -1) != (int64_t)fields[0])
+			continue;
+		put_number(reactor, "irq", fields[6] + fields[7]);
+		put_number(reactor, "sys", fields[3]);
+		put_number(reactor, "usr", fields[1]);
+	}
+}
+
 static int get_reactors(struct call *call)
 {
 	json_t *result = new_timed_result(call);
+	json_t *reactors = describe_each(describe_reactor);
+	FILE *times = fopen("/proc/stat", "re");
 
+	for (char line[256]; times && fgets(line, sizeof(line), times);)
+		put_core_times(reactors, line);
+	if (times)
+		fclose(times);
 	put_number(result, "pid", (uint64_t)getpid());
-	json_object_set_new(result, "reactors", describe_each(describe_reactor));
+	json_object_set_new(result, "reactors", reactors);
 	return 0;
 }
 

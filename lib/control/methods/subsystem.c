@@ -27,7 +27,7 @@ int subsystems_add_discovery(struct error *error)
 {
 	const struct registration *changer = registry_find("nvmf_subsystem_allow_any_host", error);
 
-	if ( object_add(DISCOVERY_KEY, changer->handler))
+	if (object_add(DISCOVERY_KEY, changer->handler))
 		return 0;
 	return error_set_errno(error, -ENOMEM, "cannot make the discovery subsystem");
 }
@@ -43,9 +43,6 @@ int subsystems_check_ana_group(struct call *call, int64_t group)
 {
 	const char *nqn = param_string(call->params, "nqn");
 
-	if (!param_boolean(call->parent, "ana_reporting", false))
-		return error_set(&call->error, -EINVAL,
-				 "subsystem %s has no ANA; create it with ana_reporting", nqn);
 	if (group > subsystems_max_namespaces(call->parent))
 		return error_set(&call->error, -EINVAL,
 				 "subsystem %s has no ANA group %" PRId64 ": max_namespaces ends them at %u",
@@ -178,7 +175,7 @@ static json_t *describe(const struct subsystem *subsystem)
 	json_t *hosts = json_array();
 
 	list_for_each(struct listener, listener, &subsystem->listeners, link)
-		json_array_append_new(addresses, address_to_json(&listener->address));
+		json_array_append_new(addresses, listeners_describe_address(subsystem, listener));
 	list_for_each(struct allowed_host, host, &subsystem->hosts, link)
 		json_array_append_new(hosts, describe_host(host));
 

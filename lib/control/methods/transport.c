@@ -148,15 +148,20 @@ static const char *referred_nqn(const json_t *params)
 	return nqn && *nqn ? nqn : NVME_DISCOVERY_NQN;
 }
 
-static int identify_referral(struct call *call)
+static int set_referral_key(struct call *call, const struct nvme_address *address, const char *nqn)
 {
 	char text[NVME_ADDRESS_TEXT_SIZE];
+
+	return call_set_key(call, "referral\t%s %s", nvme_address_format(address, text), nqn);
+}
+
+static int identify_referral(struct call *call)
+{
 	struct nvme_address address;
 
 	if (param_address(call->params, "address", &address, &call->error) < 0)
 		return call->error.code;
-	return call_set_key(call, "referral\t%s %s", nvme_address_format(&address, text),
-			    referred_nqn(call->params));
+	return set_referral_key(call, &address, referred_nqn(call->params));
 }
 
 static int add_referral(struct call *call)
@@ -178,14 +183,22 @@ static int remove_referral(struct call *call)
 	return referral_remove(&address, referred_nqn(call->saved), &call->error);
 }
 
+static json_t *describe_referral(struct call *call, const struct referral *referral)
+{
+	set_referral_key(call, &referral->address, referral->subnqn);
+
+	json_t *address =
+		address_as_given(&referral->address, json_object_get(control_saved(call->key), "address"));
+
+	return json_pack("{s:o, s:b, s:s}", "address", address, "secure_channel", referral->secure_channel,
+			 "subnqn", referral->subnqn);
+}
+
 static int get_referrals(struct call *call)
 {
 	call_return(call, json_array());
 	list_for_each(struct referral, referral, target_referrals(), link)
-		json_array_append_new(call->result,
-				      json_pack("{s:o, s:b, s:s}", "address",
-						address_to_json(&referral->address), "secure_channel",
-						referral->secure_channel, "subnqn", referral->subnqn));
+		json_array_append_new(call->result, describe_referral(call, referral));
 	return 0;
 }
 

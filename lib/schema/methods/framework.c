@@ -19,7 +19,7 @@ static const struct param kill_instance[] = {
 
 static const struct param get_config[] = {
 	PARAM_STRING("name", NULL, "A name from framework_get_subsystems.", .traits = REQUIRED),
-	HINT_BOOLEAN("with_batches", NULL),
+	HINT_SWITCH("with_batches", "--with-batches !--no-with-batches"),
 	{ 0 },
 };
 
