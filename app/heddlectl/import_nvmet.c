@@ -142,8 +142,8 @@ static int add_host(struct import *import, const json_t *subsystem, const json_t
 		return error_set(import->error, -EINVAL, "it must be a host's NQN");
 	if (has_saved_key(import->root, hostnqn) || kernel_target_has_key(hostnqn))
 		return error_set(import->error, -ENOTSUP,
-				 "host %s has a dhchap_key, which is not taken over, and it must not be "
-				 "admitted without",
+				 "host %s has a dhchap_key, which is not taken over; take it out of the "
+				 "file, then add it with keyring_file_add_key and nvmf_subsystem_add_host",
 				 hostnqn);
 	plan_add(&import->plan, "nvmf_subsystem_add_host",
 		 json_pack("{s:s, s:s}", "nqn", param_string(subsystem, "nqn"), "host", hostnqn));

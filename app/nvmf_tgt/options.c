@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "nvme/address.h"
 #include "schema/schema.h"
 #include "schema/words.h"
 #include "util/cpuset.h"
@@ -58,6 +59,10 @@ static const struct flag flags[] = {
 	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
 	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps" },
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
+	{ 'u', "no-pci", NULL, "attach no PCI device" },
+	{ 'A', "pci-allowed", "ADDRESS", "attach only this one; it may be repeated" },
+	{ 'B', "pci-blocked", "ADDRESS", "never attach this one; it may be repeated" },
+	{ VF_TOKEN, "vfio-vf-token", "UUID", "refused: devices are opened without a token" },
 	{ METRICS, "metrics", "ADDRESS:PORT", "serve Prometheus metrics there, at /metrics" },
 	{ 'e', "tpoint-group", "GROUPS", "trace: nvmf_tcp, nvmf_rdma, bdev, nvme_pcie or all; with commas" },
 	{ TRACE_ENTRIES, "num-trace-entries", "COUNT", "the events that each reactor's trace keeps (65536)" },
@@ -79,10 +84,6 @@ static const struct flag flags[] = {
 	{ UNUSED, "msg-mempool-size", "COUNT", NULL },
 	{ UNUSED, "enforce-numa", NULL, NULL },
 	{ UNUSED, "env-context", "TEXT", NULL },
-	{ 'u', "no-pci", NULL, NULL },
-	{ 'A', "pci-allowed", "ADDRESS", NULL },
-	{ 'B', "pci-blocked", "ADDRESS", NULL },
-	{ VF_TOKEN, "vfio-vf-token", "UUID", NULL },
 };
 
 static void print_help(void)
@@ -127,6 +128,26 @@ static int parse_polling(struct runtime_options *runtime, int code, const char *
 	} else if (runtime->idle_spin == NEVER) {
 		runtime->idle_spin = RUNTIME_DEFAULT_IDLE_SPIN;
 	}
+	return 0;
+}
+
+static int parse_pci(struct pci_filter *filter, int code, const char *text, struct error *error)
+{
+	struct nvme_address address = { .trtype = NVME_TRTYPE_PCIE };
+	int earlier = filter->allows_only_listed ? (filter->count ? 'A' : 'u') : (filter->count ? 'B' : code);
+
+	if (earlier != code)
+		return error_set(error, -EINVAL, "it contradicts -%c; give only one of -u, -A and -B",
+				 earlier);
+	filter->allows_only_listed = code != 'B';
+	if (code == 'u')
+		return 0;
+	if (filter->count == CONTROL_MAX_PCI_DEVICES)
+		return error_set(error, -E2BIG, "at most %d devices can be named", CONTROL_MAX_PCI_DEVICES);
+	text_copy(address.traddr, sizeof(address.traddr), text);
+	if (nvme_address_normalize(&address, error) < 0)
+		return error->code;
+	text_copy(filter->listed[filter->count++], sizeof(filter->listed[0]), address.traddr);
 	return 0;
 }
 
@@ -184,6 +205,12 @@ static int apply(struct options *options, const struct flag *flag, const char *t
 		if (text_to_number(text, TRACE_MAX_ENTRIES, &options->trace_entries))
 			return 0;
 		return error_set(error, -EINVAL, "'%s' is no count up to %u", text, TRACE_MAX_ENTRIES);
+	case 'u':
+	case 'A':
+	case 'B':
+		return parse_pci(&options->control.pci, flag->code, text, error);
+	case VF_TOKEN:
+		return error_set(error, -ENOTSUP, "Heddle opens devices without a token; leave it out");
 	case NO_HUGE:
 		options->env.no_huge = true;
 		return 0;

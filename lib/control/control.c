@@ -69,6 +69,22 @@ bool control_allows(const struct method *method)
 	return !list;
 }
 
+int control_check_pci(const char *address, struct error *error)
+{
+	const struct pci_filter *filter = &control.options.pci;
+	bool is_listed = false;
+
+	for (size_t i = 0; i < filter->count; i++)
+		is_listed |= strcmp(filter->listed[i], address) == 0;
+	if (is_listed == filter->allows_only_listed)
+		return 0;
+	return error_set(error, -EPERM, "nvmf_tgt's %s keeps it from PCI device %s; start it without that",
+			 is_listed	 ? "--pci-blocked"
+			 : filter->count ? "--pci-allowed"
+					 : "--no-pci",
+			 address);
+}
+
 /* Requests */
 
 static bool add_waiter(struct waiter wanted)

@@ -6,6 +6,14 @@
 #include "util/error.h"
 
 #define CONTROL_MAX_MODULES 32
+#define CONTROL_MAX_PCI_DEVICES 256
+
+/* Which PCI devices may be attached: all but those listed, or only those. */
+struct pci_filter {
+	bool allows_only_listed;
+	size_t count;
+	char listed[CONTROL_MAX_PCI_DEVICES][sizeof("00000000:00:00.0")]; /* Normalized. */
+};
 
 /* The strings must outlive the control plane. Each may be NULL. */
 struct control_options {
@@ -15,6 +23,7 @@ struct control_options {
 	const char *state_directory;
 	const char *metrics; /* ADDRESS:PORT */
 	const char *modules[CONTROL_MAX_MODULES];
+	struct pci_filter pci;
 	bool ignore_config_errors;
 	bool wait_for_rpc;
 	bool check_only; /* Rehearse the configuration, then end. */

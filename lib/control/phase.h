@@ -8,6 +8,9 @@ enum method_phase control_phase(void);
 /* Whether --rpcs-allowed lets clients call it. */
 bool control_allows(const struct method *method);
 
+/* Fails if -u, -A or -B keeps the daemon from the device at this normalized address. */
+int control_check_pci(const char *address, struct error *error);
+
 /* Ends the start-up phase. */
 void control_begin_init(void);
 

@@ -60,18 +60,24 @@ def append_and_sync(path, count):
 
 
 def scale(directory, count):
-    seed = [entry("nvmf_set_max_subsystems", max_subsystems=count + 1), entry("nvmf_create_transport", trtype="TCP")]
+    seed = [
+        entry("nvmf_set_max_subsystems", max_subsystems=count + 1),
+        entry("nvmf_create_transport", trtype="TCP"),
+    ]
     flags = ["--state-dir", directory / f"state{count}", "-c", write_config(directory / "seed.json", *seed)]
     with started(directory / "sock", *flags) as (client, _):
         creation = timed(create, client, count, free_port())
     with started(directory / "sock", *flags) as (client, restore):
         assert sum(len(each.get("namespaces", [])) for each in client("nvmf_get_subsystems")) == count
     floor = timed(append_and_sync, directory / "floor", 4 * count)
-    print(f"{count} subsystems: created in {creation:.2f} s ({floor:.2f} s of bare syncs), restored in {restore:.2f} s")
+    print(f"{count}: created in {creation:.2f} s (bare syncs {floor:.2f} s), restored in {restore:.2f} s")
 
 
 def slow_removal(directory):
-    with contextlib.redirect_stdout(io.StringIO()), Target(directory, "--state-dir", directory / "slow") as target:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        Target(directory, "--state-dir", directory / "slow") as target,
+    ):
         export = export_slow(target.start(), write=10)
         target.add_namespace(export.nqn, target.create_bdev()[0])
         with Host(export) as host, RpcClient(target.socket) as client:
@@ -90,7 +96,10 @@ def slow_removal(directory):
                 time.sleep(0.01)
             assert client.receive()["result"]
             took = time.perf_counter() - start
-    print(f"during a removal of {took:.1f} s, the slowest:", *(f"{n} {s * 1000:.1f} ms;" for n, s in worst.items()))
+    print(
+        f"during a removal of {took:.1f} s, the slowest:",
+        *(f"{n} {s * 1000:.1f} ms;" for n, s in worst.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def disk(tmp_path):
 
 
 @pytest.mark.parametrize("year", [2019, 2024])
-@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\N{BYTE ORDER MARK}", "\r\n")], ids=["unix", "windows"])
+@pytest.mark.parametrize(
+    ("mark", "newline"), [("", "\n"), ("\N{BYTE ORDER MARK}", "\r\n")], ids=["unix", "windows"]
+)
 def test_the_published_set_ups_run_as_they_are(target, connect, year, mark, newline):
     port = free_port()
     script = (ROOT / f"test/data/target-{year}.txt").read_text().replace("4420", str(port))
@@ -69,7 +71,10 @@ def test_a_file_of_commands_stops_at_the_first_failure(target):
 
 def test_a_missing_or_silent_target_is_reported(target):
     assert "start nvmf_tgt" in run(HEDDLECTL, "-s", target.socket.parent / "none", "status", status=1).stderr
-    assert "no answer within" in target.ctl("-t", "0.05", "bdev_get_bdevs", "-b", "a", "-t", "600000", status=1).stderr
+    assert (
+        "no answer within"
+        in target.ctl("-t", "0.05", "bdev_get_bdevs", "-b", "a", "-t", "600000", status=1).stderr
+    )
 
 
 def test_load_config_checks_the_whole_file_first(target, tmp_path):
@@ -127,13 +132,19 @@ def test_export_makes_a_disk_and_unexport_undoes_it(target, connect, disk, by_nq
 
 def test_export_listens_on_loopback_by_default(disk):
     listener = run(HEDDLECTL, "--dry-run", "export", disk).stdout.split("Request:\n")[-1]
-    assert json.loads(listener)["params"]["listen_address"] == {"trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "4420"}
+    assert json.loads(listener)["params"]["listen_address"] == {
+        "trtype": "TCP",
+        "traddr": "127.0.0.1",
+        "trsvcid": "4420",
+    }
 
 
 def test_export_to_another_address_demands_a_choice_of_hosts(target, connect, disk):
     listen = ["--listen", f"127.0.0.2:{free_port()}"]
     assert "--allow-host" in target.ctl("export", disk, *listen, status=1).stderr
-    way, flags = export(target, disk, *listen, "--allow-host", HOST, "--allow-host", HOST + "2", "--nqn", NQN + "'$x")
+    way, flags = export(
+        target, disk, *listen, "--allow-host", HOST, "--allow-host", HOST + "2", "--nqn", NQN + "'$x"
+    )
     assert connect(way, Identity(flags["-q"])).active_namespaces() == [1]
     with Queue(way) as stranger:
         stranger.connect(Identity(), status=Status.CONNECT_INVALID_HOST)
@@ -188,8 +199,15 @@ def test_import_nvmet_keeps_identity_access_and_ana(target, connect, tmp_path, n
     assert host.active_namespaces() == [40]
     namespace = host.namespace(40)
     assert 1 << namespace.lbads == min(os.stat(tmp_path / "disk.img").st_blksize, 4096)
-    assert (host.descriptors(40)[3], namespace.nguid, namespace.anagrpid) == (uuid.UUID(UUID).bytes, bytes(16), 2)
-    assert target.rpc("nvmf_subsystem_get_listeners", nqn=way.nqn)[0]["ana_states"][1]["ana_state"] == "non_optimized"
+    assert (host.descriptors(40)[3], namespace.nguid, namespace.anagrpid) == (
+        uuid.UUID(UUID).bytes,
+        bytes(16),
+        2,
+    )
+    assert (
+        target.rpc("nvmf_subsystem_get_listeners", nqn=way.nqn)[0]["ana_states"][1]["ana_state"]
+        == "non_optimized"
+    )
     assert len(target.rpc("nvmf_discovery_get_referrals")) == 1
     with Queue(way) as stranger:
         stranger.connect(Identity(), status=Status.CONNECT_INVALID_HOST)

@@ -26,7 +26,9 @@ def listener(port, **more):
 
 def test_spdks_flags_are_accepted(make_target):
     flags = "-p 0 -s 512 -i 0 -n 4 -g -R -u -d --no-huge --interrupt-mode --disable-cpumask-locks -L nvmf"
-    target = make_target(*flags.split(), "--iova-mode=va", "--huge-dir=/none", "--idle-spin=10", "--env-context=x")
+    target = make_target(
+        *flags.split(), "--iova-mode=va", "--huge-dir=/none", "--idle-spin=10", "--env-context=x"
+    )
     assert "--mem-size has no effect" in target.log
     assert target.rpc("log_get_print_level") == "DEBUG"
     assert resource.prlimit(target.pid, resource.RLIMIT_CORE) == (0, 0)
@@ -43,12 +45,31 @@ def test_spdks_flags_are_accepted(make_target):
         (["-Z"], "'-Z' is no flag"),
         (["-c"], "'-c' needs a value"),
         (["\N{EN DASH}m", "1"], "an en dash (U+2013)"),
+        (["-A", "0:1"], "--pci-allowed: "),
+        (["-u", "-B", "ffff:ff:1f.7"], "it contradicts -u"),
+        (["--vfio-vf-token", "x"], "without a token"),
         (["--check"], "add -c FILE"),
         (["--wait-for-rpc", "--no-rpc-server"], "would wait for ever"),
     ],
 )
 def test_a_bad_flag_is_named(tmp_path, flags, message):
     assert message in failed_start(tmp_path, *flags, status=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_barred"),
+    [
+        ("--no-pci", True),
+        ("--pci-blocked FFFF.FF.1F.7", True),
+        ("--pci-blocked ffff:ff:1f.6", False),
+        ("--pci-allowed ffff:ff:1f.6", True),
+        ("--pci-allowed ffff:ff:1f.6 -A ffff:ff:1f.7", False),
+    ],
+)
+def test_the_pci_flags_decide_what_may_be_attached(make_target, flags, is_barred):
+    absent = {"name": "ssd", "trtype": "PCIe", "traddr": "ffff:ff:1f.7"}
+    error = refusal(make_target(*flags.split()), "bdev_nvme_attach_controller", **absent)
+    assert (flags.split()[0] in error.message) == is_barred
 
 
 def test_the_soft_limit_of_open_files_is_raised(make_target):
@@ -107,7 +128,9 @@ def test_ports_open_last(tmp_path, connect):
     files = [entry("bdev_aio_create", name=path.stem, filename=str(path)) for path in (early, disk)]
     for path in (early, disk):
         path.write_bytes(bytes(65536))
-    config = write_config(tmp_path / "c.json", TRANSPORT, SUBSYSTEM, listener(port), *files, namespace("disk"))
+    config = write_config(
+        tmp_path / "c.json", TRANSPORT, SUBSYSTEM, listener(port), *files, namespace("disk")
+    )
     with disk.open() as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         with Process(NVMF_TGT, "--no-rpc-server", "--no-huge", "-c", config) as process:
@@ -124,22 +147,35 @@ def test_a_file_from_windows_with_loose_spelling_loads(make_target, tmp_path):
     port = free_port()
     loose = {"trtype": "Tcp", "adrfam": "ipV4", "traddr": "127.0.0.1", "trsvcid": port}
     entries = [entry("nvmf_create_transport", trtype="tcp"), entry("nvmf_subsystem_create", nqn=NQN)]
-    path = write_config(tmp_path / "c.json", *entries, entry(listener(0)["method"], nqn=NQN, listen_address=loose))
+    path = write_config(
+        tmp_path / "c.json", *entries, entry(listener(0)["method"], nqn=NQN, listen_address=loose)
+    )
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
-    assert make_target("-c", path).rpc("nvmf_subsystem_get_listeners", nqn=NQN) == [{"address": address(port)}]
+    assert make_target("-c", path).rpc("nvmf_subsystem_get_listeners", nqn=NQN) == [
+        {"address": address(port)}
+    ]
 
 
 BAD_ENTRIES = {
     "method": (entry("bdev_lvol_create", size=1), "Heddle has no method 'bdev_lvol_create'"),
-    "type": (entry("bdev_malloc_create", num_blocks="8", block_size=512), "'num_blocks' must be a whole number"),
-    "metadata": (entry("bdev_malloc_create", num_blocks=8, block_size=512, md_size=8), "'md_size' is not supported"),
+    "type": (
+        entry("bdev_malloc_create", num_blocks="8", block_size=512),
+        "'num_blocks' must be a whole number",
+    ),
+    "metadata": (
+        entry("bdev_malloc_create", num_blocks=8, block_size=512, md_size=8),
+        "'md_size' is not supported",
+    ),
     "file": (entry("bdev_aio_create", name="a", filename="/no/such.img"), "/no/such.img"),
     "twice": (NULL, "exists"),
     "bdev": (namespace("other"), "bdev other does not exist"),
     "nsid": (namespace("spare", nsid=1), "1 (of .* is taken|exists)"),
     "claimed": (namespace("null"), f"subsystem {NQN}"),
     "nqn": (entry("nvmf_create_subsystem", nqn="cnode2"), "cnode2"),
-    "subsystem": (entry("nvmf_subsystem_add_host", nqn=NQN + "0", host=HOST), f"subsystem {NQN}0 does not exist"),
+    "subsystem": (
+        entry("nvmf_subsystem_add_host", nqn=NQN + "0", host=HOST),
+        f"subsystem {NQN}0 does not exist",
+    ),
     "transport": (listener(1), "nvmf_create_transport"),
     "option": (entry("nvmf_create_transport", trtype="TCP", max_io_size=9000), "max_io_size"),
 }
@@ -177,7 +213,9 @@ def test_a_bad_file_is_named(tmp_path, text, message):
 def test_a_port_in_use_stops_the_start(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
-        output = failed_start(tmp_path, "-c", write_config(tmp_path / "c", TRANSPORT, SUBSYSTEM, listener(port)))
+        output = failed_start(
+            tmp_path, "-c", write_config(tmp_path / "c", TRANSPORT, SUBSYSTEM, listener(port))
+        )
     assert f"127.0.0.1:{port}" in output
     assert "in use" in output
 

@@ -70,7 +70,9 @@ def test_older_names_and_parameters_work(target):
     target.rpc("nvmf_subsystem_create", nqn=NQN, max_discard_size_kib=64, max_write_zeroes_size_kib=64)
     subsystem = target.rpc("get_nvmf_subsystems")[1]
     assert (subsystem["dmrsl"], subsystem["wzsl"]) == (128, 4)
-    assert "get_bdevs" in set(target.rpc("get_rpc_methods", include_aliases=True)) - set(target.rpc("rpc_get_methods"))
+    assert "get_bdevs" in set(target.rpc("get_rpc_methods", include_aliases=True)) - set(
+        target.rpc("rpc_get_methods")
+    )
 
 
 def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(target, export, cleanup):
@@ -94,14 +96,34 @@ def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(t
         ("nvmf_subsystem_add_host", {"nqn": OTHER, "host": HOST}, -32602, f"{invalid}.*{OTHER}"),
         ("nvmf_subsystem_remove_host", {"nqn": NQN, "host": HOST + "0"}, -32603, f"host {HOST}0 does not"),
         ("nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": ours}, -32602, f"{invalid}.*already"),
-        ("nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": address(busy)}, -32602, f"{busy}.*in use"),
+        (
+            "nvmf_subsystem_add_listener",
+            {"nqn": NQN, "listen_address": address(busy)},
+            -32602,
+            f"{busy}.*in use",
+        ),
         ("nvmf_subsystem_add_listener", {"nqn": NQN, "listen_address": address(99999)}, -32602, "trsvcid"),
-        ("nvmf_subsystem_remove_listener", {"nqn": NQN, "listen_address": address(1)}, -32602, f"{invalid}.*:1 "),
-        ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": spare | {"nsid": 1}}, -32602, "NSID 1 .* taken by bdev disk"),
+        (
+            "nvmf_subsystem_remove_listener",
+            {"nqn": NQN, "listen_address": address(1)},
+            -32602,
+            f"{invalid}.*:1 ",
+        ),
+        (
+            "nvmf_subsystem_add_ns",
+            {"nqn": NQN, "namespace": spare | {"nsid": 1}},
+            -32602,
+            "NSID 1 .* taken by bdev disk",
+        ),
         ("nvmf_subsystem_add_ns", {"nqn": NQN, "namespace": spare | {"eui64": "1"}}, -32602, "eui64.*16 hex"),
         ("nvmf_subsystem_remove_ns", {"nqn": NQN, "nsid": 2}, -32602, "namespace 2 does not exist"),
         ("nvmf_ns_add_host", {"nqn": NQN, "nsid": 1, "host": HOST}, -32602, "no_auto_visible"),
-        ("nvmf_subsystem_set_ns_ana_group", {"nqn": NQN, "nsid": 1, "anagrpid": 33}, -32602, "no ANA group 33"),
+        (
+            "nvmf_subsystem_set_ns_ana_group",
+            {"nqn": NQN, "nsid": 1, "anagrpid": 33},
+            -32602,
+            "no ANA group 33",
+        ),
         ("nvmf_subsystem_listener_set_ana_state", inaccessible, -32602, "ana_reporting"),
         ("bdev_get_bdevs", {"name": "none"}, -19, "No such device"),
         ("bdev_get_iostat", {"names": ["none"]}, -19, "No such device"),
@@ -133,7 +155,9 @@ def test_port_0_picks_one_which_is_saved(target):
     target.rpc("nvmf_subsystem_add_listener", nqn=DISCOVERY_NQN, listen_address=address(0))
     (listener,) = target.rpc("nvmf_subsystem_get_listeners", nqn=DISCOVERY_NQN)
     assert is_listening(int(listener["address"]["trsvcid"]))
-    assert target.rpc("framework_get_config", name="nvmf")[-1]["params"]["listen_address"] == listener["address"]
+    assert (
+        target.rpc("framework_get_config", name="nvmf")[-1]["params"]["listen_address"] == listener["address"]
+    )
     target.rpc("nvmf_subsystem_remove_listener", nqn=DISCOVERY_NQN, listen_address=listener["address"])
 
 
@@ -159,7 +183,10 @@ def test_a_listener_begins_with_its_groups_states(target):
 
     target.rpc("nvmf_subsystem_listener_set_ana_state", **change, anagrpid=3)
     assert states() == ["inaccessible", "optimized", "non_optimized"]
-    assert "no ANA group 4" in refusal(target, "nvmf_subsystem_listener_set_ana_state", **change, anagrpid=4).message
+    assert (
+        "no ANA group 4"
+        in refusal(target, "nvmf_subsystem_listener_set_ana_state", **change, anagrpid=4).message
+    )
     target.rpc("nvmf_subsystem_listener_set_ana_state", **change)
     assert states() == ["non_optimized"] * 3
 
@@ -242,7 +269,9 @@ def test_a_slow_removal_delays_no_keep_alive_no_call_and_no_other_namespace(make
         assert client("nvmf_subsystem_add_ns", nqn=export.nqn, namespace=spare) == 3
         assert client("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=3)
         for kind in ("avg_write", "p99_write"):
-            target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0)
+            target.rpc(
+                "bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0
+            )
         assert client.receive() == {"jsonrpc": "2.0", "id": removal, "result": True}
 
 

@@ -26,7 +26,9 @@ def send(client, *values, indent=None):
 def test_requests_need_no_delimiter_and_keep_their_ids(client):
     ids = [1, "two", None, 4.5]
     send(client, LEVEL, *(LEVEL | {"id": id_, "params": None} for id_ in ids), indent=2)
-    assert [client.receive() for _ in ids] == [{"jsonrpc": "2.0", "id": id_, "result": "NOTICE"} for id_ in ids]
+    assert [client.receive() for _ in ids] == [
+        {"jsonrpc": "2.0", "id": id_, "result": "NOTICE"} for id_ in ids
+    ]
 
 
 def test_a_waiting_call_is_overtaken(client):
@@ -38,7 +40,12 @@ def test_a_waiting_call_is_overtaken(client):
 
 def test_a_batch_runs_in_order_and_is_answered_as_one(client):
     create = {"method": "bdev_null_create", "params": {"name": "a", "num_blocks": 8, "block_size": 512}}
-    send(client, [LEVEL], [create, {"id": 1, "method": "bdev_get_bdevs"}, 7, {"id": 2, "method": "nothing"}], [])
+    send(
+        client,
+        [LEVEL],
+        [create, {"id": 1, "method": "bdev_get_bdevs"}, 7, {"id": 2, "method": "nothing"}],
+        [],
+    )
     answers = sorted([client.receive(), client.receive()], key=lambda answer: isinstance(answer, list))
     empty, (listed, invalid, unknown) = answers
     assert listed["result"][0]["name"] == "a"

@@ -24,10 +24,10 @@ def test_heddlectl_sends_what_spdk_rpc_prints_for_every_flag_of_every_shared_met
     differences = {}
     for line, theirs, ours in zip(lines, expected, sent, strict=True):
         if "timeout" in ours["params"]:  # In a file of commands, spdk-rpc's own -t overwrites this one.
-            theirs |= requests(spdk(target, "--dry-run", *line.split()).stdout)[0]
+            theirs.update(requests(spdk(target, "--dry-run", *line.split()).stdout)[0])
         if ours != theirs:
             differences[line] = ours, theirs
-    assert not differences
+    assert not differences, "\n".join(map(str, differences.items()))
 
 
 def test_flags_may_be_joined_cut_and_mixed_with_positionals(target):
@@ -40,7 +40,10 @@ def test_flags_may_be_joined_cut_and_mixed_with_positionals(target):
 def test_spdk_rpc_sets_a_disk_up_and_reads_it_back(target, connect):
     port = free_port()
     script = (ROOT / "test/data/target-2024.txt").read_text().replace("4420", str(port))
-    assert spdk(target, input=script.replace("nvmf_subsystem_create", "nvmf_create_subsystem")).stdout == "Nvme0n1\nNvme1n1\n"
+    assert (
+        spdk(target, input=script.replace("nvmf_subsystem_create", "nvmf_create_subsystem")).stdout
+        == "Nvme0n1\nNvme1n1\n"
+    )
     assert json.loads(spdk(target, "nvmf_get_subsystems").stdout) == target.rpc("nvmf_get_subsystems")
     assert connect(Export("nqn.2018-09.io.spdk:cnode2", "127.0.0.2", port)).namespace().nsze == 131072
     assert "No such device" in spdk(target, "bdev_get_bdevs", "-b", "none", status=1).stdout
@@ -66,11 +69,13 @@ def everything(target, directory):
     (directory / "disk.img").write_bytes(bytes(65536))
     listener = f"{NQN} -t tcp -f ipv4 -a 127.0.0.1 -s {free_port()}"
     return f"""
-        nvmf_set_config -m [{target.cores[0]}] -d transport,svcid --dhchap-digests sha384 --dhchap-dhgroups ffdhe2048
+        nvmf_set_config -m [{target.cores[0]}] -d transport,svcid \
+            --dhchap-digests sha384 --dhchap-dhgroups ffdhe2048
         nvmf_set_max_subsystems -x 9
         nvmf_set_crdt -t3 3
         nvmf_set_crdt -t1 1 -t2 2
-        iobuf_set_options --small-pool-count 999 --large-pool-count 99 --small-bufsize 4096 --large-bufsize 65536
+        iobuf_set_options --small-pool-count 999 --large-pool-count 99 \
+            --small-bufsize 4096 --large-bufsize 65536
         sock_set_default_impl -i uring
         sock_impl_set_options -i posix -r 1 -s 2 --quickack --no-recv-pipe
         accel_set_options --task-count 5
@@ -93,7 +98,8 @@ def everything(target, directory):
         nvmf_subsystem_add_listener {listener} -n non_optimized -S posix
         nvmf_subsystem_listener_set_ana_state {listener} -n inaccessible -g 5
         nvmf_subsystem_listener_set_ana_state {listener} -n optimized -g 2
-        nvmf_subsystem_add_ns {NQN} File -n 4 -u {UUID[:-1]}1 -g {"AB" * 16} -e {"CD" * 8} -a 2 -i -p {directory}/ptpl
+        nvmf_subsystem_add_ns {NQN} File -n 4 -u {UUID[:-1]}1 -g {"AB" * 16} -e {"CD" * 8} \
+            -a 2 -i -p {directory}/ptpl
         nvmf_subsystem_add_ns {NQN} Ram
         nvmf_subsystem_set_ns_ana_group {NQN} 1 5
         nvmf_ns_add_host {NQN} 4 {HOST}

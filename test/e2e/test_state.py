@@ -234,7 +234,10 @@ def test_a_missing_file_is_pending_and_hosts_keep_trying_until_it_is_back(target
     target.rpc("nvmf_ns_add_host", nqn=NQN, nsid=1, host=HOST)
     target.rpc("nvmf_subsystem_set_ns_ana_group", nqn=NQN, nsid=1, anagrpid=9)
     assert target.add_namespace(NQN, target.create_bdev()[0]) == 2
-    assert "is pending" in refusal(target, "bdev_null_create", name=lost.bdev, num_blocks=8, block_size=512).message
+    assert (
+        "is pending"
+        in refusal(target, "bdev_null_create", name=lost.bdev, num_blocks=8, block_size=512).message
+    )
     shutil.move(f"{lost.path}.away", lost.path)
     wait_until(lambda: not pending(target), "the file to be found")
     host = connect(lost, Identity(HOST))
@@ -265,21 +268,31 @@ def test_an_address_that_is_taken_is_pending_and_comes_back_with_its_ana_state(t
     alone = target.export(port=second.port)
     target.kill()
     with socket.create_server(("127.0.0.1", second.port)):
-        assert "in use" in pending(target.start())[f"subsystem {first.nqn}, listener TCP 127.0.0.1:{second.port}"]
+        assert (
+            "in use"
+            in pending(target.start())[f"subsystem {first.nqn}, listener TCP 127.0.0.1:{second.port}"]
+        )
         assert connect(first).active_namespaces() == [1]
         assert_told_to_retry(Export(alone.nqn, "127.0.0.1", first.port))
         change = {"listen_address": second.listen_address, "ana_state": "inaccessible", "anagrpid": 1}
         target.rpc("nvmf_subsystem_listener_set_ana_state", nqn=first.nqn, **change)
     wait_until(lambda: not pending(target), "the port to be free")
-    assert target.rpc("nvmf_subsystem_get_listeners", nqn=first.nqn)[1]["ana_states"][0]["ana_state"] == "inaccessible"
+    assert (
+        target.rpc("nvmf_subsystem_get_listeners", nqn=first.nqn)[1]["ana_states"][0]["ana_state"]
+        == "inaccessible"
+    )
     assert connect(alone).active_namespaces() == [1]
 
 
 def documented_state(port, **host):
     root, bdev = f"subsystem\t{NQN}", {"name": "null", "num_blocks": 8, "block_size": 512}
     return {
-        f"{root}\tlistener\tTCP 127.0.0.1:{port}": entry("nvmf_subsystem_add_listener", nqn=NQN, listen_address=address(port)),
-        f"{root}\tnamespace\t3": entry("nvmf_subsystem_add_ns", nqn=NQN, namespace={"nsid": 3, "bdev_name": "null"}),
+        f"{root}\tlistener\tTCP 127.0.0.1:{port}": entry(
+            "nvmf_subsystem_add_listener", nqn=NQN, listen_address=address(port)
+        ),
+        f"{root}\tnamespace\t3": entry(
+            "nvmf_subsystem_add_ns", nqn=NQN, namespace={"nsid": 3, "bdev_name": "null"}
+        ),
         f"{root}\thost\t{HOST}": entry("nvmf_subsystem_add_host", nqn=NQN, host=HOST, **host),
         root: entry("nvmf_create_subsystem", nqn=NQN, allow_any_host=True),
         "transport\tTCP": entry("nvmf_create_transport", trtype="TCP"),
@@ -298,10 +311,18 @@ def test_the_documented_format_loads_and_an_unknown_entry_is_kept(make_target, s
     assert [subsystem["nqn"] for subsystem in target.rpc("nvmf_get_subsystems")] == [DISCOVERY_NQN]
 
 
-@pytest.mark.parametrize("key", ["dhchap_key", "psk"])
-def test_a_host_whose_key_is_missing_is_not_admitted_without_it(make_target, state, key):
+def test_a_host_whose_key_is_missing_is_not_admitted_without_it(make_target, state, connect):
+    export = Export(NQN, "127.0.0.1", free_port())
+    write_journal(state, documented_state(export.port, dhchap_key="lost"))
+    make_target("--state-dir", state)
+    with Queue(export) as queue:
+        assert not queue.connect(Identity(HOST), status=Status.CONNECT_INVALID_HOST).dnr
+    assert connect(export).active_namespaces() == [3]
+
+
+def test_a_host_whose_entry_cannot_be_honoured_is_not_admitted_as_any_host(make_target, state):
     port = free_port()
-    write_journal(state, documented_state(port, **{key: "lost"}))
+    write_journal(state, documented_state(port, dhchap_key={"of": "a later release"}))
     target = make_target("--state-dir", state)
     assert f"subsystem {NQN}, host {HOST}" in pending(target)
     assert_told_to_retry(Export(NQN, "127.0.0.1", port), Identity(HOST))

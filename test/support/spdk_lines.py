@@ -1,4 +1,4 @@
-"""Prints command lines that use each argument of the named methods. It runs in the Python of SPDK's client."""
+"""Prints command lines that use each argument of the named methods. Run it in the Python of spdk-rpc."""
 
 import argparse
 import shlex

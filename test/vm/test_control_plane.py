@@ -12,7 +12,9 @@ from support.guest.kernel import modprobe, mounted
 from support.guest.linux_host import HOST_ID, HOST_NQN, FioLoad, fio_verify_command
 
 
-def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(make_target, linux_host, tmp_path):
+def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
+    make_target, linux_host, tmp_path
+):
     target = make_target("--state-dir", tmp_path / "state")
     export = target.export("aio", size=64 << 20)
     controller = linux_host.connect(export)
@@ -77,7 +79,9 @@ def test_the_line_that_export_prints_connects(target, linux_host, tmp_path):
 
 def as_nvmetcli_saves(nvmet, export):
     def group(directory, prefix):
-        return {path.name[len(prefix) + 1 :]: path.read_text().strip() for path in directory.glob(f"{prefix}_*")}
+        return {
+            path.name[len(prefix) + 1 :]: path.read_text().strip() for path in directory.glob(f"{prefix}_*")
+        }
 
     directory = nvmet.subsystem(export.nqn)
     subsystem = {"nqn": export.nqn, "attr": group(directory, "attr")}
@@ -86,7 +90,12 @@ def as_nvmetcli_saves(nvmet, export):
         {"nsid": int(path.name), "enable": 1, "device": group(path, "device"), "ana": group(path, "ana")}
         for path in sorted((directory / "namespaces").iterdir())
     ]
-    port = {"portid": 1, "addr": group(nvmet.port(export), "addr"), "subsystems": [export.nqn], "referrals": []}
+    port = {
+        "portid": 1,
+        "addr": group(nvmet.port(export), "addr"),
+        "subsystems": [export.nqn],
+        "referrals": [],
+    }
     return json.dumps({"hosts": [{"nqn": HOST_NQN}], "ports": [port], "subsystems": [subsystem]})
 
 

@@ -7,6 +7,7 @@
 #include "bdev/module/nvme.h"
 #include "control/methods/methods.h"
 #include "control/object.h"
+#include "control/phase.h"
 #include "host/settings.h"
 #include "schema/nvme.h"
 #include "util/text.h"
@@ -271,11 +272,22 @@ static void cancel_attach(struct call *call)
 	bdev_nvme_cancel(param_string(call->params, "name"));
 }
 
+static int check_device(struct call *call)
+{
+	struct nvme_transport_id id;
+
+	if (read_path(call->params, &id, &call->error) < 0)
+		return call->error.code;
+	return id.address.trtype == NVME_TRTYPE_PCIE ? control_check_pci(id.address.traddr, &call->error) : 0;
+}
+
 static int attach(struct call *call)
 {
 	struct heddle_connect_options options = connect_options(call->params);
 	char transport[HEDDLE_TRANSPORT_SIZE];
 
+	if (check_device(call) < 0)
+		return call->error.code;
 	if (read_transport(call->params, transport, &call->error) < 0 || add_security(call, &options) < 0 ||
 	    bdev_nvme_attach(param_string(call->params, "name"), transport, &options, attached, call,
 			     &call->error) < 0) {
