@@ -7,7 +7,7 @@ from support.fio import Fio, attach, filename
 from support.perf import perf_json
 from support.process import run
 
-TRANSPORTS = ["TCP"]
+TRANSPORTS = ["TCP", "RDMA"]
 
 
 @pytest.mark.parametrize("trtype", TRANSPORTS)
