@@ -49,6 +49,14 @@ static void format_transport(const struct nvme_transport_id *id, char text[stati
 	}
 }
 
+static bool options_equal(const struct heddle_connect_options *a, const struct heddle_connect_options *b)
+{
+	return a->flags == b->flags && a->keep_alive_ms == b->keep_alive_ms &&
+	       a->connect_timeout_ms == b->connect_timeout_ms && a->io_timeout_ms == b->io_timeout_ms &&
+	       a->loss_timeout_ms == b->loss_timeout_ms && a->reconnect_delay_ms == b->reconnect_delay_ms &&
+	       a->fast_fail_timeout_ms == b->fast_fail_timeout_ms;
+}
+
 static bool path_equal(const struct attachment_path *a, const struct attachment_path *b)
 {
 	char first[HEDDLE_TRANSPORT_SIZE];
@@ -60,8 +68,8 @@ static bool path_equal(const struct attachment_path *a, const struct attachment_
 	format_transport(&a->id, first);
 	format_transport(&b->id, second);
 	return strcmp(first, second) == 0 && strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
-	       a->digests == b->digests && memcmp(&a->security, &b->security, sizeof(a->security)) == 0 &&
-	       memcmp(&a->timeouts, &b->timeouts, sizeof(a->timeouts)) == 0;
+	       options_equal(&a->options, &b->options) &&
+	       memcmp(&a->security, &b->security, sizeof(a->security)) == 0;
 }
 
 bool attachment_equal(const struct attachment *a, const struct attachment *b)
@@ -97,34 +105,19 @@ static void show_event(void *user, const struct heddle_event *event)
 		fprintf(stderr, "heddle: path lost: %s\n", event->message);
 }
 
-static int32_t clamp(int64_t milliseconds)
-{
-	return milliseconds < 0 ? HEDDLE_FOREVER : (int32_t)MIN(milliseconds, INT32_MAX);
-}
-
 static struct heddle_connect_options options_of(const struct attachment_path *path,
 						char keys[KEY_USES][SECRET_SIZE])
 {
-	const struct timeouts *timeouts = &path->timeouts;
+	struct heddle_connect_options options = path->options;
 
-	return (struct heddle_connect_options){
-		.size = sizeof(struct heddle_connect_options),
-		.flags = path->digests | path->security.flags |
-			 (timeouts->ctrlr_loss_timeout_sec ? 0 : HEDDLE_CONNECT_NO_RECONNECT),
-		.host_nqn = path->id.hostnqn[0] ? path->id.hostnqn : NULL,
-		.on_event = show_event,
-		.psk = keys[KEY_PSK],
-		.dhchap_key = keys[KEY_DHCHAP],
-		.dhchap_ctrlr_key = keys[KEY_DHCHAP_CTRLR],
-		.dhchap_digests = path->security.dhchap_digests,
-		.dhchap_dhgroups = path->security.dhchap_dhgroups,
-		.keep_alive_ms = clamp(timeouts->keep_alive_timeout_ms),
-		.connect_timeout_ms = clamp(DIV_ROUND_UP(timeouts->fabrics_connect_timeout_us, 1000)),
-		.io_timeout_ms = clamp(DIV_ROUND_UP(timeouts->timeout_us, 1000)),
-		.loss_timeout_ms = clamp(timeouts->ctrlr_loss_timeout_sec * 1000),
-		.reconnect_delay_ms = clamp(timeouts->reconnect_delay_sec * 1000),
-		.fast_fail_timeout_ms = clamp(timeouts->fast_io_fail_timeout_sec * 1000),
-	};
+	options.host_nqn = path->id.hostnqn[0] ? path->id.hostnqn : NULL;
+	options.on_event = show_event;
+	options.psk = keys[KEY_PSK];
+	options.dhchap_key = keys[KEY_DHCHAP];
+	options.dhchap_ctrlr_key = keys[KEY_DHCHAP_CTRLR];
+	options.dhchap_digests = path->security.dhchap_digests;
+	options.dhchap_dhgroups = path->security.dhchap_dhgroups;
+	return options;
 }
 
 static int note_entry(void *user, const struct heddle_discovery_entry *entry)

@@ -10,16 +10,6 @@
 #define ATTACHMENT_MAX_PATHS 16
 #define ATTACHMENT_KEY_PATH_SIZE 512
 
-/* SPDK's names and units. 0 is the library's default, except that a loss timeout of 0 means no reconnect. */
-struct timeouts {
-	int64_t ctrlr_loss_timeout_sec; /* -1: no limit. */
-	int64_t reconnect_delay_sec;
-	int64_t fast_io_fail_timeout_sec;
-	int64_t keep_alive_timeout_ms;
-	int64_t fabrics_connect_timeout_us;
-	int64_t timeout_us;
-};
-
 enum key_use {
 	KEY_DHCHAP,
 	KEY_DHCHAP_CTRLR,
@@ -32,14 +22,12 @@ struct security {
 	char key_files[KEY_USES][ATTACHMENT_KEY_PATH_SIZE];
 	char dhchap_digests[SCHEMA_LIST_SIZE];
 	char dhchap_dhgroups[SCHEMA_LIST_SIZE];
-	uint32_t flags; /* HEDDLE_CONNECT_TLS_IDENTITY_1 */
 };
 
 struct attachment_path {
-	struct nvme_transport_id id; /* Its nsid is 0. */
-	struct timeouts timeouts;
+	struct nvme_transport_id id;	       /* Its nsid is 0. */
+	struct heddle_connect_options options; /* Its flags and timeouts; no pointers. */
 	struct security security;
-	uint32_t digests; /* HEDDLE_CONNECT_*_DIGEST */
 };
 
 /* Jobs with equal attachments share a controller. */

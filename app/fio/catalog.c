@@ -80,30 +80,10 @@ static struct attachment *find_bdev(const struct catalog *catalog, const char *n
 	return find_controller(catalog, name, (size_t)(mark - name));
 }
 
-static void read_timeout(int64_t *timeout, const json_t *params, const char *name)
-{
-	int64_t value = param_number(params, name, *timeout);
-
-	/* Far beyond what the library tells apart, and safe to multiply. */
-	*timeout = MIN(value, INT64_C(1) << 48);
-}
-
-static void read_reconnect_timeouts(struct timeouts *timeouts, const json_t *params)
-{
-	read_timeout(&timeouts->ctrlr_loss_timeout_sec, params, "ctrlr_loss_timeout_sec");
-	read_timeout(&timeouts->reconnect_delay_sec, params, "reconnect_delay_sec");
-	read_timeout(&timeouts->fast_io_fail_timeout_sec, params, "fast_io_fail_timeout_sec");
-}
-
 static int set_options(struct catalog *catalog, const json_t *params, struct error *error)
 {
-	struct timeouts *timeouts = &catalog->defaults.timeouts;
-	const char *action = param_string(params, "action_on_timeout");
-
-	read_reconnect_timeouts(timeouts, params);
-	read_timeout(&timeouts->keep_alive_timeout_ms, params, "keep_alive_timeout_ms");
-	if (action && strcasecmp(action, "none") != 0)
-		read_timeout(&timeouts->timeout_us, params, "timeout_us");
+	if (json_object_update(catalog->timeouts, (json_t *)params))
+		return error_set_errno(error, -ENOMEM, "cannot keep the options");
 	schema_nvme_policy(json_object_get(params, "multipath_opts"), &catalog->policy);
 	if (param_join(params, "dhchap_digests", catalog->defaults.security.dhchap_digests, error))
 		return error->code;
@@ -137,40 +117,19 @@ static int find_keys(const struct catalog *catalog, struct security *security, c
 	return 0;
 }
 
-static int read_path(struct attachment_path *path, const json_t *params, struct error *error)
+/* `params` are those of an attach, or NULL. */
+static int make_path(const struct catalog *catalog, const char *transport, const json_t *params,
+		     struct attachment_path *path, struct error *error)
 {
-	struct nvme_transport_id *id = &path->id;
-	const struct {
-		const char *name;
-		char *field;
-		size_t size;
-	} texts[] = {
-		{ "traddr", id->address.traddr, sizeof(id->address.traddr) },
-		{ "trsvcid", id->address.trsvcid, sizeof(id->address.trsvcid) },
-		{ "subnqn", id->subnqn, sizeof(id->subnqn) },
-		{ "hostnqn", id->hostnqn, sizeof(id->hostnqn) },
-		{ "hostaddr", id->hostaddr, sizeof(id->hostaddr) },
-		{ "hostsvcid", id->hostsvcid, sizeof(id->hostsvcid) },
-	};
-	const char *adrfam = param_string(params, "adrfam");
-
-	for (size_t i = 0; i < ARRAY_SIZE(texts); i++) {
-		const char *value = param_string(params, texts[i].name);
-
-		/* In a transport string it would start another key. */
-		if (value && strchr(value, ' '))
-			return error_set(error, -EINVAL, "%s '%s' has a space", texts[i].name, value);
-		if (value)
-			text_copy(texts[i].field, texts[i].size, value);
-	}
-	path->digests |= param_boolean(params, "hdgst", false) ? HEDDLE_CONNECT_HEADER_DIGEST : 0;
-	path->digests |= param_boolean(params, "ddgst", false) ? HEDDLE_CONNECT_DATA_DIGEST : 0;
-	read_reconnect_timeouts(&path->timeouts, params);
-	read_timeout(&path->timeouts.fabrics_connect_timeout_us, params, "fabrics_connect_timeout_us");
-	if (nvme_trtype_parse(&id->address.trtype, param_string(params, "trtype"), error) ||
-	    (adrfam && nvme_adrfam_parse(&id->address.adrfam, adrfam, error)))
+	*path = catalog->defaults;
+	path->options = schema_nvme_options(catalog->timeouts, params);
+	path->options.flags |= catalog->defaults.options.flags;
+	path->options.host_nqn = NULL;
+	if (nvme_transport_id_parse(&path->id, transport, error))
 		return error->code;
-	return nvme_address_normalize(&id->address, error);
+	if (!path->id.hostnqn[0])
+		text_copy(path->id.hostnqn, sizeof(path->id.hostnqn), catalog->defaults.id.hostnqn);
+	return 0;
 }
 
 static struct attachment *add_controller(struct catalog *catalog, const char *name)
@@ -209,9 +168,12 @@ static int attach_controller(struct catalog *catalog, const json_t *params, stru
 {
 	const char *name = param_string(params, "name");
 	struct attachment *attachment = find_controller(catalog, name, strlen(name));
-	struct attachment_path path = catalog->defaults;
+	char transport[SCHEMA_NVME_TRANSPORT_SIZE];
+	struct attachment_path path;
 
-	if (read_path(&path, params, error) || find_keys(catalog, &path.security, params, error) ||
+	if (schema_nvme_transport(params, transport, error) ||
+	    make_path(catalog, transport, params, &path, error) ||
+	    find_keys(catalog, &path.security, params, error) ||
 	    (attachment && check_new_path(attachment, &path, params, error)))
 		return error->code;
 	if (!attachment)
@@ -287,6 +249,7 @@ void catalog_free(struct catalog *catalog)
 {
 	free(catalog->attachments);
 	json_decref(catalog->key_files);
+	json_decref(catalog->timeouts);
 }
 
 static int resolve_transport(const struct catalog *catalog, const char *text, struct attachment *attachment,
@@ -294,11 +257,9 @@ static int resolve_transport(const struct catalog *catalog, const char *text, st
 {
 	struct nvme_transport_id *id = &attachment->paths[0].id;
 
-	*attachment = (struct attachment){ .path_count = 1, .paths[0] = catalog->defaults };
-	if (nvme_transport_id_parse(id, text, error))
+	*attachment = (struct attachment){ .path_count = 1 };
+	if (make_path(catalog, text, NULL, &attachment->paths[0], error))
 		return error->code;
-	if (!id->hostnqn[0])
-		text_copy(id->hostnqn, sizeof(id->hostnqn), catalog->defaults.id.hostnqn);
 	*nsid = id->nsid;
 	id->nsid = 0;
 	return 0;

@@ -4,7 +4,9 @@
 #include "attachment.h"
 
 struct catalog {
-	struct attachment_path defaults; /* From the job's options; its address is empty. */
+	/* The job's options, and then what the file says for all controllers. */
+	struct attachment_path defaults; /* The host NQN, the flags and the keys. */
+	json_t *timeouts;		 /* As the parameters of bdev_nvme_set_options. */
 	enum heddle_policy policy;
 	const char *path; /* Of the configuration file, or NULL. */
 	struct attachment *attachments;

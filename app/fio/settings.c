@@ -122,13 +122,17 @@ int settings_load(const struct thread_data *td, struct catalog *catalog, struct 
 
 	*catalog = (struct catalog){
 		.path = settings->json_conf ? settings->json_conf : settings->conf,
-		.defaults.digests = settings->digests,
-		.defaults.security.flags = settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0,
-		.defaults.timeouts = { .ctrlr_loss_timeout_sec = settings->ctrlr_loss_timeout_sec,
-				       .reconnect_delay_sec = settings->reconnect_delay_sec,
-				       .fast_io_fail_timeout_sec = settings->fast_io_fail_timeout_sec,
-				       .keep_alive_timeout_ms = settings->keep_alive_timeout_ms },
+		.defaults.options.flags =
+			settings->digests |
+			(settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0),
+		.timeouts =
+			json_pack("{si si si si}", "ctrlr_loss_timeout_sec", settings->ctrlr_loss_timeout_sec,
+				  "reconnect_delay_sec", settings->reconnect_delay_sec,
+				  "fast_io_fail_timeout_sec", settings->fast_io_fail_timeout_sec,
+				  "keep_alive_timeout_ms", settings->keep_alive_timeout_ms),
 	};
+	if (!catalog->timeouts)
+		return error_set_errno(error, -ENOMEM, "cannot keep the options");
 	if (check_refused(td, error) || check_timeouts(settings, error))
 		return error->code;
 	if (settings->json_conf && settings->conf)
