@@ -107,7 +107,9 @@ def test_paths_come_and_go_under_load_and_outlive_a_restart(backend, make_target
     attach(target, first)
     load = initiator.connect(target.export_bdev("Nvme0n1")).load()
     assert target.rpc("construct_nvme_bdev", name="Nvme0", **path(second)) == ["Nvme0n1"]
-    target.rpc("bdev_nvme_set_multipath_policy", name="Nvme0n1", policy="active_active", selector="queue_depth")
+    target.rpc(
+        "bdev_nvme_set_multipath_policy", name="Nvme0n1", policy="active_active", selector="queue_depth"
+    )
     load.advance()
     target.rpc("bdev_nvme_reset_controller", name="Nvme0")
     load.advance()
@@ -173,7 +175,9 @@ def test_only_a_loss_timeout_takes_the_bdevs_away(backend, target, initiator):
 
 @pytest.mark.parametrize("ending", ["detach", pytest.param("terminate", marks=pytest.mark.full)])
 def test_a_silent_backend_cannot_hold_up_the_end(backend, target, initiator, ending):
-    target.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=600000, action_on_timeout="reset", timeout_us=10**9)
+    target.rpc(
+        "bdev_nvme_set_options", keep_alive_timeout_ms=600000, action_on_timeout="reset", timeout_us=10**9
+    )
     attach(target, backend.export("null"), ctrlr_loss_timeout_sec=-1)
     queue = initiator.connect(target.export_bdev("Nvme0n1"), loss_timeout_ms=100).queue()
     queue.write(0, bytes(4096))

@@ -8,7 +8,7 @@ from zlib import crc32
 import pytest
 
 from support import MiB
-from support.initiator import Event, HeddleError, Initiator, check_data_paths, fails
+from support.initiator import Event, HeddleError, Initiator, Op, check_data_paths, fails
 
 pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
 
@@ -26,7 +26,11 @@ TRANSFERS = [
 @pytest.mark.sanitize
 def test_the_kernel_reads_what_we_wrote_and_the_reverse(ssds):
     ssd = ssds[0]
-    places = [(nsid, block * size, length, layout) for nsid, size in ((1, 512), (2, 4096)) for block, length, layout in TRANSFERS]
+    places = [
+        (nsid, block * size, length, layout)
+        for nsid, size in ((1, 512), (2, 4096))
+        for block, length, layout in TRANSFERS
+    ]
     # The second half of each namespace is written from memory that is not registered.
     places += [(nsid, offset + 128 * MiB, length, layout) for nsid, offset, length, layout in places[2::3]]
     ours = [os.urandom(length) for _, _, length, _ in places]
@@ -69,7 +73,10 @@ def test_threads_share_a_single_queue_through_a_reset(ssds, initiator):
     for load in loads:
         load.advance(20)
         load.close()
-    check_data_paths(controller.queue(), largest=MiB)
+    queue = controller.queue()
+    check_data_paths(queue, largest=MiB)
+    queue.execute(Op.COPY, 8 * MiB, MiB, source_offset=0)
+    assert crc32(queue.read(8 * MiB, MiB)) == crc32(queue.read(0, MiB))
 
 
 @pytest.mark.sanitize
@@ -118,3 +125,35 @@ def test_each_obstacle_has_its_own_message(ssds, initiator):
         initiator.connect(ssd)
     with Initiator() as other, fails(EBUSY, "another process"):
         other.connect(ssd)
+
+
+def test_a_command_that_hangs_is_aborted_then_reset_and_done_again(ssds, initiator, qmp):
+    def throttle(iops):
+        limits = dict.fromkeys(("bps", "bps_rd", "bps_wr", "iops_rd", "iops_wr"), 0)
+        qmp("block_set_io_throttle", device="drive0-1", iops=iops, **limits)
+
+    queue = initiator.connect(ssds[0].bind_vfio(), io_timeout_ms=1000).queue()
+    data = os.urandom(4096)
+    throttle(1)
+    try:
+        writes = [queue.submit(Op.WRITE, index * len(data), data=data) for index in range(16)]
+        queue.poll_until(lambda: initiator.events(Event.DOWN))
+    finally:
+        throttle(0)
+    assert "no answer to command 01h" in initiator.events(Event.DOWN)[0].message
+    for write in writes:
+        queue.finish(write)
+    assert queue.read(0, 16 * len(data)) == 16 * data
+
+
+@pytest.mark.full
+def test_threads_that_overfill_their_shared_queue_all_go_on(ssds, initiator):
+    controller = initiator.connect(ssds[1].bind_vfio())
+    queues = [controller.queue(nsid, depth=520) for nsid in (1, 2)]
+    flushes = [[queue.submit(Op.FLUSH) for _ in range(520)] for queue in queues]
+    for queue in queues:
+        queue.poll()
+    for queue, batch in reversed(list(zip(queues, flushes, strict=True))):
+        for each in batch:
+            queue.finish(each)
+        assert queue.counters.posts < 100

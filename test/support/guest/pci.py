@@ -89,7 +89,7 @@ class Ssd:
             child["name"] == self._device["id"] for child in self._qmp("qom-list", path="/machine/peripheral")
         )
 
-    def plug(self):
+    def plug(self, **properties):
         """Plug it in again. It ends up bound to no driver."""
-        self._qmp("device_add", driver="nvme", **self._device)
+        self._qmp("device_add", driver="nvme", **self._device, **properties)
         wait_until((self.sysfs / "resource0").exists, f"{self.address} to come")

@@ -1,1 +1,2 @@
 unit_tests += {'host/memory': [files('test_memory.c'), host_dep]}
+unit_tests += {'host/pcie': [files('test_pcie.c'), host_dep]}
