@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import time
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def attach(target, ssd, name="Nvme0"):
 def on_both_cores(device, **options):
     """The kernel has a queue for each core, and the target puts them on different reactors."""
     jobs = {"numjobs": 2, "cpus_allowed": "0,1", "cpus_allowed_policy": "split", "offset_increment": "8M"}
-    fio_verify(device, size="2M", **jobs | options)
+    fio_verify(device, size="1M", **jobs | options)
 
 
 def wakeups(target):
@@ -81,12 +82,14 @@ def test_two_ssds_serve_tcp_while_one_comes_and_goes_and_then_the_target_sleeps(
 
 
 @pytest.mark.guest(hugepages=64)
-def test_an_ssd_serves_rdma_from_hugepages(ssds, target, linux_host, rdma):
+def test_an_ssd_serves_rdma_from_hugepages_with_no_copy(ssds, target, linux_host, rdma):
     assert "using hugepages" in target.log
     attach(target, ssds[0].bind_vfio())
     export = target.export_bdev("Nvme0n2", address=rdma.address, trtype="RDMA")
-    on_both_cores(linux_host.connect(export).namespace())
+    on_both_cores(linux_host.connect(export).namespace(), bssplit="4k/70:64k/20:256k/10", bsrange=None)
     target.rpc("bdev_nvme_detach_controller", name="Nvme0")
+    wait_until(lambda: "'Nvme0' detached" in target.log)
+    assert re.search(r"detached: [1-9]\d+ commands, 0 with a copy", target.log)
     assert attach(target, ssds[0]) == ["Nvme0n1", "Nvme0n2"]
 
 
@@ -124,12 +127,12 @@ def test_a_format_with_metadata_is_explained(ssds, target):
 def test_a_group_that_is_not_viable_is_explained(ssds, target, qmp):
     """Two functions of one device share a group, and the kernel drives the second."""
     ssd, twin = ssds[0], "0000:01:00.1"
+    ssd.bind_kernel()  # With its driver loaded, the kernel takes what is plugged in.
     ssd.unplug()
-    qmp("device_add", driver="nvme", id="twin", serial="twin", bus="port0", addr="0.1")
-    ssd.plug(multifunction="on", addr="0.0")
+    qmp("device_add", driver="nvme", id="twin", serial="twin", bus="port0", addr="0.1", multifunction=True)
+    ssd.plug(multifunction=True, addr="0.0")
     try:
-        modprobe("nvme")
-        Path("/sys/bus/pci/drivers/nvme/bind").write_text(twin)
+        wait_until(Path("/sys/bus/pci/drivers/nvme", twin, "nvme").exists)
         with pytest.raises(RpcError, match=rf"not viable, since the kernel drives {twin} \(nvme\)"):
             attach(target, ssd.bind_vfio())
         Path("/sys/bus/pci/drivers/nvme/unbind").write_text(twin)

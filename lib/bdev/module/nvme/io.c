@@ -316,8 +316,20 @@ int nvme_links_create(struct nvme_controller *controller, struct error *error)
 
 void nvme_links_destroy(struct nvme_controller *controller)
 {
-	for (unsigned int i = 0; controller->links && i < runtime_reactor_count(); i++)
+	struct heddle_queue_counters counters = { .size = sizeof(counters) };
+	uint64_t commands = 0;
+	uint64_t copies = 0;
+
+	if (!controller->links)
+		return;
+	for (unsigned int i = 0; i < runtime_reactor_count() && controller->links[i].queue; i++) {
+		heddle_queue_get_counters(controller->links[i].queue, &counters);
+		commands += counters.commands;
+		copies += counters.bounces;
 		heddle_queue_destroy(controller->links[i].queue);
+	}
+	log_notice("controller '%s' detached: %" PRIu64 " commands, %" PRIu64 " with a copy",
+		   controller->base.name, commands, copies);
 	free(controller->links);
 	controller->links = NULL;
 }
