@@ -7,28 +7,32 @@
 
 #define SEE_DEVICES "`rdma link` lists the devices and their interfaces"
 
-struct rdma_event_channel *rdma_manager_open(struct error *error)
+static bool has_devices(void)
 {
 	int count = 0;
 	struct ibv_device **devices = ibv_get_device_list(&count);
 
 	if (devices)
 		ibv_free_device_list(devices);
-	if (count == 0) {
+	return count > 0;
+}
+
+struct rdma_event_channel *rdma_manager_open(struct error *error)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	int result = channel ? rdma_set_nonblocking(channel->fd) : -errno;
+
+	if (channel && result == 0)
+		return channel;
+	if (channel)
+		rdma_destroy_event_channel(channel);
+	if (has_devices())
+		error_format_errno(error, result,
+				   "cannot use /dev/infiniband/rdma_cm, which module rdma_ucm provides");
+	else
 		error_format(error, -ENODEV,
 			     "this machine has no RDMA device: load the NIC's RDMA driver and install "
 			     "ibverbs-providers, or add Soft-RoCE with `rdma link add`, or use TCP");
-		return NULL;
-	}
-
-	struct rdma_event_channel *channel = rdma_create_event_channel();
-
-	if (channel && rdma_set_nonblocking(channel->fd) == 0)
-		return channel;
-	error_format_errno(error, -errno,
-			   "cannot use /dev/infiniband/rdma_cm, which module rdma_ucm provides");
-	if (channel)
-		rdma_destroy_event_channel(channel);
 	return NULL;
 }
 

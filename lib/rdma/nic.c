@@ -64,14 +64,12 @@ int rdma_nic_open(struct rdma_nic *nic, struct ibv_device *device, struct error 
 	nic->context = ibv_open_device(device);
 	if (nic->context)
 		nic->pd = ibv_alloc_pd(nic->context);
-
-	int result = nic->pd ? -ibv_query_device(nic->context, &nic->limits) : -MAX(errno, 1);
-
-	if (result == 0)
-		result = rdma_set_nonblocking(nic->context->async_fd);
-	if (result == 0)
+	if (nic->pd && ibv_query_device(nic->context, &nic->limits) == 0 &&
+	    rdma_set_nonblocking(nic->context->async_fd) == 0)
 		return 0;
-	result = rdma_nic_explain(nic, result, "open a context", error);
+
+	int result = rdma_nic_explain(nic, -errno, "open a context", error);
+
 	rdma_nic_close(nic);
 	return result;
 }

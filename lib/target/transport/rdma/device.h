@@ -15,6 +15,9 @@ struct rdma_transport {
 	/* The control thread's. */
 	struct rdma_event_channel *channel;
 	struct watch watch;
+	struct list listeners;
+	struct watch addresses; /* A netlink socket that tells of changes to the interfaces' addresses. */
+	struct timer follow;
 	void (*destroyed)(void);
 	void (*stopped)(struct rdma_transport *transport);
 

@@ -1,7 +1,9 @@
 /* The RDMA transport's table, its listeners, and the connection manager's events, on the control thread. */
 #include <inttypes.h>
+#include <linux/rtnetlink.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "nvme/identify.h"
 #include "target/transport/rdma/connection.h"
@@ -13,94 +15,12 @@
 
 struct rdma_listener {
 	struct rdma_id_owner owner;
+	struct list link;
 	struct port *port;
 	union socket_address address;
 	struct rdma_cm_id *id; /* NULL while no device has the address. */
 	struct timer rebind;
 };
-
-static void take_events(struct watch *watch, uint32_t events)
-{
-	struct rdma_transport *transport = container_of(watch, struct rdma_transport, watch);
-	struct rdma_cm_event *event;
-
-	for (int i = 0; i < EVENTS_PER_PASS && rdma_get_cm_event(transport->channel, &event) == 0; i++) {
-		/* The new ID of a request has its listener's context. */
-		struct rdma_id_owner *owner = event->id->context;
-
-		owner->on_event(owner, event);
-	}
-}
-
-/* Pools grow under load, and that is no time to find that their memory cannot be pinned. */
-static int check_locked_memory(const struct transport_options *options, struct error *error)
-{
-	const struct target_options *pools = target_options();
-	uint64_t shared =
-		options->no_srq ? 0 : (uint64_t)options->max_srq_depth * rdma_receive_stride(options);
-	uint64_t needed = runtime_reactor_count() *
-			  (pools->small_pool_bytes + MAX(pools->large_pool_bytes, options->max_io_size) +
-			   shared + LOCKED_MEMORY_MARGIN);
-	uint64_t limit = rdma_locked_memory_limit();
-
-	if (limit >= needed)
-		return 0;
-	return error_set(error, -ENOMEM,
-			 "RDMA pins up to %" PRIu64
-			 " KiB for each device, and the locked-memory limit is %" PRIu64
-			 " KiB; " RDMA_MEMLOCK_REMEDY,
-			 needed / KIB, limit / KIB);
-}
-
-static void free_transport(struct rdma_transport *transport)
-{
-	void (*destroyed)(void) = transport->destroyed;
-
-	if (transport->channel) {
-		reactor_unwatch(runtime_control(), &transport->watch);
-		rdma_destroy_event_channel(transport->channel);
-	}
-	free(transport);
-	if (destroyed)
-		destroyed();
-}
-
-static int open_transport(struct rdma_transport *transport, const struct transport_options *options,
-			  struct error *error)
-{
-	transport->channel = rdma_manager_open(error);
-	if (!transport->channel)
-		return error->code;
-	transport->watch = (struct watch){ .ready = take_events, .fd = transport->channel->fd };
-
-	int result = reactor_watch(runtime_control(), &transport->watch, EPOLLIN);
-
-	if (result < 0)
-		return error_set_errno(error, result, "cannot wait for RDMA connections");
-	return check_locked_memory(options, error) < 0 ? error->code : rdma_steward_start(transport, error);
-}
-
-static int create_transport(const struct transport_options *options, struct transport **result,
-			    struct error *error)
-{
-	struct rdma_transport *transport = aligned_alloc(CACHE_LINE, sizeof(*transport));
-
-	if (!transport)
-		return error_set_errno(error, -ENOMEM, "cannot create the RDMA transport");
-	memset(transport, 0, sizeof(*transport));
-	if (open_transport(transport, options, error) < 0) {
-		free_transport(transport);
-		return error_prefix(error, "cannot create the RDMA transport");
-	}
-	*result = &transport->transport;
-	return 0;
-}
-
-static void destroy_transport(struct transport *base, void (*done)(void))
-{
-	rdma_transport_of(base)->destroyed = done;
-	rdma_steward_stop(rdma_transport_of(base), free_transport);
-}
 
 static void on_connection_event(struct rdma_id_owner *owner, struct rdma_cm_event *event)
 {
@@ -216,7 +136,7 @@ static int listen_on_port(struct port *port, struct error *error)
 	return listener->id && rdma_listen(listener->id, backlog) < 0 ? port_explain_errno(error, -errno) : 0;
 }
 
-/* No event says that an address has come to a device. */
+/* No event says that a device has come to an interface. */
 static void rebind(struct timer *timer)
 {
 	struct rdma_listener *listener = container_of(timer, struct rdma_listener, rebind);
@@ -232,25 +152,30 @@ static void rebind(struct timer *timer)
 	reactor_start_timer(runtime_control(), timer, REBIND_PERIOD, rebind);
 }
 
+static void lose_device(struct rdma_listener *listener)
+{
+	char text[NVME_ADDRESS_TEXT_SIZE];
+
+	log_warning("the listener on %s has lost its device, and waits for one with that address",
+		    nvme_address_format(&listener->port->address, text));
+	unbind_listener(listener);
+	reactor_start_timer(runtime_control(), &listener->rebind, REBIND_PERIOD, rebind);
+}
+
 static void on_listener_event(struct rdma_id_owner *owner, struct rdma_cm_event *event)
 {
 	struct rdma_listener *listener = container_of(owner, struct rdma_listener, owner);
 	enum rdma_cm_event_type type = event->event;
-	char text[NVME_ADDRESS_TEXT_SIZE];
 
 	if (type == RDMA_CM_EVENT_CONNECT_REQUEST) {
 		on_request(listener->port, event);
 		return;
 	}
 	rdma_ack_cm_event(event);
-	if (type != RDMA_CM_EVENT_DEVICE_REMOVAL && type != RDMA_CM_EVENT_ADDR_CHANGE)
-		return;
-	log_warning("the listener on %s has lost its device, and waits for one with that address",
-		    nvme_address_format(&listener->port->address, text));
 	if (type == RDMA_CM_EVENT_DEVICE_REMOVAL)
 		rdma_manager_release_device(listener->id);
-	unbind_listener(listener);
-	reactor_start_timer(runtime_control(), &listener->rebind, REBIND_PERIOD, rebind);
+	if (type == RDMA_CM_EVENT_DEVICE_REMOVAL || type == RDMA_CM_EVENT_ADDR_CHANGE)
+		lose_device(listener);
 }
 
 static int bind_port(struct port *port, union socket_address *address, struct error *error)
@@ -267,6 +192,7 @@ static int bind_port(struct port *port, union socket_address *address, struct er
 		return error->code;
 	}
 	listener->address.ipv4.sin_port = address->ipv4.sin_port = rdma_get_src_port(listener->id);
+	list_append(&rdma_transport_of(port->transport)->listeners, &listener->link);
 	port->endpoint = listener;
 	return 0;
 }
@@ -275,9 +201,155 @@ static void unbind_port(struct port *port)
 {
 	struct rdma_listener *listener = port->endpoint;
 
+	list_remove(&listener->link);
 	timer_stop(&listener->rebind);
 	unbind_listener(listener);
 	free(listener);
+}
+
+static bool has_moved(struct rdma_transport *transport, const struct rdma_listener *listener)
+{
+	union socket_address address = listener->address;
+	struct error ignored;
+
+	if (!listener->id || !listener->id->verbs)
+		return false;
+	address.ipv4.sin_port = 0;
+
+	struct rdma_cm_id *probe = rdma_manager_bind(transport->channel, &address, NULL, &ignored);
+	bool moved =
+		probe && (probe->verbs != listener->id->verbs || probe->port_num != listener->id->port_num);
+
+	if (probe)
+		rdma_destroy_id(probe);
+	return moved;
+}
+
+static void follow_addresses(struct timer *timer)
+{
+	struct rdma_transport *transport = container_of(timer, struct rdma_transport, follow);
+
+	list_for_each(struct rdma_listener, listener, &transport->listeners, link) {
+		if (has_moved(transport, listener))
+			lose_device(listener);
+	}
+}
+
+/*
+ * The connection manager reports the failover of a bond, but not an address that is moved to another
+ * interface. A device learns of its addresses a little after the interface does.
+ */
+static void on_address_change(struct watch *watch, uint32_t events)
+{
+	struct rdma_transport *transport = container_of(watch, struct rdma_transport, addresses);
+
+	recv(watch->fd, NULL, 0, MSG_DONTWAIT);
+	reactor_start_timer(runtime_control(), &transport->follow, REBIND_PERIOD, follow_addresses);
+}
+
+static int watch_addresses(struct rdma_transport *transport)
+{
+	struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
+				      .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR };
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+
+	transport->addresses = (struct watch){ .ready = on_address_change, .fd = fd };
+	if (fd < 0 || bind(fd, (struct sockaddr *)&groups, sizeof(groups)) < 0)
+		return -errno;
+	return reactor_watch(runtime_control(), &transport->addresses, EPOLLIN);
+}
+
+static void take_events(struct watch *watch, uint32_t events)
+{
+	struct rdma_transport *transport = container_of(watch, struct rdma_transport, watch);
+	struct rdma_cm_event *event;
+
+	for (int i = 0; i < EVENTS_PER_PASS && rdma_get_cm_event(transport->channel, &event) == 0; i++) {
+		/* The new ID of a request has its listener's context. */
+		struct rdma_id_owner *owner = event->id->context;
+
+		owner->on_event(owner, event);
+	}
+}
+
+/* Pools grow under load, and that is no time to find that their memory cannot be pinned. */
+static int check_locked_memory(const struct transport_options *options, struct error *error)
+{
+	const struct target_options *pools = target_options();
+	uint64_t shared =
+		options->no_srq ? 0 : (uint64_t)options->max_srq_depth * rdma_receive_stride(options);
+	uint64_t needed = runtime_reactor_count() *
+			  (pools->small_pool_bytes + MAX(pools->large_pool_bytes, options->max_io_size) +
+			   shared + LOCKED_MEMORY_MARGIN);
+	uint64_t limit = rdma_locked_memory_limit();
+
+	if (limit >= needed)
+		return 0;
+	return error_set(error, -ENOMEM,
+			 "RDMA pins up to %" PRIu64
+			 " KiB for each device, and the locked-memory limit is %" PRIu64
+			 " KiB; " RDMA_MEMLOCK_REMEDY,
+			 needed / KIB, limit / KIB);
+}
+
+static void free_transport(struct rdma_transport *transport)
+{
+	void (*destroyed)(void) = transport->destroyed;
+
+	if (transport->channel) {
+		reactor_unwatch(runtime_control(), &transport->watch);
+		rdma_destroy_event_channel(transport->channel);
+	}
+	if (transport->addresses.fd >= 0) {
+		reactor_unwatch(runtime_control(), &transport->addresses);
+		close(transport->addresses.fd);
+	}
+	timer_stop(&transport->follow);
+	free(transport);
+	if (destroyed)
+		destroyed();
+}
+
+static int open_transport(struct rdma_transport *transport, const struct transport_options *options,
+			  struct error *error)
+{
+	transport->channel = rdma_manager_open(error);
+	if (!transport->channel)
+		return error->code;
+	transport->watch = (struct watch){ .ready = take_events, .fd = transport->channel->fd };
+
+	int result = reactor_watch(runtime_control(), &transport->watch, EPOLLIN);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot wait for RDMA connections");
+	if (watch_addresses(transport) < 0)
+		log_warning(
+			"netlink is not available: RDMA listeners will not follow an address that is moved");
+	return check_locked_memory(options, error) < 0 ? error->code : rdma_steward_start(transport, error);
+}
+
+static int create_transport(const struct transport_options *options, struct transport **result,
+			    struct error *error)
+{
+	struct rdma_transport *transport = aligned_alloc(CACHE_LINE, sizeof(*transport));
+
+	if (!transport)
+		return error_set_errno(error, -ENOMEM, "cannot create the RDMA transport");
+	memset(transport, 0, sizeof(*transport));
+	list_init(&transport->listeners);
+	transport->addresses.fd = -1;
+	if (open_transport(transport, options, error) < 0) {
+		free_transport(transport);
+		return error_prefix(error, "cannot create the RDMA transport");
+	}
+	*result = &transport->transport;
+	return 0;
+}
+
+static void destroy_transport(struct transport *base, void (*done)(void))
+{
+	rdma_transport_of(base)->destroyed = done;
+	rdma_steward_stop(rdma_transport_of(base), free_transport);
 }
 
 const struct transport_ops rdma_transport_ops = {

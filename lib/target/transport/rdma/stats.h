@@ -27,7 +27,7 @@ struct rdma_stats {
 };
 
 /* On the control thread. Visits each device that a host has connected through. */
-void rdma_transport_visit_stats(struct transport *transport, unsigned int reactor_index,
+void rdma_transport_visit_stats(struct transport *base, unsigned int reactor_index,
 				void (*visit)(void *context, const char *device,
 					      const struct rdma_stats *stats),
 				void *context);
