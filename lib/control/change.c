@@ -358,11 +358,14 @@ static void add_root(json_t *names, const char *key)
 	json_object_setn_new(names, key, key_root_length(key), json_true());
 }
 
-static void add_bdev(json_t *names, const char *bdev_name)
+/* A creation on a pending bdev fails at once, so it need not wait for a slow attempt to restore that. */
+static void add_bdev(json_t *names, const char *bdev_name, enum effect effect)
 {
 	const struct object *base = object_providing(bdev_name, NULL);
 	char key[KEY_SIZE];
 
+	if (base && base->is_pending && effect == EFFECT_CREATE)
+		return;
 	snprintf(key, sizeof(key), "bdev\t%s", bdev_name);
 	add_root(names, base ? base->key : key);
 }
@@ -381,7 +384,7 @@ static json_t *locks_needed(const struct call *call)
 	if (may_create && kind->shared_lock)
 		add_root(names, kind->shared_lock);
 	if (may_create && kind->needs_bdev && kind->needs_bdev(call->params))
-		add_bdev(names, kind->needs_bdev(call->params));
+		add_bdev(names, kind->needs_bdev(call->params), effect);
 	if (effect == EFFECT_DELETE ||
 	    (effect == EFFECT_CREATE && !call->is_restoring && object_find(call->key)))
 		objects_doom(call->key, doomed);

@@ -23,7 +23,7 @@ static const char *describe_type(const json_t *value)
 		[JSON_ARRAY] = "an array",
 		[JSON_STRING] = "a string",
 		[JSON_INTEGER] = "a number",
-		[JSON_REAL] = "a number with a point or an exponent",
+		[JSON_REAL] = "a number with a fraction, or too large an exponent",
 		[JSON_TRUE] = "true",
 		[JSON_FALSE] = "false",
 		[JSON_NULL] = "null",
@@ -69,9 +69,13 @@ static json_t *check_string(const struct param *param, const json_t *value, cons
 static json_t *check_integer(const struct param *param, const json_t *value, const char *path,
 			     struct error *error)
 {
-	int64_t number = json_integer_value(value);
+	/* Scripts that divide write 131072.0. Up to 2^53 a double is exact. */
+	double real = json_real_value(value);
+	bool is_whole =
+		json_is_real(value) && real > -0x1p53 && real < 0x1p53 && real == (double)(int64_t)real;
+	int64_t number = is_whole ? (int64_t)real : json_integer_value(value);
 
-	if (!json_is_integer(value))
+	if (!json_is_integer(value) && !is_whole)
 		return wrong_type(path, "a whole number", value, error);
 	if (number >= param->minimum && number <= param->maximum)
 		return json_integer(number);

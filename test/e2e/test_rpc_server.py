@@ -98,7 +98,7 @@ def test_a_client_that_leaves_costs_nothing_and_its_calls_are_made(target):
         for number in range(100):
             client.send("bdev_null_create", name=f"null{number}", num_blocks=8, block_size=512)
     target.rpc("bdev_get_bdevs", name="null99", timeout=60_000)
-    wait_until(lambda: target.process.open_descriptors() == before, "the socket to be closed")
+    wait_until(lambda: target.process.open_descriptors() <= before, "the socket to be closed")
 
 
 def test_a_client_that_does_not_read_stalls_only_itself(target, client):

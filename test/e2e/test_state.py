@@ -256,7 +256,10 @@ def test_a_file_that_another_process_holds_stops_nothing_else(target, connect):
     with held.path.open() as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         target.start()
+        wait_until(lambda: len(pending(target)) == 2, "all else to be restored")
         assert connect(other).active_namespaces() == [1]
+        spare = {"nqn": other.nqn, "namespace": {"bdev_name": held.bdev}}
+        assert "is pending" in refusal(target, "nvmf_subsystem_add_ns", **spare).message
         assert_told_to_retry(held)
     wait_until(lambda: not pending(target), "the lock to be taken")
     assert connect(held).active_namespaces() == [1]

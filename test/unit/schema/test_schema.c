@@ -57,6 +57,8 @@ static void checked_parameters_have_one_form(void **state)
 			 0);
 	assert_dumps_as(checked, "{'nqn':'n','listen_address':{'trtype':'TCP','adrfam':'IPv6','traddr':'::1',"
 				 "'trsvcid':'4420'}}");
+	assert_int_equal(validate("nvmf_set_crdt", "{'crdt1': 8.0, 'crdt2': 1e2}", &checked, &error), 0);
+	assert_dumps_as(checked, "{'crdt1':8,'crdt2':100}");
 }
 
 static void each_mistake_is_named(void **state)
