@@ -113,6 +113,12 @@ static int await_command(struct host_channel *channel, struct error *error)
 		return take_status(channel->authentication, request->status, error);
 	if (result < 0 && channel->authentication->dhchap.failure)
 		return explain(channel->authentication, error);
+	/* nvmet may close before it has sent Failure1. */
+	if (result == -ECONNRESET)
+		return error_set(
+			error, -EKEYREJECTED,
+			"the target closed the connection during authentication: check the keys of host %s",
+			channel->authentication->path->controller->info.host_nqn);
 	return result < 0 ? result : -EINPROGRESS;
 }
 

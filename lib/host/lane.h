@@ -43,6 +43,7 @@ struct host_lane {
 	int32_t abort_cid; /* Wishes that the queue's thread has yet to pass on. -1 for no Abort. */
 	bool wishes_ana;
 	bool wishes_scan;
+	bool wishes_authentication;
 
 	/* Under the lock. */
 	struct list link;

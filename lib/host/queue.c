@@ -76,6 +76,11 @@ static void sync_lent_lane(struct heddle_queue *queue, struct host_lane *lane)
 		lane->abort_cid = -1;
 		host_path_wake(path);
 	}
+	if (lane->wishes_authentication && !lane->broken) {
+		error_format(&lane->failure, -EKEYEXPIRED, "the target requires authentication again");
+		host_queue_drop_lane(queue, lane);
+	}
+	lane->wishes_authentication = false;
 	lane->draining = lane->revocation == HOST_REVOKED_WHEN_DRAINED;
 	if (!lane->broken && (lane->revocation == HOST_REVOKED_NOW || queue->destroyed))
 		host_queue_drop_lane(queue, lane);

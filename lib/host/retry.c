@@ -115,6 +115,8 @@ static bool may_pass(const struct host_request *request)
 
 	if (request->aborted && code == NVME_STATUS_ABORT_REQUESTED)
 		return true;
+	if (code == NVME_STATUS_AUTHENTICATION_REQUIRED)
+		return true; /* On the next connection. */
 	if (request->status & NVME_STATUS_DNR)
 		return false;
 	return nvme_status_is_path_error(code) || code == NVME_STATUS_NAMESPACE_NOT_READY ||
@@ -136,6 +138,9 @@ static void learn_from_status(struct heddle_queue *queue, struct host_io *io, en
 		atomic_store(&queue->attention, true);
 	} else if (nvme_status_code(status) == NVME_STATUS_INVALID_NAMESPACE) {
 		io->lane->wishes_scan = true;
+		atomic_store(&queue->attention, true);
+	} else if (nvme_status_code(status) == NVME_STATUS_AUTHENTICATION_REQUIRED) {
+		io->lane->wishes_authentication = true;
 		atomic_store(&queue->attention, true);
 	}
 }

@@ -9,6 +9,9 @@ from support.fio import Fio, attach, filename
 from support.initiator import Event, check_data_paths, fails
 from support.keys import HOST_NQN, Key, admit, algorithms_in_use, register, set_keys, texts
 from support.perf import perf_command, perf_json
+from support.raw import Admin, Status, pdu
+from support.raw.dhchap import ATR
+from support.scripted_target import ScriptedTarget
 
 
 @pytest.fixture
@@ -58,6 +61,30 @@ def test_a_target_that_does_not_ask_must_still_prove_its_key(target, keys, initi
     assert initiator.discover(export, **texts(**keys))
     with fails(EKEYREJECTED):
         initiator.connect(export, **texts(**keys))
+
+
+@pytest.mark.parametrize("with_response", [False, True])
+def test_a_message_may_be_shorter_than_the_room_for_it_as_with_spdk(cleanup, keys, initiator, with_response):
+    def answer(link, command):
+        if command.nsid & 0xFF != 0x06:  # All but Authentication Receive.
+            return link.response(command.cid, result=ATR)
+        failure1 = bytes([0, 0xF1, 0, 0, 0, 0, 1, 4])
+        if with_response:
+            return link.data(command.cid, failure1) + link.response(command.cid)
+        return link.data(command.cid, failure1, flags=pdu.LAST_PDU | pdu.SUCCESS)
+
+    scripted = cleanup.enter_context(ScriptedTarget(admin_script={Admin.FABRICS: answer}))
+    with fails(EKEYREJECTED, "no hash in common"):
+        initiator.connect(scripted.export, **texts(**keys))
+
+
+def test_a_target_that_demands_authentication_anew_gets_a_new_connection(cleanup, initiator):
+    scripted = cleanup.enter_context(ScriptedTarget())
+    queue = initiator.connect(scripted.export).queue()
+    scripted.script = [lambda link, command: link.response(command.cid, Status.AUTHENTICATION_REQUIRED)]
+    queue.write(0, b"a" * 512)
+    assert "authentication" in initiator.wait_for(Event.DOWN).message
+    assert queue.read(0, 512) == b"a" * 512
 
 
 def test_keys_change_under_load_on_every_path(target, export, keys, tmp_path, initiator):

@@ -1,10 +1,7 @@
 """TLS between our two ends, and each of them against OpenSSL's own programs."""
 
-import contextlib
 import os
 import socket
-import struct
-import threading
 from dataclasses import replace
 from errno import ECONNRESET, EINVAL, EKEYREJECTED, EPROTO
 
@@ -17,6 +14,7 @@ from support.keys import HOST_NQN, Key, admit, algorithms_in_use, register, text
 from support.perf import perf_command, perf_json
 from support.raw import Identity, Status, nvme
 from support.raw.guards import IDENTITY
+from support.scripted_target import Relay
 from support.tls import Tunnel, derive, psk_flags, secure_export, tls_key
 
 IDENTITY_1 = 1 << 3
@@ -259,59 +257,31 @@ def test_discovery_announces_tls_to_hosts_that_have_a_key(target, export, psk, c
     assert [entry.requires_tls for entry in entries] == [True, False]
 
 
-class Relay(threading.Thread):
-    """Carries connections to an export, a few bytes at a time if `piece` is small, and notes what passes."""
+class Tap(Relay):
+    """Passes `piece` bytes at a time, and notes them. With `damage` set, it changes the next whole piece."""
 
-    def __init__(self, export, cleanup, piece):
-        super().__init__(daemon=True)
-        self.listener = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
-        self.export, self.far = replace(export, port=self.listener.getsockname()[1]), export
-        self.piece, self.seen, self.damage = piece, bytearray(), threading.Event()
-        cleanup.callback(self.listener.shutdown, socket.SHUT_RDWR)
-        self.start()
+    def __init__(self, export, piece):
+        super().__init__(export)
+        self.piece, self.seen, self.damage = piece, bytearray(), False
 
-    def run(self):
-        while True:
-            try:
-                near = self.listener.accept()[0]
-            except OSError:
-                return
-            threading.Thread(target=self.join_up, args=(near,), daemon=True).start()
-
-    def join_up(self, near):
-        with (
-            contextlib.suppress(ConnectionRefusedError),
-            near,
-            socket.create_connection((self.far.address, self.far.port)) as far,
-        ):
-            back = threading.Thread(target=self.carry, args=(far, near), daemon=True)
-            back.start()
-            self.carry(near, far)
-            back.join()
-
-    def carry(self, source, sink):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        try:
-            while data := source.recv(self.piece):
-                self.seen += data
-                if len(data) == self.piece and self.damage.is_set():
-                    self.damage.clear()
-                    data = data[:-1] + bytes([data[-1] ^ 1])
-                sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
-        except OSError:
-            sink.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    def take(self, source):
+        data = source.recv(self.piece)
+        self.seen += data
+        if self.damage and len(data) == self.piece:
+            self.damage = False
+            return data[:-1] + bytes([data[-1] ^ 1])
+        return data
 
 
 def test_the_wire_shows_no_data_and_a_changed_bit_costs_only_a_reconnect(
     target, export, psk, initiator, cleanup
 ):
-    relay = Relay(export, cleanup, 101)
+    relay = cleanup.enter_context(Tap(export, 101))
     queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue()
     queue.write(0, data := os.urandom(65536))
     assert queue.read(0, len(data)) == data
     assert len(relay.seen) > 2 * len(data) and data[100:116] not in relay.seen
-    relay.damage.set()
+    relay.damage = True
     queue.write(0, data := os.urandom(4096))
     assert export.path.read_bytes()[:4096] == data
     initiator.wait_for(Event.UP)
@@ -319,7 +289,7 @@ def test_the_wire_shows_no_data_and_a_changed_bit_costs_only_a_reconnect(
 
 
 def test_broken_handshakes_harm_nobody(target, export, psk, initiator, cleanup):
-    relay = Relay(export, cleanup, 4096)
+    relay = cleanup.enter_context(Tap(export, 4096))
     queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue()
     hello = bytes(relay.seen[: 5 + int.from_bytes(relay.seen[3:5], "big")])
     damaged = [hello[:at] + bytes([hello[at] ^ 0xFF]) + hello[at + 1 :] for at in range(len(hello))]

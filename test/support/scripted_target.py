@@ -96,9 +96,12 @@ class Relay(Server):
         self.spawn(self._pump, far, near, 0)
         self._pump(near, far, 1)
 
+    def take(self, source):
+        return source.recv(1 << 18)
+
     def _pump(self, source, sink, weight):
         with contextlib.suppress(OSError):
-            while data := source.recv(1 << 18):
+            while data := self.take(source):
                 if source not in self._silenced:
                     self.forwarded += weight * len(data)
                     sink.sendall(data)

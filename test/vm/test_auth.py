@@ -1,5 +1,6 @@
 """DH-HMAC-CHAP against Linux: its host on our target, and our initiator on nvmet."""
 
+import contextlib
 import os
 from errno import EINVAL, EKEYREJECTED, ENOKEY
 
@@ -22,6 +23,7 @@ from support.keys import (
     set_keys,
     texts,
 )
+from support.raw import Closed
 from support.raw.guards import check_a_replayed_reply_fails, check_nothing_works_early
 from support.tls import tls_key
 
@@ -158,13 +160,15 @@ def test_nvmet_and_our_initiator_refuse_each_other_and_change_keys(nvmet, initia
     assert initiator.events() == []
 
 
-def test_an_early_command_and_a_replayed_reply_are_refused(target, nvmet, tmp_path, cleanup):
+def test_an_early_command_and_a_replayed_reply_are_refused(target, nvmet, kernel_log, tmp_path, cleanup):
     key = Key(tmp_path, 1)
     export = admit(target, target.export(), dhchap_key=key)
     check_nothing_works_early(cleanup, export, key)
     check_a_replayed_reply_fails(cleanup, export, key)
     # The same host gets the same from nvmet, so the test reads the specification as Linux does.
-    check_a_replayed_reply_fails(cleanup, protect(nvmet, nvmet.export(), key), key, groups=(0, 1))
+    with contextlib.suppress(Closed):  # nvmet may close before it has sent Failure1.
+        check_a_replayed_reply_fails(cleanup, protect(nvmet, nvmet.export(), key), key, groups=(0, 1))
+    assert kernel_log.text.count("host response mismatch") == 1
 
 
 @pytest.mark.sanitize

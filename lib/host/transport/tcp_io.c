@@ -108,6 +108,15 @@ static struct host_request *find(struct host_tcp_queue *queue, le16 cid)
 	return request && !command_of(queue, request)->answered ? request : NULL;
 }
 
+/* Authentication Receive only gives room: SPDK sends the message alone, and Linux fills the rest with zeros.
+ */
+static bool is_all_moved(const struct host_request *request, uint32_t moved)
+{
+	return likely(moved == request->length) ||
+	       (request->command.opcode == NVME_OPCODE_FABRICS &&
+		request->command.fctype == NVME_FABRICS_AUTHENTICATION_RECEIVE);
+}
+
 static int take_response(struct host_tcp_queue *queue, const struct nvme_completion *completion,
 			 struct error *error)
 {
@@ -123,7 +132,7 @@ static int take_response(struct host_tcp_queue *queue, const struct nvme_complet
 	enum nvme_status status = nvme_completion_status(completion);
 	bool sending = tcp_output_is_queued(&command->output);
 
-	if (unlikely((command->moved != request->length || sending) &&
+	if (unlikely((!is_all_moved(request, command->moved) || sending) &&
 		     nvme_status_code(status) == NVME_STATUS_SUCCESS))
 		return refuse(queue,
 			      SEQUENCE_ERROR("success for a command whose data was not all transferred"),
@@ -157,7 +166,7 @@ static int take_data_header(struct host_tcp_queue *queue, const struct nvme_tcp_
 	if (unlikely(from_le32(pdu->datao) != command->moved || length > request->length - command->moved))
 		return refuse(queue, OUT_OF_RANGE("data out of order, or past the end of the buffer"), error);
 	if (unlikely(success && (!(pdu->header.flags & NVME_TCP_FLAG_LAST_PDU) ||
-				 command->moved + length != request->length)))
+				 !is_all_moved(request, command->moved + length))))
 		return refuse(
 			queue,
 			TCP_BAD_FIELD(header.flags, "success for a read whose data was not all transferred"),
