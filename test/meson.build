@@ -15,3 +15,4 @@ if python.found()
 else
   message('pytest, pytest-timeout or crc32c for /usr/bin/python3 is missing, so the e2e tests are left out')
 endif
+subdir('bench')

@@ -41,7 +41,9 @@ def test_every_counter_equals_what_the_load_generator_sent(make_target):
         assert (figures(*counters[kind]), timed(*counters[kind])) == (sent, 3500), kind
     assert all(reactor["reads"] > 0 for reactor in counters["reactors"])
     (bdev,) = target.rpc("bdev_get_iostat")["bdevs"]
-    assert (bdev["num_read_ops"], bdev["num_write_ops"], bdev["bytes_read"], bdev["bytes_written"]) == sent[:4]
+    assert (bdev["num_read_ops"], bdev["num_write_ops"], bdev["bytes_read"], bdev["bytes_written"]) == sent[
+        :4
+    ]
     assert sum(group["completed_nvme_io"] for group in target.rpc("nvmf_get_stats")["poll_groups"]) == 3500
 
 
@@ -56,7 +58,10 @@ def test_each_connection_and_host_has_its_own_commands_and_errors(target, connec
     expected = [(0, 1, 0, 1024, 0), (0, 0, 0, 0, 2)]
     assert [figures(entry) for entry in counters["connections"]] == expected
     assert [figures(entry) for entry in counters["hosts"]] == expected
-    assert (counters["hosts"][0]["hostnqn"], counters["connections"][0]["core"]) == (ODD_HOST, target.cores[0])
+    assert (counters["hosts"][0]["hostnqn"], counters["connections"][0]["core"]) == (
+        ODD_HOST,
+        target.cores[0],
+    )
     assert figures(*counters["namespaces"]) == (0, 1, 0, 1024, 1)
 
 
@@ -69,7 +74,10 @@ def test_latency_includes_the_backend_and_a_reactors_times_add_up(target, connec
     (connection,) = after["connections"]
     assert connection["latency_total_ns"] >= 5 * 20e6
     assert min(limit for limit, _ in connection["latency_histogram"]) > 20e6
-    spent = {name: after["reactors"][0][name] - before["reactors"][0][name] for name in ("busy_ns", "spinning_ns", "sleeping_ns")}
+    spent = {
+        name: after["reactors"][0][name] - before["reactors"][0][name]
+        for name in ("busy_ns", "spinning_ns", "sleeping_ns")
+    }
     assert min(spent.values()) > 0
     thread = target.rpc("thread_get_stats")["threads"][1]
     life = sum(after["reactors"][0][name] for name in spent)
@@ -81,7 +89,11 @@ def scraped(make_target):
     port = free_port()
     target = make_target("--metrics", f"127.0.0.1:{port}")
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return target, port, lambda path="/metrics", **options: opener.open(f"http://127.0.0.1:{port}{path}", **options)
+    return (
+        target,
+        port,
+        lambda path="/metrics", **options: opener.open(f"http://127.0.0.1:{port}{path}", **options),
+    )
 
 
 def test_metrics_have_the_counters_and_pass_promtool(scraped, connect):
@@ -105,7 +117,10 @@ def test_metrics_have_the_counters_and_pass_promtool(scraped, connect):
 
 def test_bad_and_silent_http_clients_disturb_nothing(scraped):
     target, port, get = scraped
-    with socket.create_connection(("127.0.0.1", port)) as silent, socket.create_connection(("127.0.0.1", port)) as bad:
+    with (
+        socket.create_connection(("127.0.0.1", port)) as silent,
+        socket.create_connection(("127.0.0.1", port)) as bad,
+    ):
         silent.sendall(b"GET /met")
         bad.sendall(os.urandom(4096))
         for path, options, status in (("/", {}, 404), ("/metrics", {"data": b"x"}, 405)):
@@ -129,7 +144,9 @@ def test_metrics_are_off_by_default_and_a_bad_address_is_named(scraped, make_tar
 
 
 def incidents(target, count):
-    return wait_until(lambda: len(found := target.rpc("heddle_get_incidents")) >= count and found, "incidents")
+    return wait_until(
+        lambda: len(found := target.rpc("heddle_get_incidents")) >= count and found, "incidents"
+    )
 
 
 def test_status_says_why_each_host_was_refused_or_dropped(target, connect):
@@ -174,5 +191,7 @@ def test_the_journal_gets_levels_as_numbers(tmp_path):
     with (tmp_path / "journal").open("w+") as journal:
         status = os.fstat(journal.fileno())
         script = f'exec "$0" -r {tmp_path}/s -c {tmp_path}/missing 2>>{journal.name}'
-        run("sh", "-c", script, NVMF_TGT, status=1, env={"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"})
+        run(
+            "sh", "-c", script, NVMF_TGT, status=1, env={"JOURNAL_STREAM": f"{status.st_dev}:{status.st_ino}"}
+        )
         assert re.search(r"^<3>.*missing", journal.read(), re.M)

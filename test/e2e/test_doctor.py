@@ -8,7 +8,7 @@ from support.observe import findings
 
 CHECKS = {"target", "hugepages", "locked memory", "open files", "IOMMU", "VFIO", "RDMA", "socket limits"}
 CHECKS |= {"CPU governor", "shared cores", "NUMA"}
-LIMITS = "Max open files            {files}   {files}   files\nMax locked memory         {locked}   {locked}   bytes\n"
+LIMITS = "Max open files  {files}  {files}  files\nMax locked memory  {locked}  {locked}  bytes\n"
 CPU = "sys/devices/system/cpu/cpu{first}"
 
 HEALTHY = {
@@ -34,8 +34,22 @@ HEALTHY = {
 FAULTS = [
     ("proc/meminfo", "HugePages_Total: 0\n", "hugepages", "note", "none", "nr_hugepages"),
     ("proc/meminfo", "HugePages_Total: 8\nHugePages_Free: 0\n", "hugepages", "note", "all 8", "nr_hugepages"),
-    ("proc/{pid}/limits", LIMITS.format(files=65536, locked=65536), "locked memory", "note", "64 KiB", "ulimit -l"),
-    ("proc/{pid}/limits", LIMITS.format(files=1024, locked="unlimited"), "open files", "PROBLEM", "1024", "NOFILE"),
+    (
+        "proc/{pid}/limits",
+        LIMITS.format(files=65536, locked=65536),
+        "locked memory",
+        "note",
+        "64 KiB",
+        "ulimit -l",
+    ),
+    (
+        "proc/{pid}/limits",
+        LIMITS.format(files=1024, locked="unlimited"),
+        "open files",
+        "PROBLEM",
+        "1024",
+        "NOFILE",
+    ),
     ("sys/kernel/iommu_groups/0", None, "IOMMU", "note", "none", "intel_iommu=on"),
     ("dev/vfio/vfio", None, "VFIO", "note", "not loaded", "modprobe vfio-pci"),
     ("sys/class/infiniband/mlx5_0/ports/1/state", None, "RDMA", "note", "no device", "rdma link add"),
@@ -72,17 +86,24 @@ def examine(make_target, tmp_path_factory):
 
 def test_a_healthy_machine_has_no_finding_and_each_fault_has_its_own(examine):
     healthy = examine({})
-    assert {check: [verdict for verdict, *_ in found] for check, found in healthy.items()} == {c: ["ok"] for c in CHECKS}
+    assert {check: [verdict for verdict, *_ in found] for check, found in healthy.items()} == {
+        c: ["ok"] for c in CHECKS
+    }
     for path, content, check, verdict, words, remedy in FAULTS:
         found = examine({path: content})
-        assert any(v == verdict and words in text and remedy in cure for v, text, cure in found[check]), found[check]
+        assert any(v == verdict and words in text and remedy in cure for v, text, cure in found[check]), (
+            found[check]
+        )
         assert all(found[other][0][0] == "ok" for other in CHECKS - {check}), found
 
 
 def test_the_running_targets_own_limits_are_read(make_target):
     found = findings(make_target(prefix=("prlimit", "--nofile=500")))
     assert set(found) == CHECKS
-    assert found["open files"][0][:2] == ("PROBLEM", "the limit is 500, and each queue of each host takes one")
+    assert found["open files"][0][:2] == (
+        "PROBLEM",
+        "the limit is 500, and each queue of each host takes one",
+    )
 
 
 def test_what_is_pending_is_a_problem_and_no_target_is_a_note(make_target, tmp_path):
@@ -91,4 +112,6 @@ def test_what_is_pending_is_a_problem_and_no_target_is_a_note(make_target, tmp_p
     target.stop()
     assert [verdict for verdict, *_ in findings(target)["target"]] == ["note"]
     disk.unlink()
-    assert any(verdict == "PROBLEM" and str(disk) in text for verdict, text, _ in findings(target.start())["target"])
+    assert any(
+        verdict == "PROBLEM" and str(disk) in text for verdict, text, _ in findings(target.start())["target"]
+    )

@@ -48,7 +48,9 @@ class Terminal:
         directory = tempfile.mkdtemp(prefix="heddle.")
         cleanup.callback(shutil.rmtree, directory)
         self._tmux = ["tmux", "-f", "/dev/null", "-S", f"{directory}/tmux"]
-        self("new-session", "-d", "-x", width, "-y", height, "sh", "-c", f"{script}; echo status $?; read line")
+        self(
+            "new-session", "-d", "-x", width, "-y", height, "sh", "-c", f"{script}; echo status $?; read line"
+        )
         cleanup.callback(self, "kill-server")
 
     def __call__(self, *arguments):
@@ -98,4 +100,6 @@ def test_top_says_why_it_ends_or_cannot_start(target, cleanup):
     terminal = Terminal(cleanup, f"{HEDDLECTL} -s {target.socket} top -d 50", 200, 24)
     terminal.wait_for(lambda lines: lines[1].startswith("CORE"), "the screen")
     target.stop()
-    assert any("heddlectl: top:" in line for line in terminal.wait_for(lambda lines: "status 1" in lines, "the end"))
+    assert any(
+        "heddlectl: top:" in line for line in terminal.wait_for(lambda lines: "status 1" in lines, "the end")
+    )

@@ -22,9 +22,13 @@ def test_a_slow_device_shows_in_the_backend_stage(make_target):
     tcp = stages(summary, "nvmf_tcp")
     assert (tcp["backend"].commands, tcp["sending"].commands, tcp["fetching"].commands) == (200, 200, 0)
     assert tcp["backend"].p50 >= 1900
-    assert max(("buffer wait", "fetching", "backend", "sending"), key=lambda name: tcp[name].share) == "backend"
+    assert (
+        max(("buffer wait", "fetching", "backend", "sending"), key=lambda name: tcp[name].share) == "backend"
+    )
     assert stages(summary, "bdev")["total"].commands == 400  # The delay device and its base.
-    assert re.search(r"^ +[\d.]+ +\d+ +\S.* read cntlid \d+ qid 1 cid \d+ nsid 1 block \d+ bytes 4096$", summary, re.M)
+    assert re.search(
+        r"^ +[\d.]+ +\d+ +\S.* read cntlid \d+ qid 1 cid \d+ nsid 1 block \d+ bytes 4096$", summary, re.M
+    )
 
 
 def test_a_starved_pool_shows_in_the_buffer_wait(make_target):
@@ -56,14 +60,26 @@ def test_groups_are_switched_while_it_runs(target, connect):
     target.ctl("trace_enable_tpoint_group", "all")
     target.ctl("trace_disable_tpoint_group", "nvmf_tcp")
     info = target.rpc("trace_get_info")
-    assert (info["tpoint_group_mask"], info["bdev"]["enabled"], info["nvmf_tcp"]["enabled"]) == ("0x818", True, False)
+    assert (info["tpoint_group_mask"], info["bdev"]["enabled"], info["nvmf_tcp"]["enabled"]) == (
+        "0x818",
+        True,
+        False,
+    )
     assert info["tpoint_shm_path"] == str(trace_file(target.pid))
     assert trace_file(target.pid).stat().st_mode & 0o777 == 0o600
     io.read(7)
     target.ctl("trace_disable_tpoint_group", "all")
     io.read(8)
     submitted, done = target.ctl("trace").stdout.splitlines()[1:]
-    assert submitted.split()[2:3] + submitted.split()[4:] == "bdev submitted read block 7 bytes 512".split()
+    assert submitted.split()[2:3] + submitted.split()[4:] == [
+        "bdev",
+        "submitted",
+        "read",
+        "block",
+        "7",
+        "bytes",
+        "512",
+    ]
     assert done.split()[4] == "done"
     assert "no trace group 'nvmf'" in target.ctl("trace_enable_tpoint_group", "nvmf", status=1).stderr
     path = trace_file(target.pid)
@@ -103,7 +119,11 @@ def test_a_timeline_has_every_command_with_its_stages_inside_it(make_target, tmp
             begin = slices[mark["id"]].pop()
             assert begin["name"] == mark["name"] and begin["ts"] <= mark["ts"]
             closed[mark["name"]] += 1
-    assert closed["nvmf_tcp read"] + closed["nvmf_tcp write"] == closed["bdev read"] + closed["bdev write"] == 100
+    assert (
+        closed["nvmf_tcp read"] + closed["nvmf_tcp write"]
+        == closed["bdev read"] + closed["bdev write"]
+        == 100
+    )
     assert closed["fetching"] >= closed["nvmf_tcp write"] > 0
     assert {f"core {core}" for core in target.cores} <= {m["args"]["name"] for m in marks if m["ph"] == "M"}
 

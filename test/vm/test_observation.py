@@ -50,8 +50,13 @@ def test_doctor_finds_an_ssd_that_is_far_from_every_reactor(make_target, ssds, c
     # QEMU's firmware tables give the slot no node, and the kernel lets root say which it is.
     (ssds[1].sysfs / "numa_node").write_text("1")
     target = make_target("-m", cores, cores=None)
-    target.export_bdev(target.rpc("bdev_nvme_attach_controller", name="Far", trtype="PCIe", traddr=address)[0])
+    target.export_bdev(
+        target.rpc("bdev_nvme_attach_controller", name="Far", trtype="PCIe", traddr=address)[0]
+    )
     found = findings(target)["NUMA"]
     assert found[0][0] == verdict
     if verdict == "PROBLEM":
-        assert found[0][1:] == ("bdev Farn1 is on node 1, where there is no reactor", "give -m a core of node 1: [1]")
+        assert found[0][1:] == (
+            "bdev Farn1 is on node 1, where there is no reactor",
+            "give -m a core of node 1: [1]",
+        )

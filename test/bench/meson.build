@@ -1,0 +1,1 @@
+executable('floor', 'floor.c', dependencies: tcp_dep)
