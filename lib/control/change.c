@@ -257,7 +257,6 @@ static void deletion_saved(struct call *call, int result)
 	call_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
 }
 
-/* Returns 1 if there is nothing to do. */
 static int plan_deletion(struct call *call)
 {
 	objects_doom(call->key, call->changes);
@@ -265,7 +264,8 @@ static int plan_deletion(struct call *call)
 		return call->error.code;
 	if (json_object_size(call->changes) > 0)
 		return 0;
-	return call->handler->may_be_absent ? 1 : report_missing(call->key, strlen(call->key), &call->error);
+	return call->handler->may_be_absent ? CALL_NEEDLESS
+					    : report_missing(call->key, strlen(call->key), &call->error);
 }
 
 /* With the locks held */

@@ -38,6 +38,9 @@ typedef int call_fn(struct call *call);
 
 #define CALL_LATER 1
 
+/* From a `check`: the call succeeds with nothing done. */
+#define CALL_NEEDLESS 2
+
 struct kind {
 	const char *section; /* Of framework_get_config. */
 	enum stage stage;

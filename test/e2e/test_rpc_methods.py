@@ -124,7 +124,7 @@ def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(t
             -32602,
             "no ANA group 33",
         ),
-        ("nvmf_subsystem_listener_set_ana_state", inaccessible, -32602, "ana_reporting"),
+        ("nvmf_subsystem_listener_set_ana_state", inaccessible, -32603, "ana_reporting"),
         ("bdev_get_bdevs", {"name": "none"}, -19, "No such device"),
         ("bdev_get_iostat", {"names": ["none"]}, -19, "No such device"),
         ("bdev_null_delete", {"name": "none"}, -19, "No such device"),
@@ -193,7 +193,9 @@ def test_a_listener_begins_with_its_groups_states(target):
 
 def test_referrals_are_added_listed_and_removed(target):
     there = address(free_port())
-    target.rpc("nvmf_discovery_add_referral", address=there, secure_channel=True)
+    for _ in range(2):
+        target.rpc("nvmf_discovery_add_referral", address=there, secure_channel=True)
+    assert "already" in refusal(target, "nvmf_discovery_add_referral", address=there).message
     listed = [{"address": there, "secure_channel": True, "subnqn": DISCOVERY_NQN}]
     assert target.rpc("nvmf_discovery_get_referrals") == listed
     target.rpc("nvmf_discovery_remove_referral", address=there, subnqn=DISCOVERY_NQN)

@@ -122,6 +122,6 @@ const struct handler host_handlers[] = {
 	  FAILS_AS_INTERNAL },
 	{ "nvmf_subsystem_set_keys", EFFECT_CHANGE, &kind, .check = check_keys, .run = set_keys,
 	  FAILS_AS_INVALID },
-	{ "nvmf_subsystem_remove_host", EFFECT_DELETE, &kind, .code = RPC_INTERNAL_ERROR },
+	{ "nvmf_subsystem_remove_host", EFFECT_DELETE, &kind, FAILS_AS_INTERNAL },
 	{ 0 },
 };

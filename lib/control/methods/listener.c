@@ -225,7 +225,7 @@ const struct handler listener_handlers[] = {
 	  .rehearse = rehearse_addition, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_listener", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_listener_set_ana_state", EFFECT_CHANGE, &kind, .check = check_state,
-	  .run = set_state, FAILS_AS_INVALID },
+	  .run = set_state, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_subsystem_get_listeners", .run = get_listeners, FAILS_AS_INVALID },
 	{ 0 },
 };

@@ -164,6 +164,15 @@ static int identify_referral(struct call *call)
 	return set_referral_key(call, &address, referred_nqn(call->params));
 }
 
+/* SPDK lets a referral be added twice. */
+static int check_referral(struct call *call)
+{
+	bool is_same = param_boolean(control_saved(call->key), "secure_channel", false) ==
+		       param_boolean(call->params, "secure_channel", false);
+
+	return call->exists && is_same ? CALL_NEEDLESS : 0;
+}
+
 static int add_referral(struct call *call)
 {
 	struct nvme_address address;
@@ -221,8 +230,8 @@ const struct handler transport_handlers[] = {
 	{ "nvmf_create_transport", EFFECT_CREATE, &transport_kind, .check = check_transport,
 	  .run = create_transport, .rehearse = create_transport, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_get_transports", .run = get_transports },
-	{ "nvmf_discovery_add_referral", EFFECT_CREATE, &referral_kind, .run = add_referral,
-	  .rehearse = add_referral, FAILS_AS_INTERNAL },
+	{ "nvmf_discovery_add_referral", EFFECT_CREATE, &referral_kind, .check = check_referral,
+	  .run = add_referral, .rehearse = add_referral, FAILS_AS_INTERNAL },
 	{ "nvmf_discovery_remove_referral", EFFECT_DELETE, &referral_kind, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_discovery_get_referrals", .run = get_referrals },
 	{ 0 },
