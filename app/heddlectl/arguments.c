@@ -139,7 +139,7 @@ static json_t *place_of(const struct parser *parser, const struct argument *argu
 	return argument->group ? json_object_get(parser->params, argument->group->name) : parser->params;
 }
 
-/* Takes over `value`. A list that is given again grows. */
+/* Takes over `value`. A list or a free-form object that is given again grows. */
 static int store(struct parser *parser, const struct argument *argument, json_t *value)
 {
 	if (argument->group && !place_of(parser, argument))
@@ -147,9 +147,14 @@ static int store(struct parser *parser, const struct argument *argument, json_t 
 
 	json_t *place = place_of(parser, argument);
 	json_t *earlier = json_object_get(place, argument->param->name);
-	int result = json_is_array(earlier) ? json_array_extend(earlier, value)
-					    : json_object_set(place, argument->param->name, value);
+	int result;
 
+	if (json_is_array(earlier))
+		result = json_array_extend(earlier, value);
+	else if (json_is_object(earlier) && !argument->param->members)
+		result = json_object_update(earlier, value);
+	else
+		result = json_object_set(place, argument->param->name, value);
 	json_decref(value);
 	return result < 0 ? error_set_errno(parser->error, -ENOMEM, "cannot read the arguments") : 0;
 }

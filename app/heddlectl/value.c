@@ -1,4 +1,4 @@
-/* Numbers, strings, and lists with commas. Whatever has more structure is typed as JSON. */
+/* Numbers, strings, lists with commas, and name=value. Whatever has more structure is typed as JSON. */
 #include "value.h"
 
 #include <errno.h>
@@ -57,6 +57,16 @@ static json_t *parse_members(const struct param *param, const char *text)
 	return object;
 }
 
+static int parse_pair(const char *text, json_t **value, struct error *error)
+{
+	const char *equals = strchr(text, '=');
+
+	if (!equals)
+		return error_set(error, -EINVAL, "it must be name=value, or a JSON object");
+	*value = json_pack("{s%:s}", text, (size_t)(equals - text), equals + 1);
+	return 0;
+}
+
 int value_parse(const struct param *param, const char *text, json_t **value, struct error *error)
 {
 	json_error_t syntax;
@@ -73,6 +83,8 @@ int value_parse(const struct param *param, const char *text, json_t **value, str
 		*value = parse_list(param, text);
 	else if (param->traits & CLI_MEMBER_LIST)
 		*value = parse_members(param, text);
+	else if (param->type == TYPE_OBJECT && !param->members && text[strspn(text, " ")] != '{')
+		return parse_pair(text, value, error);
 	else if (!(*value = json_loads(text, JSON_DECODE_ANY, &syntax)))
 		return error_set(error, -EINVAL, "it must be JSON: %s", syntax.text);
 	return 0;

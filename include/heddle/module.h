@@ -103,6 +103,9 @@ HEDDLE_API const char *heddle_call_string(struct heddle_call *call, const char *
 /* A boolean is 0 or 1. */
 HEDDLE_API uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t fallback);
 
+/* Leaves one member of an object parameter, such as a password, out of the saved configuration. */
+HEDDLE_API void heddle_call_forget(struct heddle_call *call, const char *name, const char *member);
+
 /* The answers. The first takes JSON text, such as "true"; the second a plain string, such as a bdev's name.
  */
 HEDDLE_API void heddle_call_reply(struct heddle_call *call, const char *json);
@@ -234,7 +237,7 @@ HEDDLE_API void **heddle_bdev_io_slot(struct heddle_bdev_io *io);
 
 /*
  * `result` is 0 and never a count of bytes; or a negative errno, of which hosts can tell apart -EIO, -ENOSPC,
- * -EROFS and -EILSEQ (a failed comparison); or the positive NVMe status that a base gave.
+ * -EROFS and -EILSEQ (a failed comparison); or a positive NVMe status (type << 8 | code), as a base gives.
  */
 HEDDLE_API void heddle_bdev_io_complete(struct heddle_bdev_io *io, int result);
 

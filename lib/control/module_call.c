@@ -181,6 +181,11 @@ uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t
 	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : fallback;
 }
 
+void heddle_call_forget(struct heddle_call *call, const char *name, const char *member)
+{
+	json_object_del(json_object_get(((struct call *)call)->params, name), member);
+}
+
 static void answer(struct call *call, int result)
 {
 	drop_texts(call);
@@ -250,6 +255,9 @@ static int create_bdev(struct call *call, const struct heddle_bdev_options *give
 			module_name);
 	if (param_string(call->params, "name"))
 		options.name = param_string(call->params, "name");
+	else if (options.name && object_providing(options.name, NULL))
+		return error_set(&call->error, -EEXIST,
+				 "the default name '%s' is taken; give the bdev a name", options.name);
 
 	json_t *name = json_string(options.name);
 

@@ -36,6 +36,7 @@ def test_an_include_from_above_passes(tmp_path, source, include):
         ("include/heddle/more.h", '"util/list.h"', "not in a row above"),
         ("lib/host/queue.c", '"reactor/reactor.h"', "no reactor"),
         ("app/perf/main.c", '"host/queue.h"', "public API only"),
+        ("app/rbd/io.c", '"util/list.h"', "installed headers only"),
     ],
 )
 def test_a_violation_is_named_with_its_line(tmp_path, source, include, reason):

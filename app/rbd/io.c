@@ -1,0 +1,127 @@
+/* I/O: submitted on a reactor, and completed from a thread of Ceph's. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "disk.h"
+
+#define COMPARE_BYTES 512	   /* librbd 16 refuses a longer compare and write. */
+#define MAX_RANGE_BYTES (1U << 28) /* Each object in a range is a request to an OSD. */
+#define EBLOCKLISTED ESHUTDOWN
+#define INTERNAL_PATH_ERROR 0x300 /* The NVMe status on which a host tries another path. */
+
+struct transfer {
+	struct disk *disk;
+	struct heddle_bdev_io *io;
+	ssize_t bytes_to_read;
+	char pair[]; /* Of a compare and write, which takes no vectors: what must be there, and what replaces
+			it. */
+};
+
+void io_describe(struct heddle_bdev_info *info)
+{
+	/* With no cache, Ceph acknowledges a write when every replica has stored it. */
+	info->flags |= HEDDLE_BDEV_DOES_FUA | HEDDLE_BDEV_UNMAPPED_READS_ZEROS;
+	info->ops = HEDDLE_BDEV_OP(HEDDLE_BDEV_READ) | HEDDLE_BDEV_OP(HEDDLE_BDEV_WRITE) |
+		    HEDDLE_BDEV_OP(HEDDLE_BDEV_FLUSH) | HEDDLE_BDEV_OP(HEDDLE_BDEV_WRITE_ZEROES) |
+		    HEDDLE_BDEV_OP(HEDDLE_BDEV_UNMAP);
+	info->max_range_blocks = MAX_RANGE_BYTES / info->block_size;
+	if (info->block_size == COMPARE_BYTES) {
+		info->ops |= HEDDLE_BDEV_OP(HEDDLE_BDEV_COMPARE_AND_WRITE);
+		info->max_compare_blocks = 1;
+	}
+}
+
+static int result_of(const struct transfer *transfer, ssize_t returned)
+{
+	/* A read is cut short at the end of an image that has shrunk; the rest of its buffer is stale. */
+	if (returned >= transfer->bytes_to_read)
+		return 0;
+
+	struct disk *disk = transfer->disk;
+	int code = returned < 0 ? (int)returned : -EIO;
+
+	if (code == -EILSEQ)
+		return code;
+	if (atomic_exchange(&disk->last_error, code) != code)
+		heddle_log(HEDDLE_LOG_ERROR, "%s: I/O fails: %s", disk->label,
+			   code == -EBLOCKLISTED ? "this gateway is on Ceph's blocklist; restart it"
+						 : strerror(-code));
+	if (code == -EBLOCKLISTED)
+		return INTERNAL_PATH_ERROR;
+	if (code == -EDQUOT)
+		return -ENOSPC;
+	return code == -ENOSPC || code == -EROFS ? code : -EIO;
+}
+
+static void complete(rbd_completion_t completion, void *user)
+{
+	struct transfer *transfer = user;
+	struct heddle_bdev_io *io = transfer->io;
+	int result = result_of(transfer, rbd_aio_get_return_value(completion));
+
+	rbd_aio_release(completion);
+	free(transfer);
+	heddle_bdev_io_complete_async(io, result);
+}
+
+static void gather(char *to, const struct iovec *iov)
+{
+	for (size_t left = COMPARE_BYTES; left > 0; iov++) {
+		size_t length = iov->iov_len < left ? iov->iov_len : left;
+
+		to = mempcpy(to, iov->iov_base, length);
+		left -= length;
+	}
+}
+
+static int start(struct transfer *transfer, const struct heddle_bdev_request *request,
+		 rbd_completion_t completion)
+{
+	rbd_image_t image = transfer->disk->image;
+	uint64_t offset = request->block * transfer->disk->block_size;
+	size_t length = (size_t)request->block_count * transfer->disk->block_size;
+
+	switch (request->op) {
+	case HEDDLE_BDEV_READ:
+		transfer->bytes_to_read = (ssize_t)length;
+		return rbd_aio_readv(image, request->iov, (int)request->iov_count, offset, completion);
+	case HEDDLE_BDEV_WRITE:
+		return rbd_aio_writev(image, request->iov, (int)request->iov_count, offset, completion);
+	case HEDDLE_BDEV_FLUSH:
+		return rbd_aio_flush(image, completion);
+	case HEDDLE_BDEV_UNMAP:
+	case HEDDLE_BDEV_WRITE_ZEROES:
+		/* This frees what rbd_aio_discard() does, and also zeroes the edges, which that one skips. */
+		return rbd_aio_write_zeroes(image, offset, length, completion, 0, 0);
+	case HEDDLE_BDEV_COMPARE_AND_WRITE:
+		gather(transfer->pair, request->compare_iov);
+		gather(transfer->pair + COMPARE_BYTES, request->iov);
+		return (int)rbd_aio_compare_and_write(image, offset, COMPARE_BYTES, transfer->pair,
+						      transfer->pair + COMPARE_BYTES, completion, NULL, 0);
+	default:
+		return -EOPNOTSUPP;
+	}
+}
+
+void io_submit(void *state, struct heddle_bdev_io *io)
+{
+	struct heddle_bdev_request request = { .size = sizeof(request) };
+	rbd_completion_t completion;
+
+	heddle_bdev_io_get(io, &request);
+
+	struct transfer *transfer = malloc(
+		sizeof(*transfer) + (request.op == HEDDLE_BDEV_COMPARE_AND_WRITE ? 2 * COMPARE_BYTES : 0));
+	int result = transfer ? rbd_aio_create_completion(transfer, complete, &completion) : -ENOMEM;
+
+	if (result == 0) {
+		*transfer = (struct transfer){ .disk = state, .io = io };
+		result = start(transfer, &request, completion);
+		if (result >= 0)
+			return;
+		rbd_aio_release(completion);
+	}
+	free(transfer);
+	heddle_bdev_io_complete(io, result);
+}
