@@ -192,7 +192,7 @@ NVME_ASSERT_OFFSET(struct nvme_identify_controller, ioccsz, 1792);
 
 /*
  * The start of the vendor specific bytes of a Heddle target. Controllers with the same instance are served by
- * one process, which runs a host's new writes only after those of its closed connections.
+ * one process, which runs a host's new commands only after the writes of its closed connections.
  */
 #define NVME_INSTANCE_SIGNATURE "heddle instance"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "target/queue.h"
+#include "target/view.h"
 #include "util/text.h"
 
 struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn)
@@ -16,7 +16,8 @@ struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn)
 		}
 	}
 
-	struct fence *fence = calloc(1, sizeof(*fence));
+	struct fence *fence =
+		calloc(1, sizeof(*fence) + subsystem->options.max_namespaces * sizeof(fence->stranded[0]));
 
 	if (!fence)
 		return NULL;
@@ -36,14 +37,42 @@ void fence_put(struct fence *fence)
 
 void fence_raise(struct queue *queue)
 {
-	/* Counted first, so that a lowering on the other thread never takes away another queue's share. */
+	queue->raises_fence = true;
+	queue->binding.fence->everywhere++;
 	queue->binding.fence->raised++;
-	if (atomic_exchange(&queue->raises_fence, true))
-		queue->binding.fence->raised--;
 }
 
 void fence_lower(struct queue *queue)
 {
-	if (atomic_exchange(&queue->raises_fence, false))
-		queue->binding.fence->raised--;
+	if (!queue->raises_fence)
+		return;
+	queue->binding.fence->everywhere--;
+	queue->binding.fence->raised--;
+}
+
+void fence_strand_writes(struct queue *queue)
+{
+	const struct queue_binding *binding = &queue->binding;
+
+	/* A namespace that is being removed is not found here, but it admits nothing any more. */
+	for (uint32_t i = 0; queue->backend_writes > 0 && i < binding->max_nsid; i++) {
+		if (!binding->views[i])
+			continue;
+		list_for_each(struct request, request, &binding->views[i]->admitted, link) {
+			if (request->queue != queue || !request->type->writes)
+				continue;
+			request->is_stranded = true;
+			binding->fence->stranded[i]++;
+			binding->fence->raised++;
+		}
+	}
+}
+
+void fence_release_write(struct request *request)
+{
+	struct fence *fence = request->queue->binding.fence;
+
+	request->is_stranded = false;
+	fence->stranded[from_le32(request->command.nsid) - 1]--;
+	fence->raised--;
 }

@@ -1,7 +1,8 @@
 /*
- * Keeps a write from a dead connection from landing after the host's retry. There is one fence for each host
- * and subsystem. A closing queue raises it while it has writes in a backend, and the host's other queues
- * start no write while it is up.
+ * Keeps a write from a dead connection from landing after the host's retry, or after the read by which the
+ * host finds out what became of it. There is one fence for each host and subsystem. While a closing queue has
+ * writes in a namespace's backend, the host's other queues start nothing there. Other namespaces go on, since
+ * a backend that hangs is just what makes a host reconnect.
  */
 #pragma once
 
@@ -10,25 +11,36 @@
 #include "target/subsystem.h"
 
 struct queue;
+struct request;
 
 struct fence {
-	atomic_uint raised; /* By so many queues. Written only when one closes, so reading it is cheap. */
-
 	/* The control thread's. */
 	struct list link;
 	unsigned int controllers;
 	char hostnqn[NVME_NQN_SIZE];
+
+	atomic_uint
+		raised; /* The sum of the rest. Written only when a queue closes, so it is cheap to read. */
+	atomic_uint everywhere; /* Queues whose reactors have yet to hear that they are closing. */
+	atomic_uint stranded[]; /* Writes of closing queues, at NSID - 1. */
 };
 
 /* On the control thread. NULL if there is no memory. */
 struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn);
 void fence_put(struct fence *fence);
 
-/* Both are idempotent. The control thread may raise too, before it sends `close`. */
+/* For all namespaces: the control thread raises it before it sends `close`, and the reactor then lowers it.
+ */
 void fence_raise(struct queue *queue);
 void fence_lower(struct queue *queue);
 
-static inline bool fence_is_raised(const struct fence *fence)
+/* On the reactor: the first when a queue begins to close, the second as each such write leaves the backend.
+ */
+void fence_strand_writes(struct queue *queue);
+void fence_release_write(struct request *request);
+
+static inline bool fence_is_raised(const struct fence *fence, uint32_t nsid)
 {
-	return atomic_load_explicit(&fence->raised, memory_order_acquire) != 0;
+	/* In this order, because a queue counts its stranded writes before it lowers `everywhere`. */
+	return unlikely(fence->raised != 0) && (fence->everywhere != 0 || fence->stranded[nsid - 1] != 0);
 }

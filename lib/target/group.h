@@ -25,7 +25,7 @@ struct poll_group {
 	_Alignas(CACHE_LINE) struct reactor *reactor;
 	struct counter completed_io;
 	bool takes_connections; /* Constant. */
-	struct list held;	/* Writes that wait for a fence or a lock. */
+	struct list held;	/* Commands that wait for a fence or a lock. */
 	struct timer retry;
 	struct buffer_pool pools[POOL_KINDS];
 

@@ -54,8 +54,7 @@ static void leave_reactor(struct task *task)
 static void stop_intake(struct queue *queue, bool gently)
 {
 	queue->is_closing = true;
-	if (queue->backend_writes > 0)
-		fence_raise(queue);
+	fence_strand_writes(queue);
 	requests_cancel_waiting(queue);
 	queue->ops->shut(queue, gently);
 }
@@ -66,8 +65,7 @@ static void on_close(struct message *message)
 
 	if (!queue->is_closing)
 		stop_intake(queue, queue->close_gently);
-	if (queue->backend_writes == 0)
-		fence_lower(queue);
+	fence_lower(queue);
 	queue_put(queue);
 }
 

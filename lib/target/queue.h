@@ -59,7 +59,6 @@ struct queue {
 	struct buffer_account accounts[POOL_KINDS];
 	struct buffer_account admin_accounts[POOL_SCRATCH];
 	struct task drained;
-	atomic_bool raises_fence;    /* Both threads set it. */
 	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
 	enum log_level close_level;  /* If the reactor began the closing. */
 	char close_reason[INCIDENT_REASON_SIZE];
@@ -78,7 +77,8 @@ struct queue {
 	bool is_admitted;
 	const struct tls_peer *tls_peer; /* NULL without TLS. */
 	struct authentication *authentication;
-	bool close_gently;
+	bool close_gently; /* The reactor reads these two when `close` has come. */
+	bool raises_fence;
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */
 	uint16_t announced_qid;
 	uint16_t announced_sqsize;

@@ -5,7 +5,7 @@
 
 #include "target/fence.h"
 
-/* A fence is rare, and is lowered on another reactor, so held writes simply look again. */
+/* A fence is rare, and is lowered on another reactor, so held commands simply look again. */
 #define FENCE_RETRY_DELAY (500 * MICROSECOND)
 
 static bool writes_locked_blocks(const struct namespace_view *view, const struct request *request)
@@ -38,7 +38,7 @@ static void retry_fenced(struct timer *timer)
 static bool hold_if_needed(struct namespace_view *view, struct request *request)
 {
 	struct poll_group *group = request->queue->group;
-	bool fenced = fence_is_raised(request->queue->binding.fence);
+	bool fenced = fence_is_raised(request->queue->binding.fence, from_le32(request->command.nsid));
 
 	if (likely(!fenced && (view->locked_count == 0 || !writes_locked_blocks(view, request))))
 		return false;
@@ -58,7 +58,7 @@ void view_admit(struct request *request)
 		request_complete(request, view ? access_status(ACCESS_HIDDEN) : status);
 		return;
 	}
-	if (request->type->writes && hold_if_needed(view, request))
+	if (hold_if_needed(view, request))
 		return;
 	view_enter(view, request);
 	request->type->run(request);
@@ -72,8 +72,9 @@ void view_leave(struct request *request)
 	list_remove(&request->link);
 	request->view = NULL;
 	request->precedes_barrier = false;
-	if (request->type->writes && --queue->backend_writes == 0 && unlikely(queue->is_closing))
-		fence_lower(queue);
+	queue->backend_writes -= request->type->writes;
+	if (unlikely(request->is_stranded))
+		fence_release_write(request);
 	if (unlikely(!list_is_empty(&view->waiters)))
 		reactor_defer(view->group->reactor, &view->check_waiters);
 }

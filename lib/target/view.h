@@ -70,7 +70,7 @@ static inline struct namespace_view *view_find(struct request *request, enum nvm
 
 /*
  * The `execute` of every command that uses a namespace's data. It checks access again, since the data may
- * have been slow to come; holds back a write that must wait; and then calls `run`.
+ * have been slow to come; holds back a command that must wait; and then calls `run`.
  */
 void view_admit(struct request *request);
 
