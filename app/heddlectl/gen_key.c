@@ -1,29 +1,8 @@
 /* gen-key: a new random key, in the form that nvme-cli, SPDK and Linux read. It needs no daemon. */
-#include <errno.h>
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "auth/key.h"
 #include "command.h"
-
-/* Never over another file: it may hold the only copy of a key. */
-static int write_new_file(const char *path, const char *line, struct error *error)
-{
-	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-
-	if (fd < 0)
-		return error_set_errno(error, -errno, "cannot create %s", path);
-
-	ssize_t length = write(fd, line, strlen(line));
-	int result = length < 0 || fsync(fd) < 0 ? -errno : 0;
-
-	close(fd);
-	if (result == 0 && (size_t)length == strlen(line))
-		return 0;
-	unlink(path);
-	return error_set_errno(error, result ? result : -ENOSPC, "cannot write %s", path);
-}
+#include "key_file.h"
 
 static int generate(struct client *client, const json_t *params, struct error *error)
 {
@@ -41,7 +20,7 @@ static int generate(struct client *client, const json_t *params, struct error *e
 	if (!path)
 		puts(text);
 	else if (!client->is_dry_run)
-		result = write_new_file(path, text, error);
+		result = key_file_create(path, &key, error);
 	auth_key_wipe(&key);
 	explicit_bzero(text, sizeof(text));
 	return result;

@@ -2,21 +2,28 @@
  */
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "kernel_target.h"
+#include "key_file.h"
 #include "plan.h"
 #include "schema/config.h"
 #include "schema/words.h"
 #include "util/text.h"
+#include "util/uuid.h"
 
 #define NO_NGUID "00000000000000000000000000000000"
 #define LARGEST_FILE_BLOCK 4096
 #define DEFAULT_MAX_NAMESPACES 32
 #define DEFAULT_GROUP 1
+#define KEY_NAME_SIZE 64
 
 struct import {
 	const json_t *root;
+	const char *key_directory;
+	bool is_dry_run;
+	json_t *key_files; /* For each path, whether this import made the file. */
 	struct plan plan;
 	struct error *error;
 };
@@ -116,37 +123,90 @@ static int add_namespace(struct import *import, const json_t *subsystem, const j
 	return 0;
 }
 
-static bool has_saved_key(const json_t *root, const char *hostnqn)
+/* `attribute` is configfs's name. nvmetcli saves it without "dhchap_", in an object of that name. */
+static void find_key(const json_t *root, const char *hostnqn, const char *attribute, char text[SECRET_SIZE])
 {
-	json_t *host, *value;
-	const char *name;
+	json_t *host;
 	size_t i;
 
+	kernel_target_read_key(hostnqn, attribute, text);
 	json_array_foreach(json_object_get(root, "hosts"), i, host) {
+		const char *saved = param_string(json_object_get(host, "dhchap"), strchr(attribute, '_') + 1);
+
 		if (!param_string(host, "nqn") || strcmp(param_string(host, "nqn"), hostnqn) != 0)
 			continue;
-		json_object_foreach(host, name, value) {
-			if ((strstr(name, "key") && json_string_length(value) > 0) ||
-			    json_string_length(json_object_get(value, "key")) > 0)
-				return true;
-		}
+		saved = saved ? saved : param_string(host, attribute);
+		if (saved && saved[strspn(saved, " \n")])
+			text_copy(text, SECRET_SIZE, saved);
 	}
-	return false;
 }
 
+/* Once for a host of several subsystems. The file of an earlier import will do. */
+static int store_key(struct import *import, const char *name, const struct auth_key *key)
+{
+	char given[PATH_MAX];
+	char path[PATH_MAX];
+
+	if (!import->key_directory)
+		return error_set(import->error, -EINVAL,
+				 "Heddle keeps keys in files; name a directory for them with --key-dir");
+	snprintf(given, sizeof(given), "%s/%s", import->key_directory, name);
+	if (plan_absolute_path(given, path, import->error) < 0)
+		return import->error->code;
+	if (json_object_get(import->key_files, path))
+		return 0;
+
+	bool is_new = !import->is_dry_run && !key_file_holds(path, key);
+
+	if (is_new && key_file_create(path, key, import->error) < 0)
+		return import->error->code;
+	if (json_object_set_new(import->key_files, path, json_boolean(is_new)) < 0)
+		import->plan.is_incomplete = true;
+	plan_add(&import->plan, "keyring_file_add_key", json_pack("{s:s, s:s}", "name", name, "path", path));
+	return 0;
+}
+
+/* Gives the key's name in the keyring, which is empty if the host has no such key. */
+static int add_key(struct import *import, const char *hostnqn, const char *attribute,
+		   char name[KEY_NAME_SIZE])
+{
+	struct uuid host = uuid_derive(hostnqn, strlen(hostnqn));
+	char digits[UUID_TEXT_SIZE];
+	char text[SECRET_SIZE];
+	struct auth_key key;
+
+	name[0] = '\0';
+	find_key(import->root, hostnqn, attribute, text);
+	if (!text[0])
+		return 0;
+	uuid_to_text(&host, digits);
+	snprintf(name, KEY_NAME_SIZE, "%s-%s", attribute, digits);
+
+	int result = auth_key_parse(&key, text, AUTH_KEY_DHCHAP, import->error);
+
+	if (result == 0)
+		result = store_key(import, name, &key);
+	auth_key_wipe(&key);
+	explicit_bzero(text, sizeof(text));
+	return result < 0 ? error_prefix(import->error, "the %s of host %s", attribute, hostnqn) : 0;
+}
+
+/* Without a host's key nvmet does not authenticate, and so does not use the controller's. */
 static int add_host(struct import *import, const json_t *subsystem, const json_t *host)
 {
 	const char *hostnqn = json_string_value(host);
+	char controller_key[KEY_NAME_SIZE] = "";
+	char key[KEY_NAME_SIZE];
 
 	if (!hostnqn)
 		return error_set(import->error, -EINVAL, "it must be a host's NQN");
-	if (has_saved_key(import->root, hostnqn) || kernel_target_has_key(hostnqn))
-		return error_set(import->error, -ENOTSUP,
-				 "host %s has a dhchap_key, which is not taken over; take it out of the "
-				 "file, then add it with keyring_file_add_key and nvmf_subsystem_add_host",
-				 hostnqn);
+	if (add_key(import, hostnqn, "dhchap_key", key) < 0 ||
+	    (key[0] && add_key(import, hostnqn, "dhchap_ctrl_key", controller_key) < 0))
+		return import->error->code;
 	plan_add(&import->plan, "nvmf_subsystem_add_host",
-		 json_pack("{s:s, s:s}", "nqn", param_string(subsystem, "nqn"), "host", hostnqn));
+		 json_pack("{s:s, s:s, s:s*, s:s*}", "nqn", param_string(subsystem, "nqn"), "host", hostnqn,
+			   "dhchap_key", key[0] ? key : NULL, "dhchap_ctrlr_key",
+			   controller_key[0] ? controller_key : NULL));
 	return 0;
 }
 
@@ -315,6 +375,17 @@ static int plan_import(struct import *import)
 	return add_each(import, import->root, "ports", add_port);
 }
 
+static void remove_new_files(json_t *key_files)
+{
+	const char *path;
+	json_t *is_new;
+
+	json_object_foreach(key_files, path, is_new) {
+		if (json_is_true(is_new))
+			unlink(path);
+	}
+}
+
 static int import_nvmet(struct client *client, const json_t *params, struct error *error)
 {
 	const char *path = param_string(params, "file");
@@ -323,14 +394,23 @@ static int import_nvmet(struct client *client, const json_t *params, struct erro
 	if (config_read_json(path, &root, error) < 0)
 		return error->code;
 
-	struct import import = { .root = root, .error = error };
+	struct import import = {
+		.root = root,
+		.key_directory = param_string(params, "key_dir"),
+		.is_dry_run = client->is_dry_run,
+		.key_files = json_object(),
+		.error = error,
+	};
 	int result = plan_finish(&import.plan, plan_import(&import), client, error);
 
-	if (result < 0)
+	if (result < 0) {
+		remove_new_files(import.key_files);
 		error_prefix(error, "%s", path);
-	else if (!client->is_dry_run)
+	} else if (!client->is_dry_run) {
 		printf("Subsystems imported: %zu. 'heddlectl status' shows them.\n",
 		       json_array_size(json_object_get(root, "subsystems")));
+	}
+	json_decref(import.key_files);
 	json_decref(root);
 	return result;
 }
@@ -338,6 +418,7 @@ static int import_nvmet(struct client *client, const json_t *params, struct erro
 static const struct param import_params[] = {
 	PARAM_STRING("file", NULL, "What 'nvmetcli save' wrote, usually /etc/nvmet/config.json.",
 		     .traits = REQUIRED),
+	PARAM_STRING("key_dir", NULL, "A directory for the hosts' DH-HMAC-CHAP keys, if they have any."),
 	{ 0 },
 };
 

@@ -56,15 +56,11 @@ int kernel_target_check_unused(const char *path, const struct stat *status, stru
 	return result;
 }
 
-bool kernel_target_has_key(const char *hostnqn)
+void kernel_target_read_key(const char *hostnqn, const char *attribute, char text[SECRET_SIZE])
 {
-	char directory[PATH_MAX];
-	char value[PATH_MAX];
+	char path[PATH_MAX];
 
-	snprintf(directory, sizeof(directory), NVMET "/hosts/%s", hostnqn);
-
-	bool has_key = read_attribute(directory, "dhchap_key", value) && *value;
-
-	explicit_bzero(value, sizeof(value));
-	return has_key;
+	snprintf(path, sizeof(path), NVMET "/hosts/%s/%s", hostnqn, attribute);
+	if (text_read_line(text, SECRET_SIZE, path) < 0)
+		text[0] = '\0';
 }

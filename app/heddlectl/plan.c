@@ -10,6 +10,7 @@
 /* A method, the one that undoes it, and the parameter which that takes over. */
 static const char *const undoings[][3] = {
 	{ "bdev_aio_create", "bdev_aio_delete", "name" },
+	{ "keyring_file_add_key", "keyring_file_remove_key", "name" },
 	{ "nvmf_create_subsystem", "nvmf_delete_subsystem", "nqn" },
 	{ "nvmf_discovery_add_referral", "nvmf_discovery_remove_referral", "address" },
 };

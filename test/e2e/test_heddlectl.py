@@ -10,7 +10,10 @@ import pytest
 
 from support import HEDDLECTL, ROOT, Export, free_port, run
 from support.control import HOST, NQN, UUID, entry, snapshot, write_config
-from support.raw import Identity, Queue, Status
+from support.keys import HOST_NQN, Key
+from support.raw import Identity, Queue, Status, nvme
+from support.raw.dhchap import Transaction
+from support.raw.guards import knock
 
 
 @pytest.fixture
@@ -179,9 +182,9 @@ def nvmet_config(tmp_path):
     return json.loads((ROOT / "test/data/nvmet.json").read_text().replace("4420", str(free_port())))
 
 
-def import_nvmet(target, directory, config, **options):
+def import_nvmet(target, directory, config, *flags, **options):
     (directory / "nvmet.json").write_text(json.dumps(config))
-    return target.ctl("import-nvmet", "nvmet.json", cwd=directory, **options)
+    return target.ctl("import-nvmet", "nvmet.json", *flags, cwd=directory, **options)
 
 
 def test_import_nvmet_keeps_identity_access_and_ana(target, connect, tmp_path, nvmet_config):
@@ -239,3 +242,53 @@ def test_import_nvmet_takes_all_or_nothing(target, tmp_path, nvmet_config, path,
     assert message in output
     assert "secret" not in output
     assert snapshot(target) == before
+
+
+@pytest.fixture
+def keys(tmp_path, nvmet_config):
+    """Gives a host of two subsystems its own key and the controller's."""
+    keys = Key(tmp_path, 1), Key(tmp_path)
+    (tmp_path / "keys").mkdir()
+    nvmet_config["hosts"] = [
+        {"nqn": HOST, "dhchap": {"key": "", "ctrl_key": "", "hash": "hmac(sha256)"}},
+        {"nqn": HOST_NQN, "dhchap": {"key": keys[0].text + "\n", "ctrl_key": keys[1].text}},
+    ]
+    first = nvmet_config["subsystems"][0]
+    first |= {"attr": {"allow_any_host": "0"}, "allowed_hosts": [HOST, HOST_NQN]}
+    nvmet_config["subsystems"].append(first | {"nqn": NQN, "namespaces": []})
+    return keys
+
+
+def test_import_nvmet_keeps_the_hosts_keys(target, connect, tmp_path, nvmet_config, keys, cleanup):
+    assert "--key-dir" in import_nvmet(target, tmp_path, nvmet_config, status=1).stderr
+    planned = target.ctl("--dry-run", "import-nvmet", "nvmet.json", "--key-dir", "keys", cwd=tmp_path).stdout
+    assert (planned.count("keyring_file_add_key"), "DHHC" in planned) == (2, False)
+    assert not list((tmp_path / "keys").iterdir())
+    import_nvmet(target, tmp_path, nvmet_config, "--key-dir", "keys")
+    target.kill()
+    import_nvmet(target.start(), tmp_path, nvmet_config, "--key-dir", "keys")
+    assert [path.stat().st_mode & 0o777 for path in (tmp_path / "keys").iterdir()] == [0o600, 0o600]
+    (port,) = nvmet_config["ports"]
+    way = Export(port["subsystems"][0], "127.0.0.1", int(port["addr"]["trsvcid"]))
+    admin, query = knock(cleanup, way), nvme.property_get(nvme.Property.VS)
+    admin.execute(query, status=Status.AUTHENTICATION_REQUIRED)
+    Transaction(admin, HOST_NQN, *keys).run()
+    admin.execute(query)
+    assert connect(way, Identity(HOST)).active_namespaces() == [1]
+
+
+def test_a_failed_import_leaves_no_key_and_replaces_none(target, tmp_path, nvmet_config, keys):
+    target.create_transport()
+    before = snapshot(target)
+    nvmet_config["ports"][0]["addr"]["trsvcid"] = "port"
+    assert "trsvcid" in import_nvmet(target, tmp_path, nvmet_config, "--key-dir", "keys", status=1).stderr
+    assert (snapshot(target), target.rpc("keyring_get_keys")) == (before, [])
+    assert not list((tmp_path / "keys").iterdir())
+
+    nvmet_config["ports"] = []
+    import_nvmet(target, tmp_path, nvmet_config, "--key-dir", "keys")
+    target.kill()
+    nvmet_config["hosts"][1]["dhchap"]["ctrl_key"] = Key(tmp_path).text
+    output = import_nvmet(target.start(), tmp_path, nvmet_config, "--key-dir", "keys", status=1).stderr
+    assert "File exists" in output
+    assert {path.read_text() for path in (tmp_path / "keys").iterdir()} == {key.text for key in keys}
