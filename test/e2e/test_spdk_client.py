@@ -50,9 +50,11 @@ def test_spdk_rpc_sets_a_disk_up_and_reads_it_back(target, connect):
 
 
 @pytest.mark.parametrize("way", ["-c", "spdk-rpc", "heddlectl"])
-def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way):
+@pytest.mark.parametrize("name", ["spdk-saved.json", "spdk-batched.json"])
+def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way, name):
+    """SPDK v26.05 saved the first. The second is written by hand, with a batch and other builds' sections."""
     port, path = free_port(), tmp_path / "saved.json"
-    path.write_text((ROOT / "test/data/spdk-saved.json").read_text().replace("4420", str(port)))
+    path.write_text((ROOT / "test/data" / name).read_text().replace("4420", str(port)))
     target = make_target(*{"-c": ["-c", path], "spdk-rpc": ["--wait-for-rpc"], "heddlectl": []}[way])
     if way == "spdk-rpc":
         assert spdk(target, "load_config", "-j", path).stdout == ""
@@ -62,6 +64,10 @@ def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way):
     assert host.active_namespaces() == [1, 2]
     assert host.namespace().nguid.hex() == UUID.replace("-", "")
     assert target.rpc("bdev_get_bdevs", name="Null0")[0]["assigned_rate_limits"]["rw_ios_per_sec"] == 20000
+    if name == "spdk-saved.json":
+        layered = Export("nqn.2016-06.io.spdk:cnode2", "127.0.0.1", port)
+        assert connect(layered, Identity(HOST)).active_namespaces() == [1, 2]
+        assert connect(layered).active_namespaces() == [1]
 
 
 def everything(target, directory):
