@@ -7,7 +7,7 @@ import pytest
 
 from support import DISCOVERY_NQN, Export, wait_until
 from support.keys import GROUPS, HASHES, HOST_NQN, Key, admit, algorithms_in_use, restricted_target, set_keys
-from support.raw import Admin, Closed, Identity, Queue, Status, Terminated, command, dhchap, nvme
+from support.raw import Admin, Closed, Connection, Identity, Queue, Status, Terminated, command, dhchap, nvme
 from support.raw.dhchap import Refused, Transaction
 from support.raw.guards import IDENTITY, check_a_replayed_reply_fails, check_nothing_works_early, enter, knock
 
@@ -206,12 +206,14 @@ def test_handshakes_are_bounded_in_number_and_time(make_target, key, cleanup):
     target = make_target()
     export = admit(target, target.export(), dhchap_key=key)
     admin = enter(cleanup, export, key)
-    waiting = [knock(cleanup, export) for _ in range(4096)]
+    waiting = [knock(cleanup, export) for _ in range(16)]
+    silent = [cleanup.enter_context(Connection(export)) for _ in range(4096 - len(waiting))]
     with pytest.raises((Closed, OSError, AssertionError)):
         knock(cleanup, export)
     for queue in waiting:
-        queue.socket.settimeout(60)
         queue.expect_end()
+    assert all(connection.socket.recv(1) == b"" for connection in silent)
+    assert "4096 others have not finished" in target.log
     assert "did not authenticate in time" in target.log
     admin.execute(command(Admin.KEEP_ALIVE))
     enter(cleanup, export, key)
