@@ -115,17 +115,17 @@ static void update_turn(struct buffer_account *account)
 static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
 {
 	for (struct buffer_account *account;
-	     (account = list_first(&share->turns, struct buffer_account, turn));) {
+	     (account = list_pop(&share->turns, struct buffer_account, turn));) {
 		struct buffer_claim *claim = container_of(account->claims.next, struct buffer_claim, link);
+		bool is_within_limit = share->used + claim->count <= share->limit;
 
-		if (share->used + claim->count > share->limit)
-			return;
-		if (pool->free_count < claim->count) {
-			grow(pool);
+		if (!is_within_limit || pool->free_count < claim->count) {
+			list_prepend(&share->turns, &account->turn);
+			if (is_within_limit)
+				grow(pool);
 			return;
 		}
 		list_remove(&claim->link);
-		list_pop(&share->turns, struct buffer_account, turn);
 		take(claim);
 		update_turn(account);
 		claim->granted(claim);

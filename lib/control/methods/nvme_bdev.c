@@ -274,7 +274,7 @@ static void cancel_attach(struct call *call)
 
 static int check_device(struct call *call)
 {
-	struct nvme_transport_id id;
+	struct nvme_transport_id id = { 0 };
 
 	if (read_path(call->params, &id, &call->error) < 0)
 		return call->error.code;
