@@ -26,6 +26,15 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    """CI has every prerequisite, so a skip there means that something was not built or fetched."""
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("HEDDLE_REQUIRE_GUEST"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped here: {report.longrepr[2]}"
+
+
 @pytest.fixture(scope="module", autouse=True)
 def _release_ports():
     yield
