@@ -1,6 +1,7 @@
 subdir('unit')
 subdir('e2e/initiator')
 subdir('e2e/modules')
+subdir('vm/rdma')
 
 # The distribution's Python has the distribution's pytest; another one may come first in PATH.
 python = import('python').find_installation('/usr/bin/python3',
