@@ -104,10 +104,9 @@ static void keep_alive_read(struct host_path *path)
 	 * With traffic based Keep Alive, a controller may notice silence only at the end of the next
 	 * interval. A Heddle target counts from the last command.
 	 */
-	bool late = (from_le32(path->identify.ctratt) & NVME_CTRATT_TBKAS) &&
-		    uuid_is_zero(&path->limits.instance);
-
-	path->limits.fence = late ? 2 * granted : granted;
+	path->limits.fence = from_le32(path->identify.ctratt) & NVME_CTRATT_TBKAS ? 2 * granted : granted;
+	if (!uuid_is_zero(&path->limits.instance))
+		path->limits.fence = nvme_instance_expiry(granted);
 	host_keep_alive_start(path, granted);
 	identify_command_set(path);
 }

@@ -65,7 +65,7 @@ static uint64_t last_heard_on(const struct queue *queue)
 static void check_keep_alive(struct timer *timer)
 {
 	struct controller *controller = container_of(timer, struct controller, keep_alive);
-	uint64_t limit = controller->features.keep_alive_ms * MILLISECOND;
+	uint64_t limit = nvme_instance_expiry(controller->features.keep_alive_ms * MILLISECOND);
 	uint64_t now = runtime_control()->now;
 	uint64_t heard = controller->last_heard;
 

@@ -128,6 +128,14 @@ def test_a_silent_host_loses_all_its_queues_but_not_before_its_time(target, conn
     wait_until_gone(target, host)
 
 
+def test_a_host_may_be_an_eighth_late_as_older_linux_is(connect, impatient):
+    host = connect(impatient)
+    start = time.monotonic()
+    host.set_feature(Feature.KEEP_ALIVE_TIMER, 800)
+    host.admin.expect_close()
+    assert time.monotonic() - start > 0.9
+
+
 def test_keep_alive_or_traffic_on_any_queue_keeps_a_controller(target, connect, impatient):
     unlimited = connect(impatient, kato=0)
     polite, busy = connect(impatient, kato=3000), connect(impatient, kato=3000)
