@@ -375,7 +375,7 @@ enum heddle_op {
 	HEDDLE_OP_COMPARE,
 	HEDDLE_OP_COMPARE_AND_WRITE, /* Once. Atomic: writes the data if the range holds `expected`. */
 	HEDDLE_OP_COPY,		     /* From `source_offset` to `offset`; they must not overlap. No data. */
-	HEDDLE_OP_RESERVATION_REGISTER, /* Once, like the next three. `reservation`; no range, no data. */
+	HEDDLE_OP_RESERVATION_REGISTER, /* Once, like the next two. `reservation`; no range, no data. */
 	HEDDLE_OP_RESERVATION_ACQUIRE,
 	HEDDLE_OP_RESERVATION_RELEASE,
 	HEDDLE_OP_RESERVATION_REPORT, /* Reads `length` bytes of the extended Reservation Status structure. */

@@ -38,7 +38,7 @@ static const struct operation {
 					    HEDDLE_NAMESPACE_CAN_RESERVE },
 	[HEDDLE_OP_RESERVATION_RELEASE] = { NVME_NVM_RESERVATION_RELEASE, ONCE | CHANGES, 0,
 					    HEDDLE_NAMESPACE_CAN_RESERVE },
-	[HEDDLE_OP_RESERVATION_REPORT] = { NVME_NVM_RESERVATION_REPORT, HAS_DATA | ONCE, 0,
+	[HEDDLE_OP_RESERVATION_REPORT] = { NVME_NVM_RESERVATION_REPORT, HAS_DATA, 0,
 					   HEDDLE_NAMESPACE_CAN_RESERVE },
 };
 
@@ -346,7 +346,7 @@ static uint64_t make_other(struct host_request *request, const struct host_io *i
 
 static int send_other(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
 {
-	if (host_io_is_once(&io->spec) && io->spec.length > lane->limits.max_transfer)
+	if ((operations[io->spec.op].traits & HAS_DATA) && io->spec.length > lane->limits.max_transfer)
 		return -EMSGSIZE;
 	if (io->spec.op == HEDDLE_OP_COMPARE_AND_WRITE)
 		return send_fused_pair(queue, io, lane);

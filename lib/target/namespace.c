@@ -2,6 +2,7 @@
 #include "target/namespace.h"
 
 #include <errno.h>
+#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,13 @@
 #include "target/view.h"
 
 static uint64_t last_generation;
+static void *persisting; /* A search tree of the namespaces that have a ptpl_file. */
+
+static int compare_ptpl_files(const void *a, const void *b)
+{
+	return strcmp(((const struct namespace *)a)->options.ptpl_file,
+		      ((const struct namespace *)b)->options.ptpl_file);
+}
 
 struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsid)
 {
@@ -38,8 +46,27 @@ void namespace_add_io_totals(const struct namespace *ns, struct io_totals *total
 		io_totals_add(totals, &ns->views[i].counters);
 }
 
+/* Two namespaces with one file, in whatever subsystems, would overwrite each other's reservations. */
+static int claim_ptpl_file(struct namespace *ns, struct error *error)
+{
+	if (!ns->options.ptpl_file)
+		return 0;
+
+	struct namespace *const *owner = tsearch(ns, &persisting, compare_ptpl_files);
+
+	if (!owner)
+		return error_set_errno(error, -ENOMEM, "cannot add a namespace to %s", ns->subsystem->nqn);
+	if (*owner != ns)
+		return error_set(error, -EEXIST, "namespace %u of %s has the same ptpl_file; give another",
+				 (*owner)->options.nsid, (*owner)->subsystem->nqn);
+	ns->owns_ptpl_file = true;
+	return 0;
+}
+
 static void free_namespace(struct namespace *ns)
 {
+	if (ns->owns_ptpl_file)
+		tdelete(ns, &persisting, compare_ptpl_files);
 	host_list_clear(&ns->hosts);
 	free((char *)ns->options.ptpl_file);
 	free(ns->views);
@@ -240,9 +267,6 @@ static int check_against_others(const struct subsystem *subsystem, const struct 
 
 		const char *shared = shared_identifier(options, &other->options);
 
-		if (options->ptpl_file && other->options.ptpl_file &&
-		    strcmp(options->ptpl_file, other->options.ptpl_file) == 0)
-			shared = "ptpl_file";
 		if (shared)
 			return error_set(error, -EEXIST, "namespace %u of %s has the same %s; give another",
 					 i + 1, subsystem->nqn, shared);
@@ -349,7 +373,8 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 	if (!ns)
 		return error_set_errno(error, -ENOMEM, "cannot add a namespace to %s", subsystem->nqn);
 	/* A claimed bdev is left to bdev_claim(), whose message says more than one about identifiers. */
-	if ((!bdev->claim && check_against_others(subsystem, &settled, error) < 0) ||
+	if ((!bdev->claim &&
+	     (check_against_others(subsystem, &settled, error) < 0 || claim_ptpl_file(ns, error) < 0)) ||
 	    bdev_claim(bdev, &ns->claim, error) < 0) {
 		free_namespace(ns);
 		return error->code;

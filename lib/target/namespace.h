@@ -41,6 +41,7 @@ struct namespace
 	uint64_t generation;
 	uint64_t media_errors;
 	struct reservation reservation;
+	bool owns_ptpl_file;
 	struct work load;
 	struct tour tour;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */

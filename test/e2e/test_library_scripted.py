@@ -317,6 +317,15 @@ def test_what_must_not_be_sent_twice_has_an_unknown_outcome(scripted, initiator,
     assert len(scripted.commands) == count + 1
 
 
+def test_a_reservation_report_changes_nothing_and_is_sent_again(scripted, initiator):
+    def answer(link, command):
+        return link.data(command.cid, b"r" * 64) + link.response(command.cid)
+
+    scripted.script = [hang_up, answer]
+    queue = initiator.connect(scripted.export).queue()
+    assert queue.finish(queue.submit(Op.REPORT, length=64)) == b"r" * 64
+
+
 def test_an_admin_command_that_loses_its_connection_has_an_unknown_outcome(scripted, initiator):
     scripted.admin_script[0xC0] = hang_up
     with fails(ECONNABORTED, "outcome unknown"):

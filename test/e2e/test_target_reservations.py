@@ -232,6 +232,19 @@ def test_a_damaged_file_or_another_disks_is_refused_and_left_alone(target, conne
         assert path.read_bytes() == content
 
 
+def test_two_namespaces_cannot_share_a_file_even_in_two_subsystems(target, durable, tmp_path):
+    for nqn in (durable.nqn, target.export().nqn):
+        with pytest.raises(RpcError, match=f"{durable.nqn} has the same ptpl_file"):
+            target.add_namespace(nqn, target.create_bdev()[0], ptpl_file=str(tmp_path / "ptpl"))
+
+
+def test_a_report_waits_for_a_change_that_is_being_saved(connect, durable):
+    io = connect(durable).io
+    change = io.submit(*r.register(r.REGISTER, new_key=7, persistence=r.PERSIST))
+    assert list(r.report(io).keys.values()) == [7]
+    io.wait(change)
+
+
 def test_a_layer_on_a_ram_disk_comes_back_without_its_reservations(make_target, connect, tmp_path):
     target = make_target("--state-dir", tmp_path / "state")
     export = export_slow(target)

@@ -19,6 +19,7 @@ struct reservation_job {
 	struct work save;
 	struct tour barrier;
 	int saved;
+	bool is_in_force;
 	struct error error;
 };
 
@@ -86,6 +87,7 @@ static enum nvme_status put_in_force(struct reservation_job *job)
 	list_for_each(struct controller, controller, &ns->subsystem->controllers, link)
 		notify(job, controller);
 	ns->reservation.state = job->next;
+	job->is_in_force = true;
 	access_update_namespace(ns);
 
 	if (is_feature(job->request) || command->opcode != NVME_NVM_RESERVATION_ACQUIRE ||
@@ -179,12 +181,15 @@ static void run_waiting(struct namespace *ns)
 		request_run_handler(request);
 }
 
-static enum nvme_status change_in_turn(struct namespace *ns, struct request *request)
+static enum nvme_status wait_for_turn(struct namespace *ns, struct request *request)
 {
-	if (!ns->reservation.job)
-		return start_change(ns, request);
 	list_append(&ns->reservation.waiting, &request->link);
 	return REQUEST_PENDING;
+}
+
+static enum nvme_status change_in_turn(struct namespace *ns, struct request *request)
+{
+	return ns->reservation.job ? wait_for_turn(ns, request) : start_change(ns, request);
 }
 
 enum nvme_status reservation_set_persistence(struct request *request)
@@ -247,9 +252,13 @@ static enum nvme_status run_on_control(struct request *request)
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	if (!reservation_is_offered(ns, request->queue->options))
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
-	if (request->command.opcode == NVME_NVM_RESERVATION_REPORT)
-		return report(&ns->reservation.state, request);
-	return change_in_turn(ns, request);
+	if (request->command.opcode != NVME_NVM_RESERVATION_REPORT)
+		return change_in_turn(ns, request);
+	/* A host that has lost its connection asks what became of its change, which may still be being saved.
+	 */
+	if (ns->reservation.job && !ns->reservation.job->is_in_force)
+		return wait_for_turn(ns, request);
+	return report(&ns->reservation.state, request);
 }
 
 static void execute_reservation(struct request *request)
