@@ -83,6 +83,13 @@ static int compare_histories(const void *first, const void *second)
 	return compare_objects(a, b) ? compare_objects(a, b) : compare_orders(a, b);
 }
 
+/* While its group was off, an object may have ended one command and begun another. */
+static bool continues(const struct event *previous, const struct event *event)
+{
+	return previous && compare_objects(previous, event) == 0 && event_kind(previous) != TRACE_END &&
+	       previous->entry.ticks >= event->entry.on_since;
+}
+
 static int link_commands(struct trace *trace)
 {
 	void **by_object = calloc(trace->count + 1, sizeof(void *));
@@ -98,8 +105,7 @@ static int link_commands(struct trace *trace)
 
 		if (event_kind(event) == TRACE_BEGIN) {
 			event->begin = event;
-		} else if (previous && compare_objects(previous, event) == 0 &&
-			   event_kind(previous) != TRACE_END) {
+		} else if (continues(previous, event)) {
 			event->begin = previous->begin;
 			previous->next = event;
 		}

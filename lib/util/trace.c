@@ -23,6 +23,7 @@ static struct {
 	uint32_t entries;
 	struct trace_header *header;
 	size_t size;
+	_Atomic uint64_t on_since[TRACE_GROUPS];
 	char path[sizeof(TRACE_PATH_PREFIX) + 16];
 } trace;
 
@@ -55,6 +56,8 @@ void trace_record(enum trace_group group, enum trace_event event, const void *ob
 	atomic_thread_fence(memory_order_release);
 	if (details)
 		*entry = *details;
+	if (event != TRACE_BEGIN)
+		entry->on_since = atomic_load_explicit(&trace.on_since[group], memory_order_relaxed);
 	entry->ticks = ticks_now();
 	entry->object = (uintptr_t)object;
 	entry->point = (uint8_t)(group << 4 | event);
@@ -98,7 +101,8 @@ int trace_parse_groups(const char *text, unsigned int *groups, struct error *err
 		return 0;
 	*groups = 0;
 	do {
-		size_t length = strcspn(text, ",");
+		/* SPDK's "group:mask" chooses among its own tracepoints. Here a group is on as a whole. */
+		size_t length = strcspn(text, ",:");
 		unsigned int named = groups_named(text, length);
 
 		if (!named)
@@ -107,7 +111,7 @@ int trace_parse_groups(const char *text, unsigned int *groups, struct error *err
 					 "nvme_pcie or all",
 					 (int)MIN(length, 64), text);
 		*groups |= named;
-		text += length;
+		text += strcspn(text, ",");
 	} while (*text++ == ',');
 	return 0;
 }
@@ -185,6 +189,10 @@ int trace_set_groups(unsigned int groups, struct error *error)
 {
 	if (groups && !trace.header && create_file(error) < 0)
 		return error->code;
+	for (unsigned int group = 0; group < TRACE_GROUPS; group++) {
+		if (groups & ~trace_enabled_groups & 1U << group)
+			trace.on_since[group] = ticks_now();
+	}
 	trace_enabled_groups = groups;
 	return 0;
 }

@@ -50,7 +50,11 @@ struct trace_entry {
 	};
 	uint32_t nsid;
 	uint32_t length; /* In bytes. */
-	uint64_t block;
+	union {
+		uint64_t block;
+		uint64_t
+			on_since; /* With the other events: the tick at which the group was last turned on. */
+	};
 };
 
 struct trace_ring {

@@ -87,6 +87,24 @@ def test_groups_are_switched_while_it_runs(target, connect):
     assert not path.exists()
 
 
+def test_two_commands_on_either_side_of_a_pause_are_not_taken_for_one(make_target, connect):
+    target = make_target("-e", "nvmf_tcp")
+    io = connect(target.export()).io
+    for switch in ("trace_disable_tpoint_group", "trace_enable_tpoint_group"):
+        write = io.submit_write(0, bytes(64 * KiB), hold=True)
+        io.wait_r2t(write)
+        target.rpc(switch, name="nvmf_tcp")
+        io.release(write)
+        io.wait(write)
+    io.read(0)
+    wait_until(lambda: " done " in target.ctl("trace").stdout.splitlines()[-1], "the last event")
+    assert "nvmf_tcp: 1 commands, and 1 more" in target.ctl("trace", "--summary").stdout
+
+
+def test_spdks_masks_of_tracepoints_turn_their_group_on(make_target):
+    assert make_target("-e", "nvmf_tcp:0x3,bdev:f").rpc("trace_get_info")["tpoint_group_mask"] == "0x28"
+
+
 def test_the_trace_outlives_a_crash_and_keeps_the_newest_events(make_target, connect, cleanup):
     target = make_target("-e", "nvmf_tcp", "--num-trace-entries", "100")
     pid = target.pid
