@@ -210,6 +210,7 @@ def test_handshakes_are_bounded_in_number_and_time(make_target, key, cleanup):
     silent = [cleanup.enter_context(Connection(export)) for _ in range(4096 - len(waiting))]
     with pytest.raises((Closed, OSError, AssertionError)):
         knock(cleanup, export)
+    assert "have not finished their handshake" in target.ctl("status").stdout
     for queue in waiting:
         queue.expect_end()
     assert all(connection.socket.recv(1) == b"" for connection in silent)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "nvme/identify.h"
+#include "target/incident.h"
 #include "target/transport/rdma/connection.h"
 
 #define EVENTS_PER_PASS 64
@@ -106,6 +107,7 @@ static void on_request(struct port *port, struct rdma_cm_event *event)
 	socket_address_to_nvme(&peer, NVME_TRTYPE_RDMA, &address);
 	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
 		    nvme_address_format(&address, text), rdma_manager_refusal_text(status));
+	incident_note(INCIDENT_REFUSED, &address, "", "", rdma_manager_refusal_text(status));
 	rdma_refuse(id, status);
 	rdma_destroy_id(id);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "nvme/identify.h"
+#include "target/incident.h"
 #include "target/transport/tcp/connection.h"
 #include "tcp/socket.h"
 
@@ -48,6 +49,15 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 	done();
 }
 
+static bool refuse(const union socket_address *peer, const char *reason)
+{
+	struct nvme_address address;
+
+	socket_address_to_nvme(peer, NVME_TRTYPE_TCP, &address);
+	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
+	return false;
+}
+
 /* Returns whether the connection has taken over `fd`. */
 static bool adopt(struct port *port, int fd, const union socket_address *peer)
 {
@@ -56,7 +66,9 @@ static bool adopt(struct port *port, int fd, const union socket_address *peer)
 	union socket_address local;
 	socklen_t length = sizeof(local);
 
-	if (!queue_may_accept() || getsockname(fd, &local.any, &length) < 0 ||
+	if (!queue_may_accept())
+		return refuse(peer, "too many other connections have not finished their handshake");
+	if (getsockname(fd, &local.any, &length) < 0 ||
 	    tcp_socket_prepare(fd, port->transport->options.sock_priority) < 0)
 		return false;
 
@@ -64,7 +76,7 @@ static bool adopt(struct port *port, int fd, const union socket_address *peer)
 
 	if (!connection) {
 		log_limited(LOG_LEVEL_ERROR, "refusing a connection: there is no memory for it");
-		return false;
+		return refuse(peer, "there is no memory for the connection");
 	}
 	queue_accept(&connection->queue, port, &local, peer, -1);
 	return true;
