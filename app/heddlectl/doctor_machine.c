@@ -9,8 +9,8 @@
 #include "doctor.h"
 #include "util/text.h"
 
-/* What a reactor's buffer pools grow to by default, with some room. */
-#define LOCKED_PER_REACTOR (96 * MIB)
+/* What the RDMA transport demands with its default options (doc/rdma.md). */
+#define LOCKED_PER_REACTOR (118 * MIB)
 #define ENOUGH_FILES 4096
 #define ENOUGH_SOCKET_BUFFER (4 * MIB)
 #define ENOUGH_BACKLOG 1024

@@ -44,6 +44,14 @@ FAULTS = [
     ),
     (
         "proc/{pid}/limits",
+        LIMITS.format(files=65536, locked=200 << 20),
+        "locked memory",
+        "note",
+        "not for RDMA",
+        "ulimit -l",
+    ),
+    (
+        "proc/{pid}/limits",
         LIMITS.format(files=1024, locked="unlimited"),
         "open files",
         "PROBLEM",
