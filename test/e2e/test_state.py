@@ -87,6 +87,17 @@ def test_the_file_seeds_an_empty_directory_only(make_target, state, tmp_path):
     wait_until(lambda: f"using the state in {state}; {config} is not read" in target.log, "the log to say so")
 
 
+def test_a_saved_start_up_setting_can_be_changed_and_the_rest_comes_back(target, state, connect):
+    export = target.export()
+    for delay in (3, 5):
+        target.kill()
+        target.start("--wait-for-rpc").rpc("nvmf_set_crdt", crdt1=delay)
+        target.rpc("framework_start_init")
+    crash(target)
+    assert entry("nvmf_set_crdt", crdt1=5) in target.rpc("framework_get_config", name="nvmf")
+    assert connect(export).active_namespaces() == [1]
+
+
 def test_a_change_that_cannot_be_saved_fails_and_changes_nothing(target, state, connect, tmp_path):
     with full_disk(target, state):
         assert "nothing was changed" in refusal(target, "nvmf_create_transport", trtype="TCP").message
