@@ -38,10 +38,11 @@ def installed(tmp_path_factory):
     return Installed(tmp_path_factory.mktemp("installed"))
 
 
+@pytest.mark.parametrize("header", ["heddle.h", "module.h"])
 @pytest.mark.parametrize(("compiler", "standard", "suffix"), [("cc", "c11", "c"), ("c++", "c++11", "cc")])
-def test_the_header_stands_alone_and_links(installed, tmp_path, compiler, standard, suffix):
+def test_a_header_stands_alone_and_links(installed, tmp_path, header, compiler, standard, suffix):
     source = tmp_path / f"version.{suffix}"
-    source.write_text("#include <heddle/heddle.h>\nint main(void) { return heddle_version()[0] == 0; }\n")
+    source.write_text(f"#include <heddle/{header}>\nint main(void) {{ return heddle_version()[0] == 0; }}\n")
     run(installed.build(source, compiler, standard))
 
 

@@ -8,7 +8,9 @@ import pytest
 
 from support import Export, KiB, MiB, free_port, run, wait_until
 from support.backends import export_failing, export_slow, statistics
-from support.fio import ENGINE, Fio, attach, config_text, filename
+from support.fio import ENGINE, VERIFY_ON, Fio, attach, config_text, filename
+from support.raw.nvme import Io
+from support.scripted_target import ScriptedTarget
 
 ENDLESS = {"rw": "randread", "iodepth": 8, "time_based": 1, "runtime": 200}
 NOBODY = Export("nqn.2016-06.io.spdk:nobody", "127.0.0.1", 1)
@@ -145,15 +147,7 @@ def test_a_byte_flipped_in_the_backing_file_fails_verify(target, fio):
 @pytest.mark.parametrize("size", [4 * MiB, pytest.param(256 * MiB, marks=pytest.mark.full)])
 def test_verify_outlives_ten_kills_of_the_target(target, fio, size):
     export = target.export("aio", size=size)
-    # Each pass writes other data than the last, so a write that is lost shows.
-    options = {
-        "rw": "randwrite",
-        "verify": "crc32c",
-        "verify_backlog": 256,
-        "verify_fatal": 1,
-        "randrepeat": 0,
-    }
-    with fio.start(filename=filename(export), iodepth=32, loops=1_000_000, **options) as process:
+    with fio.start(filename=filename(export), **VERIFY_ON) as process:
         for _ in range(10):
             wait_for_io(target, export, process, "write")
             wait_until(lambda: not process.running or statistics(target, export)["bytes_read"] >= size // 4)
@@ -206,6 +200,48 @@ def test_a_failed_flush_fails_the_job(target, fio, option):
     assert ": flush: " in fio.fail(
         filename=filename(export), rw="write", size="64k", iodepth=4, **{option: 1}
     )
+
+
+@pytest.mark.parametrize(
+    ("options", "params", "digests"),
+    [
+        ({}, {}, (False, False)),
+        ({"digest_enable": "HEADER"}, {}, (True, False)),
+        ({"digest_enable": "DATA"}, {}, (False, True)),
+        ({}, {"hdgst": True, "ddgst": True}, (True, True)),
+    ],
+)
+def test_the_digests_that_are_asked_for_are_used(fio, options, params, digests):
+    seen = []
+
+    def note(link, command):
+        seen.append((link.header_digest, link.data_digest))
+        return scripted.execute(link, command)
+
+    with ScriptedTarget(script=[note]) as scripted:
+        config = fio.config(attach("A", scripted.export, **params))
+        fio.run(spdk_json_conf=config, filename="An1", size="4k", **options)
+    assert seen == [digests]
+
+
+@pytest.mark.parametrize("sync", [0, 1])
+def test_sync_writes_with_fua(fio, sync):
+    with ScriptedTarget() as scripted:
+        fio.run(filename=filename(scripted.export), rw="write", size="8k", sync=sync)
+    assert [(sent.opcode, sent.words[2] >> 30 & 1) for sent in scripted.commands] == [(Io.WRITE, sync)] * 2
+
+
+def test_the_job_that_outlives_kills_notices_a_lost_overwrite(fio):
+    """The stale block has a good checksum, so most of fio's ways to verify would pass it."""
+
+    def lose_late_writes(link, command):
+        if command.opcode == Io.WRITE and scripted.count(Io.WRITE) > 64:
+            return link.response(command.cid)
+        return scripted.execute(link, command)
+
+    with ScriptedTarget(script=[lose_late_writes] * 1000) as scripted:
+        output = fio.fail(filename=filename(scripted.export), bs=512, size="32k", **VERIFY_ON | {"loops": 3})
+    assert "bad header numberio" in output
 
 
 def test_the_host_nqn_is_an_option(target, fio):

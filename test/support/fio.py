@@ -10,6 +10,8 @@ from support.process import Process, run
 ENGINE = BUILD / "app/fio/libheddle-fio.so"
 
 VERIFY = {"rw": "randwrite", "verify": "crc32c", "verify_fatal": 1, "iodepth": 16}
+# Until it is interrupted. With time_based, fio would take the block of an earlier pass for a good one.
+VERIFY_ON = VERIFY | {"verify_backlog": 256, "randrepeat": 0, "iodepth": 32, "loops": 1_000_000}
 
 
 def filename(export, **keys):
