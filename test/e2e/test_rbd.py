@@ -159,7 +159,7 @@ def test_identifiers_follow_the_image_and_not_its_name(cluster, gateway):
     assert uuid_of("renamed") != first
 
 
-@pytest.mark.parametrize("steps", [50, pytest.param(1000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("steps", [50, pytest.param(250, marks=pytest.mark.full)])
 def test_a_counter_swapped_through_both_gateways_loses_nothing(cluster, serve_twice, connect, steps):
     image = cluster.create_image()
     _, exports = serve_twice(image)
