@@ -49,6 +49,8 @@ def test_bad_connection_requests_are_rejected_with_their_reason(target, rdma, cl
     for request, status in cases:
         with Peer(export, **request) as peer:
             assert peer.refusal == status, request
+    assert [incident["event"] for incident in target.rpc("heddle_get_incidents")] == ["refused"] * len(cases)
+    assert "the record format is unknown" in target.ctl("status").stdout
     peer = cleanup.enter_context(Peer(export, size=40))
     assert peer.crqsize == 40
     assert peer.connect(size=32) == (Status.CONNECT_INVALID_PARAMETERS, 44)
