@@ -198,6 +198,23 @@ def test_setup_refuses_swap_md_and_other_holders(ssds):
     assert Path("/dev/vfio", (ssd.sysfs / "iommu_group").resolve().name).owner() == "nobody"
 
 
+@pytest.mark.full
+def test_setup_takes_no_ssd_from_a_process_that_drives_it_through_uio(ssds):
+    ssd = ssds[0]
+    ssd.bind_vfio()
+    modprobe("uio_pci_generic")
+    (ssd.sysfs / "driver_override").write_text("uio_pci_generic")
+    (ssd.sysfs / "driver/unbind").write_text(ssd.address)
+    Path("/sys/bus/pci/drivers_probe").write_text(ssd.address)
+    (uio,) = (ssd.sysfs / "uio").iterdir()
+    with Path("/dev", uio.name).open("rb"):
+        for command in ("bind", "unbind"):
+            assert f"process {os.getpid()} drives it" in run_setup(command, ssd.address, status=1)
+    assert ssd.driver == "uio_pci_generic"
+    run_setup("bind", ssd.address)
+    assert ssd.driver == "vfio-pci"
+
+
 def test_setup_reserves_hugepages_by_node():
     run_setup("hugepages", 6, "--node", 1)
     counts = sorted(Path("/sys/devices/system/node").glob("node*/hugepages/hugepages-2048kB/nr_hugepages"))
