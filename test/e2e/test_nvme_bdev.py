@@ -143,7 +143,7 @@ def test_mistakes_are_refused_and_change_nothing(backend, target):
         attach(target, second, hostnqn="nqn.2016-06.io.example:other")
     with refused(errno.EXDEV, "leads to subsystem"):
         attach(target, other)
-    with refused(errno.EEXIST, "same UUID"):
+    with refused(errno.EEXIST, "same UUID.*under the same controller name"):
         attach(target, disk, name="Twin")
     with refused(errno.ENODEV, "no such PCI device"):
         target.rpc("bdev_nvme_attach_controller", name="Ssd", trtype="pcie", traddr="ffff:ff:1f.7")

@@ -100,6 +100,24 @@ static void describe(struct bdev *bdev, struct heddle_controller *handle,
 	}
 }
 
+/* The registry would ask for another UUID, which an attach cannot give. */
+static int check_identity(const struct bdev *bdev, const char *name, struct error *error)
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	uuid_to_text(&bdev->uuid, uuid);
+
+	const struct bdev *twin = bdev_find(uuid);
+
+	if (!twin)
+		return 0;
+	return error_set(
+		error, -EEXIST,
+		"bdev '%s': bdev '%s' has the same UUID. If this is another path to that disk, attach it "
+		"under the same controller name; if not, give one of them other identifiers",
+		name, twin->name);
+}
+
 static int add_disk(struct nvme_controller *controller, struct heddle_namespace *ns,
 		    const struct heddle_namespace_info *info, struct error *error)
 {
@@ -119,7 +137,8 @@ static int add_disk(struct nvme_controller *controller, struct heddle_namespace 
 	describe(&disk->bdev, controller->base.handle, info);
 	disk->controller = controller;
 	disk->ns = ns;
-	if (bdev_register(&disk->bdev, &nvme_module, name, error) < 0) {
+	if (check_identity(&disk->bdev, name, error) < 0 ||
+	    bdev_register(&disk->bdev, &nvme_module, name, error) < 0) {
 		free(disk);
 		return error->code;
 	}
