@@ -14,7 +14,7 @@ import pytest
 from support import NVMF_TGT, KiB, MiB, RpcClient, RpcError, ceph, free_port, run, spdk_rpc, wait_until
 from support.backends import statistics
 from support.ceph import MODULE, POOL, USER, create_bdev
-from support.fio import VERIFY, Fio, attach
+from support.fio import VERIFY_ON, Fio, attach
 from support.raw import Io, Load, Status, command, nvme, reservations
 
 pytestmark = [
@@ -220,8 +220,8 @@ def test_fio_verifies_while_a_gateway_is_killed_and_comes_back(cluster, serve_tw
         *(attach("Nvme0", export) for export in exports),
         {"method": "bdev_nvme_set_multipath_policy", "params": policy},
     )
-    job = VERIFY | {"verify_backlog": 256, "time_based": 1, "runtime": 280, "exitall_on_error": 1}
-    job |= {"keep_alive_timeout_ms": 3000, "enable_interrupts": 1}
+    # Small, so that the writes after a kill replace older ones.
+    job = VERIFY_ON | {"size": "2M", "keep_alive_timeout_ms": 3000, "enable_interrupts": 1}
 
     def wait_for_io(number):
         for key in ("num_write_ops", "num_read_ops"):
