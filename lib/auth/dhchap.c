@@ -274,12 +274,11 @@ static void send_reply(struct dhchap *dhchap, const struct nvme_auth_challenge *
 	size_t value_size = auth_group_size(dhchap->group);
 	uint8_t value[AUTH_MAX_GROUP_SIZE] = { 0 };
 	uint8_t response[AUTH_MAX_HASH_SIZE];
+	bool is_prepared = begin_exchange(dhchap, value) && (!dhchap->is_two_way || make_challenge(dhchap));
 
-	if (!begin_exchange(dhchap, value) || (dhchap->is_two_way && !make_challenge(dhchap))) {
-		fail(dhchap, NVME_AUTH_FAILED, NO_CRYPTO);
-	} else if (!finish_exchange(dhchap, challenge->values + size, from_le16(challenge->dhvlen))) {
+	if (is_prepared && !finish_exchange(dhchap, challenge->values + size, from_le16(challenge->dhvlen))) {
 		fail(dhchap, NVME_AUTH_INCORRECT_PAYLOAD, BAD_VALUE);
-	} else if (!respond(dhchap, true, challenge->values, challenge->seqnum, response)) {
+	} else if (!is_prepared || !respond(dhchap, true, challenge->values, challenge->seqnum, response)) {
 		fail(dhchap, NVME_AUTH_FAILED, NO_CRYPTO);
 	} else {
 		struct nvme_auth_reply *reply =

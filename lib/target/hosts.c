@@ -68,8 +68,10 @@ int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *
 	struct psk_names *names = &peer->names;
 
 	peer->key_serial = 0;
-	if (!psk_read_names(identity, names))
+	if (!psk_read_names(identity, names)) {
+		*names = (struct psk_names){ 0 };
 		return error_set(error, -EINVAL, "'%.64s' is no NVMe identity", identity);
+	}
 
 	const struct subsystem *subsystem = subsystem_find(names->subnqn);
 	const struct keyring_entry *entry =
@@ -82,7 +84,7 @@ int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *
 	if (entry || !subsystem)
 		error_format(error, -ENOKEY, "%s",
 			     entry ? "its identity is that of another key" : "there is no such subsystem");
-	return error_prefix(error, "host %s on subsystem %s", names->hostnqn, names->subnqn);
+	return error->code;
 }
 
 /* Those that have not sent Connect have no controller to close them. */

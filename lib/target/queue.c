@@ -93,14 +93,24 @@ void queue_order_close(struct queue *queue, bool gently)
 void queue_report(const struct queue *queue, enum log_level level, const char *reason)
 {
 	const struct controller *controller = queue->controller;
-	const char *hostnqn = controller ? controller->hostnqn : "";
-	const char *subnqn = controller ? controller->subsystem->nqn : "";
+	const char *hostnqn = "";
+	const char *subnqn = "";
 	char peer[NVME_ADDRESS_TEXT_SIZE];
 
+	if (controller) {
+		hostnqn = controller->hostnqn;
+		subnqn = controller->subsystem->nqn;
+	} else if (queue->tls_peer) {
+		hostnqn = queue->tls_peer->names.hostnqn;
+		subnqn = queue->tls_peer->names.subnqn;
+	}
 	nvme_address_format(&queue->info.peer, peer);
 	if (controller)
 		log_limited(level, "closing queue %u of host %s at %s on subsystem %s: %s", queue->info.qid,
 			    hostnqn, peer, subnqn, reason);
+	else if (hostnqn[0])
+		log_limited(level, "closing the connection of host %s at %s on subsystem %s: %s", hostnqn,
+			    peer, subnqn, reason);
 	else
 		log_limited(level, "closing the connection from %s: %s", peer, reason);
 	if (level <= LOG_LEVEL_NOTICE)
@@ -118,6 +128,9 @@ static void on_closing(struct message *message)
 	/* Losing an I/O queue does not end the association: ESXi connects it again. */
 	if (!controller || queue->info.qid != 0)
 		queue_report(queue, queue->close_level, queue->close_reason);
+	else if (queue->close_level >= LOG_LEVEL_INFO && queue->info.is_authenticating)
+		controller_close(controller, false, LOG_LEVEL_WARNING,
+				 "the host left without authenticating: it may have no dhchap_key");
 	else if (queue->close_level < LOG_LEVEL_INFO || controller->subsystem->is_discovery)
 		controller_close(controller, false, queue->close_level, queue->close_reason);
 	else if (controller->cc & NVME_CC_SHN)

@@ -1,6 +1,7 @@
 """The target's side of DH-HMAC-CHAP, against a host that shares no code with it."""
 
 import os
+import re
 import resource
 
 import pytest
@@ -180,12 +181,24 @@ def test_removing_a_host_ends_its_handshakes_too(target, export, key, cleanup):
         queue.expect_end()
 
 
-def test_a_stranger_has_few_commands_at_once(export, cleanup):
-    queue = knock(cleanup, export)
-    requests = [queue.prepare(command(Admin.KEEP_ALIVE)) for _ in range(30)]
+@pytest.mark.parametrize("behind_connect", [False, True])
+def test_a_stranger_has_few_commands_at_once(export, cleanup, behind_connect):
+    if behind_connect:
+        queue = cleanup.enter_context(Queue(export))
+        data = nvme.connect_data(export.nqn, IDENTITY.nqn, IDENTITY.id, 0xFFFF)
+        requests = [queue.prepare(nvme.connect(0, 31, 0, 0), data)]
+    else:
+        queue, requests = knock(cleanup, export), []
+    requests += [queue.prepare(command(Admin.KEEP_ALIVE)) for _ in range(30)]
     queue.send(b"".join(request.capsule for request in requests))
     with pytest.raises(Terminated):
         queue.wait(requests[-1], None)
+
+
+def test_a_host_that_leaves_when_asked_for_its_key_is_not_said_to_have_crashed(target, export, cleanup):
+    knock(cleanup, export).socket.close()
+    wait_until(lambda: "closing controller" in target.log, "the log")
+    assert "it may have no dhchap_key" in target.log
 
 
 def test_refusals_are_rate_limited_and_escaped(target, export, cleanup):
@@ -215,6 +228,7 @@ def test_handshakes_are_bounded_in_number_and_time(make_target, key, cleanup):
         queue.expect_end()
     assert all(connection.socket.recv(1) == b"" for connection in silent)
     assert "4096 others have not finished" in target.log
+    assert re.search(r"from .*127\.0\.0\.1.*: too many other connections", target.log)
     assert "did not authenticate in time" in target.log
     admin.execute(command(Admin.KEEP_ALIVE))
     enter(cleanup, export, key)

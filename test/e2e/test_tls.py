@@ -208,6 +208,18 @@ def test_a_wrong_or_unknown_key_is_refused_and_logged(target, export, psk, initi
     assert psk.encoded not in target.log
 
 
+def test_long_names_do_not_push_the_reason_out_of_the_log(target, export, psk, initiator, tmp_path):
+    host = OTHER_NQN.ljust(223, "x")
+    for reason in ("has no psk", "that of another key"):
+        with fails(EKEYREJECTED):
+            initiator.connect(export, host_nqn=host, psk=tls_key(tmp_path).text)
+        logged(target, reason)
+        (line,) = [line for line in target.log.splitlines() if reason in line]
+        assert all(part in line for part in (host, export.nqn, export.address))
+        if reason == "has no psk":
+            admit(target, export, host, psk=psk)
+
+
 def test_an_identity_opens_only_its_own_host_and_subsystem(target, export, psk, tunnel):
     admit(target, export, OTHER_NQN, psk=psk)
     second = admit(target, target.export(), psk=psk)
@@ -239,6 +251,17 @@ def test_listeners_agree_on_tls_and_need_named_hosts(target, export):
         target.listen(other.nqn, port=export.port)
     admit(target, other)
     target.listen(other.nqn, port=export.port, sock_impl="ssl")
+
+
+def test_a_secure_listener_survives_a_restart_after_allow_any_host(make_target, tmp_path, psk, initiator):
+    target = make_target("--state-dir", tmp_path / "state")
+    export = secure_export(target, "aio", psk=psk)
+    target.rpc("nvmf_subsystem_allow_any_host", nqn=export.nqn, allow_any_host=True)
+    target.kill()
+    target.start()
+    initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text).queue().read(0, 512)
+    with fails(EKEYREJECTED):
+        initiator.connect(export, host_nqn=OTHER_NQN, psk=psk.text)
 
 
 def test_discovery_announces_tls_to_hosts_that_have_a_key(target, export, psk, connect, initiator):

@@ -14,8 +14,8 @@ static const char *const made_by_nvme_cli[] = {
 	"DHHC-1:00:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:",
 	"DHHC-1:01:COOiTFmrEQjcf6b4vz1qTKm198LnJ6R7RdYFRZJQdf32gtiD:",
 	"DHHC-1:02:0Q8ZjTk0bXkdVOjW3kk/Js5fodEoAO/Q5IIytoQBfYVMZxwA1apq3Ab4FNDpxtmUfqWKrw==:",
-	"DHHC-1:03:Ejs2mKmDzxWh8dQ5ODVJj15wsNErjpK1L0kBx8ak7LjupRNuCmCmais0lk6gxylx7MCd6EHXa7dXnKnG43qkB+"
-	"85rvo=:",
+	("DHHC-1:03:Ejs2mKmDzxWh8dQ5ODVJj15wsNErjpK1L0kBx8ak7LjupRNuCmCmais0lk6gxylx7MCd6EHXa7dXnKnG43qkB+"
+	 "85rvo=:"),
 	"NVMeTLSkey-1:02:7e9wiZVYLK+rxC+pUekVv5gOCqlaSavWUvKeUVAq2OtRFWu1Q0XFpxzRZ8+URpmpbv5Ckg==:",
 };
 

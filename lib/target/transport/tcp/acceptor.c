@@ -51,9 +51,12 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 
 static bool refuse(const union socket_address *peer, const char *reason)
 {
+	char text[NVME_ADDRESS_TEXT_SIZE];
 	struct nvme_address address;
 
 	socket_address_to_nvme(peer, NVME_TRTYPE_TCP, &address);
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
+		    nvme_address_format(&address, text), reason);
 	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
 	return false;
 }
@@ -74,10 +77,8 @@ static bool adopt(struct port *port, int fd, const union socket_address *peer)
 
 	struct connection *connection = connection_create(transport, fd, port->is_secure);
 
-	if (!connection) {
-		log_limited(LOG_LEVEL_ERROR, "refusing a connection: there is no memory for it");
+	if (!connection)
 		return refuse(peer, "there is no memory for the connection");
-	}
 	queue_accept(&connection->queue, port, &local, peer, -1);
 	return true;
 }

@@ -66,8 +66,7 @@ struct slot *connection_take_slot(struct connection *connection)
 	if (likely(slot)) {
 		connection->free_slots = slot->next_free;
 	} else {
-		bool connected = connection->queue.state != QUEUE_NEW &&
-				 connection->queue.state != QUEUE_AUTHENTICATING;
+		bool connected = connection->queue.state >= QUEUE_ADMIN;
 
 		if (connection->slots_touched >= (connected ? connection->slot_count : SLOTS_BEFORE_CONNECT))
 			return NULL;

@@ -83,17 +83,15 @@ static void find_key(struct message *message)
 static void refuse(struct connection *connection, const struct error *error)
 {
 	const struct handshake *handshake = connection->handshake;
-	const struct psk_names *names = &handshake->peer.names;
+	bool is_anonymous = !handshake->peer.names.hostnqn[0];
 	struct queue *queue = &connection->queue;
 
 	if (handshake->refusal.code)
 		queue_close(queue, LOG_LEVEL_WARNING, "refused TLS: %s", handshake->refusal.message);
-	else if (names->hostnqn[0])
-		queue_close(queue, LOG_LEVEL_WARNING, "refused host %s on subsystem %s: %s", names->hostnqn,
-			    names->subnqn, error->message);
 	else
-		queue_close(queue, error->code == -ECONNRESET ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s",
-			    error->message);
+		queue_close(queue,
+			    is_anonymous && error->code == -ECONNRESET ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
+			    "%s", error->message);
 }
 
 static void go_on(struct connection *connection)
