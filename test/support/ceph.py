@@ -43,6 +43,8 @@ plugin dir = {libraries}/ceph
 osd pool default size = 1
 osd pool default pg autoscale mode = off
 osd crush chooseleaf type = 0
+# Read leases follow from this. They must outlast a stop of the OSD, which has no peer to renew them with.
+osd heartbeat grace = 600
 [mon]
 mon data = {directory}/mon
 mon data avail crit = 0
