@@ -216,7 +216,8 @@ static int configure(struct connection *connection, struct fault *fault)
 	const char *file = setting(connection, "config_file");
 	const char *keyring = setting(connection, "key_file");
 	rados_t rados = connection->rados;
-	int result = file || connection->reads_default_file ? rados_conf_read_file(rados, file) : 0;
+	/* Until it has read a file, Ceph acts on no option of its log. */
+	int result = rados_conf_read_file(rados, file || connection->reads_default_file ? file : "/dev/null");
 	const char *name;
 	json_t *value;
 

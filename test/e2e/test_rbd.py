@@ -308,6 +308,12 @@ def test_mistakes_are_refused_by_name_and_leave_nothing(cluster, gateway):
         found = refusal(cluster.register, gateway, **{"name": "other"} | params)
         assert found[0] in codes and words in found[1], found
         assert wrong_key not in found[1] + gateway.log and garbled_key not in found[1] + gateway.log
+    own = {"pool_name": POOL, "rbd_name": image, "block_size": 512, "user_id": USER}
+    for key, words in [(wrong_key, "refuse the user or its key"), (garbled_key, "malformed")]:
+        found = refusal(
+            gateway.rpc, "bdev_rbd_create", config={"mon_host": cluster.mon_host, "key": key}, **own
+        )
+        assert words in found[1] and key not in found[1] + gateway.log, found
     assert gateway.rpc("bdev_get_bdevs") == []
     assert gateway.rpc("bdev_rbd_unregister_cluster", name="ceph")
     assert gateway.rpc("bdev_rbd_get_clusters_info") == []
