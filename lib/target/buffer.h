@@ -13,8 +13,9 @@ struct buffer {
 	const struct env_chunk *chunk;
 };
 
-/* Admin commands and Connect have a share of their own, so that I/O cannot starve them. */
+/* Separate shares, so that I/O cannot starve admin commands, and a stranger can starve neither. */
 enum buffer_share_kind {
+	BUFFER_SHARE_HANDSHAKE, /* Connect and the first authentication. Its limit is 0 until raised. */
 	BUFFER_SHARE_ADMIN,
 	BUFFER_SHARE_IO,
 	BUFFER_SHARES,

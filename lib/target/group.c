@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define HANDSHAKE_BUFFERS 256
 #define ADMIN_SMALL_BUFFERS 256
 #define ADMIN_LARGE_BUFFERS 16
 #define SCRATCH_BUFFERS 64
@@ -32,6 +33,7 @@ static void init_group(struct poll_group *group, struct reactor *reactor,
 	list_init(&group->held);
 	buffer_pool_init(&group->pools[POOL_SMALL], reactor, TARGET_SMALL_BUFFER, ADMIN_SMALL_BUFFERS,
 			 buffers_in(options->small_pool_bytes, TARGET_SMALL_BUFFER, GROUP_MAX_SMALL_BUFFERS));
+	buffer_pool_raise_limit(&group->pools[POOL_SMALL], BUFFER_SHARE_HANDSHAKE, HANDSHAKE_BUFFERS);
 	buffer_pool_init(&group->pools[POOL_LARGE], reactor, TARGET_LARGE_BUFFER, ADMIN_LARGE_BUFFERS,
 			 buffers_in(options->large_pool_bytes, TARGET_LARGE_BUFFER, FUSED_PAIR_BUFFERS));
 	buffer_pool_init(&group->pools[POOL_SCRATCH], reactor, TARGET_LARGE_BUFFER, 0, SCRATCH_BUFFERS);

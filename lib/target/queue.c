@@ -167,7 +167,7 @@ bool queue_starves_others(const struct queue *queue)
 		    (queue->admin_accounts[kind].held && buffer_others_wait(&queue->admin_accounts[kind])))
 			return true;
 	}
-	return false;
+	return queue->handshake_account.held && buffer_others_wait(&queue->handshake_account);
 }
 
 static void on_start(struct message *message)
@@ -179,6 +179,8 @@ static void on_start(struct message *message)
 	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++)
 		buffer_account_init(&queue->admin_accounts[kind], &queue->group->pools[kind],
 				    BUFFER_SHARE_ADMIN);
+	buffer_account_init(&queue->handshake_account, &queue->group->pools[POOL_SMALL],
+			    BUFFER_SHARE_HANDSHAKE);
 	queue->ops->start(queue);
 }
 

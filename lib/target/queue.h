@@ -58,6 +58,7 @@ struct queue {
 	struct queue_binding binding;
 	struct buffer_account accounts[POOL_KINDS];
 	struct buffer_account admin_accounts[POOL_SCRATCH];
+	struct buffer_account handshake_account; /* With the small pool. */
 	struct task drained;
 	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
 	enum log_level close_level;  /* If the reactor began the closing. */

@@ -73,7 +73,8 @@ static struct buffer_account *choose_account(struct request *request, uint32_t *
 
 	if (request->length <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) {
 		*count = DIV_ROUND_UP(request->length, TARGET_SMALL_BUFFER);
-		return &accounts[POOL_SMALL];
+		return unlikely(queue->state < QUEUE_ADMIN) ? &queue->handshake_account
+							    : &accounts[POOL_SMALL];
 	}
 	*count = DIV_ROUND_UP(request->length, TARGET_LARGE_BUFFER);
 	return &accounts[POOL_LARGE];
@@ -299,7 +300,7 @@ static struct request *take_waiting(struct queue *queue, int cid)
 {
 	struct buffer_account *accounts[] = { &queue->accounts[POOL_SMALL], &queue->accounts[POOL_LARGE],
 					      &queue->admin_accounts[POOL_SMALL],
-					      &queue->admin_accounts[POOL_LARGE] };
+					      &queue->admin_accounts[POOL_LARGE], &queue->handshake_account };
 	struct request *first_fused = queue->first_fused;
 
 	if (first_fused && has_cid(first_fused, cid)) {

@@ -195,6 +195,20 @@ def test_a_stranger_has_few_commands_at_once(export, cleanup, behind_connect):
         queue.wait(requests[-1], None)
 
 
+def test_strangers_cannot_hold_the_buffers_of_a_connected_hosts_admin_commands(make_target, key, cleanup):
+    target = make_target(cores=1)
+    export = admit(target, target.export(), dhchap_key=key)
+    admin = enter(cleanup, export, key)
+    send = dhchap.authentication_command(0x05, 4096)
+    for queue in [knock(cleanup, export) for _ in range(64)]:
+        for _ in range(4):  # Together, a whole share of the pool.
+            queue.submit(send, bytes(4096), hold=True)
+        queue.execute(command(Admin.KEEP_ALIVE), status=Status.AUTHENTICATION_REQUIRED)
+    admin.execute(nvme.identify(1), length=4096)
+    # It did not have to wait until one of them was thrown out.
+    assert len(target.rpc("nvmf_subsystem_get_controllers", nqn=export.nqn)) == 65
+
+
 def test_a_host_that_leaves_when_asked_for_its_key_is_not_said_to_have_crashed(target, export, cleanup):
     knock(cleanup, export).socket.close()
     wait_until(lambda: "closing controller" in target.log, "the log")

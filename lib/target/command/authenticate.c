@@ -10,6 +10,9 @@
 /* Hosts ask for 4 KiB. A stranger must not be able to claim large buffers. */
 #define MAX_ALLOCATION_LENGTH (16 * KIB)
 
+_Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER,
+	       "handshakes have a share of the small pool only");
+
 /* A transaction under way. The control thread's, except while it is calculated. */
 struct authentication {
 	struct calculation calculation;
