@@ -6,6 +6,11 @@
 #include <unistd.h>
 
 #define SEE_DEVICES "`rdma link` lists the devices and their interfaces"
+/*
+ * How long a sender waits when it finds no receive buffer, as can happen with a shared queue. This code means
+ * 1.28 ms. The connection manager's 0 means 655 ms.
+ */
+#define NOT_READY_DELAY 14
 
 static bool has_devices(void)
 {
@@ -94,6 +99,7 @@ static int move_qp(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state s
 	if (depths) {
 		attributes.max_dest_rd_atomic = depths->responder_resources;
 		attributes.max_rd_atomic = depths->initiator_depth;
+		attributes.min_rnr_timer = NOT_READY_DELAY;
 	}
 	return -ibv_modify_qp(qp, &attributes, mask);
 }

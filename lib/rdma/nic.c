@@ -7,10 +7,22 @@
 #include <linux/capability.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "util/text.h"
+
+/* The kernel's PROC_USER_INIT_INO. */
+#define FIRST_USER_NAMESPACE 0xEFFFFFFDU
+
+/* The root of a rootless container has every capability, and none of them lifts the limit. */
+static bool is_in_user_namespace(void)
+{
+	struct stat status;
+
+	return stat("/proc/self/ns/user", &status) == 0 && status.st_ino != FIRST_USER_NAMESPACE;
+}
 
 uint64_t rdma_locked_memory_limit(void)
 {
@@ -18,7 +30,7 @@ uint64_t rdma_locked_memory_limit(void)
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
 	struct rlimit limit;
 
-	if (syscall(SYS_capget, &header, sets) == 0 &&
+	if (!is_in_user_namespace() && syscall(SYS_capget, &header, sets) == 0 &&
 	    (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)))
 		return UINT64_MAX;
 	return getrlimit(RLIMIT_MEMLOCK, &limit) < 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX
@@ -141,8 +153,10 @@ void rdma_cq_close(struct rdma_cq *cq)
 {
 	if (cq->cq)
 		ibv_destroy_cq(cq->cq);
-	if (cq->channel)
-		ibv_destroy_comp_channel(cq->channel);
+	/* Once a driver has let go of its device, destroying the queue fails, which keeps the channel busy.
+	 */
+	if (cq->channel && ibv_destroy_comp_channel(cq->channel) != 0)
+		close(cq->channel->fd);
 	*cq = (struct rdma_cq){ 0 };
 }
 

@@ -3,3 +3,6 @@ shared_module('allocations', files('allocations.c'), override_options: ['b_sanit
 shared_module('modest', files('modest.c'),
   dependencies: [dependency('dl'), dependency('libibverbs')],
   override_options: ['b_sanitize=none'])
+shared_module('lacking', files('lacking.c'),
+  dependencies: [dependency('dl'), dependency('libibverbs')],
+  override_options: ['b_sanitize=none'])

@@ -74,13 +74,27 @@ static inline bool has_send_credit(const struct rdma_connection *connection, uin
 }
 
 /*
+ * The capability is the kernel driver's, and its library may lack the opcode: Broadcom's does before
+ * rdma-core 47. Given a plain Send, the host invalidates the key itself.
+ */
+static int post_without_invalidating(struct rdma_connection *connection, struct ibv_send_wr *refused)
+{
+	connection->can_invalidate = false;
+	for (struct ibv_send_wr *work = refused; work; work = work->next) {
+		if (work->opcode == IBV_WR_SEND_WITH_INV)
+			work->opcode = IBV_WR_SEND;
+	}
+	return ibv_post_send(connection->qp, refused, &refused);
+}
+
+/*
  * The last of a chain is always signalled, so whatever is posted comes back without further traffic. A send
  * queue completes in order, so that one completion stands for all before it.
  */
 static void post_chain(struct chain *chain, struct rdma_connection *connection)
 {
 	struct rdma_poller *poller = connection->poller;
-	struct ibv_send_wr *refused;
+	struct ibv_send_wr *refused = NULL;
 
 	if (chain->work == poller->work)
 		return;
@@ -90,6 +104,8 @@ static void post_chain(struct chain *chain, struct rdma_connection *connection)
 	counter_add(&connection->counts[RDMA_SEND_POSTS], 1);
 	if (likely(!connection->post_error))
 		connection->post_error = ibv_post_send(connection->qp, poller->work, &refused);
+	if (unlikely(connection->post_error) && refused && refused->opcode == IBV_WR_SEND_WITH_INV)
+		connection->post_error = post_without_invalidating(connection, refused);
 	*chain = (struct chain){ poller->work, poller->pieces };
 }
 

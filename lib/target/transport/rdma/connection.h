@@ -50,6 +50,7 @@ struct rdma_connection {
 	struct list posted;
 	struct task flush;
 	int post_error;
+	bool can_invalidate;
 	bool saw_last_receive;
 	struct timer timer;
 	uint64_t last_progress;
@@ -70,7 +71,6 @@ struct rdma_connection {
 	uint32_t pieces_per_write;
 	uint32_t completion_entries;
 	unsigned int response_flags;
-	bool can_invalidate;
 	uint32_t response_key;
 
 	/* One mapping, touched as needed: responses, slots, and room for copies of in-capsule data. */

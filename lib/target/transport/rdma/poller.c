@@ -122,6 +122,23 @@ static void free_poller(struct rdma_poller *poller)
 	free(poller);
 }
 
+/* A library that is older than its kernel driver may lack the shared queues that the device reports. */
+static int share_receives(struct rdma_poller *poller, struct rdma_device *device, struct error *error)
+{
+	struct error failure;
+
+	if (rdma_receive_queue_open_shared(&poller->shared, device, poller->reactor->numa_node, &failure) ==
+	    0)
+		return 0;
+	if (failure.code != -EOPNOTSUPP) {
+		*error = failure;
+		return error->code;
+	}
+	rdma_receive_queue_close(&poller->shared);
+	poller->shared = (struct rdma_receive_queue){ 0 };
+	return 0;
+}
+
 static int open_poller(struct rdma_poller *poller, struct rdma_device *device, uint32_t entries,
 		       struct error *error)
 {
@@ -144,9 +161,7 @@ static int open_poller(struct rdma_poller *poller, struct rdma_device *device, u
 		return error->code;
 	poller->source = (struct source){ .poll = poll_source, .arm = arm_source };
 	poller->watch = (struct watch){ .ready = on_wakeup, .fd = poller->cq.channel->fd };
-	return shared->size
-		       ? rdma_receive_queue_open_shared(shared, device, poller->reactor->numa_node, error)
-		       : 0;
+	return shared->size ? share_receives(poller, device, error) : 0;
 }
 
 static bool make_room(struct rdma_poller *poller, const struct rdma_device *device, uint32_t entries)

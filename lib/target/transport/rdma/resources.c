@@ -100,20 +100,36 @@ static struct rdma_conn_param accepting_parameters(const struct rdma_connection 
 	};
 }
 
+/*
+ * max_qp_wr may hold only for the smallest work requests: mlx5 counts blocks of 64 bytes, and ours take
+ * several. Send slots are credits, so any number will do that holds the largest command.
+ */
+static struct ibv_qp *create_qp(struct rdma_connection *connection, struct ibv_qp_cap *size,
+				struct error *error)
+{
+	for (;; connection->send_depth /= 2) {
+		size->max_send_wr = connection->send_depth;
+
+		struct ibv_qp *qp = rdma_nic_create_qp(&connection->device->nic, &connection->poller->cq,
+						       connection->receives->srq, size, connection, error);
+
+		if (qp || error->code != -EINVAL || connection->send_depth / 2 < RDMA_MOST_PER_COMMAND)
+			return qp;
+	}
+}
+
 static int open_qp(struct rdma_connection *connection, struct error *error)
 {
 	struct rdma_device *device = connection->device;
 	struct rdma_receive_queue *receives = connection->receives;
 	struct ibv_qp_cap size = {
-		.max_send_wr = connection->send_depth,
 		.max_recv_wr = receives->srq ? 0 : receives->size,
 		.max_send_sge = connection->pieces_per_write,
 		.max_recv_sge = receives->srq ? 0 : 1,
 		.max_inline_data = sizeof(struct nvme_completion),
 	};
 
-	connection->qp = rdma_nic_create_qp(&device->nic, &connection->poller->cq, receives->srq, &size,
-					    connection, error);
+	connection->qp = create_qp(connection, &size, error);
 	if (!connection->qp)
 		return error->code;
 	connection->qp_number = connection->qp->qp_num;
