@@ -43,7 +43,7 @@ def queue_count(target):
 
 
 def resources(kind, pid):
-    """A process's qp, cq, srq or cm_id objects. The kernel lists each under the thread that made it."""
+    """A process's qp, cq, srq, mr or cm_id objects. The kernel lists each under the thread that made it."""
     threads = {int(name) for name in os.listdir(f"/proc/{pid}/task")}
     listed = json.loads(run("rdma", "-j", "resource", "show", kind).stdout)
     return [entry for entry in listed if entry.get("pid") in threads]

@@ -118,11 +118,12 @@ def test_a_hundred_connections_come_and_go_under_load_and_leave_nothing(target, 
     load.advance(5)
 
     def holdings():
-        kinds = {kind: len(resources(kind, target.pid)) for kind in ("qp", "cq", "srq")}
+        kinds = {kind: len(resources(kind, target.pid)) for kind in ("qp", "cq", "srq", "mr", "cm_id")}
         return kinds, target.process.open_descriptors(), initiator.process.open_descriptors()
 
     before = holdings()
     assert before[0]["qp"] == 2
+    assert all(before[0].values())
     for number in range(100):
         controller = initiator.connect(export, **patient)
         if number % 4 == 0:
