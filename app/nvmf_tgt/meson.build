@@ -7,5 +7,5 @@ endforeach
 nvmf_tgt = executable('nvmf_tgt', files('main.c', 'options.c'),
   dependencies: [control_dep, env_dep],
   link_whole: bdev_lib,
-  link_args: module_exports,
+  link_args: module_exports + bind_now,
   install: true)

@@ -1,5 +1,6 @@
 """The keyring, key files, gen-key, and where a key must never appear."""
 
+import contextlib
 import json
 import os
 import zlib
@@ -8,9 +9,10 @@ from errno import EACCES
 
 import pytest
 
-from support import HEDDLECTL, RpcError, run, wait_until
+from support import HEDDLECTL, SANITIZED, RpcError, run, wait_until
 from support.initiator import fails
 from support.keys import HOST_NQN, Key, admit, register, set_keys, texts
+from support.tls import secure_export, tls_key
 
 
 def test_a_key_file_must_be_private_whole_and_named_absolutely(target, tmp_path):
@@ -91,6 +93,33 @@ def test_a_host_whose_key_is_gone_is_refused_and_no_other(make_target, tmp_path,
     queue.read(0, 512)
     with fails(EACCES):
         initiator.connect(export, host_nqn=HOST_NQN, **texts(dhchap_key=key))
+
+
+def keys_in_memory(process, keys):
+    """The names of those of which a part is in the process's writable memory."""
+    found = set()
+    with open(f"/proc/{process.pid}/maps") as maps, open(f"/proc/{process.pid}/mem", "rb", 0) as memory:
+        for span, permissions, *_ in [line.split() for line in maps]:
+            start, end = (int(address, 16) for address in span.split("-"))
+            if permissions == "rw-p":
+                with contextlib.suppress(OSError):  # It may have been unmapped since.
+                    data = os.pread(memory.fileno(), end - start, start)
+                    found |= {
+                        k.name for k in keys if k.secret[16:] in data or k.encoded[20:40].encode() in data
+                    }
+    return found
+
+
+def test_a_removed_key_is_nowhere_in_the_daemons_memory(target, tmp_path, initiator):
+    keys = {"dhchap_key": Key(tmp_path), "dhchap_ctrlr_key": Key(tmp_path, 1), "psk": tls_key(tmp_path)}
+    export = secure_export(target, "aio", **keys)
+    initiator.connect(export, host_nqn=HOST_NQN, **texts(**keys)).queue().read(0, 512)
+    target.rpc("nvmf_subsystem_remove_host", nqn=export.nqn, host=HOST_NQN)
+    left = list(keys.values())
+    while left:
+        target.rpc("keyring_file_remove_key", name=left.pop().name)
+        if not SANITIZED:  # Its shadow memory is too large to read.
+            assert keys_in_memory(target.process, keys.values()) == {key.name for key in left}
 
 
 def test_no_key_reaches_the_log_results_or_saved_state(make_target, tmp_path, initiator):
