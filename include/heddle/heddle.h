@@ -448,7 +448,8 @@ typedef uint16_t heddle_status;
 #define HEDDLE_STATUS_CODE(status) ((status)&0x7ff) /* Status code type << 8 | status code. */
 #define HEDDLE_STATUS_DO_NOT_RETRY 0x4000
 
-/* The connection failed while a command marked "once" was under way. It may or may not have been executed. */
+/* The connection or the path failed while a command marked "once" was under way. It may have been executed.
+ */
 #define HEDDLE_OUTCOME_UNKNOWN (-ECONNABORTED)
 
 /*

@@ -91,7 +91,7 @@ static __attribute__((noinline)) int submit_with_care(struct bdev_channel *chann
 	return 0;
 }
 
-static void trace_submission(const struct bdev_io *io)
+static TRACE_OUT_OF_LINE void trace_submission(const struct bdev_io *io)
 {
 	uint64_t length = (uint64_t)io->block_count * io->channel->bdev->block_size;
 

@@ -124,7 +124,7 @@ static void wait_for_buffers(struct request *request)
 	request_wait_for_buffers(request, &request->claim, account, count, on_buffers);
 }
 
-static void trace_arrival(const struct request *request)
+static TRACE_OUT_OF_LINE void trace_arrival(const struct request *request)
 {
 	const struct nvme_command *command = &request->command;
 	const struct queue *queue = request->queue;

@@ -64,6 +64,11 @@ void trace_record(enum trace_group group, enum trace_event event, const void *ob
 	atomic_store_explicit(&ring->written, written + 1, memory_order_release);
 }
 
+void trace_record_end(enum trace_group group, const void *object, unsigned int status)
+{
+	trace_record(group, TRACE_END, object, &(struct trace_entry){ .status = (uint16_t)status });
+}
+
 void trace_use_ring(unsigned int index)
 {
 	own_ring = index + 1;

@@ -22,6 +22,12 @@ static inline bool trace_is_on(enum trace_group group)
 void trace_record(enum trace_group group, enum trace_event event, const void *object,
 		  const struct trace_entry *details);
 
+void trace_record_end(enum trace_group group, const void *object, unsigned int status);
+
+/* For what fills in `details`: inlined, that would cost its caller a stack frame also while tracing is off.
+ */
+#define TRACE_OUT_OF_LINE __attribute__((noinline))
+
 static inline void trace_step(enum trace_group group, enum trace_event event, const void *object)
 {
 	if (trace_is_on(group))
@@ -31,7 +37,7 @@ static inline void trace_step(enum trace_group group, enum trace_event event, co
 static inline void trace_end(enum trace_group group, const void *object, unsigned int status)
 {
 	if (trace_is_on(group))
-		trace_record(group, TRACE_END, object, &(struct trace_entry){ .status = (uint16_t)status });
+		trace_record_end(group, object, status);
 }
 
 /* Gives the calling thread the ring of the reactor with this index. */
