@@ -27,8 +27,8 @@ from support.raw import Closed
 from support.raw.guards import check_a_replayed_reply_fails, check_nothing_works_early
 from support.tls import tls_key
 
-# Each hash, and the null, the smallest and the largest group; the other pairs with --full.
-QUICK = [("sha256", "ffdhe8192"), ("sha384", "null"), ("sha512", "ffdhe2048")]
+# Each hash, and the null and the smallest group. The large groups are slow under emulation: see --full.
+QUICK = [("sha256", "ffdhe2048"), ("sha384", "null"), ("sha512", "ffdhe2048")]
 ALGORITHMS = [
     pytest.param(digest, group, marks=() if (digest, group) in QUICK else pytest.mark.full)
     for digest in HASHES
