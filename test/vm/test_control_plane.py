@@ -66,7 +66,9 @@ def test_an_address_that_comes_up_later_is_served_then(make_target, linux_host, 
     assert "198.51.100.1" in cause
     run("ip", "address", "add", *address)
     wait_until(lambda: not pending(target), "the address to be found")
-    assert linux_host.connect(export).namespace()
+    controller = linux_host.connect(export)
+    assert controller.namespace()
+    controller.disconnect()  # While the address is still there; otherwise Linux waits for a minute.
 
 
 def test_the_line_that_export_prints_connects(target, linux_host, tmp_path):
