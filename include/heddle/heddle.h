@@ -517,7 +517,10 @@ HEDDLE_API void heddle_queue_destroy(struct heddle_queue *queue);
  */
 HEDDLE_API int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io);
 
-/* Passes on what is queued, and reaps nothing. The queue's thread; never blocks. */
+/*
+ * Passes on what is queued, and reaps nothing. While an RDMA target has 64 commands or more, up to 7 may stay
+ * for a later poll or arm, to share a doorbell. The queue's thread; never blocks.
+ */
 HEDDLE_API void heddle_queue_send(struct heddle_queue *queue);
 
 /*

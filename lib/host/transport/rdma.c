@@ -238,6 +238,7 @@ static uint64_t arm(struct host_queue *base)
 
 		return queue->close_deadline - MIN(now, queue->close_deadline);
 	}
+	host_rdma_post(queue);
 	watch[1] = (struct pollfd){ .fd = queue->cq.channel->fd, .events = POLLIN };
 	if (poll(watch, HOST_QUEUE_WATCHES, 0) > 0) {
 		if (watch[0].revents)

@@ -3,6 +3,7 @@
 
 #include "host/resolve.h"
 #include "host/transport.h"
+#include "host/transport/doorbell.h"
 #include "rdma/manager.h"
 
 /* Responses' buffers are posted again so many at a time, and the receive queue is that much longer. */
@@ -59,6 +60,7 @@ struct host_rdma_queue {
 	struct host_rdma_command *commands;
 	struct ibv_send_wr *first_unposted;
 	struct ibv_send_wr *last_unposted;
+	struct doorbell doorbell;
 	uint64_t submitted_id; /* Sends have odd IDs, which rise. */
 	uint64_t completed_id;
 	struct host_rdma_command *early;
@@ -105,6 +107,7 @@ void host_rdma_close_rings(struct host_rdma_queue *queue);
 uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
 		       uint32_t length);
 void host_rdma_submit(struct host_queue *base, struct host_request *request);
+void host_rdma_post(struct host_rdma_queue *queue); /* Also what a flush would let wait. */
 void host_rdma_flush(struct host_queue *base);
 int host_rdma_poll(struct host_queue *base, struct error *error);
 

@@ -204,12 +204,12 @@ void host_rdma_submit(struct host_queue *base, struct host_request *request)
 	else
 		queue->first_unposted = &command->work;
 	queue->last_unposted = &command->work;
+	queue->doorbell.unposted++;
 }
 
 /* Only the last of a chain is signalled: sends complete in order. */
-void host_rdma_flush(struct host_queue *base)
+void host_rdma_post(struct host_rdma_queue *queue)
 {
-	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 	struct ibv_send_wr *refused;
 
 	if (!queue->first_unposted || unlikely(queue->failure.code))
@@ -222,7 +222,17 @@ void host_rdma_flush(struct host_queue *base)
 	if (unlikely(result != 0))
 		FAIL(queue, -EIO, "the RDMA device refuses commands (error %d)", abs(result));
 	queue->first_unposted = NULL;
-	base->posts++;
+	queue->base.posts++;
+	doorbell_ring(&queue->doorbell);
+}
+
+void host_rdma_flush(struct host_queue *base)
+{
+	struct host_rdma_queue *queue = host_rdma_queue_of(base);
+
+	if (queue->first_unposted &&
+	    (doorbell_is_due(&queue->doorbell) || doorbell_is_overdue(&queue->doorbell, clock_now())))
+		host_rdma_post(queue);
 }
 
 static inline void complete(struct host_rdma_queue *queue, struct host_request *request,
@@ -273,6 +283,8 @@ static inline void on_response(struct host_rdma_queue *queue, const struct ibv_w
 		queue->early = command;
 	}
 	give_back_receive(queue, &queue->receives[completion->wr_id / 2]);
+	if (doorbell_note_response(&queue->doorbell))
+		doorbell_take_pace(&queue->doorbell, clock_now());
 }
 
 static void on_failure(struct host_rdma_queue *queue, enum ibv_wc_status status)
@@ -321,6 +333,8 @@ int host_rdma_poll(struct host_queue *base, struct error *error)
 		if (poll(&events, 1, 0) > 0)
 			host_rdma_take_events(queue);
 	}
+	if (queue->doorbell.wait_ends)
+		host_rdma_flush(base);
 	if (likely(!queue->failure.code))
 		return 0;
 	*error = queue->failure;
