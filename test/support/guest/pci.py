@@ -1,5 +1,6 @@
 """QEMU's NVMe controllers as the guest sees them, and QEMU's monitor to unplug them."""
 
+import contextlib
 import itertools
 import json
 from pathlib import Path
@@ -60,8 +61,16 @@ class Ssd:
     def _bind(self, driver):
         self.unbind()
         (self.sysfs / "driver_override").write_text(driver)
-        Path("/sys/bus/pci/drivers", driver, "bind").write_text(self.address)
-        wait_until(lambda: self.driver == driver, f"{driver} to take {self.address}")
+
+        # Just after a plug the kernel may not allow binding yet, or may be binding a driver itself.
+        def has_taken_it():
+            with contextlib.suppress(OSError):
+                if self.driver not in (None, driver):
+                    (self.sysfs / "driver/unbind").write_text(self.address)
+                Path("/sys/bus/pci/drivers", driver, "bind").write_text(self.address)
+            return self.driver == driver
+
+        wait_until(has_taken_it, f"{driver} to take {self.address}")
 
     def bind_vfio(self):
         modprobe("vfio-pci", "vfio_iommu_type1")
@@ -90,6 +99,6 @@ class Ssd:
         )
 
     def plug(self, **properties):
-        """Plug it in again. It ends up bound to no driver."""
+        """Plug it in again. If the kernel's driver is loaded, that may take it."""
         self._qmp("device_add", driver="nvme", **self._device, **properties)
         wait_until((self.sysfs / "resource0").exists, f"{self.address} to come")
