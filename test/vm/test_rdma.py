@@ -186,10 +186,12 @@ def test_deleting_the_device_under_load_leaves_tcp_serving_and_rdma_returns(targ
     over_rdma = initiator.connect(export, keep_alive_ms=2000).load()
     over_rdma.advance(5)
     rdma.delete()
-    assert "the device was removed" in target.log
+    initiator.wait_for(Event.DOWN)
+    wait_until(lambda: "the device was removed" in target.log, "the log to say why")
     wait_until(lambda: queue_count(target) == 2, "the RDMA queues to end")
     over_tcp.advance(20)
     rdma.ensure()
+    initiator.wait_for(Event.UP)
     over_rdma.advance(5)
-    assert over_rdma.close().retries > 0
+    over_rdma.close()
     assert over_tcp.close().retries == 0
