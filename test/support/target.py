@@ -1,11 +1,14 @@
 """An nvmf_tgt process under test, and the disks that it exports."""
 
+import contextlib
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,7 +105,20 @@ class Target:
     @property
     def log(self):
         """All that the target has printed, over all its starts."""
-        return self._earlier_log + (self.process.output if self.process else "")
+        if not self.process:
+            return self._earlier_log
+        # A line passes through a thread of its own, and may lag behind the answer that followed it.
+        for _ in range(1000):
+            if not self._is_writing_log():
+                break
+            time.sleep(0.002)
+        return self._earlier_log + self.process.output
+
+    def _is_writing_log(self):
+        with contextlib.suppress(OSError):
+            threads = Path(f"/proc/{self.pid}/task").iterdir()
+            return any(re.search(r"\(log\) [RD]", (thread / "stat").read_text()) for thread in threads)
+        return False
 
     def start(self, *flags):
         """Start the process, with `flags` added this once, and wait for its first answer."""
