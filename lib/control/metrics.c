@@ -4,26 +4,28 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <microhttpd.h>
 
 #include "control/counters.h"
 #include "control/prometheus.h"
 #include "nvme/socket_address.h"
+#include "reactor/acceptor.h"
 #include "reactor/runtime.h"
 #include "target/transport.h"
+#include "tcp/socket.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #define MAX_CONNECTIONS 16
 #define IDLE_LIMIT_SECONDS 10
 
 static struct {
-	int listener;
+	struct acceptor acceptor;
 	struct MHD_Daemon *daemon;
 	struct watch watch;
 	struct timer timer;
-} metrics = { .listener = -1 };
+} metrics;
 
 static int parse_address(const char *text, union socket_address *socket_address, struct error *error)
 {
@@ -41,28 +43,6 @@ static int parse_address(const char *text, union socket_address *socket_address,
 	    socket_address->ipv4.sin_port == 0)
 		return error_set(error, -EINVAL,
 				 "it is not a numeric address and a port, such as 127.0.0.1:9420");
-	return 0;
-}
-
-static int listen_on(const union socket_address *address, struct error *error)
-{
-	const int on = 1;
-
-	metrics.listener = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (metrics.listener < 0 ||
-	    setsockopt(metrics.listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
-	    bind(metrics.listener, &address->any, socket_address_length(address)) < 0 ||
-	    listen(metrics.listener, MAX_CONNECTIONS) < 0)
-		return port_explain_errno(error, -errno);
-	return 0;
-}
-
-int metrics_open(const char *address, struct error *error)
-{
-	union socket_address socket_address;
-
-	if (parse_address(address, &socket_address, error) < 0 || listen_on(&socket_address, error) < 0)
-		return error_prefix(error, "cannot serve --metrics on '%s'", address);
 	return 0;
 }
 
@@ -131,16 +111,51 @@ static void on_ready(struct watch *watch, uint32_t events)
 	run(&metrics.timer);
 }
 
+static const char *adopt(struct acceptor *acceptor, int fd, const union socket_address *peer)
+{
+	/* Those that have left must not count. */
+	run(&metrics.timer);
+	if (MHD_get_daemon_info(metrics.daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)->num_connections >=
+	    MAX_CONNECTIONS)
+		return "at most " STRINGIFY(MAX_CONNECTIONS) " may be connected";
+	/* It closes the socket if it fails. */
+	if (MHD_add_connection(metrics.daemon, fd, &peer->any, socket_address_length(peer)) == MHD_NO)
+		log_limited(LOG_LEVEL_WARNING, "cannot serve a client of --metrics: %m");
+	run(&metrics.timer);
+	return NULL;
+}
+
+static void refuse(int fd, const union socket_address *peer, const char *reason)
+{
+	log_limited(LOG_LEVEL_WARNING, "refusing a client of --metrics: %s", reason);
+	tcp_socket_abort(fd);
+}
+
+static int listen_on(union socket_address *address, struct error *error)
+{
+	static const struct acceptor_ops ops = { .name = "--metrics", .adopt = adopt, .refuse = refuse };
+	int result = acceptor_bind(&metrics.acceptor, &ops, address, true);
+
+	if (result == 0)
+		result = acceptor_listen(&metrics.acceptor);
+	return result < 0 ? port_explain_errno(error, result) : 0;
+}
+
+int metrics_open(const char *address, struct error *error)
+{
+	union socket_address socket_address;
+
+	if (parse_address(address, &socket_address, error) < 0 || listen_on(&socket_address, error) < 0)
+		return error_prefix(error, "cannot serve --metrics on '%s'", address);
+	return 0;
+}
+
 int metrics_serve(struct error *error)
 {
-	if (metrics.listener < 0)
+	if (!metrics.acceptor.ops)
 		return 0;
-	metrics.daemon =
-		MHD_start_daemon(MHD_USE_EPOLL, 0, NULL, NULL, answer, NULL, MHD_OPTION_LISTEN_SOCKET,
-				 metrics.listener, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-				 MHD_OPTION_CONNECTION_TIMEOUT, IDLE_LIMIT_SECONDS, MHD_OPTION_END);
-	/* It has the socket now, and has closed it if it failed. */
-	metrics.listener = -1;
+	metrics.daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, NULL,
+					  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_LIMIT_SECONDS, MHD_OPTION_END);
 	if (!metrics.daemon)
 		return error_set(error, -EIO, "cannot start the HTTP server for --metrics");
 	metrics.watch = (struct watch){
@@ -150,6 +165,8 @@ int metrics_serve(struct error *error)
 
 	int result = reactor_watch(runtime_control(), &metrics.watch, EPOLLIN);
 
+	if (result == 0)
+		result = acceptor_start(&metrics.acceptor, runtime_control());
 	return result < 0 ? error_set_errno(error, result, "cannot serve --metrics") : 0;
 }
 
@@ -160,8 +177,6 @@ void metrics_close(void)
 		reactor_unwatch(runtime_control(), &metrics.watch);
 		MHD_stop_daemon(metrics.daemon);
 	}
-	if (metrics.listener >= 0)
-		close(metrics.listener);
 	metrics.daemon = NULL;
-	metrics.listener = -1;
+	acceptor_close(&metrics.acceptor);
 }

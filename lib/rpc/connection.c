@@ -394,15 +394,12 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	reactor_defer(connection->clients->reactor, &connection->task);
 }
 
-void rpc_connection_open(struct rpc_clients *clients, int fd)
+bool rpc_connection_open(struct rpc_clients *clients, int fd)
 {
 	struct connection *connection = malloc(sizeof(*connection));
-	char message[80];
 
-	if (!connection) {
-		close(fd);
-		return;
-	}
+	if (!connection)
+		return false;
 	*connection = (struct connection){
 		.clients = clients,
 		.watch = { .ready = socket_ready, .fd = fd },
@@ -410,12 +407,9 @@ void rpc_connection_open(struct rpc_clients *clients, int fd)
 	};
 	list_init(&connection->requests);
 	list_append(&clients->connections, &connection->link);
-	if (++clients->count > RPC_MAX_CONNECTIONS) {
-		snprintf(message, sizeof(message), "at most %d clients may be connected; close some",
-			 RPC_MAX_CONNECTIONS);
-		refuse_stream(connection, -EMFILE, message);
-	}
+	clients->count++;
 	work(&connection->task);
+	return true;
 }
 
 void rpc_connections_close(struct rpc_clients *clients)

@@ -10,6 +10,6 @@ struct rpc_clients {
 	unsigned int count; /* Of those whose socket is open. */
 };
 
-/* Takes over `fd`. Past the limit, the client is told so and dropped. */
-void rpc_connection_open(struct rpc_clients *clients, int fd);
+/* Takes over `fd`, unless there is no memory. */
+bool rpc_connection_open(struct rpc_clients *clients, int fd);
 void rpc_connections_close(struct rpc_clients *clients);

@@ -5,17 +5,18 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "reactor/acceptor.h"
 #include "rpc/connection.h"
 #include "util/log.h"
 #include "util/text.h"
 
-#define ACCEPT_PAUSE (100 * MILLISECOND)
 #define LOCK_ATTEMPTS 8
 
 struct rpc_server {
@@ -24,8 +25,7 @@ struct rpc_server {
 	char lock_path[sizeof(struct sockaddr_un) + sizeof(".lock")];
 	int lock_fd;
 	bool is_bound;
-	struct watch watch;
-	struct timer pause;
+	struct acceptor acceptor;
 };
 
 /* A holder removes the file when it ends, so a lock counts only while the path still leads to it. */
@@ -55,6 +55,35 @@ static int take_lock(struct rpc_server *server, struct error *error)
 			 server->address.sun_path);
 }
 
+static const char *adopt(struct acceptor *acceptor, int fd, const union socket_address *peer)
+{
+	struct rpc_clients *clients = &container_of(acceptor, struct rpc_server, acceptor)->clients;
+
+	if (clients->count >= RPC_MAX_CONNECTIONS)
+		return "at most " STRINGIFY(RPC_MAX_CONNECTIONS) " clients may be connected; close some";
+	return rpc_connection_open(clients, fd) ? NULL : "there is no memory for another client";
+}
+
+/* It allocates nothing. No reason has a character that JSON would escape. */
+static void refuse(int fd, const union socket_address *peer, const char *reason)
+{
+	char line[256];
+
+	log_limited(LOG_LEVEL_WARNING, "refusing an RPC client: %s", reason);
+	snprintf(line, sizeof(line),
+		 "{\"jsonrpc\":\"2.0\",\"id\":null,\"error\":{\"code\":%d,\"message\":\"%s\"}}\n", -EMFILE,
+		 reason);
+	send(fd, line, strlen(line), MSG_NOSIGNAL);
+	close(fd);
+}
+
+static const struct acceptor_ops clients_ops = {
+	.name = "the RPC socket",
+	.may_use_kept_descriptors = true,
+	.adopt = adopt,
+	.refuse = refuse,
+};
+
 static int start_listening(struct rpc_server *server, struct error *error)
 {
 	const char *path = server->address.sun_path;
@@ -66,13 +95,15 @@ static int start_listening(struct rpc_server *server, struct error *error)
 
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
+	if (fd >= 0)
+		acceptor_init(&server->acceptor, &clients_ops, fd);
 	/* Linux gives the file the socket's own mode, so it is never open to others. */
-	server->watch.fd = fd;
 	server->is_bound = fd >= 0 && fchmod(fd, 0600) == 0 &&
 			   bind(fd, (struct sockaddr *)&server->address, sizeof(server->address)) == 0;
-	if (!server->is_bound || listen(fd, SOMAXCONN) < 0)
-		return error_set_errno(error, -errno, "cannot listen on RPC socket %s", path);
-	return 0;
+
+	int result = server->is_bound ? acceptor_listen(&server->acceptor) : -errno;
+
+	return result < 0 ? error_set_errno(error, result, "cannot listen on RPC socket %s", path) : 0;
 }
 
 int rpc_server_open(const char *path, struct rpc_server **opened, struct error *error)
@@ -82,7 +113,7 @@ int rpc_server_open(const char *path, struct rpc_server **opened, struct error *
 
 	if (!server)
 		return error_set_errno(error, -ENOMEM, "cannot start the RPC server");
-	*server = (struct rpc_server){ .address.sun_family = AF_UNIX, .lock_fd = -1, .watch.fd = -1 };
+	*server = (struct rpc_server){ .address.sun_family = AF_UNIX, .lock_fd = -1 };
 	list_init(&server->clients.connections);
 	snprintf(server->lock_path, sizeof(server->lock_path), "%s.lock", path);
 	if (!*path || !text_copy(server->address.sun_path, sizeof(server->address.sun_path), path))
@@ -97,33 +128,10 @@ int rpc_server_open(const char *path, struct rpc_server **opened, struct error *
 	return result;
 }
 
-static void resume_accepting(struct timer *timer)
-{
-	struct rpc_server *server = container_of(timer, struct rpc_server, pause);
-
-	reactor_change_watch(server->clients.reactor, &server->watch, EPOLLIN);
-}
-
-static void accept_client(struct watch *watch, uint32_t events)
-{
-	struct rpc_server *server = container_of(watch, struct rpc_server, watch);
-	int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-	if (fd >= 0) {
-		rpc_connection_open(&server->clients, fd);
-	} else if (errno != EAGAIN && errno != ECONNABORTED) {
-		log_limited(LOG_LEVEL_WARNING, "cannot accept an RPC client: %m");
-		reactor_change_watch(server->clients.reactor, watch, 0);
-		reactor_start_timer(server->clients.reactor, &server->pause, ACCEPT_PAUSE, resume_accepting);
-	}
-}
-
 int rpc_server_serve(struct rpc_server *server, struct reactor *reactor, rpc_dispatch_fn *dispatch,
 		     struct error *error)
 {
-	server->watch.ready = accept_client;
-
-	int result = reactor_watch(reactor, &server->watch, EPOLLIN);
+	int result = acceptor_start(&server->acceptor, reactor);
 
 	if (result < 0)
 		return error_set_errno(error, result, "cannot serve RPC socket %s", server->address.sun_path);
@@ -135,11 +143,7 @@ int rpc_server_serve(struct rpc_server *server, struct reactor *reactor, rpc_dis
 void rpc_server_close(struct rpc_server *server)
 {
 	rpc_connections_close(&server->clients);
-	timer_stop(&server->pause);
-	if (server->clients.reactor)
-		reactor_unwatch(server->clients.reactor, &server->watch);
-	if (server->watch.fd >= 0)
-		close(server->watch.fd);
+	acceptor_close(&server->acceptor);
 	if (server->is_bound)
 		unlink(server->address.sun_path);
 	if (server->lock_fd >= 0) {

@@ -53,6 +53,7 @@ static void add_block(struct work *work)
 	struct buffer_block *block = pool->grown;
 
 	pool->is_growing = false;
+	counter_set(&pool->starved_until, block ? 0 : pool->reactor->now + 10 * GROWTH_RETRY_DELAY);
 	if (!block) {
 		log_limited(LOG_LEVEL_ERROR,
 			    "no memory for more I/O buffers on core %d; commands wait for some",

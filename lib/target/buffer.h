@@ -33,8 +33,9 @@ struct buffer_pool {
 	uint32_t free_count;
 	uint32_t buffer_size;
 	struct buffer_share shares[BUFFER_SHARES];
-	struct counter bytes_in_use; /* Any thread may read these two. */
+	struct counter bytes_in_use; /* Any thread may read these three. */
 	struct counter waits;
+	struct counter starved_until; /* In the future while it tries in vain to grow. */
 
 	struct reactor *reactor;
 	struct task serve;

@@ -131,6 +131,17 @@ int groups_fit_io(uint32_t size, struct error *error)
 	return 0;
 }
 
+bool groups_lack_memory(void)
+{
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		for (int kind = 0; kind < POOL_KINDS; kind++) {
+			if (counter_get(&groups.all[i].pools[kind].starved_until) > runtime_control()->now)
+				return true;
+		}
+	}
+	return false;
+}
+
 struct poll_group *groups_choose(int numa_node)
 {
 	unsigned int count = runtime_reactor_count();

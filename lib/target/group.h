@@ -47,5 +47,8 @@ struct poll_group *groups_at(unsigned int reactor_index);
 /* Raises the pools' limits to hold one I/O of this size, ahead of any queue that is started later. */
 int groups_fit_io(uint32_t size, struct error *error);
 
+/* Whether commands wait for a pool that has just failed to grow. */
+bool groups_lack_memory(void);
+
 /* The one with the fewest queues that do, or may come to do, I/O; on `numa_node` if there is one there. */
 struct poll_group *groups_choose(int numa_node);

@@ -194,13 +194,16 @@ static void miss_connect_deadline(struct timer *timer)
 	queue_order_close(queue, false);
 }
 
-bool queue_may_accept(void)
+const char *queue_refusal(void)
 {
-	if (unconnected < MAX_UNCONNECTED)
-		return true;
-	log_limited(LOG_LEVEL_WARNING, "refusing a connection: %d others have not finished their handshake",
-		    MAX_UNCONNECTED);
-	return false;
+	if (unconnected >= MAX_UNCONNECTED) {
+		log_limited(LOG_LEVEL_WARNING,
+			    "refusing a connection: %d others have not finished their handshake",
+			    MAX_UNCONNECTED);
+		return "too many other connections have not finished their handshake";
+	}
+	/* Its first command with data would only join those that wait. */
+	return groups_lack_memory() ? "there is no memory for more I/O buffers" : NULL;
 }
 
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,

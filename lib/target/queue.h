@@ -89,8 +89,8 @@ struct queue {
 
 /* For transports, on the control thread. */
 
-/* False, and logged, while too many connections are in their handshake. The transport then refuses. */
-bool queue_may_accept(void);
+/* Why the transport must refuse a new connection now, or NULL. */
+const char *queue_refusal(void);
 
 /* The zeroed queue gets a reactor, of `numa_node` unless that is -1, and is started there. */
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,

@@ -23,6 +23,10 @@
 
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
+/* A macro's value as a string literal. */
+#define STRINGIFY(macro) STRINGIFY_TOKENS(macro)
+#define STRINGIFY_TOKENS(tokens) #tokens
+
 #define KIB (1024UL)
 #define MIB (1024UL * KIB)
 #define GIB (1024UL * MIB)

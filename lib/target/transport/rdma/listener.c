@@ -65,7 +65,7 @@ static enum nvme_rdma_cm_status check_request(const struct rdma_conn_param *offe
 	/* An event gives the depths from our side: this is how many reads the host will answer at once. */
 	if (offer->initiator_depth == 0)
 		return NVME_RDMA_CM_INVALID_IRD;
-	return queue_may_accept() ? 0 : NVME_RDMA_CM_NO_RESOURCES;
+	return queue_refusal() ? NVME_RDMA_CM_NO_RESOURCES : 0;
 }
 
 static enum nvme_rdma_cm_status adopt(struct port *port, struct rdma_cm_id *id,

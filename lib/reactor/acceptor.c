@@ -1,0 +1,155 @@
+/* Binding, accepting, and turning newcomers away when descriptors run out. */
+#include "reactor/acceptor.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "util/log.h"
+
+#define ACCEPTS_PER_PASS 64
+#define ACCEPT_PAUSE (100 * MILLISECOND)
+#define NO_DESCRIPTOR "the target has too many open files; raise its limit (ulimit -n)"
+
+/* To be refused, a newcomer must be accepted. This descriptor makes room for that. */
+static struct {
+	int fd;
+	unsigned int users;
+} spare = { .fd = -1 };
+
+static void take_spare(void)
+{
+	if (spare.fd < 0)
+		spare.fd = eventfd(0, EFD_CLOEXEC);
+}
+
+static void drop_spare(void)
+{
+	if (spare.fd >= 0)
+		close(spare.fd);
+	spare.fd = -1;
+}
+
+/* The kernel gives out the lowest free number, so a high one means that all below it are in use. */
+static bool is_kept(int fd)
+{
+	struct rlimit files;
+
+	return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+	       (rlim_t)fd >= files.rlim_cur - MIN(files.rlim_cur / 4, ACCEPTOR_KEPT_DESCRIPTORS);
+}
+
+static int accept_one(struct acceptor *acceptor, bool only_to_refuse)
+{
+	const struct acceptor_ops *ops = acceptor->ops;
+	union socket_address peer = { 0 };
+	socklen_t length = sizeof(peer);
+	int fd = accept4(acceptor->watch.fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+
+	bool has_room = !only_to_refuse && (ops->may_use_kept_descriptors || !is_kept(fd));
+	const char *reason = has_room ? ops->adopt(acceptor, fd, &peer) : NO_DESCRIPTOR;
+
+	if (reason)
+		ops->refuse(fd, &peer, reason);
+	return 0;
+}
+
+static void resume(struct timer *timer)
+{
+	struct acceptor *acceptor = container_of(timer, struct acceptor, pause);
+
+	reactor_change_watch(acceptor->reactor, &acceptor->watch, EPOLLIN);
+}
+
+/* The newcomer stays in the backlog, so without a pause this would spin. */
+static void pause_accepting(struct acceptor *acceptor, int code)
+{
+	struct error error;
+
+	error_format_errno(&error, code, "cannot accept on %s", acceptor->ops->name);
+	log_limited(LOG_LEVEL_ERROR, "%s", error.message);
+	reactor_change_watch(acceptor->reactor, &acceptor->watch, 0);
+	reactor_start_timer(acceptor->reactor, &acceptor->pause, ACCEPT_PAUSE, resume);
+}
+
+static void accept_newcomers(struct watch *watch, uint32_t events)
+{
+	struct acceptor *acceptor = container_of(watch, struct acceptor, watch);
+	int result = 0;
+
+	/* Another thread may have taken its number while it was closed. */
+	take_spare();
+	for (int i = 0; i < ACCEPTS_PER_PASS && result == 0; i++) {
+		result = accept_one(acceptor, false);
+		if (result == -EMFILE || result == -ENFILE) {
+			drop_spare();
+			result = accept_one(acceptor, true);
+			take_spare();
+		}
+	}
+	if (result < 0 && result != -EAGAIN && result != -EINTR && result != -ECONNABORTED)
+		pause_accepting(acceptor, result);
+}
+
+void acceptor_init(struct acceptor *acceptor, const struct acceptor_ops *ops, int fd)
+{
+	*acceptor = (struct acceptor){ .ops = ops, .watch = { .ready = accept_newcomers, .fd = fd } };
+	spare.users++;
+	take_spare();
+}
+
+int acceptor_bind(struct acceptor *acceptor, const struct acceptor_ops *ops, union socket_address *address,
+		  bool is_dual_stack)
+{
+	socklen_t length = socket_address_length(address);
+	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	const int on = 1;
+
+	if (fd < 0)
+		return -errno;
+	/* A restarted target must get its port back at once. */
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) < 0 ||
+	    (address->any.sa_family == AF_INET6 && !is_dual_stack &&
+	     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof(on)) < 0) ||
+	    bind(fd, &address->any, length) < 0 || getsockname(fd, &address->any, &length) < 0) {
+		int code = -errno;
+
+		close(fd);
+		return code;
+	}
+	acceptor_init(acceptor, ops, fd);
+	return 0;
+}
+
+int acceptor_listen(struct acceptor *acceptor)
+{
+	/* As long as the kernel allows: after a restart every host comes back at once, and retries little. */
+	return listen(acceptor->watch.fd, INT_MAX) < 0 ? -errno : 0;
+}
+
+int acceptor_start(struct acceptor *acceptor, struct reactor *reactor)
+{
+	int result = reactor_watch(reactor, &acceptor->watch, EPOLLIN);
+
+	if (result == 0)
+		acceptor->reactor = reactor;
+	return result;
+}
+
+void acceptor_close(struct acceptor *acceptor)
+{
+	if (!acceptor->ops)
+		return;
+	timer_stop(&acceptor->pause);
+	if (acceptor->reactor)
+		reactor_unwatch(acceptor->reactor, &acceptor->watch);
+	close(acceptor->watch.fd);
+	*acceptor = (struct acceptor){ 0 };
+	if (--spare.users == 0)
+		drop_spare();
+}
