@@ -15,18 +15,13 @@
 /* For a discovery controller whose host sends no Keep Alive. */
 #define DISCOVERY_IDLE_LIMIT (120 * SECOND)
 
-static struct controller *find_in(const struct list *controllers, uint16_t cntlid)
+struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid)
 {
-	list_for_each(struct controller, controller, controllers, link) {
+	list_for_each(struct controller, controller, &subsystem->controllers, link) {
 		if (controller->cntlid == cntlid)
 			return controller;
 	}
 	return NULL;
-}
-
-struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid)
-{
-	return find_in(&subsystem->controllers, cntlid);
 }
 
 struct queue *controller_find_queue(const struct controller *controller, uint16_t qid)
@@ -38,18 +33,27 @@ struct queue *controller_find_queue(const struct controller *controller, uint16_
 	return NULL;
 }
 
+static void mark_taken(uint8_t *taken, const struct list *controllers)
+{
+	list_for_each(struct controller, controller, controllers, link)
+		taken[controller->cntlid / 8] |= 1U << controller->cntlid % 8;
+}
+
 /* In rotation, so that a late Connect of an old association does not find a new controller. 0 if none. */
 static uint16_t pick_cntlid(struct subsystem *subsystem)
 {
 	const struct subsystem_options *options = &subsystem->options;
+	uint8_t taken[NVME_CNTLID_MAX / 8 + 1] = { 0 };
 
+	mark_taken(taken, &subsystem->controllers);
+	mark_taken(taken, &subsystem->closing_controllers);
 	for (unsigned int left = options->max_cntlid - options->min_cntlid + 1U; left > 0; left--) {
 		uint16_t cntlid = subsystem->last_cntlid + 1;
 
 		if (cntlid < options->min_cntlid || cntlid > options->max_cntlid)
 			cntlid = options->min_cntlid;
 		subsystem->last_cntlid = cntlid;
-		if (!controller_find(subsystem, cntlid) && !find_in(&subsystem->closing_controllers, cntlid))
+		if (!(taken[cntlid / 8] & 1U << cntlid % 8))
 			return cntlid;
 	}
 	return 0;
