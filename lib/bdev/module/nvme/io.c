@@ -25,6 +25,14 @@ static struct nvme_channel *own_channel(struct bdev_channel *channel)
 static void stir(struct nvme_link *link)
 {
 	link->is_armed = link->skips_poll = false;
+	if (unlikely(!list_is_linked(&link->source.link)))
+		reactor_add_source(link->reactor, &link->source);
+}
+
+static void stop_polling(struct nvme_link *link)
+{
+	if (list_is_linked(&link->source.link))
+		reactor_remove_source(link->reactor, &link->source);
 }
 
 /* A status that is about the way to the backend means nothing to our own hosts. */
@@ -183,6 +191,9 @@ static bool arm(struct nvme_link *link)
 		reactor_start_timer(link->reactor, &link->deadline, (uint64_t)milliseconds * MILLISECOND,
 				    deadline_passed);
 	link->is_watched = link->is_armed = true;
+	/* Its watch, its deadline or the next I/O brings it back. Until then it costs a pass nothing. */
+	if (link->outstanding == 0)
+		stop_polling(link);
 	return true;
 }
 
@@ -200,7 +211,7 @@ static bool poll_source(struct source *source)
 	struct nvme_link *link = container_of(source, struct nvme_link, source);
 	struct heddle_completion completions[BATCH];
 
-	if (link->skips_poll || (link->is_armed && link->outstanding == 0)) {
+	if (link->skips_poll) {
 		link->skips_poll = false;
 		return false;
 	}
@@ -263,7 +274,6 @@ int nvme_open_channel(struct bdev_channel *channel)
 			return result;
 		link->is_watched = true;
 		stir(link);
-		reactor_add_source(link->reactor, &link->source);
 	}
 	link->channels++;
 	own_channel(channel)->link = link;
@@ -281,7 +291,7 @@ void nvme_close_channel(struct bdev_channel *channel)
 		return;
 	task_cancel(&link->send);
 	timer_stop(&link->deadline);
-	reactor_remove_source(link->reactor, &link->source);
+	stop_polling(link);
 	reactor_unwatch(link->reactor, &link->watch);
 }
 
