@@ -101,6 +101,7 @@ struct bdev {
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
+	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
 	struct bdev_limits limits;
 

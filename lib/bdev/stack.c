@@ -76,6 +76,7 @@ void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const cha
 		.native_fua = true,
 		.unmapped_reads_zeros = below->unmapped_reads_zeros,
 		.shared = below->shared,
+		.layers = below->layers + 1,
 		.hints = below->hints,
 		.limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE] =
 			below->limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE],

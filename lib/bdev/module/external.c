@@ -189,6 +189,7 @@ static int claim_bases(struct heddle_bdev *external, const char *const *names, s
 		if (bdev_lookup(*names, &bdev, error) < 0 || bdev_claim(bdev, &base->claim, error) < 0)
 			return error->code;
 		external->base_count++;
+		external->bdev.layers = MAX(external->bdev.layers, bdev->layers + 1);
 		external->bdev.buffer_alignment =
 			MAX(external->bdev.buffer_alignment, bdev->buffer_alignment);
 	}
