@@ -11,6 +11,7 @@ add_project_arguments(
   cc.get_supported_arguments(
     '-fvisibility=hidden',
     '-fno-strict-aliasing', # Wire formats are read in place from byte buffers.
+    '-fno-tree-slp-vectorize', # Pairing the stores to neighbouring fields takes more instructions than it saves.
     '-Wformat=2',
     '-Wmissing-prototypes',
     '-Wshadow',

@@ -4,11 +4,10 @@
 #include "nvme/status.h"
 #include "reactor/reactor.h"
 #include "util/iov.h"
+#include "util/trace.h"
 #include "util/uuid.h"
 
 #define BDEV_NAME_SIZE 256
-
-struct bdev_channel;
 
 enum bdev_io_type {
 	BDEV_IO_READ,
@@ -118,6 +117,14 @@ static inline bool bdev_supports(const struct bdev *bdev, enum bdev_io_type type
 	return type <= BDEV_IO_WRITE_ZEROES || (bdev->io_types & BDEV_IO_BIT(type));
 }
 
+static inline bool bdev_has_blocks(const struct bdev *bdev, uint64_t first, uint64_t count)
+{
+	uint64_t end;
+
+	return !__builtin_add_overflow(first, count, &end) &&
+	       end <= atomic_load_explicit(&bdev->block_count, memory_order_relaxed);
+}
+
 /* The registry: on the control thread. A bdev that is being deleted is not in it. */
 
 /* By name, or by UUID as text. NULL if there is none. */
@@ -175,18 +182,48 @@ void bdev_release(struct bdev_claim *claim);
 
 /* Channels and I/O: on one pinned reactor, under a claim. Nothing here blocks. */
 
+/* The start of a module's own channel struct. A bdev has one for each reactor that ever opened it. */
+struct bdev_channel {
+	struct bdev *bdev;
+	struct reactor *reactor;
+	bool expedited; /* The bdev is on its way out: hold nothing back. */
+
+	/* The core's. */
+	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
+	struct list completed;
+	struct task deliver;
+	struct bdev_channel_core *core;
+};
+
 /* Returns 0 or a negative errno. A reactor's opens of one bdev share a channel. */
 int bdev_channel_open(struct bdev *bdev, struct reactor *reactor, struct bdev_channel **opened);
 
 /* When the caller has no I/O left on it. It may be called inside the last `done`. */
 void bdev_channel_close(struct bdev_channel *channel);
 
+/* For bdev_submit(): an I/O that is traced, or may not go straight to the module. */
+int bdev_submit_with_care(struct bdev_channel *channel, struct bdev_io *io);
+
 /*
  * After 0, `done` runs exactly once, on this reactor and never inside this call; until then the I/O, its
  * vectors and its buffers are the bdev's. What finds no resources is queued. Fails with -ERANGE beyond the
  * last block, -EROFS, -EOPNOTSUPP, or -EINVAL for no blocks or an overlapping copy.
  */
-int bdev_submit(struct bdev_channel *channel, struct bdev_io *io);
+static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
+{
+	const struct bdev *bdev = channel->bdev;
+	uint32_t direct = atomic_load_explicit(&bdev->direct_blocks[io->type], memory_order_relaxed);
+
+	io->route = 0;
+	io->channel = channel;
+	io->started = channel->reactor->now;
+	/* A count of 0 wraps around, and so is not direct either. */
+	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count)) ||
+	    trace_is_on(TRACE_BDEV))
+		return bdev_submit_with_care(channel, io);
+	channel->submit(channel, io);
+	return 0;
+}
 
 /* For the result of bdev_submit(), or of a system call that did an I/O of this type. */
 enum nvme_status bdev_status_from_errno(int code, enum bdev_io_type type);

@@ -34,14 +34,6 @@ void bdev_update_direct_blocks(struct bdev *bdev)
 		bdev->direct_blocks[type] = direct_blocks(bdev, type);
 }
 
-static inline bool is_in_range(const struct bdev *bdev, uint64_t block, uint32_t block_count)
-{
-	uint64_t end;
-
-	return !__builtin_add_overflow(block, block_count, &end) &&
-	       end <= atomic_load_explicit(&bdev->block_count, memory_order_relaxed);
-}
-
 static int check_io(const struct bdev *bdev, const struct bdev_io *io)
 {
 	uint32_t max_blocks = bdev->limits.max_blocks[io->type];
@@ -52,10 +44,10 @@ static int check_io(const struct bdev *bdev, const struct bdev_io *io)
 		return -EROFS;
 	if (!bdev_supports(bdev, io->type))
 		return -EOPNOTSUPP;
-	if (!is_in_range(bdev, io->block, io->block_count))
+	if (!bdev_has_blocks(bdev, io->block, io->block_count))
 		return -ERANGE;
 	if (io->type == BDEV_IO_COPY) {
-		if (!is_in_range(bdev, io->source_block, io->block_count))
+		if (!bdev_has_blocks(bdev, io->source_block, io->block_count))
 			return -ERANGE;
 		if (io->source_block < io->block + io->block_count &&
 		    io->block < io->source_block + io->block_count)
@@ -78,20 +70,7 @@ void bdev_dispatch(struct bdev_io *io)
 		channel->submit(channel, io);
 }
 
-static __attribute__((noinline)) int submit_with_care(struct bdev_channel *channel, struct bdev_io *io)
-{
-	int result = check_io(channel->bdev, io);
-
-	if (result < 0)
-		return result;
-	if (bdev_rate_applies(channel->bdev, io->type))
-		bdev_rate_admit(io);
-	else
-		bdev_dispatch(io);
-	return 0;
-}
-
-static TRACE_OUT_OF_LINE void trace_submission(const struct bdev_io *io)
+static void trace_submission(const struct bdev_io *io)
 {
 	uint64_t length = (uint64_t)io->block_count * io->channel->bdev->block_size;
 
@@ -101,25 +80,23 @@ static TRACE_OUT_OF_LINE void trace_submission(const struct bdev_io *io)
 					    .length = (uint32_t)MIN(length, UINT32_MAX) });
 }
 
-int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
+int bdev_submit_with_care(struct bdev_channel *channel, struct bdev_io *io)
 {
-	const struct bdev *bdev = channel->bdev;
-	uint32_t direct = atomic_load_explicit(&bdev->direct_blocks[io->type], memory_order_relaxed);
+	int result = check_io(channel->bdev, io);
 
-	io->route = 0;
-	io->channel = channel;
-	io->started = channel->reactor->now;
 	if (trace_is_on(TRACE_BDEV))
 		trace_submission(io);
-	/* A count of 0 wraps around, and so is not direct either. */
-	if (unlikely(io->block_count - 1 >= direct || !is_in_range(bdev, io->block, io->block_count)))
-		return submit_with_care(channel, io);
-	channel->submit(channel, io);
+	if (result < 0)
+		return result;
+	if (bdev_rate_applies(channel->bdev, io->type))
+		bdev_rate_admit(io);
+	else
+		bdev_dispatch(io);
 	return 0;
 }
 
 /* Returns true if the I/O is not ready to go back to its caller. */
-static __attribute__((noinline)) bool divert(struct bdev_io *io)
+static OUT_OF_LINE bool divert(struct bdev_io *io)
 {
 	const struct bdev *bdev = io->channel->bdev;
 
@@ -140,8 +117,9 @@ static __attribute__((noinline)) bool divert(struct bdev_io *io)
 	return true;
 }
 
-static inline void count_io(struct type_counters *counters, const struct bdev_io *io, uint64_t now)
+static inline void count_io(struct bdev_channel_core *core, const struct bdev_io *io, uint64_t now)
 {
+	struct type_counters *counters = &core->counters[io->type];
 	uint64_t latency = now - io->started;
 
 	if (unlikely(io->status != NVME_STATUS_SUCCESS)) {
@@ -151,7 +129,7 @@ static inline void count_io(struct type_counters *counters, const struct bdev_io
 	counter_add(&counters->operations, 1);
 	counter_add(&counters->blocks, io->block_count);
 	counter_add(&counters->total_latency, latency);
-	counter_add(&io->channel->core->latencies[latency_bucket(latency)], 1);
+	counter_add(&core->latencies[latency_bucket(latency)], 1);
 	if (unlikely(latency > counter_get(&counters->max_latency)))
 		counter_set(&counters->max_latency, latency);
 	if (unlikely(~latency > counter_get(&counters->inverse_min_latency)))
@@ -163,7 +141,7 @@ static inline void count_io(struct type_counters *counters, const struct bdev_io
 static void deliver(struct task *task)
 {
 	struct bdev_channel *channel = container_of(task, struct bdev_channel, deliver);
-	struct type_counters *counters = channel->core->counters;
+	struct bdev_channel_core *core = channel->core;
 	uint64_t now = channel->reactor->now;
 	struct list due;
 
@@ -172,7 +150,7 @@ static void deliver(struct task *task)
 	for (struct bdev_io *io; (io = list_pop(&due, struct bdev_io, link));) {
 		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && divert(io))
 			continue;
-		count_io(&counters[io->type], io, now);
+		count_io(core, io, now);
 		trace_end(TRACE_BDEV, io, io->status);
 		io->done(io);
 	}

@@ -3,19 +3,6 @@
 
 #include "bdev/bdev.h"
 
-/* The start of a module's own channel struct. A bdev has one for each reactor that ever opened it. */
-struct bdev_channel {
-	struct bdev *bdev;
-	struct reactor *reactor;
-	bool expedited; /* The bdev is on its way out: hold nothing back. */
-
-	/* The core's. */
-	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
-	struct list completed;
-	struct task deliver;
-	struct bdev_channel_core *core;
-};
-
 struct bdev_module {
 	const char *name;
 	const char *product_name;

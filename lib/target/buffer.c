@@ -66,7 +66,7 @@ static void add_block(struct work *work)
 		block->buffers[i].next = pool->free;
 		pool->free = &block->buffers[i];
 	}
-	pool->free_count += block->count;
+	pool->count += block->count;
 	reactor_defer(pool->reactor, &pool->serve);
 }
 
@@ -83,20 +83,29 @@ static bool account_may_take(const struct buffer_account *account, uint32_t coun
 	return account->held + count <= account->share->account_limit || account->held == 0;
 }
 
-static void take(struct buffer_claim *claim)
+uint64_t buffer_pool_in_use(const struct buffer_pool *pool)
 {
-	struct buffer_account *account = claim->account;
-	struct buffer_pool *pool = account->pool;
-	struct buffer *last = claim->buffers = pool->free;
+	uint64_t used = 0;
 
-	for (uint32_t i = 1; i < claim->count; i++)
-		last = last->next;
-	pool->free = last->next;
-	last->next = NULL;
-	pool->free_count -= claim->count;
-	account->share->used += claim->count;
-	account->held += claim->count;
-	counter_add(&pool->bytes_in_use, (uint64_t)claim->count * pool->buffer_size);
+	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+		used += counter_get(&pool->shares[kind].used);
+	return used;
+}
+
+static bool pool_has(const struct buffer_pool *pool, uint32_t count)
+{
+	return buffer_pool_in_use(pool) + count <= pool->count;
+}
+
+static bool share_may_take(const struct buffer_share *share, uint32_t count)
+{
+	return counter_get(&share->used) + count <= share->limit;
+}
+
+static void stop_waiting(struct buffer_claim *claim)
+{
+	list_remove(&claim->link);
+	claim->account->pool->waiting--;
 }
 
 /* Gives the account a turn if only the pool can stand in the way of its first claim. */
@@ -118,16 +127,16 @@ static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
 	for (struct buffer_account *account;
 	     (account = list_pop(&share->turns, struct buffer_account, turn));) {
 		struct buffer_claim *claim = container_of(account->claims.next, struct buffer_claim, link);
-		bool is_within_limit = share->used + claim->count <= share->limit;
+		bool is_within_limit = share_may_take(share, claim->count);
 
-		if (!is_within_limit || pool->free_count < claim->count) {
+		if (!is_within_limit || !pool_has(pool, claim->count)) {
 			list_prepend(&share->turns, &account->turn);
 			if (is_within_limit)
 				grow(pool);
 			return;
 		}
-		list_remove(&claim->link);
-		take(claim);
+		stop_waiting(claim);
+		buffer_claim_take(claim, account, claim->count);
 		update_turn(account);
 		claim->granted(claim);
 	}
@@ -146,7 +155,7 @@ void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind ki
 	struct buffer_share *share = &pool->shares[kind];
 
 	share->limit = MAX(share->limit, limit);
-	share->account_limit = share->limit / ACCOUNTS_TO_FILL_A_SHARE;
+	share->account_limit = (uint32_t)share->limit / ACCOUNTS_TO_FILL_A_SHARE;
 }
 
 void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
@@ -194,12 +203,10 @@ bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account
 	const struct buffer_share *share = account->share;
 
 	if (unlikely(!list_is_empty(&share->turns) || !list_is_empty(&account->claims) ||
-		     account->pool->free_count < count || share->used + count > share->limit ||
+		     !pool_has(account->pool, count) || !share_may_take(share, count) ||
 		     !account_may_take(account, count)))
 		return false;
-	claim->account = account;
-	claim->count = count;
-	take(claim);
+	buffer_claim_take(claim, account, count);
 	return true;
 }
 
@@ -210,6 +217,7 @@ void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *accoun
 	claim->count = count;
 	claim->granted = granted;
 	list_append(&account->claims, &claim->link);
+	account->pool->waiting++;
 	counter_add(&account->pool->waits, 1);
 	update_turn(account);
 }
@@ -225,38 +233,14 @@ void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to)
 	from->count--;
 }
 
-static void give_back(struct buffer_claim *claim)
+void buffer_claim_make_way(struct buffer_claim *claim)
 {
 	struct buffer_account *account = claim->account;
-	struct buffer_pool *pool = account->pool;
-	struct buffer *last = claim->buffers;
 
-	while (last->next)
-		last = last->next;
-	/* The buffer that was used last is the likeliest to be in the cache. */
-	last->next = pool->free;
-	pool->free = claim->buffers;
-	claim->buffers = NULL;
-	pool->free_count += claim->count;
-	account->share->used -= claim->count;
-	account->held -= claim->count;
-	counter_add(&pool->bytes_in_use, -((uint64_t)claim->count * pool->buffer_size));
-}
-
-void buffer_claim_release(struct buffer_claim *claim)
-{
-	if (claim->buffers)
-		give_back(claim);
-	else if (list_is_linked(&claim->link))
-		list_remove(&claim->link);
-	else
-		return;
-
-	struct buffer_account *account = claim->account;
-
-	if (unlikely(!list_is_empty(&account->claims) || !list_is_empty(&account->share->turns)))
-		update_turn(account);
-	/* While the pool cannot grow, the other share may wait for these very buffers. */
-	if (unlikely(timer_is_running(&account->pool->retry)))
+	if (list_is_linked(&claim->link))
+		stop_waiting(claim);
+	update_turn(account);
+	/* While the pool cannot grow, another share may wait for these very buffers. */
+	if (timer_is_running(&account->pool->retry))
 		reactor_defer(account->pool->reactor, &account->pool->serve);
 }

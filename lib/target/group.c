@@ -174,7 +174,8 @@ struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)
 	stats.completed_nvme_io = counter_get(&group->completed_io);
 	for (int kind = 0; kind < POOL_KINDS; kind++) {
 		stats.buffer_waits += counter_get(&group->pools[kind].waits);
-		stats.buffer_bytes_in_use += counter_get(&group->pools[kind].bytes_in_use);
+		stats.buffer_bytes_in_use +=
+			buffer_pool_in_use(&group->pools[kind]) * group->pools[kind].buffer_size;
 	}
 	return stats;
 }

@@ -16,6 +16,7 @@ target_sources = files(
   'command/io.c',
   'command/log.c',
   'command/property.c',
+  'command/transfer.c',
   'controller.c',
   'discovery.c',
   'error_log.c',

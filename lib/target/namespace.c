@@ -31,11 +31,15 @@ void namespace_add_totals(const struct namespace *ns, struct smart_totals *total
 {
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
 		const struct namespace_view *view = &ns->views[i];
+		const struct io_counters *counters = &view->counters;
+		uint64_t copies = counter_get(&view->copies);
 
-		totals->bytes_read += counter_get(&view->blocks_read) * view->block_size;
-		totals->bytes_written += counter_get(&view->blocks_written) * view->block_size;
-		totals->read_commands += counter_get(&view->read_commands);
-		totals->write_commands += counter_get(&view->write_commands);
+		totals->bytes_read += counter_get(&counters->bytes[IO_KIND_READ]) +
+				      counter_get(&view->blocks_compared) * view->block_size;
+		totals->bytes_written += counter_get(&counters->bytes[IO_KIND_WRITE]);
+		totals->read_commands += counter_get(&counters->operations[IO_KIND_READ]) +
+					 counter_get(&view->compares) + copies;
+		totals->write_commands += counter_get(&counters->operations[IO_KIND_WRITE]) + copies;
 	}
 	totals->media_errors += ns->media_errors;
 }

@@ -5,6 +5,7 @@
 #include "target/command/fabrics.h"
 #include "target/command/fused.h"
 #include "target/command/io.h"
+#include "target/command/transfer.h"
 #include "target/error_log.h"
 #include "target/view.h"
 
@@ -124,39 +125,9 @@ static void wait_for_buffers(struct request *request)
 	request_wait_for_buffers(request, &request->claim, account, count, on_buffers);
 }
 
-static TRACE_OUT_OF_LINE void trace_arrival(const struct request *request)
-{
-	const struct nvme_command *command = &request->command;
-	const struct queue *queue = request->queue;
-	bool is_fabrics = command->opcode == NVME_OPCODE_FABRICS;
-
-	trace_record(queue->trace_group, TRACE_BEGIN, request,
-		     &(struct trace_entry){
-			     .opcode = command->opcode,
-			     .qid = queue->qid,
-			     .cntlid = queue->cntlid,
-			     .cid = from_le16(command->cid),
-			     .nsid = is_fabrics ? 0 : from_le32(command->nsid),
-			     .length = request->length,
-			     .block = is_fabrics || queue->qid == 0 ? 0 : from_le64(command->rw.slba),
-		     });
-}
-
-void request_receive(struct request *request, enum nvme_status status)
+void request_dispatch(struct request *request, enum nvme_status status)
 {
 	struct queue *queue = request->queue;
-
-	queue->references++;
-	counter_set(&queue->last_command, queue->reactor->now);
-	if (++queue->sq_head >= queue->sq_size)
-		queue->sq_head = 0;
-	request->result = 0;
-	request->is_cancelled = false;
-	request->has_waited = false;
-	request->received = queue->reactor->now;
-	request->error_location = REQUEST_NO_LOCATION;
-	if (trace_is_on(queue->trace_group))
-		trace_arrival(request);
 
 	if (likely(!status))
 		status = parse(request);
@@ -172,6 +143,53 @@ void request_receive(struct request *request, enum nvme_status status)
 		fetch_or_execute(request);
 	else
 		wait_for_buffers(request);
+}
+
+static inline void start(struct request *request, enum nvme_status status)
+{
+	if (likely(!status))
+		transfer_or_dispatch(request);
+	else
+		request_dispatch(request, status);
+}
+
+static OUT_OF_LINE void trace_and_start(struct request *request, enum nvme_status status)
+{
+	const struct nvme_command *command = &request->command;
+	const struct queue *queue = request->queue;
+	bool is_fabrics = command->opcode == NVME_OPCODE_FABRICS;
+
+	trace_record(queue->trace_group, TRACE_BEGIN, request,
+		     &(struct trace_entry){
+			     .opcode = command->opcode,
+			     .qid = queue->qid,
+			     .cntlid = queue->cntlid,
+			     .cid = from_le16(command->cid),
+			     .nsid = is_fabrics ? 0 : from_le32(command->nsid),
+			     .length = request->length,
+			     .block = is_fabrics || queue->qid == 0 ? 0 : from_le64(command->rw.slba),
+		     });
+	start(request, status);
+}
+
+void request_receive(struct request *request, enum nvme_status status)
+{
+	struct queue *queue = request->queue;
+	uint64_t now = queue->reactor->now;
+
+	queue->references++;
+	counter_set(&queue->last_command, now);
+	if (++queue->sq_head >= queue->sq_size)
+		queue->sq_head = 0;
+	request->result = 0;
+	request->is_cancelled = false;
+	request->has_waited = false;
+	request->received = now;
+	request->error_location = REQUEST_NO_LOCATION;
+	if (trace_any_is_on() && trace_is_on(queue->trace_group))
+		trace_and_start(request, status);
+	else
+		start(request, status);
 }
 
 void request_cancel(struct request *request)
@@ -202,8 +220,7 @@ static void respond(struct request *request)
 		counter_add(&queue->group->completed_io, 1);
 		request_count(request, &queue->counters, request->status);
 	}
-	request_trace(request, TRACE_SEND);
-	queue->ops->respond(request);
+	request_respond(request);
 }
 
 static void complete_with_error(struct request *request)

@@ -74,7 +74,8 @@ struct request {
 
 static inline void request_trace(const struct request *request, enum trace_event event)
 {
-	trace_step(request->queue->trace_group, event, request);
+	if (trace_any_is_on())
+		trace_step(request->queue->trace_group, event, request);
 }
 
 /* For transports. */
@@ -84,6 +85,19 @@ void request_receive(struct request *request, enum nvme_status status);
 
 /* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
 bool request_try_buffers(struct request *request);
+
+/* The usual case of that, on an I/O queue. After false, request_try_buffers() may still succeed. */
+static inline bool request_try_small_buffer(struct request *request)
+{
+	uint32_t length = request->length;
+
+	if (length > TARGET_SMALL_BUFFER ||
+	    !buffer_claim_try_one(&request->claim, &request->queue->accounts[POOL_SMALL]))
+		return false;
+	request->iov[0] = (struct iovec){ request->claim.buffers->data, length };
+	request->iov_count = 1;
+	return true;
+}
 
 void request_fetched(struct request *request, enum nvme_status status);
 
@@ -97,14 +111,12 @@ static inline void request_fill_completion(const struct request *request, struct
 {
 	const struct queue *queue = request->queue;
 
-	*completion = (struct nvme_completion){
-		.result = to_le64(request->result),
-		.sqhd = to_le16(queue->has_flow_control ? (uint16_t)queue->sq_head
-							: NVME_SQHD_NO_FLOW_CONTROL),
-		.sqid = to_le16(queue->qid),
-		.cid = request->command.cid,
-		.status = nvme_status_to_wire(request->status),
-	};
+	completion->result = to_le64(request->result);
+	completion->sqhd =
+		to_le16(queue->has_flow_control ? (uint16_t)queue->sq_head : NVME_SQHD_NO_FLOW_CONTROL);
+	completion->sqid = to_le16(queue->qid);
+	completion->cid = request->command.cid;
+	completion->status = nvme_status_to_wire(request->status);
 }
 
 /* Once the network no longer uses its buffers. Also for one that was given buffers but never received. */
@@ -116,14 +128,25 @@ static inline void request_drop_buffers(struct request *request)
 
 static inline void request_release(struct request *request)
 {
-	trace_end(request->queue->trace_group, request, request->status);
+	if (trace_any_is_on())
+		trace_end(request->queue->trace_group, request, request->status);
 	request_drop_buffers(request);
 	queue_put(request->queue);
 }
 
 /* For commands. */
 
+/* Parses it, unless `status` has failed it already, and sees to its buffers, its data and its execution. */
+void request_dispatch(struct request *request, enum nvme_status status);
+
 void request_complete(struct request *request, enum nvme_status status);
+
+/* The last step of that. */
+static inline void request_respond(struct request *request)
+{
+	request_trace(request, TRACE_SEND);
+	request->queue->ops->respond(request);
+}
 
 /* Completes it without a word to the host, because its queue is closing. */
 void request_cancel(struct request *request);

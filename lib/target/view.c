@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-#include "target/fence.h"
-
 /* A fence is rare, and is lowered on another reactor, so held commands simply look again. */
 #define FENCE_RETRY_DELAY (500 * MICROSECOND)
 
@@ -62,21 +60,6 @@ void view_admit(struct request *request)
 		return;
 	view_enter(view, request);
 	request->type->run(request);
-}
-
-void view_leave(struct request *request)
-{
-	struct namespace_view *view = request->view;
-	struct queue *queue = request->queue;
-
-	list_remove(&request->link);
-	request->view = NULL;
-	request->precedes_barrier = false;
-	queue->backend_writes -= request->type->writes;
-	if (unlikely(request->is_stranded))
-		fence_release_write(request);
-	if (unlikely(!list_is_empty(&view->waiters)))
-		reactor_defer(view->group->reactor, &view->check_waiters);
 }
 
 static bool must_wait(const struct namespace_view *view, const struct view_waiter *waiter)

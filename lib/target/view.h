@@ -2,6 +2,7 @@
 #pragma once
 
 #include "target/access.h"
+#include "target/fence.h"
 #include "target/request.h"
 
 /* Something that may go on only when certain commands have left the backend. */
@@ -18,13 +19,11 @@ struct namespace_view {
 	uint32_t block_size;
 	struct list admitted; /* struct request */
 
-	/* For SMART. The control thread reads these. */
-	struct counter read_commands;
-	struct counter write_commands;
-	struct counter blocks_read;
-	struct counter blocks_written;
-
+	/* The control thread reads these. SMART counts a Compare as a read too, and a Copy as both. */
 	struct io_counters counters; /* Of the commands that were admitted. */
+	struct counter compares;
+	struct counter blocks_compared;
+	struct counter copies;
 
 	/* A compare and write has locked these blocks against other writers. */
 	uint64_t locked_first;
@@ -83,7 +82,20 @@ static inline void view_enter(struct namespace_view *view, struct request *reque
 	list_append(&view->admitted, &request->link);
 }
 
-void view_leave(struct request *request);
+static inline void view_leave(struct request *request)
+{
+	struct namespace_view *view = request->view;
+	struct queue *queue = request->queue;
+
+	list_remove(&request->link);
+	request->view = NULL;
+	request->precedes_barrier = false;
+	queue->backend_writes -= request->type->writes;
+	if (unlikely(request->is_stranded))
+		fence_release_write(request);
+	if (unlikely(!list_is_empty(&view->waiters)))
+		reactor_defer(view->group->reactor, &view->check_waiters);
+}
 
 void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct tour *tour,
 	       bool (*waits_for)(const struct namespace_view *view, const struct request *request));

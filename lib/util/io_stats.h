@@ -3,6 +3,7 @@
 
 #include "util/counter.h"
 #include "util/histogram.h"
+#include "util/macros.h"
 
 /* From 256 ns to a minute; each bucket is at most a quarter of its value wide. The last has no end. */
 #define LATENCY_BUCKETS 112
@@ -36,17 +37,17 @@ struct io_totals {
 	uint64_t latencies[LATENCY_BUCKETS];
 };
 
-static inline unsigned int latency_bucket(uint64_t nanoseconds)
-{
-	unsigned int bucket = log_linear_bucket(nanoseconds >> LATENCY_UNIT_BITS, LATENCY_STEP_BITS);
-
-	return bucket < LATENCY_BUCKETS ? bucket : LATENCY_BUCKETS - 1;
-}
-
 /* Every latency in the bucket is below this many nanoseconds. */
 static inline uint64_t latency_bucket_limit(unsigned int bucket)
 {
 	return (log_linear_bucket_end(bucket, LATENCY_STEP_BITS) + 1) << LATENCY_UNIT_BITS;
+}
+
+static inline unsigned int latency_bucket(uint64_t nanoseconds)
+{
+	if (unlikely(nanoseconds >= latency_bucket_limit(LATENCY_BUCKETS - 1)))
+		return LATENCY_BUCKETS - 1;
+	return log_linear_bucket(nanoseconds >> LATENCY_UNIT_BITS, LATENCY_STEP_BITS);
 }
 
 static inline void io_counters_add(struct io_counters *counters, enum io_kind kind, uint64_t bytes,

@@ -35,9 +35,11 @@ static inline bool list_is_linked(const struct list *link)
 /* Puts `link` before `position`: at the end, when that is the head. */
 static inline void list_append(struct list *position, struct list *link)
 {
+	struct list *previous = position->previous;
+
 	link->next = position;
-	link->previous = position->previous;
-	position->previous->next = link;
+	link->previous = previous;
+	previous->next = link;
 	position->previous = link;
 }
 
@@ -48,8 +50,11 @@ static inline void list_prepend(struct list *head, struct list *link)
 
 static inline void list_remove(struct list *link)
 {
-	link->previous->next = link->next;
-	link->next->previous = link->previous;
+	struct list *next = link->next;
+	struct list *previous = link->previous;
+
+	previous->next = next;
+	next->previous = previous;
 	link->next = NULL;
 }
 

@@ -21,6 +21,10 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 #endif
 
+/* For the I/O path: what is rare stays out of it, so that it needs few registers and no stack frame. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define OUT_OF_LINE __attribute__((noinline))
+
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* A macro's value as a string literal. */

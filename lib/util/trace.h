@@ -10,23 +10,27 @@
 #define TRACE_DEFAULT_ENTRIES 65536
 #define TRACE_MAX_ENTRIES (1U << 24)
 
-extern atomic_uint trace_enabled_groups;
+extern __attribute__((visibility("hidden"))) atomic_uint trace_enabled_groups;
+
+/* A quicker first look, where the group itself would have to be loaded. */
+static inline bool trace_any_is_on(void)
+{
+	return unlikely(atomic_load_explicit(&trace_enabled_groups, memory_order_relaxed));
+}
 
 static inline bool trace_is_on(enum trace_group group)
 {
 	return unlikely(atomic_load_explicit(&trace_enabled_groups, memory_order_acquire) & 1U << group);
 }
 
-/* Only after trace_is_on(). `details` gives the fields after `point`. A thread without a ring records
- * nothing. */
+/*
+ * Only after trace_is_on(). `details` gives the fields after `point`; fill it in OUT_OF_LINE, or it costs a
+ * stack frame also while tracing is off. A thread without a ring records nothing.
+ */
 void trace_record(enum trace_group group, enum trace_event event, const void *object,
 		  const struct trace_entry *details);
 
 void trace_record_end(enum trace_group group, const void *object, unsigned int status);
-
-/* For what fills in `details`: inlined, that would cost its caller a stack frame also while tracing is off.
- */
-#define TRACE_OUT_OF_LINE __attribute__((noinline))
 
 static inline void trace_step(enum trace_group group, enum trace_event event, const void *object)
 {

@@ -91,9 +91,11 @@ static bool poll_reads(struct source *source)
 	}
 	loop->reads_left -= count;
 	for (struct request **next = loop->answered; next < end; next++) {
+		struct request *request = *next;
+
 		loop->random = loop->random * UINT64_C(6364136223846793005) + 1;
-		(*next)->command.rw.slba = to_le64(loop->random >> (64 - BLOCK_BITS));
-		request_receive(*next, NVME_STATUS_SUCCESS);
+		request->command.rw.slba = to_le64(loop->random >> (64 - BLOCK_BITS));
+		request_receive(request, NVME_STATUS_SUCCESS);
 	}
 	return count > 0;
 }
@@ -218,9 +220,9 @@ static void configure(void)
 		.respond = respond_while_connecting,
 	};
 	const struct nvme_address address = { NVME_TRTYPE_TCP, NVME_ADRFAM_IPV4, "127.0.0.1", "4420" };
-	const struct bdev_null_options null = {
-		.name = "null", .block_size = BLOCK_SIZE, .block_count = 1 << BLOCK_BITS
-	};
+	const struct bdev_null_options null = { .name = "null",
+						.block_size = BLOCK_SIZE,
+						.block_count = 1 << BLOCK_BITS };
 	const struct target_options options = target_default_options();
 	const struct transport_options transport_options = transport_default_options();
 	struct subsystem_options subsystem_options = subsystem_default_options();
@@ -236,8 +238,8 @@ static void configure(void)
 	need(bdev_null_create(&null, &bdev, &error), &error);
 	need(subsystem_create(SUBSYSTEM, &subsystem_options, &subsystem, &error), &error);
 	need(subsystem_add_listener(subsystem, &address, NVME_ANA_OPTIMIZED, false, &error), &error);
-	need(namespace_add(subsystem, bdev, &(struct namespace_options){ 0 }, &nsid, connect_admin_queue, NULL,
-			   &error),
+	need(namespace_add(subsystem, bdev, &(struct namespace_options){ 0 }, &nsid, connect_admin_queue,
+			   NULL, &error),
 	     &error);
 }
 

@@ -9,7 +9,7 @@
 #include "bdev/module.h"
 
 /* Apart, so that the usual case needs no stack frame. */
-static __attribute__((noinline)) void zero_segments(const struct bdev_io *io)
+static OUT_OF_LINE void zero_segments(const struct bdev_io *io)
 {
 	iov_zero(&(struct iov_cursor){ io->iov, 0 }, bdev_io_length(io));
 }

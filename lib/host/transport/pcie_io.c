@@ -37,8 +37,8 @@ static inline bool has_room(const struct pcie_ring *ring, const struct host_requ
 	return ring->in_flight + ((request->command.flags & NVME_FUSE) == NVME_FUSE_FIRST) < ring->size - 1;
 }
 
-static TRACE_OUT_OF_LINE void trace_posting(const struct pcie_ring *ring, const struct host_request *request,
-					    const struct nvme_command *command)
+static OUT_OF_LINE void trace_posting(const struct pcie_ring *ring, const struct host_request *request,
+				      const struct nvme_command *command)
 {
 	trace_record(TRACE_NVME_PCIE, TRACE_BEGIN, request,
 		     &(struct trace_entry){

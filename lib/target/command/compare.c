@@ -21,6 +21,12 @@ static bool matches(const struct request *request)
 	return true;
 }
 
+void compare_count(const struct request *request)
+{
+	counter_add(&request->view->compares, 1);
+	counter_add(&request->view->blocks_compared, request->block_count);
+}
+
 static void read_piece(struct request *request);
 
 static void check_piece(struct bdev_io *io)
@@ -35,7 +41,7 @@ static void check_piece(struct bdev_io *io)
 		return;
 	}
 	if (!io->status || nvme_status_code(io->status) == NVME_STATUS_COMPARE_FAILURE)
-		io_count_read(request->view, request->block_count);
+		compare_count(request);
 	buffer_claim_release(&request->scratch);
 	request->compared(io);
 }

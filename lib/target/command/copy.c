@@ -25,12 +25,10 @@ static struct source_range source_range(const struct request *request, uint32_t 
 static void finish(struct request *request, enum nvme_status status)
 {
 	buffer_claim_release(&request->scratch);
-	if (status) {
+	if (status)
 		request->result = request->step; /* The first range that was not copied. */
-	} else {
-		io_count_read(request->view, 0);
-		io_count_write(request->view, 0);
-	}
+	else
+		counter_add(&request->view->copies, 1);
 	request_complete(request, status);
 }
 
@@ -94,14 +92,14 @@ static enum nvme_status check_ranges(struct request *request)
 {
 	if (request->block_count > COPY_MAX_BLOCKS)
 		return NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED | NVME_STATUS_DNR;
-	if (!io_range_fits(request->view, request->first_block, request->block_count))
+	if (!bdev_has_blocks(request->view->bdev, request->first_block, request->block_count))
 		return REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, copy.sdlba);
 	for (uint32_t i = 0; i < range_count(request); i++) {
 		struct source_range range = source_range(request, i);
 
 		if (range.count > COPY_MAX_RANGE_BLOCKS)
 			return NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED | NVME_STATUS_DNR;
-		if (!io_range_fits(request->view, range.first, range.count))
+		if (!bdev_has_blocks(request->view->bdev, range.first, range.count))
 			return NVME_STATUS_LBA_OUT_OF_RANGE | NVME_STATUS_DNR;
 		/* The result would depend on the order of the pieces, and a retry would give another. */
 		if (range.first < request->first_block + request->block_count &&

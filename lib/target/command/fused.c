@@ -41,8 +41,6 @@ static void finish_write(struct bdev_io *io)
 {
 	struct request *compare = request_of_io(io);
 
-	if (!io->status)
-		io_count_write(compare->view, io->block_count);
 	compare->partner->status = io->status;
 	view_unlock(compare, finish);
 }
@@ -77,10 +75,8 @@ static void finish_native(struct bdev_io *io)
 {
 	struct request *compare = request_of_io(io);
 
-	if (!io->status) {
-		io_count_read(compare->view, io->block_count);
-		io_count_write(compare->view, io->block_count);
-	}
+	if (!io->status)
+		compare_count(compare);
 	request_complete(compare, io->status);
 }
 

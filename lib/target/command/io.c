@@ -1,9 +1,10 @@
-/* Read, Write, Write Zeroes, Flush and Dataset Management, and the table of all I/O commands. */
+/* Write Zeroes, Flush and Dataset Management, and the table of all I/O commands. */
 #include "target/command/io.h"
 
 #include "nvme/identify.h"
 #include "target/command/compare.h"
 #include "target/command/copy.h"
+#include "target/command/transfer.h"
 #include "target/reservation/reservation.h"
 
 #define ALL_OPTIONAL_COMMANDS                                                        \
@@ -33,7 +34,7 @@ static struct namespace_view *parse_blocks(struct request *request, enum nvme_st
 	/* PRINFO is ignored, as the specification says for a namespace without protection information. */
 	request->first_block = from_le64(request->command.rw.slba);
 	request->block_count = from_le16(request->command.rw.nlb) + 1U;
-	if (likely(io_range_fits(view, request->first_block, request->block_count)))
+	if (likely(bdev_has_blocks(view->bdev, request->first_block, request->block_count)))
 		return view;
 	*status = REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
 	return NULL;
@@ -51,55 +52,6 @@ enum nvme_status io_parse_transfer(struct request *request)
 static void finish(struct bdev_io *io)
 {
 	request_complete(request_of_io(io), io->status);
-}
-
-static void finish_read(struct bdev_io *io)
-{
-	if (likely(!io->status))
-		io_count_read(request_of_io(io)->view, io->block_count);
-	finish(io);
-}
-
-static void run_read(struct request *request)
-{
-	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov,
-		   request->iov_count);
-	io_submit(request, finish_read);
-}
-
-static void read_after_flush(struct bdev_io *io)
-{
-	if (io->status)
-		finish(io);
-	else
-		run_read(request_of_io(io));
-}
-
-static void start_read(struct request *request)
-{
-	/* With FUA the data must come from the medium, so it has to be there first. */
-	if (unlikely(from_le16(request->command.rw.control) & NVME_RW_FUA) &&
-	    request->view->bdev->write_cache) {
-		io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
-		io_submit(request, read_after_flush);
-	} else {
-		run_read(request);
-	}
-}
-
-static void finish_write(struct bdev_io *io)
-{
-	if (likely(!io->status))
-		io_count_write(request_of_io(io)->view, io->block_count);
-	finish(io);
-}
-
-static void run_write(struct request *request)
-{
-	io_prepare(request, BDEV_IO_WRITE, request->first_block, request->block_count, request->iov,
-		   request->iov_count);
-	request->io.flags = io_write_flags(request, request->command.rw.control);
-	io_submit(request, finish_write);
 }
 
 static enum nvme_status parse_write_zeroes(struct request *request)
@@ -232,7 +184,7 @@ static void run_dataset_management(struct request *request)
 		struct nvme_dsm_range range = dataset_range(request, i);
 
 		if (from_le32(range.length) > 0 &&
-		    !io_range_fits(request->view, from_le64(range.slba), from_le32(range.length))) {
+		    !bdev_has_blocks(request->view->bdev, from_le64(range.slba), from_le32(range.length))) {
 			request_complete(request, NVME_STATUS_LBA_OUT_OF_RANGE | NVME_STATUS_DNR);
 			return;
 		}
@@ -267,21 +219,6 @@ void io_get_scratch(struct request *request, void (*resume)(struct request *requ
 	else
 		request_wait_for_buffers(request, &request->scratch, account, 1, use_scratch);
 }
-
-static const struct command_type read_command = {
-	.parse = io_parse_transfer,
-	.execute = view_admit,
-	.run = start_read,
-	.denied_by = ACCESS_NO_READ,
-};
-
-static const struct command_type write_command = {
-	.parse = io_parse_transfer,
-	.execute = view_admit,
-	.run = run_write,
-	.denied_by = ACCESS_NO_WRITE,
-	.writes = true,
-};
 
 static const struct command_type write_zeroes_command = {
 	.parse = parse_write_zeroes,

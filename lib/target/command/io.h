@@ -18,13 +18,6 @@ struct namespace_view *io_parse_namespace(struct request *request, enum nvme_sta
 /* For the layout of Read: the namespace, the blocks, and the length of the data. */
 enum nvme_status io_parse_transfer(struct request *request);
 
-static inline bool io_range_fits(const struct namespace_view *view, uint64_t first, uint64_t count)
-{
-	uint64_t size = atomic_load_explicit(&view->bdev->block_count, memory_order_relaxed);
-
-	return first < size && count <= size - first;
-}
-
 /* BDEV_IO_FUA if the command or the controller asks for it. `control` is the command's field. */
 static inline uint8_t io_write_flags(const struct request *request, le16 control)
 {
@@ -58,18 +51,6 @@ static inline void io_submit(struct request *request, void (*done)(struct bdev_i
 		request->io.status = bdev_status_from_errno(result, request->io.type);
 		done(&request->io);
 	}
-}
-
-static inline void io_count_read(struct namespace_view *view, uint64_t blocks)
-{
-	counter_add(&view->read_commands, 1);
-	counter_add(&view->blocks_read, blocks);
-}
-
-static inline void io_count_write(struct namespace_view *view, uint64_t blocks)
-{
-	counter_add(&view->write_commands, 1);
-	counter_add(&view->blocks_written, blocks);
 }
 
 /* Gives an admitted request one large buffer, in scratch_iov. It releases `scratch` itself. */

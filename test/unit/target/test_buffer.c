@@ -65,7 +65,7 @@ static int destroy_pool(void **state)
 {
 	settle();
 	assert_true(buffer_pool_stop(&pool));
-	assert_int_equal(counter_get(&pool.bytes_in_use), 0);
+	assert_int_equal(buffer_pool_in_use(&pool), 0);
 	buffer_pool_destroy(&pool);
 	return 0;
 }
@@ -155,7 +155,7 @@ static void random_claims_get_all_or_nothing_and_never_wait_for_an_idle_pool(voi
 		uint32_t held = count_held(claims, ARRAY_SIZE(claims));
 
 		assert_in_range(held, 0, IO_LIMIT);
-		assert_int_equal(counter_get(&pool.bytes_in_use), held * BUFFER_SIZE);
+		assert_int_equal(buffer_pool_in_use(&pool), held);
 		for (size_t i = 0; i < ARRAY_SIZE(claims); i++)
 			assert_true(held > 0 || !list_is_linked(&claims[i].link));
 	}
