@@ -1,0 +1,67 @@
+"""All that a run has measured. results.json holds exactly this."""
+
+from dataclasses import dataclass, field
+
+from benchmark.machine import Facts
+from benchmark.workload import Sample, Spread
+
+
+@dataclass
+class Pair:
+    """Neighbouring runs, and the round trips between the two cores before, between and after them."""
+
+    heddle: Sample
+    spdk: Sample | None
+    floor_iops: float | None
+    round_trips_ns: list[float]
+    kept: bool
+
+
+@dataclass
+class Ratio:
+    figure: str
+    spread: Spread
+    goal: float
+    met: bool
+
+
+@dataclass
+class RowResult:
+    """The figures are medians of the pairs that were kept, or of all if none was."""
+
+    name: str
+    title: str
+    heddle: Sample
+    spdk: Sample | None
+    floor_iops: float | None
+    ratios: list[Ratio]
+    of_floor: Spread | None
+    verified_bytes: int
+    spdk_settings: dict[str, object]
+    pairs: list[Pair]
+
+
+@dataclass
+class Point:
+    """One setting of a test case."""
+
+    part: str
+    stack: str
+    network: str
+    workload: str
+    setting: dict[str, float]
+    median: Sample
+    runs: list[Sample]
+
+
+@dataclass
+class Results:
+    command: list[str]
+    date: str
+    versions: dict[str, str]
+    machines: dict[str, Facts]
+    table: list[RowResult] = field(default_factory=list)
+    points: list[Point] = field(default_factory=list)
+    tracing: dict[str, Spread] = field(default_factory=dict)
+    left_out: list[str] = field(default_factory=list)
+    error: str | None = None

@@ -1,0 +1,208 @@
+"""The ratio table: short runs of Heddle and SPDK in turn, one core a side, over loopback."""
+
+import statistics
+from dataclasses import dataclass, replace
+
+from benchmark import fio, perf
+from benchmark.errors import UnavailableError
+from benchmark.lab import HEDDLE, LOOPBACK, SPDK, Host, Lab
+from benchmark.results import Pair, Ratio, RowResult
+from benchmark.rows import ROWS, Figure, Row
+from benchmark.session import Session
+from benchmark.targets import Disk, Target, Tuning, best_tuning, start_target
+from benchmark.workload import Sample, Spread, median_of, median_sample
+
+SECONDS = 0.4
+FLOOR_SECONDS = 0.2
+PROBE_MILLISECONDS = 10
+# The states that were seen are four times apart.
+SAME_STATE = 1.7
+MOST_QUEUES = 127  # Of a controller, by default, in both targets.
+
+Load = perf.PerfLoad | fio.FioLoad
+
+
+def loopback_hosts(lab: Lab) -> tuple[Host, Host]:
+    """The target's machine in both roles."""
+    target = lab.target
+    cores = [
+        core for host in (*lab.initiators, target) if host.machine is target.machine for core in host.cores
+    ]
+    cores = [core for core in cores if core != target.cores[0]]
+    if not cores:
+        raise UnavailableError("it needs two cores on the target's machine")
+    server = replace(target, cores=target.cores[:1], addresses=LOOPBACK[:1])
+    return server, replace(server, cores=cores[:1])
+
+
+def tuning_of(row: Row, stack: str) -> Tuning:
+    workload = row.workload
+    transport = best_tuning(stack, "tcp", workload.size if workload.read_percent < 100 else 0).transport
+    if workload.connections > MOST_QUEUES:
+        transport |= {"max_io_qpairs_per_ctrlr": workload.connections}
+    return Tuning(transport, row.spdk_sockets if stack == SPDK else {})
+
+
+def fio_options(row: Row) -> fio.Options:
+    return fio.batches_of(row.fio_batch) if row.fio_batch > 1 else {}
+
+
+def figure_of(sample: Sample, figure: Figure) -> float:
+    values = {"IOPS": sample.iops, "average latency": sample.average_us}
+    return values.get(figure, sample.percentiles_us["99"])
+
+
+@dataclass
+class Bench:
+    """The two cores, and one row's work on them."""
+
+    server: Host
+    client: Host
+    row: Row
+    seconds: float
+
+    def start(self, stack: str, disk: Disk) -> Target:
+        return start_target(self.server, stack, self.server.cores, [disk], "tcp", tuning_of(self.row, stack))
+
+    def load(self, stack: str, target: Target) -> Load:
+        row = self.row
+        if row.fio_batch:
+            client = fio.engine_client(self.client, stack, target.exports)
+            return fio.FioLoad([client], target, row.workload, options=fio_options(row))
+        flags = ("-C", str(row.spdk_batch)) if stack == SPDK else ()
+        return perf.PerfLoad(self.client, stack, target, row.workload, flags)
+
+    def prepare(self, sides: list[tuple[str, str]], disk: Disk) -> list[Load]:
+        """A load for each target and initiator, after a run that does not count. The targets are paused."""
+        targets = {}
+        for stack in dict(sides):
+            targets[stack] = target = self.start(stack, disk)
+            if disk.kind == "malloc":
+                perf.fill(self.client, target)
+            target.pause()
+        loads = [self.load(initiator, targets[stack]) for stack, initiator in sides]
+        for load in loads:
+            with load.target.resumed():
+                load.run(min(0.1, self.seconds))
+        return loads
+
+    def floor(self, milliseconds: int, *shape: int) -> float:
+        cores = (*self.server.cores, *self.client.cores)
+        return float(
+            self.server.machine.run(self.server.program(HEDDLE, "floor"), *cores, milliseconds, *shape)
+        )
+
+    def floor_iops(self) -> float | None:
+        workload, disk = self.row.workload, self.row.disk
+        if disk.kind == "aio":
+            return None
+        milliseconds = max(1, round(1000 * min(self.seconds, FLOOR_SECONDS)))
+        queues = (workload.depth // workload.connections, workload.connections)
+        store = disk.mebibytes if disk.kind == "malloc" else 0
+        return self.floor(milliseconds, workload.size, workload.read_percent, *queues, store)
+
+    def pair(self, loads: list[Load], backwards: bool) -> Pair:
+        """The floor runs next to Heddle, and counts only if the state held for it too."""
+        samples: dict[int, Sample] = {}
+        floor = None
+        steps = [-1, *range(len(loads))]
+        trips = [self.floor(PROBE_MILLISECONDS)]
+        for step in reversed(steps) if backwards else steps:
+            if step < 0:
+                floor = self.floor_iops()
+            else:
+                with loads[step].target.resumed():
+                    samples[step] = loads[step].run(self.seconds)
+            trips.append(self.floor(PROBE_MILLISECONDS))
+        ordered = trips[::-1] if backwards else trips
+        floor = floor if is_one_state(ordered[:3]) else None
+        return Pair(samples[0], samples.get(1), floor, trips, is_one_state(ordered[1:]))
+
+    def verify(self, disk: Disk) -> int:
+        """A RAM disk stands in for the null device, and our initiator for SPDK's, which checks nothing."""
+        row = self.row
+        target = self.start(row.target, disk if disk.kind == "aio" else Disk("malloc", 64))
+        if row.fio_batch:
+            client = fio.engine_client(self.client, HEDDLE, target.exports)
+            return fio.verify(client, row.workload, fio_options(row))
+        return perf.verify(self.client, target, row.workload)
+
+
+def is_one_state(round_trips: list[float]) -> bool:
+    return max(round_trips) <= SAME_STATE * min(round_trips)
+
+
+def summarize(row: Row, pairs: list[Pair], verified: int) -> RowResult:
+    kept = [pair for pair in pairs if pair.kept] or pairs
+    both = [(pair.heddle, pair.spdk) for pair in kept if pair.spdk]
+    ratios = []
+    for figure, goal in row.goals.items() if both else ():
+        spread = Spread.of([figure_of(ours, figure) / figure_of(theirs, figure) for ours, theirs in both])
+        met = spread.median >= goal if figure == "IOPS" else spread.median <= goal
+        ratios.append(Ratio(figure, spread, goal, met))
+    of_floor = [pair.heddle.iops / pair.floor_iops for pair in pairs if pair.floor_iops]
+    tuning = tuning_of(row, SPDK)
+    settings = tuning.transport | tuning.sockets | ({} if row.fio_batch else {"-C": row.spdk_batch})
+    return RowResult(
+        row.name,
+        row.title,
+        median_sample([pair.heddle for pair in kept]),
+        median_sample([theirs for _, theirs in both]) if both else None,
+        median_of([pair.floor_iops for pair in pairs]),
+        ratios,
+        Spread.of(of_floor) if of_floor else None,
+        verified,
+        settings if both else {},
+        pairs,
+    )
+
+
+def describe(pair: Pair) -> str:
+    text = f"Heddle {pair.heddle.iops:9,.0f} IOPS"
+    if pair.spdk:
+        text += f", SPDK {pair.spdk.iops:9,.0f} ({pair.heddle.iops / pair.spdk.iops:.2f})"
+    if pair.floor_iops:
+        text += f", floor {pair.floor_iops:9,.0f}"
+    state = f"{statistics.median(pair.round_trips_ns):.0f} ns" if pair.kept else "the state changed"
+    return f"{text}; {state}"
+
+
+def choose_sides(session: Session, server: Host, row: Row) -> list[tuple[str, str]]:
+    ours = (row.target, row.initiator)
+    if not server.spdk:
+        session.note("the table's ratios to SPDK: --spdk is not given")
+        if SPDK in ours:
+            raise UnavailableError("it needs SPDK")
+        return [ours]
+    programs = [server.program(SPDK, role) for role in ("target", "perf")]
+    if row.workload.digests and not all(
+        server.machine.call("contains", path, "crc32_iscsi") for path in programs
+    ):
+        session.note(f"the ratio of row {row.name}: it is void, since SPDK's programs show no sign of ISA-L")
+        return [ours]
+    return [ours, (SPDK, SPDK)]
+
+
+def measure_row(session: Session, row: Row, place: str) -> RowResult:
+    server, client = loopback_hosts(session.lab)
+    bench = Bench(server, client, row, session.options.seconds or SECONDS)
+    sides = choose_sides(session, server, row)
+    disk = row.disk
+    if disk.kind == "aio":
+        disk = replace(disk, where=str(server.machine.temporary_folder(server.config.scratch) / "disk"))
+        server.machine.call("fill_file", disk.where, disk.mebibytes)
+    wanted = session.options.pairs
+    pairs: list[Pair] = []
+    with server.machine.scope():
+        loads = bench.prepare(sides, disk)
+        while sum(pair.kept for pair in pairs) < wanted and len(pairs) < 2 * wanted:
+            pairs.append(bench.pair(loads, backwards=len(pairs) % 2 == 1))
+            session.say(f"{place} {row.name}: {describe(pairs[-1])}")
+    return summarize(row, pairs, bench.verify(disk))
+
+
+def run(session: Session) -> None:
+    rows = [row for row in ROWS if not session.options.rows or row.name in session.options.rows]
+    for number, row in enumerate(rows, 1):
+        with session.attempt(f"row {row.name}"):
+            session.results.table.append(measure_row(session, row, f"row {number}/{len(rows)}"))

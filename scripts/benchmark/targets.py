@@ -1,0 +1,218 @@
+"""Starts a target of any stack, with one subsystem for each disk. It lasts as long as the machine's scope."""
+
+import contextlib
+import itertools
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from benchmark.errors import BenchError
+from benchmark.lab import HEDDLE, LINUX, SPDK, Host
+from benchmark.machine import Process, wait_until
+from benchmark.workload import KIB, MIB
+
+NVMET = Path("/sys/kernel/config/nvmet")
+NULL_BLK = Path("/sys/kernel/config/nullb")
+BLOCK = 4 * KIB
+SPDK_MIB = 512  # What one of its processes needs beside RAM disks and large pools.
+
+
+@dataclass(frozen=True)
+class Disk:
+    """`where` is a path for `aio`, and a PCI address for `pcie`."""
+
+    kind: Literal["null", "malloc", "aio", "pcie"]
+    mebibytes: int = 1024
+    where: str = ""
+
+
+@dataclass(frozen=True)
+class Export:
+    nqn: str
+    transport: str
+    address: str
+    port: int
+
+    @property
+    def listener(self) -> dict[str, str]:
+        family = "IPv6" if ":" in self.address else "IPv4"
+        trtype = self.transport.upper()
+        return {"trtype": trtype, "adrfam": family, "traddr": self.address, "trsvcid": str(self.port)}
+
+    @property
+    def trid(self) -> str:
+        return " ".join(f"{key}:{value}" for key, value in (self.listener | {"subnqn": self.nqn}).items())
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Parameters of nvmf_create_transport, and of SPDK's sock_impl_set_options."""
+
+    transport: dict[str, object] = field(default_factory=dict)
+    sockets: dict[str, object] = field(default_factory=dict)
+
+
+def best_tuning(stack: str, transport: str, write_size: int = 0) -> Tuning:
+    """Heddle keeps its defaults. SPDK is fastest when a TCP write comes whole with its command."""
+    if stack != SPDK:
+        return Tuning()
+    in_capsule = max(8 * KIB, write_size) if transport == "tcp" else 4 * KIB
+    return Tuning({"max_queue_depth": 256, "in_capsule_data_size": in_capsule})
+
+
+@dataclass(frozen=True)
+class Target:
+    """nvmet has no process and no socket."""
+
+    host: Host
+    exports: list[Export]
+    process: Process | None = None
+    socket: Path | None = None
+
+    def rpc(self, method: str, **params: object) -> Any:
+        answer = self.host.machine.call("rpc", self.socket, method, params)
+        if "error" in answer:
+            raise BenchError(f"{self.host.machine.name}: {method}: {answer['error']['message']}")
+        return answer["result"]
+
+    def pause(self) -> None:
+        """One that polls would take its core from whatever is measured next."""
+        assert self.process
+        self.process.send_signal("SIGSTOP")
+
+    @contextlib.contextmanager
+    def resumed(self) -> Iterator[None]:
+        assert self.process
+        self.process.send_signal("SIGCONT")
+        yield
+        self.pause()
+
+
+def core_list(cores: list[int]) -> str:
+    return f"[{','.join(map(str, cores))}]"
+
+
+def spdk_memory_flags(host: Host, mebibytes: int = SPDK_MIB) -> list[str]:
+    """Hugepages, if they also leave room for an initiator."""
+    return [] if host.has_hugepages(mebibytes + SPDK_MIB) else ["--no-huge", "-s", str(mebibytes)]
+
+
+def add_bdev(target: Target, disk: Disk, name: str) -> str:
+    if disk.kind == "pcie":
+        return str(target.rpc("bdev_nvme_attach_controller", name=name, trtype="PCIe", traddr=disk.where)[0])
+    if disk.kind == "aio":
+        target.rpc("bdev_aio_create", name=name, filename=disk.where, block_size=BLOCK)
+    else:
+        blocks = disk.mebibytes * MIB // BLOCK
+        target.rpc(f"bdev_{disk.kind}_create", name=name, num_blocks=blocks, block_size=BLOCK)
+    return name
+
+
+def start_daemon(
+    host: Host, stack: str, cores: list[int], disks: list[Disk], exports: list[Export]
+) -> Target:
+    machine = host.machine
+    socket = machine.temporary_folder() / "rpc"
+    flags = ["-m", core_list(cores), "-r", str(socket), "--wait-for-rpc"]
+    # Other SSDs on vfio-pci are none of our business.
+    flags += [word for disk in disks if disk.kind == "pcie" for word in ("-A", disk.where)] or ["--no-pci"]
+    if stack == SPDK:
+        stored = sum(disk.mebibytes for disk in disks if disk.kind == "malloc")
+        pools = SPDK_MIB * (1 + len(cores)) + 32 * len(disks)
+        flags += ["--disable-cpumask-locks", *spdk_memory_flags(host, stored + pools)]
+    process = machine.start(host.program(stack, "target"), *flags)
+    target = Target(host, exports, process, socket)
+
+    def answers() -> bool:
+        process.check_alive()
+        with contextlib.suppress(BenchError):
+            return bool(target.rpc("spdk_get_version"))
+        return False
+
+    wait_until(answers, f"{stack}'s target to answer")
+    return target
+
+
+def configure_daemon(target: Target, disks: list[Disk], tuning: Tuning) -> None:
+    if tuning.sockets:
+        target.rpc("sock_impl_set_options", impl_name="posix", **tuning.sockets)
+    target.rpc("framework_start_init")
+    target.rpc("nvmf_create_transport", trtype=target.exports[0].transport.upper(), **tuning.transport)
+    for number, (disk, export) in enumerate(zip(disks, target.exports, strict=True)):
+        bdev = add_bdev(target, disk, f"Disk{number}")
+        target.rpc(
+            "nvmf_create_subsystem", nqn=export.nqn, allow_any_host=True, serial_number=f"BENCH{number}"
+        )
+        target.rpc("nvmf_subsystem_add_ns", nqn=export.nqn, namespace={"bdev_name": bdev})
+        target.rpc("nvmf_subsystem_add_listener", nqn=export.nqn, listen_address=export.listener)
+
+
+def kernel_device(host: Host, disk: Disk) -> str:
+    if disk.kind == "aio":
+        return disk.where
+    assert disk.kind == "null"
+    machine = host.machine
+    machine.need_module("null_blk", "nr_devices=0")
+    folder = NULL_BLK / f"bench{secrets.token_hex(4)}"
+    machine.call("make_folder", folder)
+    queues = len(machine.facts.cores)
+    machine.set_attributes(
+        folder,
+        size=disk.mebibytes,
+        blocksize=BLOCK,
+        irqmode=0,
+        submit_queues=queues,
+        hw_queue_depth=256,
+        power=1,
+    )
+    # Before Linux 6.0 the device is named by its index.
+    named = Path("/dev", folder.name)
+    return str(named) if machine.exists(named) else f"/dev/nullb{machine.call('read', folder / 'index')}"
+
+
+def start_nvmet(host: Host, disks: list[Disk], exports: list[Export]) -> Target:
+    machine = host.machine
+    machine.need_module(f"nvmet-{exports[0].transport}")
+    taken = machine.call("find", NVMET / "ports/*")
+    unused = (port for number in itertools.count(1) if str(port := NVMET / f"ports/{number}") not in taken)
+    ports: dict[str, Path] = {}
+    for disk, export in zip(disks, exports, strict=True):
+        device = kernel_device(host, disk)
+        subsystem = NVMET / "subsystems" / export.nqn
+        machine.call("make_folder", subsystem)
+        machine.set_attributes(subsystem, attr_allow_any_host=1)
+        machine.call("make_folder", subsystem / "namespaces/1")
+        machine.set_attributes(subsystem / "namespaces/1", device_path=device, enable=1)
+        if export.address not in ports:
+            port = ports[export.address] = next(unused)
+            machine.call("make_folder", port)
+            machine.set_attributes(
+                port, **{f"addr_{key}": text.lower() for key, text in export.listener.items()}
+            )
+        machine.call("make_link", ports[export.address] / "subsystems" / export.nqn, subsystem)
+    return Target(host, exports)
+
+
+def start_target(
+    host: Host,
+    stack: str,
+    cores: list[int],
+    disks: list[Disk],
+    transport: str = "tcp",
+    tuning: Tuning | None = None,
+) -> Target:
+    """The disks take the host's addresses in turn. nvmet runs where the kernel likes."""
+    port = host.machine.call("reserve_port")
+    tag = secrets.token_hex(4)
+    exports = [
+        Export(f"nqn.2016-06.io.spdk:bench-{tag}-{number}", transport, address, port)
+        for number, address in zip(range(len(disks)), itertools.cycle(host.addresses))
+    ]
+    if stack == LINUX:
+        return start_nvmet(host, disks, exports)
+    assert stack in (HEDDLE, SPDK)
+    target = start_daemon(host, stack, cores, disks, exports)
+    configure_daemon(target, disks, tuning or best_tuning(stack, transport))
+    return target
