@@ -1,60 +1,26 @@
-/* nvmf_tgt, the target daemon: its process, its signals, and the order in which its parts start and stop. */
+/* nvmf_tgt, the target daemon: its process, and the order in which its parts start and stop. */
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
 #include "options.h"
+#include "stop.h"
 #include "util/log.h"
 #include "util/trace.h"
 
-#define STOP_PATIENCE_SECONDS 30
 #define EXIT_USAGE 2
-
-static void give_up(int number)
-{
-	static const char message[] = "ERROR: a backend did not finish its I/O in time; ending without it\n";
-	ssize_t written = write(STDERR_FILENO, message, sizeof(message) - 1);
-
-	(void)written;
-	_exit(EXIT_FAILURE);
-}
 
 static void take_signal(struct watch *watch, uint32_t events)
 {
-	static bool is_stopping;
-	struct signalfd_siginfo info;
+	eventfd_t number;
 
-	if (read(watch->fd, &info, sizeof(info)) != sizeof(info) || is_stopping)
+	if (eventfd_read(watch->fd, &number) < 0)
 		return;
-	is_stopping = true;
-	log_notice("stopping on SIG%s", sigabbrev_np((int)info.ssi_signo));
-	signal(SIGALRM, give_up);
-	alarm(STOP_PATIENCE_SECONDS);
+	log_notice("stopping on SIG%s", sigabbrev_np((int)number));
 	control_stop();
-}
-
-/* Before any thread starts. SIGHUP stays ignored under nohup. */
-static int catch_signals(void)
-{
-	struct sigaction hangup;
-	sigset_t stopping;
-
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN);
-	signal(SIGUSR1, SIG_IGN);
-	sigemptyset(&stopping);
-	sigaddset(&stopping, SIGINT);
-	sigaddset(&stopping, SIGTERM);
-	sigaddset(&stopping, SIGQUIT);
-	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
-		sigaddset(&stopping, SIGHUP);
-	sigprocmask(SIG_SETMASK, &stopping, NULL);
-	return signalfd(-1, &stopping, SFD_NONBLOCK | SFD_CLOEXEC);
 }
 
 /* Every connection is a descriptor, and the usual soft limit is 1024. */
@@ -97,6 +63,7 @@ static int run(const struct options *options, int signal_fd, struct error *error
 		control_close();
 		return error->code;
 	}
+	stop_expect_drain();
 	env_start(&options->env);
 
 	bool has_runtime = runtime_start(&options->runtime, error) == 0;
@@ -122,9 +89,9 @@ int main(int count, char **arguments)
 		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 	set_limits(&options);
 
-	int signal_fd = catch_signals();
+	int signal_fd = stop_catch_signals();
 
-	result = signal_fd < 0 ? error_set_errno(&error, -errno, "cannot wait for signals")
+	result = signal_fd < 0 ? error_set_errno(&error, signal_fd, "cannot wait for signals")
 			       : log_start(&error);
 	if (result == 0)
 		result = run(&options, signal_fd, &error);

@@ -1,0 +1,11 @@
+/* The signals that stop the daemon, and the deadline by which it has ended whatever its threads wait for. */
+#pragma once
+
+/*
+ * Before any other thread starts. Returns an eventfd that gets the number of the first such signal, or a
+ * negative errno.
+ */
+int stop_catch_signals(void);
+
+/* The start has got to where there may be something to drain. */
+void stop_expect_drain(void);
