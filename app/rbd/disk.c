@@ -181,7 +181,13 @@ static void choose_name(char *name, size_t size)
 static int publish(struct disk *disk, struct heddle_call *call)
 {
 	static const struct heddle_bdev_ops ops = {
-		.size = sizeof(ops), .submit = io_submit, .stop = stop, .destroy = destroy
+		.size = sizeof(ops),
+		.open_channel = io_open_channel,
+		.submit = io_submit,
+		.expedite = io_expedite,
+		.close_channel = io_close_channel,
+		.stop = stop,
+		.destroy = destroy,
 	};
 	bool is_shared = !heddle_call_number(call, "single_gateway", false);
 	struct heddle_bdev_info info = {

@@ -24,6 +24,7 @@ struct disk {
 	uint64_t watch_handle;
 	bool has_exclusive_lock;
 	char identity[128];
+	char address[128]; /* By which Ceph knows this client. */
 
 	atomic_int last_error; /* Of I/O, so that a run of equal ones is logged once. */
 
@@ -47,4 +48,7 @@ void image_close(struct disk *disk);
 
 /* io.c. It fills in what the bdev can do, for its block size. */
 void io_describe(struct heddle_bdev_info *info);
+int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **state);
 void io_submit(void *state, struct heddle_bdev_io *io);
+void io_expedite(void *state);
+void io_close_channel(void *state);

@@ -91,6 +91,17 @@ static int identify(struct disk *disk)
 	return result;
 }
 
+static int find_address(struct disk *disk)
+{
+	char *address = NULL;
+	int result = rados_getaddrs(disk->connection->rados, &address);
+
+	if (result >= 0 && address)
+		snprintf(disk->address, sizeof(disk->address), "%s", address);
+	free(address);
+	return result;
+}
+
 static void note_update(void *user)
 {
 	const struct disk *disk = user;
@@ -108,6 +119,8 @@ int image_open(struct disk *disk, struct fault *fault)
 
 	int result = identify(disk);
 
+	if (result >= 0)
+		result = find_address(disk);
 	if (result >= 0)
 		result = rbd_get_features(disk->image, &features);
 	if (result >= 0)

@@ -9,9 +9,16 @@
 #define MAX_RANGE_BYTES (1U << 28) /* Each object in a range is a request to an OSD. */
 #define EBLOCKLISTED ESHUTDOWN
 #define INTERNAL_PATH_ERROR 0x300 /* The NVMe status on which a host tries another path. */
+#define PATIENCE_NS 5000000000ULL
+
+struct channel {
+	struct disk *disk;
+	struct heddle_timer *patience;
+	atomic_uint outstanding;
+};
 
 struct transfer {
-	struct disk *disk;
+	struct channel *channel;
 	struct heddle_bdev_io *io;
 	ssize_t bytes_to_read;
 	char pair[]; /* Of a compare and write, which takes no vectors: what must be there, and what replaces
@@ -32,13 +39,53 @@ void io_describe(struct heddle_bdev_info *info)
 	}
 }
 
+/* librbd cannot cancel, and a write that we failed could still land after its retry. So this only tells. */
+static void lose_patience(void *state)
+{
+	const struct channel *channel = state;
+	unsigned int outstanding = channel->outstanding;
+
+	if (outstanding > 0)
+		heddle_log(HEDDLE_LOG_WARNING,
+			   "%s: waiting for Ceph, which holds %u of its commands. If the target ends first, "
+			   "fence it: ceph osd blocklist add %s",
+			   channel->disk->label, outstanding, channel->disk->address);
+}
+
+int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **state)
+{
+	struct channel *own = calloc(1, sizeof(*own));
+	int result =
+		own ? heddle_timer_create(heddle_bdev_channel_loop(channel), lose_patience, own, &own->patience)
+		    : -ENOMEM;
+
+	if (result != 0) {
+		free(own);
+		return result;
+	}
+	own->disk = user;
+	*state = own;
+	return 0;
+}
+
+void io_expedite(void *state)
+{
+	heddle_timer_start(((struct channel *)state)->patience, PATIENCE_NS);
+}
+
+void io_close_channel(void *state)
+{
+	heddle_timer_destroy(((struct channel *)state)->patience);
+	free(state);
+}
+
 static int result_of(const struct transfer *transfer, ssize_t returned)
 {
 	/* A read is cut short at the end of an image that has shrunk; the rest of its buffer is stale. */
 	if (returned >= transfer->bytes_to_read)
 		return 0;
 
-	struct disk *disk = transfer->disk;
+	struct disk *disk = transfer->channel->disk;
 	int code = returned < 0 ? (int)returned : -EIO;
 
 	if (code == -EILSEQ)
@@ -61,6 +108,7 @@ static void complete(rbd_completion_t completion, void *user)
 	int result = result_of(transfer, rbd_aio_get_return_value(completion));
 
 	rbd_aio_release(completion);
+	transfer->channel->outstanding--;
 	free(transfer);
 	heddle_bdev_io_complete_async(io, result);
 }
@@ -78,9 +126,10 @@ static void gather(char *to, const struct iovec *iov)
 static int start(struct transfer *transfer, const struct heddle_bdev_request *request,
 		 rbd_completion_t completion)
 {
-	rbd_image_t image = transfer->disk->image;
-	uint64_t offset = request->block * transfer->disk->block_size;
-	size_t length = (size_t)request->block_count * transfer->disk->block_size;
+	const struct disk *disk = transfer->channel->disk;
+	rbd_image_t image = disk->image;
+	uint64_t offset = request->block * disk->block_size;
+	size_t length = (size_t)request->block_count * disk->block_size;
 
 	switch (request->op) {
 	case HEDDLE_BDEV_READ:
@@ -107,6 +156,7 @@ static int start(struct transfer *transfer, const struct heddle_bdev_request *re
 void io_submit(void *state, struct heddle_bdev_io *io)
 {
 	struct heddle_bdev_request request = { .size = sizeof(request) };
+	struct channel *channel = state;
 	rbd_completion_t completion;
 
 	heddle_bdev_io_get(io, &request);
@@ -116,10 +166,12 @@ void io_submit(void *state, struct heddle_bdev_io *io)
 	int result = transfer ? rbd_aio_create_completion(transfer, complete, &completion) : -ENOMEM;
 
 	if (result == 0) {
-		*transfer = (struct transfer){ .disk = state, .io = io };
+		*transfer = (struct transfer){ .channel = channel, .io = io };
+		channel->outstanding++;
 		result = start(transfer, &request, completion);
 		if (result >= 0)
 			return;
+		channel->outstanding--;
 		rbd_aio_release(completion);
 	}
 	free(transfer);

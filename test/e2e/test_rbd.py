@@ -436,6 +436,26 @@ def test_a_gateway_starts_and_stops_while_ceph_is_silent(cluster, gateway, conne
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("comes_back", [True, False], ids=["drained", "given up"])
+def test_sigterm_names_the_io_that_ceph_holds_and_ends(cluster, gateway, connect, comes_back):
+    image = cluster.create_image()
+    io, bystander = connect(serve(gateway, image)).io, connect(gateway.export("aio")).io
+    (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
+    with cluster.osd_stopped():
+        io.submit_write(0, b"x" * 512)
+        io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # So the write has got there.
+        gateway.process.send_signal(signal.SIGTERM)
+        bystander.expect_close()
+        wait_until(lambda: f"ceph osd blocklist add {watcher['address']}\n" in gateway.log, "the advice")
+        assert f"{image}: waiting for Ceph, which holds 1 of its commands" in gateway.log
+        if not comes_back:
+            gateway.wait(status=1)
+    if comes_back:
+        gateway.wait()
+        assert cluster.export(image)[:512] == b"x" * 512
+
+
+@pytest.mark.full
 def test_a_default_name_does_not_replace_a_pending_bdev(cluster, gateway):
     away, image = cluster.create_image(), cluster.create_image()
     assert create_bdev(gateway, away) == "Ceph0"
