@@ -10,8 +10,11 @@
 #include "control/object.h"
 #include "control/restore.h"
 #include "control/state.h"
+#include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"
+
+#define DELETION_PATIENCE_SECONDS 30
 
 static const char *describe(const char *key, char name[OBJECT_NAME_SIZE])
 {
@@ -242,6 +245,29 @@ static int check_amendment(struct call *call, const struct object *object)
 
 /* Deleting */
 
+static void report_late_end(struct call *call, int result)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	log_notice("the deletion of %s has ended", describe(call->key, name));
+}
+
+/* What a backend holds cannot be freed, so the deletion goes on. Only its caller is let go. */
+static void answer_early(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+	char name[OBJECT_NAME_SIZE];
+
+	call->code = error_set(&call->error, -ETIMEDOUT,
+			       "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
+			       "land, and it stays in use until that ends",
+			       describe(call->key, name), DELETION_PATIENCE_SECONDS);
+	call->phrase = NULL;
+	log_warning("%s", call->error.message);
+	call->finished(call, call->code);
+	call->finished = report_late_end;
+}
+
 static void deletion_saved(struct call *call, int result)
 {
 	const struct object *object = object_find(call->key);
@@ -254,6 +280,7 @@ static void deletion_saved(struct call *call, int result)
 	}
 	install(call);
 	ticket_return(&call->ticket);
+	reactor_start_timer(runtime_control(), &call->timer, DELETION_PATIENCE_SECONDS * SECOND, answer_early);
 	call_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
 }
 

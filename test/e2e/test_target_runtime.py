@@ -90,12 +90,8 @@ def test_a_signal_under_load_loses_nothing_that_was_acknowledged(make_target, co
         host.request_event()
         host.dial()
         target.kill() if number == signal.SIGKILL else target.stop(number)
-    content = export.path.read_bytes()
     for load in loads:
-        for lba, acknowledged in load.acknowledged.items():
-            for at in range(0, len(acknowledged), 512):
-                block = content[lba * 512 + at :][:512]
-                assert block in (acknowledged[at : at + 512], load.attempted[lba][at : at + 512])
+        load.check_file(export.path)
 
 
 def test_sigterm_does_not_wait_for_hosts_that_stall(target, connect):

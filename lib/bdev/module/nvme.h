@@ -44,3 +44,6 @@ void bdev_nvme_set_policy(struct bdev_nvme *nvme, enum heddle_policy policy);
 /* As heddle_controller_set_keys(). */
 int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const char *dhchap_ctrlr_key,
 		       done_fn *done, void *context, struct error *error);
+
+/* Ends the wait for the reset or change of keys that has this context, if any: its `done` gets -ECANCELED. */
+void bdev_nvme_stop_waiting(const void *context);

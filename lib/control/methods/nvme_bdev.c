@@ -325,12 +325,18 @@ static int lookup(struct call *call, int code, struct bdev_nvme **nvme)
 				 name);
 }
 
+static void cancel_operation(struct call *call)
+{
+	bdev_nvme_stop_waiting(call);
+}
+
 static int reset(struct call *call)
 {
 	struct bdev_nvme *nvme;
 
 	if (lookup(call, -ENODEV, &nvme) < 0)
 		return call->error.code;
+	call->cancel = cancel_operation;
 	return call_later(bdev_nvme_reset(nvme, call_done, call, &call->error));
 }
 
@@ -364,6 +370,7 @@ static int set_keys(struct call *call)
 	if (result == 0)
 		result = bdev_nvme_set_keys(nvme, keys.dhchap_key, keys.dhchap_ctrlr_key, call_done, call,
 					    &call->error);
+	call->cancel = cancel_operation;
 	explicit_bzero(&keys, sizeof(keys));
 	return call_later(result);
 }

@@ -103,6 +103,8 @@ class Connection:
         """Exchange ICReq and ICResp, and demand of the answer what Linux does."""
         self.send(ic_req(header_digest, data_digest, hpda))
         answer = self.socket.recv(128)
+        if not answer:
+            raise Closed("end of stream")
         assert len(answer) == 128, f"a single read gave {answer.hex()}, and no whole ICResp"
         *header, cpda, digests, self.max_h2c_data = struct.unpack_from("<BBBBIHBBI", answer)
         assert header == [IC_RESP, 0, 128, 0, 128, 0]

@@ -18,6 +18,7 @@ struct outcome {
 	struct error error; /* Its code is 0 for success. */
 	done_fn *done;
 	void *context;
+	struct list link; /* Of a reset or a change of keys, while somebody waits for it. */
 };
 
 struct nvme_attachment {
@@ -35,6 +36,7 @@ struct nvme_attachment {
 };
 
 static struct list controllers = LIST_INITIALIZER(controllers);
+static struct list awaited = LIST_INITIALIZER(awaited);
 
 static struct nvme_controller *controller_of(const struct bdev_nvme *nvme)
 {
@@ -340,23 +342,51 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 	return 0;
 }
 
+static void drop_outcome(struct outcome *outcome)
+{
+	list_remove_if_linked(&outcome->link);
+	free(outcome);
+}
+
 static void operation_ended(struct message *message)
 {
 	struct outcome *outcome = container_of(message, struct outcome, message);
 
-	outcome->done(outcome->context, outcome->error.code ? &outcome->error : NULL);
-	free(outcome);
+	if (list_is_linked(&outcome->link))
+		outcome->done(outcome->context, outcome->error.code ? &outcome->error : NULL);
+	drop_outcome(outcome);
+}
+
+void bdev_nvme_stop_waiting(const void *context)
+{
+	list_for_each(struct outcome, outcome, &awaited, link) {
+		struct error error;
+
+		if (outcome->context != context)
+			continue;
+		list_remove(&outcome->link);
+		error_format(&error, -ECANCELED, "the target is stopping");
+		outcome->done(outcome->context, &error);
+		return;
+	}
 }
 
 static struct outcome *expect_outcome(const struct bdev_nvme *nvme, done_fn *done, void *context,
 				      struct error *error)
 {
+	if (bdev_is_shutting_down()) {
+		error_format(error, -ESHUTDOWN, "controller '%s': the target is shutting down", nvme->name);
+		return NULL;
+	}
+
 	struct outcome *outcome = malloc(sizeof(*outcome));
 
-	if (outcome)
-		*outcome = (struct outcome){ .arrived = operation_ended, .done = done, .context = context };
-	else
+	if (!outcome) {
 		error_format_errno(error, -ENOMEM, "controller '%s'", nvme->name);
+		return NULL;
+	}
+	*outcome = (struct outcome){ .arrived = operation_ended, .done = done, .context = context };
+	list_append(&awaited, &outcome->link);
 	return outcome;
 }
 
@@ -369,7 +399,7 @@ int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct
 		return error->code;
 	if (heddle_reset_start(nvme->handle, send_outcome, outcome, &cause) == 0)
 		return 0;
-	free(outcome);
+	drop_outcome(outcome);
 	return nvme_import_error(error, &cause);
 }
 
@@ -384,7 +414,7 @@ int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const cha
 	if (heddle_controller_set_keys_start(nvme->handle, dhchap_key, dhchap_ctrlr_key, send_outcome,
 					     outcome, &cause) == 0)
 		return 0;
-	free(outcome);
+	drop_outcome(outcome);
 	return nvme_import_error(error, &cause);
 }
 
