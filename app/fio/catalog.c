@@ -90,6 +90,25 @@ static int set_options(struct catalog *catalog, const json_t *params, struct err
 	return param_join(params, "dhchap_dhgroups", catalog->defaults.security.dhchap_dhgroups, error);
 }
 
+static int set_socket_options(struct catalog *catalog, const json_t *params, struct error *error)
+{
+	json_t *entry = json_pack("{sO}", param_string(params, "impl_name"), params);
+
+	if (!catalog->sockets)
+		catalog->sockets = json_object();
+
+	int failed = json_object_update_recursive(catalog->sockets, entry);
+
+	json_decref(entry);
+	return failed ? error_set_errno(error, -ENOMEM, "cannot keep the options") : 0;
+}
+
+static int set_socket_kind(struct catalog *catalog, const json_t *params, struct error *error)
+{
+	catalog->prefers_uring = strcmp(param_string(params, "impl_name"), "uring") == 0;
+	return 0;
+}
+
 static int add_key(struct catalog *catalog, const json_t *params, struct error *error)
 {
 	if (!catalog->key_files)
@@ -117,6 +136,20 @@ static int find_keys(const struct catalog *catalog, struct security *security, c
 	return 0;
 }
 
+/* The file's say goes before the job's. */
+static void add_socket_options(const struct catalog *catalog, struct heddle_connect_options *options)
+{
+	const struct heddle_connect_options *job = &catalog->defaults.options;
+
+	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"), options);
+	if (!options->zerocopy_threshold)
+		options->zerocopy_threshold = job->zerocopy_threshold;
+	if (!options->socket_priority)
+		options->socket_priority = job->socket_priority;
+	options->busy_poll_usecs = job->busy_poll_usecs;
+	options->busy_poll_budget = job->busy_poll_budget;
+}
+
 /* `params` are those of an attach, or NULL. */
 static int make_path(const struct catalog *catalog, const char *transport, const json_t *params,
 		     struct attachment_path *path, struct error *error)
@@ -125,6 +158,7 @@ static int make_path(const struct catalog *catalog, const char *transport, const
 	path->options = schema_nvme_options(catalog->timeouts, params);
 	path->options.flags |= catalog->defaults.options.flags;
 	path->options.host_nqn = NULL;
+	add_socket_options(catalog, &path->options);
 	if (nvme_transport_id_parse(&path->id, transport, error))
 		return error->code;
 	if (!path->id.hostnqn[0])
@@ -207,6 +241,8 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 		{ "bdev_nvme_set_multipath_policy", set_multipath_policy },
 		{ "bdev_nvme_set_options", set_options },
 		{ "keyring_file_add_key", add_key },
+		{ "sock_impl_set_options", set_socket_options },
+		{ "sock_set_default_impl", set_socket_kind },
 	};
 	const struct method *method = schema_find(name);
 	size_t index = 0;
@@ -249,6 +285,7 @@ void catalog_free(struct catalog *catalog)
 {
 	free(catalog->attachments);
 	json_decref(catalog->key_files);
+	json_decref(catalog->sockets);
 	json_decref(catalog->timeouts);
 }
 

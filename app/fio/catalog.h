@@ -12,6 +12,8 @@ struct catalog {
 	struct attachment *attachments;
 	size_t count;
 	json_t *key_files; /* By the names of their keys. */
+	json_t *sockets;   /* The parameters of sock_impl_set_options, by implementation. */
+	bool prefers_uring; /* Otherwise those of posix apply. */
 };
 
 /* Reads the file at catalog->path, JSON or INI. Free the catalog after a failure too. */

@@ -41,6 +41,14 @@ struct fio_option settings_options[] = {
 		 "How long I/O waits for a reconnect") },
 	{ OPTION("keep_alive_timeout_ms", INT, keep_alive_timeout_ms, "When a silent target is given up") },
 	{ OPTION("enable_interrupts", BOOL, interrupts, "Sleep rather than spin while waiting") },
+	{ OPTION("zerocopy", BOOL, zerocopy, "TCP: write with MSG_ZEROCOPY") },
+	{ OPTION("zerocopy_threshold", INT, zerocopy_threshold, "A send with less data is copied"),
+	  .maxval = INT32_MAX },
+	{ OPTION("sock_priority", INT, sock_priority, "TCP: the sockets' SO_PRIORITY"), .maxval = INT32_MAX },
+	{ OPTION("busy_poll_usecs", INT, busy_poll_usecs, "TCP: poll the NIC's queue too (SO_BUSY_POLL)"),
+	  .maxval = INT32_MAX },
+	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"), .maxval = UINT16_MAX },
+	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll, "Keep the NIC's interrupts off meanwhile") },
 
 	{ REFUSED("enable_wrr", INT, enable_wrr) },
 	{ REFUSED("enable_vmd", INT, enable_vmd) },
@@ -116,15 +124,26 @@ static int check_timeouts(const struct settings *settings, struct error *error)
 	return 0;
 }
 
+static struct heddle_connect_options options_of(const struct settings *settings)
+{
+	return (struct heddle_connect_options){
+		.flags = settings->digests | (settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0) |
+			 (settings->zerocopy ? HEDDLE_CONNECT_ZEROCOPY : 0) |
+			 (settings->prefer_busy_poll ? HEDDLE_CONNECT_PREFER_BUSY_POLL : 0),
+		.zerocopy_threshold = settings->zerocopy_threshold,
+		.socket_priority = settings->sock_priority,
+		.busy_poll_usecs = settings->busy_poll_usecs,
+		.busy_poll_budget = settings->busy_poll_budget,
+	};
+}
+
 int settings_load(const struct thread_data *td, struct catalog *catalog, struct error *error)
 {
 	const struct settings *settings = td->eo;
 
 	*catalog = (struct catalog){
 		.path = settings->json_conf ? settings->json_conf : settings->conf,
-		.defaults.options.flags =
-			settings->digests |
-			(settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0),
+		.defaults.options = options_of(settings),
 		.timeouts =
 			json_pack("{si si si si}", "ctrlr_loss_timeout_sec", settings->ctrlr_loss_timeout_sec,
 				  "reconnect_delay_sec", settings->reconnect_delay_sec,

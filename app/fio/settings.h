@@ -19,6 +19,12 @@ struct settings {
 	int fast_io_fail_timeout_sec;
 	int keep_alive_timeout_ms;
 	int interrupts;
+	int zerocopy;
+	unsigned int zerocopy_threshold;
+	unsigned int sock_priority;
+	unsigned int busy_poll_usecs;
+	unsigned int busy_poll_budget;
+	int prefer_busy_poll;
 
 	/* SPDK's, which must be left off. */
 	int enable_wrr;

@@ -11,6 +11,7 @@
 #include "nvme/socket_address.h"
 #include "util/cpuset.h"
 #include "util/text.h"
+#include "util/topology.h"
 
 #define CPUS "/sys/devices/system/cpu"
 
@@ -84,23 +85,12 @@ static void check_siblings(struct exam *exam)
 		exam_pass("shared cores", "each reactor has a physical core of its own");
 }
 
-/* Goes up from a device in sysfs to the first that knows its node. -1 if none does. */
 static int node_of(const struct exam *exam, const char *directory, const char *name)
 {
 	char path[PATH_MAX];
-	char real[PATH_MAX];
-	char line[DOCTOR_TEXT_SIZE];
-	uint64_t node;
 
 	snprintf(path, sizeof(path), "%s%s/%s", exam->root, directory, name);
-	if (!realpath(path, real))
-		return -1;
-	for (char *slash; (slash = strrchr(real, '/')); *slash = '\0') {
-		snprintf(path, sizeof(path), "%s/numa_node", real);
-		if (text_read_line(line, sizeof(line), path) == 0)
-			return text_to_number(line, INT_MAX, &node) ? (int)node : -1;
-	}
-	return -1;
+	return topology_device_node(path);
 }
 
 static int node_of_bdev(const struct exam *exam, const json_t *bdev)
@@ -147,7 +137,7 @@ static void find_nics(const struct exam *exam, const json_t *subsystem, const st
 			socket_address_to_nvme((const void *)nic->ifa_addr, NVME_TRTYPE_TCP, &address);
 			if (strcmp(traddr, address.traddr) == 0 ||
 			    strcmp(traddr, family == AF_INET ? "0.0.0.0" : "::") == 0)
-				add_node(nics, nic->ifa_name, node_of(exam, "/sys/class/net", nic->ifa_name));
+				add_node(nics, nic->ifa_name, topology_interface_node(exam->root, nic->ifa_name));
 		}
 	}
 }

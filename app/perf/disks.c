@@ -203,6 +203,8 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.size = sizeof(search.connect),
 		.flags = (options->header_digest ? HEDDLE_CONNECT_HEADER_DIGEST : 0) |
 			 (options->data_digest ? HEDDLE_CONNECT_DATA_DIGEST : 0) |
+			 (options->zerocopy ? HEDDLE_CONNECT_ZEROCOPY : 0) |
+			 (options->prefer_busy_poll ? HEDDLE_CONNECT_PREFER_BUSY_POLL : 0) |
 			 (options->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0),
 		.host_nqn = wanted->hostnqn[0] ? wanted->hostnqn : NULL,
 		.keep_alive_ms = (int32_t)options->keep_alive_ms,
@@ -210,6 +212,10 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.psk = options->psk,
 		.dhchap_key = options->dhchap_key,
 		.dhchap_ctrlr_key = options->dhchap_ctrlr_key,
+		.zerocopy_threshold = (uint32_t)options->zerocopy_threshold,
+		.socket_priority = (uint32_t)options->socket_priority,
+		.busy_poll_usecs = (uint32_t)options->busy_poll_usecs,
+		.busy_poll_budget = (uint32_t)options->busy_poll_budget,
 	};
 
 	bool direct = wanted->address.trtype == NVME_TRTYPE_PCIE ||

@@ -150,6 +150,7 @@ static void close_queue(struct job *job, struct heddle_queue *queue)
 	job->counters.retries += counters.retries;
 	job->counters.bounces += counters.bounces;
 	job->counters.posts += counters.posts;
+	job->counters.zerocopy_posts += counters.zerocopy_posts;
 	heddle_queue_destroy(queue);
 }
 

@@ -166,6 +166,16 @@ static int set_socket_kind(struct options *options, const struct flag *flag, con
 	return ignore(options, flag, value, error);
 }
 
+/* SPDK keeps a setting for each kind of socket. TLS never sends from the application's buffers. */
+static int set_zerocopy(struct options *options, const struct flag *flag, const char *value,
+			struct error *error)
+{
+	if (strcmp(value, "posix") != 0 && strcmp(value, "uring") != 0)
+		return ignore(options, flag, value, error);
+	options->zerocopy = flag->letter == 'Z';
+	return 0;
+}
+
 #define FIELD(member) .field = offsetof(struct options, member)
 #define RANGE(member, low, high) FIELD(member), .minimum = (low), .maximum = (high)
 #define NO_EFFECT ignore, .help = NULL
@@ -203,6 +213,18 @@ static const struct flag flags[] = {
 	  FIELD(interrupts) },
 	{ 'H', "enable-tcp-hdgst", NULL, set_switch, "TCP header digests", FIELD(header_digest) },
 	{ 'I', "enable-tcp-ddgst", NULL, set_switch, "TCP data digests", FIELD(data_digest) },
+	{ 'Z', "enable-zcopy", "IMPL", set_zerocopy, .help = "TCP: write with MSG_ZEROCOPY; IMPL is posix" },
+	{ 'z', "disable-zcopy", "IMPL", set_zerocopy, .help = "do not (the default)" },
+	{ 0, "zerocopy-threshold", "BYTES", set_size, "copy a send with less data (default 16k)",
+	  RANGE(zerocopy_threshold, 0, UINT32_MAX) },
+	{ 0, "sock-priority", "N", set_number, "TCP: the sockets' SO_PRIORITY",
+	  RANGE(socket_priority, 0, INT32_MAX) },
+	{ 0, "busy-poll-usecs", "N", set_number, "TCP: poll the NIC's queue too (SO_BUSY_POLL)",
+	  RANGE(busy_poll_usecs, 0, INT32_MAX) },
+	{ 0, "busy-poll-budget", "N", set_number, "packets for each such poll",
+	  RANGE(busy_poll_budget, 0, UINT16_MAX) },
+	{ 0, "prefer-busy-poll", NULL, set_switch, "keep the NIC's interrupts off meanwhile",
+	  FIELD(prefer_busy_poll) },
 	{ 'k', "keepalive", "MS", set_number, "keep-alive timeout (default 10000)",
 	  RANGE(keep_alive_ms, 0, INT32_MAX) },
 	{ 0, "dhchap-key", "FILE", read_key, "the host's DH-HMAC-CHAP key", FIELD(dhchap_key) },
@@ -233,14 +255,11 @@ static const struct flag flags[] = {
 	{ 'i', "shmem-grp-id", "", NO_EFFECT },
 	{ 'D', "disable-sq-cmb", NULL, NO_EFFECT },
 	{ 'N', "no-shst-notification", NULL, NO_EFFECT },
-	{ 'z', "disable-zcopy", "", NO_EFFECT },
-	{ 'Z', "enable-zcopy", "", NO_EFFECT },
 	{ 'T', "logflag", "", NO_EFFECT },
 	{ 0, "log-level", "", NO_EFFECT },
 	{ 0, "no-huge", NULL, NO_EFFECT },
 	{ 0, "iova-mode", "", NO_EFFECT },
 	{ 0, "enforce-numa", NULL, NO_EFFECT },
-	{ 0, "zerocopy-threshold", "", NO_EFFECT },
 	{ 0, "zerocopy-threshold-sock-impl", "", NO_EFFECT },
 	{ 0, "disable-ktls", NULL, NO_EFFECT },
 	{ 0, "rdma-srq-size", "", NO_EFFECT },

@@ -37,6 +37,12 @@ struct options {
 	char psk[SECRET_SIZE];
 	uint64_t psk_identity_version;
 	uint64_t tls_version; /* Not 0 if a flag asks for TLS. */
+	uint64_t zerocopy_threshold;
+	uint64_t socket_priority;
+	uint64_t busy_poll_usecs;
+	uint64_t busy_poll_budget;
+	bool prefer_busy_poll;
+	bool zerocopy;
 	bool every_core;
 	bool header_digest;
 	bool data_digest;

@@ -110,9 +110,12 @@ static void print_counters(const struct job *job)
 	const struct heddle_queue_counters *counters = &job->counters;
 
 	printf("%s from core %d: %" PRIu64 " I/Os, %" PRIu64 " commands, %" PRIu64 " retries, %" PRIu64
-	       " bounces, %" PRIu64 " posts\n",
+	       " bounces, %" PRIu64 " posts",
 	       job->disk->name, job->core, counters->ios, counters->commands, counters->retries,
 	       counters->bounces, counters->posts);
+	if (counters->zerocopy_posts)
+		printf(", %" PRIu64 " of them with zero-copy", counters->zerocopy_posts);
+	putchar('\n');
 }
 
 static void print_each(const struct load *load, void (*print)(const struct job *job))
@@ -198,10 +201,10 @@ static json_t *job_json(const struct load *load, const struct job *job)
 	if (!load->options->transport_stats)
 		return object;
 	return with(object, "transport",
-		    json_pack("{sI sI sI sI sI}", "ios", (json_int_t)counters->ios, "commands",
+		    json_pack("{sI sI sI sI sI sI}", "ios", (json_int_t)counters->ios, "commands",
 			      (json_int_t)counters->commands, "retries", (json_int_t)counters->retries,
 			      "bounces", (json_int_t)counters->bounces, "posts",
-			      (json_int_t)counters->posts));
+			      (json_int_t)counters->posts, "zerocopy_posts", (json_int_t)counters->zerocopy_posts));
 }
 
 static json_t *load_json(const struct load *load)

@@ -128,6 +128,8 @@ typedef void heddle_event_fn(void *user, const struct heddle_event *event);
 #define HEDDLE_CONNECT_DATA_DIGEST (1U << 1)
 #define HEDDLE_CONNECT_NO_RECONNECT (1U << 2)	/* A loss timeout of zero: SPDK's ctrlr_loss_timeout_sec=0. */
 #define HEDDLE_CONNECT_TLS_IDENTITY_1 (1U << 3) /* Version 1 of the TLS identity. SPDK knows only 0. */
+#define HEDDLE_CONNECT_ZEROCOPY (1U << 4)	/* TCP without TLS: send written data with MSG_ZEROCOPY. */
+#define HEDDLE_CONNECT_PREFER_BUSY_POLL (1U << 5) /* TCP: SO_PREFER_BUSY_POLL. Needs CAP_NET_ADMIN. */
 
 struct heddle_connect_options {
 	uint32_t size;
@@ -149,6 +151,12 @@ struct heddle_connect_options {
 	const char *dhchap_digests;   /* Those that may be used, such as "sha384,sha512". Default: all. */
 	const char *dhchap_dhgroups;  /* Likewise, of null and ffdhe2048, 3072, 4096, 6144 and 8192. */
 	const char *psk;	      /* "NVMeTLSkey-1:...": every connection uses TLS, or fails. TCP only. */
+
+	/* TCP; other transports have no use for them. */
+	uint32_t zerocopy_threshold; /* A send with fewer bytes of data is copied. Default 16 KiB. */
+	uint32_t socket_priority;    /* SO_PRIORITY. Above 6 it needs CAP_NET_ADMIN. */
+	uint32_t busy_poll_usecs;    /* SO_BUSY_POLL: with any value, a poll also polls the NIC's queue. */
+	uint32_t busy_poll_budget;   /* SO_BUSY_POLL_BUDGET. Needs CAP_NET_ADMIN. */
 };
 
 /*
@@ -564,6 +572,7 @@ struct heddle_queue_counters {
 	uint64_t retries;
 	uint64_t bounces; /* Commands whose data was copied because a device could not reach it. */
 	uint64_t posts;	  /* Send calls on TCP, post calls on RDMA, doorbell writes on PCIe. */
+	uint64_t zerocopy_posts; /* Of those, the sends with MSG_ZEROCOPY. */
 };
 
 /* The queue's thread; never blocks. */

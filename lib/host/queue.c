@@ -37,6 +37,7 @@ void host_queue_drop_lane(struct heddle_queue *queue, struct host_lane *lane)
 	}
 	queue->lane_count = kept;
 	queue->counters.posts += lane->channel.queue->posts;
+	queue->counters.zerocopy_posts += lane->channel.queue->zerocopy_posts;
 	host_channel_unwatch(&lane->channel);
 	for (struct host_io *io = queue->ios; io < queue->ios + queue->depth; io++) {
 		if (io->lane != lane)
@@ -293,7 +294,9 @@ void heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_q
 {
 	struct heddle_queue_counters known = queue->counters;
 
-	for (uint32_t i = 0; i < queue->lane_count; i++)
+	for (uint32_t i = 0; i < queue->lane_count; i++) {
 		known.posts += queue->usable[i]->channel.queue->posts;
+		known.zerocopy_posts += queue->usable[i]->channel.queue->zerocopy_posts;
+	}
 	sized_export(counters, &known, sizeof(known));
 }

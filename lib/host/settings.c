@@ -92,6 +92,11 @@ static int apply_options(struct host_settings *settings, const struct heddle_con
 	settings->fast_fail_timeout = MIN(settings->fast_fail_timeout, settings->loss_timeout);
 	settings->endpoint.header_digest = options->flags & HEDDLE_CONNECT_HEADER_DIGEST;
 	settings->endpoint.data_digest = options->flags & HEDDLE_CONNECT_DATA_DIGEST;
+	settings->endpoint.zerocopy = options->flags & HEDDLE_CONNECT_ZEROCOPY;
+	settings->endpoint.zerocopy_threshold = options->zerocopy_threshold;
+	settings->endpoint.tuning =
+		(struct tcp_tuning){ options->socket_priority, options->busy_poll_usecs, options->busy_poll_budget,
+				     options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL };
 	return 0;
 }
 
@@ -100,7 +105,8 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 		       struct heddle_error *error)
 {
 	uint32_t flags = HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST |
-			 HEDDLE_CONNECT_NO_RECONNECT | HEDDLE_CONNECT_TLS_IDENTITY_1;
+			 HEDDLE_CONNECT_NO_RECONNECT | HEDDLE_CONNECT_TLS_IDENTITY_1 |
+ HEDDLE_CONNECT_ZEROCOPY | HEDDLE_CONNECT_PREFER_BUSY_POLL;
 	int result = host_import_options(known, sizeof(*known), options, flags, error);
 	struct error cause;
 

@@ -19,6 +19,7 @@
 #include "nvme/address.h"
 #include "nvme/command.h"
 #include "nvme/identify.h"
+#include "tcp/socket.h"
 #include "util/clock.h"
 #include "util/iov.h"
 #include "util/list.h"
@@ -69,6 +70,9 @@ struct host_endpoint_settings {
 	struct nvme_transport_id id;
 	bool header_digest;
 	bool data_digest;
+	bool zerocopy;
+	uint32_t zerocopy_threshold;
+	struct tcp_tuning tuning;
 	struct auth_key psk; /* For TCP only. With it, every queue uses TLS. */
 	enum psk_scheme psk_scheme;
 	const char *host_nqn;
@@ -94,6 +98,7 @@ struct host_queue {
 	struct pollfd watch[HOST_QUEUE_WATCHES];
 
 	uint64_t posts; /* The transport counts its send calls, post calls or doorbell writes. */
+	uint64_t zerocopy_posts;
 
 	/* The core's. */
 	bool wants_confirmation; /* Set before queue_close() if writes were in flight. */

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #define MAILBOX_SLOTS 1024
@@ -16,6 +17,17 @@
 /* Bounds, so that nothing that renews itself starves the rest. */
 #define MESSAGES_PER_PASS 256
 #define TASK_ROUNDS_PER_PASS 4
+
+/* The kernel's struct epoll_params and its two requests, which older headers lack. */
+struct busy_poll {
+	uint32_t usecs;
+	uint16_t budget;
+	uint8_t is_preferred;
+	uint8_t reserved;
+};
+
+#define SET_BUSY_POLL _IOW(0x8a, 1, struct busy_poll)
+#define GET_BUSY_POLL _IOR(0x8a, 2, struct busy_poll)
 
 /* The doorbell is edge-triggered, so its count need not be read. */
 static void doorbell_rang(struct watch *watch, uint32_t events)
@@ -288,6 +300,20 @@ uint64_t reactor_sleep_time(const struct reactor *reactor)
 	uint64_t mark = counter_get(&reactor->sleep_mark);
 
 	return mark > INT64_MAX ? mark - ASLEEP + clock_now() : mark;
+}
+
+int reactor_set_busy_poll(struct reactor *reactor, uint32_t usecs, uint16_t budget, bool is_preferred)
+{
+	struct busy_poll setting = { usecs, budget, is_preferred, 0 };
+
+	return ioctl(reactor->epoll_fd, SET_BUSY_POLL, &setting) < 0 ? -errno : 0;
+}
+
+uint32_t reactor_busy_poll(const struct reactor *reactor)
+{
+	struct busy_poll setting = { 0 };
+
+	return ioctl(reactor->epoll_fd, GET_BUSY_POLL, &setting) < 0 ? 0 : setting.usecs;
 }
 
 void reactor_quit(struct reactor *reactor)

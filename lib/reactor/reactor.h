@@ -86,6 +86,15 @@ void reactor_send(struct reactor *reactor, struct message *message, void (*run)(
 /* Any thread. The nanoseconds that it has slept, with the sleep that it is in. */
 uint64_t reactor_sleep_time(const struct reactor *reactor);
 
+/*
+ * Any thread. Before it sleeps, the kernel polls the NIC's queue of the last active socket for `usecs`.
+ * Returns 0 or a negative errno; kernels before 6.9 do not have this.
+ */
+int reactor_set_busy_poll(struct reactor *reactor, uint32_t usecs, uint16_t budget, bool is_preferred);
+
+/* Any thread. The microseconds, as the kernel has them. */
+uint32_t reactor_busy_poll(const struct reactor *reactor);
+
 /* A task that is already queued stays where it is. */
 static inline void reactor_defer(struct reactor *reactor, struct task *task)
 {

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "util/text.h"
+
 int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_SIZE], struct error *error)
 {
 	static const char *const keys[] = { "trtype", "adrfam",	 "traddr",   "trsvcid",
@@ -39,6 +41,27 @@ static int64_t inherit(const json_t *defaults, const json_t *attach, const char 
 	return param_number(attach, name, param_number(defaults, name, fallback));
 }
 
+static uint32_t priority_of(const json_t *attach)
+{
+	const char *text = param_string(attach, "priority");
+	uint64_t priority;
+
+	return text && text_to_number(text, INT32_MAX, &priority) ? (uint32_t)priority : 0;
+}
+
+uint32_t schema_zerocopy_threshold(const json_t *sockets)
+{
+	return (uint32_t)MIN((uint64_t)param_number(sockets, "zerocopy_threshold", 0), UINT32_MAX);
+}
+
+void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options)
+{
+	if (!param_boolean(sockets, "enable_zerocopy_send_client", false))
+		return;
+	options->flags |= HEDDLE_CONNECT_ZEROCOPY;
+	options->zerocopy_threshold = schema_zerocopy_threshold(sockets);
+}
+
 struct heddle_connect_options schema_nvme_options(const json_t *defaults, const json_t *attach)
 {
 	const char *action = param_string(defaults, "action_on_timeout");
@@ -61,6 +84,7 @@ struct heddle_connect_options schema_nvme_options(const json_t *defaults, const 
 		.reconnect_delay_ms = from_seconds(inherit(defaults, attach, "reconnect_delay_sec", 0)),
 		.fast_fail_timeout_ms =
 			from_seconds(inherit(defaults, attach, "fast_io_fail_timeout_sec", 0)),
+		.socket_priority = priority_of(attach),
 	};
 }
 

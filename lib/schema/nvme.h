@@ -13,5 +13,9 @@ int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_
 /* From bdev_nvme_set_options and an attach; either may be NULL. The host NQN points into `attach`. */
 struct heddle_connect_options schema_nvme_options(const json_t *defaults, const json_t *attach);
 
+/* From sock_impl_set_options, which may be NULL. */
+uint32_t schema_zerocopy_threshold(const json_t *sockets);
+void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options);
+
 /* From "policy" and "selector". Without a policy, *policy stays as it is. */
 void schema_nvme_policy(const json_t *params, enum heddle_policy *policy);

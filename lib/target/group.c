@@ -142,20 +142,24 @@ bool groups_lack_memory(void)
 	return false;
 }
 
-struct poll_group *groups_choose(int numa_node)
+/* Admin queues do not count: in plain rotation they would push all I/O queues onto every other core. */
+static uint64_t load_of(const struct poll_group *group)
+{
+	return group->queues.current_io_qpairs + group->queues.current_unassociated_qpairs;
+}
+
+/* A queue costs 2, and being on another node `remote_cost`. Equals take turns. */
+static struct poll_group *cheapest(int numa_node, uint64_t remote_cost)
 {
 	unsigned int count = runtime_reactor_count();
 	unsigned int best = 0;
 	uint64_t best_cost = UINT64_MAX;
 
-	/* Admin queues do not count: in plain rotation they would push all I/O queues onto every other core.
-	 */
 	for (unsigned int step = 0; step < count; step++) {
 		unsigned int index = (groups.next + step) % count;
 		const struct poll_group *group = &groups.all[index];
 		bool remote = numa_node >= 0 && group->reactor->numa_node != numa_node;
-		uint64_t cost = ((uint64_t)remote << 32) + group->queues.current_io_qpairs +
-				group->queues.current_unassociated_qpairs;
+		uint64_t cost = 2 * load_of(group) + (remote ? remote_cost : 0);
 
 		if (group->takes_connections && cost < best_cost) {
 			best = index;
@@ -164,6 +168,19 @@ struct poll_group *groups_choose(int numa_node)
 	}
 	groups.next = best + 1;
 	return &groups.all[best];
+}
+
+struct poll_group *groups_choose(int numa_node)
+{
+	return cheapest(numa_node, UINT32_MAX);
+}
+
+struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node)
+{
+	struct poll_group *idlest = cheapest(numa_node, 1);
+	uint64_t least = load_of(idlest);
+
+	return wanted && wanted->takes_connections && load_of(wanted) <= least + least / 4 + 1 ? wanted : idlest;
 }
 
 struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)

@@ -52,3 +52,9 @@ bool groups_lack_memory(void);
 
 /* The one with the fewest queues that do, or may come to do, I/O; on `numa_node` if there is one there. */
 struct poll_group *groups_choose(int numa_node);
+
+/*
+ * `wanted`, which may be NULL, unless that has clearly more such queues than another. Otherwise the one with
+ * the fewest; of equals, one on `numa_node`.
+ */
+struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node);

@@ -48,6 +48,8 @@ target_sources = files(
   'transport/tcp/connection.c',
   'transport/tcp/exchange.c',
   'transport/tcp/handshake.c',
+  'transport/tcp/lending.c',
+  'transport/tcp/placement.c',
   'view.c')
 target_lib = static_library('target', target_sources, dependencies: target_deps)
 target_dep = declare_dependency(link_with: target_lib, dependencies: target_deps)

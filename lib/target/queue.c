@@ -207,11 +207,11 @@ const char *queue_refusal(void)
 }
 
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
-		  const union socket_address *peer, int numa_node)
+		  const union socket_address *peer, struct poll_group *group)
 {
 	queue->ops = port->transport->ops;
 	queue->options = &port->transport->options;
-	queue->group = groups_choose(numa_node);
+	queue->group = group;
 	queue->reactor = queue->info.reactor = queue->group->reactor;
 	queue->references = 2; /* The transport's, and one until `close` has come. */
 	queue->has_flow_control = true;

@@ -92,9 +92,9 @@ struct queue {
 /* Why the transport must refuse a new connection now, or NULL. */
 const char *queue_refusal(void);
 
-/* The zeroed queue gets a reactor, of `numa_node` unless that is -1, and is started there. */
+/* The zeroed queue is started on the reactor of `group`. */
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
-		  const union socket_address *peer, int numa_node);
+		  const union socket_address *peer, struct poll_group *group);
 
 /* For transports, on the queue's reactor. */
 

@@ -26,6 +26,13 @@ enum discovery_filter {
 	DISCOVERY_MATCH_SERVICE = 1 << 2,
 };
 
+/* Which reactor a TCP connection would like. The numbers are those of SPDK's enable_placement_id. */
+enum placement {
+	PLACEMENT_NONE,
+	PLACEMENT_NAPI, /* The one that has the other connections of its NIC's queue. */
+	PLACEMENT_CPU,	/* The one on the core that takes its packets in. */
+};
+
 struct target_options {
 	/* The most that each reactor's buffer pools grow to. Either is raised to fit one largest I/O. */
 	uint64_t small_pool_bytes;
@@ -36,6 +43,11 @@ struct target_options {
 	unsigned int dhchap_hashes; /* The sets of auth/crypto.h that hosts may use. */
 	unsigned int dhchap_groups;
 	cpu_set_t cores; /* The reactors that take connections. Empty: all. */
+
+	/* TCP */
+	enum placement placement;
+	bool zerocopy;
+	uint32_t zerocopy_threshold; /* 0 for the default. */
 };
 
 struct target_options target_default_options(void);
@@ -70,6 +82,9 @@ struct transport_options {
 	/* TCP */
 	bool c2h_success;
 	uint32_t sock_priority;
+	uint32_t busy_poll_usecs;
+	uint32_t busy_poll_budget;
+	bool prefer_busy_poll;
 
 	/* RDMA */
 	bool no_srq;

@@ -1,2 +1,3 @@
-tcp_lib = static_library('tcp', files('pdu.c', 'receiver.c', 'sender.c', 'socket.c', 'tls.c'), dependencies: auth_dep)
+tcp_lib = static_library('tcp', files('pdu.c', 'receiver.c', 'sender.c', 'socket.c', 'tls.c', 'zerocopy.c'),
+  dependencies: auth_dep)
 tcp_dep = declare_dependency(link_with: tcp_lib, dependencies: auth_dep)

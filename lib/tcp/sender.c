@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "tcp/tls.h"
+#include "tcp/zerocopy.h"
 #include "util/crc32c.h"
 
 /* The peer starts on one batch while we prepare the next, so a larger one is not faster. */
@@ -217,9 +218,21 @@ static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *ba
 	return 0;
 }
 
-int tcp_sender_flush(struct tcp_sender *sender, int fd)
+static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct batch *batch)
 {
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+	struct msghdr message = { .msg_iov = batch->iov, .msg_iovlen = batch->count };
+
+	if (unlikely(sender->zerocopy))
+		return tcp_zerocopy_send(sender->zerocopy, fd, &message,
+					 (struct iovec){ batch->stage, (size_t)(batch->staged_end - batch->stage) },
+					 sender->bytes);
+	return batch->count == 1 ? send(fd, batch->iov[0].iov_base, batch->bytes, flags)
+				 : sendmsg(fd, &message, flags);
+}
+
+int tcp_sender_flush(struct tcp_sender *sender, int fd)
+{
 	struct batch batch;
 
 	if (unlikely(sender->tls))
@@ -227,9 +240,7 @@ int tcp_sender_flush(struct tcp_sender *sender, int fd)
 	while (!tcp_sender_is_idle(sender)) {
 		fill_batch(&batch, sender);
 
-		struct msghdr message = { .msg_iov = batch.iov, .msg_iovlen = batch.count };
-		ssize_t length = batch.count == 1 ? send(fd, batch.iov[0].iov_base, batch.bytes, flags)
-						  : sendmsg(fd, &message, flags);
+		ssize_t length = send_batch(sender, fd, &batch);
 
 		sender->calls++;
 		if (length < 0)

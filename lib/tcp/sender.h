@@ -20,6 +20,7 @@ struct tcp_sender {
 	struct tcp_digests digests;
 	uint32_t alignment;
 	struct tls *tls; /* The user sets this after the handshake, if there is one. */
+	struct tcp_zerocopy *zerocopy; /* Or this, before the first PDU; then data outlasts `sent`. */
 
 	uint64_t calls; /* System calls so far. */
 	uint64_t bytes; /* Bytes that the kernel has taken so far. */

@@ -1,8 +1,33 @@
-/* Socket settings that both ends of an NVMe/TCP connection use. */
+/* Socket settings that both ends of an NVMe/TCP connection use, and what a socket knows of its NIC. */
 #pragma once
 
-/* Turns off Nagle's algorithm, and sets SO_PRIORITY unless `priority` is 0. Returns 0 or a negative errno. */
-int tcp_socket_prepare(int fd, unsigned int priority);
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/error.h"
+
+/* A zero leaves the kernel's default. */
+struct tcp_tuning {
+	uint32_t priority;
+	uint32_t busy_poll_usecs;
+	uint32_t busy_poll_budget; /* Packets for each poll. */
+	bool prefer_busy_poll;
+};
+
+/* Turns off Nagle's algorithm, and applies the tuning. */
+int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *error);
+
+/* Whether this process may apply it. */
+int tcp_tuning_check(const struct tcp_tuning *tuning, struct error *error);
 
 /* Closes with a reset: bytes that are still queued are dropped, so no stale command arrives later. */
 void tcp_socket_abort(int fd);
+
+/* Of the NIC's queue that the last packet came through; 0 if the device has none. */
+uint32_t tcp_socket_napi_id(int fd);
+
+/* That took the last packet in, or -1. */
+int tcp_socket_cpu(int fd);
+
+/* The index of the interface that an accepted connection came in on, or 0. */
+unsigned int tcp_socket_interface(int fd, int family);

@@ -89,6 +89,9 @@ int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned in
 
 struct target_options settings_for_target(void);
 
+/* The saved sock_impl_set_options of the default implementation, or NULL. */
+const json_t *settings_for_sockets(void);
+
 /* SPDK's name for a reactor's thread. */
 json_t *stats_thread_name(const struct reactor *reactor);
 

@@ -192,6 +192,7 @@ static struct heddle_connect_options connect_options(const json_t *params)
 	struct heddle_connect_options options = schema_nvme_options(control_saved(OPTIONS_KEY), params);
 	bool is_local = strcmp(param_string(params, "trtype"), "PCIe") == 0;
 
+	schema_nvme_sockets(settings_for_sockets(), &options);
 	if (options.loss_timeout_ms != 0)
 		return options;
 	if (!options.fast_fail_timeout_ms)

@@ -1,9 +1,10 @@
-/* Settings are objects that are only saved. The target reads its own when it starts; SPDK's have no effect.
- */
+/* Settings are objects that are only saved. The target reads them when it starts. */
+#include <stdio.h>
 #include <string.h>
 
 #include "control/methods/methods.h"
 #include "reactor/runtime.h"
+#include "schema/nvme.h"
 #include "schema/words.h"
 #include "util/cpuset.h"
 #include "util/log.h"
@@ -91,6 +92,28 @@ static void read_pool(const json_t *params, const char *count, const char *size,
 			 (uint64_t)param_number(params, size, default_size) / runtime_reactor_count();
 }
 
+const json_t *settings_for_sockets(void)
+{
+	const char *name = param_string(control_saved(SETTING "sock_set_default_impl"), "impl_name");
+	char key[KEY_SIZE];
+
+	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", name ? name : "posix");
+	return control_saved(key);
+}
+
+static void read_sockets(const json_t *params, struct target_options *options)
+{
+	int64_t placement = param_number(params, "enable_placement_id", PLACEMENT_NONE);
+
+	options->zerocopy = param_boolean(params, "enable_zerocopy_send_server", false);
+	options->zerocopy_threshold = schema_zerocopy_threshold(params);
+	if (placement >= PLACEMENT_NONE && placement <= PLACEMENT_CPU)
+		options->placement = (enum placement)placement;
+	else
+		log_warning("enable_placement_id %lld has no effect: use 1 for the NIC's queue, or 2 for its core",
+			    (long long)placement);
+}
+
 struct target_options settings_for_target(void)
 {
 	struct target_options options = target_default_options();
@@ -114,6 +137,7 @@ struct target_options settings_for_target(void)
 	options.crdt[2] = (uint16_t)param_number(crdt, "crdt3", 0);
 	read_pool(pools, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_pool_bytes);
 	read_pool(pools, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_pool_bytes);
+	read_sockets(settings_for_sockets(), &options);
 	return options;
 }
 

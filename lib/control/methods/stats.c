@@ -11,6 +11,7 @@
 #include "reactor/runtime.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
+#include "target/transport/tcp/stats.h"
 
 static const struct {
 	enum bdev_io_type type;
@@ -203,6 +204,44 @@ static void add_rdma_device(void *devices, const char *name, const struct rdma_s
 	json_array_append_new(devices, device);
 }
 
+static json_t *add_section(json_t *object, const char *name)
+{
+	json_object_set_new(object, name, json_object());
+	return json_object_get(object, name);
+}
+
+/* Each option that is on has a section. */
+static void put_tcp(json_t *object, struct transport *transport, const struct reactor *reactor)
+{
+	const struct tcp_stats *stats = tcp_transport_stats(transport, reactor->index);
+	json_t *section;
+
+	if (target_options()->zerocopy) {
+		section = add_section(object, "zerocopy");
+		put_number(section, "sends", counter_get(&stats->zerocopy.sends));
+		put_number(section, "bytes", counter_get(&stats->zerocopy.bytes));
+		put_number(section, "outstanding", counter_get(&stats->zerocopy.outstanding));
+		put_number(section, "refusals", counter_get(&stats->zerocopy.refusals));
+		put_number(section, "stopped_connections", counter_get(&stats->zerocopy.stops));
+	}
+	if (transport->options.busy_poll_usecs) {
+		section = add_section(object, "busy_poll");
+		put_number(section, "epoll_usecs", reactor_busy_poll(reactor));
+		put_number(section, "connections_with_napi_id", stats->with_napi_id);
+	}
+	if (target_options()->placement != PLACEMENT_NONE) {
+		section = add_section(object, "placement");
+		put_number(section, "as_wanted", stats->placed_as_wanted);
+		put_number(section, "for_balance", stats->placed_for_balance);
+		put_number(section, "without_wish", stats->placed_without_wish);
+	}
+	if (stats->on_nic_node || stats->off_nic_node) {
+		section = add_section(object, "numa");
+		put_number(section, "on_nic_node", stats->on_nic_node);
+		put_number(section, "off_nic_node", stats->off_nic_node);
+	}
+}
+
 static json_t *describe_transport(struct transport *transport, const struct reactor *reactor,
 				  const struct poll_group_stats *stats)
 {
@@ -214,6 +253,8 @@ static json_t *describe_transport(struct transport *transport, const struct reac
 		rdma_transport_visit_stats(transport, reactor->index, add_rdma_device, devices);
 		put_number(object, "pending_data_buffer", stats->buffer_waits);
 		json_object_set_new(object, "devices", devices);
+	} else if (transport->trtype == NVME_TRTYPE_TCP) {
+		put_tcp(object, transport, reactor);
 	}
 	return object;
 }

@@ -43,6 +43,9 @@ static struct transport_options read_options(const json_t *params)
 	read_number(params, "kas", &options.kas);
 	read_number(params, "min_kato", &options.min_kato);
 	read_number(params, "sock_priority", &options.sock_priority);
+	read_number(params, "busy_poll_usecs", &options.busy_poll_usecs);
+	read_number(params, "busy_poll_budget", &options.busy_poll_budget);
+	options.prefer_busy_poll = param_boolean(params, "prefer_busy_poll", false);
 	read_number(params, "max_srq_depth", &options.max_srq_depth);
 	read_number(params, "acceptor_backlog", &options.acceptor_backlog);
 	options.c2h_success = param_boolean(params, "c2h_success", options.c2h_success);
@@ -116,6 +119,11 @@ static json_t *describe_transport(struct call *call, const struct transport *tra
 	if (transport->trtype == NVME_TRTYPE_TCP) {
 		put_boolean(object, "c2h_success", options->c2h_success);
 		put_number(object, "sock_priority", options->sock_priority);
+		if (options->busy_poll_usecs) {
+			put_number(object, "busy_poll_usecs", options->busy_poll_usecs);
+			put_number(object, "busy_poll_budget", options->busy_poll_budget);
+			put_boolean(object, "prefer_busy_poll", options->prefer_busy_poll);
+		}
 	} else {
 		put_number(object, "max_srq_depth", options->max_srq_depth);
 		put_boolean(object, "no_srq", options->no_srq);

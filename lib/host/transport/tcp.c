@@ -12,6 +12,7 @@
 
 struct tcp_endpoint {
 	struct host_endpoint base;
+	const struct host_endpoint_settings *settings;
 	struct host_addresses addresses;
 	struct tcp_digests digests;
 	struct tls_context *tls; /* NULL for clear text. */
@@ -46,12 +47,13 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
-	if (host_resolve(&new->addresses, &settings->id, error) < 0 ||
+	if (tcp_tuning_check(&settings->tuning, error) < 0 || host_resolve(&new->addresses, &settings->id, error) < 0 ||
 	    prepare_tls(new, settings, error) < 0) {
 		close_endpoint(&new->base);
 		return error->code;
 	}
 	new->base.numa_node = -1;
+	new->settings = settings;
 	new->digests = (struct tcp_digests){ settings->header_digest, settings->data_digest };
 	*endpoint = &new->base;
 	return 0;
@@ -66,21 +68,22 @@ static int fail_dialing(int code, struct error *error)
 }
 
 /* Returns a socket that is connecting. */
-static int dial(const struct host_addresses *addresses, bool is_admin, struct error *error)
+static int dial(const struct tcp_endpoint *endpoint, bool is_admin, struct error *error)
 {
+	const struct host_addresses *addresses = &endpoint->addresses;
 	union socket_address source = addresses->source;
 	int fd = socket(addresses->target.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 
 	if (fd < 0)
 		return error_set_errno(error, -errno, "cannot make a socket");
 
-	int result = tcp_socket_prepare(fd, 0);
+	int result = tcp_socket_prepare(fd, &endpoint->settings->tuning, error);
 
 	/* One port can carry only one connection to the target, so hostsvcid is the admin queue's. */
 	if (!is_admin)
 		source.ipv4.sin_port = 0;
 	if (result < 0)
-		error_format_errno(error, result, "cannot set up a socket");
+		error_prefix(error, "cannot set up a socket");
 	else if (source.any.sa_family != AF_UNSPEC &&
 		 bind(fd, &source.any, socket_address_length(&source)) < 0)
 		result = error_set_errno(error, -errno, "cannot use hostaddr and hostsvcid");
@@ -95,8 +98,19 @@ static int dial(const struct host_addresses *addresses, bool is_admin, struct er
 static void free_queue(struct host_tcp_queue *queue)
 {
 	tls_free(queue->tls);
+	free(queue->sender.zerocopy);
 	free(queue->scratch);
 	free(queue);
+}
+
+static void start_lending(struct host_tcp_queue *queue, uint32_t threshold)
+{
+	queue->sender.zerocopy = tcp_zerocopy_create(queue->fd, threshold);
+	if (!queue->sender.zerocopy)
+		return;
+	queue->sender.zerocopy->stats = &queue->zerocopy_stats;
+	queue->sender.sent = host_tcp_sent_lending;
+	list_init(&queue->lenders);
 }
 
 static int open_queue(struct host_endpoint *base, const struct host_queue_settings *settings,
@@ -111,7 +125,7 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	new->scratch_size = is_admin ? ADMIN_SCRATCH_SIZE : TCP_SCRATCH_SIZE;
 	new->scratch = malloc(new->scratch_size);
 	new->tls = endpoint->tls ? tls_create(endpoint->tls, &endpoint->psk) : NULL;
-	new->fd = new->scratch && (new->tls || !endpoint->tls) ? dial(&endpoint->addresses, is_admin, error)
+	new->fd = new->scratch && (new->tls || !endpoint->tls) ? dial(endpoint, is_admin, error)
 							       : error_set(error, -ENOMEM, "out of memory");
 	if (new->fd < 0) {
 		free_queue(new);
@@ -121,6 +135,8 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	new->in_capsule_size = is_admin ? NVME_ADMIN_IN_CAPSULE_SIZE : host_in_capsule_size(base->identify);
 	new->wanted_digests = endpoint->digests;
 	tcp_sender_init(&new->sender, host_tcp_sent);
+	if (endpoint->settings->zerocopy && !is_admin && !new->tls)
+		start_lending(new, endpoint->settings->zerocopy_threshold);
 	tcp_receiver_init(&new->receiver, TCP_ROLE_HOST);
 	*queue = &new->base;
 	return 0;
@@ -183,7 +199,10 @@ static enum host_close close_queue(struct host_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
-	if (base->wants_confirmation && !queue->peer_closed) {
+	/* Unread notices would keep the service thread awake. */
+	if (queue->sender.zerocopy)
+		tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
+	if (base->wants_confirmation && !queue->peer_closed && queue->state != HOST_TCP_RECALLING) {
 		if (queue->state != HOST_TCP_HALF_CLOSED) {
 			queue->state = HOST_TCP_HALF_CLOSED;
 			queue->close_deadline = clock_now() + HOST_CONFIRMATION_TIME;
@@ -192,6 +211,10 @@ static enum host_close close_queue(struct host_queue *base)
 		queue->peer_closed = see_end(queue);
 		if (!queue->peer_closed && clock_now() < queue->close_deadline)
 			return HOST_CLOSE_PENDING;
+	}
+	if (queue->sender.zerocopy && !tcp_zerocopy_recall(queue->sender.zerocopy, queue->fd)) {
+		queue->state = HOST_TCP_RECALLING;
+		return HOST_CLOSE_PENDING;
 	}
 
 	enum host_close result = queue->peer_closed ? HOST_CLOSE_CONFIRMED : HOST_CLOSE_DONE;
@@ -207,6 +230,10 @@ static uint64_t arm(struct host_queue *base)
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
 	base->watch[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
+	if (queue->state == HOST_TCP_RECALLING) {
+		base->watch[0].events = 0;
+		return TCP_ZEROCOPY_RECALL_PERIOD;
+	}
 	if (queue->state == HOST_TCP_HALF_CLOSED) {
 		uint64_t now = clock_now();
 

@@ -6,6 +6,7 @@
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
 #include "tcp/tls.h"
+#include "tcp/zerocopy.h"
 
 /* A command sends one PDU at a time: its capsule, then the data for each R2T. */
 struct host_tcp_command {
@@ -17,8 +18,9 @@ struct host_tcp_command {
 	uint32_t moved;	    /* Bytes received, or queued for sending. */
 	uint32_t requested; /* Where the last R2T ends. */
 	bool corrupt;	    /* A data digest was wrong. */
-	bool answered;	    /* The response came while `output` was queued, and waits for it. */
+	bool answered;	    /* The response came while `output` was queued or the data lent, and waits. */
 	struct nvme_completion answer;
+	uint64_t lent; /* The mark of the last data that was sent without a copy. */
 };
 
 enum host_tcp_state {
@@ -27,6 +29,7 @@ enum host_tcp_state {
 	HOST_TCP_GREETING, /* ICReq is on its way. */
 	HOST_TCP_READY,
 	HOST_TCP_HALF_CLOSED,
+	HOST_TCP_RECALLING, /* Reset. The kernel still has data that was sent without a copy. */
 };
 
 struct host_tcp_queue {
@@ -46,6 +49,8 @@ struct host_tcp_queue {
 	void *scratch;
 	size_t scratch_size;
 	struct tls *tls;
+	struct list lenders; /* The outputs of answered commands whose data the kernel still has. */
+	struct tcp_zerocopy_stats zerocopy_stats;
 	uint64_t close_deadline;
 	struct tcp_digests wanted_digests;
 	struct tcp_output greeting;
@@ -63,3 +68,4 @@ void host_tcp_submit(struct host_queue *base, struct host_request *request);
 void host_tcp_flush(struct host_queue *base);
 int host_tcp_poll(struct host_queue *base, struct error *error);
 void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output);
+void host_tcp_sent_lending(struct tcp_sender *sender, struct tcp_output *output);

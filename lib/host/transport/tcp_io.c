@@ -74,6 +74,32 @@ static void complete(struct host_tcp_queue *queue, struct host_request *request,
 	host_request_complete(&queue->base, request, status, result);
 }
 
+static bool is_lent(const struct host_tcp_queue *queue, const struct host_tcp_command *command)
+{
+	return unlikely(command->lent) && !tcp_zerocopy_has_returned(queue->sender.zerocopy, command->lent);
+}
+
+/* For a command whose response has had to wait, and whose output is on no list. */
+static void complete_if_returned(struct host_tcp_queue *queue, struct host_tcp_command *command)
+{
+	if (is_lent(queue, command))
+		list_append(&queue->lenders, &command->output.link);
+	else
+		complete(queue, &queue->base.requests[command - queue->commands],
+			 nvme_completion_status(&command->answer), from_le64(command->answer.result));
+}
+
+static void complete_returned(struct host_tcp_queue *queue)
+{
+	struct list waiting;
+
+	tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
+	list_init(&waiting);
+	list_append_all(&waiting, &queue->lenders);
+	for (struct host_tcp_command *command; (command = list_pop(&waiting, struct host_tcp_command, output.link));)
+		complete_if_returned(queue, command);
+}
+
 void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output)
 {
 	struct host_tcp_queue *queue = container_of(sender, struct host_tcp_queue, sender);
@@ -85,10 +111,20 @@ void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output)
 	struct host_request *request = &queue->base.requests[command - queue->commands];
 
 	if (unlikely(command->answered))
-		complete(queue, request, nvme_completion_status(&command->answer),
-			 from_le64(command->answer.result));
+		complete_if_returned(queue, command);
 	else if (command->moved < command->requested)
 		send_data(queue, command, request, command->pdu.data.ttag);
+}
+
+void host_tcp_sent_lending(struct tcp_sender *sender, struct tcp_output *output)
+{
+	struct host_tcp_queue *queue = container_of(sender, struct host_tcp_queue, sender);
+	uint64_t mark = tcp_zerocopy_retire(sender->zerocopy, output);
+
+	if (mark && !tcp_type_is_plain(output->header->type))
+		container_of(output, struct host_tcp_command, output)->lent = mark;
+	queue->base.zerocopy_posts = counter_get(&queue->zerocopy_stats.sends);
+	host_tcp_sent(sender, output);
 }
 
 /* Tells the target why the connection ends, if the socket has room. */
@@ -137,9 +173,11 @@ static int take_response(struct host_tcp_queue *queue, const struct nvme_complet
 		return refuse(queue,
 			      SEQUENCE_ERROR("success for a command whose data was not all transferred"),
 			      error);
-	if (unlikely(sending)) {
+	if (unlikely(sending || is_lent(queue, command))) {
 		command->answered = true;
 		command->answer = *completion;
+		if (!sending)
+			complete_if_returned(queue, command);
 	} else {
 		complete(queue, request, status, from_le64(completion->result));
 	}
@@ -300,6 +338,8 @@ int host_tcp_poll(struct host_queue *base, struct error *error)
 		return fail_connection(queue, (int)length, error);
 	if (length > 0 && unlikely(take_input(queue, &input, error) < 0))
 		return error->code;
+	if (unlikely(queue->sender.zerocopy))
+		complete_returned(queue);
 	host_tcp_flush(base);
 	return 0;
 }

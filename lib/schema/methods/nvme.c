@@ -56,7 +56,7 @@ static const struct param attach_controller[] = {
 	PARAM_PSK("-k"),
 	PARAM_DHCHAP_KEY,
 	PARAM_DHCHAP_CTRLR_KEY,
-	HINT_STRING("priority", "-p"),
+	PARAM_STRING("priority", "-p", "TCP: the sockets' SO_PRIORITY, a number."),
 	HINT_NUMBER("num_io_queues", NULL),
 	HINT_NUMBER("max_bdevs", "-m"),
 	{ 0 },

@@ -1,4 +1,4 @@
-/* Descriptors of the calls that tune parts of SPDK which Heddle lacks. SPDK's saved files all hold them. */
+/* Descriptors of SPDK's tuning calls, which its saved files all hold. Most are for parts that Heddle lacks. */
 #include "schema/methods/methods.h"
 
 static const struct param scheduler[] = {
@@ -13,15 +13,22 @@ static const struct param scheduler[] = {
 };
 
 static const struct param sock_options[] = {
-	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED | NO_EFFECT),
+	PARAM_STRING("impl_name", "-i --impl", "Only the options of the default implementation apply.",
+		     .traits = REQUIRED),
 	HINT_NUMBER("recv_buf_size", "-r"),
 	HINT_NUMBER("send_buf_size", "-s"),
 	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe"),
 	HINT_BOOLEAN("enable_quickack", "--quickack"),
-	HINT_NUMBER("enable_placement_id", "-p"),
-	HINT_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server"),
-	HINT_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client"),
-	HINT_NUMBER("zerocopy_threshold", NULL),
+	PARAM_INTEGER("enable_placement_id", "-p",
+		      "Choose a connection's reactor by 1, its NIC's queue, or 2, the core that takes its "
+		      "packets. Default: 0, by load alone.",
+		      .minimum = -1, .maximum = INT64_MAX),
+	PARAM_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server",
+		      "Send to hosts with MSG_ZEROCOPY. Default: false."),
+	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client",
+		      "The same for what NVMe bdevs write. Default: false."),
+	PARAM_INTEGER("zerocopy_threshold", NULL, "A send with less data is copied. Default, and for 0: 16384.",
+		      .minimum = -1, .maximum = INT64_MAX),
 	HINT_NUMBER("tls_version", NULL),
 	HINT_BOOLEAN("enable_ktls", "--ktls"),
 	{ 0 },
@@ -90,17 +97,15 @@ const struct method schema_tuning_methods[] = {
 	},
 	{
 		.name = "sock_impl_set_options",
-		.help = "There is one socket layer, and the kernel sizes its buffers.",
+		.help = "Set zero-copy send and the placement of connections, for TCP.",
 		.params = sock_options,
 		.phases = PHASE_STARTUP,
-		.no_effect = true,
 	},
 	{
 		.name = "sock_set_default_impl",
-		.help = "There is one socket layer.",
+		.help = "Choose whose sock_impl_set_options apply; at first, posix's. There is one socket layer.",
 		.params = sock_default,
 		.phases = PHASE_STARTUP,
-		.no_effect = true,
 	},
 	{
 		.name = "accel_set_options",

@@ -87,7 +87,8 @@ static enum nvme_rdma_cm_status adopt(struct port *port, struct rdma_cm_id *id,
 	connection->queue.announced_qid = from_le16(request->qid);
 	connection->queue.announced_sqsize = from_le16(request->hsqsize);
 	id->context = &connection->owner;
-	queue_accept(&connection->queue, port, &local, peer, rdma_device_numa_node(id->verbs->device));
+	queue_accept(&connection->queue, port, &local, peer,
+		     groups_choose(rdma_device_numa_node(id->verbs->device)));
 	return 0;
 }
 

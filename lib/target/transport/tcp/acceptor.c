@@ -1,6 +1,7 @@
 /* The TCP transport's table, and its listening sockets, which belong to the control thread. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "nvme/identify.h"
 #include "reactor/acceptor.h"
@@ -15,6 +16,26 @@ struct endpoint {
 	struct port *port;
 };
 
+static struct tcp_tuning tuning_of(const struct transport_options *options)
+{
+	return (struct tcp_tuning){ options->sock_priority, options->busy_poll_usecs, options->busy_poll_budget,
+				    options->prefer_busy_poll };
+}
+
+static void set_busy_poll(struct tcp_tuning tuning)
+{
+	int result = 0;
+	struct error error;
+
+	for (unsigned int i = 0; i < runtime_reactor_count() && result == 0; i++)
+		result = reactor_set_busy_poll(runtime_reactor(i), tuning.busy_poll_usecs,
+					       (uint16_t)tuning.busy_poll_budget, tuning.prefer_busy_poll);
+	if (result == 0 || !tuning.busy_poll_usecs)
+		return;
+	error_format_errno(&error, result, "the reactors cannot be made to busy poll");
+	log_warning("%s; before Linux 6.9, set the sysctl net.core.busy_poll", error.message);
+}
+
 static int create_transport(const struct transport_options *options, struct transport **result,
 			    struct error *error)
 {
@@ -22,15 +43,25 @@ static int create_transport(const struct transport_options *options, struct tran
 		return error_set(error, -EINVAL, "sock_priority is %u; it must be from 0 to %d",
 				 options->sock_priority, HIGHEST_UNPRIVILEGED_PRIORITY);
 
+	struct tcp_tuning tuning = tuning_of(options);
+
+	if (tcp_tuning_check(&tuning, error) < 0)
+		return error->code;
+
 	struct tcp_transport *transport = calloc(1, sizeof(*transport));
+	struct tcp_stats *stats = aligned_alloc(CACHE_LINE, runtime_reactor_count() * sizeof(*stats));
 	uint8_t *scratch = aligned_alloc(TARGET_SMALL_BUFFER, runtime_reactor_count() * TCP_SCRATCH_SIZE);
 
-	if (!transport || !scratch) {
+	if (!transport || !stats || !scratch) {
 		free(transport);
+		free(stats);
 		free(scratch);
 		return error_set_errno(error, -ENOMEM, "cannot create the TCP transport");
 	}
 	transport->scratch = scratch;
+	transport->stats = memset(stats, 0, runtime_reactor_count() * sizeof(*stats));
+	if (tuning.busy_poll_usecs)
+		set_busy_poll(tuning);
 	*result = &transport->transport;
 	return 0;
 }
@@ -39,10 +70,18 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 {
 	struct tcp_transport *transport = container_of(base, struct tcp_transport, transport);
 
+	if (base->options.busy_poll_usecs)
+		set_busy_poll((struct tcp_tuning){ 0 });
 	tls_context_free(transport->tls);
+	free(transport->stats);
 	free(transport->scratch);
 	free(transport);
 	done();
+}
+
+const struct tcp_stats *tcp_transport_stats(struct transport *base, unsigned int reactor_index)
+{
+	return &container_of(base, struct tcp_transport, transport)->stats[reactor_index];
 }
 
 static void refuse(int fd, const union socket_address *peer, const char *reason)
@@ -60,8 +99,9 @@ static void refuse(int fd, const union socket_address *peer, const char *reason)
 static const char *adopt(struct acceptor *acceptor, int fd, const union socket_address *peer)
 {
 	struct port *port = container_of(acceptor, struct endpoint, acceptor)->port;
-	const struct tcp_transport *transport =
-		container_of(port->transport, struct tcp_transport, transport);
+	struct tcp_transport *transport = container_of(port->transport, struct tcp_transport, transport);
+	struct tcp_tuning tuning = tuning_of(&port->transport->options);
+	struct error error;
 	const char *refusal = queue_refusal();
 	union socket_address local;
 	socklen_t length = sizeof(local);
@@ -69,14 +109,14 @@ static const char *adopt(struct acceptor *acceptor, int fd, const union socket_a
 	if (refusal)
 		return refusal;
 	if (getsockname(fd, &local.any, &length) < 0 ||
-	    tcp_socket_prepare(fd, port->transport->options.sock_priority) < 0)
+	    tcp_socket_prepare(fd, &tuning, &error) < 0)
 		return "its socket cannot be set up";
 
 	struct connection *connection = connection_create(transport, fd, port->is_secure);
 
 	if (!connection)
 		return "there is no memory for the connection";
-	queue_accept(&connection->queue, port, &local, peer, -1);
+	queue_accept(&connection->queue, port, &local, peer, placement_choose(transport, fd, local.any.sa_family));
 	return NULL;
 }
 

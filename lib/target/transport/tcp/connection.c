@@ -13,8 +13,20 @@
 #define CLOSING_LIMIT (2 * SECOND)
 #define LINGER_LIMIT (250 * MILLISECOND)
 #define SLOTS_BEFORE_CONNECT 8
+#define TRANSFER_TAGS (UINT16_MAX + 1U)
 
 #define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
+
+static void prepare_lending(struct connection *connection, int fd)
+{
+	list_init(&connection->lenders);
+	connection->zerocopy = tcp_zerocopy_create(fd, target_options()->zerocopy_threshold);
+	if (!connection->zerocopy)
+		return;
+	/* The host may have an answer, and send its next command, before the kernel returns the data. */
+	connection->zerocopy->allowance = MIN(connection->slot_count, TRANSFER_TAGS - connection->slot_count);
+	connection->slot_count += connection->zerocopy->allowance;
+}
 
 struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
 {
@@ -25,6 +37,8 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 		return NULL;
 	memset(connection, 0, sizeof(*connection));
 	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
+	if (target_options()->zerocopy && !is_secure)
+		prepare_lending(connection, fd);
 	connection->reserve_stride =
 		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), TARGET_SMALL_BUFFER);
 
@@ -34,6 +48,7 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	connection->slots = mmap(NULL, connection->mapped_size, PROT_READ | PROT_WRITE,
 				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (connection->slots == MAP_FAILED) {
+		free(connection->zerocopy);
 		free(connection);
 		return NULL;
 	}
@@ -55,6 +70,7 @@ void connection_free(struct queue *queue)
 
 	tls_free(connection->tls);
 	free(connection->handshake);
+	free(connection->zerocopy);
 	munmap(connection->slots, connection->mapped_size);
 	free(connection);
 }
@@ -86,22 +102,37 @@ void connection_put_slot(struct connection *connection, struct slot *slot)
 	connection->slots_busy--;
 }
 
+static void finish_closing(struct timer *timer)
+{
+	struct connection *connection = container_of(timer, struct connection, watchdog);
+
+	if (connection->zerocopy) {
+		if (!tcp_zerocopy_recall(connection->zerocopy, connection->watch.fd)) {
+			reactor_start_timer(connection->queue.reactor, timer, TCP_ZEROCOPY_RECALL_PERIOD,
+					    finish_closing);
+			return;
+		}
+		lending_release_returned(connection);
+	}
+	/* The kernel would go on trying to deliver to a peer that does not read. */
+	if (connection->is_blocked)
+		tcp_socket_abort(connection->watch.fd);
+	else
+		close(connection->watch.fd);
+	for (struct tcp_output *output; (output = tcp_sender_take_back(&connection->sender));)
+		exchange_on_sent(&connection->sender, output);
+	queue_put(&connection->queue);
+}
+
 static void close_socket(struct connection *connection)
 {
 	if (connection->state == CONNECTION_CLOSED)
 		return;
 	connection->state = CONNECTION_CLOSED;
 	reactor_unwatch(connection->queue.reactor, &connection->watch);
-	/* The kernel would go on trying to deliver to a peer that does not read. */
-	if (connection->is_blocked)
-		tcp_socket_abort(connection->watch.fd);
-	else
-		close(connection->watch.fd);
 	timer_stop(&connection->watchdog);
 	task_cancel(&connection->flush);
-	for (struct tcp_output *output; (output = tcp_sender_take_back(&connection->sender));)
-		exchange_on_sent(&connection->sender, output);
-	queue_put(&connection->queue);
+	finish_closing(&connection->watchdog);
 }
 
 static void give_up_closing(struct timer *timer)
@@ -207,6 +238,31 @@ static void on_ready(struct watch *watch, uint32_t events)
 		receive(connection);
 }
 
+/* Here EPOLLERR stands for a notice. A broken connection has EPOLLHUP too. */
+static void on_ready_while_lending(struct watch *watch, uint32_t events)
+{
+	struct connection *connection = container_of(watch, struct connection, watch);
+
+	if (events & EPOLLERR) {
+		tcp_zerocopy_collect(connection->zerocopy, watch->fd);
+		lending_release_returned(connection);
+		if (connection->state == CONNECTION_DRAINING)
+			connection_send_soon(connection);
+	}
+	on_ready(watch, events & ~EPOLLERR);
+}
+
+static void start_lending(struct connection *connection)
+{
+	const struct queue *queue = &connection->queue;
+	struct tcp_transport *transport = container_of(queue->options, struct tcp_transport, transport.options);
+
+	connection->zerocopy->stats = &transport->stats[queue->reactor->index].zerocopy;
+	connection->sender.zerocopy = connection->zerocopy;
+	connection->sender.sent = lending_on_sent;
+	connection->watch.ready = on_ready_while_lending;
+}
+
 void connection_start(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
@@ -217,6 +273,8 @@ void connection_start(struct queue *queue)
 	connection->flush.run = flush;
 	connection->watch.ready = connection->tls ? handshake_on_ready : on_ready;
 	connection->watch.carries_io = true;
+	if (connection->zerocopy)
+		start_lending(connection);
 
 	int result = reactor_watch(queue->reactor, &connection->watch, READ_EVENTS);
 

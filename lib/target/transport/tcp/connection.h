@@ -2,14 +2,25 @@
 #pragma once
 
 #include "target/request.h"
+#include "target/transport/tcp/stats.h"
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
 #include "tcp/tls.h"
+
+#define TCP_KNOWN_NIC_QUEUES 1024
 
 struct tcp_transport {
 	struct transport transport;
 	uint8_t *scratch;	 /* TCP_SCRATCH_SIZE for each reactor. */
 	struct tls_context *tls; /* From the first secure port on. */
+	struct tcp_stats *stats; /* For each reactor. */
+
+	/* The reactor that each queue of a NIC was given. When this is full, the oldest is forgotten. */
+	struct nic_queue {
+		uint32_t napi_id;
+		struct poll_group *group;
+	} nic_queues[TCP_KNOWN_NIC_QUEUES];
+	unsigned int nic_queues_seen;
 };
 
 enum slot_state {
@@ -35,6 +46,7 @@ struct slot {
 	} data_pdu;
 	struct nvme_tcp_capsule_resp response;
 	struct request request;
+	uint64_t lent; /* The mark of its data, if that was sent without a copy. */
 };
 
 enum connection_state {
@@ -77,6 +89,9 @@ struct connection {
 	uint64_t bytes_at_last_check;
 	uint64_t last_progress;
 
+	struct tcp_zerocopy *zerocopy;
+	struct list lenders; /* The last outputs of answered commands whose data the kernel still has. */
+
 	struct tls *tls;
 	struct handshake *handshake;
 	struct tcp_output icresp_output;
@@ -110,6 +125,13 @@ static inline void connection_send_soon(struct connection *connection)
 /* handshake.c. What the first makes, also if it fails, goes with the connection. */
 bool handshake_create(struct connection *connection, struct tls_context *context);
 void handshake_on_ready(struct watch *watch, uint32_t events);
+
+/* placement.c, on the control thread: the reactor for a connection that has just been accepted. */
+struct poll_group *placement_choose(struct tcp_transport *transport, int fd, int family);
+
+/* lending.c: with zero-copy, a command keeps its slot and its buffers until the kernel has returned them. */
+void lending_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void lending_release_returned(struct connection *connection);
 
 /* exchange.c: what the PDUs mean. */
 void exchange_on_header(struct connection *connection);
