@@ -1,6 +1,7 @@
 subdir('unit')
 subdir('e2e/initiator')
 subdir('e2e/modules')
+subdir('e2e/preload')
 subdir('vm/rdma')
 
 # The distribution's Python has the distribution's pytest; another one may come first in PATH.
