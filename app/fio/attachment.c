@@ -54,9 +54,9 @@ static bool options_equal(const struct heddle_connect_options *a, const struct h
 	return a->flags == b->flags && a->keep_alive_ms == b->keep_alive_ms &&
 	       a->connect_timeout_ms == b->connect_timeout_ms && a->io_timeout_ms == b->io_timeout_ms &&
 	       a->loss_timeout_ms == b->loss_timeout_ms && a->reconnect_delay_ms == b->reconnect_delay_ms &&
-	       a->fast_fail_timeout_ms == b->fast_fail_timeout_ms && a->zerocopy_threshold == b->zerocopy_threshold &&
-	       a->socket_priority == b->socket_priority && a->busy_poll_usecs == b->busy_poll_usecs &&
-	       a->busy_poll_budget == b->busy_poll_budget;
+	       a->fast_fail_timeout_ms == b->fast_fail_timeout_ms &&
+	       a->zerocopy_threshold == b->zerocopy_threshold && a->socket_priority == b->socket_priority &&
+	       a->busy_poll_usecs == b->busy_poll_usecs && a->busy_poll_budget == b->busy_poll_budget;
 }
 
 static bool path_equal(const struct attachment_path *a, const struct attachment_path *b)

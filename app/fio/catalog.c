@@ -141,7 +141,8 @@ static void add_socket_options(const struct catalog *catalog, struct heddle_conn
 {
 	const struct heddle_connect_options *job = &catalog->defaults.options;
 
-	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"), options);
+	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"),
+			    options);
 	if (!options->zerocopy_threshold)
 		options->zerocopy_threshold = job->zerocopy_threshold;
 	if (!options->socket_priority)

@@ -11,8 +11,8 @@ struct catalog {
 	const char *path; /* Of the configuration file, or NULL. */
 	struct attachment *attachments;
 	size_t count;
-	json_t *key_files; /* By the names of their keys. */
-	json_t *sockets;   /* The parameters of sock_impl_set_options, by implementation. */
+	json_t *key_files;  /* By the names of their keys. */
+	json_t *sockets;    /* The parameters of sock_impl_set_options, by implementation. */
 	bool prefers_uring; /* Otherwise those of posix apply. */
 };
 

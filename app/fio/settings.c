@@ -47,7 +47,8 @@ struct fio_option settings_options[] = {
 	{ OPTION("sock_priority", INT, sock_priority, "TCP: the sockets' SO_PRIORITY"), .maxval = INT32_MAX },
 	{ OPTION("busy_poll_usecs", INT, busy_poll_usecs, "TCP: poll the NIC's queue too (SO_BUSY_POLL)"),
 	  .maxval = INT32_MAX },
-	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"), .maxval = UINT16_MAX },
+	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"),
+	  .maxval = UINT16_MAX },
 	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll, "Keep the NIC's interrupts off meanwhile") },
 
 	{ REFUSED("enable_wrr", INT, enable_wrr) },
@@ -127,7 +128,8 @@ static int check_timeouts(const struct settings *settings, struct error *error)
 static struct heddle_connect_options options_of(const struct settings *settings)
 {
 	return (struct heddle_connect_options){
-		.flags = settings->digests | (settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0) |
+		.flags = settings->digests |
+			 (settings->psk_identity_version ? HEDDLE_CONNECT_TLS_IDENTITY_1 : 0) |
 			 (settings->zerocopy ? HEDDLE_CONNECT_ZEROCOPY : 0) |
 			 (settings->prefer_busy_poll ? HEDDLE_CONNECT_PREFER_BUSY_POLL : 0),
 		.zerocopy_threshold = settings->zerocopy_threshold,

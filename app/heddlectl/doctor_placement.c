@@ -137,7 +137,8 @@ static void find_nics(const struct exam *exam, const json_t *subsystem, const st
 			socket_address_to_nvme((const void *)nic->ifa_addr, NVME_TRTYPE_TCP, &address);
 			if (strcmp(traddr, address.traddr) == 0 ||
 			    strcmp(traddr, family == AF_INET ? "0.0.0.0" : "::") == 0)
-				add_node(nics, nic->ifa_name, topology_interface_node(exam->root, nic->ifa_name));
+				add_node(nics, nic->ifa_name,
+					 topology_interface_node(exam->root, nic->ifa_name));
 		}
 	}
 }

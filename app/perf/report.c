@@ -203,8 +203,8 @@ static json_t *job_json(const struct load *load, const struct job *job)
 	return with(object, "transport",
 		    json_pack("{sI sI sI sI sI sI}", "ios", (json_int_t)counters->ios, "commands",
 			      (json_int_t)counters->commands, "retries", (json_int_t)counters->retries,
-			      "bounces", (json_int_t)counters->bounces, "posts",
-			      (json_int_t)counters->posts, "zerocopy_posts", (json_int_t)counters->zerocopy_posts));
+			      "bounces", (json_int_t)counters->bounces, "posts", (json_int_t)counters->posts,
+			      "zerocopy_posts", (json_int_t)counters->zerocopy_posts));
 }
 
 static json_t *load_json(const struct load *load)

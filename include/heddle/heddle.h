@@ -570,8 +570,8 @@ struct heddle_queue_counters {
 	uint64_t ios;	      /* Submitted. */
 	uint64_t commands;    /* Sent. More than `ios` through splitting and retries. */
 	uint64_t retries;
-	uint64_t bounces; /* Commands whose data was copied because a device could not reach it. */
-	uint64_t posts;	  /* Send calls on TCP, post calls on RDMA, doorbell writes on PCIe. */
+	uint64_t bounces;	 /* Commands whose data was copied because a device could not reach it. */
+	uint64_t posts;		 /* Send calls on TCP, post calls on RDMA, doorbell writes on PCIe. */
 	uint64_t zerocopy_posts; /* Of those, the sends with MSG_ZEROCOPY. */
 };
 

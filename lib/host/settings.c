@@ -94,9 +94,9 @@ static int apply_options(struct host_settings *settings, const struct heddle_con
 	settings->endpoint.data_digest = options->flags & HEDDLE_CONNECT_DATA_DIGEST;
 	settings->endpoint.zerocopy = options->flags & HEDDLE_CONNECT_ZEROCOPY;
 	settings->endpoint.zerocopy_threshold = options->zerocopy_threshold;
-	settings->endpoint.tuning =
-		(struct tcp_tuning){ options->socket_priority, options->busy_poll_usecs, options->busy_poll_budget,
-				     options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL };
+	settings->endpoint.tuning = (struct tcp_tuning){ options->socket_priority, options->busy_poll_usecs,
+							 options->busy_poll_budget,
+							 options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL };
 	return 0;
 }
 
@@ -106,7 +106,7 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 {
 	uint32_t flags = HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST |
 			 HEDDLE_CONNECT_NO_RECONNECT | HEDDLE_CONNECT_TLS_IDENTITY_1 |
- HEDDLE_CONNECT_ZEROCOPY | HEDDLE_CONNECT_PREFER_BUSY_POLL;
+			 HEDDLE_CONNECT_ZEROCOPY | HEDDLE_CONNECT_PREFER_BUSY_POLL;
 	int result = host_import_options(known, sizeof(*known), options, flags, error);
 	struct error cause;
 

@@ -180,7 +180,8 @@ struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node
 	struct poll_group *idlest = cheapest(numa_node, 1);
 	uint64_t least = load_of(idlest);
 
-	return wanted && wanted->takes_connections && load_of(wanted) <= least + least / 4 + 1 ? wanted : idlest;
+	return wanted && wanted->takes_connections && load_of(wanted) <= least + least / 4 + 1 ? wanted
+											       : idlest;
 }
 
 struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)

@@ -224,9 +224,10 @@ static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct batch 
 	struct msghdr message = { .msg_iov = batch->iov, .msg_iovlen = batch->count };
 
 	if (unlikely(sender->zerocopy))
-		return tcp_zerocopy_send(sender->zerocopy, fd, &message,
-					 (struct iovec){ batch->stage, (size_t)(batch->staged_end - batch->stage) },
-					 sender->bytes);
+		return tcp_zerocopy_send(
+			sender->zerocopy, fd, &message,
+			(struct iovec){ batch->stage, (size_t)(batch->staged_end - batch->stage) },
+			sender->bytes);
 	return batch->count == 1 ? send(fd, batch->iov[0].iov_base, batch->bytes, flags)
 				 : sendmsg(fd, &message, flags);
 }

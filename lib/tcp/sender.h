@@ -19,7 +19,7 @@ struct tcp_sender {
 	/* The user sets these after ICReq or ICResp. `alignment` is (the peer's HPDA or CPDA + 1) * 4. */
 	struct tcp_digests digests;
 	uint32_t alignment;
-	struct tls *tls; /* The user sets this after the handshake, if there is one. */
+	struct tls *tls;	       /* The user sets this after the handshake, if there is one. */
 	struct tcp_zerocopy *zerocopy; /* Or this, before the first PDU; then data outlasts `sent`. */
 
 	uint64_t calls; /* System calls so far. */

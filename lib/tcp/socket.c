@@ -29,7 +29,8 @@ int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *er
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
 		const uint32_t *value = &settings[i].value;
 
-		if (*value == 0 || setsockopt(fd, settings[i].level, settings[i].option, value, sizeof(*value)) == 0)
+		if (*value == 0 ||
+		    setsockopt(fd, settings[i].level, settings[i].option, value, sizeof(*value)) == 0)
 			continue;
 		if (errno == EPERM)
 			return error_set(error, -EPERM,
@@ -43,7 +44,8 @@ int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *er
 int tcp_tuning_check(const struct tcp_tuning *tuning, struct error *error)
 {
 	if (!tuning->busy_poll_usecs && (tuning->busy_poll_budget || tuning->prefer_busy_poll))
-		return error_set(error, -EINVAL, "busy_poll_budget and prefer_busy_poll need busy_poll_usecs too");
+		return error_set(error, -EINVAL,
+				 "busy_poll_budget and prefer_busy_poll need busy_poll_usecs too");
 	if (!tuning->busy_poll_usecs && !tuning->priority)
 		return 0;
 

@@ -160,7 +160,8 @@ void tcp_zerocopy_collect(struct tcp_zerocopy *zerocopy, int fd)
 {
 	while (!tcp_zerocopy_is_idle(zerocopy)) {
 		struct sock_extended_err notice;
-		_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(notice) + sizeof(struct sockaddr_in6))];
+		_Alignas(struct cmsghdr) char
+			control[CMSG_SPACE(sizeof(notice) + sizeof(struct sockaddr_in6))];
 		struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
 
 		if (recvmsg(fd, &message, MSG_ERRQUEUE | MSG_DONTWAIT) < 0)

@@ -169,7 +169,7 @@ static void add_queue(void)
 		loop->requests[i].queue = &loop->queue;
 	loop->requests[0].command.connect.qid = to_le16((uint16_t)run.queues++);
 	loop->requests[0].command.connect.sqsize = to_le16(DEPTH - 1);
-	queue_accept(&loop->queue, run.port, &address, &address, -1);
+	queue_accept(&loop->queue, run.port, &address, &address, groups_choose(-1));
 }
 
 static void add_io_queues(struct message *message)

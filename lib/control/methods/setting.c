@@ -110,7 +110,8 @@ static void read_sockets(const json_t *params, struct target_options *options)
 	if (placement >= PLACEMENT_NONE && placement <= PLACEMENT_CPU)
 		options->placement = (enum placement)placement;
 	else
-		log_warning("enable_placement_id %lld has no effect: use 1 for the NIC's queue, or 2 for its core",
+		log_warning("enable_placement_id %lld has no effect: use 1 for the NIC's queue, or 2 for its "
+			    "core",
 			    (long long)placement);
 }
 

@@ -47,7 +47,8 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
-	if (tcp_tuning_check(&settings->tuning, error) < 0 || host_resolve(&new->addresses, &settings->id, error) < 0 ||
+	if (tcp_tuning_check(&settings->tuning, error) < 0 ||
+	    host_resolve(&new->addresses, &settings->id, error) < 0 ||
 	    prepare_tls(new, settings, error) < 0) {
 		close_endpoint(&new->base);
 		return error->code;

@@ -96,7 +96,8 @@ static void complete_returned(struct host_tcp_queue *queue)
 	tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
 	list_init(&waiting);
 	list_append_all(&waiting, &queue->lenders);
-	for (struct host_tcp_command *command; (command = list_pop(&waiting, struct host_tcp_command, output.link));)
+	for (struct host_tcp_command *command;
+	     (command = list_pop(&waiting, struct host_tcp_command, output.link));)
 		complete_if_returned(queue, command);
 }
 

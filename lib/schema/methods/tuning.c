@@ -1,4 +1,5 @@
-/* Descriptors of SPDK's tuning calls, which its saved files all hold. Most are for parts that Heddle lacks. */
+/* Descriptors of SPDK's tuning calls, which its saved files all hold. Most are for parts that Heddle lacks.
+ */
 #include "schema/methods/methods.h"
 
 static const struct param scheduler[] = {
@@ -27,8 +28,9 @@ static const struct param sock_options[] = {
 		      "Send to hosts with MSG_ZEROCOPY. Default: false."),
 	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client",
 		      "The same for what NVMe bdevs write. Default: false."),
-	PARAM_INTEGER("zerocopy_threshold", NULL, "A send with less data is copied. Default, and for 0: 16384.",
-		      .minimum = -1, .maximum = INT64_MAX),
+	PARAM_INTEGER("zerocopy_threshold", NULL,
+		      "A send with less data is copied. Default, and for 0: 16384.", .minimum = -1,
+		      .maximum = INT64_MAX),
 	HINT_NUMBER("tls_version", NULL),
 	HINT_BOOLEAN("enable_ktls", "--ktls"),
 	{ 0 },
@@ -103,7 +105,8 @@ const struct method schema_tuning_methods[] = {
 	},
 	{
 		.name = "sock_set_default_impl",
-		.help = "Choose whose sock_impl_set_options apply; at first, posix's. There is one socket layer.",
+		.help = "Choose whose sock_impl_set_options apply; at first, posix's. There is one socket "
+			"layer.",
 		.params = sock_default,
 		.phases = PHASE_STARTUP,
 	},

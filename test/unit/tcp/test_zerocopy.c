@@ -65,7 +65,8 @@ static uint64_t send_pdus(size_t count, uint32_t length)
 
 	for (size_t i = 0; i < count; i++) {
 		pdus[i] = (struct nvme_tcp_data){ .header.type = NVME_TCP_C2H_DATA };
-		tcp_sender_queue(&rig.sender, &outputs[i], &pdus[i].header, (struct iov_cursor){ &iov, 0 }, length);
+		tcp_sender_queue(&rig.sender, &outputs[i], &pdus[i].header, (struct iov_cursor){ &iov, 0 },
+				 length);
 	}
 	assert_int_equal(tcp_sender_flush(&rig.sender, rig.fd), 0);
 	assert_int_equal(recv(rig.peer, received, size, MSG_WAITALL), size);

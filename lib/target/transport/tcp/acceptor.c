@@ -18,8 +18,8 @@ struct endpoint {
 
 static struct tcp_tuning tuning_of(const struct transport_options *options)
 {
-	return (struct tcp_tuning){ options->sock_priority, options->busy_poll_usecs, options->busy_poll_budget,
-				    options->prefer_busy_poll };
+	return (struct tcp_tuning){ options->sock_priority, options->busy_poll_usecs,
+				    options->busy_poll_budget, options->prefer_busy_poll };
 }
 
 static void set_busy_poll(struct tcp_tuning tuning)
@@ -108,15 +108,15 @@ static const char *adopt(struct acceptor *acceptor, int fd, const union socket_a
 
 	if (refusal)
 		return refusal;
-	if (getsockname(fd, &local.any, &length) < 0 ||
-	    tcp_socket_prepare(fd, &tuning, &error) < 0)
+	if (getsockname(fd, &local.any, &length) < 0 || tcp_socket_prepare(fd, &tuning, &error) < 0)
 		return "its socket cannot be set up";
 
 	struct connection *connection = connection_create(transport, fd, port->is_secure);
 
 	if (!connection)
 		return "there is no memory for the connection";
-	queue_accept(&connection->queue, port, &local, peer, placement_choose(transport, fd, local.any.sa_family));
+	queue_accept(&connection->queue, port, &local, peer,
+		     placement_choose(transport, fd, local.any.sa_family));
 	return NULL;
 }
 

@@ -255,7 +255,8 @@ static void on_ready_while_lending(struct watch *watch, uint32_t events)
 static void start_lending(struct connection *connection)
 {
 	const struct queue *queue = &connection->queue;
-	struct tcp_transport *transport = container_of(queue->options, struct tcp_transport, transport.options);
+	struct tcp_transport *transport =
+		container_of(queue->options, struct tcp_transport, transport.options);
 
 	connection->zerocopy->stats = &transport->stats[queue->reactor->index].zerocopy;
 	connection->sender.zerocopy = connection->zerocopy;
