@@ -248,7 +248,12 @@ static void connect_pair(int ends[2])
 			connect(ends[1], (struct sockaddr *)&address, length) == 0,
 		"floor: cannot connect");
 	ends[0] = accept(listener, NULL, NULL);
-	require(tcp_socket_prepare(ends[0], 0) == 0 && tcp_socket_prepare(ends[1], 0) == 0,
+
+	const struct tcp_tuning none = { 0 };
+	struct error error;
+
+	require(tcp_socket_prepare(ends[0], &none, &error) == 0 &&
+			tcp_socket_prepare(ends[1], &none, &error) == 0,
 		"floor: cannot accept");
 	close(listener);
 }
