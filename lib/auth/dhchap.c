@@ -1,6 +1,7 @@
 /* The messages of DH-HMAC-CHAP: what both roles share, then the controller's, then the host's. */
 #include "auth/dhchap.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -404,6 +405,7 @@ static bool is_message(const struct dhchap *dhchap, enum nvme_auth_id id)
 
 void dhchap_received(struct dhchap *dhchap, size_t length)
 {
+	errno = 0;
 	if (dhchap->stage == NVME_AUTH_NEGOTIATE)
 		dhchap->id = dhchap->message.header.t_id;
 
@@ -427,6 +429,10 @@ void dhchap_received(struct dhchap *dhchap, size_t length)
 	} else {
 		dhchap->action = DHCHAP_DONE;
 	}
+	/* A calculation that had no memory looks like a wrong key or value, and only errno tells them apart.
+	 */
+	if (dhchap->failure && dhchap->action == DHCHAP_SEND && errno == ENOMEM)
+		fail(dhchap, NVME_AUTH_FAILED, "OpenSSL ran out of memory");
 }
 
 void dhchap_end(struct dhchap *dhchap)

@@ -7,32 +7,23 @@
 #include <string.h>
 
 #include "reactor/runtime.h"
+#include "schema/json_memory.h"
 #include "util/log.h"
 
 static struct list calls = LIST_INITIALIZER(calls);
 static struct task *when_idle;
-static atomic_uint allocation_failures;
 static bool is_rehearsal;
-
-static void *allocate(size_t size)
-{
-	void *memory = malloc(size);
-
-	if (!memory)
-		allocation_failures++;
-	return memory;
-}
-
-void calls_init(void)
-{
-	json_set_alloc_funcs(allocate, free);
-}
 
 int call_check_memory(struct call *call)
 {
-	if (call->allocation_failures == allocation_failures)
+	if (call->allocation_failures == json_memory_failures())
 		return 0;
 	return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
+}
+
+int call_blame_memory(struct call *call, int result)
+{
+	return call_check_memory(call) < 0 ? -ENOMEM : result;
 }
 
 void calls_rehearse(void)
@@ -59,7 +50,7 @@ struct call *call_new(const struct registration *registration,
 		return NULL;
 	call->method = registration->method;
 	call->handler = registration->handler;
-	call->allocation_failures = allocation_failures;
+	call->allocation_failures = json_memory_failures();
 	call->finished = finished;
 	call->origin = origin;
 	list_append(&calls, &call->link);
@@ -149,13 +140,17 @@ static void warn_of_ignored(const struct call *call, const json_t *params)
 
 static void finish_query(struct call *call, int result)
 {
-	call_finish(call, result < 0 ? result : call_check_memory(call));
+	call_finish(call, call_blame_memory(call, result));
 }
 
 void call_start(struct call *call, const json_t *params)
 {
 	int result = schema_validate(call->method, params, &call->params, &call->error);
 
+	if (result == -ENOMEM) {
+		call_finish(call, result);
+		return;
+	}
 	if (result < 0) {
 		bool is_for_bdevs = strncmp(call->method->name, "bdev_", strlen("bdev_")) == 0;
 
@@ -176,7 +171,8 @@ int call_explain(struct call *call)
 	int code = call->code ? call->code : call->handler->code;
 	const char *phrase = call->code ? call->phrase : call->handler->phrase;
 
-	if (!code) {
+	/* A want of memory is no invalid parameter, so its errno goes out whatever the method. */
+	if (!code || call->error.code == -ENOMEM) {
 		code = call->error.code;
 		phrase = strerror(-code);
 	}

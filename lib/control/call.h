@@ -15,9 +15,6 @@ void registry_clear(void);
 /* NULL, with `error` set, if there is no such method. */
 const struct registration *registry_find(const char *name, struct error *error);
 
-/* Makes jansson's failures to allocate visible to calls. Before any other use of jansson. */
-void calls_init(void);
-
 /* From now on `rehearse` takes the place of `run`. */
 void calls_rehearse(void);
 bool calls_are_rehearsed(void);
@@ -36,6 +33,9 @@ call_fn *call_runner(const struct call *call);
 
 /* Fails if jansson has run out of memory since the call began: something that it built may lack a part. */
 int call_check_memory(struct call *call);
+
+/* The same, in place of `result`: a missing part may be the true cause of any other error. */
+int call_blame_memory(struct call *call, int result);
 
 /* Words call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
 int call_explain(struct call *call);

@@ -134,9 +134,11 @@ static void finish_taking_back(struct call *call, int result)
 {
 	char name[OBJECT_NAME_SIZE];
 
-	if (result < 0)
+	if (result < 0) {
 		log_error("cannot take back a failed change of %s, so it and the saved state disagree: %s",
 			  describe(call->key, name), call->error.message);
+		error_prefix(&call->first_error, "the saved state may differ until this call is repeated");
+	}
 	call->error = call->first_error;
 	fail(call, call->error.code);
 }
@@ -158,10 +160,10 @@ static void creation_saved(struct call *call, int result)
 static void created(struct call *call, int result)
 {
 	if (result < 0) {
-		call_finish(call, result);
+		call_finish(call, call_blame_memory(call, result));
 		return;
 	}
-	result = call->handler->kind->identify(call);
+	result = call_blame_memory(call, call->handler->kind->identify(call));
 
 	/* Only one that vanished by itself, with its device, can be created a second time. */
 	if (result == 0 && object_find(call->key))
@@ -333,10 +335,9 @@ static void change(struct call *call)
 		call->phrase = "Invalid parameters";
 	}
 	call->changes = json_object();
-	if (result == 0)
-		result = call_check_memory(call);
+	result = call_blame_memory(call, result);
 	if (result == 0 && handler->check)
-		result = handler->check(call);
+		result = call_blame_memory(call, handler->check(call));
 	if (result == 0 && handler->effect != EFFECT_CREATE)
 		result = handler->effect == EFFECT_DELETE ? plan_deletion(call) : plan_entry(call);
 	if (result != 0)
@@ -443,7 +444,7 @@ static void take_locks(struct task *granted)
 
 void change_start(struct call *call)
 {
-	int result = call->handler->kind->identify(call);
+	int result = call_blame_memory(call, call->handler->kind->identify(call));
 
 	if (result < 0)
 		call_finish(call, result);

@@ -18,6 +18,7 @@
 #include "control/restore.h"
 #include "control/state.h"
 #include "reactor/runtime.h"
+#include "schema/json_memory.h"
 #include "util/log.h"
 
 enum life {
@@ -365,7 +366,7 @@ static int load_modules(const struct control_options *options, struct error *err
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
-	calls_init();
+	json_memory_watch();
 	if (options->check_only)
 		calls_rehearse();
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||

@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "schema/json_memory.h"
 #include "util/crc32c.h"
 #include "util/log.h"
 
@@ -34,11 +35,11 @@ struct journal {
 	uint64_t length;
 	size_t records;
 	json_t *entries;
-	bool must_rewrite;  /* What the file holds beyond `length` is not known. */
-	bool lacks_entries; /* Memory ran out, so `entries` must never replace the file. */
+	json_t *unapplied; /* Changes that are in the file, but for want of memory not all in `entries`. */
+	bool must_rewrite; /* What the file holds beyond `length` is not known. */
 };
 
-static void apply(struct journal *journal, json_t *change)
+static int apply(struct journal *journal, json_t *change)
 {
 	const char *key;
 	json_t *value;
@@ -47,9 +48,10 @@ static void apply(struct journal *journal, json_t *change)
 		if (json_is_null(value))
 			json_object_del(journal->entries, key);
 		else if (json_object_set(journal->entries, key, value) < 0)
-			journal->lacks_entries = true;
+			return -ENOMEM;
 		journal->records++;
 	}
+	return 0;
 }
 
 /* The text after a line's checksum, without the newline; NULL if they do not agree. */
@@ -71,6 +73,11 @@ static int damaged(const struct journal *journal, size_t line, const char *cause
 			 "state file %s/" JOURNAL_FILE " is damaged at line %zu: %s. It was left as it is: "
 			 "restore it from a backup, or move it away to start afresh",
 			 journal->directory, line, cause);
+}
+
+static int unreadable(const struct journal *journal, int code, struct error *error)
+{
+	return error_set_errno(error, code, "cannot read state file %s/" JOURNAL_FILE, journal->directory);
 }
 
 static int read_header(const struct journal *journal, const char *text, uint64_t *promised,
@@ -96,15 +103,17 @@ static int read_header(const struct journal *journal, const char *text, uint64_t
 static int read_change(struct journal *journal, const char *text, bool is_promised, size_t number,
 		       struct error *error)
 {
-	json_error_t syntax;
+	json_t *change;
 
 	if (!text)
 		return is_promised ? damaged(journal, number, "its checksum is wrong", error) : 1;
 
-	json_t *change = json_loads(text, 0, &syntax);
-	int result = json_is_object(change) ? 0 : damaged(journal, number, "it is no JSON object", error);
+	int result = json_memory_parse(text, strlen(text), 0, &change, NULL);
 
-	apply(journal, change);
+	if (result == -ENOMEM || apply(journal, change) < 0)
+		result = unreadable(journal, -ENOMEM, error);
+	else if (!json_is_object(change))
+		result = damaged(journal, number, "it is no JSON object", error);
 	json_decref(change);
 	return result;
 }
@@ -130,9 +139,8 @@ static int read_lines(struct journal *journal, FILE *file, struct error *error)
 	free(line);
 	if (result < 0)
 		return result;
-	if ((result == 0 && !feof(file)) || journal->lacks_entries)
-		return error_set_errno(error, ferror(file) ? -EIO : -ENOMEM,
-				       "cannot read state file %s/" JOURNAL_FILE, journal->directory);
+	if (result == 0 && !feof(file))
+		return unreadable(journal, errno == ENOMEM ? -ENOMEM : -EIO, error);
 	if (journal->length < promised)
 		return damaged(journal, number + 1, "its end is missing", error);
 	journal->must_rewrite = result > 0;
@@ -227,6 +235,7 @@ void journal_close(struct journal *journal)
 	if (journal->directory_fd >= 0)
 		close(journal->directory_fd);
 	json_decref(journal->entries);
+	json_decref(journal->unapplied);
 	free(journal->directory);
 	free(journal);
 }
@@ -263,7 +272,7 @@ static int write_header(int fd, uint64_t length)
 
 static int write_change(int fd, uint64_t *offset, const json_t *change)
 {
-	char *text = json_dumps(change, JSON_COMPACT);
+	char *text = json_memory_print(change);
 	int result = write_line(fd, offset, text);
 
 	free(text);
@@ -291,10 +300,6 @@ static int rewrite(struct journal *journal)
 {
 	int directory = journal->directory_fd;
 	uint64_t length = HEADER_SIZE;
-
-	if (journal->lacks_entries)
-		return -ENOMEM;
-
 	int fd = openat(directory, NEW_FILE, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 
 	if (fd < 0)
@@ -318,19 +323,23 @@ static int rewrite(struct journal *journal)
 	return journal->must_rewrite ? -errno : 0;
 }
 
-static void apply_all(struct journal *journal, const json_t *changes)
+/* Doing it again does no harm. */
+static int apply_all(struct journal *journal, const json_t *changes)
 {
-	for (size_t i = 0; i < json_array_size(changes); i++)
-		apply(journal, json_array_get(changes, i));
+	int result = 0;
+
+	for (size_t i = 0; result == 0 && i < json_array_size(changes); i++)
+		result = apply(journal, json_array_get(changes, i));
+	return result;
 }
 
 /* The file appears with its first changes in it, or not at all: an empty one would count as a state. */
 static int write_first(struct journal *journal, const json_t *changes)
 {
-	apply_all(journal, changes);
+	int result = apply_all(journal, changes);
 
-	int result = rewrite(journal);
-
+	if (result == 0)
+		result = rewrite(journal);
 	if (result == 0)
 		return 0;
 	if (journal->fd >= 0) {
@@ -339,7 +348,6 @@ static int write_first(struct journal *journal, const json_t *changes)
 		journal->fd = -1;
 	}
 	json_object_clear(journal->entries);
-	journal->lacks_entries = false;
 	return result;
 }
 
@@ -365,7 +373,8 @@ static int append(struct journal *journal, const json_t *changes)
 	}
 	journal->length = length;
 	journal->must_rewrite = write_header(journal->fd, length) < 0;
-	apply_all(journal, changes);
+	if (apply_all(journal, changes) < 0)
+		journal->unapplied = json_incref((json_t *)changes);
 	return 0;
 }
 
@@ -382,6 +391,10 @@ static bool is_in_place(const struct journal *journal)
 
 static int write_next(struct journal *journal, const json_t *changes)
 {
+	if (apply_all(journal, journal->unapplied) < 0)
+		return -ENOMEM;
+	json_decref(journal->unapplied);
+	journal->unapplied = NULL;
 	if (!is_in_place(journal))
 		journal->must_rewrite = true;
 	if (journal->must_rewrite ||

@@ -26,6 +26,6 @@ const json_t *journal_entries(const struct journal *journal);
 
 /*
  * `changes` is an array of objects, each of which sets its keys, or removes those that it maps to null. When
- * this returns 0 they survive a loss of power; otherwise none is kept. The values must never be edited.
+ * this returns 0 they survive a loss of power; otherwise none is kept. They must never be edited.
  */
 int journal_write(struct journal *journal, const json_t *changes, struct error *error);

@@ -6,6 +6,7 @@
 #include "control/call.h"
 #include "reactor/runtime.h"
 #include "schema/config.h"
+#include "schema/json_memory.h"
 #include "util/log.h"
 
 static struct {
@@ -48,6 +49,7 @@ static int check_entry(const json_t *entry, struct error *error)
 
 int loader_open(const char *path, bool ignore_errors, struct error *error)
 {
+	unsigned int failures = json_memory_failures();
 	int result = config_read(path, &loader.entries, error);
 
 	loader.ignores_errors = ignore_errors;
@@ -56,6 +58,8 @@ int loader_open(const char *path, bool ignore_errors, struct error *error)
 		if (result == 0)
 			json_array_set_new(loader.entries, i, json_null());
 	}
+	if (failures != json_memory_failures())
+		return error_set_errno(error, -ENOMEM, "cannot read %s", path);
 	return MIN(result, 0);
 }
 

@@ -12,6 +12,7 @@
 #include "nvme/socket_address.h"
 #include "reactor/acceptor.h"
 #include "reactor/runtime.h"
+#include "schema/json_memory.h"
 #include "target/transport.h"
 #include "tcp/socket.h"
 #include "util/log.h"
@@ -49,16 +50,17 @@ static int parse_address(const char *text, union socket_address *socket_address,
 /* NULL if there is no memory. */
 static struct MHD_Response *make_report(void)
 {
+	unsigned int failures = json_memory_failures();
 	json_t *report = counters_report();
 	char *text = NULL;
 	size_t length = 0;
-	FILE *stream = report ? open_memstream(&text, &length) : NULL;
+	FILE *stream = failures == json_memory_failures() ? open_memstream(&text, &length) : NULL;
 	bool is_whole = false;
 
 	if (stream) {
 		prometheus_print(stream, report);
 		is_whole = !ferror(stream);
-		is_whole &= fclose(stream) == 0;
+		is_whole &= fclose(stream) == 0 && text;
 	}
 	json_decref(report);
 
@@ -154,10 +156,13 @@ int metrics_serve(struct error *error)
 {
 	if (!metrics.acceptor.ops)
 		return 0;
-	metrics.daemon = MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, NULL,
-					  MHD_OPTION_CONNECTION_TIMEOUT, IDLE_LIMIT_SECONDS, MHD_OPTION_END);
+	errno = 0;
+	metrics.daemon =
+		MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET, 0, NULL, NULL, answer, NULL,
+				 MHD_OPTION_CONNECTION_TIMEOUT, IDLE_LIMIT_SECONDS, MHD_OPTION_END);
 	if (!metrics.daemon)
-		return error_set(error, -EIO, "cannot start the HTTP server for --metrics");
+		return error_set_errno(error, errno ? -errno : -EIO,
+				       "cannot start the HTTP server for --metrics");
 	metrics.watch = (struct watch){
 		.ready = on_ready,
 		.fd = MHD_get_daemon_info(metrics.daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,

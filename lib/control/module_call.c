@@ -11,6 +11,7 @@
 #include "control/methods/methods.h"
 #include "control/module.h"
 #include "control/object.h"
+#include "schema/json_memory.h"
 #include "util/sized.h"
 
 #define BASE_PARAM "base_bdev_name"
@@ -163,7 +164,7 @@ const char *heddle_call_string(struct heddle_call *call, const char *name)
 	if (!json_is_object(value))
 		return json_string_value(value);
 
-	char *text = json_dumps(value, JSON_COMPACT);
+	char *text = json_memory_print(value);
 	json_t *kept = json_string(text);
 
 	free(text);
@@ -204,6 +205,15 @@ static void succeed(struct call *call, json_t *result)
 	answer(call, 0);
 }
 
+static json_t *parse(const char *text, size_t flags)
+{
+	json_t *value = NULL;
+
+	if (text)
+		json_memory_parse(text, strlen(text), flags, &value, NULL);
+	return value;
+}
+
 static void reply(struct call *call, json_t *result)
 {
 	const char *fault = NULL;
@@ -223,7 +233,7 @@ static void reply(struct call *call, json_t *result)
 
 void heddle_call_reply(struct heddle_call *call, const char *json)
 {
-	reply((struct call *)call, json_loads(json, JSON_DECODE_ANY, NULL));
+	reply((struct call *)call, parse(json, JSON_DECODE_ANY));
 }
 
 void heddle_call_reply_string(struct heddle_call *call, const char *text)
@@ -296,6 +306,5 @@ json_t *modules_describe(const struct bdev *bdev)
 
 	if (!external)
 		return NULL;
-	return json_pack("{s:o*}", bdev_module_name(bdev),
-			 json_loads(bdev_external_driver_specific(external), 0, NULL));
+	return json_pack("{s:o*}", bdev_module_name(bdev), parse(bdev_external_driver_specific(external), 0));
 }

@@ -14,6 +14,8 @@ static int look_up(union socket_address *address, int family, const char *host, 
 	struct addrinfo *list;
 	int result = getaddrinfo(host[0] ? host : NULL, port[0] ? port : "0", &hints, &list);
 
+	if (result == EAI_MEMORY)
+		return error_set_errno(error, -ENOMEM, "cannot look up \"%s\"", host);
 	if (result != 0 || !list)
 		return error_set(error, -EHOSTUNREACH, "cannot look up \"%s\", port \"%s\": %s", host, port,
 				 gai_strerror(result));

@@ -24,7 +24,12 @@ int socket_address_from_nvme(union socket_address *socket_address, const struct 
 				 nvme_adrfam_name(address->adrfam));
 	if (!text_to_number(address->trsvcid, UINT16_MAX, &port))
 		return error_set(error, -EINVAL, "trsvcid '%s' is not a port number", address->trsvcid);
-	if (getaddrinfo(address->traddr, NULL, &hints, &found) != 0)
+
+	int result = getaddrinfo(address->traddr, NULL, &hints, &found);
+
+	if (result == EAI_MEMORY)
+		return error_set_errno(error, -ENOMEM, "cannot read traddr '%s'", address->traddr);
+	if (result != 0)
 		return error_set(error, -EINVAL, "traddr '%s' is not a numeric %s address", address->traddr,
 				 hints.ai_family ? nvme_adrfam_name(address->adrfam) : "IP");
 

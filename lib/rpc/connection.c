@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "rpc/frame.h"
+#include "schema/json_memory.h"
 #include "util/text.h"
 
 #define READ_SIZE (64 * KIB)
@@ -28,6 +29,7 @@ struct buffer {
 	size_t start;
 	size_t end;
 	size_t size;
+	bool has_gap; /* Something could not be appended. */
 };
 
 struct connection {
@@ -43,6 +45,7 @@ struct connection {
 	unsigned int unanswered;
 	bool input_ended;
 	bool is_broken;
+	bool lacks_memory;
 };
 
 /* A single request, or a batch with its current one. */
@@ -88,7 +91,8 @@ static int buffer_append(const char *bytes, size_t length, void *context)
 
 	if (length == 0)
 		return 0;
-	if (!buffer_reserve(buffer, length))
+	buffer->has_gap = buffer->has_gap || !buffer_reserve(buffer, length);
+	if (buffer->has_gap)
 		return -1;
 	memcpy(buffer->bytes + buffer->end, bytes, length);
 	buffer->end += length;
@@ -104,21 +108,44 @@ static void buffer_consume(struct buffer *buffer, size_t length)
 	*buffer = (struct buffer){ 0 };
 }
 
-/* Takes over `value`. A client that misses a response would wait for ever, so then it is dropped. */
+/* A client that misses a response would wait for ever, so it is dropped. */
+static void run_out_of_memory(struct connection *connection)
+{
+	connection->is_broken = connection->lacks_memory = true;
+}
+
+static void tell_of_no_memory(int fd)
+{
+	static const char line[] = "{\"jsonrpc\":\"2.0\",\"id\":null,\"error\":{\"code\":-12,\"message\":"
+				   "\"Cannot allocate memory: the connection is closed, and a request "
+				   "without a response may or may not have been carried out\"}}\n";
+
+	send(fd, line, strlen(line), MSG_NOSIGNAL);
+}
+
+/* Takes over `value`. */
 static void write_response(struct connection *connection, struct buffer *buffer, json_t *id, const char *key,
 			   json_t *value)
 {
 	json_t *response = json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id", id, key, value);
 
-	if (json_dump_callback(response, buffer_append, buffer, JSON_COMPACT) < 0)
-		connection->is_broken = true;
+	if (json_dump_callback(response, buffer_append, buffer, JSON_COMPACT) < 0 || buffer->has_gap)
+		run_out_of_memory(connection);
 	json_decref(response);
 }
 
 static void write_text(struct connection *connection, struct buffer *buffer, const char *text)
 {
 	if (buffer_append(text, strlen(text), buffer) < 0)
-		connection->is_broken = true;
+		run_out_of_memory(connection);
+}
+
+/* Only whole responses go out. */
+static void send_response(struct connection *connection, const struct buffer *response)
+{
+	if (!connection->is_broken &&
+	    buffer_append(response->bytes, buffer_length(response), &connection->output) < 0)
+		run_out_of_memory(connection);
 }
 
 static json_t *error_object(int code, const char *message)
@@ -132,8 +159,12 @@ static json_t *error_object(int code, const char *message)
 /* Nothing more is read: after a mistake there is no telling where the next request begins. */
 static void refuse_stream(struct connection *connection, int code, const char *message)
 {
-	write_response(connection, &connection->output, NULL, "error", error_object(code, message));
-	write_text(connection, &connection->output, "\n");
+	struct buffer response = { 0 };
+
+	write_response(connection, &response, NULL, "error", error_object(code, message));
+	write_text(connection, &response, "\n");
+	send_response(connection, &response);
+	free(response.bytes);
 	buffer_consume(&connection->input, buffer_length(&connection->input));
 	connection->frame = (struct frame){ 0 };
 	connection->input_ended = true;
@@ -159,6 +190,7 @@ static void dispatch(struct rpc_request *request)
 	json_t *call = is_batch(request) ? json_array_get(request->value, request->position) : request->value;
 	json_t *id = json_object_get(call, "id");
 	bool id_is_valid = json_is_string(id) || json_is_number(id) || json_is_null(id);
+	unsigned int failures = json_memory_failures();
 	const char *version = "2.0";
 	json_t *params = NULL;
 	const char *method;
@@ -185,7 +217,10 @@ static void dispatch(struct rpc_request *request)
 		return;
 	}
 	error_prefix(&error, "Invalid request");
-	rpc_reply_error(request, RPC_INVALID_REQUEST, error.message);
+	if (failures == json_memory_failures())
+		rpc_reply_error(request, RPC_INVALID_REQUEST, error.message);
+	else
+		rpc_reply(request, NULL);
 }
 
 static void continue_batch(struct timer *timer)
@@ -210,8 +245,7 @@ static void answer(struct rpc_request *request, const char *key, json_t *value)
 	}
 	if (buffer_length(response))
 		write_text(connection, response, is_batch(request) ? "]\n" : "\n");
-	if (buffer_append(response->bytes, buffer_length(response), &connection->output) < 0)
-		connection->is_broken = true;
+	send_response(connection, response);
 	free_request(request);
 	reactor_defer(connection->clients->reactor, &connection->task);
 }
@@ -235,7 +269,7 @@ static void accept_request(struct connection *connection, json_t *value)
 
 	if (!request) {
 		json_decref(value);
-		connection->is_broken = true;
+		run_out_of_memory(connection);
 		return;
 	}
 	*request = (struct rpc_request){ .connection = connection, .value = value };
@@ -266,7 +300,9 @@ static bool take_requests(struct connection *connection)
 
 		if (size == 0 && connection->input_ended)
 			size = error_set(&error, -EINVAL, "the connection ended inside a request");
-		if (size < 0) {
+		if (size == -ENOMEM) {
+			refuse_stream(connection, -ENOMEM, error.message);
+		} else if (size < 0) {
 			error_prefix(&error, "Parse error");
 			refuse_stream(connection, RPC_PARSE_ERROR, error.message);
 		}
@@ -286,7 +322,7 @@ static void receive(struct connection *connection)
 	struct buffer *input = &connection->input;
 
 	if (!buffer_reserve(input, READ_SIZE)) {
-		connection->is_broken = true;
+		run_out_of_memory(connection);
 		return;
 	}
 
@@ -309,6 +345,8 @@ static void flush(struct connection *connection)
 
 		if (sent < 0 && errno == EAGAIN)
 			return;
+		if (sent < 0)
+			shutdown(connection->watch.fd, SHUT_WR); /* If it is still there, it must not wait. */
 		buffer_consume(output, sent < 0 ? buffer_length(output) : (size_t)sent);
 	}
 }
@@ -372,6 +410,8 @@ static void work(struct task *task)
 
 	if (connection->is_broken || (is_drained && (!connection->unanswered || has_hung_up(connection)))) {
 		connection->is_broken = true;
+		if (connection->lacks_memory && !has_output && connection->watch.fd >= 0)
+			tell_of_no_memory(connection->watch.fd);
 		close_socket(connection);
 		if (connection->unanswered == 0)
 			free_connection(connection);

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "schema/json_memory.h"
 #include "schema/words.h"
 
 /* Up to this size an unfinished value is parsed too, so that a mistake is not answered with silence. */
@@ -25,8 +26,9 @@ static int check_unfinished(const char *bytes, size_t length, struct error *erro
 	if (length > EARLY_PARSE_LIMIT)
 		return 0;
 
-	json_t *value = json_loadb(bytes, length, 0, &syntax);
-	bool is_wrong = !value && (size_t)syntax.position < length;
+	json_t *value;
+	bool is_wrong = json_memory_parse(bytes, length, 0, &value, &syntax) == -EINVAL &&
+			(size_t)syntax.position < length;
 
 	json_decref(value);
 	return is_wrong ? syntax_error(&syntax, error) : 0;
@@ -79,6 +81,7 @@ ssize_t frame_next(struct frame *frame, const char *bytes, size_t length, json_t
 	size_t size = frame->scanned;
 
 	frame->scanned = 0;
-	*value = json_loadb(bytes, size, JSON_REJECT_DUPLICATES, &syntax);
+	if (json_memory_parse(bytes, size, JSON_REJECT_DUPLICATES, value, &syntax) == -ENOMEM)
+		return error_set_errno(error, -ENOMEM, "cannot read the request");
 	return *value ? (ssize_t)size : syntax_error(&syntax, error);
 }

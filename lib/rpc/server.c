@@ -42,7 +42,12 @@ static int take_lock(struct rpc_server *server, struct error *error)
 
 		bool is_locked = flock(fd, LOCK_EX | LOCK_NB) == 0;
 
-		if (is_locked && fstat(fd, &status) == 0 && status.st_nlink > 0) {
+		if (is_locked ? fstat(fd, &status) < 0 : errno != EWOULDBLOCK) {
+			error_format_errno(error, -errno, "cannot lock %s", server->lock_path);
+			close(fd);
+			return error->code;
+		}
+		if (is_locked && status.st_nlink > 0) {
 			server->lock_fd = fd;
 			return 0;
 		}

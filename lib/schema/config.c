@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "schema/ini.h"
+#include "schema/json_memory.h"
 #include "schema/words.h"
 
 #define WHERE_SIZE (PATH_MAX + 64)
@@ -119,7 +120,8 @@ static int parse_json(const char *path, char *text, json_t **value, struct error
 	json_error_t syntax;
 
 	blank_comments(text);
-	*value = json_loads(text, JSON_REJECT_DUPLICATES, &syntax);
+	if (json_memory_parse(text, strlen(text), JSON_REJECT_DUPLICATES, value, &syntax) == -ENOMEM)
+		return error_set_errno(error, -ENOMEM, "cannot read %s", name_of(path));
 	return *value ? 0 : explain_syntax(path, text, &syntax, error);
 }
 

@@ -1,4 +1,4 @@
-target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, tcp_dep, dependency('jansson')]
+target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, schema_dep, tcp_dep]
 target_sources = files(
   'access.c',
   'buffer.c',

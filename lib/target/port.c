@@ -27,10 +27,12 @@ struct port *port_find(const struct nvme_address *address)
 {
 	union socket_address socket_address;
 	struct nvme_address canonical;
+	struct port *port =
+		find_exact(address); /* That needs no memory, so a removal cannot miss its port. */
 	struct error ignored;
 
-	if (socket_address_from_nvme(&socket_address, address, &ignored) < 0)
-		return NULL;
+	if (port || socket_address_from_nvme(&socket_address, address, &ignored) < 0)
+		return port;
 	socket_address_to_nvme(&socket_address, address->trtype, &canonical);
 	return find_exact(&canonical);
 }

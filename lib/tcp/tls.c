@@ -49,12 +49,20 @@ static void fail(struct tls *tls, int code, const char *reason)
 	}
 }
 
+static void fail_on_socket(struct tls *tls, int code)
+{
+	if (code == -ECONNRESET || code == -EPIPE)
+		fail(tls, -ECONNRESET, "the peer closed the connection");
+	else
+		fail(tls, code, strerrordesc_np(-code));
+}
+
 static size_t read_socket(struct tls *tls, uint8_t *data, size_t size)
 {
 	ssize_t length = recv(tls->fd, data, size, MSG_DONTWAIT);
 
 	if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
-		fail(tls, -ECONNRESET, "the peer closed the connection");
+		fail_on_socket(tls, length < 0 ? -errno : -ECONNRESET);
 	if (length <= 0)
 		return 0;
 	if (tls->handshake_input == 0 && !tcp_type_is_tls(data[0]))
@@ -220,8 +228,10 @@ static bool step(struct tls *tls)
 	if (tls->failure)
 		return false;
 	ERR_clear_error();
+	errno = 0;
 
 	int result = SSL_do_handshake(tls->ssl);
+	bool lacked_memory = errno == ENOMEM; /* OpenSSL's own errors may blame the key for that. */
 
 	if (result == 1) {
 		if (!SSL_session_reused(tls->ssl))
@@ -231,7 +241,8 @@ static bool step(struct tls *tls)
 	}
 	result = SSL_get_error(tls->ssl, result);
 	if (result != SSL_ERROR_WANT_READ && result != SSL_ERROR_WANT_CLIENT_HELLO_CB)
-		fail(tls, -EKEYREJECTED, explain_openssl(ERR_peek_last_error()));
+		fail(tls, lacked_memory ? -ENOMEM : -EKEYREJECTED,
+		     lacked_memory ? "OpenSSL ran out of memory" : explain_openssl(ERR_peek_last_error()));
 	return auth_outcome(false);
 }
 
@@ -251,7 +262,7 @@ int tls_handshake(struct tls *tls, int fd, struct error *error)
 
 	tls->fd = -1;
 	if (sent < 0 && sent != -EAGAIN)
-		fail(tls, -ECONNRESET, "the peer closed the connection");
+		fail_on_socket(tls, sent);
 	if (tls->failure)
 		return error_set(error, tls->failure, "the TLS handshake failed: %s", tls->reason);
 	if (SSL_want_client_hello_cb(tls->ssl))

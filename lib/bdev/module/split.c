@@ -101,8 +101,13 @@ int bdev_split_delete(struct bdev *base, done_fn *done, void *context, struct er
 
 	struct deletion *deletion = malloc(sizeof(*deletion));
 
+	/* The deletion is saved by now, so it must happen even if only its last part can be waited for. */
+	for (struct bdev *next; !deletion && part; part = next) {
+		next = bdev_split_next_part(base, part);
+		bdev_delete(part, next ? NULL : done, context);
+	}
 	if (!deletion)
-		return error_set_errno(error, -ENOMEM, "bdev '%s'", base->name);
+		return 0;
 	*deletion = (struct deletion){ .done = done, .context = context };
 	for (; part; part = bdev_split_next_part(base, NULL)) {
 		deletion->parts_left++;

@@ -15,16 +15,8 @@ static int read_address(struct call *call, struct nvme_address *address)
 	bool picks_port = port && strcmp(port, "0") == 0;
 
 	/* No host can dial port 0, so the checks of an address know none. */
-	json_t *copy = json_pack("{s:o}", "listen_address", json_copy(object));
+	int result = address_from_json(object, picks_port ? NULL : port, address, &call->error);
 
-	if (!copy)
-		return error_set_errno(&call->error, -ENOMEM, "cannot read the address");
-	if (picks_port)
-		json_object_del(json_object_get(copy, "listen_address"), "trsvcid");
-
-	int result = param_address(copy, "listen_address", address, &call->error);
-
-	json_decref(copy);
 	if (picks_port)
 		memcpy(address->trsvcid, "0", sizeof("0"));
 	if (result == 0 && !address->adrfam)
@@ -93,6 +85,7 @@ static int add(struct call *call)
 
 	struct listener *listener = container_of(subsystem->listeners.previous, struct listener, link);
 
+	call->context = listener;
 	put_string(json_object_get(call->saved, "listen_address"), "trsvcid", listener->address.trsvcid);
 	for (size_t i = 0; i < json_array_size(groups); i++) {
 		const json_t *group = json_array_get(groups, i);
@@ -122,7 +115,10 @@ static int remove_listener(struct call *call)
 	struct subsystem *subsystem = subsystems_lookup(call);
 	struct nvme_address address;
 
-	if (read_address(call, &address) < 0)
+	/* An addition that is taken back may have had no memory to note the port that it got. */
+	if (call->context)
+		address = ((struct listener *)call->context)->address;
+	else if (read_address(call, &address) < 0)
 		return call->error.code;
 	if (!subsystem || !subsystem_find_listener(subsystem, &address))
 		return 0;
@@ -172,8 +168,13 @@ static int set_state(struct call *call)
 
 	if (!subsystem || read_address(call, &address) < 0)
 		return call->error.code;
-	return listener_set_ana_state(subsystem_find_listener(subsystem, &address),
-				      (uint32_t)param_number(call->params, "anagrpid", 0),
+
+	struct listener *listener = subsystem_find_listener(subsystem, &address);
+
+	/* It exists, but comparing two spellings of an address takes memory. */
+	if (!listener)
+		return error_set_errno(&call->error, -ENOMEM, "cannot find the listener");
+	return listener_set_ana_state(listener, (uint32_t)param_number(call->params, "anagrpid", 0),
 				      read_state(call->params), &call->error);
 }
 

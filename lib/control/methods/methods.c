@@ -1,7 +1,7 @@
 /* The list of families, and reading the parameters that several of them take. */
 #include "control/methods/methods.h"
 
-#include <stdlib.h>
+#include <limits.h>
 #include <unistd.h>
 
 #include "util/text.h"
@@ -39,11 +39,10 @@ int param_anchor_path(json_t *params, const char *name, struct error *error)
 	if (!path || path[0] == '/')
 		return 0;
 
-	char *directory = getcwd(NULL, 0);
-	bool is_set = directory && text_is_printable(directory) &&
+	char directory[PATH_MAX];
+	bool is_set = getcwd(directory, sizeof(directory)) && text_is_printable(directory) &&
 		      json_object_set_new(params, name, json_sprintf("%s/%s", directory, path)) == 0;
 
-	free(directory);
 	return is_set ? 0 : error_set(error, -EINVAL, "cannot make '%s' absolute; give its whole path", name);
 }
 
@@ -56,11 +55,10 @@ const char *param_resolve_bdev(json_t *params, const char *name)
 	return param_string(params, name);
 }
 
-int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error)
+int address_from_json(const json_t *object, const char *trsvcid, struct nvme_address *address,
+		      struct error *error)
 {
-	const json_t *object = json_object_get(params, name);
 	const char *adrfam = param_string(object, "adrfam");
-	const char *trsvcid = param_string(object, "trsvcid");
 
 	*address = (struct nvme_address){ 0 };
 	text_copy(address->traddr, sizeof(address->traddr), param_string(object, "traddr"));
@@ -69,6 +67,13 @@ int param_address(const json_t *params, const char *name, struct nvme_address *a
 	    (adrfam && nvme_adrfam_parse(&address->adrfam, adrfam, error) < 0))
 		return error->code;
 	return nvme_address_normalize(address, error);
+}
+
+int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error)
+{
+	const json_t *object = json_object_get(params, name);
+
+	return address_from_json(object, param_string(object, "trsvcid"), address, error);
 }
 
 json_t *address_to_json(const struct nvme_address *address)

@@ -37,6 +37,8 @@ const char *param_resolve_bdev(json_t *params, const char *name);
 
 /* Reads an address object, normalized. */
 int param_address(const json_t *params, const char *name, struct nvme_address *address, struct error *error);
+int address_from_json(const json_t *object, const char *trsvcid, struct nvme_address *address,
+		      struct error *error);
 json_t *address_to_json(const struct nvme_address *address);
 
 /* The same, with traddr spelled as in the saved address `given`: clients compare it with what they sent. */

@@ -164,9 +164,13 @@ static int add_with(struct call *call, const char *ptpl_file)
 	options.without_nguid = param_string(params, "nguid") != NULL;
 	if (!options.nsid)
 		options.nsid = (uint32_t)choose_nsid(call, subsystem);
+
+	/* The NSID gets its place first: without it the addition could not be taken back. */
+	if (json_object_set_new(params, "nsid", json_integer(options.nsid)) < 0)
+		return error_set_errno(error, -ENOMEM, "cannot add the namespace");
 	if (namespace_add(subsystem, bdev, &options, &nsid, call_done, call, error) < 0)
 		return error->code;
-	put_number(params, "nsid", nsid);
+	json_integer_set(json_object_get(params, "nsid"), nsid);
 	call_return(call, json_integer(nsid));
 	return CALL_LATER;
 }

@@ -85,7 +85,7 @@ static const json_t *path_of(const struct object *object, const char *name)
 /* What the call leaves out matches anything. */
 static bool is_meant(const json_t *saved, json_t *params)
 {
-	json_t *merged = json_copy((json_t *)saved);
+	json_t *merged = json_deep_copy(saved);
 	char meant[HEDDLE_TRANSPORT_SIZE];
 	char own[HEDDLE_TRANSPORT_SIZE];
 	struct error error;
@@ -121,7 +121,8 @@ static int identify_detach(struct call *call)
 			&call->error, matches ? -EINVAL : -ENXIO,
 			"controller '%s' has %u such paths; name one as bdev_nvme_get_controllers lists it",
 			name, matches);
-	json_object_update(call->params, (json_t *)meant);
+	if (json_object_update(call->params, (json_t *)meant) < 0)
+		return error_set_errno(&call->error, -ENOMEM, "cannot detach");
 	return set_path_key(call);
 }
 

@@ -372,9 +372,13 @@ static void put_core_times(json_t *reactors, char *line)
 
 static int get_reactors(struct call *call)
 {
+	FILE *times = fopen("/proc/stat", "re");
+
+	if (!times && errno != ENOENT && errno != EACCES && errno != EPERM)
+		return error_set_errno(&call->error, -errno, "cannot open /proc/stat");
+
 	json_t *result = new_timed_result(call);
 	json_t *reactors = describe_each(describe_reactor);
-	FILE *times = fopen("/proc/stat", "re");
 
 	for (char line[256]; times && fgets(line, sizeof(line), times);)
 		put_core_times(reactors, line);

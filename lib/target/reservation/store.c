@@ -6,9 +6,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include <jansson.h>
-
+#include "schema/json_memory.h"
 #include "target/namespace.h"
 #include "util/file.h"
 #include "util/log.h"
@@ -92,12 +92,16 @@ static int parse(const char *text, size_t length, struct reservation_state *stat
 	if (!quoted)
 		return -ENOMEM;
 
-	json_t *root = json_loads(quoted, JSON_REJECT_DUPLICATES, NULL);
-	bool valid = root && read_state(root, state, disk);
+	unsigned int failures = json_memory_failures();
+	json_t *root;
+	bool valid = json_memory_parse(quoted, strlen(quoted), JSON_REJECT_DUPLICATES, &root, NULL) == 0 &&
+		     read_state(root, state, disk);
 
 	json_decref(root);
 	free(quoted);
-	return valid ? 0 : -EINVAL;
+	if (valid)
+		return 0;
+	return failures == json_memory_failures() ? -EINVAL : -ENOMEM;
 }
 
 int reservation_load(const struct namespace *ns, struct reservation_state *state, struct error *error)
@@ -114,6 +118,8 @@ int reservation_load(const struct namespace *ns, struct reservation_state *state
 	int result = length > 0 ? parse(text, length, state, &disk) : 0;
 
 	free(text);
+	if (result == -ENOMEM)
+		return error_set_errno(error, result, "cannot read the reservations in %s", path);
 	if (result < 0)
 		return error_set(error, result,
 				 "cannot read the reservations in %s; repair or remove the file", path);
@@ -163,7 +169,7 @@ int reservation_save(const struct namespace *ns, const struct reservation_state 
 	if (stream) {
 		print_state(stream, &ns->options.uuid, state);
 		printed = !ferror(stream);
-		printed &= fclose(stream) == 0;
+		printed &= fclose(stream) == 0 && text;
 	}
 
 	int result = printed ? file_replace(ns->options.ptpl_file, text, length, error)

@@ -43,7 +43,16 @@ static void open_on_worker(struct work *work)
 		return;
 	disk->bdev.uuid = options->uuid;
 	disk->bdev.uuid_generated = uuid_is_zero(&options->uuid);
-	if (disk->bdev.uuid_generated && !file_identify(&disk->handle, &disk->bdev.uuid))
+
+	int is_lasting = disk->bdev.uuid_generated ? file_identify(&disk->handle, &disk->bdev.uuid) : 1;
+
+	if (is_lasting < 0) {
+		disk->open_result = error_set_errno(&disk->open_error, is_lasting, "cannot identify %s",
+						    options->filename);
+		close(disk->handle.fd);
+		return;
+	}
+	if (!is_lasting)
 		log_warning(
 			"bdev '%s': %s has no lasting identity, so its UUID may change after a reboot, or "
 			"come again for other data; give it a uuid",

@@ -1,6 +1,7 @@
 /* What the files behind the aio and uring modules share. */
 #pragma once
 
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "bdev/module/file.h"
@@ -110,8 +111,14 @@ void file_disk_destroy(struct bdev *bdev);
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error);
 int file_read_size(const struct open_file *handle, uint64_t *size);
 
-/* identity.c: on a worker. Returns false if the UUID may change, or come again for other data. */
-bool file_identify(const struct open_file *handle, struct uuid *uuid);
+/* A failure that says nothing of the file, and that the next attempt may not meet. */
+static inline bool file_error_may_pass(int code)
+{
+	return code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EIO;
+}
+
+/* identity.c: on a worker. Returns 1; 0 if the UUID may change, or come again for other data; or an errno. */
+int file_identify(const struct open_file *handle, struct uuid *uuid);
 
 /* Reads an attribute of a block device in sysfs, or of the disk that holds it. False if absent or empty. */
 bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t size);

@@ -36,7 +36,21 @@ struct xfs_geometry {
 struct identity {
 	char text[1024];
 	size_t length;
+	int failure;
 };
+
+/* Going on without a part that is there would give the data another UUID for this once. Returns `result`. */
+static int note(struct identity *identity, int result)
+{
+	if (file_error_may_pass(result))
+		identity->failure = result;
+	return result;
+}
+
+static int note_call(struct identity *identity, int result)
+{
+	return note(identity, result < 0 ? -errno : result);
+}
 
 static PRINTF_LIKE(2) void add(struct identity *identity, const char *format, ...)
 {
@@ -54,7 +68,7 @@ static void add_machine(struct identity *identity)
 {
 	char id[64];
 
-	text_read_line(id, sizeof(id), "/etc/machine-id");
+	note(identity, text_read_line(id, sizeof(id), "/etc/machine-id"));
 	add(identity, "machine %s\n", id);
 }
 
@@ -65,11 +79,11 @@ static bool add_file_system(struct identity *identity, int fd)
 	struct statfs status;
 	char id[2 * sizeof(geometry.uuid) + 1];
 
-	if (fstatfs(fd, &status) < 0)
+	if (note_call(identity, fstatfs(fd, &status)) < 0)
 		return false;
 	switch ((uint32_t)status.f_type) {
 	case XFS_SUPER_MAGIC:
-		if (ioctl(fd, XFS_GET_GEOMETRY, &geometry) < 0)
+		if (note_call(identity, ioctl(fd, XFS_GET_GEOMETRY, &geometry)) < 0)
 			return false;
 		text_from_bytes(id, geometry.uuid, sizeof(geometry.uuid));
 		break;
@@ -96,32 +110,42 @@ static bool add_file(struct identity *identity, int fd)
 
 	bool has_file_system = add_file_system(identity, fd);
 
-	statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status);
+	note_call(identity, statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status));
 	add(identity, "inode %" PRIu64 "\n", (uint64_t)status.stx_ino);
 	/* Inode numbers come again; either of these tells the new file from the old. */
 	if (status.stx_mask & STATX_BTIME)
 		add(identity, "born %" PRId64 ".%09u\n", (int64_t)status.stx_btime.tv_sec,
 		    status.stx_btime.tv_nsec);
-	else if (ioctl(fd, FS_IOC_GETVERSION, &generation) == 0)
+	else if (note_call(identity, ioctl(fd, FS_IOC_GETVERSION, &generation)) == 0)
 		add(identity, "generation %ld\n", generation);
 	else
 		return false;
 	return has_file_system;
 }
 
-static bool read_attribute(dev_t device, const char *folder, const char *name, char *line, size_t size)
+static bool read_attribute(struct identity *identity, dev_t device, const char *folder, const char *name,
+			   char *line, size_t size)
 {
 	char path[128];
 
 	snprintf(path, sizeof(path), "/sys/dev/block/%u:%u/%s%s", major(device), minor(device), folder, name);
-	return text_read_line(line, size, path) == 0 && line[0] != '\0';
+
+	int result = text_read_line(line, size, path);
+
+	/* That is how some drivers say that a disk has no such attribute. */
+	return result != -EIO && note(identity, result) == 0 && line[0] != '\0';
+}
+
+static bool read_of_disk(struct identity *identity, dev_t device, const char *name, char *line, size_t size)
+{
+	bool is_partition = read_attribute(identity, device, "", "partition", line, size);
+
+	return read_attribute(identity, device, is_partition ? "../" : "", name, line, size);
 }
 
 bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t size)
 {
-	bool is_partition = read_attribute(device, "", "partition", line, size);
-
-	return read_attribute(device, is_partition ? "../" : "", name, line, size);
+	return read_of_disk(&(struct identity){ .length = 0 }, device, name, line, size);
 }
 
 /* Those that an authority assigns, or that are random. Cheap and virtual disks repeat the others. */
@@ -137,7 +161,7 @@ static bool add_disk(struct identity *identity, dev_t device)
 	char value[PATH_MAX];
 
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
-		if (!file_read_disk_attribute(device, attributes[i], value, sizeof(value)))
+		if (!read_of_disk(identity, device, attributes[i], value, sizeof(value)))
 			continue;
 		if (!is_unique_worldwide(attributes[i], value))
 			add_machine(identity);
@@ -145,14 +169,14 @@ static bool add_disk(struct identity *identity, dev_t device)
 		return true;
 	}
 
-	bool is_loop = file_read_disk_attribute(device, "loop/backing_file", value, sizeof(value));
-	int backing = is_loop ? open(value, O_RDONLY | O_CLOEXEC) : -1;
+	bool is_loop = read_of_disk(identity, device, "loop/backing_file", value, sizeof(value));
+	int backing = is_loop ? note_call(identity, open(value, O_RDONLY | O_CLOEXEC)) : -1;
 	struct stat status;
 	bool stable = false;
 
-	if (backing >= 0 && fstat(backing, &status) == 0 && S_ISREG(status.st_mode)) {
+	if (backing >= 0 && note_call(identity, fstat(backing, &status)) == 0 && S_ISREG(status.st_mode)) {
 		stable = add_file(identity, backing);
-		file_read_disk_attribute(device, "loop/offset", value, sizeof(value));
+		read_of_disk(identity, device, "loop/offset", value, sizeof(value));
 		add(identity, "loop at %s\n", value);
 	} else {
 		add_machine(identity);
@@ -163,15 +187,15 @@ static bool add_disk(struct identity *identity, dev_t device)
 	return stable;
 }
 
-bool file_identify(const struct open_file *handle, struct uuid *uuid)
+int file_identify(const struct open_file *handle, struct uuid *uuid)
 {
 	struct identity identity = { .length = 0 };
 	char start[32];
 	bool stable =
 		handle->is_device ? add_disk(&identity, handle->device) : add_file(&identity, handle->fd);
 
-	if (handle->is_device && read_attribute(handle->device, "", "start", start, sizeof(start)))
+	if (handle->is_device && read_attribute(&identity, handle->device, "", "start", start, sizeof(start)))
 		add(&identity, "partition at %s\n", start);
 	*uuid = uuid_derive(identity.text, identity.length);
-	return stable;
+	return identity.failure ? identity.failure : stable;
 }

@@ -93,13 +93,23 @@ static int examine_device(struct open_file *handle, const struct bdev_file_optio
 	return 0;
 }
 
-static void examine_file(struct open_file *handle, const struct bdev_file_options *options)
+/* A hole past the end changes no data. A full file system may have no room even for that. */
+static bool can_punch_holes(const struct open_file *handle)
+{
+	return fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			 (off_t)ROUND_UP(handle->size, MIB), PAGE) == 0 ||
+	       errno == ENOSPC || errno == EDQUOT;
+}
+
+static int examine_file(struct open_file *handle, const struct bdev_file_options *options,
+			struct error *error)
 {
 	struct statx status = { 0 };
 
 	/* Never by what lies below: the blocks of a disk must not change when its file moves. */
 	handle->block_size = options->block_size ? options->block_size : SECTOR;
-	statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status);
+	if (statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) < 0 && file_error_may_pass(-errno))
+		return error_set_errno(error, -errno, "cannot examine %s", options->filename);
 	handle->physical_block_size = status.stx_blksize >= PAGE ? PAGE : SECTOR;
 	if (status.stx_mask & STATX_DIOALIGN) {
 		handle->memory_alignment = status.stx_dio_mem_align;
@@ -109,10 +119,8 @@ static void examine_file(struct open_file *handle, const struct bdev_file_option
 			(uint32_t)disk_number(handle->device, "queue/logical_block_size", SECTOR);
 		handle->memory_alignment = handle->length_alignment;
 	}
-	/* A hole past the end changes no data. */
-	handle->can_deallocate = !options->read_only && !options->no_fallocate &&
-				 fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					   (off_t)ROUND_UP(handle->size, MIB), PAGE) == 0;
+	handle->can_deallocate = !options->read_only && !options->no_fallocate && can_punch_holes(handle);
+	return 0;
 }
 
 static int examine(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
@@ -121,9 +129,7 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 
 	if (result < 0)
 		return error_set_errno(error, result, "cannot read the size of %s", options->filename);
-	if (!handle->is_device)
-		examine_file(handle, options);
-	else if (examine_device(handle, options, error) < 0)
+	if ((handle->is_device ? examine_device : examine_file)(handle, options, error) < 0)
 		return error->code;
 	if (handle->size < handle->block_size)
 		return error_set(

@@ -1,0 +1,20 @@
+/*
+ * jansson when memory runs out. Its builders leave parts out, its parser drops bytes or aborts, and its
+ * printer skips keys. So the daemon counts the failures, and parses and prints only through this.
+ */
+#pragma once
+
+#include <jansson.h>
+
+/* Before any other use of jansson. A program that does not call it gets jansson's own behaviour. */
+void json_memory_watch(void);
+
+/* Counts the allocations that have failed, on any thread. Whatever was built while it stood still is whole.
+ */
+unsigned int json_memory_failures(void);
+
+/* Returns 0, -ENOMEM, or -EINVAL with `syntax` filled in. `syntax` may be NULL. */
+int json_memory_parse(const char *text, size_t length, size_t flags, json_t **value, json_error_t *syntax);
+
+/* The compact text, for free(); or NULL. */
+char *json_memory_print(const json_t *value);
