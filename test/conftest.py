@@ -81,6 +81,14 @@ def connect(make_target):
         yield make
 
 
+@pytest.fixture(params=["sample", pytest.param("whole", marks=[pytest.mark.full, pytest.mark.timeout(3600)])])
+def failures(request, tmp_path):
+    """A support.failures.Failures. The test runs with a sample of each sweep, and under --full with all."""
+    from support.failures import Failures
+
+    return Failures(tmp_path, request.param == "whole")
+
+
 @pytest.fixture
 def make_initiator(make_target):
     """make_initiator(flags=0) gives a support.initiator.Initiator, which ends before the targets stop."""

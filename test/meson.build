@@ -1,4 +1,5 @@
 subdir('unit')
+subdir('e2e/failures')
 subdir('e2e/initiator')
 subdir('e2e/modules')
 subdir('e2e/preload')

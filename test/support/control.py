@@ -1,5 +1,6 @@
 """Configurations, state directories, and the checks that several tests of the control plane share."""
 
+import functools
 import json
 import socket
 
@@ -92,3 +93,18 @@ def write_journal(directory, entries, version=1):
     length = len(line(f"heddle-state {version} {0:020}")) + len(body)
     directory.mkdir(exist_ok=True)
     (directory / "journal").write_bytes(line(f"heddle-state {version} {length:020}") + body)
+
+
+@functools.cache
+def _read_change(line):
+    assert line[:9] == b"%08x " % crc32c(line[9:])
+    return json.loads(line[9:])
+
+
+def read_journal(directory):
+    """The entries that a start would find in a state directory."""
+    entries = {}
+    if (directory / "journal").exists():
+        for line in (directory / "journal").read_bytes().splitlines()[1:]:
+            entries |= _read_change(line)
+    return {key: value for key, value in entries.items() if value is not None}

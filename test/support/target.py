@@ -80,6 +80,7 @@ class Target:
         self.cores = core_list(cores) if cores else None
         self.flags = list(flags)
         self.process = None
+        self.status = None  # Of its last exit.
         self._command = [*prefix, program]
         self._options = options
         # A socket's path holds 107 bytes, which a test's own directory can exceed.
@@ -125,6 +126,12 @@ class Target:
         assert not self.process, "the target is running"
         mask = ["-m", f"[{','.join(map(str, self.cores))}]"] if self.cores else []
         self.process = Process(*self._command, "-r", self.socket, *mask, *self.flags, *flags, **self._options)
+        return self.redial()
+
+    def redial(self):
+        """Go on with a new connection to the RPC socket."""
+        if self._client:
+            self._client.close()
         self._client = wait_until(self._dial, "the target's RPC socket")
         self._client("rpc_get_methods")
         return self
@@ -143,7 +150,7 @@ class Target:
         __tracebackhide__ = True
         with self.process as process:
             try:
-                process.wait(status)
+                self.status = process.wait(status)
             finally:
                 self._earlier_log += process.output
                 if self._client:
@@ -180,6 +187,11 @@ class Target:
         if "_get_" not in method:
             self._changes.append({"method": method, "params": params} if params else {"method": method})
         return result
+
+    def rpc_batch(self, requests):
+        """Send whole requests as one batch, and return the responses."""
+        self._client.socket.sendall(json.dumps(requests).encode())
+        return self._client.receive()
 
     def ctl(self, *arguments, **options):
         """Run heddlectl against this target; options as for run()."""

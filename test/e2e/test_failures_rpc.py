@@ -1,0 +1,331 @@
+"""Every method, with each of its allocations and system calls failing in turn."""
+
+import contextlib
+import difflib
+import json
+import re
+import shutil
+from dataclasses import dataclass, field
+
+import pytest
+
+from support import Export, MiB, RpcClient, free_port, wait_until
+from support.control import HOST, NQN, UUID, address, read_journal
+from support.failures import SYSTEM_CALL
+from support.keys import HOST_NQN, Key, admit
+from support.raw import Identity
+
+SECTIONS = ["scheduler", "keyring", "iobuf", "sock", "accel", "bdev", "nvmf"]
+
+
+def call(method, /, **params):
+    """A string such as "$port" stands for what the test has under that name."""
+    return method, params
+
+
+@dataclass
+class Case:
+    call: tuple
+    given: list = field(default_factory=list)
+    undo: list = field(default_factory=list)
+    flags: tuple = ()
+
+
+def pair(make, end, *given):
+    return [Case(make, [*given], [end]), Case(end, [*given, make], [make])]
+
+
+def change(method, name, old, new, /, *given, flags=(), **params):
+    back = call(method, **params, **{name: old})
+    return Case(call(method, **params, **{name: new}), [*given, back], [back], flags)
+
+
+def early(*arguments, **params):
+    return change(*arguments, flags=("--wait-for-rpc",), **params)
+
+
+def query(method, /, *given, **params):
+    return Case(call(method, **params), [*given])
+
+
+TRANSPORT = call("nvmf_create_transport", trtype="TCP")
+NULL = call("bdev_null_create", name="base", num_blocks=8192, block_size=512, uuid=UUID)
+RAM = call("bdev_malloc_create", name="base", num_blocks=2048, block_size=512, uuid=UUID)
+AIO = call("bdev_aio_create", name="base", filename="$file")
+URING = call("bdev_uring_create", name="base", filename="$file")
+LATENCIES = {f"{kind}_{way}_latency": 1 for kind in ("avg", "p99") for way in ("read", "write")}
+DELAY = call("bdev_delay_create", name="slow", base_bdev_name="base", **LATENCIES)
+ERROR = call("bdev_error_create", base_name="base")
+KEY = call("keyring_file_add_key", name="key", path="$key")
+TWIN_KEY = call("keyring_file_add_key", name="twin", path="$key")
+SUBSYSTEM = call("nvmf_create_subsystem", nqn=NQN, ana_reporting=True, max_namespaces=2, allow_any_host=True)
+NAMESPACE = call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "base", "no_auto_visible": True})
+NO_NAMESPACE = call("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
+LISTENER = call("nvmf_subsystem_add_listener", nqn=NQN, listen_address="$address")
+ADMISSION = call("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="key")
+REFERRAL = call("nvmf_discovery_add_referral", address="$address")
+REMOTE = {"name": "Nvme0", "trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "$port", "subnqn": "$remote"}
+ATTACH = call("bdev_nvme_attach_controller", **REMOTE, reconnect_delay_sec=1, ctrlr_loss_timeout_sec=-1)
+KEYED_ATTACH = call(ATTACH[0], **ATTACH[1], hostnqn=HOST_NQN, dhchap_key="key")
+VISITOR = call("a host connects")
+STRANGER = call("a host is refused")
+EXPORT = [TRANSPORT, AIO, SUBSYSTEM, NAMESPACE, LISTENER]
+BUSY = [*EXPORT, VISITOR]
+
+CASES = [
+    *pair(NULL, call("bdev_null_delete", name="base")),
+    *pair(RAM, call("bdev_malloc_delete", name="base")),
+    *pair(URING, call("bdev_uring_delete", name="base")),
+    Case(AIO, [], [call("bdev_aio_delete", name="base")]),
+    Case(call("bdev_aio_delete", name="base"), BUSY, [AIO, NAMESPACE]),
+    *pair(DELAY, call("bdev_delay_delete", name="slow"), NULL),
+    *pair(ERROR, call("bdev_error_delete", name="EE_base"), NULL),
+    *pair(
+        call("bdev_split_create", base_bdev="base", split_count=2),
+        call("bdev_split_delete", base_bdev="base"),
+        NULL,
+    ),
+    Case(
+        call("bdev_null_resize", name="base", new_size=8),
+        [NULL],
+        [call("bdev_null_delete", name="base"), NULL],
+    ),
+    change("bdev_set_qos_limit", "rw_ios_per_sec", 0, 2000, NULL, name="base"),
+    change(
+        "bdev_delay_update_latency",
+        "latency_us",
+        5,
+        7,
+        NULL,
+        DELAY,
+        delay_bdev_name="slow",
+        latency_type="p99_read",
+    ),
+    query("bdev_aio_rescan", AIO, name="base"),
+    query("bdev_uring_rescan", URING, name="base"),
+    query("bdev_error_inject_error", NULL, ERROR, name="EE_base", io_type="read", error_type="failure"),
+    query("bdev_error_resume_pending", NULL, ERROR, name="EE_base"),
+    query("bdev_get_bdevs", AIO, DELAY),
+    query("bdev_get_iostat", *BUSY),
+    query("bdev_reset_iostat", *BUSY),
+    query("bdev_wait_for_examine"),
+    *pair(ATTACH, call("bdev_nvme_detach_controller", **REMOTE)),
+    query("bdev_nvme_get_controllers", ATTACH),
+    query("bdev_nvme_reset_controller", ATTACH, name="Nvme0"),
+    change("bdev_nvme_set_keys", "dhchap_key", "key", "twin", KEY, TWIN_KEY, KEYED_ATTACH, name="Nvme0"),
+    change(
+        "bdev_nvme_set_multipath_policy", "policy", "active_passive", "active_active", ATTACH, name="Nvme0n1"
+    ),
+    change("bdev_nvme_set_options", "timeout_us", 0, 9000000),
+    *pair(KEY, call("keyring_file_remove_key", name="key")),
+    query("keyring_get_keys", KEY, SUBSYSTEM, ADMISSION),
+    Case(SUBSYSTEM, [], [call("nvmf_delete_subsystem", nqn=NQN)]),
+    Case(call("nvmf_delete_subsystem", nqn=NQN), EXPORT, [SUBSYSTEM, NAMESPACE, LISTENER]),
+    change("nvmf_subsystem_allow_any_host", "allow_any_host", True, False, SUBSYSTEM, nqn=NQN),
+    *pair(NAMESPACE, NO_NAMESPACE, TRANSPORT, AIO, SUBSYSTEM, LISTENER, VISITOR),
+    change("nvmf_subsystem_set_ns_ana_group", "anagrpid", 1, 2, *BUSY, nqn=NQN, nsid=1),
+    *pair(
+        call("nvmf_ns_add_host", nqn=NQN, nsid=1, host=HOST),
+        call("nvmf_ns_remove_host", nqn=NQN, nsid=1, host=HOST),
+        *BUSY,
+    ),
+    *pair(ADMISSION, call("nvmf_subsystem_remove_host", nqn=NQN, host=HOST), KEY, SUBSYSTEM),
+    change(
+        "nvmf_subsystem_set_keys",
+        "dhchap_key",
+        "key",
+        "twin",
+        KEY,
+        TWIN_KEY,
+        SUBSYSTEM,
+        ADMISSION,
+        nqn=NQN,
+        host=HOST,
+    ),
+    *pair(
+        LISTENER,
+        call("nvmf_subsystem_remove_listener", nqn=NQN, listen_address="$address"),
+        TRANSPORT,
+        SUBSYSTEM,
+    ),
+    change(
+        "nvmf_subsystem_listener_set_ana_state",
+        *("ana_state", "optimized", "inaccessible", *BUSY),
+        nqn=NQN,
+        listen_address="$address",
+        anagrpid=1,
+    ),
+    *pair(REFERRAL, call("nvmf_discovery_remove_referral", address="$address")),
+    query("nvmf_discovery_get_referrals", REFERRAL),
+    query("nvmf_get_transports", TRANSPORT),
+    query("heddle_get_incidents", *EXPORT, STRANGER),
+    *(query(f"nvmf_subsystem_get_{what}", *BUSY, nqn=NQN) for what in ("listeners", "controllers", "qpairs")),
+    *(query(name, *BUSY) for name in ("nvmf_get_subsystems", "nvmf_get_stats", "heddle_get_counters")),
+    query("framework_get_config", *EXPORT, name="nvmf"),
+    query("heddle_get_descriptor", name="nvmf_subsystem_add_ns"),
+    query("spdk_kill_instance", sig_name="SIGUSR1"),
+    *map(query, ["rpc_get_methods", "spdk_get_version", "heddle_get_pending", "thread_get_stats"]),
+    *(
+        query(f"framework_{name}")
+        for name in ("wait_init", "get_subsystems", "get_reactors", "get_scheduler")
+    ),
+    *(query(f"log_get_{name}") for name in ("level", "print_level", "flags")),
+    *(change(f"log_set_{name}", "level", "NOTICE", "WARNING") for name in ("level", "print_level")),
+    *pair(call("log_set_flag", flag="nvmf"), call("log_clear_flag", flag="nvmf")),
+    *pair(call("trace_enable_tpoint_group", name="all"), call("trace_disable_tpoint_group", name="all")),
+    *map(query, ["trace_get_tpoint_group_mask", "trace_get_info"]),
+    early("nvmf_set_config", "dhchap_digests", ["sha256"], ["sha384", "sha512"]),
+    early("nvmf_set_max_subsystems", "max_subsystems", 8, 9),
+    early("nvmf_set_crdt", "crdt1", 1, 2),
+    early("iobuf_set_options", "small_pool_count", 4096, 8192),
+    early("framework_set_scheduler", "name", "static", "dynamic"),
+    early("sock_set_default_impl", "impl_name", "posix", "posix"),
+    early("sock_impl_set_options", "recv_buf_size", 4096, 8192, impl_name="posix"),
+    early("accel_set_options", "task_count", 1024, 2048),
+    early("keyring_linux_set_options", "enable", False, False),
+    early("bdev_set_options", "bdev_io_pool_size", 1024, 2048),
+    change("bdev_raid_set_options", "process_window_size_kb", 512, 1024),
+    change("bdev_iscsi_set_options", "timeout_sec", 10, 20),
+    change("bdev_nvme_set_hotplug", "period_us", 1000, 2000, enable=False),
+]
+
+# These cannot be undone, so each attempt has a process of its own.
+ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
+IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
+
+
+def without_figures(value):
+    return re.sub(r"\d+", "0", json.dumps(value))
+
+
+def differences(*states):
+    return "\n".join(difflib.unified_diff(*(str(state).split(", ") for state in states), n=1, lineterm=""))
+
+
+class Stage:
+    """A target under `failures`, with what a case is given."""
+
+    def __init__(self, case, failures, make_target, connect, directory):
+        self.case, self._connect, self._state = case, connect, directory / "state"
+        key = Key(directory)
+        with (directory / "disk").open("wb") as file:
+            file.truncate(MiB)
+        self._values = {"$file": file.name, "$key": str(key.path), "$address": address(free_port())}
+        if "$remote" in repr(case):
+            remote = make_target()
+            export = remote.export(namespace={"uuid": UUID})
+            if KEYED_ATTACH in case.given:
+                admit(remote, export, dhchap_key=key)
+            self._values |= {"$remote": export.nqn, "$port": str(export.port)}
+        self.target = make_target("--state-dir", self._state, *case.flags, env=failures.environment)
+        self._untaken = 0
+        self.run(*case.given)
+
+    def _fill(self, params):
+        return {name: self._values.get(str(value), value) for name, value in params.items()}
+
+    def run(self, *calls):
+        for method, params in calls:
+            if (method, params) in (VISITOR, STRANGER):
+                self._visit((method, params) == VISITOR)
+            else:
+                self.target.rpc(method, **self._fill(params))
+
+    def _visit(self, is_welcome):
+        export = Export(
+            NQN if is_welcome else f"{NQN}0", "127.0.0.1", int(self._values["$address"]["trsvcid"])
+        )
+        with contextlib.nullcontext() if is_welcome else pytest.raises(AssertionError):
+            self._connect(export, Identity(HOST)).add_queue()
+
+    def state(self):
+        """All that is saved, and all that clients see."""
+        questions = [call("framework_get_config", name=name) for name in SECTIONS]
+        questions += map(call, ["log_get_level", "log_get_flags", "trace_get_tpoint_group_mask"])
+        if not self.case.flags:
+            questions += map(call, ["bdev_get_bdevs", "bdev_nvme_get_controllers", "keyring_get_keys"])
+            questions += (call(f"nvmf_{name}") for name in ("get_subsystems", "get_transports"))
+            questions += [call("nvmf_discovery_get_referrals"), call("nvmf_subsystem_get_listeners", nqn=NQN)]
+        batch = [{"id": 0, "method": method, "params": params} for method, params in questions]
+        shown = re.sub(r'"cntlid": \d+', "", json.dumps(self.target.rpc_batch(batch)))
+        return shown, read_journal(self._state)
+
+    def ask(self, point):
+        """The response to the case's call on a new connection, or None if that was closed."""
+        method, params = self.case.call
+        with point, RpcClient(self.target.socket) as client, contextlib.suppress(ConnectionError):
+            with contextlib.suppress(BrokenPipeError):
+                client.send(method, **self._fill(params))
+            return client.receive()
+        return None
+
+    def judge(self, point, before, after, result):
+        """Make the call. If it has failed, and has changed nothing, make it again."""
+        response = self.ask(point)
+        if response is None:
+            assert point.kind == SYSTEM_CALL and point.call in ("epoll_ctl", "recv", "send")
+        elif "result" in response:
+            assert without_figures(response["result"]) == without_figures(result)
+        else:
+            assert point.is_named_in(response["error"]["message"]), response
+        # Whoever loses the connection is told that the call may have been carried out.
+        is_open = response is None or response["id"] is None
+        allowed = [before, after] if is_open else [after if "result" in response else before]
+        # With no memory at all, a change that was saved and then failed cannot be taken out of the state.
+        if point.lasts and self.target.log.count("cannot take back") > self._untaken:
+            self._untaken = self.target.log.count("cannot take back")
+            allowed = [before, (before[0], after[1])]
+        state = self._wait_for(*allowed)
+        if "result" not in (response or {}) and state[0] == before[0] and (state != after or before == after):
+            self.run(self.case.call)
+            self._wait_for(after)
+
+    def _wait_for(self, *allowed):
+        """A path that has failed takes a moment to connect again."""
+        if "$remote" in self._values:
+            with contextlib.suppress(AssertionError):
+                wait_until(lambda: self.state() in allowed, timeout=20)
+        state = self.state()
+        assert state in allowed, differences(allowed[0], state)
+        return state
+
+
+def name_of(case):
+    return case.call[0]
+
+
+def test_every_method_has_a_case(target):
+    swept = {name_of(case) for case in CASES + ONCE} | IN_THE_SWEEP_OF_THE_START
+    assert swept == set(target.rpc("rpc_get_methods"))
+
+
+@pytest.mark.parametrize("case", CASES, ids=name_of)
+def test_a_call_is_whole_or_changes_nothing(failures, make_target, connect, tmp_path, case):
+    stage = Stage(case, failures, make_target, connect, tmp_path)
+    stage.run(case.call, *case.undo)
+    before = stage.state()
+    result = stage.ask(failures.nowhere())["result"]
+    after = stage.state()
+    stage.run(*case.undo)
+
+    def attempt(point):
+        stage.judge(point, before, after, result)
+        stage.run(*case.undo)
+
+    failures.sweep(attempt, stage.target.process)
+
+
+@pytest.mark.parametrize("case", ONCE, ids=name_of)
+def test_a_first_call_is_whole_or_changes_nothing(failures, make_target, connect, tmp_path, case):
+    stage = Stage(case, failures, make_target, connect, tmp_path)
+    before = stage.state()
+    result = stage.ask(failures.nowhere())["result"]
+    after = stage.state()
+
+    def attempt(point):
+        stage.target.stop()
+        shutil.rmtree(tmp_path / "state")
+        stage.target.start()
+        stage.judge(point, before, after, result)
+
+    failures.sweep(attempt)
