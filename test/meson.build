@@ -1,5 +1,6 @@
 subdir('unit')
 subdir('e2e/failures')
+subdir('fuzz')
 subdir('e2e/initiator')
 subdir('e2e/modules')
 subdir('e2e/preload')
