@@ -1,10 +1,17 @@
+rig = declare_dependency(sources: files('rig.c', 'wire.c'), dependencies: target_dep,
+  link_args: '-Wl,--wrap=clock_gettime,--wrap=work_submit')
+relay = declare_dependency(link_args: '-Wl,--wrap=socket,--wrap=connect,--wrap=tcp_socket_prepare,--wrap=epoll_wait')
+
 # Each harness, with its further sources and what it links. Its inputs are in corpus/NAME.txt.
 harnesses = {
   'auth': [[], auth_dep],
+  'commands': ['peer.c', rig],
   'config': ['calls.c', [schema_dep, nvme_dep]],
   'ini': ['calls.c', [schema_dep, nvme_dep]],
+  'initiator_stream': [[], [rig, relay]],
   'journal': [[], control_dep],
   'rpc': ['calls.c', [rpc_dep, nvme_dep]],
+  'target_stream': ['peer.c', rig],
   'transport_string': [[], nvme_dep],
 }
 

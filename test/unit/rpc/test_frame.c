@@ -60,6 +60,20 @@ static void a_mistake_is_reported_without_waiting_for_more(void **state)
 		assert_int_equal(feed(streams[i], strlen(streams[i]), 0, 1, NULL, &error), -EINVAL);
 }
 
+static void a_zero_byte_is_refused_wherever_it_stands(void **state)
+{
+	static const char request[] = "{\"a\": [1, true]}";
+	char stream[sizeof(request)];
+	struct error error;
+
+	for (size_t place = 0; place < strlen(request); place++) {
+		memcpy(stream, request, place);
+		stream[place] = '\0';
+		memcpy(stream + place + 1, request + place, strlen(request) - place);
+		assert_int_equal(feed(stream, sizeof(stream), sizeof(stream), 1, NULL, &error), -EINVAL);
+	}
+}
+
 static void the_limits_are_exact(void **state)
 {
 	char *stream = malloc(RPC_MAX_REQUEST + 1);
@@ -85,6 +99,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(values_are_found_wherever_the_stream_is_cut),
 		cmocka_unit_test(a_mistake_is_reported_without_waiting_for_more),
+		cmocka_unit_test(a_zero_byte_is_refused_wherever_it_stands),
 		cmocka_unit_test(the_limits_are_exact),
 	};
 
