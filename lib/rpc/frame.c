@@ -74,7 +74,8 @@ ssize_t frame_next(struct frame *frame, const char *bytes, size_t length, json_t
 			return check_unfinished(bytes, length, error);
 		/* jansson would skip one that follows a number or a word. */
 		if (bytes[frame->scanned] == '\0')
-			return error_set(error, -EINVAL, "byte %zu of the request is zero", frame->scanned + 1);
+			return error_set(error, -EINVAL, "byte %zu of the request is zero",
+					 frame->scanned + 1);
 		scan(frame, bytes[frame->scanned++]);
 		if (frame->depth > RPC_MAX_DEPTH)
 			return error_set(error, -EMSGSIZE, "a request may nest at most %d levels deep",

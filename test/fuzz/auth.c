@@ -15,7 +15,9 @@
 static struct auth_key take_key(struct input *input)
 {
 	uint8_t choice = take_byte(input);
-	struct auth_key key = { .type = AUTH_KEY_DHCHAP, .hash = choice & 3, .length = 32 + (choice >> 3) % 3 * 16 };
+	struct auth_key key = { .type = AUTH_KEY_DHCHAP,
+				.hash = choice & 3,
+				.length = 32 + (choice >> 3) % 3 * 16 };
 
 	memset(key.bytes, choice & 4 ? 'a' : 'b', key.length);
 	return choice & 0x80 ? (struct auth_key){ 0 } : key;
@@ -81,8 +83,8 @@ static void fuzz_transaction(struct input input)
 	struct dhchap_settings hosts = take_settings(&input);
 	struct dhchap_settings controllers = take_settings(&input);
 	bool host_is_true = is_same_key(&hosts.host_key, &controllers.host_key);
-	bool controller_is_true = !hosts.controller_key.type ||
-				  is_same_key(&hosts.controller_key, &controllers.controller_key);
+	bool controller_is_true =
+		!hosts.controller_key.type || is_same_key(&hosts.controller_key, &controllers.controller_key);
 	struct dhchap controller;
 	struct dhchap host;
 

@@ -11,7 +11,17 @@
 #define HOST_A "nqn.2016-06.io.example:a"
 #define HOST_B "nqn.2016-06.io.example:b"
 
-enum { ADMIN_A, IO_A, SECOND_IO_A, ADMIN_B, IO_B, DISCOVERY, KEYED, UNCONNECTED, QUEUES };
+enum {
+	ADMIN_A,
+	IO_A,
+	SECOND_IO_A,
+	ADMIN_B,
+	IO_B,
+	DISCOVERY,
+	KEYED,
+	UNCONNECTED,
+	QUEUES
+};
 
 enum action {
 	SETTLE = 10, /* Below it, a command. */
@@ -104,11 +114,13 @@ static void submit(struct peer *peer, unsigned int action, struct input *input)
 	command.nsid = to_le32((int8_t)take_byte(input));
 	take_bytes(input, (uint8_t *)&command + offsetof(struct nvme_command, cdw10), 3 * sizeof(le32));
 
-	uint32_t length = action & 2 ? take_number(input, 3) : fitting_length(&command, options[peer - peers].qid);
+	uint32_t length =
+		action & 2 ? take_number(input, 3) : fitting_length(&command, options[peer - peers].qid);
 	bool has_data = nvme_command_direction(&command) == NVME_DATA_TO_CONTROLLER && length > 0;
 
 	if (action & 4)
-		take_bytes(input, (uint8_t *)&command + offsetof(struct nvme_command, cdw13), 3 * sizeof(le32));
+		take_bytes(input, (uint8_t *)&command + offsetof(struct nvme_command, cdw13),
+			   3 * sizeof(le32));
 	peer_submit(peer, command, length, take_part(input, has_data ? take_byte(input) : 0),
 		    (action & 1) && length > 0 && length <= 4096);
 }
@@ -125,7 +137,8 @@ static void submit_connect(struct peer *peer, struct input *input)
 
 	take_edits(input, choice >> 3 & 3, &command.connect, sizeof(command.connect));
 	take_edits(input, choice >> 5, &data, sizeof(data));
-	peer_submit(peer, command, sizeof(data), (struct input){ (const uint8_t *)&data, sizeof(data) }, true);
+	peer_submit(peer, command, sizeof(data), (struct input){ (const uint8_t *)&data, sizeof(data) },
+		    true);
 }
 
 static void repeat_last(struct peer *peer, unsigned int count)

@@ -19,9 +19,29 @@
 #define MAX_FAULTS 24
 #define MAX_SLEEPS 50000
 
-enum option { HEADER_DIGEST = 1, DATA_DIGEST = 2, AUTHENTICATE = 4, DISCOVER = 8, SHALLOW = 16, TWO_PATHS = 32 };
+enum option {
+	HEADER_DIGEST = 1,
+	DATA_DIGEST = 2,
+	AUTHENTICATE = 4,
+	DISCOVER = 8,
+	SHALLOW = 16,
+	TWO_PATHS = 32
+};
 
-enum action { DAMAGE, EDIT_DATA, RESIZE, SPLIT, DROP, REPEAT, RAW, ANY_PDU, CUT, HANG_UP, MANAGE, ACTIONS };
+enum action {
+	DAMAGE,
+	EDIT_DATA,
+	RESIZE,
+	SPLIT,
+	DROP,
+	REPEAT,
+	RAW,
+	ANY_PDU,
+	CUT,
+	HANG_UP,
+	MANAGE,
+	ACTIONS
+};
 
 struct relay {
 	struct list link;
@@ -152,7 +172,7 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t length)
 	return 0;
 }
 
-int __wrap_tcp_socket_prepare(int fd, unsigned int priority)
+int __wrap_tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *error)
 {
 	return 0;
 }
@@ -182,9 +202,10 @@ int __wrap_epoll_wait(int fd, struct epoll_event *events, int count, int timeout
 static bool submit(struct heddle_controller *controller, struct heddle_queue *queue, struct input *input,
 		   struct heddle_io *io)
 {
-	static const uint8_t operations[] = { HEDDLE_OP_READ,	      HEDDLE_OP_WRITE,	    HEDDLE_OP_FLUSH,
-					      HEDDLE_OP_WRITE_ZEROES, HEDDLE_OP_DEALLOCATE, HEDDLE_OP_COMPARE,
-					      HEDDLE_OP_COPY,	      HEDDLE_OP_COMPARE_AND_WRITE };
+	static const uint8_t operations[] = { HEDDLE_OP_READ,	    HEDDLE_OP_WRITE,
+					      HEDDLE_OP_FLUSH,	    HEDDLE_OP_WRITE_ZEROES,
+					      HEDDLE_OP_DEALLOCATE, HEDDLE_OP_COMPARE,
+					      HEDDLE_OP_COPY,	    HEDDLE_OP_COMPARE_AND_WRITE };
 	uint8_t choice = take_byte(input);
 
 	*io = (struct heddle_io){ .op = operations[choice % 8], .user = io };
@@ -256,7 +277,8 @@ static void run_ios(struct heddle_context *context, struct heddle_controller *co
 
 static int check_entry(void *user, const struct heddle_discovery_entry *entry)
 {
-	require(strlen(entry->transport) < HEDDLE_TRANSPORT_SIZE && strlen(entry->subsystem_nqn) < HEDDLE_NQN_SIZE);
+	require(strlen(entry->transport) < HEDDLE_TRANSPORT_SIZE &&
+		strlen(entry->subsystem_nqn) < HEDDLE_NQN_SIZE);
 	return 0;
 }
 
@@ -276,8 +298,10 @@ static void run_session(struct heddle_context *context, struct input ios, uint8_
 	};
 	struct heddle_controller *controller = NULL;
 	struct heddle_error error;
-	int result = chosen & DISCOVER ? heddle_discover(context, ADDRESS, &options, check_entry, NULL, &error)
-				       : heddle_connect(context, ADDRESS " subnqn:" RIG_SUBNQN, &options, &controller, &error);
+	int result = chosen & DISCOVER
+			     ? heddle_discover(context, ADDRESS, &options, check_entry, NULL, &error)
+			     : heddle_connect(context, ADDRESS " subnqn:" RIG_SUBNQN, &options, &controller,
+					      &error);
 
 	require(result == 0 || (faults.count > 0 && error.code == result && error.message[0]));
 	if (result < 0 || !controller)

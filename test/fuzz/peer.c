@@ -24,7 +24,8 @@ static struct peer_command *find_outstanding(struct peer *peer, le16 cid)
 
 static uint32_t length_toward(const struct peer_command *sent, enum nvme_direction direction)
 {
-	return nvme_command_direction(&sent->command) == direction ? from_le32(sent->command.dptr.sgl.length) : 0;
+	return nvme_command_direction(&sent->command) == direction ? from_le32(sent->command.dptr.sgl.length)
+								   : 0;
 }
 
 static void complete(struct peer *peer, const struct nvme_completion *completion)
@@ -51,7 +52,8 @@ static void take_data(struct peer *peer, const struct nvme_tcp_data *pdu, uint32
 static void serve_r2t(struct peer *peer, const struct nvme_tcp_r2t *r2t)
 {
 	struct peer_command *sent = find_outstanding(peer, r2t->cccid);
-	union nvme_tcp_pdu pdu = { .data = { .header = { .type = NVME_TCP_H2C_DATA, .flags = NVME_TCP_FLAG_LAST_PDU },
+	union nvme_tcp_pdu pdu = { .data = { .header = { .type = NVME_TCP_H2C_DATA,
+							 .flags = NVME_TCP_FLAG_LAST_PDU },
 					     .cccid = r2t->cccid,
 					     .ttag = r2t->ttag,
 					     .datal = r2t->r2tl } };
@@ -95,8 +97,10 @@ void peer_submit(struct peer *peer, struct nvme_command command, uint32_t length
 	command.dptr.sgl = (struct nvme_sgl){ .length = to_le32(length),
 					      .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT };
 	peer->commands[peer->count++] = (struct peer_command){ .command = command, .data = data };
-	put_with_data(peer, (union nvme_tcp_pdu){ .capsule_cmd = { .header.type = NVME_TCP_CAPSULE_CMD, .command = command } }, data,
-		      in_capsule ? length : 0);
+	put_with_data(peer,
+		      (union nvme_tcp_pdu){
+			      .capsule_cmd = { .header.type = NVME_TCP_CAPSULE_CMD, .command = command } },
+		      data, in_capsule ? length : 0);
 }
 
 void peer_greet(struct peer *peer, uint8_t digests)
@@ -107,7 +111,8 @@ void peer_greet(struct peer *peer, uint8_t digests)
 
 struct nvme_connect_data peer_connect_data(const struct peer_options *options)
 {
-	struct nvme_connect_data data = { .cntlid = to_le16(options->admin ? options->admin->cntlid : NVME_CNTLID_DYNAMIC) };
+	struct nvme_connect_data data = { .cntlid = to_le16(options->admin ? options->admin->cntlid
+									   : NVME_CNTLID_DYNAMIC) };
 
 	/* Hosts differ in the end of their names. */
 	data.hostid[0] = options->hostnqn[strlen(options->hostnqn) - 1];
@@ -132,10 +137,12 @@ bool peer_connect(struct peer *peer, const struct peer_options *options)
 					.connect = { .qid = to_le16(options->qid),
 						     .sqsize = to_le16(RIG_QUEUE_DEPTH - 1),
 						     .kato = to_le32(KEEP_ALIVE_MS) } };
-	uint64_t enabled = NVME_CC_EN | nvme_field(NVME_CC_IOSQES, NVME_SQES) | nvme_field(NVME_CC_IOCQES, NVME_CQES);
+	uint64_t enabled =
+		NVME_CC_EN | nvme_field(NVME_CC_IOSQES, NVME_SQES) | nvme_field(NVME_CC_IOCQES, NVME_CQES);
 	struct nvme_command enable = { .opcode = NVME_OPCODE_FABRICS,
 				       .fctype = NVME_FABRICS_PROPERTY_SET,
-				       .property = { .ofst = to_le32(NVME_REGISTER_CC), .value = to_le64(enabled) } };
+				       .property = { .ofst = to_le32(NVME_REGISTER_CC),
+						     .value = to_le64(enabled) } };
 
 	peer_dial(peer);
 	peer_greet(peer, options->digests);

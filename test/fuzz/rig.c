@@ -35,6 +35,7 @@ static struct {
 	struct listener *listener;
 	unsigned int pending;
 	unsigned int descriptors;
+	unsigned int dialed;
 	uint64_t mark;
 } rig;
 
@@ -278,8 +279,8 @@ static void toggle_namespace(uint32_t nsid)
 	if (ns)
 		rig.pending += namespace_remove(ns, count_done, NULL, &error) == 0;
 	else
-		rig.pending += namespace_add(rig.subsystem, rig.disks[nsid - 1], &options, &nsid, count_done, NULL,
-					     &error) == 0;
+		rig.pending += namespace_add(rig.subsystem, rig.disks[nsid - 1], &options, &nsid, count_done,
+					     NULL, &error) == 0;
 }
 
 void rig_manage(uint8_t choice)
@@ -293,7 +294,8 @@ void rig_manage(uint8_t choice)
 	else if (choice % 4 == 2)
 		listener_set_ana_state(rig.listener, choice >> 4 & 3, states[choice >> 2 & 3], &error);
 	else
-		rig.pending += subsystem_remove_host(rig.subsystem, RIG_KEYED_HOST, count_done, NULL, &error) == 0;
+		rig.pending +=
+			subsystem_remove_host(rig.subsystem, RIG_KEYED_HOST, count_done, NULL, &error) == 0;
 }
 
 void rig_begin(struct input *input)
@@ -308,6 +310,7 @@ void rig_begin(struct input *input)
 	rig.now = DAWN;
 	rig_settle();
 	rig.descriptors = count_descriptors();
+	rig.dialed = 0;
 	rig.mark = (uint64_t)checksum << 32 | 0xa55ac33c;
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
 		mark_buffers(&groups_at(i)->pools[POOL_SMALL]);
@@ -320,7 +323,8 @@ void rig_begin(struct input *input)
 	options.allow_any_host = true;
 	options.max_namespaces = 4;
 	require(subsystem_create(RIG_SUBNQN, &options, &rig.subsystem, &error) == 0);
-	require(subsystem_add_host(rig.subsystem, RIG_KEYED_HOST, &(struct host_keys){ "key", "key", "" }, &error) == 0);
+	require(subsystem_add_host(rig.subsystem, RIG_KEYED_HOST, &(struct host_keys){ "key", "key", "" },
+				   &error) == 0);
 	rig.listener = add_listener(rig.subsystem, &rig.discovery->address);
 	toggle_namespace(1);
 	toggle_namespace(2);
@@ -347,10 +351,13 @@ void rig_end(void)
 void rig_dial(struct wire *wire, typeof(wire->take) take)
 {
 	struct port *port = rig.discovery->port;
-	union socket_address address = { .ipv4 = { .sin_family = AF_INET, .sin_addr = { htonl(INADDR_LOOPBACK) } } };
-	struct connection *connection = connection_create(container_of(port->transport, struct tcp_transport, transport),
-							  wire_open(wire, TCP_ROLE_HOST, take), false);
+	union socket_address address = { .ipv4 = { .sin_family = AF_INET,
+						   .sin_addr = { htonl(INADDR_LOOPBACK) } } };
+	struct connection *connection =
+		connection_create(container_of(port->transport, struct tcp_transport, transport),
+				  wire_open(wire, TCP_ROLE_HOST, take), false);
 
 	require(connection);
-	queue_accept(&connection->queue, port, &address, &address, -1);
+	queue_accept(&connection->queue, port, &address, &address,
+		     groups_at(rig.dialed++ % runtime_reactor_count()));
 }

@@ -1,6 +1,6 @@
 /*
- * The real target on the harness's one thread, with a clock of its own, so that an input always does the same.
- * It listens nowhere: each connection is a pair of sockets.
+ * The real target on the harness's one thread, with a clock of its own, so that an input always does the
+ * same. It listens nowhere: each connection is a pair of sockets.
  */
 #pragma once
 

@@ -57,8 +57,9 @@ static json_t *build_value(const struct param *param, uint8_t choice, struct inp
 	json_t *array = json_array();
 
 	for (int i = 0; i < choice % 4; i++)
-		json_array_append_new(array, param->type == TYPE_STRINGS ? build_string(param, input)
-									 : build_object(param->members, input));
+		json_array_append_new(array, param->type == TYPE_STRINGS
+						     ? build_string(param, input)
+						     : build_object(param->members, input));
 	return array;
 }
 
@@ -190,7 +191,8 @@ static size_t count_ids(const json_t *value)
 	size_t count = 0;
 
 	for (size_t i = 0; i < MAX(json_array_size(value), 1); i++) {
-		const json_t *id = json_object_get(json_is_array(value) ? json_array_get(value, i) : value, "id");
+		const json_t *id =
+			json_object_get(json_is_array(value) ? json_array_get(value, i) : value, "id");
 
 		count += json_is_string(id) || json_is_number(id);
 	}

@@ -11,9 +11,27 @@
 #define HOST "nqn.2016-06.io.example:a"
 #define BYSTANDER "nqn.2016-06.io.example:b"
 
-enum { IO, ADMIN, NEW, SECOND_IO, CONNECTIONS };
+enum {
+	IO,
+	ADMIN,
+	NEW,
+	SECOND_IO,
+	CONNECTIONS
+};
 
-enum action { RAW, ANY_PDU, TRANSFER, ANSWER_R2T, SETTLE, WAIT, CUT, DEAFEN, HANG_UP, GREET, ACTIONS };
+enum action {
+	RAW,
+	ANY_PDU,
+	TRANSFER,
+	ANSWER_R2T,
+	SETTLE,
+	WAIT,
+	CUT,
+	DEAFEN,
+	HANG_UP,
+	GREET,
+	ACTIONS
+};
 
 static struct peer peers[CONNECTIONS];
 static bool is_open[CONNECTIONS];
@@ -81,10 +99,12 @@ static void put_transfers(struct peer *peer, struct input *input)
 		.flags = NVME_PSDT_SGL | (choice >> 4 & NVME_FUSE),
 		.cid = to_le16(choice),
 		.nsid = to_le32(choice & 4 ? 2 : 1),
-		.dptr.sgl = { .length = to_le32(length), .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT },
+		.dptr.sgl = { .length = to_le32(length),
+			      .type = in_capsule ? NVME_SGL_IN_CAPSULE : NVME_SGL_TRANSPORT },
 		.rw.nlb = to_le16(blocks),
 	};
-	union nvme_tcp_pdu pdu = { .capsule_cmd = { .header.type = NVME_TCP_CAPSULE_CMD, .command = command } };
+	union nvme_tcp_pdu pdu = { .capsule_cmd = { .header.type = NVME_TCP_CAPSULE_CMD,
+						    .command = command } };
 
 	for (int copies = in_capsule ? 0 : (choice >> 6) * 6; copies > 0; copies--)
 		wire_put_pdu(&peer->wire, pdu, NULL, 0);
@@ -102,7 +122,8 @@ static void answer_r2t(struct peer *peer, struct input *input)
 
 	if (length == 0 || length > left)
 		length = left;
-	pdu.header = (struct nvme_tcp_header){ .type = NVME_TCP_H2C_DATA, .flags = length == left ? NVME_TCP_FLAG_LAST_PDU : 0 };
+	pdu.header = (struct nvme_tcp_header){ .type = NVME_TCP_H2C_DATA,
+					       .flags = length == left ? NVME_TCP_FLAG_LAST_PDU : 0 };
 	pdu.data.datal = to_le32(length);
 	peer->last_r2t.r2t.r2to = to_le32(from_le32(pdu.r2t.r2to) + length);
 	peer->last_r2t.r2t.r2tl = to_le32(left - length);
@@ -158,7 +179,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int steps = 0; input.size > 0 && steps < MAX_STEPS; steps++)
 		take_step(&input);
 	rig_settle();
-	require(peer_connect(&bystander, &(struct peer_options){ .hostnqn = BYSTANDER, .subnqn = RIG_SUBNQN }));
+	require(peer_connect(&bystander,
+			     &(struct peer_options){ .hostnqn = BYSTANDER, .subnqn = RIG_SUBNQN }));
 	wire_close(&bystander.wire);
 	for (size_t i = 0; i < CONNECTIONS; i++)
 		hang_up(i);

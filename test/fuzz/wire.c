@@ -83,7 +83,8 @@ static bool send_piece(struct wire *wire)
 	if (left == 0)
 		return false;
 
-	size_t length = left > LONGEST_CUT ? left - (wire->piece < left ? LONGEST_CUT : 0) : MIN(left, wire->piece);
+	size_t length =
+		left > LONGEST_CUT ? left - (wire->piece < left ? LONGEST_CUT : 0) : MIN(left, wire->piece);
 	ssize_t sent = send(wire->fd, wire->unsent + wire->unsent_start, length, MSG_NOSIGNAL);
 
 	if (sent < 0 && errno == EAGAIN)
@@ -127,7 +128,8 @@ static bool receive(struct wire *wire)
 	ssize_t length = tcp_read(&wire->receiver, wire->fd, scratch, sizeof(scratch), &input);
 
 	wire->has_ended = length < 0;
-	while (length > 0 && !wire->has_ended && (event = tcp_receive(&wire->receiver, &input)) != TCP_NEED_INPUT) {
+	while (length > 0 && !wire->has_ended &&
+	       (event = tcp_receive(&wire->receiver, &input)) != TCP_NEED_INPUT) {
 		require(event == TCP_HEADER || (event == TCP_DATA && wire->receiver.data_is_intact));
 		if (event == TCP_HEADER)
 			take_header(wire);
