@@ -224,13 +224,9 @@ class Agent:
     def contains(self, path: str, text: str) -> bool:
         return text.encode() in Path(path).read_bytes()
 
-    def unused_size(self, path: str) -> int:
-        """Fails for a block device that is mounted or otherwise held."""
-        descriptor = os.open(path, os.O_RDONLY | os.O_EXCL)
-        try:
-            return os.lseek(descriptor, 0, os.SEEK_END)
-        finally:
-            os.close(descriptor)
+    def check_open(self, path: str, exclusive: bool) -> None:
+        """A block device that is mounted or otherwise held does not open exclusively."""
+        os.close(os.open(path, os.O_RDONLY | (os.O_EXCL if exclusive else 0)))
 
 
 def serve() -> None:

@@ -50,6 +50,12 @@ def batches_of(count: int) -> Options:
     return {"iodepth_batch": count, "iodepth_batch_complete_max": count}
 
 
+def rate_of(iops: float, workload: Workload) -> Options:
+    """For each job. fio limits reads and writes apart, and takes 0 for no limit."""
+    shares = (workload.read_percent, 100 - workload.read_percent)
+    return {"rate_iops": ",".join(str(max(1, round(iops * share / 100))) for share in shares)}
+
+
 def fio_command(client: Client, workload: Workload, jobs: int, options: Options) -> Command:
     """Jobs and disks are paired in turn, and the shorter list starts again. Each pair has the depth."""
     shared: Options = {**client.options, "thread": 1, "direct": 1, "group_reporting": 1, "norandommap": 1}
@@ -58,9 +64,9 @@ def fio_command(client: Client, workload: Workload, jobs: int, options: Options)
     shared.update(allow_file_create=0, lat_percentiles=1, clat_percentiles=0)
     shared.update(options)
     words = ["fio", "--output-format=json+", *(f"--{key}={value}" for key, value in shared.items())]
-    cores = client.host.cores
+    cores, disks = client.host.cores, len(client.files)
     for job in range(jobs):
-        files = client.files[job % len(client.files) :: jobs]
+        files = client.files[job % disks :: jobs]
         names = ":".join(name.replace(":", "\\:") for name in files)
         words += [f"--name=job{job}", f"--filename={names}", f"--iodepth={workload.depth * len(files)}"]
         words.append(f"--cpus_allowed={cores[job * len(cores) // jobs]}")
@@ -109,17 +115,19 @@ class FioLoad:
     target: Target
     workload: Workload
     jobs: int = 0
+    jobs_per_disk: int = 0
     options: Options = field(default_factory=dict)
+
+    def _jobs(self, client: Client) -> int:
+        disks = len(client.files)
+        return self.jobs or self.jobs_per_disk * disks or min(disks, len(client.host.cores))
 
     def run(self, seconds: float, ramp: float = 0) -> Sample:
         options: Options = {"time_based": 1, "runtime": f"{max(1, round(seconds * 1000))}ms", **self.options}
         if ramp:
             options["ramp_time"] = f"{round(ramp * 1000)}ms"
         commands = [
-            fio_command(
-                client, self.workload, self.jobs or min(len(client.files), len(client.host.cores)), options
-            )
-            for client in self.clients
+            fio_command(client, self.workload, self._jobs(client), options) for client in self.clients
         ]
         return run_metered(commands, self.target, seconds + ramp, parse)
 

@@ -4,22 +4,33 @@ import argparse
 import contextlib
 import dataclasses
 import datetime
+import importlib.util
 import json
 import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmark import config, report, table
+from benchmark import cases, config, curves, report, table
 from benchmark.errors import BenchError
 from benchmark.lab import ROOT, Lab, open_lab
 from benchmark.results import Results
 from benchmark.rows import ROWS
 from benchmark.session import Session
+from benchmark.ssds import Ssds
+from benchmark.workload import WORKLOADS
 
 PARTS: dict[str, Callable[[Session], None]] = {
     "table": table.run,
+    "load": curves.cpu_against_load,
+    "tracing": curves.tracing,
+    "latency": cases.latency,
+    "target-scaling": cases.target_scaling,
+    "initiator-scaling": cases.initiator_scaling,
+    "connections": cases.connections,
+    "placement": cases.placement,
 }
+ON_SSDS = {"target-scaling", "initiator-scaling", "connections", "placement"}
 
 
 def names_from(known: list[str]) -> Callable[[str], list[str]]:
@@ -63,7 +74,20 @@ def parse_arguments() -> argparse.Namespace:
     add("--rows", type=names_from(rows), metavar="A,B", help=f"only these of the table: {', '.join(rows)}")
     add("--pairs", type=count, metavar="N", default=11, help="pairs to keep for each row (11)")
     add("--seconds", type=number_within(float, 0.01, 3600), metavar="S", help="the length of one run")
-    options = parser.parse_args()
+    loads = [workload.name for workload in WORKLOADS]
+    add(
+        "--workloads",
+        type=names_from(loads),
+        metavar="A,B",
+        default=loads,
+        help=f"of the test cases: {', '.join(loads)}",
+    )
+    add("--runs", type=count, metavar="N", default=3, help="runs for each point of a test case (3)")
+    add("--quick", action="store_true", help="take only the ends of each range in the test cases")
+    add("--no-plots", action="store_true", help="write the report without them")
+    options = parser.parse_intermixed_args()
+    if not options.no_plots and not importlib.util.find_spec("matplotlib"):
+        parser.error("the plots need matplotlib: install python3-matplotlib, or pass --no-plots")
     named = [name for names in options.parts for name in names]
     options.parts = list(dict.fromkeys(named or (["table"] if options.rows else PARTS)))
     return options
@@ -85,15 +109,28 @@ def measure(options: argparse.Namespace) -> Results:
     options.output.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         lab = open_lab(settings, options.spdk and options.spdk.resolve(), stack)
-        session = Session(lab, options, new_results(lab))
+        session = Session(lab, options, new_results(lab), Ssds(lab.target))
+        if settings.target.ssds and ON_SSDS.intersection(options.parts):
+            session.ssds.claim()
         try:
             for part in options.parts:
-                PARTS[part](session)
+                with session.attempt(part):
+                    PARTS[part](session)
         except BenchError as error:
             session.results.error = str(error)
         except KeyboardInterrupt:
             session.results.error = "interrupted"
     return session.results
+
+
+def write_files(results: Results, options: argparse.Namespace) -> None:
+    (options.output / "results.json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
+    pictures = {}
+    if not options.no_plots:
+        from benchmark import plots  # Only they need matplotlib.
+
+        pictures = plots.draw(results, options.output)
+    (options.output / "report.md").write_text(report.whole(results, pictures), encoding="utf-8")
 
 
 def main() -> int:
@@ -102,8 +139,8 @@ def main() -> int:
         signal.signal(number, signal.default_int_handler)
     try:
         results = measure(options)
-        (options.output / "results.json").write_text(json.dumps(dataclasses.asdict(results), indent=1) + "\n")
-        print(report.summary(results), end="")
+        write_files(results, options)
+        print(f"{report.summary(results)}The report is {options.output / 'report.md'}")
     except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1

@@ -9,7 +9,7 @@ from benchmark.errors import BenchError
 from benchmark.lab import HEDDLE, SPDK, Host
 from benchmark.meter import Command, run_metered
 from benchmark.targets import Target, core_list, spdk_memory_flags
-from benchmark.workload import PERCENTILES, Sample, Workload
+from benchmark.workload import PERCENTILES, Sample, Workload, large
 
 
 def perf_command(host: Host, stack: str, target: Target, workload: Workload) -> list[str]:
@@ -61,8 +61,7 @@ class PerfLoad:
 
 def fill(host: Host, target: Target) -> None:
     """A RAM disk that was never written may be read from a single page."""
-    workload = Workload(size=128 << 10, read_percent=0, depth=8)
-    host.machine.run(*perf_command(host, HEDDLE, target, workload), "-d", "100%")
+    host.machine.run(*perf_command(host, HEDDLE, target, large(0)), "-d", "100%")
 
 
 def verify(host: Host, target: Target, workload: Workload) -> int:

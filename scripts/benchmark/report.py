@@ -1,9 +1,24 @@
 """The results as Markdown."""
 
+import shlex
 from collections.abc import Sequence
 
-from benchmark.results import Results, RowResult
-from benchmark.workload import Sample
+from benchmark.results import Point, Results, RowResult
+from benchmark.workload import MIB, Sample, size_text
+
+TITLES = {
+    "load": "CPU time against load",
+    "target-scaling": "Target core scaling",
+    "initiator-scaling": "Initiator core scaling",
+    "latency": "Latency at depth 1",
+    "connections": "Connections from the Linux host",
+    "placement-latency": "Placement: latency",
+    "placement-iops": "Placement: 8 jobs of depth 128",
+    "placement-sweep": "Placement: throughput",
+}
+TAIL = ("99", "99.9", "99.99", "99.999")
+FIGURES = ["IOPS", "MiB/s", "Average µs", *(f"p{key}" for key in TAIL)]
+FIGURES += ["Target cores", "IOPS per target core", "Initiator cores", "IOPS per initiator core"]
 
 
 def grid(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -59,6 +74,94 @@ def ratio_table(rows: list[RowResult]) -> str:
         "Pairs kept",
     ]
     return grid(headings, [line for row in rows for line in ratio_lines(row)])
+
+
+def cost(sample: Sample, cores: float | None) -> list[str]:
+    return [f"{cores:.2f}", count(sample.iops / cores)] if cores else ["", ""]
+
+
+def figures(sample: Sample) -> list[str]:
+    latencies = [sample.average_us, *(sample.percentiles_us[key] for key in TAIL)]
+    costs = cost(sample, sample.target_cores) + cost(sample, sample.initiator_cores)
+    return [count(sample.iops), f"{sample.mib_per_second:,.0f}", *map(microseconds, latencies), *costs]
+
+
+def table_section(rows: list[RowResult]) -> list[str]:
+    details = [
+        [row.name, side, *figures(sample)]
+        for row in rows
+        for side, sample in (("Heddle", row.heddle), ("SPDK", row.spdk))
+        if sample
+    ]
+    settings = [
+        [
+            row.name,
+            f"{row.verified_bytes / MIB:.1f}",
+            ", ".join(f"{k} {v}" for k, v in row.spdk_settings.items()),
+        ]
+        for row in rows
+    ]
+    return [
+        "## Ratios\n",
+        "Loopback TCP, one core a side, a null device unless said. Heddle has its default settings.\n",
+        ratio_table(rows),
+        grid(["Row", "Side", *FIGURES], details),
+        grid(["Row", "MiB verified", "SPDK's settings"], settings),
+    ]
+
+
+def setting_text(key: str, value: float) -> str:
+    return size_text(int(value)) if key == "block" else f"{value:,.0f}" if value else "none"
+
+
+def points_table(points: list[Point]) -> str:
+    """nvmet has no process, so where it takes part, the CPU time of the whole machine is shown too."""
+    whole = any(point.median.target_cores is None for point in points)
+    headings = ["Workload", "Stack", "Network", *map(str.capitalize, points[0].setting), *FIGURES]
+    lines = [
+        [
+            *(point.workload, point.stack, point.network),
+            *(setting_text(key, value) for key, value in point.setting.items()),
+            *figures(point.median),
+            *(cost(point.median, point.median.target_machine_cores) if whole else []),
+        ]
+        for point in points
+    ]
+    return grid(headings + (["Target machine's cores", "IOPS per such core"] if whole else []), lines)
+
+
+def quoted(text: str) -> str:
+    """Text from users and other programs stays text."""
+    return "".join(f"    {line}\n" for line in text.splitlines())
+
+
+def preamble(results: Results) -> list[str]:
+    lines = [shlex.join(results.command), results.date]
+    lines += [f"{stack}: {version}" for stack, version in results.versions.items()]
+    lines += [
+        f"{name}: {len(facts.cores)} cores of {facts.processor}, Linux {facts.kernel}, "
+        f"{facts.free_hugepages_mib} MiB of free hugepages"
+        for name, facts in results.machines.items()
+    ]
+    failure = ["**The run did not finish:**\n", quoted(results.error)] if results.error else []
+    return ["# Benchmark\n", quoted("\n".join(lines)), *failure]
+
+
+def whole(results: Results, pictures: dict[str, list[str]]) -> str:
+    def shown(part: str) -> list[str]:
+        return [f"![{name.removesuffix('.png')}]({name})\n" for name in pictures.get(part, [])]
+
+    blocks = preamble(results)
+    if results.table:
+        blocks += table_section(results.table) + shown("table")
+    for part, points in results.parts().items():
+        blocks += [f"## {TITLES[part]}\n", *shown(part), points_table(points)]
+    if results.tracing:
+        lines = [[group, str(spread)] for group, spread in results.tracing.items()]
+        blocks += ["## Tracing\n", grid(["Groups", "IOPS ÷ IOPS untraced (range)"], lines)]
+    if results.left_out:
+        blocks += ["## Left out\n", quoted("\n".join(results.left_out))]
+    return "\n".join(blocks)
 
 
 def summary(results: Results) -> str:

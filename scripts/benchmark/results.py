@@ -65,3 +65,7 @@ class Results:
     tracing: dict[str, Spread] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     error: str | None = None
+
+    def parts(self) -> dict[str, list[Point]]:
+        names = dict.fromkeys(point.part for point in self.points)
+        return {name: [point for point in self.points if point.part == name] for name in names}

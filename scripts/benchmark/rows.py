@@ -5,7 +5,7 @@ from typing import Literal
 
 from benchmark.lab import HEDDLE, SPDK
 from benchmark.targets import Disk
-from benchmark.workload import KIB, Workload
+from benchmark.workload import Workload, large
 
 Figure = Literal["IOPS", "average latency", "p99 latency"]
 
@@ -26,8 +26,6 @@ class Row:
     spdk_sockets: dict[str, object] = field(default_factory=dict)
 
 
-LARGE = 128 * KIB
-
 ROWS = [
     Row("read", "4K random read, depth 128", {"IOPS": 1.5}),
     Row("ram", "The same on a 1 GiB RAM disk", {"IOPS": 1.5}, disk=Disk("malloc")),
@@ -37,8 +35,8 @@ ROWS = [
     Row("16x8", "4K read, 16 connections of depth 8", {"IOPS": 1.3}, Workload(connections=16)),
     Row("128x1", "4K read, 128 connections of depth 1", {"IOPS": 1.0}, Workload(connections=128)),
     Row("depth1", "4K read, depth 1", {"average latency": 1.0, "p99 latency": 1.0}, Workload(depth=1)),
-    Row("128k-read", "128K read, depth 8", {"IOPS": 1.0}, Workload(LARGE, depth=8)),
-    Row("128k-write", "128K write, depth 8", {"IOPS": 1.0}, Workload(LARGE, read_percent=0, depth=8)),
+    Row("128k-read", "128K read, depth 8", {"IOPS": 1.0}, large(100)),
+    Row("128k-write", "128K write, depth 8", {"IOPS": 1.0}, large(0)),
     Row("aio", "4K read from a file through aio, depth 128", {"IOPS": 1.0}, disk=Disk("aio", 256)),
     Row("fio", "fio engine, 4K read, default batching", {"IOPS": 2.5}, fio_batch=1),
     Row("fio-batch", "fio engine, 4K read, batches of 32", {"IOPS": 1.2}, fio_batch=32),

@@ -9,7 +9,7 @@ from benchmark.lab import HEDDLE, LOOPBACK, SPDK, Host, Lab
 from benchmark.results import Pair, Ratio, RowResult
 from benchmark.rows import ROWS, Figure, Row
 from benchmark.session import Session
-from benchmark.targets import Disk, Target, Tuning, best_tuning, start_target
+from benchmark.targets import Disk, Target, Tuning, best_tuning, scratch_disk, start_target
 from benchmark.workload import Sample, Spread, median_of, median_sample
 
 SECONDS = 0.4
@@ -37,7 +37,7 @@ def loopback_hosts(lab: Lab) -> tuple[Host, Host]:
 
 def tuning_of(row: Row, stack: str) -> Tuning:
     workload = row.workload
-    transport = best_tuning(stack, "tcp", workload.size if workload.read_percent < 100 else 0).transport
+    transport = best_tuning(stack, "tcp", workload.write_size).transport
     if workload.connections > MOST_QUEUES:
         transport |= {"max_io_qpairs_per_ctrlr": workload.connections}
     return Tuning(transport, row.spdk_sockets if stack == SPDK else {})
@@ -187,10 +187,7 @@ def measure_row(session: Session, row: Row, place: str) -> RowResult:
     server, client = loopback_hosts(session.lab)
     bench = Bench(server, client, row, session.options.seconds or SECONDS)
     sides = choose_sides(session, server, row)
-    disk = row.disk
-    if disk.kind == "aio":
-        disk = replace(disk, where=str(server.machine.temporary_folder(server.config.scratch) / "disk"))
-        server.machine.call("fill_file", disk.where, disk.mebibytes)
+    disk = scratch_disk(server, row.disk.mebibytes) if row.disk.kind == "aio" else row.disk
     wanted = session.options.pairs
     pairs: list[Pair] = []
     with server.machine.scope():

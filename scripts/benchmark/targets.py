@@ -90,6 +90,12 @@ class Target:
         self.pause()
 
 
+def scratch_disk(host: Host, mebibytes: int) -> Disk:
+    path = host.machine.temporary_folder(host.config.scratch) / "disk"
+    host.machine.call("fill_file", path, mebibytes)
+    return Disk("aio", mebibytes, str(path))
+
+
 def core_list(cores: list[int]) -> str:
     return f"[{','.join(map(str, cores))}]"
 
@@ -120,7 +126,7 @@ def start_daemon(
     flags += [word for disk in disks if disk.kind == "pcie" for word in ("-A", disk.where)] or ["--no-pci"]
     if stack == SPDK:
         stored = sum(disk.mebibytes for disk in disks if disk.kind == "malloc")
-        pools = SPDK_MIB * (1 + len(cores)) + 32 * len(disks)
+        pools = SPDK_MIB * (1 + len(cores)) + 64 * (len(disks) - 1)
         flags += ["--disable-cpumask-locks", *spdk_memory_flags(host, stored + pools)]
     process = machine.start(host.program(stack, "target"), *flags)
     target = Target(host, exports, process, socket)

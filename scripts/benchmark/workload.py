@@ -18,16 +18,28 @@ class Workload:
     depth: int = 128  # For each disk, over all of its connections.
     connections: int = 1
     digests: bool = False
+    sequential: bool = False
+
+    @property
+    def write_size(self) -> int:
+        return self.size if self.read_percent < 100 else 0
 
     @property
     def pattern(self) -> str:
-        """As the published reports have it, large I/O is sequential."""
         kind = {100: "read", 0: "write"}.get(self.read_percent, "rw")
-        return f"rand{kind}" if self.size < 128 * KIB else kind
+        return kind if self.sequential else f"rand{kind}"
 
     @property
     def name(self) -> str:
         return f"{size_text(self.size).lower()}-{self.pattern}"
+
+
+def large(read_percent: int) -> Workload:
+    return Workload(128 * KIB, read_percent, depth=8, sequential=True)
+
+
+# Random writes come first, since they alone want SSDs that are not preconditioned.
+WORKLOADS = [*(Workload(read_percent=share) for share in (0, 100, 70)), *map(large, (100, 0, 70))]
 
 
 @dataclass

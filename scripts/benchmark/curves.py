@@ -1,0 +1,62 @@
+"""What a reactor costs: its CPU time against the load, and tracing under full load."""
+
+import time
+from dataclasses import replace
+
+from benchmark import fio, perf
+from benchmark.lab import HEDDLE
+from benchmark.machine import wait_until
+from benchmark.session import Session
+from benchmark.table import loopback_hosts
+from benchmark.targets import Disk, Target, start_target
+from benchmark.workload import Spread, Workload
+
+PERCENTS = [1, 2, 5, 10, 20, 35, 50, 75]
+SLICE_SECONDS = 0.02
+SLICES_PER_PAIR = 8
+
+
+def cpu_against_load(session: Session) -> None:
+    """fio offers a share of the stack's own full load, at even intervals."""
+    for stack in session.lab.stacks:
+        with session.attempt(f"load, {stack}"):
+            server, client = loopback_hosts(session.lab)
+            target = start_target(server, stack, server.cores, [Disk("null")])
+            clients = [fio.engine_client(client, stack, target.exports)]
+            load = fio.FioLoad(clients, target, Workload())
+            batches = {} if stack == HEDDLE else fio.batches_of(32)
+            full = session.measure("load", stack, "tcp", replace(load, options=batches), percent=100)
+            for percent in session.axis(PERCENTS):
+                options = batches | fio.rate_of(full.iops * percent / 100, load.workload)
+                session.measure("load", stack, "tcp", replace(load, options=options), percent=percent)
+
+
+def read_rate(target: Target, traced: str | None = None) -> float:
+    target.rpc("trace_disable_tpoint_group", name="all")
+    if traced:
+        target.rpc("trace_enable_tpoint_group", name=traced)
+    before = target.rpc("heddle_get_counters")
+    time.sleep(SLICE_SECONDS)
+    after = target.rpc("heddle_get_counters")
+    reads = after["reactors"][0]["reads"] - before["reactors"][0]["reads"]
+    return float(reads / (after["time_ns"] - before["time_ns"]))
+
+
+def tracing(session: Session) -> None:
+    """The difference is small, so it is taken between neighbouring slices of one load."""
+    with session.attempt("tracing"):
+        server, client = loopback_hosts(session.lab)
+        target = start_target(server, HEDDLE, server.cores, [Disk("null")])
+        slices = session.options.pairs * SLICES_PER_PAIR
+        load = client.machine.start(
+            *perf.perf_command(client, HEDDLE, target, Workload()), "-t", 120 + slices
+        )
+
+        def rate(traced: str | None = None) -> float:
+            load.check_alive()
+            return wait_until(lambda: read_rate(target, traced), "the load")
+
+        rate("all")
+        for group in ("nvmf_tcp", "all"):
+            spread = session.results.tracing[group] = Spread.of([rate(group) / rate() for _ in range(slices)])
+            session.say(f"tracing {group}: {spread} of the IOPS without")
