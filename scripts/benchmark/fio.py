@@ -42,7 +42,7 @@ def engine_client(host: Host, stack: str, exports: list[Export]) -> Client:
     options: Options = {"ioengine": "spdk_bdev", "spdk_json_conf": path}
     memory = SPDK_MIB + 32 * (len(exports) + len(host.cores))
     if not host.has_hugepages(memory + 2 * SPDK_MIB):
-        options |= {"env_context": "--no-huge", "spdk_mem": memory}
+        options |= {"env_context": "--no-huge --legacy-mem", "spdk_mem": memory}
     return Client(host, files, options, {"LD_PRELOAD": str(engine)})
 
 
