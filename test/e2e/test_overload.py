@@ -115,6 +115,19 @@ def test_a_pool_for_one_io_serves_200_connections_past_a_peer_that_never_reads(m
     wait_until_all_is_returned(target)
 
 
+def test_a_backend_that_holds_the_whole_pool_leaves_admin_commands_and_small_io_alone(make_cramped, connect):
+    target = make_cramped(256 * KiB)
+    slow = export_slow(target, read=3600)
+    connect(slow).io.submit_read(0, 512)
+    wait_until(lambda: buffer_use(target)[0] == 256 * KiB, "the pool to be taken")
+    host = connect(target.export())
+    large = host.add_queue().submit_read(0, 256)
+    host.get_log(nvme.Log.SMART, 128 * KiB)
+    assert host.add_queue().read(0, 32) == bytes(16 * KiB)
+    target.rpc("bdev_delay_delete", name=slow.bdev)
+    host.io.wait(large)
+
+
 @pytest.mark.parametrize("kind", sizes("aio", "malloc"))
 @pytest.mark.parametrize("pool", sizes("cramped", "default"))
 def test_writes_of_4_mib_at_depth_16_all_land(make_cramped, make_target, connect, pool, kind):

@@ -38,7 +38,7 @@ def make_remote(target, backend):
 @pytest.mark.parametrize("kind", ["null", "malloc", "aio", "uring", "nvme", "stacked", "module"])
 def test_single_ios_never_stall(make_target, kind, count):
     environment = {
-        "LD_PRELOAD": str(MODULES / "libno_tick.so"),
+        "LD_PRELOAD": str(BUILD / "test/e2e/preload/libno_tick.so"),
         "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
     }
     flags = ["--idle-spin", "0", "--module", MODULES / "libprobe.so"]

@@ -2,4 +2,3 @@
 foreach name, source : {'guard': '../../../doc/examples/guard.c', 'probe': 'probe.c'}
   shared_module(name, source, include_directories: public_include, dependencies: dependency('threads'))
 endforeach
-shared_module('no_tick', 'no_tick.c', override_options: ['b_sanitize=none'])
