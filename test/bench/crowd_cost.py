@@ -55,7 +55,9 @@ def measure_target_memory(stack, count):
     new = resident(target, "VmRSS")
     write_at_full_depth(queues)
     time.sleep(SETTLING_SECONDS)
-    print_memory("target", count, start, new=new, peak=resident(target, "VmHWM"), after=resident(target, "VmRSS"))
+    print_memory(
+        "target", count, start, new=new, peak=resident(target, "VmHWM"), after=resident(target, "VmRSS")
+    )
 
 
 def measure_initiator_memory(stack, count):
@@ -74,7 +76,9 @@ def measure_initiator_memory(stack, count):
 def measure_loop(stack, connections, subsystems, remotes):
     profile = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "profile"
     backend = start_target(stack)
-    callgrind = "valgrind --tool=callgrind --quiet --vgdb=no --collect-systime=yes --dump-before=log_set_level"
+    callgrind = (
+        "valgrind --tool=callgrind --quiet --vgdb=no --collect-systime=yes --dump-before=log_set_level"
+    )
     prefix = ["prlimit", "--nofile=8192", *callgrind.split(), f"--callgrind-out-file={profile}"]
     target = start_target(stack, "--idle-spin", "0", prefix=prefix)
     target.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=HOUR_MS)
@@ -100,7 +104,10 @@ def measure_loop(stack, connections, subsystems, remotes):
     target.rpc("log_set_level", level="NOTICE")
     last = max(profile.parent.glob("profile.*"), key=lambda path: int(path.suffix[1:]))
     instructions, calls = map(int, re.search(r"summary: (\d+) (\d+)", last.read_text()).groups())
-    print(f"{connections:11} {subsystems:10} {remotes:8} {instructions / READS:12.0f} {calls / READS:12.2f}", flush=True)
+    print(
+        f"{connections:11} {subsystems:10} {remotes:8} {instructions / READS:12.0f} {calls / READS:12.2f}",
+        flush=True,
+    )
 
 
 def main():

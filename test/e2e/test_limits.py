@@ -192,7 +192,9 @@ def test_the_sizes_of_commands(target, connect):
         ([*most, (0, 4)], [*most, (0, 5)]),
     ]:
         for ranges, status in ((good, Status.SUCCESS), (bad, Status.SIZE_LIMIT_EXCEEDED)):
-            io.execute(command(Io.COPY, 1, 2**20, 0, len(ranges) - 1), nvme.copy_ranges(ranges), status=status)
+            io.execute(
+                command(Io.COPY, 1, 2**20, 0, len(ranges) - 1), nvme.copy_ranges(ranges), status=status
+            )
     for size, status in ((32 * KiB, Status.SUCCESS), (32 * KiB + 512, Status.ATOMIC_WRITE_UNIT_EXCEEDED)):
         compare = io.submit_write(0, bytes(size), opcode=Io.COMPARE, fuse=nvme.FUSED_FIRST)
         write = io.submit_write(0, bytes(size), fuse=nvme.FUSED_SECOND)
@@ -212,7 +214,12 @@ def test_registrants_of_a_namespace(target):
     ("limit", "make"),
     [
         (MiB, lambda size: b'{"id": 1, "method": "log_get_level"'.ljust(size - 1) + b"}"),
-        (32, lambda depth: b'{"id": 1, "method": "x", "params": %s%s}' % (b"[" * (depth - 1), b"]" * (depth - 1))),
+        (
+            32,
+            lambda depth: (
+                b'{"id": 1, "method": "x", "params": %s%s}' % (b"[" * (depth - 1), b"]" * (depth - 1))
+            ),
+        ),
     ],
     ids=["size", "nesting"],
 )
@@ -251,7 +258,9 @@ def test_the_response_to_a_batch(target):
 def test_clients_of_the_metrics_port(make_target, cleanup):
     port = free_port()
     target = make_target("--metrics", f"127.0.0.1:{port}")
-    clients = [cleanup.enter_context(socket.create_connection(("127.0.0.1", port), DEADLINE)) for _ in range(16)]
+    clients = [
+        cleanup.enter_context(socket.create_connection(("127.0.0.1", port), DEADLINE)) for _ in range(16)
+    ]
     with pytest.raises(ConnectionResetError), socket.create_connection(("127.0.0.1", port), DEADLINE) as more:
         more.recv(1)
     clients[-1].sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
