@@ -193,14 +193,13 @@ void rdma_connection_free(struct queue *queue)
 /* Since when the oldest command has waited for the host; NEVER if none does. */
 static uint64_t oldest_wait(struct rdma_connection *connection)
 {
-	struct list *lists[] = { &connection->posted, &connection->to_read, &connection->to_send };
+	const struct rdma_slot *firsts[] = { connection->posted.first, connection->to_read.first,
+					     connection->to_send.first };
 	uint64_t oldest = NEVER;
 
-	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-		const struct rdma_slot *slot = list_first(lists[i], struct rdma_slot, link);
-
-		if (slot)
-			oldest = MIN(oldest, slot->waiting_since);
+	for (size_t i = 0; i < ARRAY_SIZE(firsts); i++) {
+		if (firsts[i])
+			oldest = MIN(oldest, firsts[i]->waiting_since);
 	}
 	return oldest;
 }

@@ -2,18 +2,7 @@
 #pragma once
 
 #include "target/transport/rdma/poller.h"
-
-/* Room for one command, until the device has sent its response. */
-struct rdma_slot {
-	_Alignas(CACHE_LINE) struct list link; /* Free, waiting to be posted, or posted. */
-	struct rdma_receive *receive;	       /* While it holds the command's in-capsule data. */
-	uint64_t sequence;		       /* Of its last work request. */
-	uint64_t received_at;
-	uint64_t waiting_since; /* For the peer. */
-	uint32_t reads;		/* Its RDMA READs that are posted. */
-	bool ends_queue;
-	struct request request;
-};
+#include "target/transport/rdma/slot.h"
 
 enum rdma_connection_state {
 	RDMA_OPENING,
@@ -43,11 +32,11 @@ struct rdma_connection {
 	uint32_t reads_posted;
 	uint64_t posted_sequence; /* Work requests are numbered from 1. */
 	uint64_t completed_sequence;
-	struct list free_slots;
+	struct rdma_slot *free_slots;
 	struct list backlog; /* Receives that wait for a slot. */
-	struct list to_read;
-	struct list to_send;
-	struct list posted;
+	struct rdma_line to_read;
+	struct rdma_line to_send;
+	struct rdma_line posted;
 	struct task flush;
 	int post_error;
 	bool can_invalidate;
@@ -123,9 +112,7 @@ void rdma_refuse(struct rdma_cm_id *id, enum nvme_rdma_cm_status status);
 
 /* exchange.c: commands, data and responses. */
 void rdma_exchange_init(struct rdma_connection *connection);
-void rdma_exchange_on_received(struct rdma_connection *connection, struct rdma_receive *receive,
-			       const struct ibv_wc *completion);
-void rdma_exchange_on_sent(struct rdma_connection *connection, const struct ibv_wc *completion);
+void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count);
 void rdma_exchange_fetch(struct request *request);
 void rdma_exchange_respond(struct request *request);
 void rdma_exchange_drop_backlog(struct rdma_connection *connection);
@@ -133,5 +120,10 @@ void rdma_exchange_drop_backlog(struct rdma_connection *connection);
 /* Once the queue pair is destroyed: ends every command that waited for it. */
 void rdma_exchange_abandon(struct rdma_connection *connection);
 
-/* chain.c: posts what the credits allow. A failure is left in `post_error`. */
+/* Whether the device has taken all of the request's buffers. If not, it says so in the log. */
+bool rdma_exchange_reaches_buffers(const struct rdma_connection *connection, const struct request *request);
+
+/* chain.c. The first is for a new poller. The second posts what the credits allow, and leaves a failure in
+ * `post_error`. */
+void rdma_chain_prepare(struct rdma_poller *poller);
 void rdma_chain_post(struct rdma_connection *connection);

@@ -18,30 +18,31 @@ static void flush(struct task *task)
 
 void rdma_exchange_init(struct rdma_connection *connection)
 {
-	list_init(&connection->free_slots);
 	list_init(&connection->backlog);
-	list_init(&connection->to_read);
-	list_init(&connection->to_send);
-	list_init(&connection->posted);
+	rdma_line_init(&connection->to_read);
+	rdma_line_init(&connection->to_send);
+	rdma_line_init(&connection->posted);
 	connection->flush.run = flush;
 	connection->receives = &connection->own_receives;
 }
 
-static inline struct rdma_slot *take_slot(struct rdma_connection *connection)
+/* Whether one is free. A slot's memory is touched only when the others do not suffice. */
+static bool provide_slot(struct rdma_connection *connection)
 {
-	struct rdma_slot *slot = list_pop(&connection->free_slots, struct rdma_slot, link);
+	if (!connection->free_slots && connection->slots_touched < connection->depth) {
+		struct rdma_slot *slot = &connection->slots[connection->slots_touched];
 
-	if (unlikely(!slot)) {
-		slot = &connection->slots[connection->slots_touched++];
+		slot->response = &connection->responses[connection->slots_touched++];
 		slot->request.queue = &connection->queue;
+		connection->free_slots = slot;
 	}
-	connection->slots_busy++;
-	return slot;
+	return connection->free_slots;
 }
 
-static inline void end_slot(struct rdma_connection *connection, struct rdma_slot *slot)
+static ALWAYS_INLINE void end_slot(struct rdma_connection *connection, struct rdma_slot *slot)
 {
-	list_prepend(&connection->free_slots, &slot->link);
+	slot->next = connection->free_slots;
+	connection->free_slots = slot;
 	request_release(&slot->request);
 	if (--connection->slots_busy == 0 && unlikely(connection->state == RDMA_FINISHING))
 		rdma_connection_disconnect(connection);
@@ -59,6 +60,10 @@ static enum nvme_status take_in_capsule(struct rdma_connection *connection, stru
 	uint32_t length = from_le32(request->command.dptr.sgl.length);
 	uint32_t present = receive->length - sizeof(struct nvme_command);
 
+	if (length == 0)
+		return NVME_STATUS_SUCCESS;
+	if (unlikely(request->command.dptr.sgl.type != NVME_SGL_IN_CAPSULE))
+		return NVME_STATUS_SGL_INVALID_TYPE;
 	if (unlikely(offset > present))
 		return NVME_STATUS_SGL_INVALID_OFFSET;
 	if (unlikely(length > present - offset))
@@ -79,26 +84,38 @@ static enum nvme_status take_in_capsule(struct rdma_connection *connection, stru
 	return NVME_STATUS_SUCCESS;
 }
 
-static inline void start_command(struct rdma_connection *connection, struct rdma_receive *receive)
+static OUT_OF_LINE void start_without_key(struct rdma_connection *connection, struct rdma_slot *slot,
+					  struct rdma_receive *receive)
 {
-	struct rdma_slot *slot = take_slot(connection);
-	struct request *request = &slot->request;
-	const struct nvme_sgl *sgl = &request->command.dptr.sgl;
-	enum nvme_status status = NVME_STATUS_SUCCESS;
+	slot->request.length = 0;
 
-	memcpy(&request->command, receive->capsule, sizeof(request->command));
-	request->length = 0;
-	if (likely(sgl->type == NVME_SGL_KEYED || sgl->type == NVME_SGL_KEYED_INVALIDATE))
-		request->length = nvme_sgl_keyed_length(sgl);
-	else if (from_le32(sgl->length) > 0)
-		status = sgl->type == NVME_SGL_IN_CAPSULE ? take_in_capsule(connection, slot, receive)
-							  : NVME_STATUS_SGL_INVALID_TYPE;
+	enum nvme_status status = take_in_capsule(connection, slot, receive);
+
 	if (!slot->receive)
 		rdma_receive_give_back(connection->receives, receive);
-	slot->received_at = connection->queue.reactor->now;
-	slot->ends_queue = status != NVME_STATUS_SUCCESS;
+	/* It stays set, since the slot will have no further command. */
+	slot->ends_queue |= status != NVME_STATUS_SUCCESS;
+	request_receive(&slot->request, status ? status | NVME_STATUS_DNR : status);
+}
+
+/* There is a free slot. */
+static ALWAYS_INLINE void start_command(struct rdma_connection *connection, struct rdma_receive *receive)
+{
+	struct rdma_slot *slot = connection->free_slots;
+	struct request *request = &slot->request;
+	const struct nvme_sgl *sgl = &request->command.dptr.sgl;
+
+	connection->free_slots = slot->next;
+	connection->slots_busy++;
 	counter_add(&connection->counts[RDMA_REQUESTS], 1);
-	request_receive(request, status ? status | NVME_STATUS_DNR : status);
+	memcpy(&request->command, receive->capsule, sizeof(request->command));
+	if (likely(sgl->type == NVME_SGL_KEYED || sgl->type == NVME_SGL_KEYED_INVALIDATE)) {
+		request->length = nvme_sgl_keyed_length(sgl);
+		rdma_receive_give_back(connection->receives, receive);
+		request_receive(request, NVME_STATUS_SUCCESS);
+	} else {
+		start_without_key(connection, slot, receive);
+	}
 }
 
 static void close_for_completion(struct rdma_connection *connection, const struct ibv_wc *completion)
@@ -116,8 +133,7 @@ static void close_for_completion(struct rdma_connection *connection, const struc
 		    ibv_wc_status_str(completion->status), hint);
 }
 
-void rdma_exchange_on_received(struct rdma_connection *connection, struct rdma_receive *receive,
-			       const struct ibv_wc *completion)
+static ALWAYS_INLINE bool admits(struct rdma_connection *connection, const struct ibv_wc *completion)
 {
 	struct queue *queue = &connection->queue;
 
@@ -128,18 +144,37 @@ void rdma_exchange_on_received(struct rdma_connection *connection, struct rdma_r
 		queue_close(queue, LOG_LEVEL_WARNING, "the host sent a capsule that holds no whole command");
 	else if (unlikely(++connection->unanswered > connection->depth))
 		queue_close(queue, LOG_LEVEL_WARNING, "the host sent more commands than its queue holds");
-	if (unlikely(queue->is_closing)) {
-		rdma_receive_give_back(connection->receives, receive);
+	return !queue->is_closing;
+}
+
+/* NULL if the ID is none of the queue's. */
+static ALWAYS_INLINE struct rdma_receive *take_receive(struct rdma_receive_queue *queue, uint64_t id)
+{
+	uint64_t offset = id - (uintptr_t)queue->receives;
+
+	if (unlikely(offset >= queue->size * sizeof(struct rdma_receive)))
+		return NULL;
+	queue->held++;
+	return (struct rdma_receive *)((char *)queue->receives + offset);
+}
+
+static ALWAYS_INLINE void on_received(struct rdma_connection *connection, const struct ibv_wc *completion)
+{
+	struct rdma_receive *receive = take_receive(connection->receives, completion->wr_id);
+
+	if (unlikely(!receive))
 		return;
-	}
 	receive->length = completion->byte_len;
-	if (likely(connection->slots_busy < connection->depth && list_is_empty(&connection->backlog))) {
+	if (unlikely(!admits(connection, completion))) {
+		rdma_receive_give_back(connection->receives, receive);
+	} else if (likely(list_is_empty(&connection->backlog) &&
+			  (likely(connection->free_slots) || provide_slot(connection)))) {
 		start_command(connection, receive);
-		return;
+	} else {
+		/* The host has had a response whose completion we have yet to see. */
+		list_append(&connection->backlog, &receive->link);
+		counter_add(&connection->counts[RDMA_WAITS_FOR_SLOT], 1);
 	}
-	/* The host has had a response whose completion we have yet to see. */
-	list_append(&connection->backlog, &receive->link);
-	counter_add(&connection->counts[RDMA_WAITS_FOR_SLOT], 1);
 }
 
 void rdma_exchange_drop_backlog(struct rdma_connection *connection)
@@ -149,27 +184,26 @@ void rdma_exchange_drop_backlog(struct rdma_connection *connection)
 		rdma_receive_give_back(connection->receives, receive);
 }
 
-static inline void retire(struct rdma_connection *connection, struct rdma_slot *slot, uint64_t now)
+static ALWAYS_INLINE void retire(struct rdma_connection *connection, struct rdma_slot *slot, uint64_t now)
 {
-	list_remove(&slot->link);
-	if (slot->reads) {
+	if (unlikely(slot->reads)) {
 		connection->reads_posted -= slot->reads;
 		slot->reads = 0;
 		request_fetched(&slot->request, NVME_STATUS_SUCCESS);
 		return;
 	}
-	counter_add(&connection->counts[RDMA_REQUEST_LATENCY], now - slot->received_at);
+	counter_add(&connection->counts[RDMA_REQUEST_LATENCY], now - slot->request.received);
 	if (unlikely(slot->ends_queue))
 		queue_close(&connection->queue, LOG_LEVEL_WARNING, "the host sent a bad data pointer: %s",
 			    nvme_status_name(slot->request.status));
 	end_slot(connection, slot);
 }
 
-void rdma_exchange_on_sent(struct rdma_connection *connection, const struct ibv_wc *completion)
+static OUT_OF_LINE void on_sent(struct rdma_connection *connection, const struct ibv_wc *completion)
 {
 	struct reactor *reactor = connection->queue.reactor;
 	uint64_t sequence = completion->wr_id >> 1;
-	struct rdma_slot *slot;
+	struct rdma_line *posted = &connection->posted;
 
 	if (unlikely(completion->status != IBV_WC_SUCCESS)) {
 		close_for_completion(connection, completion);
@@ -179,16 +213,40 @@ void rdma_exchange_on_sent(struct rdma_connection *connection, const struct ibv_
 		return;
 	connection->completed_sequence = sequence;
 	connection->last_progress = reactor->now;
-	while ((slot = list_first(&connection->posted, struct rdma_slot, link)) && slot->sequence <= sequence)
-		retire(connection, slot, reactor->now);
-	while (unlikely(!list_is_empty(&connection->backlog)) && connection->slots_busy < connection->depth)
+	while (posted->first && posted->first->sequence <= sequence)
+		retire(connection, rdma_line_pop(posted), connection->last_progress);
+	while (unlikely(!list_is_empty(&connection->backlog)) && connection->free_slots)
 		start_command(connection, list_pop(&connection->backlog, struct rdma_receive, link));
-	if ((!list_is_empty(&connection->to_read) || !list_is_empty(&connection->to_send)) &&
-	    connection->state <= RDMA_FINISHING)
+	if ((connection->to_read.first || connection->to_send.first) && connection->state <= RDMA_FINISHING)
 		reactor_defer(reactor, &connection->flush);
 }
 
-static void report_unreachable(const struct rdma_connection *connection)
+/* Completions can outlive their queue pair. Then all that can be left to do is to save a shared buffer. */
+static OUT_OF_LINE void on_orphan(struct rdma_poller *poller, uint64_t id)
+{
+	struct rdma_receive *receive = id & RDMA_SEND_TAG ? NULL : take_receive(&poller->shared, id);
+
+	if (receive)
+		rdma_receive_give_back(&poller->shared, receive);
+}
+
+void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count)
+{
+	for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
+		struct rdma_connection *connection = *rdma_poller_bucket(poller, completion->qp_num);
+
+		while (connection && unlikely(connection->qp_number != completion->qp_num))
+			connection = connection->next_in_bucket;
+		if (unlikely(!connection))
+			on_orphan(poller, completion->wr_id);
+		else if (unlikely(completion->wr_id & RDMA_SEND_TAG))
+			on_sent(connection, completion);
+		else
+			on_received(connection, completion);
+	}
+}
+
+static OUT_OF_LINE void report_unreachable(const struct rdma_connection *connection)
 {
 	struct error error;
 
@@ -196,8 +254,7 @@ static void report_unreachable(const struct rdma_connection *connection)
 	log_limited(LOG_LEVEL_ERROR, "a command fails: %s", error.message);
 }
 
-static inline bool device_reaches_buffers(const struct rdma_connection *connection,
-					  const struct request *request)
+bool rdma_exchange_reaches_buffers(const struct rdma_connection *connection, const struct request *request)
 {
 	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
 		if (unlikely(!rdma_device_region(connection->device, buffer->chunk))) {
@@ -208,57 +265,64 @@ static inline bool device_reaches_buffers(const struct rdma_connection *connecti
 	return true;
 }
 
-static inline void post_soon(struct rdma_connection *connection, struct list *list, struct rdma_slot *slot)
+static inline void post_soon(struct rdma_connection *connection, struct rdma_line *line,
+			     struct rdma_slot *slot)
 {
 	struct reactor *reactor = connection->queue.reactor;
 
 	slot->waiting_since = reactor->now;
-	list_append(list, &slot->link);
+	rdma_line_append(line, slot);
+	reactor_defer(reactor, &connection->flush);
 	if (unlikely(connection->queue.options->no_wr_batching))
 		rdma_chain_post(connection);
-	reactor_defer(reactor, &connection->flush);
 }
 
 void rdma_exchange_fetch(struct request *request)
 {
 	struct rdma_connection *connection = rdma_connection_of(request->queue);
 
-	if (likely(connection->state == RDMA_OPEN && device_reaches_buffers(connection, request)))
+	if (likely(connection->state == RDMA_OPEN && rdma_exchange_reaches_buffers(connection, request)))
 		post_soon(connection, &connection->to_read, slot_of(request));
 	else
 		request_fetched(request, NVME_STATUS_INTERNAL_ERROR);
 }
 
+static OUT_OF_LINE void respond_without_data(struct rdma_connection *connection, struct rdma_slot *slot)
+{
+	/* Before the response, which lets the host send again. */
+	if (slot->receive) {
+		rdma_receive_give_back(connection->receives, slot->receive);
+		slot->receive = NULL;
+	}
+	if (unlikely(slot->request.is_cancelled || connection->state > RDMA_FINISHING)) {
+		end_slot(connection, slot);
+		return;
+	}
+	request_drop_buffers(&slot->request);
+	post_soon(connection, &connection->to_send, slot);
+}
+
+/* From here on, a request has buffers only if they are to go to the host. */
 void rdma_exchange_respond(struct request *request)
 {
 	struct rdma_connection *connection = rdma_connection_of(request->queue);
 	struct rdma_slot *slot = slot_of(request);
 
 	connection->unanswered--;
-	/* Before the response, which lets the host send again. */
-	if (slot->receive) {
-		rdma_receive_give_back(connection->receives, slot->receive);
-		slot->receive = NULL;
-	}
-	if (unlikely(request->is_cancelled || connection->state > RDMA_FINISHING)) {
-		end_slot(connection, slot);
-		return;
-	}
-	if (!request_returns_data(request))
-		request_drop_buffers(request);
-	else if (unlikely(!device_reaches_buffers(connection, request)))
-		request->status = NVME_STATUS_INTERNAL_ERROR;
-	post_soon(connection, &connection->to_send, slot);
+	if (likely(request_returns_data(request) && !slot->receive && !request->is_cancelled &&
+		   connection->state <= RDMA_FINISHING))
+		post_soon(connection, &connection->to_send, slot);
+	else
+		respond_without_data(connection, slot);
 }
 
 void rdma_exchange_abandon(struct rdma_connection *connection)
 {
 	struct rdma_slot *slot;
 
-	while ((slot = list_pop(&connection->to_read, struct rdma_slot, link)))
+	while ((slot = rdma_line_pop(&connection->to_read)))
 		request_fetched(&slot->request, NVME_STATUS_DATA_TRANSFER_ERROR);
-	list_append_all(&connection->posted, &connection->to_send);
-	while ((slot = list_pop(&connection->posted, struct rdma_slot, link))) {
+	while ((slot = rdma_line_pop(&connection->posted)) || (slot = rdma_line_pop(&connection->to_send))) {
 		if (slot->reads)
 			request_fetched(&slot->request, NVME_STATUS_DATA_TRANSFER_ERROR);
 		else

@@ -9,40 +9,6 @@
 /* Devices round up to a power of two after adding one. Growing holds the queue's lock, so it is rare. */
 #define FIRST_ENTRIES 16383U
 
-static struct rdma_connection **bucket_of(struct rdma_poller *poller, uint32_t qp_number)
-{
-	return &poller->buckets[qp_number % RDMA_POLLER_BUCKETS];
-}
-
-/* Completions can outlive their queue pair, so their IDs are trusted only if the connection is found. */
-static inline void dispatch(struct rdma_poller *poller, const struct ibv_wc *completion)
-{
-	struct rdma_connection *connection = *bucket_of(poller, completion->qp_num);
-	struct rdma_receive_queue *shared = &poller->shared;
-
-	while (connection && unlikely(connection->qp_number != completion->qp_num))
-		connection = connection->next_in_bucket;
-	if (completion->wr_id & RDMA_SEND_TAG) {
-		if (likely(connection))
-			rdma_exchange_on_sent(connection, completion);
-		return;
-	}
-
-	struct rdma_receive_queue *queue = likely(connection) ? connection->receives : shared;
-	uint64_t offset = completion->wr_id - (uintptr_t)queue->receives;
-
-	if (unlikely(offset >= queue->size * sizeof(struct rdma_receive)))
-		return;
-
-	struct rdma_receive *receive = (struct rdma_receive *)((char *)queue->receives + offset);
-
-	queue->held++;
-	if (likely(connection))
-		rdma_exchange_on_received(connection, receive, completion);
-	else
-		rdma_receive_give_back(shared, receive);
-}
-
 static int take_completions(struct rdma_poller *poller)
 {
 	struct ibv_wc completions[COMPLETIONS_PER_POLL];
@@ -55,8 +21,7 @@ static int take_completions(struct rdma_poller *poller)
 		return 0;
 	}
 	counter_add(&poller->counts[RDMA_COMPLETIONS], (uint64_t)count);
-	for (int i = 0; i < count; i++)
-		dispatch(poller, &completions[i]);
+	rdma_exchange_on_completions(poller, completions, count);
 	return count;
 }
 
@@ -85,7 +50,7 @@ static void on_wakeup(struct watch *watch, uint32_t events)
 
 int rdma_poller_attach(struct rdma_poller *poller, struct rdma_connection *connection)
 {
-	struct rdma_connection **bucket = bucket_of(poller, connection->qp_number);
+	struct rdma_connection **bucket = rdma_poller_bucket(poller, connection->qp_number);
 
 	if (poller->attached == 0) {
 		int result = reactor_watch(poller->reactor, &poller->watch, EPOLLIN);
@@ -102,7 +67,7 @@ int rdma_poller_attach(struct rdma_poller *poller, struct rdma_connection *conne
 
 void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *connection)
 {
-	struct rdma_connection **place = bucket_of(poller, connection->qp_number);
+	struct rdma_connection **place = rdma_poller_bucket(poller, connection->qp_number);
 
 	while (*place && *place != connection)
 		place = &(*place)->next_in_bucket;
@@ -195,6 +160,7 @@ struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *
 	}
 	poller->reactor = reactor;
 	poller->users = 1;
+	rdma_chain_prepare(poller);
 	if (open_poller(poller, device, entries, error) < 0) {
 		free_poller(poller);
 		return NULL;

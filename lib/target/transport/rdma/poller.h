@@ -36,6 +36,11 @@ struct rdma_poller {
 	uint32_t shared_depth;	   /* The sum of the depths of the connections that share receives. */
 };
 
+static inline struct rdma_connection **rdma_poller_bucket(struct rdma_poller *poller, uint32_t qp_number)
+{
+	return &poller->buckets[qp_number % RDMA_POLLER_BUCKETS];
+}
+
 /* On the steward. One that has room for `entries` more completions, or NULL. It goes with its last user. */
 struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *reactor, uint32_t entries,
 				    struct error *error);
