@@ -34,6 +34,7 @@ static int add_requests(struct host_channel *channel, struct error *error)
 		return error_set(error, -ENOMEM, "no memory for %u commands", queue->depth);
 	queue->requests = channel->requests;
 	for (uint32_t i = queue->depth; i-- > 0;) {
+		channel->requests[i].cid = to_le16((uint16_t)i);
 		channel->requests[i].next = channel->free;
 		channel->free = &channel->requests[i];
 	}
@@ -202,13 +203,9 @@ uint64_t host_channel_arm(struct host_channel *channel, int epoll_fd, void *tag,
 	return host_later(now, sleep);
 }
 
-int host_channel_place_mapped(struct host_channel *channel, struct host_request *request, uint32_t unit)
+int host_channel_cut_or_bounce(struct host_channel *channel, struct host_request *request, uint32_t unit,
+			       uint32_t length)
 {
-	struct host_queue *queue = channel->queue;
-	uint32_t length = channel->transport->fit(queue, &request->command, request->data, request->length);
-
-	if (length == request->length)
-		return 0;
 	if (unit && length >= unit) {
 		request->length = length - length % unit;
 		return 0;
@@ -217,7 +214,7 @@ int host_channel_place_mapped(struct host_channel *channel, struct host_request 
 	if (length > HOST_ARENA_SIZE)
 		return -EMSGSIZE;
 
-	void *buffer = host_arena_take(&queue->view, length);
+	void *buffer = host_arena_take(&channel->queue->view, length);
 
 	if (!buffer)
 		return -EAGAIN;

@@ -41,7 +41,9 @@ void host_channel_release(struct host_channel *channel);
 uint64_t host_channel_arm(struct host_channel *channel, int epoll_fd, void *tag, uint64_t now);
 void host_channel_unwatch(struct host_channel *channel);
 
-int host_channel_place_mapped(struct host_channel *channel, struct host_request *request, uint32_t unit);
+/* For host_channel_place(), when the device reaches only the first `length` bytes. */
+int host_channel_cut_or_bounce(struct host_channel *channel, struct host_request *request, uint32_t unit,
+			       uint32_t length);
 void host_channel_unbounce(struct host_channel *channel, struct host_request *request, bool deliver);
 
 /*
@@ -51,9 +53,15 @@ void host_channel_unbounce(struct host_channel *channel, struct host_request *re
 static inline int host_channel_place(struct host_channel *channel, struct host_request *request,
 				     uint32_t unit)
 {
-	return channel->queue->domain && request->length > 0
-		       ? host_channel_place_mapped(channel, request, unit)
-		       : 0;
+	struct host_queue *queue = channel->queue;
+
+	if (!queue->domain || request->length == 0)
+		return 0;
+
+	uint32_t length = channel->transport->fit(queue, &request->command, request->data, request->length);
+
+	return likely(length == request->length) ? 0
+						 : host_channel_cut_or_bounce(channel, request, unit, length);
 }
 
 /* Sends `channel->free`, which the caller has filled in and placed. */
@@ -62,7 +70,7 @@ static inline void host_channel_submit(struct host_channel *channel, void *owner
 	struct host_request *request = channel->free;
 
 	channel->free = request->next;
-	request->command.cid = to_le16((uint16_t)(request - channel->requests));
+	request->command.cid = request->cid;
 	request->active = true;
 	request->aborted = false;
 	request->owner = owner;

@@ -77,20 +77,12 @@ struct nvme_command host_raw_command(const struct heddle_command *command, uint3
 	};
 }
 
-static inline int check_range(const struct heddle_namespace *ns, uint64_t offset, uint64_t length)
-{
-	uint64_t capacity = host_relaxed(ns->capacity);
-
-	if (length == 0 || ((offset | length) & ((1U << ns->identity.block_shift) - 1)))
-		return -EINVAL;
-	return length > capacity || offset > capacity - length ? -ERANGE : 0;
-}
-
 static int check_copy(const struct heddle_io *spec)
 {
 	uint64_t distance = MAX(spec->offset, spec->source_offset) - MIN(spec->offset, spec->source_offset);
 
-	return distance < spec->length ? -EINVAL : check_range(spec->ns, spec->source_offset, spec->length);
+	return distance < spec->length ? -EINVAL
+				       : host_check_range(spec->ns, spec->source_offset, spec->length);
 }
 
 static bool reservation_is_valid(const struct heddle_reservation *reservation)
@@ -155,13 +147,15 @@ int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec
 				     : !spec->buffer))
 		return -EINVAL;
 
-	int result = operation->traits & HAS_RANGE ? check_range(ns, spec->offset, spec->length) : 0;
+	int result = operation->traits & HAS_RANGE ? host_check_range(ns, spec->offset, spec->length) : 0;
 
 	return result < 0 || spec->op <= HEDDLE_OP_WRITE ? result : check_particulars(spec);
 }
 
 static inline le16 control_bits(const struct heddle_io *spec)
 {
+	if (likely(!spec->flags))
+		return to_le16(0);
 	return to_le16((spec->flags & HEDDLE_IO_FUA ? NVME_RW_FUA : 0) |
 		       (spec->flags & HEDDLE_IO_DEALLOCATE ? NVME_RW_DEAC : 0));
 }
@@ -184,8 +178,8 @@ static inline void begin_command(struct host_request *request, const struct host
 static inline void send_command(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
 {
 	queue->counters.commands++;
-	queue->counters.bounces +=
-		lane->channel.free->bounce.iov_base && (operations[io->spec.op].traits & HAS_DATA);
+	if (unlikely(lane->channel.free->bounce.iov_base) && (operations[io->spec.op].traits & HAS_DATA))
+		queue->counters.bounces++;
 	io->commands++;
 	io->lane = lane;
 	host_channel_submit(&lane->channel, io, queue->now);
@@ -197,12 +191,14 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	struct host_request *request = lane->channel.free;
 	const struct heddle_namespace *ns = io->spec.ns;
 	uint32_t block_size = 1U << ns->identity.block_shift;
-	uint64_t boundary = (uint64_t)host_relaxed(ns->boundary_blocks) * block_size;
+	uint64_t boundary = host_relaxed(ns->boundary_blocks);
 	uint64_t length =
 		host_earlier(io->spec.length - io->issued, lane->limits.max_transfer & ~(block_size - 1));
 
-	if (unlikely(boundary))
+	if (unlikely(boundary)) {
+		boundary *= block_size;
 		length = host_earlier(length, boundary - (io->spec.offset + io->issued) % boundary);
+	}
 	request->data = io->cursor;
 	request->length = (uint32_t)length;
 
@@ -213,7 +209,7 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	set_blocks(request, io, request->length);
 	io->issued += request->length;
 	io->cursor.offset += request->length;
-	while (io->issued < io->spec.length && io->cursor.offset >= io->cursor.iov->iov_len)
+	while (unlikely(io->issued < io->spec.length) && io->cursor.offset >= io->cursor.iov->iov_len)
 		io->cursor.offset -= io->cursor.iov++->iov_len;
 	send_command(queue, io, lane);
 	return 0;
@@ -344,7 +340,7 @@ static uint64_t make_other(struct host_request *request, const struct host_io *i
 	return spec->length;
 }
 
-static int send_other(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+static OUT_OF_LINE int send_other(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
 {
 	if ((operations[io->spec.op].traits & HAS_DATA) && io->spec.length > lane->limits.max_transfer)
 		return -EMSGSIZE;

@@ -6,6 +6,26 @@
 /* Returns 0, or the error that heddle_queue_submit() gives. */
 int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec);
 
+static inline int host_check_range(const struct heddle_namespace *ns, uint64_t offset, uint64_t length)
+{
+	uint64_t capacity = host_relaxed(ns->capacity);
+
+	if (length == 0 || ((offset | length) & ((1U << ns->identity.block_shift) - 1)))
+		return -EINVAL;
+	return length > capacity || offset > capacity - length ? -ERANGE : 0;
+}
+
+/* A short way to know that the usual I/O would pass host_io_check(): a read or write of one buffer. */
+static inline bool host_io_is_plain(const struct heddle_queue *queue, const struct heddle_io *spec)
+{
+	const struct heddle_namespace *ns = spec->ns;
+
+	return (spec->op == HEDDLE_OP_READ || spec->op == HEDDLE_OP_WRITE) && !spec->flags &&
+	       !spec->iov_count && spec->buffer && ns && ns->controller == queue->controller &&
+	       !host_namespace_is_removed(ns) && !ns->identity.metadata_size &&
+	       host_check_range(ns, spec->offset, spec->length) == 0;
+}
+
 /* Whether it must never be sent twice. */
 bool host_io_is_once(const struct heddle_io *spec);
 bool host_io_changes_data(const struct heddle_io *spec);

@@ -6,13 +6,8 @@
 #include "host/command.h"
 #include "host/controller.h"
 
-int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io)
+static ALWAYS_INLINE int accept_io(struct heddle_queue *queue, const struct heddle_io *io)
 {
-	int result = host_io_check(queue, io);
-
-	if (unlikely(result < 0))
-		return result;
-
 	struct host_io *new = list_pop(&queue->free, struct host_io, link);
 
 	if (unlikely(!new))
@@ -30,6 +25,18 @@ int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io)
 	return 0;
 }
 
+static OUT_OF_LINE int check_and_accept(struct heddle_queue *queue, const struct heddle_io *io)
+{
+	int result = host_io_check(queue, io);
+
+	return result < 0 ? result : accept_io(queue, io);
+}
+
+int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io)
+{
+	return likely(host_io_is_plain(queue, io)) ? accept_io(queue, io) : check_and_accept(queue, io);
+}
+
 /* Lower is better; 0 means that the lane cannot serve the I/O. */
 static inline unsigned int rank(const struct host_io *io, const struct host_lane *lane)
 {
@@ -40,7 +47,7 @@ static inline unsigned int rank(const struct host_io *io, const struct host_lane
 	return unlikely(io->trouble.since) && io->trouble.avoid_order == lane->order ? access + 2 : access;
 }
 
-static struct host_lane *choose_among_many(struct heddle_queue *queue, const struct host_io *io)
+static OUT_OF_LINE struct host_lane *choose_among_many(struct heddle_queue *queue, const struct host_io *io)
 {
 	enum heddle_policy policy = host_relaxed(queue->controller->policy);
 	uint32_t first = policy == HEDDLE_POLICY_ACTIVE_PASSIVE ? 0 : queue->turn + 1;

@@ -14,17 +14,13 @@ struct heddle_region {
 	struct host_mapping mappings[HOST_MAX_DOMAINS];
 };
 
-struct snapshot_entry {
-	uintptr_t start;
-	_Atomic size_t length; /* 0 once the region is deregistered. */
-	struct heddle_region *region;
-};
+static const struct host_span no_span;
 
 /* The regions at some moment, by address. */
 struct host_snapshot {
 	unsigned int references; /* Under snapshot_lock. */
 	size_t count;
-	struct snapshot_entry entries[];
+	struct host_span entries[];
 };
 
 void host_memory_init(struct host_memory *memory)
@@ -66,23 +62,23 @@ static int publish(struct host_memory *memory)
 	new->count = 0;
 	list_for_each(struct heddle_region, region, &memory->regions, link)
 		new->entries[new->count++] =
-			(struct snapshot_entry){ (uintptr_t)region->start, region->length, region };
+			(struct host_span){ (uintptr_t)region->start, region->length, region };
 	exchange(memory, atomic_exchange(&memory->snapshot, new), false);
 	return 0;
 }
 
-static struct snapshot_entry *search(struct host_snapshot *snapshot, uintptr_t address)
+static struct host_span *search(struct host_snapshot *snapshot, uintptr_t address)
 {
 	size_t low = 0;
 	size_t high = snapshot ? snapshot->count : 0;
 
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
-		struct snapshot_entry *entry = &snapshot->entries[middle];
+		struct host_span *entry = &snapshot->entries[middle];
 
 		if (address < entry->start)
 			high = middle;
-		else if (address - entry->start >= atomic_load_explicit(&entry->length, memory_order_relaxed))
+		else if (!host_span_holds(entry, address))
 			low = middle + 1;
 		else
 			return entry;
@@ -90,18 +86,24 @@ static struct snapshot_entry *search(struct host_snapshot *snapshot, uintptr_t a
 	return NULL;
 }
 
-const struct host_mapping *host_memory_view_find(struct host_memory_view *view, const void *address)
+const struct host_mapping *host_memory_view_search(struct host_memory_view *view, const void *address)
 {
 	struct host_memory *memory = view->domain->memory;
 
 	if ((uintptr_t)address - (uintptr_t)view->arena.start < view->arena.length)
 		return &view->arena;
-	if (unlikely(atomic_load_explicit(&memory->snapshot, memory_order_acquire) != view->snapshot))
+	if (unlikely(atomic_load_explicit(&memory->snapshot, memory_order_acquire) != view->snapshot)) {
 		view->snapshot = exchange(memory, view->snapshot, true);
+		view->last_span = &no_span;
+	}
 
-	struct snapshot_entry *entry = search(view->snapshot, (uintptr_t)address);
+	struct host_span *entry = search(view->snapshot, (uintptr_t)address);
 
-	return entry ? &entry->region->mappings[view->domain->slot] : NULL;
+	if (!entry)
+		return NULL;
+	view->last_span = entry;
+	view->last_mapping = &entry->region->mappings[view->domain->slot];
+	return view->last_mapping;
 }
 
 static int map_region(struct heddle_region *region, struct host_domain *domain, struct error *error)
@@ -282,7 +284,7 @@ int host_memory_view_open(struct host_memory_view *view, struct host_domain *dom
 		return error->code;
 	}
 	atomic_fetch_add(&domain->references, 1);
-	*view = (struct host_memory_view){ .domain = domain, .arena = arena };
+	*view = (struct host_memory_view){ .domain = domain, .last_span = &no_span, .arena = arena };
 	return 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "util/error.h"
@@ -15,6 +16,7 @@
 
 struct host_domain;
 struct host_snapshot;
+struct heddle_region;
 
 /* A range of memory as one domain knows it. The core sets the range; the rest is the transport's. */
 struct host_mapping {
@@ -56,11 +58,20 @@ struct host_memory {
 	struct host_snapshot *_Atomic snapshot;
 };
 
+/* A region, in a snapshot. */
+struct host_span {
+	uintptr_t start;
+	_Atomic size_t length; /* 0 once the region is deregistered. */
+	struct heddle_region *region;
+};
+
 /* What one queue can reach: a snapshot of the regions, which it renews when they change, and its own arena.
  */
 struct host_memory_view {
 	struct host_domain *domain;
 	struct host_snapshot *snapshot;
+	const struct host_span *last_span; /* The one that was last found in it, or an empty one. */
+	const struct host_mapping *last_mapping;
 	struct host_mapping arena;
 	unsigned __int128 arena_used; /* A bit per page. */
 };
@@ -80,14 +91,28 @@ static inline struct host_domain *host_domain_hold(struct host_domain *domain)
 /* The last reference unmaps the regions and destroys the domain. Keep one while a queue names the domain. */
 void host_domain_put(struct host_domain *domain);
 
-const struct host_mapping *host_memory_view_find(struct host_memory_view *view, const void *address);
+const struct host_mapping *host_memory_view_search(struct host_memory_view *view, const void *address);
+
+static inline bool host_span_holds(const struct host_span *span, uintptr_t address)
+{
+	return address - span->start < atomic_load_explicit(&span->length, memory_order_relaxed);
+}
+
+/* An application's buffers mostly lie in one region. */
+static inline const struct host_mapping *host_memory_view_find(struct host_memory_view *view,
+							       const void *address)
+{
+	if (likely(atomic_load_explicit(&view->domain->memory->snapshot, memory_order_acquire) ==
+			   view->snapshot &&
+		   host_span_holds(view->last_span, (uintptr_t)address)))
+		return view->last_mapping;
+	return host_memory_view_search(view, address);
+}
 
 /* The rest is for the core. */
 
 #define HOST_ARENA_PAGE (4 * KIB)
 #define HOST_ARENA_SIZE (128 * HOST_ARENA_PAGE)
-
-struct heddle_region;
 
 void host_memory_init(struct host_memory *memory);
 void host_memory_destroy(struct host_memory *memory);

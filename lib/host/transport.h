@@ -36,6 +36,7 @@ struct host_request {
 	uint32_t length;	     /* In bytes; may be 0. */
 
 	/* The core's. */
+	le16 cid;
 	bool active;
 	bool aborted;
 	uint16_t status;

@@ -106,6 +106,23 @@ static void an_address_finds_its_region_exactly_while_that_is_registered(void **
 	close_rig(&rig);
 }
 
+static void the_region_that_was_found_last_is_forgotten_when_it_is_deregistered(void **state)
+{
+	struct rig rig = { 0 };
+
+	open_rig(&rig);
+	for (int round = 0; round < 2; round++) {
+		toggle(&rig, 1);
+		assert_non_null(host_memory_view_find(&rig.view, space + PIECE));
+		/* Registering makes a new snapshot, and only that one learns of what follows. */
+		if (round == 1)
+			toggle(&rig, 2);
+		toggle(&rig, 1);
+		assert_null(host_memory_view_find(&rig.view, space + PIECE));
+	}
+	close_rig(&rig);
+}
+
 static void *churn(void *argument)
 {
 	struct rig *rig = argument;
@@ -180,6 +197,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_address_finds_its_region_exactly_while_that_is_registered),
+		cmocka_unit_test(the_region_that_was_found_last_is_forgotten_when_it_is_deregistered),
 		cmocka_unit_test(a_region_stays_visible_while_another_thread_changes_the_rest),
 		cmocka_unit_test(a_failure_to_map_leaves_nothing_mapped),
 		cmocka_unit_test(bounce_buffers_never_overlap_and_all_come_back),
