@@ -25,6 +25,7 @@ from support import BUILD, ROOT, MiB, Target, run
 from support.guest.kernel import SoftRoce
 from support.perf import perf_command
 
+DEPTH = 128
 BLOCKS_PER_PROFILE = 500_000
 VERBS = re.compile(r"libibverbs|-rdmav\d+\.so")
 COPY = re.compile(r"mem(set|cpy|move)")
@@ -32,6 +33,7 @@ MOST_FOR_A_HEADER = 64  # Instructions in one call of those.
 # Functions that are called once for each read, and that the compiler cannot inline.
 MARKERS = {
     "rdma": {"target": "rdma_exchange_respond", "initiator": "heddle_queue_submit"},
+    "core": {"target": "respond_to_read"},
     "tcp": {"target": "exchange_respond", "initiator": "heddle_queue_submit"},
 }
 
@@ -150,21 +152,35 @@ def count_side(side, directory, address, options):
     report(f"{trtype} {side}", profiles, MARKERS[options.mode][side], options)
 
 
+def count_core(directory, options):
+    """The figure includes the transport of that program, which makes the commands."""
+    profiles, core = directory / "core", max(os.sched_getaffinity(0))
+    run(*callgrind(profiles), BUILD / "test/bench/core", f"[{core}]", options.reads, timeout=600)
+    report("The target's core", profiles, MARKERS["core"]["target"], options)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("mode", choices=["rdma", "tcp"], help="rdma boots the guest; tcp runs on loopback")
+    parser.add_argument(
+        "mode", choices=MARKERS, help="rdma boots the guest; core has no network and no initiator"
+    )
     parser.add_argument("--side", choices=["target", "initiator"], help="default: both")
-    parser.add_argument("--depth", type=int, default=128)
+    parser.add_argument("--depth", type=int, default=DEPTH)
     parser.add_argument("--reads", type=int, default=30_000)
     parser.add_argument("--by", choices=["function", "line", "address"], default="function")
     parser.add_argument("--rows", type=int, default=25, help="the most in a table")
     options = parser.parse_args()
+    if options.mode == "core" and (options.depth != DEPTH or options.side == "initiator"):
+        parser.error(f"core is a target at depth {DEPTH}")
     if options.mode == "rdma" and "HEDDLE_IN_GUEST" not in os.environ:
         guest = [ROOT / "test/vm/guest-run", "--cpus", "1", "--timeout", "1200"]
         inside = ["env", "HEDDLE_IN_GUEST=1", f"HEDDLE_BUILD={BUILD}", sys.executable, *sys.argv]
         os.execv(guest[0], guest + inside)
     address = SoftRoce().ensure().address if options.mode == "rdma" else "127.0.0.1"
     with tempfile.TemporaryDirectory() as directory:
+        if options.mode == "core":
+            count_core(Path(directory), options)
+            return
         for side in [options.side] if options.side else ["target", "initiator"]:
             count_side(side, Path(directory), address, options)
 
