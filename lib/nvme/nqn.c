@@ -18,19 +18,26 @@ static bool has_nqn_form(const char *nqn)
 	return nqn[strlen(form)] != '\0';
 }
 
-int nvme_nqn_check(const char *nqn, struct error *error)
+int nvme_nqn_check_text(const char *nqn, struct error *error)
 {
 	char shown[NVME_NQN_SIZE];
 
 	if (strnlen(nqn, NVME_NQN_SIZE) > NVME_NQN_MAX_LENGTH)
 		return error_set(error, -EINVAL, "the NQN is longer than %d bytes", NVME_NQN_MAX_LENGTH);
+	if (text_is_printable(nqn))
+		return 0;
 	text_escape(shown, sizeof(shown), nqn);
-	if (!text_is_printable(nqn))
-		return error_set(error, -EINVAL, "NQN '%s' has a control character or is not UTF-8", shown);
+	return error_set(error, -EINVAL, "NQN '%s' has a control character or is not UTF-8", shown);
+}
+
+int nvme_nqn_check(const char *nqn, struct error *error)
+{
+	if (nvme_nqn_check_text(nqn, error) < 0)
+		return error->code;
 	if (!has_nqn_form(nqn))
 		return error_set(error, -EINVAL,
 				 "'%s' is not an NQN: write nqn.YYYY-MM.DOMAIN:NAME, such as "
 				 "nqn.2016-06.io.spdk:cnode1",
-				 shown);
+				 nqn);
 	return 0;
 }

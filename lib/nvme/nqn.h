@@ -13,3 +13,6 @@
  * reads at most NVME_NQN_SIZE bytes, so `nqn` may be a peer's unterminated field. Returns 0 or -EINVAL.
  */
 int nvme_nqn_check(const char *nqn, struct error *error);
+
+/* The same, but of any form, and even empty. */
+int nvme_nqn_check_text(const char *nqn, struct error *error);

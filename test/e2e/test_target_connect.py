@@ -57,6 +57,17 @@ def test_the_sequence_of_the_linux_host_leads_to_io(target, connect):
     assert not event.done
 
 
+@pytest.mark.parametrize("name", ["", "host1"])
+def test_a_host_whose_name_is_no_nqn_is_served_unless_there_is_a_list(target, connect, name):
+    export = target.export()
+    io = connect(export, identity=Identity(nqn=name)).io
+    io.write(0, b"x" * 512)
+    assert io.read(0) == b"x" * 512
+    assert [host["hostnqn"] for host in target.rpc("heddle_get_counters")["hosts"]] == [name]
+    target.rpc("nvmf_subsystem_allow_any_host", nqn=export.nqn, allow_any_host=False)
+    refusal(export, Identity(nqn=name), status=Status.CONNECT_INVALID_HOST)
+
+
 def test_an_unknown_subsystem_is_named_and_may_be_tried_again(target):
     refused = refusal(replace(target.export(), nqn="nqn.2016-06.io.spdk:not-yet"))
     assert (refused.result, refused.dnr) == (SUBNQN, False)
@@ -75,7 +86,7 @@ def test_a_subsystem_cannot_be_reached_through_anothers_listener(target):
         ({"cntlid": 1}, CNTLID),
         ({"sqsize": 0}, SQSIZE),
         ({"sqsize": 0xFFFF}, SQSIZE),
-        ({"identity": Identity(nqn="")}, HOSTNQN),
+        ({"identity": Identity(nqn="nqn.2016-06.io.spdk:two\nlines")}, HOSTNQN),
         ({"identity": Identity(nqn="nqn.2016-06.io.spdk:" + "x" * 236)}, HOSTNQN),
     ],
     ids=["static controller", "no entries", "too many entries", "no host NQN", "unterminated host NQN"],

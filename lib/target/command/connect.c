@@ -178,7 +178,8 @@ static enum nvme_status connect_on_control(struct request *request)
 
 	if (status)
 		return status;
-	if (nvme_nqn_check(data.hostnqn, &error) < 0)
+	/* SPDK and nvmet let a host have any name, and spdk_nvme_perf sends an empty one by default. */
+	if (nvme_nqn_check_text(data.hostnqn, &error) < 0)
 		return refuse(request, &data, malformed(request, IN_DATA(hostnqn)), error.message);
 	if (nvme_nqn_check(data.subnqn, &error) < 0)
 		return refuse(request, &data, malformed(request, IN_DATA(subnqn)), error.message);
