@@ -12,6 +12,7 @@ from support.guest.kernel import KernelLog, SoftRoce, set_hugepages
 from support.guest.linux_host import LinuxHost
 from support.guest.nvmet import Nvmet
 from support.guest.pci import Qmp, Ssd
+from support.process import run
 
 _reports = []
 
@@ -31,6 +32,15 @@ def pytest_collection_modifyitems(config, items):
     by_name = {item.nodeid: item for item in items}
     items[:] = [by_name[name] for name in json.loads(config.getoption("guest_tests").read_text())]
     _send({"started": True})
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_teardown(nextitem):
+    """For scripts/coverage. The guest is stopped as soon as its last result is out."""
+    yield
+    counts = os.environ.get("GCOV_PREFIX")
+    if nextitem is None and counts and os.path.isdir(counts):
+        run("tar", "-cf", "/run/share/counts.tar", "-C", counts, ".")
 
 
 def pytest_runtest_logreport(report):

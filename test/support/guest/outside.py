@@ -7,10 +7,12 @@ test that was running fails, and the rest get a new guest.
 
 import importlib
 import json
+import os
 import platform
 import queue
 import shutil
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
@@ -50,8 +52,13 @@ class Guest:
             "3600",
             "--console",
             self.console,
-            "env",
         ]
+        # scripts/coverage names a folder, in which each guest leaves gcov's counts.
+        if counts := os.environ.get("HEDDLE_GUEST_COUNTS"):
+            command += ["--share", tempfile.mkdtemp(dir=counts), "env"]
+            command += ["GCOV_PREFIX=/run/tmp/counts", "GCOV_ERROR_FILE=/dev/null"]
+        else:
+            command += ["env"]
         command += [f"HEDDLE_BUILD={BUILD}", f"XDG_CACHE_HOME={CACHE.parent}", "HEDDLE_IN_GUEST=1"]
         # Looking for plugins and writing byte code each cost seconds under emulation.
         command += ["PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", "PYTHONDONTWRITEBYTECODE=1"]
