@@ -24,13 +24,14 @@ NO_LOCKED_MEMORY = ["prlimit", "--memlock=0", *without("ipc_lock")]
 @pytest.fixture
 def nic(tmp_path):
     """A program with `env` goes on lending as it would to a NIC, and gets no notice while `hold` exists."""
-    hold = tmp_path / "hold"
+    hold, seen = tmp_path / "hold", tmp_path / "seen"
     env = {
         "LD_PRELOAD": str(BUILD / "test/e2e/preload/libnotices.so"),
         "NOTICES_HELD_BY": str(hold),
+        "NOTICES_SEEN_IN": str(seen),
         "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
     }
-    return SimpleNamespace(env=env, hold=hold, prefix=["env", *map("=".join, env.items())])
+    return SimpleNamespace(env=env, hold=hold, seen=seen, prefix=["env", *map("=".join, env.items())])
 
 
 @pytest.fixture
@@ -137,6 +138,15 @@ def test_without_lockable_memory_the_data_is_copied(make_lender):
 def test_the_library_moves_every_kind_of_transfer_with_zero_copy(target, make_initiator, nic):
     flags = ZEROCOPY | HEADER_DIGEST | DATA_DIGEST
     check_data_paths(make_initiator(prefix=nic.prefix).connect(target.export(), flags=flags).queue())
+    assert nic.seen.exists()
+
+
+def test_an_nvme_bdev_writes_with_zero_copy(target, make_target, nic):
+    export = target.export()
+    gateway = tune(make_target("--wait-for-rpc", env=nic.env), enable_zerocopy_send_client=True)
+    (bdev,) = gateway.rpc("bdev_nvme_attach_controller", **attach("Nvme0", export)["params"])
+    perf_json("-q 8 -o 64k -w randrw -M 50 -d 200 --verify", gateway.export_bdev(bdev))
+    assert nic.seen.exists()
 
 
 @pytest.mark.parametrize("ending", ["answer", "cut"])
@@ -158,12 +168,16 @@ def test_a_write_completes_only_when_the_kernel_has_returned_its_buffer(cleanup,
     assert bool(write.completion.error) == (ending == "cut")
 
 
-def test_fio_takes_zero_copy_from_its_job_or_from_spdks_file(target, tmp_path):
+def test_fio_takes_zero_copy_from_its_job_or_from_spdks_file(target, tmp_path, nic):
     export, fio = target.export(), Fio(tmp_path)
+    preload = f"{fio.environment.get('LD_PRELOAD', '')} {nic.env['LD_PRELOAD']}"
+    fio.environment = nic.env | fio.environment | {"LD_PRELOAD": preload}
     options = {"impl_name": "posix", "enable_zerocopy_send_client": True}
     config = fio.config({"method": "sock_impl_set_options", "params": options}, attach("Nvme0", export))
     fio.verify(filename="Nvme0n1", spdk_json_conf=config, bs="64k", size="2m")
+    nic.seen.unlink()
     fio.verify(filename=filename(export), zerocopy=1, zerocopy_threshold=1, sock_priority=3, size="1m")
+    assert nic.seen.exists()
     assert "busy_poll_usecs" in fio.fail(filename=filename(export), prefer_busy_poll=1)
 
 
