@@ -31,7 +31,8 @@ def nic(tmp_path):
         "NOTICES_SEEN_IN": str(seen),
         "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
     }
-    return SimpleNamespace(env=env, hold=hold, seen=seen, prefix=["env", *map("=".join, env.items())])
+    yield SimpleNamespace(env=env, hold=hold, seen=seen, prefix=["env", *map("=".join, env.items())])
+    hold.unlink(missing_ok=True)
 
 
 @pytest.fixture
