@@ -203,7 +203,9 @@ def test_only_the_options_of_the_default_implementation_apply(make_target):
 
 
 @pytest.mark.parametrize("reactor", [0, 1])
-def test_connections_follow_the_core_of_their_packets_but_leave_no_reactor_idle(make_target, cleanup, reactor):
+def test_connections_follow_the_core_of_their_packets_but_leave_no_reactor_idle(
+    make_target, cleanup, reactor
+):
     target = tune(make_target("--wait-for-rpc", cores=2), enable_placement_id=2)
     export = target.export()
     # On loopback a packet is taken in on the core that sent it.

@@ -72,7 +72,9 @@ def options_of_connections(pid, *options):
     for link in Path(f"/proc/{pid}/fd").iterdir():
         if str(link.readlink()).startswith("socket:"):
             with socket.socket(fileno=libc.syscall(pidfd_getfd, process, int(link.name), 0)) as copy:
-                if copy.family == socket.AF_INET and not copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+                if copy.family == socket.AF_INET and not copy.getsockopt(
+                    socket.SOL_SOCKET, socket.SO_ACCEPTCONN
+                ):
                     found[tuple(copy.getsockopt(socket.SOL_SOCKET, option) for option in options)] += 1
     os.close(process)
     return found
@@ -86,7 +88,10 @@ def test_the_connections_of_a_nics_queue_share_a_reactor_until_it_has_too_many(m
     assert totals(target, "placement") == {"as_wanted": 12, "for_balance": 8, "without_wish": 0}
 
 
-@pytest.mark.parametrize(("address", "device"), [(ADDRESS, "near"), pytest.param(ADDRESS6, "near/lower_port", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("address", "device"),
+    [(ADDRESS, "near"), pytest.param(ADDRESS6, "near/lower_port", marks=pytest.mark.full)],
+)
 def test_reactors_on_the_nics_node_are_served_first(make_target, tmp_path, dial, address, device):
     """A veth has no node, so the target sees another /sys/class/net. The second case is a VLAN or a bond."""
     (tmp_path / device).mkdir(parents=True)
@@ -133,7 +138,9 @@ def test_buffers_stay_lent_while_a_queue_holds_the_packets_of_a_reset_connection
         target.rpc("log_set_level", level="INFO")
         io.reset()
         wait_until(lambda: "closing queue 1" in target.log, "the target to see the reset")
-        assert totals(target, "zerocopy")["outstanding"] > 0 and poll_groups(target)[0]["current_io_qpairs"] == 1
+        assert (
+            totals(target, "zerocopy")["outstanding"] > 0 and poll_groups(target)[0]["current_io_qpairs"] == 1
+        )
     finally:
         run("tc", "qdisc", "delete", "dev", "near", "root")
     wait_until(lambda: poll_groups(target)[0]["current_io_qpairs"] == 0, "the queue's end")

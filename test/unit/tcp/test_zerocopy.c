@@ -71,7 +71,7 @@ static uint64_t send_pdus(size_t count, uint32_t length)
 	assert_int_equal(tcp_sender_flush(&rig.sender, rig.fd), 0);
 	assert_int_equal(recv(rig.peer, received, size, MSG_WAITALL), size);
 	assert_memory_equal(received, &pdus[0], sizeof(pdus[0]));
-	recvmsg(rig.fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
+	(void)recvmsg(rig.fd, &(struct msghdr){ 0 }, MSG_ERRQUEUE);
 	return rig.mark;
 }
 

@@ -116,7 +116,7 @@ static const char *adopt(struct acceptor *acceptor, int fd, const union socket_a
 	if (!connection)
 		return "there is no memory for the connection";
 	queue_accept(&connection->queue, port, &local, peer,
-		     placement_choose(transport, fd, local.any.sa_family));
+		     placement_choose(transport, fd, peer->any.sa_family));
 	return NULL;
 }
 
