@@ -93,7 +93,9 @@ class Agent:
     def facts(self) -> dict[str, Any]:
         lines = (Path("/proc/cpuinfo").read_text() + Path("/proc/meminfo").read_text()).splitlines()
         values = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-        hugepage_kib = int(values.get("Hugepagesize", "0").split()[0])
+        # DPDK reaches hugepages only through a mount.
+        mounted = " hugetlbfs " in Path("/proc/mounts").read_text()
+        hugepage_kib = int(values["Hugepagesize"].split()[0]) if mounted else 0
         return {
             "processor": values.get("model name", os.uname().machine),
             "kernel": os.uname().release,

@@ -104,6 +104,21 @@ class Machine:
             except BenchError as error:
                 raise BenchError(f"{error}, on setting {folder / name} to {value}") from None
 
+    def add_hugepages(self, mebibytes: int) -> None:
+        if not self.facts.root:
+            raise BenchError(f"--hugepages needs root on {self.name}")
+        count = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages")
+        before = self.call("read", count)
+        self.call("write_later", count, before)
+        self.call("write", count, str(int(before) + mebibytes // 2))
+        if int(self.call("read", count)) < int(before) + mebibytes // 2:
+            raise BenchError(f"{self.name} cannot spare {mebibytes} MiB for hugepages")
+        if " hugetlbfs " not in self.call("read", "/proc/mounts"):
+            folder = self.temporary_folder()
+            self.run("mount", "-t", "hugetlbfs", "-o", "pagesize=2M", "none", folder)
+            self.call("defer", ["umount", "--lazy", folder])
+        self.facts = Facts(**self.call("facts"))
+
     def need_module(self, module: str, *parameters: str) -> None:
         if not self.facts.root:
             raise UnavailableError(f"{module} needs root on {self.name}")

@@ -82,6 +82,12 @@ def parse_arguments() -> argparse.Namespace:
         default=loads,
         help=f"of the test cases: {', '.join(loads)}",
     )
+    add(
+        "--hugepages",
+        type=number_within(int, 2, 1 << 20),
+        metavar="MIB",
+        help="reserve so much more while it runs",
+    )
     add("--runs", type=count, metavar="N", default=3, help="runs for each point of a test case (3)")
     add("--quick", action="store_true", help="take only the ends of each range in the test cases")
     add("--no-plots", action="store_true", help="write the report without them")
@@ -109,6 +115,8 @@ def measure(options: argparse.Namespace) -> Results:
     options.output.mkdir(parents=True, exist_ok=True)
     with contextlib.ExitStack() as stack:
         lab = open_lab(settings, options.spdk and options.spdk.resolve(), stack)
+        for machine in lab.machines if options.hugepages else ():
+            machine.add_hugepages(options.hugepages)
         session = Session(lab, options, new_results(lab), Ssds(lab.target))
         if settings.target.ssds and ON_SSDS.intersection(options.parts):
             session.ssds.claim()

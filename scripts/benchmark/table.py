@@ -17,6 +17,7 @@ FLOOR_SECONDS = 0.2
 PROBE_MILLISECONDS = 10
 # The states that were seen are four times apart.
 SAME_STATE = 1.7
+HUGEPAGES_MIB = 3072  # For SPDK's RAM disk, its pools and its initiator.
 MOST_QUEUES = 127  # Of a controller, by default, in both targets.
 
 Load = perf.PerfLoad | fio.FioLoad
@@ -180,6 +181,8 @@ def choose_sides(session: Session, server: Host, row: Row) -> list[tuple[str, st
     ):
         session.note(f"the ratio of row {row.name}: it is void, since SPDK's programs show no sign of ISA-L")
         return [ours]
+    if not server.has_hugepages(HUGEPAGES_MIB):
+        session.note(f"hugepages for SPDK, in some rows or all: pass --hugepages {HUGEPAGES_MIB}")
     return [ours, (SPDK, SPDK)]
 
 
