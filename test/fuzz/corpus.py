@@ -22,7 +22,9 @@ def encode(data):
 
 
 def decode(line):
-    return re.sub(rb"%(\w\w)(?:\*(\d+);)?", lambda match: bytes([int(match[1], 16)]) * int(match[2] or 1), line)
+    return re.sub(
+        rb"%(\w\w)(?:\*(\d+);)?", lambda match: bytes([int(match[1], 16)]) * int(match[2] or 1), line
+    )
 
 
 def main(action=None, *names):

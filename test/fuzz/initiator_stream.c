@@ -282,6 +282,23 @@ static int check_entry(void *user, const struct heddle_discovery_entry *entry)
 	return 0;
 }
 
+/* Whatever Identify said, an application can rely on these. */
+static void check_namespace(const struct heddle_namespace *ns)
+{
+	struct heddle_namespace_info info = { .size = sizeof(info) };
+
+	heddle_namespace_get_info(ns, &info);
+	require(IS_POWER_OF_TWO(info.block_size) && info.block_size >= 512);
+	require(info.capacity > 0 && info.capacity % info.block_size == 0);
+}
+
+static void check_event(void *user, const struct heddle_event *event)
+{
+	require(faults.count > 0 && event->transport && event->message);
+	if (event->ns)
+		check_namespace(event->ns);
+}
+
 /* The timeouts are short, since each Keep Alive on the way to one costs real time. */
 static void run_session(struct heddle_context *context, struct input ios, uint8_t chosen)
 {
@@ -289,6 +306,7 @@ static void run_session(struct heddle_context *context, struct input ios, uint8_
 		.size = sizeof(options),
 		.flags = chosen & (HEADER_DIGEST | DATA_DIGEST),
 		.host_nqn = chosen & AUTHENTICATE ? RIG_KEYED_HOST : "nqn.2016-06.io.example:a",
+		.on_event = check_event,
 		.keep_alive_ms = 200,
 		.connect_timeout_ms = 100,
 		.io_timeout_ms = 300,
@@ -306,6 +324,8 @@ static void run_session(struct heddle_context *context, struct input ios, uint8_
 	require(result == 0 || (faults.count > 0 && error.code == result && error.message[0]));
 	if (result < 0 || !controller)
 		return;
+	for (struct heddle_namespace *ns = NULL; (ns = heddle_namespace_next(controller, ns));)
+		check_namespace(ns);
 	if (chosen & TWO_PATHS) {
 		heddle_path_add(controller, ADDRESS " trsvcid:4421 subnqn:" RIG_SUBNQN, NULL, NULL);
 		heddle_controller_set_policy(controller, HEDDLE_POLICY_ROUND_ROBIN);

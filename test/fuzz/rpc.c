@@ -51,7 +51,8 @@ static json_t *build_value(const struct param *param, uint8_t choice, struct inp
 	if (param->type == TYPE_INTEGER) {
 		uint64_t limit = (uint64_t)(choice & 1 ? param->maximum : param->minimum);
 
-		return json_integer((json_int_t)(limit + (choice & 2 ? take_number(input, 8) : 0)));
+		limit += choice & 2 ? take_number(input, 8) : 0;
+		return json_integer((json_int_t)limit);
 	}
 
 	json_t *array = json_array();
