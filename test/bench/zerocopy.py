@@ -2,9 +2,11 @@
 """Measure the target's zero-copy send on loopback, where the kernel copies anyway.
 
 "on" is the product, whose connections stop asking. "unstopped" never learns of the kernel's copies.
+The figure is reads for each second of processor time, that of both ends together. Neither end spins.
 """
 
 import argparse
+import resource
 import statistics
 import sys
 import tempfile
@@ -19,8 +21,18 @@ from support.perf import perf_json
 from support.sockets import tune
 from support.target import core_list
 
-LOADS = {"4 KiB, depth 128": "-q 128 -o 4k -d 120000", "128 KiB, depth 8": "-q 8 -o 128k -d 6000"}
+LOADS = {"-q 128 -o 4k": 100_000, "-q 8 -o 128k": 5000}
 UNSTOPPED = {"LD_PRELOAD": str(BUILD / "test/e2e/preload/libnotices.so")}
+
+
+def processor_time(target):
+    return target.process.cpu_seconds() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def efficiency(target, export, load):
+    before = processor_time(target)
+    perf_json(f"{load} -d {LOADS[load]} -w randread -E -c [{core_list(2)[1]}]", export)
+    return LOADS[load] / (processor_time(target) - before)
 
 
 def main():
@@ -29,17 +41,14 @@ def main():
     rounds = parser.parse_args().rounds
     with ExitStack() as stack:
         directory = stack.enter_context(tempfile.TemporaryDirectory())
-        exports = {}
+        ways = {}
         for name, env in {"off": {}, "on": {}, "unstopped": UNSTOPPED}.items():
-            target = stack.enter_context(Target(directory, "--wait-for-rpc", env=env)).start()
-            exports[name] = tune(target, enable_zerocopy_send_server=name != "off").export("null")
-        for title, load in LOADS.items():
-            flags = f"{load} -w randread -c [{core_list(2)[1]}]"
-            runs = [
-                {name: perf_json(flags, export)["total"]["iops"] for name, export in exports.items()}
-                for _ in range(rounds)
-            ]
-            print(f"{title}: off {statistics.median(run['off'] for run in runs):,.0f} IOPS")
+            target = stack.enter_context(Target(directory, "--wait-for-rpc", "--idle-spin", "0", env=env))
+            tune(target.start(), enable_zerocopy_send_server=name != "off")
+            ways[name] = (target, target.export("null"))
+        for load in LOADS:
+            runs = [{name: efficiency(*way, load) for name, way in ways.items()} for _ in range(rounds)]
+            print(f"{load}: off {statistics.median(run['off'] for run in runs):,.0f}", flush=True)
             for name in ("on", "unstopped"):
                 low, median, high = statistics.quantiles([run[name] / run["off"] for run in runs])
                 print(f"  {name}: {median:.2f} of that ({low:.2f} to {high:.2f})")
