@@ -9,8 +9,8 @@
 #include "tcp/zerocopy.h"
 #include "util/crc32c.h"
 
-/* The peer starts on one batch while we prepare the next, so a larger one is not faster. */
-#define BATCH_BYTES (256 * KIB)
+/* Each call ends in a short packet, so few are best. More would not fit the socket's buffer. */
+#define BATCH_BYTES (2 * MIB)
 #define BATCH_SEGMENTS 256
 #define STAGE_SIZE (8 * KIB)
 #define MAX_STAGED_PER_PDU (UINT8_MAX + NVME_TCP_DIGEST_SIZE)
