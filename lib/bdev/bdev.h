@@ -99,6 +99,7 @@ struct bdev {
 	bool write_cache; /* A completed write is volatile until a flush. */
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
+	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
 	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
@@ -111,6 +112,8 @@ struct bdev {
 	_Atomic uint32_t direct_blocks[BDEV_IO_TYPES];
 	struct bdev_core *core;
 };
+
+extern const char bdev_zeros[128 * KIB];
 
 static inline bool bdev_supports(const struct bdev *bdev, enum bdev_io_type type)
 {

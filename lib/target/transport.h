@@ -23,7 +23,8 @@ struct port {
 
 struct transport_ops {
 	enum nvme_trtype trtype;
-	uint32_t sgls; /* For Identify Controller. */
+	uint32_t sgls;	       /* For Identify Controller. */
+	bool sends_any_memory; /* Not only the pools' buffers. */
 
 	/* On the control thread. `create` embeds struct transport in what it allocates; the core fills it in.
 	 */

@@ -58,8 +58,11 @@ def test_blocks_past_32_bits_are_blocks_of_their_own(target, connect):
     export.path.unlink()
 
 
-def test_the_null_device_never_shows_another_hosts_bytes(target, connect):
-    writer, reader = connect(target.export()).io, connect(target.export("null")).io
+@pytest.mark.parametrize("is_stacked", [False, True], ids=["from constant zeros", "through a buffer"])
+def test_the_null_device_never_shows_another_hosts_bytes(target, connect, is_stacked):
+    target.rpc("bdev_null_create", name="null", block_size=512, num_blocks=2048)
+    [bdev] = target.rpc("bdev_split_create", base_bdev="null", split_count=1) if is_stacked else ["null"]
+    writer, reader = connect(target.export()).io, connect(target.export_bdev(bdev)).io
     for size in (512, 4 * KiB, 8 * KiB, 128 * KiB):
         for queue in (writer, reader):
             queue.write(0, b"\xaa" * size)

@@ -8,6 +8,8 @@
 
 #include "bdev/module.h"
 
+_Alignas(4 * KIB) const char bdev_zeros[128 * KIB];
+
 /* Apart, so that the usual case needs no stack frame. */
 static OUT_OF_LINE void zero_segments(const struct bdev_io *io)
 {
@@ -17,7 +19,7 @@ static OUT_OF_LINE void zero_segments(const struct bdev_io *io)
 static void null_submit(struct bdev_channel *channel, struct bdev_io *io)
 {
 	bdev_io_complete(io, NVME_STATUS_SUCCESS);
-	if (io->type != BDEV_IO_READ)
+	if (io->type != BDEV_IO_READ || io->iov->iov_base == bdev_zeros)
 		return;
 	/* The buffer may hold another host's data. */
 	if (likely(io->iov_count == 1))
@@ -54,6 +56,7 @@ int bdev_null_create(const struct bdev_null_options *options, struct bdev **crea
 		.io_types = BDEV_IO_BIT(BDEV_IO_READ) | BDEV_IO_BIT(BDEV_IO_WRITE) |
 			    BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP),
 		.unmapped_reads_zeros = true,
+		.reads_only_zeros = true,
 		.hints = options->hints,
 	};
 

@@ -118,6 +118,19 @@ static ALWAYS_INLINE struct namespace_view *find_clear_way(struct request *reque
 	return view;
 }
 
+/* What is known to be zeros is sent from memory that nobody can write, and needs no buffer. */
+static ALWAYS_INLINE bool try_constant_zeros(struct request *request, const struct namespace_view *view)
+{
+	const struct queue *queue = request->queue;
+
+	if (likely(!queue->ops->sends_any_memory || !view->bdev->reads_only_zeros) ||
+	    request->length > MIN(sizeof(bdev_zeros), queue->options->max_io_size))
+		return false;
+	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
+	request->iov_count = 1;
+	return true;
+}
+
 static OUT_OF_LINE void start_long_read(struct request *request, struct namespace_view *view)
 {
 	if (request->length > request->queue->options->max_io_size || !request_try_buffers(request)) {
@@ -134,7 +147,7 @@ static ALWAYS_INLINE void start_read(struct request *request)
 
 	if (unlikely(!view || request->iov_count > 0 || is_forced(request))) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
-	} else if (likely(request_try_small_buffer(request))) {
+	} else if (likely(try_constant_zeros(request, view) || request_try_small_buffer(request))) {
 		view_enter(view, request);
 		submit_read(request);
 	} else {

@@ -164,6 +164,7 @@ static void unbind_port(struct port *port)
 
 const struct transport_ops tcp_transport_ops = {
 	.trtype = NVME_TRTYPE_TCP,
+	.sends_any_memory = true,
 	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_OFFSET | NVME_SGLS_TRANSPORT,
 	.create = create_transport,
 	.destroy = destroy_transport,
