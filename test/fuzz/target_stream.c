@@ -30,6 +30,7 @@ enum action {
 	DEAFEN,
 	HANG_UP,
 	GREET,
+	STOP_SHORT,
 	ACTIONS
 };
 
@@ -144,6 +145,8 @@ static void act(struct peer *peer, enum action action, struct input *input)
 		answer_r2t(peer, input);
 	} else if (action == CUT) {
 		peer->wire.piece = take_byte(input) + 3U;
+	} else if (action == STOP_SHORT) {
+		wire_take_back(&peer->wire, take_number(input, 2));
 	} else if (action == DEAFEN) {
 		peer->wire.is_deaf = !peer->wire.is_deaf;
 	} else {

@@ -45,6 +45,11 @@ void wire_put(struct wire *wire, const void *bytes, size_t length)
 	wire->unsent_end += length;
 }
 
+void wire_take_back(struct wire *wire, size_t length)
+{
+	wire->unsent_end -= MIN(length, wire->unsent_end - wire->unsent_start);
+}
+
 static void put_digested(struct wire *wire, const void *bytes, size_t length, bool has_digest)
 {
 	wire_put(wire, bytes, length);

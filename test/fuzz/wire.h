@@ -31,6 +31,9 @@ void wire_close(struct wire *wire);
 
 void wire_put(struct wire *wire, const void *bytes, size_t length);
 
+/* Drops up to `length` bytes from the end of what is queued. */
+void wire_take_back(struct wire *wire, size_t length);
+
 /*
  * Sets the lengths and digests of a PDU, and queues it. Two bits of `damage` each, from the lowest, count the
  * edits of the header that the digest covers, those of the finished PDU, and the dwords of padding.
