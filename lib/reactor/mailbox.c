@@ -8,10 +8,15 @@
 
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
-/* The ring orders memory with barriers that the sanitizer cannot see. */
+/*
+ * The ring orders its own words with barriers that the sanitizer cannot see, in the C11 model too. So they are
+ * hidden from it, and it is told just what the ring promises: a message is received after it was sent.
+ */
+#define RING_ACCESS __attribute__((no_sanitize_thread, noinline))
 #define note_release(address) __tsan_release(address)
 #define note_acquire(address) __tsan_acquire(address)
 #else
+#define RING_ACCESS
 #define note_release(address) ((void)0)
 #define note_acquire(address) ((void)0)
 #endif
@@ -39,10 +44,20 @@ void mailbox_destroy(struct mailbox *mailbox)
 	mailbox->ring = NULL;
 }
 
+static RING_ACCESS bool ring_put(struct rte_ring *ring, struct message *message)
+{
+	return rte_ring_enqueue(ring, message) == 0;
+}
+
+static RING_ACCESS bool ring_take(struct rte_ring *ring, void **message)
+{
+	return rte_ring_sc_dequeue(ring, message) == 0;
+}
+
 void mailbox_put(struct mailbox *mailbox, struct message *message)
 {
 	note_release(message);
-	if (!mailbox->overflowing && rte_ring_enqueue(mailbox->ring, message) == 0)
+	if (!mailbox->overflowing && ring_put(mailbox->ring, message))
 		return;
 	pthread_mutex_lock(&mailbox->overflow_lock);
 	list_append(&mailbox->overflow, &message->link);
@@ -51,7 +66,7 @@ void mailbox_put(struct mailbox *mailbox, struct message *message)
 }
 
 /* Also false while a sender has claimed a slot, which hides the later slots that others have filled. */
-static bool ring_is_drained(const struct rte_ring *ring)
+static RING_ACCESS bool ring_is_drained(const struct rte_ring *ring)
 {
 	return __atomic_load_n(&ring->rts_prod.head.val.pos, __ATOMIC_ACQUIRE) == ring->cons.tail;
 }
@@ -75,7 +90,7 @@ struct message *mailbox_take(struct mailbox *mailbox)
 		take_overflow(mailbox);
 	if (!list_is_empty(&mailbox->arrived))
 		return list_pop(&mailbox->arrived, struct message, link);
-	if (rte_ring_sc_dequeue(mailbox->ring, &message) != 0)
+	if (!ring_take(mailbox->ring, &message))
 		return NULL;
 	note_acquire(message);
 	return message;
