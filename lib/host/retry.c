@@ -86,7 +86,7 @@ void host_io_await_path(struct heddle_queue *queue, struct host_io *io)
 {
 	begin_trouble(queue, io);
 	if (host_namespace_is_removed(io->spec.ns))
-		host_io_finish(queue, io, -ENODEV);
+		give_up(queue, io, -ENODEV);
 	else if (atomic_load(&queue->attention))
 		hold(queue, io, NEVER); /* What we know is out of date. */
 	else if (!queue->hopeful || queue->now >= patience_ends(queue, io))

@@ -96,6 +96,24 @@ def test_after_silence_a_write_is_retried_only_when_the_old_controller_has_expir
     assert queue.read(0, 512) == b"x" * 512
 
 
+def test_a_write_that_fails_with_its_namespace_still_holds_back_the_next(target, export, cleanup, initiator):
+    relay = cleanup.enter_context(Relay(export))
+    controller = initiator.connect(relay.export, keep_alive_ms=2000)
+    controller.add_path(target.listen(export.nqn))
+    queue = controller.queue()
+    relay.silence()
+    start = time.monotonic()
+    write = queue.submit(Op.WRITE, data=b"x" * 512)
+    queue.poll()
+    target.rpc("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
+    with fails(ENODEV):
+        queue.finish(write)
+    target.add_namespace(export.nqn, export.bdev)
+    initiator.wait_for(Event.ADDED)
+    queue.write(0, b"y" * 512)
+    assert time.monotonic() - start >= 3.5, "most of the time to notice, and all of the time to wait"
+
+
 def test_the_loss_timeout_ends_the_wait_and_a_reset_starts_again(target, export, initiator):
     controller = initiator.connect(export, loss_timeout_ms=500)
     queue = controller.queue()
