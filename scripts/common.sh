@@ -71,6 +71,18 @@ need_python_tools() {
 		cp "$root/scripts/requirements.txt" "$venv/"
 }
 
+# shellcheck disable=SC2034 # For the scripts that source this.
+asan_options=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1)
+# GCC warns that TSan ignores fences. Ours order wake-ups, not data.
+# shellcheck disable=SC2034
+tsan_options=(-Db_sanitize=thread -Db_lundef=false -Doptimization=1 -Dc_args=-Wno-tsan)
+
+# build_for_model [MESON OPTION]...: build into HEDDLE_BUILD only what the model check runs.
+build_for_model() {
+	[[ -e $HEDDLE_BUILD/build.ninja ]] || meson setup "$@" "$HEDDLE_BUILD" "$root" >/dev/null || return
+	ninja -C "$HEDDLE_BUILD" --quiet app/nvmf_tgt/nvmf_tgt test/e2e/model/model-host
+}
+
 failed_stages=()
 
 # stage NAME COMMAND...: run it, print its time, and add NAME to failed_stages if it fails.

@@ -9,8 +9,8 @@
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 /*
- * The ring orders its own words with barriers that the sanitizer cannot see, in the C11 model too. So they are
- * hidden from it, and it is told just what the ring promises: a message is received after it was sent.
+ * The ring orders its own words with barriers that the sanitizer cannot see, in the C11 model too. So they
+ * are hidden from it, and it is told just what the ring promises: a message is received after it was sent.
  */
 #define RING_ACCESS __attribute__((no_sanitize_thread, noinline))
 #define note_release(address) __tsan_release(address)

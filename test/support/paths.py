@@ -13,6 +13,7 @@ HEDDLE_PERF = BUILD / "app/perf/heddle-perf"
 
 _commands = BUILD / "compile_commands.json"
 SANITIZED = _commands.exists() and b"-fsanitize=address" in _commands.read_bytes()
+THREAD_SANITIZED = _commands.exists() and b"-fsanitize=thread" in _commands.read_bytes()
 
 
 def spdk_rpc():

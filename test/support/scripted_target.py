@@ -53,8 +53,9 @@ class Server:
             with contextlib.suppress(pdu.Closed, OSError):
                 function(*arguments)
 
-        self._threads.append(threading.Thread(target=run))
-        self._threads[-1].start()
+        thread = threading.Thread(target=run)
+        self._threads.append(thread)
+        thread.start()
 
     def _accept(self):
         with contextlib.suppress(OSError):

@@ -1,0 +1,102 @@
+"""The model check of the whole system, and the proof that it can fail. scripts/soak has the long forms."""
+
+import json
+import shlex
+
+import pytest
+
+from support import BUILD, NVMF_TGT, ROOT, KiB, MiB, run
+from support.model import Check, Settings, trend
+
+# For each bug: the file, the replacements that plant it, and what the check must say.
+BUGS = {
+    "some writes are acknowledged but not done": (
+        "lib/target/command/transfer.c",
+        {
+            "io_prepare(request, BDEV_IO_WRITE,": "io_prepare(request, request->first_block % 101 ? "
+            "BDEV_IO_WRITE : BDEV_IO_READ,"
+        },
+        "wrong data",
+    ),
+    "writes of a dead connection are not fenced": (
+        "lib/target/fence.c",
+        {"queue->backend_writes > 0 &&": "false &&"},
+        "wrong data",
+    ),
+    "one buffer is not given back": (
+        "lib/target/transport/tcp/exchange.c",
+        {
+            "request_release(&slot->request);": "static _Atomic int calls; "
+            "if (slot->request.claim.buffers && ++calls == 100) slot->request.claim.buffers = NULL; "
+            "request_release(&slot->request);"
+        },
+        "not everything has returned",
+    ),
+    "some reads complete twice": (
+        "lib/target/transport/tcp/exchange.c",
+        {
+            "c2h_success && request->result == 0": "c2h_success && request->length != 1536",
+            "(completes ? NVME_TCP_FLAG_SUCCESS : 0)": "NVME_TCP_FLAG_SUCCESS",
+        },
+        "the protocol was broken",
+    ),
+}
+
+
+def test_no_data_is_lost_and_nothing_hangs_or_leaks_under_every_fault(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
+        check.soak(0)
+    print(check.summary())
+
+
+def test_no_acknowledged_write_is_lost_when_the_target_is_killed(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
+        check.kill_rounds(5)
+
+
+def test_memory_is_flat_despite_a_warm_up_peaks_and_a_step_but_not_with_a_leak():
+    assert trend.is_flat([min(audit, 20) * MiB for audit in range(100)])
+    assert trend.is_flat([audit % 7 * audit * MiB for audit in range(100)])
+    assert trend.is_flat([(audit > 60) * 2 * MiB for audit in range(100)])
+    assert not trend.is_flat([audit * 16 * KiB for audit in range(100)])
+    assert not trend.is_flat([(audit > 60) * 8 * MiB for audit in range(100)])
+
+
+def planted_source(bug):
+    name, replacements, _ = BUGS[bug]
+    text = (ROOT / name).read_text()
+    for old, new in replacements.items():
+        assert text.count(old) == 1, f"{name} no longer has {old!r} once: plant this bug anew"
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_each_bug_can_still_be_planted(bug):
+    assert planted_source(bug) != (ROOT / BUGS[bug][0]).read_text()
+
+
+def build_with(bug, directory):
+    """An nvmf_tgt in `directory`. The changed file comes first in the link, so its original stays out."""
+    source, compiled, program = (directory / name for name in ("planted.c", "planted.o", "nvmf_tgt"))
+    source.write_text(planted_source(bug))
+    commands = json.loads((BUILD / "compile_commands.json").read_text())
+    words = shlex.split(next(item["command"] for item in commands if item["file"].endswith(BUGS[bug][0])))
+    run(*words[: words.index("-MD")], "-w", "-o", compiled, "-c", source, cwd=BUILD)
+    words = shlex.split(run("ninja", "-C", BUILD, "-t", "commands", "-s", NVMF_TGT.relative_to(BUILD)).stdout)
+    output = words.index("-o") + 1
+    run(*words[:output], program, compiled, *words[output + 1 :], cwd=BUILD)
+    return program
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(tmp_path, bug):
+    # A restart would cover up a leak.
+    settings = Settings(steady_target="buffer" in bug, program=build_with(bug, tmp_path))
+    with (
+        pytest.raises(AssertionError, match=f"seed 1 failed: .*{BUGS[bug][2]}") as caught,
+        Check(tmp_path, 1, settings, deadline=30) as check,
+    ):
+        check.soak(120)
+    print(f"{bug}: {caught.value.__cause__}")
