@@ -55,9 +55,9 @@ static void lose_patience(void *state)
 int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **state)
 {
 	struct channel *own = calloc(1, sizeof(*own));
-	int result =
-		own ? heddle_timer_create(heddle_bdev_channel_loop(channel), lose_patience, own, &own->patience)
-		    : -ENOMEM;
+	int result = own ? heddle_timer_create(heddle_bdev_channel_loop(channel), lose_patience, own,
+					       &own->patience)
+			 : -ENOMEM;
 
 	if (result != 0) {
 		free(own);

@@ -128,8 +128,8 @@ static int check_description(const struct bdev *bdev, const char *name, struct e
 				 "bdev '%s': num_blocks is %" PRIu64 ", but must be from 1 to %" PRIu64, name,
 				 bdev->block_count, (uint64_t)INT64_MAX / bdev->block_size);
 	if (bdev->layers > MAX_LAYERS)
-		return error_set(error, -E2BIG, "bdev '%s': at most %u bdevs may be stacked on a device", name,
-				 MAX_LAYERS);
+		return error_set(error, -E2BIG, "bdev '%s': at most %u bdevs may be stacked on a device",
+				 name, MAX_LAYERS);
 	if (twin)
 		return error_set(error, -EEXIST, "bdev '%s': bdev '%s' has the same UUID; give another uuid",
 				 name, twin->name);

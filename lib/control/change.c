@@ -260,10 +260,11 @@ static void answer_early(struct timer *timer)
 	struct call *call = container_of(timer, struct call, timer);
 	char name[OBJECT_NAME_SIZE];
 
-	call->code = error_set(&call->error, -ETIMEDOUT,
-			       "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
-			       "land, and it stays in use until that ends",
-			       describe(call->key, name), DELETION_PATIENCE_SECONDS);
+	call->code =
+		error_set(&call->error, -ETIMEDOUT,
+			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
+			  "land, and it stays in use until that ends",
+			  describe(call->key, name), DELETION_PATIENCE_SECONDS);
 	call->phrase = NULL;
 	log_warning("%s", call->error.message);
 	call->finished(call, call->code);
@@ -282,7 +283,8 @@ static void deletion_saved(struct call *call, int result)
 	}
 	install(call);
 	ticket_return(&call->ticket);
-	reactor_start_timer(runtime_control(), &call->timer, DELETION_PATIENCE_SECONDS * SECOND, answer_early);
+	reactor_start_timer(runtime_control(), &call->timer, DELETION_PATIENCE_SECONDS * SECOND,
+			    answer_early);
 	call_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
 }
 

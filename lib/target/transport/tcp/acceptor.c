@@ -103,7 +103,7 @@ static const char *adopt(struct acceptor *acceptor, int fd, const union socket_a
 	struct tcp_tuning tuning = tuning_of(&port->transport->options);
 	struct error error;
 	const char *refusal = queue_refusal();
-	union socket_address local;
+	union socket_address local = { 0 };
 	socklen_t length = sizeof(local);
 
 	if (refusal)
