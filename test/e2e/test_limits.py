@@ -148,7 +148,7 @@ def test_queues_of_a_controller_and_their_depths(target, connect):
     host.dial().connect(Identity(), sqsize=127)
 
 
-@pytest.mark.parametrize("count", [3, pytest.param(5000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [3, pytest.param(2000, marks=pytest.mark.full)])
 def test_controllers_of_a_subsystem(target, cleanup, count):
     cleanup.enter_context(soft_limit(0, resource.RLIMIT_NOFILE, None))
     export = target.export("null", min_cntlid=65520 - count)

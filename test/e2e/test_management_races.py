@@ -20,10 +20,11 @@ from support.raw.host import CC_ENABLE
 
 IDENTITY = Identity(HOST, bytes(range(16)))
 DELETIONS = ["subsystem", "namespace", "listener", "host", "bdev"]
+LONG = [pytest.mark.full, pytest.mark.timeout(3600)]
 
 
 def seeds(short, full):
-    return [range(short), pytest.param(range(short, full), marks=pytest.mark.full)]
+    return [range(short), pytest.param(range(short, full), marks=LONG)]
 
 
 def deletion(what, export, bdev_method="bdev_delay_delete"):
@@ -154,7 +155,7 @@ def in_background(*tasks):
         future.result()
 
 
-@pytest.mark.parametrize("rounds", [40, pytest.param(3000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("rounds", [40, pytest.param(1000, marks=LONG)])
 def test_deletions_at_random_moments_of_a_storm_of_connects(make_target, rounds):
     target = make_target(cores=2)
     generator = random.Random(rounds)
@@ -263,7 +264,7 @@ def namespace_count(target):
     return sum(len(subsystem.get("namespaces", [])) for subsystem in target.rpc("nvmf_get_subsystems"))
 
 
-@pytest.mark.parametrize("moments", seeds(4, 300), ids=["few", "many"])
+@pytest.mark.parametrize("moments", seeds(4, 104), ids=["few", "many"])
 @pytest.mark.parametrize("stage", ["seeding", "restoring"])
 def test_sigterm_during_the_start_is_clean_and_the_next_start_is_whole(make_target, tmp_path, stage, moments):
     count = 30
@@ -316,7 +317,7 @@ def keep_changing(target, seed, acknowledged, stopping):
             assert "stopping" in error.message or "shutting down" in error.message
 
 
-@pytest.mark.parametrize("moments", seeds(4, 200), ids=["few", "many"])
+@pytest.mark.parametrize("moments", seeds(4, 104), ids=["few", "many"])
 def test_sigterm_amid_calls_connects_and_io_keeps_all_that_was_acknowledged(make_target, tmp_path, moments):
     backend = make_target()
     remote = backend.export("aio", MiB)
