@@ -196,7 +196,7 @@ def stranded(make_target, cleanup, tmp_path):
     export = export_to_host(target, target.export_bdev, part)
     io = cleanup.enter_context(Host(export, IDENTITY)).io
     io.read(0)
-    backend.process.send_signal(signal.SIGSTOP)
+    backend.process.freeze()
     put_in_backend(io)
     return backend, target, export
 

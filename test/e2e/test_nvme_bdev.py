@@ -50,7 +50,7 @@ def refused(code, text):
 
 @contextmanager
 def frozen(target):
-    os.kill(target.process.pid, signal.SIGSTOP)
+    target.process.freeze()
     try:
         yield
     finally:

@@ -484,7 +484,7 @@ def test_a_hung_gateway_that_is_fenced_writes_nothing_when_it_wakes(cluster, mak
     stale.write(0, b"a" * 512)
     (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
     fresh = connect(serve(make_gateway(), image, 1)).io
-    hung.process.send_signal(signal.SIGSTOP)
+    hung.process.freeze()
     late = stale.submit_write(0, b"b" * 512)
     cluster.run("ceph", "osd", "blocklist", "add", watcher["address"])
     wait_until(lambda: watcher["address"] not in cluster.rbd("status", image), "the OSD to drop the watcher")

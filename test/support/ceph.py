@@ -147,7 +147,7 @@ class Cluster(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def osd_stopped(self):
-        self.osd.send_signal(signal.SIGSTOP)
+        self.osd.freeze()
         try:
             yield
         finally:

@@ -1,5 +1,6 @@
 """Running programs and waiting for conditions. Deadlines only bound a failure; they measure nothing."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -91,6 +92,17 @@ class Process:
 
     def send_signal(self, number):
         self._popen.send_signal(number)
+
+    def freeze(self):
+        """SIGSTOP. Until one thread has had a processor to take it, the others go on, so this waits."""
+
+        def states():
+            for task in Path(f"/proc/{self.pid}/task").iterdir():
+                with contextlib.suppress(OSError):  # The thread has ended.
+                    yield (task / "stat").read_text().rpartition(")")[2].split()[0]
+
+        self.send_signal(signal.SIGSTOP)
+        wait_until(lambda: set(states()) == {"T"}, "every thread to stop")
 
     def wait(self, status=0, timeout=2 * DEADLINE):
         """Wait for the end and return the exit status, which must be `status` (None: any)."""
