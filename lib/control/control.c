@@ -110,6 +110,11 @@ int control_wait_init(struct call *call)
 
 static void reply(struct call *call, int result)
 {
+	if (result == 0 && call->lacks_result) {
+		rpc_reply_error(call->origin, -ENOMEM,
+				"Cannot allocate memory for the answer; the call was carried out");
+		return;
+	}
 	if (result == 0) {
 		rpc_reply(call->origin, call->result ? json_incref(call->result) : json_true());
 		return;

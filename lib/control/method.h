@@ -113,6 +113,7 @@ struct call {
 	struct ticket ticket;
 	json_t *changes;
 	bool has_place;
+	bool lacks_result;
 	struct error first_error;
 	unsigned int allocation_failures;
 	int code; /* In place of the handler's. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "host/boundary.h"
+#include "util/file.h"
 #include "util/text.h"
 
 void host_settings_wipe(struct host_settings *settings)
@@ -149,14 +150,24 @@ bool host_same_path(const struct nvme_transport_id *a, const struct nvme_transpo
 		strcmp(a->hostsvcid, b->hostsvcid) == 0);
 }
 
+/* Without the file there is a default. If it only could not be read, that would make us another host. */
+static bool read_identity_file(char *line, size_t size, const char *path, struct error *error)
+{
+	int result = text_read_line(line, size, path);
+
+	if (file_error_may_pass(result))
+		error_format_errno(error, result, "cannot read %s", path);
+	return result == 0 && line[0];
+}
+
 /* The same in every process, so that allow lists and reservations outlive the application. */
-static void derive_host_nqn(char nqn[HEDDLE_NQN_SIZE])
+static void derive_host_nqn(char nqn[HEDDLE_NQN_SIZE], struct error *error)
 {
 	char machine[256] = "";
 	char name[sizeof(machine) + 16];
 	char text[UUID_TEXT_SIZE];
 
-	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !machine[0])
+	if (!read_identity_file(machine, sizeof(machine), "/etc/machine-id", error))
 		gethostname(machine, sizeof(machine) - 1);
 	snprintf(name, sizeof(name), "host %s", machine);
 
@@ -167,15 +178,16 @@ static void derive_host_nqn(char nqn[HEDDLE_NQN_SIZE])
 }
 
 /* Linux refuses one host ID under two names, and so may targets: the machine's ID goes with its name only. */
-static bool read_machine_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid)
+static bool read_machine_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid, struct error *error)
 {
 	char text[2 * UUID_TEXT_SIZE];
 
-	if (text_read_line(nqn, HEDDLE_NQN_SIZE, "/etc/nvme/hostnqn") < 0 || !nqn[0]) {
-		derive_host_nqn(nqn);
+	if (!read_identity_file(nqn, HEDDLE_NQN_SIZE, "/etc/nvme/hostnqn", error)) {
+		derive_host_nqn(nqn, error);
 		return false;
 	}
-	return text_read_line(text, sizeof(text), "/etc/nvme/hostid") == 0 && uuid_from_text(uuid, text);
+	return read_identity_file(text, sizeof(text), "/etc/nvme/hostid", error) &&
+	       uuid_from_text(uuid, text);
 }
 
 int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
@@ -186,10 +198,13 @@ int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
 	size_t prefix = strlen(NVME_UUID_NQN_PREFIX);
 	bool has_uuid = false;
 
+	error->code = 0;
 	if (given[0])
 		text_copy(nqn, HEDDLE_NQN_SIZE, given);
 	else
-		has_uuid = read_machine_identity(nqn, uuid);
+		has_uuid = read_machine_identity(nqn, uuid, error);
+	if (error->code)
+		return error->code;
 	if (nvme_nqn_check(nqn, error) < 0)
 		return error_prefix(error, given[0] ? "the host NQN" : "/etc/nvme/hostnqn");
 	if (options->host_id && options->host_id[0]) {

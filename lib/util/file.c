@@ -103,3 +103,8 @@ int file_check_replaceable(const char *path, struct error *error)
 		return error_set_errno(error, -errno, "cannot write into the directory of %s", path);
 	return 0;
 }
+
+bool file_error_may_pass(int code)
+{
+	return code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EIO;
+}

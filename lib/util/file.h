@@ -1,6 +1,8 @@
 /* Small files, read whole and replaced durably. All of this blocks. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "util/error.h"
 
 /* *text is terminated, and the caller's to free. -EFBIG beyond `limit` bytes. */
@@ -11,3 +13,7 @@ int file_replace(const char *path, const void *data, size_t length, struct error
 
 /* Fails if file_replace() is bound to, because the directory is missing or cannot be written. */
 int file_check_replaceable(const char *path, struct error *error);
+
+/* A failure that says nothing of the file, and that the next attempt may not meet. No default may stand in.
+ */
+bool file_error_may_pass(int code);

@@ -5,11 +5,11 @@ import difflib
 import json
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pytest
 
-from support import Export, MiB, RpcClient, free_port, wait_until
+from support import BUILD, Export, MiB, RpcClient, free_port, wait_until
 from support.control import HOST, NQN, UUID, address, read_journal
 from support.failures import SYSTEM_CALL
 from support.keys import HOST_NQN, Key, admit
@@ -72,6 +72,14 @@ STRANGER = call("a host is refused")
 EXPORT = [TRANSPORT, AIO, SUBSYSTEM, NAMESPACE, LISTENER]
 BUSY = [*EXPORT, VISITOR]
 
+# The example stands for all loaded modules.
+GUARD_MODULE = BUILD / "test/e2e/modules/libguard.so"
+GUARD = call("bdev_guard_create", name="guard", base_bdev_name="base")
+GUARD_CASES = [
+    *pair(GUARD, call("bdev_guard_delete", name="guard"), NULL),
+    change("bdev_guard_set", "protect", False, True, NULL, GUARD, name="guard"),
+]
+
 CASES = [
     *pair(NULL, call("bdev_null_delete", name="base")),
     *pair(RAM, call("bdev_malloc_delete", name="base")),
@@ -101,6 +109,7 @@ CASES = [
         delay_bdev_name="slow",
         latency_type="p99_read",
     ),
+    *(replace(case, flags=("--module", GUARD_MODULE)) for case in GUARD_CASES),
     query("bdev_aio_rescan", AIO, name="base"),
     query("bdev_uring_rescan", URING, name="base"),
     query("bdev_error_inject_error", NULL, ERROR, name="EE_base", io_type="read", error_type="failure"),
@@ -242,7 +251,7 @@ class Stage:
         """All that is saved, and all that clients see."""
         questions = [call("framework_get_config", name=name) for name in SECTIONS]
         questions += map(call, ["log_get_level", "log_get_flags", "trace_get_tpoint_group_mask"])
-        if not self.case.flags:
+        if "--wait-for-rpc" not in self.case.flags:
             questions += map(call, ["bdev_get_bdevs", "bdev_nvme_get_controllers", "keyring_get_keys"])
             questions += (call(f"nvmf_{name}") for name in ("get_subsystems", "get_transports"))
             questions += [call("nvmf_discovery_get_referrals"), call("nvmf_subsystem_get_listeners", nqn=NQN)]
@@ -270,7 +279,8 @@ class Stage:
             assert point.is_named_in(response["error"]["message"]), response
         # Whoever loses the connection is told that the call may have been carried out.
         is_open = response is None or response["id"] is None
-        allowed = [before, after] if is_open else [after if "result" in response else before]
+        is_done = not is_open and ("result" in response or "was carried out" in response["error"]["message"])
+        allowed = [before, after] if is_open else [after if is_done else before]
         # With no memory at all, a change that was saved and then failed cannot be taken out of the state.
         if point.lasts and self.target.log.count("cannot take back") > self._untaken:
             self._untaken = self.target.log.count("cannot take back")
@@ -294,7 +304,8 @@ def name_of(case):
     return case.call[0]
 
 
-def test_every_method_has_a_case(target):
+def test_every_method_has_a_case(make_target):
+    target = make_target("--module", GUARD_MODULE)
     swept = {name_of(case) for case in CASES + ONCE} | IN_THE_SWEEP_OF_THE_START
     assert swept == set(target.rpc("rpc_get_methods"))
 

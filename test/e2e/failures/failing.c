@@ -49,8 +49,9 @@ static void note_place(int64_t number)
 	void *frames[FRAMES];
 	uint64_t hash = 0;
 
+	/* Only these bits of an address are the same in every process. */
 	for (int i = backtrace(frames, FRAMES); i-- > 0;)
-		hash = (hash ^ (uintptr_t)frames[i]) * 0x9e3779b97f4a7c15;
+		hash = (hash ^ ((uintptr_t)frames[i] & 0xfff)) * 0x9e3779b97f4a7c15;
 	plan->places[number - 1] = (uint32_t)(hash >> 32);
 }
 

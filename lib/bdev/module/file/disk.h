@@ -1,7 +1,6 @@
 /* What the files behind the aio and uring modules share. */
 #pragma once
 
-#include <errno.h>
 #include <sys/stat.h>
 
 #include "bdev/module/file.h"
@@ -110,12 +109,6 @@ void file_disk_destroy(struct bdev *bdev);
 /* open.c: on a worker. -EBUSY, with `device` and `inode` set, while somebody else holds the file. */
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error);
 int file_read_size(const struct open_file *handle, uint64_t *size);
-
-/* A failure that says nothing of the file, and that the next attempt may not meet. */
-static inline bool file_error_may_pass(int code)
-{
-	return code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EIO;
-}
 
 /* identity.c: on a worker. Returns 1; 0 if the UUID may change, or come again for other data; or an errno. */
 int file_identify(const struct open_file *handle, struct uuid *uuid);

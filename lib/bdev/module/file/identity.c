@@ -4,6 +4,7 @@
  */
 #include "bdev/module/file/disk.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -18,6 +19,7 @@
 #include <linux/fs.h>
 #include <linux/magic.h>
 
+#include "util/file.h"
 #include "util/text.h"
 
 #define ZFS_MAGIC 0x2fc12fc1

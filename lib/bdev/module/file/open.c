@@ -9,6 +9,7 @@
 
 #include <linux/fs.h>
 
+#include "util/file.h"
 #include "util/text.h"
 
 #define SECTOR 512U
