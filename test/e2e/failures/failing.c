@@ -98,8 +98,13 @@ static bool fails(enum kind kind, const char *name, int error)
 
 typedef long any_fn(PARAMETERS);
 
+static any_fn *_Atomic real_free;
+
+/* dlsym() frees the message of its last error, so free() must be known before the first is allocated. */
 static any_fn *find(any_fn *_Atomic *known, const char *name)
 {
+	if (!real_free)
+		real_free = (any_fn *)dlsym(RTLD_NEXT, "free");
 	if (!*known)
 		*known = (any_fn *)dlsym(RTLD_NEXT, name);
 	return *known;
