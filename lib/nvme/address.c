@@ -132,6 +132,17 @@ static bool is_host_name(const char *text)
 	return text[strspn(text, "0123456789.")] != '\0' && !strpbrk(text, ":[]/% ");
 }
 
+/* To a resolver "0x7f.1" is no name but 127.0.0.1, so it must compare and show as that. */
+static enum nvme_adrfam normalize_hexadecimal(char traddr[static NVME_TRADDR_SIZE])
+{
+	struct in_addr binary;
+
+	if (!inet_aton(traddr, &binary))
+		return NVME_ADRFAM_NONE;
+	inet_ntop(AF_INET, &binary, traddr, NVME_TRADDR_SIZE);
+	return NVME_ADRFAM_IPV4;
+}
+
 static int normalize_port(char port[static NVME_TRSVCID_SIZE], const char *key, struct error *error)
 {
 	uint64_t number;
@@ -153,6 +164,8 @@ int nvme_address_normalize(struct nvme_address *address, struct error *error)
 
 	if (!text_is_printable(address->traddr) || (!family && !is_host_name(address->traddr)))
 		return refuse(error, "traddr", address->traddr, "is neither an IP address nor a host name");
+	if (!family)
+		family = normalize_hexadecimal(address->traddr);
 	if (!address->adrfam)
 		address->adrfam = family;
 	if (family && family != address->adrfam)

@@ -118,6 +118,7 @@ static void every_key_of_a_transport_string_is_read(void **state)
 static void an_address_has_one_spelling(void **state)
 {
 	static const char *const cases[][2] = {
+		{ "trtype:TCP traddr:0x7f.1", "TCP 127.0.0.1:4420" },
 		{ "trtype:TCP traddr:127.0.0.1", "TCP 127.0.0.1:4420" },
 		{ "trtype:rdma traddr:[0:0::0001] trsvcid:04421", "RDMA [::1]:4421" },
 		{ "trtype:TCP traddr:FE80::1%lo trsvcid:1", "TCP [fe80::1%lo]:1" },
