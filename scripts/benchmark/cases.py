@@ -51,7 +51,7 @@ def serve(session: Session, stack: str, transport: str, cores: list[int], worklo
 
 def share_out(hosts: list[Host], exports: list[Export]) -> list[tuple[Host, list[Export]]]:
     """Each subsystem goes to the initiator that has the fewest, of those that reach its address."""
-    shares = collections.defaultdict(list[Export])
+    shares: dict[int, list[Export]] = collections.defaultdict(list)
     for export in exports:
         if able := [number for number, host in enumerate(hosts) if export.address in host.addresses]:
             shares[min(able, key=lambda number: len(shares[number]))].append(export)

@@ -1,6 +1,7 @@
 """Loads from fio: through either stack's engine, or on the kernel's block devices."""
 
 import collections
+import contextlib
 import itertools
 import json
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from benchmark.targets import SPDK_MIB, Export, Target
 from benchmark.workload import MIB, PERCENTILES, Sample, Workload
 
 Options = dict[str, object]
+
+
+class TooShortError(BenchError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -91,7 +96,7 @@ def parse(outputs: list[str]) -> Sample:
     for part in parts:
         bins.update({int(time): count for time, count in part["lat_ns"].get("bins", {}).items()})
     if not bins:
-        raise BenchError("fio completed no I/O in the measured time: raise --seconds")
+        raise TooShortError("fio completed no I/O in the measured time: raise --seconds")
     times = sorted(bins)
     ranks = list(zip(times, itertools.accumulate(bins[time] for time in times), strict=True))
     total = bins.total()
@@ -123,6 +128,13 @@ class FioLoad:
         return self.jobs or self.jobs_per_disk * disks or min(disks, len(client.host.cores))
 
     def run(self, seconds: float, ramp: float = 0) -> Sample:
+        """One large block may take longer than the whole run. Then the run is made longer."""
+        for factor in (1, 4):
+            with contextlib.suppress(TooShortError):
+                return self._run(factor * seconds, ramp)
+        return self._run(16 * seconds, ramp)
+
+    def _run(self, seconds: float, ramp: float) -> Sample:
         options: Options = {"time_based": 1, "runtime": f"{max(1, round(seconds * 1000))}ms", **self.options}
         if ramp:
             options["ramp_time"] = f"{round(ramp * 1000)}ms"
