@@ -169,8 +169,8 @@ def placed_loads(
         session.measure("placement-iops", stack, network, limited, limit=limit)
         return
     memory = base.clients[0].host.machine.facts.free_mib * MIB // 4
-    axes = (session.axis(axis) for axis in (SWEEP_SIZES, SWEEP_JOBS, SWEEP_DEPTHS))
-    for size, jobs, depth in itertools.product(*axes):
+    crowds = session.axis(list(itertools.product(SWEEP_JOBS, SWEEP_DEPTHS)))
+    for size, (jobs, depth) in itertools.product(session.axis(SWEEP_SIZES), crowds):
         if size * jobs * depth > memory:
             session.note(
                 f"placement, blocks of {size_text(size)} where they need over a quarter of the memory"

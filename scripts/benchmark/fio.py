@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import json
 from dataclasses import dataclass, field
@@ -89,7 +90,7 @@ def directions(output: str) -> list[dict[str, Any]]:
     return [job[kind] for job in report["jobs"] for kind in ("read", "write") if job[kind]["total_ios"]]
 
 
-def parse(outputs: list[str]) -> Sample:
+def parse(size: int, outputs: list[str]) -> Sample:
     """Percentiles come from the sum of the histograms, of both directions and all initiators."""
     parts = [part for output in outputs for part in directions(output)]
     bins: collections.Counter[int] = collections.Counter()
@@ -100,10 +101,12 @@ def parse(outputs: list[str]) -> Sample:
     times = sorted(bins)
     ranks = list(zip(times, itertools.accumulate(bins[time] for time in times), strict=True))
     total = bins.total()
+    # fio's own bandwidth also counts what was submitted during the ramp.
+    iops = sum(part["iops"] for part in parts)
     return Sample(
         max(part["runtime"] for part in parts) / 1000,
-        sum(part["iops"] for part in parts),
-        sum(part["bw_bytes"] for part in parts) / MIB,
+        iops,
+        iops * size / MIB,
         sum(part["lat_ns"]["mean"] * part["lat_ns"]["N"] for part in parts) / total / 1000,
         {
             key: next(ns for ns, rank in ranks if rank >= total * float(key) / 100) / 1000
@@ -129,10 +132,10 @@ class FioLoad:
 
     def run(self, seconds: float, ramp: float = 0) -> Sample:
         """One large block may take longer than the whole run. Then the run is made longer."""
-        for factor in (1, 4):
+        for factor in (1, 4, 16):
             with contextlib.suppress(TooShortError):
                 return self._run(factor * seconds, ramp)
-        return self._run(16 * seconds, ramp)
+        return self._run(64 * seconds, ramp)
 
     def _run(self, seconds: float, ramp: float) -> Sample:
         options: Options = {"time_based": 1, "runtime": f"{max(1, round(seconds * 1000))}ms", **self.options}
@@ -141,7 +144,9 @@ class FioLoad:
         commands = [
             fio_command(client, self.workload, self._jobs(client), options) for client in self.clients
         ]
-        return run_metered(commands, self.target, seconds + ramp, parse)
+        return run_metered(
+            commands, self.target, seconds + ramp, functools.partial(parse, self.workload.size)
+        )
 
 
 def verify(client: Client, workload: Workload, options: Options) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from benchmark.lab import HEDDLE, SPDK
 from benchmark.results import Point, Results, RowResult
@@ -46,16 +46,18 @@ def draw_chart(chart: Chart) -> Any:
         colour = COLOURS[number % len(COLOURS)]
         axes.plot(*zip(*line, strict=True), dashes, marker="o", markersize=4, color=colour, label=label)
     axes.set(xlabel=chart.x_label, ylabel=chart.y_label)
+    heights = [y for line in chart.lines.values() for _, y in line]
     plain = FuncFormatter(lambda value, _: f"{value:,.10g}")
     if chart.log_y:
         axes.set_yscale("log")
+        axes.set_ylim(min(heights) / 1.6, max(heights) * 1.6)
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_minor_formatter(NullFormatter())
     else:
-        axes.set_ylim(0, 1.08 * max(y for line in chart.lines.values() for _, y in line) or 1)
+        axes.set_ylim(0, 1.08 * max(heights) or 1)
     if chart.log_x:
         axes.set_xscale("log")
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(plain)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if chart.x_ticks:

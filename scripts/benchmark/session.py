@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from benchmark.errors import UnavailableError
 from benchmark.fio import FioLoad
@@ -13,6 +14,8 @@ from benchmark.lab import Lab
 from benchmark.results import Point, Results
 from benchmark.ssds import Ssds
 from benchmark.workload import Sample, median_sample
+
+T = TypeVar("T")
 
 # Of a test case's run, without and with a configuration file.
 SECONDS, SECONDS_IN_A_LAB = 1, 30
@@ -49,7 +52,7 @@ class Session:
             except UnavailableError as error:
                 self.note(f"{what}: {error}")
 
-    def axis(self, values: list[int]) -> list[int]:
+    def axis(self, values: list[T]) -> list[T]:
         if not self.options.quick or len(values) <= 2:
             return values
         self.note("all but the ends of each range: --quick is given")

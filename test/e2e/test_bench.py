@@ -66,7 +66,9 @@ def test_the_ratios_follow_from_the_pairs_and_a_peer_without_isal_gets_no_digest
             "least": min(ratios),
             "most": max(ratios),
         }
-        assert ratio["met"] == ((ratio["spread"]["median"] > 1) == (key == "iops"))
+        assert ratio["met"] == (
+            ratio["spread"]["median"] >= 1 if key == "iops" else ratio["spread"]["median"] <= 1
+        )
         assert f"{ratio['spread']['median']:.2f} (" in (bench.output / "report.md").read_text()
     for row in results["table"]:
         check_sample(row["heddle"], block_size(row["name"]))

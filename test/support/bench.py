@@ -72,9 +72,7 @@ def block_size(name):
 def check_sample(sample, size):
     assert sample["iops"] > 0
     assert sample["average_us"] > 0
-    if sample["iops"] * sample["seconds"] > 10_000:
-        # fio counts an I/O that spans the end of its ramp in the one figure and not in the other.
-        assert sample["mib_per_second"] == pytest.approx(sample["iops"] * size / 2**20, rel=0.3)
+    assert sample["mib_per_second"] == pytest.approx(sample["iops"] * size / 2**20, abs=0.02)
     percentiles = list(sample["percentiles_us"].values())
     assert percentiles == sorted(percentiles)
     assert percentiles[0] > 0
