@@ -161,6 +161,17 @@ REPLACE(free)
 	return REAL(free);
 }
 
+/* ASan calls this in each new thread, and aborts if it has no memory. */
+REPLACE(pthread_getattr_np)
+{
+	is_busy = true;
+
+	long result = REAL(pthread_getattr_np);
+
+	is_busy = false;
+	return result;
+}
+
 /* System calls */
 
 #define CALL_IF(condition, name, error, result)                                                     \
