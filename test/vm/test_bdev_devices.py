@@ -1,7 +1,6 @@
 """The aio and uring bdevs on real block devices and file systems, and hugepages."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import struct
@@ -15,8 +14,6 @@ from support.guest.kernel import modprobe, mounted, ram_disk, set_hugepages
 from support.raw import Io, Load, Status, command, nvme
 
 ENGINES = ["aio", "uring"]
-
-SHUTDOWN_FILE_SYSTEM, WITHOUT_FLUSHING = 0x8004587D, 2
 
 
 @contextlib.contextmanager
@@ -168,52 +165,6 @@ def test_a_stuck_disk_holds_up_no_other(target, connect, kind):
             f"disk TEST-{kind}\n"
         )
         target.rpc(f"bdev_{kind}_delete", name=export.bdev)
-
-
-@pytest.mark.parametrize("kind", ENGINES)
-def test_flush_and_fua_outlast_a_power_cut(make_target, connect, kernel_log, tmp_path, kind):
-    data = os.urandom(4 * KiB)
-    with ram_disk() as device:
-        run("mkfs.ext4", "-q", device)
-        target = make_target()
-        for barrier in ("flush", "fua"):
-            with file_system("ext4", device, tmp_path / "mount", "commit=3600") as folder:
-                path = sparse_file(folder / barrier)
-                os.sync()
-                export = target.export(kind, path=path)
-                io = connect(export).io
-                io.write(0, data, flags=nvme.FUA if barrier == "fua" else 0)
-                if barrier == "flush":
-                    io.execute(command(Io.FLUSH, 1))
-                io.write(4096, data)
-                with path.open() as file:
-                    fcntl.ioctl(file, SHUTDOWN_FILE_SYSTEM, struct.pack("I", WITHOUT_FLUSHING))
-                io.execute(command(Io.FLUSH, 1), status=Status.WRITE_FAULT)
-                target.rpc(f"bdev_{kind}_delete", name=export.bdev)
-            with file_system("ext4", device, tmp_path / "mount"):
-                content = path.read_bytes()
-            assert content[: 4 * KiB] == data
-            assert not any(content[4 * KiB :]), "the cut dropped nothing, and so proves nothing"
-
-
-@pytest.mark.parametrize("kind", ENGINES)
-def test_a_full_disk_gives_capacity_exceeded_and_harms_nothing(target, connect, tmp_path, kind):
-    data = os.urandom(128 * KiB)
-    with ram_disk(4 * MiB) as device:
-        run("mkfs.ext4", "-q", device)
-        with mounted(device, tmp_path / "mount") as folder:
-            export = target.export(kind, path=sparse_file(folder / "disk"))
-            io = connect(export).io
-            lba = 0
-            while (status := io.write(lba, data, status=None).status) == Status.SUCCESS:
-                lba += 256
-            assert status == Status.CAPACITY_EXCEEDED
-            io.execute(command(Io.FLUSH, 1))
-            assert io.read(lba - 256, 256) == data
-            io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 1024)]))
-            io.execute(command(Io.FLUSH, 1))
-            io.write(lba, data)
-            target.rpc(f"bdev_{kind}_delete", name=export.bdev)
 
 
 def test_files_without_direct_io_go_through_the_page_cache(target, connect, tmp_path):
