@@ -190,6 +190,9 @@ static void take_step(struct host_path *path)
 		end_steps(path, result < 0 ? &error : NULL);
 		return;
 	}
+	/* The target answers our failure by closing the connection, which would hide the cause. */
+	if (path->admin.authentication->dhchap.failure)
+		explain(path->admin.authentication, &path->controller->keys_error);
 
 	struct iovec data = dhchap_command(&path->admin.authentication->dhchap, &command);
 
@@ -216,11 +219,12 @@ void host_keys_prove(struct host_path *path)
 
 void host_keys_settle(struct host_path *path)
 {
+	const struct error *known = &path->controller->keys_error;
 	struct error error;
 
 	if (path->proves_keys)
 		error_format(&error, -EKEYREJECTED, "the new keys were not accepted: %s",
-			     path->last_error.message);
+			     known->code ? known->message : path->last_error.message);
 	end_change(path, path->proves_keys ? &error : NULL);
 }
 

@@ -86,10 +86,11 @@ def test_the_target_lets_a_host_in_or_turns_it_away_at_once(failures, make_targe
         if answer != "ok":
             assert point.error, answer
             assert "timed out" not in answer and "no answer" not in answer
-            if point.call == "fdatasync":  # No later Flush may claim that the data is safe.
-                target.rpc("bdev_aio_delete", name=visitor.export.bdev)
-                target.create_bdev("aio", name=visitor.export.bdev, path=visitor.export.path)
-                target.add_namespace(visitor.export.nqn, visitor.export.bdev)
+        if point.call == "fdatasync":  # No later Flush may claim that the data is safe.
+            target.rpc("bdev_aio_delete", name=visitor.export.bdev)
+            target.create_bdev("aio", name=visitor.export.bdev, path=visitor.export.path)
+            target.add_namespace(visitor.export.nqn, visitor.export.bdev)
+        if answer != "ok":
             assert visitor.visit() == "ok"
         wait_until_alone(target, visitor)
 
