@@ -16,11 +16,21 @@ OPERATIONS = [
     *("read", "write", "flush", "write_zeroes", "trim"),
     *("compare", "compare_and_write", "mismatch", "shared_increment"),
 ]
-EFFECTS = [
-    *("shared_race_lost", "backend_error", "delayed_io", "namespace_missing", "outcome_unknown"),
-    *("retry", "new_ram_disk", "path_down", "path_inaccessible"),
-]
-RELAY_EFFECTS = ["cut_in_transfer", "frozen_bytes", "fragments"]
+# What must be seen in a run, and a fault that brings it about.
+EFFECTS = {
+    "shared_race_lost": faults.delay_backend,
+    "backend_error": faults.fail_backend,
+    "delayed_io": faults.delay_backend,
+    "namespace_missing": faults.remove_namespace,
+    "outcome_unknown": faults.strand_writes,
+    "retry": faults.strand_writes,
+    "new_ram_disk": faults.kill_target,
+    "path_down": faults.remove_listener,
+    "path_inaccessible": faults.flip_ana,
+    "cut_in_transfer": faults.cut,
+    "frozen_bytes": faults.freeze,
+    "fragments": faults.fragment,
+}
 MOST_EXTRA_ROUNDS = 20
 MEMORY_NEEDS_SECONDS = 600
 
@@ -200,7 +210,7 @@ class Check:
         return total
 
     def _missing(self):
-        wanted = OPERATIONS + EFFECTS + (RELAY_EFFECTS if self.sites[0].relays else [])
+        wanted = OPERATIONS + [name for name, cause in EFFECTS.items() if cause in self._kinds()]
         return [name for name in wanted if not self.counts[name]]
 
     def _deck(self):
@@ -214,13 +224,14 @@ class Check:
         return deck
 
     def soak(self, seconds, progress=lambda: None):
-        """Each round deals every fault. It goes on until every operation and effect has been seen."""
+        """Each round deals every fault. Short ones follow until every operation and effect is seen."""
         while not self.rounds or time.monotonic() - self._started < seconds:
             self._round(self._deck())
             progress()
         for _ in range(MOST_EXTRA_ROUNDS):
-            if self._missing():
-                self._round(self._deck())
+            if missing := self._missing():
+                causes = [(EFFECTS[name], self.sites[0]) for name in missing if name in EFFECTS]
+                self._round(causes * 3, calm=0.5)
         assert not self._missing(), f"these never happened: {self._missing()}"
         # A sanitizer keeps what is freed, and ASan looks for leaks itself.
         if seconds >= MEMORY_NEEDS_SECONDS and not SANITIZED and not THREAD_SANITIZED:
