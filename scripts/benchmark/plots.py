@@ -16,6 +16,7 @@ from benchmark.workload import PERCENTILES, Sample, size_text
 
 Lines = dict[str, list[tuple[float, float]]]
 BLUE, ORANGE = "#0072b2", "#d55e00"
+VERDICTS = {True: "#8fc3e3", False: "#f0b088", None: "#cccccc"}
 COLOURS = [BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
 
@@ -72,10 +73,10 @@ def draw_ratios(rows: list[RowResult]) -> Any:
     axes = new_axes("Heddle ÷ SPDK: median and range; ◆ is the goal", 1 + 0.28 * len(bars))
     for place, (_, ratio) in enumerate(bars):
         spread = ratio.spread
-        axes.barh(place, spread.median, height=0.65, color="#8fc3e3" if ratio.met else "#f0b088")
+        axes.barh(place, spread.median, height=0.65, color=VERDICTS[ratio.met])
         axes.plot([spread.least, spread.most], [place, place], color="#555555", linewidth=1)
         axes.plot(ratio.goal, place, "D", color="black", markersize=4)
-        axes.annotate(f" {spread.median:.2f}", (0, place), va="center", fontsize=8)
+        axes.annotate(f" {spread.median:.2f}", (1, place), xycoords=("axes fraction", "data"), va="center")
     labels = [row.title + ("" if ratio.figure == "IOPS" else f": {ratio.figure}") for row, ratio in bars]
     axes.set_yticks(range(len(bars)), labels, fontsize=8)
     axes.set_ylim(len(bars) - 0.5, -0.5)

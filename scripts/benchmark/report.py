@@ -16,6 +16,7 @@ TITLES = {
     "placement-iops": "Placement: 8 jobs of depth 128",
     "placement-sweep": "Placement: throughput",
 }
+VERDICTS = {True: "met", False: "missed", None: "unsure"}
 TAIL = ("99", "99.9", "99.99", "99.999")
 FIGURES = ["IOPS", "MiB/s", "Average µs", *(f"p{key}" for key in TAIL)]
 FIGURES += ["Target cores", "IOPS per target core", "Initiator cores", "IOPS per initiator core"]
@@ -53,7 +54,7 @@ def ratio_lines(row: RowResult) -> list[list[str]]:
             figure_text(row.heddle, ratio.figure),
             figure_text(row.spdk, ratio.figure),
             str(ratio.spread),
-            f"{'≥' if ratio.figure == 'IOPS' else '≤'} {ratio.goal}: {'met' if ratio.met else 'missed'}",
+            f"{'≥' if ratio.figure == 'IOPS' else '≤'} {ratio.goal}: {VERDICTS[ratio.met]}",
             *floor,
             kept,
         ]

@@ -22,7 +22,7 @@ class Ratio:
     figure: str
     spread: Spread
     goal: float
-    met: bool
+    met: bool | None  # No verdict if no pair was kept.
 
 
 @dataclass

@@ -17,6 +17,7 @@ FLOOR_SECONDS = 0.2
 PROBE_MILLISECONDS = 10
 # The states that were seen are four times apart.
 SAME_STATE = 1.7
+BUSY_NS = 3000  # A probe as slow as this had to share its cores.
 HUGEPAGES_MIB = 3072  # For SPDK's RAM disk, its pools and its initiator.
 MOST_QUEUES = 127  # Of a controller, by default, in both targets.
 
@@ -130,7 +131,7 @@ class Bench:
 
 
 def is_one_state(round_trips: list[float]) -> bool:
-    return max(round_trips) <= SAME_STATE * min(round_trips)
+    return max(round_trips) <= min(SAME_STATE * min(round_trips), BUSY_NS)
 
 
 def summarize(row: Row, pairs: list[Pair], verified: int) -> RowResult:
@@ -140,7 +141,7 @@ def summarize(row: Row, pairs: list[Pair], verified: int) -> RowResult:
     for figure, goal in row.goals.items() if both else ():
         spread = Spread.of([figure_of(ours, figure) / figure_of(theirs, figure) for ours, theirs in both])
         met = spread.median >= goal if figure == "IOPS" else spread.median <= goal
-        ratios.append(Ratio(figure, spread, goal, met))
+        ratios.append(Ratio(figure, spread, goal, met if kept[0].kept else None))
     of_floor = [pair.heddle.iops / pair.floor_iops for pair in pairs if pair.floor_iops]
     tuning = tuning_of(row, SPDK)
     settings = tuning.transport | tuning.sockets | ({} if row.fio_batch else {"-C": row.spdk_batch})
@@ -164,7 +165,11 @@ def describe(pair: Pair) -> str:
         text += f", SPDK {pair.spdk.iops:9,.0f} ({pair.heddle.iops / pair.spdk.iops:.2f})"
     if pair.floor_iops:
         text += f", floor {pair.floor_iops:9,.0f}"
-    state = f"{statistics.median(pair.round_trips_ns):.0f} ns" if pair.kept else "the state changed"
+    state = (
+        f"{statistics.median(pair.round_trips_ns):.0f} ns"
+        if pair.kept
+        else "not kept: the machine changed, or is busy"
+    )
     return f"{text}; {state}"
 
 

@@ -66,9 +66,8 @@ def test_the_ratios_follow_from_the_pairs_and_a_peer_without_isal_gets_no_digest
             "least": min(ratios),
             "most": max(ratios),
         }
-        assert ratio["met"] == (
-            ratio["spread"]["median"] >= 1 if key == "iops" else ratio["spread"]["median"] <= 1
-        )
+        met = statistics.median(ratios) >= 1 if key == "iops" else statistics.median(ratios) <= 1
+        assert ratio["met"] == (met if pairs[0]["kept"] else None)
         assert f"{ratio['spread']['median']:.2f} (" in (bench.output / "report.md").read_text()
     for row in results["table"]:
         check_sample(row["heddle"], block_size(row["name"]))
