@@ -89,7 +89,8 @@ int main(int count, char **arguments)
 		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 	set_limits(&options);
 
-	int signal_fd = stop_catch_signals();
+	/* A check that was cut short has not passed. */
+	int signal_fd = stop_catch_signals(options.control.check_only ? EXIT_FAILURE : EXIT_SUCCESS);
 
 	result = signal_fd < 0 ? error_set_errno(&error, signal_fd, "cannot wait for signals")
 			       : log_start(&error);

@@ -51,7 +51,7 @@ static void *await_signal(void *unused)
 	eventfd_write(notice_fd, (eventfd_t)number);
 	sleep(START_PATIENCE_SECONDS);
 	if (!may_drain)
-		give_up(EXIT_SUCCESS, "NOTICE: stopping while the start still waits for its input\n");
+		give_up(exit_status, "NOTICE: stopping while the start still waits for its input\n");
 	sleep(STOP_PATIENCE_SECONDS - START_PATIENCE_SECONDS);
 	give_up(EXIT_FAILURE, "ERROR: a backend did not finish its I/O in time; ending without it\n");
 	return NULL;
@@ -74,10 +74,11 @@ static int start_thread(void)
 	return -result;
 }
 
-int stop_catch_signals(void)
+int stop_catch_signals(int early_status)
 {
 	struct sigaction hangup;
 
+	exit_status = early_status;
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGUSR1, SIG_IGN);

@@ -3,9 +3,9 @@
 
 /*
  * Before any other thread starts. Returns an eventfd that gets the number of the first such signal, or a
- * negative errno.
+ * negative errno. `early_status` is the exit status if that comes while the start waits for its input.
  */
-int stop_catch_signals(void);
+int stop_catch_signals(int early_status);
 
 /* The start has got to where there may be something to drain. */
 void stop_expect_drain(void);

@@ -5,6 +5,7 @@ import errno
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -288,13 +289,30 @@ def test_sigterm_during_the_start_is_clean_and_the_next_start_is_whole(make_targ
             target.stop()
 
 
-def test_sigterm_ends_a_start_that_waits_for_its_configuration(tmp_path):
+@pytest.mark.parametrize(("flags", "status"), [([], 0), (["--check"], 1)], ids=["start", "check"])
+def test_sigterm_ends_a_start_that_waits_for_its_configuration(tmp_path, flags, status):
     os.mkfifo(tmp_path / "config")
-    with Process(NVMF_TGT, "-r", "rpc.sock", "-c", "config", cwd=tmp_path) as process:
+    with Process(NVMF_TGT, "-r", "rpc.sock", "-c", "config", *flags, cwd=tmp_path) as process:
         with (tmp_path / "config").open("w"):  # This returns once the target has opened it too.
             process.send_signal(signal.SIGTERM)
-            process.wait()
+            process.wait(status)
         assert "still waits for its input" in process.output
+
+
+def test_a_detach_waits_for_an_attach_only_until_its_connect_timeout(target):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        RpcClient(target.socket) as other,
+        ThreadPoolExecutor() as pool,
+    ):
+        way = {"trtype": "tcp", "traddr": "127.0.0.1", "trsvcid": str(silent.getsockname()[1])}
+        way |= {"subnqn": "nqn.2016-06.io.spdk:silent", "fabrics_connect_timeout_us": 1_000_000}
+        attach = pool.submit(other, "bdev_nvme_attach_controller", name="N", **way)
+        with silent.accept()[0], pytest.raises(RpcError) as refusal:
+            target.rpc("bdev_nvme_detach_controller", name="N")
+        assert refusal.value.code == -errno.ENODEV
+        assert isinstance(attach.exception(), RpcError)
+    assert target.rpc("bdev_nvme_get_controllers") == []
 
 
 def keep_changing(target, seed, acknowledged, stopping):
@@ -332,6 +350,7 @@ def test_sigterm_amid_calls_connects_and_io_keeps_all_that_was_acknowledged(make
             queues = [stack.enter_context(Host(where)).io for where in (export, far)]
             loads = [stack.enter_context(Load(queue, may_close=True)) for queue in queues]
             stack.enter_context(in_background((keep_connecting, export), (keep_connecting, far), *tasks))
+            wait_until(lambda known=subsystems: any(list(known.values())), "a subsystem that must stay")
             time.sleep(random.Random(seed).random() * 0.05)
             target.stop()
         for load, path in zip(loads, (export.path, remote.path), strict=True):
