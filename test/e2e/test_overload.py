@@ -57,12 +57,12 @@ def wait_until_all_is_returned(target):
 
 
 def wait_until_calm(target):
-    """It may wake to try again, but one that spins never has a tenth of a second nearly to itself."""
+    """It may wake to try again, but one that spins is always running or waiting for a processor."""
 
     def is_calm():
-        before = target.process.cpu_seconds()
-        time.sleep(0.1)
-        return target.process.cpu_seconds() - before < 0.005
+        before = target.process.cpu_seconds(with_waits=True)
+        time.sleep(0.2)
+        return target.process.cpu_seconds(with_waits=True) - before < 0.02
 
     wait_until(is_calm, "the target to stop spinning")
 

@@ -89,7 +89,13 @@ def test_a_subsystem_cannot_be_reached_through_anothers_listener(target):
         ({"identity": Identity(nqn="nqn.2016-06.io.spdk:two\nlines")}, HOSTNQN),
         ({"identity": Identity(nqn="nqn.2016-06.io.spdk:" + "x" * 236)}, HOSTNQN),
     ],
-    ids=["static controller", "no entries", "too many entries", "two lines as host NQN", "unterminated host NQN"],
+    ids=[
+        "static controller",
+        "no entries",
+        "too many entries",
+        "two lines as host NQN",
+        "unterminated host NQN",
+    ],
 )
 def test_a_bad_admin_connect_names_its_field(target, options, where):
     assert refusal(target.export(), **options).result == where

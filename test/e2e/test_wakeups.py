@@ -1,6 +1,7 @@
 """With no idle spin a reactor sleeps between any two steps of an I/O, and something has to wake it."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +45,7 @@ def test_single_ios_never_stall(make_target, kind, count):
     flags = ["--idle-spin", "0", "--module", MODULES / "libprobe.so"]
     backend = make_target(*flags, env=environment) if kind == "nvme" else None
     target = make_target(*flags, env=environment)
+    assert "libno_tick.so" in Path(f"/proc/{target.process.pid}/maps").read_text()
     if kind == "nvme":
         export = target.export_bdev(make_remote(target, backend))
     elif kind in ("stacked", "module"):

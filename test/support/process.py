@@ -120,10 +120,11 @@ class Process:
         self._popen.kill()
         self.wait(-signal.SIGKILL)
 
-    def cpu_seconds(self):
-        """Processor time used so far by the threads that are alive."""
+    def cpu_seconds(self, with_waits=False):
+        """Processor time used so far by the threads that are alive; or also that spent waiting for one."""
         tasks = Path(f"/proc/{self.pid}/task").iterdir()
-        return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks) / 1e9
+        times = [(task / "schedstat").read_text().split()[: 1 + with_waits] for task in tasks]
+        return sum(int(each) for thread in times for each in thread) / 1e9
 
     def resident_bytes(self):
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")

@@ -162,6 +162,12 @@ class Check:
         self._audit()
         self.rounds += 1
 
+    def _calm_round(self):
+        """A reset sends a lost command again, and a fault excuses errors. Here there is neither."""
+        errors = self.counts["backend_error"]
+        self._round([], calm=0.5)
+        assert self.counts["backend_error"] == errors, "I/O failed without a fault"
+
     # ---- The audit ----
 
     def _wait_for(self, what, look, is_good):
@@ -227,6 +233,7 @@ class Check:
         """Each round deals every fault. Short ones follow until every operation and effect is seen."""
         while not self.rounds or time.monotonic() - self._started < seconds:
             self._round(self._deck())
+            self._calm_round()
             progress()
         for _ in range(MOST_EXTRA_ROUNDS):
             if missing := self._missing():
