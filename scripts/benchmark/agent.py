@@ -56,15 +56,15 @@ class Meter(threading.Thread):
         self.samples: dict[int, list[tuple[float, float]]] = {pid: [] for pid in pids}
         self.interval = interval
         self.done = threading.Event()
+        self._lock = threading.Lock()
 
     def sample(self) -> None:
         for pid, samples in self.samples.items():
-            with contextlib.suppress(OSError):
+            with self._lock, contextlib.suppress(OSError):
                 used = process_cpu_seconds(pid) if pid else machine_cpu_seconds()
                 samples.append((time.monotonic(), used))
 
     def run(self) -> None:
-        self.sample()
         while not self.done.wait(self.interval):
             self.sample()
         self.sample()
@@ -135,6 +135,7 @@ class Agent:
         os.close(descriptor)
         if not ended:
             return None
+        self._meter.sample()  # Its clock goes when it is reaped.
         child, output, errors = self._children.pop(pid)
         with output, errors:
             output.seek(0)
@@ -151,6 +152,7 @@ class Agent:
     def start_meter(self, pids: list[int], interval: float) -> None:
         self._meter.done.set()
         self._meter = Meter(pids, interval)
+        self._meter.sample()
         self._meter.start()
 
     def stop_meter(self, window: float) -> list[float | None]:

@@ -84,6 +84,11 @@ def set_mtu(session: Session, mtu: int) -> None:
             host.machine.call("write_later", path, before)
 
 
+def batches(depth: int) -> fio.Options:
+    """Without them SPDK's plugin, and not its target, would be the limit."""
+    return fio.batches_of(min(32, max(1, depth // 4)))
+
+
 def target_scaling(session: Session) -> None:
     lab = session.lab
     counts = fitting(session, CORES, len(lab.target.cores), "target-scaling: cores")
@@ -96,7 +101,9 @@ def target_scaling(session: Session) -> None:
                 target = serve(session, stack, transport, lab.target.cores[:count], workload)
                 clients = attach(lab.initiators, stack, target)
                 for depth in depths:
-                    load = fio.FioLoad(clients, target, replace(workload, depth=depth))
+                    load = fio.FioLoad(
+                        clients, target, replace(workload, depth=depth), options=batches(depth)
+                    )
                     network = f"{transport}, MTU {mtu}" if mtu else transport
                     session.measure("target-scaling", stack, network, load, cores=count, depth=depth)
 
@@ -111,7 +118,7 @@ def initiator_scaling(session: Session) -> None:
                 target = serve(session, stack, transport, lab.target.cores, workload)
                 for count in counts:
                     clients = attach([replace(host, cores=host.cores[:count])], stack, target)
-                    load = fio.FioLoad(clients, target, workload, jobs=count)
+                    load = fio.FioLoad(clients, target, workload, jobs=count, options=batches(workload.depth))
                     session.measure("initiator-scaling", stack, transport, load, threads=count)
 
 

@@ -1,4 +1,4 @@
-"""What a reactor costs: its CPU time against the load, and tracing under full load."""
+"""What a reactor costs: its CPU time against the load, tracing under full load, and a neighbour."""
 
 import time
 from dataclasses import replace
@@ -7,13 +7,14 @@ from benchmark import fio, perf
 from benchmark.lab import HEDDLE
 from benchmark.machine import wait_until
 from benchmark.session import Session
-from benchmark.table import loopback_hosts
+from benchmark.table import SECONDS, loopback_hosts
 from benchmark.targets import Disk, Target, start_target
 from benchmark.workload import Spread, Workload
 
 PERCENTS = [1, 2, 5, 10, 20, 35, 50, 75]
 SLICE_SECONDS = 0.02
 SLICES_PER_PAIR = 8
+CORE_READS_PER_SECOND = 20_000_000  # Roughly. It only sets the length of a run.
 
 
 def cpu_against_load(session: Session) -> None:
@@ -60,3 +61,22 @@ def tracing(session: Session) -> None:
         for group in ("nvmf_tcp", "all"):
             spread = session.results.tracing[group] = Spread.of([rate(group) / rate() for _ in range(slices)])
             session.say(f"tracing {group}: {spread} of the IOPS without")
+
+
+def reactors(session: Session) -> None:
+    """With no network, so that only what two reactors share can keep them from twice the work."""
+    with session.attempt("reactors"):
+        server, client = loopback_hosts(session.lab)
+        first, second = *server.cores, *client.cores
+        reads = round(CORE_READS_PER_SECOND * (session.options.seconds or SECONDS))
+
+        def rate(*cores: int) -> float:
+            mask = f"[{','.join(map(str, cores))}]"
+            return float(server.machine.run(server.program(HEDDLE, "core"), mask, reads))
+
+        def ratio() -> float:
+            before, both, after = rate(first), rate(first, second), rate(second)
+            return 2 * both / (before + after)
+
+        spread = session.results.reactors = Spread.of([ratio() for _ in range(session.options.pairs)])
+        session.say(f"reactors: two do {spread} times the work of one")

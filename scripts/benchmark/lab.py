@@ -19,6 +19,7 @@ PROGRAMS = {
         "perf": "app/perf/heddle-perf",
         "engine": "app/fio/libheddle-fio.so",
         "floor": "test/bench/floor",
+        "core": "test/bench/core",
     },
     SPDK: {"target": "nvmf_tgt", "perf": "spdk_nvme_perf", "engine": "spdk_bdev"},
 }

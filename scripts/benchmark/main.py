@@ -24,6 +24,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "table": table.run,
     "load": curves.cpu_against_load,
     "tracing": curves.tracing,
+    "reactors": curves.reactors,
     "latency": cases.latency,
     "target-scaling": cases.target_scaling,
     "initiator-scaling": cases.initiator_scaling,

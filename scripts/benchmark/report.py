@@ -160,6 +160,11 @@ def whole(results: Results, pictures: dict[str, list[str]]) -> str:
     if results.tracing:
         lines = [[group, str(spread)] for group, spread in results.tracing.items()]
         blocks += ["## Tracing\n", grid(["Groups", "IOPS ÷ IOPS untraced (range)"], lines)]
+    if results.reactors:
+        blocks += [
+            "## Two reactors\n",
+            f"Without a network, two do {results.reactors} times the work of one.\n",
+        ]
     if results.left_out:
         blocks += ["## Left out\n", quoted("\n".join(results.left_out))]
     return "\n".join(blocks)

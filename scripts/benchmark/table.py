@@ -188,6 +188,9 @@ def choose_sides(session: Session, server: Host, row: Row) -> list[tuple[str, st
         return [ours]
     if not server.has_hugepages(HUGEPAGES_MIB):
         session.note(f"hugepages for SPDK, in some rows or all: pass --hugepages {HUGEPAGES_MIB}")
+        if row.disk.kind == "malloc":
+            session.note(f"the ratio of row {row.name}: it is void, since SPDK's RAM disk needs hugepages")
+            return [ours]
     return [ours, (SPDK, SPDK)]
 
 

@@ -220,5 +220,9 @@ def start_target(
         return start_nvmet(host, disks, exports)
     assert stack in (HEDDLE, SPDK)
     target = start_daemon(host, stack, cores, disks, exports)
-    configure_daemon(target, disks, tuning or best_tuning(stack, transport))
+    tuning = tuning or best_tuning(stack, transport)
+    if stack == SPDK and all(address.startswith("127.") for address in host.addresses):
+        # Zero-copy harms on loopback, and SPDK itself notices that only for 127.0.0.1.
+        tuning = Tuning(tuning.transport, tuning.sockets | {"enable_zerocopy_send_server": False})
+    configure_daemon(target, disks, tuning)
     return target

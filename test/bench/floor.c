@@ -27,7 +27,7 @@
 	"                                                     prints I/Os per second\n"            \
 	"The server has the first core. DEPTH is per connection. A store of 0 MiB is a null device.\n"
 
-#define BATCH 64
+#define BATCH 128
 #define MAX_CONNECTIONS 256
 #define COMMAND sizeof(struct nvme_tcp_capsule_cmd)
 #define ANSWER sizeof(struct nvme_tcp_data) /* A completion is as long as the header of data. */

@@ -146,8 +146,13 @@ def test_a_bad_flag_is_refused_by_its_value(bench, flags):
     assert f"'{flags.split()[-1]}' is no" in bench.fail(flags, status=2)
 
 
+def test_the_core_serves_reads_over_the_in_process_transport():
+    cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
+    assert float(run(BUILD / "test/bench/core", f"[{cores}]", 10000).stdout) > 0
+
+
 @pytest.mark.parametrize("shape", ["4096 70 128 1 0", "131072 50 64 3 8", "512 0 1 128 0"])
-def test_the_floor_keeps_its_streams_in_step(shape):
+def test_the_floor_neither_stalls_nor_fails(shape):
     """It prints a rate only if I/O still completes after its warm-up."""
     cores = sorted(os.sched_getaffinity(0))[:2]
     assert float(run(BUILD / "test/bench/floor", *cores, 20, *shape.split()).stdout) > 0
@@ -160,6 +165,7 @@ def test_every_part_runs_on_one_machine(bench):
     assert all(row["verified_bytes"] for row in results["table"])
     assert seen(results, "load", "percent") == {(1,), (75,), (100,)}
     assert list(results["tracing"]) == ["nvmf_tcp", "all"]
+    assert results["reactors"]["least"] > 0
     assert ("Heddle target, Heddle host",) in seen(results, "latency", "stack")
     assert ("4k-randread", 1) in seen(results, "initiator-scaling", "workload", "threads")
     assert ("local", "write") in seen(results, "placement-sweep", "network", "workload")
