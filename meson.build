@@ -33,9 +33,37 @@ foreach name : ['rte_ring', 'rte_eal', 'rte_telemetry', 'rte_kvargs']
 endforeach
 dpdk_libraries += [dependency('libbsd'), dependency('numa'), dependency('dl'), cc.find_library('m')]
 
+libibverbs = dependency('libibverbs', required: get_option('rdma'))
+librdmacm = dependency('librdmacm', required: get_option('rdma'))
+liburing = dependency('liburing', required: get_option('uring'))
+librbd = cc.find_library('rbd', has_headers: 'rbd/librbd.h', required: get_option('rbd'))
+
+fs = import('fs')
+fio_source = meson.project_source_root() / get_option('fio_source')
+fio_advice = 'use scripts/build, or let -Dfio_source=DIR name the source of fio, after ./configure'
+fio = get_option('fio').require(fs.is_file(fio_source / 'fio.h') and fs.is_file(fio_source / 'config-host.h'),
+  error_message: fio_advice)
+if get_option('fio').auto() and not fio.allowed()
+  message('fio\'s headers are missing, so the fio engine is not built:', fio_advice)
+endif
+
+features = {
+  'rdma': libibverbs.found() and librdmacm.found(),
+  'pcie': get_option('pcie').allowed(),
+  'uring': liburing.found(),
+  'rbd': librbd.found(),
+  'fio': fio.allowed(),
+}
+summary(features, section: 'Features', bool_yn: true)
+
+module_directory = get_option('prefix') / get_option('libdir') / 'heddle'
+service_socket = '/run/heddle/rpc.sock'
 lib_include = include_directories('lib')
 
 subdir('include')
 subdir('lib')
 subdir('app')
-subdir('test')
+subdir('doc')
+if get_option('tests').disable_auto_if(meson.is_subproject()).allowed()
+  subdir('test')
+endif

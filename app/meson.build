@@ -1,5 +1,10 @@
 subdir('perf')
-subdir('fio')
 subdir('nvmf_tgt')
 subdir('heddlectl')
-subdir('rbd')
+foreach name : ['fio', 'rbd']
+  if features[name]
+    subdir(name)
+  endif
+endforeach
+
+heddle_setup = fs.copyfile('../scripts/setup', 'heddle-setup', install: true, install_dir: get_option('bindir'))

@@ -6,7 +6,9 @@ subdir('env')
 subdir('reactor')
 subdir('auth')
 subdir('tcp')
-subdir('rdma')
+if features['rdma']
+  subdir('rdma')
+endif
 subdir('host')
 subdir('bdev')
 subdir('target')

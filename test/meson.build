@@ -5,7 +5,9 @@ subdir('e2e/initiator')
 subdir('e2e/model')
 subdir('e2e/modules')
 subdir('e2e/preload')
-subdir('vm/rdma')
+if features['rdma']
+  subdir('vm/rdma')
+endif
 
 # The distribution's Python has the distribution's pytest; another one may come first in PATH.
 python = import('python').find_installation('/usr/bin/python3',

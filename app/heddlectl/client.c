@@ -37,6 +37,7 @@ static int dial(struct client *client, const struct sockaddr_un *address)
 static int open_stream(struct client *client, struct error *error)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	const char *other = client->other_socket;
 
 	if (!text_copy(address.sun_path, sizeof(address.sun_path), client->socket))
 		return error_set(error, -ENAMETOOLONG, "%s is too long for a socket's path", client->socket);
@@ -47,11 +48,19 @@ static int open_stream(struct client *client, struct error *error)
 		usleep(RETRY_MICROSECONDS);
 		result = dial(client, &address);
 	}
-	if (result == 0)
+	/* Only after the retries, which may be meant for a target that was just started by hand. */
+	if (other && (result == -ENOENT || result == -ECONNREFUSED) && access(other, F_OK) == 0) {
+		client->socket = other;
+		text_copy(address.sun_path, sizeof(address.sun_path), other);
+		result = dial(client, &address);
+	}
+	if (result == 0) {
+		client->other_socket = NULL;
 		return 0;
+	}
 	return error_set(error, result, "cannot reach the target at %s: %s; %s", client->socket,
 			 strerror(-result),
-			 result == -EACCES ? "run as the user that nvmf_tgt runs as"
+			 result == -EACCES ? "run as the user that nvmf_tgt runs as, or as root"
 					   : "start nvmf_tgt, or name its socket with -s");
 }
 

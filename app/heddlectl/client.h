@@ -10,7 +10,8 @@
 
 struct client {
 	const char *socket;
-	double timeout; /* Seconds. */
+	const char *other_socket; /* Taken if nothing listens on the first. May be NULL. */
+	double timeout;		  /* Seconds. */
 	unsigned int retries;
 	bool is_dry_run;
 

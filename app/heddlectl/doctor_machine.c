@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "doctor.h"
+#include "util/feature.h"
 #include "util/text.h"
 
 /* What the RDMA transport demands with its default options (doc/rdma.md). */
@@ -146,7 +147,7 @@ static void check_vfio(struct exam *exam)
 		exam_pass("IOMMU", "it is on; NVMe SSDs here: %zu", ssds);
 	if (count_paths(exam, "/sys/bus/pci/drivers/vfio-pci") == 0 ||
 	    count_paths(exam, "/dev/vfio/vfio") == 0)
-		exam_note("VFIO", "as root: modprobe vfio-pci; then scripts/setup bind ADDRESS",
+		exam_note("VFIO", "as root: modprobe vfio-pci; then heddle-setup bind ADDRESS",
 			  "it is not loaded, and the PCIe driver needs it");
 	else
 		exam_pass("VFIO", "it is loaded; devices bound to it: %zu",
@@ -208,12 +209,36 @@ static void check_sockets(struct exam *exam)
 		exam_pass("socket limits", "buffers and backlog can grow far enough");
 }
 
+static void check_build(void)
+{
+	static const struct {
+		bool is_built;
+		const char *name;
+		const char *remedy;
+	} features[] = {
+		{ BUILT_WITH_RDMA, "RDMA", FEATURE_REMEDY("rdma") },
+		{ BUILT_WITH_PCIE, "PCIe", FEATURE_REMEDY("pcie") },
+		{ BUILT_WITH_URING, "io_uring", FEATURE_REMEDY("uring") },
+		{ BUILT_WITH_RBD, "Ceph module", FEATURE_REMEDY("rbd") },
+		{ BUILT_WITH_FIO, "fio engine", FEATURE_REMEDY("fio") },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(features); i++) {
+		if (!features[i].is_built)
+			exam_note("build", features[i].remedy, "this build of Heddle has no %s",
+				  features[i].name);
+	}
+}
+
 void check_machine(struct exam *exam)
 {
+	check_build();
 	check_hugepages(exam);
 	check_locked_memory(exam);
 	check_open_files(exam);
-	check_vfio(exam);
-	check_rdma(exam);
+	if (BUILT_WITH_PCIE)
+		check_vfio(exam);
+	if (BUILT_WITH_RDMA)
+		check_rdma(exam);
 	check_sockets(exam);
 }

@@ -6,6 +6,7 @@
 
 #include "arguments.h"
 #include "command.h"
+#include "util/feature.h"
 
 #define TERMINAL_WIDTH 80
 #define HELP_COLUMN 30
@@ -50,7 +51,8 @@ void help_print_overview(void)
 	puts("Usage: heddlectl [OPTION]... COMMAND [ARGUMENT]...\n"
 	     "       heddlectl [OPTION]... < FILE_OF_COMMANDS\n"
 	     "Control a running nvmf_tgt. 'heddlectl COMMAND --help' explains one command.\n\nOptions");
-	print_item("-s PATH", "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET ".");
+	print_item("-s PATH", "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET
+			      "; or, if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
 	print_item("-t SECONDS", "How long to wait for an answer. Default: 60.");
 	print_item("-r COUNT", "Try this many more times to connect, 0.2 s apart.");
 	print_item("--dry-run", "Print the requests, and send nothing.");

@@ -12,6 +12,7 @@
 #include "schema/config.h"
 #include "schema/descriptor.h"
 #include "script.h"
+#include "util/feature.h"
 #include "util/text.h"
 
 #define DEFAULT_TIMEOUT 60
@@ -34,7 +35,9 @@ const struct command *const commands[] = {
 	NULL,
 };
 
-static struct client client = { .socket = SCHEMA_DEFAULT_SOCKET, .timeout = DEFAULT_TIMEOUT };
+static struct client client = { .socket = SCHEMA_DEFAULT_SOCKET,
+				.other_socket = BUILT_SERVICE_SOCKET,
+				.timeout = DEFAULT_TIMEOUT };
 static bool prints_raw;
 
 void complain(const char *format, ...)
@@ -98,6 +101,8 @@ static int read_command(char *const *words, json_t **step, struct error *error)
 
 	if (descriptor && descriptor_from_json(descriptor, &fetched) == 0)
 		result = read_arguments(&fetched, words + 1, step, error);
+	else if (!descriptor && strstr(words[0], RBD_METHOD_PREFIX) == words[0])
+		result = error->code;
 	else if (words_lookalike(words[0]))
 		result =
 			error_set(error, -EINVAL, "'%s' begins with %s", words[0], words_lookalike(words[0]));
@@ -203,6 +208,7 @@ static bool read_option(int code)
 
 	if (code == 's') {
 		client.socket = optarg;
+		client.other_socket = NULL;
 	} else if (code == 't') {
 		client.timeout = strtod(optarg, &end);
 		if (*end || !(client.timeout >= 0.001 && client.timeout <= LONGEST_TIMEOUT)) {

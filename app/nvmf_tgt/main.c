@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
+#include "notify.h"
 #include "options.h"
 #include "stop.h"
 #include "util/log.h"
@@ -20,6 +21,7 @@ static void take_signal(struct watch *watch, uint32_t events)
 	if (eventfd_read(watch->fd, &number) < 0)
 		return;
 	log_notice("stopping on SIG%s", sigabbrev_np((int)number));
+	notify_stopping();
 	control_stop();
 }
 
@@ -87,6 +89,7 @@ int main(int count, char **arguments)
 		log_error("%s", error.message);
 	if (result != 0)
 		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+	options.control.ready = notify_ready;
 	set_limits(&options);
 
 	/* A check that was cut short has not passed. */

@@ -48,7 +48,7 @@ static const struct flag flags[] = {
 	{ IGNORE_ERRORS, "json-ignore-init-errors", NULL, "skip entries that fail, except those of hosts" },
 	{ CHECK, "check", NULL, "check the configuration, and start nothing" },
 	{ STATE_DIR, "state-dir", "DIR", "save every change there, and restore it; -c seeds an empty one" },
-	{ MODULE, "module", "FILE", "load a bdev module; it may be repeated" },
+	{ MODULE, "module", "FILE", "load a bdev module, by path or installed name; it may be repeated" },
 	{ 'r', "rpc-socket", "PATH", "the JSON-RPC socket (" SCHEMA_DEFAULT_SOCKET ")" },
 	{ NO_RPC_SERVER, "no-rpc-server", NULL, "have no such socket" },
 	{ RPCS_ALLOWED, "rpcs-allowed", "LIST", "offer clients only these methods, separated by commas" },

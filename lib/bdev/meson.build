@@ -1,4 +1,4 @@
-bdev_deps = [env_dep, host_dep, nvme_dep, reactor_dep, cc.find_library('aio'), dependency('liburing')]
+bdev_deps = [env_dep, host_dep, nvme_dep, reactor_dep, cc.find_library('aio'), liburing]
 bdev_lib = static_library('bdev',
   files(
     'channel.c',
@@ -12,7 +12,6 @@ bdev_lib = static_library('bdev',
     'module/file/identity.c',
     'module/file/open.c',
     'module/file/ring.c',
-    'module/file/uring.c',
     'module/malloc.c',
     'module/null.c',
     'module/nvme/context.c',
@@ -26,6 +25,7 @@ bdev_lib = static_library('bdev',
     'registry.c',
     'stack.c',
     'stats.c'),
+  features['uring'] ? files('module/file/uring.c') : [],
   include_directories: public_include,
   dependencies: bdev_deps)
 bdev_dep = declare_dependency(link_with: bdev_lib, include_directories: public_include, dependencies: bdev_deps)

@@ -187,6 +187,8 @@ static void enter(enum life life)
 	if (!error.code)
 		error_format(&error, -ESHUTDOWN, "the target is stopping");
 	control.life = life;
+	if (life != LIFE_STOPPING && control.options.ready)
+		control.options.ready();
 	list_init(&waiters);
 	list_append_all(&waiters, &control.waiters);
 	for (struct waiter *waiter; (waiter = list_pop(&waiters, struct waiter, link)); free(waiter)) {

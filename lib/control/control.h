@@ -23,6 +23,7 @@ struct control_options {
 	const char *state_directory;
 	const char *metrics; /* ADDRESS:PORT */
 	const char *modules[CONTROL_MAX_MODULES];
+	void (*ready)(void); /* Called when the ports are open, and when --wait-for-rpc begins to wait. */
 	struct pci_filter pci;
 	bool ignore_config_errors;
 	bool wait_for_rpc;

@@ -5,7 +5,9 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "util/feature.h"
 #include "util/log.h"
 #include "util/sized.h"
 
@@ -195,13 +197,29 @@ static int import_module(const void *symbol, struct error *error)
 	return import_methods(module, error);
 }
 
+/* A name without a slash is here, or else installed. dlopen() would search the system's libraries for it. */
+static int locate(const char *name, char path[PATH_MAX], struct error *error)
+{
+	snprintf(path, PATH_MAX, "%s%s", strchr(name, '/') ? "" : "./", name);
+	if (strchr(name, '/') || access(path, F_OK) == 0)
+		return 0;
+	snprintf(path, PATH_MAX, "%s/%s", BUILT_MODULE_DIRECTORY, name);
+	if (access(path, F_OK) == 0)
+		return 0;
+	if (strcmp(name, "rbd.so") == 0 && !BUILT_WITH_RBD)
+		return error_set(error, -ENOEXEC, MISSING_RBD);
+	return error_set(error, -ENOEXEC,
+			 "it is neither in the working directory nor in %s; install it, or give its path",
+			 BUILT_MODULE_DIRECTORY);
+}
+
 /* It is never unloaded: a library that it uses may have left threads behind. */
 int modules_load(const char *path, struct error *error)
 {
 	char anchored[PATH_MAX];
 
-	/* dlopen() would search the system's libraries for a name without a slash. */
-	snprintf(anchored, sizeof(anchored), "%s%s", strchr(path, '/') ? "" : "./", path);
+	if (locate(path, anchored, error) < 0)
+		return error_prefix(error, "cannot load module %s", path);
 
 	void *handle = dlopen(anchored, RTLD_NOW | RTLD_LOCAL);
 

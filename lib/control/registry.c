@@ -4,6 +4,7 @@
 
 #include "control/call.h"
 #include "schema/words.h"
+#include "util/feature.h"
 
 static struct registration *registrations;
 static size_t count;
@@ -40,7 +41,9 @@ const struct registration *registry_find(const char *name, struct error *error)
 		return found;
 	for (const struct registration *entry = registry_all(); entry->method; entry++)
 		suggestion_offer(&suggestion, entry->method->name);
-	if (suggestion.best)
+	if (strstr(name, RBD_METHOD_PREFIX) == name && !find(RBD_METHOD_PREFIX "create"))
+		error_format(error, -ENOSYS, "'%.80s' needs the Ceph module: %s", name, RBD_METHOD_ADVICE);
+	else if (suggestion.best)
 		error_format(error, -ENOSYS, "Heddle has no method '%s'; the nearest is '%s'", name,
 			     suggestion.best);
 	else

@@ -45,10 +45,10 @@ int env_pci_inspect(struct env_pci_device *device, uint32_t class, const char *k
 
 	if (!read_number(address, "class", &number))
 		return error_set(error, -ENODEV,
-				 "there is no such PCI device: `scripts/setup status` lists the SSDs");
+				 "there is no such PCI device: `heddle-setup status` lists the SSDs");
 	if (number != class)
 		return error_set(error, -EMEDIUMTYPE,
-				 "it is not %s, but of PCI class %06x: `scripts/setup status` lists the SSDs",
+				 "it is not %s, but of PCI class %06x: `heddle-setup status` lists the SSDs",
 				 kind, (unsigned int)number);
 	read_link(address, "iommu_group", name);
 	if (!text_to_number(name, INT_MAX, &number))
@@ -59,10 +59,10 @@ int env_pci_inspect(struct env_pci_device *device, uint32_t class, const char *k
 	device->group = (int)number;
 	read_link(address, "driver", name);
 	if (!name[0])
-		return error_set(error, -ENXIO, "it is bound to no driver: run `scripts/setup bind %s`",
+		return error_set(error, -ENXIO, "it is bound to no driver: run `heddle-setup bind %s`",
 				 address);
 	if (strcmp(name, "vfio-pci") != 0)
-		return error_set(error, -EBUSY, "the kernel's %s driver has it: run `scripts/setup bind %s`",
+		return error_set(error, -EBUSY, "the kernel's %s driver has it: run `heddle-setup bind %s`",
 				 name, address);
 	device->numa_node = read_number(address, "numa_node", &number) ? (int)number : -1;
 	return 0;
@@ -88,7 +88,7 @@ int env_pci_explain_closed_group(const struct env_pci_device *device, struct err
 	case EACCES:
 	case EPERM:
 		return error_set(error, -EACCES,
-				 "this user may not open %s: run `scripts/setup bind --user USER %s`", path,
+				 "this user may not open %s: run `heddle-setup bind --user USER %s`", path,
 				 device->address);
 	case ENOENT:
 		return error_set(error, -ENXIO,

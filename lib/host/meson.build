@@ -21,14 +21,25 @@ host_sources = files(
   'start.c',
   'transport.c',
   'watch.c')
+host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
 host_deps = [auth_dep, tcp_dep]
 
-host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
-host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')
-host_deps += [vfio_dep, dpdk_headers]
+# For the archive: the libraries of our own that it takes in, and the system's that its user must link.
+archive_parts = [tcp_lib, auth_lib, nvme_lib, util_lib]
+archive_needs = util_deps + [dependency('openssl')]
 
-host_deps += rdma_dep
-host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c')
+if features['pcie']
+  host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')
+  host_deps += [vfio_dep, dpdk_headers]
+  archive_parts += vfio_lib
+  archive_needs += dependency('dl')
+endif
+if features['rdma']
+  host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c')
+  host_deps += rdma_dep
+  archive_parts += rdma_lib
+  archive_needs += [librdmacm, libibverbs]
+endif
 
 # host_dep links the initiator statically, internals included; heddle_dep is the library that users get.
 host_lib = static_library('host', host_sources, include_directories: public_include, dependencies: host_deps)
@@ -44,7 +55,28 @@ heddle_lib = shared_library('heddle',
   install: true)
 heddle_dep = declare_dependency(link_with: heddle_lib, include_directories: public_include)
 
+# libheddle.a holds one object, in which only the public names are global, so that none clashes with an application's.
+machine_code = cc.get_id() == 'gcc' ? '-flinker-output=nolto-rel' : '-flto'
+joined = custom_target(output: 'joined.o',
+  command: [cc.cmd_array(), '-r', '-nostdlib', '-o', '@OUTPUT@', get_option('b_lto') ? machine_code : [],
+    '-Wl,--whole-archive', host_lib, '-Wl,--no-whole-archive', '-Wl,--start-group', archive_parts, '-Wl,--end-group'])
+sealed = custom_target(input: joined, output: 'heddle.o',
+  command: [find_program('objcopy'), '--localize-hidden', '--wildcard', '--keep-global-symbol=heddle_*',
+    '@INPUT@', '@OUTPUT@'])
+heddle_archive = custom_target(input: sealed, output: 'libheddle.a',
+  command: [find_program('ar'), 'rcsD', '@OUTPUT@', '@INPUT@'],
+  install: true,
+  install_dir: get_option('libdir'),
+  install_tag: 'devel')
+
+meson.override_dependency('heddle', heddle_dep, static: false)
+meson.override_dependency('heddle',
+  declare_dependency(link_with: heddle_archive, link_args: bind_now, include_directories: public_include,
+    dependencies: archive_needs),
+  static: true)
+
 import('pkgconfig').generate(
   name: 'heddle',
   description: 'NVMe initiator for TCP, RDMA and PCIe',
-  libraries: ['-L${libdir}', '-lheddle'])
+  libraries: ['-L${libdir}', '-lheddle'],
+  libraries_private: archive_needs + bind_now)

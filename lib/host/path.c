@@ -45,11 +45,10 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 		     heddle_done_fn *done, void *user, struct host_path **path, struct error *error)
 {
 	const struct nvme_transport_id *id = &settings->endpoint.id;
-	const struct host_transport *transport = host_transport_find(id->address.trtype);
+	const struct host_transport *transport = host_transport_find(id->address.trtype, error);
 
 	if (!transport)
-		return error_set(error, -EPROTONOSUPPORT, "this libheddle has no %s transport",
-				 nvme_trtype_name(id->address.trtype));
+		return error->code;
 	if (!transport->access_register && !id->subnqn[0])
 		return error_set(error, -EINVAL,
 				 "the transport string has no subnqn: add one, or use discovery");

@@ -196,8 +196,8 @@ extern const struct host_transport host_tcp_transport;
 extern const struct host_transport host_pcie_transport;
 extern const struct host_transport host_rdma_transport;
 
-/* NULL if there is none of this type. */
-const struct host_transport *host_transport_find(enum nvme_trtype type);
+/* NULL, and an error, if the build has left it out. */
+const struct host_transport *host_transport_find(enum nvme_trtype type, struct error *error);
 
 /* The most data that may come with a command on an I/O queue of a fabric. */
 uint32_t host_in_capsule_size(const struct nvme_identify_controller *identify);

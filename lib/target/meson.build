@@ -1,4 +1,4 @@
-target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, rdma_dep, reactor_dep, schema_dep, tcp_dep]
+target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp_dep]
 target_sources = files(
   'access.c',
   'buffer.c',
@@ -36,14 +36,6 @@ target_sources = files(
   'reservation/store.c',
   'subsystem.c',
   'target.c',
-  'transport/rdma/chain.c',
-  'transport/rdma/connection.c',
-  'transport/rdma/device.c',
-  'transport/rdma/exchange.c',
-  'transport/rdma/listener.c',
-  'transport/rdma/poller.c',
-  'transport/rdma/receive.c',
-  'transport/rdma/resources.c',
   'transport/tcp/acceptor.c',
   'transport/tcp/connection.c',
   'transport/tcp/exchange.c',
@@ -51,5 +43,17 @@ target_sources = files(
   'transport/tcp/lending.c',
   'transport/tcp/placement.c',
   'view.c')
+if features['rdma']
+  target_deps += rdma_dep
+  target_sources += files(
+    'transport/rdma/chain.c',
+    'transport/rdma/connection.c',
+    'transport/rdma/device.c',
+    'transport/rdma/exchange.c',
+    'transport/rdma/listener.c',
+    'transport/rdma/poller.c',
+    'transport/rdma/receive.c',
+    'transport/rdma/resources.c')
+endif
 target_lib = static_library('target', target_sources, dependencies: target_deps)
 target_dep = declare_dependency(link_with: target_lib, dependencies: target_deps)

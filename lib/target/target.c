@@ -10,6 +10,7 @@
 #include "target/group.h"
 #include "target/port.h"
 #include "target/subsystem.h"
+#include "util/feature.h"
 #include "util/uuid.h"
 
 #define MIN_IO_SIZE 8192
@@ -19,7 +20,9 @@
 
 static const struct transport_ops *const transport_types[] = {
 	&tcp_transport_ops,
+#if BUILT_WITH_RDMA
 	&rdma_transport_ops,
+#endif
 };
 
 static struct {
@@ -179,6 +182,8 @@ int transport_create(enum nvme_trtype trtype, const struct transport_options *op
 	struct transport_options settled = *options;
 	struct transport *transport;
 
+	if (!ops && trtype == NVME_TRTYPE_RDMA)
+		return error_set(error, -ENOTSUP, MISSING_RDMA);
 	if (!ops)
 		return error_set(error, -ENOTSUP, "this target has no %s transport",
 				 nvme_trtype_name(trtype));

@@ -2,35 +2,11 @@
 
 import pytest
 
-from support import BUILD, ROOT, SANITIZED, MiB, run
+from support import ROOT, MiB, run
 from support.fio import Fio, filename
+from support.installed import Installed
 
 pytestmark = pytest.mark.xdist_group("installed")
-
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-
-
-class Installed:
-    def __init__(self, root):
-        self.root = root
-        run("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", root)
-        search = {"PKG_CONFIG_PATH": str(self.find("heddle.pc").parent), "PKG_CONFIG_SYSROOT_DIR": str(root)}
-        self.flags = run("pkg-config", "--cflags", "--libs", "heddle", env=search).stdout.split()
-        self.flags.append(f"-Wl,-rpath,{self.find('libheddle.so').parent}")
-        if SANITIZED:
-            self.flags.append("-fsanitize=address,undefined")
-
-    def find(self, name):
-        (path,) = self.root.rglob(name)
-        return path
-
-    def build(self, source, compiler="cc", standard="c11"):
-        program = self.root / source.stem
-        run(compiler, f"-std={standard}", *STRICT, "-pthread", "-o", program, source, *self.flags)
-        return program
-
-    def example(self, name):
-        return self.build(ROOT / "doc/examples" / f"{name}.c")
 
 
 @pytest.fixture(scope="module")

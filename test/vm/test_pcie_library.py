@@ -103,7 +103,7 @@ def test_each_obstacle_has_its_own_message(ssds, initiator):
         initiator.connect("trtype:PCIe traddr:0000:7f:00.0")
     with fails(EMEDIUMTYPE, "not an NVMe controller"):
         initiator.connect("trtype:PCIe traddr:0000:00:00.0")
-    with fails(ENXIO, f"no driver: run `scripts/setup bind {ssd.address}`"):
+    with fails(ENXIO, f"no driver: run `heddle-setup bind {ssd.address}`"):
         initiator.connect(ssd)
     ssd.bind_kernel()
     with fails(EBUSY, "the kernel's nvme driver has it"):

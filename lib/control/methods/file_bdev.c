@@ -5,6 +5,7 @@
 #include "bdev/module/file.h"
 #include "bdev/module/null.h"
 #include "control/methods/methods.h"
+#include "util/feature.h"
 
 /* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
 #define RESTORE_LOCK_WAIT (1 * SECOND)
@@ -40,11 +41,6 @@ static int create_aio(struct call *call)
 	return create_file(call, bdev_aio_create);
 }
 
-static int create_uring(struct call *call)
-{
-	return create_file(call, bdev_uring_create);
-}
-
 /* The file is not opened, since a running target may hold it. A null device stands in for it. */
 static int rehearse_file(struct call *call)
 {
@@ -68,6 +64,17 @@ static int rehearse_file(struct call *call)
 	};
 
 	return bdev_null_create(&stand_in, &bdev, &call->error);
+}
+
+static int create_uring(struct call *call)
+{
+	return BUILT_WITH_URING ? create_file(call, bdev_uring_create)
+				: error_set(&call->error, -ENOTSUP, MISSING_URING);
+}
+
+static int rehearse_uring(struct call *call)
+{
+	return BUILT_WITH_URING ? rehearse_file(call) : create_uring(call);
 }
 
 static int rescan(struct call *call)
@@ -102,7 +109,7 @@ const struct handler file_bdev_handlers[] = {
 	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .rehearse = rehearse_file },
 	{ "bdev_aio_rescan", .run = rescan },
 	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
-	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .rehearse = rehearse_file },
+	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .rehearse = rehearse_uring },
 	{ "bdev_uring_rescan", .run = rescan },
 	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
 	{ 0 },

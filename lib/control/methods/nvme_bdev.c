@@ -9,6 +9,7 @@
 #include "control/object.h"
 #include "control/phase.h"
 #include "host/settings.h"
+#include "host/transport.h"
 #include "schema/nvme.h"
 #include "util/text.h"
 
@@ -305,7 +306,11 @@ static int rehearse_attach(struct call *call)
 	char name[BDEV_NAME_SIZE];
 	struct bdev_null_options stand_in = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
 	struct bdev *bdev;
+	enum nvme_trtype trtype;
 
+	if (nvme_trtype_parse(&trtype, param_string(call->params, "trtype"), &call->error) < 0 ||
+	    !host_transport_find(trtype, &call->error))
+		return call->error.code;
 	for (unsigned int nsid = 1; nsid <= STAND_INS; nsid++) {
 		snprintf(name, sizeof(name), "%sn%u", param_string(call->params, "name"), nsid);
 		if (!bdev_find(name) && bdev_null_create(&stand_in, &bdev, &call->error) < 0)

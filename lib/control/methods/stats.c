@@ -12,6 +12,7 @@
 #include "schema/methods/methods.h"
 #include "schema/words.h"
 #include "target/transport/tcp/stats.h"
+#include "util/feature.h"
 
 static const struct {
 	enum bdev_io_type type;
@@ -250,7 +251,8 @@ static json_t *describe_transport(struct transport *transport, const struct reac
 	if (transport->trtype == NVME_TRTYPE_RDMA) {
 		json_t *devices = json_array();
 
-		rdma_transport_visit_stats(transport, reactor->index, add_rdma_device, devices);
+		if (BUILT_WITH_RDMA)
+			rdma_transport_visit_stats(transport, reactor->index, add_rdma_device, devices);
 		put_number(object, "pending_data_buffer", stats->buffer_waits);
 		json_object_set_new(object, "devices", devices);
 	} else if (transport->trtype == NVME_TRTYPE_TCP) {

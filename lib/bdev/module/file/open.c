@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -38,6 +39,17 @@ static uint64_t disk_number(dev_t device, const char *attribute, uint64_t fallba
 	return fallback;
 }
 
+static int refuse_opening(const struct bdev_file_options *options, int code, struct error *error)
+{
+	const char *remedy =
+		code == -EACCES	 ? "; grant it to the user that the target runs as"
+		: code == -EROFS ? "; set readonly, or if the target is a service, add it to ReadWritePaths="
+				 : "";
+
+	return error_set(error, code, "cannot open %s for %s: %s%s", options->filename,
+			 options->read_only ? "reading" : "reading and writing", strerror(-code), remedy);
+}
+
 /* Both locks last as long as any I/O on the descriptor, even past the end of the process. */
 static int open_exclusively(struct open_file *handle, const struct bdev_file_options *options,
 			    struct error *error)
@@ -62,8 +74,7 @@ static int open_exclusively(struct open_file *handle, const struct bdev_file_opt
 			"target; free it first",
 			path);
 	if (handle->fd < 0)
-		return error_set_errno(error, -errno, "cannot open %s for %s", path,
-				       options->read_only ? "reading" : "reading and writing");
+		return refuse_opening(options, -errno, error);
 	if (handle->is_device || flock(handle->fd, (options->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
 		return 0;
 	if (errno == EWOULDBLOCK)

@@ -1,0 +1,6 @@
+/* Telling a service manager, such as systemd, how far the daemon has come. */
+#pragma once
+
+/* Each does nothing unless NOTIFY_SOCKET is set. */
+void notify_ready(void);
+void notify_stopping(void);
