@@ -1,0 +1,152 @@
+"""In clean Debian 12 roots: the packages under a real systemd, and the README's first command."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from support import ROOT, run, wait_until
+from support.debian import LONG, Root
+
+pytestmark = [pytest.mark.full, pytest.mark.xdist_group("packages"), pytest.mark.timeout(2 * LONG)]
+
+
+@pytest.fixture(scope="module")
+def packages(tmp_path_factory):
+    """scripts/package fails on any error of lintian's."""
+    folder = tmp_path_factory.mktemp("packages")
+    run(ROOT / "scripts/package", folder, timeout=LONG)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def machine(packages, tmp_path_factory):
+    root = Root(tmp_path_factory.mktemp("machine") / "root")
+    shutil.copytree(packages, root.path / "packages", ignore=shutil.ignore_patterns("*dbgsym*"))
+    root.install("systemd gcc libc6-dev pkgconf /packages/*.deb")
+    with root.booted() as inside:
+        yield inside
+    shutil.rmtree(root.path)
+
+
+@pytest.fixture
+def disk(machine):
+    """The transport string of /srv/heddle/disk.img."""
+    machine("install -d -o heddle /srv/heddle; systemctl restart heddle")
+    machine("truncate -s 16M /srv/heddle/disk.img; chown heddle /srv/heddle/disk.img")
+    nqn = machine("heddlectl export /srv/heddle/disk.img").stdout.split()[-1]
+    yield f"trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{nqn}"
+    machine("heddlectl unexport /srv/heddle/disk.img; rm /srv/heddle/disk.img")
+
+
+def show(machine, name):
+    return machine(f"systemctl show --value -p {name} heddle").stdout.strip()
+
+
+def override(machine, setting):
+    folder = "/etc/systemd/system/heddle.service.d"
+    machine(f"mkdir -p {folder}; cat >{folder}/override.conf", input=f"[Service]\n{setting}\n")
+    machine("systemctl daemon-reload; systemctl restart heddle")
+
+
+def test_only_the_ceph_package_needs_ceph_and_the_library_names_the_eal(packages):
+    needs = {
+        path.name.split("_")[0]: run("dpkg-deb", "-f", path, "Depends").stdout
+        for path in packages.glob("*.deb")
+    }
+    assert [name for name in needs if "librbd" in needs[name]] == ["heddle-rbd"]
+    assert "librte-eal" in needs["libheddle0"]
+
+
+def test_the_service_starts_as_its_own_user_and_exports_nothing(machine):
+    assert show(machine, "ActiveState") == "active"
+    assert machine(f"stat -c %U /proc/{show(machine, 'MainPID')}").stdout == "heddle\n"
+    assert json.loads(machine("heddlectl nvmf_get_transports").stdout) == []
+    assert machine("tail -qn +2 /proc/net/tcp /proc/net/tcp6").stdout == ""
+    refusal = machine("runuser -u nobody heddlectl status", status=1).stderr
+    assert "/run/heddle/rpc.sock: Permission denied" in refusal
+
+
+def test_systemd_finds_the_unit_sound_and_confined(machine):
+    verdict = machine("systemd-analyze verify --man=no heddle.service")
+    assert verdict.stdout + verdict.stderr == ""
+    print(machine("systemd-analyze security --offline=true --threshold=25 heddle.service").stdout)
+
+
+def test_fio_and_heddle_perf_verify_an_exported_file(machine, disk):
+    name = re.sub(r"(\w+):(\S+)", r"\1=\2", disk).replace(":", "\\:")
+    job = "--name=job --ioengine=libheddle-fio.so --rw=randwrite --iodepth=8 --verify=crc32c"
+    report = machine(f"cd /tmp; fio --output-format=json {job} --filename='{name}'").stdout
+    (result,) = json.loads(report)["jobs"]
+    assert (result["error"], result["write"]["io_kbytes"], result["read"]["io_kbytes"]) == (0, 16384, 16384)
+    machine(f"heddle-perf -q 4 -o 4096 -w randrw -M 50 -t 1 --verify -r '{disk}'")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--libs heddle", "--static --libs heddle | sed s/-lheddle/-l:libheddle.a/"],
+    ids=["shared", "static"],
+)
+def test_an_example_builds_and_writes_to_an_exported_file(machine, disk, flags):
+    machine(f"cc -o /tmp/example /usr/share/doc/heddle/examples/write_read.c $(pkg-config {flags})")
+    assert machine(f"/tmp/example '{disk}'").stdout == "Read back: Hello, NVMe\n"
+    assert machine("head -c 11 /srv/heddle/disk.img").stdout == "Hello, NVMe"
+
+
+def test_after_a_crash_the_service_comes_back_with_its_export(machine, disk):
+    before = show(machine, "MainPID")
+    machine(f"kill -KILL {before}")
+    wait_until(
+        lambda: show(machine, "MainPID") not in (before, "0") and show(machine, "ActiveState") == "active"
+    )
+    machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
+
+
+def test_installing_over_a_running_service_restarts_it_with_its_export(machine, disk):
+    before = show(machine, "MainPID")
+    machine("dpkg -i /packages/heddle_*.deb")
+    assert show(machine, "MainPID") != before
+    machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
+
+
+def test_a_file_elsewhere_needs_its_owner_and_its_folder_granted(machine):
+    machine(
+        "mkdir /data; truncate -s 1M /data/disk.img; chown heddle /data/disk.img; systemctl restart heddle"
+    )
+    assert "ReadWritePaths=" in machine("heddlectl export /data/disk.img", status=1).stderr
+    override(machine, "ReadWritePaths=/data")
+    assert (
+        "grant it" in machine("chown root /data/disk.img; heddlectl export /data/disk.img", status=1).stderr
+    )
+    machine("chown heddle /data/disk.img; heddlectl export /data/disk.img; heddlectl unexport /data/disk.img")
+
+
+def test_the_confined_service_loads_the_ceph_module_and_uses_io_uring_and_the_trace(machine, disk):
+    override(machine, 'Environment="HEDDLE_FLAGS=--module rbd.so -e all"')
+    assert "bdev_rbd_create" in json.loads(machine("heddlectl rpc_get_methods").stdout)
+    machine("cd /srv/heddle; truncate -s 1M ring.img; chown heddle ring.img")
+    machine("heddlectl bdev_uring_create /srv/heddle/ring.img Ring; heddlectl bdev_uring_delete Ring")
+    machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -d 10 -r '{disk}'")
+    assert "nvmf_tcp" in machine("heddlectl trace").stdout
+
+
+def test_a_target_that_was_started_by_hand_comes_before_the_service(machine):
+    script = "nvmf_tgt & heddlectl -r 300 framework_get_reactors; kill $!; wait $!"
+    assert json.loads(machine(script).stdout)["pid"] != int(show(machine, "MainPID"))
+    assert json.loads(machine("heddlectl framework_get_reactors").stdout)["pid"] == int(
+        show(machine, "MainPID")
+    )
+
+
+def test_quickstart_runs_from_a_clone_on_a_bare_machine(tmp_path):
+    """The clone has what is committed."""
+    run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, tmp_path / "heddle.git")
+    root = Root(tmp_path / "root")
+    root.install("git")
+    script = f"cd; git clone file://{tmp_path}/heddle.git; cd heddle; scripts/quickstart"
+    output = root(script, show=tmp_path / "heddle.git")
+    assert "Installing with apt-get" in output
+    assert "The target has stopped" in output
+    assert (root.path / "root/heddle/build/app/fio/libheddle-fio.so").exists()
+    shutil.rmtree(root.path)
