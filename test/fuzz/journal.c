@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "control/journal.h"
+#include "schema/json_memory.h"
 #include "util/crc32c.h"
 #include "util/log.h"
 
@@ -67,6 +68,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct stat status;
 
 	if (!path[0]) {
+		json_memory_watch();
 		require(mkdtemp(directory) && atexit(remove_directory) == 0);
 		snprintf(path, sizeof(path), "%s/" JOURNAL_FILE, directory);
 		log_set_level(LOG_LEVEL_ERROR);

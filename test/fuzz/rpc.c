@@ -11,6 +11,7 @@
 #include "calls.h"
 #include "rpc/connection.h"
 #include "rpc/frame.h"
+#include "schema/json_memory.h"
 #include "schema/words.h"
 
 static json_t *build_object(const struct param *params, struct input *input);
@@ -231,8 +232,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint8_t first = take_byte(&input);
 	struct error error;
 
-	if (!reactor.started)
+	if (!reactor.started) {
+		json_memory_watch();
 		require(reactor_init(&reactor, NEVER, &error) == 0);
+	}
 	if (first & 1)
 		fuzz_call(input);
 	else

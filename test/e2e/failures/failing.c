@@ -266,7 +266,12 @@ static long begin(PARAMETERS)
 	backtrace(&frame, 1); /* Its first use loads a library. */
 	counts_allocations = !dlsym(RTLD_DEFAULT, "__asan_init");
 	plan = shared;
-	return real_main(ARGUMENTS);
+
+	long status = real_main(ARGUMENTS);
+
+	/* Nor is what they do at exit, such as gcov writing its counts. */
+	plan = NULL;
+	return status;
 }
 
 typedef int start_fn(any_fn *program, PARAMETERS);
