@@ -49,7 +49,17 @@ void bdev_base_put(struct bdev_base *base)
 	if (!list_is_empty(&base->layers))
 		return;
 	bdev_release(&base->claim);
+	if (base->released)
+		base->released(base->context, NULL);
 	free(base);
+}
+
+void bdev_base_await_release(const struct bdev *bdev, done_fn *released, void *context)
+{
+	struct bdev_base *base = container_of(bdev->claim, struct bdev_base, claim);
+
+	base->released = released;
+	base->context = context;
 }
 
 void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const char *name)

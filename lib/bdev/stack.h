@@ -10,6 +10,8 @@ struct bdev_base {
 	struct bdev_claim claim;
 	char owner[BDEV_NAME_SIZE + 16];
 	struct list layers;
+	done_fn *released;
+	void *context;
 };
 
 /* The start of such a module's own bdev struct, which it allocates with malloc(). */
@@ -44,6 +46,9 @@ int bdev_base_claim(const char *name, const char *module, struct bdev_base **cla
 
 /* Releases and frees the base, unless a layer lies on it. */
 void bdev_base_put(struct bdev_base *base);
+
+/* For a bdev that layers claim: `released` comes when the last of them is gone. */
+void bdev_base_await_release(const struct bdev *bdev, done_fn *released, void *context);
 
 /*
  * Describes the layer as the base is, with a UUID that follows from the base's and the layer's `name`. The

@@ -108,6 +108,18 @@ def test_the_parts_of_a_split_lie_one_after_the_other_and_claim_their_base(targe
     target.export_bdev(base)
 
 
+def test_a_split_that_fails_halfway_has_freed_its_base_when_it_answers(target):
+    for name in ("base", "basep1"):
+        target.rpc("bdev_null_create", name=name, num_blocks=64, block_size=512)
+    splits = [
+        {"id": count, "method": "bdev_split_create", "params": {"base_bdev": "base", "split_count": count}}
+        for count in (2, 1)
+    ]
+    refused, granted = target.rpc_batch(splits)
+    assert "basep1" in refused["error"]["message"]
+    assert granted.get("result") == ["basep0"], granted
+
+
 def test_saved_layers_come_back_the_same_also_on_a_file_that_has_grown(make_target, tmp_path):
     target = make_target("--state-dir", tmp_path)
     base, path = target.create_bdev("uring")

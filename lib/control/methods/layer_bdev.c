@@ -368,13 +368,27 @@ static void pin_parts(json_t *params, const struct bdev *part, size_t count)
 		put_number(params, "split_size_blocks", part->block_count);
 }
 
+static void split_undone(void *context, const struct error *error)
+{
+	struct call *call = context;
+
+	call_done(call, &call->error);
+}
+
 static int create_split(struct call *call)
 {
 	const struct bdev *base = bdev_find(base_of(call->params));
+	bool was_free = base && !base->claim;
 	const struct bdev *first = NULL;
 
-	if (create_layer(call) < 0)
-		return call->error.code;
+	if (create_layer(call) < 0) {
+		if (!was_free || !base->claim)
+			return call->error.code;
+		/* The parts that were made hold the base until they are gone, and the next call may want it.
+		 */
+		bdev_base_await_release(base, split_undone, call);
+		return CALL_LATER;
+	}
 	call_return(call, json_array());
 	if (base)
 		first = bdev_split_next_part(base, NULL);
