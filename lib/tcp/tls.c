@@ -374,12 +374,14 @@ struct tls_context *tls_context_create(enum tcp_role role, struct error *error)
 {
 	struct tls_context *context = calloc(1, sizeof(*context));
 
-	if (context) {
-		context->role = role;
-		context->ssl = SSL_CTX_new(role == TCP_ROLE_HOST ? TLS_client_method() : TLS_server_method());
-		context->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "heddle");
+	if (!context) {
+		error_format_errno(error, -ENOMEM, "cannot set up TLS 1.3");
+		return NULL;
 	}
-	if (context && context->ssl && context->method && configure(context))
+	context->role = role;
+	context->ssl = SSL_CTX_new(role == TCP_ROLE_HOST ? TLS_client_method() : TLS_server_method());
+	context->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "heddle");
+	if (context->ssl && context->method && configure(context))
 		return context;
 	error_format(error, -EIO, "cannot set up TLS 1.3: %s", explain_openssl(ERR_peek_last_error()));
 	auth_outcome(false);
