@@ -11,6 +11,7 @@ failures.sweep(attempt, process)
 import contextlib
 import ctypes
 import errno
+import itertools
 import mmap
 import os
 import random
@@ -28,6 +29,9 @@ MODES = {
 }
 
 SEED = os.environ.get("HEDDLE_SEED", "1")
+
+# Such as "all allocations:140", to go on from where a whole sweep has failed.
+FIRST_MODE, _, FIRST_NTH = os.environ.get("HEDDLE_FROM", "").partition(":")
 
 # Caches fill, some of them once for each thread. Only a leak grows this many times in a row.
 LEAK_ROUNDS = 24
@@ -64,6 +68,9 @@ class Point:
 
     def __exit__(self, *_):
         self._plan.kind = 0
+        # The thread that failed may still be noting where, unless its process has ended.
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: self.call or not 0 < self.nth <= self._plan.calls, timeout=2)
 
     @property
     def error(self):
@@ -76,7 +83,7 @@ class Point:
     def is_named_in(self, message):
         """OpenSSL does not always tell why it failed, and pthread_create() calls a want of memory EAGAIN."""
         words = [{errno.ENOMEM: "memory", errno.EMFILE: "open files"}.get(self._plan.error, self.error)]
-        if b"libcrypto" in self._plan.stack:
+        if b"libcrypto" in self._plan.stack or b"libssl" in self._plan.stack:
             words += ["OpenSSL", "TLS"]
         if self.kind == ALLOCATION and b"ld-linux" in self._plan.stack:
             words.append(os.strerror(errno.EAGAIN))
@@ -114,7 +121,7 @@ class Failures:
         """Call attempt(point) for each point. `process` must hold no more after any than before it."""
         held = _Holdings(self._plan, process) if process else None
         failed = 0
-        for mode in modes:
+        for mode in itertools.dropwhile(lambda mode: FIRST_MODE not in ("", mode), modes):
             for point in self._points(attempt, mode, int(os.environ.get("HEDDLE_SAMPLE", sample))):
                 try:
                     for _ in range(LEAK_ROUNDS):
@@ -141,7 +148,7 @@ class Failures:
             for nth in sorted(chooser.sample(firsts, min(sample, len(firsts)))):
                 yield Point(self._plan, mode, nth)
             return
-        point = Point(self._plan, mode, 0)
+        point = Point(self._plan, mode, int(FIRST_NTH) - 1 if mode == FIRST_MODE else 0)
         while point.nth < len(places) or point.error:
             point = Point(self._plan, mode, point.nth + 1)
             yield point

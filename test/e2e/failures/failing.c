@@ -33,8 +33,8 @@ struct plan {
 	int64_t lasts;
 	_Atomic int64_t calls;
 	_Atomic int64_t live_allocations;
-	_Atomic int64_t error; /* Of the call that was failed. */
-	char name[32];
+	_Atomic int64_t error;	 /* Of the call that was failed. */
+	char name[32];		 /* Written last. */
 	char stack[4096];	 /* A line with a file and an offset for each frame. */
 	uint32_t places[PLACES]; /* A hash of each call's stack. */
 };
@@ -56,7 +56,7 @@ static void note_place(int64_t number)
 	plan->places[number - 1] = (uint32_t)(hash >> 32);
 }
 
-static void note_failure(const char *name, int error)
+static void note_failure(const char *name)
 {
 	void *frames[2 * FRAMES];
 	int count = backtrace(frames, 2 * FRAMES);
@@ -70,7 +70,6 @@ static void note_failure(const char *name, int error)
 						 (char *)frames[i] - (char *)found.dli_fbase - 1);
 	}
 	snprintf(plan->name, sizeof(plan->name), "%s", name);
-	plan->error = error;
 }
 
 static bool fails(enum kind kind, const char *name, int error)
@@ -80,14 +79,18 @@ static bool fails(enum kind kind, const char *name, int error)
 
 	int64_t number = ++plan->calls;
 	int64_t nth = plan->nth;
+	bool is_due = number == nth || (plan->lasts && nth > 0 && number > nth);
 
+	/* Another thread may fail, and tell of it, while this one is still noting its stack. */
+	if (is_due)
+		plan->error = error;
 	is_busy = true;
 	if (nth == 0 && number <= PLACES)
 		note_place(number);
 	if (number == nth)
-		note_failure(name, error);
+		note_failure(name);
 	is_busy = false;
-	if (number != nth && !(plan->lasts && nth > 0 && number > nth))
+	if (!is_due)
 		return false;
 	errno = error;
 	return true;
