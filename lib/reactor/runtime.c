@@ -2,12 +2,11 @@
 #include "reactor/runtime.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <numa.h>
 
 #include "reactor/worker.h"
 #include "util/cpuset.h"
@@ -42,9 +41,14 @@ unsigned int runtime_reactor_count(void)
 	return reactor_count;
 }
 
-static void *run_pinned(void *reactor)
+static void *run_pinned(void *argument)
 {
-	trace_use_ring(((struct reactor *)reactor)->index);
+	struct reactor *reactor = argument;
+	unsigned int node;
+
+	/* libnuma would tell too, but ends the process if it has no memory. */
+	reactor->numa_node = getcpu(NULL, &node) == 0 ? (int)node : 0;
+	trace_use_ring(reactor->index);
 	reactor_run(reactor);
 	return NULL;
 }
@@ -59,10 +63,6 @@ static int start_pinned(struct pinned *pinned, int core, uint64_t idle_spin, str
 		return error->code;
 	pinned->reactor.index = (unsigned int)(pinned - reactors);
 	pinned->reactor.core = core;
-
-	int node = numa_available() < 0 ? 0 : numa_node_of_cpu(core);
-
-	pinned->reactor.numa_node = MAX(node, 0);
 	CPU_ZERO(&only);
 	CPU_SET(core, &only);
 	pthread_attr_init(&attributes);
