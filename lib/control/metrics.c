@@ -40,8 +40,12 @@ static int parse_address(const char *text, union socket_address *socket_address,
 		text_copy(address.trsvcid, sizeof(address.trsvcid), colon + 1);
 		address.adrfam = bracketed ? NVME_ADRFAM_IPV6 : NVME_ADRFAM_IPV4;
 	}
-	if (!colon || socket_address_from_nvme(socket_address, &address, error) < 0 ||
-	    socket_address->ipv4.sin_port == 0)
+
+	int result = colon ? socket_address_from_nvme(socket_address, &address, error) : -EINVAL;
+
+	if (result == -ENOMEM)
+		return result;
+	if (result < 0 || socket_address->ipv4.sin_port == 0)
 		return error_set(error, -EINVAL,
 				 "it is not a numeric address and a port, such as 127.0.0.1:9420");
 	return 0;
