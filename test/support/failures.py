@@ -87,6 +87,8 @@ class Point:
             words += ["OpenSSL", "TLS"]
         if self.kind == ALLOCATION and b"ld-linux" in self._plan.stack:
             words.append(os.strerror(errno.EAGAIN))
+        if self.call == "io_setup":  # Its EAGAIN means this limit.
+            words.append("fs.aio-max-nr")
         return bool(self.error) and any(word in message for word in words)
 
     def __str__(self):
