@@ -17,6 +17,7 @@
 #define MAX_INLINE_LENGTH (128 * KIB)
 /* Giving pages back holds a lock that page faults on the reactors may need. */
 #define MAX_WORKER_LENGTH (32 * MIB)
+#define PREFETCH_LENGTH (4 * KIB) /* Further on, the processor has seen the pattern. */
 
 struct ram_disk {
 	struct bdev bdev;
@@ -24,6 +25,12 @@ struct ram_disk {
 	size_t size;
 	struct bdev_offload offload;
 	struct work release;
+};
+
+struct ram_channel {
+	struct bdev_channel channel;
+	struct list waiting; /* For the end of the loop pass. */
+	struct task run;
 };
 
 static uint64_t total_size;
@@ -67,23 +74,62 @@ static int run_without_data(struct bdev_io *io)
 	return 0;
 }
 
-static void malloc_submit(struct bdev_channel *channel, struct bdev_io *io)
+static void prefetch(const struct bdev_io *io)
 {
-	struct ram_disk *disk = disk_of(io);
-	char *data = disk->data + bdev_io_offset(io);
+	const char *data = disk_of(io)->data + bdev_io_offset(io);
+	size_t length = MIN(bdev_io_length(io), PREFETCH_LENGTH);
+
+	for (size_t offset = 0; offset < length; offset += CACHE_LINE)
+		__builtin_prefetch(data + offset, 0, 2);
+}
+
+static void run_inline(struct bdev_io *io)
+{
+	char *data = disk_of(io)->data + bdev_io_offset(io);
 	struct iov_cursor cursor = { io->iov, 0 };
 
-	if (io->type == BDEV_IO_READ) {
+	if (io->type == BDEV_IO_READ)
 		iov_scatter(&cursor, data, bdev_io_length(io));
-	} else if (io->type == BDEV_IO_WRITE) {
+	else if (io->type == BDEV_IO_WRITE)
 		iov_gather(&cursor, data, bdev_io_length(io));
-	} else if (bdev_io_length(io) <= MAX_INLINE_LENGTH) {
+	else
 		run_without_data(io);
-	} else {
-		bdev_offload(&disk->offload, io);
+	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+}
+
+/* A random block is never in the cache, so each is fetched while the one before it is copied. */
+static void run_waiting(struct task *task)
+{
+	struct ram_channel *own = container_of(task, struct ram_channel, run);
+
+	for (struct bdev_io *io; (io = list_pop(&own->waiting, struct bdev_io, link));) {
+		const struct bdev_io *next = list_first(&own->waiting, struct bdev_io, link);
+
+		if (next)
+			prefetch(next);
+		run_inline(io);
+	}
+}
+
+static void malloc_submit(struct bdev_channel *channel, struct bdev_io *io)
+{
+	struct ram_channel *own = container_of(channel, struct ram_channel, channel);
+
+	if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE && bdev_io_length(io) > MAX_INLINE_LENGTH) {
+		bdev_offload(&disk_of(io)->offload, io);
 		return;
 	}
-	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+	list_append(&own->waiting, &io->link);
+	reactor_defer(channel->reactor, &own->run);
+}
+
+static int malloc_open_channel(struct bdev_channel *channel)
+{
+	struct ram_channel *own = container_of(channel, struct ram_channel, channel);
+
+	list_init(&own->waiting);
+	own->run.run = run_waiting;
+	return 0;
 }
 
 static void release_memory(struct work *work)
@@ -112,6 +158,8 @@ static void malloc_destroy(struct bdev *bdev)
 static const struct bdev_module malloc_module = {
 	.name = "malloc",
 	.product_name = "Malloc disk",
+	.channel_size = sizeof(struct ram_channel),
+	.open_channel = malloc_open_channel,
 	.submit = malloc_submit,
 	.destroy = malloc_destroy,
 };
