@@ -12,6 +12,7 @@
 #include "util/random.h"
 
 #define DEFAULT_BATCH 32
+#define DEFAULT_WRITE_BATCH 128 /* A batch is one send, which costs most where it carries the data. */
 #define MAX_BATCH 1024
 #define HUGE_PAGE_SIZE (2 * MIB)
 
@@ -370,7 +371,8 @@ static inline void complete(struct job *job, const struct heddle_completion *com
 uint64_t job_poll(struct job *job)
 {
 	const struct options *options = job->options;
-	unsigned int batch = options->batch ? (unsigned int)MIN(options->batch, MAX_BATCH) : DEFAULT_BATCH;
+	unsigned int usual = options->read_percent < 50 ? DEFAULT_WRITE_BATCH : DEFAULT_BATCH;
+	unsigned int batch = options->batch ? (unsigned int)MIN(options->batch, MAX_BATCH) : usual;
 	struct heddle_completion completions[MAX_BATCH];
 	uint64_t now = 0;
 
