@@ -164,7 +164,12 @@ static void take_step(struct host_path *path);
 
 static void end_steps(struct host_path *path, struct error *error)
 {
+	bool has_failed = error && path->admin.authentication->dhchap.failure;
+
 	host_authentication_free(&path->admin);
+	/* The target closes the connection next, and the caller's next change must not be tried on it. */
+	if (has_failed)
+		host_path_fail(path, error->code, "%s", error->message);
 	if (error)
 		host_path_name_error(&path->settings.endpoint.id, error);
 	end_change(path, error);
