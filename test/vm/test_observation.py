@@ -40,7 +40,7 @@ def pages_by_policy(pid):
 def test_each_reactors_buffers_lie_on_its_node(make_target):
     target = make_target("--no-huge", cores=2)
     assert [reactor["numa_id"] for reactor in target.rpc("framework_get_reactors")["reactors"]] == [0, 1]
-    perf_json("-q 4 -o 4096 -w randread -d 50 -P 2", target.export("null"))
+    perf_json("-q 4 -o 4096 -w randread -d 50 -P 2", target.export())
     assert pages_by_policy(target.pid) == {(0, 0), (1, 1)}
 
 

@@ -17,7 +17,7 @@ from support.sockets import dial_in_turn, fill, poll_groups, stall_reads, totals
 
 pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
 
-ADDRESS, ADDRESS6 = "192.0.2.1", "2001:db8::1"
+ADDRESS, ADDRESS6 = "203.0.113.1", "2001:db8::1"
 SO_BUSY_POLL, SO_PREFER_BUSY_POLL = 46, 69
 CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
@@ -43,7 +43,7 @@ def _cable():
         ip link add near type veth peer name far netns heddle-host
         ip address add {ADDRESS}/24 dev near
         ip address add {ADDRESS6}/64 dev near nodad
-        ip -n heddle-host address add 192.0.2.2/24 dev far
+        ip -n heddle-host address add 203.0.113.2/24 dev far
         ip -n heddle-host address add 2001:db8::2/64 dev far nodad
         ethtool -K near gro on tso off
         ip netns exec heddle-host ethtool -K far gro on tso off
