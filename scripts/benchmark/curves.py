@@ -14,7 +14,7 @@ from benchmark.workload import Spread, Workload
 PERCENTS = [1, 2, 5, 10, 20, 35, 50, 75]
 SLICE_SECONDS = 0.02
 SLICES_PER_PAIR = 8
-CORE_READS_PER_SECOND = 20_000_000  # Roughly. It only sets the length of a run.
+CORE_READS_PER_SECOND = 10_000_000  # Roughly. It only sets the length of a run.
 
 
 def cpu_against_load(session: Session) -> None:
@@ -64,19 +64,27 @@ def tracing(session: Session) -> None:
 
 
 def reactors(session: Session) -> None:
-    """With no network, so that only what two reactors share can keep them from twice the work."""
+    """With no network. Two separate processes show how much of twice the work the machine itself allows."""
     with session.attempt("reactors"):
         server, client = loopback_hosts(session.lab)
         first, second = *server.cores, *client.cores
-        reads = round(CORE_READS_PER_SECOND * (session.options.seconds or SECONDS))
+        seconds = session.options.seconds or SECONDS
 
-        def rate(*cores: int) -> float:
-            mask = f"[{','.join(map(str, cores))}]"
-            return float(server.machine.run(server.program(HEDDLE, "core"), mask, reads))
+        def rate(*masks: str) -> float:
+            reads = round(CORE_READS_PER_SECOND * seconds)
+            runs = [
+                server.machine.start(server.program(HEDDLE, "core"), f"[{mask}]", reads) for mask in masks
+            ]
+            # As in one process, the work is done when the slower has finished.
+            return len(runs) * min(float(run.finish(seconds)) for run in runs)
 
-        def ratio() -> float:
-            before, both, after = rate(first), rate(first, second), rate(second)
-            return 2 * both / (before + after)
-
-        spread = session.results.reactors = Spread.of([ratio() for _ in range(session.options.pairs)])
-        session.say(f"reactors: two do {spread} times the work of one")
+        together, apart = [], []
+        for _ in range(session.options.pairs):
+            before = rate(f"{first}")
+            reactors, processes = rate(f"{first},{second}"), rate(f"{first}", f"{second}")
+            one = (before + rate(f"{second}")) / 2
+            together.append(reactors / one)
+            apart.append(processes / one)
+        for name, ratios in (("two reactors", together), ("two processes", apart)):
+            spread = session.results.reactors[name] = Spread.of(ratios)
+            session.say(f"{name} do {spread} times the work of one")

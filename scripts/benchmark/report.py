@@ -161,10 +161,8 @@ def whole(results: Results, pictures: dict[str, list[str]]) -> str:
         lines = [[group, str(spread)] for group, spread in results.tracing.items()]
         blocks += ["## Tracing\n", grid(["Groups", "IOPS ÷ IOPS untraced (range)"], lines)]
     if results.reactors:
-        blocks += [
-            "## Two reactors\n",
-            f"Without a network, two do {results.reactors} times the work of one.\n",
-        ]
+        lines = [[name, str(spread)] for name, spread in results.reactors.items()]
+        blocks += ["## Two reactors\n", grid(["Without a network", "Work ÷ that of one (range)"], lines)]
     if results.left_out:
         blocks += ["## Left out\n", quoted("\n".join(results.left_out))]
     return "\n".join(blocks)

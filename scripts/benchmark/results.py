@@ -63,7 +63,7 @@ class Results:
     table: list[RowResult] = field(default_factory=list)
     points: list[Point] = field(default_factory=list)
     tracing: dict[str, Spread] = field(default_factory=dict)
-    reactors: Spread | None = None
+    reactors: dict[str, Spread] = field(default_factory=dict)
     left_out: list[str] = field(default_factory=list)
     error: str | None = None
 

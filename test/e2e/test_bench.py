@@ -165,7 +165,7 @@ def test_every_part_runs_on_one_machine(bench):
     assert all(row["verified_bytes"] for row in results["table"])
     assert seen(results, "load", "percent") == {(1,), (75,), (100,)}
     assert list(results["tracing"]) == ["nvmf_tcp", "all"]
-    assert results["reactors"]["least"] > 0
+    assert list(results["reactors"]) == ["two reactors", "two processes"]
     assert ("Heddle target, Heddle host",) in seen(results, "latency", "stack")
     assert ("4k-randread", 1) in seen(results, "initiator-scaling", "workload", "threads")
     assert ("local", "write") in seen(results, "placement-sweep", "network", "workload")
