@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,9 @@ from support.target import Target  # noqa: E402
 
 os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
 os.environ.setdefault("ASAN_OPTIONS", "detect_stack_use_after_return=1")
+
+# A shell starts a background job with SIGINT ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = ["support.guest.inside" if "HEDDLE_IN_GUEST" in os.environ else "support.guest.outside"]
 

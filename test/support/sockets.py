@@ -53,6 +53,8 @@ def fill(queue, count, first=0):
 
 def stall_reads(target, queue, pieces):
     """Ask for more than the host's socket takes, until the kernel sits on the target's buffers."""
+    # What the admin queue has sent may still wait for a delayed ACK, and is counted with the rest.
+    wait_until(lambda: totals(target, "zerocopy")["outstanding"] == 0, "the notices of earlier sends")
     queue.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 32 * KiB)
     done = sum(group["completed_nvme_io"] for group in poll_groups(target)) + len(pieces)
     reads = {lba: queue.submit_read(lba, LARGE // 512) for lba in pieces}
