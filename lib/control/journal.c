@@ -247,12 +247,16 @@ const json_t *journal_entries(const struct journal *journal)
 
 static int write_line(int fd, uint64_t *offset, const char *text)
 {
-	char *line;
-	int length = text ? asprintf(&line, "%08" PRIx32 " %s\n", crc32c(0, text, strlen(text)), text) : -1;
+	/* Not asprintf(): without memory, that of glibc 2.36 can write one byte past its buffer. */
+	size_t size = text ? strlen(text) + sizeof("01234567 \n") : 0;
+	char *line = text ? malloc(size) : NULL;
 	int result = 0;
 
-	if (length < 0)
+	if (!line)
 		return -ENOMEM;
+
+	int length = snprintf(line, size, "%08" PRIx32 " %s\n", crc32c(0, text, strlen(text)), text);
+
 	for (ssize_t done = 0, step; result == 0 && done < length; done += step) {
 		step = pwrite(fd, line + done, (size_t)(length - done), (off_t)*offset + done);
 		result = step < 0 ? -errno : 0;
