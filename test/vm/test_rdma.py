@@ -141,7 +141,7 @@ def test_an_idle_connected_target_and_initiator_sleep(target, initiator, rdma):
     queue.write(0, bytes(4096))
     polls, used = counters(target)["polls"], initiator.process.cpu_seconds() + target.process.cpu_seconds()
     start = time.monotonic()
-    queue.poll(2000)
+    time.sleep(2)  # The span that is observed. A wait with nothing outstanding would return at once.
     used = initiator.process.cpu_seconds() + target.process.cpu_seconds() - used
     print(f"idle: {counters(target)['polls'] - polls} polls, {used:.3f} s")
     assert counters(target)["polls"] - polls < 1000
