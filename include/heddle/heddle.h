@@ -5,10 +5,15 @@
  * namespaces. A queue carries one thread's I/O to one controller, over all of its paths.
  *
  * Throughout:
- * - A function that returns int gives a negative errno on failure. If it takes a struct heddle_error, which
- *   may be NULL, it then also fills that in.
- * - Set `size` in an options or info structure to its sizeof, so that the structure can grow. An option that
- *   is zero has its default, and NULL options mean all defaults. Options and strings are copied.
+ * - A function that returns int gives a negative errno on failure; those that return milliseconds cannot
+ *   fail. If it takes a struct heddle_error, which may be NULL, it also fills that in. A handle that it was
+ *   to make is then NULL.
+ * - A structure that begins with `size` may grow. Set that to its sizeof, or the call fails with -EINVAL. An
+ *   option that is zero has its default, and NULL options mean all defaults. An option or flag that this
+ *   version does not know is refused, and information that it does not know comes back as zero.
+ * - The other structures keep their size for good, except the two that only callbacks see. Later versions
+ *   may add values to any enumeration or set of flags.
+ * - Options and strings are copied: they are the caller's again when the call returns.
  * - "Never blocks" means no wait for a peer or a device. Outside the I/O path a lock may be held briefly.
  * - Callbacks run on the service thread, one at a time, with no lock held. They may call whatever never
  *   blocks.
@@ -44,10 +49,13 @@ struct heddle_error {
 	char message[768]; /* One line: the object, the cause and, where there is one, the remedy. */
 };
 
-/* Ends an operation begun by a _start function. `error` is NULL on success, and valid during the call. */
+/*
+ * Ends an operation begun by a _start function, perhaps before that has returned. Pass NULL to hear nothing.
+ * `error` is NULL on success, and valid during the call.
+ */
 typedef void heddle_done_fn(void *user, const struct heddle_error *error);
 
-/* The library's version, such as "0.1.0". Any thread; never blocks. */
+/* The library's version, such as "0.1.0"; a constant. Any thread; never blocks. */
 HEDDLE_API const char *heddle_version(void);
 
 /* ---- Contexts ---- */
@@ -80,11 +88,11 @@ HEDDLE_API void heddle_context_destroy(struct heddle_context *context);
 /*
  * With HEDDLE_CONTEXT_NO_THREAD: does the service work that is due. Call it again when heddle_context_fd() is
  * readable, after the milliseconds that it returns (HEDDLE_FOREVER: no deadline), and after any call that
- * blocks. Never blocks.
+ * blocks. Without that flag it does nothing. The service thread; never blocks.
  */
 HEDDLE_API int heddle_context_service(struct heddle_context *context);
 
-/* The context owns this descriptor; only watch it. Any thread; never blocks. */
+/* The descriptor never changes. The context owns it; only watch it. Any thread; never blocks. */
 HEDDLE_API int heddle_context_fd(const struct heddle_context *context);
 
 /* ---- Memory ---- */
@@ -113,9 +121,10 @@ enum heddle_event_type {
 	HEDDLE_EVENT_CONTROLLER_LOST,	  /* Every path is lost: all I/O fails. */
 };
 
-/* Valid during the callback. Later versions may add members and types. */
+/* It and its strings are valid during the callback. Later versions may add members. */
 struct heddle_event {
 	uint32_t type; /* enum heddle_event_type */
+	uint32_t reserved;
 	struct heddle_controller *controller;
 	struct heddle_namespace *ns; /* For namespace events, otherwise NULL. */
 	const char *transport;	     /* For path events, otherwise "". */
@@ -163,6 +172,7 @@ struct heddle_connect_options {
  * Connects, once, to the subsystem that `transport` names, and reads its namespaces. The string is SPDK's:
  *     trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:nqn.2016-06.io.spdk:cnode1
  *     trtype:PCIe traddr:0000:04:00.0
+ * Further keys are hostaddr, hostsvcid, hostnqn (if the options have none) and ns (which has no effect).
  * Any thread; blocks.
  */
 HEDDLE_API int heddle_connect(struct heddle_context *context, const char *transport,
@@ -185,24 +195,25 @@ HEDDLE_API int heddle_connect_start(struct heddle_context *context, const char *
  */
 HEDDLE_API void heddle_disconnect(struct heddle_controller *controller);
 
-/* The same without the wait. `done`, which may be NULL, is its last callback. Any thread; never blocks. */
+/* The same without the wait, and not for NULL. `done` is its last callback. Any thread; never blocks. */
 HEDDLE_API void heddle_disconnect_start(struct heddle_controller *controller, heddle_done_fn *done,
 					void *user);
 
 /*
  * Drops every path, lost ones too, and connects it again; a PCIe controller is reset. I/O is held and retried
- * meanwhile. Succeeds if some path comes back at the first attempt. Any thread; blocks.
+ * meanwhile. Succeeds if some path comes back at the first attempt; -EBUSY during another reset. Any thread;
+ * blocks.
  */
-HEDDLE_API int heddle_reset(struct heddle_controller *controller, struct heddle_error *error);
+HEDDLE_API int heddle_controller_reset(struct heddle_controller *controller, struct heddle_error *error);
 
 /* The same without the wait: after 0, `done` is called once. Any thread; never blocks. */
-HEDDLE_API int heddle_reset_start(struct heddle_controller *controller, heddle_done_fn *done, void *user,
-				  struct heddle_error *error);
+HEDDLE_API int heddle_controller_reset_start(struct heddle_controller *controller, heddle_done_fn *done,
+					     void *user, struct heddle_error *error);
 
 /*
  * Replaces the DH-HMAC-CHAP keys of every path, after the target has been given them. I/O goes on. Each live
  * path authenticates its admin queue again; if that fails, the path keeps its old keys and the call fails,
- * with -EKEYREJECTED. Any thread; blocks.
+ * with -EKEYREJECTED; -EBUSY during another change. Any thread; blocks.
  */
 HEDDLE_API int heddle_controller_set_keys(struct heddle_controller *controller, const char *dhchap_key,
 					  const char *dhchap_ctrlr_key, struct heddle_error *error);
@@ -226,8 +237,8 @@ struct heddle_controller_info {
 };
 
 /* Any thread; never blocks. */
-HEDDLE_API void heddle_controller_get_info(struct heddle_controller *controller,
-					   struct heddle_controller_info *info);
+HEDDLE_API int heddle_controller_get_info(const struct heddle_controller *controller,
+					  struct heddle_controller_info *info);
 
 /* ---- Discovery ---- */
 
@@ -237,7 +248,7 @@ enum heddle_discovery_type {
 	HEDDLE_DISCOVERY_CURRENT = 3, /* A port of the service that was asked. */
 };
 
-/* Valid during the call. Later versions may add members. */
+/* It and its strings are valid during the callback. Later versions may add members. */
 struct heddle_discovery_entry {
 	const char *transport; /* Ready for heddle_connect(). */
 	const char *subsystem_nqn;
@@ -274,7 +285,9 @@ HEDDLE_API int heddle_path_add_start(struct heddle_controller *controller, const
 				     const struct heddle_connect_options *options, heddle_done_fn *done,
 				     void *user, struct heddle_error *error);
 
-/* Takes a path, but not the last, out of use, and closes it when its I/O is done. Any thread; never blocks.
+/*
+ * Takes a path out of use, and closes it when its I/O is done. Fails with -ENOENT, or with -EBUSY for the
+ * last one. Any thread; never blocks.
  */
 HEDDLE_API int heddle_path_remove(struct heddle_controller *controller, const char *transport,
 				  struct heddle_error *error);
@@ -286,7 +299,7 @@ enum heddle_policy {
 	HEDDLE_POLICY_QUEUE_DEPTH, /* The one on which this queue has the fewest commands outstanding. */
 };
 
-/* Any thread, at any time; never blocks. */
+/* Fails only for a policy that this version does not know. Any thread, at any time; never blocks. */
 HEDDLE_API int heddle_controller_set_policy(struct heddle_controller *controller, enum heddle_policy policy);
 
 enum heddle_path_state {
@@ -318,10 +331,10 @@ struct heddle_path_info {
 };
 
 /*
- * Describes the path at `index`, counted from 0 in the order of adding; -ENOENT past the last. `ns` may be
- * NULL. Any thread; never blocks.
+ * Describes the path at `index`, counted from 0 in the order of adding; -ENOENT past the last. `ns` is one of
+ * the controller's, or NULL. Any thread; never blocks.
  */
-HEDDLE_API int heddle_path_get_info(struct heddle_controller *controller, unsigned int index,
+HEDDLE_API int heddle_path_get_info(const struct heddle_controller *controller, unsigned int index,
 				    const struct heddle_namespace *ns, struct heddle_path_info *info);
 
 /* ---- Namespaces ---- */
@@ -364,8 +377,8 @@ struct heddle_namespace_info {
 };
 
 /* Any thread; never blocks. */
-HEDDLE_API void heddle_namespace_get_info(const struct heddle_namespace *ns,
-					  struct heddle_namespace_info *info);
+HEDDLE_API int heddle_namespace_get_info(const struct heddle_namespace *ns,
+					 struct heddle_namespace_info *info);
 
 /* ---- I/O ---- */
 
@@ -389,13 +402,13 @@ enum heddle_op {
 	HEDDLE_OP_RESERVATION_REPORT, /* Reads `length` bytes of the extended Reservation Status structure. */
 };
 
-#define HEDDLE_IO_FUA (1U << 0)	       /* Force unit access: durable when it completes. */
-#define HEDDLE_IO_DEALLOCATE (1U << 1) /* With WRITE_ZEROES: the blocks may be deallocated. */
+#define HEDDLE_IO_FUA (1U << 0)		   /* Force unit access: durable when it completes. */
+#define HEDDLE_IO_MAY_DEALLOCATE (1U << 1) /* With WRITE_ZEROES: the blocks may be deallocated. */
 
 /* A raw command. The two low bits of the opcode give the direction of its data, as in the specification. */
 struct heddle_command {
 	uint32_t opcode;
-	uint32_t nsid; /* For admin commands. I/O commands get their namespace's. */
+	uint32_t nsid; /* In an I/O: 0 or the ID of its namespace, which it gets either way. */
 	uint32_t cdw2, cdw3, cdw10, cdw11, cdw12, cdw13, cdw14, cdw15;
 };
 
@@ -427,12 +440,15 @@ enum heddle_reservation_action {
 struct heddle_reservation {
 	uint64_t key;	    /* The host's current one. */
 	uint64_t other_key; /* The new one when registering; the victim's when preempting. */
-	uint8_t action;	    /* enum heddle_reservation_action */
-	uint8_t type;	    /* enum heddle_reservation_type */
-	uint16_t flags;	    /* HEDDLE_RESERVATION_IGNORE_KEY and so on. */
+	uint16_t action;    /* enum heddle_reservation_action */
+	uint16_t type;	    /* enum heddle_reservation_type; 0 when registering. */
+	uint32_t flags;	    /* HEDDLE_RESERVATION_IGNORE_KEY and so on. */
 };
 
-/* One I/O, of any size and at any address. Members that its operation does not use must be zero. */
+/*
+ * One I/O, of any size and at any address. Leave the members that its operation does not use at zero.
+ * Whatever a later version adds is asked for by a new operation or flag, which this one refuses.
+ */
 struct heddle_io {
 	uint16_t op;	    /* enum heddle_op */
 	uint16_t flags;	    /* HEDDLE_IO_* */
@@ -463,10 +479,12 @@ typedef uint16_t heddle_status;
 /*
  * `error` is 0; or comes from the device, and then `status` is not 0:
  *     -EILSEQ  the comparison failed     -EBADE  reservation conflict     -ENOSPC  no space
- *     -EROFS   write protected           -EINVAL, -ERANGE, -EOPNOTSUPP    -EIO     anything else
+ *     -EROFS   write protected           -EINVAL, -ERANGE, -EOPNOTSUPP, -ENODEV
+ *     -EIO     anything else
  * or from the library:
  *     -ENOTCONN   no path came back in time      -ENODEV     the namespace was removed
  *     -ETIMEDOUT  it timed out again and again   -ECANCELED  heddle_queue_cancel()
+ *     -EMSGSIZE, -EOPNOTSUPP  it cannot be split, and its path cannot carry it
  *     HEDDLE_OUTCOME_UNKNOWN
  * A write that failed may have been done in part or in whole.
  */
@@ -475,21 +493,25 @@ struct heddle_completion {
 	uint64_t result; /* Dwords 0 and 1 of the completion entry. */
 	int32_t error;
 	heddle_status status;
-	uint16_t reserved;
+	uint16_t reserved; /* A later version may set it. */
 };
 
-/* Says why an I/O failed: the status's name, or the last error of a path. Any thread; never blocks. */
-HEDDLE_API void heddle_completion_describe(struct heddle_controller *controller,
+/*
+ * Says why an I/O failed: the status's name, or the last error of a path. The line is cut to `size` bytes,
+ * with its NUL. Any thread; never blocks.
+ */
+HEDDLE_API void heddle_completion_describe(const struct heddle_controller *controller,
 					   const struct heddle_completion *completion, char *text,
 					   size_t size);
 
 /*
  * Sends an admin command, once, on the first live path. The buffer, which need not be registered, is the
- * library's during the call. `completion` may be NULL. Any thread; blocks.
+ * library's during the call. Commands that make or delete queues or ask for events are refused. Returns the
+ * `error` of `completion`, which may be NULL. Any thread; blocks.
  */
-HEDDLE_API int heddle_admin(struct heddle_controller *controller, const struct heddle_command *command,
-			    void *buffer, size_t length, struct heddle_completion *completion,
-			    struct heddle_error *error);
+HEDDLE_API int heddle_controller_admin(struct heddle_controller *controller,
+				       const struct heddle_command *command, void *buffer, size_t length,
+				       struct heddle_completion *completion, struct heddle_error *error);
 
 /* ---- Queues ---- */
 
@@ -533,7 +555,7 @@ HEDDLE_API void heddle_queue_send(struct heddle_queue *queue);
 
 /*
  * Passes on what is queued, and reaps up to `capacity` completions. Returns their number, and cannot fail.
- * I/O makes progress only in this call. The queue's thread; never blocks.
+ * I/O makes progress only while its queue is polled. The queue's thread; never blocks.
  */
 HEDDLE_API int heddle_queue_poll(struct heddle_queue *queue, struct heddle_completion *completions,
 				 unsigned int capacity);
@@ -553,14 +575,15 @@ HEDDLE_API int heddle_queue_wait(struct heddle_queue *queue, struct heddle_compl
 HEDDLE_API int heddle_queue_arm(struct heddle_queue *queue);
 
 /*
- * The same for the queue's whole life. The queue owns it; only watch it, level-triggered. It may stay
+ * The descriptor never changes. The queue owns it; only watch it, level-triggered. It may stay
  * readable until the next heddle_queue_arm(). Any thread; never blocks.
  */
 HEDDLE_API int heddle_queue_fd(const struct heddle_queue *queue);
 
 /*
  * Gives up the outstanding I/O on `ns`, or all of it if that is NULL. What is held completes with -ECANCELED;
- * what the device has completes when it answers or its path fails. The queue's thread; never blocks.
+ * what the device has completes when it answers or its path fails. Buffers stay the library's until then. The
+ * queue's thread; never blocks.
  */
 HEDDLE_API void heddle_queue_cancel(struct heddle_queue *queue, const struct heddle_namespace *ns);
 
@@ -576,8 +599,8 @@ struct heddle_queue_counters {
 };
 
 /* The queue's thread; never blocks. */
-HEDDLE_API void heddle_queue_get_counters(const struct heddle_queue *queue,
-					  struct heddle_queue_counters *counters);
+HEDDLE_API int heddle_queue_get_counters(const struct heddle_queue *queue,
+					 struct heddle_queue_counters *counters);
 
 #ifdef __cplusplus
 }

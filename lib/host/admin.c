@@ -247,8 +247,9 @@ static bool is_reserved(uint32_t opcode)
 	       opcode == NVME_ADMIN_ASYNC_EVENT_REQUEST;
 }
 
-int heddle_admin(struct heddle_controller *controller, const struct heddle_command *command, void *buffer,
-		 size_t length, struct heddle_completion *completion, struct heddle_error *error)
+int heddle_controller_admin(struct heddle_controller *controller, const struct heddle_command *command,
+			    void *buffer, size_t length, struct heddle_completion *completion,
+			    struct heddle_error *error)
 {
 	if (is_reserved(command->opcode) || !host_raw_is_valid(command, length) || (length > 0 && !buffer)) {
 		if (completion)

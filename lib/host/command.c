@@ -22,7 +22,7 @@ static const struct operation {
 	[HEDDLE_OP_WRITE] = { NVME_NVM_WRITE, HAS_RANGE | HAS_DATA | CHANGES, HEDDLE_IO_FUA, 0 },
 	[HEDDLE_OP_FLUSH] = { NVME_NVM_FLUSH, 0, 0, 0 },
 	[HEDDLE_OP_WRITE_ZEROES] = { NVME_NVM_WRITE_ZEROES, HAS_RANGE | CHANGES,
-				     HEDDLE_IO_FUA | HEDDLE_IO_DEALLOCATE,
+				     HEDDLE_IO_FUA | HEDDLE_IO_MAY_DEALLOCATE,
 				     HEDDLE_NAMESPACE_CAN_WRITE_ZEROES },
 	[HEDDLE_OP_DEALLOCATE] = { NVME_NVM_DATASET_MANAGEMENT, HAS_RANGE | CHANGES, 0,
 				   HEDDLE_NAMESPACE_CAN_DEALLOCATE },
@@ -85,13 +85,16 @@ static int check_copy(const struct heddle_io *spec)
 				       : host_check_range(spec->ns, spec->source_offset, spec->length);
 }
 
-static bool reservation_is_valid(const struct heddle_reservation *reservation)
+static bool reservation_is_valid(const struct heddle_reservation *reservation, bool registers)
 {
-	uint32_t both = HEDDLE_RESERVATION_PERSIST | HEDDLE_RESERVATION_NO_PERSIST;
+	uint32_t flags = reservation->flags & ~HEDDLE_RESERVATION_IGNORE_KEY;
 
-	return reservation->action <= NVME_RESERVATION_ACTION &&
-	       !(reservation->flags & ~(both | HEDDLE_RESERVATION_IGNORE_KEY)) &&
-	       (reservation->flags & both) != both;
+	if (reservation->action > NVME_RESERVATION_ACTION)
+		return false;
+	if (!registers)
+		return reservation->type <= UINT8_MAX && !flags;
+	return !reservation->type &&
+	       (!flags || flags == HEDDLE_RESERVATION_PERSIST || flags == HEDDLE_RESERVATION_NO_PERSIST);
 }
 
 static int check_particulars(const struct heddle_io *spec)
@@ -106,7 +109,8 @@ static int check_particulars(const struct heddle_io *spec)
 		valid = spec->length == 0;
 		break;
 	case HEDDLE_OP_RAW:
-		valid = fits && host_raw_is_valid(&spec->command, spec->length);
+		valid = fits && host_raw_is_valid(&spec->command, spec->length) &&
+			(!spec->command.nsid || spec->command.nsid == spec->ns->id);
 		break;
 	case HEDDLE_OP_COMPARE_AND_WRITE:
 		valid = spec->expected && spec->length <= host_relaxed(spec->ns->max_compare_and_write);
@@ -114,7 +118,8 @@ static int check_particulars(const struct heddle_io *spec)
 	case HEDDLE_OP_RESERVATION_REGISTER:
 	case HEDDLE_OP_RESERVATION_ACQUIRE:
 	case HEDDLE_OP_RESERVATION_RELEASE:
-		valid = spec->length == 0 && reservation_is_valid(&spec->reservation);
+		valid = spec->length == 0 &&
+			reservation_is_valid(&spec->reservation, spec->op == HEDDLE_OP_RESERVATION_REGISTER);
 		break;
 	case HEDDLE_OP_RESERVATION_REPORT:
 		valid = fits && spec->length > 0 && spec->length % 4 == 0;
@@ -157,7 +162,7 @@ static inline le16 control_bits(const struct heddle_io *spec)
 	if (likely(!spec->flags))
 		return to_le16(0);
 	return to_le16((spec->flags & HEDDLE_IO_FUA ? NVME_RW_FUA : 0) |
-		       (spec->flags & HEDDLE_IO_DEALLOCATE ? NVME_RW_DEAC : 0));
+		       (spec->flags & HEDDLE_IO_MAY_DEALLOCATE ? NVME_RW_DEAC : 0));
 }
 
 static inline void set_blocks(struct host_request *request, const struct host_io *io, uint64_t length)
@@ -396,7 +401,7 @@ int host_status_to_errno(enum nvme_status status)
 	}
 }
 
-void heddle_completion_describe(struct heddle_controller *controller,
+void heddle_completion_describe(const struct heddle_controller *controller,
 				const struct heddle_completion *completion, char *text, size_t size)
 {
 	bool unknown = completion->error == HEDDLE_OUTCOME_UNKNOWN;

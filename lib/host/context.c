@@ -133,8 +133,10 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 			  struct heddle_error *error)
 {
 	struct heddle_context_options known;
-	int result = host_import_options(&known, sizeof(known), options, HEDDLE_CONTEXT_NO_THREAD, error);
+	int result = host_import_options(&known, sizeof(known), HOST_LEAST_CONTEXT_OPTIONS, options,
+					 HEDDLE_CONTEXT_NO_THREAD, error);
 
+	*context = NULL;
 	if (result < 0)
 		return result;
 
@@ -181,6 +183,7 @@ int heddle_region_register(struct heddle_context *context, void *address, size_t
 {
 	struct error cause;
 
+	*region = NULL;
 	if (host_memory_register(&context->memory, address, length, region, &cause) < 0)
 		return host_export_error(error, &cause);
 	return 0;

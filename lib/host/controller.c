@@ -1,7 +1,6 @@
 /* The public calls on controllers and their paths. They leave orders, which the service thread carries out.
  */
 #include "host/controller.h"
-#include "util/sized.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -213,6 +212,7 @@ int heddle_connect(struct heddle_context *context, const char *transport,
 	struct host_settings settings HOST_WIPED;
 	int result = host_read_settings(&settings, &known, transport, options, error);
 
+	*controller = NULL;
 	return result < 0 ? result : host_connect(context, &settings, &known, controller, error);
 }
 
@@ -224,6 +224,7 @@ int heddle_connect_start(struct heddle_context *context, const char *transport,
 	struct host_settings settings HOST_WIPED;
 	int result = host_read_settings(&settings, &known, transport, options, error);
 
+	*controller = NULL;
 	return result < 0 ? result
 			  : start_controller(context, &settings, &known, done, user, controller, error);
 }
@@ -250,8 +251,8 @@ void heddle_disconnect(struct heddle_controller *controller)
 	host_wait_for(&wait, NULL);
 }
 
-int heddle_reset_start(struct heddle_controller *controller, heddle_done_fn *done, void *user,
-		       struct heddle_error *error)
+int heddle_controller_reset_start(struct heddle_controller *controller, heddle_done_fn *done, void *user,
+				  struct heddle_error *error)
 {
 	struct heddle_context *context = controller->context;
 	int result = 0;
@@ -274,10 +275,10 @@ int heddle_reset_start(struct heddle_controller *controller, heddle_done_fn *don
 	return result;
 }
 
-int heddle_reset(struct heddle_controller *controller, struct heddle_error *error)
+int heddle_controller_reset(struct heddle_controller *controller, struct heddle_error *error)
 {
 	struct host_wait wait = { .context = controller->context };
-	int result = heddle_reset_start(controller, host_wait_done, &wait, error);
+	int result = heddle_controller_reset_start(controller, host_wait_done, &wait, error);
 
 	return result < 0 ? result : host_wait_for(&wait, error);
 }
@@ -355,12 +356,16 @@ int heddle_controller_set_policy(struct heddle_controller *controller, enum hedd
 	return 0;
 }
 
-void heddle_controller_get_info(struct heddle_controller *controller, struct heddle_controller_info *info)
+int heddle_controller_get_info(const struct heddle_controller *controller,
+			       struct heddle_controller_info *info)
 {
 	pthread_mutex_lock(&controller->context->lock);
-	controller->info.max_queues = host_controller_max_queues(controller);
-	sized_export(info, &controller->info, sizeof(controller->info));
+
+	struct heddle_controller_info known = controller->info;
+
+	known.max_queues = host_controller_max_queues(controller);
 	pthread_mutex_unlock(&controller->context->lock);
+	return host_export_info(info, &known, sizeof(known), HOST_LEAST_CONTROLLER_INFO);
 }
 
 uint32_t host_controller_max_queues(const struct heddle_controller *controller)
@@ -374,16 +379,17 @@ uint32_t host_controller_max_queues(const struct heddle_controller *controller)
 	return count;
 }
 
-int heddle_path_get_info(struct heddle_controller *controller, unsigned int index,
+int heddle_path_get_info(const struct heddle_controller *controller, unsigned int index,
 			 const struct heddle_namespace *ns, struct heddle_path_info *info)
 {
 	int result = -ENOENT;
 
+	if (ns && ns->controller != controller)
+		return -EINVAL;
 	pthread_mutex_lock(&controller->context->lock);
 	list_for_each(struct host_path, path, &controller->paths, link) {
 		if (!path->removing && index-- == 0) {
-			host_path_describe(path, ns, info);
-			result = 0;
+			result = host_path_describe(path, ns, info);
 			break;
 		}
 	}

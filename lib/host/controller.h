@@ -52,6 +52,6 @@ int host_connect(struct heddle_context *context, const struct host_settings *set
 		 const struct heddle_connect_options *options, struct heddle_controller **controller,
 		 struct heddle_error *error);
 
-/* heddle_admin(), for any command. Without the lock. */
+/* heddle_controller_admin(), for any command. Without the lock. */
 int host_admin_call(struct heddle_controller *controller, struct nvme_command command, struct iovec data,
 		    struct heddle_completion *completion, struct heddle_error *error);

@@ -6,7 +6,6 @@
 
 #include "host/controller.h"
 #include "host/lane.h"
-#include "util/sized.h"
 
 static struct heddle_namespace *find_active(struct heddle_controller *controller, uint32_t lowest_id)
 {
@@ -251,7 +250,7 @@ struct heddle_namespace *heddle_namespace_next(struct heddle_controller *control
 	return ns;
 }
 
-void heddle_namespace_get_info(const struct heddle_namespace *ns, struct heddle_namespace_info *info)
+int heddle_namespace_get_info(const struct heddle_namespace *ns, struct heddle_namespace_info *info)
 {
 	pthread_mutex_lock(&ns->controller->context->lock);
 
@@ -270,5 +269,5 @@ void heddle_namespace_get_info(const struct heddle_namespace *ns, struct heddle_
 	memcpy(known.uuid, ns->identity.uuid, sizeof(known.uuid));
 	memcpy(known.nguid, ns->identity.nguid, sizeof(known.nguid));
 	memcpy(known.eui64, ns->identity.eui64, sizeof(known.eui64));
-	sized_export(info, &known, sizeof(known));
+	return host_export_info(info, &known, sizeof(known), HOST_LEAST_NAMESPACE_INFO);
 }

@@ -9,7 +9,6 @@
 #include "host/authenticate.h"
 #include "host/controller.h"
 #include "host/lane.h"
-#include "util/sized.h"
 #include "util/text.h"
 
 #define FIRST_DELAY (50 * MILLISECOND)
@@ -372,8 +371,8 @@ void host_path_service(struct host_path *path)
 		finish_removal(path);
 }
 
-void host_path_describe(const struct host_path *path, const struct heddle_namespace *ns,
-			struct heddle_path_info *info)
+int host_path_describe(const struct host_path *path, const struct heddle_namespace *ns,
+		       struct heddle_path_info *info)
 {
 	static const enum heddle_path_state states[] = {
 		[HOST_PATH_WAITING] = HEDDLE_PATH_WAITING,     [HOST_PATH_OPENING] = HEDDLE_PATH_CONNECTING,
@@ -390,5 +389,5 @@ void host_path_describe(const struct host_path *path, const struct heddle_namesp
 	};
 
 	text_copy(known.transport, sizeof(known.transport), path->name);
-	sized_export(info, &known, sizeof(known));
+	return host_export_info(info, &known, sizeof(known), HOST_LEAST_PATH_INFO);
 }

@@ -131,8 +131,8 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 void host_path_free(struct host_path *path);
 void host_path_wake(struct host_path *path);
 void host_path_remove(struct host_path *path);
-void host_path_describe(const struct host_path *path, const struct heddle_namespace *ns,
-			struct heddle_path_info *info);
+int host_path_describe(const struct host_path *path, const struct heddle_namespace *ns,
+		       struct heddle_path_info *info);
 void host_path_name_error(const struct nvme_transport_id *id, struct error *error);
 uint64_t host_backoff(unsigned int attempts);
 

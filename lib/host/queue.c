@@ -6,7 +6,6 @@
 
 #include "host/command.h"
 #include "host/controller.h"
-#include "util/sized.h"
 
 #define DEFAULT_DEPTH 128
 #define MAX_DEPTH (1U << 20)
@@ -224,8 +223,10 @@ int heddle_queue_create(struct heddle_controller *controller, const struct heddl
 {
 	struct heddle_queue_options known;
 	struct error cause;
-	int result = host_import_options(&known, sizeof(known), options, HEDDLE_QUEUE_NO_WAIT, error);
+	int result = host_import_options(&known, sizeof(known), HOST_LEAST_QUEUE_OPTIONS, options,
+					 HEDDLE_QUEUE_NO_WAIT, error);
 
+	*queue = NULL;
 	if (result < 0)
 		return result;
 	if (known.depth > MAX_DEPTH)
@@ -290,7 +291,7 @@ int heddle_queue_fd(const struct heddle_queue *queue)
 	return queue->epoll_fd;
 }
 
-void heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_queue_counters *counters)
+int heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_queue_counters *counters)
 {
 	struct heddle_queue_counters known = queue->counters;
 
@@ -298,5 +299,5 @@ void heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_q
 		known.posts += queue->usable[i]->channel.queue->posts;
 		known.zerocopy_posts += queue->usable[i]->channel.queue->zerocopy_posts;
 	}
-	sized_export(counters, &known, sizeof(known));
+	return host_export_info(counters, &known, sizeof(known), HOST_LEAST_QUEUE_COUNTERS);
 }

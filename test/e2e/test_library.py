@@ -20,6 +20,10 @@ def test_the_library_exports_what_its_header_declares_and_nothing_else():
     assert sorted(re.findall(r" [^A\s] (\w+)", symbols)) == sorted(declared)
 
 
+def test_no_public_structure_has_padding_into_which_a_later_member_could_fall():
+    run("cc", "-fsyntax-only", "-Werror=padded", "-xc", ROOT / "include/heddle/heddle.h")
+
+
 @pytest.mark.parametrize(("flags", "block_size"), [(0, 512), (HEADER_DIGEST | DATA_DIGEST, 4096)])
 def test_every_kind_of_io_works(target, initiator, flags, block_size):
     export = target.export("aio", block_size=block_size)

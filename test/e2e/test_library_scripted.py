@@ -46,6 +46,7 @@ from support.raw.pdu import Fes
 from support.scripted_target import NQN, ScriptedTarget
 
 DONE = pdu.LAST_PDU | pdu.SUCCESS
+PERSIST, NO_PERSIST = 2, 4
 
 
 @pytest.fixture
@@ -225,6 +226,12 @@ def test_bad_descriptors_are_refused_at_submit(scripted, initiator):
         (EINVAL, {"op": Op.WRITE, "length": 1024, "data": bytes(512), "pieces": [512]}),
         (EINVAL, {"op": Op.FLUSH, "flags": 1}),
         (EINVAL, {"op": Op.RAW, "opcode": 0x7F}),
+        (EINVAL, {"op": Op.RAW, "opcode": Io.FLUSH, "nsid": 2}),
+        (EINVAL, {"op": Op.REGISTER, "type": 1}),
+        (EINVAL, {"op": Op.REGISTER, "reservation_flags": PERSIST | NO_PERSIST}),
+        (EINVAL, {"op": Op.REGISTER, "reservation_flags": 1 << 16}),
+        (EINVAL, {"op": Op.ACQUIRE, "type": 1, "reservation_flags": PERSIST}),
+        (EINVAL, {"op": Op.ACQUIRE, "type": 0x101}),
         (EINVAL, {"op": Op.RAW, "opcode": 0x02, "length": 128 * KiB}),
         (EINVAL, {"op": Op.COMPARE_AND_WRITE, "data": bytes(1024), "expected": bytes(1024)}),
         (ERANGE, {"op": Op.READ, "offset": 4 * MiB - 512, "length": 1024}),
@@ -263,6 +270,14 @@ def test_bad_requests_say_what_is_wrong(make_scripted, initiator):
         controller.queue()
     queue.close()
     controller.queue().read(0, 512)
+
+
+@pytest.mark.parametrize("size", [0, 8, 112, 0xA5A5A5A5])
+def test_a_size_that_no_version_has_is_refused(scripted, initiator, size):
+    with fails(EINVAL, "options.size"):
+        initiator.connect(scripted.export, size=size)
+    with fails(EINVAL):
+        initiator.connect(scripted.export).call("controller_info", size=size)
 
 
 def test_a_refused_io_queue_fails_alone(scripted, initiator):

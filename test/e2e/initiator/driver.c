@@ -31,6 +31,11 @@ static const char *text(const char *key)
 	return json_string_value(json_object_get(request, key));
 }
 
+static uint32_t size_or(size_t right_size)
+{
+	return (uint32_t)(json_object_get(request, "size") ? (size_t)number("size") : right_size);
+}
+
 static void *handle(const char *key)
 {
 	return (void *)(uintptr_t)number(key); /* NOLINT(performance-no-int-to-ptr) */
@@ -88,7 +93,7 @@ static json_t *do_events(void)
 static struct heddle_connect_options connect_options(void)
 {
 	return (struct heddle_connect_options){
-		.size = sizeof(struct heddle_connect_options),
+		.size = size_or(sizeof(struct heddle_connect_options)),
 		.flags = (uint32_t)number("flags"),
 		.host_nqn = text("host_nqn"),
 		.host_id = text("host_id"),
@@ -127,7 +132,7 @@ static json_t *do_disconnect(void)
 
 static json_t *do_reset(void)
 {
-	return outcome(heddle_reset(handle("controller"), &error));
+	return outcome(heddle_controller_reset(handle("controller"), &error));
 }
 
 static json_t *do_set_keys(void)
@@ -174,9 +179,11 @@ static json_t *do_discover(void)
 
 static json_t *do_controller_info(void)
 {
-	struct heddle_controller_info info = { .size = sizeof(info) };
+	struct heddle_controller_info info = { .size = size_or(sizeof(info)) };
 
-	heddle_controller_get_info(handle("controller"), &info);
+	error = (struct heddle_error){ .code = heddle_controller_get_info(handle("controller"), &info) };
+	if (error.code)
+		return NULL;
 	return json_pack("{si ss ss ss ss}", "max_queues", info.max_queues, "serial", info.serial, "model",
 			 info.model, "subsystem_nqn", info.subsystem_nqn, "host_nqn", info.host_nqn);
 }
@@ -227,8 +234,8 @@ static json_t *do_admin(void)
 	struct heddle_command command = raw_command();
 	struct heddle_completion completion;
 
-	if (heddle_admin(handle("controller"), &command, memory + number("buffer"), number("length"),
-			 &completion, &error) < 0)
+	if (heddle_controller_admin(handle("controller"), &command, memory + number("buffer"),
+				    number("length"), &completion, &error) < 0)
 		return NULL;
 	return json_integer((json_int_t)completion.result);
 }
@@ -292,8 +299,8 @@ static json_t *do_submit(void)
 	else
 		io.reservation =
 			(struct heddle_reservation){ number("key"), number("other_key"),
-						     (uint8_t)number("action"), (uint8_t)number("type"),
-						     (uint16_t)number("reservation_flags") };
+						     (uint16_t)number("action"), (uint16_t)number("type"),
+						     (uint32_t)number("reservation_flags") };
 	return json_integer(heddle_queue_submit(handle("queue"), &io));
 }
 

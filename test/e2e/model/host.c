@@ -106,7 +106,7 @@ static void obey(struct host *host)
 		else if (order == 'c')
 			host->cancellations++;
 		else if (order == 'r')
-			heddle_reset_start(host->controller, on_reset, NULL, NULL);
+			heddle_controller_reset_start(host->controller, on_reset, NULL, NULL);
 		report(host);
 	}
 }

@@ -357,7 +357,7 @@ static void start_private(struct worker *worker, struct slot *slot)
 	if (op == HEDDLE_OP_WRITE && below(worker, 64) == 0)
 		slot->io.flags = HEDDLE_IO_FUA;
 	if (op == HEDDLE_OP_WRITE_ZEROES && below(worker, 2) == 0)
-		slot->io.flags = HEDDLE_IO_DEALLOCATE;
+		slot->io.flags = HEDDLE_IO_MAY_DEALLOCATE;
 	if (op == HEDDLE_OP_COMPARE)
 		fill_for_comparison(worker, slot, slot->data);
 	if (op == HEDDLE_OP_READ || op == HEDDLE_OP_WRITE || op == HEDDLE_OP_COMPARE_AND_WRITE)

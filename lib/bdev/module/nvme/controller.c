@@ -397,7 +397,7 @@ int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct
 
 	if (!outcome)
 		return error->code;
-	if (heddle_reset_start(nvme->handle, send_outcome, outcome, &cause) == 0)
+	if (heddle_controller_reset_start(nvme->handle, send_outcome, outcome, &cause) == 0)
 		return 0;
 	drop_outcome(outcome);
 	return nvme_import_error(error, &cause);

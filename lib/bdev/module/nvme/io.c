@@ -99,7 +99,7 @@ static inline int pass_on(struct nvme_link *link, struct bdev_io *io)
 		break;
 	case BDEV_IO_WRITE_ZEROES:
 		request.op = HEDDLE_OP_WRITE_ZEROES;
-		request.flags |= io->flags & BDEV_IO_MAY_DEALLOCATE ? HEDDLE_IO_DEALLOCATE : 0;
+		request.flags |= io->flags & BDEV_IO_MAY_DEALLOCATE ? HEDDLE_IO_MAY_DEALLOCATE : 0;
 		break;
 	case BDEV_IO_UNMAP:
 		request.op = HEDDLE_OP_DEALLOCATE;
@@ -249,8 +249,8 @@ static void lose_patience(struct timer *timer)
 	heddle_queue_cancel(link->queue, channel->ns);
 	stir(link);
 	if (channel->has_cancelled)
-		heddle_reset_start(nvme_disk_of(channel->base.bdev)->controller->base.handle, NULL, NULL,
-				   NULL);
+		heddle_controller_reset_start(nvme_disk_of(channel->base.bdev)->controller->base.handle, NULL,
+					      NULL, NULL);
 	channel->has_cancelled = true;
 }
 
