@@ -16,26 +16,22 @@
 
 #define DELETION_PATIENCE_SECONDS 30
 
-static const char *describe(const char *key, char name[OBJECT_NAME_SIZE])
-{
-	return key_describe(key, strlen(key), name);
-}
-
 static int report_missing(const char *key, size_t length, struct error *error)
 {
 	size_t root = key_root_length(key);
 	bool lacks_root = length == root || !object_find_part(key, root);
+	char missing[KEY_SIZE];
 	char name[OBJECT_NAME_SIZE];
 
-	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist",
-			 key_describe(key, lacks_root ? root : length, name));
+	snprintf(missing, sizeof(missing), "%.*s", (int)(lacks_root ? root : length), key);
+	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist", key_describe(missing, name));
 }
 
 static int report_pending(const struct object *object, struct error *error)
 {
 	char name[OBJECT_NAME_SIZE];
 
-	return error_set(error, -EAGAIN, "%s is pending: %s", describe(object->key, name),
+	return error_set(error, -EAGAIN, "%s is pending: %s", key_describe(object->key, name),
 			 object->cause ? object->cause : "it is being restored");
 }
 
@@ -136,7 +132,7 @@ static void finish_taking_back(struct call *call, int result)
 
 	if (result < 0) {
 		log_error("cannot take back a failed change of %s, so it and the saved state disagree: %s",
-			  describe(call->key, name), call->error.message);
+			  key_describe(call->key, name), call->error.message);
 		error_prefix(&call->first_error, "the saved state may differ until this call is repeated");
 	}
 	call->error = call->first_error;
@@ -186,7 +182,7 @@ static int check_creation(struct call *call, const struct object *object)
 				 call->error.message);
 	}
 	if (object && calls_are_rehearsed())
-		return error_set(&call->error, -EEXIST, "%s exists already", describe(call->key, name));
+		return error_set(&call->error, -EEXIST, "%s exists already", key_describe(call->key, name));
 	call->saved = json_incref(call->params);
 	return change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
 }
@@ -251,7 +247,7 @@ static void report_late_end(struct call *call, int result)
 {
 	char name[OBJECT_NAME_SIZE];
 
-	log_notice("the deletion of %s has ended", describe(call->key, name));
+	log_notice("the deletion of %s has ended", key_describe(call->key, name));
 }
 
 /* What a backend holds cannot be freed, so the deletion goes on. Only its caller is let go. */
@@ -264,7 +260,7 @@ static void answer_early(struct timer *timer)
 		error_set(&call->error, -ETIMEDOUT,
 			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
 			  "land, and it stays in use until that ends",
-			  describe(call->key, name), DELETION_PATIENCE_SECONDS);
+			  key_describe(call->key, name), DELETION_PATIENCE_SECONDS);
 	call->phrase = NULL;
 	log_warning("%s", call->error.message);
 	call->finished(call, call->code);
@@ -314,9 +310,12 @@ static int check_object(struct call *call, const struct object *object)
 		return report_missing(call->key, length, &call->error);
 	if (handler->effect == EFFECT_CREATE)
 		return check_creation(call, object);
-	if (object && object->handler->kind != handler->kind && object->handler->method)
+	/* Nobody here knows what its parameters mean, so it can only be deleted. */
+	if (object && object_is_unknown(object) && handler->effect != EFFECT_DELETE)
+		return report_pending(object, &call->error);
+	if (object && !object_is_unknown(object) && object->handler->kind != handler->kind)
 		return error_set(&call->error, -ENODEV, "%s is of another kind: %s made it",
-				 describe(call->key, name), object->handler->method);
+				 key_describe(call->key, name), object->handler->method);
 	if (handler->effect == EFFECT_DELETE) {
 		call->saved = json_incref((json_t *)object_params(object));
 		return 0;
@@ -369,7 +368,7 @@ static void restore(struct call *call)
 	}
 	json_decref(call->params);
 
-	int result = schema_validate(call->method, object_params(object), &call->params, &call->error);
+	int result = schema_validate_saved(call->method, object_params(object), &call->params, &call->error);
 
 	call->saved = json_incref(call->params);
 	call->parent = object_params(find_parent(call->handler->kind, call->key, &length));

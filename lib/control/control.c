@@ -350,7 +350,11 @@ static int open_configuration(const struct control_options *options, struct erro
 			   options->config ? options->config : "",
 			   options->config ? " is not read, since -c seeds an empty state directory only"
 					   : "");
-		return restore_load(entries, directory, error);
+		if (restore_load(entries, directory, error) < 0)
+			return error->code;
+		/* Not without a journal, which may only have been moved away for its repair. */
+		namespaces_sweep_reservations();
+		return 0;
 	}
 	if (directory)
 		log_notice("state directory %s is empty; %s%s", directory,
@@ -379,10 +383,9 @@ int control_open(const struct control_options *options, struct error *error)
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
-	    subsystems_add_discovery(error) < 0 || open_configuration(options, error) < 0)
+	    subsystems_add_discovery(error) < 0)
 		return error->code;
-	namespaces_sweep_reservations();
-	return 0;
+	return open_configuration(options, error);
 }
 
 void control_close(void)

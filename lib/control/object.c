@@ -102,12 +102,12 @@ size_t key_parent_length(const char *key)
 	return noun ? (size_t)(noun - key) : 0;
 }
 
-const char *key_describe(const char *key, size_t length, char name[OBJECT_NAME_SIZE])
+const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE])
 {
 	size_t used = 0;
 	unsigned int tabs = 0;
 
-	for (size_t i = 0; i < length && used < OBJECT_NAME_SIZE - 2; i++) {
+	for (size_t i = 0; key[i] && used < OBJECT_NAME_SIZE - 2; i++) {
 		if (key[i] == '\t' && ++tabs % 2 == 0)
 			name[used++] = ',';
 		name[used++] = key[i] == '\t' ? ' ' : key[i];

@@ -9,8 +9,8 @@ struct object {
 	const char *key;
 	struct list link;
 	const struct handler *handler;
-	json_t *entry; /* {"method", "params"}. Never edited, since the journal shares it. NULL until saved.
-			*/
+	/* {"method", "params"}. Never edited, since the journal shares it. NULL until saved. */
+	json_t *entry;
 
 	bool is_pending;   /* Saved, but not in effect. */
 	bool is_restoring; /* A call is trying. */
@@ -33,13 +33,19 @@ void objects_clear(void);
 struct object *object_find(const char *key);
 const json_t *object_params(const struct object *object);
 
+/* Whether it was saved by a method that this daemon lacks: a module's, or a later release's. */
+static inline bool object_is_unknown(const struct object *object)
+{
+	return !object->handler->method;
+}
+
 /* The lengths of the first pair of a key, and of all but the last pair, which may be 0. */
 size_t key_root_length(const char *key);
 size_t key_parent_length(const char *key);
 struct object *object_find_part(const char *key, size_t length);
 
 /* For messages: "subsystem NQN, namespace 1". Returns `name`. */
-const char *key_describe(const char *key, size_t length, char name[OBJECT_NAME_SIZE]);
+const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE]);
 
 /* The object that makes this bdev, or NULL. Those that `doomed` has as keys do not count. */
 struct object *object_providing(const char *bdev_name, const json_t *doomed);

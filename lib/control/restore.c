@@ -37,7 +37,7 @@ static void set_cause(struct object *object, const char *cause)
 	if (object->cause && strcmp(object->cause, cause) == 0)
 		return;
 	log_limited(LOG_LEVEL_WARNING, "%s is pending: %s",
-		    key_describe(object->key, strlen(object->key), name), cause);
+		    key_describe(object->key, name), cause);
 	free(object->cause);
 	object->cause = strdup(cause);
 }
@@ -46,6 +46,17 @@ void restore_keep_pending(struct object *object, const char *cause)
 {
 	object->is_pending = restore.has_pending = true;
 	set_cause(object, cause);
+}
+
+/* A setting is read where it applies and never run, so no attempt would find this. */
+static void check_setting(const struct object *object, const struct method *method)
+{
+	struct error error;
+	json_t *checked;
+
+	if (schema_validate_saved(method, object_params(object), &checked, &error) < 0)
+		log_warning("the saved %s applies in part only: %s", method->name, error.message);
+	json_decref(checked);
 }
 
 static int load_entry(const char *key, json_t *entry, struct error *error)
@@ -69,6 +80,8 @@ static int load_entry(const char *key, json_t *entry, struct error *error)
 	restore.has_pending = true;
 	if (!is_known)
 		restore_keep_pending(object, found ? "its method makes no object" : unknown.message);
+	else if (!object->is_pending)
+		check_setting(object, found->method);
 	return 0;
 }
 
@@ -151,7 +164,7 @@ static void attempt_finished(struct call *call, int result)
 		object->next_attempt = runtime_control()->now + RETRY_INTERVAL;
 		set_cause(object, call->error.message);
 	} else if (object->cause && !object->is_pending) {
-		log_notice("%s is restored", key_describe(object->key, strlen(object->key), name));
+		log_notice("%s is restored", key_describe(object->key, name));
 		free(object->cause);
 		object->cause = NULL;
 	}

@@ -127,6 +127,10 @@ static inline bool method_allows(const struct method *method, enum method_phase 
  */
 int schema_validate(const struct method *method, const json_t *params, json_t **checked, struct error *error);
 
+/* The same, but it ignores no parameter: one that is saved and unknown is a later release's, and may matter. */
+int schema_validate_saved(const struct method *method, const json_t *params, json_t **checked,
+			  struct error *error);
+
 /* These read checked parameters. A string that is absent is NULL. */
 const char *param_string(const json_t *params, const char *name);
 int64_t param_number(const json_t *params, const char *name, int64_t fallback);

@@ -199,13 +199,25 @@ static json_t *check_object(const struct param *params, const json_t *object, co
 	return checked;
 }
 
-int schema_validate(const struct method *method, const json_t *params, json_t **checked, struct error *error)
+static int validate(const struct param *known, const json_t *params, bool lenient, json_t **checked,
+		    struct error *error)
 {
 	bool absent = json_is_null(params) || (json_is_array(params) && json_array_size(params) == 0);
 
 	error->code = 0;
-	*checked = check_object(method->params, absent ? NULL : params, "", method->ignores_unknown, error);
+	*checked = check_object(known, absent ? NULL : params, "", lenient, error);
 	if (*checked)
 		return 0;
 	return error->code ? error->code : error_set_errno(error, -ENOMEM, "cannot check the parameters");
+}
+
+int schema_validate(const struct method *method, const json_t *params, json_t **checked, struct error *error)
+{
+	return validate(method->params, params, method->ignores_unknown, checked, error);
+}
+
+int schema_validate_saved(const struct method *method, const json_t *params, json_t **checked,
+			  struct error *error)
+{
+	return validate(method->params, params, false, checked, error);
 }

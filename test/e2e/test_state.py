@@ -13,6 +13,7 @@ from support import DISCOVERY_NQN, Export, RpcClient, free_port, wait_until
 from support.control import (
     HOST,
     NQN,
+    UUID,
     address,
     assert_told_to_retry,
     entry,
@@ -344,6 +345,38 @@ def test_a_host_whose_entry_cannot_be_honoured_is_not_admitted_as_any_host(make_
     target.rpc("nvmf_subsystem_remove_host", nqn=NQN, host=HOST)
     with Queue(Export(NQN, "127.0.0.1", port)) as queue:
         queue.connect(Identity(HOST), status=Status.CONNECT_INVALID_HOST)
+
+
+def test_a_later_releases_parameter_is_neither_ignored_nor_lost(make_target, state):
+    port = free_port()
+    setting = {"setting\tnvmf_set_crdt": entry("nvmf_set_crdt", crdt1=1, from_the_future=2)}
+    write_journal(state, documented_state(port, may_only_read=True) | setting)
+    target = make_target("--state-dir", state)
+    assert "may_only_read" in pending(target)[f"subsystem {NQN}, host {HOST}"]
+    assert_told_to_retry(Export(NQN, "127.0.0.1", port), Identity(HOST))
+    assert "may_only_read" in target.ctl("save_config").stdout
+    wait_until(lambda: "nvmf_set_crdt applies in part only" in target.log, "the warning")
+
+
+def test_an_unknown_entry_cannot_be_changed_but_can_be_deleted(make_target, state):
+    write_journal(state, documented_state(free_port()))
+    before = (state / "journal").read_bytes()
+    target = make_target("--state-dir", state)
+    assert "is pending" in refusal(target, "bdev_null_resize", name="later", new_size=8).message
+    assert (state / "journal").read_bytes() == before
+    target.rpc("bdev_null_delete", name="later")
+    assert not pending(crash(target))
+
+
+@pytest.mark.parametrize("has_journal", [True, False], ids=["unknown entry", "journal moved away"])
+def test_reservations_stay_while_their_owner_cannot_be_told(make_target, state, has_journal):
+    write_journal(state, documented_state(free_port()))
+    if not has_journal:
+        (state / "journal").unlink()
+    kept = state / f"reservations-{UUID}"
+    kept.write_text("{}")
+    make_target("--state-dir", state)
+    assert kept.exists()
 
 
 @pytest.mark.parametrize(

@@ -112,7 +112,7 @@ static json_t *show_entry(const struct object *object)
 	const struct registration *found = registry_find(name, &unused);
 	json_t *params;
 
-	if (!found || schema_validate(found->method, object_params(object), &params, &unused) < 0)
+	if (!found || schema_validate_saved(found->method, object_params(object), &params, &unused) < 0)
 		return json_incref(object->entry);
 	return json_pack("{s:s, s:o}", "method", name, "params", params);
 }
@@ -145,7 +145,7 @@ static json_t *describe_pending(const struct object *object)
 	text_escape(cause, sizeof(cause), object->cause ? object->cause : "it is being restored");
 
 	json_t *described = json_pack("{s:s, s:s}", "object",
-				      key_describe(object->key, strlen(object->key), name), "cause", cause);
+				      key_describe(object->key, name), "cause", cause);
 
 	json_object_update(described, object->entry);
 	return described;

@@ -126,7 +126,7 @@ static int check_layer(struct call *call)
 
 	if (call->exists && find_waiter(call->key))
 		return error_set(&call->error, -EEXIST, "%s already waits for its base",
-				 key_describe(call->key, strlen(call->key), name));
+				 key_describe(call->key, name));
 	if (strncmp(call->key, "bdev\t", strlen("bdev\t")) == 0) {
 		if (bdev_check_name(name_in_key(call), &call->error) < 0)
 			return call->error.code;

@@ -80,20 +80,31 @@ static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_S
 	snprintf(name, RESERVATIONS_NAME_SIZE, RESERVATIONS "%s", text);
 }
 
-void namespaces_sweep_reservations(void)
+/* Fails if some object may own a file whose name cannot be told. */
+static bool list_reservations(json_t *names)
 {
-	DIR *directory = state_directory() ? opendir(state_directory()) : NULL;
-	json_t *wanted = json_object();
 	char name[RESERVATIONS_NAME_SIZE];
-	bool knows_all = true;
 
+	object_for_each(object, STAGE_BDEV) {
+		if (object_is_unknown(object))
+			return false;
+	}
 	object_for_each(object, STAGE_NAMESPACE) {
 		if (!param_string(object_params(object), "nqn") || !needed_bdev(object_params(object)))
-			continue;
+			return false;
 		name_reservations(object_params(object), name);
-		knows_all &= json_object_set_new(wanted, name, json_true()) == 0;
+		if (json_object_set_new(names, name, json_true()) < 0)
+			return false;
 	}
-	for (const struct dirent *entry; directory && knows_all && (entry = readdir(directory));) {
+	return true;
+}
+
+void namespaces_sweep_reservations(void)
+{
+	json_t *wanted = json_object();
+	DIR *directory = list_reservations(wanted) ? opendir(state_directory()) : NULL;
+
+	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
 		if (strncmp(entry->d_name, RESERVATIONS, strlen(RESERVATIONS)) == 0 &&
 		    !json_object_get(wanted, entry->d_name))
 			unlinkat(dirfd(directory), entry->d_name, 0);
@@ -250,7 +261,7 @@ static int check_addition(struct call *call)
 		if (object->is_pending && bdev_name && strcmp(bdev_name, needed_bdev(call->params)) == 0)
 			return error_set(&call->error, -EBUSY,
 					 "bdev %s belongs to %s, which is pending; remove that first",
-					 bdev_name, key_describe(object->key, strlen(object->key), name));
+					 bdev_name, key_describe(object->key, name));
 	}
 	return 0;
 }
