@@ -39,7 +39,7 @@ static json_t *report_reactors(void)
 		const struct reactor *reactor = runtime_reactor(i);
 		struct poll_group_stats group = target_poll_group_stats(i);
 		json_t *object =
-			json_pack("{s:i, s:i}", "core", reactor->core, "numa_node", reactor->numa_node);
+			json_pack("{s:i, s:i}", "core", reactor->core, "numa_id", reactor->numa_node);
 
 		put_number(object, "busy_ns", counter_get(&reactor->busy_time));
 		put_number(object, "spinning_ns", counter_get(&reactor->spin_time));

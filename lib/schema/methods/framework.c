@@ -40,7 +40,8 @@ const struct method schema_framework_methods[] = {
 	{
 		.name = "heddle_get_descriptor",
 		.help = "Describe a method, also one of a loaded module.",
-		.result = "{name, help, positionals, params: [{name, type, flags, help, required, ...}]}.",
+		.result = "{name, help, params: [{name, type, help, required}]}. Other members are for "
+			  "heddlectl, and may change.",
 		.positionals = "name",
 		.params = get_descriptor,
 		.phases = PHASE_ANY,
@@ -92,7 +93,7 @@ const struct method schema_framework_methods[] = {
 	{
 		.name = "heddle_get_pending",
 		.help = "List the saved objects that could not be restored yet.",
-		.result = "An array of {object, cause, method, params}.",
+		.result = "An array of {object, cause, method, params}. The first two are text for people.",
 	},
 	{
 		.name = "framework_get_reactors",

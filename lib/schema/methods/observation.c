@@ -10,12 +10,17 @@ const struct method schema_observation_methods[] = {
 	{
 		.name = "heddle_get_counters",
 		.help = "Show the I/O of each reactor, host, connection, namespace and bdev.",
-		.result = "{time_ns, reactors, hosts, connections, namespaces, bdevs}; see observability.md.",
+		.result = "{time_ns, reactors: [{core, numa_id}], hosts: [{hostnqn}], connections: [{subnqn, "
+			  "hostnqn, cntlid, qid, core, peer_address}], namespaces: [{subnqn, nsid, bdev}], "
+			  "bdevs: [{bdev}]}. The time is of a monotonic clock. Each entry also has the "
+			  "counters of observability.md.",
 	},
 	{
 		.name = "heddle_get_incidents",
 		.help = "List the latest refusals and disconnects, the oldest first.",
-		.result = "An array of {time, count, event, peer_address, hostnqn, subnqn, reason}.",
+		.result = "An array of {time, count, event, peer_address, hostnqn, subnqn, reason}. The time "
+			  "is of the last repeat, in seconds since 1970; the event is refused or disconnected; "
+			  "the reason is text for people.",
 	},
 	{
 		.name = "trace_enable_tpoint_group",
