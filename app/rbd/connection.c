@@ -65,52 +65,63 @@ static void wipe_key(struct connection *connection)
 	connection->key = NULL;
 }
 
-static int sift_options(struct connection *connection, struct heddle_call *call, struct fault *fault)
+static int take_key(struct connection *connection, const char *key, struct fault *fault)
+{
+	wipe_key(connection);
+	connection->key = strdup(key);
+	heddle_log(HEDDLE_LOG_WARNING,
+		   "rbd: the key in %s is never saved; name a keyring file to outlast a restart",
+		   connection->options_name);
+	return connection->key ? 0 : fault_set(fault, -ENOMEM, "out of memory");
+}
+
+static int take_option(struct connection *connection, const char *name, const char *value, struct fault *fault)
 {
 	json_t *options = json_object_get(connection->settings, connection->options_name);
-	const char *name;
-	json_t *value;
-	void *next;
+	const char *needed = connection_fixed_value(name);
 
-	json_object_foreach_safe(options, next, name, value) {
-		const char *text = json_string_value(value);
-		const char *needed = connection_fixed_value(name);
+	if (!value)
+		return fault_set(fault, -EINVAL, "%s: the value of '%s' must be a string",
+				 connection->options_name, name);
+	if (needed && strcmp(value, needed) != 0)
+		return fault_set(fault, -EINVAL, "%s: %s must be %s for the data to be safe; leave it out",
+				 connection->options_name, name, needed);
+	if (is_option(name, "key"))
+		return take_key(connection, value, fault);
+	if (json_object_set_new(options, name, json_string(value)) < 0)
+		return fault_set(fault, -ENOMEM, "out of memory");
+	return 0;
+}
 
-		if (!text)
-			return fault_set(fault, -EINVAL, "%s: the value of '%s' must be a string",
-					 connection->options_name, name);
-		if (needed && strcmp(text, needed) != 0)
-			return fault_set(fault, -EINVAL,
-					 "%s: %s must be %s for the data to be safe; leave it out",
-					 connection->options_name, name, needed);
-		if (!is_option(name, "key"))
-			continue;
-		wipe_key(connection);
-		connection->key = strdup(text);
-		if (!connection->key)
-			return fault_set(fault, -ENOMEM, "out of memory");
-		heddle_call_forget(call, connection->options_name, name);
-		json_object_del(options, name);
-		heddle_log(HEDDLE_LOG_WARNING,
-			   "rbd: the key in %s is never saved; name a keyring file to outlast a restart",
-			   connection->options_name);
+/* Member by member, because jansson's parser drops bytes or aborts when memory runs out. */
+static int read_options(struct connection *connection, struct heddle_call *call, struct fault *fault)
+{
+	const char *parameter = connection->options_name;
+	const char *value;
+
+	for (const char *next = heddle_call_next_member(call, parameter, NULL, &value); next;) {
+		const char *name = next;
+
+		if (take_option(connection, name, value, fault) < 0)
+			return fault->code;
+		next = heddle_call_next_member(call, parameter, name, &value);
+		if (is_option(name, "key"))
+			heddle_call_forget(call, parameter, name);
 	}
 	return 0;
 }
 
 static int read_settings(struct connection *connection, struct heddle_call *call, struct fault *fault)
 {
-	const char *options = heddle_call_string(call, connection->options_name);
-
 	connection->settings = json_pack(
 		"{s:s*, s:s*, s:s*, s:s*}", "user_id", heddle_call_string(call, "user_id"), "config_file",
 		heddle_call_string(call, "config_file"), "key_file", heddle_call_string(call, "key_file"),
 		"core_mask", heddle_call_string(call, "core_mask"));
 	if (!connection->settings ||
-	    (options && json_object_set_new(connection->settings, connection->options_name,
-					    json_loads(options, 0, NULL)) < 0))
+	    (heddle_call_string(call, connection->options_name) &&
+	     json_object_set_new(connection->settings, connection->options_name, json_object()) < 0))
 		return fault_set(fault, -ENOMEM, "out of memory");
-	return sift_options(connection, call, fault);
+	return read_options(connection, call, fault);
 }
 
 struct connection *connection_new(struct heddle_call *call, const char *options_name, struct fault *fault)

@@ -6,8 +6,8 @@
  * does I/O through a channel of its own. Neither may ever block; that is what workers are for.
  *
  * Throughout, a function that returns int gives 0 or a negative errno. Set `size` in a structure to its
- * sizeof, so that the structure can grow. What is zero has its default. No callback runs inside the call that
- * asks for it.
+ * sizeof, so that the structure can grow, and zero what you do not set: zero is the default. No callback runs
+ * inside the call that asks for it.
  */
 #ifndef HEDDLE_MODULE_H
 #define HEDDLE_MODULE_H
@@ -58,20 +58,25 @@ enum heddle_effect {
 	HEDDLE_EFFECT_CREATE,
 	/* The parameters that the creating method has too replace the saved ones, unless `run` fails. */
 	HEDDLE_EFFECT_CHANGE,
-	/* For a bdev `run` is NULL: the daemon deletes it. Else it must not fail, and also undoes a creation.
+	/*
+	 * For a bdev `run` is NULL: the daemon deletes it. For another object it must not fail. It also undoes
+	 * a creation that cannot be saved, and then gets the creating call.
 	 */
 	HEDDLE_EFFECT_DELETE,
 };
 
 struct heddle_method {
-	const char *name;
+	const char *name; /* Put the module's name in it, so that no later release has the same. */
 	const char *help;
 	const char *positionals; /* heddlectl's, as parameters' names separated by spaces. May be NULL. */
-	const struct heddle_param
-		*params;    /* NULL, or ends with an empty entry. Calls are checked against it. */
+	/* NULL, or ends with an empty entry. Calls are checked against it. */
+	const struct heddle_param *params;
 	uint32_t effect;    /* enum heddle_effect */
 	const char *object; /* NULL for a bdev; else a noun, such as "cluster". These are restored first. */
-	/* May be NULL. With an effect, it can refuse the call before anything is changed or saved. */
+	/*
+	 * May be NULL. With an effect, it can refuse the call before anything is changed or saved, by writing
+	 * error->message and returning an errno. It gives no answer, and a restore leaves it out.
+	 */
 	int (*check)(struct heddle_call *call, struct heddle_error *error);
 	/* On the control thread. Every call gets exactly one answer, at once or later. */
 	void (*run)(struct heddle_call *call);
@@ -97,17 +102,26 @@ extern HEDDLE_API const struct heddle_module heddle_module;
 
 /* ---- Calls: on the control thread, until they are answered ---- */
 
-/* A string is NULL if absent, and valid until the answer. An object comes as its JSON text. */
+/* A string is NULL if absent, and valid until the answer or the end of `check`. An object comes as JSON text. */
 HEDDLE_API const char *heddle_call_string(struct heddle_call *call, const char *name);
 
 /* A boolean is 0 or 1. */
 HEDDLE_API uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t fallback);
 
-/* Leaves one member of an object parameter, such as a password, out of the saved configuration. */
+/*
+ * Walks the names of an object parameter's members, from NULL to NULL. `previous` is the very pointer that it
+ * last returned. *value is NULL for a member that is no string.
+ */
+HEDDLE_API const char *heddle_call_next_member(struct heddle_call *call, const char *name, const char *previous,
+					       const char **value);
+
+/*
+ * Takes one member of an object parameter, such as a password, out of the call, so that it is not saved. Its
+ * strings end with it. A change is saved before it runs, so there only `check` is early enough.
+ */
 HEDDLE_API void heddle_call_forget(struct heddle_call *call, const char *name, const char *member);
 
-/* The answers. The first takes JSON text, such as "true"; the second a plain string, such as a bdev's name.
- */
+/* The answers. The first takes JSON text, such as "true"; the second a plain string. */
 HEDDLE_API void heddle_call_reply(struct heddle_call *call, const char *json);
 HEDDLE_API void heddle_call_reply_string(struct heddle_call *call, const char *text);
 HEDDLE_API void heddle_call_fail(struct heddle_call *call, int code, const char *format, ...)
@@ -149,11 +163,10 @@ struct heddle_bdev_info {
 	uint32_t max_transfer_blocks; /* Of a read or write. */
 	uint32_t max_range_blocks;    /* Of write zeroes, unmap or copy. */
 	uint32_t max_compare_blocks;  /* This one it cannot split, and refuses. */
-	uint32_t reserved;
+	uint32_t reserved; /* Must be zero. */
 };
 
-/* Describes any bdev so that a layer that passes everything on can use it unchanged. -ENODEV if there is
- * none. */
+/* Describes any bdev, such that a layer that passes all I/O on can use it as its own. -ENODEV if absent. */
 HEDDLE_API int heddle_bdev_get_info(const char *name, struct heddle_bdev_info *info);
 
 /* All but `submit` may be NULL. */
@@ -263,19 +276,18 @@ HEDDLE_API int heddle_timer_create(struct heddle_loop *loop, void (*expired)(voi
 /* It expires once. Starting a running timer moves it, and UINT64_MAX stops it. */
 HEDDLE_API void heddle_timer_start(struct heddle_timer *timer, uint64_t nanoseconds);
 
-/* Calls `readable` for as long as `fd` is, and wakes a sleeping loop for it. The descriptor stays the
- * module's. */
+/* Calls `readable` for as long as `fd` is, and wakes a sleeping loop for it. `fd` stays the module's. */
 HEDDLE_API int heddle_watch_create(struct heddle_loop *loop, int fd, void (*readable)(void *user), void *user,
 				   struct heddle_watch **watch);
 
-/* No callback follows. Both may be called inside their own, and ignore NULL. Close the descriptor afterwards.
- */
+/* No callback follows. Both may be called inside their own, and ignore NULL. Close `fd` afterwards. */
 HEDDLE_API void heddle_timer_destroy(struct heddle_timer *timer);
 HEDDLE_API void heddle_watch_destroy(struct heddle_watch *watch);
 
 /*
- * Calls `run` on a worker, and then `done`. All share the workers: keep only a few items there, and bound
- * their time. The daemon's exit waits for the control loop's; a reactor's must end before its channel closes.
+ * Calls `run` on a worker, and then `done`, which may be NULL. All share the workers: keep only a few items
+ * there, and bound their time. The daemon's exit waits for the control loop's work; a reactor's must end
+ * before its channel closes.
  */
 HEDDLE_API int heddle_work_submit(struct heddle_loop *loop, void (*run)(void *user), void (*done)(void *user),
 				  void *user);

@@ -16,8 +16,8 @@ struct module_kind {
 };
 
 struct module_method {
-	struct handler
-		handlers[2]; /* Each of these two is a list of one, as control_register() takes them. */
+	/* Each of these two is a list of one, as control_register() takes them. */
+	struct handler handlers[2];
 	struct method descriptors[2];
 	struct heddle_method declared;
 	struct module_kind kind; /* In use only in the first method that needs it. */

@@ -1,5 +1,4 @@
-/* Calls of a loaded module's methods. A struct heddle_call is a struct call, whose context holds JSON texts.
- */
+/* Calls of a module's methods. A struct heddle_call is a struct call, whose context holds JSON texts. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -182,6 +181,17 @@ uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t
 	return json_is_integer(value) ? (uint64_t)json_integer_value(value) : fallback;
 }
 
+const char *heddle_call_next_member(struct heddle_call *call, const char *name, const char *previous,
+				    const char **value)
+{
+	json_t *object = json_object_get(((struct call *)call)->params, name);
+	void *member = previous ? json_object_iter_next(object, json_object_key_to_iter(previous))
+				: json_object_iter(object);
+
+	*value = json_string_value(json_object_iter_value(member));
+	return json_object_iter_key(member);
+}
+
 void heddle_call_forget(struct heddle_call *call, const char *name, const char *member)
 {
 	json_object_del(json_object_get(((struct call *)call)->params, name), member);
@@ -255,6 +265,15 @@ void heddle_call_fail(struct heddle_call *call, int code, const char *format, ..
 	answer(own, own->error.code);
 }
 
+static int take_default_name(struct call *call, const char *name)
+{
+	if (name && object_providing(name, NULL))
+		return error_set(&call->error, -EEXIST, "the default name '%s' is taken; give the bdev a name", name);
+	if (json_object_set_new(call->params, "name", json_string(name)) < 0)
+		return error_set(&call->error, -EINVAL, "the bdev has no name; give it one");
+	return 0;
+}
+
 static int create_bdev(struct call *call, const struct heddle_bdev_options *given, struct heddle_bdev **bdev)
 {
 	const char *module_name = method_of(call->handler)->module_name;
@@ -265,17 +284,10 @@ static int create_bdev(struct call *call, const struct heddle_bdev_options *give
 			&call->error, -EINVAL,
 			"a fault in module %s: this method creates no bdev, or its options have a bad size",
 			module_name);
-	if (param_string(call->params, "name"))
-		options.name = param_string(call->params, "name");
-	else if (options.name && object_providing(options.name, NULL))
-		return error_set(&call->error, -EEXIST,
-				 "the default name '%s' is taken; give the bdev a name", options.name);
-
-	json_t *name = json_string(options.name);
-
-	if (!name || json_object_set_new(call->params, "name", name) < 0)
-		return error_set(&call->error, -EINVAL, "the bdev has no name; give it one");
-	options.name = json_string_value(name);
+	/* A given name stays as it is, since the options may point to it. */
+	if (!param_string(call->params, "name") && take_default_name(call, options.name) < 0)
+		return call->error.code;
+	options.name = param_string(call->params, "name");
 	return bdev_external_create(module_name, &options, bdev, &call->error);
 }
 

@@ -158,6 +158,15 @@ def test_a_modules_objects_are_restored_in_order_and_without_secrets(make_target
     assert saved_bdev_calls(target) == []
 
 
+def test_a_string_of_the_call_may_be_passed_to_the_creation(make_target, probe):
+    target = make_target("--module", probe)
+    create_probe(target, name="disk")
+    (by_name,) = target.rpc("bdev_get_bdevs")
+    target.rpc("bdev_probe_delete", name="disk")
+    target.rpc("bdev_probe_create", image="disk")
+    assert target.rpc("bdev_get_bdevs")[0]["uuid"] == by_name["uuid"]
+
+
 TAKEN = 'static const struct heddle_method m[] = { { "bdev_get_bdevs", "", .run = run }, { 0 } };'
 FAULTY = {
     "empty": ("", "defines no HEDDLE_MODULE"),

@@ -222,6 +222,7 @@ static void disk_opened(void *user)
 		.max_compare_blocks = 1,
 	};
 	struct disk *disk = user;
+	const char *image = heddle_call_string(disk->call, "image");
 	const struct heddle_bdev_options options = {
 		.size = sizeof(options),
 		.name = "probe",
@@ -229,7 +230,7 @@ static void disk_opened(void *user)
 		.info = &info,
 		.ops = &ops,
 		.user = disk,
-		.identity = heddle_call_string(disk->call, "image"),
+		.identity = image ? image : heddle_call_string(disk->call, "name"),
 		.driver_specific = cluster,
 	};
 
@@ -281,7 +282,7 @@ static void stop(void)
 
 static const struct heddle_param disk_params[] = {
 	{ "name", HEDDLE_PARAM_STRING, 0, NULL, "Default: probe." },
-	{ "image", HEDDLE_PARAM_STRING, 0, NULL, "What the UUID follows from." },
+	{ "image", HEDDLE_PARAM_STRING, 0, NULL, "What the UUID follows from. Default: a given name." },
 	{ 0 },
 };
 
