@@ -11,6 +11,7 @@
 #include "schema/json_memory.h"
 #include "schema/words.h"
 
+#define SPACE " \t\r\n"
 #define WHERE_SIZE (PATH_MAX + 64)
 
 static const char *name_of(const char *path)
@@ -100,10 +101,25 @@ static void blank_comments(char *text)
 	}
 }
 
+/* `end` is the position after the token at which the parser stopped. */
+static bool is_trailing_comma(const char *text, int end)
+{
+	if (end < 1 || (text[end - 1] != '}' && text[end - 1] != ']'))
+		return false;
+	for (end--; end > 0 && strchr(SPACE, text[end - 1]);)
+		end--;
+	return end > 0 && text[end - 1] == ',';
+}
+
 static int explain_syntax(const char *path, const char *text, const json_error_t *syntax, struct error *error)
 {
 	const char *line = text;
 
+	if (!text[strspn(text, SPACE)])
+		return error_set(error, -EINVAL, "%s is empty", name_of(path));
+	if (is_trailing_comma(text, syntax->position))
+		return error_set(error, -EINVAL, "%s, line %d, column %d: remove the comma before this '%c'",
+				 name_of(path), syntax->line, syntax->column, text[syntax->position - 1]);
 	for (int number = 1; number < syntax->line && strchr(line, '\n'); number++)
 		line = strchr(line, '\n') + 1;
 	for (const char *at = line; *at && *at != '\n' && at < text + syntax->position; at++) {
@@ -220,28 +236,19 @@ static int parse_entries(json_t *entries, const char *path, char *text, struct e
 	return result;
 }
 
-static int config_parse(const char *path, char *text, json_t **entries, struct error *error)
-{
-	*entries = json_array();
-
-	int result = *entries ? parse_entries(*entries, path, text, error)
-			      : error_set_errno(error, -ENOMEM, "%s", path);
-
-	if (result < 0) {
-		json_decref(*entries);
-		*entries = NULL;
-	}
-	return result;
-}
-
 int config_read(const char *path, json_t **entries, struct error *error)
 {
 	char *text;
 	int result = config_read_text(path, &text, error);
 
-	*entries = NULL;
+	*entries = text ? json_array() : NULL;
 	if (text)
-		result = config_parse(path, text, entries, error);
+		result = *entries ? parse_entries(*entries, path, text, error)
+				  : error_set_errno(error, -ENOMEM, "%s", path);
+	if (result < 0) {
+		json_decref(*entries);
+		*entries = NULL;
+	}
 	free(text);
 	return result;
 }

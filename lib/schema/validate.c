@@ -110,20 +110,9 @@ static json_t *check_array(const struct param *param, const json_t *array, const
 	return checked;
 }
 
-static bool asks_for_nothing(const struct param *param, const json_t *value)
+static json_t *check_type(const struct param *param, const json_t *value, const char *path,
+			  struct error *error)
 {
-	if (json_is_string(value))
-		return words_find(param->harmless, json_string_value(value)) >= 0;
-	return json_is_false(value) || (json_is_integer(value) && json_integer_value(value) == 0);
-}
-
-static json_t *check_value(const struct param *param, const json_t *value, const char *path,
-			   struct error *error)
-{
-	if (param->refusal && !asks_for_nothing(param, value)) {
-		error_format(error, -ENOTSUP, "'%s' is not supported: %s", path, param->refusal);
-		return NULL;
-	}
 	switch (param->type) {
 	case TYPE_STRING:
 		return check_string(param, value, path, error);
@@ -140,6 +129,38 @@ static json_t *check_value(const struct param *param, const json_t *value, const
 	default:
 		return check_array(param, value, path, error);
 	}
+}
+
+/* Of a parameter with a refusal, whose type is checked. */
+static json_t *check_harmless(const struct param *param, json_t *value, const char *path, struct error *error)
+{
+	const char *text = json_string_value(value);
+	char word[WORD_SIZE];
+
+	if (json_is_false(value) || (json_is_integer(value) && json_integer_value(value) == 0))
+		return json_incref(value);
+	if (!text || !param->harmless)
+		error_format(error, -ENOTSUP, "'%s' is not supported: %s", path, param->refusal);
+	else if (words_find(param->harmless, text) < 0)
+		error_format(error, -ENOTSUP, "'%s' is '%.64s', but must be one of: %s; %s", path, text,
+			     param->harmless, param->refusal);
+	else
+		return json_string(words_at(param->harmless, words_find(param->harmless, text), word));
+	return NULL;
+}
+
+static json_t *check_value(const struct param *param, const json_t *value, const char *path,
+			   struct error *error)
+{
+	json_t *typed = check_type(param, value, path, error);
+
+	if (!typed || !param->refusal)
+		return typed;
+
+	json_t *checked = check_harmless(param, typed, path, error);
+
+	json_decref(typed);
+	return checked;
 }
 
 static int check_name(const struct param *params, const char *name, const char *prefix, bool lenient,

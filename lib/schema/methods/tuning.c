@@ -1,5 +1,4 @@
-/* Descriptors of SPDK's tuning calls, which its saved files all hold. Most are for parts that Heddle lacks.
- */
+/* Descriptors of SPDK's tuning calls, which all its saved files hold. Most are for parts Heddle lacks. */
 #include "schema/methods/methods.h"
 
 static const struct param scheduler[] = {
@@ -15,7 +14,7 @@ static const struct param scheduler[] = {
 
 static const struct param sock_options[] = {
 	PARAM_STRING("impl_name", "-i --impl", "Only the options of the default implementation apply.",
-		     .traits = REQUIRED),
+		     .traits = REQUIRED, .choices = "posix uring ssl"),
 	HINT_NUMBER("recv_buf_size", "-r"),
 	HINT_NUMBER("send_buf_size", "-s"),
 	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe"),

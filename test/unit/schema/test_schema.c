@@ -59,6 +59,10 @@ static void checked_parameters_have_one_form(void **state)
 				 "'trsvcid':'4420'}}");
 	assert_int_equal(validate("nvmf_set_crdt", "{'crdt1': 8.0, 'crdt2': 1e2}", &checked, &error), 0);
 	assert_dumps_as(checked, "{'crdt1':8,'crdt2':100}");
+	assert_int_equal(validate("bdev_malloc_create", "{'num_blocks': 8, 'block_size': 512, 'md_size': 0.0}", &checked, &error), 0);
+	assert_dumps_as(checked, "{'num_blocks':8,'block_size':512,'md_size':0}");
+	assert_int_equal(validate("sock_set_default_impl", "{'impl_name': 'POSIX'}", &checked, &error), 0);
+	assert_dumps_as(checked, "{'impl_name':'posix'}");
 }
 
 static void each_mistake_is_named(void **state)
@@ -82,6 +86,9 @@ static void each_mistake_is_named(void **state)
 		{ "nvmf_create_subsystem", "{'nqn': 'n', 'allow_any_host': 'no'}", "true or false", -EINVAL },
 		{ "nvmf_create_subsystem", "{'nqn': 'n', 'passthrough': true}", "'passthrough' is not",
 		  -ENOTSUP },
+		{ "nvmf_create_subsystem", "{'nqn': 'n', 'passthrough': 'false'}", "true or false", -EINVAL },
+		{ "sock_set_default_impl", "{'impl_name': 'posix '}", "is 'posix ', but", -ENOTSUP },
+		{ "sock_impl_set_options", "{'impl_name': 'psoix'}", "is 'psoix', but", -EINVAL },
 		{ "nvmf_subsystem_add_host", "{'nqn': 'n', 'host': 'h', 'dhchap_kye': 'k'}", "'dhchap_key'?",
 		  -EINVAL },
 		{ "nvmf_subsystem_add_ns", "{'nqn': 'n', 'namespace': {}}",
@@ -146,7 +153,9 @@ static void a_configuration_may_have_comments_batches_and_null_sections(void **s
 static void a_bad_configuration_is_refused_with_its_place(void **state)
 {
 	static const char *const cases[][2] = {
-		{ "", "f.json, line 1" },
+		{ "\n", "f.json is empty" },
+		{ "{'subsystems': [],\n}", "line 2, column 1: remove the comma before this '}'" },
+		{ "{'subsystems': [{}, ]}", "remove the comma before this ']'" },
 		{ "/*\n*/ {'subsystems':\n[}", "f.json, line 3, column 2" },
 		{ "{\n\u201csubsystems\u201d: []}", "line 2" },
 		{ "{\n\u201csubsystems\u201d: []}", "left curly quote (U+201C)" },
