@@ -75,7 +75,8 @@ static int take_key(struct connection *connection, const char *key, struct fault
 	return connection->key ? 0 : fault_set(fault, -ENOMEM, "out of memory");
 }
 
-static int take_option(struct connection *connection, const char *name, const char *value, struct fault *fault)
+static int take_option(struct connection *connection, const char *name, const char *value,
+		       struct fault *fault)
 {
 	json_t *options = json_object_get(connection->settings, connection->options_name);
 	const char *needed = connection_fixed_value(name);

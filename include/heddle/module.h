@@ -59,8 +59,8 @@ enum heddle_effect {
 	/* The parameters that the creating method has too replace the saved ones, unless `run` fails. */
 	HEDDLE_EFFECT_CHANGE,
 	/*
-	 * For a bdev `run` is NULL: the daemon deletes it. For another object it must not fail. It also undoes
-	 * a creation that cannot be saved, and then gets the creating call.
+	 * For a bdev `run` is NULL: the daemon deletes it. For another object it must not fail. It also
+	 * undoes a creation that cannot be saved, and then gets the creating call.
 	 */
 	HEDDLE_EFFECT_DELETE,
 };
@@ -102,7 +102,7 @@ extern HEDDLE_API const struct heddle_module heddle_module;
 
 /* ---- Calls: on the control thread, until they are answered ---- */
 
-/* A string is NULL if absent, and valid until the answer or the end of `check`. An object comes as JSON text. */
+/* NULL if absent. It is valid until the answer, or the end of `check`. An object comes as JSON text. */
 HEDDLE_API const char *heddle_call_string(struct heddle_call *call, const char *name);
 
 /* A boolean is 0 or 1. */
@@ -112,8 +112,8 @@ HEDDLE_API uint64_t heddle_call_number(struct heddle_call *call, const char *nam
  * Walks the names of an object parameter's members, from NULL to NULL. `previous` is the very pointer that it
  * last returned. *value is NULL for a member that is no string.
  */
-HEDDLE_API const char *heddle_call_next_member(struct heddle_call *call, const char *name, const char *previous,
-					       const char **value);
+HEDDLE_API const char *heddle_call_next_member(struct heddle_call *call, const char *name,
+					       const char *previous, const char **value);
 
 /*
  * Takes one member of an object parameter, such as a password, out of the call, so that it is not saved. Its
@@ -163,7 +163,7 @@ struct heddle_bdev_info {
 	uint32_t max_transfer_blocks; /* Of a read or write. */
 	uint32_t max_range_blocks;    /* Of write zeroes, unmap or copy. */
 	uint32_t max_compare_blocks;  /* This one it cannot split, and refuses. */
-	uint32_t reserved; /* Must be zero. */
+	uint32_t reserved;	      /* Must be zero. */
 };
 
 /* Describes any bdev, such that a layer that passes all I/O on can use it as its own. -ENODEV if absent. */

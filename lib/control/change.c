@@ -24,7 +24,8 @@ static int report_missing(const char *key, size_t length, struct error *error)
 	char name[OBJECT_NAME_SIZE];
 
 	snprintf(missing, sizeof(missing), "%.*s", (int)(lacks_root ? root : length), key);
-	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist", key_describe(missing, name));
+	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist",
+			 key_describe(missing, name));
 }
 
 static int report_pending(const struct object *object, struct error *error)

@@ -268,7 +268,8 @@ void heddle_call_fail(struct heddle_call *call, int code, const char *format, ..
 static int take_default_name(struct call *call, const char *name)
 {
 	if (name && object_providing(name, NULL))
-		return error_set(&call->error, -EEXIST, "the default name '%s' is taken; give the bdev a name", name);
+		return error_set(&call->error, -EEXIST,
+				 "the default name '%s' is taken; give the bdev a name", name);
 	if (json_object_set_new(call->params, "name", json_string(name)) < 0)
 		return error_set(&call->error, -EINVAL, "the bdev has no name; give it one");
 	return 0;

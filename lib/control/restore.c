@@ -36,8 +36,7 @@ static void set_cause(struct object *object, const char *cause)
 
 	if (object->cause && strcmp(object->cause, cause) == 0)
 		return;
-	log_limited(LOG_LEVEL_WARNING, "%s is pending: %s",
-		    key_describe(object->key, name), cause);
+	log_limited(LOG_LEVEL_WARNING, "%s is pending: %s", key_describe(object->key, name), cause);
 	free(object->cause);
 	object->cause = strdup(cause);
 }

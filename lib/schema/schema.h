@@ -127,7 +127,7 @@ static inline bool method_allows(const struct method *method, enum method_phase 
  */
 int schema_validate(const struct method *method, const json_t *params, json_t **checked, struct error *error);
 
-/* The same, but it ignores no parameter: one that is saved and unknown is a later release's, and may matter. */
+/* The same, but no unknown parameter is ignored: a saved one is a later release's, and may matter. */
 int schema_validate_saved(const struct method *method, const json_t *params, json_t **checked,
 			  struct error *error);
 

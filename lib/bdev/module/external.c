@@ -251,8 +251,8 @@ static int describe(struct heddle_bdev *external, const struct heddle_bdev_optio
 	struct heddle_bdev_info info;
 	const char *fault = NULL;
 
-	if (sized_import(&info, sizeof(info), options->info) < 0 || (info.flags & ~KNOWN_FLAGS) || info.reserved ||
-	    sized_import(&external->ops, sizeof(external->ops), options->ops) < 0)
+	if (sized_import(&info, sizeof(info), options->info) < 0 || (info.flags & ~KNOWN_FLAGS) ||
+	    info.reserved || sized_import(&external->ops, sizeof(external->ops), options->ops) < 0)
 		fault = "its info or ops are missing, have no size, or are from a newer version";
 	else if (!external->ops.submit || !(info.ops & HEDDLE_BDEV_OP(HEDDLE_BDEV_READ)))
 		fault = "it has no submit operation, or does not read";
@@ -324,8 +324,8 @@ int heddle_bdev_get_info(const char *name, struct heddle_bdev_info *info)
 		return -ENODEV;
 
 	/*
-	 * As its users see it: the core adds FUA, flush and write zeroes, and splits. A layer declares this as
-	 * its own, so a new operation or flag must grow the structure, and be shown only at the new size.
+	 * As its users see it: the core adds FUA, flush and write zeroes, and splits. A layer declares this
+	 * as its own, so a new operation or flag must grow the structure, and be shown only at the new size.
 	 */
 	struct heddle_bdev_info own = {
 		.flags = HEDDLE_BDEV_DOES_FUA | (bdev->read_only ? HEDDLE_BDEV_READ_ONLY : 0) |

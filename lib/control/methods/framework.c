@@ -144,8 +144,8 @@ static json_t *describe_pending(const struct object *object)
 
 	text_escape(cause, sizeof(cause), object->cause ? object->cause : "it is being restored");
 
-	json_t *described = json_pack("{s:s, s:s}", "object",
-				      key_describe(object->key, name), "cause", cause);
+	json_t *described =
+		json_pack("{s:s, s:s}", "object", key_describe(object->key, name), "cause", cause);
 
 	json_object_update(described, object->entry);
 	return described;

@@ -18,9 +18,10 @@ const struct method schema_observation_methods[] = {
 	{
 		.name = "heddle_get_incidents",
 		.help = "List the latest refusals and disconnects, the oldest first.",
-		.result = "An array of {time, count, event, peer_address, hostnqn, subnqn, reason}. The time "
-			  "is of the last repeat, in seconds since 1970; the event is refused or disconnected; "
-			  "the reason is text for people.",
+		.result =
+			"An array of {time, count, event, peer_address, hostnqn, subnqn, reason}. The time "
+			"is of the last repeat, in seconds since 1970; the event is refused or disconnected; "
+			"the reason is text for people.",
 	},
 	{
 		.name = "trace_enable_tpoint_group",

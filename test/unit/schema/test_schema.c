@@ -59,7 +59,9 @@ static void checked_parameters_have_one_form(void **state)
 				 "'trsvcid':'4420'}}");
 	assert_int_equal(validate("nvmf_set_crdt", "{'crdt1': 8.0, 'crdt2': 1e2}", &checked, &error), 0);
 	assert_dumps_as(checked, "{'crdt1':8,'crdt2':100}");
-	assert_int_equal(validate("bdev_malloc_create", "{'num_blocks': 8, 'block_size': 512, 'md_size': 0.0}", &checked, &error), 0);
+	assert_int_equal(validate("bdev_malloc_create",
+				  "{'num_blocks': 8, 'block_size': 512, 'md_size': 0.0}", &checked, &error),
+			 0);
 	assert_dumps_as(checked, "{'num_blocks':8,'block_size':512,'md_size':0}");
 	assert_int_equal(validate("sock_set_default_impl", "{'impl_name': 'POSIX'}", &checked, &error), 0);
 	assert_dumps_as(checked, "{'impl_name':'posix'}");
