@@ -13,8 +13,10 @@ static void free_controller(struct host_notice *notice)
 	heddle_done_fn *done = controller->on_closed;
 	void *user = controller->closed_user;
 
-	list_for_each_safe(struct heddle_namespace, ns, &controller->namespaces, link)
+	list_for_each_safe(struct heddle_namespace, ns, &controller->namespaces, link) {
+		pthread_mutex_destroy(&ns->fence_lock);
 		free(ns);
+	}
 	explicit_bzero(controller, sizeof(*controller));
 	free(controller);
 	if (done)

@@ -91,7 +91,7 @@ static inline struct host_lane *choose_lane(struct heddle_queue *queue, struct h
 		host_io_await_path(queue, io);
 		return NULL;
 	}
-	if (likely(!io->trouble.since && queue->now >= host_relaxed(io->spec.ns->write_fence)))
+	if (likely(!io->trouble.since && queue->now >= host_relaxed(io->spec.ns->fenced_until)))
 		return lane;
 	return host_io_may_use(queue, io, lane) ? lane : NULL;
 }
@@ -117,7 +117,7 @@ static void dispatch(struct heddle_queue *queue)
 			io->error = result;
 			list_remove(&io->link);
 			if (io->commands == 0)
-				host_io_finish(queue, io, result);
+				host_io_fail(queue, io, result);
 		} else if (io->issued == io->spec.length) {
 			list_remove(&io->link);
 		}

@@ -108,6 +108,7 @@ static struct heddle_namespace *make_handle(struct heddle_controller *controller
 		new->id = sighting->id;
 		new->identity = sighting->identity;
 		new->flags = HEDDLE_NAMESPACE_REMOVED;
+		pthread_mutex_init(&new->fence_lock, NULL);
 		list_append(position, &new->link);
 	}
 	return new;

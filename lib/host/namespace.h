@@ -1,6 +1,7 @@
 /* Namespaces, as all the paths of a controller together see them. */
 #pragma once
 
+#include "host/fence.h"
 #include "host/path.h"
 
 /* What must stay the same for a namespace to be the same data. It has no padding, and is compared as bytes.
@@ -38,9 +39,14 @@ struct heddle_namespace {
 	_Atomic uint32_t max_compare_and_write;
 	_Atomic uint32_t boundary_blocks; /* No read or write should cross a multiple; 0 if there is none. */
 	_Atomic uint32_t max_copy_blocks;
-	_Atomic uint64_t write_fence;		/* Until then a write that was given up may still land. */
+	_Atomic uint64_t fenced_until;		/* A copy of fence.until. */
 	_Atomic uint8_t access[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
 	struct host_identity identity;
+
+	/* Of the writes that were given up. The lock is held only to read or merge it, and only while it is
+	 * up. */
+	pthread_mutex_t fence_lock;
+	struct host_fence fence;
 
 	/* Under the context's lock. */
 	struct list link;

@@ -8,13 +8,8 @@
 struct host_trouble {
 	uint64_t since; /* 0 if there has been none. */
 	uint64_t not_before;
-
-	/* Until then an earlier attempt may still land. That does not bind the exempt path and instance. */
-	uint64_t fence;
-	uint32_t exempt_order;
-	struct uuid exempt_instance;
-
-	uint32_t avoid_order; /* A path that reported an error of its own. */
+	struct host_fence fence; /* Of its earlier attempts. */
+	uint32_t avoid_order;	 /* A path that reported an error of its own. */
 	uint32_t retries;
 };
 
@@ -99,8 +94,10 @@ static inline void host_io_finish(struct heddle_queue *queue, struct host_io *io
 
 /* retry.c: all that happens to an I/O in trouble. */
 
-/* Each takes a waiting I/O. The first two return true if it may be sent now; if not, they have held or
- * finished it. */
+/* Finishes it with an error. If an earlier attempt may still land, the namespace's next writes wait. */
+void host_io_fail(struct heddle_queue *queue, struct host_io *io, int error);
+
+/* Each takes a waiting I/O. The first two return true if it may be sent now, or else hold or finish it. */
 bool host_io_may_start(struct heddle_queue *queue, struct host_io *io);
 bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane);
 void host_io_await_path(struct heddle_queue *queue, struct host_io *io);

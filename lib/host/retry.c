@@ -36,19 +36,24 @@ void host_ios_review_held(struct heddle_queue *queue)
 	queue->review_at = NEVER;
 }
 
-/* What the application writes next must not be overtaken by the write that we give up. */
+void host_io_fail(struct heddle_queue *queue, struct host_io *io, int error)
+{
+	struct heddle_namespace *ns = io->spec.ns;
+
+	if (io->trouble.since && io->trouble.fence.until > queue->now) {
+		pthread_mutex_lock(&ns->fence_lock);
+		host_fence_merge(&ns->fence, &io->trouble.fence, queue->now);
+		atomic_store(&ns->fenced_until, ns->fence.until);
+		pthread_mutex_unlock(&ns->fence_lock);
+	}
+	host_io_finish(queue, io, error);
+}
+
+/* For an error of the library's own. */
 static void give_up(struct heddle_queue *queue, struct host_io *io, int error)
 {
-	_Atomic uint64_t *fence = &io->spec.ns->write_fence;
-	uint64_t known = atomic_load(fence);
-
-	if (io->trouble.since && !io->trouble.exempt_order) {
-		while (known < io->trouble.fence &&
-		       !atomic_compare_exchange_weak(fence, &known, io->trouble.fence))
-			continue;
-	}
 	io->status = 0;
-	host_io_finish(queue, io, error);
+	host_io_fail(queue, io, error);
 }
 
 bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
@@ -63,22 +68,25 @@ bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
 	return false;
 }
 
-static bool is_exempt(const struct host_trouble *trouble, const struct host_lane *lane)
+static uint64_t wait_on_lane(const struct host_fence *fence, const struct host_lane *lane)
 {
-	return lane->order == trouble->exempt_order ||
-	       (!uuid_is_zero(&trouble->exempt_instance) &&
-		uuid_equal(&trouble->exempt_instance, &lane->limits.instance));
+	return host_fence_wait(fence, lane->order, &lane->limits.instance);
 }
 
 bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
 {
-	uint64_t fence = host_io_changes_data(&io->spec) ? atomic_load(&io->spec.ns->write_fence) : 0;
+	struct heddle_namespace *ns = io->spec.ns;
+	uint64_t until = io->trouble.since ? wait_on_lane(&io->trouble.fence, lane) : 0;
 
-	if (io->trouble.since && !is_exempt(&io->trouble, lane))
-		fence = MAX(fence, io->trouble.fence);
-	if (queue->now >= fence)
+	if (queue->now >= until && queue->now < atomic_load(&ns->fenced_until) &&
+	    host_io_changes_data(&io->spec)) {
+		pthread_mutex_lock(&ns->fence_lock);
+		until = wait_on_lane(&ns->fence, lane);
+		pthread_mutex_unlock(&ns->fence_lock);
+	}
+	if (queue->now >= until)
 		return true;
-	hold(queue, io, fence);
+	hold(queue, io, until);
 	return false;
 }
 
@@ -177,9 +185,9 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 	bool exhausted = is_ana ? queue->now >= patience_ends(queue, io) : trouble->retries >= MAX_RETRIES;
 
 	if (host_io_is_once(&io->spec) && nvme_status_is_path_error(status)) {
-		host_io_finish(queue, io, HEDDLE_OUTCOME_UNKNOWN);
+		host_io_fail(queue, io, HEDDLE_OUTCOME_UNKNOWN);
 	} else if (!io->may_retry || host_io_is_once(&io->spec) || io->cancelled || exhausted) {
-		host_io_finish(queue, io, host_status_to_errno(status));
+		host_io_fail(queue, io, host_status_to_errno(status));
 	} else {
 		uint64_t delay = io->lane->limits.retry_delays[nvme_field_get(status, NVME_STATUS_CRD)];
 
@@ -195,11 +203,21 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 }
 
 /* A write from a dead connection must not land after its retry. */
-static void raise_fence(struct host_trouble *trouble, const struct host_lane *lane, uint64_t now)
+static void raise_fence(struct host_fence *fence, const struct host_lane *lane, uint64_t now)
 {
-	trouble->fence = MAX(trouble->fence, now + lane->limits.fence);
-	trouble->exempt_order = lane->confirmed ? lane->order : 0;
-	trouble->exempt_instance = lane->confirmed ? lane->limits.instance : (struct uuid){ 0 };
+	fence->until = MAX(fence->until, now + lane->limits.fence);
+	fence->exempt_order = lane->confirmed ? lane->order : 0;
+	fence->exempt_instance = lane->confirmed ? lane->limits.instance : (struct uuid){ 0 };
+}
+
+/* From when a read shows what became of the write, whichever path it takes. Under the lock. */
+static uint64_t settles_at(const struct heddle_queue *queue, const struct host_fence *fence)
+{
+	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
+		if (queue->lanes[slot] && wait_on_lane(fence, queue->lanes[slot]))
+			return fence->until;
+	}
+	return 0;
 }
 
 static void recover(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
@@ -207,12 +225,12 @@ static void recover(struct heddle_queue *queue, struct host_io *io, const struct
 	struct host_trouble *trouble = begin_trouble(queue, io);
 
 	if (io->commands > 0 && host_io_changes_data(&io->spec))
-		raise_fence(trouble, lane, queue->now);
+		raise_fence(&trouble->fence, lane, queue->now);
 	if (host_io_is_once(&io->spec)) {
 		io->lane = NULL;
 		io->status = 0;
 		io->error = HEDDLE_OUTCOME_UNKNOWN;
-		trouble->not_before = lane->confirmed || io->cancelled ? 0 : trouble->fence;
+		trouble->not_before = io->cancelled ? 0 : settles_at(queue, &trouble->fence);
 		hold(queue, io, 0);
 	} else if (io->cancelled) {
 		give_up(queue, io, -ECANCELED);

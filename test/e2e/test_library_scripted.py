@@ -4,6 +4,7 @@ import os
 import random
 import socket
 import struct
+import time
 from errno import (
     EAGAIN,
     EALREADY,
@@ -382,6 +383,56 @@ def test_a_write_moves_to_another_target_only_after_the_keep_alive_time(
     controller.add_path(second.export)
     controller.queue().write(0, bytes(512))
     assert same_process or second.commands[0].time - first.commands[0].time >= 1
+
+
+def lose(initiator, first, second, io):
+    """A queue with a path to each target, and an I/O on which the first has hung up."""
+    first.script.insert(0, hang_up)
+    controller = initiator.connect(first.export)
+    controller.add_path(second.export)
+    queue = controller.queue()
+    lost = queue.submit(**io)
+    queue.poll()
+    wait_until(lambda: first.commands)
+    return queue, lost
+
+
+@pytest.mark.parametrize("same_process", [False, True])
+@pytest.mark.parametrize("ending", ["cancelled", "refused"])
+def test_a_write_that_failed_after_a_close_holds_back_the_next_only_on_another_target(
+    make_scripted, initiator, ending, same_process
+):
+    first = make_scripted(instance=b"1", keep_alive_ms=600_000, ana_state=1)
+    second = make_scripted(instance=b"1" if same_process else b"2", ana_state=3)
+    first.script = [answer(0x281)] if ending == "refused" else []
+    queue, write = lose(initiator, first, second, WRITE)
+    if ending == "cancelled":
+        queue.call("cancel")
+    with fails(ECANCELED if ending == "cancelled" else EIO):
+        queue.finish(write)
+    queue.write(0, b"x" * 512)
+    assert first.disk[:512] == b"x" * 512, "the target that has the old write keeps the order itself"
+
+    first.ana_state, second.ana_state = 3, 1
+    second.raise_event(nvme.Event.ANA_CHANGED)
+    queue.controller.remove_path(first.export)
+    queue.read(0, 512)
+    other = queue.controller.queue()
+    other.submit(Op.WRITE, data=b"y" * 512)
+    other.read(0, 512)
+    assert second.count(Io.WRITE) == same_process
+
+
+@pytest.mark.parametrize("same_process", [False, True])
+def test_an_unknown_outcome_is_reported_when_a_read_on_any_path_would_show_it(
+    make_scripted, initiator, same_process
+):
+    first = make_scripted(instance=b"1", keep_alive_ms=600_000 if same_process else 1000)
+    second = make_scripted(instance=b"1" if same_process else b"2")
+    queue, io = lose(initiator, first, second, ONCE["raw"])
+    with fails(ECONNABORTED):
+        queue.finish(io)
+    assert same_process or time.monotonic() - first.commands[0].time >= 1
 
 
 def test_an_idle_controller_is_kept_alive_and_a_mute_one_is_given_up(scripted, initiator):
