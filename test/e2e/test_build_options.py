@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from support import BUILD, ROOT, RpcError, run
+from support.promises import abi
 
 pytestmark = [pytest.mark.xdist_group("bare build"), pytest.mark.timeout(900)]
 
@@ -18,7 +20,7 @@ ADDRESSES = {
 
 
 def build_with_clang(source, build, *options):
-    run("meson", "setup", "--buildtype=plain", "--werror", *options, build, source, env=CLANG)
+    run("meson", "setup", "--buildtype=debug", "--werror", *options, build, source, env=CLANG)
     assert "warning" not in run("ninja", "-C", build, timeout=800).stdout
 
 
@@ -51,6 +53,11 @@ def advice(feature):
 def test_an_application_of_the_parent_project_does_io(application, bare, linking):
     assert run(application / linking, bare.export("aio").trid).stdout == "Read back: Hello, NVMe\n"
     assert ("libheddle" in run("readelf", "--dynamic", application / linking).stdout) == (linking == "shared")
+
+
+def test_the_abi_is_that_of_a_whole_build(programs):
+    replace(abi.LIBRARY, binary=programs.parent / "lib/host/libheddle.so").compare().check()
+    replace(abi.DAEMON, binary=programs / "nvmf_tgt/nvmf_tgt").compare().check()
 
 
 def test_nothing_that_is_left_out_is_built_or_needed(application, programs):
