@@ -8,6 +8,7 @@ import contextlib
 import json
 import re
 import shutil
+import signal
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -249,6 +250,9 @@ class State:
                 wait_until(lambda: not pending(site.target), "the restore to end")
                 served = _observe(site)
             except Exception as error:
+                if site.target.process:  # It may be on its way out, with a status that is not 0.
+                    site.target.process.send_signal(signal.SIGTERM)
+                    site.target.wait(status=None)
                 return Verdict([f"{self.baseline.name} is not served: {error}\n{site.target.log}"])
         expected = json.loads((self.baseline / "served.json").read_text())
         return Verdict(list(_losses(expected, served, self.baseline.name)))
