@@ -1,6 +1,5 @@
 """The library while our target is killed, stopped, or cut off."""
 
-import signal
 import time
 from errno import ENODEV, ENOTCONN
 
@@ -54,15 +53,14 @@ def test_a_stopped_target_is_noticed_and_slows_no_other_controller(target, expor
     healthy = initiator.connect(make_target().export()).queue()
     controller = initiator.connect(export, keep_alive_ms=1000)
     queue = controller.queue()
-    target.process.send_signal(signal.SIGSTOP)
-    held = [queue.submit(Op.WRITE, index * MiB, data=bytes([index]) * MiB) for index in range(8)]
-    queue.poll_until(lambda: healthy.read(0, 512) and initiator.events(Event.DOWN))
-    assert "no answer to Keep Alive in 1000 ms" in initiator.events(Event.DOWN)[0].message
-    for _ in range(100):
-        queue.poll()
-        healthy.read(0, 512)
-    assert not any(io.completion for io in held)
-    target.process.send_signal(signal.SIGCONT)
+    with target.process.frozen():
+        held = [queue.submit(Op.WRITE, index * MiB, data=bytes([index]) * MiB) for index in range(8)]
+        queue.poll_until(lambda: healthy.read(0, 512) and initiator.events(Event.DOWN))
+        assert "no answer to Keep Alive in 1000 ms" in initiator.events(Event.DOWN)[0].message
+        for _ in range(100):
+            queue.poll()
+            healthy.read(0, 512)
+        assert not any(io.completion for io in held)
     for index, io in enumerate(held):
         assert queue.finish(io) == queue.read(index * MiB, MiB)
 
@@ -167,7 +165,6 @@ def test_a_load_outlives_resets_and_cut_connections(export, cleanup, initiator):
 
 def test_disconnecting_from_a_stopped_target_ends(target, export, initiator):
     controller = initiator.connect(export)
-    target.process.send_signal(signal.SIGSTOP)
-    controller.call("disconnect")
-    target.process.send_signal(signal.SIGCONT)
+    with target.process.frozen():
+        controller.call("disconnect")
     wait_until(lambda: not controller_ids(target, export))

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import socket
 from contextlib import contextmanager
 
@@ -46,15 +45,6 @@ def refused(code, text):
     with pytest.raises(RpcError, match=text) as failure:
         yield
     assert failure.value.code == -code
-
-
-@contextmanager
-def frozen(target):
-    target.process.freeze()
-    try:
-        yield
-    finally:
-        os.kill(target.process.pid, signal.SIGCONT)
 
 
 def test_every_kind_of_io_reaches_the_backend(backend, target, initiator):
@@ -181,7 +171,7 @@ def test_a_silent_backend_cannot_hold_up_the_end(backend, target, initiator, end
     attach(target, backend.export("null"), ctrlr_loss_timeout_sec=-1)
     queue = initiator.connect(target.export_bdev("Nvme0n1"), loss_timeout_ms=100).queue()
     queue.write(0, bytes(4096))
-    with frozen(backend):
+    with backend.process.frozen():
         queue.submit(Op.WRITE, data=bytes(4096))
         queue.poll(200)
         if ending == "detach":

@@ -328,7 +328,7 @@ def test_silence_from_ceph_delays_its_io_and_fails_calls_while_the_rest_goes_on(
     nobody = {"mon_host": f"[v2:127.0.0.1:{free_port()}]", "key": ceph.new_key()}
     blocks = [bytes([number]) * 512 for number in range(1, 33)]
     io.execute(command(Io.FLUSH, 1))  # After one, librbd's cache would acknowledge writes by itself.
-    with cluster.osd_stopped():
+    with cluster.osd.frozen():
         writes = [io.submit_write(lba, data) for lba, data in enumerate(blocks)]
         clients = [cleanup.enter_context(RpcClient(gateway.socket)) for _ in range(2)]
         clients[0].send("bdev_rbd_register_cluster", name="away", config_param=nobody)
@@ -424,7 +424,7 @@ def name_of(task):
 @pytest.mark.full
 def test_a_gateway_starts_and_stops_while_ceph_is_silent(cluster, gateway, connect):
     export = serve(gateway, cluster.create_image())
-    with cluster.osd_stopped():
+    with cluster.osd.frozen():
         gateway.stop()
         gateway.start()
         wait_until(lambda: "Ceph has not answered" in gateway.log, "the first attempt to fail")
@@ -441,7 +441,7 @@ def test_sigterm_names_the_io_that_ceph_holds_and_ends(cluster, gateway, connect
     image = cluster.create_image()
     io, bystander = connect(serve(gateway, image)).io, connect(gateway.export("aio")).io
     (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
-    with cluster.osd_stopped():
+    with cluster.osd.frozen():
         io.submit_write(0, b"x" * 512)
         io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # So the write has got there.
         gateway.process.send_signal(signal.SIGTERM)
@@ -484,12 +484,11 @@ def test_a_hung_gateway_that_is_fenced_writes_nothing_when_it_wakes(cluster, mak
     stale.write(0, b"a" * 512)
     (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
     fresh = connect(serve(make_gateway(), image, 1)).io
-    hung.process.freeze()
-    late = stale.submit_write(0, b"b" * 512)
-    cluster.run("ceph", "osd", "blocklist", "add", watcher["address"])
-    wait_until(lambda: watcher["address"] not in cluster.rbd("status", image), "the OSD to drop the watcher")
-    fresh.write(0, b"c" * 512)
-    hung.process.send_signal(signal.SIGCONT)
+    with hung.process.frozen():
+        late = stale.submit_write(0, b"b" * 512)
+        cluster.run("ceph", "osd", "blocklist", "add", watcher["address"])
+        wait_until(lambda: watcher["address"] not in cluster.rbd("status", image), "the watcher to go")
+        fresh.write(0, b"c" * 512)
     stale.wait(late, status=INTERNAL_PATH_ERROR)
     assert fresh.read(0) == b"c" * 512
     wait_until(lambda: "blocklist" in hung.log, "the cause in the log")

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import itertools
 import os
-import signal
 import struct
 import uuid
 from pathlib import Path
@@ -144,14 +143,6 @@ class Cluster(contextlib.ExitStack):
     def export(self, image):
         """The image's bytes, as Ceph's own tool reads them."""
         return self.rbd("export", "--no-progress", image, "-", text=False)
-
-    @contextlib.contextmanager
-    def osd_stopped(self):
-        self.osd.freeze()
-        try:
-            yield
-        finally:
-            self.osd.send_signal(signal.SIGCONT)
 
     def register(self, target, name="ceph", user_id=USER, **params):
         return target.rpc(

@@ -104,6 +104,14 @@ class Process:
         self.send_signal(signal.SIGSTOP)
         wait_until(lambda: set(states()) == {"T"}, "every thread to stop")
 
+    @contextlib.contextmanager
+    def frozen(self):
+        self.freeze()
+        try:
+            yield
+        finally:
+            self.send_signal(signal.SIGCONT)
+
     def wait(self, status=0, timeout=2 * DEADLINE):
         """Wait for the end and return the exit status, which must be `status` (None: any)."""
         __tracebackhide__ = True

@@ -2,7 +2,6 @@
 
 import os
 import resource
-import signal
 import time
 from errno import EADDRNOTAVAIL, ECONNREFUSED, EIO, ENOMEM
 
@@ -185,16 +184,15 @@ def test_the_initiator_retries_a_write_at_once_only_if_the_target_has_closed(tar
 
     queue = initiator.connect(export, keep_alive_ms=4000).queue()
     connected = queue_pairs()
-    target.process.send_signal(signal.SIGSTOP)
     downs = len(initiator.events(Event.DOWN))
-    write = queue.submit(Op.WRITE, data=bytes(512))
     still_up = time.monotonic()
-    while (now := time.monotonic()) and len(initiator.events(Event.DOWN)) == downs:
-        still_up = now
-        queue.poll(50)
-    # Only when the initiator has given up waiting for an answer to its disconnection.
-    queue.poll_until(lambda: not connected & queue_pairs(), "the old queues to be destroyed")
-    target.process.send_signal(signal.SIGCONT)
+    with target.process.frozen():
+        write = queue.submit(Op.WRITE, data=bytes(512))
+        while (now := time.monotonic()) and len(initiator.events(Event.DOWN)) == downs:
+            still_up = now
+            queue.poll(50)
+        # Only when the initiator has given up waiting for an answer to its disconnection.
+        queue.poll_until(lambda: not connected & queue_pairs(), "the old queues to be destroyed")
     queue.finish(write)
     assert time.monotonic() - still_up >= 4
 
