@@ -18,11 +18,10 @@ def test_what_is_acknowledged_is_in_the_file_after_a_crash(make_target, connect,
     target = make_target(cores=2)
     export = target.export(kind, block_size=block_size)
     host = connect(export)
-    with Load(host.io, may_close=True) as load, Load(host.add_queue(), lba=1024, may_close=True):
+    with Load(host.io, may_close=True) as first, Load(host.add_queue(), lba=1024, may_close=True) as second:
         target.kill()
-    content = export.path.read_bytes()
-    for lba, data in load.acknowledged.items():
-        assert content[lba * block_size :][: len(data)] in (data, load.attempted[lba])
+    first.check_file(export.path)
+    second.check_file(export.path)
 
 
 @pytest.mark.parametrize("kind", ENGINES)

@@ -12,7 +12,7 @@ import pytest
 from support import BUILD, Export, MiB, RpcClient, free_port, wait_until
 from support.control import HOST, NQN, UUID, address, read_journal
 from support.failures import SYSTEM_CALL
-from support.keys import HOST_NQN, Key, admit
+from support.keys import HOST_NQN, Key, admit, restricted_target
 from support.raw import Identity
 
 SECTIONS = ["scheduler", "keyring", "iobuf", "sock", "accel", "bdev", "nvmf"]
@@ -220,13 +220,15 @@ class Stage:
         with (directory / "disk").open("wb") as file:
             file.truncate(MiB)
         self._values = {"$file": file.name, "$key": str(key.path), "$address": address(free_port())}
-        if "$remote" in repr(case):
-            remote = make_target()
-            export = remote.export(namespace={"uuid": UUID})
-            if KEYED_ATTACH in case.given:
-                admit(remote, export, dhchap_key=key)
-            self._values |= {"$remote": export.nqn, "$port": str(export.port)}
         self.target = make_target("--state-dir", self._state, *case.flags, env=failures.environment)
+        self._remote = None
+        if "$remote" in repr(case):
+            self._remote = restricted_target(make_target, "sha256", "ffdhe2048")
+            export = self._remote.export(namespace={"uuid": UUID})
+            if KEYED_ATTACH in case.given:
+                admit(self._remote, export, dhchap_key=key)
+            self._values |= {"$remote": export.nqn, "$port": str(export.port)}
+            self.target.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=3_600_000)
         self._untaken = 0
         self.run(*case.given)
 
@@ -259,9 +261,17 @@ class Stage:
         shown = re.sub(r'"cntlid": \d+', "", json.dumps(self.target.rpc_batch(batch)))
         return shown, read_journal(self._state)
 
+    def _is_at_rest(self):
+        """A failure that struck a connect or a Keep Alive in the background would show after the answer."""
+        paths = [path for each in self.target.rpc("bdev_nvme_get_controllers") for path in each["ctrlrs"]]
+        queues = self._remote.rpc("nvmf_subsystem_get_qpairs", nqn=self._values["$remote"])
+        return [item["state"] for item in paths + queues] == ["enabled"] * 3 * len(paths)
+
     def ask(self, point):
         """The response to the case's call on a new connection, or None if that was closed."""
         method, params = self.case.call
+        if self._remote:
+            wait_until(self._is_at_rest, "the attached controller to have its queues")
         with point, RpcClient(self.target.socket) as client, contextlib.suppress(ConnectionError):
             with contextlib.suppress(BrokenPipeError):
                 client.send(method, **self._fill(params))
@@ -292,9 +302,9 @@ class Stage:
 
     def _wait_for(self, *allowed):
         """A path that has failed takes a moment to connect again."""
-        if "$remote" in self._values:
+        if self._remote:
             with contextlib.suppress(AssertionError):
-                wait_until(lambda: self.state() in allowed, timeout=20)
+                wait_until(lambda: self._is_at_rest() and self.state() in allowed)
         state = self.state()
         assert state in allowed, differences(allowed[0], state)
         return state

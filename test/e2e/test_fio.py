@@ -178,7 +178,8 @@ def test_a_second_entry_of_one_name_is_a_second_path(target, fio):
 
 @pytest.mark.parametrize("pause", [3, pytest.param(25, marks=pytest.mark.full)])
 def test_an_idle_job_keeps_its_controller(target, fio, pause):
-    target.create_transport(min_kato=100)
+    """In either form the pause outlasts the keep-alive time that the target grants, and a quarter more."""
+    target.create_transport(min_kato=2000)
     options = {"keep_alive_timeout_ms": 2000} if pause == 3 else {}
     options |= {"ctrlr_loss_timeout_sec": 0, "thinktime": f"{pause}s", "thinktime_blocks": 2, "size": "12k"}
     (job,) = fio.run(filename=filename(target.export("null")), thread=0, **options)

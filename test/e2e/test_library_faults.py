@@ -6,7 +6,7 @@ from errno import ENODEV, ENOTCONN
 import pytest
 
 from support import MiB, wait_until
-from support.backends import controller_ids
+from support.backends import controller_ids, wait_until_gone
 from support.initiator import FOREVER, NO_RECONNECT, Event, Op, PathState, fails
 from support.scripted_target import Relay
 
@@ -69,11 +69,13 @@ def test_the_keep_alive_time_is_read_back_from_the_target(target, initiator):
     assert initiator.connect(target.export(), keep_alive_ms=2000).paths()[0].keep_alive_ms == 10_000
 
 
-def test_an_idle_application_keeps_its_controller(target, export, initiator):
+def test_an_idle_application_keeps_its_controller(target, export, connect, initiator):
     controller = initiator.connect(export, keep_alive_ms=1000)
     queue = controller.queue()
-    start = time.monotonic()
-    wait_until(lambda: time.monotonic() - start > 2)
+    for _ in range(2):  # Hosts that come later, with the same time, and that send nothing.
+        silent = connect(export, kato=1000, enable=False)
+        silent.admin.expect_close()
+        wait_until_gone(target, silent)
     assert controller_ids(target, export) == [controller.paths()[0].controller_id]
     queue.read(0, 512)
     assert not initiator.events()

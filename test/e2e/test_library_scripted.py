@@ -297,7 +297,7 @@ def test_a_silent_first_connect_times_out_or_can_be_cancelled(scripted, initiato
     scripted.admin_script[Admin.IDENTIFY] = ignore
     with fails(ETIMEDOUT, "no answer"):
         initiator.connect(scripted.export, connect_timeout_ms=200)
-    assert len(scripted.sockets) == 1, "the first connect is not retried"
+    assert len(wait_until(lambda: scripted.sockets)) == 1, "the first connect is not retried"
     initiator.connect(scripted.export, start=1, connect_timeout_ms=600_000).call("disconnect")
     assert [event.code for event in initiator.events()] == [-ECANCELED]
 

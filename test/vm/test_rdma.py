@@ -76,14 +76,15 @@ def test_the_initiator_discovers_nvmet_and_its_data_arrives_there(nvmet, initiat
 def test_both_our_ends_move_every_kind_of_io(target, initiator, rdma, options):
     export = export_rdma(target, rdma, transport=options)
     initiator.register(0, 32 * MiB)
-    controller = initiator.connect(export)
+    # A Keep Alive could be half counted below, or be given up on in a guest that stalls.
+    controller = initiator.connect(export, keep_alive_ms=3_600_000, connect_timeout_ms=100_000)
     queue = controller.queue()
     assert len(resources("srq", target.pid)) == (not options.get("no_srq"))
     check_data_paths(queue, largest=MiB // 2)
     old, new = os.urandom(8192), os.urandom(8192)
     before = counters(target)
     queue.write(0, old)
-    # For data in the capsule only the response is posted. A Keep Alive adds one to both counts.
+    # For data in the capsule only the response is posted.
     change = counters(target) - before
     in_capsule = options.get("in_capsule_data_size", 4096) >= len(old)
     assert change["total_send_wrs"] - change["requests"] == (0 if in_capsule else 1)

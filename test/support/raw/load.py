@@ -45,12 +45,13 @@ class Load:
         assert self.rounds >= goal, "the load's connection has ended"
 
     def check_file(self, path):
-        """After the end: every block of the backing file is as acknowledged, or as sent since."""
-        content = path.read_bytes()
+        """After the end: every sector of the backing file is as acknowledged, or as sent since."""
+        content, block_size = path.read_bytes(), self._queue.block_size(self._nsid)
         for lba, acknowledged in self.acknowledged.items():
             for at in range(0, len(acknowledged), 512):
-                block = content[lba * 512 + at :][:512]
-                assert block in (acknowledged[at : at + 512], self.attempted[lba][at : at + 512])
+                start = lba * block_size + at
+                sector = content[start : start + 512]
+                assert sector in (acknowledged[at : at + 512], self.attempted[lba][at : at + 512])
 
     def _run(self):
         generator = random.Random(self._lba)
