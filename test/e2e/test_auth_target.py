@@ -7,6 +7,7 @@ import resource
 import pytest
 
 from support import DISCOVERY_NQN, Export, wait_until
+from support.crowd import soft_limit
 from support.keys import GROUPS, HASHES, HOST_NQN, Key, admit, algorithms_in_use, restricted_target, set_keys
 from support.raw import Admin, Closed, Connection, Identity, Queue, Status, Terminated, command, dhchap, nvme
 from support.raw.dhchap import Refused, Transaction
@@ -227,9 +228,7 @@ def test_refusals_are_rate_limited_and_escaped(target, export, cleanup):
 
 @pytest.mark.full
 def test_handshakes_are_bounded_in_number_and_time(make_target, key, cleanup):
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
-    cleanup.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+    cleanup.enter_context(soft_limit(0, resource.RLIMIT_NOFILE, None))
     target = make_target()
     export = admit(target, target.export(), dhchap_key=key)
     admin = enter(cleanup, export, key)

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from support import KiB, MiB, RpcClient, RpcError
-from support.raw import Io, Load, Status, command, nvme
+from support.raw import Io, Load, Status, nvme
 
 ENGINES = ["aio", "uring"]
 
@@ -63,7 +63,7 @@ def test_deallocating_gives_the_space_back(target, connect, kind):
     for lba in range(0, 2048, 256):
         io.write(lba, os.urandom(128 * KiB))
     assert export.path.stat().st_blocks >= 2048
-    io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 2048)]))
+    io.execute(*nvme.deallocate([(0, 2048)]))
     assert export.path.stat().st_blocks < 64
     assert io.read(0, 256) == bytes(128 * KiB)
 
@@ -72,7 +72,7 @@ def test_without_fallocate_a_file_stays_thick(target, connect):
     export = target.export("aio", bdev={"fallocate": False})
     io = connect(export).io
     io.write(0, os.urandom(128 * KiB))
-    request = io.submit(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 256)]))
+    request = io.submit(*nvme.deallocate([(0, 256)]))
     io.wait(request, status=None)
     io.execute(nvme.blocks(Io.WRITE_ZEROES, 0, 256, flags=nvme.DEALLOCATE))
     assert io.read(0, 256) == bytes(128 * KiB)

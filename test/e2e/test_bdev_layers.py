@@ -6,22 +6,14 @@ import time
 import pytest
 
 from support import KiB, MiB, RpcError, wait_until
-from support.backends import saved_bdev_calls
+from support.backends import export_failing, latencies, saved_bdev_calls, set_write_latency
 from support.raw import Load, Status
 
-HOUR = 3_600_000_000
-LATENCIES = ["avg_read_latency", "p99_read_latency", "avg_write_latency", "p99_write_latency"]
+HOUR = 3600
 
 
-def create_delay(target, base, microseconds):
-    latencies = dict.fromkeys(LATENCIES, microseconds)
-    return target.rpc("bdev_delay_create", name="slow", base_bdev_name=base, **latencies)
-
-
-def export_error_disk(target):
-    base, _ = target.create_bdev()
-    target.rpc("bdev_error_create", base_name=base)
-    return target.export_bdev(f"EE_{base}")
+def create_delay(target, base, seconds):
+    return target.rpc("bdev_delay_create", name="slow", base_bdev_name=base, **latencies(seconds, seconds))
 
 
 def names(target):
@@ -29,24 +21,22 @@ def names(target):
 
 
 def test_delay_holds_io_for_its_latency_which_can_change(target, connect):
-    io = connect(target.export_bdev(create_delay(target, target.create_bdev()[0], HOUR))).io
+    export = target.export_bdev(create_delay(target, target.create_bdev()[0], HOUR))
+    io = connect(export).io
     start = time.monotonic()
     write = io.submit_write(0, b"x" * 512)
-    for latency in ("avg_write", "p99_write"):
-        target.rpc(
-            "bdev_delay_update_latency", delay_bdev_name="slow", latency_type=latency, latency_us=50_000
-        )
+    set_write_latency(target, export, 0.05)
     io.wait(write)
     assert time.monotonic() - start >= 0.05
     (described,) = target.rpc("bdev_get_bdevs", name="slow")
-    assert [described["driver_specific"]["delay"][key] for key in LATENCIES] == [HOUR, HOUR, 50_000, 50_000]
+    assert latencies(HOUR, 0.05).items() <= described["driver_specific"]["delay"].items()
     io.submit_read(0)  # It must not keep the target from exiting.
     io.write(0, b"y" * 512)
     target.stop()
 
 
 def test_injected_errors_reach_the_host(target, connect):
-    export = export_error_disk(target)
+    export = export_failing(target)
     io = connect(export).io
 
     def inject(io_type, error_type, **more):
@@ -78,7 +68,7 @@ def test_injected_errors_reach_the_host(target, connect):
 
 
 def test_a_base_deleted_under_io_fails_only_its_own_namespace(target, connect):
-    export = export_error_disk(target)
+    export = export_failing(target)
     target.add_namespace(export.nqn, target.create_bdev()[0])
     host = connect(export)
     target.rpc("bdev_error_inject_error", name=export.bdev, io_type="write", error_type="pending")
@@ -123,7 +113,7 @@ def test_a_split_that_fails_halfway_has_freed_its_base_when_it_answers(target):
 def test_saved_layers_come_back_the_same_also_on_a_file_that_has_grown(make_target, tmp_path):
     target = make_target("--state-dir", tmp_path)
     base, path = target.create_bdev("uring")
-    create_delay(target, f"EE_{base}p1", 1)
+    create_delay(target, f"EE_{base}p1", 1e-6)
     target.rpc("bdev_split_create", base_bdev=base, split_count=3)
     target.rpc("bdev_error_create", base_name=f"{base}p1")
     target.rpc("bdev_delay_update_latency", delay_bdev_name="slow", latency_type="p99_read", latency_us=7)
@@ -139,7 +129,7 @@ def test_saved_layers_come_back_the_same_also_on_a_file_that_has_grown(make_targ
 
 
 def test_a_layer_waits_for_a_base_that_comes_later_as_in_files_saved_by_spdk(target):
-    create_delay(target, "EE_disk", 1)
+    create_delay(target, "EE_disk", 1e-6)
     target.rpc("bdev_error_create", base_name="disk")
     target.rpc("bdev_error_create", base_name="mistyped")
     assert target.rpc("bdev_split_create", base_bdev="slow", split_count=2) == []

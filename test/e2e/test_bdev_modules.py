@@ -8,7 +8,7 @@ import pytest
 
 from support import BUILD, NVMF_TGT, ROOT, KiB, RpcError, run, wait_until
 from support.backends import saved_bdev_calls
-from support.raw import Io, Load, Status, nvme
+from support.raw import Load, Status
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +117,7 @@ def test_compare_and_write_on_a_shared_disk_is_the_modules_own(make_target, conn
     target = make_target("--module", probe)
     io = connect(target.export_bdev(create_probe(target))).io
     for status, new in [(Status.SUCCESS, b"a"), (Status.COMPARE_FAILURE, b"b")]:
-        compare = io.submit_write(5, bytes(512), opcode=Io.COMPARE, fuse=nvme.FUSED_FIRST)
-        write = io.submit_write(5, new * 512, fuse=nvme.FUSED_SECOND)
+        compare, write = io.submit_pair(5, bytes(512), new * 512)
         io.wait(compare, status)
         io.wait(write, status=None)
     assert io.read(5) == b"a" * 512

@@ -12,12 +12,12 @@ import pytest
 
 from support import free_port, run, wait_until
 from support.backends import export_failing, export_slow, fail_next
-from support.paths import NVMF_TGT
+from support.paths import CACHE, NVMF_TGT
 from support.perf import perf_json
 from support.raw.host import Identity
 from support.raw.nvme import Status
 
-PROMTOOL = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "heddle/promtool"
+PROMTOOL = CACHE / "promtool"
 ODD_HOST = 'nqn.2016-06.io.example:a"b\\c{é}'
 FIGURES = ("reads", "writes", "bytes_read", "bytes_written", "errors")
 

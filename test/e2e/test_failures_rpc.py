@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 
 from support import BUILD, Export, MiB, RpcClient, free_port, wait_until
+from support.backends import latencies
 from support.control import HOST, NQN, UUID, address, read_journal
 from support.failures import SYSTEM_CALL
 from support.keys import HOST_NQN, Key, admit, restricted_target
@@ -53,8 +54,7 @@ NULL = call("bdev_null_create", name="base", num_blocks=8192, block_size=512, uu
 RAM = call("bdev_malloc_create", name="base", num_blocks=2048, block_size=512, uuid=UUID)
 AIO = call("bdev_aio_create", name="base", filename="$file")
 URING = call("bdev_uring_create", name="base", filename="$file")
-LATENCIES = {f"{kind}_{way}_latency": 1 for kind in ("avg", "p99") for way in ("read", "write")}
-DELAY = call("bdev_delay_create", name="slow", base_bdev_name="base", **LATENCIES)
+DELAY = call("bdev_delay_create", name="slow", base_bdev_name="base", **latencies(1e-6, 1e-6))
 ERROR = call("bdev_error_create", base_name="base")
 KEY = call("keyring_file_add_key", name="key", path="$key")
 TWIN_KEY = call("keyring_file_add_key", name="twin", path="$key")

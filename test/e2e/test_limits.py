@@ -9,13 +9,13 @@ import socket
 import pytest
 
 from support import BUILD, NVMF_TGT, KiB, MiB, Process, RpcClient, free_port, run, wait_until
-from support.backends import wait_until_gone
+from support.backends import latencies, wait_until_gone
 from support.control import assert_told_to_retry, entry, failed_start, refusal, write_config
 from support.crowd import soft_limit
 from support.initiator import fails
 from support.keys import Key
 from support.process import DEADLINE
-from support.raw import Host, Identity, Io, Queue, Status, command, nvme, reservations
+from support.raw import Host, Identity, Queue, Status, command, nvme, reservations
 
 NQN = "nqn.2016-06.io.spdk:"
 NULL = {"name": "Null", "num_blocks": 8, "block_size": 512}
@@ -123,8 +123,7 @@ def test_namespaces_and_the_parts_of_a_split(target, connect):
 def test_layers_of_a_stack(make_target, connect):
     target = make_target("--module", BUILD / "test/e2e/modules/libguard.so")
     bottom = top = target.create_bdev()[0]
-    latencies = {f"{kind}_{way}_latency": 0 for kind in ("avg", "p99") for way in ("read", "write")}
-    ways = [("bdev_delay_create", latencies), ("bdev_guard_create", {})]
+    ways = [("bdev_delay_create", latencies()), ("bdev_guard_create", {})]
     for number in range(64):
         method, params = ways[number % 2]
         top = target.rpc(method, base_bdev_name=top, name=f"Layer{number}", **params)
@@ -184,7 +183,7 @@ def test_the_sizes_of_commands(target, connect):
     io = connect(target.export("null", 1024 * MiB)).io
     io.write(0, bytes(128 * KiB))
     io.write(0, bytes(128 * KiB + 512), status=Status.INVALID_FIELD)
-    io.execute(command(Io.DATASET_MANAGEMENT, 1, 255, 4), nvme.deallocate_ranges([(0, 1)] * 256))
+    io.execute(*nvme.deallocate([(0, 1)] * 256))
     most = [(0, 65535)] * 4
     for good, bad in [
         ([(0, 1)] * 128, [(0, 1)] * 129),
@@ -192,12 +191,9 @@ def test_the_sizes_of_commands(target, connect):
         ([*most, (0, 4)], [*most, (0, 5)]),
     ]:
         for ranges, status in ((good, Status.SUCCESS), (bad, Status.SIZE_LIMIT_EXCEEDED)):
-            io.execute(
-                command(Io.COPY, 1, 2**20, 0, len(ranges) - 1), nvme.copy_ranges(ranges), status=status
-            )
+            io.execute(*nvme.copy(2**20, ranges), status=status)
     for size, status in ((32 * KiB, Status.SUCCESS), (32 * KiB + 512, Status.ATOMIC_WRITE_UNIT_EXCEEDED)):
-        compare = io.submit_write(0, bytes(size), opcode=Io.COMPARE, fuse=nvme.FUSED_FIRST)
-        write = io.submit_write(0, bytes(size), fuse=nvme.FUSED_SECOND)
+        compare, write = io.submit_pair(0, bytes(size), bytes(size))
         assert status in (io.wait(compare, None).status, io.wait(write, None).status)
         assert bool(write.status) == bool(status)
 

@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import NVMF_TGT, MiB, Process, RpcClient, RpcError, free_port, wait_until
-from support.backends import controller_ids, export_slow
+from support.backends import controller_ids, export_slow, put_in_backend
 from support.control import HOST, address, entry, write_config
 from support.keys import Key, register
-from support.raw import Closed, Host, Identity, Load, Queue, Status, command, nvme
+from support.raw import Closed, Host, Identity, Load, Queue, nvme
 from support.raw.host import CC_ENABLE
 
 IDENTITY = Identity(HOST, bytes(range(16)))
@@ -58,12 +58,6 @@ def export_to_host(target, make, *arguments, **options):
     export = make(*arguments, allow_any_host=False, **options)
     target.rpc("nvmf_subsystem_add_host", nqn=export.nqn, host=HOST)
     return export
-
-
-def put_in_backend(queue):
-    write = queue.submit_write(0, b"x" * 512)
-    queue.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # Commands are taken in their order.
-    return write
 
 
 def wait_until_unused(target):

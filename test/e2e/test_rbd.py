@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import NVMF_TGT, KiB, MiB, RpcClient, RpcError, ceph, free_port, run, spdk_rpc, wait_until
-from support.backends import statistics
+from support.backends import put_in_backend, statistics
 from support.ceph import MODULE, POOL, USER, create_bdev
 from support.fio import VERIFY_ON, Fio, attach
 from support.raw import Io, Load, Status, command, nvme, reservations
@@ -77,8 +77,7 @@ def refusal(function, *arguments, **params):
 
 def swap(io, lba, expected, new):
     """A fused Compare and Write. Returns the status of the Compare."""
-    compare = io.submit_write(lba, expected, opcode=Io.COMPARE, fuse=nvme.FUSED_FIRST)
-    write = io.submit_write(lba, new, fuse=nvme.FUSED_SECOND)
+    compare, write = io.submit_pair(lba, expected, new)
     status = io.wait(compare, status=None).status
     assert (io.wait(write, status=None).status == Status.SUCCESS) == (status == Status.SUCCESS)
     return status
@@ -95,13 +94,9 @@ def change_at_random(io, model, generator, block_size=512):
     elif kind == "zeroes":
         io.execute(nvme.blocks(Io.WRITE_ZEROES, lba, count, flags=generator.choice((0, nvme.DEALLOCATE))))
     else:
-        deallocate(io, lba, count)
+        io.execute(*nvme.deallocate([(lba, count)]))
     model[lba * block_size : (lba + count) * block_size] = data
     return lba, data
-
-
-def deallocate(io, lba, count):
-    io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(lba, count)]))
 
 
 def test_the_daemon_does_not_link_ceph():
@@ -121,7 +116,7 @@ def test_what_hosts_write_is_what_rbd_exports(cluster, make_gateway, connect, bl
     host.io.execute(command(Io.FLUSH, 1))
     assert cluster.export(image) == model
 
-    deallocate(host.io, 0, 16 * MiB // block_size)
+    host.io.execute(*nvme.deallocate([(0, 16 * MiB // block_size)]))
     assert json.loads(cluster.rbd("diff", image, "--format", "json")) == []
 
 
@@ -190,7 +185,7 @@ def test_compare_and_write_on_a_clone_sees_the_parents_data(cluster, gateway, co
     io = connect(serve(gateway, "child")).io
     assert swap(io, 0, bytes(512), new) == Status.COMPARE_FAILURE
     assert swap(io, 0, data[:512], new) == Status.SUCCESS
-    deallocate(io, 1, 1)
+    io.execute(*nvme.deallocate([(1, 1)]))
     assert cluster.export("child") == new + bytes(512) + data[1024:]
 
 
@@ -442,8 +437,7 @@ def test_sigterm_names_the_io_that_ceph_holds_and_ends(cluster, gateway, connect
     io, bystander = connect(serve(gateway, image)).io, connect(gateway.export("aio")).io
     (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
     with cluster.osd.frozen():
-        io.submit_write(0, b"x" * 512)
-        io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # So the write has got there.
+        put_in_backend(io)
         gateway.process.send_signal(signal.SIGTERM)
         bystander.expect_close()
         wait_until(lambda: f"ceph osd blocklist add {watcher['address']}\n" in gateway.log, "the advice")

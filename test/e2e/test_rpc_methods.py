@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from support import DISCOVERY_NQN, MiB, RpcClient, free_port, wait_until
-from support.backends import export_slow
+from support.backends import export_slow, put_in_backend, set_write_latency
 from support.control import HOST, NQN, UUID, address, is_listening, refusal, snapshot
 from support.raw import Identity
 
@@ -248,18 +248,12 @@ def test_log_settings_are_read_back(target):
     assert target.rpc("log_get_flags") == {"nvmf": False, "bdev": True}
 
 
-def stall_a_write(target, connect, export, identity=None):
-    host = connect(export, identity)
-    host.io.submit_write(0, bytes(512))
-    host.io.read(8)  # The write is in the backend by now.
-    return host
-
-
 def test_a_slow_removal_delays_no_keep_alive_no_call_and_no_other_namespace(make_target, connect, tmp_path):
     target = make_target("--state-dir", tmp_path / "state")
     export = export_slow(target, write=600)
     target.add_namespace(export.nqn, target.create_bdev()[0])
-    host = stall_a_write(target, connect, export)
+    host = connect(export)
+    write = put_in_backend(host.io)
     with RpcClient(target.socket) as client:
         removal = client.send("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
         wait_until(lambda: host.active_namespaces() == [2], "the namespace to be hidden")
@@ -270,17 +264,16 @@ def test_a_slow_removal_delays_no_keep_alive_no_call_and_no_other_namespace(make
         spare = {"bdev_name": target.create_bdev()[0]}
         assert client("nvmf_subsystem_add_ns", nqn=export.nqn, namespace=spare) == 3
         assert client("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=3)
-        for kind in ("avg_write", "p99_write"):
-            target.rpc(
-                "bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0
-            )
+        assert not write.done
+        set_write_latency(target, export, 0)
+        host.io.wait(write)
         assert client.receive() == {"jsonrpc": "2.0", "id": removal, "result": True}
 
 
 def test_removing_a_host_gives_up_waiting_at_its_timeout(target, connect):
     export = export_slow(target, write=600, allow_any_host=False)
     target.rpc("nvmf_subsystem_add_host", nqn=export.nqn, host=HOST)
-    stall_a_write(target, connect, export, Identity(HOST))
+    put_in_backend(connect(export, Identity(HOST)).io)
     error = refusal(target, "nvmf_subsystem_remove_host", nqn=export.nqn, host=HOST, timeout_ms=20)
     assert "is removed, but" in error.message
     assert target.rpc("nvmf_get_subsystems", nqn=export.nqn)[0]["hosts"] == []

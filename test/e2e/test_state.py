@@ -24,6 +24,7 @@ from support.control import (
     write_config,
     write_journal,
 )
+from support.crowd import soft_limit
 from support.raw import Identity, Queue, Status, reservations
 
 
@@ -42,15 +43,11 @@ def crash(target):
     return target.start()
 
 
-@contextlib.contextmanager
 def full_disk(target, state):
     """No file of the target's may grow beyond the journal's size, if there is one, and a few bytes."""
     journal = state / "journal"
-    limits = resource.prlimit(target.pid, resource.RLIMIT_FSIZE)
     room = journal.stat().st_size if journal.exists() else 0
-    resource.prlimit(target.pid, resource.RLIMIT_FSIZE, (room + 10, limits[1]))
-    yield
-    resource.prlimit(target.pid, resource.RLIMIT_FSIZE, limits)
+    return soft_limit(target.pid, resource.RLIMIT_FSIZE, room + 10)
 
 
 def test_a_file_keeps_its_identity_and_a_ram_disk_does_not(target, state, connect):

@@ -7,7 +7,7 @@ import pytest
 
 from support import KiB, MiB
 from support.backends import export_slow
-from support.raw import Io, Status, command, nvme
+from support.raw import Io, Status, nvme
 from support.raw import reservations as r
 from support.raw.nvme import FUSED_FIRST, FUSED_SECOND
 
@@ -17,18 +17,8 @@ MISMATCH = (Status.COMPARE_FAILURE, Status.FAILED_FUSED)
 KINDS = ["malloc", "aio"]
 
 
-def submit_pair(queue, lba, expected, new, hold=(False, False)):
-    compare = queue.submit_write(lba, expected, opcode=Io.COMPARE, fuse=FUSED_FIRST, hold=hold[0])
-    return compare, queue.submit_write(lba, new, fuse=FUSED_SECOND, hold=hold[1])
-
-
 def outcome(queue, requests):
     return tuple(queue.wait(request, status=None).status for request in requests)
-
-
-def copy(destination, ranges, descriptor_format=0):
-    cdw12 = descriptor_format << 8 | len(ranges) - 1
-    return command(Io.COPY, 1, destination & 0xFFFFFFFF, destination >> 32, cdw12), nvme.copy_ranges(ranges)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -50,8 +40,8 @@ def test_a_fused_pair_writes_only_if_the_block_matches(target, connect, kind, bl
     host = connect(target.export(kind, block_size=block_size))
     assert host.controller.fuses & 1 and host.controller.oncs & 1
     old, new, other = (block * (block_size // 512) for block in (OLD, NEW, OTHER))
-    assert outcome(host.io, submit_pair(host.io, 5, old, new)) == SWAPPED
-    assert outcome(host.io, submit_pair(host.io, 5, old, other)) == MISMATCH
+    assert outcome(host.io, host.io.submit_pair(5, old, new)) == SWAPPED
+    assert outcome(host.io, host.io.submit_pair(5, old, other)) == MISMATCH
     assert host.io.read(4, 3) == old + new + old
 
 
@@ -60,9 +50,9 @@ def test_a_fused_pair_writes_only_if_the_block_matches(target, connect, kind, bl
 )
 def test_a_pair_that_is_overtaken_while_it_waits_for_data_stays_a_pair(target, connect, hold):
     io = connect(target.export()).io
-    slow = submit_pair(io, 0, OTHER, NEW, hold)
-    doomed = submit_pair(io, 1, OLD, NEW, hold)
-    assert outcome(io, submit_pair(io, 2, OLD, OTHER)) == SWAPPED
+    slow = io.submit_pair(0, OTHER, NEW, hold)
+    doomed = io.submit_pair(1, OLD, NEW, hold)
+    assert outcome(io, io.submit_pair(2, OLD, OTHER)) == SWAPPED
     io.write(0, OTHER + OTHER)
     assert not any(request.done for request in slow + doomed)
     for request in reversed(slow + doomed):
@@ -79,7 +69,7 @@ def test_half_a_pair_is_refused(target, connect):
     assert io.read(0) == OLD
     io.wait(lonely, Status.MISSING_FUSED)
     lonely = io.submit_write(1, OLD, opcode=Io.COMPARE, fuse=FUSED_FIRST)
-    assert outcome(io, (lonely, *submit_pair(io, 1, OLD, NEW))) == (Status.MISSING_FUSED, *SWAPPED)
+    assert outcome(io, (lonely, *io.submit_pair(1, OLD, NEW))) == (Status.MISSING_FUSED, *SWAPPED)
     assert io.read(0, 2) == OLD + NEW
     io.submit_write(0, OLD, opcode=Io.COMPARE, fuse=FUSED_FIRST)  # Still unpaired when the queue ends.
 
@@ -108,7 +98,7 @@ def test_a_pair_is_a_write_to_a_reservation(target, connect):
     holder, other = connect(export).io, connect(export).io
     holder.execute(*r.register(r.REGISTER, new_key=1))
     holder.execute(*r.acquire(r.ACQUIRE, 1, r.WRITE_EXCLUSIVE))
-    assert Status.RESERVATION_CONFLICT in outcome(other, submit_pair(other, 0, OLD, NEW))
+    assert Status.RESERVATION_CONFLICT in outcome(other, other.submit_pair(0, OLD, NEW))
     assert other.read(0) == OLD
 
 
@@ -130,7 +120,7 @@ def test_a_wrong_digest_on_either_half_writes_nothing(target, connect):
 RIVALS = {
     "write": lambda queue: (queue.submit_write(0, b"\xcc" * 8 * KiB, in_capsule=True), b"\xcc" * 512),
     "zeroes": lambda queue: (queue.submit(nvme.blocks(Io.WRITE_ZEROES, 0, 16)), bytes(512)),
-    "copy": lambda queue: (queue.submit(*copy(8, [(100, 1)])), b"\xdd" * 512),
+    "copy": lambda queue: (queue.submit(*nvme.copy(8, [(100, 1)])), b"\xdd" * 512),
 }
 
 
@@ -146,9 +136,9 @@ def test_no_other_writer_slips_between_the_compare_and_the_write(make_target, co
     first.write(100, b"\xdd" * 512)
     for step in range(8 if backend == "slow" else 200):
         first.write(8, OTHER)
-        pair = submit_pair(first, 8, OTHER, NEW) if step % 2 else None
+        pair = first.submit_pair(8, OTHER, NEW) if step % 2 else None
         request, expected = RIVALS[rival](second)
-        assert outcome(first, pair or submit_pair(first, 8, OTHER, NEW)) in (SWAPPED, MISMATCH)
+        assert outcome(first, pair or first.submit_pair(8, OTHER, NEW)) in (SWAPPED, MISMATCH)
         second.wait(request)
         assert first.read(8) == expected
 
@@ -164,7 +154,7 @@ def test_four_hosts_on_two_reactors_lose_no_increment(make_target, connect, kind
             neighbour = queue.submit_write(1, bytes(64 * KiB))
             seen = queue.read(0)
             new = (int.from_bytes(seen, "little") + 1).to_bytes(512, "little")
-            result = outcome(queue, submit_pair(queue, 0, seen, new))
+            result = outcome(queue, queue.submit_pair(0, seen, new))
             assert result in (SWAPPED, MISMATCH)
             done += result == SWAPPED
             queue.wait(neighbour)
@@ -186,7 +176,7 @@ def test_copy_joins_its_ranges_at_the_destination(target, connect, kind, block_s
     ranges = [(100, 3), (0, 1), (7, min(3 * step + 1, limits.mssrl, limits.mcl - 6)), (100, 2)]
     expected = b"".join(source[lba * block_size : (lba + count) * block_size] for lba, count in ranges)
     destination = 8 * step
-    host.io.execute(*copy(destination + 1, ranges))
+    host.io.execute(*nvme.copy(destination + 1, ranges))
     copied = b"".join(host.io.read(destination + index * step, step) for index in range(4))
     assert copied == (bytes(block_size) + expected).ljust(512 * KiB, b"\0")
 
@@ -197,19 +187,19 @@ def test_a_copy_beyond_a_limit_or_the_namespace_writes_nothing(target, connect):
     host.io.write(0, NEW)
     far, end = limits.nsze // 2, limits.nsze
     refused = [
-        (copy(far, [(0, 1), (end - 1, 2)]), Status.LBA_OUT_OF_RANGE),
-        (copy(far, [(0, 1), (2**64 - 1, 2)]), Status.LBA_OUT_OF_RANGE),
-        (copy(end - 1, [(0, 1), (0, 1)]), Status.LBA_OUT_OF_RANGE),
-        (copy(2**64 - 1, [(0, 2)]), Status.LBA_OUT_OF_RANGE),
-        (copy(far, [(0, 1)], descriptor_format=0xF), Status.INVALID_FIELD),
-        ((copy(far, [(0, 1)] * 2)[0], nvme.copy_ranges([(0, 1)])), Status.DATA_SGL_LENGTH_INVALID),
-        (copy(far, [(0, limits.mssrl + 1)]), Status.SIZE_LIMIT_EXCEEDED),
+        (nvme.copy(far, [(0, 1), (end - 1, 2)]), Status.LBA_OUT_OF_RANGE),
+        (nvme.copy(far, [(0, 1), (2**64 - 1, 2)]), Status.LBA_OUT_OF_RANGE),
+        (nvme.copy(end - 1, [(0, 1), (0, 1)]), Status.LBA_OUT_OF_RANGE),
+        (nvme.copy(2**64 - 1, [(0, 2)]), Status.LBA_OUT_OF_RANGE),
+        (nvme.copy(far, [(0, 1)], descriptor_format=0xF), Status.INVALID_FIELD),
+        ((nvme.copy(far, [(0, 1)] * 2)[0], nvme.copy_ranges([(0, 1)])), Status.DATA_SGL_LENGTH_INVALID),
+        (nvme.copy(far, [(0, limits.mssrl + 1)]), Status.SIZE_LIMIT_EXCEEDED),
     ]
     if limits.msrc < 255:
-        refused.append((copy(far, [(0, 1)] * (limits.msrc + 2)), Status.SIZE_LIMIT_EXCEEDED))
+        refused.append((nvme.copy(far, [(0, 1)] * (limits.msrc + 2)), Status.SIZE_LIMIT_EXCEEDED))
     if limits.mcl < limits.mssrl * (limits.msrc + 1):
         ranges = [(0, limits.mssrl)] * (limits.mcl // limits.mssrl + 1)
-        refused.append((copy(far, ranges), Status.SIZE_LIMIT_EXCEEDED))
+        refused.append((nvme.copy(far, ranges), Status.SIZE_LIMIT_EXCEEDED))
     for request, status in refused:
         host.io.execute(*request, status=status)
         assert host.io.read(far) == host.io.read(end - 1) == OLD
@@ -222,7 +212,7 @@ def test_a_masked_command_is_neither_advertised_nor_run(target, connect):
     effects = nvme.dwords(host.get_log(nvme.Log.EFFECTS, 4096))[256:]
     for entry, data in (
         (nvme.blocks(Io.COMPARE, 0, 1), OLD),
-        copy(1, [(0, 1)]),
+        nvme.copy(1, [(0, 1)]),
         r.register(r.REGISTER, 0, 1),
     ):
         host.io.execute(entry, data, status=Status.INVALID_OPCODE)

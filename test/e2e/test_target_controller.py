@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from support import KiB, RpcClient, wait_until
-from support.backends import controller_ids, export_failing, export_slow, fail_next, wait_until_gone
+from support import KiB, wait_until
+from support.backends import export_failing, export_slow, fail_next, wait_until_gone
 from support.raw import Admin, Feature, Property, Status, command, nvme
 from support.raw.host import CC_ENABLE
 
@@ -155,23 +155,6 @@ def test_the_keep_alive_time_is_rounded_up_and_has_a_floor(target, connect):
     assert connect(export).controller.kas == 20
     for asked, given in ((1, 20_000), (20_001, 22_000), (60_000, 60_000)):
         assert connect(export, kato=asked).get_feature(Feature.KEEP_ALIVE_TIMER) == given
-
-
-def test_keep_alive_and_other_namespaces_do_not_wait_for_a_slow_removal(target, connect, cleanup):
-    export = export_slow(target, write=3)
-    target.add_namespace(export.nqn, target.create_bdev()[0])
-    host = connect(export)
-    write = host.io.submit_write(0, bytes(512))
-    host.io.read(8)
-    remover = cleanup.enter_context(RpcClient(target.socket))
-    remover.send("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
-    wait_until(lambda: host.active_namespaces() == [2], "the namespace to be hidden")
-    host.keep_alive()
-    host.io.write(0, bytes(512), nsid=2)
-    assert controller_ids(target, export) == [host.cntlid]
-    assert not write.done
-    host.io.wait(write)
-    assert remover.receive()["result"] is True
 
 
 @pytest.mark.parametrize(

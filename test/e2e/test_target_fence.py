@@ -6,9 +6,9 @@ from errno import ECONNABORTED
 import pytest
 
 from support import wait_until
-from support.backends import export_slow, statistics
+from support.backends import export_slow, set_write_latency, statistics
 from support.initiator import Op
-from support.raw import Admin, Io, Status, command, nvme
+from support.raw import Admin, Status, command, nvme
 from support.scripted_target import Relay
 
 OLD, STALE = bytes(512), b"s" * 512
@@ -21,15 +21,10 @@ def target(make_target):
 
 @pytest.fixture
 def export(target):
-    """Namespace 1 holds every write until let_writes_land(). Namespace 2 is a healthy RAM disk."""
+    """Namespace 1 holds every write until its latency is lowered. Namespace 2 is a healthy RAM disk."""
     export = export_slow(target, write=1000)
     target.add_namespace(export.nqn, target.create_bdev()[0])
     return export
-
-
-def let_writes_land(target, export):
-    for kind in ("avg_write", "p99_write"):
-        target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0)
 
 
 @pytest.fixture(params=["the I/O queue is lost", "the admin queue is lost", "a reset"])
@@ -52,10 +47,10 @@ def successor(request, target, connect, export):
 
 def test_a_stale_write_does_not_land_after_what_the_host_does_next(target, export, successor):
     # The delay device lets deallocation pass, so only the fence keeps it behind the write.
-    discard = successor.io.submit(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 1)]))
+    discard = successor.io.submit(*nvme.deallocate([(0, 1)]))
     successor.io.read(0, nsid=2)
     assert not discard.done
-    let_writes_land(target, export)
+    set_write_latency(target, export, 0)
     successor.io.wait(discard)
     assert successor.io.read(0) == OLD
 
@@ -63,7 +58,7 @@ def test_a_stale_write_does_not_land_after_what_the_host_does_next(target, expor
 def test_a_read_waits_and_shows_what_became_of_the_write(target, export, successor):
     read = successor.io.submit_read(0)
     successor.io.read(0, nsid=2)
-    let_writes_land(target, export)
+    set_write_latency(target, export, 0)
     assert successor.io.wait(read).data == STALE
 
 

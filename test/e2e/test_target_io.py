@@ -14,10 +14,6 @@ BLOCKS = SIZE // 512
 KEPT = os.urandom(4 * KiB)
 
 
-def deallocate(ranges, attributes=1 << 2):
-    return command(Io.DATASET_MANAGEMENT, 1, len(ranges) - 1, attributes), nvme.deallocate_ranges(ranges)
-
-
 def read_all(io, size=SIZE):
     step = 128 * KiB // io.block_size(1)
     return b"".join(io.read(lba, step) for lba in range(0, size // io.block_size(1), step))
@@ -77,9 +73,9 @@ def test_deallocating_touches_only_its_ranges_and_zeroes_them_if_it_claims_to(ta
     for at in range(0, SIZE, 128 * KiB):
         host.io.write(at // 512, bytes(model[at : at + 128 * KiB]))
     ranges = [(16 * index + 1, index % 12) for index in range(255)] + [(BLOCKS - 8, 8)]
-    host.io.execute(*deallocate(ranges, attributes=0b011))  # Hints alone.
+    host.io.execute(*nvme.deallocate(ranges, attributes=0b011))  # Hints alone.
     assert read_all(host.io) == model
-    host.io.execute(*deallocate(ranges))
+    host.io.execute(*nvme.deallocate(ranges))
     after = read_all(host.io)
     reads_zeroes = host.namespace().dlfeat & 0b111 == 0b001
     assert reads_zeroes or kind != "malloc"
@@ -129,9 +125,11 @@ BAD_COMMANDS = {
     "block number that wraps": bad(OUT_OF_RANGE, write(2**64 - 1, 2), bytes(1024)),
     "byte offset that wraps": bad(OUT_OF_RANGE, write(2**55 + LAST, 1), bytes(512)),
     "zeroes across the end": bad(OUT_OF_RANGE, nvme.blocks(Io.WRITE_ZEROES, LAST, 9)),
-    "deallocate across the end": bad(OUT_OF_RANGE, *deallocate([(LAST, 9)])),
-    "deallocate that wraps": bad(OUT_OF_RANGE, *deallocate([(2**64 - 1, BLOCKS)])),
-    "fewer ranges than announced": bad(BAD_LENGTH, deallocate([(0, 1)] * 2)[0], deallocate([(LAST, 1)])[1]),
+    "deallocate across the end": bad(OUT_OF_RANGE, *nvme.deallocate([(LAST, 9)])),
+    "deallocate that wraps": bad(OUT_OF_RANGE, *nvme.deallocate([(2**64 - 1, BLOCKS)])),
+    "fewer ranges than announced": bad(
+        BAD_LENGTH, nvme.deallocate([(0, 1)] * 2)[0], nvme.deallocate([(LAST, 1)])[1]
+    ),
     "read above MDTS": bad(Status.INVALID_FIELD, read(0, 257), length=257 * 512),
     "write above MDTS": bad(Status.INVALID_FIELD, write(BLOCKS - 257, 257), bytes(257 * 512)),
     "buffer too short": bad(BAD_LENGTH, read(0, 2), length=512),
@@ -167,7 +165,11 @@ def test_a_read_only_file_says_so_and_refuses_every_change(target, connect, tmp_
     path.write_bytes(KEPT * 4)
     host = connect(target.export("aio", path=path, bdev={"readonly": True}))
     assert host.namespace().nsattr & 1
-    for change in ((write(0, 1), bytes(512)), (nvme.blocks(Io.WRITE_ZEROES, 0, 1),), deallocate([(0, 8)])):
+    for change in (
+        (write(0, 1), bytes(512)),
+        (nvme.blocks(Io.WRITE_ZEROES, 0, 1),),
+        nvme.deallocate([(0, 8)]),
+    ):
         assert host.io.execute(*change, status=Status.WRITE_PROTECTED).dnr
     assert host.io.read(0, 8) == KEPT
     assert path.read_bytes() == KEPT * 4

@@ -21,8 +21,8 @@ PROBES = [
     ("w", nvme.blocks(Io.WRITE, 0, 1), bytes(512), 0),
     ("w", nvme.blocks(Io.WRITE_ZEROES, 0, 1), b"", 0),
     ("w", command(Io.FLUSH, 1), b"", 0),
-    ("w", command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 1)]), 0),
-    ("w", command(Io.COPY, 1, 8), nvme.copy_ranges([(0, 1)]), 0),
+    ("w", *nvme.deallocate([(0, 1)]), 0),
+    ("w", *nvme.copy(8, [(0, 1)]), 0),
 ]
 
 

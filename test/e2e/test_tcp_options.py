@@ -12,6 +12,7 @@ from support.fio import Fio, attach, filename
 from support.initiator import DATA_DIGEST, HEADER_DIGEST, NO_RECONNECT, Op, check_data_paths
 from support.paths import BUILD, ROOT
 from support.perf import perf_command, perf_json
+from support.process import preloading
 from support.raw import Queue
 from support.rpc import RpcError
 from support.scripted_target import ScriptedTarget
@@ -25,12 +26,8 @@ NO_LOCKED_MEMORY = ["prlimit", "--memlock=0", *without("ipc_lock")]
 def nic(tmp_path):
     """A program with `env` goes on lending as it would to a NIC, and gets no notice while `hold` exists."""
     hold, seen = tmp_path / "hold", tmp_path / "seen"
-    env = {
-        "LD_PRELOAD": str(BUILD / "test/e2e/preload/libnotices.so"),
-        "NOTICES_HELD_BY": str(hold),
-        "NOTICES_SEEN_IN": str(seen),
-        "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-    }
+    env = preloading(BUILD / "test/e2e/preload/libnotices.so")
+    env |= {"NOTICES_HELD_BY": str(hold), "NOTICES_SEEN_IN": str(seen)}
     yield SimpleNamespace(env=env, hold=hold, seen=seen, prefix=["env", *map("=".join, env.items())])
     hold.unlink(missing_ok=True)
 

@@ -1,13 +1,13 @@
 """With no idle spin a reactor sleeps between any two steps of an I/O, and something has to wake it."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 from support import BUILD, MiB, run
-from support.backends import statistics
+from support.backends import latencies, statistics
 from support.perf import perf_command
+from support.process import preloading
 
 MODULES = BUILD / "test/e2e/modules"
 HOUR = 3600
@@ -17,8 +17,7 @@ def make_stack(target):
     base, _ = target.create_bdev()
     part, _ = target.rpc("bdev_split_create", base_bdev=base, split_count=2)
     target.rpc("bdev_error_create", base_name=part)
-    latencies = {f"{kind}_{way}_latency": 5 for kind in ("avg", "p99") for way in ("read", "write")}
-    return target.rpc("bdev_delay_create", base_bdev_name=f"EE_{part}", name="slow", **latencies)
+    return target.rpc("bdev_delay_create", base_bdev_name=f"EE_{part}", name="slow", **latencies(5e-6, 5e-6))
 
 
 def make_probe(target):
@@ -38,10 +37,7 @@ def make_remote(target, backend):
 )
 @pytest.mark.parametrize("kind", ["null", "malloc", "aio", "uring", "nvme", "stacked", "module"])
 def test_single_ios_never_stall(make_target, kind, count):
-    environment = {
-        "LD_PRELOAD": str(BUILD / "test/e2e/preload/libno_tick.so"),
-        "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-    }
+    environment = preloading(BUILD / "test/e2e/preload/libno_tick.so")
     flags = ["--idle-spin", "0", "--module", MODULES / "libprobe.so"]
     backend = make_target(*flags, env=environment) if kind == "nvme" else None
     target = make_target(*flags, env=environment)

@@ -1,18 +1,39 @@
 """Exports whose backend is slow or fails on request, and what the target says of its connections."""
 
 from support.process import wait_until
+from support.raw.nvme import Status, command
 
 SECOND = 1_000_000  # The delay device counts microseconds.
+
+
+def latencies(read=0, write=0):
+    """The parameters of bdev_delay_create, from seconds."""
+    return {
+        f"{rank}_{way}_latency": round(seconds * SECOND)
+        for way, seconds in (("read", read), ("write", write))
+        for rank in ("avg", "p99")
+    }
 
 
 def export_slow(target, read=0, write=0, **options):
     """A RAM disk behind a delay device, with latencies in seconds."""
     base, _ = target.create_bdev()
-    latencies = {"avg_read_latency": read, "p99_read_latency": read}
-    latencies |= {"avg_write_latency": write, "p99_write_latency": write}
-    latencies = {name: int(seconds * SECOND) for name, seconds in latencies.items()}
-    target.rpc("bdev_delay_create", base_bdev_name=base, name=f"slow_{base}", **latencies)
+    target.rpc("bdev_delay_create", base_bdev_name=base, name=f"slow_{base}", **latencies(read, write))
     return target.export_bdev(f"slow_{base}", **options)
+
+
+def set_write_latency(target, export, seconds):
+    """It applies also to the writes that the delay device holds already."""
+    for kind in ("avg_write", "p99_write"):
+        change = {"latency_type": kind, "latency_us": round(seconds * SECOND)}
+        target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, **change)
+
+
+def put_in_backend(queue):
+    """Submit a write of one block of "x" to block 0, and return it once the target has passed it on."""
+    write = queue.submit_write(0, b"x" * 512)
+    queue.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # Commands are taken in their order.
+    return write
 
 
 def export_failing(target, **options):

@@ -17,7 +17,7 @@ import os
 import random
 
 from support.paths import BUILD, SANITIZED
-from support.process import run, wait_until
+from support.process import preloading, run, wait_until
 
 ALLOCATION, SYSTEM_CALL = 1, 2
 
@@ -55,15 +55,10 @@ class Point:
 
     def __enter__(self):
         plan = self._plan
-        plan.nth, plan.lasts, plan.calls, plan.error, plan.name, plan.stack = (
-            self.nth,
-            self.lasts,
-            0,
-            0,
-            b"",
-            b"",
-        )
-        plan.kind = self.kind
+        plan.nth, plan.lasts = self.nth, self.lasts
+        plan.calls = plan.error = 0
+        plan.name = plan.stack = b""
+        plan.kind = self.kind  # Last, since this arms it.
         return self
 
     def __exit__(self, *_):
@@ -109,21 +104,18 @@ class Failures:
             file.truncate(ctypes.sizeof(_Plan))
             self._plan = _Plan.from_buffer(mmap.mmap(file.fileno(), 0))
         self._is_whole = is_whole
-        self.environment = {
-            "FAILURES_FILE": str(path),
-            "LD_PRELOAD": str(BUILD / "test/e2e/failures/libfailing.so"),
-            "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
-        }
+        self.environment = preloading(BUILD / "test/e2e/failures/libfailing.so")
+        self.environment["FAILURES_FILE"] = str(path)
 
     def nowhere(self):
         """A point that fails nothing."""
         return Point(self._plan, "one allocation", 1 << 62)
 
-    def sweep(self, attempt, process=None, sample=2, modes=MODES):
+    def sweep(self, attempt, process=None, sample=2):
         """Call attempt(point) for each point. `process` must hold no more after any than before it."""
         held = _Holdings(self._plan, process) if process else None
         failed = 0
-        for mode in itertools.dropwhile(lambda mode: FIRST_MODE not in ("", mode), modes):
+        for mode in itertools.dropwhile(lambda mode: FIRST_MODE not in ("", mode), MODES):
             for point in self._points(attempt, mode, int(os.environ.get("HEDDLE_SAMPLE", sample))):
                 try:
                     for _ in range(LEAK_ROUNDS):

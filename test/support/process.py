@@ -28,6 +28,14 @@ def wait_until(condition, what=None, timeout=DEADLINE):
     return value
 
 
+def preloading(library):
+    """The environment that puts a library into a program, ahead of ASan's if it has that."""
+    return {
+        "LD_PRELOAD": str(library),
+        "ASAN_OPTIONS": os.environ["ASAN_OPTIONS"] + ":verify_asan_link_order=0",
+    }
+
+
 def _judge(command, status, expected, output):
     __tracebackhide__ = True
     if _SANITIZER_REPORT.search(output):

@@ -12,10 +12,11 @@ from pathlib import Path
 from support.paths import BUILD
 from support.process import Process, run, wait_until
 from support.raw import nvme
+from support.raw.host import CC_ENABLE
 from support.units import MiB
 
 PEER = BUILD / "test/vm/rdma/peer"
-HOST_NQN = b"nqn.2016-06.io.example:raw-rdma"
+HOST_NQN = "nqn.2016-06.io.example:raw-rdma"
 KEYED, IN_CAPSULE = 0x40, 0x01
 
 
@@ -134,13 +135,10 @@ class Peer(contextlib.ExitStack):
 
     def connect(self, cntlid=0xFFFF, qid=None, size=None):
         """Send Connect, by default with what the connection request said."""
-        data = struct.pack(
-            "<16sH238x256s256s256x", b"raw host's UUID.", cntlid, self.export.nqn.encode(), HOST_NQN
-        )
+        data = nvme.connect_data(self.export.nqn, HOST_NQN, b"raw host's UUID.", cntlid)
         self.memory[self.DATA : self.DATA + len(data)] = data
         qid, size = self.qid if qid is None else qid, size or self.size
-        command = nvme.command(nvme.Admin.FABRICS, 1, qid << 16, size - 1, 0 if qid else 600_000)
-        return self.execute(command, self.keyed(len(data)))
+        return self.execute(nvme.connect(qid, size - 1, kato=0 if qid else 600_000), self.keyed(len(data)))
 
     def wait_disconnected(self):
         wait_until(lambda: ["disconnected"] in self._lines(), "the target to disconnect")
@@ -154,7 +152,7 @@ class RawHost(contextlib.ExitStack):
         self.admin = self.enter_context(Peer(export))
         status, self.cntlid = self.admin.connect()
         assert status == 0
-        assert self.admin.execute(nvme.command(nvme.Admin.FABRICS, 0, 0, nvme.Property.CC, 0x460001))[0] == 0
+        assert self.admin.execute(nvme.property_set(nvme.Property.CC, CC_ENABLE))[0] == 0
         self._qids = itertools.count(1)
 
     def add_queue(self, **options):

@@ -101,7 +101,7 @@ def test_a_block_device_gets_the_data_the_flushes_and_the_discards(target, conne
         assert disk_counter(device, 15) == 2
         io.execute(nvme.blocks(Io.WRITE_ZEROES, 0, 1))
         assert io.read(0) == bytes(block_size)
-        io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, MiB // block_size)]))
+        io.execute(*nvme.deallocate([(0, MiB // block_size)]))
         assert disk_counter(device, 13) * 512 == MiB
         target.rpc(f"bdev_{kind}_delete", name="disk")
 

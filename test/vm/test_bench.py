@@ -8,12 +8,13 @@ import pytest
 
 from support import MiB, run
 from support.bench import Bench, seen, toml
+from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import mounted
 
 pytestmark = [
     pytest.mark.full,
     pytest.mark.timeout(900),
-    pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1"),
+    pytest.mark.guest(**TWO_SSDS),
 ]
 
 BRIEF = "--quick --runs 1 --seconds 0.5 --no-plots"

@@ -146,7 +146,7 @@ def compare_and_write_with_fua(host):
 
 def copy_with_fua(host):
     host.io.write(SOURCE_LBA, SOURCE, flags=nvme.FUA)
-    host.io.execute(command(Io.COPY, 1, 0, 0, nvme.FUA), nvme.copy_ranges([(SOURCE_LBA, BLOCKS)]))
+    host.io.execute(*nvme.copy(0, [(SOURCE_LBA, BLOCKS)], flags=nvme.FUA))
     return SOURCE
 
 
@@ -193,7 +193,7 @@ def test_what_was_made_durable_outlasts_a_power_cut(
         assert ("takes no direct I/O" in target.log) == (layout == "buffered")
         bystander = connect(export).io
         if not disk.folder:
-            bystander.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(0, 2048)]))
+            bystander.execute(*nvme.deallocate([(0, 2048)]))
         expected = barrier(connect(export))
         bystander.write(UNSYNCED_LBA, NEW)
         with disk.power_cut():
@@ -284,7 +284,7 @@ def test_a_full_disk_gives_capacity_exceeded_and_harms_nothing(
 
     io.write(0, NEW, flags=nvme.FUA)
     assert io.read(0, 256) == NEW + data[len(NEW) :]
-    io.execute(command(Io.DATASET_MANAGEMENT, 1, 0, 4), nvme.deallocate_ranges([(256, 512)]))
+    io.execute(*nvme.deallocate([(256, 512)]))
     io.execute(command(Io.FLUSH, 1))
     io.write(8192, NEW, flags=nvme.FUA)
     filler.unlink()

@@ -4,9 +4,10 @@ import pytest
 
 from support import MiB, run
 from support.fio import Fio, filename
+from support.guest.hardware import TWO_SSDS
 from support.perf import perf_json
 
-pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+pytestmark = pytest.mark.guest(**TWO_SSDS)
 
 
 def test_fio_verifies_and_the_kernels_driver_agrees(ssds, tmp_path):

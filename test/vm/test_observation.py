@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from support.guest.hardware import TWO_SSDS
 from support.observe import findings, read_trace, stages, trace_file
 from support.perf import perf_json
 
-pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+pytestmark = pytest.mark.guest(**TWO_SSDS)
 
 
 def test_rdma_and_pcie_are_traced_and_read_by_process_id_also_after_sigkill(make_target, rdma, ssds, cleanup):

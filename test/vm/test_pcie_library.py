@@ -8,9 +8,10 @@ from zlib import crc32
 import pytest
 
 from support import MiB
+from support.guest.hardware import TWO_SSDS
 from support.initiator import Event, HeddleError, Initiator, Op, check_data_paths, fails
 
-pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+pytestmark = pytest.mark.guest(**TWO_SSDS)
 
 # Offsets in blocks, sizes in bytes, and how the memory lies.
 TRANSFERS = [

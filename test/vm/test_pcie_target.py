@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from support import ROOT, MiB, RpcError, run, wait_until
+from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe, mounted
 from support.guest.linux_host import FioLoad, fio_verify, nvme
 
-pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+pytestmark = pytest.mark.guest(**TWO_SSDS)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import pytest
 
 from support import BUILD, MiB, Process, RpcError, free_port, run, wait_until
 from support.backends import export_slow
+from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import SoftRoce, modprobe
 from support.initiator import Event, Op, fails
 from support.perf import perf_command
@@ -255,7 +256,7 @@ def test_a_device_with_modest_limits_is_kept_within_them(make_target, rdma):
     assert len(resources("srq", target.pid)) == 0
 
 
-@pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+@pytest.mark.guest(**TWO_SSDS)
 @pytest.mark.full
 def test_connections_go_to_the_reactor_on_the_devices_node(make_target, initiator, rdma, tmp_path):
     (tmp_path / "device").mkdir()

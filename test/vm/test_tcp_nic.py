@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from support import Process, run, wait_until
+from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe
 from support.perf import perf_command, perf_json
 from support.raw import Queue
 from support.sockets import dial_in_turn, fill, poll_groups, stall_reads, totals, tune
 
-pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39, numa=2, nvme_options="max_ioqpairs=1")
+pytestmark = pytest.mark.guest(**TWO_SSDS)
 
 ADDRESS, ADDRESS6 = "203.0.113.1", "2001:db8::1"
 SO_BUSY_POLL, SO_PREFER_BUSY_POLL = 46, 69

@@ -1,6 +1,9 @@
-"""What a test file can ask of its guest: pytestmark = pytest.mark.guest(nvme=2, iommu_bits=39)."""
+"""What a test file can ask of its guest: pytestmark = pytest.mark.guest(**TWO_SSDS)."""
 
 from dataclasses import astuple, dataclass, field
+
+# The set that files share if they need an SSD or two nodes. The second SSD has one I/O queue.
+TWO_SSDS = {"nvme": 2, "iommu_bits": 39, "numa": 2, "nvme_options": "max_ioqpairs=1"}
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+from support.backends import latencies
 from support.initiator import DATA_DIGEST, FOREVER, HEADER_DIGEST, Policy
 from support.model.relay import FaultyRelay
 from support.net import free_port
@@ -103,11 +104,10 @@ class Site(contextlib.ExitStack):
         keep_alive_ms = int(1000 * self.settings.keep_alive)
         target.create_transport(self.settings.trtype, kas=1, min_kato=keep_alive_ms, **options)
         blocks = 1 + REGION_BLOCKS * self.settings.threads * len(self.host_nqns)
-        latencies = {f"{rank}_{kind}_latency": 0 for rank in ("avg", "p99") for kind in ("read", "write")}
         for nsid, (kind, block_size) in DISKS.items():
             size = (blocks * block_size + MiB) // (64 * KiB) * (64 * KiB)
             target.create_bdev(kind, size, block_size, name=f"disk{nsid}")
-            target.rpc("bdev_delay_create", base_bdev_name=f"disk{nsid}", name=f"slow{nsid}", **latencies)
+            target.rpc("bdev_delay_create", base_bdev_name=f"disk{nsid}", name=f"slow{nsid}", **latencies())
             target.rpc("bdev_error_create", base_name=f"slow{nsid}")
         self.create_subsystem()
 

@@ -21,10 +21,10 @@ def knock(cleanup, export, qid=0, cntlid=0xFFFF):
     return queue
 
 
-def enter(cleanup, export, key, controller_key=None):
+def enter(cleanup, export, key):
     """The admin queue of an enabled controller."""
     admin = knock(cleanup, export)
-    Transaction(admin, HOST_NQN, key, controller_key).run()
+    Transaction(admin, HOST_NQN, key).run()
     admin.execute(nvme.property_set(Property.CC, CC_ENABLE))
     return admin
 

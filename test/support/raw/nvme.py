@@ -180,6 +180,16 @@ def copy_ranges(ranges):
     return b"".join(struct.pack("<8xQH14x", lba, count - 1) for lba, count in ranges)
 
 
+def deallocate(ranges, attributes=1 << 2):
+    """These two give a command and its data, for Queue.execute()."""
+    return command(Io.DATASET_MANAGEMENT, 1, len(ranges) - 1, attributes), deallocate_ranges(ranges)
+
+
+def copy(destination, ranges, descriptor_format=0, flags=0):
+    cdw12 = flags | descriptor_format << 8 | len(ranges) - 1
+    return command(Io.COPY, 1, destination & 0xFFFFFFFF, destination >> 32, cdw12), copy_ranges(ranges)
+
+
 class Layout:
     """Named fields at (offset, size). A size given as a string keeps the field as bytes."""
 

@@ -165,6 +165,13 @@ class Queue(pdu.Connection):
         entry = nvme.blocks(opcode, lba, len(data) // self.block_size(nsid), nsid, flags, fuse=fuse)
         return self.submit(entry, data, **options)
 
+    def submit_pair(self, lba, expected, new, hold=(False, False)):
+        """A fused Compare and Write. Returns both requests."""
+        compare = self.submit_write(
+            lba, expected, opcode=nvme.Io.COMPARE, fuse=nvme.FUSED_FIRST, hold=hold[0]
+        )
+        return compare, self.submit_write(lba, new, fuse=nvme.FUSED_SECOND, hold=hold[1])
+
     def read(self, lba, count=1, nsid=1, status=Status.SUCCESS):
         __tracebackhide__ = True
         return self.wait(self.submit_read(lba, count, nsid), status).data
