@@ -67,7 +67,7 @@ def test_a_parameter_at_its_limit_gives_a_target_that_works(target, connect, met
     assert host.add_queue(sqsize=depth).read(last) == bytes(export.block_size)
 
 
-def test_names_of_hosts_keys_controllers_and_files(target, make_target, connect, tmp_path):
+def test_the_longest_name_of_a_host_key_controller_or_file_works(target, make_target, connect, tmp_path):
     export = target.export("null", allow_any_host=False)
     good, bad = text(223, NQN)
     assert "223" in refusal(target, "nvmf_subsystem_add_host", nqn=export.nqn, host=bad).message
@@ -92,7 +92,7 @@ def test_names_of_hosts_keys_controllers_and_files(target, make_target, connect,
     target.rpc("bdev_aio_create", name="File", filename=good)
 
 
-def test_subsystems(target):
+def test_there_is_room_for_1024_subsystems(target):
     for number in range(1024):
         target.rpc("nvmf_create_subsystem", nqn=f"{NQN}{number}")
     assert "nvmf_set_max_subsystems" in refusal(target, "nvmf_create_subsystem", **SUBSYSTEM).message
@@ -100,7 +100,7 @@ def test_subsystems(target):
     target.rpc("nvmf_create_subsystem", **SUBSYSTEM)
 
 
-def test_namespaces_and_the_parts_of_a_split(target, connect):
+def test_namespaces_end_at_max_namespaces_and_a_split_at_4096_parts(target, connect):
     base, _ = target.create_bdev("null", 8192 * MiB)
     assert "4096" in refusal(target, "bdev_split_create", base_bdev=base, split_count=4097).message
     parts = target.rpc("bdev_split_create", base_bdev=base, split_count=4096)
@@ -120,7 +120,7 @@ def test_namespaces_and_the_parts_of_a_split(target, connect):
     host.io.read(0, nsid=65536, status=Status.INVALID_NAMESPACE)
 
 
-def test_layers_of_a_stack(make_target, connect):
+def test_a_stack_has_at_most_64_layers(make_target, connect):
     target = make_target("--module", BUILD / "test/e2e/modules/libguard.so")
     bottom = top = target.create_bdev()[0]
     ways = [("bdev_delay_create", latencies()), ("bdev_guard_create", {})]
@@ -136,7 +136,7 @@ def test_layers_of_a_stack(make_target, connect):
     assert not target.rpc("bdev_get_bdevs")
 
 
-def test_queues_of_a_controller_and_their_depths(target, connect):
+def test_a_controller_has_at_most_127_io_queues_of_128_entries(target, connect):
     export = target.export("null")
     host = connect(export)
     for qid, sqsize in ((128, 127), (127, 128)):
@@ -148,7 +148,7 @@ def test_queues_of_a_controller_and_their_depths(target, connect):
 
 
 @pytest.mark.parametrize("count", [3, pytest.param(2000, marks=pytest.mark.full)])
-def test_controllers_of_a_subsystem(target, cleanup, count):
+def test_a_subsystem_has_as_many_controllers_as_ids(target, cleanup, count):
     cleanup.enter_context(soft_limit(0, resource.RLIMIT_NOFILE, None))
     export = target.export("null", min_cntlid=65520 - count)
     hosts = [cleanup.enter_context(Host(export, enable=False)) for _ in range(count)]
@@ -159,7 +159,7 @@ def test_controllers_of_a_subsystem(target, cleanup, count):
     wait_until(lambda: hosts[0].dial().connect(Identity(), status=None).result == hosts[1].cntlid, "its ID")
 
 
-def test_commands_outstanding_and_their_capsules(target, connect):
+def test_one_command_too_many_or_too_long_a_capsule_ends_the_connection(target, connect):
     host = connect(target.export("null"))
     io = host.add_queue()
     io.write(0, bytes(4096), in_capsule=True)
@@ -171,7 +171,7 @@ def test_commands_outstanding_and_their_capsules(target, connect):
         queue.expect_termination()
 
 
-def test_commands_before_connect(target, cleanup):
+def test_a_ninth_command_before_connect_ends_the_connection(target, cleanup):
     queue = cleanup.enter_context(Queue(target.export("null")))
     for _ in range(8):
         queue.wait_r2t(queue.submit(nvme.connect(0, 31), bytes(1024), hold=True))
@@ -179,7 +179,7 @@ def test_commands_before_connect(target, cleanup):
     queue.expect_termination()
 
 
-def test_the_sizes_of_commands(target, connect):
+def test_the_largest_write_deallocate_copy_and_fused_pair_work(target, connect):
     io = connect(target.export("null", 1024 * MiB)).io
     io.write(0, bytes(128 * KiB))
     io.write(0, bytes(128 * KiB + 512), status=Status.INVALID_FIELD)
@@ -198,7 +198,7 @@ def test_the_sizes_of_commands(target, connect):
         assert bool(write.status) == bool(status)
 
 
-def test_registrants_of_a_namespace(target):
+def test_a_namespace_has_at_most_128_registrants(target):
     export = target.export("null")
     for number in range(1, 130):
         with Host(export) as host:
@@ -219,7 +219,7 @@ def test_registrants_of_a_namespace(target):
     ],
     ids=["size", "nesting"],
 )
-def test_an_rpc_request(target, limit, make):
+def test_an_rpc_request_is_bounded_in_size_and_nesting(target, limit, make):
     with RpcClient(target.socket) as client:
         client.socket.sendall(make(limit))
         assert client.receive()["id"] == 1
@@ -240,7 +240,7 @@ def test_the_request_after_2048_unanswered_ones_waits(target):
 
 
 @pytest.mark.full
-def test_the_response_to_a_batch(target):
+def test_a_batch_is_served_until_its_response_has_32_mib(target):
     for number in range(100):
         target.rpc("nvmf_create_subsystem", nqn=f"{NQN}{number}".ljust(223, "x"))
     with RpcClient(target.socket) as client:
@@ -251,7 +251,7 @@ def test_the_response_to_a_batch(target):
     assert ["result" in answer for answer in answers] == [True] * served + [False] * (1000 - served)
 
 
-def test_clients_of_the_metrics_port(make_target, cleanup):
+def test_the_metrics_port_takes_16_clients(make_target, cleanup):
     port = free_port()
     target = make_target("--metrics", f"127.0.0.1:{port}")
     clients = [
@@ -264,7 +264,7 @@ def test_clients_of_the_metrics_port(make_target, cleanup):
     wait_until(lambda: "at most 16" in target.log, "the reason")
 
 
-def test_the_path_of_the_socket(tmp_path):
+def test_the_sockets_path_has_at_most_107_bytes(tmp_path):
     good, bad = text(107)
     assert "1 to 107 bytes" in failed_start(tmp_path, "-r", bad)
     with Process(NVMF_TGT, "-r", good, "--no-huge", cwd=tmp_path) as process:
@@ -274,7 +274,7 @@ def test_the_path_of_the_socket(tmp_path):
 
 
 @pytest.mark.full
-def test_the_configuration_file(tmp_path):
+def test_a_configuration_file_has_at_most_64_mib(tmp_path):
     config = write_config(tmp_path / "config.json", entry("bdev_null_create", **NULL))
     config.write_text(config.read_text().ljust(64 * MiB))
     run(NVMF_TGT, "--check", "-c", config)
@@ -286,18 +286,18 @@ def test_the_configuration_file(tmp_path):
 @pytest.mark.parametrize(
     ("flag", "value", "limit"), [("--module", "none.so", 32), ("--pci-blocked", "0000:00:01.0", 256)]
 )
-def test_repeated_flags(tmp_path, flag, value, limit):
+def test_a_flag_may_be_repeated_up_to_its_limit(tmp_path, flag, value, limit):
     run(NVMF_TGT, *[flag, value] * limit, "--version")
     assert f"at most {limit}" in failed_start(tmp_path, *[flag, value] * (limit + 1), status=2)
 
 
-def test_the_entries_of_a_trace(tmp_path):
+def test_the_entries_of_a_trace_are_bounded(tmp_path):
     run(NVMF_TGT, "--num-trace-entries", 2**24, "--version")
     assert "up to 16777216" in failed_start(tmp_path, "--num-trace-entries", 2**24 + 1, status=2)
 
 
 @pytest.mark.full
-def test_the_most_queues_of_the_initiator(target, initiator):
+def test_the_initiator_makes_at_most_1024_queues(target, initiator):
     target.create_transport(max_io_qpairs_per_ctrlr=2000)
     with soft_limit(initiator.process.pid, resource.RLIMIT_NOFILE, None):
         controller = initiator.connect(target.export("null"))
@@ -307,7 +307,7 @@ def test_the_most_queues_of_the_initiator(target, initiator):
         assert queues[-1].read(0, 512) == bytes(512)
 
 
-def test_paths_and_queues_of_the_initiator(target, initiator):
+def test_the_initiator_has_at_most_16_paths_and_the_queues_that_are_granted(target, initiator):
     target.create_transport(max_io_qpairs_per_ctrlr=2)
     export = target.export("null")
     controller = initiator.connect(export)

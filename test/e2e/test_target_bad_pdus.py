@@ -50,12 +50,12 @@ def refused(connection, sent, fes, fei=None):
         pytest.param(struct.pack("<BBBBI64x", 4, 0, 72, 0, 72), Fes.SEQUENCE_ERROR, None, id="a capsule"),
     ],
 )
-def test_a_bad_first_pdu(export, sent, fes, fei):
+def test_a_bad_first_pdu_is_refused_with_its_field(export, sent, fes, fei):
     with Connection(export) as connection:
         refused(connection, sent, fes, fei)
 
 
-def test_a_second_icreq(export, connect):
+def test_a_second_icreq_is_a_sequence_error(export, connect):
     refused(connect(export).io, ic_req(), Fes.SEQUENCE_ERROR)
 
 
@@ -70,19 +70,19 @@ def test_a_second_icreq(export, connect):
         (512, FLAGS, "B", pdu.DDGSTF),
     ],
 )
-def test_a_bad_field_in_a_capsules_header(export, connect, data, field, layout, value):
+def test_a_bad_field_in_a_capsules_header_is_named(export, connect, data, field, layout, value):
     io = connect(export).io
     capsule = io.prepare(WRITE, bytes(data)).capsule
     refused(io, patched(capsule, field, layout, value), Fes.INVALID_HEADER_FIELD, field)
 
 
 @pytest.mark.parametrize("length", [64 * KiB, 0x7FFFFFFF, 0xFFFFFFFF])
-def test_a_capsule_beyond_the_size_that_was_offered(export, connect, length):
+def test_a_capsule_beyond_the_size_that_was_offered_exceeds_a_limit(export, connect, length):
     io = connect(export).io
     refused(io, patched(io.prepare(WRITE, bytes(512)).capsule, PLEN, "I", length), Fes.LIMIT_EXCEEDED)
 
 
-def test_a_missing_header_digest(export, connect):
+def test_a_missing_header_digest_is_blamed_on_the_flags(export, connect):
     io = connect(export, header_digest=True).io
     io.header_digest = False
     refused(io, io.prepare(READ, length=512).capsule, Fes.INVALID_HEADER_FIELD, FLAGS)
@@ -136,35 +136,35 @@ def asked(export, connect):
 
 
 @pytest.mark.parametrize("case", BAD_DATA)
-def test_bad_data_for_an_r2t(asked, case):
+def test_bad_data_for_an_r2t_is_refused_with_its_cause(asked, case):
     io, cid, tag = asked
     spoil, fes, fei = BAD_DATA[case]
     refused(io, spoil(io.h2c_data(cid, tag, 0, bytes(8 * KiB))), fes, fei)
 
 
-def test_more_data_than_the_r2t_asked_for(asked):
+def test_more_data_than_the_r2t_asked_for_is_out_of_range(asked):
     io, cid, tag = asked
     refused(io, io.h2c_data(cid, tag, 0, bytes(12 * KiB)), Fes.OUT_OF_RANGE)
 
 
-def test_data_that_skips_ahead(asked):
+def test_data_that_skips_ahead_is_a_sequence_error(asked):
     io, cid, tag = asked
     refused(io, io.h2c_data(cid, tag, 4 * KiB, bytes(4 * KiB)), Fes.SEQUENCE_ERROR)
 
 
-def test_data_that_claims_to_be_the_last_too_early(asked):
+def test_data_that_claims_to_be_the_last_too_early_is_blamed_on_the_flags(asked):
     io, cid, tag = asked
     refused(io, io.h2c_data(cid, tag, 0, bytes(4 * KiB)), Fes.INVALID_HEADER_FIELD, FLAGS)
 
 
-def test_data_beyond_maxh2cdata(asked):
+def test_data_beyond_maxh2cdata_exceeds_a_limit(asked):
     io, cid, tag = asked
     length = io.max_h2c_data + 4
     header = patched(io.h2c_data(cid, tag, 0, bytes(4))[:24], PLEN, "I", 24 + length)
     refused(io, patched(header, DATAL, "I", length), Fes.LIMIT_EXCEEDED)
 
 
-def test_data_for_a_command_that_is_complete(export, connect):
+def test_data_for_a_command_that_is_complete_is_blamed_on_its_tag(export, connect):
     io = connect(export).io
     write = io.write(64, bytes(8 * KiB))
     refused(io, io.h2c_data(write.cid, write.r2ts[0][0], 0, bytes(8 * KiB)), Fes.INVALID_HEADER_FIELD, TTAG)

@@ -1,4 +1,4 @@
-/* The aio and uring modules on real files, in $TMPDIR. The guest runs this on several file systems. */
+/* The aio and uring modules on real files, in $TMPDIR. */
 #include "rig.h"
 
 #include <errno.h>
