@@ -94,6 +94,20 @@ def test_the_packages_have_the_version_of_the_programs():
     assert run(NVMF_TGT, "--version").stdout == f"nvmf_tgt (Heddle) {version}"
 
 
+def test_the_packages_take_every_installed_file(installed):
+    """Otherwise scripts/package fails, which only the long tests run."""
+    prefix = installed.find("bin").parent
+    libraries = installed.find("libheddle.a").parent.relative_to(prefix)
+    taken = set()
+    for listing in [*ROOT.glob("debian/*.install"), ROOT / "debian/not-installed"]:
+        for pattern in re.findall(r"^usr/(\S+)", listing.read_text(), re.MULTILINE):
+            matches = set(prefix.glob(pattern.replace("lib/*", str(libraries))))
+            assert matches, f"nothing is installed as {pattern}, which {listing.name} names"
+            taken |= matches
+    files = (path for path in installed.root.rglob("*") if not path.is_dir())
+    assert [path.name for path in files if taken.isdisjoint([path, *path.parents])] == []
+
+
 def test_a_module_that_is_missing_is_sought_where_modules_are_installed(installed, tmp_path):
     folder = installed.find("rbd.so").parent.relative_to(installed.root)
     assert f" nor in /{folder};" in run(NVMF_TGT, "--module", "absent.so", cwd=tmp_path, status=1).stderr
