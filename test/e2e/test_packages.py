@@ -1,4 +1,4 @@
-"""In clean Debian 12 roots: the packages under a real systemd, and the README's first command."""
+"""In clean Debian 12 roots: the packages under a real systemd, and the README's two commands."""
 
 import json
 import re
@@ -139,7 +139,8 @@ def test_a_target_that_was_started_by_hand_comes_before_the_service(machine):
     )
 
 
-def test_quickstart_runs_from_a_clone_on_a_bare_machine(tmp_path):
+@pytest.mark.timeout(4 * LONG)
+def test_quickstart_and_the_tests_run_from_a_clone_on_a_bare_machine(tmp_path):
     """The clone has what is committed."""
     run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, tmp_path / "heddle.git")
     root = Root(tmp_path / "root")
@@ -149,4 +150,5 @@ def test_quickstart_runs_from_a_clone_on_a_bare_machine(tmp_path):
     assert "Installing with apt-get" in output
     assert "The target has stopped" in output
     assert (root.path / "root/heddle/build/app/fio/libheddle-fio.so").exists()
+    assert re.fullmatch(r"\d+ passed, 0 failed, \d+ skipped", root("~/heddle/scripts/test").splitlines()[-1])
     shutil.rmtree(root.path)
