@@ -138,6 +138,13 @@ void bdev_layer_destroy(struct bdev *bdev)
 	free(layer);
 }
 
+const struct bdev_layer *bdev_layer_of(const struct bdev *bdev, const char *module)
+{
+	if (bdev->module->destroy != bdev_layer_destroy || strcmp(bdev->module->name, module) != 0)
+		return NULL;
+	return container_of(bdev, struct bdev_layer, bdev);
+}
+
 static struct bdev_layer_channel *layer_channel_of(struct bdev_channel *channel)
 {
 	return container_of(channel, struct bdev_layer_channel, channel);

@@ -68,12 +68,8 @@ void bdev_layer_close_channel(struct bdev_channel *channel);
 void bdev_layer_forward(struct bdev_channel *channel, struct bdev_io *io);
 void bdev_layer_destroy(struct bdev *bdev);
 
-/* NULL for a bdev that is none. */
-static inline const struct bdev_layer *bdev_layer_of(const struct bdev *bdev)
-{
-	return bdev->module->destroy == bdev_layer_destroy ? container_of(bdev, struct bdev_layer, bdev)
-							   : NULL;
-}
+/* NULL unless it is a layer of that built-in module. A loaded module may have the same name. */
+const struct bdev_layer *bdev_layer_of(const struct bdev *bdev, const char *module);
 
 static inline struct bdev *bdev_layer_base(const struct bdev_layer *layer)
 {

@@ -20,10 +20,8 @@ static const struct {
 
 /* Each gives the "driver_specific" of its own bdevs. */
 static json_t *(*const describers[])(const struct bdev *bdev) = {
-	file_bdevs_describe,
-	layer_bdevs_describe,
-	modules_describe,
-	nvme_bdevs_describe,
+	delay_bdevs_describe, error_bdevs_describe, file_bdevs_describe,
+	modules_describe,     nvme_bdevs_describe,  split_bdevs_describe,
 };
 
 int bdevs_identify(struct call *call)

@@ -20,7 +20,7 @@ static int identify(struct call *call)
 {
 	const char *name = param_string(call->params, "name");
 
-	if (!name[0] || secret_is_in(name))
+	if (secret_is_in(name))
 		return error_set(&call->error, -EINVAL, "'name' must be a word of your choice, not the key");
 	return call_set_key(call, "key\t%s", name);
 }

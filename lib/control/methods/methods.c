@@ -7,10 +7,25 @@
 #include "util/text.h"
 
 static const struct handler *const families[] = {
-	bdev_handlers,	    file_bdev_handlers,	 framework_handlers,   host_handlers,
-	keyring_handlers,   layer_bdev_handlers, listener_handlers,    memory_bdev_handlers,
-	namespace_handlers, nvme_bdev_handlers,	 observation_handlers, setting_handlers,
-	stats_handlers,	    subsystem_handlers,	 transport_handlers,   NULL,
+	bdev_handlers,
+	delay_bdev_handlers,
+	error_bdev_handlers,
+	file_bdev_handlers,
+	framework_handlers,
+	host_handlers,
+	keyring_handlers,
+	listener_handlers,
+	memory_bdev_handlers,
+	namespace_handlers,
+	nvme_bdev_handlers,
+	nvme_listing_handlers,
+	observation_handlers,
+	setting_handlers,
+	split_bdev_handlers,
+	stats_handlers,
+	subsystem_handlers,
+	transport_handlers,
+	NULL,
 };
 
 int methods_register(struct error *error)

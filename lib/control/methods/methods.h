@@ -6,17 +6,20 @@
 #include "target/subsystem.h"
 
 extern const struct handler bdev_handlers[];
+extern const struct handler delay_bdev_handlers[];
+extern const struct handler error_bdev_handlers[];
 extern const struct handler file_bdev_handlers[];
 extern const struct handler framework_handlers[];
 extern const struct handler host_handlers[];
 extern const struct handler keyring_handlers[];
-extern const struct handler layer_bdev_handlers[];
 extern const struct handler listener_handlers[];
 extern const struct handler memory_bdev_handlers[];
 extern const struct handler namespace_handlers[];
 extern const struct handler nvme_bdev_handlers[];
+extern const struct handler nvme_listing_handlers[];
 extern const struct handler observation_handlers[];
 extern const struct handler setting_handlers[];
+extern const struct handler split_bdev_handlers[];
 extern const struct handler stats_handlers[];
 extern const struct handler subsystem_handlers[];
 extern const struct handler transport_handlers[];
@@ -53,9 +56,15 @@ int bdevs_destroy(struct call *call);
 void bdevs_created(void *context, struct bdev *bdev, const struct error *error);
 
 /* The "driver_specific" of bdev_get_bdevs; NULL for a bdev of another module. */
+json_t *delay_bdevs_describe(const struct bdev *bdev);
+json_t *error_bdevs_describe(const struct bdev *bdev);
 json_t *file_bdevs_describe(const struct bdev *bdev);
-json_t *layer_bdevs_describe(const struct bdev *bdev);
 json_t *nvme_bdevs_describe(const struct bdev *bdev);
+json_t *split_bdevs_describe(const struct bdev *bdev);
+
+/* Finds the controller of the parameter "name", or fails with `code`. */
+struct bdev_nvme;
+int nvme_bdevs_lookup(struct call *call, int code, struct bdev_nvme **nvme);
 
 /* Finds the subsystem of the parameter "nqn", or sets call->error. */
 struct subsystem *subsystems_lookup(struct call *call);
@@ -63,13 +72,10 @@ struct subsystem *subsystems_lookup(struct call *call);
 /* The discovery subsystem is an object from the start, so that it can have hosts and listeners. */
 int subsystems_add_discovery(struct error *error);
 
-/* The highest NSID and ANA group, from a subsystem's saved parameters. */
-uint32_t subsystems_max_namespaces(const json_t *saved);
-
 /* Fails unless the subsystem of this call has that group. 0 is every group. */
 int subsystems_check_ana_group(struct call *call, int64_t group);
 
-/* Removes the files in the state directory that belong to no saved namespace. It blocks. */
+/* Removes the reservation files in the state directory that no saved namespace owns. It blocks. */
 void namespaces_sweep_reservations(void);
 
 /* As libheddle takes them. Wipe them after use. */

@@ -11,7 +11,6 @@
 #include "host/settings.h"
 #include "host/transport.h"
 #include "schema/nvme.h"
-#include "util/text.h"
 
 #define CONTROLLER "controller\t"
 #define OPTIONS_KEY "setting\tbdev_nvme_set_options"
@@ -166,8 +165,6 @@ static int check_attach(struct call *call)
 	const char *name = param_string(call->params, "name");
 	const char *multipath = param_string(call->params, "multipath");
 
-	if (!name[0])
-		return error_set(&call->error, -EINVAL, "a controller's name must not be empty");
 	object_for_each(object, STAGE_BDEV) {
 		const json_t *other = strcmp(object->key, call->key) != 0 ? path_of(object, name) : NULL;
 		const json_t *ours = json_object_get(call->params, "hostnqn");
@@ -266,7 +263,6 @@ static void attached(void *context, const struct error *error)
 		}
 	}
 	drop_security(call);
-	call->cancel = NULL;
 	call_done(call, error);
 }
 
@@ -321,7 +317,7 @@ static int rehearse_attach(struct call *call)
 
 /* Settings and resets */
 
-static int lookup(struct call *call, int code, struct bdev_nvme **nvme)
+int nvme_bdevs_lookup(struct call *call, int code, struct bdev_nvme **nvme)
 {
 	const char *name = param_string(call->params, "name");
 
@@ -341,7 +337,7 @@ static int reset(struct call *call)
 {
 	struct bdev_nvme *nvme;
 
-	if (lookup(call, -ENODEV, &nvme) < 0)
+	if (nvme_bdevs_lookup(call, -ENODEV, &nvme) < 0)
 		return call->error.code;
 	call->cancel = cancel_operation;
 	return call_later(bdev_nvme_reset(nvme, call_done, call, &call->error));
@@ -372,7 +368,7 @@ static int set_keys(struct call *call)
 {
 	struct key_texts keys = { 0 };
 	struct bdev_nvme *nvme;
-	int result = lookup(call, -ENODEV, &nvme) < 0 ? call->error.code : keys_read(call, &keys);
+	int result = nvme_bdevs_lookup(call, -ENODEV, &nvme) < 0 ? call->error.code : keys_read(call, &keys);
 
 	if (result == 0)
 		result = bdev_nvme_set_keys(nvme, keys.dhchap_key, keys.dhchap_ctrlr_key, call_done, call,
@@ -438,135 +434,6 @@ static int set_policy(struct call *call)
 	return 0;
 }
 
-/* Listing */
-
-static void put_foreign_text(json_t *object, const char *name, const char *text)
-{
-	char escaped[4 * HEDDLE_NQN_SIZE];
-
-	text_escape(escaped, sizeof(escaped), text);
-	put_string(object, name, escaped);
-}
-
-static json_t *describe_trid(const struct heddle_path_info *path, struct nvme_transport_id *id)
-{
-	struct error ignored;
-
-	nvme_transport_id_parse(id, path->transport, &ignored);
-
-	json_t *trid = address_to_json(&id->address);
-
-	if (id->address.trtype == NVME_TRTYPE_PCIE)
-		json_object_del(trid, "trsvcid");
-	else
-		put_string(trid, "subnqn", id->subnqn);
-	return trid;
-}
-
-static json_t *describe_controller(const struct bdev_nvme *nvme)
-{
-	static const char *const states[] = { [HEDDLE_PATH_CONNECTING] = "resetting",
-					      [HEDDLE_PATH_LIVE] = "enabled",
-					      [HEDDLE_PATH_WAITING] = "reconnect_is_delayed",
-					      [HEDDLE_PATH_LOST] = "failed" };
-	struct heddle_controller_info info = { .size = sizeof(info) };
-	struct heddle_path_info path = { .size = sizeof(path) };
-	struct nvme_transport_id id;
-	json_t *paths = json_array();
-
-	heddle_controller_get_info(nvme->handle, &info);
-	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, NULL, &path) == 0; index++) {
-		json_t *entry = json_pack("{s:s, s:o, s:i}", "state", states[path.state], "trid",
-					  describe_trid(&path, &id), "cntlid", (int)path.controller_id);
-
-		json_object_set_new(entry, "host",
-				    json_pack("{s:s, s:s, s:s}", "nqn", info.host_nqn, "addr", id.hostaddr,
-					      "svcid", id.hostsvcid));
-		if (info.numa_node >= 0)
-			put_number(entry, "numa_id", (uint64_t)info.numa_node);
-		json_array_append_new(paths, entry);
-	}
-	return json_pack("{s:s, s:o}", "name", nvme->name, "ctrlrs", paths);
-}
-
-static int get_controllers(struct call *call)
-{
-	struct bdev_nvme *nvme = NULL;
-
-	if (param_string(call->params, "name"))
-		return lookup(call, -EINVAL, &nvme) < 0
-			       ? call->error.code
-			       : call_return(call, json_pack("[o]", describe_controller(nvme)));
-	call_return(call, json_array());
-	while ((nvme = bdev_nvme_next(nvme)))
-		json_array_append_new(call->result, describe_controller(nvme));
-	return 0;
-}
-
-static const char *ana_state_name(uint32_t state)
-{
-	switch (state) {
-	case HEDDLE_ANA_OPTIMIZED:
-		return "optimized";
-	case HEDDLE_ANA_NON_OPTIMIZED:
-		return "non_optimized";
-	case HEDDLE_ANA_PERSISTENT_LOSS:
-		return "persistent_loss";
-	case HEDDLE_ANA_CHANGE:
-		return "change";
-	default:
-		return "inaccessible";
-	}
-}
-
-static json_t *describe_bdev_path(const struct heddle_controller_info *info,
-				  const struct heddle_path_info *path, uint32_t nsid)
-{
-	struct nvme_transport_id id;
-	json_t *entry = json_pack("{s:o}", "trid", describe_trid(path, &id));
-	json_t *controller = json_pack("{s:i, s:o}", "cntlid", (int)path->controller_id, "vendor_id",
-				       json_sprintf("0x%04x", info->vendor_id));
-
-	if (id.address.trtype == NVME_TRTYPE_PCIE)
-		put_string(entry, "pci_address", id.address.traddr);
-	put_foreign_text(controller, "model_number", info->model);
-	put_foreign_text(controller, "serial_number", info->serial);
-	put_foreign_text(controller, "firmware_revision", info->firmware);
-	put_foreign_text(controller, "subnqn", info->subsystem_nqn);
-	json_object_set_new(entry, "ctrlr_data", controller);
-	json_object_set_new(entry, "vs",
-			    json_pack("{s:o}", "nvme_version",
-				      json_sprintf("%u.%u", info->version >> 16, info->version >> 8 & 0xff)));
-	json_object_set_new(entry, "ns_data",
-			    json_pack("{s:I, s:s}", "id", (json_int_t)nsid, "ana_state",
-				      ana_state_name(path->ana_state)));
-	return entry;
-}
-
-json_t *nvme_bdevs_describe(const struct bdev *bdev)
-{
-	struct heddle_controller_info info = { .size = sizeof(info) };
-	struct heddle_namespace_info ns_info = { .size = sizeof(ns_info) };
-	struct heddle_path_info path = { .size = sizeof(path) };
-	const struct heddle_namespace *ns;
-	const struct bdev_nvme *nvme = bdev_nvme_of(bdev, &ns);
-
-	if (!nvme)
-		return NULL;
-
-	json_t *paths = json_array();
-	bool uses_all = nvme->policy != HEDDLE_POLICY_ACTIVE_PASSIVE;
-	const char *selector = nvme->policy == HEDDLE_POLICY_QUEUE_DEPTH ? "queue_depth" : "round_robin";
-
-	heddle_controller_get_info(nvme->handle, &info);
-	heddle_namespace_get_info(ns, &ns_info);
-	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, ns, &path) == 0; index++)
-		json_array_append_new(paths, describe_bdev_path(&info, &path, ns_info.id));
-	return json_pack("{s:o, s:s, s:s*}", "nvme", paths, "mp_policy",
-			 uses_all ? "active_active" : "active_passive", "selector",
-			 uses_all ? selector : NULL);
-}
-
 static const struct kind path_kind = {
 	.section = "bdev",
 	.stage = STAGE_BDEV,
@@ -583,7 +450,6 @@ const struct handler nvme_bdev_handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,
 	  .rehearse = rehearse_attach },
 	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &path_kind },
-	{ "bdev_nvme_get_controllers", .run = get_controllers },
 	{ "bdev_nvme_reset_controller", .run = reset },
 	{ "bdev_nvme_set_keys", EFFECT_CHANGE, &path_kind, .check = check_keys, .run = set_keys },
 	{ "bdev_nvme_set_multipath_policy", EFFECT_SET, &policy_kind, .check = check_policy,

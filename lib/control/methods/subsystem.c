@@ -1,14 +1,14 @@
 /* Subsystems, and who is connected to them. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "control/call.h"
 #include "control/methods/methods.h"
 #include "control/object.h"
 #include "target/controller.h"
 #include "target/namespace.h"
 #include "util/text.h"
-
-#include <inttypes.h>
-#include <stdio.h>
-#include <string.h>
 
 #define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN
 
@@ -32,7 +32,8 @@ int subsystems_add_discovery(struct error *error)
 	return error_set_errno(error, -ENOMEM, "cannot make the discovery subsystem");
 }
 
-uint32_t subsystems_max_namespaces(const json_t *saved)
+/* The highest NSID and ANA group. */
+static uint32_t max_namespaces(const json_t *saved)
 {
 	int64_t given = param_number(saved, "max_namespaces", 0);
 
@@ -43,10 +44,10 @@ int subsystems_check_ana_group(struct call *call, int64_t group)
 {
 	const char *nqn = param_string(call->params, "nqn");
 
-	if (group > subsystems_max_namespaces(call->parent))
+	if (group > max_namespaces(call->parent))
 		return error_set(&call->error, -EINVAL,
 				 "subsystem %s has no ANA group %" PRId64 ": max_namespaces ends them at %u",
-				 nqn, group, subsystems_max_namespaces(call->parent));
+				 nqn, group, max_namespaces(call->parent));
 	return 0;
 }
 
@@ -85,7 +86,7 @@ static int create(struct call *call)
 		text_copy(options.serial_number, sizeof(options.serial_number), serial);
 	if (model)
 		text_copy(options.model_number, sizeof(options.model_number), model);
-	options.max_namespaces = subsystems_max_namespaces(params);
+	options.max_namespaces = max_namespaces(params);
 	options.allow_any_host = param_boolean(params, "allow_any_host", false);
 	options.ana_reporting = param_boolean(params, "ana_reporting", false);
 	options.min_cntlid = (uint16_t)param_number(params, "min_cntlid", options.min_cntlid);

@@ -1,0 +1,108 @@
+/* Cutting a bdev into parts. The object is the split as a whole, named after its base. */
+#include "bdev/module/split.h"
+#include "bdev/stack.h"
+#include "control/methods/layer.h"
+#include "util/text.h"
+
+static int identify_split(struct call *call)
+{
+	return call_set_key(call, "split\t%s", param_resolve_bdev(call->params, "base_bdev"));
+}
+
+static bool split_provides(const json_t *saved, const char *name)
+{
+	const char *base = layer_base_name(saved);
+	size_t length = base ? strlen(base) : 0;
+	uint64_t index;
+
+	return base && strncmp(name, base, length) == 0 && name[length] == 'p' &&
+	       text_to_number(name + length + 1, UINT32_MAX, &index) &&
+	       (int64_t)index < param_number(saved, "split_count", 0);
+}
+
+static int make_split(struct bdev *base, const json_t *params, struct error *error)
+{
+	uint64_t bytes = (uint64_t)param_number(params, "split_size_mb", 0) * MIB;
+	uint64_t blocks = (uint64_t)param_number(params, "split_size_blocks", 0);
+
+	if (bytes && blocks)
+		return error_set(error, -EINVAL, "give split_size_mb or split_size_blocks, not both");
+	return bdev_split_create(base, (uint32_t)param_number(params, "split_count", 0),
+				 blocks ? blocks : bytes / base->block_size, error);
+}
+
+/* The parts must stay where they are, and as many, when the base has grown by the next start. */
+static void pin_parts(json_t *params, const struct bdev *part, size_t count)
+{
+	uint64_t bytes = part->block_count * part->block_size;
+
+	json_object_del(params, "split_size_mb");
+	json_object_del(params, "split_size_blocks");
+	put_number(params, "split_count", count);
+	if (bytes % MIB == 0)
+		put_number(params, "split_size_mb", bytes / MIB);
+	else
+		put_number(params, "split_size_blocks", part->block_count);
+}
+
+static void split_undone(void *context, const struct error *error)
+{
+	struct call *call = context;
+
+	call_done(call, &call->error);
+}
+
+static int create_split(struct call *call)
+{
+	const struct bdev *base = bdev_find(layer_base_name(call->params));
+	bool was_free = base && !base->claim;
+	const struct bdev *first = NULL;
+
+	if (layer_create(call) < 0) {
+		if (!was_free || !base->claim)
+			return call->error.code;
+		/* The parts that were made still hold the base, which the next call may want. */
+		bdev_base_await_release(base, split_undone, call);
+		return CALL_LATER;
+	}
+	call_return(call, json_array());
+	if (base)
+		first = bdev_split_next_part(base, NULL);
+	for (const struct bdev *part = first; part; part = bdev_split_next_part(base, part))
+		json_array_append_new(call->result, json_string(part->name));
+	if (first)
+		pin_parts(call->params, first, json_array_size(call->result));
+	return 0;
+}
+
+static int destroy_split(struct call *call)
+{
+	struct bdev *base = bdev_find(layer_name_in_key(call));
+
+	layer_stop_waiting(call->key);
+	if (!base || !bdev_split_next_part(base, NULL))
+		return 0;
+	return call_later(bdev_split_delete(base, call_done, call, &call->error));
+}
+
+json_t *split_bdevs_describe(const struct bdev *bdev)
+{
+	const struct bdev_layer *layer = bdev_layer_of(bdev, "split");
+
+	if (!layer)
+		return NULL;
+	return json_pack("{s:{s:s, s:I}}", "split", "base_bdev", bdev_layer_base(layer)->name,
+			 "offset_blocks", (json_int_t)layer->first_block);
+}
+
+static const struct layer_kind split_kind = {
+	{ "bdev", STAGE_BDEV, .identify = identify_split, .destroy = destroy_split,
+	  .needs_bdev = layer_needs_base, .provides_bdev = split_provides },
+	make_split,
+};
+
+const struct handler split_bdev_handlers[] = {
+	{ "bdev_split_create", CREATES_LAYER(split_kind, create_split) },
+	{ "bdev_split_delete", EFFECT_DELETE, .kind = &split_kind.kind },
+	{ 0 },
+};
