@@ -5,8 +5,7 @@
 
 #include "bdev/bdev.h"
 
-/* `module_name` must outlive the bdev. `options` is in this version's layout; what it points to need not be.
- */
+/* `module_name` must outlive the bdev. `options` has this version's layout; what it points to may not. */
 int bdev_external_create(const char *module_name, const struct heddle_bdev_options *options,
 			 struct heddle_bdev **created, struct error *error);
 
