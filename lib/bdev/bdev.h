@@ -85,16 +85,14 @@ struct bdev {
 	char name[BDEV_NAME_SIZE];
 	const struct bdev_module *module;
 	struct uuid uuid;
-	bool uuid_generated; /* The user gave none, so it is not part of the configuration. */
 	bool uuid_by_chance; /* Random, or derived from one that is: the next start may bring another. */
 	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;
 	uint32_t physical_block_size;
 	_Atomic uint64_t block_count;
-	uint32_t buffer_alignment; /* Any buffer works, but one that is aligned to this is faster. */
-	int numa_node;		   /* -1 for none in particular. */
-	uint32_t io_types;	   /* BDEV_IO_BIT() of what the module does itself. */
+	int numa_node;	   /* -1 for none in particular. */
+	uint32_t io_types; /* BDEV_IO_BIT() of what the module does itself. */
 	bool read_only;
 	bool write_cache; /* A completed write is volatile until a flush. */
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */

@@ -140,14 +140,13 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 {
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
-		bdev->uuid_generated = bdev->uuid_by_chance = true;
+		bdev->uuid_by_chance = true;
 	}
 	if (bdev->physical_block_size == 0)
 		bdev->physical_block_size = bdev->block_size;
 	if (check_description(bdev, name, error) < 0)
 		return error->code;
 	bdev->physical_block_size = MAX(bdev->physical_block_size, bdev->block_size);
-	bdev->buffer_alignment = MAX(bdev->buffer_alignment, 1);
 	bdev->module = module;
 	text_copy(bdev->name, sizeof(bdev->name), name);
 

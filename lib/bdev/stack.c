@@ -73,12 +73,10 @@ void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const cha
 	layer->base = base;
 	layer->bdev = (struct bdev){
 		.uuid = uuid_derive(identity, strlen(identity)),
-		.uuid_generated = true,
 		.uuid_by_chance = below->uuid_by_chance,
 		.block_size = below->block_size,
 		.physical_block_size = below->physical_block_size,
 		.block_count = below->block_count,
-		.buffer_alignment = below->buffer_alignment,
 		.numa_node = below->numa_node,
 		.io_types = below->io_types | BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES),
 		.read_only = below->read_only,
@@ -118,7 +116,7 @@ int bdev_layer_create(struct bdev_layer *layer, const struct bdev_module *module
 		bdev_layer_init(layer, base, module->name);
 		if (!uuid_is_zero(uuid)) {
 			layer->bdev.uuid = *uuid;
-			layer->bdev.uuid_generated = layer->bdev.uuid_by_chance = false;
+			layer->bdev.uuid_by_chance = false;
 		}
 		result = bdev_layer_register(layer, module, name, error);
 		bdev_base_put(base);

@@ -6,7 +6,7 @@ uint64_t histogram_bucket_end(unsigned int bucket)
 	return log_linear_bucket_end(bucket, HISTOGRAM_STEP_BITS);
 }
 
-uint64_t histogram_count(const struct histogram *histogram)
+static uint64_t histogram_count(const struct histogram *histogram)
 {
 	uint64_t count = 0;
 

@@ -36,7 +36,6 @@ static inline void histogram_add(struct histogram *histogram, uint64_t value)
 /* The largest value that falls into a bucket. */
 uint64_t histogram_bucket_end(unsigned int bucket);
 
-uint64_t histogram_count(const struct histogram *histogram);
 void histogram_merge(struct histogram *total, const struct histogram *part);
 
 /* The end of the first bucket by which `percent` of the values are counted; 0 if there are none. */

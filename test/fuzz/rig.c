@@ -174,7 +174,9 @@ static void make_disks(void)
 	struct error error;
 
 	for (int i = 0; i < 2; i++) {
-		struct bdev_malloc_options options = { .block_size = i ? 4096 : 512, .numa_node = -1 };
+		struct bdev_malloc_options options = { .name = i ? "Malloc1" : "Malloc0",
+						       .block_size = i ? 4096 : 512,
+						       .numa_node = -1 };
 
 		options.block_count = RIG_DISK_SIZE / options.block_size;
 		require(bdev_malloc_create(&options, &rig.ram[i], &error) == 0);

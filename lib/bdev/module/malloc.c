@@ -210,14 +210,8 @@ static void describe(struct bdev *bdev, const struct bdev_malloc_options *option
 
 int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **created, struct error *error)
 {
-	static unsigned int next_number;
 	const char *name = options->name;
-	char numbered[32];
 
-	for (; !name; next_number += !name) {
-		snprintf(numbered, sizeof(numbered), "Malloc%u", next_number);
-		name = bdev_find(numbered) ? NULL : numbered;
-	}
 	if (check_options(options, name, error) < 0)
 		return error->code;
 
@@ -239,7 +233,6 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 		free(disk);
 		return result;
 	}
-	next_number += !options->name;
 	total_size += disk->size;
 	*created = &disk->bdev;
 	return 0;

@@ -4,7 +4,7 @@
 #include "bdev/bdev.h"
 
 struct bdev_malloc_options {
-	const char *name; /* NULL for the next free "MallocN". */
+	const char *name;
 	uint64_t block_count;
 	uint32_t block_size;
 	uint32_t physical_block_size; /* 0 for the block size. */

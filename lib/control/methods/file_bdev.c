@@ -83,9 +83,6 @@ static int rescan(struct call *call)
 
 	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
-	if (!bdev_file_options(bdev))
-		return error_set(&call->error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
-				 bdev->name, bdev_module_name(bdev));
 	return call_later(bdev_file_rescan(bdev, call_done, call, &call->error));
 }
 

@@ -118,7 +118,8 @@ static void a_ram_disk_is_resident_only_where_it_holds_data(void **state)
 
 static void ram_disks_that_cannot_fit_together_are_refused(void **state)
 {
-	struct bdev_malloc_options options = { .block_count = env_memory_size() / 4096 * 2 / 3,
+	struct bdev_malloc_options options = { .name = "first",
+					       .block_count = env_memory_size() / 4096 * 2 / 3,
 					       .block_size = 4096,
 					       .numa_node = -1 };
 	struct bdev *first;
@@ -126,12 +127,12 @@ static void ram_disks_that_cannot_fit_together_are_refused(void **state)
 	struct error error;
 
 	assert_int_equal(bdev_malloc_create(&options, &first, &error), 0);
-	assert_string_equal(first->name, "Malloc0");
+	options.name = "second";
 	assert_int_equal(bdev_malloc_create(&options, &second, &error), -ENOMEM);
 	assert_contains(error.message, "do not fit");
 	rig_delete(first);
 	assert_int_equal(bdev_malloc_create(&options, &second, &error), 0);
-	assert_string_equal(second->name, "Malloc1");
+	options.name = "third";
 	options.block_size = 520;
 	assert_int_equal(bdev_malloc_create(&options, &second, &error), -EINVAL);
 }

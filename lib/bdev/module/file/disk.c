@@ -42,9 +42,8 @@ static void open_on_worker(struct work *work)
 	if (disk->open_result < 0)
 		return;
 	disk->bdev.uuid = options->uuid;
-	disk->bdev.uuid_generated = uuid_is_zero(&options->uuid);
 
-	int is_lasting = disk->bdev.uuid_generated ? file_identify(&disk->handle, &disk->bdev.uuid) : 1;
+	int is_lasting = uuid_is_zero(&options->uuid) ? file_identify(&disk->handle, &disk->bdev.uuid) : 1;
 
 	if (is_lasting < 0) {
 		disk->open_result = error_set_errno(&disk->open_error, is_lasting, "cannot identify %s",
@@ -82,7 +81,6 @@ static void describe(struct file_disk *disk)
 	bdev->physical_block_size =
 		IS_POWER_OF_TWO(handle->physical_block_size) ? handle->physical_block_size : 0;
 	bdev->block_count = handle->size / handle->block_size;
-	bdev->buffer_alignment = handle->memory_alignment;
 	bdev->numa_node = -1;
 	bdev->read_only = disk->options.read_only;
 	bdev->io_types = BDEV_IO_BIT(BDEV_IO_READ);
@@ -267,7 +265,8 @@ static void rescanned(struct work *work)
 int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error)
 {
 	if (!bdev_file_options(bdev))
-		return error_set(error, -EINVAL, "bdev '%s' is neither an aio nor a uring bdev", bdev->name);
+		return error_set(error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
+				 bdev->name, bdev_module_name(bdev));
 
 	struct rescan *rescan = calloc(1, sizeof(*rescan));
 
