@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "schema/latency.h"
 #include "schema/schema.h"
 #include "util/clock.h"
 
@@ -123,29 +124,21 @@ static const json_t *find_earlier(const struct section *section, const json_t *e
 	return NULL;
 }
 
-static double count_up_to(const json_t *entry, json_int_t limit)
+static double count_between(const json_t *before, const json_t *after, uint64_t limit)
 {
-	double count = 0;
-	json_t *bucket;
-	size_t i;
-
-	json_array_foreach(json_object_get(entry, "latency_histogram"), i, bucket) {
-		if (json_integer_value(json_array_get(bucket, 0)) <= limit)
-			count += (double)json_integer_value(json_array_get(bucket, 1));
-	}
-	return count;
+	return (double)latency_count_up_to(after, limit) - (double)latency_count_up_to(before, limit);
 }
 
 static double find_p99(const json_t *before, const json_t *after)
 {
-	double all = count_up_to(after, INT64_MAX) - count_up_to(before, INT64_MAX);
+	double all = count_between(before, after, UINT64_MAX);
 	json_t *bucket;
 	size_t i;
 
 	json_array_foreach(json_object_get(after, "latency_histogram"), i, bucket) {
-		json_int_t limit = json_integer_value(json_array_get(bucket, 0));
+		uint64_t limit = (uint64_t)json_integer_value(json_array_get(bucket, 0));
 
-		if (all > 0 && count_up_to(after, limit) - count_up_to(before, limit) >= 0.99 * all)
+		if (all > 0 && count_between(before, after, limit) >= 0.99 * all)
 			return (double)limit / MICROSECOND;
 	}
 	return 0;

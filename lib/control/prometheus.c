@@ -1,9 +1,9 @@
-/* The counters in Prometheus' text format. Connections are left out: they would make new series without end.
- */
+/* Prometheus' text format. Connections are left out: they would make new series without end. */
 #include "control/prometheus.h"
 
 #include <inttypes.h>
 
+#include "schema/latency.h"
 #include "schema/schema.h"
 #include "util/clock.h"
 
@@ -119,19 +119,6 @@ static void print_metric(FILE *stream, const json_t *report, const struct family
 	}
 }
 
-static uint64_t count_up_to(const json_t *entry, uint64_t limit)
-{
-	uint64_t count = 0;
-	json_t *bucket;
-	size_t i;
-
-	json_array_foreach(json_object_get(entry, "latency_histogram"), i, bucket) {
-		if ((uint64_t)json_integer_value(json_array_get(bucket, 0)) <= limit)
-			count += (uint64_t)json_integer_value(json_array_get(bucket, 1));
-	}
-	return count;
-}
-
 static void print_histogram(FILE *stream, const struct family *family, const json_t *entry)
 {
 	char label[64];
@@ -142,14 +129,14 @@ static void print_histogram(FILE *stream, const struct family *family, const jso
 		snprintf(label, sizeof(label), "le=\"%" PRIu64 ".%09" PRIu64 "\"", limit / SECOND,
 			 limit % SECOND);
 		print_name(stream, family, "latency_seconds_bucket", entry, label);
-		print_value(stream, count_up_to(entry, limit), false);
+		print_value(stream, latency_count_up_to(entry, limit), false);
 	}
 	print_name(stream, family, "latency_seconds_bucket", entry, "le=\"+Inf\"");
-	print_value(stream, count_up_to(entry, UINT64_MAX), false);
+	print_value(stream, latency_count_up_to(entry, UINT64_MAX), false);
 	print_name(stream, family, "latency_seconds_sum", entry, NULL);
 	print_value(stream, (uint64_t)param_number(entry, "latency_total_ns", 0), true);
 	print_name(stream, family, "latency_seconds_count", entry, NULL);
-	print_value(stream, count_up_to(entry, UINT64_MAX), false);
+	print_value(stream, latency_count_up_to(entry, UINT64_MAX), false);
 }
 
 static void print_family(FILE *stream, const json_t *report, const struct family *family)
