@@ -1,3 +1,4 @@
 rpc_deps = [reactor_dep, schema_dep]
-rpc_lib = static_library('rpc', files('connection.c', 'frame.c', 'server.c'), dependencies: rpc_deps)
+rpc_lib = static_library('rpc', files('buffer.c', 'connection.c', 'frame.c', 'request.c', 'server.c'),
+  dependencies: rpc_deps)
 rpc_dep = declare_dependency(link_with: rpc_lib, dependencies: rpc_deps)
