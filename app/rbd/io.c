@@ -21,8 +21,8 @@ struct transfer {
 	struct channel *channel;
 	struct heddle_bdev_io *io;
 	ssize_t bytes_to_read;
-	char pair[]; /* Of a compare and write, which takes no vectors: what must be there, and what replaces
-			it. */
+	/* Of a compare and write, which takes no vectors: what must be there, and what replaces it. */
+	char pair[];
 };
 
 void io_describe(struct heddle_bdev_info *info)

@@ -72,8 +72,10 @@ struct bdev_hints {
 	uint32_t preferred_unmap_alignment;
 };
 
-/* The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit.
- * Only compare and write cannot be split, and is refused. */
+/*
+ * The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. Only compare and
+ * write cannot be split, and is refused.
+ */
 struct bdev_limits {
 	uint32_t max_blocks[BDEV_IO_TYPES];
 	uint32_t boundary; /* In blocks: no read or write crosses a multiple of it. */

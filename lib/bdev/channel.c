@@ -136,8 +136,7 @@ static inline void count_io(struct bdev_channel_core *core, const struct bdev_io
 		counter_set(&counters->inverse_min_latency, ~latency);
 }
 
-/* What completes meanwhile waits for the next round, so that a caller who resubmits cannot hold the reactor.
- */
+/* What completes meanwhile waits for the next round, so a caller who resubmits cannot hold the reactor. */
 static void deliver(struct task *task)
 {
 	struct bdev_channel *channel = container_of(task, struct bdev_channel, deliver);

@@ -1,5 +1,4 @@
-/* One disk's line for the worker pool. Only a few of its I/Os are there at a time, so a stuck disk leaves
- * workers for the others. */
+/* One disk's line for the workers. Only a few of its I/Os go at a time, so a stuck disk leaves some free. */
 #pragma once
 
 #include "bdev/module.h"

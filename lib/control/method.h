@@ -98,8 +98,7 @@ struct call {
 	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
 	struct error error;
 
-	/* For a handler that answers later. If it waits for long, `cancel` ends that when the daemon stops.
-	 */
+	/* For a handler that answers later. `cancel` ends a long wait when the daemon stops. */
 	void *context;
 	struct timer timer;
 	uint64_t deadline;

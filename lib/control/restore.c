@@ -215,8 +215,7 @@ static void run_wave(struct timer *timer)
 	for (enum stage stage = 0; stage < STAGES; stage++) {
 		object_for_each(object, stage)
 			has_tried |= attempt(object);
-		/* A controller that was attached before its keys are read would fail, and wait for a retry.
-		 */
+		/* A controller attached before its keys are read would fail, and wait for a retry. */
 		if (stage == STAGE_KEY && restore.settled && is_reading_keys() &&
 		    runtime_control()->now < restore.deadline)
 			break;

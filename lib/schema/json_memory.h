@@ -9,8 +9,7 @@
 /* Before any other use of jansson. A program that does not call it gets jansson's own behaviour. */
 void json_memory_watch(void);
 
-/* Counts the allocations that have failed, on any thread. Whatever was built while it stood still is whole.
- */
+/* Counts the failed allocations of all threads. Whatever was built while it stood still is whole. */
 unsigned int json_memory_failures(void);
 
 /* Returns 0, -ENOMEM, or -EINVAL with `syntax` filled in. `syntax` may be NULL. */

@@ -111,8 +111,7 @@ int cpuset_check_usable(const cpu_set_t *set, struct error *error)
 	cpu_set_t usable;
 	char list[256];
 
-	/* Isolated cores are outside the inherited affinity, yet usable. Ask for all, and see what is left.
-	 */
+	/* Isolated cores are usable, though not inherited. So ask for all, and see what is left. */
 	memset(&usable, 0xff, sizeof(usable));
 	if (sched_getaffinity(0, sizeof(saved), &saved) < 0 ||
 	    sched_setaffinity(0, sizeof(usable), &usable) < 0)

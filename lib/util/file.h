@@ -14,6 +14,5 @@ int file_replace(const char *path, const void *data, size_t length, struct error
 /* Fails if file_replace() is bound to, because the directory is missing or cannot be written. */
 int file_check_replaceable(const char *path, struct error *error);
 
-/* A failure that says nothing of the file, and that the next attempt may not meet. No default may stand in.
- */
+/* Whether the next attempt may not meet this failure. It then says nothing of the file: use no default. */
 bool file_error_may_pass(int code);

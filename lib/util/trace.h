@@ -49,8 +49,7 @@ void trace_use_ring(unsigned int index);
 
 /* The rest is for one thread, the control thread. */
 
-/* Before tracing is first turned on: a ring for each of these cores. `entries` is rounded up to a power of
- * two. */
+/* Before tracing is first on: a ring for each core. `entries` is rounded up to a power of two. */
 void trace_configure(const cpu_set_t *cores, uint32_t entries);
 
 /* Reads names separated by commas, "all", or a hexadecimal mask. */

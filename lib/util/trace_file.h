@@ -21,8 +21,7 @@ enum trace_group {
 	TRACE_GROUPS = 16,
 };
 
-/* Each but the last says what the object does from then on. bdev and nvme_pcie have the first and the last.
- */
+/* Each but the last says what the object does from then on. bdev and nvme_pcie only begin and end. */
 enum trace_event {
 	TRACE_BEGIN,
 	TRACE_BUFFER_WAIT,
@@ -52,14 +51,14 @@ struct trace_entry {
 	uint32_t length; /* In bytes. */
 	union {
 		uint64_t block;
-		uint64_t
-			on_since; /* With the other events: the tick at which the group was last turned on. */
+		/* With the other events: the tick at which the group was last turned on. */
+		uint64_t on_since;
 	};
 };
 
 struct trace_ring {
-	_Alignas(CACHE_LINE) _Atomic uint64_t
-		written; /* Entries ever. The next goes to this, modulo their number. */
+	/* Entries ever written. The next goes to this, modulo the ring's size. */
+	_Alignas(CACHE_LINE) _Atomic uint64_t written;
 	int32_t core;
 	_Alignas(CACHE_LINE) struct trace_entry entries[];
 };

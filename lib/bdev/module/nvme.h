@@ -1,5 +1,4 @@
-/* NVMe controllers, local or remote, through libheddle: a bdev NAMEnNSID for each namespace. Control thread.
- */
+/* NVMe controllers through libheddle, with a bdev NAMEnNSID for each namespace. For the control thread. */
 #pragma once
 
 #include <heddle/heddle.h>

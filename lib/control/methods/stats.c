@@ -272,8 +272,8 @@ static json_t *describe_poll_group(const struct reactor *reactor)
 	put_number(group, "current_admin_qpairs", stats.current_admin_qpairs);
 	put_number(group, "current_io_qpairs", stats.current_io_qpairs);
 	put_number(group, "current_unassociated_qpairs", stats.current_unassociated_qpairs);
-	put_number(group, "pending_bdev_io",
-		   0); /* SPDK's count of waits for a descriptor; ours are embedded. */
+	/* SPDK's count of waits for a descriptor; ours are embedded. */
+	put_number(group, "pending_bdev_io", 0);
 	put_number(group, "completed_nvme_io", stats.completed_nvme_io);
 	list_for_each(struct transport, transport, target_transports(), link)
 		json_array_append_new(transports, describe_transport(transport, reactor, &stats));

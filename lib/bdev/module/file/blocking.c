@@ -173,8 +173,7 @@ int file_sync(struct bdev_io *io)
 			continue;
 		disk->sync_error = code == ENOSPC || code == EDQUOT ? -code : -EIO;
 		log_error("bdev '%s': cannot sync %s: %s. Writes may be lost, so every flush fails from now "
-			  "on; "
-			  "repair the storage, then delete the bdev and create it again",
+			  "on; repair the storage, then delete the bdev and create it again",
 			  disk->bdev.name, disk->options.filename, strerror(code));
 		break;
 	}

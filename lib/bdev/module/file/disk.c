@@ -112,7 +112,7 @@ static void creation_failed(struct work *work)
 static void register_disk(struct file_disk *disk)
 {
 	describe(disk);
-	file_lines_init(disk);
+	file_offloads_init(disk);
 	disk->open_result =
 		bdev_register(&disk->bdev, &disk->engine->module, disk->options.name, &disk->open_error);
 	if (disk->open_result < 0) {

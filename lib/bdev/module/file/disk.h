@@ -123,7 +123,7 @@ int file_sync(struct bdev_io *io);
 
 /* ring.c. The first on a worker, the second on the control thread, the rest on a reactor. */
 int file_rings_create(const struct file_engine *engine, struct error *error);
-void file_lines_init(struct file_disk *disk);
+void file_offloads_init(struct file_disk *disk);
 int file_open_channel(struct bdev_channel *channel);
 void file_close_channel(struct bdev_channel *channel);
 void file_submit(struct bdev_channel *channel, struct bdev_io *io);

@@ -46,7 +46,7 @@ static void sync_done(struct bdev_io *io, int result)
 	start_sync(own);
 }
 
-void file_lines_init(struct file_disk *disk)
+void file_offloads_init(struct file_disk *disk)
 {
 	bdev_offload_init(&disk->transfers, worker_count() / 4, file_transfer, complete);
 	bdev_offload_init(&disk->chores, CHORES_AT_A_TIME, file_chore, complete);

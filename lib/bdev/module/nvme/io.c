@@ -1,5 +1,4 @@
-/* A reactor's I/O on a controller: submitting, polling, sleeping, and giving up on a backend that is silent.
- */
+/* A reactor's I/O on a controller: submitting, polling, sleeping, and giving up on a silent backend. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
