@@ -124,6 +124,9 @@ static int refuse_flag(const struct parser *parser, const char *flag)
 	struct suggestion suggestion = { .typed = flag + strspn(flag, "-") };
 	char label[WORD_SIZE + 8];
 
+	if (words_find("-s -t -r --dry-run --raw", flag) >= 0)
+		return error_set(parser->error, -EINVAL,
+				 "there is no flag %s; heddlectl's own option goes before the command", flag);
 	for (size_t i = 0; i < parser->count; i++) {
 		if (parser->arguments[i].position < 0)
 			suggestion_offer(&suggestion, parser->arguments[i].param->name);

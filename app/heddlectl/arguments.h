@@ -26,6 +26,5 @@ size_t argument_spellings(const struct argument *argument, struct spelling spell
 /* "NQN" for a positional argument, and "--trtype" for a flag. */
 const char *argument_label(const struct argument *argument, char label[WORD_SIZE + 8]);
 
-/* `words` ends with NULL. Returns 0 with *params a new object, 1 if help is asked for, or a negative errno.
- */
+/* `words` ends with NULL. Returns 0 with *params a new object, 1 for --help, or a negative errno. */
 int arguments_parse(const struct method *method, char *const *words, json_t **params, struct error *error);

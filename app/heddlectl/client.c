@@ -10,12 +10,19 @@
 #include <unistd.h>
 
 #include "schema/schema.h"
+#include "util/feature.h"
 #include "util/text.h"
 
 #define RETRY_MICROSECONDS 200000
+#define START_RETRIES 10
 
-static int dial(struct client *client, const struct sockaddr_un *address)
+static int dial(struct client *client, const char *path)
 {
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+
+	if (!text_copy(address.sun_path, sizeof(address.sun_path), path))
+		return -ENAMETOOLONG;
+
 	time_t seconds = (time_t)client->timeout;
 	struct timeval timeout = { seconds, (suseconds_t)((client->timeout - (double)seconds) * 1e6) };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -24,7 +31,7 @@ static int dial(struct client *client, const struct sockaddr_un *address)
 		return -errno;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	if (connect(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 &&
+	if (connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 &&
 	    (client->stream = fdopen(fd, "r")))
 		return 0;
 
@@ -34,30 +41,46 @@ static int dial(struct client *client, const struct sockaddr_un *address)
 	return result;
 }
 
+static int dial_until(struct client *client, const char *path, unsigned int retries)
+{
+	int result = dial(client, path);
+
+	for (; result < 0 && result != -ENAMETOOLONG && retries > 0; retries--) {
+		usleep(RETRY_MICROSECONDS);
+		result = dial(client, path);
+	}
+	return result;
+}
+
+/*
+ * The service's socket comes after the retries, which may be meant for a target that was just started by
+ * hand. Where there is no service, such a target gets a moment unasked, so that a command can follow
+ * `nvmf_tgt &`.
+ */
+static int find_target(struct client *client)
+{
+	client->socket = SCHEMA_DEFAULT_SOCKET;
+
+	int result = dial_until(client, client->socket, client->retries);
+
+	if (result != -ENOENT && result != -ECONNREFUSED)
+		return result;
+	if (access(BUILT_SERVICE_SOCKET, F_OK) == 0) {
+		client->socket = BUILT_SERVICE_SOCKET;
+		return dial(client, client->socket);
+	}
+	return client->retries ? result : dial_until(client, client->socket, START_RETRIES);
+}
+
 static int open_stream(struct client *client, struct error *error)
 {
-	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	const char *other = client->other_socket;
+	int result =
+		client->socket ? dial_until(client, client->socket, client->retries) : find_target(client);
 
-	if (!text_copy(address.sun_path, sizeof(address.sun_path), client->socket))
-		return error_set(error, -ENAMETOOLONG, "%s is too long for a socket's path", client->socket);
-
-	int result = dial(client, &address);
-
-	for (unsigned int i = 0; result < 0 && i < client->retries; i++) {
-		usleep(RETRY_MICROSECONDS);
-		result = dial(client, &address);
-	}
-	/* Only after the retries, which may be meant for a target that was just started by hand. */
-	if (other && (result == -ENOENT || result == -ECONNREFUSED) && access(other, F_OK) == 0) {
-		client->socket = other;
-		text_copy(address.sun_path, sizeof(address.sun_path), other);
-		result = dial(client, &address);
-	}
-	if (result == 0) {
-		client->other_socket = NULL;
+	if (result == 0)
 		return 0;
-	}
+	if (result == -ENAMETOOLONG)
+		return error_set(error, result, "%s is too long for a socket's path", client->socket);
 	return error_set(error, result, "cannot reach the target at %s: %s; %s", client->socket,
 			 strerror(-result),
 			 result == -EACCES ? "run as the user that nvmf_tgt runs as, or as root"

@@ -9,9 +9,8 @@
 #include "util/error.h"
 
 struct client {
-	const char *socket;
-	const char *other_socket; /* Taken if nothing listens on the first. May be NULL. */
-	double timeout;		  /* Seconds. */
+	const char *socket; /* NULL to look for the target at the usual places. */
+	double timeout;	    /* Seconds. */
 	unsigned int retries;
 	bool is_dry_run;
 

@@ -130,8 +130,7 @@ static json_t *fetch_methods(struct client *client, bool only_current, struct er
 			    json_pack("{s:b, s:b}", "current", only_current, "include_aliases", true), error);
 }
 
-/* Sends the entries that the target takes now, and puts null in their place. Returns 1 in its start-up phase.
- */
+/* Sends the entries that the target takes now, and sets them to null. Returns 1 in its start-up phase. */
 static int send_allowed(struct client *client, json_t *entries, struct error *error)
 {
 	json_t *allowed = fetch_methods(client, true, error);

@@ -128,7 +128,8 @@ static void ask_target(struct exam *exam, struct client *client)
 		CPU_SET(param_number(reactor, "lcore", 0), &exam->cores);
 	exam->subsystems = client_query(client, "nvmf_get_subsystems", json_object(), &error);
 	exam->bdevs = client_query(client, "bdev_get_bdevs", json_object(), &error);
-	exam_pass("target", "process %s answers, with %d reactors", exam->process, CPU_COUNT(&exam->cores));
+	exam_pass("target", "process %s answers, with %d reactor%s", exam->process, CPU_COUNT(&exam->cores),
+		  CPU_COUNT(&exam->cores) == 1 ? "" : "s");
 
 	json_t *pending = client_query(client, "heddle_get_pending", json_object(), &error);
 

@@ -177,8 +177,7 @@ static void check_rdma(struct exam *exam)
 		exam_pass("RDMA", "%zu of %zu ports are active", active, ports);
 }
 
-/* Looks at the last number in the setting, which for the buffers is the most that the kernel tunes them to.
- */
+/* Looks at the setting's last number. For the buffers, that is the most that the kernel lets them grow to. */
 static bool check_setting(struct exam *exam, const char *path, uint64_t enough, const char *remedy,
 			  const char *harm)
 {

@@ -5,12 +5,13 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "kernel_target.h"
 #include "nvme/address.h"
+#include "nvme/nqn.h"
 #include "plan.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
-#define NQN_PREFIX "nqn.2026-12.local.heddle:"
 #define LOOPBACK "127.0.0.1"
 #define NAME_SIZE 64
 #define PLAIN_PUNCTUATION "._-"
@@ -23,35 +24,48 @@ struct disk {
 	struct nvme_address address;
 };
 
-/* The file's name, then `digits` that depend on `salt` and the whole path. */
-static void derive_name(const char *path, const char *salt, char name[NAME_SIZE], char digits[33])
+static struct uuid derive_uuid(const char *salt, const char *path)
 {
 	char text[PATH_MAX + NAME_SIZE];
 
 	snprintf(text, sizeof(text), "%s%s", salt, path);
-	text_from_bytes(digits, uuid_derive(text, strlen(text)).bytes, sizeof(struct uuid));
-	snprintf(name, NAME_SIZE, "%.40s-%.8s", basename(path), digits);
-	for (char *letter = name; *letter; letter++) {
+	return uuid_derive(text, strlen(text));
+}
+
+/* The file's name, and digits that depend on its whole path. unexport finds the bdev by it. */
+static void name_bdev(struct disk *disk)
+{
+	char digits[UUID_TEXT_SIZE];
+	struct uuid uuid = derive_uuid("", disk->path);
+
+	uuid_to_text(&uuid, digits);
+	snprintf(disk->bdev, sizeof(disk->bdev), "%.40s-%.8s", basename(disk->path), digits);
+	for (char *letter = disk->bdev; *letter; letter++) {
 		bool is_plain = isalnum((unsigned char)*letter) || strchr(PLAIN_PUNCTUATION, *letter);
 
 		*letter = is_plain ? (char)tolower((unsigned char)*letter) : '_';
 	}
 }
 
-/* A host that saw the same NQN on two machines would take them for two paths to one disk. */
-static void derive_names(struct disk *disk, const char *nqn)
+/*
+ * The UUID form is the specification's for whoever owns no domain. The machine is part of the UUID, because a
+ * host that saw the same NQN on two machines would take them for two paths to one disk.
+ */
+static void name_subsystem(struct disk *disk, const char *nqn)
 {
 	char machine[NAME_SIZE];
-	char name[NAME_SIZE];
-	char digits[33];
+	char text[UUID_TEXT_SIZE];
 
 	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !*machine)
 		gethostname(machine, sizeof(machine) - 1);
 	machine[sizeof(machine) - 1] = '\0';
-	derive_name(disk->path, "", disk->bdev, digits);
-	derive_name(disk->path, machine, name, digits);
-	text_copy(disk->serial, sizeof(disk->serial), digits);
-	snprintf(disk->nqn, sizeof(disk->nqn), "%s%s", nqn ? nqn : NQN_PREFIX, nqn ? "" : name);
+
+	struct uuid uuid = derive_uuid(machine, disk->path);
+
+	text_from_bytes(text, uuid.bytes, sizeof(uuid.bytes));
+	text_copy(disk->serial, sizeof(disk->serial), text);
+	uuid_to_text(&uuid, text);
+	snprintf(disk->nqn, sizeof(disk->nqn), "%s%s", nqn ? nqn : NVME_UUID_NQN_PREFIX, nqn ? "" : text);
 }
 
 /* "ADDRESS", "ADDRESS:PORT" or "[ADDRESS]:PORT". */
@@ -67,10 +81,27 @@ static int read_address(const json_t *params, struct nvme_address *address, stru
 	*address = (struct nvme_address){ 0 };
 	snprintf(address->traddr, sizeof(address->traddr), "%.*s", (int)length - 2 * has_brackets,
 		 text + has_brackets);
+	if (strcmp(address->traddr, "localhost") == 0)
+		text_copy(address->traddr, sizeof(address->traddr), LOOPBACK);
 	text_copy(address->trsvcid, sizeof(address->trsvcid), has_port ? colon + 1 : "");
 	if (nvme_trtype_parse(&address->trtype, trtype, error) < 0)
 		return error->code;
 	return nvme_address_normalize(address, error) < 0 ? error_prefix(error, "--listen %s", text) : 0;
+}
+
+/* The daemon would refuse them too, but in SPDK's words, which call it an internal error. */
+static int check_nqns(const json_t *params, struct error *error)
+{
+	json_t *host;
+	size_t i;
+
+	if (param_string(params, "nqn") && nvme_nqn_check(param_string(params, "nqn"), error) < 0)
+		return error_prefix(error, "--nqn");
+	json_array_foreach(json_object_get(params, "allow_host"), i, host) {
+		if (nvme_nqn_check(json_string_value(host), error) < 0)
+			return error_prefix(error, "--allow-host");
+	}
+	return 0;
 }
 
 static int check_access(const json_t *params, const struct nvme_address *address, struct error *error)
@@ -196,16 +227,26 @@ static int check_unexported(struct client *client, const struct disk *disk, stru
 	return result;
 }
 
+/* Unlike an import, an export gives no cause to suspect nvmet, so it goes ahead where it cannot tell. */
+static bool is_served_by_nvmet(const char *path, struct error *error)
+{
+	struct stat status;
+
+	return stat(path, &status) == 0 && kernel_target_check_unused(path, &status, error) == -EBUSY;
+}
+
 static int run_export(struct client *client, const json_t *params, struct error *error)
 {
 	struct disk disk;
 	struct plan plan = { 0 };
 
-	if (read_address(params, &disk.address, error) < 0 ||
+	if (read_address(params, &disk.address, error) < 0 || check_nqns(params, error) < 0 ||
 	    check_access(params, &disk.address, error) < 0 ||
-	    plan_absolute_path(param_string(params, "file"), disk.path, error) < 0)
+	    plan_absolute_path(param_string(params, "file"), disk.path, error) < 0 ||
+	    is_served_by_nvmet(disk.path, error))
 		return error->code;
-	derive_names(&disk, param_string(params, "nqn"));
+	name_bdev(&disk);
+	name_subsystem(&disk, param_string(params, "nqn"));
 	plan_export(&plan, &disk, params);
 	if (plan_finish(&plan, check_unexported(client, &disk, error), client, error) < 0)
 		return error->code;
@@ -225,7 +266,7 @@ static int find_export(const json_t *config, const char *what, struct disk *disk
 
 	if (bdev || plan_absolute_path(what, disk->path, error) < 0)
 		text_copy(disk->path, sizeof(disk->path), bdev ? param_string(bdev, "filename") : what);
-	derive_names(disk, NULL);
+	name_bdev(disk);
 	if (find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", disk->bdev))
 		return 0;
 	return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is", what);
@@ -269,7 +310,7 @@ static const struct param export_params[] = {
 	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
 	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host connect.", .traits = CLI_SWITCH),
 	PARAM_STRING("trtype", "-t", "Default: TCP.", .choices = "TCP RDMA"),
-	PARAM_STRING("nqn", NULL, "Default: made from the machine and the path."),
+	PARAM_STRING("nqn", NULL, "Default: the UUID form, derived from the machine and the path."),
 	PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),
 	PARAM_BOOLEAN("readonly", NULL, "Refuse writes.", .traits = CLI_SWITCH),
 	{ 0 },

@@ -54,7 +54,9 @@ void help_print_overview(void)
 	print_item("-s PATH", "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET
 			      "; or, if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
 	print_item("-t SECONDS", "How long to wait for an answer. Default: 60.");
-	print_item("-r COUNT", "Try this many more times to connect, 0.2 s apart.");
+	print_item("-r COUNT",
+		   "Try this many more times to connect, 0.2 s apart. Without -s or a service, a target "
+		   "gets 2 s to start anyway.");
 	print_item("--dry-run", "Print the requests, and send nothing.");
 	print_item("--raw", "Print results as rpc.py does: a name without quotes, and nothing for true.");
 	print_item("--version", "Print the version.");
@@ -203,7 +205,12 @@ void help_print_reference(void)
 	puts("# RPC reference\n\n"
 	     "`heddlectl --reference > doc/rpc.md` makes this page from the methods' descriptors.\n"
 	     "A method returns `true` unless a result is given. `a.b` is the member `b` of the object `a`.\n"
-	     "[Configuration](configuration.md) describes the socket, its limits and its errors.");
+	     "[Configuration](configuration.md) describes the socket, its limits and its errors.\n");
+	for (const struct method_group *group = schema_groups; group->title; group++) {
+		printf("- **%s**:", group->title);
+		for (const struct method *method = group->methods; method->name; method++)
+			printf(" [%s](#%s)%c", method->name, method->name, method[1].name ? ',' : '\n');
+	}
 	for (const struct method_group *group = schema_groups; group->title; group++) {
 		printf("\n## %s\n", group->title);
 		for (const struct method *method = group->methods; method->name; method++)

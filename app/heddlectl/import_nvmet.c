@@ -1,5 +1,4 @@
-/* import-nvmet: a file of `nvmetcli save` as calls, such that hosts find the same disks when they reconnect.
- */
+/* import-nvmet: turns a file of `nvmetcli save` into calls, so that hosts reconnect to the same disks. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -48,6 +47,14 @@ static int read_switch(const json_t *object, const char *name, bool fallback, st
 	return value == 0 || value == 1 ? (int)value : error_set(error, -EINVAL, "'%s' must be 0 or 1", name);
 }
 
+/* One of another type would count as missing, and hosts would then find the disk changed. */
+static int check_string(const json_t *object, const char *name, struct error *error)
+{
+	if (json_object_get(object, name) && !param_string(object, name))
+		return error_set(error, -EINVAL, "'%s' must be a string", name);
+	return 0;
+}
+
 /* The kernel pads these with spaces. NULL if there is none. */
 static json_t *read_trimmed(const json_t *object, const char *name, const char *fallback)
 {
@@ -85,8 +92,7 @@ static int add_each(struct import *import, const json_t *parent, const char *nam
 	return 0;
 }
 
-/* On a file, nvmet's block is the file system's, up to 4096 bytes. On a device it is the device's, as ours.
- */
+/* nvmet gives a file the block size of its file system, up to 4096 bytes, and a device its own, as we do. */
 static int add_namespace(struct import *import, const json_t *subsystem, const json_t *namespace)
 {
 	const json_t *device = json_object_get(namespace, "device");
@@ -103,11 +109,13 @@ static int add_namespace(struct import *import, const json_t *subsystem, const j
 		return is_enabled;
 	if (!param_string(device, "path") || nsid <= 0)
 		return error_set(import->error, -EINVAL, "it needs an 'nsid' and a 'device' with a 'path'");
-	if (plan_absolute_path(param_string(device, "path"), path, import->error) < 0)
+	if (check_string(device, "nguid", import->error) < 0 ||
+	    plan_absolute_path(param_string(device, "path"), path, import->error) < 0)
 		return import->error->code;
 	if (stat(path, &status) < 0)
 		return error_set_errno(import->error, -errno, "cannot find %s", path);
-	if (kernel_target_check_unused(path, &status, import->error) < 0)
+	/* A dry run is the check before nvmet is stopped. */
+	if (!import->is_dry_run && kernel_target_check_unused(path, &status, import->error) < 0)
 		return import->error->code;
 
 	json_t *name = json_sprintf("%s:%lld", nqn, nsid);
@@ -223,14 +231,17 @@ static json_int_t highest_identifier(const json_t *subsystem)
 
 static int check_subsystem(const json_t *subsystem, struct error *error)
 {
+	const json_t *attributes = json_object_get(subsystem, "attr");
 	const json_t *passthru = json_object_get(subsystem, "passthru");
 
 	if (!param_string(subsystem, "nqn"))
 		return error_set(error, -EINVAL, "'nqn' is missing");
+	if (check_string(attributes, "serial", error) < 0 || check_string(attributes, "model", error) < 0)
+		return error->code;
 	if (read_number(json_is_array(passthru) ? json_array_get(passthru, 0) : passthru, "enable", 0))
 		return error_set(error, -ENOTSUP,
 				 "'passthru' is not supported; export its namespaces as devices");
-	if (read_number(json_object_get(subsystem, "attr"), "pi_enable", 0))
+	if (read_number(attributes, "pi_enable", 0))
 		return error_set(error, -ENOTSUP,
 				 "'pi_enable' is not supported: Heddle has no protection information");
 	return 0;
@@ -259,11 +270,14 @@ static int add_subsystem(struct import *import, const json_t *root, const json_t
 
 static int check_address(const json_t *address, struct error *error)
 {
+	const char *trtype = param_string(address, "trtype");
 	const char *treq = param_string(address, "treq");
 
 	if (!has_word(address, "trtype", "tcp rdma"))
-		return error_set(error, -ENOTSUP,
-				 "'addr.trtype' must be tcp or rdma; take other ports out of the file");
+		return error_set(
+			error, -ENOTSUP,
+			"'addr.trtype' must be tcp or rdma, not '%s'; take other ports out of the file",
+			trtype ? trtype : "");
 	if ((treq && strcmp(treq, "required") == 0) || has_word(address, "tsas", "tls1.3"))
 		return error_set(error, -ENOTSUP,
 				 "'addr.treq' or 'addr.tsas' asks for TLS, which is not taken over");

@@ -41,16 +41,16 @@ int kernel_target_check_unused(const char *path, const struct stat *status, stru
 	if (access("/sys/module/nvmet", F_OK) == 0 && access(NVMET "/subsystems", R_OK) < 0)
 		return error_set(error, -EACCES,
 				 "nvmet is loaded and may still serve %s, but " NVMET
-				 " cannot be read; mount "
-				 "configfs there, or unload nvmet",
+				 " cannot be read; mount configfs there, or unload nvmet",
 				 path);
 	if (glob(NVMET "/subsystems/*/namespaces/*", GLOB_PERIOD, NULL, &namespaces) != 0)
 		return 0;
 	for (size_t i = 0; result == 0 && i < namespaces.gl_pathc; i++) {
 		if (serves(namespaces.gl_pathv[i], status))
-			result = error_set(error, -EBUSY,
-					   "nvmet still serves %s, as %s; run 'nvmetcli clear' first", path,
-					   namespaces.gl_pathv[i]);
+			result = error_set(
+				error, -EBUSY,
+				"nvmet still serves %s, as %s; disable that, or run 'nvmetcli clear'", path,
+				namespaces.gl_pathv[i]);
 	}
 	globfree(&namespaces);
 	return result;

@@ -5,7 +5,8 @@
 
 #include "util/secret.h"
 
-/* Fails if an enabled namespace of nvmet is on the file or device at `path`, or if that cannot be known. */
+/* -EBUSY if an enabled namespace of nvmet is on the file or device at `path`; -EACCES if there is no telling.
+ */
 int kernel_target_check_unused(const char *path, const struct stat *status, struct error *error);
 
 /* nvmetcli does not always save keys. `text` is empty if there is none, and the caller wipes it. */

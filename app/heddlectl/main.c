@@ -35,9 +35,7 @@ const struct command *const commands[] = {
 	NULL,
 };
 
-static struct client client = { .socket = SCHEMA_DEFAULT_SOCKET,
-				.other_socket = BUILT_SERVICE_SOCKET,
-				.timeout = DEFAULT_TIMEOUT };
+static struct client client = { .timeout = DEFAULT_TIMEOUT };
 static bool prints_raw;
 
 void complain(const char *format, ...)
@@ -157,6 +155,17 @@ static int run_command(char *const *words)
 	return status;
 }
 
+/* "help" is "--help", and "help COMMAND" is "COMMAND --help". */
+static int run_help(char *name)
+{
+	static char flag[] = "--help";
+
+	if (name && name[0] != '-')
+		return run_command((char *[]){ name, flag, NULL });
+	help_print_overview();
+	return EXIT_SUCCESS;
+}
+
 static int read_script(char *text, json_t *steps, struct error *error)
 {
 	struct script script = { .next = text, .next_line = 1 };
@@ -208,7 +217,6 @@ static bool read_option(int code)
 
 	if (code == 's') {
 		client.socket = optarg;
-		client.other_socket = NULL;
 	} else if (code == 't') {
 		client.timeout = strtod(optarg, &end);
 		if (*end || !(client.timeout >= 0.001 && client.timeout <= LONGEST_TIMEOUT)) {
@@ -268,6 +276,8 @@ static int run(int count, char **arguments)
 		if (!read_option(code))
 			return EXIT_USAGE;
 	}
+	if (optind < count && strcmp(arguments[optind], "help") == 0)
+		return run_help(arguments[optind + 1]);
 	if (optind < count)
 		return run_command(arguments + optind);
 	if (!isatty(STDIN_FILENO))

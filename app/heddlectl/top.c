@@ -122,6 +122,6 @@ static int top(struct client *client, const json_t *params, struct error *error)
 const struct command command_top = {
 	{ "top", .help = "Show IOPS, throughput and p99 of reactors, hosts, namespaces and queues, live.",
 	  .params = PARAMS(PARAM_BOOLEAN("once", NULL, "Print one interval as text, and end."),
-			   PARAM_U32("interval", "-d", "Milliseconds between updates (1000).")) },
+			   PARAM_U32("interval", "-d", "Milliseconds between updates. Default: 1000.")) },
 	top,
 };

@@ -31,7 +31,7 @@ enum {
 	STATE_DIR,
 	TRACE_ENTRIES,
 	WAIT_FOR_RPC,
-	UNUSED,
+	NO_EFFECT_FLAG,
 	VF_TOKEN,
 };
 
@@ -57,7 +57,7 @@ static const struct flag flags[] = {
 	{ LCORES, "lcores", "CORES", "the same, as a list only" },
 	{ POLL_MODE, "poll-mode", "MODE", "adaptive: sleep when idle (the default); always: never sleep" },
 	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
-	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps" },
+	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps (50)" },
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
 	{ 'u', "no-pci", NULL, "attach no PCI device" },
 	{ 'A', "pci-allowed", "ADDRESS", "attach only this one; it may be repeated" },
@@ -72,18 +72,18 @@ static const struct flag flags[] = {
 	{ 'v', "version", NULL, "print the version" },
 	{ 'h', "help", NULL, "print this" },
 	{ 'p', "main-core", "CORE", NULL },
-	{ UNUSED, "disable-cpumask-locks", NULL, NULL },
+	{ NO_EFFECT_FLAG, "disable-cpumask-locks", NULL, NULL },
 	{ 's', "mem-size", "MB", NULL },
-	{ UNUSED, "huge-dir", "DIR", NULL },
+	{ NO_EFFECT_FLAG, "huge-dir", "DIR", NULL },
 	{ 'R', "huge-unlink", NULL, NULL },
 	{ 'g', "single-file-segments", NULL, NULL },
 	{ 'i', "shm-id", "ID", NULL },
 	{ 'n', "mem-channels", "COUNT", NULL },
-	{ UNUSED, "iova-mode", "MODE", NULL },
-	{ UNUSED, "base-virtaddr", "ADDRESS", NULL },
-	{ UNUSED, "msg-mempool-size", "COUNT", NULL },
-	{ UNUSED, "enforce-numa", NULL, NULL },
-	{ UNUSED, "env-context", "TEXT", NULL },
+	{ NO_EFFECT_FLAG, "iova-mode", "MODE", NULL },
+	{ NO_EFFECT_FLAG, "base-virtaddr", "ADDRESS", NULL },
+	{ NO_EFFECT_FLAG, "msg-mempool-size", "COUNT", NULL },
+	{ NO_EFFECT_FLAG, "enforce-numa", NULL, NULL },
+	{ NO_EFFECT_FLAG, "env-context", "TEXT", NULL },
 };
 
 static void print_help(void)
@@ -96,7 +96,7 @@ static void print_help(void)
 
 		if (!flag->help && flags[i - 1].help)
 			puts("\nSPDK's flags that are accepted and have no effect:");
-		snprintf(name, sizeof(name), "%s %s", flag->name, flag->argument ? flag->argument : "");
+		snprintf(name, sizeof(name), flag->argument ? "%s %s" : "%s", flag->name, flag->argument);
 		printf("  %3s --%-*s%s\n", flag->code < FIRST_LONG ? letter : "", flag->help ? 26 : 0, name,
 		       flag->help ? flag->help : "");
 	}

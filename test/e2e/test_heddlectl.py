@@ -5,6 +5,7 @@ import os
 import shlex
 import socket
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,7 @@ def test_results_are_json_unless_raw(target):
     [
         ("bdev_get_bdev", "did you mean 'bdev_get_bdevs'?"),
         ("stauts", "did you mean 'status'?"),
+        ("status -s rpc.sock", "option goes before the command"),
         ("bdev_null_create a 1", "BLOCK_SIZE is missing"),
         ("bdev_null_create a 1G 512", "a number of MiB"),
         ("bdev_null_create a 1 0", "BLOCK_SIZE must be more than 0"),
@@ -96,6 +98,11 @@ def test_every_method_has_help_and_the_reference_is_current(target):
     assert reference == (ROOT / "doc/rpc.md").read_text(), "run: heddlectl --reference > doc/rpc.md"
 
 
+@pytest.mark.parametrize("command", [[], ["export"]])
+def test_help_is_a_command_too(command):
+    assert run(HEDDLECTL, "help", *command).stdout == run(HEDDLECTL, *command, "--help").stdout
+
+
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
@@ -133,8 +140,28 @@ def test_export_makes_a_disk_and_unexport_undoes_it(target, connect, disk, by_nq
     assert "was not exported" in target.ctl("unexport", disk, status=1).stderr
 
 
-def test_export_listens_on_loopback_by_default(disk):
-    listener = run(HEDDLECTL, "--dry-run", "export", disk).stdout.split("Request:\n")[-1]
+def test_the_names_that_export_derives_never_change():
+    """Hosts have the NQN in their own configuration, and unexport finds a saved bdev by its name."""
+    space, path = uuid.UUID("6b1d52e7-943a-4c08-b57e-21c90fd3864a"), "/My Disk.img"
+    machine_id = Path("/etc/machine-id")
+    machine = (machine_id.exists() and machine_id.read_text().strip()) or socket.gethostname()
+    requests = run(HEDDLECTL, "--dry-run", "export", path).stdout.split("Request:\n")[1:3]
+    bdev, subsystem = (json.loads(request)["params"] for request in requests)
+    identity = uuid.uuid5(space, machine + path)
+    assert bdev["name"] == f"my_disk.img-{uuid.uuid5(space, path).hex[:8]}"
+    assert subsystem["nqn"] == f"nqn.2014-08.org.nvmexpress:uuid:{identity}"
+    assert subsystem["serial_number"] == identity.hex[:20].upper()
+
+
+@pytest.mark.parametrize("flag", ["--nqn", "--allow-host"])
+def test_export_names_the_flag_that_has_no_nqn(disk, flag):
+    output = run(HEDDLECTL, "--dry-run", "export", disk, flag, "me", status=1).stderr
+    assert output.startswith(f"heddlectl: export: {flag}: 'me' is not an NQN")
+
+
+@pytest.mark.parametrize("flags", [[], ["--listen", "localhost"]])
+def test_export_listens_on_loopback_by_default(disk, flags):
+    listener = run(HEDDLECTL, "--dry-run", "export", disk, *flags).stdout.split("Request:\n")[-1]
     assert json.loads(listener)["params"]["listen_address"] == {
         "trtype": "TCP",
         "traddr": "127.0.0.1",
@@ -225,7 +252,9 @@ def test_import_nvmet_keeps_identity_access_and_ana(target, connect, tmp_path, n
         ("subsystems.0.passthru", [{"enable": 1}], "'passthru' is not supported"),
         ("subsystems.0.allowed_hosts", [HOST], "dhchap_key"),
         ("ports.0.addr.treq", "required", "ports[0]: 'addr.treq'"),
-        ("ports.0.addr.trtype", "fc", "'addr.trtype' must be tcp or rdma"),
+        ("ports.0.addr.trtype", "fc", "'addr.trtype' must be tcp or rdma, not 'fc'"),
+        ("subsystems.0.attr.serial", 1234, "'serial' must be a string"),
+        ("subsystems.0.namespaces.0.device.nguid", 0, "'nguid' must be a string"),
         ("ports.0.addr.trsvcid", "port", "trsvcid"),
     ],
 )
