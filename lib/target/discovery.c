@@ -81,7 +81,8 @@ static void fill_entry(struct nvme_discovery_entry *entry, const struct nvme_add
 	memset(entry, 0, sizeof(*entry));
 	entry->trtype = (uint8_t)address->trtype;
 	entry->adrfam = (uint8_t)address->adrfam;
-	entry->treq = NVME_TREQ_NOT_REQUIRED;
+	/* On "not required", libnvme 1.3 asks for TLS, and so nvme connect-all finds no disk. */
+	entry->treq = NVME_TREQ_NOT_SPECIFIED;
 	entry->cntlid = to_le16(NVME_CNTLID_DYNAMIC);
 	entry->asqsz = to_le16(NVME_ADMIN_QUEUE_SIZE);
 	text_pad(entry->trsvcid, sizeof(entry->trsvcid), address->trsvcid);

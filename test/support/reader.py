@@ -60,6 +60,7 @@ class Reader(contextlib.ExitStack):
             super().__exit__(kind, *details)
 
     def _end_shell(self):
+        print(f"--- the shell ---\n{self._shell.output[-8000:]}")
         if self._shell.running:
             os.killpg(self._shell.pid, signal.SIGKILL)
 
