@@ -4,7 +4,6 @@ Each test gives its targets a socket and a port of their own, in place of the de
 """
 
 import json
-import os
 import re
 import shutil
 
@@ -244,9 +243,10 @@ def test_tuning(read):
 @pytest.mark.skipif(bool(ceph.missing()), reason=str(ceph.missing()))
 def test_scale_out(cleanup, read, port, tmp_path, tmp_path_factory):
     cluster = cleanup.enter_context(ceph.Cluster(tmp_path_factory.mktemp("ceph")))
-    cluster.run("ceph", "auth", "rm", "client.gateway")
     (tmp_path / "rbd.so").symlink_to(ceph.MODULE)
     reader = read("scale-out.md", {"/etc/ceph": cluster.directory, "/var/lib/heddle": "state"})
+    # The cluster comes with a user of the page's name.
+    reader.replacements |= {"client.gateway": "client.manual", "--user gateway": "--user manual"}
     reader.export(**cluster.environment)
     reader.alias("ceph", "/usr/bin/python3", ceph.PROGRAMS / "ceph", "-c", cluster.config)
     reader.alias("rbd", ceph.PROGRAMS / "rbd", "-c", cluster.config)
@@ -259,6 +259,6 @@ def test_scale_out(cleanup, read, port, tmp_path, tmp_path_factory):
 
 
 def test_contributing(read, tmp_path):
-    os.mkdir(tmp_path / "doc")
+    (tmp_path / "doc").mkdir()
     read("CONTRIBUTING.md").follow()
     assert (tmp_path / "doc/rpc.md").read_text() == (ROOT / "doc/rpc.md").read_text()

@@ -92,7 +92,7 @@ class Reader(contextlib.ExitStack):
             return re.search(rf"{mark}(\d+)\.", self._shell.output)
 
         has_succeeded = wait_until(status, command)[1] == "0"
-        assert has_succeeded, f"{command}\nfailed:\n{output.read_text()}{self._shell.output[-8000:]}"
+        assert has_succeeded, f"{command}\nfailed:\n{output.read_text()}{self._shell.output[-2000:]}"
         if re.search(r"& *(#.*)?$", command):
             self._targets.append(self.type("echo $!").strip())
             # A slow machine may take longer to start a target than heddlectl waits for one.
