@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "util/library_error.h"
 #include "util/secret.h"
 #include "util/text.h"
 
@@ -22,56 +23,15 @@ int security_set_key_file(struct security *security, enum key_use use, const cha
 			 ATTACHMENT_KEY_PATH_SIZE - 1);
 }
 
-struct discovered {
-	const struct nvme_address *address;
-	char subnqn[NVME_NQN_SIZE];
-	char other[NVME_NQN_SIZE];
-};
-
-static void format_transport(const struct nvme_transport_id *id, char text[static HEDDLE_TRANSPORT_SIZE])
-{
-	const struct nvme_address *address = &id->address;
-	const char *const pairs[][2] = {
-		{ "trtype", nvme_trtype_name(address->trtype) },
-		{ "adrfam", address->adrfam ? nvme_adrfam_name(address->adrfam) : "" },
-		{ "traddr", address->traddr },
-		{ "trsvcid", address->trsvcid },
-		{ "subnqn", id->subnqn },
-		{ "hostaddr", id->hostaddr },
-		{ "hostsvcid", id->hostsvcid },
-	};
-	size_t length = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(pairs) && length < HEDDLE_TRANSPORT_SIZE; i++) {
-		if (pairs[i][1][0])
-			length += (size_t)snprintf(text + length, HEDDLE_TRANSPORT_SIZE - length, "%s%s:%s",
-						   i ? " " : "", pairs[i][0], pairs[i][1]);
-	}
-}
-
-static bool options_equal(const struct heddle_connect_options *a, const struct heddle_connect_options *b)
-{
-	return a->flags == b->flags && a->keep_alive_ms == b->keep_alive_ms &&
-	       a->connect_timeout_ms == b->connect_timeout_ms && a->io_timeout_ms == b->io_timeout_ms &&
-	       a->loss_timeout_ms == b->loss_timeout_ms && a->reconnect_delay_ms == b->reconnect_delay_ms &&
-	       a->fast_fail_timeout_ms == b->fast_fail_timeout_ms &&
-	       a->zerocopy_threshold == b->zerocopy_threshold && a->socket_priority == b->socket_priority &&
-	       a->busy_poll_usecs == b->busy_poll_usecs && a->busy_poll_budget == b->busy_poll_budget;
-}
-
 static bool path_equal(const struct attachment_path *a, const struct attachment_path *b)
 {
-	char first[HEDDLE_TRANSPORT_SIZE];
-	char second[HEDDLE_TRANSPORT_SIZE];
-
+	if (!nvme_transport_id_same_path(&a->id, &b->id))
+		return false;
 	/* A PCIe device can be opened only once, so the options of the first job to come hold for all. */
-	if (a->id.address.trtype == NVME_TRTYPE_PCIE)
-		return nvme_address_equal(&a->id.address, &b->id.address);
-	format_transport(&a->id, first);
-	format_transport(&b->id, second);
-	return strcmp(first, second) == 0 && strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
-	       options_equal(&a->options, &b->options) &&
-	       memcmp(&a->security, &b->security, sizeof(a->security)) == 0;
+	return a->id.address.trtype == NVME_TRTYPE_PCIE ||
+	       (strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
+		memcmp(&a->options, &b->options, sizeof(a->options)) == 0 &&
+		memcmp(&a->security, &b->security, sizeof(a->security)) == 0);
 }
 
 bool attachment_equal(const struct attachment *a, const struct attachment *b)
@@ -122,6 +82,12 @@ static struct heddle_connect_options options_of(const struct attachment_path *pa
 	return options;
 }
 
+struct discovered {
+	const struct nvme_address *address;
+	char subnqn[NVME_NQN_SIZE];
+	char other[NVME_NQN_SIZE];
+};
+
 static int note_entry(void *user, const struct heddle_discovery_entry *entry)
 {
 	struct discovered *found = user;
@@ -148,9 +114,9 @@ static int find_subnqn(struct nvme_transport_id *id, struct heddle_context *cont
 	char transport[HEDDLE_TRANSPORT_SIZE];
 	struct heddle_error cause;
 
-	format_transport(id, transport);
+	nvme_transport_id_format(transport, id);
 	if (heddle_discover(context, transport, options, note_entry, &found, &cause))
-		return error_set(error, cause.code, "%s", cause.message);
+		return error_from_library(error, &cause);
 	if (!found.subnqn[0])
 		return error_set(error, -ENODEV, "discovery lists no subsystem for this host on this port");
 	if (found.other[0])
@@ -169,14 +135,13 @@ static int connect_with_keys(const struct attachment_path *path, char keys[KEY_U
 	struct nvme_transport_id id = path->id;
 	char transport[HEDDLE_TRANSPORT_SIZE];
 	struct heddle_error cause;
-	bool named = id.subnqn[0] && strcmp(id.subnqn, NVME_DISCOVERY_NQN) != 0;
 
-	if (id.address.trtype != NVME_TRTYPE_PCIE && !named && find_subnqn(&id, context, &options, error))
+	if (nvme_transport_id_needs_discovery(&id) && find_subnqn(&id, context, &options, error))
 		return error->code;
-	format_transport(&id, transport);
+	nvme_transport_id_format(transport, &id);
 	if (*controller ? heddle_path_add(*controller, transport, &options, &cause)
 			: heddle_connect(context, transport, &options, controller, &cause))
-		return error_set(error, cause.code, "%s", cause.message);
+		return error_from_library(error, &cause);
 	return 0;
 }
 
@@ -204,7 +169,7 @@ int attachment_connect(const struct attachment *attachment, struct heddle_contex
 
 	for (size_t i = 0; i < attachment->path_count; i++) {
 		if (connect_path(&attachment->paths[i], context, &connected, error)) {
-			heddle_disconnect(i ? connected : NULL);
+			heddle_disconnect(connected);
 			return error->code;
 		}
 	}

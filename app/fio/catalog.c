@@ -1,61 +1,16 @@
 /* Follows the calls of an SPDK configuration file, and finds the controller behind a file name. */
 #include "catalog.h"
 
-#include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "schema/config.h"
 #include "schema/nvme.h"
 #include "schema/words.h"
+#include "shared.h"
 #include "util/text.h"
 
 /* They matter to the daemon, but there is nothing here for them to change. */
 #define DAEMON_SETTINGS "iobuf_set_options log_set_level log_set_print_level framework_start_init"
-
-/*
- * The calls of each file, by its path. A file is read once, since it may be a pipe; jobs that are forked
- * inherit what fio's first process has read.
- */
-static json_t *files;
-static pthread_mutex_t files_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void unlock_in_child(void)
-{
-	pthread_mutex_init(&files_lock, NULL);
-}
-
-static __attribute__((constructor)) void watch_forks(void)
-{
-	pthread_atfork(NULL, NULL, unlock_in_child);
-}
-
-static json_t *read_entries(const char *path, struct error *error)
-{
-	json_t *entries;
-
-	if (config_read(path, &entries, error))
-		return NULL;
-	if (!files)
-		files = json_object();
-	if (json_object_set_new_nocheck(files, path, entries) == 0)
-		return entries;
-	error_format_errno(error, -ENOMEM, "%s", path);
-	return NULL;
-}
-
-static const json_t *entries_of(const char *path, struct error *error)
-{
-	pthread_mutex_lock(&files_lock);
-
-	const json_t *entries = json_object_get(files, path);
-
-	if (!entries)
-		entries = read_entries(path, error);
-	pthread_mutex_unlock(&files_lock);
-	return entries;
-}
 
 static struct attachment *find_controller(const struct catalog *catalog, const char *name, size_t length)
 {
@@ -68,16 +23,11 @@ static struct attachment *find_controller(const struct catalog *catalog, const c
 	return NULL;
 }
 
-/* A bdev is called after its controller and its namespace: Nvme0n1. */
 static struct attachment *find_bdev(const struct catalog *catalog, const char *name, uint32_t *nsid)
 {
-	const char *mark = strrchr(name, 'n');
-	uint64_t number;
+	size_t length = schema_nvme_split_bdev_name(name, nsid);
 
-	if (!mark || mark[1] == '0' || !text_to_number(mark + 1, UINT32_MAX, &number))
-		return NULL;
-	*nsid = (uint32_t)number;
-	return find_controller(catalog, name, (size_t)(mark - name));
+	return length ? find_controller(catalog, name, length) : NULL;
 }
 
 static int set_options(struct catalog *catalog, const json_t *params, struct error *error)
@@ -136,30 +86,15 @@ static int find_keys(const struct catalog *catalog, struct security *security, c
 	return 0;
 }
 
-/* The file's say goes before the job's. */
-static void add_socket_options(const struct catalog *catalog, struct heddle_connect_options *options)
-{
-	const struct heddle_connect_options *job = &catalog->defaults.options;
-
-	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"),
-			    options);
-	if (!options->zerocopy_threshold)
-		options->zerocopy_threshold = job->zerocopy_threshold;
-	if (!options->socket_priority)
-		options->socket_priority = job->socket_priority;
-	options->busy_poll_usecs = job->busy_poll_usecs;
-	options->busy_poll_budget = job->busy_poll_budget;
-}
-
-/* `params` are those of an attach, or NULL. */
+/* `params` are those of an attach, or NULL. The file's say goes before the job's. */
 static int make_path(const struct catalog *catalog, const char *transport, const json_t *params,
 		     struct attachment_path *path, struct error *error)
 {
 	*path = catalog->defaults;
-	path->options = schema_nvme_options(catalog->timeouts, params);
-	path->options.flags |= catalog->defaults.options.flags;
+	schema_nvme_options(catalog->timeouts, params, &path->options);
+	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"),
+			    &path->options);
 	path->options.host_nqn = NULL;
-	add_socket_options(catalog, &path->options);
 	if (nvme_transport_id_parse(&path->id, transport, error))
 		return error->code;
 	if (!path->id.hostnqn[0])
@@ -268,7 +203,7 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 
 int catalog_read(struct catalog *catalog, struct error *error)
 {
-	const json_t *entries = entries_of(catalog->path, error);
+	const json_t *entries = shared_config(catalog->path, error);
 
 	if (!entries)
 		return error->code;

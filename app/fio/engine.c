@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "shared.h"
+#include "util/library_error.h"
 
 #define HUGE_PAGE_SIZE (2 * MIB)
 
@@ -154,7 +155,7 @@ static struct channel *add_channel(struct thread_data *td, struct heddle_control
 		return NULL;
 	}
 	if (heddle_queue_create(controller, &options, &channel->queue, &cause)) {
-		error_format(error, cause.code, "%s", cause.message);
+		error_from_library(error, &cause);
 		free(channel);
 		return NULL;
 	}
@@ -290,7 +291,7 @@ static int allocate_buffers(struct thread_data *td, size_t size)
 	}
 	madvise(job->buffers, size, MADV_HUGEPAGE);
 	if (heddle_region_register(job->context, job->buffers, size, &job->region, &cause)) {
-		error_format(&error, cause.code, "%s", cause.message);
+		error_from_library(&error, &cause);
 		return job_fail(td, &error);
 	}
 	td->orig_buffer = job->buffers;

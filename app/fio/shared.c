@@ -1,9 +1,11 @@
-/* Counts the users of the process's context and controllers. */
+/* Counts the users of the process's context and controllers, and keeps what need be read only once. */
 #include "shared.h"
 
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "schema/config.h"
+#include "util/library_error.h"
 #include "util/list.h"
 
 struct entry {
@@ -21,6 +23,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list entries = LIST_INITIALIZER(entries);
 static struct heddle_context *process_context;
 static unsigned int context_users;
+static json_t *configs; /* The calls of each file, by its path. */
 
 /* A job file may mix threads and processes. A child must leave what the parent's threads use alone. */
 static void forget_parent(void)
@@ -41,7 +44,7 @@ static int hold_context(struct error *error)
 	struct heddle_error cause;
 
 	if (!context_users && heddle_context_create(NULL, &process_context, &cause))
-		return error_set(error, cause.code, "%s", cause.message);
+		return error_from_library(error, &cause);
 	context_users++;
 	return 0;
 }
@@ -178,4 +181,30 @@ int shared_survey(const struct attachment *attachment, const struct namespace_si
 	*count = entry->size_count;
 	*error = entry->survey_error;
 	return error->code;
+}
+
+static const json_t *read_config(const char *path, struct error *error)
+{
+	json_t *calls;
+
+	if (config_read(path, &calls, error))
+		return NULL;
+	if (!configs)
+		configs = json_object();
+	if (json_object_set_new_nocheck(configs, path, calls) == 0)
+		return calls;
+	error_format_errno(error, -ENOMEM, "%s", path);
+	return NULL;
+}
+
+const json_t *shared_config(const char *path, struct error *error)
+{
+	pthread_mutex_lock(&lock);
+
+	const json_t *calls = json_object_get(configs, path);
+
+	if (!calls)
+		calls = read_config(path, error);
+	pthread_mutex_unlock(&lock);
+	return calls;
 }

@@ -25,3 +25,9 @@ void shared_controller_put(struct heddle_controller *controller);
  */
 int shared_survey(const struct attachment *attachment, const struct namespace_size **sizes, size_t *count,
 		  struct error *error);
+
+/*
+ * The calls of a configuration file, or NULL. They are kept for good, since it may be a pipe; jobs that are
+ * forked inherit what fio's first process has read.
+ */
+const json_t *shared_config(const char *path, struct error *error);

@@ -1,5 +1,7 @@
-/* Turns the -r strings into connected namespaces. As in SPDK, each address is a controller of its own,
- * unless --multipath joins them. */
+/*
+ * Turns the -r strings into connected namespaces. As in SPDK, each address is a controller of its own, unless
+ * --multipath joins them.
+ */
 #include "disks.h"
 
 #include <inttypes.h>
@@ -7,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "util/text.h"
 #include "util/uuid.h"
 
 /* The work on one -r. */
@@ -161,8 +162,6 @@ static int attach(struct search *search, const char *transport, const struct nvm
 static int attach_entry(void *user, const struct heddle_discovery_entry *entry)
 {
 	struct search *search = user;
-	const char *hostaddr = search->wanted.hostaddr;
-	char transport[2 * HEDDLE_TRANSPORT_SIZE];
 	struct nvme_transport_id id;
 
 	if (entry->type != HEDDLE_DISCOVERY_SUBSYSTEM)
@@ -173,11 +172,7 @@ static int attach_entry(void *user, const struct heddle_discovery_entry *entry)
 	}
 	if (id.address.trtype != search->wanted.address.trtype)
 		return 0;
-	if (hostaddr[0] && !id.hostaddr[0])
-		snprintf(transport, sizeof(transport), "%s hostaddr:%s", entry->transport, hostaddr);
-	else
-		text_copy(transport, sizeof(transport), entry->transport);
-	return attach(search, transport, &id) ? 1 : 0;
+	return attach(search, entry->transport, &id) ? 1 : 0;
 }
 
 static int discover(struct search *search, const char *transport)
@@ -218,8 +213,7 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.busy_poll_budget = (uint32_t)options->busy_poll_budget,
 	};
 
-	bool direct = wanted->address.trtype == NVME_TRTYPE_PCIE ||
-		      (wanted->subnqn[0] && strcmp(wanted->subnqn, NVME_DISCOVERY_NQN) != 0);
+	bool direct = !nvme_transport_id_needs_discovery(wanted);
 
 	if (direct ? attach(&search, transport, wanted) : discover(&search, transport))
 		return error->code;

@@ -5,6 +5,7 @@
 
 #include "nvme/address.h"
 #include "options.h"
+#include "util/library_error.h"
 #include "util/list.h"
 
 struct disk {
@@ -30,9 +31,3 @@ struct disks {
 /* Close them after a failure too. */
 int disks_open(struct disks *disks, const struct options *options, struct error *error);
 void disks_close(struct disks *disks);
-
-/* Takes over the library's error, and returns its code. */
-static inline int error_from_library(struct error *error, const struct heddle_error *cause)
-{
-	return error_set(error, cause->code, "%s", cause->message);
-}

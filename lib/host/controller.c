@@ -101,7 +101,7 @@ void host_controller_close(struct heddle_controller *controller)
 static struct host_path *find_path(struct heddle_controller *controller, const struct nvme_transport_id *id)
 {
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		if (!path->removing && host_same_path(&path->settings.endpoint.id, id))
+		if (!path->removing && nvme_transport_id_same_path(&path->settings.endpoint.id, id))
 			return path;
 	}
 	return NULL;
@@ -153,9 +153,9 @@ static int add_path(struct heddle_controller *controller, const struct host_sett
 	return result;
 }
 
-static int fail_path(const struct host_settings *settings, struct error *cause, struct heddle_error *error)
+static int fail_path(const struct nvme_transport_id *id, struct error *cause, struct heddle_error *error)
 {
-	host_path_name_error(&settings->endpoint.id, cause);
+	host_path_name_error(id, cause);
 	return host_export_error(error, cause);
 }
 
@@ -184,7 +184,7 @@ static int start_controller(struct heddle_context *context, const struct host_se
 		*controller = NULL;
 		host_settings_wipe(&new->settings);
 		free(new);
-		return fail_path(settings, &cause, error);
+		return fail_path(&settings->endpoint.id, &cause, error);
 	}
 	return 0;
 }
@@ -304,8 +304,9 @@ int heddle_path_add_start(struct heddle_controller *controller, const char *tran
 		pthread_mutex_unlock(&controller->context->lock);
 		settings.endpoint.id = id;
 	}
-	return add_path(controller, &settings, done, user, &cause) < 0 ? fail_path(&settings, &cause, error)
-								       : 0;
+	if (add_path(controller, &settings, done, user, &cause) < 0)
+		return fail_path(&settings.endpoint.id, &cause, error);
+	return 0;
 }
 
 int heddle_path_add(struct heddle_controller *controller, const char *transport,
@@ -337,17 +338,17 @@ static int remove_path(struct heddle_controller *controller, const struct nvme_t
 int heddle_path_remove(struct heddle_controller *controller, const char *transport,
 		       struct heddle_error *error)
 {
-	struct heddle_connect_options known;
-	struct host_settings settings HOST_WIPED;
+	struct nvme_transport_id id;
 	struct error cause;
-	int result = host_read_settings(&settings, &known, transport, NULL, error);
 
-	if (result < 0)
-		return result;
+	if (nvme_transport_id_parse(&id, transport ? transport : "", &cause) < 0)
+		return host_export_error(error, &cause);
 	pthread_mutex_lock(&controller->context->lock);
-	result = remove_path(controller, &settings.endpoint.id, &cause);
+
+	int result = remove_path(controller, &id, &cause);
+
 	pthread_mutex_unlock(&controller->context->lock);
-	return result < 0 ? fail_path(&settings, &cause, error) : 0;
+	return result < 0 ? fail_path(&id, &cause, error) : 0;
 }
 
 int heddle_controller_set_policy(struct heddle_controller *controller, enum heddle_policy policy)

@@ -79,9 +79,10 @@ static int report(const struct nvme_discovery_entry *entry, const struct nvme_tr
 	    !is_one_word(id.subnqn) || !is_one_word(id.address.traddr) ||
 	    nvme_address_normalize(&id.address, &ignored) < 0)
 		return 0;
-	if (id.address.adrfam == asked->address.adrfam)
+	/* A host name leaves the family open. */
+	if (!asked->address.adrfam || id.address.adrfam == asked->address.adrfam)
 		text_copy(id.hostaddr, sizeof(id.hostaddr), asked->hostaddr);
-	host_format_transport(transport, &id);
+	nvme_transport_id_format(transport, &id);
 	return found(user, &(struct heddle_discovery_entry){
 				   transport, id.subnqn, entry->subtype, from_le16(entry->portid),
 				   (entry->treq & NVME_TREQ_SECURE_CHANNEL) == NVME_TREQ_REQUIRED });

@@ -11,6 +11,8 @@
 #include "host/lane.h"
 #include "util/text.h"
 
+_Static_assert(NVME_TRANSPORT_TEXT_SIZE == HEDDLE_TRANSPORT_SIZE, "size of a transport string");
+
 #define FIRST_DELAY (50 * MILLISECOND)
 #define LONGEST_DELAY SECOND
 
@@ -66,7 +68,7 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 	new->settings.endpoint.host_nqn = controller->info.host_nqn;
 	new->down_since = NEVER;
 	new->farewell.run = say_farewell;
-	host_format_transport(new->name, id);
+	nvme_transport_id_format(new->name, id);
 	list_init(&new->lanes);
 	list_init(&new->admin_backlog);
 	list_init(&new->admin.sent);

@@ -121,36 +121,6 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 	return 0;
 }
 
-void host_format_transport(char text[HEDDLE_TRANSPORT_SIZE], const struct nvme_transport_id *id)
-{
-	const char *const pairs[][2] = {
-		{ "adrfam", id->address.adrfam ? nvme_adrfam_name(id->address.adrfam) : "" },
-		{ "traddr", id->address.traddr },
-		{ "trsvcid", id->address.trsvcid },
-		{ "subnqn", id->subnqn },
-		{ "hostaddr", id->hostaddr },
-		{ "hostsvcid", id->hostsvcid },
-	};
-
-	snprintf(text, HEDDLE_TRANSPORT_SIZE, "trtype:%s", nvme_trtype_name(id->address.trtype));
-	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
-		size_t length = strlen(text);
-
-		if (pairs[i][1][0])
-			snprintf(text + length, HEDDLE_TRANSPORT_SIZE - length, " %s:%s", pairs[i][0],
-				 pairs[i][1]);
-	}
-}
-
-bool host_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b)
-{
-	if (!nvme_address_equal(&a->address, &b->address))
-		return false;
-	return a->address.trtype == NVME_TRTYPE_PCIE ||
-	       (strcmp(a->subnqn, b->subnqn) == 0 && strcmp(a->hostaddr, b->hostaddr) == 0 &&
-		strcmp(a->hostsvcid, b->hostsvcid) == 0);
-}
-
 /* Without the file there is a default. If it only could not be read, that would make us another host. */
 static bool read_identity_file(char *line, size_t size, const char *path, struct error *error)
 {

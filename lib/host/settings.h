@@ -33,12 +33,6 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 		       const char *transport, const struct heddle_connect_options *options,
 		       struct heddle_error *error);
 
-/* Writes a transport string. */
-void host_format_transport(char text[HEDDLE_TRANSPORT_SIZE], const struct nvme_transport_id *id);
-
-/* Whether two strings name the same path. A PCIe path is named by its address alone. */
-bool host_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b);
-
 /* From the options, the transport string or the machine, in that order. */
 int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
 			 const struct heddle_connect_options *options, const struct nvme_transport_id *id,

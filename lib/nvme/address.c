@@ -302,3 +302,39 @@ int nvme_transport_id_parse(struct nvme_transport_id *id, const char *text, stru
 				 "trtype is missing: add trtype:TCP, trtype:RDMA or trtype:PCIe");
 	return nvme_address_normalize(&id->address, error);
 }
+
+void nvme_transport_id_format(char text[NVME_TRANSPORT_TEXT_SIZE], const struct nvme_transport_id *id)
+{
+	const char *const values[KEY_COUNT] = {
+		[KEY_ADRFAM] = id->address.adrfam ? nvme_adrfam_name(id->address.adrfam) : NULL,
+		[KEY_TRADDR] = id->address.traddr,
+		[KEY_TRSVCID] = id->address.trsvcid,
+		[KEY_SUBNQN] = id->subnqn,
+		[KEY_HOSTADDR] = id->hostaddr,
+		[KEY_HOSTSVCID] = id->hostsvcid,
+	};
+
+	snprintf(text, NVME_TRANSPORT_TEXT_SIZE, "trtype:%s", nvme_trtype_name(id->address.trtype));
+	for (size_t key = 0; key < KEY_COUNT; key++) {
+		size_t length = strlen(text);
+
+		if (values[key] && values[key][0])
+			snprintf(text + length, NVME_TRANSPORT_TEXT_SIZE - length, " %s:%s", key_names[key],
+				 values[key]);
+	}
+}
+
+bool nvme_transport_id_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b)
+{
+	if (!nvme_address_equal(&a->address, &b->address))
+		return false;
+	return a->address.trtype == NVME_TRTYPE_PCIE ||
+	       (strcmp(a->subnqn, b->subnqn) == 0 && strcmp(a->hostaddr, b->hostaddr) == 0 &&
+		strcmp(a->hostsvcid, b->hostsvcid) == 0);
+}
+
+bool nvme_transport_id_needs_discovery(const struct nvme_transport_id *id)
+{
+	return id->address.trtype != NVME_TRTYPE_PCIE &&
+	       (!id->subnqn[0] || strcmp(id->subnqn, NVME_DISCOVERY_NQN) == 0);
+}

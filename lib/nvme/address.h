@@ -7,6 +7,7 @@
 #define NVME_TRADDR_SIZE 257
 #define NVME_TRSVCID_SIZE 33
 #define NVME_ADDRESS_TEXT_SIZE 304
+#define NVME_TRANSPORT_TEXT_SIZE 1024
 
 struct nvme_address {
 	enum nvme_trtype trtype;
@@ -51,3 +52,12 @@ const char *nvme_address_format(const struct nvme_address *address, char text[NV
  * the address comes out normalized. Returns 0 or -EINVAL.
  */
 int nvme_transport_id_parse(struct nvme_transport_id *id, const char *text, struct error *error);
+
+/* Writes the path that it names, so without hostnqn and ns. */
+void nvme_transport_id_format(char text[NVME_TRANSPORT_TEXT_SIZE], const struct nvme_transport_id *id);
+
+/* A PCIe path is named by its address alone. */
+bool nvme_transport_id_same_path(const struct nvme_transport_id *a, const struct nvme_transport_id *b);
+
+/* Whether it leaves the subsystem open. */
+bool nvme_transport_id_needs_discovery(const struct nvme_transport_id *id);

@@ -41,14 +41,6 @@ static int64_t inherit(const json_t *defaults, const json_t *attach, const char 
 	return param_number(attach, name, param_number(defaults, name, fallback));
 }
 
-static uint32_t priority_of(const json_t *attach)
-{
-	const char *text = param_string(attach, "priority");
-	uint64_t priority;
-
-	return text && text_to_number(text, INT32_MAX, &priority) ? (uint32_t)priority : 0;
-}
-
 uint32_t schema_zerocopy_threshold(const json_t *sockets)
 {
 	return (uint32_t)MIN((uint64_t)param_number(sockets, "zerocopy_threshold", 0), UINT32_MAX);
@@ -59,33 +51,37 @@ void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *o
 	if (!param_boolean(sockets, "enable_zerocopy_send_client", false))
 		return;
 	options->flags |= HEDDLE_CONNECT_ZEROCOPY;
-	options->zerocopy_threshold = schema_zerocopy_threshold(sockets);
+	if (schema_zerocopy_threshold(sockets))
+		options->zerocopy_threshold = schema_zerocopy_threshold(sockets);
 }
 
-struct heddle_connect_options schema_nvme_options(const json_t *defaults, const json_t *attach)
+void schema_nvme_options(const json_t *defaults, const json_t *attach, struct heddle_connect_options *options)
 {
 	const char *action = param_string(defaults, "action_on_timeout");
 	const char *host_nqn = param_string(attach, "hostnqn");
-	bool acts = action && strcmp(action, "none") != 0;
+	const char *priority = param_string(attach, "priority");
+	uint64_t number;
 
-	return (struct heddle_connect_options){
-		.size = sizeof(struct heddle_connect_options),
-		.flags = (param_boolean(attach, "hdgst", false) ? HEDDLE_CONNECT_HEADER_DIGEST : 0) |
-			 (param_boolean(attach, "ddgst", false) ? HEDDLE_CONNECT_DATA_DIGEST : 0) |
-			 (inherit(defaults, attach, "ctrlr_loss_timeout_sec", 1)
-				  ? 0
-				  : HEDDLE_CONNECT_NO_RECONNECT),
-		.host_nqn = host_nqn && host_nqn[0] ? host_nqn : NULL,
-		.keep_alive_ms = (int32_t)param_number(defaults, "keep_alive_timeout_ms", 0),
-		.connect_timeout_ms =
-			from_microseconds(param_number(attach, "fabrics_connect_timeout_us", 0)),
-		.io_timeout_ms = acts ? from_microseconds(param_number(defaults, "timeout_us", 0)) : 0,
-		.loss_timeout_ms = from_seconds(inherit(defaults, attach, "ctrlr_loss_timeout_sec", 0)),
-		.reconnect_delay_ms = from_seconds(inherit(defaults, attach, "reconnect_delay_sec", 0)),
-		.fast_fail_timeout_ms =
-			from_seconds(inherit(defaults, attach, "fast_io_fail_timeout_sec", 0)),
-		.socket_priority = priority_of(attach),
-	};
+	options->size = sizeof(*options);
+	if (param_boolean(attach, "hdgst", false))
+		options->flags |= HEDDLE_CONNECT_HEADER_DIGEST;
+	if (param_boolean(attach, "ddgst", false))
+		options->flags |= HEDDLE_CONNECT_DATA_DIGEST;
+	if (inherit(defaults, attach, "ctrlr_loss_timeout_sec", 1) == 0)
+		options->flags |= HEDDLE_CONNECT_NO_RECONNECT;
+	if (host_nqn && host_nqn[0])
+		options->host_nqn = host_nqn;
+	if (priority && text_to_number(priority, INT32_MAX, &number) && number > 0)
+		options->socket_priority = (uint32_t)number;
+	if (action && strcmp(action, "none") != 0)
+		options->io_timeout_ms = from_microseconds(param_number(defaults, "timeout_us", 0));
+	options->keep_alive_ms = (int32_t)param_number(defaults, "keep_alive_timeout_ms", 0);
+	options->connect_timeout_ms =
+		from_microseconds(param_number(attach, "fabrics_connect_timeout_us", 0));
+	options->loss_timeout_ms = from_seconds(inherit(defaults, attach, "ctrlr_loss_timeout_sec", 0));
+	options->reconnect_delay_ms = from_seconds(inherit(defaults, attach, "reconnect_delay_sec", 0));
+	options->fast_fail_timeout_ms =
+		from_seconds(inherit(defaults, attach, "fast_io_fail_timeout_sec", 0));
 }
 
 void schema_nvme_policy(const json_t *params, enum heddle_policy *policy)
@@ -101,4 +97,15 @@ void schema_nvme_policy(const json_t *params, enum heddle_policy *policy)
 		*policy = HEDDLE_POLICY_QUEUE_DEPTH;
 	else
 		*policy = HEDDLE_POLICY_ROUND_ROBIN;
+}
+
+size_t schema_nvme_split_bdev_name(const char *name, uint32_t *nsid)
+{
+	const char *mark = strrchr(name, 'n');
+	uint64_t number;
+
+	if (!mark || mark[1] == '0' || !text_to_number(mark + 1, UINT32_MAX, &number))
+		return 0;
+	*nsid = (uint32_t)number;
+	return (size_t)(mark - name);
 }

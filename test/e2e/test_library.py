@@ -59,6 +59,14 @@ def test_discovery_leads_to_each_subsystem_and_refusals_are_explained(target, in
         initiator.connect(first.trid + "x")
 
 
+@pytest.mark.parametrize("address", ["127.0.0.1", "localhost"])
+def test_discovery_passes_the_source_address_on(target, initiator, address):
+    export = target.export()
+    asked = f"trtype:TCP traddr:{address} trsvcid:{export.port} hostaddr:127.0.0.2"
+    found = [entry.transport for entry in initiator.call("discover", transport=asked) if entry.type == 2]
+    assert found == [f"{export.trid} hostaddr:127.0.0.2"]
+
+
 def test_queues_and_controllers_leave_nothing_behind(target, initiator):
     export = target.export()
     initiator.events()

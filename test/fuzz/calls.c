@@ -63,7 +63,7 @@ static void check_attach(const json_t *params)
 	struct nvme_transport_id id;
 	struct error error;
 
-	schema_nvme_options(NULL, params);
+	schema_nvme_options(NULL, params, &(struct heddle_connect_options){ 0 });
 	if (succeeded(schema_nvme_transport(params, text, &error), &error) &&
 	    succeeded(nvme_transport_id_parse(&id, text, &error), &error))
 		require(id.nsid == 0 && strcmp(id.subnqn, subnqn ? subnqn : "") == 0);
@@ -84,7 +84,7 @@ json_t *check_call(const struct method *method, const json_t *params, struct err
 	if (method_has_name(method, "bdev_nvme_attach_controller"))
 		check_attach(checked);
 	if (method_has_name(method, "bdev_nvme_set_options"))
-		schema_nvme_options(checked, NULL);
+		schema_nvme_options(checked, NULL, &(struct heddle_connect_options){ 0 });
 	return checked;
 }
 

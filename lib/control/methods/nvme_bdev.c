@@ -8,7 +8,6 @@
 #include "control/methods/methods.h"
 #include "control/object.h"
 #include "control/phase.h"
-#include "host/settings.h"
 #include "host/transport.h"
 #include "schema/nvme.h"
 
@@ -25,21 +24,12 @@ static const struct kind path_kind;
 
 /* Names and paths */
 
-/* The length of the controller's name within a bdev's, such as Nvme0n1; or 0. */
-static size_t controller_name_length(const char *bdev_name)
-{
-	const char *mark = strrchr(bdev_name, 'n');
-
-	if (!mark || mark[1] < '1' || mark[1 + strspn(mark + 1, "0123456789")])
-		return 0;
-	return (size_t)(mark - bdev_name);
-}
-
 static bool provides_bdev(const json_t *saved, const char *bdev_name)
 {
 	const char *name = param_string(saved, "name");
+	uint32_t nsid;
 
-	return name && strlen(name) == controller_name_length(bdev_name) &&
+	return name && strlen(name) == schema_nvme_split_bdev_name(bdev_name, &nsid) &&
 	       strncmp(name, bdev_name, strlen(name)) == 0;
 }
 
@@ -61,7 +51,7 @@ static int read_transport(const json_t *params, char text[HEDDLE_TRANSPORT_SIZE]
 	if (read_path(params, &id, error) < 0)
 		return error->code;
 	id.hostnqn[0] = '\0';
-	host_format_transport(text, &id);
+	nvme_transport_id_format(text, &id);
 	return 0;
 }
 
@@ -188,9 +178,10 @@ static int check_attach(struct call *call)
  */
 static struct heddle_connect_options connect_options(const json_t *params)
 {
-	struct heddle_connect_options options = schema_nvme_options(control_saved(OPTIONS_KEY), params);
+	struct heddle_connect_options options = { 0 };
 	bool is_local = strcmp(param_string(params, "trtype"), "PCIe") == 0;
 
+	schema_nvme_options(control_saved(OPTIONS_KEY), params, &options);
 	schema_nvme_sockets(settings_for_sockets(), &options);
 	if (options.loss_timeout_ms != 0)
 		return options;
@@ -400,8 +391,9 @@ static int check_options(struct call *call)
 static int identify_policy(struct call *call)
 {
 	const char *name = param_resolve_bdev(call->params, "name");
+	uint32_t nsid;
 
-	return call_set_key(call, "policy\t%.*s", (int)controller_name_length(name), name);
+	return call_set_key(call, "policy\t%.*s", (int)schema_nvme_split_bdev_name(name, &nsid), name);
 }
 
 static const char *policy_bdev(const json_t *saved)

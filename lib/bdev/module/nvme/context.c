@@ -13,7 +13,7 @@ static int register_chunk(struct env_device *device, const struct env_chunk *chu
 	struct heddle_error cause;
 
 	if (heddle_region_register(shared, chunk->address, chunk->size, &region, &cause) < 0)
-		return nvme_import_error(error, &cause);
+		return error_from_library(error, &cause);
 	*value = region;
 	return 0;
 }
@@ -30,7 +30,7 @@ static int create(struct error *error)
 	struct heddle_error cause;
 
 	if (heddle_context_create(NULL, &shared, &cause) < 0)
-		return nvme_import_error(error, &cause);
+		return error_from_library(error, &cause);
 
 	int result = env_device_enrol(&pools, error);
 

@@ -77,7 +77,7 @@ static void send_outcome(void *user, const struct heddle_error *error)
 	struct outcome *outcome = user;
 
 	if (error)
-		nvme_import_error(&outcome->error, error);
+		error_from_library(&outcome->error, error);
 	reactor_send(runtime_control(), &outcome->message, outcome->arrived);
 }
 
@@ -224,7 +224,7 @@ static void start_connecting(struct work *work)
 	else
 		return;
 	if (result < 0)
-		nvme_import_error(&attachment->refusal, &cause);
+		error_from_library(&attachment->refusal, &cause);
 }
 
 static void finish_attaching(struct nvme_attachment *attachment)
@@ -400,7 +400,7 @@ int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct
 	if (heddle_controller_reset_start(nvme->handle, send_outcome, outcome, &cause) == 0)
 		return 0;
 	drop_outcome(outcome);
-	return nvme_import_error(error, &cause);
+	return error_from_library(error, &cause);
 }
 
 int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const char *dhchap_ctrlr_key,
@@ -415,7 +415,7 @@ int bdev_nvme_set_keys(struct bdev_nvme *nvme, const char *dhchap_key, const cha
 					     outcome, &cause) == 0)
 		return 0;
 	drop_outcome(outcome);
-	return nvme_import_error(error, &cause);
+	return error_from_library(error, &cause);
 }
 
 void bdev_nvme_set_policy(struct bdev_nvme *nvme, enum heddle_policy policy)

@@ -4,6 +4,7 @@
 #include "bdev/module.h"
 #include "bdev/module/nvme.h"
 #include "reactor/worker.h"
+#include "util/library_error.h"
 
 /* A controller's queue on one reactor. It serves the channels of all its namespaces. */
 struct nvme_link {
@@ -62,11 +63,6 @@ struct nvme_channel {
 static inline struct nvme_disk *nvme_disk_of(const struct bdev *bdev)
 {
 	return container_of(bdev, struct nvme_disk, bdev);
-}
-
-static inline int nvme_import_error(struct error *error, const struct heddle_error *cause)
-{
-	return error_set(error, cause->code, "%s", cause->message);
 }
 
 /* context.c. One context, with every buffer pool registered, serves all controllers. These block. */
