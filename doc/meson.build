@@ -5,3 +5,10 @@ install_subdir('.',
   install_dir: get_option('datadir') / 'doc' / 'heddle',
   install_tag: 'doc')
 subdir('man')
+
+# The tests build these again, against an installed copy. Here they meet the project's warnings and linters.
+foreach name : ['event_loop', 'threads', 'write_read']
+  executable(name, 'examples' / name + '.c',
+    dependencies: [heddle_dep, dependency('threads')],
+    build_by_default: not meson.is_subproject())
+endforeach

@@ -472,8 +472,7 @@ typedef uint16_t heddle_status;
 #define HEDDLE_STATUS_CODE(status) ((status)&0x7ff) /* Status code type << 8 | status code. */
 #define HEDDLE_STATUS_DO_NOT_RETRY 0x4000
 
-/* The connection or the path failed while a command marked "once" was under way. It may have been executed.
- */
+/* The connection or the path failed under a command marked "once". It may have been executed. */
 #define HEDDLE_OUTCOME_UNKNOWN (-ECONNABORTED)
 
 /*

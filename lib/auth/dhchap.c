@@ -429,8 +429,7 @@ void dhchap_received(struct dhchap *dhchap, size_t length)
 	} else {
 		dhchap->action = DHCHAP_DONE;
 	}
-	/* A calculation that had no memory looks like a wrong key or value, and only errno tells them apart.
-	 */
+	/* A calculation without memory looks like a wrong key or value. Only errno tells them apart. */
 	if (dhchap->failure && dhchap->action == DHCHAP_SEND && errno == ENOMEM)
 		fail(dhchap, NVME_AUTH_FAILED, "OpenSSL ran out of memory");
 }

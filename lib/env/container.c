@@ -167,8 +167,7 @@ int env_container_join(struct env_pci_device *device, struct error *error)
 	return result;
 }
 
-/* Not by rte_vfio_release_device(), which can take the memory hook of the application's own container away.
- */
+/* Not by rte_vfio_release_device(), which can take away the memory hook of the application's container. */
 void env_container_leave(struct env_pci_device *device)
 {
 	pthread_mutex_lock(&lock);

@@ -51,8 +51,7 @@ static const struct vfio_iommu_type1_info_cap_iova_range *read_ranges(struct iom
 	return NULL;
 }
 
-/* Takes the first gap that will do. A large range keeps its place within a superpage, so that those get used.
- */
+/* Takes the first gap that will do. A large range keeps its place in a superpage, so that those get used. */
 static bool place_within(struct env_dma *dma, uint64_t first, uint64_t last)
 {
 	uint64_t alignment = dma->size >= SUPERPAGE ? SUPERPAGE : (uint64_t)getpagesize();

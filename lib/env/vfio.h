@@ -37,8 +37,7 @@ struct env_pci_device {
 int env_pci_open(struct env_pci_device *device, const char *address, uint32_t class, const char *kind,
 		 struct error *error);
 
-/* Gives the device back to the kernel. Its registers turn into ordinary memory, for threads that lag behind.
- */
+/* Gives the device back to the kernel. Its registers turn into ordinary memory, for threads that lag. */
 void env_pci_release(struct env_pci_device *device);
 void env_pci_close(struct env_pci_device *device);
 

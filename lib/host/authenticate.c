@@ -92,17 +92,6 @@ static int outcome(const struct host_authentication *authentication, struct erro
 
 /* After Connect */
 
-static void submit(struct host_channel *channel)
-{
-	struct host_request *request = channel->free;
-	struct iovec data = dhchap_command(&channel->authentication->dhchap, &request->command);
-
-	host_request_set_data(request, data.iov_base, data.iov_len);
-	host_channel_place(channel, request, 0); /* The arena is empty, so there is room. */
-	host_channel_submit(channel, NULL, 0);
-	host_channel_flush(channel);
-}
-
 static int await_command(struct host_channel *channel, struct error *error)
 {
 	int result = channel->transport->poll(channel->queue, error);
@@ -134,7 +123,10 @@ int host_authenticate(struct host_channel *channel, struct host_path *path, stru
 		return -EINPROGRESS;
 	result = outcome(channel->authentication, error);
 	if (result == -EINPROGRESS) {
-		submit(channel);
+		struct nvme_command command;
+		struct iovec data = dhchap_command(&channel->authentication->dhchap, &command);
+
+		host_channel_send_alone(channel, &command, data);
 	} else if (result == 0) {
 		host_authentication_free(channel);
 		channel->is_authenticated = true;
@@ -278,6 +270,8 @@ int heddle_controller_set_keys_start(struct heddle_controller *controller, const
 
 	int result = order_change(controller, dhchap_key, dhchap_ctrlr_key, done, user, &cause);
 
+	if (!controller->keys_change)
+		explicit_bzero(&controller->new_keys, sizeof(controller->new_keys));
 	pthread_mutex_unlock(&controller->context->lock);
 	return result < 0 ? host_export_error(error, &cause) : 0;
 }

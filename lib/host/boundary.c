@@ -86,7 +86,7 @@ int host_timeout_ms(uint64_t deadline, uint64_t now)
 		return HEDDLE_FOREVER;
 	if (deadline <= now)
 		return 0;
-	return (int)host_earlier((deadline - now - 1) / MILLISECOND + 1, INT_MAX);
+	return (int)host_min((deadline - now - 1) / MILLISECOND + 1, INT_MAX);
 }
 
 int host_open_wakeable(int *epoll_fd, int *wake_fd)

@@ -1,5 +1,4 @@
-/* What crosses the public interface: errors, size-prefixed structures, timeouts and descriptors to sleep on.
- */
+/* What crosses the public interface: errors, sized structures, timeouts and descriptors to sleep on. */
 #pragma once
 
 #include <heddle/heddle.h>
@@ -42,7 +41,8 @@ static inline uint64_t host_later(uint64_t time, uint64_t interval)
 	return interval > UINT64_MAX - time ? UINT64_MAX : time + interval;
 }
 
-static inline uint64_t host_earlier(uint64_t a, uint64_t b)
+/* Unlike MIN(), it evaluates each argument once, and takes any two unsigned types. */
+static inline uint64_t host_min(uint64_t a, uint64_t b)
 {
 	return MIN(a, b);
 }
@@ -50,7 +50,6 @@ static inline uint64_t host_earlier(uint64_t a, uint64_t b)
 /* strerror() of a negative errno, for any thread. */
 const char *host_errno_text(int code);
 
-/* Makes an epoll set with an eventfd in it, whose event has a NULL pointer. Close them after a failure too.
- */
+/* Makes an epoll set with an eventfd, whose event has a NULL pointer. Close them after a failure too. */
 int host_open_wakeable(int *epoll_fd, int *wake_fd);
 void host_close_wakeable(int epoll_fd, int wake_fd);

@@ -41,10 +41,19 @@ static int add_requests(struct host_channel *channel, struct error *error)
 	return queue->domain ? host_memory_view_open(&queue->view, queue->domain, error) : 0;
 }
 
+void host_channel_send_alone(struct host_channel *channel, const struct nvme_command *command,
+			     struct iovec data)
+{
+	channel->free->command = *command;
+	host_request_set_data(channel->free, data.iov_base, data.iov_len);
+	host_channel_place(channel, channel->free, 0); /* The arena is empty, so there is room. */
+	host_channel_submit(channel, NULL, 0);
+	host_channel_flush(channel);
+}
+
 static int send_connect(struct host_channel *channel, struct host_path *path, struct error *error)
 {
 	struct nvme_connect_data *data = calloc(1, sizeof(*data));
-	struct host_request *request = channel->free;
 	uint64_t keep_alive = channel->id == 0 ? path->settings.keep_alive : 0;
 
 	if (!data)
@@ -54,17 +63,16 @@ static int send_connect(struct host_channel *channel, struct host_path *path, st
 	data->cntlid = to_le16(channel->id == 0 ? NVME_CNTLID_DYNAMIC : path->controller_id);
 	text_copy(data->subnqn, sizeof(data->subnqn), path->settings.endpoint.id.subnqn);
 	text_copy(data->hostnqn, sizeof(data->hostnqn), path->controller->info.host_nqn);
-	request->command = (struct nvme_command){
+
+	struct nvme_command command = {
 		.opcode = NVME_OPCODE_FABRICS,
 		.fctype = NVME_FABRICS_CONNECT,
 		.connect = { .qid = to_le16(channel->id),
 			     .sqsize = to_le16((uint16_t)channel->queue->depth),
 			     .kato = to_le32((uint32_t)(keep_alive / MILLISECOND)) },
 	};
-	host_request_set_data(request, data, sizeof(*data));
-	host_channel_place(channel, request, 0); /* The arena is empty, so there is room. */
-	host_channel_submit(channel, NULL, 0);
-	host_channel_flush(channel);
+
+	host_channel_send_alone(channel, &command, (struct iovec){ data, sizeof(*data) });
 	return 0;
 }
 
@@ -196,9 +204,8 @@ uint64_t host_channel_arm(struct host_channel *channel, int epoll_fd, void *tag,
 		if (epoll_ctl(epoll_fd, watched->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, wanted->fd,
 			      &event) == 0)
 			*watched = *wanted;
-		else
-			sleep = MIN(sleep,
-				    MILLISECOND); /* The kernel is short of memory: poll until it has some. */
+		else /* The kernel is short of memory: poll until it has some. */
+			sleep = MIN(sleep, MILLISECOND);
 	}
 	return host_later(now, sleep);
 }

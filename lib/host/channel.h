@@ -37,6 +37,10 @@ int host_channel_connect(struct host_channel *channel, struct host_path *path, s
 enum host_close host_channel_close(struct host_channel *channel);
 void host_channel_release(struct host_channel *channel);
 
+/* For Connect and authentication, while nothing else is in flight. */
+void host_channel_send_alone(struct host_channel *channel, const struct nvme_command *command,
+			     struct iovec data);
+
 /* Arms the queue and puts its descriptors into an epoll set. Returns when it must be looked at anyway. */
 uint64_t host_channel_arm(struct host_channel *channel, int epoll_fd, void *tag, uint64_t now);
 void host_channel_unwatch(struct host_channel *channel);

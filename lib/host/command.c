@@ -1,10 +1,6 @@
 /* Checks I/O descriptors, and cuts them into commands. */
 #include "host/command.h"
 
-#include <stdio.h>
-
-#include "host/controller.h"
-
 enum {
 	HAS_RANGE = 1 << 0,
 	HAS_DATA = 1 << 1,
@@ -198,11 +194,11 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	uint32_t block_size = 1U << ns->identity.block_shift;
 	uint64_t boundary = host_relaxed(ns->boundary_blocks);
 	uint64_t length =
-		host_earlier(io->spec.length - io->issued, lane->limits.max_transfer & ~(block_size - 1));
+		host_min(io->spec.length - io->issued, lane->limits.max_transfer & ~(block_size - 1));
 
 	if (unlikely(boundary)) {
 		boundary *= block_size;
-		length = host_earlier(length, boundary - (io->spec.offset + io->issued) % boundary);
+		length = host_min(length, boundary - (io->spec.offset + io->issued) % boundary);
 	}
 	request->data = io->cursor;
 	request->length = (uint32_t)length;
@@ -258,8 +254,8 @@ static uint64_t make_write_zeroes(struct host_request *request, const struct hos
 				  const struct host_lane *lane)
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
-	uint64_t blocks = host_earlier(MAX(lane->limits.max_write_zeroes >> shift, 1), NVME_RW_MAX_BLOCKS);
-	uint64_t length = host_earlier(io->spec.length - io->issued, blocks << shift);
+	uint64_t blocks = host_min(MAX(lane->limits.max_write_zeroes >> shift, 1), NVME_RW_MAX_BLOCKS);
+	uint64_t length = host_min(io->spec.length - io->issued, blocks << shift);
 
 	set_blocks(request, io, length);
 	return length;
@@ -270,7 +266,7 @@ static uint64_t make_deallocate(struct host_request *request, const struct host_
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
 	uint64_t blocks =
-		host_earlier((io->spec.length - io->issued) >> shift, lane->limits.max_deallocate_blocks);
+		host_min((io->spec.length - io->issued) >> shift, lane->limits.max_deallocate_blocks);
 
 	request->command.cdw11 = to_le32(NVME_DSM_DEALLOCATE);
 	request->payload.deallocate =
@@ -284,7 +280,7 @@ static uint64_t make_copy(struct host_request *request, const struct host_io *io
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
 	uint32_t limit = host_relaxed(io->spec.ns->max_copy_blocks);
-	uint64_t blocks = host_earlier((io->spec.length - io->issued) >> shift, MAX(limit, 1));
+	uint64_t blocks = host_min((io->spec.length - io->issued) >> shift, MAX(limit, 1));
 
 	request->command.copy.sdlba = to_le64((io->spec.offset + io->issued) >> shift);
 	request->command.copy.control = control_bits(&io->spec);
@@ -372,55 +368,4 @@ int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct hos
 	if (likely(op <= HEDDLE_OP_WRITE || op == HEDDLE_OP_COMPARE))
 		return send_transfer(queue, io, lane);
 	return send_other(queue, io, lane);
-}
-
-int host_status_to_errno(enum nvme_status status)
-{
-	switch (nvme_status_code(status)) {
-	case NVME_STATUS_SUCCESS:
-		return 0;
-	case NVME_STATUS_COMPARE_FAILURE:
-		return -EILSEQ;
-	case NVME_STATUS_RESERVATION_CONFLICT:
-		return -EBADE;
-	case NVME_STATUS_CAPACITY_EXCEEDED:
-		return -ENOSPC;
-	case NVME_STATUS_NAMESPACE_WRITE_PROTECTED:
-	case NVME_STATUS_WRITE_TO_READ_ONLY_RANGE:
-		return -EROFS;
-	case NVME_STATUS_INVALID_FIELD:
-		return -EINVAL;
-	case NVME_STATUS_LBA_OUT_OF_RANGE:
-		return -ERANGE;
-	case NVME_STATUS_INVALID_OPCODE:
-		return -EOPNOTSUPP;
-	case NVME_STATUS_INVALID_NAMESPACE:
-		return -ENODEV;
-	default:
-		return -EIO;
-	}
-}
-
-void heddle_completion_describe(const struct heddle_controller *controller,
-				const struct heddle_completion *completion, char *text, size_t size)
-{
-	bool unknown = completion->error == HEDDLE_OUTCOME_UNKNOWN;
-	struct error cause;
-
-	if (size == 0)
-		return;
-	if (HEDDLE_STATUS_CODE(completion->status)) {
-		error_format(&cause, 0, "%s (status %03xh)", nvme_status_name(completion->status),
-			     HEDDLE_STATUS_CODE(completion->status));
-	} else if (unknown || completion->error == -ENOTCONN || completion->error == -ETIMEDOUT) {
-		pthread_mutex_lock(&controller->context->lock);
-		host_controller_explain(controller, &cause);
-		pthread_mutex_unlock(&controller->context->lock);
-	} else {
-		error_format(&cause, 0, "%s",
-			     completion->error == -ENODEV
-				     ? "the namespace was removed, or now holds other data"
-				     : host_errno_text(completion->error));
-	}
-	snprintf(text, size, "%s%s", unknown ? "outcome unknown: " : "", cause.message);
 }

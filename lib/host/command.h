@@ -39,4 +39,5 @@ int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct hos
 bool host_raw_is_valid(const struct heddle_command *command, uint64_t length);
 struct nvme_command host_raw_command(const struct heddle_command *command, uint32_t nsid);
 
+/* completion.c */
 int host_status_to_errno(enum nvme_status status);

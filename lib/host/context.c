@@ -55,7 +55,7 @@ static int service(struct heddle_context *context, int timeout_ms)
 			eventfd_read(context->wake_fd, &wakes);
 	}
 	list_for_each_safe(struct heddle_controller, controller, &context->controllers, link)
-		due = host_earlier(due, host_controller_service(controller));
+		due = host_min(due, host_controller_service(controller));
 	run_notices(context);
 	pthread_cond_broadcast(&context->progress);
 	pthread_mutex_unlock(&context->lock);
@@ -82,7 +82,7 @@ void host_context_wait(struct heddle_context *context)
 	uint64_t due = NEVER;
 
 	list_for_each(struct heddle_controller, controller, &context->controllers, link)
-		due = host_earlier(due, host_controller_due(controller));
+		due = host_min(due, host_controller_due(controller));
 	pthread_mutex_unlock(&context->lock);
 	service(context, host_timeout_ms(due, clock_now()));
 	pthread_mutex_lock(&context->lock);

@@ -1,11 +1,11 @@
-/* The public calls on controllers and their paths. They leave orders, which the service thread carries out.
- */
+/* The public calls on controllers and their paths. They leave orders for the service thread. */
 #include "host/controller.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "host/authenticate.h"
+#include "host/identity.h"
 
 static void free_controller(struct host_notice *notice)
 {
@@ -163,6 +163,7 @@ static int start_controller(struct heddle_context *context, const struct host_se
 			    const struct heddle_connect_options *options, heddle_done_fn *done, void *user,
 			    struct heddle_controller **controller, struct heddle_error *error)
 {
+	const struct nvme_transport_id *id = &settings->endpoint.id;
 	struct heddle_controller *new = calloc(1, sizeof(*new));
 	struct error cause;
 
@@ -178,13 +179,12 @@ static int start_controller(struct heddle_context *context, const struct host_se
 	new->farewell.run = free_controller;
 	/* Set first, because `done` may run before this function returns. */
 	*controller = new;
-	if (host_choose_identity(new->info.host_nqn, &new->host_id, options, &settings->endpoint.id, &cause) <
-		    0 ||
+	if (host_choose_identity(new->info.host_nqn, &new->host_id, options, id, &cause) < 0 ||
 	    add_path(new, settings, done, user, &cause) < 0) {
 		*controller = NULL;
 		host_settings_wipe(&new->settings);
 		free(new);
-		return fail_path(&settings->endpoint.id, &cause, error);
+		return fail_path(id, &cause, error);
 	}
 	return 0;
 }

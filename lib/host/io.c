@@ -1,5 +1,4 @@
-/* The I/O path: submit, choose a lane, send, complete, reap, sleep. No lock, allocation or clock read per
- * I/O. */
+/* The I/O path: submit, choose a lane, send, reap, sleep. No lock, allocation or clock read per I/O. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -213,8 +212,7 @@ int heddle_queue_poll(struct heddle_queue *queue, struct heddle_completion *comp
 		for (uint32_t i = queue->lane_count; i-- > 0;) {
 			struct host_lane *lane = queue->usable[i];
 
-			/* Asking an idle lane costs a system call, so it is done only after its descriptor
-			 * was watched. */
+			/* An idle lane costs a system call, so it is asked only after it was watched. */
 			if (lane->channel.in_flight > 0 || lane->armed)
 				receive(queue, lane);
 			lane->armed = false;
@@ -240,8 +238,8 @@ int heddle_queue_arm(struct heddle_queue *queue)
 		struct host_lane *lane = queue->usable[i];
 
 		lane->armed = true;
-		due = host_earlier(due, host_channel_arm(&lane->channel, queue->epoll_fd, lane, queue->now));
-		due = host_earlier(due, lane_deadline(lane));
+		due = host_min(due, host_channel_arm(&lane->channel, queue->epoll_fd, lane, queue->now));
+		due = host_min(due, lane_deadline(lane));
 	}
 	if (queue->done_count > 0 || atomic_load(&queue->attention))
 		return 0;

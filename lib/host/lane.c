@@ -153,7 +153,7 @@ static void begin_attempt(struct host_lane *lane)
 	struct host_queue_settings settings = {
 		.id = choose_queue_id(path),
 		.controller_id = path->controller_id,
-		.depth = host_earlier(lane->queue->commands, nvme_field_get(path->cap, NVME_CAP_MQES)),
+		.depth = host_min(lane->queue->commands, nvme_field_get(path->cap, NVME_CAP_MQES)),
 		.wake_fd = lane->queue->wake_fd,
 	};
 	struct error error;
@@ -245,6 +245,6 @@ uint64_t host_lanes_service(struct host_path *path)
 	uint64_t due = NEVER;
 
 	list_for_each_safe(struct host_lane, lane, &path->lanes, link)
-		due = host_earlier(due, service_lane(lane));
+		due = host_min(due, service_lane(lane));
 	return due;
 }

@@ -65,8 +65,7 @@ struct host_span {
 	struct heddle_region *region;
 };
 
-/* What one queue can reach: a snapshot of the regions, which it renews when they change, and its own arena.
- */
+/* What one queue can reach: a snapshot of the regions, renewed when they change, and its own arena. */
 struct host_memory_view {
 	struct host_domain *domain;
 	struct host_snapshot *snapshot;
@@ -76,8 +75,7 @@ struct host_memory_view {
 	unsigned __int128 arena_used; /* A bit per page. */
 };
 
-/* Finds or makes the domain for `key`, with every region mapped, and takes a reference. Any thread; may
- * block. */
+/* Takes a reference to the domain for `key`. A new one has every region mapped. Any thread; may block. */
 int host_domain_get(struct host_memory *memory, const struct host_domain_ops *ops, void *key,
 		    struct host_domain **domain, struct error *error);
 

@@ -1,13 +1,16 @@
 host_sources = files(
   'admin.c',
   'authenticate.c',
+  'borrow.c',
   'boundary.c',
   'channel.c',
   'command.c',
+  'completion.c',
   'context.c',
   'controller.c',
   'discover.c',
   'event.c',
+  'identity.c',
   'io.c',
   'lane.c',
   'memory.c',
@@ -19,6 +22,7 @@ host_sources = files(
   'scan.c',
   'settings.c',
   'start.c',
+  'steps.c',
   'transport.c',
   'watch.c')
 host_sources += files('transport/tcp.c', 'transport/tcp_io.c')

@@ -78,14 +78,6 @@ static bool sweep(struct heddle_controller *controller)
 	return any;
 }
 
-/* Without identifiers nothing shows that a namespace which comes back holds the same data. */
-static bool has_identifier(const struct host_identity *identity)
-{
-	static const struct host_identity none;
-
-	return memcmp(identity, &none, offsetof(struct host_identity, serial)) != 0;
-}
-
 /* The handle for a new namespace: the one it had before, or a new one. It is still marked as removed. */
 static struct heddle_namespace *make_handle(struct heddle_controller *controller,
 					    const struct host_sighting *sighting)
@@ -93,7 +85,7 @@ static struct heddle_namespace *make_handle(struct heddle_controller *controller
 	struct list *position = &controller->namespaces;
 
 	list_for_each(struct heddle_namespace, ns, &controller->namespaces, link) {
-		if (is_same(ns, sighting) && has_identifier(&ns->identity))
+		if (is_same(ns, sighting) && host_has_identifier(&ns->identity))
 			return ns;
 		if (ns->id > sighting->id) {
 			position = &ns->link;
@@ -145,8 +137,7 @@ static int take_in(struct host_path *path, const struct host_sighting *sighting)
 	struct heddle_namespace *ns = find_exact(path->controller, sighting->id);
 
 	if (ns && !is_same(ns, sighting)) {
-		/* Either the other paths have yet to hear of the change, or this one is wrong. It waits for
-		 * them. */
+		/* The other paths have yet to hear of the change, or this one is wrong. It waits. */
 		if (seen_by_other_live_path(ns, path))
 			return 0;
 		remove_namespace(ns);
@@ -166,17 +157,17 @@ static int check_agreement(struct host_path *path, const struct host_sighting *s
 		if (host_namespace_is_removed(ns) || is_same(ns, sighting))
 			continue;
 
-		bool renumbered = has_identifier(&ns->identity) &&
+		bool renumbered = host_has_identifier(&ns->identity) &&
 				  memcmp(&ns->identity, &sighting->identity, sizeof(ns->identity)) == 0;
 
 		if ((ns->id == sighting->id || renumbered) &&
 		    (path->adding || seen_by_other_live_path(ns, path)))
-			return error_set(error, -EXDEV,
-					 "namespace %u has another ID, other identifiers or another format "
-					 "than on the other "
-					 "paths: every path must present the same device, with the same UUID "
-					 "and NGUID",
-					 ns->id);
+			return error_set(
+				error, -EXDEV,
+				"namespace %u has another ID, other identifiers or another format than "
+				"on the other paths: every path must present the same device, with the "
+				"same UUID and NGUID",
+				ns->id);
 	}
 	return 0;
 }

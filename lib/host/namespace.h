@@ -1,12 +1,13 @@
 /* Namespaces, as all the paths of a controller together see them. */
 #pragma once
 
+#include <string.h>
+
 #include "host/fence.h"
 #include "host/path.h"
 
-/* What must stay the same for a namespace to be the same data. It has no padding, and is compared as bytes.
- */
-struct host_identity {
+/* What must stay the same for a namespace to be the same data. It is compared as bytes, so no padding. */
+struct host_namespace_identity {
 	uint8_t uuid[16];
 	uint8_t nguid[16];
 	uint8_t eui64[8];
@@ -15,10 +16,18 @@ struct host_identity {
 	uint32_t metadata_size;
 };
 
+/* Without one, nothing shows that a namespace which comes back holds the same data. */
+static inline bool host_has_identifier(const struct host_namespace_identity *identity)
+{
+	static const struct host_namespace_identity none;
+
+	return memcmp(identity, &none, offsetof(struct host_namespace_identity, serial)) != 0;
+}
+
 /* What one path's scan found out about one namespace. */
 struct host_sighting {
 	uint32_t id;
-	struct host_identity identity;
+	struct host_namespace_identity identity;
 	uint64_t capacity;
 	uint32_t flags; /* HEDDLE_NAMESPACE_* */
 	uint32_t max_compare_and_write;
@@ -41,10 +50,9 @@ struct heddle_namespace {
 	_Atomic uint32_t max_copy_blocks;
 	_Atomic uint64_t fenced_until;		/* A copy of fence.until. */
 	_Atomic uint8_t access[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
-	struct host_identity identity;
+	struct host_namespace_identity identity;
 
-	/* Of the writes that were given up. The lock is held only to read or merge it, and only while it is
-	 * up. */
+	/* Of the writes that failed. The lock is taken only while the fence is up, and for a moment. */
 	pthread_mutex_t fence_lock;
 	struct host_fence fence;
 
@@ -64,8 +72,7 @@ static inline bool host_namespace_is_removed(const struct heddle_namespace *ns)
 
 /* The rest needs the lock. */
 
-/* Takes in a whole scan, sorted by ID. Fails, and changes nothing, if a connecting path contradicts the
- * others. */
+/* Takes in a whole scan, sorted by ID; or nothing, and fails, if a connecting path contradicts the others. */
 int host_namespaces_update(struct host_path *path, const struct host_sighting *sightings, size_t count,
 			   struct error *error);
 

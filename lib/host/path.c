@@ -26,7 +26,7 @@ uint64_t host_path_now(const struct host_path *path)
 
 uint64_t host_backoff(unsigned int attempts)
 {
-	return host_earlier(FIRST_DELAY << MIN(attempts, 16), LONGEST_DELAY);
+	return host_min(FIRST_DELAY << MIN(attempts, 16), LONGEST_DELAY);
 }
 
 void host_path_name_error(const struct nvme_transport_id *id, struct error *error)
@@ -288,7 +288,7 @@ static void check_deadline(struct host_path *path)
 	uint64_t now = host_path_now(path);
 
 	if (path->state == HOST_PATH_LIVE ? now >= path->deadline
-					  : now >= host_earlier(path->deadline, lost_at(path)))
+					  : now >= host_min(path->deadline, lost_at(path)))
 		host_path_fail(path, -ETIMEDOUT, "no answer in time while %s",
 			       path->leaving ? "closing" : "connecting");
 }
@@ -303,20 +303,19 @@ static uint64_t arm_admin(struct host_path *path)
 	if (host_path_is_open(path))
 		due = host_steps_resume(path);
 	if (host_path_is_open(path))
-		due = host_earlier(due, host_keep_alive_service(path));
+		due = host_min(due, host_keep_alive_service(path));
 	if (host_path_is_open(path))
-		due = host_earlier(due, host_admin_flush(path));
+		due = host_min(due, host_admin_flush(path));
 	if (path->admin.queue)
-		due = host_earlier(due, host_channel_arm(&path->admin, path->controller->context->epoll_fd,
-							 path, host_path_now(path)));
+		due = host_min(due, host_channel_arm(&path->admin, path->controller->context->epoll_fd, path,
+						     host_path_now(path)));
 	if (path->state == HOST_PATH_CLOSING || path->state == HOST_PATH_LOST ||
 	    (path->leaving && !path->admin.queue))
 		return due;
-	return host_earlier(due, host_earlier(path->deadline, lost_at(path)));
+	return host_min(due, host_min(path->deadline, lost_at(path)));
 }
 
-/* Tells the queues when waiting for this path becomes pointless, or sensible again. Returns when that is due.
- */
+/* Tells the queues when waiting for this path becomes pointless, or sensible again. Returns the next time. */
 static uint64_t update_hope(struct host_path *path)
 {
 	uint64_t until =
@@ -365,9 +364,9 @@ void host_path_service(struct host_path *path)
 
 	uint64_t due = host_lanes_service(path);
 
-	due = host_earlier(due, arm_admin(path));
-	due = host_earlier(due, update_hope(path));
-	path->due = host_earlier(path->due, due);
+	due = host_min(due, arm_admin(path));
+	due = host_min(due, update_hope(path));
+	path->due = host_min(path->due, due);
 	if (path->leaving && !path->admin.queue && path->state != HOST_PATH_CLOSING &&
 	    list_is_empty(&path->lanes))
 		finish_removal(path);

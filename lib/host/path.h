@@ -4,6 +4,7 @@
 #include "host/channel.h"
 #include "host/event.h"
 #include "host/settings.h"
+#include "util/uuid.h"
 
 #define HOST_MAX_PATHS 16
 #define HOST_MAX_QUEUES 1024
@@ -149,8 +150,9 @@ void host_admin_send(struct host_path *path, struct host_admin *admin);
 void host_admin_poll(struct host_path *path);
 uint64_t host_admin_flush(struct host_path *path); /* Returns when the oldest command times out. */
 void host_admin_abandon(struct host_path *path);   /* Fails every command, once the queue has closed. */
+struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length);
 
-/* Each makes one step, and then calls `next`. With a `name`, an error status fails the path instead. */
+/* steps.c. Each makes a step, then calls `next`. With a `name`, an error status fails the path instead. */
 void host_step(struct host_path *path, const char *name, struct nvme_command command, struct iovec data,
 	       host_step_fn *next);
 void host_step_identify(struct host_path *path, const char *name, enum nvme_cns cns, uint32_t nsid,
@@ -159,7 +161,6 @@ void host_step_register(struct host_path *path, uint32_t offset, const uint32_t 
 			host_step_fn *next);
 void host_step_after(struct host_path *path, uint64_t delay, host_step_fn *next);
 uint64_t host_steps_resume(struct host_path *path); /* Returns when to call it again. */
-struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length);
 
 /* start.c */
 void host_start(struct host_path *path);

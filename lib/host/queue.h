@@ -13,8 +13,7 @@ struct host_trouble {
 	uint32_t retries;
 };
 
-/* An I/O becomes one or more commands, all on one lane. If any must be retried, the whole I/O starts again.
- */
+/* An I/O becomes one or more commands, all on one lane. If any must be retried, all start again. */
 struct host_io {
 	struct list link; /* Free, waiting, held or done; on no list once all of its commands are sent. */
 	struct heddle_io spec;
@@ -62,12 +61,13 @@ struct heddle_queue {
 	struct host_io ios[];
 };
 
-/* queue.c. The first two need the lock. */
+/* queue.c. Both need the lock. */
 void host_queue_notify(struct heddle_queue *queue);
 void host_queue_put(struct heddle_queue *queue);
 
-/* Exchanges lanes and news with the service thread, unless that would mean waiting for the lock. */
+/* borrow.c. Exchanges lanes and news with the service thread. The first does nothing if the lock is taken. */
 void host_queue_sync(struct heddle_queue *queue);
+void host_queue_sync_locked(struct heddle_queue *queue);
 
 /* Stops using a lane, because of its `failure` or because it is revoked. */
 void host_queue_drop_lane(struct heddle_queue *queue, struct host_lane *lane);

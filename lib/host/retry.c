@@ -159,8 +159,7 @@ void host_io_note_status(struct heddle_queue *queue, struct host_io *io, const s
 
 	list_remove_if_linked(&io->link);
 	learn_from_status(queue, io, request->status);
-	/* The first error that will not pass is the one to report; of a fused pair, the one that has a cause.
-	 */
+	/* Report the first error that will not pass; of a fused pair, the one that has a cause. */
 	if (io->status &&
 	    (nvme_status_code(request->status) == NVME_STATUS_ABORTED_FAILED_FUSED ||
 	     (!io->may_retry && nvme_status_code(io->status) != NVME_STATUS_ABORTED_FAILED_FUSED)))
@@ -191,8 +190,7 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 	} else {
 		uint64_t delay = io->lane->limits.retry_delays[nvme_field_get(status, NVME_STATUS_CRD)];
 
-		/* The first retry is at once. A target whose ANA log contradicts its statuses must not make
-		 * us spin. */
+		/* Only the first retry is at once: a target's ANA log may contradict its statuses. */
 		if (delay == 0 && trouble->retries > 0)
 			delay = FIRST_RETRY_DELAY << MIN(trouble->retries - 1, MAX_RETRIES);
 		trouble->retries++;
@@ -276,7 +274,7 @@ void host_lane_time_out(struct heddle_queue *queue, struct host_lane *lane)
 		return;
 	}
 	oldest->aborted = true;
-	lane->grace_ends = queue->now + host_earlier(lane->io_timeout / 4, LONGEST_GRACE);
+	lane->grace_ends = queue->now + host_min(lane->io_timeout / 4, LONGEST_GRACE);
 	if (lane->can_abort) {
 		lane->abort_cid = from_le16(oldest->command.cid);
 		atomic_store(&queue->attention, true);

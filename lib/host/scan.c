@@ -56,8 +56,8 @@ static uint8_t find_access(const struct host_scan *scan, uint32_t id, uint32_t g
 	for (size_t left = from_le16(((const struct nvme_log_ana *)scan->ana_log)->ngrps);
 	     left > 0 && scan->ana_size - offset >= sizeof(struct nvme_ana_group); left--) {
 		const struct nvme_ana_group *group = (const void *)(scan->ana_log + offset);
-		size_t count = host_earlier(from_le32(group->nnsids),
-					    (scan->ana_size - offset - sizeof(*group)) / sizeof(le32));
+		size_t count = host_min(from_le32(group->nnsids),
+					(scan->ana_size - offset - sizeof(*group)) / sizeof(le32));
 		bool listed = bsearch(&key, group->nsids, count, sizeof(le32), compare_ids);
 
 		if (listed || from_le32(group->grpid) == group_id)
@@ -138,16 +138,15 @@ static void read_ana_log(struct host_path *path)
 
 static void keep_sighting(struct host_path *path)
 {
-	static const struct host_identity none;
-	struct host_identity *identity = &path->scan->sightings[path->scan->count++].identity;
+	struct host_namespace_identity *identity = &path->scan->sightings[path->scan->count++].identity;
 
-	if (memcmp(identity, &none, offsetof(struct host_identity, serial)) == 0)
+	if (!host_has_identifier(identity))
 		memcpy(identity->serial, path->identify.sn, sizeof(identity->serial));
 	identify_next(path);
 }
 
 /* Returns whether the namespace is of the NVM command set. */
-static bool read_descriptors(struct host_identity *identity, const uint8_t *data)
+static bool read_descriptors(struct host_namespace_identity *identity, const uint8_t *data)
 {
 	for (size_t offset = 0; offset + sizeof(struct nvme_namespace_descriptor) <= NVME_IDENTIFY_SIZE;) {
 		const struct nvme_namespace_descriptor *entry = (const void *)(data + offset);
@@ -170,10 +169,9 @@ static bool read_descriptors(struct host_identity *identity, const uint8_t *data
 static void descriptors_read(struct host_path *path)
 {
 	enum nvme_status status = nvme_status_code(path->steps.admin.status);
-	struct host_identity *identity = &path->scan->sightings[path->scan->count].identity;
+	struct host_namespace_identity *identity = &path->scan->sightings[path->scan->count].identity;
 
-	/* Invalid Field means that the controller lacks the list. Any other error must not change an
-	 * identity. */
+	/* Invalid Field means that there is no list. No other error may change an identity. */
 	if (status == NVME_STATUS_INVALID_FIELD ||
 	    (status == NVME_STATUS_SUCCESS && read_descriptors(identity, path->steps.data.bytes)))
 		keep_sighting(path);
@@ -231,13 +229,13 @@ static bool read_namespace(struct host_sighting *sighting, const struct host_pat
 		.identity = { .block_shift = shift, .metadata_size = from_le16(format->ms) },
 		.capacity = blocks << shift,
 		.flags = read_flags(&path->identify, data),
-		.physical_block_size = host_earlier(physical_blocks << shift, GIB),
+		.physical_block_size = host_min(physical_blocks << shift, GIB),
 		.boundary_blocks = from_le16(data->noiob),
-		.max_copy_blocks = host_earlier(from_le16(data->mssrl), from_le32(data->mcl)),
+		.max_copy_blocks = host_min(from_le16(data->mssrl), from_le32(data->mcl)),
 		.group = from_le32(data->anagrpid),
 	};
 	if (sighting->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
-		sighting->max_compare_and_write = host_earlier(atomic_blocks << shift, HOST_BOUNCE_SIZE);
+		sighting->max_compare_and_write = host_min(atomic_blocks << shift, HOST_BOUNCE_SIZE);
 	memcpy(sighting->identity.nguid, data->nguid, sizeof(data->nguid));
 	memcpy(sighting->identity.eui64, data->eui64, sizeof(data->eui64));
 	return true;
@@ -334,8 +332,7 @@ void host_scan_namespaces(struct host_path *path)
 	path->scan_wanted = false;
 	if (!begin(path))
 		return;
-	/* Reading this log lets the controller raise the event again. Its content is of no use to a full
-	 * scan. */
+	/* A full scan has no use for this log, but reading it lets the event be raised again. */
 	if (from_le32(path->identify.oaes) & NVME_AEC_NAMESPACE_CHANGED)
 		host_step(path, NULL, host_log_command(NVME_LOG_CHANGED_NAMESPACES, 0, data.iov_len), data,
 			  list_more);

@@ -1,11 +1,10 @@
-/* A path's transport string and options, checked and with the defaults filled in; and the host's identity. */
+/* A path's transport string and options, checked and with the defaults filled in. */
 #pragma once
 
 #include <heddle/heddle.h>
 
 #include "auth/dhchap.h"
 #include "host/transport.h"
-#include "util/uuid.h"
 
 /* Times are in nanoseconds, and may be NEVER where the option may be HEDDLE_FOREVER. */
 struct host_settings {
@@ -32,8 +31,3 @@ int host_read_keys(struct dhchap_settings *dhchap, const char *host_key, const c
 int host_read_settings(struct host_settings *settings, struct heddle_connect_options *known,
 		       const char *transport, const struct heddle_connect_options *options,
 		       struct heddle_error *error);
-
-/* From the options, the transport string or the machine, in that order. */
-int host_choose_identity(char nqn[HEDDLE_NQN_SIZE], struct uuid *uuid,
-			 const struct heddle_connect_options *options, const struct nvme_transport_id *id,
-			 struct error *error);

@@ -1,5 +1,4 @@
-/* The steps that take a controller from a fresh admin queue to its first scan, and those that shut it down.
- */
+/* The steps that take a controller from a fresh admin queue to its first scan, or shut it down. */
 #include <stdio.h>
 #include <string.h>
 
@@ -44,9 +43,9 @@ static void events_configured(struct host_path *path)
 static void queues_granted(struct host_path *path)
 {
 	uint64_t result = path->steps.admin.result;
-	uint64_t count = host_earlier(nvme_field_get(result, NVME_QUEUES_NSQ),
-				      nvme_field_get(result, NVME_QUEUES_NCQ)) +
-			 1;
+	uint64_t count =
+		host_min(nvme_field_get(result, NVME_QUEUES_NSQ), nvme_field_get(result, NVME_QUEUES_NCQ)) +
+		1;
 	uint32_t events = from_le32(path->identify.oaes) & (NVME_AEC_NAMESPACE_CHANGED | NVME_AEC_ANA_CHANGE);
 
 	path->endpoint->io_queue_count = MIN(count, HOST_MAX_QUEUES);
@@ -72,7 +71,7 @@ static void command_set_identified(struct host_path *path)
 			limits->max_deallocate_blocks = from_le32(nvm->dmrsl);
 		if (from_le64(nvm->dmsl))
 			limits->max_deallocate_blocks =
-				host_earlier(limits->max_deallocate_blocks, from_le64(nvm->dmsl));
+				host_min(limits->max_deallocate_blocks, from_le64(nvm->dmsl));
 	}
 	step_feature(path, "Set Features (Number of Queues)", NVME_ADMIN_SET_FEATURES,
 		     NVME_FEATURE_NUMBER_OF_QUEUES,
@@ -238,7 +237,7 @@ void host_shut_down(struct host_path *path)
 
 	/* An SSD says how long it needs to make its cache durable. */
 	if (!host_path_is_fabrics(path))
-		path->deadline += host_earlier(from_le32(path->identify.rtd3e) * MICROSECOND, 60 * SECOND);
+		path->deadline += host_min(from_le32(path->identify.rtd3e) * MICROSECOND, 60 * SECOND);
 	path->keep_alive.answered_at = NEVER;
 	host_step_register(path, NVME_REGISTER_CC, &configuration, await_shutdown);
 }

@@ -94,8 +94,7 @@ struct host_queue {
 	uint16_t abort_sqid;	    /* PCIe: Abort names a command by this queue ID, */
 	uint16_t abort_first_cid;   /* and by its command ID plus this. */
 
-	/* Set by queue_arm(): what to sleep on. Unused entries have no events. No other queue uses these fds.
-	 */
+	/* Set by arm(): what to sleep on. Unused entries have no events. No other queue uses these fds. */
 	struct pollfd watch[HOST_QUEUE_WATCHES];
 
 	uint64_t posts; /* The transport counts its send calls, post calls or doorbell writes. */
@@ -136,7 +135,7 @@ struct host_transport {
 
 	/*
 	 * Goes on: 0 when the queue is ready for commands, -EINPROGRESS, or another error. It is called again
-	 * after queue_arm(), and whenever anything happens on the path. The core has the deadline. A PCIe
+	 * after arm(), and whenever anything happens on the path. The core has the deadline. A PCIe
 	 * admin queue is ready when the controller is disabled and AQA, ASQ and ACQ are set: the core enables
 	 * it.
 	 */
@@ -150,12 +149,10 @@ struct host_transport {
 	 */
 	enum host_close (*queue_close)(struct host_queue *queue);
 
-	/* Queues a command; there are never more than `depth`. It cannot fail: report errors in queue_poll().
-	 */
+	/* Queues a command; there are never more than `depth`. It cannot fail: report errors in poll(). */
 	void (*submit)(struct host_queue *queue, struct host_request *request);
 
-	/* Sends what was submitted. The two commands of a fused pair are submitted in a row, before one
-	 * flush. */
+	/* Sends what was submitted. No flush comes between the two commands of a fused pair. */
 	void (*flush)(struct host_queue *queue);
 
 	/*

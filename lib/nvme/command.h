@@ -1,5 +1,4 @@
-/* Commands and completions (NVMe 2.0 base, NVM command set, Fabrics), and the data that I/O commands carry.
- */
+/* Commands and completions (NVMe 2.0 base, NVM command set, Fabrics), and the data of I/O commands. */
 #pragma once
 
 #include "nvme/status.h"
@@ -19,23 +18,18 @@ enum nvme_admin_opcode {
 	NVME_ADMIN_GET_FEATURES = 0x0a,
 	NVME_ADMIN_ASYNC_EVENT_REQUEST = 0x0c,
 	NVME_ADMIN_NAMESPACE_MANAGEMENT = 0x0d,
-	NVME_ADMIN_FIRMWARE_COMMIT = 0x10,
-	NVME_ADMIN_FIRMWARE_DOWNLOAD = 0x11,
 	NVME_ADMIN_NAMESPACE_ATTACHMENT = 0x15,
 	NVME_ADMIN_KEEP_ALIVE = 0x18,
 	NVME_ADMIN_FORMAT_NVM = 0x80,
-	NVME_ADMIN_SANITIZE = 0x84,
 };
 
 enum nvme_nvm_opcode {
 	NVME_NVM_FLUSH = 0x00,
 	NVME_NVM_WRITE = 0x01,
 	NVME_NVM_READ = 0x02,
-	NVME_NVM_WRITE_UNCORRECTABLE = 0x04,
 	NVME_NVM_COMPARE = 0x05,
 	NVME_NVM_WRITE_ZEROES = 0x08,
 	NVME_NVM_DATASET_MANAGEMENT = 0x09,
-	NVME_NVM_VERIFY = 0x0c,
 	NVME_NVM_RESERVATION_REGISTER = 0x0d,
 	NVME_NVM_RESERVATION_REPORT = 0x0e,
 	NVME_NVM_RESERVATION_ACQUIRE = 0x11,
@@ -52,7 +46,6 @@ enum nvme_fctype {
 	NVME_FABRICS_PROPERTY_GET = 0x04,
 	NVME_FABRICS_AUTHENTICATION_SEND = 0x05,
 	NVME_FABRICS_AUTHENTICATION_RECEIVE = 0x06,
-	NVME_FABRICS_DISCONNECT = 0x08,
 };
 
 /* nvme_command.flags. The values are in place. */
@@ -62,14 +55,11 @@ enum nvme_fctype {
 #define NVME_PSDT 0xc0
 #define NVME_PSDT_PRP 0x00
 #define NVME_PSDT_SGL 0x40
-#define NVME_PSDT_SGL_METADATA_SGL 0x80
 
 /* nvme_sgl.type: the descriptor type in the upper half and the subtype in the lower. */
 enum nvme_sgl_type {
 	NVME_SGL_DATA_BLOCK = 0x00,
 	NVME_SGL_IN_CAPSULE = 0x01, /* A data block whose address is an offset. */
-	NVME_SGL_BIT_BUCKET = 0x10,
-	NVME_SGL_SEGMENT = 0x20,
 	NVME_SGL_LAST_SEGMENT = 0x30,
 	NVME_SGL_KEYED = 0x40,
 	NVME_SGL_KEYED_INVALIDATE = 0x4f,
@@ -128,9 +118,7 @@ struct nvme_command_rw {
 
 #define NVME_RW_MAX_BLOCKS 65536U
 #define NVME_RW_DEAC 0x0200 /* Write Zeroes only. */
-#define NVME_RW_PRINFO 0x3c00
 #define NVME_RW_FUA 0x4000
-#define NVME_RW_LR 0x8000
 
 struct nvme_command_copy {
 	le64 sdlba;
@@ -302,7 +290,6 @@ static inline le16 nvme_status_to_wire(enum nvme_status status)
 /* Dataset Management: NR (0's based) is in dword 10, the attributes are in dword 11. */
 #define NVME_DSM_NR 0xffU
 #define NVME_DSM_DEALLOCATE 0x4U
-#define NVME_DSM_MAX_RANGES 256
 
 struct nvme_dsm_range {
 	le32 attributes;
@@ -332,18 +319,14 @@ enum nvme_feature {
 	NVME_FEATURE_ERROR_RECOVERY = 0x05,
 	NVME_FEATURE_VOLATILE_WRITE_CACHE = 0x06,
 	NVME_FEATURE_NUMBER_OF_QUEUES = 0x07,
-	NVME_FEATURE_INTERRUPT_COALESCING = 0x08,
-	NVME_FEATURE_INTERRUPT_VECTOR = 0x09,
 	NVME_FEATURE_WRITE_ATOMICITY = 0x0a,
 	NVME_FEATURE_ASYNC_EVENT_CONFIGURATION = 0x0b,
-	NVME_FEATURE_TIMESTAMP = 0x0e,
 	NVME_FEATURE_KEEP_ALIVE_TIMER = 0x0f,
 	NVME_FEATURE_HOST_BEHAVIOR = 0x16,
 	NVME_FEATURE_IO_COMMAND_SET_PROFILE = 0x19,
 	NVME_FEATURE_HOST_IDENTIFIER = 0x81,
 	NVME_FEATURE_RESERVATION_NOTIFICATION_MASK = 0x82,
 	NVME_FEATURE_RESERVATION_PERSISTENCE = 0x83,
-	NVME_FEATURE_NAMESPACE_WRITE_PROTECTION = 0x84,
 };
 
 /* Dword 10 of Get Features and Set Features. */
@@ -359,7 +342,6 @@ enum nvme_feature_select {
 };
 
 /* The result of NVME_SELECT_CAPABILITIES. */
-#define NVME_FEATURE_SAVEABLE 0x1U
 #define NVME_FEATURE_NAMESPACE_SPECIFIC 0x2U
 #define NVME_FEATURE_CHANGEABLE 0x4U
 
@@ -385,7 +367,6 @@ NVME_ASSERT_SIZE(struct nvme_host_behavior, 512);
 /* Asynchronous Event Configuration. The notices have the same bits in OAES. */
 #define NVME_AEC_CRITICAL_WARNINGS 0xffU
 #define NVME_AEC_NAMESPACE_CHANGED (1U << 8)
-#define NVME_AEC_FIRMWARE_ACTIVATION (1U << 9)
 #define NVME_AEC_ANA_CHANGE (1U << 11)
 #define NVME_AEC_DISCOVERY_CHANGE (1U << 31)
 
@@ -393,14 +374,6 @@ NVME_ASSERT_SIZE(struct nvme_host_behavior, 512);
 #define NVME_AER_TYPE 0x000007U
 #define NVME_AER_INFO 0x00ff00U
 #define NVME_AER_LID 0xff0000U
-
-enum nvme_aer_type {
-	NVME_AER_TYPE_ERROR = 0,
-	NVME_AER_TYPE_SMART = 1,
-	NVME_AER_TYPE_NOTICE = 2,
-	NVME_AER_TYPE_IO_COMMAND = 6,
-	NVME_AER_TYPE_VENDOR = 7,
-};
 
 /* Whole results: the log page, the information and the type. */
 enum nvme_aer {

@@ -35,10 +35,8 @@ enum nvme_tcp_sectype {
 #define NVME_RDMA_CMS_RDMA_CM 1
 
 #define NVME_DEFAULT_PORT "4420"
-#define NVME_TCP_DISCOVERY_PORT "8009"
 
 #define NVME_CNTLID_MAX 0xffef
-#define NVME_CNTLID_ANY_STATIC 0xfffe
 #define NVME_CNTLID_DYNAMIC 0xffff
 
 /* What every fabrics controller takes on its admin queue; the second, over TCP. */

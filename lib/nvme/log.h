@@ -84,9 +84,6 @@ struct nvme_log_changed_namespaces {
 
 #define NVME_EFFECTS_CSUPP 0x01U
 #define NVME_EFFECTS_LBCC 0x02U
-#define NVME_EFFECTS_NCC 0x04U
-#define NVME_EFFECTS_NIC 0x08U
-#define NVME_EFFECTS_CCC 0x10U
 
 struct nvme_log_effects {
 	le32 acs[256];
@@ -98,7 +95,6 @@ NVME_ASSERT_SIZE(struct nvme_log_effects, 4096);
 #define NVME_FID_FSUPP 0x1U
 #define NVME_FID_SCOPE_NAMESPACE (1U << 20)
 #define NVME_FID_SCOPE_CONTROLLER (1U << 21)
-#define NVME_FID_SCOPE_SUBSYSTEM (1U << 25)
 
 struct nvme_log_feature_effects {
 	le32 fids[256];

@@ -1,5 +1,4 @@
-/* Controller properties, which PCIe calls registers. Fields are masks, for nvme_field() and nvme_field_get().
- */
+/* Controller properties, which PCIe calls registers. Fields are masks, as nvme_field() takes them. */
 #pragma once
 
 #include "nvme/wire.h"
@@ -7,11 +6,8 @@
 enum nvme_register {
 	NVME_REGISTER_CAP = 0x00, /* 8 bytes, as are ASQ and ACQ. */
 	NVME_REGISTER_VS = 0x08,
-	NVME_REGISTER_INTMS = 0x0c,
-	NVME_REGISTER_INTMC = 0x10,
 	NVME_REGISTER_CC = 0x14,
 	NVME_REGISTER_CSTS = 0x1c,
-	NVME_REGISTER_NSSR = 0x20,
 	NVME_REGISTER_AQA = 0x24,
 	NVME_REGISTER_ASQ = 0x28,
 	NVME_REGISTER_ACQ = 0x30,
@@ -23,21 +19,14 @@ enum nvme_register {
 #define NVME_CAP_CQR (UINT64_C(1) << 16)
 #define NVME_CAP_TO (UINT64_C(0xff) << 24)
 #define NVME_CAP_DSTRD (UINT64_C(0xf) << 32)
-#define NVME_CAP_NSSRS (UINT64_C(1) << 36)
 #define NVME_CAP_CSS_NVM (UINT64_C(1) << 37)
 #define NVME_CAP_CSS_IO_COMMAND_SETS (UINT64_C(1) << 43)
-#define NVME_CAP_CSS_ADMIN_ONLY (UINT64_C(1) << 44)
 #define NVME_CAP_MPSMIN (UINT64_C(0xf) << 48)
-#define NVME_CAP_MPSMAX (UINT64_C(0xf) << 52)
 #define NVME_CAP_CRWMS (UINT64_C(1) << 59)
-#define NVME_CAP_CRIMS (UINT64_C(1) << 60)
 
 /* The unit of CAP.TO and CRTO. */
 #define NVME_TIMEOUT_UNIT_MS 500
 
-#define NVME_VS_TER 0x000000ffU
-#define NVME_VS_MNR 0x0000ff00U
-#define NVME_VS_MJR 0xffff0000U
 #define NVME_VERSION(major, minor, tertiary) ((uint32_t)(major) << 16 | (minor) << 8 | (tertiary))
 
 #define NVME_CC_EN 0x00000001U
@@ -47,7 +36,6 @@ enum nvme_register {
 #define NVME_CC_SHN 0x0000c000U
 #define NVME_CC_IOSQES 0x000f0000U
 #define NVME_CC_IOCQES 0x00f00000U
-#define NVME_CC_CRIME 0x01000000U
 
 enum nvme_css {
 	NVME_CSS_NVM = 0,
@@ -68,8 +56,6 @@ enum nvme_shn {
 #define NVME_CSTS_RDY 0x01U
 #define NVME_CSTS_CFS 0x02U
 #define NVME_CSTS_SHST 0x0cU
-#define NVME_CSTS_NSSRO 0x10U
-#define NVME_CSTS_PP 0x20U
 
 enum nvme_shst {
 	NVME_SHST_NORMAL = 0,
@@ -77,14 +63,11 @@ enum nvme_shst {
 	NVME_SHST_COMPLETE = 2,
 };
 
-#define NVME_NSSR_RESET 0x4e564d65U /* "NVMe" */
-
 /* Both are 0's based. */
 #define NVME_AQA_ASQS 0x00000fffU
 #define NVME_AQA_ACQS 0x0fff0000U
 
 #define NVME_CRTO_CRWMT 0x0000ffffU
-#define NVME_CRTO_CRIMT 0xffff0000U
 
 static inline size_t nvme_sq_doorbell_offset(uint64_t cap, uint16_t qid)
 {

@@ -149,8 +149,7 @@ static void offer_room(struct pcie_ring *ring)
 	}
 }
 
-/* Takes what the device has written. That of `self` is completed, the rest parked. Returns if there was any.
- */
+/* Completes what the device has written for `self`, and parks the rest. Returns whether there was any. */
 static inline bool drain(struct pcie_ring *ring, struct pcie_queue *self)
 {
 	uint32_t before = ring->in_flight;

@@ -200,8 +200,7 @@ static void step_done(struct host_admin *admin, int failure)
 	ring->admin_is_out = false;
 	if (failure)
 		return;
-	/* A ring that the device will not delete is idle, and the IOMMU keeps the device out of its memory.
-	 */
+	/* A ring that the device will not delete is idle, and the IOMMU guards its memory. */
 	if (opcode == NVME_ADMIN_DELETE_SQ || opcode == NVME_ADMIN_DELETE_CQ)
 		ring->stage--;
 	else if (nvme_status_code(admin->status) == NVME_STATUS_SUCCESS)
