@@ -12,7 +12,8 @@
 #include "util/clock.h"
 #include "util/text.h"
 
-#define BATCH 32
+#define LEAST_BATCH 32U
+#define MOST_BATCH 64U
 #define BATCH_BYTES (128 * KIB)
 
 /* A waiting job first lets others have its core, and later sleeps. */
@@ -21,6 +22,12 @@
 #define LONGEST_SLEEP_MS 100
 /* After Ctrl-C, I/O that has had no answer for this long is given up. */
 #define CANCEL_AFTER SECOND
+
+/* Half of the depth, so that the target works on one batch while fio makes the next. */
+static unsigned int batch_of(const struct thread_data *td)
+{
+	return MIN(MAX(td->o.iodepth / 2, LEAST_BATCH), MOST_BATCH);
+}
 
 static void log_error_line(const struct error *error)
 {
@@ -137,7 +144,7 @@ int job_commit(struct thread_data *td)
 
 	list_for_each(struct channel, channel, &job->channels, link) {
 		if (!channel->unsent ||
-		    (more_to_come && channel->unsent < BATCH && channel->unsent_bytes < BATCH_BYTES))
+		    (more_to_come && channel->unsent < batch_of(td) && channel->unsent_bytes < BATCH_BYTES))
 			continue;
 		heddle_queue_send(channel->queue);
 		io_u_mark_submit(td, channel->unsent);
@@ -239,7 +246,7 @@ int job_get_events(struct thread_data *td, unsigned int minimum, unsigned int ma
 	unsigned int ready = job->end - job->next;
 
 	if (ready < MAX(minimum, 1U)) {
-		unsigned int batch = MAX(maximum, (unsigned int)BATCH);
+		unsigned int batch = MAX(maximum, batch_of(td));
 
 		memmove(job->completions, job->completions + job->next, ready * sizeof(*job->completions));
 		job->next = 0;
