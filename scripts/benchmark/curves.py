@@ -14,6 +14,7 @@ from benchmark.workload import Spread, Workload
 PERCENTS = [1, 2, 5, 10, 20, 35, 50, 75]
 SLICE_SECONDS = 0.02
 SLICES_PER_PAIR = 8
+ROUNDS_PER_PAIR = 4
 CORE_READS_PER_SECOND = 10_000_000  # Roughly. It only sets the length of a run.
 
 
@@ -63,12 +64,23 @@ def tracing(session: Session) -> None:
             session.say(f"tracing {group}: {spread} of the IOPS without")
 
 
+def fastest_tenth(rates: list[float]) -> list[float]:
+    """The runs that the neighbours of a virtual machine disturbed least."""
+    return sorted(rates, reverse=True)[: max(1, len(rates) // 10)]
+
+
+def compare(session: Session, label: str, two: list[float], one: list[float]) -> None:
+    spread = Spread.of([both / alone for both, alone in zip(two, one, strict=True)])
+    session.results.reactors[label] = spread
+    session.say(f"{label}: {spread} times the work of one")
+
+
 def reactors(session: Session) -> None:
     """With no network. Two separate processes show how much of twice the work the machine itself allows."""
     with session.attempt("reactors"):
         server, client = loopback_hosts(session.lab)
         first, second = *server.cores, *client.cores
-        seconds = session.options.seconds or SECONDS
+        seconds = (session.options.seconds or SECONDS) / ROUNDS_PER_PAIR
 
         def rate(*masks: str) -> float:
             reads = round(CORE_READS_PER_SECOND * seconds)
@@ -78,13 +90,13 @@ def reactors(session: Session) -> None:
             # As in one process, the work is done when the slower has finished.
             return len(runs) * min(float(run.finish(seconds)) for run in runs)
 
-        together, apart = [], []
-        for _ in range(session.options.pairs):
+        one: list[float] = []
+        two: dict[str, list[float]] = {"two reactors": [], "two processes": []}
+        for _ in range(session.options.pairs * ROUNDS_PER_PAIR):
             before = rate(f"{first}")
-            reactors, processes = rate(f"{first},{second}"), rate(f"{first}", f"{second}")
-            one = (before + rate(f"{second}")) / 2
-            together.append(reactors / one)
-            apart.append(processes / one)
-        for name, ratios in (("two reactors", together), ("two processes", apart)):
-            spread = session.results.reactors[name] = Spread.of(ratios)
-            session.say(f"{name} do {spread} times the work of one")
+            two["two reactors"].append(rate(f"{first},{second}"))
+            two["two processes"].append(rate(f"{first}", f"{second}"))
+            one.append((before + rate(f"{second}")) / 2)
+        for name, rates in two.items():
+            compare(session, name, rates, one)
+            compare(session, f"{name}, fastest tenth", fastest_tenth(rates), fastest_tenth(one))

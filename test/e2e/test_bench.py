@@ -165,7 +165,9 @@ def test_every_part_runs_on_one_machine(bench):
     assert all(row["verified_bytes"] for row in results["table"])
     assert seen(results, "load", "percent") == {(1,), (75,), (100,)}
     assert list(results["tracing"]) == ["nvmf_tcp", "all"]
-    assert list(results["reactors"]) == ["two reactors", "two processes"]
+    assert list(results["reactors"]) == [
+        f"two {kind}{runs}" for kind in ("reactors", "processes") for runs in ("", ", fastest tenth")
+    ]
     assert ("Heddle target, Heddle host",) in seen(results, "latency", "stack")
     assert ("4k-randread", 1) in seen(results, "initiator-scaling", "workload", "threads")
     assert ("local", "write") in seen(results, "placement-sweep", "network", "workload")
