@@ -57,7 +57,8 @@ static const struct flag flags[] = {
 	{ LCORES, "lcores", "CORES", "the same, as a list only" },
 	{ POLL_MODE, "poll-mode", "MODE", "adaptive: sleep when idle (the default); always: never sleep" },
 	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
-	{ IDLE_SPIN, "idle-spin", "MICROSECONDS", "how long a reactor polls in vain before it sleeps (50)" },
+	{ IDLE_SPIN, "idle-spin", "MICROSECONDS",
+	  "how long a reactor polls in vain before it sleeps (50, or none if needless)" },
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
 	{ 'u', "no-pci", NULL, "attach no PCI device" },
 	{ 'A', "pci-allowed", "ADDRESS", "attach only this one; it may be repeated" },
@@ -126,7 +127,7 @@ static int parse_polling(struct runtime_options *runtime, int code, const char *
 	} else if (code == POLL_MODE && strcmp(text, "adaptive") != 0) {
 		return error_set(error, -EINVAL, "'%s' is neither adaptive nor always", text);
 	} else if (runtime->idle_spin == NEVER) {
-		runtime->idle_spin = RUNTIME_DEFAULT_IDLE_SPIN;
+		runtime->idle_spin = REACTOR_ADAPTIVE_SPIN;
 	}
 	return 0;
 }
@@ -295,7 +296,7 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 	struct control_options *control = &options->control;
 
 	*options = (struct options){
-		.runtime.idle_spin = RUNTIME_DEFAULT_IDLE_SPIN,
+		.runtime.idle_spin = REACTOR_ADAPTIVE_SPIN,
 		.control.socket = SCHEMA_DEFAULT_SOCKET,
 		.trace_entries = TRACE_DEFAULT_ENTRIES,
 	};

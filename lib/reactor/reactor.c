@@ -6,9 +6,11 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #define MAILBOX_SLOTS 1024
+#define ADAPTIVE_SPIN_LENGTH (50 * MICROSECOND)
 #define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
 
 /* One word holds the time slept: as it is, or while asleep less the start of that sleep, and plus this. */
@@ -38,7 +40,8 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 {
 	memset(reactor, 0, sizeof(*reactor));
 	reactor->core = -1;
-	reactor->idle_spin = idle_spin;
+	reactor->is_adaptive = idle_spin == REACTOR_ADAPTIVE_SPIN;
+	reactor->idle_spin = reactor->is_adaptive ? ADAPTIVE_SPIN_LENGTH : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
 	list_init(&reactor->sources);
@@ -239,9 +242,26 @@ static bool run_pass(struct reactor *reactor)
 	return worked;
 }
 
+static uint64_t next_deadline(const struct reactor *reactor)
+{
+	return reactor->timers.earliest ? reactor->timers.earliest->deadline : NEVER;
+}
+
+static void note_sleep(struct reactor *reactor)
+{
+	counter_add(&reactor->sleeps, 1);
+	counter_add(&reactor->sleep_mark, ASLEEP - reactor->now);
+}
+
+static void note_waking(struct reactor *reactor)
+{
+	reactor->now = clock_now();
+	counter_add(&reactor->sleep_mark, reactor->now - ASLEEP);
+}
+
 static int wait_for_events(struct reactor *reactor)
 {
-	uint64_t deadline = reactor->timers.earliest ? reactor->timers.earliest->deadline : NEVER;
+	uint64_t deadline = next_deadline(reactor);
 
 	if (deadline == NEVER)
 		return epoll_wait(reactor->epoll_fd, reactor->events, REACTOR_EVENTS, -1);
@@ -268,14 +288,38 @@ static bool sleep_until_work(struct reactor *reactor)
 	bool worked = run_messages(reactor) || poll_sources(reactor) || !list_is_empty(&reactor->tasks);
 
 	if (!worked) {
-		counter_add(&reactor->sleeps, 1);
-		counter_add(&reactor->sleep_mark, ASLEEP - reactor->now);
+		note_sleep(reactor);
 		reactor->event_count = wait_for_events(reactor);
-		reactor->now = clock_now();
-		counter_add(&reactor->sleep_mark, reactor->now - ASLEEP);
+		note_waking(reactor);
 	}
 	atomic_store_explicit(&reactor->sleeping, false, memory_order_relaxed);
 	return worked;
+}
+
+/* Nothing is armed, and no sender rings. */
+static void nap(struct reactor *reactor)
+{
+	uint64_t end = MIN(reactor->now + MODERATION_NAP, next_deadline(reactor));
+
+	note_sleep(reactor);
+	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+			&(struct timespec){ (time_t)(end / SECOND), (long)(end % SECOND) }, NULL);
+	note_waking(reactor);
+}
+
+/* After a pass without work. Returns whether it has come upon some. */
+static bool idle(struct reactor *reactor, uint64_t idle_time)
+{
+	enum waiting choice = WAIT_SPIN;
+
+	if (reactor->is_adaptive)
+		choice = moderation_choose(&reactor->moderation, reactor->now,
+					   counter_get(&reactor->completed_io));
+	if (choice == WAIT_NAP && idle_time < MODERATION_NAP)
+		nap(reactor);
+	else if (choice != WAIT_SPIN || idle_time >= reactor->idle_spin)
+		return sleep_until_work(reactor);
+	return false;
 }
 
 void reactor_run(struct reactor *reactor)
@@ -283,13 +327,16 @@ void reactor_run(struct reactor *reactor)
 	uint64_t last_work = reactor->now = clock_now();
 
 	reactor->thread_id = gettid();
+	/* The kernel would let a nap last twice as long. */
+	if (reactor->is_adaptive)
+		prctl(PR_SET_TIMERSLACK, MICROSECOND);
 	while (!reactor->quitting) {
 		uint64_t start = reactor->now;
 		bool worked = run_pass(reactor);
 
 		reactor->now = clock_now();
 		counter_add(worked ? &reactor->busy_time : &reactor->spin_time, reactor->now - start);
-		if (worked || (reactor->now - last_work >= reactor->idle_spin && sleep_until_work(reactor)))
+		if (worked || idle(reactor, reactor->now - last_work))
 			last_work = reactor->now;
 	}
 	reactor->quitting = false;

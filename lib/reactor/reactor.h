@@ -7,12 +7,16 @@
 #include <sys/epoll.h>
 
 #include "reactor/mailbox.h"
+#include "reactor/moderation.h"
 #include "reactor/timer.h"
 #include "util/clock.h"
 #include "util/counter.h"
 #include "util/error.h"
 
 #define REACTOR_EVENTS 32
+
+/* An idle spin that is left out while the load does not need it: see moderation.h. */
+#define REACTOR_ADAPTIVE_SPIN (NEVER - 1)
 
 /* Work for the end of this loop pass: completions, batched sends, frees. A zeroed task is not queued. */
 struct task {
@@ -50,11 +54,14 @@ struct reactor {
 	struct counter spin_time;  /* In passes that found none. */
 	struct counter sleep_mark; /* For reactor_sleep_time(). */
 	struct counter sleeps;
+	struct counter completed_io; /* Its user counts these. */
 
 	/* Its own thread may read this: the time at the start of the pass, or of its tasks. */
 	uint64_t now;
 
 	uint64_t idle_spin;
+	bool is_adaptive;
+	struct moderation moderation;
 	uint64_t next_kernel_check;
 	unsigned int io_watches;
 	bool quitting;

@@ -5,11 +5,9 @@
 
 #include "reactor/reactor.h"
 
-#define RUNTIME_DEFAULT_IDLE_SPIN (50 * MICROSECOND)
-
 struct runtime_options {
 	cpu_set_t cores;
-	uint64_t idle_spin; /* Nanoseconds without work before a reactor sleeps; NEVER to poll always. */
+	uint64_t idle_spin; /* As for reactor_init(). */
 };
 
 /*

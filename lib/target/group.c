@@ -189,7 +189,7 @@ struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)
 	const struct poll_group *group = &groups.all[reactor_index];
 	struct poll_group_stats stats = group->queues;
 
-	stats.completed_nvme_io = counter_get(&group->completed_io);
+	stats.completed_nvme_io = counter_get(&group->reactor->completed_io);
 	for (int kind = 0; kind < POOL_KINDS; kind++) {
 		stats.buffer_waits += counter_get(&group->pools[kind].waits);
 		stats.buffer_bytes_in_use +=

@@ -23,7 +23,6 @@ enum pool_kind {
 struct poll_group {
 	/* The reactor's. */
 	_Alignas(CACHE_LINE) struct reactor *reactor;
-	struct counter completed_io;
 	bool takes_connections; /* Constant. */
 	struct list held;	/* Commands that wait for a fence or a lock. */
 	struct timer retry;

@@ -217,7 +217,7 @@ static void respond(struct request *request)
 	struct queue *queue = request->queue;
 
 	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS)) {
-		counter_add(&queue->group->completed_io, 1);
+		counter_add(&queue->reactor->completed_io, 1);
 		request_count(request, &queue->counters, request->status);
 	}
 	request_respond(request);

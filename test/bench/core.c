@@ -245,7 +245,7 @@ static void configure(void)
 
 int main(int argc, char **argv)
 {
-	struct runtime_options options = { .idle_spin = RUNTIME_DEFAULT_IDLE_SPIN };
+	struct runtime_options options = { .idle_spin = REACTOR_ADAPTIVE_SPIN };
 	struct error error;
 
 	if (argc != 3 || !text_to_number(argv[2], UINT64_MAX, &run.reads)) {

@@ -17,7 +17,7 @@ static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 
 	io_counters_add(&request->view->counters, kind, length, latency);
 	io_counters_add(&queue->counters, kind, length, latency);
-	counter_add(&queue->group->completed_io, 1);
+	counter_add(&queue->reactor->completed_io, 1);
 	view_leave(request);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);

@@ -1,1 +1,2 @@
 unit_tests += {'reactor/reactor': [files('test_reactor.c'), reactor_dep]}
+unit_tests += {'reactor/moderation': [files('test_moderation.c'), reactor_dep]}

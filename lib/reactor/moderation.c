@@ -1,0 +1,86 @@
+/* The experiment that shows whether a load needs a spinning reactor. */
+#include "reactor/moderation.h"
+
+#include "util/macros.h"
+
+#define SHORTEST_SPINNING (16 * MILLISECOND)
+#define MOST_DOUBLINGS 6U
+#define LONGEST_SAVING (400 * MILLISECOND)
+
+/* What follows such a pause is another load. */
+#define PAUSE (10 * MILLISECOND)
+
+/* Fewer completions are no measure of a load, and little is spun for them. */
+#define FEWEST_COMPLETIONS 16
+
+/* Commands in the time of one nap. With fewer it would only add a wake-up; with more the load is not light.
+ */
+#define FEWEST_PER_NAP 1.5
+#define MOST_PER_NAP 12.0
+
+#define BURST 8
+
+static void begin(struct moderation *moderation, enum waiting choice, uint64_t now, uint64_t completed)
+{
+	moderation->choice = choice;
+	moderation->since = now;
+	moderation->completed_before = completed;
+}
+
+static double expected_in(const struct moderation *moderation, uint64_t time)
+{
+	return (double)moderation->reference_count * (double)time / (double)moderation->reference_time;
+}
+
+static void end_spinning(struct moderation *moderation, uint64_t now, uint64_t completed)
+{
+	moderation->reference_time = now - moderation->since;
+	moderation->reference_count = completed - moderation->completed_before;
+
+	double per_nap = expected_in(moderation, MODERATION_NAP);
+
+	if (moderation->reference_count < FEWEST_COMPLETIONS || per_nap > MOST_PER_NAP)
+		begin(moderation, WAIT_SPIN, now, completed);
+	else
+		begin(moderation, per_nap < FEWEST_PER_NAP ? WAIT_SLEEP : WAIT_NAP, now, completed);
+}
+
+/* Whether a burst and random arrivals hardly explain it: three standard deviations, and one of the reference.
+ */
+static bool is_beyond_chance(const struct moderation *moderation, double difference, double expected)
+{
+	double rest = difference - BURST;
+
+	return rest > 0 &&
+	       rest * rest > 9 * expected + expected * expected / (double)moderation->reference_count;
+}
+
+static void check_saving(struct moderation *moderation, uint64_t now, uint64_t completed)
+{
+	double expected = expected_in(moderation, now - moderation->since);
+	double seen = (double)(completed - moderation->completed_before);
+	bool load_has_grown = is_beyond_chance(moderation, seen - 1.25 * expected, expected);
+
+	if (is_beyond_chance(moderation, expected - seen, expected))
+		moderation->failures = MIN(moderation->failures + 1, MOST_DOUBLINGS);
+	else if (now - moderation->since >= LONGEST_SAVING)
+		moderation->failures = 0;
+	else if (!load_has_grown)
+		return;
+	begin(moderation, WAIT_SPIN, now, completed);
+}
+
+enum waiting moderation_choose(struct moderation *moderation, uint64_t now, uint64_t completed)
+{
+	bool has_paused = now - moderation->last_call >= PAUSE;
+
+	moderation->last_call = now;
+	if (has_paused)
+		*moderation =
+			(struct moderation){ .last_call = now, .since = now, .completed_before = completed };
+	else if (moderation->choice != WAIT_SPIN)
+		check_saving(moderation, now, completed);
+	else if (now - moderation->since >= SHORTEST_SPINNING << moderation->failures)
+		end_spinning(moderation, now, completed);
+	return moderation->choice;
+}

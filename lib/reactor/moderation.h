@@ -1,0 +1,36 @@
+/*
+ * Chooses how a reactor waits when a pass finds no work.
+ *
+ * Spinning pays only if the hosts wait for answers before they send more. A load that keeps its own pace
+ * looks the same from here, so only an experiment can tell: count the completions while spinning, then stop
+ * spinning, and go back as soon as they fall behind. Each failure doubles the time until the next experiment.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/clock.h"
+
+#define MODERATION_NAP (50 * MICROSECOND)
+
+enum waiting {
+	WAIT_SPIN,  /* For the idle spin, and then sleep. */
+	WAIT_SLEEP, /* Until the next event. */
+	WAIT_NAP,   /* For MODERATION_NAP, whatever comes, so that one wake-up serves several commands. */
+};
+
+/* A zeroed one is ready. */
+struct moderation {
+	enum waiting choice;
+	unsigned int failures;
+	uint64_t last_call;
+	uint64_t since;
+	uint64_t completed_before;
+
+	/* The last stretch of spinning. */
+	uint64_t reference_time;
+	uint64_t reference_count;
+};
+
+/* For each pass without work. `completed` counts the reactor's I/O since its start. */
+enum waiting moderation_choose(struct moderation *moderation, uint64_t now, uint64_t completed);
