@@ -41,6 +41,15 @@ static ssize_t read_all(FILE *file, char **text)
 	}
 }
 
+/* Otherwise a comment would swallow the lines after it. */
+static void mend_line_ends(char *text)
+{
+	for (; (text = strchr(text, '\r')); text++) {
+		if (text[1] != '\n')
+			*text = '\n';
+	}
+}
+
 int config_read_text(const char *path, char **text, struct error *error)
 {
 	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
@@ -58,6 +67,7 @@ int config_read_text(const char *path, char **text, struct error *error)
 		size_t mark = words_bom_length(buffer, (size_t)length);
 
 		*text = memmove(buffer, buffer + mark, (size_t)length - mark + 1);
+		mend_line_ends(*text);
 		return 0;
 	}
 	free(buffer);

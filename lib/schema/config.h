@@ -20,5 +20,5 @@ int config_read_json(const char *path, json_t **value, struct error *error);
 /* Appends to `entries` the calls of one {"subsystem", "config"} object, as save_subsystem_config writes. */
 int config_add_section(json_t *entries, const json_t *section, const char *where, struct error *error);
 
-/* A whole text file without its byte order mark, terminated. The caller frees *text. */
+/* A whole text file without its byte order mark, and with a lone CR as LF. The caller frees *text. */
 int config_read_text(const char *path, char **text, struct error *error);

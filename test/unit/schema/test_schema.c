@@ -152,6 +152,16 @@ static void a_configuration_may_have_comments_batches_and_null_sections(void **s
 				 "{'method':'n','where':'f.json: subsystems[1].config[1][0]'}]");
 }
 
+static void a_comment_ends_at_a_lone_carriage_return(void **state)
+{
+	struct error error;
+	json_t *entries;
+
+	assert_int_equal(parse("# One\r[Nvme]\r\nTimeoutUsec 5\r", &entries, &error), 0);
+	assert_dumps_as(entries,
+			"[{'method':'bdev_nvme_set_options','params':{'timeout_us':5},'where':'f.json'}]");
+}
+
 static void a_bad_configuration_is_refused_with_its_place(void **state)
 {
 	static const char *const cases[][2] = {
@@ -221,6 +231,7 @@ int main(void)
 		cmocka_unit_test(each_mistake_is_named),
 		cmocka_unit_test(only_a_close_word_is_suggested),
 		cmocka_unit_test(a_configuration_may_have_comments_batches_and_null_sections),
+		cmocka_unit_test(a_comment_ends_at_a_lone_carriage_return),
 		cmocka_unit_test(a_bad_configuration_is_refused_with_its_place),
 		cmocka_unit_test(every_descriptor_is_documented_unique_and_survives_json),
 	};
