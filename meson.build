@@ -36,7 +36,8 @@ dpdk_libraries += [dependency('libbsd'), dependency('numa'), dependency('dl'), c
 libibverbs = dependency('libibverbs', required: get_option('rdma'))
 librdmacm = dependency('librdmacm', required: get_option('rdma'))
 liburing = dependency('liburing', required: get_option('uring'))
-librbd = cc.find_library('rbd', has_headers: 'rbd/librbd.h', required: get_option('rbd'))
+# No has_headers: meson would remember a missing header for good, also once its package is installed.
+librbd = cc.find_library('rbd', required: get_option('rbd'))
 
 fs = import('fs')
 fio_source = meson.project_source_root() / get_option('fio_source')
