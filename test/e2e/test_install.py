@@ -104,7 +104,7 @@ def test_the_packages_take_every_installed_file(installed):
             matches = set(prefix.glob(pattern.replace("lib/*", str(libraries))))
             assert matches, f"nothing is installed as {pattern}, which {listing.name} names"
             taken |= matches
-    files = (path for path in installed.root.rglob("*") if not path.is_dir())
+    files = (path for path in prefix.rglob("*") if not path.is_dir())
     assert [path.name for path in files if taken.isdisjoint([path, *path.parents])] == []
 
 

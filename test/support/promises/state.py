@@ -22,6 +22,7 @@ from support.paths import BUILD
 from support.process import wait_until
 from support.promises import BASELINES, Verdict
 from support.raw import Host, Identity, Io, command, guards, reservations
+from support.raw.dhchap import Transaction
 from support.target import DISCOVERY_NQN, Export, Target
 from support.tls import Tunnel, derive, tls_key
 from support.units import MiB
@@ -216,7 +217,8 @@ def _observe(site):
         with Host(site.way(SHARED), identity) as host:
             served[identity.nqn] = {"crdt1": host.controller.crdt1, "namespaces": _seen_by(host)}
     with contextlib.ExitStack() as cleanup:
-        guards.enter(cleanup, site.way(PRIVATE), site.keys["host"], site.keys["controller"])
+        admin = guards.knock(cleanup, site.way(PRIVATE))
+        Transaction(admin, HOST_NQN, site.keys["host"], site.keys["controller"]).run()
         secret = derive(site.keys["tls"], PRIVATE, HOSTS[0].nqn)
         cleanup.enter_context(Tunnel(site.way(PRIVATE, "tls"), site.folder, *secret)).connect(HOSTS[0])
     text = json.dumps(served)
