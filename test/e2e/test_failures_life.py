@@ -35,7 +35,8 @@ class Site:
             entry("nvmf_subsystem_add_listener", nqn=NQN, listen_address=address(self.export.port)),
         )
         flags = ["--state-dir", self.state, "-c", config, "--metrics", f"127.0.0.1:{free_port()}"]
-        self.target = make_target(*flags, env=failures.environment)
+        # DPDK does not survive a failed malloc() while it starts.
+        self.target = make_target(*flags, "--no-huge", env=failures.environment)
         self.shown, self.saved = self._show(), read_journal(self.state)
         self.registrants = 0
 
