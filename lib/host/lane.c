@@ -74,6 +74,8 @@ void host_lane_abort(struct host_lane *lane, uint16_t cid)
 void host_lanes_revoke(struct host_path *path, enum host_revocation revocation)
 {
 	list_for_each(struct host_lane, lane, &path->lanes, link) {
+		if (lane->revocation != HOST_REVOKED_NOW)
+			lane->expires_at = host_keep_alive_expiry(path);
 		lane->revocation = MAX(lane->revocation, revocation);
 		lane->attempts = 0;
 		lane->deadline = 0;

@@ -52,6 +52,7 @@ struct host_lane {
 	enum host_lane_state state;
 	enum host_revocation revocation;
 	bool confirmed;	       /* The target has closed its end. */
+	uint64_t expires_at;   /* Otherwise: when it will have ended the association by itself. */
 	uint64_t deadline;     /* Of the attempt, or of the wait before the next. */
 	unsigned int attempts; /* That failed in a row. */
 	struct host_admin abort;

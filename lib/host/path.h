@@ -48,6 +48,7 @@ struct host_keep_alive {
 	uint64_t granted;
 	uint64_t answered_at; /* NEVER until the controller is ready for Keep Alive. */
 	uint64_t sent_at;     /* NEVER if none is outstanding. */
+	bool is_due;	      /* Before its usual time. */
 };
 
 struct host_path {
@@ -169,6 +170,7 @@ void host_shut_down(struct host_path *path);
 /* watch.c: Keep Alive and asynchronous events. */
 void host_keep_alive_start(struct host_path *path, uint64_t granted);
 uint64_t host_keep_alive_service(struct host_path *path); /* Returns when to call it again. */
+uint64_t host_keep_alive_expiry(const struct host_path *path); /* The latest, if we fall silent now. */
 void host_events_request(struct host_path *path);
 
 /* scan.c. A scan of a starting path ends in host_path_go_live(). */

@@ -204,6 +204,8 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 static void raise_fence(struct host_fence *fence, const struct host_lane *lane, uint64_t now)
 {
 	fence->until = MAX(fence->until, now + lane->limits.fence);
+	if (!lane->confirmed)
+		fence->until = MAX(fence->until, lane->expires_at);
 	fence->exempt_order = lane->confirmed ? lane->order : 0;
 	fence->exempt_instance = lane->confirmed ? lane->limits.instance : (struct uuid){ 0 };
 }

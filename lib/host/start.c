@@ -99,10 +99,7 @@ static void keep_alive_read(struct host_path *path)
 
 	if (granted == 0)
 		granted = unit ? ROUND_UP(path->settings.keep_alive, unit) : path->settings.keep_alive;
-	/*
-	 * With traffic based Keep Alive, a controller may notice silence only at the end of the next
-	 * interval. A Heddle target counts from the last command.
-	 */
+	/* With traffic based Keep Alive, a controller may notice silence a whole interval late. */
 	path->limits.fence = from_le32(path->identify.ctratt) & NVME_CTRATT_TBKAS ? 2 * granted : granted;
 	if (!uuid_is_zero(&path->limits.instance))
 		path->limits.fence = nvme_instance_expiry(granted);

@@ -1,7 +1,13 @@
 /* What watches a controller in the background: Keep Alive, and the request for asynchronous events. */
 #include <inttypes.h>
 
+#include "host/boundary.h"
 #include "host/path.h"
+
+static bool is_heddle(const struct host_path *path)
+{
+	return !uuid_is_zero(&path->limits.instance);
+}
 
 static void keep_alive_done(struct host_admin *admin, int failure)
 {
@@ -10,6 +16,7 @@ static void keep_alive_done(struct host_admin *admin, int failure)
 	if (failure || path->keep_alive.answered_at == NEVER)
 		return;
 	path->keep_alive.sent_at = NEVER;
+	path->keep_alive.is_due = false;
 	path->keep_alive.answered_at = host_path_now(path);
 	if (nvme_status_code(admin->status) != NVME_STATUS_SUCCESS)
 		host_path_fail(path, -EIO, "Keep Alive failed: %s", nvme_status_name(admin->status));
@@ -24,6 +31,8 @@ void host_keep_alive_start(struct host_path *path, uint64_t granted)
 		.granted = granted,
 		.answered_at = host_path_now(path),
 		.sent_at = NEVER,
+		/* Until it has had one, a Heddle target lets Connects restart its timer. */
+		.is_due = is_heddle(path),
 	};
 }
 
@@ -36,7 +45,7 @@ uint64_t host_keep_alive_service(struct host_path *path)
 	if (state->answered_at == NEVER)
 		return NEVER;
 	if (state->sent_at == NEVER) {
-		if (now < state->answered_at + timeout / 4)
+		if (!state->is_due && now < state->answered_at + timeout / 4)
 			return state->answered_at + timeout / 4;
 		state->sent_at = now;
 		list_prepend(&path->admin_backlog, &state->admin.link);
@@ -49,6 +58,20 @@ uint64_t host_keep_alive_service(struct host_path *path)
 		host_path_fail(path, -ETIMEDOUT, "no answer to Keep Alive in %" PRIu64 " ms",
 			       timeout / MILLISECOND);
 	return deadline;
+}
+
+/*
+ * A command that the network holds up may arrive just before the target's timer expires, and restart it. For
+ * a Heddle target that can only be our one outstanding Keep Alive. For others, TP4129 allows two keep-alive
+ * times from now, or three if traffic counts.
+ */
+uint64_t host_keep_alive_expiry(const struct host_path *path)
+{
+	const struct host_keep_alive *state = &path->keep_alive;
+
+	if (!is_heddle(path))
+		return host_path_now(path) + path->limits.fence + state->granted;
+	return host_later(state->answered_at, (state->sent_at == NEVER ? 1 : 2) * path->limits.fence);
 }
 
 static void event_arrived(struct host_admin *admin, int failure)

@@ -189,10 +189,7 @@ struct nvme_instance {
 	uint8_t uuid[16]; /* New at every start. */
 };
 
-/*
- * How long after a host's last command such a target ends the association. With TBKAS, Linux before 6.4 lets
- * the whole keep-alive time pass between two commands, and its timers run up to an eighth late.
- */
+/* How long after a host's last Keep Alive such a target ends the association. Hosts' timers may run late. */
 static inline uint64_t nvme_instance_expiry(uint64_t keep_alive)
 {
 	return keep_alive + keep_alive / 4;

@@ -59,34 +59,37 @@ static uint16_t pick_cntlid(struct subsystem *subsystem)
 	return 0;
 }
 
-/* A stranger's queue must not keep a controller alive. */
-static uint64_t last_heard_on(const struct queue *queue)
-{
-	return queue->info.is_authenticating && queue->info.qid != 0 ? 0 : counter_get(&queue->last_command);
-}
-
-/* Traffic on any queue counts (TBKAS). The reactors only note the time, so this thread may be late. */
+/*
+ * Traffic does not count (no TBKAS): old commands that trickle in would keep a controller alive for any time
+ * after its host has given it up and sent its writes elsewhere. The admin queue's reactor only notes when a
+ * Keep Alive came, so this thread may be late.
+ */
 static void check_keep_alive(struct timer *timer)
 {
 	struct controller *controller = container_of(timer, struct controller, keep_alive);
+	const struct queue *admin = controller->admin;
 	uint64_t limit = nvme_instance_expiry(controller->features.keep_alive_ms * MILLISECOND);
 	uint64_t now = runtime_control()->now;
-	uint64_t heard = controller->last_heard;
+	uint64_t last_keep_alive = counter_get(&admin->last_keep_alive);
+	/* Authentication has a deadline of its own, and allows no Keep Alive. */
+	uint64_t since = admin->info.is_authenticating ? now : MAX(controller->restarted, last_keep_alive);
 
 	if (limit == 0 && controller->subsystem->is_discovery)
 		limit = DISCOVERY_IDLE_LIMIT;
 	if (limit == 0)
 		return;
-	list_for_each(struct queue_info, info, &controller->queues, link) {
-		uint64_t last = last_heard_on(queue_of_info(info));
-
-		heard = MAX(heard, last);
-	}
-	if (now < heard + limit)
-		reactor_start_timer(runtime_control(), timer, heard + limit - now, check_keep_alive);
+	if (now < since + limit)
+		reactor_start_timer(runtime_control(), timer, since + limit - now, check_keep_alive);
 	else
 		controller_close(controller, false, LOG_LEVEL_WARNING,
 				 "Keep Alive expired; the host or the network has stopped");
+}
+
+/* Linux before 6.7 sends its first Keep Alive only when it has connected all of its queues. */
+void controller_note_progress(struct controller *controller)
+{
+	if (controller->features.keep_alive_ms == 0 || counter_get(&controller->admin->last_keep_alive) == 0)
+		controller->restarted = runtime_control()->now;
 }
 
 void controller_set_keep_alive(struct controller *controller, uint32_t milliseconds)
@@ -97,6 +100,7 @@ void controller_set_keep_alive(struct controller *controller, uint32_t milliseco
 	if (milliseconds > 0 && milliseconds <= controller->options->min_kato)
 		granted = controller->options->min_kato;
 	controller->features.keep_alive_ms = (uint32_t)granted;
+	controller->restarted = runtime_control()->now;
 	reactor_start_timer(runtime_control(), &controller->keep_alive, 0, check_keep_alive);
 }
 
@@ -152,7 +156,6 @@ int controller_create(struct subsystem *subsystem, struct queue *admin, const st
 	controller->listener = subsystem_listener_on(subsystem, admin->port);
 	controller->admin = admin;
 	controller->options = admin->options;
-	controller->last_heard = runtime_control()->now;
 	list_append(&subsystem->controllers, &controller->link);
 
 	controller->features = features_at_start(subsystem);
@@ -214,9 +217,7 @@ void controller_add_queue(struct controller *controller, struct queue *queue)
 void controller_remove_queue(struct controller *controller, struct queue *queue)
 {
 	struct subsystem *subsystem = controller->subsystem;
-	uint64_t last = last_heard_on(queue);
 
-	controller->last_heard = MAX(controller->last_heard, last);
 	controller->io_queue_count -= queue->info.qid != 0;
 	list_remove(&queue->info.link);
 	if (!list_is_empty(&controller->queues))

@@ -50,7 +50,7 @@ struct controller {
 	uint64_t ana_changes;
 
 	struct timer keep_alive;
-	uint64_t last_heard; /* From queues that are gone. */
+	uint64_t restarted; /* When that last began anew, other than by a Keep Alive. */
 };
 
 struct queue_info {
@@ -86,5 +86,8 @@ void controller_remove_queue(struct controller *controller, struct queue *queue)
 struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid);
 struct queue *controller_find_queue(const struct controller *controller, uint16_t qid);
 
-/* The time is raised to the transport's minimum and granularity. */
+/* An admin command or a new queue. These restart the timer only for a host that sends no Keep Alive yet. */
+void controller_note_progress(struct controller *controller);
+
+/* Restarts the timer. The time is raised to the transport's minimum and granularity. */
 void controller_set_keep_alive(struct controller *controller, uint32_t milliseconds);

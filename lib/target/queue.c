@@ -257,4 +257,5 @@ void queue_admit(struct queue *queue)
 	unconnected -= !queue->is_admitted;
 	queue->is_admitted = true;
 	queue->info.is_authenticating = false;
+	controller_note_progress(queue->controller);
 }

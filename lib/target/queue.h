@@ -54,7 +54,7 @@ struct queue {
 	unsigned int references;
 	unsigned int backend_writes;
 	struct request *first_fused; /* It waits for its second half. */
-	struct counter last_command; /* When it came. The control thread reads this for Keep Alive. */
+	struct counter last_keep_alive; /* When it came, or 0. The control thread reads this. */
 	struct queue_binding binding;
 	struct buffer_account accounts[POOL_KINDS];
 	struct buffer_account admin_accounts[POOL_SCRATCH];

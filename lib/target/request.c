@@ -175,16 +175,14 @@ static OUT_OF_LINE void trace_and_start(struct request *request, enum nvme_statu
 void request_receive(struct request *request, enum nvme_status status)
 {
 	struct queue *queue = request->queue;
-	uint64_t now = queue->reactor->now;
 
 	queue->references++;
-	counter_set(&queue->last_command, now);
 	if (++queue->sq_head >= queue->sq_size)
 		queue->sq_head = 0;
 	request->result = 0;
 	request->is_cancelled = false;
 	request->has_waited = false;
-	request->received = now;
+	request->received = queue->reactor->now;
 	request->error_location = REQUEST_NO_LOCATION;
 	if (trace_any_is_on() && trace_is_on(queue->trace_group))
 		trace_and_start(request, status);

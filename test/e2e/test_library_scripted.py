@@ -373,6 +373,26 @@ def test_after_silence_a_write_waits_out_the_granted_keep_alive_time_and_a_read_
     assert target.count(Io.WRITE) == 1, "the next write must not be overtaken by the one given up"
 
 
+@pytest.mark.parametrize("instance", [b"1", None], ids=["heddle", "other"])
+def test_a_write_also_waits_for_the_time_that_a_held_up_keep_alive_may_add(
+    make_scripted, initiator, instance
+):
+    target = make_scripted(instance=instance, confirms_close=False, script=[ignore])
+    beats, held = [], 2 if instance else 1  # A Heddle target gets one more, at once.
+
+    def hold_one_up(link, command):
+        beats.append(1)
+        return ignore(link, command) if len(beats) == held else link.response(command.cid)
+
+    target.admin_script[Admin.KEEP_ALIVE] = hold_one_up
+    start = time.monotonic()
+    queue = initiator.connect(target.export, keep_alive_ms=1200, io_timeout_ms=200).queue()
+    assert beats or not instance, "a Keep Alive must come before any I/O queue"
+    wait_until(lambda: len(beats) >= held)
+    queue.write(0, bytes(512))
+    assert target.commands[-1].time - start >= 2.9
+
+
 @pytest.mark.parametrize("same_process", [False, True])
 def test_a_write_moves_to_another_target_only_after_the_keep_alive_time(
     make_scripted, initiator, same_process

@@ -1,13 +1,14 @@
 """Properties, reset and shutdown, Keep Alive, features, Abort, and admin commands that are wrong."""
 
+import contextlib
 import os
 import time
 
 import pytest
 
 from support import KiB, wait_until
-from support.backends import export_failing, export_slow, fail_next, wait_until_gone
-from support.raw import Admin, Feature, Property, Status, command, nvme
+from support.backends import controller_ids, export_failing, export_slow, fail_next, wait_until_gone
+from support.raw import Admin, Closed, Feature, Property, Status, command, nvme
 from support.raw.host import CC_ENABLE
 
 SHUTDOWN_COMPLETE = 0b10 << 2
@@ -128,7 +129,7 @@ def test_a_silent_host_loses_all_its_queues_but_not_before_its_time(target, conn
     wait_until_gone(target, host)
 
 
-def test_a_host_may_be_an_eighth_late_as_older_linux_is(connect, impatient):
+def test_a_hosts_timer_may_run_an_eighth_late(connect, impatient):
     host = connect(impatient)
     start = time.monotonic()
     host.set_feature(Feature.KEEP_ALIVE_TIMER, 800)
@@ -136,17 +137,31 @@ def test_a_host_may_be_an_eighth_late_as_older_linux_is(connect, impatient):
     assert time.monotonic() - start > 0.9
 
 
-def test_keep_alive_or_traffic_on_any_queue_keeps_a_controller(target, connect, impatient):
+def test_keep_alive_keeps_a_controller_and_traffic_does_not(target, connect, impatient):
     unlimited = connect(impatient, kato=0)
     polite, busy = connect(impatient, kato=3000), connect(impatient, kato=3000)
-    assert busy.controller.ctratt >> 6 & 1  # TBKAS
-    silent = connect(impatient, kato=3500, enable=False)
-    while not silent.admin.readable(0.05):
+    assert not busy.controller.ctratt >> 6 & 1  # TBKAS
+    busy.keep_alive()
+
+    def is_dropped_in_spite_of_its_traffic():
         polite.keep_alive()
-        busy.io.read(0)
-    silent.admin.expect_close()
-    for host in (unlimited, polite, busy):
+        with contextlib.suppress(Closed, OSError):
+            busy.io.read(0)
+            busy.active_namespaces()
+        return busy.cntlid not in controller_ids(target, impatient)
+
+    wait_until(is_dropped_in_spite_of_its_traffic)
+    for host in (unlimited, polite):
         host.keep_alive()
+
+
+def test_a_host_that_still_connects_its_queues_need_not_send_keep_alive_yet(connect, impatient):
+    starting = connect(impatient, kato=2000)
+    silent = connect(impatient, kato=2500, enable=False)
+    while not silent.admin.readable(0.1):
+        starting.add_queue()
+    silent.admin.expect_close()
+    starting.keep_alive()
 
 
 def test_the_keep_alive_time_is_rounded_up_and_has_a_floor(target, connect):

@@ -41,7 +41,10 @@ static enum nvme_status (*const handlers[])(struct request *request) = {
 
 static enum nvme_status run_on_control(struct request *request)
 {
-	if (!(request->queue->controller->cc & NVME_CC_EN))
+	struct controller *controller = request->queue->controller;
+
+	controller_note_progress(controller);
+	if (!(controller->cc & NVME_CC_EN))
 		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
 	return handlers[request->command.opcode](request);
 }
@@ -51,9 +54,9 @@ static void pass_to_control(struct request *request)
 	request_ask_control(request, run_on_control, NULL);
 }
 
-/* Its arrival has been noted like any command's, and that is all there is to do. */
 static void keep_alive(struct request *request)
 {
+	counter_set(&request->queue->last_keep_alive, request->received);
 	request_complete(request, NVME_STATUS_SUCCESS);
 }
 

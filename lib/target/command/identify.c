@@ -72,7 +72,7 @@ static void describe_controller(const struct controller *controller, struct nvme
 	data->mdts = (uint8_t)__builtin_ctz(options->max_io_size / NVME_PAGE_SIZE);
 	data->cntlid = to_le16(controller->cntlid);
 	data->ver = to_le32(TARGET_NVME_VERSION);
-	data->ctratt = to_le32(NVME_CTRATT_HOST_ID_128 | NVME_CTRATT_TBKAS);
+	data->ctratt = to_le32(NVME_CTRATT_HOST_ID_128);
 	data->acl = TARGET_MAX_ABORTS - 1;
 	data->aerl = EVENT_MAX_REQUESTS - 1;
 	data->lpa = NVME_LPA_EXTENDED_DATA;
