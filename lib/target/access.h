@@ -24,7 +24,7 @@ enum access {
 };
 
 /* The status for a command that these bits stop. Any thread. */
-enum nvme_status access_status(unsigned int denial);
+enum nvme_status access_status(unsigned int denial) __attribute__((const));
 
 /* On the control thread, after any change that bears on it. Hosts are told of what appears and vanishes. */
 void access_update(struct controller *controller, const struct namespace *ns);

@@ -7,25 +7,7 @@
 #include "target/command/io.h"
 #include "target/command/transfer.h"
 #include "target/error_log.h"
-#include "target/view.h"
-
-static enum nvme_status check_data_pointer(struct request *request)
-{
-	const struct nvme_command *command = &request->command;
-
-	if (request->length == 0)
-		return NVME_STATUS_SUCCESS;
-	if (unlikely(request->length > request->queue->options->max_io_size))
-		return REQUEST_BAD_FIELD(request, dptr.sgl.length);
-
-	enum nvme_direction direction = nvme_command_direction(command);
-
-	if (unlikely(direction == NVME_DATA_NONE || direction == NVME_DATA_BOTH))
-		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
-	if (unlikely(request->iov_count > 0 && direction != NVME_DATA_TO_CONTROLLER))
-		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
-	return NVME_STATUS_SUCCESS;
-}
+#include "target/tally.h"
 
 static enum nvme_status parse(struct request *request)
 {
@@ -49,7 +31,7 @@ static enum nvme_status parse(struct request *request)
 	if (unlikely(!(command->flags & NVME_PSDT)) && command->opcode != NVME_OPCODE_FABRICS)
 		return REQUEST_BAD_FIELD(request, flags);
 
-	enum nvme_status status = check_data_pointer(request);
+	enum nvme_status status = request_check_data_pointer(request);
 
 	return status ? status : request->type->parse(request);
 }
@@ -210,54 +192,47 @@ void request_fetched(struct request *request, enum nvme_status status)
 		request->type->execute(request);
 }
 
-static void respond(struct request *request)
-{
-	struct queue *queue = request->queue;
-
-	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS)) {
-		counter_add(&queue->reactor->completed_io, 1);
-		request_count(request, &queue->counters, request->status);
-	}
-	request_respond(request);
-}
-
-static void complete_with_error(struct request *request)
+static void report_and_respond(struct request *request)
 {
 	const struct queue *queue = request->queue;
 
 	if (nvme_status_code(request->status) == NVME_STATUS_AUTHENTICATION_REQUIRED && !queue->is_closing)
-		authentication_refuse_command(request, respond);
+		authentication_refuse_command(request);
 	else if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
 		 nvme_status_is_path_error(request->status))
-		respond(request);
+		request_respond(request);
 	else
-		request_ask_control(request, error_log_record, respond);
+		request_ask_control(request, error_log_record, request_respond);
+}
+
+static void conclude(struct request *request, struct namespace_view *view, enum nvme_status status)
+{
+	const struct queue *queue = request->queue;
+
+	request->status = status;
+	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS))
+		tally_request(request, tally_kind(request->command.opcode), view, status);
+
+	if (likely(!status))
+		request_respond(request);
+	else
+		report_and_respond(request);
 }
 
 void request_complete(struct request *request, enum nvme_status status)
 {
+	struct namespace_view *view = request->view;
 	struct request *partner = request->partner;
 
-	if (request->view) {
-		request_count(request, &request->view->counters, status);
-		if (unlikely(partner))
-			request_count(partner, &request->view->counters,
-				      fused_partner_status(partner, status));
-		view_leave(request);
-	}
-	request->status = status;
-	request->partner = NULL;
+	if (view)
+		view_leave(request, request->type);
 	if (unlikely(partner)) {
-		partner->partner = NULL;
+		request->partner = partner->partner = NULL;
 		partner->is_cancelled = request->is_cancelled;
 	}
-
-	if (likely(!status))
-		respond(request);
-	else
-		complete_with_error(request);
+	conclude(request, view, status);
 	if (unlikely(partner))
-		request_complete(partner, fused_partner_status(partner, status));
+		conclude(partner, view, fused_partner_status(partner, status));
 }
 
 static void on_reply(struct message *message)

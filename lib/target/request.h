@@ -182,28 +182,25 @@ static inline enum nvme_status request_expect_length(struct request *request, ui
 	return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
 }
 
+/* What holds for the data of every command. */
+static ALWAYS_INLINE enum nvme_status request_check_data_pointer(struct request *request)
+{
+	enum nvme_direction direction = nvme_command_direction(&request->command);
+
+	if (unlikely(request->length > request->queue->options->max_io_size))
+		return REQUEST_BAD_FIELD(request, dptr.sgl.length);
+	if (unlikely(direction == NVME_DATA_NONE || direction == NVME_DATA_BOTH) && request->length > 0)
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+	if (unlikely(request->iov_count > 0 && direction != NVME_DATA_TO_CONTROLLER))
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
+	return NVME_STATUS_SUCCESS;
+}
+
 /* Copies out of the host's data, which the caller knows to be long enough. */
 static inline void request_read_data(const struct request *request, size_t offset, void *target,
 				     size_t length)
 {
 	iov_gather(&(struct iov_cursor){ request->iov, offset }, target, length);
-}
-
-/* For one that has ended with `status`. A cancelled one never had an outcome. */
-static inline void request_count(const struct request *request, struct io_counters *counters,
-				 enum nvme_status status)
-{
-	_Static_assert((int)IO_KIND_WRITE == NVME_NVM_WRITE && (int)IO_KIND_READ == NVME_NVM_READ,
-		       "kinds are opcodes");
-	enum io_kind kind = request->command.opcode < IO_KINDS ? request->command.opcode : IO_KIND_OTHER;
-
-	if (unlikely(request->has_waited))
-		counter_add(&counters->buffer_waits, 1);
-	if (likely(!status))
-		io_counters_add(counters, kind, request->length,
-				request->queue->reactor->now - request->received);
-	else if (!request->is_cancelled)
-		counter_add(&counters->errors, 1);
 }
 
 /* Asks the transport for the host's data. */

@@ -6,14 +6,6 @@
 /* A fence is rare, and is lowered on another reactor, so held commands simply look again. */
 #define FENCE_RETRY_DELAY (500 * MICROSECOND)
 
-static bool writes_locked_blocks(const struct namespace_view *view, const struct request *request)
-{
-	/* A fused pair does not write before it has the lock itself. */
-	return request->type->writes && !request->partner &&
-	       request->first_block < view->locked_first + view->locked_count &&
-	       view->locked_first < request->first_block + request->block_count;
-}
-
 static void retry_held(struct poll_group *group)
 {
 	struct list held;
@@ -33,32 +25,31 @@ static void retry_fenced(struct timer *timer)
 	retry_held(container_of(timer, struct poll_group, retry));
 }
 
-static bool hold_if_needed(struct namespace_view *view, struct request *request)
+static void hold(const struct namespace_view *view, struct request *request)
 {
 	struct poll_group *group = request->queue->group;
-	bool fenced = fence_is_raised(request->queue->binding.fence, from_le32(request->command.nsid));
 
-	if (likely(!fenced && (view->locked_count == 0 || !writes_locked_blocks(view, request))))
-		return false;
 	list_append(&group->held, &request->link);
 	request_trace(request, TRACE_HELD);
-	if (fenced && !timer_is_running(&group->retry))
+	/* The end of a lock calls it back. */
+	if (!view_locks_out(view, request) && !timer_is_running(&group->retry))
 		reactor_start_timer(group->reactor, &group->retry, FENCE_RETRY_DELAY, retry_fenced);
-	return true;
 }
 
 void view_admit(struct request *request)
 {
 	enum nvme_status status;
-	struct namespace_view *view = view_find(request, &status);
+	struct namespace_view *view = view_find(request, request->type, &status);
 
 	if (unlikely(!view || view->generation != request->generation)) {
 		request_complete(request, view ? access_status(ACCESS_HIDDEN) : status);
 		return;
 	}
-	if (hold_if_needed(view, request))
+	if (unlikely(view_holds_back(view, request, request->type))) {
+		hold(view, request);
 		return;
-	view_enter(view, request);
+	}
+	view_enter(view, request, request->type);
 	request->type->run(request);
 }
 
@@ -129,7 +120,7 @@ static void take_lock(struct namespace_view *view, struct request *request)
 {
 	view->locked_first = request->first_block;
 	view->locked_count = request->block_count;
-	view_wait(view, &view->lock_waiter, &request->tour, writes_locked_blocks);
+	view_wait(view, &view->lock_waiter, &request->tour, view_locks_out);
 }
 
 static void visit_to_lock(struct tour *tour, struct reactor *reactor)

@@ -1,4 +1,9 @@
-/* One reactor's view of one namespace: which commands it lets in, and which are in the backend. */
+/*
+ * One reactor's view of one namespace: which commands it lets in, and which are in the backend.
+ *
+ * A `type` is always the request's own. It is an argument so that it is a constant in Read's and Write's short
+ * way, which inlines these functions.
+ */
 #pragma once
 
 #include "target/access.h"
@@ -51,12 +56,13 @@ static inline unsigned int request_access(const struct request *request)
 }
 
 /* The namespace that the command names, or NULL and the reason why it cannot be used. */
-static inline struct namespace_view *view_find(struct request *request, enum nvme_status *status)
+static ALWAYS_INLINE struct namespace_view *view_find(struct request *request, const struct command_type *type,
+						      enum nvme_status *status)
 {
 	const struct queue_binding *binding = &request->queue->binding;
 	uint32_t index = from_le32(request->command.nsid) - 1;
 	struct namespace_view *view = likely(index < binding->max_nsid) ? binding->views[index] : NULL;
-	unsigned int denial = view ? request_access(request) & request->type->denied_by : ACCESS_HIDDEN;
+	unsigned int denial = view ? request_access(request) & type->denied_by : ACCESS_HIDDEN;
 
 	if (likely(view && !denial)) {
 		*status = NVME_STATUS_SUCCESS;
@@ -67,6 +73,22 @@ static inline struct namespace_view *view_find(struct request *request, enum nvm
 	return NULL;
 }
 
+/* Whether it writes blocks that a compare and write has locked. A fused pair takes the lock itself first. */
+static inline bool view_locks_out(const struct namespace_view *view, const struct request *request)
+{
+	return unlikely(view->locked_count > 0) && request->type->writes && !request->partner &&
+	       request->first_block < view->locked_first + view->locked_count &&
+	       view->locked_first < request->first_block + request->block_count;
+}
+
+/* Whether a command that has been parsed must wait before it is admitted. */
+static ALWAYS_INLINE bool view_holds_back(const struct namespace_view *view, const struct request *request,
+					  const struct command_type *type)
+{
+	return fence_is_raised(request->queue->binding.fence, from_le32(request->command.nsid)) ||
+	       (type->writes && view_locks_out(view, request));
+}
+
 /*
  * The `execute` of every command that uses a namespace's data. It checks access again, since the data may
  * have been slow to come; holds back a command that must wait; and then calls `run`.
@@ -74,15 +96,15 @@ static inline struct namespace_view *view_find(struct request *request, enum nvm
 void view_admit(struct request *request);
 
 /* Without any check. While a request is admitted, its namespace stays open. */
-static inline void view_enter(struct namespace_view *view, struct request *request)
+static inline void view_enter(struct namespace_view *view, struct request *request, const struct command_type *type)
 {
-	request->queue->backend_writes += request->type->writes;
+	request->queue->backend_writes += type->writes;
 	request->view = view;
 	request_trace(request, TRACE_BACKEND);
 	list_append(&view->admitted, &request->link);
 }
 
-static inline void view_leave(struct request *request)
+static inline void view_leave(struct request *request, const struct command_type *type)
 {
 	struct namespace_view *view = request->view;
 	struct queue *queue = request->queue;
@@ -90,7 +112,7 @@ static inline void view_leave(struct request *request)
 	list_remove(&request->link);
 	request->view = NULL;
 	request->precedes_barrier = false;
-	queue->backend_writes -= request->type->writes;
+	queue->backend_writes -= type->writes;
 	if (unlikely(request->is_stranded))
 		fence_release_write(request);
 	if (unlikely(!list_is_empty(&view->waiters)))

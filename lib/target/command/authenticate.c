@@ -45,9 +45,9 @@ static enum nvme_status log_early_command(struct request *request)
 	return request->status;
 }
 
-void authentication_refuse_command(struct request *request, void (*respond)(struct request *request))
+void authentication_refuse_command(struct request *request)
 {
-	request_ask_control(request, log_early_command, respond);
+	request_ask_control(request, log_early_command, request_respond);
 }
 
 /* A queue that has authenticated before only loses the transaction, unless that has failed. */

@@ -64,14 +64,9 @@ void compare_blocks(struct request *request, void (*done)(struct bdev_io *io))
 	io_get_scratch(request, read_piece);
 }
 
-static void finish_compare(struct bdev_io *io)
-{
-	request_complete(request_of_io(io), io->status);
-}
-
 static void run_compare(struct request *request)
 {
-	compare_blocks(request, finish_compare);
+	compare_blocks(request, io_complete);
 }
 
 const struct command_type compare_command = {

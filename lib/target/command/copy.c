@@ -138,7 +138,7 @@ static enum nvme_status parse_copy(struct request *request)
 	size_t needed = range_count(request) * sizeof(struct nvme_copy_range);
 	enum nvme_status status;
 
-	if (!io_parse_namespace(request, &status))
+	if (!io_find_namespace(request, request->type, &status))
 		return status;
 	if (request->command.copy.format & NVME_COPY_DESFMT)
 		return REQUEST_BAD_FIELD(request, copy.format);

@@ -19,8 +19,8 @@ static inline bool command_authenticates(const struct nvme_command *command)
 		command->fctype == NVME_FABRICS_AUTHENTICATION_RECEIVE);
 }
 
-/* Logs a command that came before authentication, then calls `respond`. */
-void authentication_refuse_command(struct request *request, void (*respond)(struct request *request));
+/* Logs a command that came before authentication, then responds. */
+void authentication_refuse_command(struct request *request);
 
 /* On the control thread, while no command of the queue is there: forgets its transaction, if it has one. */
 void authentication_drop(struct queue *queue);

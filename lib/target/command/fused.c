@@ -158,7 +158,7 @@ static enum nvme_status check_half(struct request *request, uint8_t opcode)
 	    !fused_is_offered(queue->options))
 		return REQUEST_BAD_FIELD(request, flags);
 
-	const struct namespace_view *view = view_find(request, &status);
+	const struct namespace_view *view = view_find(request, request->type, &status);
 
 	if (!view)
 		return status;

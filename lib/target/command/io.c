@@ -11,45 +11,15 @@
 	(NVME_ONCS_COMPARE | NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | \
 	 NVME_ONCS_RESERVATIONS | NVME_ONCS_COPY)
 
-struct namespace_view *io_parse_namespace(struct request *request, enum nvme_status *status)
-{
-	struct namespace_view *view = view_find(request, status);
-
-	if (unlikely(!view))
-		return NULL;
-	if (request->type->writes && unlikely(view->bdev->read_only)) {
-		*status = REQUEST_FAULT(request, NVME_STATUS_NAMESPACE_WRITE_PROTECTED, nsid);
-		return NULL;
-	}
-	request->generation = view->generation;
-	return view;
-}
-
-static struct namespace_view *parse_blocks(struct request *request, enum nvme_status *status)
-{
-	struct namespace_view *view = io_parse_namespace(request, status);
-
-	if (unlikely(!view))
-		return NULL;
-	/* PRINFO is ignored, as the specification says for a namespace without protection information. */
-	request->first_block = from_le64(request->command.rw.slba);
-	request->block_count = from_le16(request->command.rw.nlb) + 1U;
-	if (likely(bdev_has_blocks(view->bdev, request->first_block, request->block_count)))
-		return view;
-	*status = REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
-	return NULL;
-}
-
 enum nvme_status io_parse_transfer(struct request *request)
 {
 	enum nvme_status status;
-	const struct namespace_view *view = parse_blocks(request, &status);
 
-	return likely(view) ? request_expect_length(request, request->block_count * view->block_size)
-			    : status;
+	io_find_transfer(request, request->type, &status);
+	return status;
 }
 
-static void finish(struct bdev_io *io)
+void io_complete(struct bdev_io *io)
 {
 	request_complete(request_of_io(io), io->status);
 }
@@ -58,7 +28,7 @@ static enum nvme_status parse_write_zeroes(struct request *request)
 {
 	enum nvme_status status;
 
-	parse_blocks(request, &status);
+	io_find_blocks(request, request->type, &status);
 	return status;
 }
 
@@ -68,13 +38,13 @@ static void run_write_zeroes(struct request *request)
 	request->io.flags = io_write_flags(request, request->command.rw.control);
 	if (from_le16(request->command.rw.control) & NVME_RW_DEAC)
 		request->io.flags |= BDEV_IO_MAY_DEALLOCATE;
-	io_submit(request, finish);
+	io_submit(request, io_complete);
 }
 
 static void run_flush(struct request *request)
 {
 	io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
-	io_submit(request, finish);
+	io_submit(request, io_complete);
 }
 
 static void flush_next_namespace(struct request *request);
@@ -86,7 +56,7 @@ static void finish_flush_of_one(struct bdev_io *io)
 	/* One failure must not leave the other namespaces unflushed. */
 	if (io->status)
 		request->status = io->status;
-	view_leave(request);
+	view_leave(request, request->type);
 	flush_next_namespace(request);
 }
 
@@ -99,7 +69,7 @@ static void flush_next_namespace(struct request *request)
 		unsigned int access = binding->access[request->step++];
 
 		if (view && !(access & ACCESS_HIDDEN) && view->bdev->write_cache) {
-			view_enter(view, request);
+			view_enter(view, request, request->type);
 			io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
 			io_submit(request, finish_flush_of_one);
 			return;
@@ -120,7 +90,7 @@ static enum nvme_status parse_flush(struct request *request)
 	enum nvme_status status = NVME_STATUS_SUCCESS;
 
 	if (from_le32(request->command.nsid) != NVME_NSID_ALL)
-		io_parse_namespace(request, &status);
+		io_find_namespace(request, request->type, &status);
 	return status;
 }
 
@@ -150,7 +120,7 @@ static enum nvme_status parse_dataset_management(struct request *request)
 	size_t needed = dataset_ranges(request) * sizeof(struct nvme_dsm_range);
 	enum nvme_status status;
 
-	if (!io_parse_namespace(request, &status))
+	if (!io_find_namespace(request, request->type, &status))
 		return status;
 	/* The ranges are not here yet, so to a lock it counts as writing everywhere. */
 	request->first_block = 0;
@@ -174,7 +144,7 @@ static void deallocate_next_range(struct bdev_io *io)
 			return;
 		}
 	}
-	finish(io);
+	io_complete(io);
 }
 
 static void run_dataset_management(struct request *request)

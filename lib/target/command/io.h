@@ -12,10 +12,51 @@ uint16_t io_offered_commands(const struct transport_options *options);
 /* Its entry in the Commands Supported and Effects log. */
 uint32_t io_command_effects(uint8_t opcode, const struct transport_options *options);
 
-/* The first step of parsing. It also refuses to write a namespace that is read-only. */
-struct namespace_view *io_parse_namespace(struct request *request, enum nvme_status *status);
+/* The steps of parsing. Each includes the one before, and returns the namespace, or NULL and a status. */
 
-/* For the layout of Read: the namespace, the blocks, and the length of the data. */
+static ALWAYS_INLINE struct namespace_view *
+io_find_namespace(struct request *request, const struct command_type *type, enum nvme_status *status)
+{
+	struct namespace_view *view = view_find(request, type, status);
+
+	if (unlikely(!view))
+		return NULL;
+	if (type->writes && unlikely(view->bdev->read_only)) {
+		*status = REQUEST_FAULT(request, NVME_STATUS_NAMESPACE_WRITE_PROTECTED, nsid);
+		return NULL;
+	}
+	request->generation = view->generation;
+	return view;
+}
+
+/* For the layout of Read. PRINFO is ignored, as it must be without protection information. */
+static ALWAYS_INLINE struct namespace_view *io_find_blocks(struct request *request, const struct command_type *type,
+							   enum nvme_status *status)
+{
+	struct namespace_view *view = io_find_namespace(request, type, status);
+
+	if (unlikely(!view))
+		return NULL;
+	request->first_block = from_le64(request->command.rw.slba);
+	request->block_count = from_le16(request->command.rw.nlb) + 1U;
+	if (likely(bdev_has_blocks(view->bdev, request->first_block, request->block_count)))
+		return view;
+	*status = REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
+	return NULL;
+}
+
+/* For one whose data is those blocks. */
+static ALWAYS_INLINE struct namespace_view *
+io_find_transfer(struct request *request, const struct command_type *type, enum nvme_status *status)
+{
+	struct namespace_view *view = io_find_blocks(request, type, status);
+
+	if (likely(view))
+		*status = request_expect_length(request, request->block_count * view->block_size);
+	return likely(view && !*status) ? view : NULL;
+}
+
+/* That as a command's `parse`. */
 enum nvme_status io_parse_transfer(struct request *request);
 
 /* BDEV_IO_FUA if the command or the controller asks for it. `control` is the command's field. */
@@ -52,6 +93,9 @@ static inline void io_submit(struct request *request, void (*done)(struct bdev_i
 		done(&request->io);
 	}
 }
+
+/* The `done` of a command's last I/O. */
+void io_complete(struct bdev_io *io);
 
 /* Gives an admitted request one large buffer, in scratch_iov. It releases `scratch` itself. */
 void io_get_scratch(struct request *request, void (*resume)(struct request *request));

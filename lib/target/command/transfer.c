@@ -2,23 +2,19 @@
 #include "target/command/transfer.h"
 
 #include "target/command/io.h"
+#include "target/tally.h"
 
 /* request_complete() for the usual outcome. */
 static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 {
-	if (unlikely(request->io.status || request->has_waited)) {
-		request_complete(request, request->io.status);
+	struct namespace_view *view = request->view;
+
+	if (unlikely(request->io.status)) {
+		io_complete(&request->io);
 		return;
 	}
-
-	struct queue *queue = request->queue;
-	uint64_t length = request->length;
-	uint64_t latency = queue->reactor->now - request->received;
-
-	io_counters_add(&request->view->counters, kind, length, latency);
-	io_counters_add(&queue->counters, kind, length, latency);
-	counter_add(&queue->reactor->completed_io, 1);
-	view_leave(request);
+	view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
+	tally_request(request, kind, view, NVME_STATUS_SUCCESS);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);
 }
@@ -51,7 +47,7 @@ static ALWAYS_INLINE void submit_write(struct request *request)
 static void read_after_flush(struct bdev_io *io)
 {
 	if (io->status)
-		request_complete(request_of_io(io), io->status);
+		io_complete(io);
 	else
 		submit_read(request_of_io(io));
 }
@@ -72,11 +68,6 @@ static void run_read(struct request *request)
 	}
 }
 
-static void run_write(struct request *request)
-{
-	submit_write(request);
-}
-
 const struct command_type read_command = {
 	.parse = io_parse_transfer,
 	.execute = view_admit,
@@ -87,84 +78,63 @@ const struct command_type read_command = {
 const struct command_type write_command = {
 	.parse = io_parse_transfer,
 	.execute = view_admit,
-	.run = run_write,
+	.run = submit_write,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
 };
 
-/* The namespace, if parsing and admission would both let the command through at once. */
+/*
+ * The namespace, if a plain command on an I/O queue passes the checks of parsing and admission. They are the
+ * ones that request_dispatch() makes, so it finds the same fault again, and reports it.
+ */
 static ALWAYS_INLINE struct namespace_view *find_clear_way(struct request *request,
 							   const struct command_type *type)
 {
 	const struct queue *queue = request->queue;
-	const struct queue_binding *binding = &queue->binding;
-	uint32_t index = from_le32(request->command.nsid) - 1;
+	enum nvme_status status;
 
 	if (unlikely(queue->state != QUEUE_IO || queue->first_fused ||
-		     request->command.flags != NVME_PSDT_SGL || index >= binding->max_nsid))
-		return NULL;
-
-	struct namespace_view *view = binding->views[index];
-	uint64_t first = from_le64(request->command.rw.slba);
-	uint64_t count = from_le16(request->command.rw.nlb) + 1U;
-
-	if (unlikely(!view || (request_access(request) & type->denied_by) || binding->fence->raised ||
-		     !bdev_has_blocks(view->bdev, first, count) ||
-		     count * view->block_size != request->length))
+		     request->command.flags != NVME_PSDT_SGL || request_check_data_pointer(request)))
 		return NULL;
 	request->type = type;
-	request->first_block = first;
-	request->block_count = count;
-	return view;
+
+	struct namespace_view *view = io_find_transfer(request, type, &status);
+
+	return likely(view && !view_holds_back(view, request, type)) ? view : NULL;
 }
 
-/* What is known to be zeros is sent from memory that nobody can write, and needs no buffer. */
-static ALWAYS_INLINE bool try_constant_zeros(struct request *request, const struct namespace_view *view)
+/* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
+static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct namespace_view *view)
 {
-	const struct queue *queue = request->queue;
-
-	if (likely(!queue->ops->sends_any_memory || !view->bdev->reads_only_zeros) ||
-	    request->length > MIN(sizeof(bdev_zeros), queue->options->max_io_size))
-		return false;
+	if (likely(!request->queue->ops->sends_any_memory || !view->bdev->reads_only_zeros) ||
+	    request->length > sizeof(bdev_zeros))
+		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
 	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
 	request->iov_count = 1;
 	return true;
-}
-
-static OUT_OF_LINE void start_long_read(struct request *request, struct namespace_view *view)
-{
-	if (request->length > request->queue->options->max_io_size || !request_try_buffers(request)) {
-		request_dispatch(request, NVME_STATUS_SUCCESS);
-		return;
-	}
-	view_enter(view, request);
-	submit_read(request);
 }
 
 static ALWAYS_INLINE void start_read(struct request *request)
 {
 	struct namespace_view *view = find_clear_way(request, &read_command);
 
-	if (unlikely(!view || request->iov_count > 0 || is_forced(request))) {
+	if (unlikely(!view || is_forced(request) || !try_room_to_read(request, view))) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
-	} else if (likely(try_constant_zeros(request, view) || request_try_small_buffer(request))) {
-		view_enter(view, request);
-		submit_read(request);
-	} else {
-		start_long_read(request, view);
+		return;
 	}
+	view_enter(view, request, &read_command);
+	submit_read(request);
 }
 
 static OUT_OF_LINE void start_write(struct request *request)
 {
-	struct namespace_view *view = find_clear_way(request, &write_command);
+	struct namespace_view *view = request->iov_count > 0 ? find_clear_way(request, &write_command) : NULL;
 
-	if (unlikely(!view || request->iov_count == 0 || view->locked_count > 0 || view->bdev->read_only ||
-		     request->length > request->queue->options->max_io_size)) {
+	if (unlikely(!view)) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
 		return;
 	}
-	view_enter(view, request);
+	view_enter(view, request, &write_command);
 	submit_write(request);
 }
 

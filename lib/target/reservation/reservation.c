@@ -270,7 +270,7 @@ static enum nvme_status parse_reservation(struct request *request)
 {
 	enum nvme_status status;
 
-	if (!io_parse_namespace(request, &status))
+	if (!io_find_namespace(request, request->type, &status))
 		return status;
 	if (request->command.opcode == NVME_NVM_RESERVATION_REPORT)
 		return request_expect_length(request, (from_le32(request->command.cdw10) + UINT64_C(1)) * 4);
