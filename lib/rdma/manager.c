@@ -140,6 +140,13 @@ void rdma_manager_release_device(struct rdma_cm_id *id)
 	close(nothing);
 }
 
+void rdma_manager_refuse(struct rdma_cm_id *id, enum nvme_rdma_cm_status status)
+{
+	struct nvme_rdma_cm_reject reject = { .sts = to_le16(status) };
+
+	rdma_reject(id, &reject, sizeof(reject));
+}
+
 const char *rdma_manager_refusal_text(enum nvme_rdma_cm_status status)
 {
 	static const char *const texts[] = {

@@ -31,6 +31,7 @@ void rdma_manager_stop_qp(struct ibv_qp *qp);
 /* For an ID that has had RDMA_CM_EVENT_DEVICE_REMOVAL, before it is destroyed. */
 void rdma_manager_release_device(struct rdma_cm_id *id);
 
+void rdma_manager_refuse(struct rdma_cm_id *id, enum nvme_rdma_cm_status status);
 const char *rdma_manager_refusal_text(enum nvme_rdma_cm_status status);
 
 /* Finds the device of a local address, and hears of its removal also while there is no connection. */

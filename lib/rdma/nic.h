@@ -9,6 +9,14 @@
 #define RDMA_MEMLOCK_REMEDY \
 	"raise it with ulimit -l, or with LimitMEMLOCK=infinity in a systemd unit, or grant CAP_IPC_LOCK"
 
+#define RDMA_COMPLETIONS_PER_POLL 64
+
+/* Receive buffers are posted again so many at a time. A queue pair's own receive queue is that much longer. */
+#define RDMA_RECEIVE_BATCH 32
+
+/* Set in the ID of what goes on a send queue. A failed completion has no opcode to tell by. */
+#define RDMA_SEND_TAG 1
+
 /*
  * The context is our own, not librdmacm's. That one is shared with the rest of the process, which could take
  * our asynchronous events, and it cannot be closed when the device goes.

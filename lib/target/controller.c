@@ -10,6 +10,7 @@
 #include "target/command/features.h"
 #include "target/fence.h"
 #include "target/queue.h"
+#include "util/cache_line.h"
 #include "util/text.h"
 
 /* For a discovery controller whose host sends no Keep Alive. */
@@ -124,7 +125,7 @@ static struct controller *allocate(struct subsystem *subsystem, const char *host
 		return NULL;
 	events_init(&controller->events);
 	/* Whole cache lines, because reactors read this for every command. */
-	controller->access = aligned_alloc(CACHE_LINE, ROUND_UP((size_t)count + 1, CACHE_LINE));
+	controller->access = calloc_lines((size_t)count + 1, 1);
 	controller->notification_masks = calloc((size_t)count + 1, 1);
 	controller->fence = fence_get(subsystem, hostnqn);
 	if (!controller->access || !controller->notification_masks || !controller->fence) {

@@ -37,6 +37,8 @@ void fence_put(struct fence *fence)
 
 void fence_raise(struct queue *queue)
 {
+	if (queue->info.qid == 0 || !queue->is_admitted)
+		return;
 	queue->raises_fence = true;
 	queue->binding.fence->everywhere++;
 	queue->binding.fence->raised++;

@@ -29,7 +29,9 @@ struct fence {
 struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn);
 void fence_put(struct fence *fence);
 
-/* For all namespaces: the control thread raises it before it sends `close`, and the reactor then lowers it.
+/*
+ * For all namespaces, since an I/O queue may start writes until its reactor has heard that it is closing. The
+ * control thread raises it before it sends `close`, and the reactor then lowers it.
  */
 void fence_raise(struct queue *queue);
 void fence_lower(struct queue *queue);

@@ -3,7 +3,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "util/cache_line.h"
 
 #define HANDSHAKE_BUFFERS 256
 #define ADMIN_SMALL_BUFFERS 256
@@ -26,7 +27,6 @@ static uint32_t buffers_in(uint64_t bytes, uint32_t size, uint32_t minimum)
 static void init_group(struct poll_group *group, struct reactor *reactor,
 		       const struct target_options *options)
 {
-	memset(group, 0, sizeof(*group));
 	group->reactor = reactor;
 	group->takes_connections =
 		CPU_COUNT(&options->cores) == 0 || CPU_ISSET(reactor->core, &options->cores);
@@ -43,7 +43,7 @@ int groups_create(const struct target_options *options, struct error *error)
 {
 	bool any = false;
 
-	groups.all = aligned_alloc(CACHE_LINE, runtime_reactor_count() * sizeof(*groups.all));
+	groups.all = calloc_lines(runtime_reactor_count(), sizeof(*groups.all));
 	if (!groups.all)
 		return error_set_errno(error, -ENOMEM, "cannot start the target");
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {

@@ -9,6 +9,7 @@
 
 #include "target/reservation/store.h"
 #include "target/view.h"
+#include "util/cache_line.h"
 
 static uint64_t last_generation;
 static void *persisting; /* A search tree of the namespaces that have a ptpl_file. */
@@ -349,7 +350,7 @@ static struct namespace *allocate(struct subsystem *subsystem, struct bdev *bdev
 	reservation_init(&ns->reservation);
 	ns->options = *options;
 	ns->options.ptpl_file = options->ptpl_file ? strdup(options->ptpl_file) : NULL;
-	ns->views = aligned_alloc(CACHE_LINE, runtime_reactor_count() * sizeof(*ns->views));
+	ns->views = calloc_lines(runtime_reactor_count(), sizeof(*ns->views));
 	if (!ns->views || (options->ptpl_file && !ns->options.ptpl_file)) {
 		free_namespace(ns);
 		return NULL;

@@ -3,6 +3,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "nvme/registers.h"
 #include "target/calculation.h"
@@ -14,6 +15,10 @@
 
 /* Connections in their handshake. After a restart every host comes back at once, so it is generous. */
 #define MAX_UNCONNECTED 4096
+
+/* How long a command may wait for its host. The first is when Linux has given up on it anyway. */
+#define STALL_LIMIT (30 * SECOND)
+#define STALL_LIMIT_WHILE_OTHERS_WAIT (5 * SECOND)
 
 static unsigned int unconnected;
 
@@ -81,16 +86,15 @@ void queue_order_close(struct queue *queue, bool gently)
 {
 	if (queue->info.is_closing)
 		return;
-	/* Until its reactor has heard of this, it may still start writes. */
-	if (queue->info.qid != 0 && queue->is_admitted)
-		fence_raise(queue);
+	fence_raise(queue);
 	queue->close_gently = gently;
 	send_close(queue);
 	if (queue->controller && queue->info.qid == 0)
 		controller_close(queue->controller, gently, LOG_LEVEL_INFO, "its admin queue was closed");
 }
 
-void queue_report(const struct queue *queue, enum log_level level, const char *reason)
+/* Logs why it is being closed, with peer and host. From NOTICE up, that is kept as an incident too. */
+static void report_closing(const struct queue *queue, enum log_level level, const char *reason)
 {
 	const struct controller *controller = queue->controller;
 	const char *hostnqn = "";
@@ -117,28 +121,42 @@ void queue_report(const struct queue *queue, enum log_level level, const char *r
 		incident_note(INCIDENT_DISCONNECTED, &queue->info.peer, hostnqn, subnqn, reason);
 }
 
-static void on_closing(struct message *message)
+/* It has ended without our order. */
+static void take_loss(struct queue *queue, enum log_level level, const char *reason)
 {
-	struct queue *queue = container_of(message, struct queue, closing);
 	struct controller *controller = queue->controller;
 
-	if (queue->info.is_closing)
-		return;
 	send_close(queue);
 	/* Losing an I/O queue does not end the association: ESXi connects it again. */
 	if (!controller || queue->info.qid != 0)
-		queue_report(queue, queue->close_level, queue->close_reason);
-	else if (queue->close_level >= LOG_LEVEL_INFO && queue->info.is_authenticating)
+		report_closing(queue, level, reason);
+	else if (level >= LOG_LEVEL_INFO && queue->info.is_authenticating)
 		controller_close(controller, false, LOG_LEVEL_WARNING,
 				 "the host left without authenticating: it may have no dhchap_key");
-	else if (queue->close_level < LOG_LEVEL_INFO || controller->subsystem->is_discovery)
-		controller_close(controller, false, queue->close_level, queue->close_reason);
+	else if (level < LOG_LEVEL_INFO || controller->subsystem->is_discovery)
+		controller_close(controller, false, level, reason);
 	else if (controller->cc & NVME_CC_SHN)
 		controller_close(controller, false, LOG_LEVEL_INFO, "the host shut it down");
 	else
 		controller_close(
 			controller, false, LOG_LEVEL_NOTICE,
 			"the host left without a shutdown: it has crashed, timed out or lost the network");
+}
+
+void queue_lose(struct queue *queue, enum log_level level, const char *reason)
+{
+	if (queue->info.is_closing)
+		return;
+	fence_raise(queue);
+	take_loss(queue, level, reason);
+}
+
+static void on_closing(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, closing);
+
+	if (!queue->info.is_closing)
+		take_loss(queue, queue->close_level, queue->close_reason);
 }
 
 void queue_close(struct queue *queue, enum log_level level, const char *format, ...)
@@ -160,7 +178,8 @@ void queue_info_add_totals(const struct queue_info *info, struct io_totals *tota
 	io_totals_add(totals, &queue_of_info(info)->counters);
 }
 
-bool queue_starves_others(const struct queue *queue)
+/* Whether it holds buffers that another connection waits for. */
+static bool starves_others(const struct queue *queue)
 {
 	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++) {
 		if ((queue->accounts[kind].held && buffer_others_wait(&queue->accounts[kind])) ||
@@ -168,6 +187,29 @@ bool queue_starves_others(const struct queue *queue)
 			return true;
 	}
 	return queue->handshake_account.held && buffer_others_wait(&queue->handshake_account);
+}
+
+bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool hoards)
+{
+	if (waited < STALL_LIMIT &&
+	    (silence < STALL_LIMIT_WHILE_OTHERS_WAIT || !(hoards || starves_others(queue))))
+		return false;
+	queue_close(queue, LOG_LEVEL_WARNING,
+		    "for %u s the host has not sent or read a command's data or response",
+		    (unsigned int)(waited / SECOND));
+	return true;
+}
+
+void *queue_map_slots(size_t size)
+{
+	void *memory =
+		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	/* Neighbouring mappings merge, and one touched slot must not bring in two megabytes. */
+	madvise(memory, size, MADV_NOHUGEPAGE);
+	return memory;
 }
 
 static void on_start(struct message *message)
@@ -188,7 +230,7 @@ static void miss_connect_deadline(struct timer *timer)
 {
 	struct queue *queue = container_of(timer, struct queue, connect_deadline);
 
-	queue_report(queue, LOG_LEVEL_NOTICE,
+	report_closing(queue, LOG_LEVEL_NOTICE,
 		     queue->controller ? "it did not authenticate in time"
 				       : "it did not complete Connect in time");
 	queue_order_close(queue, false);
@@ -196,14 +238,21 @@ static void miss_connect_deadline(struct timer *timer)
 
 const char *queue_refusal(void)
 {
-	if (unconnected >= MAX_UNCONNECTED) {
-		log_limited(LOG_LEVEL_WARNING,
-			    "refusing a connection: %d others have not finished their handshake",
-			    MAX_UNCONNECTED);
+	if (unconnected >= MAX_UNCONNECTED)
 		return "too many other connections have not finished their handshake";
-	}
 	/* Its first command with data would only join those that wait. */
 	return groups_lack_memory() ? "there is no memory for more I/O buffers" : NULL;
+}
+
+void queue_report_refusal(enum nvme_trtype trtype, const union socket_address *peer, const char *reason)
+{
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	struct nvme_address address;
+
+	socket_address_to_nvme(peer, trtype, &address);
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s", nvme_address_format(&address, text),
+		    reason);
+	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
 }
 
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,

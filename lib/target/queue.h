@@ -14,9 +14,11 @@
 #include "util/log.h"
 #include "util/trace.h"
 
-/* How long a command may wait for its host. The first is when Linux has given up on it anyway. */
-#define QUEUE_STALL_LIMIT (30 * SECOND)
-#define QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT (5 * SECOND)
+/* How often a transport looks at the commands that wait for their host. */
+#define QUEUE_WATCHDOG_PERIOD SECOND
+
+/* How long a queue that is closed gently tries to send its last completions. */
+#define QUEUE_GENTLE_CLOSE_LIMIT (2 * SECOND)
 
 /* For all up to the end of authentication. Linux opens every I/O connection before it uses any. */
 #define QUEUE_HANDSHAKE_SECONDS 30
@@ -92,9 +94,20 @@ struct queue {
 /* Why the transport must refuse a new connection now, or NULL. */
 const char *queue_refusal(void);
 
+/* Logs a connection that is refused, for that reason or another, and keeps it as an incident. */
+void queue_report_refusal(enum nvme_trtype trtype, const union socket_address *peer, const char *reason);
+
 /* The zeroed queue is started on the reactor of `group`. */
 void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
 		  const union socket_address *peer, struct poll_group *group);
+
+/* queue_close() for a transport that learns of the connection's end here. Idempotent. */
+void queue_lose(struct queue *queue, enum log_level level, const char *reason);
+
+/* For transports, on any thread. */
+
+/* Address space for a whole queue's slots, of which only the pages in use cost memory. NULL on failure. */
+void *queue_map_slots(size_t size);
 
 /* For transports, on the queue's reactor. */
 
@@ -108,8 +121,11 @@ static inline void queue_put(struct queue *queue)
 		reactor_defer(queue->reactor, &queue->drained);
 }
 
-/* Whether it holds buffers that another connection waits for. */
-bool queue_starves_others(const struct queue *queue);
+/*
+ * For the watchdog. The oldest command has `waited` for its host, of which the last `silence` without any
+ * progress. `hoards` says that others lack buffers of the transport's own. Returns whether it closed the queue.
+ */
+bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool hoards);
 
 /* For the core, on the control thread. */
 
@@ -120,8 +136,5 @@ void queue_admit(struct queue *queue);
 
 /* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
 void queue_order_close(struct queue *queue, bool gently);
-
-/* Logs why it is being closed, with peer and host. From NOTICE up, that is kept as an incident too. */
-void queue_report(const struct queue *queue, enum log_level level, const char *reason);
 
 #define queue_of_info(pointer) container_of(pointer, struct queue, info)

@@ -83,6 +83,21 @@ static inline void request_trace(const struct request *request, enum trace_event
 /* A command has come, with all of its in-capsule data. `status` is what the transport found wrong with it. */
 void request_receive(struct request *request, enum nvme_status status);
 
+/* Whether `sgl` describes a part of the `present` bytes that follow the command in its capsule. */
+static inline enum nvme_status request_check_in_capsule(const struct nvme_sgl *sgl, uint32_t present)
+{
+	uint64_t offset = from_le64(sgl->address);
+	uint32_t length = from_le32(sgl->length);
+
+	if (unlikely(sgl->type != NVME_SGL_IN_CAPSULE))
+		return NVME_STATUS_SGL_INVALID_TYPE | NVME_STATUS_DNR;
+	if (unlikely(offset > present))
+		return NVME_STATUS_SGL_INVALID_OFFSET | NVME_STATUS_DNR;
+	if (unlikely(length == 0 || length > present - offset))
+		return NVME_STATUS_SGL_INVALID_LENGTH | NVME_STATUS_DNR;
+	return NVME_STATUS_SUCCESS;
+}
+
 /* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
 bool request_try_buffers(struct request *request);
 

@@ -1,8 +1,6 @@
 /* Admission of commands to a namespace, and the waits that order them against others. */
 #include "target/view.h"
 
-#include <string.h>
-
 /* A fence is rare, and is lowered on another reactor, so held commands simply look again. */
 #define FENCE_RETRY_DELAY (500 * MICROSECOND)
 
@@ -104,7 +102,6 @@ void view_barrier(struct namespace_view *view, struct tour *tour)
 void view_init(struct namespace_view *view, struct namespace_view *siblings, struct poll_group *group,
 	       const struct bdev *bdev, uint64_t generation)
 {
-	memset(view, 0, sizeof(*view));
 	view->bdev = bdev;
 	view->generation = generation;
 	view->block_size = bdev->block_size;

@@ -45,6 +45,7 @@ struct namespace_view {
 	struct namespace_view *siblings; /* All reactors' views of this namespace. */
 };
 
+/* `view` is zeroed. */
 void view_init(struct namespace_view *view, struct namespace_view *siblings, struct poll_group *group,
 	       const struct bdev *bdev, uint64_t generation);
 

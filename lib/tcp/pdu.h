@@ -43,5 +43,9 @@ struct tcp_fault {
 #define TCP_BAD_FIELD(field, reason) \
 	((struct tcp_fault){ NVME_TCP_FES_INVALID_HEADER_FIELD, offsetof(union nvme_tcp_pdu, field), reason })
 
+#define TCP_SEQUENCE_ERROR(reason) ((struct tcp_fault){ NVME_TCP_FES_PDU_SEQUENCE_ERROR, 0, reason })
+#define TCP_OUT_OF_RANGE(reason) ((struct tcp_fault){ NVME_TCP_FES_DATA_OUT_OF_RANGE, 0, reason })
+#define TCP_LIMIT_EXCEEDED(reason) ((struct tcp_fault){ NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0, reason })
+
 /* The name of a fatal error status; never NULL. */
 const char *tcp_fes_name(unsigned int status);

@@ -115,7 +115,7 @@ def test_a_host_that_takes_no_responses_is_dropped_when_others_wait(make_target,
     wait_until(lambda: counters(target)["requests"] > before, "the command to arrive")
     assert good.execute(largest, good.keyed(16384))[0] == Status.SUCCESS
     stalled.wait_disconnected()
-    assert "has not taken a command's data or response" in target.log
+    assert "has not sent or read a command's data or response" in target.log
 
 
 @pytest.mark.full
@@ -144,6 +144,7 @@ def test_a_host_killed_in_mid_transfer_takes_no_buffer_with_it(make_target, init
         wait_until(lambda: counters(target)["requests"] > 100, "the load")
         perf.kill()
     wait_until(lambda: queue_count(target) == 2 and len(resources("qp", target.pid)) == 2, "its queues to go")
+    assert "without a shutdown" in target.ctl("status").stdout
     data = os.urandom(MiB)
     queue.write(0, data)
     assert queue.read(0, MiB) == data

@@ -6,9 +6,6 @@
 #include "host/transport/doorbell.h"
 #include "rdma/manager.h"
 
-/* Responses' buffers are posted again so many at a time, and the receive queue is that much longer. */
-#define HOST_RDMA_RECEIVE_BATCH 32
-
 struct host_rdma_domain {
 	struct host_domain base;
 	struct rdma_nic nic;

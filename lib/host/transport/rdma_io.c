@@ -4,10 +4,8 @@
 
 #include "host/transport/rdma.h"
 
-#define COMPLETIONS_PER_POLL 64
 /* A caller that never sleeps learns of a disconnection only by asking the kernel. */
 #define IDLE_POLLS_PER_EVENT_CHECK 16384
-#define SEND_TAG 1
 
 #define FAIL(queue, ...)                                              \
 	do {                                                          \
@@ -39,7 +37,7 @@ static int choose_sizes(struct host_rdma_queue *queue, const struct rdma_nic *ni
 	/* A failing queue pair completes every send and every receive. */
 	uint32_t most = MIN((uint32_t)MIN(nic->limits.max_qp_wr, nic->limits.max_cqe / 2), UINT16_MAX);
 
-	queue->receive_batch = MAX(MIN(queue->settings.depth, MIN(most / 2, HOST_RDMA_RECEIVE_BATCH)), 1);
+	queue->receive_batch = MAX(MIN(queue->settings.depth, MIN(most / 2, RDMA_RECEIVE_BATCH)), 1);
 	if (most <= queue->receive_batch)
 		return error_set(error, -ENOSPC, "the queues of %s are too short", nic->name);
 	queue->base.depth = MIN(queue->settings.depth, most - queue->receive_batch);
@@ -90,7 +88,7 @@ static void prepare_work(struct host_rdma_queue *queue)
 						      .num_sge = 1 };
 		give_back_receive(queue, receive);
 	}
-	queue->submitted_id = queue->completed_id = SEND_TAG;
+	queue->submitted_id = queue->completed_id = RDMA_SEND_TAG;
 }
 
 int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error)
@@ -297,8 +295,8 @@ static void on_failure(struct host_rdma_queue *queue, enum ibv_wc_status status)
 
 bool host_rdma_take_completions(struct host_rdma_queue *queue)
 {
-	struct ibv_wc completions[COMPLETIONS_PER_POLL];
-	int count = ibv_poll_cq(queue->cq.cq, COMPLETIONS_PER_POLL, completions);
+	struct ibv_wc completions[RDMA_COMPLETIONS_PER_POLL];
+	int count = ibv_poll_cq(queue->cq.cq, RDMA_COMPLETIONS_PER_POLL, completions);
 
 	if (unlikely(count < 0))
 		FAIL(queue, -EIO, "the completion queue has failed");
@@ -309,7 +307,7 @@ bool host_rdma_take_completions(struct host_rdma_queue *queue)
 			on_failure(queue, completion->status);
 			return false;
 		}
-		if (completion->wr_id & SEND_TAG)
+		if (completion->wr_id & RDMA_SEND_TAG)
 			on_sent(queue, completion->wr_id);
 		else
 			on_response(queue, completion);

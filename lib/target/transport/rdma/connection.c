@@ -4,8 +4,6 @@
  */
 #include "target/transport/rdma/connection.h"
 
-#define WATCHDOG_PERIOD SECOND
-#define FINISHING_LIMIT (2 * SECOND)
 /* A device that is gone, and Soft-RoCE before Linux 6.5, never report the last receive. */
 #define FLUSHING_LIMIT (2 * SECOND)
 
@@ -93,7 +91,7 @@ void rdma_connection_shut(struct queue *queue, bool gently)
 	rdma_exchange_drop_backlog(connection);
 	if (gently && connection->slots_busy > 0) {
 		connection->state = RDMA_FINISHING;
-		reactor_start_timer(queue->reactor, &connection->timer, FINISHING_LIMIT, give_up_finishing);
+		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GENTLE_CLOSE_LIMIT, give_up_finishing);
 	} else {
 		rdma_connection_disconnect(connection);
 	}
@@ -205,7 +203,7 @@ static uint64_t oldest_wait(struct rdma_connection *connection)
 }
 
 /* A host that posts no receives makes the device try for ever, so the device's own timeouts do not do. */
-static void check(struct timer *timer)
+static void watch_over(struct timer *timer)
 {
 	struct rdma_connection *connection = connection_of_timer(timer);
 	struct queue *queue = &connection->queue;
@@ -216,21 +214,14 @@ static void check(struct timer *timer)
 		return;
 
 	uint64_t silence = now - MAX(oldest, connection->last_progress);
-	bool starves_others =
-		queue_starves_others(queue) ||
-		(!list_is_empty(&connection->backlog) && rdma_receive_queue_is_low(connection->receives));
+	bool hoards = !list_is_empty(&connection->backlog) && rdma_receive_queue_is_low(connection->receives);
 
-	if (now - oldest >= QUEUE_STALL_LIMIT ||
-	    (silence >= QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT && starves_others))
-		queue_close(queue, LOG_LEVEL_WARNING,
-			    "for %u s the host has not taken a command's data or response",
-			    (unsigned int)((now - oldest) / SECOND));
-	else
+	if (!queue_close_if_stalled(queue, now - oldest, silence, hoards))
 		rdma_connection_start_watchdog(connection);
 }
 
 void rdma_connection_start_watchdog(struct rdma_connection *connection)
 {
 	if (connection->state == RDMA_OPEN)
-		reactor_start_timer(connection->queue.reactor, &connection->timer, WATCHDOG_PERIOD, check);
+		reactor_start_timer(connection->queue.reactor, &connection->timer, QUEUE_WATCHDOG_PERIOD, watch_over);
 }

@@ -108,8 +108,6 @@ void rdma_resources_disconnect(struct rdma_connection *connection);
 void rdma_resources_destroy_qp(struct rdma_connection *connection);
 void rdma_resources_free(struct rdma_connection *connection);
 
-void rdma_refuse(struct rdma_cm_id *id, enum nvme_rdma_cm_status status);
-
 /* exchange.c: commands, data and responses. */
 void rdma_exchange_init(struct rdma_connection *connection);
 void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count);

@@ -3,9 +3,9 @@
 
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "target/transport/rdma/connection.h"
+#include "util/cache_line.h"
 
 static int register_chunk(struct env_device *memory, const struct env_chunk *chunk, void **value,
 			  struct error *error)
@@ -118,12 +118,10 @@ static void on_event(struct watch *watch, uint32_t events)
 static int open_device(struct rdma_device *device, struct rdma_cm_id *id, struct error *error)
 {
 	struct reactor *steward = &device->transport->steward;
-	size_t stats_size = runtime_reactor_count() * sizeof(*device->stats);
 
-	device->stats = aligned_alloc(CACHE_LINE, stats_size);
+	device->stats = calloc_lines(runtime_reactor_count(), sizeof(*device->stats));
 	if (!device->stats)
 		return error_set(error, -ENOMEM, "out of memory");
-	memset(device->stats, 0, stats_size);
 	if (rdma_sentinel_open(&device->sentinel, rdma_manager_address(rdma_get_local_addr(id)), error) < 0 ||
 	    rdma_nic_open(&device->nic, id->verbs->device, error) < 0)
 		return error->code;

@@ -56,20 +56,18 @@ static enum nvme_status take_in_capsule(struct rdma_connection *connection, stru
 					struct rdma_receive *receive)
 {
 	struct request *request = &slot->request;
-	uint64_t offset = from_le64(request->command.dptr.sgl.address);
-	uint32_t length = from_le32(request->command.dptr.sgl.length);
-	uint32_t present = receive->length - sizeof(struct nvme_command);
+	const struct nvme_sgl *sgl = &request->command.dptr.sgl;
+	uint32_t length = from_le32(sgl->length);
 
 	if (length == 0)
 		return NVME_STATUS_SUCCESS;
-	if (unlikely(request->command.dptr.sgl.type != NVME_SGL_IN_CAPSULE))
-		return NVME_STATUS_SGL_INVALID_TYPE;
-	if (unlikely(offset > present))
-		return NVME_STATUS_SGL_INVALID_OFFSET;
-	if (unlikely(length > present - offset))
-		return NVME_STATUS_SGL_INVALID_LENGTH;
 
-	uint8_t *data = receive->capsule + sizeof(struct nvme_command) + offset;
+	enum nvme_status status = request_check_in_capsule(sgl, receive->length - sizeof(struct nvme_command));
+
+	if (unlikely(status))
+		return status;
+
+	uint8_t *data = receive->capsule + sizeof(struct nvme_command) + from_le64(sgl->address);
 
 	if (unlikely(rdma_receive_queue_is_low(connection->receives))) {
 		data = memcpy(connection->reserve + (slot - connection->slots) * connection->reserve_stride,
@@ -95,7 +93,7 @@ static OUT_OF_LINE void start_without_key(struct rdma_connection *connection, st
 		rdma_receive_give_back(connection->receives, receive);
 	/* It stays set, since the slot will have no further command. */
 	slot->ends_queue |= status != NVME_STATUS_SUCCESS;
-	request_receive(&slot->request, status ? status | NVME_STATUS_DNR : status);
+	request_receive(&slot->request, status);
 }
 
 /* There is a free slot. */

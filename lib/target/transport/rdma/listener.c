@@ -2,12 +2,11 @@
 #include <inttypes.h>
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "nvme/identify.h"
-#include "target/incident.h"
 #include "target/transport/rdma/connection.h"
+#include "util/cache_line.h"
 
 #define EVENTS_PER_PASS 64
 #define REBIND_PERIOD (500 * MILLISECOND)
@@ -26,18 +25,12 @@ struct rdma_listener {
 static void on_connection_event(struct rdma_id_owner *owner, struct rdma_cm_event *event)
 {
 	struct queue *queue = &container_of(owner, struct rdma_connection, owner)->queue;
-	char peer[NVME_ADDRESS_TEXT_SIZE];
 
 	/* Closing from here raises the write fence before any later event, such as the host's return. */
-	if (event->event != RDMA_CM_EVENT_ESTABLISHED && !queue->info.is_closing) {
-		bool orderly = event->event == RDMA_CM_EVENT_DISCONNECTED;
-
-		log_limited(orderly ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING,
-			    "closing the connection from %s: %s",
-			    nvme_address_format(&queue->info.peer, peer),
-			    orderly ? "the host closed it" : rdma_event_str(event->event));
-		queue_order_close(queue, false);
-	}
+	if (event->event == RDMA_CM_EVENT_DISCONNECTED)
+		queue_lose(queue, LOG_LEVEL_INFO, "the host closed it");
+	else if (event->event != RDMA_CM_EVENT_ESTABLISHED)
+		queue_lose(queue, LOG_LEVEL_WARNING, rdma_event_str(event->event));
 	/* From here on the steward may free the connection. */
 	rdma_ack_cm_event(event);
 }
@@ -65,20 +58,24 @@ static enum nvme_rdma_cm_status check_request(const struct rdma_conn_param *offe
 	/* An event gives the depths from our side: this is how many reads the host will answer at once. */
 	if (offer->initiator_depth == 0)
 		return NVME_RDMA_CM_INVALID_IRD;
-	return queue_refusal() ? NVME_RDMA_CM_NO_RESOURCES : 0;
+	return 0;
 }
 
-static enum nvme_rdma_cm_status adopt(struct port *port, struct rdma_cm_id *id,
-				      const struct rdma_conn_param *offer, const union socket_address *peer)
+/* Takes over `id` and returns NULL, or returns why it cannot. */
+static const char *adopt(struct port *port, struct rdma_cm_id *id, const struct rdma_conn_param *offer,
+			 const union socket_address *peer)
 {
 	const struct nvme_rdma_cm_request *request = offer->private_data;
 	union socket_address local = rdma_manager_address(rdma_get_local_addr(id));
-	struct rdma_connection *connection =
-		aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(*connection), CACHE_LINE));
+	const char *refusal = queue_refusal();
+
+	if (refusal)
+		return refusal;
+
+	struct rdma_connection *connection = calloc_lines(1, sizeof(*connection));
 
 	if (!connection)
-		return NVME_RDMA_CM_NO_RESOURCES;
-	memset(connection, 0, sizeof(*connection));
+		return "there is no memory for the connection";
 	connection->transport = rdma_transport_of(port->transport);
 	connection->id = id;
 	connection->depth = from_le16(request->hsqsize) + 1U;
@@ -89,7 +86,7 @@ static enum nvme_rdma_cm_status adopt(struct port *port, struct rdma_cm_id *id,
 	id->context = &connection->owner;
 	queue_accept(&connection->queue, port, &local, peer,
 		     groups_choose(rdma_device_numa_node(id->verbs->device)));
-	return 0;
+	return NULL;
 }
 
 static void on_request(struct port *port, struct rdma_cm_event *event)
@@ -97,19 +94,14 @@ static void on_request(struct port *port, struct rdma_cm_event *event)
 	struct rdma_cm_id *id = event->id;
 	union socket_address peer = rdma_manager_address(rdma_get_peer_addr(id));
 	enum nvme_rdma_cm_status status = check_request(&event->param.conn, &port->transport->options);
-	char text[NVME_ADDRESS_TEXT_SIZE];
-	struct nvme_address address;
+	const char *refusal =
+		status ? rdma_manager_refusal_text(status) : adopt(port, id, &event->param.conn, &peer);
 
-	if (!status)
-		status = adopt(port, id, &event->param.conn, &peer);
 	rdma_ack_cm_event(event);
-	if (!status)
+	if (!refusal)
 		return;
-	socket_address_to_nvme(&peer, NVME_TRTYPE_RDMA, &address);
-	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
-		    nvme_address_format(&address, text), rdma_manager_refusal_text(status));
-	incident_note(INCIDENT_REFUSED, &address, "", "", rdma_manager_refusal_text(status));
-	rdma_refuse(id, status);
+	queue_report_refusal(NVME_TRTYPE_RDMA, &peer, refusal);
+	rdma_manager_refuse(id, status ? status : NVME_RDMA_CM_NO_RESOURCES);
 	rdma_destroy_id(id);
 }
 
@@ -334,11 +326,10 @@ static int open_transport(struct rdma_transport *transport, const struct transpo
 static int create_transport(const struct transport_options *options, struct transport **result,
 			    struct error *error)
 {
-	struct rdma_transport *transport = aligned_alloc(CACHE_LINE, sizeof(*transport));
+	struct rdma_transport *transport = calloc_lines(1, sizeof(*transport));
 
 	if (!transport)
 		return error_set_errno(error, -ENOMEM, "cannot create the RDMA transport");
-	memset(transport, 0, sizeof(*transport));
 	list_init(&transport->listeners);
 	transport->addresses.fd = -1;
 	if (open_transport(transport, options, error) < 0) {

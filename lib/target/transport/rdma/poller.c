@@ -5,14 +5,13 @@
 
 #include "target/transport/rdma/connection.h"
 
-#define COMPLETIONS_PER_POLL 64
 /* Devices round up to a power of two after adding one. Growing holds the queue's lock, so it is rare. */
 #define FIRST_ENTRIES 16383U
 
 static int take_completions(struct rdma_poller *poller)
 {
-	struct ibv_wc completions[COMPLETIONS_PER_POLL];
-	int count = ibv_poll_cq(poller->cq.cq, COMPLETIONS_PER_POLL, completions);
+	struct ibv_wc completions[RDMA_COMPLETIONS_PER_POLL];
+	int count = ibv_poll_cq(poller->cq.cq, RDMA_COMPLETIONS_PER_POLL, completions);
 
 	counter_add(&poller->counts[RDMA_POLLS], 1);
 	/* A broken queue raises an asynchronous event, which ends its connections. */
@@ -27,8 +26,8 @@ static int take_completions(struct rdma_poller *poller)
 
 void rdma_poller_drain(struct rdma_poller *poller)
 {
-	for (uint32_t taken = 0; taken <= poller->promised; taken += COMPLETIONS_PER_POLL) {
-		if (take_completions(poller) < COMPLETIONS_PER_POLL)
+	for (uint32_t taken = 0; taken <= poller->promised; taken += RDMA_COMPLETIONS_PER_POLL) {
+		if (take_completions(poller) < RDMA_COMPLETIONS_PER_POLL)
 			return;
 	}
 }

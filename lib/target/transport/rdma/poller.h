@@ -10,9 +10,6 @@
 #define RDMA_MOST_PER_COMMAND (REQUEST_MAX_SEGMENTS + 1)
 #define RDMA_CHAIN_LENGTH (128 + RDMA_MOST_PER_COMMAND)
 
-/* Set in the ID of what goes on a send queue. A failed completion has no opcode to tell by. */
-#define RDMA_SEND_TAG 1
-
 struct rdma_connection;
 
 struct rdma_poller {

@@ -4,9 +4,6 @@
 #include "nvme/command.h"
 #include "target/transport/rdma/device.h"
 
-/* Work requests that are posted in one call. A queue of a connection's own is that much longer. */
-#define RDMA_RECEIVE_BATCH 32
-
 /* Its address is the ID of its work request. */
 struct rdma_receive {
 	struct ibv_recv_wr work;

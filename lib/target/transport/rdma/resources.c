@@ -4,13 +4,6 @@
 
 #include "target/transport/rdma/connection.h"
 
-void rdma_refuse(struct rdma_cm_id *id, enum nvme_rdma_cm_status status)
-{
-	struct nvme_rdma_cm_reject reject = { .sts = to_le16(status) };
-
-	rdma_reject(id, &reject, sizeof(reject));
-}
-
 static int choose_sizes(struct rdma_connection *connection, struct error *error)
 {
 	const struct transport_options *options = connection->queue.options;
@@ -66,12 +59,10 @@ static int map_slots(struct rdma_connection *connection, bool is_inline, struct 
 			ROUND_UP(connection->queue.options->in_capsule_data_size, TARGET_SMALL_BUFFER);
 
 	size_t size = responses_size + slots_size + (size_t)connection->depth * connection->reserve_stride;
-	uint8_t *memory =
-		mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	uint8_t *memory = queue_map_slots(size);
 
-	if (memory == MAP_FAILED)
+	if (!memory)
 		return error_set_errno(error, -errno, "cannot make room for %u commands", connection->depth);
-	madvise(memory, size, MADV_NOHUGEPAGE);
 	connection->mapped_size = size;
 	connection->responses = (struct nvme_completion *)memory;
 	connection->slots = (struct rdma_slot *)(memory + responses_size);
@@ -186,7 +177,7 @@ void rdma_resources_disconnect(struct rdma_connection *connection)
 	if (connection->was_accepted)
 		rdma_disconnect(connection->id);
 	else
-		rdma_refuse(connection->id, NVME_RDMA_CM_NO_RESOURCES);
+		rdma_manager_refuse(connection->id, NVME_RDMA_CM_NO_RESOURCES);
 }
 
 void rdma_resources_destroy_qp(struct rdma_connection *connection)

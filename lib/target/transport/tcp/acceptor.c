@@ -1,13 +1,12 @@
 /* The TCP transport's table, and its listening sockets, which belong to the control thread. */
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "nvme/identify.h"
 #include "reactor/acceptor.h"
-#include "target/incident.h"
 #include "target/transport/tcp/connection.h"
 #include "tcp/socket.h"
+#include "util/cache_line.h"
 
 #define HIGHEST_UNPRIVILEGED_PRIORITY 6
 
@@ -49,7 +48,7 @@ static int create_transport(const struct transport_options *options, struct tran
 		return error->code;
 
 	struct tcp_transport *transport = calloc(1, sizeof(*transport));
-	struct tcp_stats *stats = aligned_alloc(CACHE_LINE, runtime_reactor_count() * sizeof(*stats));
+	struct tcp_stats *stats = calloc_lines(runtime_reactor_count(), sizeof(*stats));
 	uint8_t *scratch = aligned_alloc(TARGET_SMALL_BUFFER, runtime_reactor_count() * TCP_SCRATCH_SIZE);
 
 	if (!transport || !stats || !scratch) {
@@ -59,7 +58,7 @@ static int create_transport(const struct transport_options *options, struct tran
 		return error_set_errno(error, -ENOMEM, "cannot create the TCP transport");
 	}
 	transport->scratch = scratch;
-	transport->stats = memset(stats, 0, runtime_reactor_count() * sizeof(*stats));
+	transport->stats = stats;
 	if (tuning.busy_poll_usecs)
 		set_busy_poll(tuning);
 	*result = &transport->transport;
@@ -86,13 +85,7 @@ const struct tcp_stats *tcp_transport_stats(struct transport *base, unsigned int
 
 static void refuse(int fd, const union socket_address *peer, const char *reason)
 {
-	char text[NVME_ADDRESS_TEXT_SIZE];
-	struct nvme_address address;
-
-	socket_address_to_nvme(peer, NVME_TRTYPE_TCP, &address);
-	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
-		    nvme_address_format(&address, text), reason);
-	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
+	queue_report_refusal(NVME_TRTYPE_TCP, peer, reason);
 	tcp_socket_abort(fd);
 }
 

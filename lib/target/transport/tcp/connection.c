@@ -8,9 +8,8 @@
 #include <unistd.h>
 
 #include "tcp/socket.h"
+#include "util/cache_line.h"
 
-#define WATCHDOG_PERIOD SECOND
-#define CLOSING_LIMIT (2 * SECOND)
 #define LINGER_LIMIT (250 * MILLISECOND)
 #define SLOTS_BEFORE_CONNECT 8
 #define TRANSFER_TAGS (UINT16_MAX + 1U)
@@ -31,11 +30,10 @@ static void prepare_lending(struct connection *connection, int fd)
 struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
 {
 	const struct transport_options *options = &transport->transport.options;
-	struct connection *connection = aligned_alloc(CACHE_LINE, ROUND_UP(sizeof(*connection), CACHE_LINE));
+	struct connection *connection = calloc_lines(1, sizeof(*connection));
 
 	if (!connection)
 		return NULL;
-	memset(connection, 0, sizeof(*connection));
 	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
 	if (target_options()->zerocopy && !is_secure)
 		prepare_lending(connection, fd);
@@ -45,15 +43,12 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct slot), TARGET_SMALL_BUFFER);
 
 	connection->mapped_size = slots_size + (size_t)connection->slot_count * connection->reserve_stride;
-	connection->slots = mmap(NULL, connection->mapped_size, PROT_READ | PROT_WRITE,
-				 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-	if (connection->slots == MAP_FAILED) {
+	connection->slots = queue_map_slots(connection->mapped_size);
+	if (!connection->slots) {
 		free(connection->zerocopy);
 		free(connection);
 		return NULL;
 	}
-	/* Neighbouring mappings merge, and one touched slot must not bring in two megabytes. */
-	madvise(connection->slots, connection->mapped_size, MADV_NOHUGEPAGE);
 	connection->reserve = (uint8_t *)connection->slots + slots_size;
 	connection->scratch = transport->scratch;
 	connection->watch.fd = fd;
@@ -307,7 +302,7 @@ void connection_shut(struct queue *queue, bool gently)
 		close_socket(connection);
 		return;
 	}
-	reactor_start_timer(queue->reactor, &connection->watchdog, CLOSING_LIMIT, give_up_closing);
+	reactor_start_timer(queue->reactor, &connection->watchdog, QUEUE_GENTLE_CLOSE_LIMIT, give_up_closing);
 	connection_send_soon(connection);
 }
 
@@ -344,7 +339,7 @@ static void give_back_pages(struct connection *connection)
 	connection->free_slots = NULL;
 }
 
-static void check(struct timer *timer)
+static void watch_over(struct timer *timer)
 {
 	struct connection *connection = container_of(timer, struct connection, watchdog);
 	struct queue *queue = &connection->queue;
@@ -356,15 +351,9 @@ static void check(struct timer *timer)
 	if (bytes != connection->bytes_at_last_check)
 		connection->last_progress = now;
 	connection->bytes_at_last_check = bytes;
-
-	uint64_t silence = MIN(waited, now - connection->last_progress);
-
-	if (waited >= QUEUE_STALL_LIMIT ||
-	    (silence >= QUEUE_STALL_LIMIT_WHILE_OTHERS_WAIT && queue_starves_others(queue)))
-		queue_close(queue, LOG_LEVEL_WARNING,
-			    "for %u s the host has not sent or read a command's data",
-			    (unsigned int)(waited / SECOND));
-	else if (connection->slots_busy == 0 && connection->last_progress != now)
+	if (queue_close_if_stalled(queue, waited, MIN(waited, now - connection->last_progress), false))
+		return;
+	if (connection->slots_busy == 0 && connection->last_progress != now)
 		give_back_pages(connection);
 	/* An admin queue is never without a command, and must not keep its reactor from sleeping. */
 	else if (oldest != NEVER || queue->state == QUEUE_IO || connection->slots_busy == 0)
@@ -374,5 +363,5 @@ static void check(struct timer *timer)
 void connection_start_watchdog(struct connection *connection)
 {
 	if (!timer_is_running(&connection->watchdog) && connection->state <= CONNECTION_OPEN)
-		reactor_start_timer(connection->queue.reactor, &connection->watchdog, WATCHDOG_PERIOD, check);
+		reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD, watch_over);
 }

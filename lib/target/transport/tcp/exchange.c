@@ -2,15 +2,10 @@
 #include "nvme/identify.h"
 #include "target/transport/tcp/connection.h"
 
-static struct tcp_fault sequence_error(const char *reason)
-{
-	return (struct tcp_fault){ NVME_TCP_FES_PDU_SEQUENCE_ERROR, 0, reason };
-}
-
 static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq *icreq)
 {
 	if (connection->state != CONNECTION_NEW) {
-		connection_terminate(connection, sequence_error("a second ICReq"));
+		connection_terminate(connection, TCP_SEQUENCE_ERROR("a second ICReq"));
 		return;
 	}
 	if (from_le16(icreq->pfv) != NVME_TCP_PFV) {
@@ -55,13 +50,7 @@ static enum nvme_status check_sgl(const struct nvme_sgl *sgl, uint32_t in_capsul
 
 	if (likely(sgl->type == NVME_SGL_TRANSPORT && in_capsule == 0) || (length == 0 && in_capsule == 0))
 		return NVME_STATUS_SUCCESS;
-	if (sgl->type != NVME_SGL_IN_CAPSULE)
-		return NVME_STATUS_SGL_INVALID_TYPE | NVME_STATUS_DNR;
-	if (from_le64(sgl->address) > in_capsule)
-		return NVME_STATUS_SGL_INVALID_OFFSET | NVME_STATUS_DNR;
-	if (length == 0 || length > in_capsule - from_le64(sgl->address))
-		return NVME_STATUS_SGL_INVALID_LENGTH | NVME_STATUS_DNR;
-	return NVME_STATUS_SUCCESS;
+	return request_check_in_capsule(sgl, in_capsule);
 }
 
 static void expect_capsule_data(struct connection *connection, struct slot *slot, uint32_t length)
@@ -105,8 +94,7 @@ static void on_command(struct connection *connection, const struct nvme_command 
 	uint32_t in_capsule = connection->receiver.data_length;
 
 	if (in_capsule > 0 && unlikely(in_capsule > in_capsule_limit(&connection->queue, command))) {
-		connection_terminate(connection, (struct tcp_fault){ NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0,
-								     "more in-capsule data than it may" });
+		connection_terminate(connection, TCP_LIMIT_EXCEEDED("more in-capsule data than it may"));
 		return;
 	}
 	if (unlikely(connection->peer_has_left))
@@ -115,7 +103,7 @@ static void on_command(struct connection *connection, const struct nvme_command 
 	struct slot *slot = connection_take_slot(connection);
 
 	if (unlikely(!slot)) {
-		connection_terminate(connection, sequence_error("more commands than its queue holds"));
+		connection_terminate(connection, TCP_SEQUENCE_ERROR("more commands than its queue holds"));
 		return;
 	}
 	slot->request.command = *command;
@@ -139,19 +127,17 @@ static struct slot *check_h2c_data(struct connection *connection, const struct n
 	if (!slot || slot->state != SLOT_FETCHING)
 		*fault = TCP_BAD_FIELD(data.ttag, "data with an unknown transfer tag");
 	else if (tcp_output_is_queued(&slot->data_output))
-		*fault = sequence_error("data before it could have had the R2T");
+		*fault = TCP_SEQUENCE_ERROR("data before it could have had the R2T");
 	else if (from_le16(pdu->cccid) != from_le16(slot->request.command.cid))
 		*fault = TCP_BAD_FIELD(data.cccid, "data with another command's ID");
 	else if (length == 0 || length != connection->receiver.data_length)
 		*fault = TCP_BAD_FIELD(data.datal, "a data length that does not match the PDU's");
 	else if (length > connection->queue.options->max_io_size)
-		*fault = (struct tcp_fault){ NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0,
-					     "more than MAXH2CDATA in a PDU" };
+		*fault = TCP_LIMIT_EXCEEDED("more than MAXH2CDATA in a PDU");
 	else if (offset + length > slot->request.length)
-		*fault = (struct tcp_fault){ NVME_TCP_FES_DATA_OUT_OF_RANGE, 0,
-					     "data beyond what was asked for" };
+		*fault = TCP_OUT_OF_RANGE("data beyond what was asked for");
 	else if (offset != slot->received)
-		*fault = sequence_error("data out of order");
+		*fault = TCP_SEQUENCE_ERROR("data out of order");
 	else if (!(pdu->header.flags & NVME_TCP_FLAG_LAST_PDU) != (offset + length < slot->request.length))
 		*fault = TCP_BAD_FIELD(header.flags, "a LAST_PDU flag that does not mark the last data");
 	else
@@ -190,7 +176,7 @@ void exchange_on_header(struct connection *connection)
 			    "the host ended it with %s (information 0x%x)",
 			    tcp_fes_name(from_le16(pdu->term_req.fes)), from_le32(pdu->term_req.fei));
 	else
-		connection_terminate(connection, sequence_error("a command or data before ICReq"));
+		connection_terminate(connection, TCP_SEQUENCE_ERROR("a command or data before ICReq"));
 }
 
 void exchange_on_data(struct connection *connection)
