@@ -153,8 +153,7 @@ void rdma_cq_close(struct rdma_cq *cq)
 {
 	if (cq->cq)
 		ibv_destroy_cq(cq->cq);
-	/* Once a driver has let go of its device, destroying the queue fails, which keeps the channel busy.
-	 */
+	/* Once a driver has let go of its device, destroying the queue fails, and the channel stays busy. */
 	if (cq->channel && ibv_destroy_comp_channel(cq->channel) != 0)
 		close(cq->channel->fd);
 	*cq = (struct rdma_cq){ 0 };

@@ -43,7 +43,7 @@ static uint8_t work_out(const struct controller *controller, const struct namesp
 	return access;
 }
 
-void access_update(struct controller *controller, const struct namespace *ns)
+static void update(struct controller *controller, const struct namespace *ns)
 {
 	uint8_t access = work_out(controller, ns);
 	uint8_t before = atomic_exchange(&controller->access[ns->options.nsid - 1], access);
@@ -61,13 +61,13 @@ void access_update(struct controller *controller, const struct namespace *ns)
 void access_update_controller(struct controller *controller)
 {
 	list_for_each(struct namespace, ns, &controller->subsystem->namespaces, link)
-		access_update(controller, ns);
+		update(controller, ns);
 }
 
 void access_update_namespace(const struct namespace *ns)
 {
 	list_for_each(struct controller, controller, &ns->subsystem->controllers, link)
-		access_update(controller, ns);
+		update(controller, ns);
 }
 
 bool access_is_visible(const struct controller *controller, const struct namespace *ns)

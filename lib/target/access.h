@@ -27,7 +27,6 @@ enum access {
 enum nvme_status access_status(unsigned int denial) __attribute__((const));
 
 /* On the control thread, after any change that bears on it. Hosts are told of what appears and vanishes. */
-void access_update(struct controller *controller, const struct namespace *ns);
 void access_update_controller(struct controller *controller);
 void access_update_namespace(const struct namespace *ns);
 

@@ -1,5 +1,4 @@
-/* Only queues count on the I/O path. A host's or a reactor's figures are their sum, and that of those gone.
- */
+/* A host's or a reactor's figures are the sum of its queues' counters, past and present. */
 #include "target/census.h"
 
 #include <stdlib.h>

@@ -14,6 +14,6 @@ void discovery_subsystem_changed(const struct subsystem *subsystem);
 void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk);
 void discovery_strangers_changed(const struct subsystem *subsystem);
 
-void discovery_write_log(const struct controller *controller, struct page *page);
+void discovery_referrals_changed(void);
 
-void referrals_clear(void);
+void discovery_write_log(const struct controller *controller, struct page *page);

@@ -19,8 +19,8 @@ struct fence {
 	unsigned int controllers;
 	char hostnqn[NVME_NQN_SIZE];
 
-	atomic_uint
-		raised; /* The sum of the rest. Written only when a queue closes, so it is cheap to read. */
+	/* These change only when a queue closes, so they are cheap to read. */
+	atomic_uint raised; /* The sum of the rest. */
 	atomic_uint everywhere; /* Queues whose reactors have yet to hear that they are closing. */
 	atomic_uint stranded[]; /* Writes of closing queues, at NSID - 1. */
 };
@@ -36,8 +36,7 @@ void fence_put(struct fence *fence);
 void fence_raise(struct queue *queue);
 void fence_lower(struct queue *queue);
 
-/* On the reactor: the first when a queue begins to close, the second as each such write leaves the backend.
- */
+/* On the reactor: the first when a queue begins to close, the second as each such write ends. */
 void fence_strand_writes(struct queue *queue);
 void fence_release_write(struct request *request);
 

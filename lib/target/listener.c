@@ -53,9 +53,8 @@ static void warn_of_long_ana_log(const struct listener *listener)
 		      subsystem->options.max_namespaces * (sizeof(struct nvme_ana_group) + sizeof(le32));
 
 	if (listener->ana_states && size > listener->port->transport->options.max_io_size)
-		log_warning("the ANA log of %s, %zu bytes, is longer than max_io_size, so Linux hosts will "
-			    "ignore "
-			    "ANA; lower max_namespaces",
+		log_warning("the ANA log of %s, %zu bytes, is longer than max_io_size, so Linux hosts "
+			    "will ignore ANA; lower max_namespaces",
 			    subsystem->nqn, size);
 }
 

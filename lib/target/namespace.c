@@ -28,7 +28,7 @@ struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsi
 	return ns && ns->state == NAMESPACE_LIVE ? ns : NULL;
 }
 
-void namespace_add_totals(const struct namespace *ns, struct smart_totals *totals)
+void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals *totals)
 {
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
 		const struct namespace_view *view = &ns->views[i];
@@ -87,7 +87,7 @@ void namespace_free_if_unused(struct namespace *ns)
 
 	if (!ns->is_drained || reservation_is_busy(&ns->reservation))
 		return;
-	namespace_add_totals(ns, &subsystem->retired);
+	namespace_add_smart_totals(ns, &subsystem->retired);
 	subsystem->by_nsid[ns->options.nsid - 1] = NULL;
 	subsystem->namespace_count--;
 	bdev_release(&ns->claim);
@@ -97,7 +97,8 @@ void namespace_free_if_unused(struct namespace *ns)
 		done(context, failure.code ? &failure : NULL);
 }
 
-static struct namespace_view **slot_of(struct namespace *ns, const struct reactor *reactor)
+/* Where that reactor's commands look the namespace up. */
+static struct namespace_view **view_entry(struct namespace *ns, const struct reactor *reactor)
 {
 	return &subsystem_views(ns->subsystem, reactor->index)[ns->options.nsid - 1];
 }
@@ -124,7 +125,7 @@ static void close_views(struct tour *tour)
 	tour_start(tour, close_view, runtime_control(), finish_removal);
 }
 
-static bool is_any(const struct namespace_view *view, const struct request *request)
+static bool is_any_command(const struct namespace_view *view, const struct request *request)
 {
 	return true;
 }
@@ -134,8 +135,8 @@ static void drain_view(struct tour *tour, struct reactor *reactor)
 	struct namespace *ns = container_of(tour, struct namespace, tour);
 	struct namespace_view *view = &ns->views[reactor->index];
 
-	*slot_of(ns, reactor) = NULL;
-	view_wait(view, &view->drain_waiter, tour, is_any);
+	*view_entry(ns, reactor) = NULL;
+	view_wait(view, &view->drain_waiter, tour, is_any_command);
 }
 
 static void begin_removal(struct namespace *ns)
@@ -155,12 +156,11 @@ void namespace_discard(struct namespace *ns)
 		ns->is_unwanted = true;
 }
 
-int namespace_remove(struct namespace *ns, done_fn *done, void *context, struct error *error)
+void namespace_remove(struct namespace *ns, done_fn *done, void *context)
 {
 	ns->done = done;
 	ns->context = context;
 	begin_removal(ns);
-	return 0;
 }
 
 static void on_bdev_event(struct bdev_claim *claim, enum bdev_event event)
@@ -220,7 +220,7 @@ static void open_view(struct tour *tour, struct reactor *reactor)
 		int result = bdev_channel_open(ns->bdev, reactor, &view->channel);
 
 		if (result == 0) {
-			*slot_of(ns, reactor) = view;
+			*view_entry(ns, reactor) = view;
 		} else {
 			view->channel = NULL;
 			error_format_errno(&ns->failure, result, "cannot open bdev %s on core %d",
@@ -423,8 +423,7 @@ int namespace_set_ana_group(struct namespace *ns, uint32_t group, struct error *
 	list_for_each(struct controller, controller, &ns->subsystem->controllers, link) {
 		if (!access_is_visible(controller, ns))
 			continue;
-		/* Linux takes a namespace's group from Identify, which only the second event makes it read.
-		 */
+		/* Linux takes the group from Identify, which only the second event makes it read. */
 		event_ana_changed(controller);
 		event_namespace_changed(controller, ns->options.nsid);
 	}

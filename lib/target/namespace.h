@@ -6,8 +6,7 @@
 #include "target/subsystem.h"
 #include "util/io_stats.h"
 
-/* Zero means the default: the lowest free NSID, the bdev's UUID, that again as the NGUID, the NSID as group.
- */
+/* Zero means the default: the lowest free NSID, the bdev's identifiers, the NSID as group. */
 struct namespace_options {
 	uint32_t nsid;
 	struct uuid uuid;
@@ -60,7 +59,7 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 		  uint32_t *nsid, done_fn *done, void *context, struct error *error);
 
 /* Hides it at once. `done` comes when its I/O has drained and the bdev is released. */
-int namespace_remove(struct namespace *ns, done_fn *done, void *context, struct error *error);
+void namespace_remove(struct namespace *ns, done_fn *done, void *context);
 
 /* Finds only what hosts see. */
 struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsid);
@@ -81,4 +80,4 @@ void namespace_discard(struct namespace *ns);
 /* Frees it if it has drained and no reservation command still uses it. */
 void namespace_free_if_unused(struct namespace *ns);
 
-void namespace_add_totals(const struct namespace *ns, struct smart_totals *totals);
+void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals *totals);

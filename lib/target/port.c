@@ -27,8 +27,8 @@ struct port *port_find(const struct nvme_address *address)
 {
 	union socket_address socket_address;
 	struct nvme_address canonical;
-	struct port *port =
-		find_exact(address); /* That needs no memory, so a removal cannot miss its port. */
+	/* This needs no memory, so a removal cannot miss its port. */
+	struct port *port = find_exact(address);
 	struct error ignored;
 
 	if (port || socket_address_from_nvme(&socket_address, address, &ignored) < 0)

@@ -139,3 +139,4 @@ int referral_add(const struct nvme_address *address, const char *subnqn, bool se
 		 struct error *error);
 int referral_remove(const struct nvme_address *address, const char *subnqn, struct error *error);
 const struct list *target_referrals(void);
+void referrals_clear(void);

@@ -26,15 +26,13 @@ struct transport_ops {
 	uint32_t sgls;	       /* For Identify Controller. */
 	bool sends_any_memory; /* Not only the pools' buffers. */
 
-	/* On the control thread. `create` embeds struct transport in what it allocates; the core fills it in.
-	 */
+	/* On the control thread. `create` allocates what embeds a struct transport, which the core fills. */
 	int (*create)(const struct transport_options *options, struct transport **transport,
 		      struct error *error);
 	/* Once no port and no queue is left. It may visit the reactors, and calls `done` at once or later. */
 	void (*destroy)(struct transport *transport, void (*done)(void));
 
-	/* Takes the address and sets `endpoint`. It replaces a port number of 0 in `address` by the real one.
-	 */
+	/* Takes the address and sets `endpoint`. A port number of 0 in `address` becomes the real one. */
 	int (*bind)(struct port *port, union socket_address *address, struct error *error);
 	/* From here on it calls queue_accept() for each connection. */
 	int (*listen)(struct port *port, struct error *error);
@@ -42,8 +40,7 @@ struct transport_ops {
 
 	/* On the queue's reactor. `start` comes first; to fail, it calls queue_close(). */
 	void (*start)(struct queue *queue);
-	/* Brings the host's data into the request's vector, then calls request_fetched(), whatever happens.
-	 */
+	/* Brings the host's data into the request's vector, and calls request_fetched() in any case. */
 	void (*fetch)(struct request *request);
 	/*
 	 * Sends the data if request_returns_data(), and the completion; or nothing if the request is
@@ -63,6 +60,9 @@ struct transport_ops {
 
 /* For `bind` and `listen`: the errno's text, with the remedy where there is one. Returns the code. */
 int port_explain_errno(struct error *error, int code);
+
+/* For target_stop(), once no port is left: destroys them all. */
+void transports_stop(void (*done)(void));
 
 extern const struct transport_ops tcp_transport_ops;
 extern const struct transport_ops rdma_transport_ops;

@@ -25,8 +25,7 @@ struct tls {
 	int failure;	    /* A negative errno. It stays. */
 	const char *reason; /* A literal. */
 
-	/* OpenSSL reads the handshake from `fd`, which takes not a byte too many, and the rest from `input`.
-	 */
+	/* OpenSSL reads the handshake from `fd`, and not a byte too many; then the rest from `input`. */
 	int fd;
 	size_t handshake_input;
 	struct tcp_input input;
@@ -175,8 +174,7 @@ static void note_offers(struct tls *tls, const uint8_t *extension, size_t size)
 	}
 }
 
-/* OpenSSL would choose the suite before it asks for the key, and would not wait for that. So it stops here.
- */
+/* OpenSSL chooses the suite before it asks for the key, and cannot wait for that. So it stops here. */
 static int see_hello(SSL *ssl, int *alert, void *unused)
 {
 	struct tls *tls = SSL_get_app_data(ssl);
@@ -357,8 +355,8 @@ static bool configure(struct tls_context *context)
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX);
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
 	if (context->role == TCP_ROLE_HOST) {
-		SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER,
-				   NULL); /* No authority is loaded, so no certificate passes. */
+		/* No authority is loaded, so no certificate passes. */
+		SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER, NULL);
 		SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
 	} else {
 		SSL_CTX_set_client_hello_cb(ssl, see_hello, NULL);

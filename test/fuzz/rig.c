@@ -278,11 +278,13 @@ static void toggle_namespace(uint32_t nsid)
 	struct namespace_options options = { .nsid = nsid };
 	struct error error;
 
-	if (ns)
-		rig.pending += namespace_remove(ns, count_done, NULL, &error) == 0;
-	else
+	if (ns) {
+		rig.pending++;
+		namespace_remove(ns, count_done, NULL);
+	} else {
 		rig.pending += namespace_add(rig.subsystem, rig.disks[nsid - 1], &options, &nsid, count_done,
 					     NULL, &error) == 0;
+	}
 }
 
 void rig_manage(uint8_t choice)

@@ -270,7 +270,10 @@ static int remove_namespace(struct call *call)
 {
 	struct namespace *namespace = lookup(call);
 
-	return namespace ? call_later(namespace_remove(namespace, call_done, call, &call->error)) : 0;
+	if (!namespace)
+		return 0;
+	namespace_remove(namespace, call_done, call);
+	return CALL_LATER;
 }
 
 static int check_group(struct call *call)

@@ -48,10 +48,10 @@ static enum nvme_status write_smart(struct request *request, struct page *page)
 		totals = subsystem->retired;
 		for (uint32_t i = 0; i < subsystem->options.max_namespaces; i++) {
 			if (subsystem->by_nsid[i])
-				namespace_add_totals(subsystem->by_nsid[i], &totals);
+				namespace_add_smart_totals(subsystem->by_nsid[i], &totals);
 		}
 	} else if (access_find(controller, nsid)) {
-		namespace_add_totals(access_find(controller, nsid), &totals);
+		namespace_add_smart_totals(access_find(controller, nsid), &totals);
 	} else {
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	}

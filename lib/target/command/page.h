@@ -1,5 +1,4 @@
-/* Writes a log page or Identify structure from its start, of which the host gets the part that it asked for.
- */
+/* A log page or Identify structure is written whole, and the host gets the part that it asked for. */
 #pragma once
 
 #include <stdbool.h>

@@ -254,8 +254,7 @@ static enum nvme_status run_on_control(struct request *request)
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
 	if (request->command.opcode != NVME_NVM_RESERVATION_REPORT)
 		return change_in_turn(ns, request);
-	/* A host that has lost its connection asks what became of its change, which may still be being saved.
-	 */
+	/* A host that has reconnected asks what became of its change, which may not be saved yet. */
 	if (ns->reservation.job && !ns->reservation.job->is_in_force)
 		return wait_for_turn(ns, request);
 	return report(&ns->reservation.state, request);

@@ -121,7 +121,6 @@ void rdma_exchange_abandon(struct rdma_connection *connection);
 /* Whether the device has taken all of the request's buffers. If not, it says so in the log. */
 bool rdma_exchange_reaches_buffers(const struct rdma_connection *connection, const struct request *request);
 
-/* chain.c. The first is for a new poller. The second posts what the credits allow, and leaves a failure in
- * `post_error`. */
+/* chain.c: readies a new poller; posts what the credits allow, leaving a failure in `post_error`. */
 void rdma_chain_prepare(struct rdma_poller *poller);
 void rdma_chain_post(struct rdma_connection *connection);

@@ -202,8 +202,7 @@ static void receive(struct connection *connection)
 		return;
 	}
 	connection->bytes_received += (uint64_t)length;
-	/* One read for each pass, so that every connection has its turn. What comes while closing is dropped.
-	 */
+	/* One read a pass, so that every connection has its turn. What comes while closing is dropped. */
 	while (likely(connection->state <= CONNECTION_OPEN)) {
 		enum tcp_event event = tcp_receive(receiver, &input);
 

@@ -53,8 +53,7 @@ enum connection_state {
 	CONNECTION_NEW, /* Before ICReq. */
 	CONNECTION_OPEN,
 	CONNECTION_DRAINING,  /* Closing: it still sends completions, or a termination request. */
-	CONNECTION_LINGERING, /* All is sent. It waits for the peer's end, since a reset could destroy that.
-			       */
+	CONNECTION_LINGERING, /* All is sent. It waits for the peer's end, lest a reset destroy that. */
 	CONNECTION_CLOSED,
 };
 

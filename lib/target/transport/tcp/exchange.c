@@ -252,8 +252,7 @@ void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 static bool send_data(struct connection *connection, struct slot *slot)
 {
 	const struct request *request = &slot->request;
-	/* The specification allows this only without flow control, but SPDK's users have it on for all hosts.
-	 */
+	/* The specification allows this only without flow control, but SPDK does it for all hosts. */
 	bool completes = connection->queue.options->c2h_success && request->result == 0;
 
 	slot->data_pdu.data = (struct nvme_tcp_data){
