@@ -169,7 +169,7 @@ void host_shut_down(struct host_path *path);
 
 /* watch.c: Keep Alive and asynchronous events. */
 void host_keep_alive_start(struct host_path *path, uint64_t granted);
-uint64_t host_keep_alive_service(struct host_path *path); /* Returns when to call it again. */
+uint64_t host_keep_alive_service(struct host_path *path);      /* Returns when to call it again. */
 uint64_t host_keep_alive_expiry(const struct host_path *path); /* The latest, if we fall silent now. */
 void host_events_request(struct host_path *path);
 

@@ -11,7 +11,8 @@
 
 #define RDMA_COMPLETIONS_PER_POLL 64
 
-/* Receive buffers are posted again so many at a time. A queue pair's own receive queue is that much longer. */
+/* Receive buffers are posted again so many at a time. A queue pair's own receive queue is that much longer.
+ */
 #define RDMA_RECEIVE_BATCH 32
 
 /* Set in the ID of what goes on a send queue. A failed completion has no opcode to tell by. */

@@ -20,7 +20,7 @@ struct fence {
 	char hostnqn[NVME_NQN_SIZE];
 
 	/* These change only when a queue closes, so they are cheap to read. */
-	atomic_uint raised; /* The sum of the rest. */
+	atomic_uint raised;	/* The sum of the rest. */
 	atomic_uint everywhere; /* Queues whose reactors have yet to hear that they are closing. */
 	atomic_uint stranded[]; /* Writes of closing queues, at NSID - 1. */
 };

@@ -231,8 +231,8 @@ static void miss_connect_deadline(struct timer *timer)
 	struct queue *queue = container_of(timer, struct queue, connect_deadline);
 
 	report_closing(queue, LOG_LEVEL_NOTICE,
-		     queue->controller ? "it did not authenticate in time"
-				       : "it did not complete Connect in time");
+		       queue->controller ? "it did not authenticate in time"
+					 : "it did not complete Connect in time");
 	queue_order_close(queue, false);
 }
 
@@ -250,8 +250,8 @@ void queue_report_refusal(enum nvme_trtype trtype, const union socket_address *p
 	struct nvme_address address;
 
 	socket_address_to_nvme(peer, trtype, &address);
-	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s", nvme_address_format(&address, text),
-		    reason);
+	log_limited(LOG_LEVEL_WARNING, "refusing a connection from %s: %s",
+		    nvme_address_format(&address, text), reason);
 	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
 }
 

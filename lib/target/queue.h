@@ -55,7 +55,7 @@ struct queue {
 	bool has_flow_control;
 	unsigned int references;
 	unsigned int backend_writes;
-	struct request *first_fused; /* It waits for its second half. */
+	struct request *first_fused;	/* It waits for its second half. */
 	struct counter last_keep_alive; /* When it came, or 0. The control thread reads this. */
 	struct queue_binding binding;
 	struct buffer_account accounts[POOL_KINDS];
@@ -123,7 +123,8 @@ static inline void queue_put(struct queue *queue)
 
 /*
  * For the watchdog. The oldest command has `waited` for its host, of which the last `silence` without any
- * progress. `hoards` says that others lack buffers of the transport's own. Returns whether it closed the queue.
+ * progress. `hoards` says that others lack buffers of the transport's own. Returns whether it closed the
+ * queue.
  */
 bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool hoards);
 

@@ -1,8 +1,8 @@
 /*
  * One reactor's view of one namespace: which commands it lets in, and which are in the backend.
  *
- * A `type` is always the request's own. It is an argument so that it is a constant in Read's and Write's short
- * way, which inlines these functions.
+ * A `type` is always the request's own. It is an argument so that it is a constant in Read's and Write's
+ * short way, which inlines these functions.
  */
 #pragma once
 
@@ -57,8 +57,8 @@ static inline unsigned int request_access(const struct request *request)
 }
 
 /* The namespace that the command names, or NULL and the reason why it cannot be used. */
-static ALWAYS_INLINE struct namespace_view *view_find(struct request *request, const struct command_type *type,
-						      enum nvme_status *status)
+static ALWAYS_INLINE struct namespace_view *
+view_find(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
 	const struct queue_binding *binding = &request->queue->binding;
 	uint32_t index = from_le32(request->command.nsid) - 1;
@@ -97,7 +97,8 @@ static ALWAYS_INLINE bool view_holds_back(const struct namespace_view *view, con
 void view_admit(struct request *request);
 
 /* Without any check. While a request is admitted, its namespace stays open. */
-static inline void view_enter(struct namespace_view *view, struct request *request, const struct command_type *type)
+static inline void view_enter(struct namespace_view *view, struct request *request,
+			      const struct command_type *type)
 {
 	request->queue->backend_writes += type->writes;
 	request->view = view;

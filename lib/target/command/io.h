@@ -30,8 +30,8 @@ io_find_namespace(struct request *request, const struct command_type *type, enum
 }
 
 /* For the layout of Read. PRINFO is ignored, as it must be without protection information. */
-static ALWAYS_INLINE struct namespace_view *io_find_blocks(struct request *request, const struct command_type *type,
-							   enum nvme_status *status)
+static ALWAYS_INLINE struct namespace_view *
+io_find_blocks(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
 	struct namespace_view *view = io_find_namespace(request, type, status);
 

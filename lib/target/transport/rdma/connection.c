@@ -91,7 +91,8 @@ void rdma_connection_shut(struct queue *queue, bool gently)
 	rdma_exchange_drop_backlog(connection);
 	if (gently && connection->slots_busy > 0) {
 		connection->state = RDMA_FINISHING;
-		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GENTLE_CLOSE_LIMIT, give_up_finishing);
+		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GENTLE_CLOSE_LIMIT,
+				    give_up_finishing);
 	} else {
 		rdma_connection_disconnect(connection);
 	}
@@ -223,5 +224,6 @@ static void watch_over(struct timer *timer)
 void rdma_connection_start_watchdog(struct rdma_connection *connection)
 {
 	if (connection->state == RDMA_OPEN)
-		reactor_start_timer(connection->queue.reactor, &connection->timer, QUEUE_WATCHDOG_PERIOD, watch_over);
+		reactor_start_timer(connection->queue.reactor, &connection->timer, QUEUE_WATCHDOG_PERIOD,
+				    watch_over);
 }

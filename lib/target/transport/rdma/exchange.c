@@ -62,7 +62,8 @@ static enum nvme_status take_in_capsule(struct rdma_connection *connection, stru
 	if (length == 0)
 		return NVME_STATUS_SUCCESS;
 
-	enum nvme_status status = request_check_in_capsule(sgl, receive->length - sizeof(struct nvme_command));
+	enum nvme_status status =
+		request_check_in_capsule(sgl, receive->length - sizeof(struct nvme_command));
 
 	if (unlikely(status))
 		return status;

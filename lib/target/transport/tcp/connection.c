@@ -362,5 +362,6 @@ static void watch_over(struct timer *timer)
 void connection_start_watchdog(struct connection *connection)
 {
 	if (!timer_is_running(&connection->watchdog) && connection->state <= CONNECTION_OPEN)
-		reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD, watch_over);
+		reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD,
+				    watch_over);
 }
