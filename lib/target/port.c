@@ -43,7 +43,7 @@ int port_explain_errno(struct error *error, int code)
 	char text[128];
 
 	if (code == -EADDRINUSE)
-		remedy = "; another program or a wildcard listener has this port";
+		remedy = "; another program has this port, or this target has it on an overlapping address";
 	else if (code == -EADDRNOTAVAIL)
 		remedy = "; no interface of this machine has this address";
 	else if (code == -EACCES)
