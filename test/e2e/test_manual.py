@@ -3,9 +3,11 @@
 Each test gives its targets a socket and a port of their own, in place of the defaults.
 """
 
+import contextlib
 import json
 import re
 import shutil
+import socket
 
 import pytest
 
@@ -18,6 +20,7 @@ from support.target import core_list
 pytestmark = pytest.mark.xdist_group("manual")
 
 NQN = "nqn.2016-06.io.spdk:cnode1"
+SO_BUSY_POLL = 46
 
 
 @pytest.fixture
@@ -28,11 +31,11 @@ def port():
 @pytest.fixture
 def read(tmp_path, port, make_target, cleanup):
     def read(page, replacements=()):
-        socket = make_target(start=False).socket
+        path = make_target(start=False).socket
         reader = cleanup.enter_context(Reader(page, tmp_path, {"4420": port} | dict(replacements)))
-        reader.alias("nvmf_tgt", NVMF_TGT, "-r", socket)
-        reader.alias("heddlectl", HEDDLECTL, "-s", socket)
-        reader.socket = socket
+        reader.alias("nvmf_tgt", NVMF_TGT, "-r", path)
+        reader.alias("heddlectl", HEDDLECTL, "-s", path)
+        reader.socket = path
         return reader
 
     return read
@@ -233,11 +236,22 @@ def test_fio(read, disk, port, tmp_path):
         assert "io=1024KiB" in reader.type(f"fio --name=job --thread {job}")
 
 
+def may_busy_poll():
+    """On older kernels that takes CAP_NET_ADMIN."""
+    with socket.socket() as probe, contextlib.suppress(PermissionError):
+        probe.setsockopt(socket.SOL_SOCKET, SO_BUSY_POLL, 50)
+        return True
+    return False
+
+
 def test_tuning(read):
     reader = read("tuning.md", {"[2-5]": f"[{core_list(1)[0]}]"})
+    if not may_busy_poll():
+        reader.replacements["--busy-poll-usecs 50"] = ""
     reader.follow()
     (transport,) = ask(reader, "nvmf_get_stats")["poll_groups"][0]["transports"]
-    assert {"zerocopy", "busy_poll", "placement"} <= set(transport)
+    assert {"zerocopy", "placement"} <= set(transport)
+    assert ("busy_poll" in transport) == may_busy_poll()
 
 
 @pytest.mark.skipif(bool(ceph.missing()), reason=str(ceph.missing()))
