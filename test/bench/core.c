@@ -41,8 +41,9 @@ static struct {
 	uint64_t reads;
 	uint16_t cntlid;
 	unsigned int queues;
-	atomic_uint running;
-	uint64_t started;
+	atomic_uint connected;
+	atomic_uint finished;
+	_Atomic uint64_t started;
 	struct message connect_more;
 } run = { .cntlid = NVME_CNTLID_DYNAMIC };
 
@@ -78,6 +79,8 @@ static bool poll_reads(struct source *source)
 	struct request **end = loop->answered_end;
 	uint64_t count = (uint64_t)(end - loop->answered);
 
+	if (run.connected < runtime_reactor_count())
+		return false;
 	for (struct request **next = loop->answered; next < end; next++) {
 		check_status(*next);
 		request_release(*next);
@@ -85,7 +88,7 @@ static bool poll_reads(struct source *source)
 	loop->answered_end = loop->answered;
 	if (count >= loop->reads_left) {
 		reactor_remove_source(loop->queue.reactor, source);
-		if (--run.running == 0)
+		if (++run.finished == runtime_reactor_count())
 			report();
 		return true;
 	}
@@ -129,6 +132,9 @@ static void start_reads(struct loop *loop)
 		};
 		request_receive(request, NVME_STATUS_SUCCESS);
 	}
+	/* All go on together. Connecting is no part of the work. */
+	if (++run.connected == runtime_reactor_count())
+		run.started = clock_now();
 }
 
 static void send_fabrics(struct loop *loop, uint8_t fctype, void *data, uint32_t length)
@@ -174,8 +180,6 @@ static void add_queue(void)
 
 static void add_io_queues(struct message *message)
 {
-	run.running = runtime_reactor_count();
-	run.started = clock_now();
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
 		add_queue();
 }
