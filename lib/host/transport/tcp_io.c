@@ -3,9 +3,6 @@
 
 #include "host/boundary.h"
 
-#define SEQUENCE_ERROR(reason) ((struct tcp_fault){ NVME_TCP_FES_PDU_SEQUENCE_ERROR, 0, reason })
-#define OUT_OF_RANGE(reason) ((struct tcp_fault){ NVME_TCP_FES_DATA_OUT_OF_RANGE, 0, reason })
-
 static struct host_tcp_command *command_of(struct host_tcp_queue *queue, const struct host_request *request)
 {
 	return &queue->commands[from_le16(request->command.cid)];
@@ -172,7 +169,7 @@ static int take_response(struct host_tcp_queue *queue, const struct nvme_complet
 	if (unlikely((!is_all_moved(request, command->moved) || sending) &&
 		     nvme_status_code(status) == NVME_STATUS_SUCCESS))
 		return refuse(queue,
-			      SEQUENCE_ERROR("success for a command whose data was not all transferred"),
+			      TCP_SEQUENCE_ERROR("success for a command whose data was not all transferred"),
 			      error);
 	if (unlikely(sending || is_lent(queue, command))) {
 		command->answered = true;
@@ -199,11 +196,12 @@ static int take_data_header(struct host_tcp_queue *queue, const struct nvme_tcp_
 
 	if (unlikely(nvme_command_direction(&request->command) != NVME_DATA_TO_HOST ||
 		     tcp_output_is_queued(&command->output)))
-		return refuse(queue, SEQUENCE_ERROR("data for a command that reads none"), error);
+		return refuse(queue, TCP_SEQUENCE_ERROR("data for a command that reads none"), error);
 	if (unlikely(length == 0 || length != queue->receiver.data_length))
 		return refuse(queue, TCP_BAD_FIELD(data.datal, "a data length other than its PDU's"), error);
 	if (unlikely(from_le32(pdu->datao) != command->moved || length > request->length - command->moved))
-		return refuse(queue, OUT_OF_RANGE("data out of order, or past the end of the buffer"), error);
+		return refuse(queue, TCP_OUT_OF_RANGE("data out of order, or past the end of the buffer"),
+			      error);
 	if (unlikely(success && (!(pdu->header.flags & NVME_TCP_FLAG_LAST_PDU) ||
 				 !is_all_moved(request, command->moved + length))))
 		return refuse(
@@ -239,17 +237,14 @@ static int take_r2t(struct host_tcp_queue *queue, const struct nvme_tcp_r2t *pdu
 	uint32_t length = from_le32(pdu->r2tl);
 
 	if (unlikely(nvme_command_direction(&request->command) != NVME_DATA_TO_CONTROLLER))
-		return refuse(queue, SEQUENCE_ERROR("an R2T for a command that writes nothing"), error);
+		return refuse(queue, TCP_SEQUENCE_ERROR("an R2T for a command that writes nothing"), error);
 	if (unlikely(tcp_output_is_queued(&command->output)))
-		return refuse(queue,
-			      (struct tcp_fault){ NVME_TCP_FES_DATA_LIMIT_EXCEEDED, 0,
-						  "a second R2T before the first was served" },
-			      error);
+		return refuse(queue, TCP_LIMIT_EXCEEDED("a second R2T before the first was served"), error);
 	if (unlikely(length == 0 || from_le32(pdu->r2to) != command->moved ||
 		     length > request->length - command->moved))
 		return refuse(
 			queue,
-			OUT_OF_RANGE("an R2T that is empty, out of order, or past the end of the buffer"),
+			TCP_OUT_OF_RANGE("an R2T that is empty, out of order, or past the end of the buffer"),
 			error);
 	command->requested = command->moved + length;
 	send_data(queue, command, request, pdu->ttag);
@@ -292,7 +287,7 @@ static int take_header(struct host_tcp_queue *queue, const union nvme_tcp_pdu *p
 				 tcp_fes_name(from_le16(pdu->term_req.fes)), from_le32(pdu->term_req.fei));
 	default:
 		if (queue->state != HOST_TCP_GREETING)
-			return refuse(queue, SEQUENCE_ERROR("a second ICResp"), error);
+			return refuse(queue, TCP_SEQUENCE_ERROR("a second ICResp"), error);
 		return take_greeting(queue, &pdu->icresp, error);
 	}
 }
