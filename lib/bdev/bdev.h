@@ -100,7 +100,9 @@ struct bdev {
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
-	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
+	char *memory; /* All of its blocks, if they are plain memory. A read may name its own as its buffer.
+		       */
+	bool shared;  /* Other machines write it too, so what one target keeps in memory does not hold. */
 	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
 	struct bdev_limits limits;

@@ -53,6 +53,7 @@ struct queue {
 	uint32_t sq_size;
 	uint32_t sq_head;
 	bool has_flow_control;
+	bool reads_in_place; /* The transport sets it: see request_is_in_place(). */
 	unsigned int references;
 	unsigned int backend_writes;
 	struct request *first_fused;	/* It waits for its second half. */

@@ -122,6 +122,22 @@ static inline bool request_returns_data(const struct request *request)
 	       nvme_command_direction(&request->command) == NVME_DATA_TO_HOST;
 }
 
+/*
+ * In `respond`, on a queue that `reads_in_place`: whether `iov` names a RAM disk's own memory. Then the data
+ * may change with any write, and the request holds up its namespace's removal and barriers. So the transport
+ * reads it only once, and calls one of the next two without waiting for its peer.
+ */
+static inline bool request_is_in_place(const struct request *request)
+{
+	return request->view;
+}
+
+/* The data has been sent, or never will be. */
+void request_leave_place(struct request *request);
+
+/* It has to wait, and moves into the request's own buffers. */
+void request_copy_from_place(struct request *request);
+
 static inline void request_fill_completion(const struct request *request, struct nvme_completion *completion)
 {
 	const struct queue *queue = request->queue;

@@ -18,10 +18,10 @@
 /* Giving pages back holds a lock that page faults on the reactors may need. */
 #define MAX_WORKER_LENGTH (32 * MIB)
 #define PREFETCH_LENGTH (4 * KIB) /* Further on, the processor has seen the pattern. */
+#define PREFETCH_IN_PLACE 256	  /* The whole batch waits for the send, and more would crowd the cache. */
 
 struct ram_disk {
 	struct bdev bdev;
-	char *data;
 	size_t size;
 	struct bdev_offload offload;
 	struct work release;
@@ -38,6 +38,11 @@ static uint64_t total_size;
 static struct ram_disk *disk_of(const struct bdev_io *io)
 {
 	return container_of(io->channel->bdev, struct ram_disk, bdev);
+}
+
+static char *data_of(const struct bdev_io *io)
+{
+	return io->channel->bdev->memory + bdev_io_offset(io);
 }
 
 /* Looks first, because reading a page that was never written does not make it resident. */
@@ -61,12 +66,12 @@ static void clear_and_give_back(char *data, size_t length)
 
 static int run_without_data(struct bdev_io *io)
 {
-	struct ram_disk *disk = disk_of(io);
-	char *data = disk->data + bdev_io_offset(io);
+	const struct bdev *bdev = io->channel->bdev;
+	char *data = data_of(io);
 	size_t length = bdev_io_length(io);
 
 	if (io->type == BDEV_IO_COPY)
-		memcpy(data, disk->data + io->source_block * disk->bdev.block_size, length);
+		memcpy(data, bdev->memory + io->source_block * bdev->block_size, length);
 	else if (length > MAX_INLINE_LENGTH)
 		clear_and_give_back(data, length);
 	else
@@ -74,10 +79,15 @@ static int run_without_data(struct bdev_io *io)
 	return 0;
 }
 
+static bool is_in_place(const struct bdev_io *io)
+{
+	return io->type == BDEV_IO_READ && io->iov->iov_base == data_of(io);
+}
+
 static void prefetch(const struct bdev_io *io)
 {
-	const char *data = disk_of(io)->data + bdev_io_offset(io);
-	size_t length = MIN(bdev_io_length(io), PREFETCH_LENGTH);
+	const char *data = data_of(io);
+	size_t length = MIN(bdev_io_length(io), is_in_place(io) ? PREFETCH_IN_PLACE : PREFETCH_LENGTH);
 
 	for (size_t offset = 0; offset < length; offset += CACHE_LINE)
 		__builtin_prefetch(data + offset, 0, 2);
@@ -85,15 +95,14 @@ static void prefetch(const struct bdev_io *io)
 
 static void run_inline(struct bdev_io *io)
 {
-	char *data = disk_of(io)->data + bdev_io_offset(io);
 	struct iov_cursor cursor = { io->iov, 0 };
 
-	if (io->type == BDEV_IO_READ)
-		iov_scatter(&cursor, data, bdev_io_length(io));
-	else if (io->type == BDEV_IO_WRITE)
-		iov_gather(&cursor, data, bdev_io_length(io));
-	else
+	if (io->type == BDEV_IO_WRITE)
+		iov_gather(&cursor, data_of(io), bdev_io_length(io));
+	else if (io->type != BDEV_IO_READ)
 		run_without_data(io);
+	else if (!is_in_place(io))
+		iov_scatter(&cursor, data_of(io), bdev_io_length(io));
 	bdev_io_complete(io, NVME_STATUS_SUCCESS);
 }
 
@@ -136,7 +145,7 @@ static void release_memory(struct work *work)
 {
 	struct ram_disk *disk = container_of(work, struct ram_disk, release);
 
-	env_unmap(disk->data, disk->size);
+	env_unmap(disk->bdev.memory, disk->size);
 }
 
 static void memory_released(struct work *work)
@@ -222,14 +231,15 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 	describe(&disk->bdev, options);
 	bdev_offload_init(&disk->offload, 2, run_without_data, bdev_io_complete_errno);
 	disk->size = options->block_count * options->block_size;
-	disk->data = env_map(disk->size, options->numa_node);
+	disk->bdev.memory = env_map(disk->size, options->numa_node);
 
-	int result = disk->data ? bdev_register(&disk->bdev, &malloc_module, name, error)
-				: error_set_errno(error, -ENOMEM, "bdev '%s': cannot map its memory", name);
+	int result = disk->bdev.memory
+			     ? bdev_register(&disk->bdev, &malloc_module, name, error)
+			     : error_set_errno(error, -ENOMEM, "bdev '%s': cannot map its memory", name);
 
 	if (result < 0) {
-		if (disk->data)
-			env_unmap(disk->data, disk->size);
+		if (disk->bdev.memory)
+			env_unmap(disk->bdev.memory, disk->size);
 		free(disk);
 		return result;
 	}

@@ -5,7 +5,7 @@
 #include "target/tally.h"
 
 /* request_complete() for the usual outcome. */
-static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
+static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind, bool stays)
 {
 	struct namespace_view *view = request->view;
 
@@ -13,7 +13,8 @@ static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 		io_complete(&request->io);
 		return;
 	}
-	view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
+	if (!stays)
+		view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
 	tally_request(request, kind, view, NVME_STATUS_SUCCESS);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);
@@ -21,12 +22,12 @@ static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 
 static void finish_read(struct bdev_io *io)
 {
-	finish(request_of_io(io), IO_KIND_READ);
+	finish(request_of_io(io), IO_KIND_READ, false);
 }
 
 static void finish_write(struct bdev_io *io)
 {
-	finish(request_of_io(io), IO_KIND_WRITE);
+	finish(request_of_io(io), IO_KIND_WRITE, false);
 }
 
 static ALWAYS_INLINE void submit_read(struct request *request)
@@ -83,6 +84,35 @@ const struct command_type write_command = {
 	.writes = true,
 };
 
+static void finish_read_in_place(struct bdev_io *io)
+{
+	finish(request_of_io(io), IO_KIND_READ, true);
+}
+
+/* The request keeps its buffers, for request_copy_from_place(). */
+static OUT_OF_LINE void submit_read_in_place(struct request *request, const struct bdev *bdev)
+{
+	request->iov[0] =
+		(struct iovec){ bdev->memory + request->first_block * bdev->block_size, request->length };
+	request->iov_count = 1;
+	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov, 1);
+	io_submit(request, finish_read_in_place);
+}
+
+void request_leave_place(struct request *request)
+{
+	view_leave(request, &read_command);
+}
+
+void request_copy_from_place(struct request *request)
+{
+	const void *place = request->iov[0].iov_base;
+
+	request_use_claim(request);
+	iov_scatter(&(struct iov_cursor){ request->iov, 0 }, place, request->length);
+	request_leave_place(request);
+}
+
 /*
  * The namespace, if a plain command on an I/O queue passes the checks of parsing and admission. They are the
  * ones that request_dispatch() makes, so it finds the same fault again, and reports it.
@@ -123,7 +153,10 @@ static ALWAYS_INLINE void start_read(struct request *request)
 		return;
 	}
 	view_enter(view, request, &read_command);
-	submit_read(request);
+	if (request->queue->reads_in_place && view->bdev->memory)
+		submit_read_in_place(request, view->bdev);
+	else
+		submit_read(request);
 }
 
 static OUT_OF_LINE void start_write(struct request *request)

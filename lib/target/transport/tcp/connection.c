@@ -154,6 +154,8 @@ static void set_blocked(struct connection *connection, bool blocked)
 	if (likely(connection->is_blocked == blocked))
 		return;
 	connection->is_blocked = blocked;
+	if (blocked)
+		exchange_on_blocked(connection);
 
 	int result = reactor_change_watch(connection->queue.reactor, &connection->watch,
 					  blocked ? READ_EVENTS | EPOLLOUT : READ_EVENTS);

@@ -136,6 +136,7 @@ void lending_release_returned(struct connection *connection);
 void exchange_on_header(struct connection *connection);
 void exchange_on_data(struct connection *connection);
 void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void exchange_on_blocked(struct connection *connection);
 void exchange_fetch(struct request *request);
 void exchange_respond(struct request *request);
 

@@ -26,6 +26,9 @@ static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq 
 	};
 	connection->receiver.digests = connection->sender.digests = tcp_digests_from_wire(icreq->dgst);
 	connection->sender.alignment = (icreq->hpda + 1U) * 4;
+	/* A digest is a second look at the data, TLS may take one, and zero-copy send looks much later. */
+	connection->queue.reads_in_place =
+		!connection->sender.digests.data && !connection->tls && !connection->zerocopy;
 	connection->state = CONNECTION_OPEN;
 	tcp_sender_queue(&connection->sender, &connection->icresp_output, &connection->icresp.header,
 			 TCP_NO_DATA, 0);
@@ -235,6 +238,8 @@ void exchange_stop_receiving(struct connection *connection)
 
 static void release(struct connection *connection, struct slot *slot)
 {
+	if (request_is_in_place(&slot->request))
+		request_leave_place(&slot->request);
 	connection_put_slot(connection, slot);
 	request_release(&slot->request);
 }
@@ -246,6 +251,16 @@ void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 
 	if ((header->flags & NVME_TCP_FLAG_SUCCESS) || header->type == NVME_TCP_CAPSULE_RESP)
 		release(connection, container_of(output, struct slot, last_output));
+}
+
+void exchange_on_blocked(struct connection *connection)
+{
+	for (uint32_t i = 0; i < connection->slots_touched; i++) {
+		struct slot *slot = &connection->slots[i];
+
+		if (slot->state == SLOT_RESPONDING && request_is_in_place(&slot->request))
+			request_copy_from_place(&slot->request);
+	}
 }
 
 /* Returns whether the data has completed the command. */
@@ -279,6 +294,8 @@ void exchange_respond(struct request *request)
 		release(connection, slot);
 		return;
 	}
+	if (unlikely(connection->is_blocked) && request_is_in_place(request))
+		request_copy_from_place(request);
 	wait_for_peer(connection, slot, SLOT_RESPONDING);
 	if (request_returns_data(request) && send_data(connection, slot))
 		return;
