@@ -505,8 +505,8 @@ HEDDLE_API void heddle_completion_describe(const struct heddle_controller *contr
 
 /*
  * Sends an admin command, once, on the first live path. The buffer, which need not be registered, is the
- * library's during the call. Commands that make or delete queues or ask for events are refused. Returns the
- * `error` of `completion`, which may be NULL. Any thread; blocks.
+ * library's during the call. Commands that make or delete queues, ask for events or touch the Keep Alive
+ * timer are refused. Returns the `error` of `completion`, which may be NULL. Any thread; blocks.
  */
 HEDDLE_API int heddle_controller_admin(struct heddle_controller *controller,
 				       const struct heddle_command *command, void *buffer, size_t length,

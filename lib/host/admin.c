@@ -158,23 +158,27 @@ int host_admin_call(struct heddle_controller *controller, struct nvme_command co
 	return host_export_error(error, &cause);
 }
 
-/* These would take the queues or the events out of the library's hands. */
-static bool is_reserved(uint32_t opcode)
+/* These would take the queues, the events or the Keep Alive timer out of the library's hands. */
+static bool is_reserved(const struct heddle_command *command)
 {
-	return opcode == NVME_ADMIN_DELETE_SQ || opcode == NVME_ADMIN_CREATE_SQ ||
-	       opcode == NVME_ADMIN_DELETE_CQ || opcode == NVME_ADMIN_CREATE_CQ ||
-	       opcode == NVME_ADMIN_ASYNC_EVENT_REQUEST;
+	uint32_t opcode = command->opcode;
+
+	if (opcode == NVME_ADMIN_SET_FEATURES)
+		return (uint8_t)command->cdw10 == NVME_FEATURE_KEEP_ALIVE_TIMER;
+	return opcode == NVME_ADMIN_KEEP_ALIVE || opcode == NVME_ADMIN_DELETE_SQ ||
+	       opcode == NVME_ADMIN_CREATE_SQ || opcode == NVME_ADMIN_DELETE_CQ ||
+	       opcode == NVME_ADMIN_CREATE_CQ || opcode == NVME_ADMIN_ASYNC_EVENT_REQUEST;
 }
 
 int heddle_controller_admin(struct heddle_controller *controller, const struct heddle_command *command,
 			    void *buffer, size_t length, struct heddle_completion *completion,
 			    struct heddle_error *error)
 {
-	if (is_reserved(command->opcode) || !host_raw_is_valid(command, length) || (length > 0 && !buffer)) {
+	if (is_reserved(command) || !host_raw_is_valid(command, length) || (length > 0 && !buffer)) {
 		if (completion)
 			*completion = (struct heddle_completion){ .error = -EINVAL };
 		return host_fail(error, -EINVAL,
-				 "admin command %02xh with %zu bytes: the opcode is the library's own, or "
+				 "admin command %02xh with %zu bytes: the command is the library's own, or "
 				 "does not go with this data",
 				 command->opcode, length);
 	}

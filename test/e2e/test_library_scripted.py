@@ -264,8 +264,9 @@ def test_bad_requests_say_what_is_wrong(make_scripted, initiator):
     with fails(EEXIST, "overlaps"):
         initiator.register(8192, 8192)
     controller = initiator.connect(scripted.export)
-    with fails(EINVAL, "library's own"):
-        controller.admin(Admin.ASYNC_EVENT)
+    for opcode, feature in ((Admin.ASYNC_EVENT, 0), (Admin.KEEP_ALIVE, 0), (Admin.SET_FEATURES, 0x0F)):
+        with fails(EINVAL, "library's own"):
+            controller.admin(opcode, cdw10=feature)
     queue = controller.queue()
     with fails(ENOSPC, "grants 1 I/O queues"):
         controller.queue()
