@@ -11,6 +11,9 @@
 
 #define MAILBOX_SLOTS 1024
 #define ADAPTIVE_SPIN_LENGTH (50 * MICROSECOND)
+/* No message ends a nap, and its sender's loss shows in no count here. So none is taken while messages come.
+ */
+#define NO_NAP_AFTER_MESSAGE (2 * MILLISECOND)
 #define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
 
 /* One word holds the time slept: as it is, or while asleep less the start of that sleep, and plus this. */
@@ -145,6 +148,8 @@ static bool run_messages(struct reactor *reactor)
 		message->run(message);
 		count++;
 	}
+	if (count > 0)
+		reactor->last_message = reactor->now;
 	return count > 0;
 }
 
@@ -315,7 +320,8 @@ static bool idle(struct reactor *reactor, uint64_t idle_time)
 	if (reactor->is_adaptive)
 		choice = moderation_choose(&reactor->moderation, reactor->now,
 					   counter_get(&reactor->completed_io));
-	if (choice == WAIT_NAP && idle_time < MODERATION_NAP)
+	if (choice == WAIT_NAP && idle_time < MODERATION_NAP &&
+	    reactor->now - reactor->last_message >= NO_NAP_AFTER_MESSAGE)
 		nap(reactor);
 	else if (choice != WAIT_SPIN || idle_time >= reactor->idle_spin)
 		return sleep_until_work(reactor);

@@ -62,6 +62,7 @@ struct reactor {
 	uint64_t idle_spin;
 	bool is_adaptive;
 	struct moderation moderation;
+	uint64_t last_message;
 	uint64_t next_kernel_check;
 	unsigned int io_watches;
 	bool quitting;
