@@ -151,7 +151,7 @@ def test_our_initiator_verifies_4_mib_at_depth_16_through_a_pool_for_one(make_cr
 
 @pytest.mark.parametrize("count", sizes(300, 2000))
 def test_a_crowd_of_connections_is_served_and_leaves_nothing_behind(make_target, count):
-    target = make_target(cores=2)
+    target = make_target("--no-huge", cores=2)  # DPDK keeps a descriptor for each hugepage.
     export = target.export(size=64 * MiB)
     descriptors = target.process.open_descriptors()
     with contextlib.ExitStack() as stack:
