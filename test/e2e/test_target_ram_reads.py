@@ -4,8 +4,7 @@ import socket
 
 import pytest
 
-from support import KiB, MiB, Process, wait_until
-from support.perf import perf_command
+from support import KiB, MiB, wait_until
 from support.raw import Io, nvme
 from support.sockets import LARGE, fill, poll_groups
 
@@ -59,15 +58,21 @@ def test_a_host_that_leaves_without_its_answers_holds_up_no_deletion(target, sta
     assert target.rpc("bdev_get_bdevs") == []
 
 
-def test_digests_hold_while_another_reactor_writes_the_same_blocks(make_target, connect):
-    """The host checks each digest."""
-    export = make_target(cores=2).export("malloc", LARGE)
-    io = connect(export, data_digest=True).io
-    seen = set()
-
-    def has_seen_many_versions():
-        seen.update(hash(io.read(0, BLOCKS)) for _ in range(50))
-        return len(seen) >= 200
-
-    with Process(*perf_command("-q 32 -o 4096 -w randwrite -t 120", export)):
-        wait_until(has_seen_many_versions, "the blocks to change")
+@pytest.mark.parametrize(
+    ("cores", "data_digest", "is_copied"),
+    [(1, False, False), (1, True, True), (2, False, True)],
+    ids=["plain", "digest", "two reactors"],
+)
+def test_data_is_copied_first_where_a_write_could_spoil_it(
+    make_target, connect, cores, data_digest, is_copied
+):
+    """A write right behind the read shows when the data was taken. The specification allows either."""
+    io = connect(make_target(cores=cores).export("malloc"), data_digest=data_digest).io
+    old, new = b"o" * 4 * KiB, b"n" * 4 * KiB
+    io.write(0, old)
+    assert io.read(0, 8) == old
+    read = io.prepare(nvme.blocks(Io.READ, 0, 8), length=4 * KiB)
+    write = io.prepare(nvme.blocks(Io.WRITE, 0, 8), new)
+    io.send(read.capsule + write.capsule)
+    assert io.wait(read).data == (old if is_copied else new)
+    io.wait(write)

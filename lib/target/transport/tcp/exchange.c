@@ -2,6 +2,16 @@
 #include "nvme/identify.h"
 #include "target/transport/tcp/connection.h"
 
+/*
+ * Only if no write can fall between two looks at the data. A digest is a second look, TLS may take one, and
+ * zero-copy send looks much later. Another reactor could write while the kernel is halfway through a block.
+ */
+static bool may_read_in_place(const struct connection *connection)
+{
+	return !connection->sender.digests.data && !connection->tls && !connection->zerocopy &&
+	       runtime_reactor_count() == 1;
+}
+
 static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq *icreq)
 {
 	if (connection->state != CONNECTION_NEW) {
@@ -26,9 +36,7 @@ static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq 
 	};
 	connection->receiver.digests = connection->sender.digests = tcp_digests_from_wire(icreq->dgst);
 	connection->sender.alignment = (icreq->hpda + 1U) * 4;
-	/* A digest is a second look at the data, TLS may take one, and zero-copy send looks much later. */
-	connection->queue.reads_in_place =
-		!connection->sender.digests.data && !connection->tls && !connection->zerocopy;
+	connection->queue.reads_in_place = may_read_in_place(connection);
 	connection->state = CONNECTION_OPEN;
 	tcp_sender_queue(&connection->sender, &connection->icresp_output, &connection->icresp.header,
 			 TCP_NO_DATA, 0);
