@@ -158,13 +158,17 @@ void io_submit(void *state, struct heddle_bdev_io *io)
 	struct heddle_bdev_request request = { .size = sizeof(request) };
 	struct channel *channel = state;
 	rbd_completion_t completion;
+	int result = heddle_bdev_io_get(io, &request);
 
-	heddle_bdev_io_get(io, &request);
+	if (result < 0) {
+		heddle_bdev_io_complete(io, result);
+		return;
+	}
 
 	struct transfer *transfer = malloc(
 		sizeof(*transfer) + (request.op == HEDDLE_BDEV_COMPARE_AND_WRITE ? 2 * COMPARE_BYTES : 0));
-	int result = transfer ? rbd_aio_create_completion(transfer, complete, &completion) : -ENOMEM;
 
+	result = transfer ? rbd_aio_create_completion(transfer, complete, &completion) : -ENOMEM;
 	if (result == 0) {
 		*transfer = (struct transfer){ .channel = channel, .io = io };
 		channel->outstanding++;

@@ -43,10 +43,12 @@ static void submit(void *state, struct heddle_bdev_io *io)
 {
 	struct guard_channel *own = state;
 	struct heddle_bdev_request request = { .size = sizeof(request) };
-	int result = -EROFS;
+	int result = heddle_bdev_io_get(io, &request);
 
-	heddle_bdev_io_get(io, &request);
-	if (!own->guard->protect || request.op == HEDDLE_BDEV_READ || request.op == HEDDLE_BDEV_FLUSH)
+	if (result == 0 && own->guard->protect && request.op != HEDDLE_BDEV_READ &&
+	    request.op != HEDDLE_BDEV_FLUSH)
+		result = -EROFS;
+	if (result == 0)
 		result = heddle_bdev_channel_submit(own->channel, 0, &request, base_done, io);
 	if (result < 0)
 		heddle_bdev_io_complete(io, result);

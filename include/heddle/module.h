@@ -6,8 +6,9 @@
  * does I/O through a channel of its own. Neither may ever block; that is what workers are for.
  *
  * Throughout, a function that returns int gives 0 or a negative errno. Set `size` in a structure to its
- * sizeof, so that the structure can grow, and zero what you do not set: zero is the default. No callback runs
- * inside the call that asks for it.
+ * sizeof, so that the structure can grow, and zero what you do not set: zero is the default. A size that no
+ * release has is refused with -EINVAL. No callback runs inside the call that asks for it. One that returns
+ * int fails with any value but 0: a positive errno counts as the negative one.
  */
 #ifndef HEDDLE_MODULE_H
 #define HEDDLE_MODULE_H
@@ -75,7 +76,7 @@ struct heddle_method {
 	const char *object; /* NULL for a bdev; else a noun, such as "cluster". These are restored first. */
 	/*
 	 * May be NULL. With an effect, it can refuse the call before anything is changed or saved, by writing
-	 * error->message and returning an errno. It gives no answer, and a restore leaves it out.
+	 * error->message and returning a negative errno. It gives no answer, and a restore leaves it out.
 	 */
 	int (*check)(struct heddle_call *call, struct heddle_error *error);
 	/* On the control thread. Every call gets exactly one answer, at once or later. */
@@ -130,7 +131,7 @@ HEDDLE_API void heddle_call_fail(struct heddle_call *call, int code, const char 
 /* ---- Block devices: on the control thread ---- */
 
 enum heddle_bdev_op {
-	HEDDLE_BDEV_READ,
+	HEDDLE_BDEV_READ = 1, /* A request that was never filled in is no operation. */
 	HEDDLE_BDEV_WRITE,
 	HEDDLE_BDEV_FLUSH, /* Covers every write that has completed, on any channel. It has no range. */
 	HEDDLE_BDEV_WRITE_ZEROES,
@@ -242,8 +243,12 @@ struct heddle_bdev_request {
 	uint32_t compare_iov_count;
 };
 
-/* The vectors and buffers are valid until the I/O is completed. */
-HEDDLE_API void heddle_bdev_io_get(const struct heddle_bdev_io *io, struct heddle_bdev_request *request);
+/*
+ * Fills in `request`, whose `size` must be set. The vectors and buffers are valid until the I/O is completed.
+ * After a failure `request` is as it was: complete the I/O with that error.
+ */
+HEDDLE_API int heddle_bdev_io_get(const struct heddle_bdev_io *io, struct heddle_bdev_request *request)
+	__attribute__((warn_unused_result));
 
 /* A pointer for the module's own use until then: to queue the I/O, for example. */
 HEDDLE_API void **heddle_bdev_io_slot(struct heddle_bdev_io *io);

@@ -12,6 +12,9 @@
 #include "util/sized.h"
 
 #define MAX_PARAMS 64
+#define LEAST_MODULE SIZED_UP_TO(heddle_module, stop)
+#define LEAST_METHOD SIZED_UP_TO(heddle_method, run)
+#define LEAST_PARAM SIZED_UP_TO(heddle_param, help)
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789_"
 
 struct module {
@@ -174,8 +177,9 @@ static int import_module(const void *symbol, struct error *error)
 
 	if (!symbol)
 		return error_set(error, -ENOEXEC, "it defines no HEDDLE_MODULE()");
-	if (sized_import(&declared, sizeof(declared), symbol) < 0 || declared.method_size < sizeof(void *) ||
-	    declared.param_size < sizeof(void *))
+	if (sized_import(&declared, sizeof(declared), LEAST_MODULE, symbol) < 0 ||
+	    !sized_is_possible(declared.method_size, LEAST_METHOD) ||
+	    !sized_is_possible(declared.param_size, LEAST_PARAM))
 		return error_set(error, -ENOEXEC, "it needs a newer Heddle, or does not use HEDDLE_MODULE()");
 	if (!is_word(declared.name))
 		return error_set(error, -EINVAL,

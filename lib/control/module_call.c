@@ -14,6 +14,7 @@
 #include "util/sized.h"
 
 #define BASE_PARAM "base_bdev_name"
+#define LEAST_OPTIONS SIZED_UP_TO(heddle_bdev_options, driver_specific)
 
 static const struct module_method *method_of(const struct handler *handler)
 {
@@ -42,6 +43,14 @@ static void drop_secrets(const struct module_method *method, json_t *params)
 		if (method->secrets >> i & 1)
 			json_object_del(params, method->descriptors[0].params[i].name);
 	}
+}
+
+/* A module may give its errno with either sign. */
+static int failure_of(int code)
+{
+	if (code == 0)
+		return -EIO;
+	return code < 0 ? code : -code;
 }
 
 /* To the module */
@@ -95,8 +104,9 @@ static int check(struct call *call)
 	int result = declared->check((struct heddle_call *)call, &error);
 
 	drop_texts(call);
-	return result < 0 ? error_set(&call->error, result, "%.*s", (int)sizeof(error.message), error.message)
-			  : 0;
+	if (result == 0)
+		return 0;
+	return error_set(&call->error, failure_of(result), "%.*s", (int)sizeof(error.message), error.message);
 }
 
 static int run(struct call *call)
@@ -261,7 +271,7 @@ void heddle_call_fail(struct heddle_call *call, int code, const char *format, ..
 	va_start(arguments, format);
 	vsnprintf(own->error.message, sizeof(own->error.message), format, arguments);
 	va_end(arguments);
-	own->error.code = code < 0 ? code : -EIO;
+	own->error.code = failure_of(code);
 	answer(own, own->error.code);
 }
 
@@ -280,7 +290,7 @@ static int create_bdev(struct call *call, const struct heddle_bdev_options *give
 	const char *module_name = method_of(call->handler)->module_name;
 	struct heddle_bdev_options options;
 
-	if (!creates_bdev(call) || sized_import(&options, sizeof(options), given) < 0)
+	if (!creates_bdev(call) || sized_import(&options, sizeof(options), LEAST_OPTIONS, given) < 0)
 		return error_set(
 			&call->error, -EINVAL,
 			"a fault in module %s: this method creates no bdev, or its options have a bad size",

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #include "util/clock.h"
-#include "util/sized.h"
 #include "util/text.h"
 
 struct options_head {
@@ -45,13 +44,6 @@ const char *host_errno_text(int code)
 	return text ? text : "Unknown error";
 }
 
-static bool has_good_size(const void *structure, size_t least_size)
-{
-	uint32_t size = *(const uint32_t *)structure;
-
-	return size >= least_size && size <= SIZED_MAXIMUM;
-}
-
 int host_import_options(void *known, size_t size, size_t least_size, const void *options,
 			uint32_t known_flags, struct heddle_error *error)
 {
@@ -60,23 +52,18 @@ int host_import_options(void *known, size_t size, size_t least_size, const void 
 	memset(known, 0, size);
 	if (!options)
 		return 0;
-	if (!has_good_size(options, least_size))
+
+	int result = sized_import(known, size, least_size, options);
+
+	if (result == -EINVAL)
 		return host_fail(error, -EINVAL, "options.size is wrong: set it to the sizeof the structure");
-	if (sized_import(known, size, options) < 0)
+	if (result < 0)
 		return host_fail(error, -E2BIG,
 				 "an option is set that libheddle %s does not know: upgrade it",
 				 HEDDLE_BUILD_VERSION);
 	if (head->flags & ~known_flags)
 		return host_fail(error, -EINVAL, "options.flags 0x%x is unknown to libheddle %s",
 				 head->flags & ~known_flags, HEDDLE_BUILD_VERSION);
-	return 0;
-}
-
-int host_export_info(void *info, const void *known, size_t size, size_t least_size)
-{
-	if (!has_good_size(info, least_size))
-		return -EINVAL;
-	sized_export(info, known, size);
 	return 0;
 }
 

@@ -4,6 +4,7 @@
 #include <heddle/heddle.h>
 
 #include "util/error.h"
+#include "util/sized.h"
 
 /* Hands an error to the application, as one escaped line. `target` may be NULL. Returns the code. */
 int host_export_error(struct heddle_error *target, const struct error *error);
@@ -16,21 +17,17 @@ void host_format_error(struct heddle_error *target, int code, const char *format
  * The sizes that these structures had in the first release. A caller's may be larger but never smaller, so
  * that the sizeof a pointer does not drop a key unnoticed. They stay as they are when members are added.
  */
-#define HOST_SIZE_UP_TO(type, last) (offsetof(struct type, last) + sizeof(((struct type *)NULL)->last))
-#define HOST_LEAST_CONTEXT_OPTIONS HOST_SIZE_UP_TO(heddle_context_options, flags)
-#define HOST_LEAST_CONNECT_OPTIONS HOST_SIZE_UP_TO(heddle_connect_options, busy_poll_budget)
-#define HOST_LEAST_QUEUE_OPTIONS HOST_SIZE_UP_TO(heddle_queue_options, commands)
-#define HOST_LEAST_CONTROLLER_INFO HOST_SIZE_UP_TO(heddle_controller_info, host_nqn)
-#define HOST_LEAST_PATH_INFO HOST_SIZE_UP_TO(heddle_path_info, last_error)
-#define HOST_LEAST_NAMESPACE_INFO HOST_SIZE_UP_TO(heddle_namespace_info, eui64)
-#define HOST_LEAST_QUEUE_COUNTERS HOST_SIZE_UP_TO(heddle_queue_counters, zerocopy_posts)
+#define HOST_LEAST_CONTEXT_OPTIONS SIZED_UP_TO(heddle_context_options, flags)
+#define HOST_LEAST_CONNECT_OPTIONS SIZED_UP_TO(heddle_connect_options, busy_poll_budget)
+#define HOST_LEAST_QUEUE_OPTIONS SIZED_UP_TO(heddle_queue_options, commands)
+#define HOST_LEAST_CONTROLLER_INFO SIZED_UP_TO(heddle_controller_info, host_nqn)
+#define HOST_LEAST_PATH_INFO SIZED_UP_TO(heddle_path_info, last_error)
+#define HOST_LEAST_NAMESPACE_INFO SIZED_UP_TO(heddle_namespace_info, eui64)
+#define HOST_LEAST_QUEUE_COUNTERS SIZED_UP_TO(heddle_queue_counters, zerocopy_posts)
 
 /* Copies options, which begin with their size and flags. What this version does not know must be zero. */
 int host_import_options(void *known, size_t size, size_t least_size, const void *options,
 			uint32_t known_flags, struct heddle_error *error);
-
-/* Fills in the caller's `info`. Returns 0, or -EINVAL if its size is wrong. */
-int host_export_info(void *info, const void *known, size_t size, size_t least_size);
 
 /* For poll(): the milliseconds until `deadline`, rounded up, or HEDDLE_FOREVER. */
 int host_timeout_ms(uint64_t deadline, uint64_t now);

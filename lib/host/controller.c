@@ -368,7 +368,7 @@ int heddle_controller_get_info(const struct heddle_controller *controller,
 
 	known.max_queues = host_controller_max_queues(controller);
 	pthread_mutex_unlock(&controller->context->lock);
-	return host_export_info(info, &known, sizeof(known), HOST_LEAST_CONTROLLER_INFO);
+	return sized_export(info, &known, sizeof(known), HOST_LEAST_CONTROLLER_INFO);
 }
 
 uint32_t host_controller_max_queues(const struct heddle_controller *controller)

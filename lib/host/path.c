@@ -390,5 +390,5 @@ int host_path_describe(const struct host_path *path, const struct heddle_namespa
 	};
 
 	text_copy(known.transport, sizeof(known.transport), path->name);
-	return host_export_info(info, &known, sizeof(known), HOST_LEAST_PATH_INFO);
+	return sized_export(info, &known, sizeof(known), HOST_LEAST_PATH_INFO);
 }

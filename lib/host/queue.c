@@ -180,5 +180,5 @@ int heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_qu
 		known.posts += queue->usable[i]->channel.queue->posts;
 		known.zerocopy_posts += queue->usable[i]->channel.queue->zerocopy_posts;
 	}
-	return host_export_info(counters, &known, sizeof(known), HOST_LEAST_QUEUE_COUNTERS);
+	return sized_export(counters, &known, sizeof(known), HOST_LEAST_QUEUE_COUNTERS);
 }

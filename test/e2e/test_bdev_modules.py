@@ -1,5 +1,6 @@
 """Loaded modules, built as their authors build them: against the installed header alone."""
 
+import errno
 import json
 import os
 import re
@@ -166,10 +167,68 @@ def test_a_string_of_the_call_may_be_passed_to_the_creation(make_target, probe):
     assert target.rpc("bdev_get_bdevs")[0]["uuid"] == by_name["uuid"]
 
 
+WRONG_SIZES = (0, 8, 39, 0xA5A5A5A5)
+
+
+@pytest.fixture
+def careless(make_target, build):
+    """A target, the file below, and a function that makes the layer "top" with a mistake."""
+    target = make_target("--module", build(ROOT / "test/e2e/modules/careless.c"))
+    base, path = target.create_bdev("aio")
+
+    def create(mistake, size=0):
+        return target.rpc("bdev_careless_create", name="top", base_bdev_name=base, mistake=mistake, size=size)
+
+    return target, path, create
+
+
+def test_a_description_of_a_size_that_no_version_has_is_refused(careless):
+    _, _, create = careless
+    for mistake in ("get_info", "info", "ops", "options"):
+        for size in WRONG_SIZES:
+            with pytest.raises(RpcError, match="bad size"):
+                create(mistake, size)
+    assert create("none") == "top"
+
+
+def test_a_write_whose_request_is_not_filled_in_fails(careless, connect):
+    target, path, create = careless
+    mistakes = [(mistake, size) for mistake in ("io_get", "submit") for size in WRONG_SIZES]
+    for mistake, size in [*mistakes, ("no_op", 0), ("none", 0)]:
+        io = connect(target.export_bdev(create(mistake, size))).io
+        io.write(0, b"x" * 512, status=Status.SUCCESS if mistake == "none" else Status.INVALID_FIELD)
+        with path.open("rb") as file:
+            assert file.read(512) == (b"x" * 512 if mistake == "none" else bytes(512))
+        target.rpc("bdev_careless_delete", name="top")
+
+
+def test_a_positive_errno_from_a_check_refuses(careless):
+    target, _, create = careless
+    create("check")
+    with pytest.raises(RpcError, match="the module refuses") as refusal:
+        target.rpc("bdev_careless_delete", name="top")
+    assert refusal.value.code == -errno.EBUSY
+    assert target.rpc("bdev_get_bdevs", name="top")
+
+
+def test_a_channel_that_fails_with_a_positive_errno_is_not_used(careless):
+    target, _, create = careless
+    with pytest.raises(RpcError, match="memory"):
+        target.export_bdev(create("open"))
+
+
 TAKEN = 'static const struct heddle_method m[] = { { "bdev_get_bdevs", "", .run = run }, { 0 } };'
 FAULTY = {
     "empty": ("", "defines no HEDDLE_MODULE"),
     "nameless": ("HEDDLE_MODULE(.name = 0);", "has no name"),
+    "short": (
+        'const struct heddle_module heddle_module = { 16, 56, 32, "x" };',
+        "does not use HEDDLE_MODULE",
+    ),
+    "cramped": (
+        'const struct heddle_module heddle_module = { 32, 8, 8, "x" };',
+        "does not use HEDDLE_MODULE",
+    ),
     "taken": (
         f'static void run(struct heddle_call *c) {{}} {TAKEN} HEDDLE_MODULE(.name = "x", .methods = m);',
         "bdev_get_bdevs",

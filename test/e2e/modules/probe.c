@@ -139,11 +139,10 @@ static void submit(void *state, struct heddle_bdev_io *io)
 {
 	struct heddle_bdev_request request = { .size = sizeof(request) };
 	struct channel *own = state;
+	int result = heddle_bdev_io_get(io, &request);
 
-	heddle_bdev_io_get(io, &request);
-
-	int result = transfer(own->disk->data + request.block * BLOCK_SIZE, &request);
-
+	if (result == 0)
+		result = transfer(own->disk->data + request.block * BLOCK_SIZE, &request);
 	if (result < 0)
 		heddle_bdev_io_complete(io, result);
 	else if (request.block == STUCK_BLOCK)
