@@ -192,6 +192,10 @@ HEDDLE_API int heddle_connect_start(struct heddle_context *context, const char *
 /*
  * Shuts the controller down and frees it and its namespaces. Its queues must have been destroyed. No callback
  * for it runs afterwards. NULL is ignored. Any thread; blocks, for a few seconds at most if the peer is dead.
+ *
+ * A write that failed on a dead connection may still land for a few keep-alive times. From this call on, the
+ * context's other controllers, present and future, hold their writes to that namespace back for as long as
+ * this one would have. Another context or process does not know of it, and must wait by itself.
  */
 HEDDLE_API void heddle_disconnect(struct heddle_controller *controller);
 

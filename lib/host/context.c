@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "host/bequest.h"
 #include "host/controller.h"
 
 const char *heddle_version(void)
@@ -122,6 +123,7 @@ static int start_thread(struct heddle_context *context)
 
 static void free_context(struct heddle_context *context)
 {
+	host_bequests_expire(context, NEVER);
 	host_memory_destroy(&context->memory);
 	host_close_wakeable(context->epoll_fd, context->wake_fd);
 	pthread_cond_destroy(&context->progress);
@@ -148,6 +150,7 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 	pthread_cond_init(&new->progress, NULL);
 	list_init(&new->controllers);
 	list_init(&new->notices);
+	list_init(&new->bequests);
 	host_memory_init(&new->memory);
 	new->threaded = !(known.flags & HEDDLE_CONTEXT_NO_THREAD);
 	result = host_open_wakeable(&new->epoll_fd, &new->wake_fd);

@@ -19,7 +19,9 @@ struct heddle_context {
 	pthread_cond_t progress; /* For host_context_wait(). */
 	struct list controllers;
 	struct list notices;
-	uint64_t now; /* When the current pass began. */
+	struct list bequests;	   /* The fences of controllers that have gone. */
+	uint64_t all_fenced_until; /* For those that there was no memory to keep apart. */
+	uint64_t now;		   /* When the current pass began. */
 	bool stopping;
 
 	int epoll_fd; /* An event's pointer is a path, or NULL for wake_fd. */

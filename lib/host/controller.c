@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "host/authenticate.h"
+#include "host/bequest.h"
 #include "host/identity.h"
 
 static void free_controller(struct host_notice *notice)
@@ -92,7 +93,8 @@ uint64_t host_controller_service(struct heddle_controller *controller)
 
 void host_controller_close(struct heddle_controller *controller)
 {
-	atomic_store(&controller->closing, true);
+	if (!atomic_exchange(&controller->closing, true))
+		host_bequests_leave(controller);
 	list_for_each(struct host_path, path, &controller->paths, link)
 		host_path_remove(path);
 	host_context_wake(controller->context);

@@ -36,16 +36,6 @@ int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io)
 	return likely(host_io_is_plain(queue, io)) ? accept_io(queue, io) : check_and_accept(queue, io);
 }
 
-/* Lower is better; 0 means that the lane cannot serve the I/O. */
-static inline unsigned int rank(const struct host_io *io, const struct host_lane *lane)
-{
-	unsigned int access = host_relaxed(io->spec.ns->access[lane->slot]);
-
-	if (access == HEDDLE_ANA_ABSENT || access > HEDDLE_ANA_NON_OPTIMIZED || lane->draining)
-		return 0;
-	return unlikely(io->trouble.since) && io->trouble.avoid_order == lane->order ? access + 2 : access;
-}
-
 static OUT_OF_LINE struct host_lane *choose_among_many(struct heddle_queue *queue, const struct host_io *io)
 {
 	enum heddle_policy policy = host_relaxed(queue->controller->policy);
@@ -57,7 +47,7 @@ static OUT_OF_LINE struct host_lane *choose_among_many(struct heddle_queue *queu
 	for (uint32_t i = 0; i < queue->lane_count; i++) {
 		uint32_t index = (first + i) % queue->lane_count;
 		struct host_lane *lane = queue->usable[index];
-		uint64_t cost = (uint64_t)rank(io, lane) << 32;
+		uint64_t cost = (uint64_t)host_io_rank(io, lane) << 32;
 
 		if (cost == 0)
 			continue;
@@ -84,7 +74,7 @@ static inline struct host_lane *choose_lane(struct heddle_queue *queue, struct h
 		return NULL;
 	if (queue->lane_count != 1)
 		lane = choose_among_many(queue, io);
-	else if (unlikely(rank(io, lane) == 0))
+	else if (unlikely(host_io_rank(io, lane) == 0))
 		lane = NULL;
 	if (unlikely(!lane)) {
 		host_io_await_path(queue, io);
@@ -92,7 +82,7 @@ static inline struct host_lane *choose_lane(struct heddle_queue *queue, struct h
 	}
 	if (likely(!io->trouble.since && queue->now >= host_relaxed(io->spec.ns->fenced_until)))
 		return lane;
-	return host_io_may_use(queue, io, lane) ? lane : NULL;
+	return host_io_pass_fences(queue, io, lane);
 }
 
 static void dispatch(struct heddle_queue *queue)

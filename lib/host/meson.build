@@ -1,6 +1,7 @@
 host_sources = files(
   'admin.c',
   'authenticate.c',
+  'bequest.c',
   'borrow.c',
   'boundary.c',
   'channel.c',

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "host/bequest.h"
 #include "host/controller.h"
 #include "host/lane.h"
 
@@ -50,6 +51,16 @@ static void remove_namespace(struct heddle_namespace *ns)
 	for (size_t i = 0; i < HOST_MAX_PATHS; i++)
 		ns->access[i] = HEDDLE_ANA_ABSENT;
 	post_event(ns, &ns->removed_event, HEDDLE_EVENT_NAMESPACE_REMOVED);
+}
+
+void host_namespace_fence(struct heddle_namespace *ns, const struct host_fence *fence, uint64_t now)
+{
+	if (fence->until <= now)
+		return;
+	pthread_mutex_lock(&ns->fence_lock);
+	host_fence_merge(&ns->fence, fence, now);
+	atomic_store(&ns->fenced_until, ns->fence.until);
+	pthread_mutex_unlock(&ns->fence_lock);
 }
 
 void host_namespaces_rescan(struct heddle_controller *controller)
@@ -101,6 +112,7 @@ static struct heddle_namespace *make_handle(struct heddle_controller *controller
 		new->identity = sighting->identity;
 		new->flags = HEDDLE_NAMESPACE_REMOVED;
 		pthread_mutex_init(&new->fence_lock, NULL);
+		host_bequests_inherit(new);
 		list_append(position, &new->link);
 	}
 	return new;

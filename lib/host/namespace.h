@@ -70,6 +70,9 @@ static inline bool host_namespace_is_removed(const struct heddle_namespace *ns)
 	return host_relaxed(ns->flags) & HEDDLE_NAMESPACE_REMOVED;
 }
 
+/* Makes its next writes wait for `fence` too. Any thread. */
+void host_namespace_fence(struct heddle_namespace *ns, const struct host_fence *fence, uint64_t now);
+
 /* The rest needs the lock. */
 
 /* Takes in a whole scan, sorted by ID; or nothing, and fails, if a connecting path contradicts the others. */

@@ -72,6 +72,16 @@ void host_queue_sync_locked(struct heddle_queue *queue);
 /* Stops using a lane, because of its `failure` or because it is revoked. */
 void host_queue_drop_lane(struct heddle_queue *queue, struct host_lane *lane);
 
+/* Lower is better; 0 means that the lane cannot serve the I/O. One to avoid is worse than any ANA state. */
+static inline unsigned int host_io_rank(const struct host_io *io, const struct host_lane *lane)
+{
+	unsigned int access = host_relaxed(io->spec.ns->access[lane->slot]);
+
+	if (access == HEDDLE_ANA_ABSENT || access > HEDDLE_ANA_NON_OPTIMIZED || lane->draining)
+		return 0;
+	return unlikely(io->trouble.since) && io->trouble.avoid_order == lane->order ? access + 2 : access;
+}
+
 static inline void host_io_rewind(struct host_io *io)
 {
 	io->cursor = (struct iov_cursor){ io->spec.iov_count ? io->spec.iov : &io->buffer, 0 };
@@ -97,10 +107,13 @@ static inline void host_io_finish(struct heddle_queue *queue, struct host_io *io
 /* Finishes it with an error. If an earlier attempt may still land, the namespace's next writes wait. */
 void host_io_fail(struct heddle_queue *queue, struct host_io *io, int error);
 
-/* Each takes a waiting I/O. The first two return true if it may be sent now, or else hold or finish it. */
+/* Each takes a waiting I/O. The first returns true if it may be sent now, or else holds or finishes it. */
 bool host_io_may_start(struct heddle_queue *queue, struct host_io *io);
-bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane);
 void host_io_await_path(struct heddle_queue *queue, struct host_io *io);
+
+/* The lane on which no fence stops it: `chosen`, or else the best other one. With none, it is held. */
+struct host_lane *host_io_pass_fences(struct heddle_queue *queue, struct host_io *io,
+				      struct host_lane *chosen);
 
 /* One of its commands has an error status; and later, the last of them has come back. */
 void host_io_note_status(struct heddle_queue *queue, struct host_io *io, const struct host_request *request);

@@ -38,14 +38,8 @@ void host_ios_review_held(struct heddle_queue *queue)
 
 void host_io_fail(struct heddle_queue *queue, struct host_io *io, int error)
 {
-	struct heddle_namespace *ns = io->spec.ns;
-
-	if (io->trouble.since && io->trouble.fence.until > queue->now) {
-		pthread_mutex_lock(&ns->fence_lock);
-		host_fence_merge(&ns->fence, &io->trouble.fence, queue->now);
-		atomic_store(&ns->fenced_until, ns->fence.until);
-		pthread_mutex_unlock(&ns->fence_lock);
-	}
+	if (io->trouble.since)
+		host_namespace_fence(io->spec.ns, &io->trouble.fence, queue->now);
 	host_io_finish(queue, io, error);
 }
 
@@ -73,7 +67,9 @@ static uint64_t wait_on_lane(const struct host_fence *fence, const struct host_l
 	return host_fence_wait(fence, lane->order, &lane->limits.instance);
 }
 
-bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struct host_lane *lane)
+/* Until when its own fence or its namespace's keeps it off the lane. */
+static uint64_t fenced_until(const struct heddle_queue *queue, const struct host_io *io,
+			     const struct host_lane *lane)
 {
 	struct heddle_namespace *ns = io->spec.ns;
 	uint64_t until = io->trouble.since ? wait_on_lane(&io->trouble.fence, lane) : 0;
@@ -84,10 +80,31 @@ bool host_io_may_use(struct heddle_queue *queue, struct host_io *io, const struc
 		until = wait_on_lane(&ns->fence, lane);
 		pthread_mutex_unlock(&ns->fence_lock);
 	}
+	return until;
+}
+
+struct host_lane *host_io_pass_fences(struct heddle_queue *queue, struct host_io *io,
+				      struct host_lane *chosen)
+{
+	uint64_t until = fenced_until(queue, io, chosen);
+	struct host_lane *best = NULL;
+	/* Not the path that has just failed it: there it would use up its retries before the fence ends. */
+	unsigned int best_rank = HEDDLE_ANA_NON_OPTIMIZED + 1;
+
 	if (queue->now >= until)
-		return true;
-	hold(queue, io, until);
-	return false;
+		return chosen;
+	for (uint32_t i = 0; i < queue->lane_count; i++) {
+		struct host_lane *lane = queue->usable[i];
+		unsigned int rank = host_io_rank(io, lane);
+
+		if (rank > 0 && rank < best_rank && queue->now >= fenced_until(queue, io, lane)) {
+			best = lane;
+			best_rank = rank;
+		}
+	}
+	if (!best)
+		hold(queue, io, until);
+	return best;
 }
 
 void host_io_await_path(struct heddle_queue *queue, struct host_io *io)

@@ -444,6 +444,69 @@ def test_a_write_that_failed_after_a_close_holds_back_the_next_only_on_another_t
     assert second.count(Io.WRITE) == same_process
 
 
+def fail_a_write(queue, target):
+    """Leaves a fence from which only `target` is exempt."""
+    target.script = [hang_up, answer(0x281)]
+    with fails(EIO):
+        queue.write(0, bytes(512))
+
+
+@pytest.mark.parametrize("policy", [Policy.ROUND_ROBIN, Policy.QUEUE_DEPTH])
+def test_a_write_takes_the_path_that_need_not_wait(make_scripted, initiator, policy):
+    first, second = make_scripted(instance=b"1", keep_alive_ms=600_000), make_scripted(instance=b"2")
+    controller = initiator.connect(first.export)
+    queue = controller.queue()
+    fail_a_write(queue, first)
+    controller.add_path(second.export)
+    controller.set_policy(policy)
+    wait_until(lambda: queue.read(0, 512) and second.count(Io.READ))
+    for _ in range(4):
+        queue.write(0, bytes(512))
+    assert (first.count(Io.WRITE), second.count(Io.WRITE)) == (2 + 4, 0)
+
+
+OTHER_DISK = {1: b"other"}
+HEIRS = {  # The new controller's target (None for the old one), its options, and whether its write waits.
+    "the same path": (None, {}, False),
+    "the same process": ({"instance": b"1"}, {}, False),
+    "another host": (None, {"host_nqn": "nqn.2016-06.io.example:other"}, True),
+    "another target": ({"instance": b"2"}, {}, True),
+    "the same NQN and ID": ({"namespaces": OTHER_DISK}, {}, True),
+    "the same identifiers": ({"subnqn": NQN + "2"}, {}, True),
+    "another disk": ({"subnqn": NQN + "2", "namespaces": OTHER_DISK}, {}, False),
+}
+
+
+@pytest.mark.parametrize("connects_first", [False, True])
+@pytest.mark.parametrize("case", HEIRS)
+def test_the_wait_after_a_failed_write_outlives_its_controller(
+    make_scripted, initiator, case, connects_first
+):
+    attributes, options, waits = HEIRS[case]
+    first = make_scripted(instance=b"1" if attributes else None, keep_alive_ms=600_000)
+    second = make_scripted(**attributes) if attributes else first
+    old = initiator.connect(first.export).queue()
+    fail_a_write(old, first)
+    heir = initiator.connect(second.export, **options) if connects_first else None
+    old.close()
+    old.controller.call("disconnect")
+    queue = (heir or initiator.connect(second.export, **options)).queue()
+    second.commands.clear()
+    queue.submit(Op.WRITE, data=bytes(512))
+    queue.read(0, 512)
+    assert second.count(Io.WRITE) == (not waits)
+
+
+def test_an_inherited_wait_ends(make_scripted, initiator):
+    first, second = make_scripted(keep_alive_ms=1000), make_scripted()
+    old = initiator.connect(first.export).queue()
+    fail_a_write(old, first)
+    old.close()
+    old.controller.call("disconnect")
+    initiator.connect(second.export).queue().write(0, bytes(512))
+    assert second.commands[0].time - first.commands[0].time >= 1
+
+
 @pytest.mark.parametrize("same_process", [False, True])
 def test_an_unknown_outcome_is_reported_when_a_read_on_any_path_would_show_it(
     make_scripted, initiator, same_process
