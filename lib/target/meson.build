@@ -2,7 +2,6 @@ target_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, t
 target_sources = files(
   'access.c',
   'buffer.c',
-  'calculation.c',
   'census.c',
   'command/admin.c',
   'command/authenticate.c',
@@ -23,6 +22,7 @@ target_sources = files(
   'event.c',
   'fence.c',
   'group.c',
+  'handshake_crypto.c',
   'hosts.c',
   'incident.c',
   'keyring.c',

@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 
 #include "nvme/registers.h"
-#include "target/calculation.h"
 #include "target/census.h"
 #include "target/command/fabrics.h"
 #include "target/fence.h"
+#include "target/handshake_crypto.h"
 #include "target/port.h"
 #include "target/request.h"
 
@@ -78,7 +78,7 @@ static void send_close(struct queue *queue)
 {
 	queue->info.is_closing = true;
 	timer_stop(&queue->connect_deadline);
-	calculations_cancel(queue);
+	handshake_crypto_cancel(queue);
 	reactor_send(queue->reactor, &queue->close, on_close);
 }
 

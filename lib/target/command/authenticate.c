@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "auth/dhchap.h"
-#include "target/calculation.h"
 #include "target/command/fabrics.h"
+#include "target/handshake_crypto.h"
 #include "target/incident.h"
 
 /* Hosts ask for 4 KiB. A stranger must not be able to claim large buffers. */
@@ -15,7 +15,7 @@ _Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_B
 
 /* A transaction under way. The control thread's, except while it is calculated. */
 struct authentication {
-	struct calculation calculation;
+	struct handshake_crypto crypto;
 	struct request *request; /* The Send that is being calculated. */
 	struct dhchap dhchap;
 };
@@ -147,16 +147,16 @@ static void conclude(struct request *request)
 		request_reply(request, NVME_STATUS_SUCCESS);
 }
 
-static void calculate(struct calculation *calculation)
+static void calculate(struct handshake_crypto *crypto)
 {
-	struct authentication *authentication = container_of(calculation, struct authentication, calculation);
+	struct authentication *authentication = container_of(crypto, struct authentication, crypto);
 
 	dhchap_received(&authentication->dhchap, authentication->request->length);
 }
 
-static void calculated(struct calculation *calculation)
+static void calculated(struct handshake_crypto *crypto)
 {
-	struct authentication *authentication = container_of(calculation, struct authentication, calculation);
+	struct authentication *authentication = container_of(crypto, struct authentication, crypto);
 	struct request *request = authentication->request;
 
 	authentication->request = NULL;
@@ -194,8 +194,8 @@ static enum nvme_status send_on_control(struct request *request)
 		return out_of_turn(request);
 	request_read_data(request, 0, &current->dhchap.message, request->length);
 	current->request = request;
-	current->calculation = (struct calculation){ .queue = queue, .run = calculate, .done = calculated };
-	calculation_submit(&current->calculation);
+	current->crypto = (struct handshake_crypto){ .queue = queue, .run = calculate, .done = calculated };
+	handshake_crypto_submit(&current->crypto);
 	return REQUEST_PENDING;
 }
 

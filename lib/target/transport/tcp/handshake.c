@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "target/calculation.h"
+#include "target/handshake_crypto.h"
 #include "target/transport/tcp/connection.h"
 
 struct handshake {
 	struct connection *connection;
 	struct message message;
-	struct calculation calculation;
+	struct handshake_crypto crypto;
 	struct psk psk;
 	struct error refusal; /* Its code is 0 if the key was found. */
 	struct tls_peer peer;
@@ -44,16 +44,16 @@ static void come_back(struct message *message)
 	queue_put(queue);
 }
 
-static void exchange_keys(struct calculation *calculation)
+static void exchange_keys(struct handshake_crypto *crypto)
 {
-	struct handshake *handshake = container_of(calculation, struct handshake, calculation);
+	struct handshake *handshake = container_of(crypto, struct handshake, crypto);
 
 	tls_answer(handshake->connection->tls, &handshake->psk);
 }
 
-static void send_back(struct calculation *calculation)
+static void send_back(struct handshake_crypto *crypto)
 {
-	struct handshake *handshake = container_of(calculation, struct handshake, calculation);
+	struct handshake *handshake = container_of(crypto, struct handshake, crypto);
 
 	explicit_bzero(&handshake->psk, sizeof(handshake->psk));
 	reactor_send(handshake->connection->queue.reactor, &handshake->message, come_back);
@@ -66,8 +66,9 @@ static void find_key(struct message *message)
 	const char *identity;
 	int result = -ENOKEY;
 
-	handshake->calculation =
-		(struct calculation){ .queue = &connection->queue, .run = exchange_keys, .done = send_back };
+	handshake->crypto = (struct handshake_crypto){ .queue = &connection->queue,
+						       .run = exchange_keys,
+						       .done = send_back };
 	for (size_t i = 0; result < 0 && (identity = tls_offered_identity(connection->tls, i)); i++)
 		result =
 			subsystems_find_psk(identity, &handshake->psk, &handshake->peer, &handshake->refusal);
@@ -75,9 +76,9 @@ static void find_key(struct message *message)
 	if (result < 0)
 		tls_answer(connection->tls, NULL);
 	if (result < 0 || connection->queue.info.is_closing)
-		send_back(&handshake->calculation);
+		send_back(&handshake->crypto);
 	else
-		calculation_submit(&handshake->calculation);
+		handshake_crypto_submit(&handshake->crypto);
 }
 
 static void refuse(struct connection *connection, const struct error *error)
