@@ -20,6 +20,7 @@ static const struct handler *const families[] = {
 	nvme_bdev_handlers,
 	nvme_listing_handlers,
 	observation_handlers,
+	referral_handlers,
 	setting_handlers,
 	split_bdev_handlers,
 	stats_handlers,

@@ -18,6 +18,7 @@ extern const struct handler namespace_handlers[];
 extern const struct handler nvme_bdev_handlers[];
 extern const struct handler nvme_listing_handlers[];
 extern const struct handler observation_handlers[];
+extern const struct handler referral_handlers[];
 extern const struct handler setting_handlers[];
 extern const struct handler split_bdev_handlers[];
 extern const struct handler stats_handlers[];
