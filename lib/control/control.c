@@ -148,8 +148,9 @@ static int admit(const struct registration *found, struct error *error)
 				 found->method->name);
 	return error_set(error, RPC_INVALID_STATE,
 			 "Method may only be called before framework is initialized: start nvmf_tgt with "
-			 "--wait-for-rpc, or put %s in its -c file",
-			 found->method->name);
+			 "--wait-for-rpc, or put %s in its -c file%s",
+			 found->method->name,
+			 found->handler->effect == EFFECT_SET ? next_start_advice() : "");
 }
 
 static void dispatch(struct rpc_request *request, const char *method, const json_t *params)

@@ -105,6 +105,10 @@ struct transport_options transport_default_options(void);
 /* -EEXIST if it exists, -EINVAL for an option out of range, -ENOTSUP for a type that this build lacks. */
 int transport_create(enum nvme_trtype trtype, const struct transport_options *options, struct error *error);
 
+/* Whether a target that starts with the pools of `pools` would take these options. It changes nothing. */
+int transport_check(enum nvme_trtype trtype, const struct transport_options *options,
+		    const struct target_options *pools, struct error *error);
+
 /* Only for one that has never had a listener: it undoes the creation. */
 void transport_destroy(struct transport *transport);
 struct transport *transport_find(enum nvme_trtype trtype);

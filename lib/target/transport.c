@@ -77,33 +77,51 @@ static int check_options(const struct transport_options *options, struct error *
 	return 0;
 }
 
-static const struct transport_ops *find_type(enum nvme_trtype trtype)
+static const struct transport_ops *find_type(enum nvme_trtype trtype, struct error *error)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(transport_types); i++) {
 		if (transport_types[i]->trtype == trtype)
 			return transport_types[i];
 	}
+	if (trtype == NVME_TRTYPE_RDMA)
+		error_format(error, -ENOTSUP, MISSING_RDMA);
+	else
+		error_format(error, -ENOTSUP, "this target has no %s transport", nvme_trtype_name(trtype));
 	return NULL;
+}
+
+/* No command could use a larger capsule, and Identify counts in units of 16. */
+static struct transport_options settle_options(const struct transport_options *options)
+{
+	struct transport_options settled = *options;
+
+	settled.in_capsule_data_size = MIN(settled.in_capsule_data_size, settled.max_io_size);
+	settled.in_capsule_data_size -= settled.in_capsule_data_size % NVME_CAPSULE_UNIT;
+	return settled;
+}
+
+int transport_check(enum nvme_trtype trtype, const struct transport_options *options,
+		    const struct target_options *pools, struct error *error)
+{
+	const struct transport_ops *ops = find_type(trtype, error);
+	struct transport_options settled = settle_options(options);
+
+	if (!ops || check_options(&settled, error) < 0)
+		return error->code;
+	return ops->check(&settled, pools, error);
 }
 
 int transport_create(enum nvme_trtype trtype, const struct transport_options *options, struct error *error)
 {
-	const struct transport_ops *ops = find_type(trtype);
-	struct transport_options settled = *options;
+	const struct transport_ops *ops = find_type(trtype, error);
+	struct transport_options settled = settle_options(options);
 	struct transport *transport;
 
-	if (!ops && trtype == NVME_TRTYPE_RDMA)
-		return error_set(error, -ENOTSUP, MISSING_RDMA);
 	if (!ops)
-		return error_set(error, -ENOTSUP, "this target has no %s transport",
-				 nvme_trtype_name(trtype));
+		return error->code;
 	if (transport_find(trtype))
 		return error_set(error, -EEXIST, "Transport type '%s' already exists",
 				 nvme_trtype_name(trtype));
-
-	/* No command could use more, and Identify counts in units of 16. */
-	settled.in_capsule_data_size = MIN(settled.in_capsule_data_size, settled.max_io_size);
-	settled.in_capsule_data_size -= settled.in_capsule_data_size % NVME_CAPSULE_UNIT;
 	if (check_options(&settled, error) < 0 || groups_fit_io(settled.max_io_size, error) < 0 ||
 	    ops->create(&settled, &transport, error) < 0)
 		return error->code;

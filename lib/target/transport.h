@@ -26,7 +26,10 @@ struct transport_ops {
 	uint32_t sgls;	       /* For Identify Controller. */
 	bool sends_any_memory; /* Not only the pools' buffers. */
 
-	/* On the control thread. `create` allocates what embeds a struct transport, which the core fills. */
+	/* On the control thread. Whether `create` would take these options, in a target with these pools. */
+	int (*check)(const struct transport_options *options, const struct target_options *pools,
+		     struct error *error);
+	/* It allocates what embeds a struct transport, which the core fills. */
 	int (*create)(const struct transport_options *options, struct transport **transport,
 		      struct error *error);
 	/* Once no port and no queue is left. It may visit the reactors, and calls `done` at once or later. */

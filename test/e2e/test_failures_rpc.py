@@ -183,6 +183,12 @@ CASES = [
     *pair(call("log_set_flag", flag="nvmf"), call("log_clear_flag", flag="nvmf")),
     *pair(call("trace_enable_tpoint_group", name="all"), call("trace_disable_tpoint_group", name="all")),
     *map(query, ["trace_get_tpoint_group_mask", "trace_get_info"]),
+    change(
+        "heddle_set_for_next_start",
+        *("params", {"trtype": "TCP", "max_queue_depth": 64}, {"trtype": "TCP", "max_queue_depth": 32}),
+        TRANSPORT,
+        method="nvmf_create_transport",
+    ),
     early("nvmf_set_config", "dhchap_digests", ["sha256"], ["sha384", "sha512"]),
     early("nvmf_set_max_subsystems", "max_subsystems", 8, 9),
     early("nvmf_set_crdt", "crdt1", 1, 2),

@@ -199,6 +199,25 @@ def test_the_initiator_retries_a_write_at_once_only_if_the_target_has_closed(tar
     assert time.monotonic() - still_up >= 4
 
 
+def test_options_for_the_next_start_must_fit_the_locked_memory_limit(make_target, rdma, tmp_path):
+    limited = ["prlimit", f"--memlock={256 * MiB}", "unshare", "--map-root-user"]
+    target = make_target("--state-dir", tmp_path / "state", prefix=limited)
+    target.create_transport("RDMA")
+
+    def save(method, **params):
+        target.rpc("heddle_set_for_next_start", method=method, params=params)
+
+    with pytest.raises(RpcError, match=r"could not start with these pools.*limit is 262144 KiB"):
+        save("iobuf_set_options", large_pool_count=2048)
+    save("iobuf_set_options", large_pool_count=1024)
+    # This would fit beside the running pools.
+    with pytest.raises(RpcError, match="limit is 262144 KiB"):
+        save("nvmf_create_transport", trtype="RDMA", in_capsule_data_size=24576)
+    save("nvmf_create_transport", trtype="RDMA", in_capsule_data_size=8192)
+    target.kill()
+    assert target.start().rpc("nvmf_get_transports")[0]["in_capsule_data_size"] == 8192
+
+
 def test_too_low_a_locked_memory_limit_is_explained_and_tcp_goes_on(make_target, make_initiator, rdma):
     limited = [*ORDINARY_USER, "prlimit", f"--memlock={8 * MiB}"]
     target = make_target(prefix=limited)

@@ -7,26 +7,13 @@
 #include "util/text.h"
 
 static const struct handler *const families[] = {
-	bdev_handlers,
-	delay_bdev_handlers,
-	error_bdev_handlers,
-	file_bdev_handlers,
-	framework_handlers,
-	host_handlers,
-	keyring_handlers,
-	listener_handlers,
-	memory_bdev_handlers,
-	namespace_handlers,
-	nvme_bdev_handlers,
-	nvme_listing_handlers,
-	observation_handlers,
-	referral_handlers,
-	setting_handlers,
-	split_bdev_handlers,
-	stats_handlers,
-	subsystem_handlers,
-	transport_handlers,
-	NULL,
+	bdev_handlers,	       delay_bdev_handlers,  error_bdev_handlers,
+	file_bdev_handlers,    framework_handlers,   host_handlers,
+	keyring_handlers,      listener_handlers,    memory_bdev_handlers,
+	namespace_handlers,    next_start_handlers,  nvme_bdev_handlers,
+	nvme_listing_handlers, observation_handlers, referral_handlers,
+	setting_handlers,      split_bdev_handlers,  stats_handlers,
+	subsystem_handlers,    transport_handlers,   NULL,
 };
 
 int methods_register(struct error *error)

@@ -15,6 +15,7 @@ extern const struct handler keyring_handlers[];
 extern const struct handler listener_handlers[];
 extern const struct handler memory_bdev_handlers[];
 extern const struct handler namespace_handlers[];
+extern const struct handler next_start_handlers[];
 extern const struct handler nvme_bdev_handlers[];
 extern const struct handler nvme_listing_handlers[];
 extern const struct handler observation_handlers[];
@@ -96,7 +97,19 @@ void keys_replace(json_t *saved, const json_t *params);
 int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned int *groups,
 			 struct error *error);
 
+/* Saves other options for a transport, and leaves the running one as it is. */
+extern const struct handler transport_next_start_handler;
+
+/* Fails if a saved transport could start with the saved pools, but not with these. */
+int transports_check_pools(const struct target_options *pools, struct error *error);
+
+/* The end of a message that refuses to change what is fixed at the start. Empty if nothing is saved. */
+const char *next_start_advice(void);
+
 struct target_options settings_for_target(void);
+
+/* The defaults, with the saved sizes of the pools. */
+struct target_options settings_for_pools(void);
 
 /* The saved sock_impl_set_options of the default implementation, or NULL. */
 const json_t *settings_for_sockets(void);

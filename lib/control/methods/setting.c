@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "control/methods/methods.h"
+#include "control/object.h"
 #include "reactor/runtime.h"
 #include "schema/nvme.h"
 #include "schema/words.h"
@@ -92,6 +93,51 @@ static void read_pool(const json_t *params, const char *count, const char *size,
 			 (uint64_t)param_number(params, size, default_size) / runtime_reactor_count();
 }
 
+static struct target_options read_pools(const json_t *params)
+{
+	struct target_options options = target_default_options();
+
+	read_pool(params, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_pool_bytes);
+	read_pool(params, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_pool_bytes);
+	return options;
+}
+
+struct target_options settings_for_pools(void)
+{
+	return read_pools(control_saved(SETTING "iobuf_set_options"));
+}
+
+static int check_pools(struct call *call)
+{
+	struct target_options pools = read_pools(call->saved);
+
+	return transports_check_pools(&pools, &call->error);
+}
+
+static uint32_t read_subsystem_limit(const json_t *params)
+{
+	int64_t limit = param_number(params, "max_subsystems", 0);
+
+	return limit ? (uint32_t)limit : target_default_options().max_subsystems;
+}
+
+static uint32_t count_subsystems(void)
+{
+	uint32_t count = 0;
+
+	object_for_each(object, STAGE_SUBSYSTEM)
+		count++;
+	return count - 1; /* The discovery subsystem does not count. */
+}
+
+static int check_subsystem_limit(struct call *call)
+{
+	if (read_subsystem_limit(call->saved) >= count_subsystems())
+		return 0;
+	return error_set(&call->error, -EINVAL, "'max_subsystems' allows %u, but there are %u subsystems",
+			 read_subsystem_limit(call->saved), count_subsystems());
+}
+
 const json_t *settings_for_sockets(void)
 {
 	const char *name = param_string(control_saved(SETTING "sock_set_default_impl"), "impl_name");
@@ -117,11 +163,10 @@ static void read_sockets(const json_t *params, struct target_options *options)
 
 struct target_options settings_for_target(void)
 {
-	struct target_options options = target_default_options();
+	struct target_options options = settings_for_pools();
 	const json_t *config = control_saved(SETTING "nvmf_set_config");
 	const json_t *crdt = control_saved(SETTING "nvmf_set_crdt");
-	const json_t *pools = control_saved(SETTING "iobuf_set_options");
-	int64_t limit = param_number(control_saved(SETTING "nvmf_set_max_subsystems"), "max_subsystems", 0);
+	uint32_t limit = read_subsystem_limit(control_saved(SETTING "nvmf_set_max_subsystems"));
 	struct error error;
 
 	/* The settings were checked, but -m may have changed since. */
@@ -131,13 +176,11 @@ struct target_options settings_for_target(void)
 	if (keys_read_algorithms(config, &options.dhchap_hashes, &options.dhchap_groups, &error) < 0)
 		log_warning("the saved nvmf_set_config allows fewer algorithms than it names: %s",
 			    error.message);
-	if (limit)
-		options.max_subsystems = (uint32_t)limit;
+	/* More may have been made since a lower limit was saved for this start. */
+	options.max_subsystems = MAX(limit, count_subsystems());
 	options.crdt[0] = (uint16_t)param_number(crdt, "crdt1", 0);
 	options.crdt[1] = (uint16_t)param_number(crdt, "crdt2", 0);
 	options.crdt[2] = (uint16_t)param_number(crdt, "crdt3", 0);
-	read_pool(pools, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_pool_bytes);
-	read_pool(pools, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_pool_bytes);
 	read_sockets(settings_for_sockets(), &options);
 	return options;
 }
@@ -165,9 +208,9 @@ static const struct kind late_bdev = { "bdev", STAGE_BDEV_SETTING, .identify = i
 
 const struct handler setting_handlers[] = {
 	{ "nvmf_set_config", EFFECT_SET, &nvmf, .check = check_config, FAILS_AS_INVALID },
-	{ "nvmf_set_max_subsystems", EFFECT_SET, .kind = &nvmf },
+	{ "nvmf_set_max_subsystems", EFFECT_SET, &nvmf, .check = check_subsystem_limit },
 	{ "nvmf_set_crdt", EFFECT_SET, .kind = &nvmf },
-	{ "iobuf_set_options", EFFECT_SET, .kind = &iobuf },
+	{ "iobuf_set_options", EFFECT_SET, &iobuf, .check = check_pools },
 	{ "framework_set_scheduler", EFFECT_SET, .kind = &scheduler },
 	{ "framework_get_scheduler", .run = get_scheduler },
 	{ "sock_set_default_impl", EFFECT_SET, .kind = &sock },

@@ -1,5 +1,6 @@
 /* Transports and their options. */
 #include "control/methods/methods.h"
+#include "control/object.h"
 #include "nvme/identify.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
@@ -59,8 +60,46 @@ static int check_transport(struct call *call)
 {
 	if (!call->exists)
 		return 0;
-	return error_set(&call->error, -EEXIST, "Transport type '%s' already exists, and keeps its options",
-			 param_string(call->params, "trtype"));
+	return error_set(&call->error, -EEXIST, "Transport type '%s' already exists, and keeps its options%s",
+			 param_string(call->params, "trtype"), next_start_advice());
+}
+
+static int check_saved(const json_t *saved, const struct target_options *pools, struct error *error)
+{
+	struct transport_options options = read_options(saved);
+	enum nvme_trtype trtype;
+
+	if (nvme_trtype_parse(&trtype, param_string(saved, "trtype"), error) < 0)
+		return error->code;
+	return transport_check(trtype, &options, pools, error);
+}
+
+static int check_next_options(struct call *call)
+{
+	struct target_options pools = settings_for_pools();
+
+	if (!call->exists)
+		return error_set(&call->error, -ENODEV,
+				 "transport %s does not exist; nvmf_create_transport makes one",
+				 param_string(call->params, "trtype"));
+	/* The saved newer form would win over the older. */
+	if (json_object_get(call->params, "max_qpairs_per_ctrlr") &&
+	    !json_object_get(call->params, "max_io_qpairs_per_ctrlr"))
+		json_object_del(call->saved, "max_io_qpairs_per_ctrlr");
+	return check_saved(call->saved, &pools, &call->error);
+}
+
+int transports_check_pools(const struct target_options *pools, struct error *error)
+{
+	struct target_options before = settings_for_pools();
+	struct error unused;
+
+	object_for_each(object, STAGE_TRANSPORT) {
+		if (object->entry && check_saved(object_params(object), pools, error) < 0 &&
+		    check_saved(object_params(object), &before, &unused) == 0)
+			return error_prefix(error, "a saved transport could not start with these pools");
+	}
+	return 0;
 }
 
 static int create_transport(struct call *call)
@@ -154,6 +193,9 @@ static const struct kind transport_kind = {
 	.destroy = destroy_transport,
 	.shared_lock = TRANSPORTS_LOCK,
 };
+
+const struct handler transport_next_start_handler = { "nvmf_create_transport", EFFECT_SET, &transport_kind,
+						      .check = check_next_options, FAILS_AS_INVALID };
 
 const struct handler transport_handlers[] = {
 	{ "nvmf_create_transport", EFFECT_CREATE, &transport_kind, .check = check_transport,

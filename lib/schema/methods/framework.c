@@ -23,6 +23,14 @@ static const struct param get_config[] = {
 	{ 0 },
 };
 
+static const struct param set_for_next_start[] = {
+	PARAM_STRING("method", NULL, "nvmf_create_transport, or a setting of the start-up phase.",
+		     .traits = REQUIRED),
+	PARAM_OBJECT("params", NULL, "Its parameters. Those that are left out keep their saved values.",
+		     .traits = REQUIRED),
+	{ 0 },
+};
+
 static const struct param level[] = {
 	PARAM_STRING("level", NULL, "Default: NOTICE.", .traits = REQUIRED, .choices = LOG_LEVELS),
 	{ 0 },
@@ -94,6 +102,14 @@ const struct method schema_framework_methods[] = {
 		.name = "heddle_get_pending",
 		.help = "List the saved objects that could not be restored yet.",
 		.result = "An array of {object, cause, method, params}. The first two are text for people.",
+	},
+	{
+		.name = "heddle_set_for_next_start",
+		.help = "Check and save other options for a transport, or a start-up setting. They apply "
+			"from "
+			"the next start. Needs --state-dir.",
+		.positionals = "method params",
+		.params = set_for_next_start,
 	},
 	{
 		.name = "framework_get_reactors",

@@ -137,7 +137,8 @@ static const struct param iobuf_options[] = {
 const struct method schema_transport_methods[] = {
 	{
 		.name = "nvmf_create_transport",
-		.help = "Start a transport. It cannot be deleted.",
+		.help = "Start a transport. It cannot be deleted; heddle_set_for_next_start changes its "
+			"options.",
 		.params = create_transport,
 		.ignores_unknown = true,
 	},

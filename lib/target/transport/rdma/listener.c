@@ -268,9 +268,9 @@ static void take_events(struct watch *watch, uint32_t events)
 }
 
 /* Pools grow under load, and that is no time to find that their memory cannot be pinned. */
-static int check_locked_memory(const struct transport_options *options, struct error *error)
+static int check_locked_memory(const struct transport_options *options, const struct target_options *pools,
+			       struct error *error)
 {
-	const struct target_options *pools = target_options();
 	uint64_t shared =
 		options->no_srq ? 0 : (uint64_t)options->max_srq_depth * rdma_receive_stride(options);
 	uint64_t needed = runtime_reactor_count() *
@@ -320,7 +320,9 @@ static int open_transport(struct rdma_transport *transport, const struct transpo
 	if (watch_addresses(transport) < 0)
 		log_warning(
 			"netlink is not available: RDMA listeners will not follow an address that is moved");
-	return check_locked_memory(options, error) < 0 ? error->code : rdma_steward_start(transport, error);
+	if (check_locked_memory(options, target_options(), error) < 0)
+		return error->code;
+	return rdma_steward_start(transport, error);
 }
 
 static int create_transport(const struct transport_options *options, struct transport **result,
@@ -349,6 +351,7 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 const struct transport_ops rdma_transport_ops = {
 	.trtype = NVME_TRTYPE_RDMA,
 	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_KEYED | NVME_SGLS_OFFSET,
+	.check = check_locked_memory,
 	.create = create_transport,
 	.destroy = destroy_transport,
 	.bind = bind_port,

@@ -35,8 +35,8 @@ static void set_busy_poll(struct tcp_tuning tuning)
 	log_warning("%s; before Linux 6.9, set the sysctl net.core.busy_poll", error.message);
 }
 
-static int create_transport(const struct transport_options *options, struct transport **result,
-			    struct error *error)
+static int check_transport(const struct transport_options *options, const struct target_options *pools,
+			   struct error *error)
 {
 	if (options->sock_priority > HIGHEST_UNPRIVILEGED_PRIORITY)
 		return error_set(error, -EINVAL, "sock_priority is %u; it must be from 0 to %d",
@@ -44,7 +44,13 @@ static int create_transport(const struct transport_options *options, struct tran
 
 	struct tcp_tuning tuning = tuning_of(options);
 
-	if (tcp_tuning_check(&tuning, error) < 0)
+	return tcp_tuning_check(&tuning, error);
+}
+
+static int create_transport(const struct transport_options *options, struct transport **result,
+			    struct error *error)
+{
+	if (check_transport(options, target_options(), error) < 0)
 		return error->code;
 
 	struct tcp_transport *transport = calloc(1, sizeof(*transport));
@@ -59,8 +65,8 @@ static int create_transport(const struct transport_options *options, struct tran
 	}
 	transport->scratch = scratch;
 	transport->stats = stats;
-	if (tuning.busy_poll_usecs)
-		set_busy_poll(tuning);
+	if (options->busy_poll_usecs)
+		set_busy_poll(tuning_of(options));
 	*result = &transport->transport;
 	return 0;
 }
@@ -159,6 +165,7 @@ const struct transport_ops tcp_transport_ops = {
 	.trtype = NVME_TRTYPE_TCP,
 	.sends_any_memory = true,
 	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_OFFSET | NVME_SGLS_TRANSPORT,
+	.check = check_transport,
 	.create = create_transport,
 	.destroy = destroy_transport,
 	.bind = bind_port,

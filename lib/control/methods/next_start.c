@@ -1,0 +1,74 @@
+/* Changing what is fixed at the start while the target runs: the call is checked and saved, but not run. */
+#include <string.h>
+
+#include "control/call.h"
+#include "control/methods/methods.h"
+#include "control/phase.h"
+#include "control/state.h"
+
+const char *next_start_advice(void)
+{
+	return state_directory() ? "; heddle_set_for_next_start saves a change for the next start" : "";
+}
+
+/* NULL for a method that fixes nothing at the start. A start-up setting is only ever saved. */
+static const struct handler *saving_handler(const struct registration *found)
+{
+	if (strcmp(found->method->name, transport_next_start_handler.method) == 0)
+		return &transport_next_start_handler;
+	if (found->handler->effect == EFFECT_SET && !method_allows(found->method, PHASE_RUNTIME))
+		return found->handler;
+	return NULL;
+}
+
+static void pass_result_on(struct call *saving, int result)
+{
+	struct call *call = saving->origin;
+
+	if (result < 0) {
+		call->code = call_explain(saving);
+		call->error = saving->error;
+	}
+	call_finish(call, result);
+}
+
+static int set_for_next_start(struct call *call)
+{
+	const struct registration *found = registry_find(param_string(call->params, "method"), &call->error);
+	const json_t *params = json_object_get(call->params, "params");
+	json_t *checked;
+
+	if (!found)
+		return call->error.code;
+
+	const struct registration saver = { found->method, saving_handler(found) };
+
+	if (!saver.handler)
+		return error_set(
+			&call->error, -EINVAL,
+			"%s is neither a start-up setting nor nvmf_create_transport; call it directly",
+			found->method->name);
+	if (!control_allows(found->method))
+		return error_set(&call->error, -EPERM, "--rpcs-allowed does not name '%s'",
+				 found->method->name);
+	if (!state_directory())
+		return error_set(&call->error, -EINVAL,
+				 "nothing is saved without --state-dir; put %s in nvmf_tgt's -c file",
+				 found->method->name);
+	/* An unknown parameter that is ignored would be missed only after the restart. */
+	if (schema_validate_saved(found->method, params, &checked, &call->error) < 0)
+		return call->error.code;
+	json_decref(checked);
+
+	struct call *saving = call_new(&saver, pass_result_on, call);
+
+	if (!saving)
+		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
+	call_start(saving, params);
+	return CALL_LATER;
+}
+
+const struct handler next_start_handlers[] = {
+	{ "heddle_set_for_next_start", .run = set_for_next_start, FAILS_AS_INVALID },
+	{ 0 },
+};
