@@ -92,7 +92,6 @@ struct method {
 #define HINT_BOOLEAN(name, flags) PARAM_BOOLEAN(name, flags, NULL, .traits = NO_EFFECT)
 #define HINT_SWITCH(name, flags) PARAM_BOOLEAN(name, flags, NULL, .traits = NO_EFFECT | CLI_SWITCH)
 #define HINT_STRING(name, flags) PARAM_STRING(name, flags, NULL, .traits = NO_EFFECT)
-#define HINT_STRINGS(name, flags) PARAM_STRINGS(name, flags, NULL, .traits = NO_EFFECT)
 
 /* A list with its empty last entry. */
 #define PARAMS(...) ((const struct param[]){ __VA_ARGS__, { 0 } })

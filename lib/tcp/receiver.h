@@ -98,9 +98,3 @@ static inline void tcp_receiver_skip_data(struct tcp_receiver *receiver)
 {
 	receiver->destination.iov = NULL;
 }
-
-/* Whether a part of a PDU has come, and the rest has not. */
-static inline bool tcp_receiver_is_inside_pdu(const struct tcp_receiver *receiver)
-{
-	return receiver->state != TCP_IN_HEADER || receiver->collected_length > 0;
-}

@@ -32,7 +32,6 @@ void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 #define log_warning(...) log_write(LOG_LEVEL_WARNING, __VA_ARGS__)
 #define log_notice(...) log_write(LOG_LEVEL_NOTICE, __VA_ARGS__)
 #define log_info(...) log_write(LOG_LEVEL_INFO, __VA_ARGS__)
-#define log_debug(...) log_write(LOG_LEVEL_DEBUG, __VA_ARGS__)
 
 struct log_limit {
 	_Atomic uint64_t window_start;

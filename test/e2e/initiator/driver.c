@@ -250,12 +250,6 @@ static json_t *do_register(void)
 		       : from_handle(region);
 }
 
-static json_t *do_deregister(void)
-{
-	heddle_region_deregister(handle("region"));
-	return json_null();
-}
-
 static json_t *do_queue_create(void)
 {
 	struct heddle_queue_options options = { sizeof(options), (uint32_t)number("flags"),
@@ -375,7 +369,6 @@ static json_t *execute(void)
 		{ "connect", do_connect },
 		{ "controller_info", do_controller_info },
 		{ "counters", do_counters },
-		{ "deregister", do_deregister },
 		{ "disconnect", do_disconnect },
 		{ "discover", do_discover },
 		{ "events", do_events },

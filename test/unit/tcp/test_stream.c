@@ -192,7 +192,8 @@ static void a_stream_cut_at_any_byte_gives_the_same_pdus(void **state)
 		for (size_t i = 0; i < length; i++)
 			assert_true(parse((struct tcp_input){ stream + i, 1 }));
 		assert_int_equal(pair.finished - pair.damaged, pair.queued);
-		assert_false(tcp_receiver_is_inside_pdu(&pair.receiver));
+		assert_int_equal(pair.receiver.state, TCP_IN_HEADER);
+		assert_int_equal(pair.receiver.collected_length, 0);
 		close_pair();
 	}
 }
