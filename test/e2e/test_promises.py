@@ -72,9 +72,10 @@ def test_the_baselines_hold_no_path_of_a_machine_and_no_key():
         (abi.LIBRARY, "libheddle.so.0", "libheddle.so.9", "SONAME changed"),
         (abi.LIBRARY, '"keep_alive_ms"', '"keep_alive"', "keep_alive_ms"),
         (abi.LIBRARY, "<return ", '<parameter is-variadic="yes" /><return ', "was removed"),
+        (abi.LIBRARY, "heddle_queue_poll", "heddle_queue_peek", "heddle_queue_poll joins the recorded"),
         (abi.DAEMON, "heddle_timer_start", "heddle_timer_begin", "1 Removed"),
     ],
-    ids=["function", "version", "soname", "member", "parameter", "daemon"],
+    ids=["function", "version", "soname", "member", "parameter", "joined", "daemon"],
 )
 def test_a_baseline_with_another_abi_fails(tmp_path, guard, old, new, report):
     guard = copy_of(guard, tmp_path)
@@ -102,11 +103,16 @@ def module_verdict(headers, extra=""):
     return replace(abi.MODULE, binary=module, headers=headers).compare()
 
 
-def test_a_new_function_and_members_at_the_end_of_what_may_grow_pass(headers):
+def test_members_at_the_end_of_what_may_grow_pass(headers):
     for structure in ("heddle_module", "heddle_method", "heddle_param"):
         append(headers, structure, "uint64_t later;")
     assert (headers / "heddle/module.h").read_text().count("uint64_t later;") == 3
-    module_verdict(headers, "HEDDLE_API int heddle_later(void) { return 0; }").check()
+    module_verdict(headers).check()
+
+
+def test_a_new_function_must_be_recorded(headers):
+    verdict = module_verdict(headers, "HEDDLE_API int heddle_later(void) { return 0; }")
+    assert verdict == Verdict(unrecorded=["heddle_later"])
 
 
 def test_a_structure_without_a_size_may_not_grow(headers):

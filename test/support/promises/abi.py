@@ -59,6 +59,21 @@ def _cut_growth(corpus, baseline):
             _remove(structure, appended)
 
 
+def _additions(corpus, baseline):
+    """A program that needs a new function must fail to load with an older library, so its version is new."""
+    recorded = {symbol.get("name"): symbol.get("version") for symbol in baseline.iter("elf-symbol")}
+    verdict = Verdict()
+    for symbol in corpus.iter("elf-symbol"):
+        name, version = symbol.get("name"), symbol.get("version")
+        if name in recorded:
+            continue
+        if version and version in recorded.values():
+            verdict.broken.append(f"{name} joins the recorded version {version}; give it a new one")
+        else:
+            verdict.unrecorded.append(name)
+    return verdict
+
+
 @dataclass
 class Abi:
     baseline: Path
@@ -84,14 +99,17 @@ class Abi:
         return corpus
 
     def compare(self):
-        corpus = self.read()
-        _cut_growth(corpus, ElementTree.parse(self.baseline))
+        corpus, baseline = self.read(), ElementTree.parse(self.baseline)
+        verdict = _additions(corpus, baseline)
+        _cut_growth(corpus, baseline)
         with tempfile.NamedTemporaryFile() as current:
             ElementTree.ElementTree(corpus).write(current.name)
             # What abidiff calls harmless, such as a member's new name, breaks a source.
             options = ["--no-default-suppression", "--no-added-syms", "--harmless"]
             done = run("abidiff", *options, self.baseline, current.name, status=None)
-        return Verdict([done.stdout + done.stderr] if done.returncode else [])
+        if done.returncode:
+            verdict.broken.append(done.stdout + done.stderr)
+        return verdict
 
     def record(self):
         corpus = self.read()
