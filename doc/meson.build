@@ -4,6 +4,17 @@ install_subdir('.',
   strip_directory: true,
   install_dir: get_option('datadir') / 'doc' / 'heddle',
   install_tag: 'doc')
+
+# The installed pages lie beside their index, which is the README's list of them.
+custom_target('index.md',
+  input: '../README.md',
+  output: 'index.md',
+  command: [find_program('sed'), '-e', '/^## Documentation/,$!d', '-e', '/(LICENSE)/d', '-e', 's/^#//',
+    '-e', 's,](doc/,](,g', '@INPUT@'],
+  capture: true,
+  install: true,
+  install_dir: get_option('datadir') / 'doc' / 'heddle',
+  install_tag: 'doc')
 subdir('man')
 
 # The tests build these again, against an installed copy. Here they meet the project's warnings and linters.

@@ -52,24 +52,30 @@ static int dial_until(struct client *client, const char *path, unsigned int retr
 	return result;
 }
 
+static bool is_absent(int result)
+{
+	return result == -ENOENT || result == -ECONNREFUSED;
+}
+
 /*
- * The service's socket comes after the retries, which may be meant for a target that was just started by
- * hand. Where there is no service, such a target gets a moment unasked, so that a command can follow
- * `nvmf_tgt &`.
+ * Retries are for a target that was just started with `nvmf_tgt &`, so they never end at the service. A
+ * caller who has no service to use gives such a target a moment unasked.
  */
 static int find_target(struct client *client)
 {
 	client->socket = SCHEMA_DEFAULT_SOCKET;
+	if (client->retries)
+		return dial_until(client, client->socket, client->retries);
 
-	int result = dial_until(client, client->socket, client->retries);
+	bool may_use_service = access(BUILT_SERVICE_SOCKET, W_OK) == 0;
+	int result = dial(client, client->socket);
 
-	if (result != -ENOENT && result != -ECONNREFUSED)
+	if (is_absent(result) && !may_use_service)
+		result = dial_until(client, client->socket, START_RETRIES);
+	if (!is_absent(result) || access(BUILT_SERVICE_SOCKET, F_OK) < 0)
 		return result;
-	if (access(BUILT_SERVICE_SOCKET, F_OK) == 0) {
-		client->socket = BUILT_SERVICE_SOCKET;
-		return dial(client, client->socket);
-	}
-	return client->retries ? result : dial_until(client, client->socket, START_RETRIES);
+	client->socket = BUILT_SERVICE_SOCKET;
+	return dial(client, client->socket);
 }
 
 static int open_stream(struct client *client, struct error *error)

@@ -51,12 +51,14 @@ void help_print_overview(void)
 	puts("Usage: heddlectl [OPTION]... COMMAND [ARGUMENT]...\n"
 	     "       heddlectl [OPTION]... < FILE_OF_COMMANDS\n"
 	     "Control a running nvmf_tgt. 'heddlectl COMMAND --help' explains one command.\n\nOptions");
-	print_item("-s PATH", "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET
-			      "; or, if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
+	print_item("-s PATH",
+		   "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET
+		   "; or, without -r and if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
 	print_item("-t SECONDS", "How long to wait for an answer. Default: 60.");
-	print_item("-r COUNT",
-		   "Try this many more times to connect, 0.2 s apart. Without -s or a service, a target "
-		   "gets 2 s to start anyway.");
+	print_item(
+		"-r COUNT",
+		"Try this many more times to connect, 0.2 s apart. Without -s or a service that you may use, "
+		"a target gets 2 s to start anyway.");
 	print_item("--dry-run", "Print the requests, and send nothing.");
 	print_item("--raw", "Print results as rpc.py does: a name without quotes, and nothing for true.");
 	print_item("--version", "Print the version.");

@@ -21,6 +21,7 @@
 struct import {
 	const json_t *root;
 	const char *key_directory;
+	bool assumes_no_keys;
 	bool is_dry_run;
 	json_t *key_files; /* For each path, whether this import made the file. */
 	struct plan plan;
@@ -131,22 +132,38 @@ static int add_namespace(struct import *import, const json_t *subsystem, const j
 	return 0;
 }
 
-/* `attribute` is configfs's name. nvmetcli saves it without "dhchap_", in an object of that name. */
-static void find_key(const json_t *root, const char *hostnqn, const char *attribute, char text[SECRET_SIZE])
+/*
+ * `attribute` is configfs's name. nvmetcli saves it without "dhchap_", in an object of that name. Blank for a
+ * host without that key, and NULL if the file does not tell.
+ */
+static const char *saved_key(const json_t *root, const char *hostnqn, const char *attribute)
 {
 	json_t *host;
 	size_t i;
 
-	kernel_target_read_key(hostnqn, attribute, text);
 	json_array_foreach(json_object_get(root, "hosts"), i, host) {
 		const char *saved = param_string(json_object_get(host, "dhchap"), strchr(attribute, '_') + 1);
 
-		if (!param_string(host, "nqn") || strcmp(param_string(host, "nqn"), hostnqn) != 0)
-			continue;
-		saved = saved ? saved : param_string(host, attribute);
-		if (saved && saved[strspn(saved, " \n")])
-			text_copy(text, SECRET_SIZE, saved);
+		if (param_string(host, "nqn") && strcmp(param_string(host, "nqn"), hostnqn) == 0)
+			return saved ? saved : param_string(host, attribute);
 	}
+	return NULL;
+}
+
+/* `text` is empty if there is no key. Returns false if neither the file nor nvmet tells. */
+static bool find_key(const struct import *import, const char *hostnqn, const char *attribute,
+		     char text[SECRET_SIZE])
+{
+	const char *saved = saved_key(import->root, hostnqn, attribute);
+	bool is_in_kernel = kernel_target_read_key(hostnqn, attribute, text);
+
+	if (saved && saved[strspn(saved, " \n")])
+		text_copy(text, SECRET_SIZE, saved);
+	else if (text[0] && import->is_dry_run)
+		complain("the file lacks the %s of host %s, which 'nvmetcli clear' would delete; "
+			 "remove only nvmet's ports and namespaces",
+			 attribute, hostnqn);
+	return saved || is_in_kernel;
 }
 
 /* Once for a host of several subsystems. The file of an earlier import will do. */
@@ -184,7 +201,14 @@ static int add_key(struct import *import, const char *hostnqn, const char *attri
 	struct auth_key key;
 
 	name[0] = '\0';
-	find_key(import->root, hostnqn, attribute, text);
+	/* A host notices by itself that the controller's key has gone, but not that its own is not asked for.
+	 */
+	if (!find_key(import, hostnqn, attribute, text) && strcmp(attribute, "dhchap_key") == 0 &&
+	    !import->assumes_no_keys)
+		return error_set(
+			import->error, -ENOKEY,
+			"neither the file nor nvmet tells whether this host has a key; "
+			"give --assume-no-keys if it has none, or put its 'dhchap_key' into 'hosts'");
 	if (!text[0])
 		return 0;
 	uuid_to_text(&host, digits);
@@ -411,6 +435,7 @@ static int import_nvmet(struct client *client, const json_t *params, struct erro
 	struct import import = {
 		.root = root,
 		.key_directory = param_string(params, "key_dir"),
+		.assumes_no_keys = json_is_true(json_object_get(params, "assume_no_keys")),
 		.is_dry_run = client->is_dry_run,
 		.key_files = json_object(),
 		.error = error,
@@ -433,6 +458,10 @@ static const struct param import_params[] = {
 	PARAM_STRING("file", NULL, "What 'nvmetcli save' wrote, usually /etc/nvmet/config.json.",
 		     .traits = REQUIRED),
 	PARAM_STRING("key_dir", NULL, "A directory for the hosts' DH-HMAC-CHAP keys, if they have any."),
+	PARAM_BOOLEAN("assume_no_keys", NULL,
+		      "Admit a host without authentication if neither the file nor nvmet tells whether it "
+		      "has a key.",
+		      .traits = CLI_SWITCH),
 	{ 0 },
 };
 

@@ -56,11 +56,17 @@ int kernel_target_check_unused(const char *path, const struct stat *status, stru
 	return result;
 }
 
-void kernel_target_read_key(const char *hostnqn, const char *attribute, char text[SECRET_SIZE])
+bool kernel_target_read_key(const char *hostnqn, const char *attribute, char text[SECRET_SIZE])
 {
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), NVMET "/hosts/%s/%s", hostnqn, attribute);
-	if (text_read_line(text, SECRET_SIZE, path) < 0)
-		text[0] = '\0';
+	if (text_read_line(text, SECRET_SIZE, path) == 0)
+		return true;
+	text[0] = '\0';
+	if (access(path, F_OK) == 0)
+		return false;
+	/* A kernel without authentication has the host, but not the attribute. */
+	*strrchr(path, '/') = '\0';
+	return access(path, X_OK) == 0;
 }

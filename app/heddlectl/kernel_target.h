@@ -9,5 +9,8 @@
  */
 int kernel_target_check_unused(const char *path, const struct stat *status, struct error *error);
 
-/* nvmetcli does not always save keys. `text` is empty if there is none, and the caller wipes it. */
-void kernel_target_read_key(const char *hostnqn, const char *attribute, char text[SECRET_SIZE]);
+/*
+ * nvmetcli does not always save keys. `text` is empty if there is none, and the caller wipes it. Returns
+ * false if nvmet does not have the host, or the key cannot be read.
+ */
+bool kernel_target_read_key(const char *hostnqn, const char *attribute, char text[SECRET_SIZE]);

@@ -3,7 +3,7 @@
  *
  *     cc -shared -fPIC $(pkg-config --cflags heddle) -o guard.so guard.c
  *     nvmf_tgt --module ./guard.so &
- *     heddlectl bdev_malloc_create -b Malloc0 64 512
+ *     heddlectl -r 50 bdev_malloc_create -b Malloc0 64 512
  *     heddlectl bdev_guard_create Guard0 Malloc0
  *     heddlectl bdev_guard_set Guard0 --protect
  */

@@ -222,7 +222,7 @@ def test_import_nvmet_keeps_identity_access_and_ana(target, connect, tmp_path, n
     subsystem["namespaces"].append({"nsid": 2, "enable": 0, "device": {"path": "gone"}})
     port["ana_groups"] = [{"grpid": 2, "ana": {"state": "non-optimized"}}]
     port["referrals"] = [{"name": "r", "enable": 1, "addr": port["addr"] | {"traddr": "127.0.0.9"}}]
-    assert "namespace 2 of" in import_nvmet(target, tmp_path, nvmet_config).stderr
+    assert "namespace 2 of" in import_nvmet(target, tmp_path, nvmet_config, "--assume-no-keys").stderr
     way = Export(subsystem["nqn"], "127.0.0.1", int(port["addr"]["trsvcid"]))
     host = connect(way, Identity(HOST))
     assert (host.cntlid, host.controller.sn.strip(), host.controller.mn.strip()) == (7, b"0123abcd", b"Linux")
@@ -304,6 +304,19 @@ def test_import_nvmet_keeps_the_hosts_keys(target, connect, tmp_path, nvmet_conf
     Transaction(admin, HOST_NQN, *keys).run()
     admin.execute(query)
     assert connect(way, Identity(HOST)).active_namespaces() == [1]
+
+
+@pytest.mark.parametrize(
+    "hosts", [[], [{"nqn": HOST}], [{"nqn": HOST, "dhchap": {"key": 1, "ctrl_key": ""}}]], ids=str
+)
+def test_import_nvmet_refuses_a_host_that_may_have_had_a_key(target, tmp_path, nvmet_config, hosts):
+    nvmet_config["hosts"] = hosts
+    nvmet_config["subsystems"][0] |= {"attr": {"allow_any_host": "0"}, "allowed_hosts": [HOST]}
+    before = snapshot(target)
+    refusal = import_nvmet(target, tmp_path, nvmet_config, status=1).stderr
+    assert "allowed_hosts[0]: " in refusal
+    assert "--assume-no-keys" in refusal
+    assert snapshot(target) == before
 
 
 def test_a_failed_import_leaves_no_key_and_replaces_none(target, tmp_path, nvmet_config, keys):

@@ -8,6 +8,7 @@ import pytest
 
 from support import HEDDLE_PERF, HEDDLECTL, NVMF_TGT, ROOT, Process, run
 from support.installed import Installed
+from support.manual import Page
 from support.process import DEADLINE
 
 pytestmark = pytest.mark.xdist_group("install")
@@ -44,6 +45,14 @@ def test_everything_is_installed_and_nothing_of_the_tests(installed):
     programs = {path.name for path in installed.find("bin").iterdir()}
     assert programs == {"nvmf_tgt", "heddlectl", "heddle-perf", "heddle-setup"}
     assert "usage: heddle-setup" in run(installed.find("heddle-setup"), "--help").stdout
+
+
+def test_the_installed_manual_has_an_index_and_no_broken_link(installed):
+    folder = installed.find("doc/heddle/index.md").parent
+    links = {path.name: Page(path).links for path in folder.glob("*.md")}
+    assert set(links["index.md"]) == set(links) - {"index.md"}
+    files = {link.partition("#")[0] for each in links.values() for link in each if "://" not in link}
+    assert [name for name in files if not (folder / name).exists()] == []
 
 
 def test_the_shared_library_has_its_soname_and_binds_at_once(installed):

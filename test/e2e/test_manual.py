@@ -14,6 +14,7 @@ import pytest
 from support import HEDDLECTL, NVMF_TGT, ROOT, SANITIZED, MiB, ceph, free_port, spdk_rpc
 from support.fio import Fio
 from support.installed import COUNTS_LINES, Installed
+from support.manual import PAGES
 from support.reader import Reader
 from support.target import core_list
 
@@ -90,7 +91,7 @@ def test_configuration(read, port, tmp_path):
     reader = read(
         "configuration.md",
         {
-            "ctl export disk.img": f"ctl export disk.img --listen 127.0.0.1:{port}",
+            "50 export disk.img": f"50 export disk.img --listen 127.0.0.1:{port}",
             "--listen 192.0.2.1": f"--listen 192.0.2.2:{port}",
             "/dev/disk/by-id/DISK": "other.img",
         },
@@ -188,6 +189,20 @@ def test_bdevs(read, disk):
     reader.follow()
     limits = ask(reader, "bdev_get_bdevs")[0]["assigned_rate_limits"]
     assert (limits["rw_ios_per_sec"], limits["w_mbytes_per_sec"]) == (20000, 100)
+
+
+@pytest.mark.skipif(not ceph.MODULE.exists(), reason="the Ceph module is not built")
+def test_the_examples_of_each_kind_of_bdev(make_target, tmp_path):
+    """Those that need an SSD or a cluster go as far as they can without."""
+    target = make_target("--module", ceph.MODULE)
+    examples = dict(re.findall(r"(?m)^\| `(\w+)` \|.*\| `(bdev_.*)` \|$", PAGES["bdevs.md"].text))
+    assert '"traddr": "0000:17:00.0"' in target.ctl("--dry-run", *examples.pop("nvme").split()).stdout
+    assert "ceph" in target.ctl(*examples.pop("rbd").split(), status=1).stderr
+    for kind, example in examples.items():
+        (tmp_path / kind).write_bytes(bytes(MiB))
+        target.ctl(*(tmp_path / kind if word.startswith("/") else word for word in example.split()))
+    names = {bdev["name"] for bdev in target.rpc("bdev_get_bdevs")}
+    assert {"Null0", "Ram0", "Disk0", "Disk1", "Disk0p3", "Slow0", "EE_Slow0"} <= names
 
 
 def test_protocol(read):

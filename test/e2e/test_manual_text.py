@@ -1,6 +1,7 @@
 """What the manual names is there: links, files, functions, and the flags of commands that no test runs."""
 
 import functools
+import itertools
 import os
 import re
 import shlex
@@ -27,6 +28,14 @@ def test_every_command_is_run_by_a_test_or_has_a_reason():
     assert not [page.name for page in WRITTEN if page.languages - LANGUAGES], "fence each block as sh or text"
     commands = [command for page in WRITTEN for command in page.commands]
     assert not [pattern for pattern in NOT_RUN if not any(re.match(pattern, each) for each in commands)]
+
+
+def test_the_command_after_the_start_of_a_target_waits_for_it():
+    """Otherwise root's would reach the service. The README is for an ordinary user."""
+    pairs = [pair for page in WRITTEN for pair in itertools.pairwise(page.commands)]
+    after = [second for first, second in pairs if re.match(r"nvmf_tgt .*&", first)]
+    assert len(after) > 5
+    assert not [command for command in after if re.match(r"heddlectl (?!-r )", command)]
 
 
 def test_links_lead_to_files_and_headings():

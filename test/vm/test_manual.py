@@ -14,6 +14,7 @@ import pytest
 from support import HEDDLECTL, NVMF_TGT, Process, run, wait_until
 from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe
+from support.keys import Key
 from support.reader import Reader
 
 pytestmark = pytest.mark.guest(**TWO_SSDS)
@@ -91,6 +92,29 @@ def test_heddlectl_waits_for_a_target_that_is_starting():
             assert "Nothing is exported" in client.output
             target.send_signal(signal.SIGTERM)
             target.wait()
+
+
+def test_heddlectl_with_retries_never_takes_the_service():
+    Path("/run/heddle").mkdir(exist_ok=True)
+    with Process(NVMF_TGT, "-r", "/run/heddle/rpc.sock") as service:
+        wait_until(lambda: "ready" in service.output, "the service")
+        assert json.loads(run(HEDDLECTL, "framework_get_reactors").stdout)["pid"] == service.pid
+        assert "/var/tmp/spdk.sock" in run(HEDDLECTL, "-r", "1", "status", status=1).stderr
+        service.send_signal(signal.SIGTERM)
+        service.wait()
+
+
+def test_the_check_for_the_move_names_a_key_that_only_nvmet_has(nvmet, target, tmp_path):
+    host = "nqn.2014-08.com.example:moving"
+    nvmet.allow_only(nvmet.export().nqn, host)
+    subsystem = {"nqn": NQN, "allowed_hosts": [host]}
+    (tmp_path / "nvmet.json").write_text(json.dumps({"ports": [], "subsystems": [subsystem]}))
+    check = ("--dry-run", "import-nvmet", tmp_path / "nvmet.json", "--key-dir", tmp_path)
+    assert target.ctl(*check).stderr == ""
+    Path("/sys/kernel/config/nvmet/hosts", host, "dhchap_key").write_text(Key(tmp_path).text)
+    done = target.ctl(*check)
+    assert f"the file lacks the dhchap_key of host {host}" in done.stderr
+    assert "keyring_file_add_key" in done.stdout
 
 
 def test_a_disk_that_nvmet_serves_can_be_checked_for_the_move_but_not_exported(nvmet, target, tmp_path):
