@@ -52,7 +52,7 @@ def test_spdk_rpc_sets_a_disk_up_and_reads_it_back(target, connect):
 @pytest.mark.parametrize("way", ["-c", "spdk-rpc", "heddlectl"])
 @pytest.mark.parametrize("name", ["spdk-saved.json", "spdk-batched.json"])
 def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way, name):
-    """SPDK v26.05 saved the first. The second is written by hand, with a batch and other builds' sections."""
+    """SPDK v26.05 saved the first. The second is made up, with a batch and other builds' sections."""
     port, path = free_port(), tmp_path / "saved.json"
     path.write_text((ROOT / "test/data" / name).read_text().replace("4420", str(port)))
     target = make_target(*{"-c": ["-c", path], "spdk-rpc": ["--wait-for-rpc"], "heddlectl": []}[way])
