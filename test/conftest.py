@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_makereport():
     """CI has every prerequisite, so a skip there means that something was not built or fetched."""
     report = (yield).get_result()
-    if report.skipped and os.environ.get("HEDDLE_REQUIRE_GUEST"):
+    if report.skipped and os.environ.get("HEDDLE_NO_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped here: {report.longrepr[2]}"
 

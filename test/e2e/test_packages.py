@@ -1,4 +1,4 @@
-"""In clean Debian 12 roots: the packages under a real systemd, and the README's two commands."""
+"""In clean Debian 12 roots: the packages and a source install under systemd, and the README's commands."""
 
 import json
 import re
@@ -68,6 +68,10 @@ def test_the_service_starts_as_its_own_user_and_exports_nothing(machine):
     assert "/run/heddle/rpc.sock: Permission denied" in refusal
 
 
+def test_the_log_is_in_the_journal(machine):
+    wait_until(lambda: "ready" in machine("journalctl -u heddle", status=None).stdout, "the target's log")
+
+
 def test_systemd_finds_the_unit_sound_and_confined(machine):
     verdict = machine("systemd-analyze verify --man=no heddle.service")
     assert verdict.stdout + verdict.stderr == ""
@@ -131,24 +135,49 @@ def test_the_confined_service_loads_the_ceph_module_and_uses_io_uring_and_the_tr
     assert "nvmf_tcp" in machine("heddlectl trace").stdout
 
 
-def test_a_target_that_was_started_by_hand_comes_before_the_service(machine):
-    script = "nvmf_tgt & heddlectl -r 300 framework_get_reactors; kill $!; wait $!"
+def test_a_target_that_was_started_from_a_shell_comes_before_the_service(machine):
+    script = "nvmf_tgt & heddlectl -r 50 framework_get_reactors; kill $!; wait $!"
     assert json.loads(machine(script).stdout)["pid"] != int(show(machine, "MainPID"))
     assert json.loads(machine("heddlectl framework_get_reactors").stdout)["pid"] == int(
         show(machine, "MainPID")
     )
 
 
-@pytest.mark.timeout(4 * LONG)
-def test_quickstart_and_the_tests_run_from_a_clone_on_a_bare_machine(tmp_path):
-    """The clone has what is committed."""
-    run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, tmp_path / "heddle.git")
-    root = Root(tmp_path / "root")
+def test_a_purge_leaves_the_state_and_the_user_for_the_next_install(machine, disk):
+    machine("dpkg --purge heddle heddle-fio heddle-rbd libheddle-dev libheddle0")
+    machine("test ! -e /usr/bin/nvmf_tgt; test -s /var/lib/heddle/journal; id heddle")
+    machine("dpkg -i /packages/*.deb")
+    machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A bare machine with what is committed, and the output of its scripts/quickstart."""
+    folder = tmp_path_factory.mktemp("clone")
+    run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, folder / "heddle.git")
+    root = Root(folder / "root")
     root.install("git")
-    script = f"cd; git clone file://{tmp_path}/heddle.git; cd heddle; scripts/quickstart"
-    output = root(script, show=tmp_path / "heddle.git")
+    script = f"cd; git clone file://{folder}/heddle.git; cd heddle; scripts/quickstart"
+    yield root, root(script, show=folder / "heddle.git")
+    shutil.rmtree(root.path)
+
+
+@pytest.mark.timeout(4 * LONG)
+def test_quickstart_and_the_tests_run_from_a_clone_on_a_bare_machine(clone):
+    root, output = clone
     assert "Installing with apt-get" in output
     assert "The target has stopped" in output
     assert (root.path / "root/heddle/build/app/fio/libheddle-fio.so").exists()
-    assert re.fullmatch(r"\d+ passed, 0 failed, \d+ skipped", root("~/heddle/scripts/test").splitlines()[-1])
-    shutil.rmtree(root.path)
+    summary = root("HEDDLE_NO_SKIPS=1 ~/heddle/scripts/test").splitlines()[-1]
+    assert re.fullmatch(r"\d+ passed, 0 failed, 0 skipped", summary)
+
+
+def test_the_service_runs_from_a_source_install(clone):
+    root, _ = clone
+    root.install("systemd")
+    root("cd ~/heddle; meson install -C build; ldconfig")
+    with root.booted() as machine:
+        machine("systemd-sysusers; systemctl enable --now heddle")
+        assert "/usr/local/bin/nvmf_tgt" in show(machine, "ExecStart")
+        assert machine(f"stat -c %U /proc/{show(machine, 'MainPID')}").stdout == "heddle\n"
+        assert "Nothing is exported" in machine("/usr/local/bin/heddlectl status").stdout

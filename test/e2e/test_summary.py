@@ -30,7 +30,7 @@ def test_in_ci_a_missing_prerequisite_is_a_failure(tmp_path, required, status, l
     """Both tests find an empty build: one skips itself, and the other is marked."""
     tests = ["test/e2e/test_fio.py::test_the_engine_exports_one_name_and_does_its_io_through_the_library"]
     tests += ["test/e2e/test_rbd.py::test_the_daemon_does_not_link_ceph"]
-    environment = {"HEDDLE_BUILD": str(tmp_path), "HEDDLE_REQUIRE_GUEST": required}
+    environment = {"HEDDLE_BUILD": str(tmp_path), "HEDDLE_NO_SKIPS": required}
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
     output = run(*command, env=environment, cwd=ROOT, status=status).stdout
     assert line in output.splitlines()[-1], output

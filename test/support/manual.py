@@ -6,7 +6,7 @@ from functools import cached_property
 from support.paths import ROOT
 
 _OWN_RUN = "it is a stage of the run that this test is part of"
-_PACKAGES = "it changes the machine; the long tests of test_packages.py do the like in a clean root"
+_PACKAGES = "it needs a machine of its own; the long tests of test_packages.py run it in a clean root"
 _NVMETCLI = "Debian 12 has no nvmetcli; test/vm/test_control_plane.py does the same through configfs"
 
 # The commands that no test takes from its page, by a pattern for their start, each with the reason.
@@ -18,7 +18,7 @@ NOT_RUN = {
     r"scripts/record-promises": "it rewrites the baselines, with the readers that test_promises.py runs",
     r"/usr/bin/python3 -m pytest ": "it is a test of this suite",
     r"scripts/package|sudo (apt|meson|ldconfig|systemd-sysusers)\b|journalctl ": _PACKAGES,
-    r"sudo .*/srv/heddle": _PACKAGES,
+    r"sudo .*/srv/heddle": "it needs the service; test_packages.py exports a smaller file in a clean root",
     r"nvmetcli ": _NVMETCLI,
     r"modprobe -a mlx5_ib|ip .* eth2": "it needs a real NIC",
     r"nvme connect-all ": "Ceph does not run in the guest; the README's test runs this command",
