@@ -223,6 +223,23 @@ static void amendment_saved(struct call *call, int result)
 	call_step(call, object->is_pending ? NULL : call_runner(call), amended);
 }
 
+/* A later release's parameters cannot be checked, and must not be lost. */
+static json_t *take_unknown(const struct method *method, json_t *saved)
+{
+	json_t *unknown = json_object();
+	const char *name;
+	json_t *value;
+	void *next;
+
+	json_object_foreach_safe(saved, next, name, value) {
+		if (schema_find_param(method->params, name))
+			continue;
+		json_object_set(unknown, name, value);
+		json_object_del(saved, name);
+	}
+	return unknown;
+}
+
 static int check_amendment(struct call *call, const struct object *object)
 {
 	call->saved = object_params(object) ? json_deep_copy(object_params(object)) : json_object();
@@ -231,11 +248,13 @@ static int check_amendment(struct call *call, const struct object *object)
 
 	/* In the descriptor's order, so that the result does not depend on the order of the calls. */
 	json_t *merged = call->saved;
+	json_t *unknown = take_unknown(call->method, merged);
 
 	json_object_update(merged, call->params);
 
 	int result = schema_validate(call->method, merged, &call->saved, &call->error);
 
+	json_object_update_new(call->saved, unknown);
 	json_decref(merged);
 	if (result == 0)
 		result = change_check_footing(call->handler->kind, call->key, call->saved, &call->error);

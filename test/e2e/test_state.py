@@ -353,6 +353,9 @@ def test_a_later_releases_parameter_is_neither_ignored_nor_lost(make_target, sta
     assert_told_to_retry(Export(NQN, "127.0.0.1", port), Identity(HOST))
     assert "may_only_read" in target.ctl("save_config").stdout
     wait_until(lambda: "nvmf_set_crdt applies in part only" in target.log, "the warning")
+    target.rpc("heddle_set_for_next_start", **entry("nvmf_set_crdt", crdt2=3))
+    changed = entry("nvmf_set_crdt", crdt1=1, crdt2=3, from_the_future=2)
+    assert changed in crash(target).rpc("framework_get_config", name="nvmf")
 
 
 def test_an_unknown_entry_cannot_be_changed_but_can_be_deleted(make_target, state):
