@@ -90,6 +90,7 @@ class Peer(contextlib.ExitStack):
             self.address, self.key, self.crqsize = map(int, numbers)
         self._cids = itertools.count(1)
         self._next_capsule = 64 * 1024
+        self._sent = 0
 
     def _lines(self):
         output = self.process.output
@@ -108,6 +109,7 @@ class Peer(contextlib.ExitStack):
         start, self._next_capsule = self._next_capsule, self._next_capsule + len(capsule)
         self.memory[start : self._next_capsule] = capsule
         os.write(self._orders, f"send {start} {len(capsule)}\n".encode())
+        self._sent += 1
 
     def send(self, command, sgl=None, data=b"", receive=True):
         """Returns the command ID. Without `receive` there is no buffer for the response."""
@@ -139,6 +141,10 @@ class Peer(contextlib.ExitStack):
         self.memory[self.DATA : self.DATA + len(data)] = data
         qid, size = self.qid if qid is None else qid, size or self.size
         return self.execute(nvme.connect(qid, size - 1, kato=0 if qid else 600_000), self.keyed(len(data)))
+
+    def wait_sent(self):
+        """Until the target's device has every capsule."""
+        wait_until(lambda: self._lines().count(["sent"]) == self._sent, "the capsules to arrive")
 
     def wait_disconnected(self):
         wait_until(lambda: ["disconnected"] in self._lines(), "the target to disconnect")

@@ -71,11 +71,18 @@ def test_a_bad_capsule_ends_its_queue_and_no_other_and_its_buffers_return(
     def answered(status, *arguments):
         return lambda peer: peer.execute(*arguments)[0] == status or pytest.fail(f"no {status.name}")
 
+    def invalidate_wrongly(peer):
+        """The host's end fails, and sends nothing more. The target learns of it from its next answer."""
+        with target.process.frozen():
+            peer.send(READ, peer.keyed(4096, kind=0x4F))
+            peer.send(READ, peer.keyed(4096))
+            peer.wait_sent()
+
     faults = {
         "key of a read": lambda peer: peer.send(large, peer.keyed(128 * 1024, key=0x7777)),
         "key of a write": lambda peer: peer.send(WRITE, peer.keyed(4096, key=0x7777)),
         "length past the region": lambda peer: peer.send(large, peer.keyed(128 * 1024, 2 * MiB - 512)),
-        "key that cannot be invalidated": lambda peer: peer.send(READ, peer.keyed(4096, kind=0x4F)),
+        "key that cannot be invalidated": invalidate_wrongly,
         "SGL type": answered(Status.SGL_TYPE_INVALID, READ, good.keyed(4096, kind=0x20)),
         "length in the capsule": answered(
             Status.DATA_SGL_LENGTH_INVALID, WRITE, Peer.in_capsule(4096), bytes(512)
@@ -91,9 +98,6 @@ def test_a_bad_capsule_ends_its_queue_and_no_other_and_its_buffers_return(
         print(name)
         with host.add_queue(size=4) as peer:
             commit(peer)
-            if name == "key that cannot be invalidated":
-                # It is this end that fails, and its device tells the target nothing.
-                peer.send(READ, peer.keyed(4096))
             peer.wait_disconnected()
         # The pools hold so little that a lost buffer would stop this.
         assert good.execute(large, good.keyed(128 * 1024))[0] == Status.SUCCESS

@@ -3,7 +3,8 @@
  * usage: peer MEMORY_FD ADDRESS PORT READ_DEPTH PRIVATE_DATA_IN_HEX
  *
  * It prints "accepted ADDRESS KEY CRQSIZE" for the shared memory, or "rejected STATUS". Then it obeys lines
- * of "send OFFSET LENGTH" and "receive OFFSET LENGTH", and prints "received OFFSET" and "disconnected".
+ * of "send OFFSET LENGTH" and "receive OFFSET LENGTH", and prints "sent", "received OFFSET" and
+ * "disconnected".
  */
 #include <arpa/inet.h>
 #include <inttypes.h>
@@ -136,6 +137,8 @@ static void report_completions(void)
 	while (ibv_poll_cq(cq.cq, 1, &completion) > 0) {
 		if (completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_RECV)
 			printf("received %" PRIu64 "\n", completion.wr_id);
+		if (completion.status == IBV_WC_SUCCESS && completion.opcode == IBV_WC_SEND)
+			puts("sent");
 	}
 }
 
