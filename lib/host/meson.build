@@ -26,7 +26,7 @@ host_sources = files(
   'steps.c',
   'transport.c',
   'watch.c')
-host_sources += files('transport/tcp.c', 'transport/tcp_io.c')
+host_sources += files('transport/tcp.c', 'transport/tcp_io.c', 'transport/tcp_scratch.c')
 host_deps = [auth_dep, tcp_dep]
 
 # For the archive: the libraries of our own that it takes in, and the system's that its user must link.

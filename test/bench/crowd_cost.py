@@ -3,7 +3,8 @@
 
 memory: the growth of each side's resident memory, over the number of connections, when they are new and when
 they have fallen idle after 4 KiB writes at full depth. The target's backend holds the writes, so that all are
-in it at once. Its shared pools count; the initiator's data buffers, which are the caller's, do not.
+in it at once. Its shared pools count; the initiator's data buffers, which are the caller's, do not. The
+initiator also reads at full depth.
 
 loop: callgrind's count for the whole target, over single reads with a sleep before each. So every read pays
 for a pass with work, an empty pass, and the way into sleep.
@@ -37,10 +38,6 @@ def start_target(stack, *flags, **options):
     return target
 
 
-def resident(process, field):
-    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * KiB
-
-
 def print_memory(side, count, start, **sizes):
     figures = (f"{name} {(size - start) / count / KiB:.1f}" for name, size in sizes.items())
     print(f"{side}, KiB for each of {count} connections:", ", ".join(figures), flush=True)
@@ -49,14 +46,19 @@ def print_memory(side, count, start, **sizes):
 def measure_target_memory(stack, count):
     target = start_target(stack)
     export = export_slow(target, write=10)
-    start = resident(target, "VmRSS")
+    start = target.process.resident_bytes()
     _, queues = connect_crowd(stack, export, count)
     time.sleep(SETTLING_SECONDS)
-    new = resident(target, "VmRSS")
+    new = target.process.resident_bytes()
     write_at_full_depth(queues)
     time.sleep(SETTLING_SECONDS)
     print_memory(
-        "target", count, start, new=new, peak=resident(target, "VmHWM"), after=resident(target, "VmRSS")
+        "target",
+        count,
+        start,
+        new=new,
+        peak=target.process.resident_bytes("VmHWM"),
+        after=target.process.resident_bytes(),
     )
 
 
@@ -64,13 +66,15 @@ def measure_initiator_memory(stack, count):
     export = start_target(stack).export("null")
     initiator = stack.enter_context(Initiator())
     controller = initiator.connect(export)
-    start = resident(initiator.process, "RssAnon")
+    start = initiator.process.resident_bytes("RssAnon")
     queues = [controller.queue() for _ in range(count)]
-    new = resident(initiator.process, "RssAnon")
+    new = initiator.process.resident_bytes("RssAnon")
     for queue in queues:
         for write in [queue.submit(Op.WRITE, data=bytes(4096)) for _ in range(DEPTH)]:
             queue.finish(write)
-    print_memory("initiator", count, start, new=new, after=resident(initiator.process, "RssAnon"))
+        for read in [queue.submit(Op.READ, length=4096) for _ in range(DEPTH)]:
+            queue.finish(read)
+    print_memory("initiator", count, start, new=new, after=initiator.process.resident_bytes("RssAnon"))
 
 
 def measure_loop(stack, connections, subsystems, remotes):

@@ -21,6 +21,7 @@ from support.crowd import (
     soft_limit,
     write_at_full_depth,
 )
+from support.initiator import Op
 from support.perf import perf_json
 from support.process import DEADLINE
 from support.raw import Closed, Host, Load, nvme, pdu
@@ -183,6 +184,22 @@ def test_an_idle_queue_keeps_at_most_256_kib_also_after_a_burst(make_cramped, ma
     assert per_queue() <= IDLE_QUEUE_BYTES
     write_at_full_depth(queues)
     wait_until(lambda: per_queue() <= IDLE_QUEUE_BYTES, "the pages to be given back")
+
+
+def test_an_idle_queue_of_the_library_keeps_no_receive_buffer(make_target, initiator):
+    target = make_target()
+    target.create_transport(max_io_qpairs_per_ctrlr=64)
+    controller = initiator.connect(target.export("null"))
+    queues = [controller.queue() for _ in range(17)]
+
+    def resident_after_deep_reads(some):
+        for queue in some:
+            for read in [queue.submit(Op.READ, length=16 * KiB) for _ in range(32)]:
+                queue.finish(read)
+        return initiator.process.resident_bytes("RssAnon")
+
+    first = resident_after_deep_reads(queues[:1])
+    assert (resident_after_deep_reads(queues[1:]) - first) / 16 <= 32 * KiB
 
 
 def test_hosts_that_use_up_the_descriptors_are_refused_and_leave_room_to_manage(make_target, tmp_path):

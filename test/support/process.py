@@ -142,8 +142,8 @@ class Process:
         times = [(task / "schedstat").read_text().split()[: 1 + with_waits] for task in tasks]
         return sum(int(each) for thread in times for each in thread) / 1e9
 
-    def resident_bytes(self):
-        return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+    def resident_bytes(self, field="VmRSS"):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
 
     def open_descriptors(self):
         return len(os.listdir(f"/proc/{self.pid}/fd"))

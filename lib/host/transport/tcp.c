@@ -8,8 +8,6 @@
 #include "host/boundary.h"
 #include "tcp/socket.h"
 
-#define ADMIN_SCRATCH_SIZE (2 * TLS_RECORD_SIZE)
-
 struct tcp_endpoint {
 	struct host_endpoint base;
 	const struct host_endpoint_settings *settings;
@@ -100,7 +98,6 @@ static void free_queue(struct host_tcp_queue *queue)
 {
 	tls_free(queue->tls);
 	free(queue->sender.zerocopy);
-	free(queue->scratch);
 	free(queue);
 }
 
@@ -123,11 +120,9 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
-	new->scratch_size = is_admin ? ADMIN_SCRATCH_SIZE : TCP_SCRATCH_SIZE;
-	new->scratch = malloc(new->scratch_size);
 	new->tls = endpoint->tls ? tls_create(endpoint->tls, &endpoint->psk) : NULL;
-	new->fd = new->scratch && (new->tls || !endpoint->tls) ? dial(endpoint, is_admin, error)
-							       : error_set(error, -ENOMEM, "out of memory");
+	new->fd = new->tls || !endpoint->tls ? dial(endpoint, is_admin, error)
+					     : error_set(error, -ENOMEM, "out of memory");
 	if (new->fd < 0) {
 		free_queue(new);
 		return error->code;
@@ -191,7 +186,12 @@ static int connect_queue(struct host_queue *base, struct error *error)
 /* Discards what comes. Returns whether the target has closed its end. */
 static bool see_end(struct host_tcp_queue *queue)
 {
-	ssize_t length = recv(queue->fd, queue->scratch, queue->scratch_size, MSG_DONTWAIT);
+	void *scratch = host_tcp_scratch();
+
+	if (!scratch)
+		return false;
+
+	ssize_t length = recv(queue->fd, scratch, TCP_SCRATCH_SIZE, MSG_DONTWAIT);
 
 	return length == 0 || (length < 0 && errno == ECONNRESET);
 }

@@ -1,4 +1,4 @@
-/* What the two halves of the TCP transport share: tcp.c has the connection, tcp_io.c the commands. */
+/* What the parts of the TCP transport share: tcp.c has the connection, tcp_io.c the commands. */
 #pragma once
 
 #include "host/resolve.h"
@@ -46,8 +46,6 @@ struct host_tcp_queue {
 	struct host_request *receiving; /* Whose C2HData is coming in. */
 	bool receiving_ends_it;
 
-	void *scratch;
-	size_t scratch_size;
 	struct tls *tls;
 	struct list lenders; /* The outputs of answered commands whose data the kernel still has. */
 	struct tcp_zerocopy_stats zerocopy_stats;
@@ -63,6 +61,9 @@ static inline struct host_tcp_queue *host_tcp_queue_of(struct host_queue *queue)
 {
 	return container_of(queue, struct host_tcp_queue, base);
 }
+
+/* The calling thread's TCP_SCRATCH_SIZE bytes, or NULL if memory is short. */
+void *host_tcp_scratch(void);
 
 void host_tcp_submit(struct host_queue *base, struct host_request *request);
 void host_tcp_flush(struct host_queue *base);

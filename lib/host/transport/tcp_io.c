@@ -326,8 +326,13 @@ static int fail_connection(struct host_tcp_queue *queue, int code, struct error 
 int host_tcp_poll(struct host_queue *base, struct error *error)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
+	void *scratch = host_tcp_scratch();
+
+	if (unlikely(!scratch))
+		return error_set(error, -ENOMEM, "out of memory");
+
 	struct tcp_input input;
-	ssize_t length = tcp_read(&queue->receiver, queue->fd, queue->scratch, queue->scratch_size, &input);
+	ssize_t length = tcp_read(&queue->receiver, queue->fd, scratch, TCP_SCRATCH_SIZE, &input);
 
 	/* What has arrived is read before a failure to send is reported: it may say why. */
 	if (unlikely(length < 0 || (length == 0 && queue->send_error)))
