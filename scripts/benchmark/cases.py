@@ -9,7 +9,7 @@ from benchmark import fio, kernel_host
 from benchmark.errors import UnavailableError
 from benchmark.lab import LINUX, Host
 from benchmark.session import Session
-from benchmark.targets import Disk, Export, Target, best_tuning, scratch_disk, start_target
+from benchmark.targets import Disk, Export, Target, best_transport_options, scratch_disk, start_target
 from benchmark.workload import KIB, MIB, WORKLOADS, Workload, size_text
 
 SUBSYSTEMS = 16
@@ -45,8 +45,8 @@ def serve(session: Session, stack: str, transport: str, cores: list[int], worklo
     else:
         session.note("SSDs, and their preconditioning: no configuration names any, so null devices stand in")
         disks = [Disk("null")] * (2 if session.options.quick else SUBSYSTEMS)
-    tuning = best_tuning(stack, transport, workload.write_size)
-    return start_target(session.lab.target, stack, cores, disks, transport, tuning)
+    options = best_transport_options(stack, transport, workload.write_size)
+    return start_target(session.lab.target, stack, cores, disks, transport, options)
 
 
 def share_out(hosts: list[Host], exports: list[Export]) -> list[tuple[Host, list[Export]]]:
@@ -208,7 +208,7 @@ def placement(session: Session) -> None:
                 else:
                     client.machine.need_module(f"nvme-{network}")
                     disks = scratch or session.ssds.disks(stack, 1)
-                    tuning = best_tuning(stack, network, workload.write_size)
-                    target = start_target(server, stack, server.cores, disks, network, tuning)
+                    options = best_transport_options(stack, network, workload.write_size)
+                    target = start_target(server, stack, server.cores, disks, network, options)
                     clients = attach([client], LINUX, target)
                 placed_loads(session, stack, network, fio.FioLoad(clients, target, workload), rates)

@@ -23,7 +23,6 @@ class Row:
     target: str = HEDDLE  # Of the side that is compared with SPDK at both ends.
     initiator: str = HEDDLE
     spdk_batch: int = 32  # Its perf tool's -C.
-    spdk_sockets: dict[str, object] = field(default_factory=dict)
 
 
 ROWS = [

@@ -8,12 +8,13 @@ from benchmark.errors import UnavailableError
 from benchmark.lab import HEDDLE, LOOPBACK, SPDK, Host, Lab
 from benchmark.results import Pair, Ratio, RowResult
 from benchmark.rows import ROWS, Figure, Row
-from benchmark.session import Session
-from benchmark.targets import Disk, Target, Tuning, best_tuning, scratch_disk, start_target
+from benchmark.session import RAMP_SHARE, Session
+from benchmark.targets import Disk, Parameters, Target, best_transport_options, scratch_disk, start_target
 from benchmark.workload import Sample, Spread, median_of, median_sample
 
 SECONDS = 0.4
 FLOOR_SECONDS = 0.2
+WARM_UP_SECONDS = 0.1
 PROBE_MILLISECONDS = 10
 # The states that were seen are four times apart.
 SAME_STATE = 1.7
@@ -37,12 +38,12 @@ def loopback_hosts(lab: Lab) -> tuple[Host, Host]:
     return server, replace(server, cores=cores[:1])
 
 
-def tuning_of(row: Row, stack: str) -> Tuning:
+def transport_options(row: Row, stack: str) -> Parameters:
     workload = row.workload
-    transport = best_tuning(stack, "tcp", workload.write_size).transport
+    options = best_transport_options(stack, "tcp", workload.write_size)
     if workload.connections > MOST_QUEUES:
-        transport |= {"max_io_qpairs_per_ctrlr": workload.connections}
-    return Tuning(transport, row.spdk_sockets if stack == SPDK else {})
+        options |= {"max_io_qpairs_per_ctrlr": workload.connections}
+    return options
 
 
 def fio_options(row: Row) -> fio.Options:
@@ -52,6 +53,12 @@ def fio_options(row: Row) -> fio.Options:
 def figure_of(sample: Sample, figure: Figure) -> float:
     values = {"IOPS": sample.iops, "average latency": sample.average_us}
     return values.get(figure, sample.percentiles_us["99"])
+
+
+def run_alone(load: Load, seconds: float) -> Sample:
+    """fio gets a ramp, since SPDK's plugin is still connecting when fio's clock starts."""
+    with load.target.resumed():
+        return load.run(seconds, RAMP_SHARE * seconds) if isinstance(load, fio.FioLoad) else load.run(seconds)
 
 
 @dataclass
@@ -64,7 +71,8 @@ class Bench:
     seconds: float
 
     def start(self, stack: str, disk: Disk) -> Target:
-        return start_target(self.server, stack, self.server.cores, [disk], "tcp", tuning_of(self.row, stack))
+        options = transport_options(self.row, stack)
+        return start_target(self.server, stack, self.server.cores, [disk], "tcp", options)
 
     def load(self, stack: str, target: Target) -> Load:
         row = self.row
@@ -75,7 +83,7 @@ class Bench:
         return perf.PerfLoad(self.client, stack, target, row.workload, flags)
 
     def prepare(self, sides: list[tuple[str, str]], disk: Disk) -> list[Load]:
-        """A load for each target and initiator, after a run that does not count. The targets are paused."""
+        """A load for each target and initiator, after runs that do not count. The targets are paused."""
         targets = {}
         for stack in dict(sides):
             targets[stack] = target = self.start(stack, disk)
@@ -84,8 +92,9 @@ class Bench:
             target.pause()
         loads = [self.load(initiator, targets[stack]) for stack, initiator in sides]
         for load in loads:
-            with load.target.resumed():
-                load.run(min(0.1, self.seconds))
+            # The perf tools' first run only finds the rate.
+            for _ in range(2):
+                run_alone(load, min(WARM_UP_SECONDS, self.seconds))
         return loads
 
     def floor(self, milliseconds: int, *shape: int) -> float:
@@ -113,8 +122,7 @@ class Bench:
             if step < 0:
                 floor = self.floor_iops()
             else:
-                with loads[step].target.resumed():
-                    samples[step] = loads[step].run(self.seconds)
+                samples[step] = run_alone(loads[step], self.seconds)
             trips.append(self.floor(PROBE_MILLISECONDS))
         ordered = trips[::-1] if backwards else trips
         floor = floor if is_one_state(ordered[:3]) else None
@@ -134,7 +142,7 @@ def is_one_state(round_trips: list[float]) -> bool:
     return max(round_trips) <= min(SAME_STATE * min(round_trips), BUSY_NS)
 
 
-def summarize(row: Row, pairs: list[Pair], verified: int) -> RowResult:
+def summarize(row: Row, pairs: list[Pair], verified: int, peer: Target) -> RowResult:
     kept = [pair for pair in pairs if pair.kept] or pairs
     both = [(pair.heddle, pair.spdk) for pair in kept if pair.spdk]
     ratios = []
@@ -143,8 +151,7 @@ def summarize(row: Row, pairs: list[Pair], verified: int) -> RowResult:
         met = spread.median >= goal if figure == "IOPS" else spread.median <= goal
         ratios.append(Ratio(figure, spread, goal, met if kept[0].kept else None))
     of_floor = [pair.heddle.iops / pair.floor_iops for pair in pairs if pair.floor_iops]
-    tuning = tuning_of(row, SPDK)
-    settings = tuning.transport | tuning.sockets | ({} if row.fio_batch else {"-C": row.spdk_batch})
+    settings = peer.settings | ({} if row.fio_batch else {"-C": row.spdk_batch})
     return RowResult(
         row.name,
         row.title,
@@ -206,7 +213,7 @@ def measure_row(session: Session, row: Row, place: str) -> RowResult:
         while sum(pair.kept for pair in pairs) < wanted and len(pairs) < 2 * wanted:
             pairs.append(bench.pair(loads, backwards=len(pairs) % 2 == 1))
             session.say(f"{place} {row.name}: {describe(pairs[-1])}")
-    return summarize(row, pairs, bench.verify(disk))
+    return summarize(row, pairs, bench.verify(disk), loads[-1].target)
 
 
 def run(session: Session) -> None:

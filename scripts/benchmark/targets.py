@@ -18,6 +18,8 @@ NULL_BLK = Path("/sys/kernel/config/nullb")
 BLOCK = 4 * KIB
 SPDK_MIB = 512  # What one of its processes needs beside RAM disks and large pools.
 
+Parameters = dict[str, object]
+
 
 @dataclass(frozen=True)
 class Disk:
@@ -46,20 +48,25 @@ class Export:
         return " ".join(f"{key}:{value}" for key, value in (self.listener | {"subnqn": self.nqn}).items())
 
 
-@dataclass(frozen=True)
-class Tuning:
-    """Parameters of nvmf_create_transport, and of SPDK's sock_impl_set_options."""
-
-    transport: dict[str, object] = field(default_factory=dict)
-    sockets: dict[str, object] = field(default_factory=dict)
-
-
-def best_tuning(stack: str, transport: str, write_size: int = 0) -> Tuning:
+def best_transport_options(stack: str, transport: str, write_size: int = 0) -> Parameters:
     """Heddle keeps its defaults. SPDK is fastest when a TCP write comes whole with its command."""
     if stack != SPDK:
-        return Tuning()
+        return {}
     in_capsule = max(8 * KIB, write_size) if transport == "tcp" else 4 * KIB
-    return Tuning({"max_queue_depth": 256, "in_capsule_data_size": in_capsule})
+    return {"max_queue_depth": 256, "in_capsule_data_size": in_capsule}
+
+
+def spdk_startup(host: Host, cores: int, disks: int) -> dict[str, Parameters]:
+    """Its pools do not grow by themselves, so each core adds what a reactor of Heddle has."""
+    pools: Parameters = {
+        "small_pool_count": 8192 + 2048 * (cores - 1) + 1024 * (disks - 1),
+        "large_pool_count": 1024 + 512 * (cores - 1),
+    }
+    calls = {"iobuf_set_options": pools}
+    if all(address.startswith("127.") for address in host.addresses):
+        # Zero-copy harms on loopback, and SPDK itself notices that only for 127.0.0.1.
+        calls["sock_impl_set_options"] = {"impl_name": "posix", "enable_zerocopy_send_server": False}
+    return calls
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,7 @@ class Target:
     exports: list[Export]
     process: Process | None = None
     socket: Path | None = None
+    settings: Parameters = field(default_factory=dict)  # For the report.
 
     def rpc(self, method: str, **params: object) -> Any:
         answer = self.host.machine.call("rpc", self.socket, method, params)
@@ -129,7 +137,7 @@ def start_daemon(
         pools = SPDK_MIB * (1 + len(cores)) + 64 * (len(disks) - 1)
         flags += ["--disable-cpumask-locks", *spdk_memory_flags(host, stored + pools)]
     process = machine.start(host.program(stack, "target"), *flags)
-    target = Target(host, exports, process, socket)
+    target = Target(host, exports, process, socket, {"hugepages": "--no-huge" not in flags})
 
     def answers() -> bool:
         process.check_alive()
@@ -141,11 +149,15 @@ def start_daemon(
     return target
 
 
-def configure_daemon(target: Target, disks: list[Disk], tuning: Tuning) -> None:
-    if tuning.sockets:
-        target.rpc("sock_impl_set_options", impl_name="posix", **tuning.sockets)
+def configure_daemon(
+    target: Target, disks: list[Disk], startup: dict[str, Parameters], options: Parameters
+) -> None:
+    for method, parameters in startup.items():
+        target.rpc(method, **parameters)
+        target.settings.update(parameters)
     target.rpc("framework_start_init")
-    target.rpc("nvmf_create_transport", trtype=target.exports[0].transport.upper(), **tuning.transport)
+    target.rpc("nvmf_create_transport", trtype=target.exports[0].transport.upper(), **options)
+    target.settings.update(options)
     for number, (disk, export) in enumerate(zip(disks, target.exports, strict=True)):
         bdev = add_bdev(target, disk, f"Disk{number}")
         target.rpc(
@@ -207,7 +219,7 @@ def start_target(
     cores: list[int],
     disks: list[Disk],
     transport: str = "tcp",
-    tuning: Tuning | None = None,
+    options: Parameters | None = None,
 ) -> Target:
     """The disks take the host's addresses in turn. nvmet runs where the kernel likes."""
     port = host.machine.call("reserve_port")
@@ -220,9 +232,6 @@ def start_target(
         return start_nvmet(host, disks, exports)
     assert stack in (HEDDLE, SPDK)
     target = start_daemon(host, stack, cores, disks, exports)
-    tuning = tuning or best_tuning(stack, transport)
-    if stack == SPDK and all(address.startswith("127.") for address in host.addresses):
-        # Zero-copy harms on loopback, and SPDK itself notices that only for 127.0.0.1.
-        tuning = Tuning(tuning.transport, tuning.sockets | {"enable_zerocopy_send_server": False})
-    configure_daemon(target, disks, tuning)
+    startup = spdk_startup(host, len(cores), len(disks)) if stack == SPDK else {}
+    configure_daemon(target, disks, startup, options or best_transport_options(stack, transport))
     return target

@@ -73,8 +73,24 @@ def test_the_ratios_follow_from_the_pairs_and_a_peer_without_isal_gets_no_digest
         check_sample(row["heddle"], block_size(row["name"]))
         assert row["verified_bytes"] > 0
     assert large["spdk_settings"]["in_capsule_data_size"] == 131072
+    assert large["spdk_settings"]["enable_zerocopy_send_server"] is False
     assert " -C " in (peer / "spdk_nvme_perf.calls").read_text()
     assert pictures(bench) == {"ratios.png", "depth1.png"}
+
+
+def test_the_mixed_rows_join_one_end_of_each_stack(bench, peer):
+    calls = {}
+    for row in ("our-target", "our-initiator"):
+        (result,) = bench.run(f"--spdk {peer} --rows {row} --seconds 0.02 --pairs 1 --no-plots")["table"]
+        assert result["ratios"] and result["verified_bytes"] > 0
+        log = peer / "spdk_nvme_perf.calls"
+        calls[row] = set(re.findall(r"subnqn:(\S+)", log.read_text()))
+        log.unlink()
+    # The peer's initiator loads both targets, or only its own.
+    assert {row: len(subsystems) for row, subsystems in calls.items()} == {
+        "our-target": 2,
+        "our-initiator": 1,
+    }
 
 
 def test_a_test_case_says_what_does_not_fit_the_machine(bench):
@@ -149,6 +165,29 @@ def test_a_bad_flag_is_refused_by_its_value(bench, flags):
 def test_the_core_serves_reads_over_the_in_process_transport():
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     assert float(run(BUILD / "test/bench/core", f"[{cores}]", 10000).stdout) > 0
+
+
+@pytest.mark.full
+@pytest.mark.valgrind
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize(
+    ("mode", "limits"),
+    [("core", {"core": 400}), ("rdma", {"nvmf_tgt": 600, "libheddle": 600})],
+    ids=["core", "rdma"],
+)
+def test_a_read_stays_within_its_instructions(mode, limits):
+    """The limits are for the default build with Debian 12's GCC."""
+    output = run(ROOT / "test/bench/instructions.py", mode, timeout=1200).stdout
+    counts = dict(re.findall(r"^  (\w+)\S*: (\d+) instructions per read", output, re.MULTILINE))
+    assert all(100 < int(counts[program]) <= limit for program, limit in limits.items()), output
+
+
+@pytest.mark.full
+@pytest.mark.valgrind
+def test_a_loop_pass_costs_no_more_with_idle_connections_and_subsystems():
+    output = run(ROOT / "test/bench/crowd_cost.py", "loop", "--count", 300, timeout=300).stdout
+    few, many = (float(line.split()[3]) for line in output.splitlines()[1:])
+    assert 0 < many <= 1.05 * few, output
 
 
 @pytest.mark.parametrize("shape", ["4096 70 128 1 0", "131072 50 64 3 8", "512 0 1 128 0"])
