@@ -17,14 +17,15 @@
  */
 #define FEWEST_PER_NAP 1.5
 #define MOST_PER_NAP 12.0
+#define MOST_BYTES_PER_NAP (48 * KIB)
 
 #define BURST 8
 
-static void begin(struct moderation *moderation, enum waiting choice, uint64_t now, uint64_t completed)
+static void begin(struct moderation *moderation, enum waiting choice, uint64_t now, struct progress done)
 {
 	moderation->choice = choice;
 	moderation->since = now;
-	moderation->completed_before = completed;
+	moderation->before = done;
 }
 
 static double expected_in(const struct moderation *moderation, uint64_t time)
@@ -32,17 +33,20 @@ static double expected_in(const struct moderation *moderation, uint64_t time)
 	return (double)moderation->reference_count * (double)time / (double)moderation->reference_time;
 }
 
-static void end_spinning(struct moderation *moderation, uint64_t now, uint64_t completed)
+static void end_spinning(struct moderation *moderation, uint64_t now, struct progress done)
 {
 	moderation->reference_time = now - moderation->since;
-	moderation->reference_count = completed - moderation->completed_before;
+	moderation->reference_count = done.commands - moderation->before.commands;
 
 	double per_nap = expected_in(moderation, MODERATION_NAP);
+	uint64_t naps = moderation->reference_time / MODERATION_NAP;
+	bool is_heavy =
+		per_nap > MOST_PER_NAP || done.bytes - moderation->before.bytes > naps * MOST_BYTES_PER_NAP;
 
-	if (moderation->reference_count < FEWEST_COMPLETIONS || per_nap > MOST_PER_NAP)
-		begin(moderation, WAIT_SPIN, now, completed);
+	if (moderation->reference_count < FEWEST_COMPLETIONS || is_heavy)
+		begin(moderation, WAIT_SPIN, now, done);
 	else
-		begin(moderation, per_nap < FEWEST_PER_NAP ? WAIT_SLEEP : WAIT_NAP, now, completed);
+		begin(moderation, per_nap < FEWEST_PER_NAP ? WAIT_SLEEP : WAIT_NAP, now, done);
 }
 
 /* Whether a burst and random arrivals hardly explain it: three standard deviations, and one of the reference.
@@ -55,10 +59,10 @@ static bool is_beyond_chance(const struct moderation *moderation, double differe
 	       rest * rest > 9 * expected + expected * expected / (double)moderation->reference_count;
 }
 
-static void check_saving(struct moderation *moderation, uint64_t now, uint64_t completed)
+static void check_saving(struct moderation *moderation, uint64_t now, struct progress done)
 {
 	double expected = expected_in(moderation, now - moderation->since);
-	double seen = (double)(completed - moderation->completed_before);
+	double seen = (double)(done.commands - moderation->before.commands);
 	bool load_has_grown = is_beyond_chance(moderation, seen - 1.25 * expected, expected);
 
 	if (is_beyond_chance(moderation, expected - seen, expected))
@@ -67,20 +71,19 @@ static void check_saving(struct moderation *moderation, uint64_t now, uint64_t c
 		moderation->failures = 0;
 	else if (!load_has_grown)
 		return;
-	begin(moderation, WAIT_SPIN, now, completed);
+	begin(moderation, WAIT_SPIN, now, done);
 }
 
-enum waiting moderation_choose(struct moderation *moderation, uint64_t now, uint64_t completed)
+enum waiting moderation_choose(struct moderation *moderation, uint64_t now, struct progress done)
 {
 	bool has_paused = now - moderation->last_call >= PAUSE;
 
 	moderation->last_call = now;
 	if (has_paused)
-		*moderation =
-			(struct moderation){ .last_call = now, .since = now, .completed_before = completed };
+		*moderation = (struct moderation){ .last_call = now, .since = now, .before = done };
 	else if (moderation->choice != WAIT_SPIN)
-		check_saving(moderation, now, completed);
+		check_saving(moderation, now, done);
 	else if (now - moderation->since >= SHORTEST_SPINNING << moderation->failures)
-		end_spinning(moderation, now, completed);
+		end_spinning(moderation, now, done);
 	return moderation->choice;
 }

@@ -19,18 +19,24 @@ enum waiting {
 	WAIT_NAP,   /* For MODERATION_NAP, whatever comes, so that one wake-up serves several commands. */
 };
 
+/* A reactor's I/O since its start. */
+struct progress {
+	uint64_t commands;
+	uint64_t bytes;
+};
+
 /* A zeroed one is ready. */
 struct moderation {
 	enum waiting choice;
 	unsigned int failures;
 	uint64_t last_call;
 	uint64_t since;
-	uint64_t completed_before;
+	struct progress before;
 
 	/* The last stretch of spinning. */
 	uint64_t reference_time;
 	uint64_t reference_count;
 };
 
-/* For each pass without work. `completed` counts the reactor's I/O since its start. */
-enum waiting moderation_choose(struct moderation *moderation, uint64_t now, uint64_t completed);
+/* For each pass without work. */
+enum waiting moderation_choose(struct moderation *moderation, uint64_t now, struct progress done);

@@ -318,8 +318,9 @@ static bool idle(struct reactor *reactor, uint64_t idle_time)
 	enum waiting choice = WAIT_SPIN;
 
 	if (reactor->is_adaptive)
-		choice = moderation_choose(&reactor->moderation, reactor->now,
-					   counter_get(&reactor->completed_io));
+		choice = moderation_choose(
+			&reactor->moderation, reactor->now,
+			(struct progress){ counter_get(&reactor->completed_io), reactor->completed_bytes });
 	if (choice == WAIT_NAP && idle_time < MODERATION_NAP &&
 	    reactor->now - reactor->last_message >= NO_NAP_AFTER_MESSAGE)
 		nap(reactor);

@@ -59,6 +59,7 @@ struct reactor {
 	/* Its own thread may read this: the time at the start of the pass, or of its tasks. */
 	uint64_t now;
 
+	uint64_t completed_bytes; /* Its user counts these too. */
 	uint64_t idle_spin;
 	bool is_adaptive;
 	struct moderation moderation;

@@ -33,4 +33,5 @@ static ALWAYS_INLINE void tally_request(const struct request *request, enum io_k
 			counter_add(&view->counters.buffer_waits, 1);
 	}
 	counter_add(&queue->reactor->completed_io, 1);
+	queue->reactor->completed_bytes += length;
 }

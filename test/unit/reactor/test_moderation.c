@@ -15,6 +15,7 @@ struct simulation {
 	uint64_t now;
 	uint64_t next_arrival;
 	uint64_t completed;
+	uint64_t size; /* Of each command. */
 };
 
 struct load {
@@ -49,8 +50,8 @@ static struct outcome simulate(struct simulation *simulation, struct load load, 
 
 	for (uint64_t end = simulation->now + duration; simulation->now < end;) {
 		uint64_t start = simulation->now;
-		enum waiting choice =
-			moderation_choose(&simulation->moderation, start, simulation->completed);
+		struct progress done = { simulation->completed, simulation->completed * simulation->size };
+		enum waiting choice = moderation_choose(&simulation->moderation, start, done);
 
 		if (choice == WAIT_SPIN)
 			simulation->now += POLL_TIME;
@@ -68,7 +69,7 @@ static struct outcome simulate(struct simulation *simulation, struct load load, 
 
 static struct outcome run_for_seconds(struct load load, uint64_t seconds)
 {
-	return simulate(&(struct simulation){ .seed = 1 }, load, seconds * SECOND);
+	return simulate(&(struct simulation){ .seed = 1, .size = 4096 }, load, seconds * SECOND);
 }
 
 static void a_light_load_that_keeps_its_pace_is_served_between_naps(void **state)
@@ -92,6 +93,16 @@ static void a_heavy_load_is_never_kept_waiting(void **state)
 	struct outcome outcome = run_for_seconds((struct load){ 3 * MICROSECOND, EVEN }, 1);
 
 	assert_int_equal(outcome.time_in[WAIT_NAP] + outcome.time_in[WAIT_SLEEP], 0);
+}
+
+static void large_commands_make_a_load_heavy_from_a_gigabyte_a_second(void **state)
+{
+	for (uint64_t gap = 100 * MICROSECOND; gap <= 200 * MICROSECOND; gap *= 2) {
+		struct simulation simulation = { .seed = 1, .size = 131072 };
+		struct outcome outcome = simulate(&simulation, (struct load){ gap, EVEN }, SECOND);
+
+		assert_int_equal(outcome.time_in[WAIT_SLEEP] > 0, gap == 200 * MICROSECOND);
+	}
 }
 
 static void a_host_that_waits_for_each_answer_keeps_its_rate(void **state)
@@ -138,6 +149,7 @@ int main(void)
 		cmocka_unit_test(a_light_load_that_keeps_its_pace_is_served_between_naps),
 		cmocka_unit_test(a_sparse_load_wakes_it_for_each_command),
 		cmocka_unit_test(a_heavy_load_is_never_kept_waiting),
+		cmocka_unit_test(large_commands_make_a_load_heavy_from_a_gigabyte_a_second),
 		cmocka_unit_test(a_host_that_waits_for_each_answer_keeps_its_rate),
 		cmocka_unit_test(it_follows_a_load_that_changes),
 		cmocka_unit_test(failures_are_forgotten_after_a_pause),

@@ -16,7 +16,7 @@ static struct seen {
 	bool has_work;
 } seen;
 
-enum waiting moderation_choose(struct moderation *moderation, uint64_t now, uint64_t completed)
+enum waiting moderation_choose(struct moderation *moderation, uint64_t now, struct progress done)
 {
 	return WAIT_NAP;
 }
