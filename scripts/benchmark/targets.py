@@ -5,6 +5,7 @@ import itertools
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -85,9 +86,15 @@ class Target:
             raise BenchError(f"{self.host.machine.name}: {method}: {answer['error']['message']}")
         return answer["result"]
 
+    def has_no_host(self, export: Export) -> bool:
+        return not self.rpc("nvmf_subsystem_get_controllers", nqn=export.nqn)
+
     def pause(self) -> None:
         """One that polls would take its core from whatever is measured next."""
         assert self.process
+        # While SPDK frees a connection's hugepages, it holds a lock that its initiator needs to start.
+        for export in self.exports:
+            wait_until(partial(self.has_no_host, export), "the hosts to leave")
         self.process.send_signal("SIGSTOP")
 
     @contextlib.contextmanager
