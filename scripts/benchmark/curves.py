@@ -26,7 +26,8 @@ def cpu_against_load(session: Session) -> None:
             target = start_target(server, stack, server.cores, [Disk("null")])
             clients = [fio.engine_client(client, stack, target.exports)]
             load = fio.FioLoad(clients, target, Workload())
-            batches = {} if stack == HEDDLE else fio.batches_of(32)
+            # Without them fio, once behind its rate, reaps nothing until it has sent its whole depth singly.
+            batches = fio.batches_of(32)
             full = session.measure("load", stack, "tcp", replace(load, options=batches), percent=100)
             for percent in session.axis(PERCENTS):
                 options = batches | fio.rate_of(full.iops * percent / 100, load.workload)
