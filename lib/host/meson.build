@@ -53,7 +53,8 @@ host_dep = declare_dependency(link_with: host_lib, include_directories: public_i
 heddle_lib = shared_library('heddle',
   link_whole: host_lib,
   dependencies: host_deps,
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'heddle.map'] + bind_now,
+  # It stays loaded, or each dlopen() would take another key for its threads' receive buffers.
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'heddle.map', '-Wl,-z,nodelete'] + bind_now,
   link_depends: 'heddle.map',
   version: meson.project_version(),
   soversion: '0',

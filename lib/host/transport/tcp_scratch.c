@@ -10,7 +10,7 @@
 static pthread_key_t key;
 static bool has_key;
 
-/* The destructor is libc's, since a thread may outlive this library. */
+/* The destructor is libc's, since a thread may outlive a plugin that has this library linked in. */
 static void create_key(void)
 {
 	has_key = pthread_key_create(&key, free) == 0;

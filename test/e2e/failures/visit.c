@@ -1,10 +1,12 @@
 /*
  * Standard input is a socket. For each byte from it, this uses libheddle from a new context to its end, and
- * answers with a line: "ok", or what failed. It allocates nothing itself.
+ * answers with a line: "ok", or what failed. Each visit has a new thread, so that what the library keeps
+ * for a thread is made and freed again.
  *
  * usage: visit TRANSPORT HOST_NQN DHCHAP_KEY DHCHAP_CTRLR_KEY PSK
  */
 #include <heddle/heddle.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -97,6 +99,21 @@ static int visit(const char *transport, const struct heddle_connect_options *opt
 	return result;
 }
 
+struct errand {
+	const char *transport;
+	const struct heddle_connect_options *options;
+	struct heddle_error error;
+};
+
+static void *run_errand(void *argument)
+{
+	struct errand *errand = argument;
+
+	if (visit(errand->transport, errand->options, &errand->error) == 0)
+		snprintf(errand->error.message, sizeof(errand->error.message), "ok");
+	return NULL;
+}
+
 int main(int count, char **arguments)
 {
 	if (count != 6)
@@ -110,12 +127,18 @@ int main(int count, char **arguments)
 		.dhchap_ctrlr_key = *arguments[4] ? arguments[4] : NULL,
 		.psk = *arguments[5] ? arguments[5] : NULL,
 	};
-	struct heddle_error error;
-	char line[sizeof(error.message) + 1];
+	struct errand errand = { .transport = arguments[1], .options = &options };
+	char line[sizeof(errand.error.message) + 1];
 
 	while (read(STDIN_FILENO, line, 1) == 1) {
+		pthread_t thread;
+		int failure = pthread_create(&thread, NULL, run_errand, &errand);
+
+		if (!failure)
+			pthread_join(thread, NULL);
+
 		int length = snprintf(line, sizeof(line), "%s\n",
-				      visit(arguments[1], &options, &error) == 0 ? "ok" : error.message);
+				      failure ? strerror(failure) : errand.error.message);
 
 		if (write(STDIN_FILENO, line, (size_t)length) != length)
 			return 1;
