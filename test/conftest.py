@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support import SANITIZED, net  # noqa: E402
+from support.installed import COUNTS_LINES  # noqa: E402
 from support.target import Target  # noqa: E402
 
 os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1")
@@ -25,7 +26,8 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    for marker, is_unwanted in {"full": not config.getoption("full"), "valgrind": SANITIZED}.items():
+    unwanted = {"full": not config.getoption("full"), "valgrind": SANITIZED or COUNTS_LINES}
+    for marker, is_unwanted in unwanted.items():
         if is_unwanted:
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])
             items[:] = [item for item in items if not item.get_closest_marker(marker)]

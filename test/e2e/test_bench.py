@@ -10,6 +10,7 @@ import pytest
 
 from support import BUILD, HEDDLE_PERF, NVMF_TGT, ROOT, Process, free_port, run, wait_until
 from support.bench import Bench, block_size, check_sample, seen, toml
+from support.guest.outside import why_no_guest
 from support.sshd import sshd
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="each side needs a core")
@@ -177,6 +178,8 @@ def test_the_core_serves_reads_over_the_in_process_transport():
 )
 def test_a_read_stays_within_its_instructions(mode, limits):
     """The limits are for the default build with Debian 12's GCC."""
+    if mode == "rdma" and (reason := why_no_guest()):
+        pytest.skip(reason)
     output = run(ROOT / "test/bench/instructions.py", mode, timeout=1200).stdout
     counts = dict(re.findall(r"^  (\w+)\S*: (\d+) instructions per read", output, re.MULTILINE))
     assert all(100 < int(counts[program]) <= limit for program, limit in limits.items()), output

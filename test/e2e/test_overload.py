@@ -186,11 +186,14 @@ def test_an_idle_queue_keeps_at_most_256_kib_also_after_a_burst(make_cramped, ma
     wait_until(lambda: per_queue() <= IDLE_QUEUE_BYTES, "the pages to be given back")
 
 
-def test_an_idle_queue_of_the_library_keeps_no_receive_buffer(make_target, initiator):
+def test_an_idle_queue_of_the_library_keeps_no_receive_buffer(make_target, make_initiator):
+    """ASan would keep all that is freed. The limit leaves room for a transparent hugepage."""
+    options = "detect_stack_use_after_return=0:quarantine_size_mb=0"
+    initiator = make_initiator(prefix=["env", f"ASAN_OPTIONS={options}"])
     target = make_target()
     target.create_transport(max_io_qpairs_per_ctrlr=64)
     controller = initiator.connect(target.export("null"))
-    queues = [controller.queue() for _ in range(17)]
+    queues = [controller.queue() for _ in range(33)]
 
     def resident_after_deep_reads(some):
         for queue in some:
@@ -199,7 +202,7 @@ def test_an_idle_queue_of_the_library_keeps_no_receive_buffer(make_target, initi
         return initiator.process.resident_bytes("RssAnon")
 
     first = resident_after_deep_reads(queues[:1])
-    assert (resident_after_deep_reads(queues[1:]) - first) / 16 <= 32 * KiB
+    assert (resident_after_deep_reads(queues[1:]) - first) / 32 <= IDLE_QUEUE_BYTES / 2
 
 
 def test_hosts_that_use_up_the_descriptors_are_refused_and_leave_room_to_manage(make_target, tmp_path):
