@@ -240,8 +240,7 @@ def test_handshakes_are_bounded_in_number_and_time(make_target, key, cleanup):
     for queue in waiting:
         queue.expect_end()
     assert all(connection.socket.recv(1) == b"" for connection in silent)
-    assert "4096 others have not finished" in target.log
-    assert re.search(r"from .*127\.0\.0\.1.*: too many other connections", target.log)
+    assert re.search(r"from .*127\.0\.0\.1.*: too many other connections have not finished", target.log)
     assert "did not authenticate in time" in target.log
     admin.execute(command(Admin.KEEP_ALIVE))
     enter(cleanup, export, key)
