@@ -37,6 +37,7 @@ BUGS = {
         {
             "c2h_success && request->result == 0": "c2h_success && request->length != 1536",
             "(completes ? NVME_TCP_FLAG_SUCCESS : 0)": "NVME_TCP_FLAG_SUCCESS",
+            "& NVME_TCP_FLAG_SUCCESS) ||": "& NVME_TCP_FLAG_SUCCESS && output->data_length != 1536) ||",
         },
         "the protocol was broken",
     ),
