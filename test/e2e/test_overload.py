@@ -188,7 +188,7 @@ def test_an_idle_queue_keeps_at_most_256_kib_also_after_a_burst(make_cramped, ma
 
 def test_an_idle_queue_of_the_library_keeps_no_receive_buffer(make_target, make_initiator):
     """ASan would keep all that is freed. The limit leaves room for a transparent hugepage."""
-    options = "detect_stack_use_after_return=0:quarantine_size_mb=0"
+    options = "detect_stack_use_after_return=0:quarantine_size_mb=0:thread_local_quarantine_size_kb=0"
     initiator = make_initiator(prefix=["env", f"ASAN_OPTIONS={options}"])
     target = make_target()
     target.create_transport(max_io_qpairs_per_ctrlr=64)
