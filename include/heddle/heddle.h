@@ -192,6 +192,7 @@ HEDDLE_API int heddle_connect_start(struct heddle_context *context, const char *
 /*
  * Shuts the controller down and frees it and its namespaces. Its queues must have been destroyed. No callback
  * for it runs afterwards. NULL is ignored. Any thread; blocks, for a few seconds at most if the peer is dead.
+ * An SSD gets the time that it states for its shutdown and its reset.
  *
  * A write that failed on a dead connection may still land for a few keep-alive times. From this call on, the
  * context's other controllers, present and future, hold their writes to that namespace back for as long as
@@ -199,7 +200,10 @@ HEDDLE_API int heddle_connect_start(struct heddle_context *context, const char *
  */
 HEDDLE_API void heddle_disconnect(struct heddle_controller *controller);
 
-/* The same without the wait, and not for NULL. `done` is its last callback. Any thread; never blocks. */
+/*
+ * The same without the wait, and not for NULL. `done` is its last callback. It gets -ETIMEDOUT if an SSD did
+ * not finish its shutdown; the controller is freed all the same. Any thread; never blocks.
+ */
 HEDDLE_API void heddle_disconnect_start(struct heddle_controller *controller, heddle_done_fn *done,
 					void *user);
 
@@ -277,8 +281,8 @@ HEDDLE_API int heddle_discover(struct heddle_context *context, const char *trans
 
 /*
  * Connects one more path, of any transport, to the controller's subsystem; its queues then use it too. A path
- * to another subsystem, or on which a namespace has other identifiers, is refused with -EXDEV, and one that
- * is there already with -EALREADY. NULL options mean the controller's; the host's identity and the event
+ * to another subsystem or SSD, or on which a namespace has other identifiers, is refused with -EXDEV, and one
+ * that is there already with -EALREADY. NULL options mean the controller's; the host's identity and the event
  * callback are always the controller's. Any thread; blocks.
  */
 HEDDLE_API int heddle_path_add(struct heddle_controller *controller, const char *transport,
@@ -364,6 +368,7 @@ HEDDLE_API struct heddle_namespace *heddle_namespace_next(struct heddle_controll
 #define HEDDLE_NAMESPACE_CAN_COPY (1U << 7)
 #define HEDDLE_NAMESPACE_CAN_RESERVE (1U << 8)
 #define HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO (1U << 9)
+#define HEDDLE_NAMESPACE_SHARED (1U << 10) /* Several controllers of its subsystem may have it (NMIC). */
 
 struct heddle_namespace_info {
 	uint32_t size;

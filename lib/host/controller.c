@@ -13,6 +13,7 @@ static void free_controller(struct host_notice *notice)
 	struct heddle_controller *controller = container_of(notice, struct heddle_controller, farewell);
 	heddle_done_fn *done = controller->on_closed;
 	void *user = controller->closed_user;
+	struct heddle_error error = controller->shutdown_error;
 
 	list_for_each_safe(struct heddle_namespace, ns, &controller->namespaces, link) {
 		pthread_mutex_destroy(&ns->fence_lock);
@@ -21,7 +22,7 @@ static void free_controller(struct host_notice *notice)
 	explicit_bzero(controller, sizeof(*controller));
 	free(controller);
 	if (done)
-		done(user, NULL);
+		done(user, error.code ? &error : NULL);
 }
 
 uint64_t host_controller_due(const struct heddle_controller *controller)

@@ -36,6 +36,7 @@ struct heddle_controller {
 	struct host_notice farewell; /* Frees it, after every other notice that names it. */
 	heddle_done_fn *on_closed;
 	void *closed_user;
+	struct heddle_error shutdown_error; /* For on_closed, if an SSD did not finish its shutdown. */
 };
 
 /* Services the paths that are due. Returns when that is next needed. It may unlink the controller. */

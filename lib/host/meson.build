@@ -18,6 +18,7 @@ host_sources = files(
   'namespace.c',
   'path.c',
   'queue.c',
+  'quirks.c',
   'resolve.c',
   'retry.c',
   'scan.c',

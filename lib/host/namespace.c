@@ -172,14 +172,20 @@ static int check_agreement(struct host_path *path, const struct host_sighting *s
 		bool renumbered = host_has_identifier(&ns->identity) &&
 				  memcmp(&ns->identity, &sighting->identity, sizeof(ns->identity)) == 0;
 
-		if ((ns->id == sighting->id || renumbered) &&
-		    (path->adding || seen_by_other_live_path(ns, path)))
+		if ((ns->id != sighting->id && !renumbered) ||
+		    (!path->adding && !seen_by_other_live_path(ns, path)))
+			continue;
+		if (ns->identity.private_to != sighting->identity.private_to)
 			return error_set(
 				error, -EXDEV,
-				"namespace %u has another ID, other identifiers or another format than "
-				"on the other paths: every path must present the same device, with the "
-				"same UUID and NGUID",
+				"namespace %u is private to one controller (NMIC): attach this one as "
+				"a controller of its own",
 				ns->id);
+		return error_set(error, -EXDEV,
+				 "namespace %u has another ID, other identifiers or another format than "
+				 "on the other paths: every path must present the same device, with the "
+				 "same UUID and NGUID",
+				 ns->id);
 	}
 	return 0;
 }

@@ -14,6 +14,7 @@ struct host_namespace_identity {
 	char serial[20]; /* The subsystem's, if the namespace has no identifier. */
 	uint32_t block_shift;
 	uint32_t metadata_size;
+	uint32_t private_to; /* If an SSD does not share it: its controller's ID plus 1. Otherwise 0. */
 };
 
 /* Without one, nothing shows that a namespace which comes back holds the same data. */

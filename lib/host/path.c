@@ -192,7 +192,7 @@ static void begin_attempt(struct host_path *path)
 	struct error error;
 
 	path->state = HOST_PATH_OPENING;
-	path->deadline = host_path_now(path) + path->settings.connect_timeout;
+	path->deadline = host_path_now(path) + path->settings.connect_timeout + path->endpoint->reset_timeout;
 	path->keep_alive.answered_at = NEVER;
 	if (host_channel_open(&path->admin, path, &settings, &error) < 0)
 		host_path_fail(path, error.code, "%s", error.message);

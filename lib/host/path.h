@@ -67,7 +67,8 @@ struct host_path {
 	uint64_t deadline;   /* Of the attempt, of the wait before one, or of the removal. */
 	uint64_t down_since; /* NEVER while it is live, and before. */
 	uint64_t live_since;
-	unsigned int attempts; /* That failed in a row. */
+	uint64_t shutdown_deadline; /* Of an SSD. */
+	unsigned int attempts;	    /* That failed in a row. */
 	uint32_t reconnects;
 	bool hopeful;  /* I/O should wait for it. */
 	bool hopeless; /* It will not be retried. */

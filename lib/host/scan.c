@@ -4,12 +4,14 @@
 
 #include "host/controller.h"
 #include "host/lane.h"
+#include "host/quirks.h"
 #include "nvme/log.h"
 #include "nvme/registers.h"
 
 #define MAX_NAMESPACES 8192
 #define SMALLEST_BLOCK_SHIFT 9
 #define LARGEST_BLOCK_SHIFT 16
+#define LARGEST_STRIPE_SHIFT 18 /* In pages. */
 
 struct host_scan {
 	bool ana_only;
@@ -182,9 +184,9 @@ static void descriptors_read(struct host_path *path)
 			       nvme_status_name(status));
 }
 
-static uint32_t read_flags(const struct nvme_identify_controller *identify,
-			   const struct nvme_identify_namespace *data)
+static uint32_t read_flags(const struct host_path *path, const struct nvme_identify_namespace *data)
 {
+	const struct nvme_identify_controller *identify = &path->identify;
 	uint16_t oncs = from_le16(identify->oncs);
 	const struct {
 		bool holds;
@@ -192,7 +194,8 @@ static uint32_t read_flags(const struct nvme_identify_controller *identify,
 	} facts[] = {
 		{ data->nsattr & NVME_NSATTR_WRITE_PROTECTED, HEDDLE_NAMESPACE_READ_ONLY },
 		{ identify->vwc & NVME_VWC_PRESENT, HEDDLE_NAMESPACE_WRITE_CACHE },
-		{ oncs & NVME_ONCS_WRITE_ZEROES, HEDDLE_NAMESPACE_CAN_WRITE_ZEROES },
+		{ (oncs & NVME_ONCS_WRITE_ZEROES) && !(path->endpoint->quirks & HOST_QUIRK_NO_WRITE_ZEROES),
+		  HEDDLE_NAMESPACE_CAN_WRITE_ZEROES },
 		{ oncs & NVME_ONCS_DATASET_MANAGEMENT, HEDDLE_NAMESPACE_CAN_DEALLOCATE },
 		{ oncs & NVME_ONCS_COMPARE, HEDDLE_NAMESPACE_CAN_COMPARE },
 		{ (oncs & NVME_ONCS_COMPARE) && (from_le16(identify->fuses) & NVME_FUSES_COMPARE_AND_WRITE),
@@ -202,12 +205,24 @@ static uint32_t read_flags(const struct nvme_identify_controller *identify,
 		{ (oncs & NVME_ONCS_RESERVATIONS) && data->rescap, HEDDLE_NAMESPACE_CAN_RESERVE },
 		{ (data->dlfeat & NVME_DLFEAT_READ) == NVME_DLFEAT_READ_ZEROES,
 		  HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO },
+		{ data->nmic & NVME_NMIC_SHARED, HEDDLE_NAMESPACE_SHARED },
 	};
 	uint32_t flags = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
 		flags |= facts[i].holds ? facts[i].flag : 0;
 	return flags;
+}
+
+static uint32_t read_boundary(const struct host_path *path, const struct nvme_identify_namespace *data,
+			      uint32_t block_shift)
+{
+	uint8_t stripe_shift = path->identify.vs[3];
+
+	if (from_le16(data->noiob) || !(path->endpoint->quirks & HOST_QUIRK_STRIPE_SIZE) ||
+	    stripe_shift == 0 || stripe_shift > LARGEST_STRIPE_SHIFT)
+		return from_le16(data->noiob);
+	return (uint32_t)NVME_PAGE_SIZE << stripe_shift >> block_shift;
 }
 
 /* Returns false for a namespace that is inactive, or whose format makes no sense. */
@@ -228,14 +243,16 @@ static bool read_namespace(struct host_sighting *sighting, const struct host_pat
 		.id = path->scan->last_id,
 		.identity = { .block_shift = shift, .metadata_size = from_le16(format->ms) },
 		.capacity = blocks << shift,
-		.flags = read_flags(&path->identify, data),
+		.flags = read_flags(path, data),
 		.physical_block_size = host_min(physical_blocks << shift, GIB),
-		.boundary_blocks = from_le16(data->noiob),
+		.boundary_blocks = read_boundary(path, data, shift),
 		.max_copy_blocks = host_min(from_le16(data->mssrl), from_le32(data->mcl)),
 		.group = from_le32(data->anagrpid),
 	};
 	if (sighting->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
 		sighting->max_compare_and_write = host_min(atomic_blocks << shift, HOST_BOUNCE_SIZE);
+	if (!host_path_is_fabrics(path) && !(sighting->flags & HEDDLE_NAMESPACE_SHARED))
+		sighting->identity.private_to = path->controller_id + 1U;
 	memcpy(sighting->identity.nguid, data->nguid, sizeof(data->nguid));
 	memcpy(sighting->identity.eui64, data->eui64, sizeof(data->eui64));
 	return true;
@@ -251,7 +268,8 @@ static void namespace_identified(struct host_path *path)
 			       nvme_status_name(status));
 	else if (status != NVME_STATUS_SUCCESS || !read_namespace(&scan->sightings[scan->count], path))
 		identify_next(path);
-	else if (path->version >= NVME_VERSION(1, 3, 0))
+	else if (path->version >= NVME_VERSION(1, 3, 0) &&
+		 !(path->endpoint->quirks & HOST_QUIRK_NO_DESCRIPTOR_LIST))
 		host_step_identify(path, NULL, NVME_CNS_NAMESPACE_DESCRIPTORS, scan->last_id,
 				   &path->steps.data, descriptors_read);
 	else

@@ -1,4 +1,5 @@
 /* The steps that take a controller from a fresh admin queue to its first scan, or shut it down. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,6 +12,11 @@
 /* Larger commands gain nothing, and a target that names no limit still has to find memory for each. */
 #define LARGEST_TRANSFER (8 * MIB)
 #define UNSTATED_TRANSFER MIB
+
+/* Many SSDs state no time for their shutdown, or too short a time for a full cache. */
+#define SHORTEST_SHUTDOWN (10 * SECOND)
+#define LONGEST_SHUTDOWN (60 * SECOND)
+#define SHUTDOWN_MARGIN (3 * SECOND)
 
 static uint32_t enabling_configuration(void)
 {
@@ -56,15 +62,15 @@ static void queues_granted(struct host_path *path)
 		host_scan_namespaces(path);
 }
 
-static void command_set_identified(struct host_path *path)
+/* `nvm` is NULL if the controller has no such data. */
+static void ask_for_queues(struct host_path *path, const struct nvme_identify_nvm_controller *nvm)
 {
-	const struct nvme_identify_nvm_controller *nvm = &path->steps.data.nvm;
 	struct host_limits *limits = &path->limits;
 
 	/* Some SSDs apply MDTS to Write Zeroes, though it carries no data. */
 	limits->max_write_zeroes = host_path_is_fabrics(path) ? UINT64_MAX : limits->max_transfer;
 	limits->max_deallocate_blocks = UINT32_MAX;
-	if (succeeded(path)) {
+	if (nvm) {
 		if (nvm->wzsl)
 			limits->max_write_zeroes = (uint64_t)NVME_PAGE_SIZE << MIN(nvm->wzsl, 32);
 		if (from_le32(nvm->dmrsl))
@@ -80,6 +86,11 @@ static void command_set_identified(struct host_path *path)
 		     queues_granted);
 }
 
+static void command_set_identified(struct host_path *path)
+{
+	ask_for_queues(path, succeeded(path) ? &path->steps.data.nvm : NULL);
+}
+
 static void identify_command_set(struct host_path *path)
 {
 	uint8_t type = path->identify.cntrltype;
@@ -87,6 +98,8 @@ static void identify_command_set(struct host_path *path)
 	if (type == NVME_CNTRLTYPE_DISCOVERY || type == NVME_CNTRLTYPE_ADMIN ||
 	    strcmp(path->settings.endpoint.id.subnqn, NVME_DISCOVERY_NQN) == 0)
 		host_path_go_live(path);
+	else if (path->version < NVME_VERSION(1, 2, 0)) /* It would decode only the low bits of CNS. */
+		ask_for_queues(path, NULL);
 	else
 		host_step_identify(path, NULL, NVME_CNS_CSI_CONTROLLER, 0, &path->steps.data,
 				   command_set_identified);
@@ -142,6 +155,46 @@ static void read_names(const struct host_path *path, struct heddle_controller_in
 			 from_le16(identify->ssvid), info->serial, info->model);
 }
 
+/* Why two PCIe controllers cannot be ports of one SSD, or NULL. Some models all report the same NQN. */
+static const char *why_another_ssd(const struct host_path *path, const struct host_path *other)
+{
+	const struct nvme_identify_controller *ours = &path->identify;
+	const struct nvme_identify_controller *theirs = &other->identify;
+
+	if (memcmp(ours->sn, theirs->sn, sizeof(ours->sn)) != 0)
+		return "their serial numbers differ";
+	/* An SSD that was unplugged may come back at another address. */
+	if (other->hopeless)
+		return NULL;
+	if (!(ours->cmic & theirs->cmic & NVME_CMIC_MULTI_CONTROLLER))
+		return "they do not report a subsystem of several controllers (CMIC)";
+	if (from_le16(ours->cntlid) == from_le16(theirs->cntlid))
+		return "they have the same controller ID";
+	return NULL;
+}
+
+static bool accept_pcie_path(struct host_path *path)
+{
+	list_for_each(struct host_path, other, &path->controller->paths, link) {
+		bool is_identified = other->limits.max_transfer > 0;
+
+		if (other == path || host_path_is_fabrics(other) || !is_identified ||
+		    (other->adding && other->removing))
+			continue;
+
+		const char *reason = why_another_ssd(path, other);
+
+		if (reason) {
+			host_path_fail(path, -EXDEV,
+				       "it is not the same SSD as %s, since %s: attach it as a controller of "
+				       "its own",
+				       other->settings.endpoint.id.address.traddr, reason);
+			return false;
+		}
+	}
+	return true;
+}
+
 static void controller_identified(struct host_path *path)
 {
 	struct heddle_controller *controller = path->controller;
@@ -155,6 +208,8 @@ static void controller_identified(struct host_path *path)
 			       controller->info.subsystem_nqn);
 		return;
 	}
+	if (!host_path_is_fabrics(path) && path->adding && !accept_pcie_path(path))
+		return;
 	read_limits(path);
 	if (!host_path_is_fabrics(path))
 		path->controller_id = from_le16(path->identify.cntlid);
@@ -202,9 +257,9 @@ static void capabilities_read(struct host_path *path)
 			       "the controller takes no 4 KiB pages, or no queue of two entries");
 		return;
 	}
-	/* An SSD may need long to become ready, and says how long. */
 	if (!host_path_is_fabrics(path))
-		path->deadline += nvme_field_get(path->cap, NVME_CAP_TO) * NVME_TIMEOUT_UNIT_MS * MILLISECOND;
+		path->deadline =
+			host_path_now(path) + path->endpoint->ready_timeout + path->settings.connect_timeout;
 	host_step_register(path, NVME_REGISTER_CC, &configuration, await_ready);
 }
 
@@ -215,10 +270,28 @@ void host_start(struct host_path *path)
 
 static void await_shutdown(struct host_path *path);
 
+static uint64_t shutdown_time(const struct host_path *path)
+{
+	uint64_t stated = host_min(from_le32(path->identify.rtd3e) * MICROSECOND, LONGEST_SHUTDOWN);
+
+	return MAX(stated + SHUTDOWN_MARGIN, SHORTEST_SHUTDOWN);
+}
+
+static void give_up_shutdown(struct host_path *path)
+{
+	host_path_fail(path, -ETIMEDOUT,
+		       "its shutdown did not finish in %" PRIu64
+		       " s: writes that were not flushed may be lost",
+		       shutdown_time(path) / SECOND);
+	path->controller->shutdown_error = path->last_error;
+}
+
 static void shutdown_read(struct host_path *path)
 {
 	if (nvme_field_get(path->steps.admin.result, NVME_CSTS_SHST) == NVME_SHST_COMPLETE)
 		host_path_fail(path, -ESHUTDOWN, "it was shut down");
+	else if (host_path_now(path) >= path->shutdown_deadline)
+		give_up_shutdown(path);
 	else
 		host_step_after(path, STATUS_POLL_INTERVAL, await_shutdown);
 }
@@ -232,9 +305,13 @@ void host_shut_down(struct host_path *path)
 {
 	uint32_t configuration = enabling_configuration() | nvme_field(NVME_CC_SHN, NVME_SHN_NORMAL);
 
-	/* An SSD says how long it needs to make its cache durable. */
-	if (!host_path_is_fabrics(path))
-		path->deadline += host_min(from_le32(path->identify.rtd3e) * MICROSECOND, 60 * SECOND);
+	/* An SSD's status is read once more when its time is up, so the path's own deadline must not come
+	 * first. */
+	path->shutdown_deadline = NEVER;
+	if (!host_path_is_fabrics(path)) {
+		path->shutdown_deadline = host_path_now(path) + shutdown_time(path);
+		path->deadline = NEVER;
+	}
 	path->keep_alive.answered_at = NEVER;
 	host_step_register(path, NVME_REGISTER_CC, &configuration, await_shutdown);
 }

@@ -65,6 +65,11 @@ struct host_endpoint {
 	/* Set by the transport, at the latest when the admin queue is ready. */
 	uint32_t max_transfer; /* Its own limit for one command; 0 if it has none. */
 	int numa_node;	       /* Or -1. */
+
+	/* Set by open() for an SSD. The times are added to the connect timeout. */
+	uint64_t reset_timeout; /* How long the admin queue may take to become ready. */
+	uint64_t ready_timeout; /* How long the controller may then take, once it is enabled. */
+	unsigned int quirks;	/* enum host_quirk */
 };
 
 struct host_endpoint_settings {

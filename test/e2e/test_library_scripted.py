@@ -85,6 +85,21 @@ def test_io_obeys_the_targets_limits_alignment_and_boundaries(make_scripted, ini
         assert command.words[0] // 96 == (command.words[0] + command.length // 512 - 1) // 96
 
 
+@pytest.mark.parametrize(("version", "commands"), [(0x10100, 1), (0x10200, 4)], ids=["1.1", "1.2"])
+def test_deallocate_limits_are_asked_for_only_from_nvme_1_2_on(make_scripted, initiator, version, commands):
+    """A controller of NVMe 1.1 decodes two bits of CNS, so it answers 06h with its list of namespaces."""
+    target = make_scripted(version=version, namespaces={1: b"\x11" * 16, 2: b"\x22" * 16})
+
+    def identify(link, command):
+        if command.words[0] == 6:
+            command.words[0] = 2  # Where DMRSL would be, the list has a 2.
+        return target.administer(link, command)
+
+    target.admin_script[Admin.IDENTIFY] = identify
+    initiator.connect(target.export).queue().execute(Op.DEALLOCATE, 0, 8 * 512)
+    assert target.count(Io.DATASET_MANAGEMENT) == commands
+
+
 def test_a_read_may_come_in_pieces_and_a_byte_at_a_time(scripted, initiator):
     data = os.urandom(1024)
 

@@ -154,7 +154,7 @@ class ScriptedTarget(Server):
         self.keep_alive_ms = None  # What it grants, if not what is asked for.
         self.instance = None
         self.queues, self.cpda, self.boundary, self.max_h2c_data = 8, 0, 0, 8192
-        self.subnqn = NQN
+        self.subnqn, self.version = NQN, 0x10400
         self.confirms_close = True
         self.commands, self.terminations = [], []
         self._event = None
@@ -263,7 +263,7 @@ class ScriptedTarget(Server):
             link.configuration = command.words[2]
             return 0
         status = link.configuration & 1 | 8 * bool(link.configuration & 0xC000)
-        return {0: 1 << 37 | 1 << 24 | 63, 8: 0x10400, 0x1C: status}[command.words[1]]
+        return {0: 1 << 37 | 1 << 24 | 63, 8: self.version, 0x1C: status}[command.words[1]]
 
     def _identify(self, cns, nsid):
         if cns == 0:

@@ -108,7 +108,11 @@ static void say_farewell(struct message *message)
 
 static void disconnected(void *user, const struct heddle_error *error)
 {
-	reactor_send(runtime_control(), &((struct nvme_controller *)user)->farewell.message, say_farewell);
+	struct nvme_controller *controller = user;
+
+	if (error)
+		log_warning("controller '%s': %s", controller->base.name, error->message);
+	reactor_send(runtime_control(), &controller->farewell.message, say_farewell);
 }
 
 void nvme_controller_continue(struct nvme_controller *controller)
