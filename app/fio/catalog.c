@@ -201,9 +201,9 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 	return result;
 }
 
-int catalog_read(struct catalog *catalog, struct error *error)
+int catalog_read(const struct thread_data *td, struct catalog *catalog, struct error *error)
 {
-	const json_t *entries = shared_config(catalog->path, error);
+	const json_t *entries = shared_config(td, catalog->path, error);
 
 	if (!entries)
 		return error->code;

@@ -3,6 +3,8 @@
 
 #include "attachment.h"
 
+struct thread_data;
+
 struct catalog {
 	/* The job's options, and then what the file says for all controllers. */
 	struct attachment_path defaults; /* The host NQN, the flags and the keys. */
@@ -17,7 +19,7 @@ struct catalog {
 };
 
 /* Reads the file at catalog->path, JSON or INI. Free the catalog after a failure too. */
-int catalog_read(struct catalog *catalog, struct error *error);
+int catalog_read(const struct thread_data *td, struct catalog *catalog, struct error *error);
 void catalog_free(struct catalog *catalog);
 
 /* *nsid becomes 0 if the name leaves it open. */

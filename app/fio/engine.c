@@ -39,7 +39,7 @@ static int measure_file(const struct thread_data *td, const struct catalog *cata
 	size_t count;
 
 	if (resolve(td, catalog, file, &attachment, &nsid, error) ||
-	    shared_survey(&attachment, &sizes, &count, error))
+	    shared_survey(td, &attachment, &sizes, &count, error))
 		return error->code;
 	for (size_t i = 0; i < count; i++) {
 		if (nsid && sizes[i].id != nsid)
@@ -88,7 +88,7 @@ static int expand_star(struct thread_data *td, const struct catalog *catalog, st
 		const struct namespace_size *sizes;
 		size_t count;
 
-		if (shared_survey(attachment, &sizes, &count, error))
+		if (shared_survey(td, attachment, &sizes, &count, error))
 			return error_prefix(error, "%s", attachment->name);
 		for (size_t j = 0; j < count; j++) {
 			if (add_bdev(td, attachment, sizes[j].id, error))
@@ -143,10 +143,8 @@ static struct channel *add_channel(struct thread_data *td, struct heddle_control
 				   struct error *error)
 {
 	struct job *job = td->io_ops_data;
-	struct heddle_queue_options options = { .size = sizeof(options), .depth = td->o.iodepth };
 	struct pollfd *watched = reallocarray(job->watched, job->channel_count + 1, sizeof(*watched));
 	struct channel *channel = watched ? calloc(1, sizeof(*channel)) : NULL;
-	struct heddle_error cause;
 
 	if (watched)
 		job->watched = watched;
@@ -154,8 +152,7 @@ static struct channel *add_channel(struct thread_data *td, struct heddle_control
 		error_format_errno(error, -ENOMEM, "cannot make a queue");
 		return NULL;
 	}
-	if (heddle_queue_create(controller, &options, &channel->queue, &cause)) {
-		error_from_library(error, &cause);
+	if (shared_queue_create(td, controller, td->o.iodepth, &channel->queue, error)) {
 		free(channel);
 		return NULL;
 	}
@@ -171,7 +168,7 @@ static struct channel *find_channel(struct thread_data *td, const struct attachm
 	struct job *job = td->io_ops_data;
 	struct heddle_controller *controller;
 
-	if (shared_controller_get(attachment, &controller, error))
+	if (shared_controller_get(td, attachment, &controller, error))
 		return NULL;
 	list_for_each(struct channel, channel, &job->channels, link) {
 		if (channel->controller == controller) {

@@ -9,7 +9,7 @@
 
 #include <poll.h>
 
-#include "util/clock.h"
+#include "terminate.h"
 #include "util/text.h"
 
 #define LEAST_BATCH 32U
@@ -19,9 +19,10 @@
 /* A waiting job first lets others have its core, and later sleeps. */
 #define YIELD_AFTER (50 * MICROSECOND)
 #define SLEEP_AFTER MILLISECOND
-#define LONGEST_SLEEP_MS 100
-/* After Ctrl-C, I/O that has had no answer for this long is given up. */
-#define CANCEL_AFTER SECOND
+
+/* How long a job whose time is up waits without a completion: with no live path, and with one. */
+#define RECONNECT_GRACE (3 * SECOND)
+#define LONGEST_DRAIN (30 * SECOND)
 
 /* Half of the depth, so that the target works on one batch while fio makes the next. */
 static unsigned int batch_of(const struct thread_data *td)
@@ -205,13 +206,39 @@ static void cancel_all(struct job *job)
 		heddle_queue_cancel(channel->queue, NULL);
 }
 
+static bool has_live_path(const struct heddle_controller *controller)
+{
+	struct heddle_path_info path = { .size = sizeof(path) };
+
+	for (unsigned int i = 0; heddle_path_get_info(controller, i, NULL, &path) == 0; i++) {
+		if (path.state == HEDDLE_PATH_LIVE)
+			return true;
+	}
+	return false;
+}
+
+/*
+ * A job whose time is up is more patient, since writes may be waiting out a failover. But it too needs a
+ * limit, because Ctrl-C no longer reaches it.
+ */
+static bool should_give_up(const struct thread_data *td, struct job *job, uint64_t idle_time)
+{
+	enum terminate_cause cause = terminate_cause(td);
+
+	if (cause != TERMINATE_AFTER_RUNTIME)
+		return cause == TERMINATE_EARLY;
+	list_for_each(struct channel, channel, &job->channels, link) {
+		if (channel->outstanding && idle_time >= RECONNECT_GRACE &&
+		    !has_live_path(channel->controller))
+			return true;
+	}
+	return idle_time >= LONGEST_DRAIN;
+}
+
 static void wait_for_events(struct thread_data *td, struct job *job, unsigned int minimum, unsigned int batch,
 			    const struct timespec *timeout)
 {
 	const struct settings *settings = td->eo;
-	/* A job whose time is up sets this itself. If it moves while we wait, someone else wants the job to
-	 * end. */
-	struct timespec terminate_time = td->terminate_time;
 	uint64_t idle_since = clock_now();
 	uint64_t deadline =
 		timeout ? idle_since + (uint64_t)timeout->tv_sec * SECOND + (uint64_t)timeout->tv_nsec
@@ -229,11 +256,12 @@ static void wait_for_events(struct thread_data *td, struct job *job, unsigned in
 			return;
 		if (progress)
 			idle_since = now;
-		job->interrupted |= td->terminate_time.tv_nsec != terminate_time.tv_nsec;
-		if (job->interrupted && now - idle_since >= CANCEL_AFTER)
+		if (now - idle_since >= TERMINATE_GRACE && !job->gave_up)
+			job->gave_up = should_give_up(td, job, now - idle_since);
+		if (job->gave_up)
 			cancel_all(job);
 		if (settings->interrupts || now - idle_since >= SLEEP_AFTER)
-			sleep_until_ready(job, (int)MIN(LONGEST_SLEEP_MS, (deadline - now) / MILLISECOND));
+			sleep_until_ready(job, (int)MIN(TERMINATE_CHECK_MS, (deadline - now) / MILLISECOND));
 		else if (now - idle_since >= YIELD_AFTER)
 			sched_yield();
 	}

@@ -46,7 +46,7 @@ struct job {
 	unsigned int end;
 	unsigned int outstanding;
 	unsigned int last_error;
-	bool interrupted;
+	bool gave_up; /* The job must end, and waits for a path no more. */
 };
 
 /* Logs the error and makes it the job's. Returns 1, as fio's hooks do on failure. */

@@ -165,5 +165,5 @@ int settings_load(const struct thread_data *td, struct catalog *catalog, struct 
 		if (security_set_key_file(&catalog->defaults.security, use, settings->key_files[use], error))
 			return error->code;
 	}
-	return catalog->path ? catalog_read(catalog, error) : 0;
+	return catalog->path ? catalog_read(td, catalog, error) : 0;
 }

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "schema/config.h"
 #include "util/library_error.h"
@@ -14,6 +15,7 @@ struct entry {
 	struct heddle_controller *controller;
 	unsigned int users;
 	bool surveyed;
+	int survey_result;
 	struct error survey_error;
 	struct namespace_size *sizes;
 	size_t size_count;
@@ -55,10 +57,54 @@ static void release_context(void)
 		heddle_context_destroy(process_context);
 }
 
-static int hold_controller(struct entry *entry, struct error *error)
+/* It holds the context. */
+struct connect_call {
+	struct blocking_call call;
+	struct attachment attachment;
+	struct heddle_context *context;
+	struct heddle_controller *controller;
+};
+
+static int run_connect(struct blocking_call *call, struct error *error)
 {
-	if (!entry->users &&
-	    attachment_connect(&entry->attachment, process_context, &entry->controller, error))
+	struct connect_call *self = container_of(call, struct connect_call, call);
+
+	return attachment_connect(&self->attachment, self->context, &self->controller, error);
+}
+
+static void discard_connect(struct blocking_call *call)
+{
+	struct connect_call *self = container_of(call, struct connect_call, call);
+
+	heddle_disconnect(self->controller);
+	shared_context_put();
+	free(self);
+}
+
+static int connect_entry(const struct thread_data *td, struct entry *entry, struct error *error)
+{
+	struct connect_call *self = calloc(1, sizeof(*self));
+
+	if (!self)
+		return error_set_errno(error, -ENOMEM, "cannot connect");
+	self->call = (struct blocking_call){ .run = run_connect, .discard = discard_connect };
+	self->attachment = entry->attachment;
+	self->context = process_context;
+	context_users++;
+	if (!blocking_call_run(&self->call, td, error))
+		return error->code;
+	release_context();
+
+	int result = self->call.result;
+
+	entry->controller = self->controller;
+	free(self);
+	return result;
+}
+
+static int hold_controller(const struct thread_data *td, struct entry *entry, struct error *error)
+{
+	if (!entry->users && connect_entry(td, entry, error))
 		return error->code;
 	entry->users++;
 	return 0;
@@ -106,14 +152,14 @@ void shared_context_put(void)
 	pthread_mutex_unlock(&lock);
 }
 
-int shared_controller_get(const struct attachment *attachment, struct heddle_controller **controller,
-			  struct error *error)
+int shared_controller_get(const struct thread_data *td, const struct attachment *attachment,
+			  struct heddle_controller **controller, struct error *error)
 {
 	pthread_mutex_lock(&lock);
 
 	struct entry *entry = entry_for(attachment);
 	int result =
-		entry ? hold_controller(entry, error) : error_set_errno(error, -ENOMEM, "cannot connect");
+		entry ? hold_controller(td, entry, error) : error_set_errno(error, -ENOMEM, "cannot connect");
 
 	if (!result)
 		*controller = entry->controller;
@@ -129,6 +175,60 @@ void shared_controller_put(struct heddle_controller *controller)
 			release_controller(entry);
 	}
 	pthread_mutex_unlock(&lock);
+}
+
+/* It holds the controller and the context. */
+struct queue_call {
+	struct blocking_call call;
+	struct heddle_controller *controller;
+	struct heddle_queue_options options;
+	struct heddle_queue *queue;
+};
+
+static int run_queue_create(struct blocking_call *call, struct error *error)
+{
+	struct queue_call *self = container_of(call, struct queue_call, call);
+	struct heddle_error cause;
+
+	if (heddle_queue_create(self->controller, &self->options, &self->queue, &cause))
+		return error_from_library(error, &cause);
+	return 0;
+}
+
+static void discard_queue(struct blocking_call *call)
+{
+	struct queue_call *self = container_of(call, struct queue_call, call);
+
+	heddle_queue_destroy(self->queue);
+	shared_controller_put(self->controller);
+	shared_context_put();
+	free(self);
+}
+
+int shared_queue_create(const struct thread_data *td, struct heddle_controller *controller, uint32_t depth,
+			struct heddle_queue **queue, struct error *error)
+{
+	struct queue_call *self = malloc(sizeof(*self));
+
+	if (!self)
+		return error_set_errno(error, -ENOMEM, "cannot make a queue");
+	*self = (struct queue_call){ .call = { .run = run_queue_create, .discard = discard_queue },
+				     .controller = controller,
+				     .options = { .size = sizeof(self->options), .depth = depth } };
+	pthread_mutex_lock(&lock);
+	context_users++;
+	list_for_each(struct entry, entry, &entries, link)
+		entry->users += entry->controller == controller;
+	pthread_mutex_unlock(&lock);
+	if (!blocking_call_run(&self->call, td, error))
+		return error->code;
+
+	int result = self->call.result;
+
+	*queue = self->queue;
+	self->queue = NULL;
+	discard_queue(&self->call);
+	return result;
 }
 
 static int list_namespaces(struct entry *entry, struct error *error)
@@ -147,13 +247,13 @@ static int list_namespaces(struct entry *entry, struct error *error)
 	return 0;
 }
 
-static int survey(struct entry *entry, struct error *error)
+static int survey(const struct thread_data *td, struct entry *entry, struct error *error)
 {
 	int result = hold_context(error);
 
 	if (result)
 		return result;
-	result = hold_controller(entry, error);
+	result = hold_controller(td, entry, error);
 	if (!result) {
 		result = list_namespaces(entry, error);
 		release_controller(entry);
@@ -162,32 +262,68 @@ static int survey(struct entry *entry, struct error *error)
 	return result;
 }
 
-int shared_survey(const struct attachment *attachment, const struct namespace_size **sizes, size_t *count,
-		  struct error *error)
+int shared_survey(const struct thread_data *td, const struct attachment *attachment,
+		  const struct namespace_size **sizes, size_t *count, struct error *error)
 {
 	pthread_mutex_lock(&lock);
 
 	struct entry *entry = entry_for(attachment);
+	int result = entry ? 0 : error_set_errno(error, -ENOMEM, "cannot connect");
 
 	if (entry && !entry->surveyed) {
-		entry->surveyed = true;
-		if (survey(entry, error))
-			entry->survey_error = *error;
+		entry->survey_result = survey(td, entry, &entry->survey_error);
+		/* Another job may still want the answer. */
+		entry->surveyed = entry->survey_result != -ECANCELED;
+	}
+	if (entry) {
+		*sizes = entry->sizes;
+		*count = entry->size_count;
+		*error = entry->survey_error;
+		result = entry->survey_result;
 	}
 	pthread_mutex_unlock(&lock);
-	if (!entry)
-		return error_set_errno(error, -ENOMEM, "cannot connect");
-	*sizes = entry->sizes;
-	*count = entry->size_count;
-	*error = entry->survey_error;
-	return error->code;
+	return result;
 }
 
-static const json_t *read_config(const char *path, struct error *error)
-{
+struct config_call {
+	struct blocking_call call;
 	json_t *calls;
+	char path[];
+};
 
-	if (config_read(path, &calls, error))
+static int run_config_read(struct blocking_call *call, struct error *error)
+{
+	struct config_call *self = container_of(call, struct config_call, call);
+
+	return config_read(self->path, &self->calls, error);
+}
+
+static void discard_config(struct blocking_call *call)
+{
+	struct config_call *self = container_of(call, struct config_call, call);
+
+	json_decref(self->calls);
+	free(self);
+}
+
+static const json_t *read_config(const struct thread_data *td, const char *path, struct error *error)
+{
+	size_t size = strlen(path) + 1;
+	struct config_call *self = calloc(1, sizeof(*self) + size);
+
+	if (!self) {
+		error_format_errno(error, -ENOMEM, "%s", path);
+		return NULL;
+	}
+	self->call = (struct blocking_call){ .run = run_config_read, .discard = discard_config };
+	memcpy(self->path, path, size);
+	if (!blocking_call_run(&self->call, td, error))
+		return NULL;
+
+	json_t *calls = self->calls;
+
+	free(self);
+	if (!calls)
 		return NULL;
 	if (!configs)
 		configs = json_object();
@@ -197,14 +333,14 @@ static const json_t *read_config(const char *path, struct error *error)
 	return NULL;
 }
 
-const json_t *shared_config(const char *path, struct error *error)
+const json_t *shared_config(const struct thread_data *td, const char *path, struct error *error)
 {
 	pthread_mutex_lock(&lock);
 
 	const json_t *calls = json_object_get(configs, path);
 
 	if (!calls)
-		calls = read_config(path, error);
+		calls = read_config(td, path, error);
 	pthread_mutex_unlock(&lock);
 	return calls;
 }

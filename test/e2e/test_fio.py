@@ -9,7 +9,7 @@ import pytest
 from support import Export, KiB, MiB, free_port, run, wait_until
 from support.backends import export_failing, export_slow, statistics
 from support.fio import ENGINE, VERIFY_ON, Fio, attach, config_text, filename
-from support.raw.nvme import Io
+from support.raw.nvme import Admin, Io
 from support.scripted_target import ScriptedTarget
 
 ENDLESS = {"rw": "randread", "iodepth": 8, "time_based": 1, "runtime": 200}
@@ -289,6 +289,79 @@ def test_ctrl_c_ends_a_job_that_would_wait_for_ever(target, fio):
         process.send_signal(signal.SIGINT)
         process.wait(status=None)
     assert fio.report()[0]["read"]["total_ios"] > 0
+
+
+def never_answer(link, command):
+    return b""
+
+
+def interrupt_without_a_target(process):
+    wait_until(lambda: "path down" in process.output, "the path to fail")
+    process.send_signal(signal.SIGINT)
+    assert process.wait(status=None) > 0
+    assert "cancel" in process.output
+
+
+@pytest.mark.parametrize("thread", [0, 1])
+def test_ctrl_c_ends_a_job_that_is_outside_the_engine_at_that_moment(fio, tmp_path, thread):
+    """The replayed pause keeps the job in fio's own code, with a read outstanding, until the signal comes."""
+    lines = ["fio version 2 iolog", "An1 add", "An1 open", "An1 read 0 4096", "An1 wait 1000000 0"]
+    (tmp_path / "log").write_text("\n".join([*lines, "An1 read 0 4096", ""]))
+    options = {"read_iolog": "log", "iodepth": 8, "ctrlr_loss_timeout_sec": -1, "thread": thread}
+    scripted = ScriptedTarget(script=[never_answer] * 2)
+    with fio.start(
+        spdk_json_conf=fio.config(attach("A", scripted.export)), filename="An1", **options
+    ) as process:
+        with scripted:
+            wait_until(lambda: scripted.commands, "the read")
+        interrupt_without_a_target(process)
+
+
+@pytest.mark.parametrize("thread", [0, 1])
+def test_a_job_whose_time_is_up_does_not_wait_for_ever(fio, thread):
+    """fio does not tell it of Ctrl-C."""
+
+    def keep_flushes(link, command):
+        scripted.script.append(keep_flushes)
+        return b"" if command.opcode == Io.FLUSH else scripted.execute(link, command)
+
+    options = ENDLESS | {"rw": "write", "runtime": "50ms", "end_fsync": 1, "ctrlr_loss_timeout_sec": -1}
+    scripted = ScriptedTarget(script=[keep_flushes])
+    with fio.start(filename=filename(scripted.export), thread=thread, **options) as process:
+        with scripted:
+            wait_until(lambda: scripted.count(Io.FLUSH), "the flush")
+        interrupt_without_a_target(process)
+
+
+@pytest.mark.parametrize("thread", [0, 1])
+@pytest.mark.parametrize("answered", [0, 1, 2], ids=["for the sizes", "for the job", "for its queue"])
+def test_ctrl_c_ends_a_job_that_is_connecting(fio, thread, answered):
+    connects = []
+
+    def keep_a_connect(link, command):
+        if command.nsid & 0xFF == 1:
+            connects.append(command)
+            if len(connects) > answered:
+                return b""
+        return scripted.administer(link, command)
+
+    with ScriptedTarget(admin_script={Admin.FABRICS: keep_a_connect}) as scripted:
+        config = fio.config(attach("A", scripted.export, fabrics_connect_timeout_us=1000 * 10**6))
+        with fio.start(
+            spdk_json_conf=config, filename="An1", thread=thread, numjobs=1 + (not answered)
+        ) as process:
+            wait_until(lambda: len(connects) > answered, "the Connect")
+            process.send_signal(signal.SIGINT)
+            assert process.wait(status=None) > 0
+            assert "cannot start the job: Operation canceled" in process.output
+
+
+def test_ctrl_c_ends_a_job_that_waits_for_its_configuration(fio, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with fio.start(spdk_json_conf="pipe", filename="An1") as process, (tmp_path / "pipe").open("w"):
+        process.send_signal(signal.SIGINT)
+        assert process.wait(status=None) > 0
+        assert "cannot start the job: Operation canceled" in process.output
 
 
 @pytest.mark.parametrize(
