@@ -140,7 +140,7 @@ class LinuxHost:
         Another hostnqn needs another hostid. The keep-alive time is long because a guest can stall.
         """
         transport = export.trtype.lower()
-        modprobe(f"nvme-{transport}", "crc32c_generic")
+        modprobe(f"nvme-{transport}")
         settings = {"transport": transport, "traddr": export.address, "trsvcid": export.port}
         settings |= {"nqn": export.nqn, "hostnqn": HOST_NQN, "hostid": HOST_ID}
         settings |= {"reconnect_delay": 1, "keep_alive_tmo": 60} | options

@@ -60,7 +60,7 @@ class Nvmet(contextlib.ExitStack):
 
     def listen(self, nqn, address="127.0.0.1", trtype="TCP", **attributes):
         """Offer a subsystem on a new port. Returns an Export that leads to it."""
-        modprobe(f"nvmet-{trtype.lower()}", "crc32c_generic")
+        modprobe(f"nvmet-{trtype.lower()}")
         export = Export(nqn, address, free_port(), trtype)
         write_attributes(
             self._make(self.port(export)),
