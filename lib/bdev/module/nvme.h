@@ -5,11 +5,32 @@
 
 #include "bdev/bdev.h"
 
+enum bdev_nvme_id {
+	BDEV_NVME_ID_UUID = 1U << 0,
+	BDEV_NVME_ID_NGUID = 1U << 1,
+	BDEV_NVME_ID_EUI64 = 1U << 2,
+	BDEV_NVME_ID_SERIAL = 1U << 3,
+};
+
+/* The identifiers of a namespace that another one reports too, and that its bdev therefore does not use. */
+struct bdev_nvme_duplicate {
+	uint32_t nsid;
+	unsigned int ids; /* enum bdev_nvme_id */
+};
+
+struct bdev_nvme_duplicates {
+	struct bdev_nvme_duplicate *entries; /* From malloc(). */
+	size_t count;
+};
+
+int bdev_nvme_duplicates_add(struct bdev_nvme_duplicates *list, uint32_t nsid, unsigned int ids);
+
 /* What others may read of an attached controller. */
 struct bdev_nvme {
 	char name[BDEV_NAME_SIZE];
 	struct heddle_controller *handle;
 	enum heddle_policy policy;
+	struct bdev_nvme_duplicates duplicates;
 };
 
 struct bdev_nvme *bdev_nvme_find(const char *name);
@@ -24,9 +45,13 @@ struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_name
  * Attaches a controller, or adds a path to the one of this name; one at a time for each name. The options'
  * strings must last until `done`, which follows a result of 0. The controller goes by itself, with its bdevs,
  * once all of its paths are lost.
+ *
+ * A new controller copies `duplicates`. With NULL it finds them, by comparing an SSD with those that are
+ * there.
  */
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     done_fn *done, void *context, struct error *error);
+		     const struct bdev_nvme_duplicates *duplicates, done_fn *done, void *context,
+		     struct error *error);
 
 /* Deletes its bdevs, then shuts it down. `done` may be NULL, and is never called inside this call. */
 void bdev_nvme_detach(struct bdev_nvme *nvme, done_fn *done, void *context);

@@ -240,6 +240,43 @@ static void drop_security(struct call *call)
 	call->context = NULL;
 }
 
+/* By the bit of enum bdev_nvme_id. */
+static const char *const id_names[] = { "uuid", "nguid", "eui64", "serial" };
+
+static int read_duplicates(const json_t *array, struct bdev_nvme_duplicates *list, struct error *error)
+{
+	for (size_t i = 0; i < json_array_size(array); i++) {
+		const json_t *entry = json_array_get(array, i);
+		unsigned int ids = 0;
+
+		for (size_t bit = 0; bit < ARRAY_SIZE(id_names); bit++)
+			ids |= (unsigned int)param_boolean(entry, id_names[bit], false) << bit;
+		if (bdev_nvme_duplicates_add(list, (uint32_t)param_number(entry, "nsid", 0), ids) < 0)
+			return error_set_errno(error, -ENOMEM, "cannot attach");
+	}
+	return 0;
+}
+
+/* With each path, since any may be the first to be restored. */
+static void save_duplicates(json_t *saved, const struct bdev_nvme_duplicates *list)
+{
+	if (list->count == 0)
+		return;
+
+	json_t *array = json_array();
+
+	for (size_t i = 0; i < list->count; i++) {
+		json_t *entry = json_pack("{s:I}", "nsid", (json_int_t)list->entries[i].nsid);
+
+		for (size_t bit = 0; bit < ARRAY_SIZE(id_names); bit++) {
+			if (list->entries[i].ids & 1U << bit)
+				json_object_set_new(entry, id_names[bit], json_true());
+		}
+		json_array_append_new(array, entry);
+	}
+	json_object_set_new(saved, "duplicate_ids", array);
+}
+
 static void attached(void *context, const struct error *error)
 {
 	struct call *call = context;
@@ -247,6 +284,7 @@ static void attached(void *context, const struct error *error)
 
 	if (nvme) {
 		apply_policy(nvme, call->params);
+		save_duplicates(call->saved, &nvme->duplicates);
 		call_return(call, json_array());
 		for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
 			if (bdev_nvme_of(bdev, NULL) == nvme)
@@ -271,6 +309,22 @@ static int check_device(struct call *call)
 	return id.address.trtype == NVME_TRTYPE_PCIE ? control_check_pci(id.address.traddr, &call->error) : 0;
 }
 
+/* A restore looks for no duplicates: its order varies, and must not decide which SSD has an identifier. */
+static int start_attach(struct call *call, const char *transport,
+			const struct heddle_connect_options *options)
+{
+	const json_t *given = json_object_get(call->params, "duplicate_ids");
+	struct bdev_nvme_duplicates duplicates = { 0 };
+	int result = read_duplicates(given, &duplicates, &call->error);
+
+	if (result == 0)
+		result = bdev_nvme_attach(param_string(call->params, "name"), transport, options,
+					  given || call->is_restoring ? &duplicates : NULL, attached, call,
+					  &call->error);
+	free(duplicates.entries);
+	return result;
+}
+
 static int attach(struct call *call)
 {
 	struct heddle_connect_options options = connect_options(call->params);
@@ -279,8 +333,7 @@ static int attach(struct call *call)
 	if (check_device(call) < 0)
 		return call->error.code;
 	if (read_transport(call->params, transport, &call->error) < 0 || add_security(call, &options) < 0 ||
-	    bdev_nvme_attach(param_string(call->params, "name"), transport, &options, attached, call,
-			     &call->error) < 0) {
+	    start_attach(call, transport, &options) < 0) {
 		drop_security(call);
 		return call->error.code;
 	}

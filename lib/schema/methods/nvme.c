@@ -36,6 +36,15 @@ static const struct param path_choice[] = {
 	{ 0 },
 };
 
+static const struct param duplicate_ids[] = {
+	PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED),
+	PARAM_BOOLEAN("uuid", NULL, "Do not use its UUID."),
+	PARAM_BOOLEAN("nguid", NULL, "Do not use its NGUID."),
+	PARAM_BOOLEAN("eui64", NULL, "Do not pass on its EUI64."),
+	PARAM_BOOLEAN("serial", NULL, "If its UUID is derived, derive it from the address too."),
+	{ 0 },
+};
+
 static const struct param attach_controller[] = {
 	PARAM_STRING("name", "-b", "The controller's name. Its bdevs are NAMEn1, NAMEn2 and so on.",
 		     .traits = REQUIRED, .maximum = 200),
@@ -57,6 +66,10 @@ static const struct param attach_controller[] = {
 	PARAM_DHCHAP_KEY,
 	PARAM_DHCHAP_CTRLR_KEY,
 	PARAM_STRING("priority", "-p", "TCP: the sockets' SO_PRIORITY, a number."),
+	PARAM_OBJECTS("duplicate_ids", NULL,
+		      "Identifiers that another SSD reports too. Default: found by comparing, and saved. Not "
+		      "in SPDK.",
+		      .members = duplicate_ids),
 	HINT_NUMBER("num_io_queues", NULL),
 	HINT_NUMBER("max_bdevs", "-m"),
 	{ 0 },

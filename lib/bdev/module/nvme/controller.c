@@ -96,6 +96,7 @@ static void free_controller(struct work *work)
 	if (controller->done)
 		controller->done(controller->done_context,
 				 controller->failure.code ? &controller->failure : NULL);
+	free(controller->base.duplicates.entries);
 	free(controller);
 	bdev_work_end();
 }
@@ -243,6 +244,7 @@ static void finish_attaching(struct nvme_attachment *attachment)
 		error_format(error, -ECANCELED, "controller '%s' went away meanwhile", controller->base.name);
 	if (!error->code && is_first && nvme_links_create(controller, error) == 0)
 		nvme_disks_review(controller, error);
+	controller->detects_duplicates = false;
 	if (error->code && is_first) {
 		controller->failure = *error;
 		bdev_nvme_detach(&controller->base, outcome->done, outcome->context);
@@ -301,12 +303,22 @@ void bdev_nvme_cancel(const char *name)
 		abandon(attachment);
 }
 
-static struct nvme_controller *add_controller(const char *name)
+static struct nvme_controller *add_controller(const char *name, const struct bdev_nvme_duplicates *duplicates)
 {
 	struct nvme_controller *controller = calloc(1, sizeof(*controller));
 
 	if (!controller)
 		return NULL;
+	controller->detects_duplicates = !duplicates;
+	for (size_t i = 0; duplicates && i < duplicates->count; i++) {
+		const struct bdev_nvme_duplicate *entry = &duplicates->entries[i];
+
+		if (bdev_nvme_duplicates_add(&controller->base.duplicates, entry->nsid, entry->ids) < 0) {
+			free(controller->base.duplicates.entries);
+			free(controller);
+			return NULL;
+		}
+	}
 	text_copy(controller->base.name, sizeof(controller->base.name), name);
 	list_init(&controller->disks);
 	list_append(&controllers, &controller->link);
@@ -315,7 +327,8 @@ static struct nvme_controller *add_controller(const char *name)
 }
 
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     done_fn *done, void *context, struct error *error)
+		     const struct bdev_nvme_duplicates *duplicates, done_fn *done, void *context,
+		     struct error *error)
 {
 	struct nvme_controller *controller = find(name);
 
@@ -327,7 +340,7 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 	struct nvme_attachment *attachment = malloc(sizeof(*attachment));
 
 	if (attachment && !controller)
-		controller = add_controller(name);
+		controller = add_controller(name, duplicates);
 	if (!attachment || !controller) {
 		free(attachment);
 		return error_set_errno(error, -ENOMEM, "controller '%s'", name);

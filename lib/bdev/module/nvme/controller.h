@@ -32,6 +32,7 @@ struct nvme_controller {
 	struct nvme_link *links; /* By reactor. NULL until the first path is up. */
 	struct list disks;	 /* Also those that are being deleted. */
 	struct nvme_attachment *attachment;
+	bool detects_duplicates; /* Only during its first attach, since only that is saved. */
 
 	struct message news;
 	atomic_bool has_news;
@@ -49,6 +50,8 @@ struct nvme_disk {
 	struct list link;
 	struct nvme_controller *controller;
 	struct heddle_namespace *ns;
+	struct uuid serial_key;	 /* Stands for its subsystem, model, serial number and NSID. */
+	unsigned int duplicates; /* enum bdev_nvme_id */
 };
 
 struct nvme_channel {
@@ -75,6 +78,10 @@ void nvme_controller_continue(struct nvme_controller *controller);
 /* disk.c. Makes the bdevs agree with the namespaces. Fails if there are some, but none can be served. */
 int nvme_disks_review(struct nvme_controller *controller, struct error *error);
 void nvme_disks_delete(struct nvme_controller *controller);
+
+/* identity.c. Sets the UUID, NGUID and EUI64 of a bdev that is otherwise described. */
+int nvme_disk_identify(struct nvme_disk *disk, const struct heddle_namespace_info *ns, const char *name,
+		       struct error *error);
 
 /* io.c. The first two are for the control thread, while there are no channels. */
 int nvme_links_create(struct nvme_controller *controller, struct error *error);

@@ -36,25 +36,6 @@ struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_name
 	return &nvme_disk_of(bdev)->controller->base;
 }
 
-/* Its own, or else its NGUID as SPDK takes it, or else one that is the same at every attach. */
-static struct uuid choose_uuid(const struct heddle_controller_info *controller,
-			       const struct heddle_namespace_info *ns)
-{
-	char name[sizeof(*controller) + 64];
-	struct uuid uuid;
-	uint64_t eui64;
-
-	memcpy(uuid.bytes, ns->uuid, sizeof(uuid.bytes));
-	if (uuid_is_zero(&uuid))
-		memcpy(uuid.bytes, ns->nguid, sizeof(uuid.bytes));
-	if (!uuid_is_zero(&uuid))
-		return uuid;
-	memcpy(&eui64, ns->eui64, sizeof(eui64));
-	snprintf(name, sizeof(name), "nvme\t%s\t%s\t%s\t%u\t%016llx", controller->subsystem_nqn,
-		 controller->model, controller->serial, ns->id, (unsigned long long)be64toh(eui64));
-	return uuid_derive(name, strlen(name));
-}
-
 static bool is_remote(struct heddle_controller *handle)
 {
 	struct heddle_path_info path = { .size = sizeof(path) };
@@ -77,7 +58,6 @@ static void describe(struct bdev *bdev, struct heddle_controller *handle,
 
 	heddle_controller_get_info(handle, &controller);
 	*bdev = (struct bdev){
-		.uuid = choose_uuid(&controller, ns),
 		.block_size = ns->block_size,
 		.physical_block_size = IS_POWER_OF_TWO(ns->physical_block_size) ? ns->physical_block_size : 0,
 		.block_count = ns->capacity / ns->block_size,
@@ -89,32 +69,12 @@ static void describe(struct bdev *bdev, struct heddle_controller *handle,
 		.unmapped_reads_zeros = ns->flags & HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO,
 		.shared = is_remote(handle),
 	};
-	memcpy(bdev->nguid, ns->nguid, sizeof(bdev->nguid));
-	memcpy(bdev->eui64, ns->eui64, sizeof(bdev->eui64));
 	/* For a local SSD the target's own is as atomic, and is not limited to the SSD's one block. */
 	if (bdev->shared && (ns->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)) {
 		bdev->io_types |= BDEV_IO_BIT(BDEV_IO_COMPARE_AND_WRITE);
 		bdev->limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE] =
 			ns->max_compare_and_write / ns->block_size;
 	}
-}
-
-/* The registry would ask for another UUID, which an attach cannot give. */
-static int check_identity(const struct bdev *bdev, const char *name, struct error *error)
-{
-	char uuid[UUID_TEXT_SIZE];
-
-	uuid_to_text(&bdev->uuid, uuid);
-
-	const struct bdev *twin = bdev_find(uuid);
-
-	if (!twin)
-		return 0;
-	return error_set(
-		error, -EEXIST,
-		"bdev '%s': bdev '%s' has the same UUID. If this is another path to that disk, attach it "
-		"under the same controller name; if not, give one of them other identifiers",
-		name, twin->name);
 }
 
 static int add_disk(struct nvme_controller *controller, struct heddle_namespace *ns,
@@ -136,7 +96,7 @@ static int add_disk(struct nvme_controller *controller, struct heddle_namespace 
 	describe(&disk->bdev, controller->base.handle, info);
 	disk->controller = controller;
 	disk->ns = ns;
-	if (check_identity(&disk->bdev, name, error) < 0 ||
+	if (nvme_disk_identify(disk, info, name, error) < 0 ||
 	    bdev_register(&disk->bdev, &nvme_module, name, error) < 0) {
 		free(disk);
 		return error->code;
