@@ -1,7 +1,6 @@
 /*
  * The I/O address space. Addresses are handed out from the bottom, because many IOMMUs are too narrow for a
- * virtual address. Each range is one mapping, made on the container directly: the EAL keeps track of only
- * 256.
+ * virtual address. Each range is one mapping.
  */
 #include <errno.h>
 #include <pthread.h>

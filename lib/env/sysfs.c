@@ -1,6 +1,5 @@
 /* What sysfs says of a PCI device, and why VFIO cannot have it. */
 #include <errno.h>
-#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -68,19 +67,10 @@ int env_pci_inspect(struct env_pci_device *device, uint32_t class, const char *k
 	return 0;
 }
 
-int env_pci_explain_closed_group(const struct env_pci_device *device, struct error *error)
+int env_pci_explain_closed_group(const struct env_pci_device *device, const char *path, int cause,
+				 struct error *error)
 {
-	char path[NAME_SIZE];
-
-	snprintf(path, sizeof(path), "/dev/vfio/%d", device->group);
-
-	int fd = open(path, O_RDWR | O_CLOEXEC);
-
-	if (fd >= 0) {
-		close(fd);
-		return error_set(error, -ENOSPC, "DPDK can open no further IOMMU group: use another process");
-	}
-	switch (errno) {
+	switch (cause) {
 	case EBUSY:
 		return error_set(error, -EBUSY,
 				 "another process uses it, or its IOMMU group: `fuser %s` names that process",
@@ -96,7 +86,7 @@ int env_pci_explain_closed_group(const struct env_pci_device *device, struct err
 				 "mode, turn the IOMMU on",
 				 path);
 	default:
-		return error_set_errno(error, -errno, "cannot open %s", path);
+		return error_set_errno(error, -cause, "cannot open %s", path);
 	}
 }
 

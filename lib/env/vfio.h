@@ -1,6 +1,6 @@
 /*
  * PCI devices through VFIO, and the memory that they can reach. All devices of a process share one I/O
- * address space. This part links no DPDK, so that libheddle can contain it.
+ * address space. This part uses no DPDK, so that libheddle can contain it.
  */
 #pragma once
 
@@ -24,6 +24,7 @@ struct env_pci_device {
 	/* Private. */
 	struct list link;
 	int group;
+	int group_fd;
 	int fd;
 	uint64_t config_offset;
 	struct env_window table_bar;

@@ -9,7 +9,8 @@
 int env_pci_inspect(struct env_pci_device *device, uint32_t class, const char *kind, struct error *error);
 
 /* These two say why a group cannot be opened, and why it is not viable. */
-int env_pci_explain_closed_group(const struct env_pci_device *device, struct error *error);
+int env_pci_explain_closed_group(const struct env_pci_device *device, const char *path, int cause,
+				 struct error *error);
 int env_pci_explain_shared_group(const struct env_pci_device *device, struct error *error);
 
 /* container.c. Joining sets the device's descriptor. */

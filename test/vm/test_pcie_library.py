@@ -117,9 +117,8 @@ def test_each_obstacle_has_its_own_message(ssds, initiator):
         return [line for line in lines if line.startswith(("Cpus_allowed", "SigCgt", "SigBlk", "Threads"))]
 
     before = habits()
-    assert "librte" not in (process / "maps").read_text()
     initiator.connect(ssd.bind_vfio())
-    assert "librte_eal" in (process / "maps").read_text()
+    assert "librte" not in (process / "maps").read_text()
     assert habits() == before
     assert not initiator.process.output
     with fails(EBUSY, "this process has it open"):
