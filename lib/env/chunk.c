@@ -4,10 +4,8 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
-#include <rte_malloc.h>
-
+#include "env/hugepage.h"
 #include "util/log.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,8 +32,7 @@ static void detach(struct env_device *device, struct env_chunk *chunk)
 
 static void *take_hugepages(size_t size, int numa_node)
 {
-	void *address = rte_zmalloc_socket(NULL, size, (unsigned int)sysconf(_SC_PAGESIZE),
-					   numa_node < 0 ? SOCKET_ID_ANY : numa_node);
+	void *address = env_hugepage_alloc(size, numa_node);
 
 	if (!address)
 		log_limited(LOG_LEVEL_NOTICE,
@@ -84,7 +81,7 @@ void env_chunk_destroy(struct env_chunk *chunk)
 	pthread_mutex_unlock(&lock);
 
 	if (chunk->huge)
-		rte_free(chunk->address);
+		env_hugepage_free(chunk->address, chunk->size);
 	else
 		env_unmap(chunk->address, chunk->size);
 	free(chunk);

@@ -27,7 +27,7 @@ void env_stop(void);
 bool env_has_hugepages(void);
 
 struct env_chunk {
-	void *address; /* Zero-filled, and aligned to a page at least. */
+	void *address; /* Zero-filled, and aligned to ENV_CHUNK_UNIT. */
 	size_t size;
 	int numa_node; /* As asked for. */
 	bool huge;     /* Otherwise its pages become resident only when touched or registered. */

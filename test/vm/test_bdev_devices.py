@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import struct
 import uuid
 from pathlib import Path
@@ -28,7 +29,7 @@ def loop_device(image, *flags):
 
 @contextlib.contextmanager
 def file_system(kind, source, directory, options="defaults"):
-    modprobe("crc32c_generic", *{kind} - {"ramfs", "tmpfs"})
+    modprobe(*{kind} - {"ramfs", "tmpfs"})
     directory.mkdir(exist_ok=True)
     run("mount", "-t", kind, "-o", options, source, directory)
     try:
@@ -232,7 +233,7 @@ def free_hugepages():
     return int(Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages").read_text())
 
 
-def test_hugepages_are_used_side_by_side_and_without_root_unless_declined(make_target, connect):
+def test_hugepages_are_used_side_by_side_unless_declined(make_target, connect):
     set_hugepages(48)
     declining = make_target("--no-huge")
     with Load(connect(declining.export()).io):
@@ -242,7 +243,13 @@ def test_hugepages_are_used_side_by_side_and_without_root_unless_declined(make_t
         target = make_target()
         with Load(connect(target.export("aio")).io):
             assert free_hugepages() < before
+
+
+def test_chunks_need_no_root_and_waste_few_hugepages():
+    set_hugepages(48)
     nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
     with (BUILD / "test/unit/env_env").open("rb") as program:
         output = run(*nobody, f"/proc/self/fd/{program.fileno()}", pass_fds=[program.fileno()]).stdout
+    # Each slab costs one page more than it holds, and the EAL takes one. Without slabs, half would be lost.
+    assert int(re.search(r"(\d+) of 64 chunks are huge", output)[1]) >= 40
     assert "the chunk is huge" in output

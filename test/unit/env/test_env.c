@@ -53,11 +53,31 @@ static void a_chunk_is_zeroed_also_when_its_memory_was_used_before(void **state)
 		char *bytes = chunk->address;
 
 		assert_int_equal(chunk->size, 2 * ENV_CHUNK_UNIT);
-		assert_int_equal((uintptr_t)bytes % (chunk->huge ? 4096 : ENV_CHUNK_UNIT), 0);
+		assert_int_equal((uintptr_t)bytes % ENV_CHUNK_UNIT, 0);
 		assert_true(bytes[0] == 0 && memcmp(bytes, bytes + 1, chunk->size - 1) == 0);
 		memset(bytes, 0xff, chunk->size);
 		print_message("# the chunk is %s\n", chunk->huge ? "huge" : "ordinary");
 		env_chunk_destroy(chunk);
+	}
+}
+
+static void chunks_of_one_unit_do_not_overlap_and_come_back_zeroed(void **state)
+{
+	struct env_chunk *chunks[64];
+	int huge = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(chunks); i++) {
+		chunks[i] = env_chunk_create(ENV_CHUNK_UNIT, 0);
+		assert_int_equal((uintptr_t)chunks[i]->address % ENV_CHUNK_UNIT, 0);
+		*(size_t *)chunks[i]->address = i + 1;
+		huge += chunks[i]->huge;
+	}
+	print_message("# %d of %zu chunks are huge\n", huge, ARRAY_SIZE(chunks));
+	env_chunk_destroy(chunks[1]);
+	chunks[1] = env_chunk_create(ENV_CHUNK_UNIT, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(chunks); i++) {
+		assert_int_equal(*(size_t *)chunks[i]->address, i == 1 ? 0 : i + 1);
+		env_chunk_destroy(chunks[i]);
 	}
 }
 
@@ -127,6 +147,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(starting_leaves_the_affinity_alone),
 		cmocka_unit_test(a_chunk_is_zeroed_also_when_its_memory_was_used_before),
+		cmocka_unit_test(chunks_of_one_unit_do_not_overlap_and_come_back_zeroed),
 		cmocka_unit_test(ordinary_memory_serves_beyond_the_hugepages_and_absurd_sizes_fail),
 		cmocka_unit_test(devices_get_the_chunks_from_before_and_after_them),
 		cmocka_unit_test(a_device_that_refuses_harms_no_chunk),
