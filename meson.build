@@ -5,6 +5,7 @@ project('heddle', 'c',
   default_options: ['c_std=gnu11', 'buildtype=debugoptimized', 'warning_level=2'])
 
 cc = meson.get_compiler('c')
+fs = import('fs')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DHEDDLE_BUILD_VERSION="@0@"'.format(meson.project_version()),
@@ -24,14 +25,26 @@ add_project_arguments(
     '-Wno-unused-parameter'),
   language: 'c')
 
-# The daemon links the core of DPDK statically: the shared EAL loads every driver plugin when it starts.
-libdpdk = dependency('libdpdk', include_type: 'system')
+libdpdk = dependency('libdpdk', version: '>=22.11', method: 'pkg-config', include_type: 'system')
 dpdk_headers = libdpdk.partial_dependency(compile_args: true, includes: true)
+
+# The daemon prefers the archives of DPDK's core, since the shared EAL loads every driver plugin when it starts.
+# Which of these a release has varies, and some distributions ship none.
 dpdk_libraries = []
-foreach name : ['rte_ring', 'rte_eal', 'rte_telemetry', 'rte_kvargs']
-  dpdk_libraries += cc.find_library(name, dirs: libdpdk.get_variable('libdir'), static: true)
+foreach name : ['rte_ring', 'rte_eal', 'rte_telemetry', 'rte_argparse', 'rte_kvargs', 'rte_log']
+  archive = libdpdk.get_variable('libdir') / 'lib' + name + '.a'
+  if fs.is_file(archive)
+    dpdk_libraries += declare_dependency(link_args: archive)
+  endif
 endforeach
-dpdk_libraries += [dependency('libbsd'), dependency('numa'), dependency('dl'), cc.find_library('m')]
+dpdk_libraries += [dependency('libbsd', required: false), dependency('numa'), dependency('threads'), dependency('dl'),
+  cc.find_library('m')]
+dpdk_is_static = cc.links('int rte_eal_init(int, char **); int main(int c, char **v) { return rte_eal_init(c, v); }',
+  dependencies: dpdk_libraries, name: 'the static EAL')
+if not dpdk_is_static
+  dpdk_libraries = [libdpdk, dependency('numa')]
+endif
+summary('DPDK', libdpdk.version() + (dpdk_is_static ? ', static' : ', shared'), section: 'Libraries')
 
 libibverbs = dependency('libibverbs', required: get_option('rdma'))
 librdmacm = dependency('librdmacm', required: get_option('rdma'))
@@ -39,7 +52,6 @@ liburing = dependency('liburing', required: get_option('uring'))
 # No has_headers: meson would remember a missing header for good, also once its package is installed.
 librbd = cc.find_library('rbd', required: get_option('rbd'))
 
-fs = import('fs')
 fio_source = meson.project_source_root() / get_option('fio_source')
 fio_advice = 'use scripts/build, or let -Dfio_source=DIR name the source of fio, after ./configure'
 fio = get_option('fio').require(fs.is_file(fio_source / 'fio.h') and fs.is_file(fio_source / 'config-host.h'),

@@ -22,6 +22,7 @@ util_lib = static_library('util',
     'topology.c',
     'trace.c',
     'uuid.c'),
+  implicit_include_directories: false, # endian.h and error.h would hide the system's.
   include_directories: lib_include,
   dependencies: util_deps)
 util_dep = declare_dependency(link_with: util_lib, include_directories: lib_include, dependencies: util_deps)
