@@ -18,8 +18,26 @@ usage() {
 	exit "$1"
 }
 
-is_debian_12() {
-	grep -sqx 'ID=debian' /etc/os-release && grep -qx 'VERSION_ID="12"' /etc/os-release
+# Some systems that use dnf have an apt-get too, which knows nothing of their packages.
+has_apt() {
+	command -v apt-get >/dev/null && dpkg-query -W dpkg >/dev/null 2>&1
+}
+
+# candidate_of PACKAGE: print the version that apt would install, if there is one.
+candidate_of() {
+	LC_ALL=C apt-cache policy "?exact-name($1)" | sed -n '/^ *Candidate: [0-9]/ { s/.*: //p; q }'
+}
+
+is_available() {
+	[[ $(candidate_of "$1") ]]
+}
+
+# Print the address of a mirror of Debian, which has the guest's kernel and tools. Fails if none is known.
+debian_mirror() {
+	# shellcheck disable=SC2016 # These are apt's variables.
+	local mirror=${HEDDLE_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(LABEL) $(REPO_URI)' |
+		awk '$1 == "Debian" && NF == 2 && !seen++ { print $2 }')}
+	[[ $mirror ]] && echo "$mirror"
 }
 
 as_root() {
@@ -35,23 +53,54 @@ as_root() {
 # need_packages STEP...: install what scripts/packages.txt lists for these steps and this machine lacks.
 need_packages() {
 	[[ -z ${HEDDLE_NO_INSTALL:-} ]] || return 0
-	local step package wanted=() missing=() installed
-	while read -r step package; do
-		[[ -z $package || " $* " != *" $step "* ]] || wanted+=("$package")
+	local step deb rpm debs=() rpms=()
+	while read -r step deb rpm; do
+		[[ $deb && " $* " == *" $step "* ]] || continue
+		debs+=("$deb")
+		[[ -z $rpm ]] || rpms+=("$rpm")
 	done <"$root/scripts/packages.txt"
-	is_debian_12 || die "packages are installed only on Debian 12. Install your distribution's equivalents of
-  ${wanted[*]}
+	if has_apt; then
+		install_missing "${debs[@]}"
+	elif command -v dnf >/dev/null; then
+		name_missing_rpms "${rpms[@]}"
+	else
+		die "this machine has neither apt nor dnf. Install your distribution's equivalents of Debian's
+  ${debs[*]}
 and run this again with HEDDLE_NO_INSTALL=1."
+	fi
+}
 
+# install_missing PACKAGE...: with apt. One that apt does not offer is only named, since the build or the test
+# that needs it says so itself, and the user may have it from elsewhere.
+install_missing() {
+	[[ -z ${HEDDLE_NO_INSTALL:-} ]] || return 0
+	local package installed offered missing=() available=() absent=()
 	installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')
-	for package in "${wanted[@]}"; do
+	for package; do
 		grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
 	done
 	((${#missing[@]})) || return 0
-	echo "Installing with apt-get: ${missing[*]}"
 	update_package_lists
-	apt_get install -y --no-install-recommends "${missing[@]}" >/dev/null ||
+	offered=$(apt-cache --no-all-names pkgnames)
+	for package in "${missing[@]}"; do
+		if grep -qxF "$package" <<<"$offered"; then available+=("$package"); else absent+=("$package"); fi
+	done
+	((${#absent[@]} == 0)) || echo "Going on without these, which apt does not offer: ${absent[*]}" >&2
+	((${#available[@]})) || return 0
+	echo "Installing with apt-get: ${available[*]}"
+	apt_get install -y --no-install-recommends "${available[@]}" >/dev/null ||
 		die "apt-get could not install the packages"
+}
+
+# These names are untested, and RHEL needs further repositories for them, so the user installs them.
+name_missing_rpms() {
+	local package missing=()
+	for package; do
+		rpm -q --quiet --whatprovides "$package" || missing+=("$package")
+	done
+	((${#missing[@]} == 0)) || die "packages are missing. On RHEL, enable CodeReady Builder and EPEL first. Run
+  sudo dnf install ${missing[*]}
+and try again. HEDDLE_NO_INSTALL=1 goes on without them."
 }
 
 apt_get() {

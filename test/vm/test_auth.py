@@ -7,7 +7,7 @@ from errno import EINVAL, EKEYREJECTED, ENOKEY
 import pytest
 
 from support import RpcError, wait_until
-from support.guest.kernel import modprobe, write_attributes
+from support.guest.kernel import write_attributes
 from support.guest.linux_host import HOST_NQN as LINUX_NQN
 from support.guest.linux_host import nvme
 from support.guest.nvmet import CONFIG
@@ -34,11 +34,6 @@ ALGORITHMS = [
     for digest in HASHES
     for group in GROUPS
 ]
-
-
-@pytest.fixture(autouse=True)
-def _crypto():
-    modprobe("sha512_generic")
 
 
 def nvme_cli_key(directory, transform):

@@ -42,7 +42,7 @@ class Disk:
         self.device = cleanup.enter_context(ram_disk(self._size, block_size, cache_size=8))
         self.folder, self._kind = folder, kind
         if folder:
-            modprobe("crc32c_generic", "dm-mod", kind)
+            modprobe("dm-mod", kind)
             run(f"mkfs.{kind}", "-q", *(["-E", "lazy_itable_init=0"] if kind == "ext4" else []), self.device)
             folder.mkdir()
             self._mount()

@@ -28,7 +28,7 @@ def read(tmp_path, cleanup):
 
 
 def test_readme(read, linux_host, tmp_path, cleanup):
-    modprobe("ext4", "crc32c_generic")
+    modprobe("ext4")
     (tmp_path / "mount").mkdir()
     reader = read("README.md", {"/mnt": tmp_path / "mount"})
     cleanup.callback(run, "umount", "--lazy", tmp_path / "mount", status=None)
@@ -48,7 +48,7 @@ def test_readme(read, linux_host, tmp_path, cleanup):
 
 def test_rdma(cleanup, read, linux_host):
     """The other tests' Soft-RoCE device may be there already, so this one has other names."""
-    modprobe("crc32_generic", "nvme-rdma")
+    modprobe("nvme-rdma")
     cleanup.callback(run, "ip", "link", "delete", "roce9", status=None)
     cleanup.callback(run, "rdma", "link", "delete", "rxe9", status=None)
     reader = read("rdma.md", {"roce0": "roce9", "rxe0": "rxe9"}, "198.18.0.")

@@ -81,7 +81,7 @@ def ram_disk(size=64 * MiB, block_size=512, **attributes):
 @contextlib.contextmanager
 def mounted(device, directory):
     directory.mkdir(exist_ok=True)
-    modprobe("ext4", "crc32c_generic")
+    modprobe("ext4")
     run("mount", "-t", "ext4", device, directory)
     try:
         yield directory
@@ -98,7 +98,7 @@ class SoftRoce:
         self.address = f"192.0.2.{4 * index + 1}"
 
     def ensure(self):
-        modprobe("crc32_generic", "rdma_rxe", "rdma_ucm", "dummy")
+        modprobe("rdma_rxe", "rdma_ucm", "dummy")
         if not Path("/sys/class/net", self.link).exists():
             run("ip", "link", "add", self.link, "mtu", "9000", "type", "dummy")
         commands = f"address replace {self.address}/30 dev {self.link}\nlink set {self.link} up\n"

@@ -23,6 +23,7 @@ from support.guest.hardware import Hardware
 from support.paths import BUILD, CACHE, ROOT, SANITIZED
 
 TESTS = ROOT / "test/vm"
+KERNEL = CACHE / f"guest-kernel-{os.environ.get('HEDDLE_GUEST_KERNEL', 'stable')}"
 BOOT_SECONDS = 300
 NAME = pytest.StashKey[str]()
 
@@ -30,8 +31,8 @@ NAME = pytest.StashKey[str]()
 def why_no_guest():
     if platform.machine() != "x86_64":
         return "the guest runs this machine's programs, and is an x86-64"
-    if not shutil.which("qemu-system-x86_64") or not (CACHE / "guest-kernel").is_dir():
-        return "QEMU or the guest's kernel is missing: scripts/test installs them"
+    if not shutil.which("qemu-system-x86_64") or not KERNEL.is_dir():
+        return "QEMU or the guest's kernel is missing: scripts/test installs them, given a mirror of Debian"
     return None
 
 
