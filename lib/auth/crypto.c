@@ -103,6 +103,12 @@ struct iovec auth_text(const char *text)
 	return (struct iovec){ (void *)text, strlen(text) };
 }
 
+bool auth_digest(enum nvme_auth_hash hash, struct iovec data, uint8_t *result)
+{
+	return auth_outcome(
+		EVP_Q_digest(NULL, hashes[hash].name, NULL, data.iov_base, data.iov_len, result, NULL));
+}
+
 bool auth_hmac(enum nvme_auth_hash hash, struct iovec key, const struct iovec *parts, size_t count,
 	       uint8_t *result)
 {

@@ -31,6 +31,8 @@ bool auth_random(void *bytes, size_t length);
 /* Its time does not depend on the bytes. */
 bool auth_equal(const void *a, const void *b, size_t length);
 
+bool auth_digest(enum nvme_auth_hash hash, struct iovec data, uint8_t *result);
+
 bool auth_hmac(enum nvme_auth_hash hash, struct iovec key, const struct iovec *parts, size_t count,
 	       uint8_t *result);
 

@@ -63,7 +63,8 @@ const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem
 	return NULL;
 }
 
-int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *peer, struct error *error)
+int subsystems_find_psk(const char *identity, struct psk_candidates *candidates, struct tls_peer *peer,
+			struct error *error)
 {
 	struct psk_names *names = &peer->names;
 
@@ -77,7 +78,7 @@ int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *
 	const struct keyring_entry *entry =
 		subsystem ? subsystem_find_psk(subsystem, names->hostnqn, error) : NULL;
 
-	if (entry && psk_derive_for(psk, &entry->key, identity)) {
+	if (entry && psk_derive_for(candidates, &entry->key, identity)) {
 		peer->key_serial = entry->serial;
 		return 0;
 	}

@@ -155,7 +155,8 @@ const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem
 					       struct error *error);
 
 /* The key for an identity that a host offers. */
-int subsystems_find_psk(const char *identity, struct psk *psk, struct tls_peer *peer, struct error *error);
+int subsystems_find_psk(const char *identity, struct psk_candidates *candidates, struct tls_peer *peer,
+			struct error *error);
 
 /* One reactor's views, at NSID - 1. Only that reactor may touch them. */
 struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index);

@@ -9,10 +9,11 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "auth/client_hello.h"
+
 #define BACKLOG_SIZE (136 * KIB)
 #define RECORD_OVERHEAD 256 /* Generous: a key update may go before a record. */
 #define MAX_HANDSHAKE_INPUT (16 * KIB)
-#define MAX_OFFERS 4
 
 struct tls_context {
 	SSL_CTX *ssl;
@@ -31,9 +32,14 @@ struct tls {
 	struct tcp_input input;
 
 	struct psk psk;
+	bool got_alert;
+
+	/* A controller's. */
 	bool is_answered;
-	size_t offer_count;
-	char offers[MAX_OFFERS][PSK_IDENTITY_SIZE];
+	const char *refusal; /* A literal, if the answer is no for a reason that only TLS knows. */
+	struct psk_offers offers;
+	struct iovec first_hello; /* A copy, until it is answered. */
+	enum psk_scheme scheme;	  /* That made the binder of the first hello. */
 
 	size_t backlog_start;
 	size_t backlog_end;
@@ -152,26 +158,20 @@ static int find_key(SSL *ssl, const uint8_t *identity, size_t length, SSL_SESSIO
 	return *session != NULL;
 }
 
-static size_t read_length(const uint8_t *bytes)
+/* OpenSSL shows the whole of a ClientHello only to this callback, which comes before see_hello(). */
+static void copy_first_hello(int is_sent, int version, int content_type, const void *message, size_t size,
+			     SSL *ssl, void *unused)
 {
-	return (size_t)bytes[0] << 8 | bytes[1];
-}
+	struct tls *tls = SSL_get_app_data(ssl);
 
-/* The start of pre_shared_key (RFC 8446, 4.2.11): a length, then identities with a length and an age. */
-static void note_offers(struct tls *tls, const uint8_t *extension, size_t size)
-{
-	size_t end = size < 2 ? 0 : MIN(size, 2 + read_length(extension));
-
-	for (size_t at = 2; at + 2 <= end && tls->offer_count < MAX_OFFERS;) {
-		size_t length = read_length(extension + at);
-
-		at += 2;
-		if (length < PSK_IDENTITY_SIZE && at + length <= end) {
-			memcpy(tls->offers[tls->offer_count], extension + at, length);
-			tls->offers[tls->offer_count++][length] = '\0';
-		}
-		at += length + sizeof(uint32_t);
-	}
+	if (is_sent || content_type != SSL3_RT_HANDSHAKE)
+		return;
+	SSL_set_msg_callback(ssl, NULL);
+	tls->first_hello = (struct iovec){ malloc(size), size };
+	if (tls->first_hello.iov_base)
+		memcpy(tls->first_hello.iov_base, message, size);
+	else
+		fail(tls, -ENOMEM, "out of memory");
 }
 
 /* OpenSSL chooses the suite before it asks for the key, and cannot wait for that. So it stops here. */
@@ -184,13 +184,18 @@ static int see_hello(SSL *ssl, int *alert, void *unused)
 	*alert = SSL_AD_UNKNOWN_PSK_IDENTITY;
 	if (tls->is_answered) {
 		tls->is_answered = false;
+		if (tls->refusal) {
+			*alert = SSL_AD_DECRYPT_ERROR;
+			fail(tls, -EKEYREJECTED, tls->refusal);
+			return SSL_CLIENT_HELLO_ERROR;
+		}
 		return tls->psk.hash && use_suite_of_key(tls) ? SSL_CLIENT_HELLO_SUCCESS
 							      : SSL_CLIENT_HELLO_ERROR;
 	}
-	tls->offer_count = 0;
+	tls->offers.count = 0;
 	if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_psk, &extension, &size))
-		note_offers(tls, extension, size);
-	if (tls->offer_count > 0)
+		psk_read_offers(&tls->offers, extension, size);
+	if (tls->offers.count > 0)
 		return SSL_CLIENT_HELLO_RETRY;
 	fail(tls, -EKEYREJECTED, "the host offers no pre-shared key of TLS 1.3");
 	return SSL_CLIENT_HELLO_ERROR;
@@ -198,7 +203,7 @@ static int see_hello(SSL *ssl, int *alert, void *unused)
 
 const char *tls_offered_identity(const struct tls *tls, size_t index)
 {
-	return index < tls->offer_count ? tls->offers[index] : NULL;
+	return index < tls->offers.count ? tls->offers.offers[index].identity : NULL;
 }
 
 static const char *explain_openssl(unsigned long code)
@@ -209,7 +214,7 @@ static const char *explain_openssl(unsigned long code)
 	case SSL_R_BINDER_DOES_NOT_VERIFY:
 	case SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER:
 	case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-		return "the two ends have different keys, or derive them differently";
+		return "the two ends have different keys";
 	case SSL_R_TLSV1_ALERT_UNKNOWN_PSK_IDENTITY:
 	case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
 		return "the peer does not have this key for this host and subsystem";
@@ -238,17 +243,48 @@ static bool step(struct tls *tls)
 		return true;
 	}
 	result = SSL_get_error(tls->ssl, result);
+	tls->got_alert = SSL_get_shutdown(tls->ssl) & SSL_RECEIVED_SHUTDOWN;
 	if (result != SSL_ERROR_WANT_READ && result != SSL_ERROR_WANT_CLIENT_HELLO_CB)
 		fail(tls, lacked_memory ? -ENOMEM : -EKEYREJECTED,
 		     lacked_memory ? "OpenSSL ran out of memory" : explain_openssl(ERR_peek_last_error()));
 	return auth_outcome(false);
 }
 
-void tls_answer(struct tls *tls, const struct psk *psk)
+/*
+ * The binder of a second hello covers more messages. OpenSSL has verified that of the first by then, so its
+ * scheme serves again. The key is always the one that was found for this hello's identity.
+ */
+static void choose_key(struct tls *tls, size_t index, const struct psk_candidates *candidates)
 {
-	tls->psk = psk ? *psk : (struct psk){ 0 };
+	const struct psk_offer *offer = &tls->offers.offers[index];
+
+	if (candidates->hash == NVME_AUTH_SHA384 && offer->binder_length == auth_hash_size(NVME_AUTH_SHA256))
+		tls->refusal =
+			"the host sent a SHA-256 binder for a SHA-384 key, as tlshd does with an older "
+			"GnuTLS; use a key of 32 bytes";
+	else if (tls->first_hello.iov_base)
+		tls->scheme = psk_choose(candidates, &tls->offers, index, tls->first_hello);
+	if (!(candidates->schemes & 1U << tls->scheme))
+		return;
+	tls->psk.hash = candidates->hash;
+	memcpy(tls->psk.identity, offer->identity, sizeof(tls->psk.identity));
+	memcpy(tls->psk.bytes, candidates->bytes[tls->scheme], sizeof(tls->psk.bytes));
+}
+
+void tls_answer(struct tls *tls, size_t index, const struct psk_candidates *candidates)
+{
+	explicit_bzero(&tls->psk, sizeof(tls->psk));
+	if (candidates)
+		choose_key(tls, index, candidates);
+	free(tls->first_hello.iov_base);
+	tls->first_hello.iov_base = NULL;
 	tls->is_answered = true;
 	step(tls);
+}
+
+const char *tls_peer_refusal(const struct tls *tls)
+{
+	return tls->failure == -ECONNRESET || tls->got_alert ? tls->reason : NULL;
 }
 
 int tls_handshake(struct tls *tls, int fd, struct error *error)
@@ -359,6 +395,7 @@ static bool configure(struct tls_context *context)
 		SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER, NULL);
 		SSL_CTX_set_psk_use_session_callback(ssl, offer_key);
 	} else {
+		SSL_CTX_set_msg_callback(ssl, copy_first_hello);
 		SSL_CTX_set_client_hello_cb(ssl, see_hello, NULL);
 		SSL_CTX_set_psk_find_session_callback(ssl, find_key);
 	}
@@ -432,6 +469,7 @@ void tls_free(struct tls *tls)
 	if (!tls)
 		return;
 	SSL_free(tls->ssl);
+	free(tls->first_hello.iov_base);
 	explicit_bzero(&tls->psk, sizeof(tls->psk));
 	free(tls);
 }

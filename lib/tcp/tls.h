@@ -32,8 +32,15 @@ int tls_handshake(struct tls *tls, int fd, struct error *error);
 /* After TLS_WANTS_KEY: the host's offers, as it sent them. NULL past the last; there is at least one. */
 const char *tls_offered_identity(const struct tls *tls, size_t index);
 
-/* The answer to TLS_WANTS_KEY, or NULL to refuse. It does the key exchange, but leaves the socket alone. */
-void tls_answer(struct tls *tls, const struct psk *psk);
+/*
+ * The answer to TLS_WANTS_KEY: the keys that the offer at `index` may stand for, or NULL to refuse. It does
+ * the key exchange, but leaves the socket alone.
+ */
+void tls_answer(struct tls *tls, size_t index, const struct psk_candidates *candidates);
+
+/* After a failed handshake: the reason, a literal, if the peer ended it by an alert or by leaving. Or NULL.
+ */
+const char *tls_peer_refusal(const struct tls *tls);
 
 bool tls_has_backlog(const struct tls *tls);
 

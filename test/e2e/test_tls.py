@@ -15,7 +15,7 @@ from support.perf import perf_command, perf_json
 from support.raw import Identity, Status, nvme
 from support.raw.guards import IDENTITY
 from support.scripted_target import Relay
-from support.tls import Tunnel, derive, psk_flags, secure_export, tls_key
+from support.tls import DERIVATIONS, Tunnel, derive, is_bound_to, psk_flags, secure_export, tls_key
 
 IDENTITY_1 = 1 << 3
 OTHER_NQN = "nqn.2016-06.io.example:other"
@@ -87,7 +87,7 @@ def test_the_longest_names_work(target, initiator, psk):
         (32, {}, []),
         (48, {}, ["-groups", "ffdhe3072"]),
         (32, {"version": 1}, ["-groups", "P-384"]),
-        (48, {"version": 1, "old_libnvme": True}, []),
+        (48, {"version": 1, "libnvme": 13}, []),
     ],
 )
 def test_openssl_s_client_completes_the_handshake(target, tunnel, tmp_path, length, derivation, flags):
@@ -98,11 +98,99 @@ def test_openssl_s_client_completes_the_handshake(target, tunnel, tmp_path, leng
     assert admin.execute(nvme.property_get(nvme.Property.VS)).result >= 0x10300
 
 
-def test_the_target_can_ask_for_a_second_hello(make_target, initiator, psk, tmp_path):
+@pytest.mark.parametrize(("transform", "length"), [(1, 32), (2, 48), (0, 32)])
+def test_the_target_takes_each_derivation(target, tunnel, tmp_path, transform, length):
+    psk = tls_key(tmp_path, transform, length)
+    export = secure_export(target, psk=psk)
+    for derivation in DERIVATIONS.values():
+        tunnel(export, derive(psk, export.nqn, **derivation)).connect(IDENTITY)
+
+
+def test_the_target_takes_version_0_of_libnvme_with_the_longest_names(target, tunnel, psk):
+    nqn, host = (f"nqn.2016-06.io.example:{letter * 200}" for letter in "sh")
+    admit(target, target.export(nqn=nqn), host, psk=psk)
+    tunnel(target.listen(nqn, secure_channel=True), derive(psk, nqn, host, libnvme=13)).connect(
+        Identity(host)
+    )
+
+
+def test_a_sha256_binder_for_a_sha384_key_is_named(target, tmp_path):
+    """With a bare -psk, s_client does what tlshd does with GnuTLS 3.8.9."""
+    psk = tls_key(tmp_path, 2)
+    export = secure_export(target, psk=psk)
+    identity, key = derive(psk, export.nqn)
+    command = ["openssl", "s_client", "-connect", f"{export.address}:{export.port}"]
+    run(*command, "-psk_identity", identity, "-psk", key.hex(), status=1)
+    logged(target, "a SHA-256 binder for a SHA-384 key")
+    assert "use a key of 32 bytes" in target.log
+
+
+class OneKey(Relay):
+    """Like nvmet, it closes a connection whose hello was not made with `key`. It counts them all."""
+
+    def __init__(self, export, key):
+        super().__init__(export)
+        self.key, self.hellos = key, []
+
+    def serve(self, near):
+        length = 5 + int.from_bytes(near.recv(5, socket.MSG_PEEK | socket.MSG_WAITALL)[3:], "big")
+        hello = near.recv(length, socket.MSG_PEEK | socket.MSG_WAITALL)
+        self.hellos.append(hello)
+        if is_bound_to(hello, self.key):
+            super().serve(near)
+        else:
+            near.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("name", DERIVATIONS)
+def test_our_initiator_finds_the_targets_derivation_once(export, psk, initiator, cleanup, name):
+    relay = cleanup.enter_context(OneKey(export, derive(psk, export.nqn, **DERIVATIONS[name])[1]))
+    queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue()
+    queue.read(0, 512)
+    relay.cut()
+    initiator.wait_for(Event.UP)
+    queue.read(0, 512)
+    refused = [hello for hello in relay.hellos if not is_bound_to(hello, relay.key)]
+    assert len(refused) == list(DERIVATIONS).index(name)
+
+
+def test_our_initiator_follows_a_target_that_changes_its_derivation(export, psk, initiator, cleanup):
+    relay = cleanup.enter_context(OneKey(export, derive(psk, export.nqn, libnvme=13)[1]))
+    queue = initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text, flags=IDENTITY_1).queue()
+    queue.read(0, 512)
+    assert b"NVMe1R01" in relay.hellos[0]
+    relay.key = derive(psk, export.nqn)[1]
+    relay.cut()
+    initiator.wait_for(Event.UP)
+    queue.read(0, 512)
+
+
+def test_discovery_finds_the_derivation_and_keeps_to_hostsvcid(target, export, psk, initiator, cleanup):
+    admit(target, replace(export, nqn=DISCOVERY_NQN), psk=psk)
+    relay = cleanup.enter_context(OneKey(export, derive(psk, DISCOVERY_NQN, libnvme=13)[1]))
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    way = f"{relay.export.discovery_trid} hostaddr:127.0.0.1 hostsvcid:{port}"
+    assert len(initiator.call("discover", transport=way, host_nqn=HOST_NQN, psk=psk.text)) == 1
+
+
+@pytest.mark.parametrize(("transform", "remedy"), [(1, "has this key"), (2, "use a key of 32 bytes")])
+def test_a_key_that_fits_in_no_way_fails_after_one_round(
+    export, initiator, cleanup, tmp_path, transform, remedy
+):
+    relay = cleanup.enter_context(OneKey(export, bytes(32)))
+    with fails(ECONNRESET, remedy):
+        initiator.connect(relay.export, host_nqn=HOST_NQN, psk=tls_key(tmp_path, transform).text)
+    assert len(relay.hellos) == len(DERIVATIONS)
+
+
+def test_the_target_can_ask_for_a_second_hello(make_target, initiator, cleanup, psk, tmp_path):
     only_p384 = tmp_path / "p384.cnf"
     only_p384.write_text((tmp_path / "openssl.cnf").read_text().replace("X25519:", ""))
     export = secure_export(make_target(env={"OPENSSL_CONF": str(only_p384)}), psk=psk)
     initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text).queue().read(0, 512)
+    relay = cleanup.enter_context(OneKey(export, derive(psk, export.nqn, libnvme=13)[1]))
+    initiator.connect(relay.export, host_nqn=HOST_NQN, psk=psk.text).queue().read(0, 512)
 
 
 def test_the_target_sends_no_ticket_and_takes_no_older_version(export, psk, tmp_path):
@@ -122,6 +210,17 @@ def test_the_target_sends_no_ticket_and_takes_no_older_version(export, psk, tmp_
         assert "Reused, TLSv1.3, Cipher is TLS_AES_128_GCM_SHA256" in client.output
         assert "NewSessionTicket" not in client.output
     assert "Cipher is (NONE)" in run(*command, "-psk", key.hex(), "-tls1_2", input="", status=1).stdout
+
+
+@pytest.mark.parametrize("name", ["0 libnvme 1.13", "1 libnvme 1.8 old OpenSSL"])
+def test_our_initiator_goes_on_after_the_alerts_of_openssl_s_server(make_initiator, tmp_path, name):
+    psk, far = tls_key(tmp_path, 2), Export("nqn.2016-06.io.example:far", "127.0.0.1", free_port())
+    identity, key = derive(psk, far.nqn, **DERIVATIONS[name])
+    server = ["openssl", "s_server", "-accept", f"127.0.0.1:{far.port}", "-nocert", "-www", "-msg"]
+    with Process(*server, "-psk_identity", identity, *psk_flags(tmp_path, key)) as process:
+        wait_until(lambda: "ACCEPT" in process.output, "s_server")
+        make_initiator().connect(far, host_nqn=HOST_NQN, psk=psk.text, start=1)
+        wait_until(lambda: process.output.count("Finished") >= 2, "the end of a handshake")
 
 
 @pytest.mark.parametrize(("length", "version"), [(32, 0), (48, 1)])
@@ -214,7 +313,7 @@ def test_long_names_do_not_push_the_reason_out_of_the_log(target, export, psk, i
         with fails(EKEYREJECTED):
             initiator.connect(export, host_nqn=host, psk=tls_key(tmp_path).text)
         logged(target, reason)
-        (line,) = [line for line in target.log.splitlines() if reason in line]
+        line = next(line for line in target.log.splitlines() if reason in line)
         assert all(part in line for part in (host, export.nqn, export.address))
         if reason == "has no psk":
             admit(target, export, host, psk=psk)

@@ -1,11 +1,12 @@
 /*
- * Authentication. An input whose first byte is odd is the text of a key, a TLS identity or a list of names.
+ * Authentication. An input whose first byte is odd is the text of a key, a TLS identity or a list of names,
+ * and is also read as a ClientHello's pre_shared_key extension.
  * Any other runs DH-HMAC-CHAP between our two roles, and alters the messages of both on their way.
  */
 #include "fuzz.h"
 
+#include "auth/client_hello.h"
 #include "auth/dhchap.h"
-#include "auth/psk.h"
 
 #define HOSTNQN "nqn.2016-06.io.example:host"
 #define SUBNQN "nqn.2016-06.io.example:disk"
@@ -111,24 +112,50 @@ static void fuzz_transaction(struct input input)
 static void check_identity(const struct auth_key *key, const char *text, enum psk_scheme scheme)
 {
 	struct psk_names names;
-	struct psk found;
+	struct psk_candidates found;
 	struct psk psk;
+	bool is_known = psk_derive_for(&found, key, text);
 
-	if (psk_derive_for(&found, key, text))
-		require(strcmp(found.identity, text) == 0);
-	if (!psk_read_names(text, &names))
+	if (!psk_read_names(text, &names)) {
+		require(!is_known);
 		return;
-	require(psk_derive(&psk, key, scheme, names.hostnqn, names.subnqn));
+	}
+	require(psk_derive(&psk, key, scheme, names.hostnqn, names.subnqn) ==
+		psk_scheme_fits(scheme, names.hostnqn, names.subnqn));
+	if (!psk_scheme_fits(scheme, names.hostnqn, names.subnqn))
+		return;
+	require((strcmp(psk.identity, text) == 0) == ((found.schemes & 1U << scheme) != 0));
 	require(psk_derive_for(&found, key, psk.identity) && found.hash == psk.hash);
+	require(memcmp(found.bytes[scheme], psk.bytes, auth_hash_size(psk.hash)) == 0);
+}
 
-	/* A key that no hash transforms has the same identity in both forms of version 1. */
-	if (key->hash || scheme != PSK_VERSION_1_OLD_LIBNVME)
-		require(memcmp(found.bytes, psk.bytes, auth_hash_size(psk.hash)) == 0);
+/* Every offer is part of the input, and no binder that was made without the key is taken for one. */
+static void check_offers(const struct auth_key *key, struct input input)
+{
+	struct iovec hello = { (void *)input.data, input.size };
+	struct psk_candidates candidates;
+	struct psk_offers offers;
+
+	psk_read_offers(&offers, input.data, input.size);
+	require(offers.count <= PSK_MAX_OFFERS && offers.binders_size <= input.size);
+	for (size_t i = 0; i < offers.count; i++) {
+		const struct psk_offer *offer = &offers.offers[i];
+		size_t covered = input.size - offers.binders_size;
+
+		require(offer->identity[0] &&
+			memmem(input.data, covered, offer->identity, strlen(offer->identity)));
+		require(memmem(input.data + covered, offers.binders_size, offer->binder,
+			       MIN(offer->binder_length, sizeof(offer->binder))));
+		if (psk_derive_for(&candidates, key, offer->identity))
+			require((int)psk_choose(&candidates, &offers, i, hello) ==
+				__builtin_ctz(candidates.schemes));
+	}
 }
 
 static void fuzz_text(struct input input, uint8_t choice)
 {
 	struct auth_key tls = { .type = AUTH_KEY_TLS, .length = choice & 1 ? 48 : 32 };
+	struct input whole = input;
 	char *text = take_text(&input);
 	char again[SECRET_SIZE];
 	unsigned int set = 0;
@@ -144,7 +171,8 @@ static void fuzz_text(struct input input, uint8_t choice)
 	}
 	if (choice & 2)
 		tls.hash = choice & 1 ? NVME_AUTH_SHA384 : NVME_AUTH_SHA256;
-	check_identity(&tls, text, (choice >> 2) % 3);
+	check_identity(&tls, text, (choice >> 2) % PSK_SCHEMES);
+	check_offers(&tls, whole);
 	if (succeeded(auth_parse_hashes(text, &set, &error), &error))
 		require(set && !(set & ~AUTH_ALL_HASHES));
 	if (succeeded(auth_parse_groups(text, &set, &error), &error))

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import hashlib
 import hmac
 import socket
 import struct
@@ -26,24 +27,53 @@ def secure_export(target, kind="malloc", **keys):
     return replace(export, port=target.listen(export.nqn, secure_channel=True).port)
 
 
-def derive(key, subnqn, hostnqn=HOST_NQN, version=0, old_libnvme=False):
-    """Returns the identity and the key of TLS."""
+# The arguments of derive() for each way in which releases of libnvme differ, in our initiator's order.
+DERIVATIONS = {
+    "0 standard": {},
+    "0 libnvme 1.13": {"libnvme": 13},
+    "1 standard": {"version": 1},
+    "1 libnvme 1.13": {"version": 1, "libnvme": 13},
+    "1 libnvme 1.8": {"version": 1, "libnvme": 8},
+    "0 libnvme 1.4": {"libnvme": 4},
+    "0 libnvme 1.8 old OpenSSL": {"libnvme": 8, "old_openssl": True},
+    "1 libnvme 1.13 old OpenSSL": {"version": 1, "libnvme": 13, "old_openssl": True},
+    "1 libnvme 1.8 old OpenSSL": {"version": 1, "libnvme": 8, "old_openssl": True},
+}
+
+
+def _hkdf_label(size, label, context):
+    return struct.pack(">HB", size, len(label)) + label + bytes([len(context)]) + context
+
+
+def derive(key, subnqn, hostnqn=HOST_NQN, version=0, libnvme=16, old_openssl=False):
+    """Returns the identity and the key of TLS. `libnvme` is its minor version; 1.16 follows the standard."""
     size = len(key.secret)
     digest, number = {32: ("sha256", "01"), 48: ("sha384", "02")}[size]
 
     def expand(secret, label, context):
         label, context = f"tls13 {label}".encode(), context.encode()
-        info = struct.pack(">HB", size, len(label)) + label + bytes([len(context)]) + context
-        if old_libnvme:
-            info = struct.pack("<H", size) + label + context
+        if libnvme >= 16:
+            info = _hkdf_label(size, label, context)
+        else:
+            info = context if old_openssl else struct.pack("<H", size) * (libnvme >= 7) + label + context
         return hmac.digest(hmac.digest(bytes(size), secret, digest), info + b"\1", digest)
 
     retained = expand(key.secret, "HostNQN", hostnqn) if key.transform else key.secret
     identity = context = f"NVMe{version}R{number} {hostnqn} {subnqn}"
     if version == 1:
         proof = hmac.digest(retained, f"{hostnqn} {subnqn} NVMe-over-Fabrics".encode(), digest)
-        identity, context = (f"{start} {base64.b64encode(proof).decode()}" for start in (identity, number))
+        encoded = base64.b64encode(proof).decode()
+        identity += f" {encoded}"
+        context = identity if libnvme < 10 else encoded if old_openssl else f"{number} {encoded}"
     return identity, expand(retained, "nvme-tls-psk", context)
+
+
+def is_bound_to(record, psk):
+    """Whether the one binder of a record with a ClientHello was made with a key of 32 bytes."""
+    secret = hmac.digest(bytes(32), psk, "sha256")
+    for label, context in ((b"tls13 ext binder", hashlib.sha256().digest()), (b"tls13 finished", b"")):
+        secret = hmac.digest(secret, _hkdf_label(32, label, context) + b"\1", "sha256")
+    return record[-32:] == hmac.digest(secret, hashlib.sha256(record[5:-35]).digest(), "sha256")
 
 
 def psk_flags(directory, psk):

@@ -13,8 +13,8 @@ struct tcp_endpoint {
 	const struct host_endpoint_settings *settings;
 	struct host_addresses addresses;
 	struct tcp_digests digests;
-	struct tls_context *tls; /* NULL for clear text. */
-	struct psk psk;
+	struct tls_context *tls;    /* NULL for clear text. */
+	enum psk_scheme psk_scheme; /* The last that the target took. A queue tries it first. */
 };
 
 static void close_endpoint(struct host_endpoint *base)
@@ -22,7 +22,6 @@ static void close_endpoint(struct host_endpoint *base)
 	struct tcp_endpoint *endpoint = container_of(base, struct tcp_endpoint, base);
 
 	tls_context_free(endpoint->tls);
-	explicit_bzero(&endpoint->psk, sizeof(endpoint->psk));
 	free(endpoint);
 }
 
@@ -31,9 +30,9 @@ static int prepare_tls(struct tcp_endpoint *endpoint, const struct host_endpoint
 {
 	if (!settings->psk.type)
 		return 0;
-	if (!psk_derive(&endpoint->psk, &settings->psk, settings->psk_scheme, settings->host_nqn,
-			settings->id.subnqn))
-		return error_set(error, -EIO, "OpenSSL cannot derive the key for TLS");
+	endpoint->psk_scheme = psk_scheme_fits(settings->psk_scheme, settings->host_nqn, settings->id.subnqn)
+				       ? settings->psk_scheme
+				       : PSK_VERSION_1;
 	endpoint->tls = tls_context_create(TCP_ROLE_HOST, error);
 	return endpoint->tls ? 0 : error->code;
 }
@@ -94,6 +93,25 @@ static int dial(const struct tcp_endpoint *endpoint, bool is_admin, struct error
 	return result < 0 ? result : fd;
 }
 
+/* For the next connection of a queue, with its present scheme. */
+static int create_tls(struct host_tcp_queue *queue, struct error *error)
+{
+	const struct host_endpoint_settings *settings = queue->endpoint->settings;
+	struct psk psk;
+	bool is_derived =
+		psk_derive(&psk, &settings->psk, queue->psk_scheme, settings->host_nqn, settings->id.subnqn);
+	struct tls *tls = is_derived ? tls_create(queue->endpoint->tls, &psk) : NULL;
+
+	explicit_bzero(&psk, sizeof(psk));
+	if (!is_derived)
+		return error_set(error, -EIO, "OpenSSL cannot derive the key for TLS");
+	if (!tls)
+		return error_set(error, -ENOMEM, "out of memory");
+	tls_free(queue->tls);
+	queue->tls = tls;
+	return 0;
+}
+
 static void free_queue(struct host_tcp_queue *queue)
 {
 	tls_free(queue->tls);
@@ -120,9 +138,10 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
-	new->tls = endpoint->tls ? tls_create(endpoint->tls, &endpoint->psk) : NULL;
-	new->fd = new->tls || !endpoint->tls ? dial(endpoint, is_admin, error)
-					     : error_set(error, -ENOMEM, "out of memory");
+	new->endpoint = endpoint;
+	new->is_admin = is_admin;
+	new->psk_scheme = new->first_psk_scheme = endpoint->psk_scheme;
+	new->fd = endpoint->tls &&create_tls(new, error) < 0 ? error->code : dial(endpoint, is_admin, error);
 	if (new->fd < 0) {
 		free_queue(new);
 		return error->code;
@@ -154,9 +173,58 @@ static int finish_dialing(struct host_tcp_queue *queue, struct error *error)
 	return 0;
 }
 
+static int explain_refusals(const struct host_tcp_queue *queue, struct error *error)
+{
+	const char *remedy = "";
+
+	/* That is how nvmet refuses, whatever the cause. */
+	if (queue->refusal_code == -ECONNRESET && queue->endpoint->settings->psk.length == 32)
+		remedy = "; check that the target has this key for this host and subsystem";
+	else if (queue->refusal_code == -ECONNRESET)
+		remedy = "; nvmet takes no SHA-384 key if its tlshd has an older GnuTLS, which knows only "
+			 "SHA-256 "
+			 "binders: use a key of 32 bytes, or check that the target has this one";
+	return error_set(error, queue->refusal_code,
+			 "the TLS handshake failed with each known derivation of the key: %s%s",
+			 queue->refusal, remedy);
+}
+
+/* Nothing says how a target has derived its key, and a hello of OpenSSL's offers only one. So dial again. */
+static int try_next_scheme(struct host_tcp_queue *queue, struct error *error)
+{
+	const struct host_endpoint_settings *settings = queue->endpoint->settings;
+
+	if (!queue->refusal) {
+		queue->refusal = tls_peer_refusal(queue->tls);
+		queue->refusal_code = error->code;
+	}
+	do
+		queue->psk_scheme = (queue->psk_scheme + 1) % PSK_SCHEMES;
+	while (!psk_scheme_fits(queue->psk_scheme, settings->host_nqn, settings->id.subnqn));
+	if (queue->psk_scheme == queue->first_psk_scheme)
+		return explain_refusals(queue, error);
+	if (create_tls(queue, error) < 0)
+		return error->code;
+
+	/* The old socket goes first, since it may hold the port of hostsvcid. */
+	tcp_socket_abort(queue->fd);
+	queue->state = HOST_TCP_DIALING;
+	queue->fd = dial(queue->endpoint, queue->is_admin, error);
+	return queue->fd < 0 ? error->code : -EINPROGRESS;
+}
+
+static int secure(struct host_tcp_queue *queue, struct error *error)
+{
+	int result = tls_handshake(queue->tls, queue->fd, error);
+
+	if (result == 0)
+		queue->endpoint->psk_scheme = queue->psk_scheme;
+	return result < 0 && tls_peer_refusal(queue->tls) ? try_next_scheme(queue, error) : result;
+}
+
 static int greet(struct host_tcp_queue *queue, struct error *error)
 {
-	int result = queue->tls ? tls_handshake(queue->tls, queue->fd, error) : 0;
+	int result = queue->tls ? secure(queue, error) : 0;
 
 	if (result < 0)
 		return result;
@@ -221,7 +289,8 @@ static enum host_close close_queue(struct host_queue *base)
 	enum host_close result = queue->peer_closed ? HOST_CLOSE_CONFIRMED : HOST_CLOSE_DONE;
 
 	/* A reset drops what the kernel still holds, so that no old command arrives later. */
-	tcp_socket_abort(queue->fd);
+	if (queue->fd >= 0)
+		tcp_socket_abort(queue->fd);
 	free_queue(queue);
 	return result;
 }

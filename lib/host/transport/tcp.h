@@ -46,7 +46,13 @@ struct host_tcp_queue {
 	struct host_request *receiving; /* Whose C2HData is coming in. */
 	bool receiving_ends_it;
 
+	struct tcp_endpoint *endpoint;
+	bool is_admin;
 	struct tls *tls;
+	enum psk_scheme psk_scheme; /* Of this connection. */
+	enum psk_scheme first_psk_scheme;
+	int refusal_code; /* How the target refused the first scheme. */
+	const char *refusal;
 	struct list lenders; /* The outputs of answered commands whose data the kernel still has. */
 	struct tcp_zerocopy_stats zerocopy_stats;
 	uint64_t close_deadline;

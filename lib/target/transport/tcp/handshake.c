@@ -13,7 +13,8 @@ struct handshake {
 	struct connection *connection;
 	struct message message;
 	struct handshake_crypto crypto;
-	struct psk psk;
+	size_t offer; /* The first whose identity has a key. */
+	struct psk_candidates candidates;
 	struct error refusal; /* Its code is 0 if the key was found. */
 	struct tls_peer peer;
 };
@@ -48,14 +49,14 @@ static void exchange_keys(struct handshake_crypto *crypto)
 {
 	struct handshake *handshake = container_of(crypto, struct handshake, crypto);
 
-	tls_answer(handshake->connection->tls, &handshake->psk);
+	tls_answer(handshake->connection->tls, handshake->offer, &handshake->candidates);
 }
 
 static void send_back(struct handshake_crypto *crypto)
 {
 	struct handshake *handshake = container_of(crypto, struct handshake, crypto);
 
-	explicit_bzero(&handshake->psk, sizeof(handshake->psk));
+	explicit_bzero(&handshake->candidates, sizeof(handshake->candidates));
 	reactor_send(handshake->connection->queue.reactor, &handshake->message, come_back);
 }
 
@@ -69,12 +70,14 @@ static void find_key(struct message *message)
 	handshake->crypto = (struct handshake_crypto){ .queue = &connection->queue,
 						       .run = exchange_keys,
 						       .done = send_back };
-	for (size_t i = 0; result < 0 && (identity = tls_offered_identity(connection->tls, i)); i++)
-		result =
-			subsystems_find_psk(identity, &handshake->psk, &handshake->peer, &handshake->refusal);
+	for (size_t i = 0; result < 0 && (identity = tls_offered_identity(connection->tls, i)); i++) {
+		handshake->offer = i;
+		result = subsystems_find_psk(identity, &handshake->candidates, &handshake->peer,
+					     &handshake->refusal);
+	}
 	handshake->refusal.code = result;
 	if (result < 0)
-		tls_answer(connection->tls, NULL);
+		tls_answer(connection->tls, 0, NULL);
 	if (result < 0 || connection->queue.info.is_closing)
 		send_back(&handshake->crypto);
 	else
