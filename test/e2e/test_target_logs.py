@@ -89,6 +89,11 @@ def test_a_log_can_be_read_in_parts_and_is_zero_past_its_end(target, connect):
         )
 
 
+def test_the_effects_of_another_command_set_have_no_io_commands(target, connect):
+    host = connect(target.export())
+    assert host.get_log(Log.EFFECTS, 4096, csi=2) == host.get_log(Log.EFFECTS, 1024) + bytes(3072)
+
+
 def test_bad_requests_for_a_log_are_refused(target, connect):
     host = connect(target.export())
     for offset in (2, 516, 1 << 32, (1 << 64) - 4):

@@ -91,15 +91,17 @@ static enum nvme_status write_changed_namespaces(struct request *request, struct
 	return NVME_STATUS_SUCCESS;
 }
 
+/* nvme-cli asks for the zoned command set too, and gives up at an error. So other sets have no I/O commands.
+ */
 static enum nvme_status write_effects(struct request *request, struct page *page)
 {
 	struct nvme_log_effects log = { 0 };
 
-	if (request->command.get_log.csi != NVME_CSI_NVM)
-		return REQUEST_BAD_FIELD(request, get_log.csi);
 	for (size_t opcode = 0; opcode < ARRAY_SIZE(log.acs); opcode++) {
 		log.acs[opcode] = to_le32(admin_command_effects((uint8_t)opcode));
-		log.iocs[opcode] = to_le32(io_command_effects((uint8_t)opcode, request->queue->options));
+		if (request->command.get_log.csi == NVME_CSI_NVM)
+			log.iocs[opcode] =
+				to_le32(io_command_effects((uint8_t)opcode, request->queue->options));
 	}
 	page_write(page, &log, sizeof(log));
 	return NVME_STATUS_SUCCESS;

@@ -144,10 +144,12 @@ def blocks(opcode, lba, count, nsid=1, flags=0, **options):
     return command(opcode, nsid, lba & 0xFFFFFFFF, lba >> 32, flags | (count - 1), **options)
 
 
-def get_log_page(log, length, offset=0, nsid=ALL_NAMESPACES, retain=False, specific=0):
+def get_log_page(log, length, offset=0, nsid=ALL_NAMESPACES, retain=False, specific=0, csi=0):
     dwords = length // 4 - 1
     cdw10 = log | specific << 8 | retain << 15 | (dwords & 0xFFFF) << 16
-    return command(Admin.GET_LOG_PAGE, nsid, cdw10, dwords >> 16, offset & 0xFFFFFFFF, offset >> 32)
+    return command(
+        Admin.GET_LOG_PAGE, nsid, cdw10, dwords >> 16, offset & 0xFFFFFFFF, offset >> 32, csi << 24
+    )
 
 
 def identify(cns, nsid=0, csi=0, cntid=0):
