@@ -43,6 +43,7 @@ struct controller {
 
 	uint32_t cc;
 	bool is_fatal;
+	bool is_reset; /* The host has cleared CC.EN, and has not set it again. */
 	struct features features;
 	struct features default_features;
 	struct events events;

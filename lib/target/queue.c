@@ -137,6 +137,8 @@ static void take_loss(struct queue *queue, enum log_level level, const char *rea
 		controller_close(controller, false, level, reason);
 	else if (controller->cc & NVME_CC_SHN)
 		controller_close(controller, false, LOG_LEVEL_INFO, "the host shut it down");
+	else if (controller->is_reset)
+		controller_close(controller, false, LOG_LEVEL_NOTICE, "the host reset it");
 	else
 		controller_close(
 			controller, false, LOG_LEVEL_NOTICE,

@@ -63,6 +63,16 @@ def test_a_reset_ends_the_io_queues_and_the_controller_works_again(target, conne
         assert host.io.read(0, 8) == data
 
 
+@pytest.mark.parametrize(("enables", "reason"), [(False, "the host reset it"), (True, "it has crashed")])
+def test_leaving_after_a_reset_is_logged_as_no_crash(target, connect, enables, reason):
+    host = connect(target.export())
+    host.disable()
+    if enables:
+        host.enable()
+    host.admin.close()
+    wait_until(lambda: reason in target.log, reason)
+
+
 def test_a_reset_makes_room_for_new_event_requests(target, connect):
     export = target.export()
     host = connect(export)

@@ -83,6 +83,8 @@ static enum nvme_status set_on_control(struct request *request)
 		return REQUEST_BAD_FIELD(request, property.value);
 
 	controller->cc = cc;
+	if ((cc ^ before) & NVME_CC_EN)
+		controller->is_reset = !(cc & NVME_CC_EN);
 	if (cc & ~before & NVME_CC_EN)
 		controller->is_fatal = !is_supported(cc);
 	if (before & ~cc & NVME_CC_EN)
