@@ -100,6 +100,7 @@ static void cut_next(struct bdev_piece *piece, struct bdev_io *whole)
 		.iov = piece->iov,
 		.route = ROUTE_PIECE,
 		.channel = whole->channel,
+		.started = whole->started,
 	};
 	io->block_count = blocks_allowed(&bdev->limits, io);
 	if (writes_zeros) {

@@ -21,11 +21,17 @@
 
 #define BURST 8
 
+/* Twice the heaviest light load, for this long, is no chance. */
+#define SURGE_WINDOW (2 * MILLISECOND)
+#define SURGE_PER_NAP (2 * MOST_PER_NAP)
+
 static void begin(struct moderation *moderation, enum waiting choice, uint64_t now, struct progress done)
 {
 	moderation->choice = choice;
 	moderation->since = now;
 	moderation->before = done;
+	moderation->window_start = now;
+	moderation->window_commands = done.commands;
 }
 
 static double expected_in(const struct moderation *moderation, uint64_t time)
@@ -59,11 +65,25 @@ static bool is_beyond_chance(const struct moderation *moderation, double differe
 	       rest * rest > 9 * expected + expected * expected / (double)moderation->reference_count;
 }
 
+/* The count since the naps began is slow to show one, and naps hold a full queue to its depth for each. */
+static bool has_surged(struct moderation *moderation, uint64_t now, struct progress done)
+{
+	uint64_t time = now - moderation->window_start;
+	uint64_t commands = done.commands - moderation->window_commands;
+
+	if (time < SURGE_WINDOW)
+		return false;
+	moderation->window_start = now;
+	moderation->window_commands = done.commands;
+	return (double)commands * MODERATION_NAP > SURGE_PER_NAP * (double)time;
+}
+
 static void check_saving(struct moderation *moderation, uint64_t now, struct progress done)
 {
 	double expected = expected_in(moderation, now - moderation->since);
 	double seen = (double)(done.commands - moderation->before.commands);
-	bool load_has_grown = is_beyond_chance(moderation, seen - 1.25 * expected, expected);
+	bool load_has_grown = has_surged(moderation, now, done) ||
+			      is_beyond_chance(moderation, seen - 1.25 * expected, expected);
 
 	if (is_beyond_chance(moderation, expected - seen, expected))
 		moderation->failures = MIN(moderation->failures + 1, MOST_DOUBLINGS);

@@ -11,6 +11,7 @@
 
 #include "util/clock.h"
 
+#define MODERATION_SPIN (50 * MICROSECOND) /* The idle spin. */
 #define MODERATION_NAP (50 * MICROSECOND)
 
 enum waiting {
@@ -32,6 +33,10 @@ struct moderation {
 	uint64_t last_call;
 	uint64_t since;
 	struct progress before;
+
+	/* The start of a shorter stretch, in which a sudden heavy load stands out. */
+	uint64_t window_start;
+	uint64_t window_commands;
 
 	/* The last stretch of spinning. */
 	uint64_t reference_time;

@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #define MAILBOX_SLOTS 1024
-#define ADAPTIVE_SPIN_LENGTH (50 * MICROSECOND)
 /* No message ends a nap, and its sender's loss shows in no count here. So none is taken while messages come.
  */
 #define NO_NAP_AFTER_MESSAGE (2 * MILLISECOND)
@@ -44,7 +43,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 	memset(reactor, 0, sizeof(*reactor));
 	reactor->core = -1;
 	reactor->is_adaptive = idle_spin == REACTOR_ADAPTIVE_SPIN;
-	reactor->idle_spin = reactor->is_adaptive ? ADAPTIVE_SPIN_LENGTH : idle_spin;
+	reactor->idle_spin = reactor->is_adaptive ? MODERATION_SPIN : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
 	list_init(&reactor->sources);
@@ -317,10 +316,13 @@ static bool idle(struct reactor *reactor, uint64_t idle_time)
 {
 	enum waiting choice = WAIT_SPIN;
 
-	if (reactor->is_adaptive)
+	if (reactor->is_adaptive) {
 		choice = moderation_choose(
 			&reactor->moderation, reactor->now,
 			(struct progress){ counter_get(&reactor->completed_io), reactor->completed_bytes });
+		if (backend_wait_spins(&reactor->backend_wait, choice, reactor->now))
+			return false;
+	}
 	if (choice == WAIT_NAP && idle_time < MODERATION_NAP &&
 	    reactor->now - reactor->last_message >= NO_NAP_AFTER_MESSAGE)
 		nap(reactor);

@@ -6,6 +6,7 @@
 
 #include <sys/epoll.h>
 
+#include "reactor/backend_wait.h"
 #include "reactor/mailbox.h"
 #include "reactor/moderation.h"
 #include "reactor/timer.h"
@@ -59,7 +60,8 @@ struct reactor {
 	/* Its own thread may read this: the time at the start of the pass, or of its tasks. */
 	uint64_t now;
 
-	uint64_t completed_bytes; /* Its user counts these too. */
+	uint64_t completed_bytes;	  /* Its user counts these too. */
+	struct backend_wait backend_wait; /* A polled backend reports its I/O here. */
 	uint64_t idle_spin;
 	bool is_adaptive;
 	struct moderation moderation;

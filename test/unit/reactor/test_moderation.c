@@ -6,6 +6,7 @@
 #include "reactor/moderation.h"
 
 #define SERVICE_TIME (2 * MICROSECOND)
+#define RDMA_SERVICE_TIME 200
 #define WAKE_TIME (10 * MICROSECOND)
 #define POLL_TIME MICROSECOND
 
@@ -15,7 +16,8 @@ struct simulation {
 	uint64_t now;
 	uint64_t next_arrival;
 	uint64_t completed;
-	uint64_t size; /* Of each command. */
+	uint64_t size;	/* Of each command. */
+	uint64_t depth; /* If not 0, the host has no more commands waiting, and the transport is RDMA. */
 };
 
 struct load {
@@ -34,7 +36,7 @@ struct outcome {
 
 static void serve(struct simulation *simulation, struct load load)
 {
-	simulation->now += SERVICE_TIME;
+	simulation->now += simulation->depth ? RDMA_SERVICE_TIME : SERVICE_TIME;
 	simulation->completed++;
 	if (load.pace == AFTER_THE_ANSWER)
 		simulation->next_arrival = simulation->now;
@@ -47,6 +49,7 @@ static void serve(struct simulation *simulation, struct load load)
 static struct outcome simulate(struct simulation *simulation, struct load load, uint64_t duration)
 {
 	struct outcome outcome = { .completed = -simulation->completed };
+	uint64_t backlog = simulation->depth * load.gap;
 
 	for (uint64_t end = simulation->now + duration; simulation->now < end;) {
 		uint64_t start = simulation->now;
@@ -59,6 +62,8 @@ static struct outcome simulate(struct simulation *simulation, struct load load, 
 			simulation->now += MODERATION_NAP;
 		else
 			simulation->now = simulation->next_arrival + WAKE_TIME;
+		if (backlog && simulation->next_arrival + backlog < simulation->now)
+			simulation->next_arrival = simulation->now - backlog;
 		while (simulation->next_arrival <= simulation->now)
 			serve(simulation, load);
 		outcome.time_in[choice] += simulation->now - start;
@@ -130,6 +135,23 @@ static void it_follows_a_load_that_changes(void **state)
 	}
 }
 
+/* One nap is the time of 150 such commands, so a queue would stand full for most of it. */
+static void three_million_iops_end_the_naps_at_once(void **state)
+{
+	const struct load light = { 5 * MICROSECOND, EVEN };
+	const struct load surge = { 333, EVEN };
+
+	for (uint64_t depth = 16; depth <= 128; depth *= 2) {
+		struct simulation simulation = { .seed = 1, .depth = depth };
+
+		assert_true(simulate(&simulation, light, 250 * MILLISECOND).time_in[WAIT_NAP] >
+			    200 * MILLISECOND);
+		assert_in_range(simulate(&simulation, surge, 100 * MILLISECOND).time_in[WAIT_NAP], 1,
+				5 * MILLISECOND);
+		assert_int_equal(simulate(&simulation, surge, SECOND).time_in[WAIT_NAP], 0);
+	}
+}
+
 static void failures_are_forgotten_after_a_pause(void **state)
 {
 	struct simulation simulation = { .seed = 1 };
@@ -152,6 +174,7 @@ int main(void)
 		cmocka_unit_test(large_commands_make_a_load_heavy_from_a_gigabyte_a_second),
 		cmocka_unit_test(a_host_that_waits_for_each_answer_keeps_its_rate),
 		cmocka_unit_test(it_follows_a_load_that_changes),
+		cmocka_unit_test(three_million_iops_end_the_naps_at_once),
 		cmocka_unit_test(failures_are_forgotten_after_a_pause),
 	};
 

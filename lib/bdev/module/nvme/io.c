@@ -56,9 +56,11 @@ static enum nvme_status explain_failure(const struct bdev_io *io, const struct h
 static inline void finish(struct bdev_io *io, const struct heddle_completion *completion)
 {
 	struct nvme_channel *channel = own_channel(io->channel);
+	struct reactor *reactor = channel->link->reactor;
 
 	channel->outstanding--;
 	channel->link->outstanding--;
+	backend_wait_completed(&reactor->backend_wait, io, io->started, reactor->now);
 	if (unlikely(io->scratch.pointer))
 		free(io->scratch.pointer);
 	bdev_io_complete(io, likely(completion->error == 0) ? NVME_STATUS_SUCCESS
@@ -129,6 +131,7 @@ void nvme_submit(struct bdev_channel *channel, struct bdev_io *io)
 
 	own_channel(channel)->outstanding++;
 	link->outstanding++;
+	backend_wait_submitted(&link->reactor->backend_wait, io, link->reactor->now);
 	stir(link);
 	io->scratch.pointer = NULL;
 

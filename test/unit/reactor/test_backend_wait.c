@@ -1,0 +1,180 @@
+/* Counts a real reactor's sleeps while a simulated host uses a simulated backend. The clock is simulated too.
+ */
+#include "unit.h"
+
+#include <math.h>
+
+#include "reactor/reactor.h"
+
+#define FLASH_READ (80 * MICROSECOND)
+#define ROUND_TRIP (15 * MICROSECOND)
+#define POLL_TIME MICROSECOND
+#define WAKE_TIME (3 * MICROSECOND)
+#define MAX_DEPTH 64
+
+struct load {
+	uint64_t latency; /* Of the backend. */
+	uint64_t gap;	/* The mean time between random arrivals; 0 for a host that waits for each answer. */
+	bool one_hangs; /* An earlier I/O never completes. */
+	uint64_t idle_spin;
+};
+
+static struct reactor reactor;
+static struct simulation {
+	struct load load;
+	uint64_t now;
+	uint64_t end;
+	uint64_t seed;
+	uint64_t next_arrival;
+	uint64_t started[MAX_DEPTH];
+	uint64_t submitted;
+	uint64_t completed;
+	uint64_t sleeps;
+	uint64_t time_asleep;
+} sim;
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+	*time = (struct timespec){ (time_t)(sim.now / SECOND), (long)(sim.now % SECOND) };
+	return 0;
+}
+
+static uint64_t next_completion(void)
+{
+	if (sim.completed == sim.submitted || sim.load.latency == NEVER)
+		return NEVER;
+	return sim.started[sim.completed % MAX_DEPTH] + sim.load.latency;
+}
+
+int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout)
+{
+	if (timeout == 0)
+		return 0;
+
+	uint64_t until = MAX(sim.now, MIN(sim.end, MIN(sim.next_arrival, next_completion())));
+
+	sim.sleeps++;
+	sim.time_asleep += until - sim.now;
+	sim.now = until + WAKE_TIME;
+	return 0;
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+static void submit(void)
+{
+	uint64_t *io = &sim.started[sim.submitted++ % MAX_DEPTH];
+	double chance = (double)(random_below(&sim.seed, 10000) + 1) / 10000;
+
+	*io = reactor.now;
+	backend_wait_submitted(&reactor.backend_wait, io, reactor.now);
+	sim.next_arrival =
+		sim.load.gap ? sim.next_arrival + (uint64_t)((double)sim.load.gap * -log(chance)) : NEVER;
+}
+
+static void complete(void)
+{
+	const uint64_t *io = &sim.started[sim.completed++ % MAX_DEPTH];
+
+	backend_wait_completed(&reactor.backend_wait, io, *io, reactor.now);
+	counter_add(&reactor.completed_io, 1);
+	if (!sim.load.gap)
+		sim.next_arrival = sim.now + ROUND_TRIP;
+}
+
+static bool poll_simulation(struct source *source)
+{
+	sim.now += POLL_TIME;
+	if (sim.now >= sim.end)
+		reactor_quit(&reactor);
+	else if (sim.now >= next_completion())
+		complete();
+	else if (sim.now >= sim.next_arrival)
+		submit();
+	else
+		return false;
+	return true;
+}
+
+static bool arm_simulation(struct source *source)
+{
+	return true;
+}
+
+static void run_for_a_second(struct load load)
+{
+	struct source source = { .poll = poll_simulation, .arm = arm_simulation };
+	struct error error;
+
+	sim = (struct simulation){
+		.load = load, .now = SECOND, .end = 2 * SECOND, .seed = 1, .next_arrival = SECOND
+	};
+	assert_int_equal(
+		reactor_init(&reactor, load.idle_spin ? load.idle_spin : REACTOR_ADAPTIVE_SPIN, &error), 0);
+	reactor_add_source(&reactor, &source);
+	if (load.one_hangs)
+		backend_wait_submitted(&reactor.backend_wait, &source, reactor.now);
+	reactor_run(&reactor);
+	reactor_destroy(&reactor);
+}
+
+static void it_stays_awake_for_flash_reads_at_depth_1(void **state)
+{
+	for (uint64_t latency = 60 * MICROSECOND; latency < BACKEND_SPIN; latency += 20 * MICROSECOND) {
+		run_for_a_second((struct load){ .latency = latency });
+		assert_true(sim.completed > SECOND / (latency + 2 * ROUND_TRIP));
+		assert_in_range(sim.sleeps, 0, sim.completed / 100);
+	}
+}
+
+static void it_does_not_poll_for_a_slow_backend(void **state)
+{
+	run_for_a_second((struct load){ .latency = 2 * MILLISECOND });
+	assert_true(sim.time_asleep > SECOND - sim.completed * (MODERATION_SPIN + 2 * ROUND_TRIP));
+}
+
+static void it_sleeps_once_and_for_all_when_the_backend_hangs(void **state)
+{
+	run_for_a_second((struct load){ .latency = NEVER });
+	assert_int_equal(sim.sleeps, 1);
+	assert_true(sim.time_asleep > SECOND - 2 * BACKEND_SPIN);
+}
+
+static void it_polls_no_longer_than_the_idle_spin_after_the_last_completion(void **state)
+{
+	for (int hangs = 0; hangs <= 1; hangs++) {
+		run_for_a_second(
+			(struct load){ .latency = FLASH_READ, .gap = 10 * MILLISECOND, .one_hangs = hangs });
+		assert_in_range(sim.sleeps, sim.completed / 2, sim.completed + 2);
+		assert_true(sim.time_asleep >
+			    SECOND - sim.completed * (FLASH_READ + MODERATION_SPIN + ROUND_TRIP));
+	}
+}
+
+static void a_load_that_keeps_its_own_pace_still_lets_it_sleep(void **state)
+{
+	for (uint64_t gap = 50 * MICROSECOND; gap <= 400 * MICROSECOND; gap *= 2) {
+		run_for_a_second((struct load){ .latency = FLASH_READ, .gap = gap });
+		assert_true(sim.time_asleep > SECOND / 2);
+	}
+}
+
+static void a_spin_that_the_user_names_is_kept(void **state)
+{
+	run_for_a_second((struct load){ .latency = FLASH_READ, .idle_spin = MODERATION_SPIN });
+	assert_in_range(sim.sleeps, sim.completed, sim.completed + 1);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(it_stays_awake_for_flash_reads_at_depth_1),
+		cmocka_unit_test(it_does_not_poll_for_a_slow_backend),
+		cmocka_unit_test(it_sleeps_once_and_for_all_when_the_backend_hangs),
+		cmocka_unit_test(it_polls_no_longer_than_the_idle_spin_after_the_last_completion),
+		cmocka_unit_test(a_load_that_keeps_its_own_pace_still_lets_it_sleep),
+		cmocka_unit_test(a_spin_that_the_user_names_is_kept),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
