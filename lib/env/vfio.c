@@ -14,7 +14,6 @@
 #include "util/endian.h"
 #include "util/text.h"
 
-#define MAX_VECTORS 257U
 #define MAX_CAPABILITIES 48
 
 static int describe_region(const struct env_pci_device *device, uint32_t index, struct vfio_region_info *info)
@@ -65,11 +64,18 @@ int env_pci_set_bus_master(struct env_pci_device *device, bool on, struct error 
 	return 0;
 }
 
+int env_pci_reset(struct env_pci_device *device)
+{
+	if (ioctl(device->fd, VFIO_DEVICE_RESET) == 0)
+		return 0;
+	return errno == EINVAL ? -EOPNOTSUPP : -errno;
+}
+
 /* Gives the first of `count` vectors an eventfd. Returns 0, a negative errno, or how many can be had. */
 static int set_triggers(const struct env_pci_device *device, uint32_t index, uint32_t first, uint32_t count,
 			int event_fd)
 {
-	uint32_t buffer[sizeof(struct vfio_irq_set) / sizeof(uint32_t) + MAX_VECTORS];
+	uint32_t buffer[sizeof(struct vfio_irq_set) / sizeof(uint32_t) + ENV_PCI_MAX_VECTORS];
 	struct vfio_irq_set *set = (struct vfio_irq_set *)buffer;
 
 	memset(buffer, 0xff, sizeof(buffer));
@@ -85,7 +91,10 @@ static int set_triggers(const struct env_pci_device *device, uint32_t index, uin
 	return result < 0 ? -errno : result;
 }
 
-/* VFIO has no call that masks a vector, but lets the table be mapped. Without that, none is ever masked. */
+/*
+ * VFIO has no call that masks a vector, but lets the table be mapped. Without that, none is ever masked. The
+ * mask bits are all that is changed there; the rest of MSI-X is set up through VFIO_DEVICE_SET_IRQS.
+ */
 static void find_table(struct env_pci_device *device)
 {
 	uint32_t offset = read_config(device, PCI_CAPABILITY_LIST) & 0xfc;
@@ -113,7 +122,7 @@ static void enable_vectors(struct env_pci_device *device)
 
 	if (ioctl(device->fd, VFIO_DEVICE_GET_IRQ_INFO, &info) < 0)
 		return;
-	for (uint32_t count = MIN(info.count, MAX_VECTORS); count > 0; count /= 2) {
+	for (uint32_t count = MIN(info.count, ENV_PCI_MAX_VECTORS); count > 0; count /= 2) {
 		if (set_triggers(device, VFIO_PCI_MSIX_IRQ_INDEX, 0, count, -1) == 0) {
 			device->vectors = count;
 			find_table(device);
@@ -139,6 +148,8 @@ int env_pci_open(struct env_pci_device *device, const char *address, uint32_t cl
 	if (result < 0)
 		return error_set_errno(error, result, "cannot map its registers");
 	device->config_offset = config.offset;
+	device->vendor_id = (uint16_t)read_config(device, PCI_VENDOR_ID);
+	device->device_id = (uint16_t)(read_config(device, PCI_VENDOR_ID) >> 16);
 	device->request_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	result = device->request_fd < 0
 			 ? -errno
@@ -177,6 +188,11 @@ void env_pci_close(struct env_pci_device *device)
 		close(device->request_fd);
 }
 
+static volatile uint32_t *vector_control(const struct env_pci_device *device, unsigned int vector)
+{
+	return &device->table[(vector * PCI_MSIX_ENTRY_SIZE + PCI_MSIX_ENTRY_VECTOR_CTRL) / sizeof(uint32_t)];
+}
+
 int env_pci_route_vector(struct env_pci_device *device, unsigned int vector, int event_fd,
 			 struct error *error)
 {
@@ -184,14 +200,19 @@ int env_pci_route_vector(struct env_pci_device *device, unsigned int vector, int
 
 	if (result < 0)
 		return error_set_errno(error, result, "cannot set up interrupt %u", vector);
-	if (event_fd >= 0)
-		env_pci_mask_vector(device, vector, false);
+	if (event_fd < 0 || !device->table)
+		return 0;
+	/* The other bits hold a steering tag, or are reserved. They are read only here, since a read is slow.
+	 */
+	device->vector_controls[vector] =
+		le32toh(*vector_control(device, vector)) & ~PCI_MSIX_ENTRY_CTRL_MASKBIT;
+	env_pci_mask_vector(device, vector, false);
 	return 0;
 }
 
 void env_pci_mask_vector(struct env_pci_device *device, unsigned int vector, bool masked)
 {
 	if (device->table)
-		device->table[(vector * PCI_MSIX_ENTRY_SIZE + PCI_MSIX_ENTRY_VECTOR_CTRL) /
-			      sizeof(uint32_t)] = htole32(masked ? PCI_MSIX_ENTRY_CTRL_MASKBIT : 0);
+		*vector_control(device, vector) =
+			htole32(device->vector_controls[vector] | (masked ? PCI_MSIX_ENTRY_CTRL_MASKBIT : 0));
 }

@@ -9,6 +9,8 @@
 #include "util/error.h"
 #include "util/list.h"
 
+#define ENV_PCI_MAX_VECTORS 257U
+
 struct env_window {
 	void *base; /* NULL if it is not mapped. */
 	size_t size;
@@ -16,6 +18,8 @@ struct env_window {
 
 struct env_pci_device {
 	char address[24];
+	uint16_t vendor_id;
+	uint16_t device_id;
 	int numa_node;		     /* Or -1. */
 	struct env_window registers; /* BAR 0. */
 	unsigned int vectors;	     /* Of MSI-X; may be 0. */
@@ -29,6 +33,7 @@ struct env_pci_device {
 	uint64_t config_offset;
 	struct env_window table_bar;
 	volatile uint32_t *table;
+	uint32_t vector_controls[ENV_PCI_MAX_VECTORS]; /* As the kernel has set them, but for the mask. */
 };
 
 /*
@@ -44,6 +49,12 @@ void env_pci_close(struct env_pci_device *device);
 
 /* Once this has turned it off, the device reaches no memory. */
 int env_pci_set_bus_master(struct env_pci_device *device, bool on, struct error *error);
+
+/*
+ * A function-level reset, or the nearest kind that the device has. The kernel restores the configuration and
+ * the MSI-X table. Blocks, as does any access to the device meanwhile. Returns 0 or a negative errno.
+ */
+int env_pci_reset(struct env_pci_device *device);
 
 /* Makes a vector signal an eventfd, and unmasks it; or with -1, nothing. */
 int env_pci_route_vector(struct env_pci_device *device, unsigned int vector, int event_fd,

@@ -35,10 +35,10 @@ archive_parts = [tcp_lib, auth_lib, nvme_lib, util_lib]
 archive_needs = util_deps + [dependency('openssl')]
 
 if features['pcie']
-  host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c', 'transport/pcie_ring.c')
+  host_sources += files('transport/pcie.c', 'transport/pcie_data.c', 'transport/pcie_io.c',
+    'transport/pcie_reset.c', 'transport/pcie_ring.c')
   host_deps += [vfio_dep, dpdk_headers]
   archive_parts += vfio_lib
-  archive_needs += dependency('dl')
 endif
 if features['rdma']
   host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c')
@@ -48,7 +48,8 @@ if features['rdma']
 endif
 
 # host_dep links the initiator statically, internals included; heddle_dep is the library that users get.
-host_lib = static_library('host', host_sources, include_directories: public_include, dependencies: host_deps)
+host_lib = static_library('host', host_sources, include_directories: public_include, dependencies: host_deps,
+  implicit_include_directories: false)
 host_dep = declare_dependency(link_with: host_lib, include_directories: public_include, dependencies: host_deps)
 
 heddle_lib = shared_library('heddle',

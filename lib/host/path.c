@@ -223,6 +223,9 @@ static void continue_closing(struct host_path *path)
 	uint64_t delay = path->settings.reconnect_delay ? path->settings.reconnect_delay
 							: host_backoff(path->attempts);
 
+	/* An SSD may take longer to stop than the loss timeout, which must leave time to try it again. */
+	if (!host_path_is_fabrics(path) && path->attempts == 0 && path->down_since != NEVER)
+		path->down_since = host_path_now(path);
 	path->attempts++;
 	path->state = HOST_PATH_WAITING;
 	path->deadline = host_path_now(path) + (path->resetting ? 0 : delay);

@@ -1,19 +1,16 @@
-/* The PCIe transport's device: opening it, its registers, starting and stopping it, and its removal. */
+/* The PCIe transport's device: opening it, its registers, its queues, and its removal. */
 #include "host/transport/pcie.h"
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 #include <rte_io.h>
 
+#include "host/quirks.h"
 #include "nvme/registers.h"
 
 #define NVME_PCI_CLASS 0x010802
 #define STATUS_POLL_INTERVAL (2 * MILLISECOND)
-
-/* A controller that has not stopped by then is only cut off from memory. */
-#define LONGEST_STOP (5 * SECOND)
 
 static struct pcie_endpoint *endpoint_of(struct host_endpoint *base)
 {
@@ -47,12 +44,12 @@ static void unmap(struct host_domain *domain, struct host_mapping *mapping)
 
 static const struct host_domain_ops iommu_ops = { create_domain, destroy_domain, map, unmap };
 
-static uint32_t read_register(const struct pcie_endpoint *endpoint, uint32_t offset)
+uint32_t pcie_read_register(const struct pcie_endpoint *endpoint, uint32_t offset)
 {
 	return le32toh(rte_read32((char *)endpoint->device.registers.base + offset));
 }
 
-static void write_register(const struct pcie_endpoint *endpoint, uint32_t offset, uint32_t value)
+void pcie_write_register(const struct pcie_endpoint *endpoint, uint32_t offset, uint32_t value)
 {
 	rte_write32(htole32(value), (char *)endpoint->device.registers.base + offset);
 }
@@ -60,27 +57,15 @@ static void write_register(const struct pcie_endpoint *endpoint, uint32_t offset
 /* In halves, low first: not every device takes 64 bits at once. */
 static uint64_t read_wide_register(const struct pcie_endpoint *endpoint, uint32_t offset)
 {
-	uint64_t low = read_register(endpoint, offset);
+	uint64_t low = pcie_read_register(endpoint, offset);
 
-	return low | (uint64_t)read_register(endpoint, offset + 4) << 32;
+	return low | (uint64_t)pcie_read_register(endpoint, offset + 4) << 32;
 }
 
 static void write_wide_register(const struct pcie_endpoint *endpoint, uint32_t offset, uint64_t value)
 {
-	write_register(endpoint, offset, (uint32_t)value);
-	write_register(endpoint, offset + 4, (uint32_t)(value >> 32));
-}
-
-/* Fails for good once the kernel has asked for the device, or the device no longer answers. */
-static int read_status(struct pcie_endpoint *endpoint, uint32_t *status, struct error *error)
-{
-	eventfd_t requests;
-
-	*status = read_register(endpoint, NVME_REGISTER_CSTS);
-	endpoint->gone |= eventfd_read(endpoint->device.request_fd, &requests) == 0 || *status == UINT32_MAX;
-	return endpoint->gone
-		       ? error_set(error, -ENODEV, "the device was removed: attach it again once it is back")
-		       : 0;
+	pcie_write_register(endpoint, offset, (uint32_t)value);
+	pcie_write_register(endpoint, offset + 4, (uint32_t)(value >> 32));
 }
 
 static int access_register(struct host_endpoint *base, uint32_t offset, unsigned int size, bool write,
@@ -92,11 +77,13 @@ static int access_register(struct host_endpoint *base, uint32_t offset, unsigned
 	if (write && size == sizeof(uint64_t))
 		write_wide_register(endpoint, offset, *value);
 	else if (write)
-		write_register(endpoint, offset, (uint32_t)*value);
+		pcie_write_register(endpoint, offset, (uint32_t)*value);
 	else
 		*value = size == sizeof(uint64_t) ? read_wide_register(endpoint, offset)
-						  : read_register(endpoint, offset);
-	return read_status(endpoint, &status, error);
+						  : pcie_read_register(endpoint, offset);
+	if (write && offset == NVME_REGISTER_CC)
+		endpoint->reset.enabled_at = clock_now();
+	return pcie_read_status(endpoint, &status, error);
 }
 
 static void close_endpoint(struct host_endpoint *base)
@@ -141,13 +128,17 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 	}
 	endpoint->base.max_transfer = PCIE_MAX_TRANSFER;
 	endpoint->base.numa_node = endpoint->device.numa_node;
+	endpoint->base.quirks = host_quirks_find(endpoint->device.vendor_id, endpoint->device.device_id);
+	pcie_read_timeouts(endpoint);
 	*base = &endpoint->base;
 	return 0;
 }
 
-static uint32_t sgl_alignment(const struct nvme_identify_controller *identify)
+static uint32_t sgl_alignment(const struct host_endpoint *endpoint)
 {
-	switch (from_le32(identify->sgls) & NVME_SGLS_SUPPORT) {
+	if (endpoint->quirks & HOST_QUIRK_NO_SGL)
+		return 0;
+	switch (from_le32(endpoint->identify->sgls) & NVME_SGLS_SUPPORT) {
 	case NVME_SGLS_BYTE_ALIGNED:
 		return 1;
 	case NVME_SGLS_DWORD_ALIGNED:
@@ -174,7 +165,7 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	*queue = (struct pcie_queue){
 		.base = { .depth = settings->depth, .domain = endpoint_of(base)->domain },
 		.endpoint = endpoint_of(base),
-		.sgl_alignment = settings->id > 0 ? sgl_alignment(base->identify) : 0,
+		.sgl_alignment = settings->id > 0 ? sgl_alignment(base) : 0,
 		.unsent = calloc(settings->depth, sizeof(struct host_request *)),
 		.parked = calloc(settings->depth, sizeof(*queue->parked)),
 		.id = settings->id,
@@ -189,33 +180,22 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	return 0;
 }
 
-/* Returns whether the controller has stopped, and asks it to if need be. */
-static bool disable(const struct pcie_endpoint *endpoint, uint32_t status)
-{
-	uint32_t configuration = read_register(endpoint, NVME_REGISTER_CC);
-
-	if (!(configuration & NVME_CC_EN))
-		return !(status & NVME_CSTS_RDY);
-	write_register(endpoint, NVME_REGISTER_CC, configuration & ~(NVME_CC_EN | NVME_CC_SHN));
-	return false;
-}
-
 static int connect_admin_queue(struct pcie_queue *queue, struct error *error)
 {
 	struct pcie_endpoint *endpoint = queue->endpoint;
-	uint32_t status;
+	int result = pcie_reset(endpoint, error);
 
-	if (read_status(endpoint, &status, error) < 0)
-		return error->code;
-	if (!disable(endpoint, status))
-		return -EINPROGRESS;
+	queue->has_stopped = result < 0 && result != -EINPROGRESS;
+	if (result < 0)
+		return result;
 	if (pcie_ring_join(queue, error) < 0)
 		return error->code;
 
 	const struct pcie_ring *ring = queue->ring;
 
-	write_register(endpoint, NVME_REGISTER_AQA,
-		       nvme_field(NVME_AQA_ASQS, ring->size - 1) | nvme_field(NVME_AQA_ACQS, ring->size - 1));
+	pcie_write_register(endpoint, NVME_REGISTER_AQA,
+			    nvme_field(NVME_AQA_ASQS, ring->size - 1) |
+				    nvme_field(NVME_AQA_ACQS, ring->size - 1));
 	write_wide_register(endpoint, NVME_REGISTER_ASQ, ring->memory.iova);
 	write_wide_register(endpoint, NVME_REGISTER_ACQ, pcie_completions_iova(ring));
 	return env_pci_set_bus_master(&endpoint->device, true, error);
@@ -242,17 +222,13 @@ static bool stop_device(struct pcie_queue *admin)
 {
 	struct pcie_endpoint *endpoint = admin->endpoint;
 	struct error ignored;
-	uint32_t status;
 
 	if (endpoint->device.fd < 0)
 		return true;
-	if (!admin->stop_deadline)
-		admin->stop_deadline = clock_now() + LONGEST_STOP;
-	read_status(endpoint, &status, &ignored);
-	if (status != UINT32_MAX && !disable(endpoint, status) && clock_now() < admin->stop_deadline)
+	if (!admin->has_stopped && pcie_reset(endpoint, &ignored) == -EINPROGRESS)
 		return false;
-	env_pci_set_bus_master(&endpoint->device, false, &ignored);
-	pcie_rings_forget(endpoint);
+	admin->has_stopped = true;
+	pcie_cut_off(endpoint);
 	if (endpoint->gone)
 		env_pci_release(&endpoint->device);
 	return true;
@@ -261,12 +237,13 @@ static bool stop_device(struct pcie_queue *admin)
 static enum host_close close_queue(struct host_queue *base)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
+	const struct pcie_reset *reset = &queue->endpoint->reset;
 
 	queue->ready = false;
 	if ((queue->id == 0 && !stop_device(queue)) || !pcie_ring_leave(queue))
 		return HOST_CLOSE_PENDING;
 	free_queue(queue);
-	return HOST_CLOSE_CONFIRMED;
+	return reset->has_failed ? HOST_CLOSE_DONE : HOST_CLOSE_CONFIRMED;
 }
 
 static int poll_queue(struct host_queue *base, struct error *error)
@@ -277,7 +254,7 @@ static int poll_queue(struct host_queue *base, struct error *error)
 
 	if (likely(queue->id > 0))
 		return result;
-	if (read_status(queue->endpoint, &status, error) < 0)
+	if (pcie_read_status(queue->endpoint, &status, error) < 0)
 		return error->code;
 	return status & NVME_CSTS_CFS ? error_set(error, -EIO, "the controller reports a fatal status")
 				      : result;

@@ -15,12 +15,32 @@
 #define PCIE_CID_BLOCK 64U
 #define PCIE_CID_BLOCKS (UINT16_MAX / PCIE_CID_BLOCK)
 
+/* A thread that polls this often with success is not about to sleep, and needs no interrupts. */
+#define PCIE_FEWEST_POLLS_TO_MASK 16U
+
 /* Zero-filled memory that the device can reach. */
 struct pcie_memory {
 	char *address;
 	size_t size;
 	uint64_t iova;
 	struct env_dma *dma;
+};
+
+enum pcie_reset_stage {
+	PCIE_RESET_NONE, /* Also while an enable is left to finish. */
+	PCIE_RESET_DISABLING,
+	PCIE_RESET_FUNCTION,
+};
+
+struct pcie_reset {
+	enum pcie_reset_stage stage;
+	uint64_t enabled_at; /* 0 if CC has not been written since the last reset. */
+	uint64_t check_at;   /* CSTS is not read before. */
+	uint64_t deadline;
+	bool enable_failed;
+	bool has_failed;  /* The last reset left the controller running. */
+	pthread_t thread; /* It makes the function-level reset, and sets `result`. */
+	int result;
 };
 
 struct pcie_endpoint {
@@ -30,6 +50,7 @@ struct pcie_endpoint {
 	uint64_t cap;
 	uint32_t ring_count; /* For I/O. 0 until the first is made. */
 	struct list rings;   /* That the device may know. */
+	struct pcie_reset reset;
 	bool gone;
 };
 
@@ -53,6 +74,7 @@ struct pcie_ring {
 	uint16_t phase;
 	uint32_t sleepers;
 	uint32_t busy_polls; /* That found something, since a queue last prepared to sleep. */
+	uint32_t polls_to_mask;
 	bool masked;
 	bool crowded;  /* A queue is waiting for room. */
 	bool confused; /* The device completed a command that it did not have. */
@@ -99,7 +121,7 @@ struct pcie_queue {
 	int wake_fd;
 	int interrupt_fd; /* A duplicate of the ring's. */
 	bool ready;
-	uint64_t stop_deadline; /* Of an admin queue, once it is closing. */
+	bool has_stopped; /* Of an admin queue: the reset that its closing needs is over. */
 };
 
 static inline struct pcie_queue *pcie_queue_of(struct host_queue *queue)
@@ -123,6 +145,19 @@ static inline void pcie_ring_unlock(struct pcie_ring *ring)
 	if (ring->shared)
 		pthread_mutex_unlock(&ring->lock);
 }
+
+/* pcie.c */
+uint32_t pcie_read_register(const struct pcie_endpoint *endpoint, uint32_t offset);
+void pcie_write_register(const struct pcie_endpoint *endpoint, uint32_t offset, uint32_t value);
+
+/* pcie_reset.c. The status fails for good once the kernel has asked for the device, or it no longer answers.
+ */
+int pcie_read_status(struct pcie_endpoint *endpoint, uint32_t *status, struct error *error);
+void pcie_read_timeouts(struct pcie_endpoint *endpoint);
+void pcie_cut_off(struct pcie_endpoint *endpoint); /* From memory and from its rings. */
+
+/* Returns -EINPROGRESS until the controller is disabled, is gone, or has outlasted every kind of reset. */
+int pcie_reset(struct pcie_endpoint *endpoint, struct error *error);
 
 /* pcie_ring.c, for the service thread. Joining and creating return -EINPROGRESS until they are done. */
 int pcie_ring_join(struct pcie_queue *queue, struct error *error);

@@ -7,8 +7,9 @@
 
 #include <rte_io.h>
 
-/* A thread that polls this often with success is not about to sleep, and needs no interrupts. */
-#define BUSY_POLLS_TO_MASK 16
+/* About what a thread loses to an interrupt that it does not need. */
+#define INTERRUPT_COST MICROSECOND
+#define MOST_POLLS_TO_MASK 4096U
 
 /* For a device without MSI-X. Its admin queue always holds a request for events. */
 #define ADMIN_POLL_INTERVAL (10 * MILLISECOND)
@@ -175,11 +176,32 @@ static inline bool drain(struct pcie_ring *ring, struct pcie_queue *self)
 	return true;
 }
 
-static void set_masked(struct pcie_ring *ring, bool masked)
+static void mask(struct pcie_ring *ring)
 {
-	if (ring->masked != masked && ring->interrupt_fd >= 0)
-		env_pci_mask_vector(&ring->endpoint->device, ring->id, masked);
-	ring->masked = masked;
+	if (!ring->masked && ring->interrupt_fd >= 0) {
+		env_pci_mask_vector(&ring->endpoint->device, ring->id, true);
+		ring->masked = true;
+	}
+}
+
+/*
+ * A hypervisor emulates the MSI-X table, and reroutes the interrupt at each change of a mask. So a vector is
+ * masked only when its interrupts have cost as much as the two writes will. That limit at most doubles each
+ * time, since a write also seems slow if the thread is preempted.
+ */
+static void unmask(struct pcie_ring *ring)
+{
+	if (!ring->masked)
+		return;
+
+	uint64_t start = clock_now();
+
+	env_pci_mask_vector(&ring->endpoint->device, ring->id, false);
+
+	uint64_t polls = MAX(2 * (clock_now() - start) / INTERRUPT_COST, PCIE_FEWEST_POLLS_TO_MASK);
+
+	ring->polls_to_mask = (uint32_t)MIN(polls, MIN(2 * ring->polls_to_mask, MOST_POLLS_TO_MASK));
+	ring->masked = false;
 }
 
 int pcie_reap(struct pcie_queue *queue, struct error *error)
@@ -194,8 +216,8 @@ int pcie_reap(struct pcie_queue *queue, struct error *error)
 		complete(queue, &queue->parked[i]);
 	queue->parked_count = 0;
 	if (likely(!is_stopped(ring))) {
-		if (drain(ring, queue) && ++ring->busy_polls >= BUSY_POLLS_TO_MASK && ring->sleepers == 0)
-			set_masked(ring, true);
+		if (drain(ring, queue) && ++ring->busy_polls >= ring->polls_to_mask && ring->sleepers == 0)
+			mask(ring);
 		if (queue->needs_room)
 			post(queue);
 	}
@@ -230,7 +252,7 @@ uint64_t pcie_prepare_sleep(struct pcie_queue *queue)
 	set_sleeping(queue, false);
 	if (!is_stopped(ring)) {
 		ring->busy_polls = 0;
-		set_masked(ring, false);
+		unmask(ring);
 		drain(ring, NULL);
 		has_work = queue->needs_room && has_room(ring, queue->unsent[queue->unsent_first]);
 		ring->crowded |= queue->needs_room;

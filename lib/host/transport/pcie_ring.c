@@ -124,6 +124,7 @@ static struct pcie_ring *make_ring(struct pcie_queue *queue, uint16_t id, bool s
 				    .id = id,
 				    .size = queue->base.depth + 1,
 				    .phase = NVME_COMPLETION_PHASE,
+				    .polls_to_mask = PCIE_FEWEST_POLLS_TO_MASK,
 				    .shared = shared,
 				    .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 				    .interrupt_fd = -1 };
@@ -270,8 +271,10 @@ bool pcie_ring_leave(struct pcie_queue *queue)
 		return true;
 
 	bool is_last = ring->queues.next == ring->queues.previous;
+	/* Until its reset has ended, a controller may still write what it has fetched. */
+	bool has_stopped = atomic_load(&ring->stopped) && queue->endpoint->reset.stage != PCIE_RESET_FUNCTION;
 
-	if ((queue->outstanding > 0 && !atomic_load(&ring->stopped)) || (is_last && !delete_ring(ring)))
+	if ((queue->outstanding > 0 && !has_stopped) || (is_last && !delete_ring(ring)))
 		return false;
 	pcie_ring_lock(ring);
 	ring->sleepers -= queue->sleeping;
