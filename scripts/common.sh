@@ -25,7 +25,7 @@ has_apt() {
 
 # candidate_of PACKAGE: print the version that apt would install, if there is one.
 candidate_of() {
-	LC_ALL=C apt-cache policy "?exact-name($1)" | sed -n '/^ *Candidate: [0-9]/ { s/.*: //p; q }'
+	LC_ALL=C apt-cache policy "?exact-name($1)" | awk '$1 == "Candidate:" && $2 ~ /^[0-9]/ && !seen++ { print $2 }'
 }
 
 is_available() {
