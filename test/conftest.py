@@ -23,10 +23,15 @@ pytest_plugins = ["support.guest.inside" if "HEDDLE_IN_GUEST" in os.environ else
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also run the long tests")
+    parser.addoption("--roots", action="store_true", help="also run the short tests in clean roots of Debian")
 
 
 def pytest_collection_modifyitems(config, items):
-    unwanted = {"full": not config.getoption("full"), "valgrind": SANITIZED or COUNTS_LINES}
+    full = config.getoption("full")
+    is_instrumented = SANITIZED or COUNTS_LINES
+    # A root has a build of its own, so one run is enough.
+    roots = (full or config.getoption("roots")) and not is_instrumented
+    unwanted = {"full": not full, "roots": not roots, "valgrind": is_instrumented}
     for marker, is_unwanted in unwanted.items():
         if is_unwanted:
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

@@ -1,4 +1,4 @@
-"""In clean Debian 12 roots: the packages and a source install under systemd, and the README's commands."""
+"""The packages of each Debian release, built in one clean root and installed under systemd in another."""
 
 import json
 import re
@@ -6,28 +6,39 @@ import shutil
 
 import pytest
 
-from support import ROOT, run, wait_until
-from support.debian import LONG, Root
+from support import run, wait_until
+from support.debian import LONG, SUITES, Root
 
-pytestmark = [pytest.mark.full, pytest.mark.xdist_group("packages"), pytest.mark.timeout(2 * LONG)]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.roots,
+    pytest.mark.xdist_group("packages"),
+    pytest.mark.timeout(2 * LONG),
+]
+
+
+@pytest.fixture(scope="module", params=SUITES, ids="debian-{}".format)
+def release(request):
+    return request.param
 
 
 @pytest.fixture(scope="module")
-def packages(tmp_path_factory):
+def packages(release, tmp_path_factory):
     """scripts/package fails on any error of lintian's."""
     folder = tmp_path_factory.mktemp("packages")
-    run(ROOT / "scripts/package", folder, timeout=LONG)
-    return folder
+    with Root(folder, release) as root:
+        root.clone()
+        root("~/heddle/scripts/package /packages")
+        return (root.path / "packages").rename(folder / "packages")
 
 
 @pytest.fixture(scope="module")
-def machine(packages, tmp_path_factory):
-    root = Root(tmp_path_factory.mktemp("machine") / "root")
-    shutil.copytree(packages, root.path / "packages", ignore=shutil.ignore_patterns("*dbgsym*"))
-    root.install("systemd gcc libc6-dev pkgconf /packages/*.deb")
-    with root.booted() as inside:
-        yield inside
-    shutil.rmtree(root.path)
+def machine(release, packages, tmp_path_factory):
+    with Root(tmp_path_factory.mktemp("machine"), release) as root:
+        shutil.copytree(packages, root.path / "packages", ignore=shutil.ignore_patterns("*dbgsym*"))
+        root.install("systemd gcc libc6-dev pkgconf /packages/*.deb")
+        with root.booted() as inside:
+            yield inside
 
 
 @pytest.fixture
@@ -50,13 +61,13 @@ def override(machine, setting):
     machine("systemctl daemon-reload; systemctl restart heddle")
 
 
-def test_only_the_ceph_package_needs_ceph_and_the_library_names_the_eal(packages):
+def test_only_the_ceph_package_needs_ceph_and_none_needs_dpdk(packages):
     needs = {
         path.name.split("_")[0]: run("dpkg-deb", "-f", path, "Depends").stdout
         for path in packages.glob("*.deb")
     }
     assert [name for name in needs if "librbd" in needs[name]] == ["heddle-rbd"]
-    assert "librte-eal" in needs["libheddle0"]
+    assert [name for name in needs if "librte" in needs[name]] == []
 
 
 def test_the_service_starts_as_its_own_user_and_exports_nothing(machine):
@@ -148,36 +159,3 @@ def test_a_purge_leaves_the_state_and_the_user_for_the_next_install(machine, dis
     machine("test ! -e /usr/bin/nvmf_tgt; test -s /var/lib/heddle/journal; id heddle")
     machine("dpkg -i /packages/*.deb")
     machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
-
-
-@pytest.fixture(scope="module")
-def clone(tmp_path_factory):
-    """A bare machine with what is committed, and the output of its scripts/quickstart."""
-    folder = tmp_path_factory.mktemp("clone")
-    run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, folder / "heddle.git")
-    root = Root(folder / "root")
-    root.install("git")
-    script = f"cd; git clone file://{folder}/heddle.git; cd heddle; scripts/quickstart"
-    yield root, root(script, show=folder / "heddle.git")
-    shutil.rmtree(root.path)
-
-
-@pytest.mark.timeout(4 * LONG)
-def test_quickstart_and_the_tests_run_from_a_clone_on_a_bare_machine(clone):
-    root, output = clone
-    assert "Installing with apt-get" in output
-    assert "The target has stopped" in output
-    assert (root.path / "root/heddle/build/app/fio/libheddle-fio.so").exists()
-    summary = root("HEDDLE_NO_SKIPS=1 ~/heddle/scripts/test").splitlines()[-1]
-    assert re.fullmatch(r"\d+ passed, 0 failed, 0 skipped", summary)
-
-
-def test_the_service_runs_from_a_source_install(clone):
-    root, _ = clone
-    root.install("systemd")
-    root("cd ~/heddle; meson install -C build; ldconfig")
-    with root.booted() as machine:
-        machine("systemd-sysusers; systemctl enable --now heddle")
-        assert "/usr/local/bin/nvmf_tgt" in show(machine, "ExecStart")
-        assert machine(f"stat -c %U /proc/{show(machine, 'MainPID')}").stdout == "heddle\n"
-        assert "Nothing is exported" in machine("/usr/local/bin/heddlectl status").stdout

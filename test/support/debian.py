@@ -1,6 +1,8 @@
-"""Clean Debian 12 roots, and systemd booted in one. They need root, debootstrap and systemd-nspawn."""
+"""Clean roots of Debian, and systemd booted in one. They need root, debootstrap and systemd-nspawn."""
 
 import contextlib
+import fcntl
+import json
 import os
 import shutil
 import signal
@@ -12,43 +14,62 @@ from support.paths import CACHE, ROOT
 from support.process import Process, run, wait_until
 
 LONG = 1800
+SUITES = {12: "bookworm", 13: "trixie"}
 
 
-def mirror():
-    """The one from which this machine gets Debian 12."""
-    fields = "$(RELEASE) $(COMPONENT) $(REPO_URI)"
-    lines = run("apt-get", "indextargets", "--no-release-info", "--format", fields).stdout.splitlines()
-    return next(line.split()[2] for line in lines if line.startswith("bookworm main "))
-
-
-def bare_root():
+def bare_root(release):
     """It is made once, and only ever copied."""
-    if os.geteuid() != 0 or not shutil.which("debootstrap"):
-        pytest.skip("a clean root needs root and debootstrap")
-    path = Path(os.environ.get("HEDDLE_BARE_ROOT", CACHE / "debian-12"))
-    if not path.exists():
-        partial = path.with_suffix(f".{os.getpid()}")
-        options = ["--variant=minbase", "--include=ca-certificates"]
-        run("unshare", "--mount", "debootstrap", *options, "bookworm", partial, mirror(), timeout=LONG)
-        partial.rename(path)
+    mirror = run("bash", "-c", f". {ROOT}/scripts/common.sh; debian_mirror", status=None).stdout.strip()
+    if os.geteuid() != 0 or not shutil.which("debootstrap") or not mirror:
+        pytest.skip("a clean root needs root, debootstrap and a mirror of Debian")
+    path = CACHE / f"debian-{release}"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            partial = path.with_suffix(f".{os.getpid()}")
+            options = ["--variant=minbase", "--include=ca-certificates"]
+            run("unshare", "--mount", "debootstrap", *options, SUITES[release], partial, mirror, timeout=LONG)
+            partial.rename(path)
     return path
 
 
 class Root:
-    """A copy of the bare root. Calling it runs a shell script there and returns its output."""
+    """A copy of a release's bare root. Calling it runs a shell script there and returns its output."""
 
-    def __init__(self, path):
-        self.path = path
-        run("cp", "-a", bare_root(), path, timeout=LONG)
-        (path / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
+    def __init__(self, folder, release):
+        self.path = folder / "root"
+        self.release = release
+        run("cp", "-a", bare_root(release), self.path, timeout=LONG)
+        (self.path / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
         self("apt-get update")
 
-    def __call__(self, script, show=None):
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        shutil.rmtree(self.path)
+
+    def __call__(self, script, show=None, timeout=LONG):
         shown = ["--show", show] if show else []
-        return run(ROOT / "test/support/in-root", *shown, self.path, "sh", "-ec", script, timeout=LONG).stdout
+        return run(
+            ROOT / "test/support/in-root", *shown, self.path, "sh", "-ec", script, timeout=timeout
+        ).stdout
 
     def install(self, packages):
         self(f"DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends {packages}")
+
+    def clone(self):
+        """Clones what is committed into ~/heddle."""
+        origin = self.path.with_name("heddle.git")
+        run("git", "-c", "safe.directory=*", "clone", "--bare", ROOT, origin)
+        self.install("git")
+        self(f"cd; git clone file://{origin}", show=origin)
+
+    def version_of(self, dependency):
+        """As the build in ~/heddle has found it."""
+        found = json.loads(self("cat ~/heddle/build/meson-info/intro-dependencies.json"))
+        return next(each["version"] for each in found if each["name"] == dependency)
 
     @contextlib.contextmanager
     def booted(self):

@@ -6,13 +6,13 @@ from functools import cached_property
 from support.paths import ROOT
 
 _OWN_RUN = "it is a stage of the run that this test is part of"
-_PACKAGES = "it needs a machine of its own; the long tests of test_packages.py run it in a clean root"
-_NVMETCLI = "Debian 12 has no nvmetcli; test/vm/test_control_plane.py does the same through configfs"
+_PACKAGES = "it needs a machine of its own; long tests run it in a clean root"
+_NVMETCLI = "the tests install no nvmetcli; test/vm/test_control_plane.py does the same through configfs"
 
 # The commands that no test takes from its page, by a pattern for their start, each with the reason.
 NOT_RUN = {
     r"scripts/(build|test|lint)\b|\.ci/run": _OWN_RUN,
-    r"scripts/quickstart": "scripts/test runs it, and test_packages.py on a bare machine",
+    r"scripts/quickstart": "scripts/test runs it, and test_distributions.py on a bare machine",
     r"scripts/(fuzz|soak|coverage)\b": "it takes many minutes, in a build of its own",
     r"(sudo )?scripts/bench\b": "it measures for minutes; test_bench.py runs each part briefly",
     r"scripts/record-promises": "it rewrites the baselines, with the readers that test_promises.py runs",
