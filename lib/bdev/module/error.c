@@ -8,6 +8,7 @@
 #include "bdev/stack.h"
 
 #define BUSY_TIME MILLISECOND
+#define COPY_ALIGNMENT (4 * KIB) /* For direct I/O. */
 
 struct error_disk {
 	struct bdev_layer layer;
@@ -35,33 +36,72 @@ static struct error_channel *error_channel_of(struct bdev_channel *channel)
 	return container_of(channel, struct error_channel, layer.channel);
 }
 
-/* At the base, an I/O's scratch says what to corrupt: the offset above the value, or 0. */
-static void flip_byte(const struct bdev_io *io)
+/* A write's buffer may be shared, so the corrupt data is a copy. At the base it is the write's scratch. */
+struct corrupt_write {
+	struct iovec data;
+	const struct iovec *own_iov;
+	uint16_t own_iov_count;
+};
+
+static bool corrupt_write(struct bdev_io *io, const struct bdev_fault *fault)
+{
+	size_t length = bdev_io_length(io);
+	struct corrupt_write *write = malloc(sizeof(*write));
+	uint8_t *data = write ? aligned_alloc(COPY_ALIGNMENT, ROUND_UP(length, COPY_ALIGNMENT)) : NULL;
+
+	if (!data) {
+		free(write);
+		return false;
+	}
+	iov_gather(&(struct iov_cursor){ io->iov, 0 }, data, length);
+	data[fault->corrupt_offset] ^= fault->corrupt_value;
+	*write = (struct corrupt_write){ { data, length }, io->iov, io->iov_count };
+	io->scratch.pointer = write;
+	io->iov = &write->data;
+	io->iov_count = 1;
+	return true;
+}
+
+static void restore_write(struct bdev_io *io)
+{
+	struct corrupt_write *write = io->scratch.pointer;
+
+	io->iov = write->own_iov;
+	io->iov_count = write->own_iov_count;
+	free(write->data.iov_base);
+	free(write);
+}
+
+/* At the base, a read's scratch is the offset to corrupt, above the value. */
+static void corrupt_read(const struct bdev_io *io)
 {
 	struct iov_cursor cursor = { io->iov, io->scratch.number >> 8 };
 
-	if (io->scratch.number != 0)
-		*(uint8_t *)iov_next(&cursor, 1).iov_base ^= (uint8_t)io->scratch.number;
+	*(uint8_t *)iov_next(&cursor, 1).iov_base ^= (uint8_t)io->scratch.number;
 }
 
 static void pass_on(struct bdev_io *io, const struct bdev_fault *corruption)
 {
-	bool has_data = io->type == BDEV_IO_READ || io->type == BDEV_IO_WRITE;
+	bool corrupts = corruption && corruption->corrupt_offset < bdev_io_length(io);
 
 	io->scratch.number = 0;
-	if (corruption && has_data && corruption->corrupt_offset < bdev_io_length(io))
+	if (corrupts && io->type == BDEV_IO_READ)
 		io->scratch.number = corruption->corrupt_offset << 8 | corruption->corrupt_value;
-	if (io->type == BDEV_IO_WRITE)
-		flip_byte(io);
+	if (corrupts && io->type == BDEV_IO_WRITE && !corrupt_write(io, corruption)) {
+		bdev_io_complete(io, NVME_STATUS_INTERNAL_ERROR);
+		return;
+	}
 	error_channel_of(io->channel)->at_base++;
 	bdev_layer_forward(io->channel, io);
 }
 
-/* The same flip corrupts what was read, and gives a writer its buffer back as it was. */
 static void returned(struct bdev_io *io)
 {
 	error_channel_of(io->channel)->at_base--;
-	flip_byte(io);
+	if (io->type == BDEV_IO_READ && io->scratch.number)
+		corrupt_read(io);
+	else if (io->type == BDEV_IO_WRITE && io->scratch.pointer)
+		restore_write(io);
 	bdev_io_complete(io, io->status);
 }
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "bdev/module/delay.h"
@@ -229,6 +230,35 @@ static void faults_strike_as_often_as_asked_and_only_their_type(void **state)
 	user_close(&user);
 }
 
+/* Others may be reading the same buffer meanwhile. */
+static void a_corrupted_write_leaves_its_buffer_alone(void **state)
+{
+	struct bdev *bdev = error_disk(rig_ram_disk("disk", 8)->name);
+	struct bdev_fault fault = { BDEV_FAULT_CORRUPT, .count = 1, .corrupt_offset = 700,
+				    .corrupt_value = 5 };
+	char *read_only = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct request write;
+	struct user user;
+
+	assert_ptr_not_equal(read_only, MAP_FAILED);
+	user_open(&user, bdev);
+	bdev_error_inject(bdev, BDEV_IO_BIT(BDEV_IO_WRITE), &fault);
+	request_init(&write, &user, BDEV_IO_WRITE, 0, 8, read_only);
+	write.iov[0].iov_len = 100;
+	write.iov[1] = (struct iovec){ read_only, 4096 - 100 };
+	write.io.iov_count = 2;
+	request_submit(&write, &user, 0);
+	assert_int_equal(request_wait(&write), NVME_STATUS_SUCCESS);
+	assert_ptr_equal(write.io.iov, write.iov);
+	assert_int_equal(write.io.iov_count, 2);
+	assert_int_equal(user_do(&user, BDEV_IO_READ, 0, 8, buffer), NVME_STATUS_SUCCESS);
+	assert_int_equal(buffer[700], 5);
+	buffer[700] = 0;
+	assert_memory_equal(buffer, zeros, sizeof(zeros));
+	user_close(&user);
+	munmap(read_only, 4096);
+}
+
 static void pending_io_goes_on_when_resumed_and_is_aborted_by_deletion(void **state)
 {
 	struct bdev *bdev = error_disk(null_disk()->name);
@@ -290,6 +320,7 @@ int main(void)
 		rig_test(layers_follow_their_bases_size_and_go_with_it),
 		rig_test(delay_holds_more_io_than_it_passes_on_at_once_until_its_latency_drops),
 		rig_test(faults_strike_as_often_as_asked_and_only_their_type),
+		rig_test(a_corrupted_write_leaves_its_buffer_alone),
 		rig_test(pending_io_goes_on_when_resumed_and_is_aborted_by_deletion),
 		rig_test(a_split_makes_the_parts_that_fit_or_none),
 	};
