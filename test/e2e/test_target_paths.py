@@ -66,6 +66,7 @@ def test_a_state_holds_for_one_listener_and_one_group(target, connect, export):
         (nvme.blocks(Io.READ, 0, 1), b"", 512),
         (nvme.blocks(Io.WRITE, 0, 1, nsid=3), b"\xee" * 512, 0),
         (command(Io.FLUSH, 1), b"", 0),
+        (command(Io.FLUSH, nvme.ALL_NAMESPACES), b"", 0),
     ):
         assert not changed.io.execute(entry, data, length, Status.ANA_INACCESSIBLE).dnr
     assert changed.io.read(0, nsid=2) == unchanged.io.read(0, nsid=3) == bytes(512)

@@ -21,6 +21,7 @@ PROBES = [
     ("w", nvme.blocks(Io.WRITE, 0, 1), bytes(512), 0),
     ("w", nvme.blocks(Io.WRITE_ZEROES, 0, 1), b"", 0),
     ("w", command(Io.FLUSH, 1), b"", 0),
+    ("w", command(Io.FLUSH, nvme.ALL_NAMESPACES), b"", 0),
     ("w", *nvme.deallocate([(0, 1)]), 0),
     ("w", *nvme.copy(8, [(0, 1)]), 0),
 ]

@@ -68,7 +68,13 @@ static void flush_next_namespace(struct request *request)
 		struct namespace_view *view = binding->views[request->step];
 		unsigned int access = binding->access[request->step++];
 
-		if (view && !(access & ACCESS_HIDDEN) && view->bdev->write_cache) {
+		if (!view || (access & ACCESS_HIDDEN))
+			continue;
+		/* ANA states and reservations stop a Flush, but not a shutdown. */
+		if (access & request->type->denied_by) {
+			if (!request->status)
+				request->status = access_status(access & request->type->denied_by);
+		} else if (view->bdev->write_cache) {
 			view_enter(view, request, request->type);
 			io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
 			io_submit(request, finish_flush_of_one);

@@ -100,7 +100,10 @@ void io_complete(struct bdev_io *io);
 /* Gives an admitted request one large buffer, in scratch_iov. It releases `scratch` itself. */
 void io_get_scratch(struct request *request, void (*resume)(struct request *request));
 
-/* Flushes every namespace that the controller may write, and completes the request. On any queue. */
+/*
+ * Flushes the controller's namespaces, and completes the request. One that denies the request's type is left
+ * out, and fails the request. On any queue.
+ */
 void io_flush_all(struct request *request);
 
 #define request_of_io(pointer) container_of(pointer, struct request, io)
