@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "schema/config.h"
+#include "schema/json_memory.h"
 #include "util/library_error.h"
 #include "util/list.h"
 
@@ -36,8 +37,9 @@ static void forget_parent(void)
 	context_users = 0;
 }
 
-static __attribute__((constructor)) void watch_forks(void)
+static __attribute__((constructor)) void prepare_process(void)
 {
+	json_memory_watch();
 	pthread_atfork(NULL, NULL, forget_parent);
 }
 

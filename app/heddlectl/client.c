@@ -9,6 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "schema/json_memory.h"
 #include "schema/schema.h"
 #include "util/feature.h"
 #include "util/text.h"
@@ -111,7 +112,9 @@ static int receive(struct client *client, const char *method, json_t **response,
 	ssize_t length = getline(&line, &size, client->stream);
 	bool is_late = ferror(client->stream) && errno == EAGAIN;
 
-	*response = length > 0 ? json_loads(line, 0, NULL) : NULL;
+	*response = NULL;
+	if (length > 0)
+		json_memory_parse(line, (size_t)length, 0, response, NULL);
 	free(line);
 	if (*response)
 		return 0;

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "nvme/nqn.h"
+#include "schema/json_memory.h"
 #include "schema/words.h"
 #include "util/text.h"
 
@@ -85,7 +86,9 @@ int value_parse(const struct param *param, const char *text, json_t **value, str
 		*value = parse_members(param, text);
 	else if (param->type == TYPE_OBJECT && !param->members && text[strspn(text, " ")] != '{')
 		return parse_pair(text, value, error);
-	else if (!(*value = json_loads(text, JSON_DECODE_ANY, &syntax)))
+	else if (json_memory_parse(text, strlen(text), JSON_DECODE_ANY, value, &syntax) == -ENOMEM)
+		return error_set_errno(error, -ENOMEM, "cannot read it");
+	else if (!*value)
 		return error_set(error, -EINVAL, "it must be JSON: %s", syntax.text);
 	return 0;
 }

@@ -13,10 +13,41 @@
 static struct list calls = LIST_INITIALIZER(calls);
 static struct task *when_idle;
 static bool is_rehearsal;
+static uint64_t pass;
+
+/* This runs between the control thread's handlers. A call that has only waited is spared others' failures. */
+static bool end_pass(struct source *source)
+{
+	static unsigned int seen;
+
+	if (seen != json_memory_failures()) {
+		seen = json_memory_failures();
+		list_for_each(struct call, call, &calls, link) {
+			call->lacks_memory |= call->last_pass == pass && call->allocation_failures != seen;
+			call->allocation_failures = seen;
+		}
+	}
+	pass++;
+	return false;
+}
+
+static bool allow_sleep(struct source *source)
+{
+	return true;
+}
+
+/* Polled while there are calls. */
+static struct source passes = { .poll = end_pass, .arm = allow_sleep };
+
+void call_mark_active(struct call *call)
+{
+	call->last_pass = pass;
+}
 
 int call_check_memory(struct call *call)
 {
-	if (call->allocation_failures == json_memory_failures())
+	call_mark_active(call);
+	if (!call->lacks_memory && call->allocation_failures == json_memory_failures())
 		return 0;
 	return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
 }
@@ -53,6 +84,9 @@ struct call *call_new(const struct registration *registration,
 	call->allocation_failures = json_memory_failures();
 	call->finished = finished;
 	call->origin = origin;
+	call_mark_active(call);
+	if (list_is_empty(&calls))
+		reactor_add_source(runtime_control(), &passes);
 	list_append(&calls, &call->link);
 	return call;
 }
@@ -70,6 +104,8 @@ void call_finish(struct call *call, int result)
 	timer_stop(&call->timer);
 	ticket_return(&call->ticket);
 	list_remove(&call->link);
+	if (list_is_empty(&calls))
+		reactor_remove_source(runtime_control(), &passes);
 	call->finished(call, result);
 	json_decref(call->params);
 	json_decref(call->saved);
@@ -92,6 +128,7 @@ void calls_drain(struct task *idle)
 void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result))
 {
 	call->step = step;
+	call_mark_active(call);
 
 	int result = function ? function(call) : 0;
 
@@ -106,11 +143,13 @@ void call_done(void *context, const struct error *error)
 	if (error && error != &call->error)
 		call->error = *error;
 	call->cancel = NULL;
+	call_mark_active(call);
 	call->step(call, error ? error->code : 0);
 }
 
 int call_return(struct call *call, json_t *result)
 {
+	call_mark_active(call);
 	json_decref(call->result);
 	call->result = result;
 	return 0;

@@ -31,7 +31,14 @@ void call_finish(struct call *call, int result);
 void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result));
 call_fn *call_runner(const struct call *call);
 
-/* Fails if jansson has run out of memory since the call began: something that it built may lack a part. */
+/*
+ * Notes that this pass of the control thread works on the call, so that jansson's failures in it count
+ * against the call. call_step(), call_done() and call_return() do so.
+ */
+void call_mark_active(struct call *call);
+
+/* Fails if jansson has run out of memory while the call was active: something that it built may lack a part.
+ */
 int call_check_memory(struct call *call);
 
 /* The same, in place of `result`: a missing part may be the true cause of any other error. */

@@ -114,7 +114,9 @@ struct call {
 	bool has_place;
 	bool lacks_result;
 	struct error first_error;
-	unsigned int allocation_failures;
+	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
+	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
+	bool lacks_memory;
 	int code; /* In place of the handler's. */
 	const char *phrase;
 	void (*step)(struct call *call, int result);

@@ -177,6 +177,7 @@ const char *heddle_call_string(struct heddle_call *call, const char *name)
 	json_t *kept = json_string(text);
 
 	free(text);
+	call_mark_active(own);
 	if (!own->context)
 		own->context = json_array();
 	return json_array_append_new(own->context, kept) == 0 ? json_string_value(kept) : NULL;

@@ -1,69 +1,41 @@
-/* The parser cannot be told of a failed allocation, so the allocator jumps out of it and frees its blocks. */
+/*
+ * jansson's parser checks every allocation but one: the growth of the buffer that holds the current token. If
+ * that fails, it drops a byte, and then misreads the token, aborts, or overruns the buffer. So a parse takes
+ * a spare block first, which is large enough for any token. The first allocation that fails gets that block,
+ * and the input ends there. No token can then grow again, and the result is thrown away.
+ */
 #include "schema/json_memory.h"
 
 #include <errno.h>
-#include <setjmp.h>
-#include <stdatomic.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "util/macros.h"
+struct input {
+	const char *next;
+	const char *end;
+	unsigned int failures; /* When the parse began. */
+};
 
-#define FIRST_CAPACITY 128
-
-static atomic_uint failures;
-
-static __thread struct {
-	jmp_buf *way_out; /* While this thread parses. */
-	void **blocks;
-	size_t count;
-	size_t capacity;
-	void *released; /* Each of these begins with a pointer to the next. */
-} parser;
-
-static bool make_room(void)
-{
-	if (parser.count < parser.capacity)
-		return true;
-
-	size_t capacity = parser.capacity ? 2 * parser.capacity : FIRST_CAPACITY;
-	void **larger = reallocarray(parser.blocks, capacity, sizeof(*larger));
-
-	if (!larger)
-		return false;
-	parser.blocks = larger;
-	parser.capacity = capacity;
-	return true;
-}
+static __thread unsigned int failures;
+static __thread void *spare;
+static __thread size_t spare_size;
 
 static void *allocate(size_t size)
 {
-	void *block = !parser.way_out || make_room() ? malloc(MAX(size, sizeof(void *))) : NULL;
+	void *block = malloc(size);
 
-	if (!block)
-		failures++;
-	if (parser.way_out && !block)
-		longjmp(*parser.way_out, 1);
-	if (parser.way_out)
-		parser.blocks[parser.count++] = block;
-	return block;
-}
-
-/* Finding a block's entry would take a search. So it is put aside, and freed at the end. */
-static void release(void *block)
-{
-	if (!parser.way_out) {
-		free(block);
-	} else if (block) {
-		*(void **)block = parser.released;
-		parser.released = block;
+	if (block)
+		return block;
+	failures++;
+	if (size <= spare_size) {
+		block = spare;
+		spare = NULL;
 	}
+	return block;
 }
 
 void json_memory_watch(void)
 {
-	json_set_alloc_funcs(allocate, release);
+	json_set_alloc_funcs(allocate, free);
 }
 
 unsigned int json_memory_failures(void)
@@ -71,26 +43,33 @@ unsigned int json_memory_failures(void)
 	return failures;
 }
 
+/* One byte at a time, because the parser would go on through whatever it has been given. */
+static size_t read_input(void *buffer, size_t size, void *context)
+{
+	struct input *input = context;
+
+	if (input->next == input->end || input->failures != failures)
+		return 0;
+	*(char *)buffer = *input->next++;
+	return 1;
+}
+
 int json_memory_parse(const char *text, size_t length, size_t flags, json_t **value, json_error_t *syntax)
 {
-	jmp_buf way_out;
-	int result;
+	struct input input = { text, text + length, failures };
 
 	*value = NULL;
-	parser.way_out = &way_out;
-	if (setjmp(way_out) == 0) {
-		*value = json_loadb(text, length, flags, syntax);
-		result = *value ? 0 : -EINVAL;
-		for (void *block; (block = parser.released); free(block))
-			parser.released = *(void **)block;
-	} else {
-		while (parser.count > 0)
-			free(parser.blocks[--parser.count]);
-		result = -ENOMEM;
-	}
-	free(parser.blocks);
-	memset(&parser, 0, sizeof(parser));
-	return result;
+	spare_size = 2 * (length + 1); /* The token's buffer doubles when it is full. */
+	spare = allocate(spare_size);
+	if (spare)
+		*value = json_load_callback(read_input, &input, flags, syntax);
+	free(spare);
+	spare = NULL;
+	if (input.failures == failures)
+		return *value ? 0 : -EINVAL;
+	json_decref(*value);
+	*value = NULL;
+	return -ENOMEM;
 }
 
 char *json_memory_print(const json_t *value)

@@ -1,15 +1,15 @@
 /*
  * jansson when memory runs out. Its builders leave parts out, its parser drops bytes or aborts, and its
- * printer skips keys. So the daemon counts the failures, and parses and prints only through this.
+ * printer skips keys. So a program counts the failures, and parses and prints only through this.
  */
 #pragma once
 
 #include <jansson.h>
 
-/* Before any other use of jansson. A program that does not call it gets jansson's own behaviour. */
+/* Before these functions are used. A program that does not call it gets jansson's own behaviour. */
 void json_memory_watch(void);
 
-/* Counts the failed allocations of all threads. Whatever was built while it stood still is whole. */
+/* Counts this thread's failed allocations. Whatever it has built while the count stood still is whole. */
 unsigned int json_memory_failures(void);
 
 /* Returns 0, -ENOMEM, or -EINVAL with `syntax` filled in. `syntax` may be NULL. */

@@ -356,3 +356,22 @@ def test_a_first_call_is_whole_or_changes_nothing(failures, make_target, connect
         stage.judge(point, before, after, result)
 
     failures.sweep(attempt)
+
+
+def test_a_failed_allocation_in_one_call_spares_a_call_that_waits(failures, make_target):
+    target = make_target(env=failures.environment)
+
+    def attempt(point):
+        with point, RpcClient(target.socket) as other, contextlib.suppress(ConnectionError):
+            other.send("framework_get_reactors")
+            other.receive()
+
+    with RpcClient(target.socket) as waiting:
+        waiting("log_get_level")
+        waiting.send("bdev_get_bdevs", name="late", timeout=1_000_000)
+        # Two whole calls on another connection leave the target no way not to have read that one.
+        target.rpc("log_get_level")
+        target.rpc("log_get_level")
+        failures.sweep(attempt, sample=10)
+        target.rpc("bdev_null_create", name="late", num_blocks=8, block_size=512)
+        assert [bdev["name"] for bdev in waiting.receive()["result"]] == ["late"]
