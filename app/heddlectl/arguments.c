@@ -253,9 +253,6 @@ static int read_words(struct parser *parser)
 	while (result == 0 && *parser->next) {
 		const char *word = *parser->next++;
 
-		if (!flags_ended && words_lookalike(word))
-			return error_set(parser->error, -EINVAL, "'%s' begins with %s", word,
-					 words_lookalike(word));
 		if (flags_ended || !is_flag(word))
 			result = read_positional(parser, word);
 		else if (strcmp(word, "--") == 0)

@@ -11,6 +11,7 @@
 #include "help.h"
 #include "schema/config.h"
 #include "schema/descriptor.h"
+#include "schema/json_memory.h"
 #include "script.h"
 #include "util/feature.h"
 #include "util/text.h"
@@ -101,9 +102,6 @@ static int read_command(char *const *words, json_t **step, struct error *error)
 		result = read_arguments(&fetched, words + 1, step, error);
 	else if (!descriptor && strstr(words[0], RBD_METHOD_PREFIX) == words[0])
 		result = error->code;
-	else if (words_lookalike(words[0]))
-		result =
-			error_set(error, -EINVAL, "'%s' begins with %s", words[0], words_lookalike(words[0]));
 	else if (suggestion)
 		result = error_set(error, -EINVAL, "there is no command '%s'; did you mean '%s'?", words[0],
 				   suggestion);
@@ -288,6 +286,8 @@ static int run(int count, char **arguments)
 
 int main(int count, char **arguments)
 {
+	json_memory_watch();
+
 	int status = run(count, arguments);
 
 	client_close(&client);

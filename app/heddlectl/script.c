@@ -5,8 +5,6 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "schema/words.h"
-
 /* LF, CRLF and a CR alone each end a line. */
 static size_t line_end_length(const char *text)
 {
@@ -32,8 +30,6 @@ static int read_word(struct script *script, char **end, struct error *error)
 	for (*end = script->next; *script->next && !strchr(quote ? "\r\n" : " \t\r\n", *script->next);) {
 		if (quote != '\'' && skip_continuation(script))
 			continue;
-		if (!quote && words_lookalike(script->next))
-			return error_set(error, -EINVAL, "there is %s", words_lookalike(script->next));
 
 		char letter = *script->next++;
 

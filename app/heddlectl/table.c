@@ -1,7 +1,10 @@
 /* Each column is as wide as its widest cell. */
 #include "table.h"
 
+#include <locale.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <wchar.h>
 
 #include "util/text.h"
 
@@ -23,13 +26,16 @@ void table_add(struct table *table, const char *const cells[], size_t count)
 	json_array_append_new(table->rows, row);
 }
 
-static int characters(const json_t *cell)
+/* In columns of a terminal. A cell is shorter than CELL_SIZE. */
+static int width_of(const json_t *cell)
 {
-	int count = 0;
+	wchar_t text[CELL_SIZE];
+	ssize_t length = (ssize_t)mbstowcs(text, json_string_value(cell), CELL_SIZE);
+	int width = 0;
 
-	for (const char *byte = json_string_value(cell); *byte; byte++)
-		count += (*byte & 0xc0) != 0x80;
-	return count;
+	for (ssize_t i = 0; i < length; i++)
+		width += abs(wcwidth(text[i])); /* -1 for a character that is newer than the C library. */
+	return width;
 }
 
 bool table_print(struct table *table, bool after_another)
@@ -39,9 +45,10 @@ bool table_print(struct table *table, bool after_another)
 	size_t i, column;
 	json_t *row, *cell;
 
+	setlocale(LC_CTYPE, "C.UTF-8"); /* The cells are UTF-8, whatever the user's locale. */
 	json_array_foreach(table->rows, i, row) {
 		json_array_foreach(row, column, cell)
-			widths[column] = MAX(widths[column], characters(cell));
+			widths[column] = MAX(widths[column], width_of(cell));
 	}
 	if (has_rows && after_another)
 		putchar('\n');
@@ -50,7 +57,7 @@ bool table_print(struct table *table, bool after_another)
 			bool is_last = column + 1 == json_array_size(row);
 
 			printf("%s%*s", json_string_value(cell),
-			       is_last ? 0 : widths[column] - characters(cell) + GAP, "");
+			       is_last ? 0 : widths[column] - width_of(cell) + GAP, "");
 		}
 		putchar('\n');
 	}

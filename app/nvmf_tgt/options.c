@@ -239,8 +239,6 @@ static int refuse_word(const char *word, const char *cause, struct error *error)
 {
 	struct suggestion suggestion = { .typed = word + strspn(word, "-") };
 
-	if (words_lookalike(word))
-		return error_set(error, -EINVAL, "'%s' begins with %s", word, words_lookalike(word));
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
 		suggestion_offer(&suggestion, flags[i].name);
 	if (suggestion.best && suggestion.distance > 0)

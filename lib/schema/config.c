@@ -2,10 +2,12 @@
 #include "schema/config.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "schema/ini.h"
 #include "schema/json_memory.h"
@@ -19,26 +21,33 @@ static const char *name_of(const char *path)
 	return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
-/* Pipes have no size to ask for. Returns the length, or a negative errno. */
-static ssize_t read_all(FILE *file, char **text)
+/*
+ * Returns the length, or a negative errno. Pipes have no size to ask for. Not through stdio: exit() would
+ * wait for the lock of a stream that another thread still reads.
+ */
+static ssize_t read_all(int fd, char **text)
 {
 	size_t length = 0;
 
-	for (size_t size = 64 * KIB;; size *= 2) {
-		char *larger = realloc(*text, size + 2);
+	for (size_t size = 64 * KIB; size <= CONFIG_MAX_SIZE; size *= 2) {
+		char *larger = realloc(*text, size + 1);
 
 		if (!larger)
 			return -ENOMEM;
 		*text = larger;
-		length += fread(larger + length, 1, size + 1 - length, file);
-		larger[length] = '\0';
-		if (ferror(file))
-			return errno ? -errno : -EIO;
-		if (length <= size)
-			return (ssize_t)length;
-		if (size >= CONFIG_MAX_SIZE)
-			return -EFBIG;
+		while (length <= size) {
+			ssize_t count = TEMP_FAILURE_RETRY(read(fd, larger + length, size + 1 - length));
+
+			if (count < 0)
+				return -errno;
+			if (count == 0) {
+				larger[length] = '\0';
+				return (ssize_t)length;
+			}
+			length += (size_t)count;
+		}
 	}
+	return -EFBIG;
 }
 
 /* Otherwise a comment would swallow the lines after it. */
@@ -50,20 +59,40 @@ static void mend_line_ends(char *text)
 	}
 }
 
+/* `text` ends at the zero byte. The readers would take that for the end of the file. */
+static int refuse_zero_byte(const char *path, const char *text, struct error *error)
+{
+	size_t line = 1;
+
+	for (const char *end; (end = strchr(text, '\n')); text = end + 1)
+		line++;
+	return error_set(error, -EINVAL,
+			 "%s, line %zu, column %zu: there is a zero byte; the file must be UTF-8 text",
+			 name_of(path), line, strlen(text) + 1);
+}
+
 int config_read_text(const char *path, char **text, struct error *error)
 {
-	FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
+	bool is_standard_input = strcmp(path, "-") == 0;
+	int fd = is_standard_input ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
 	char *buffer = NULL;
 
 	*text = NULL;
-	if (!file)
+	if (fd < 0)
 		return error_set_errno(error, -errno, "cannot open %s", path);
 
-	ssize_t length = read_all(file, &buffer);
+	ssize_t length = read_all(fd, &buffer);
 
-	if (file != stdin)
-		fclose(file);
-	if (length >= 0 && !memchr(buffer, '\0', (size_t)length)) {
+	if (!is_standard_input)
+		close(fd);
+	if (length == -EFBIG) {
+		error_format(error, -EFBIG, "%s is larger than the limit of %lu MiB", name_of(path),
+			     CONFIG_MAX_SIZE / MIB);
+	} else if (length < 0) {
+		error_format_errno(error, (int)length, "cannot read %s", name_of(path));
+	} else if (memchr(buffer, '\0', (size_t)length)) {
+		refuse_zero_byte(path, buffer, error);
+	} else {
 		size_t mark = words_bom_length(buffer, (size_t)length);
 
 		*text = memmove(buffer, buffer + mark, (size_t)length - mark + 1);
@@ -71,13 +100,7 @@ int config_read_text(const char *path, char **text, struct error *error)
 		return 0;
 	}
 	free(buffer);
-	if (length == -EFBIG)
-		return error_set(error, -EFBIG, "%s is larger than the limit of %lu MiB", name_of(path),
-				 CONFIG_MAX_SIZE / MIB);
-	if (length < 0)
-		return error_set_errno(error, (int)length, "cannot read %s", name_of(path));
-	return error_set(error, -EINVAL, "%s has zero bytes, as UTF-16 and binary files do; save it as UTF-8",
-			 name_of(path));
+	return error->code;
 }
 
 /* Past the string that opens at `text`, or at the end of its line if it is not closed. */
@@ -111,36 +134,6 @@ static void blank_comments(char *text)
 	}
 }
 
-/* `end` is the position after the token at which the parser stopped. */
-static bool is_trailing_comma(const char *text, int end)
-{
-	if (end < 1 || (text[end - 1] != '}' && text[end - 1] != ']'))
-		return false;
-	for (end--; end > 0 && strchr(SPACE, text[end - 1]);)
-		end--;
-	return end > 0 && text[end - 1] == ',';
-}
-
-static int explain_syntax(const char *path, const char *text, const json_error_t *syntax, struct error *error)
-{
-	const char *line = text;
-
-	if (!text[strspn(text, SPACE)])
-		return error_set(error, -EINVAL, "%s is empty", name_of(path));
-	if (is_trailing_comma(text, syntax->position))
-		return error_set(error, -EINVAL, "%s, line %d, column %d: remove the comma before this '%c'",
-				 name_of(path), syntax->line, syntax->column, text[syntax->position - 1]);
-	for (int number = 1; number < syntax->line && strchr(line, '\n'); number++)
-		line = strchr(line, '\n') + 1;
-	for (const char *at = line; *at && *at != '\n' && at < text + syntax->position; at++) {
-		if (words_lookalike(at))
-			return error_set(error, -EINVAL, "%s, line %d: %s: the line has %s", name_of(path),
-					 syntax->line, syntax->text, words_lookalike(at));
-	}
-	return error_set(error, -EINVAL, "%s, line %d, column %d: %s", name_of(path), syntax->line,
-			 syntax->column, syntax->text);
-}
-
 static int parse_json(const char *path, char *text, json_t **value, struct error *error)
 {
 	json_error_t syntax;
@@ -148,7 +141,12 @@ static int parse_json(const char *path, char *text, json_t **value, struct error
 	blank_comments(text);
 	if (json_memory_parse(text, strlen(text), JSON_REJECT_DUPLICATES, value, &syntax) == -ENOMEM)
 		return error_set_errno(error, -ENOMEM, "cannot read %s", name_of(path));
-	return *value ? 0 : explain_syntax(path, text, &syntax, error);
+	if (*value)
+		return 0;
+	if (!text[strspn(text, SPACE)])
+		return error_set(error, -EINVAL, "%s is empty", name_of(path));
+	return error_set(error, -EINVAL, "%s, line %d, column %d: %s", name_of(path), syntax.line,
+			 syntax.column, syntax.text);
 }
 
 int config_read_json(const char *path, json_t **value, struct error *error)

@@ -145,8 +145,6 @@ static int split(char *line, char *words[static MAX_WORDS], struct error *error)
 static int check_characters(char *line, struct error *error)
 {
 	for (char *at = line; *at; at++) {
-		if (words_lookalike(at))
-			return error_set(error, -EINVAL, "the line has %s", words_lookalike(at));
 		if (*at == '\t' || *at == '\r')
 			*at = ' ';
 	}

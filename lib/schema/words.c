@@ -1,4 +1,4 @@
-/* Word lists, suggestions, and characters that only look right. */
+/* Word lists and suggestions. */
 #include "schema/words.h"
 
 #include <ctype.h>
@@ -74,32 +74,6 @@ void suggestion_offer(struct suggestion *suggestion, const char *candidate)
 		suggestion->best = candidate;
 		suggestion->distance = distance;
 	}
-}
-
-const char *words_lookalike(const char *text)
-{
-	static const char *const lookalikes[][2] = {
-		{ "\u201c", "a left curly quote (U+201C); type a straight one, \"" },
-		{ "\u201d", "a right curly quote (U+201D); type a straight one, \"" },
-		{ "\u201e", "a low curly quote (U+201E); type a straight one, \"" },
-		{ "\u2018", "a left curly single quote (U+2018); type a straight quote" },
-		{ "\u2019", "a right curly single quote (U+2019); type a straight quote" },
-		{ "\u2010", "a typographic hyphen (U+2010); type -" },
-		{ "\u2011", "a non-breaking hyphen (U+2011); type -" },
-		{ "\u2013", "an en dash (U+2013); type -" },
-		{ "\u2014", "an em dash (U+2014); type - or --" },
-		{ "\u2212", "a minus sign (U+2212); type -" },
-		{ "\u00a0", "a non-breaking space (U+00A0); type a space" },
-		{ "\u202f", "a narrow non-breaking space (U+202F); type a space" },
-		{ "\u200b", "a zero-width space (U+200B); delete it" },
-		{ "\ufeff", "a byte order mark (U+FEFF); delete it" },
-	};
-
-	for (size_t i = 0; i < ARRAY_SIZE(lookalikes); i++) {
-		if (strncmp(text, lookalikes[i][0], strlen(lookalikes[i][0])) == 0)
-			return lookalikes[i][1];
-	}
-	return NULL;
 }
 
 size_t words_bom_length(const char *text, size_t length)

@@ -24,11 +24,5 @@ struct suggestion {
 
 void suggestion_offer(struct suggestion *suggestion, const char *candidate);
 
-/*
- * If `text` begins with a character that word processors put in place of a plain one, such as a curly quote,
- * says which it is and what to type. Otherwise NULL.
- */
-const char *words_lookalike(const char *text);
-
 /* The length of the UTF-8 byte order mark that `text` begins with, or 0. */
 size_t words_bom_length(const char *text, size_t length);

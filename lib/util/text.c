@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -71,35 +72,39 @@ void text_from_bytes(char *text, const uint8_t *bytes, size_t size)
 		snprintf(text + 2 * i, 3, "%02X", bytes[i]);
 }
 
-/* The length of the printable UTF-8 character at `text`, or 0 if there is none. */
-static size_t printable_length(const char *text)
+/* The length of the printable UTF-8 character at `text`, or 0. *decoder is NULL until one is needed. */
+static size_t printable_length(iconv_t *decoder, const char *text)
 {
-	static const uint32_t smallest[] = { 0, 0, 0xa0 /* past the C1 controls */, 0x800, 0x10000 };
-	const unsigned char *bytes = (const unsigned char *)text;
-
-	if (bytes[0] < 0x80)
-		return bytes[0] >= 0x20 && bytes[0] != 0x7f;
-	if (bytes[0] < 0xc2 || bytes[0] > 0xf4)
+	if (isascii(*text))
+		return *text >= 0x20 && *text != 0x7f;
+	/* This conversion is part of the C library itself, and needs no locale. */
+	if (!*decoder)
+		*decoder = iconv_open("WCHAR_T", "UTF-8");
+	if ((intptr_t)*decoder == -1)
 		return 0;
 
-	size_t length = 2 + (bytes[0] >= 0xe0) + (bytes[0] >= 0xf0);
-	uint32_t point = bytes[0] & (0x7fU >> length);
+	wchar_t character = 0;
+	char *input = (char *)text;
+	char *output = (char *)&character;
 
-	for (size_t i = 1; i < length; i++) {
-		if ((bytes[i] & 0xc0) != 0x80)
-			return 0;
-		point = point << 6 | (bytes[i] & 0x3fU);
-	}
-	bool surrogate = point >= 0xd800 && point <= 0xdfff;
-	return point < smallest[length] || point > 0x10ffff || surrogate ? 0 : length;
+	iconv(*decoder, &input, &(size_t){ strnlen(text, 4) }, &output, &(size_t){ sizeof(character) });
+	/* From the end of the C1 controls to the end of Unicode. */
+	return character >= 0xa0 && character <= 0x10ffff ? (size_t)(input - text) : 0;
+}
+
+static void close_decoder(iconv_t decoder)
+{
+	if (decoder && (intptr_t)decoder != -1)
+		iconv_close(decoder);
 }
 
 size_t text_escape(char *target, size_t size, const char *source)
 {
+	iconv_t decoder = NULL;
 	size_t used = 0;
 
 	while (*source) {
-		size_t length = printable_length(source);
+		size_t length = printable_length(&decoder, source);
 
 		if (used + (length ? length : 4) >= size)
 			break;
@@ -111,18 +116,19 @@ size_t text_escape(char *target, size_t size, const char *source)
 			used += (size_t)snprintf(target + used, 5, "\\x%02x", (unsigned char)*source++);
 		}
 	}
+	close_decoder(decoder);
 	target[used] = '\0';
 	return used;
 }
 
 bool text_is_printable(const char *text)
 {
-	for (size_t length; *text; text += length) {
-		length = printable_length(text);
-		if (length == 0)
-			return false;
-	}
-	return true;
+	iconv_t decoder = NULL;
+
+	for (size_t length; (length = printable_length(&decoder, text));)
+		text += length;
+	close_decoder(decoder);
+	return *text == '\0';
 }
 
 int text_read_line(char *line, size_t size, const char *path)

@@ -395,7 +395,7 @@ def test_a_bad_job_is_refused_by_name(fio, options, message):
         (config_text(*[attach("A", NOBODY, multipath="disable")] * 2), "config[1]"),
         ('{"subsystems": [\n“', "line 2"),
         ("[Malloc]\nNumberOfLuns 1\n", "line 1: [Malloc] is not supported"),
-        ("[Nvme]\nTransportId “trtype:TCP” A\n", "line 2: the line has a"),
+        ("[Nvme]\nTransportId “trtype:TCP traddr:x” A\n", "line 2: write TransportId"),
         ('[Nvme]\nTransportId "trtype:TCP A\n', "line 2: a quote is not closed"),
         ('[Nvme]\nTransportId "trtype:TCP"\n', "line 2: write TransportId"),
         ('[Nvme]\n\nTransportId "trtype:TCP" A\n', "line 3: bdev_nvme_attach_controller"),

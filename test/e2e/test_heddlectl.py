@@ -56,8 +56,7 @@ def test_results_are_json_unless_raw(target):
         ("nvmf_create_transport -t tcp -q many", "--max-queue-depth: 'many' is no whole number"),
         ("nvmf_create_transport -t tcp --max 1", "the start of several flags"),
         ("nvmf_create_transport --trtyep tcp", "did you mean --trtype?"),
-        ("nvmf_create_transport \N{EN DASH}t tcp", "an en dash (U+2013)"),
-        ("bdev_null_delete \N{LEFT DOUBLE QUOTATION MARK}a\N{RIGHT DOUBLE QUOTATION MARK}", "curly quote"),
+        ("nvmf_create_transport \N{EN DASH}t tcp", "'\N{EN DASH}t' is one argument too many"),
     ],
 )
 def test_a_slip_is_named_and_nothing_is_sent(target, line, message):
@@ -334,3 +333,18 @@ def test_a_failed_import_leaves_no_key_and_replaces_none(target, tmp_path, nvmet
     output = import_nvmet(target.start(), tmp_path, nvmet_config, "--key-dir", "keys", status=1).stderr
     assert "File exists" in output
     assert {path.read_text() for path in (tmp_path / "keys").iterdir()} == {key.text for key in keys}
+
+
+def test_columns_line_up_after_wide_and_combining_characters(target):
+    names = {"plain": 5, "\u65e5\u672c\u8a9e": 6, "e\u0301": 1}  # With their widths.
+    export = target.export("null")
+    for name in names:
+        target.rpc("bdev_null_create", name=name, num_blocks=8, block_size=512)
+        target.add_namespace(export.nqn, name)
+    lines = target.ctl("status").stdout.splitlines()
+    starts = set()
+    for name, width in names.items():
+        ((before, _, after),) = [line.partition(name) for line in lines if name in line]
+        assert after.strip()
+        starts.add(len(before) + width + len(after) - len(after.lstrip()))
+    assert len(starts) == 1, lines

@@ -44,7 +44,7 @@ def test_spdks_flags_are_accepted(make_target):
         (["--stat-dir", "x"], "did you mean --state-dir?"),
         (["-Z"], "'-Z' is no flag"),
         (["-c"], "'-c' needs a value"),
-        (["\N{EN DASH}m", "1"], "an en dash (U+2013)"),
+        (["\N{EN DASH}m", "1"], "'\N{EN DASH}m' follows no flag"),
         (["-A", "0:1"], "--pci-allowed: "),
         (["-u", "-B", "ffff:ff:1f.7"], "it contradicts -u"),
         (["--vfio-vf-token", "x"], "without a token"),
@@ -197,7 +197,10 @@ def test_a_bad_entry_is_named_with_its_path(tmp_path, case, flags):
     [
         (None, "No such file"),
         (b'{\n"subsystems": [\n,]}', "line 3"),
-        ('{"subsystems": []}'.encode("utf-16"), "UTF-16"),
+        (
+            '{"subsystems": []}'.encode("utf-16"),
+            "line 1, column 4: there is a zero byte; the file must be UTF-8",
+        ),
         (b"[" * 100_000, "depth"),
     ],
     ids=["missing", "syntax", "utf-16", "nesting"],

@@ -166,11 +166,11 @@ static void a_bad_configuration_is_refused_with_its_place(void **state)
 {
 	static const char *const cases[][2] = {
 		{ "\n", "f.json is empty" },
-		{ "{'subsystems': [],\n}", "line 2, column 1: remove the comma before this '}'" },
-		{ "{'subsystems': [{}, ]}", "remove the comma before this ']'" },
+		{ "{'subsystems': [],\n}", "line 2, column 1: string or '}' expected near '}'" },
+		{ "{'subsystems': [{}, ]}", "line 1, column 21: unexpected token near ']'" },
 		{ "/*\n*/ {'subsystems':\n[}", "f.json, line 3, column 2" },
-		{ "{\n\u201csubsystems\u201d: []}", "line 2" },
-		{ "{\n\u201csubsystems\u201d: []}", "left curly quote (U+201C)" },
+		{ "{\n\u201csubsystems\u201d: []}",
+		  "line 2, column 1: string or '}' expected near '\u201c'" },
 		{ "{'subsystems': [], 'subsystems': []}", "duplicate object key" },
 		{ "{'subsystem': []}", "f.json must be {\"subsystems\"" },
 		{ "{'subsystems': [{'confg': []}]}", "f.json: subsystems[0] must be" },

@@ -65,6 +65,9 @@ static void escaped_text_is_one_line_of_utf8(void **state)
 	assert_int_equal(text_escape(text, 3, "a\xc3\xa9"), 1);
 	assert_true(text_is_printable("\xe2\x82\xac"));
 	assert_false(text_is_printable("\xe2\x82"));
+	/* Overlong forms, what lies past U+10FFFF, and a lone continuation byte. */
+	text_escape(text, sizeof(text), "\xc0\xaf \xe0\x82\xa9 \xf4\x90\x80\x80 \xa9\xf4\x8f\xbf\xbf");
+	assert_string_equal(text, "\\xc0\\xaf \\xe0\\x82\\xa9 \\xf4\\x90\\x80\\x80 \\xa9\xf4\x8f\xbf\xbf");
 }
 
 static void numbers_are_read_strictly(void **state)
