@@ -12,6 +12,7 @@ from support.guest.kernel import KernelLog, SoftRoce, set_hugepages
 from support.guest.linux_host import LinuxHost
 from support.guest.nvmet import Nvmet
 from support.guest.pci import Qmp, Ssd
+from support.guest.tools import Tools
 from support.process import run
 
 _reports = []
@@ -91,6 +92,13 @@ def nvmet():
     """The kernel's target."""
     with Nvmet() as target:
         yield target
+
+
+@pytest.fixture
+def tools():
+    """Debian 13's nvme-cli, and a running tlshd."""
+    with Tools() as found:
+        yield found
 
 
 @pytest.fixture
