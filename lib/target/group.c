@@ -148,8 +148,8 @@ static uint64_t load_of(const struct poll_group *group)
 	return group->queues.current_io_qpairs + group->queues.current_unassociated_qpairs;
 }
 
-/* A queue costs 2, and being on another node `remote_cost`. Equals take turns. */
-static struct poll_group *cheapest(int numa_node, uint64_t remote_cost)
+/* A queue costs 2, and being on another node 1. Equals take turns. */
+struct poll_group *groups_choose(int numa_node)
 {
 	unsigned int count = runtime_reactor_count();
 	unsigned int best = 0;
@@ -159,7 +159,7 @@ static struct poll_group *cheapest(int numa_node, uint64_t remote_cost)
 		unsigned int index = (groups.next + step) % count;
 		const struct poll_group *group = &groups.all[index];
 		bool remote = numa_node >= 0 && group->reactor->numa_node != numa_node;
-		uint64_t cost = 2 * load_of(group) + (remote ? remote_cost : 0);
+		uint64_t cost = 2 * load_of(group) + remote;
 
 		if (group->takes_connections && cost < best_cost) {
 			best = index;
@@ -170,14 +170,9 @@ static struct poll_group *cheapest(int numa_node, uint64_t remote_cost)
 	return &groups.all[best];
 }
 
-struct poll_group *groups_choose(int numa_node)
-{
-	return cheapest(numa_node, UINT32_MAX);
-}
-
 struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node)
 {
-	struct poll_group *idlest = cheapest(numa_node, 1);
+	struct poll_group *idlest = groups_choose(numa_node);
 	uint64_t least = load_of(idlest);
 
 	return wanted && wanted->takes_connections && load_of(wanted) <= least + least / 4 + 1 ? wanted

@@ -49,11 +49,8 @@ int groups_fit_io(uint32_t size, struct error *error);
 /* Whether commands wait for a pool that has just failed to grow. */
 bool groups_lack_memory(void);
 
-/* The one with the fewest queues that do, or may come to do, I/O; on `numa_node` if there is one there. */
+/* The one with the fewest queues that do, or may come to do, I/O; of equals, one on `numa_node`. */
 struct poll_group *groups_choose(int numa_node);
 
-/*
- * `wanted`, which may be NULL, unless that has clearly more such queues than another. Otherwise the one with
- * the fewest; of equals, one on `numa_node`.
- */
+/* `wanted`, which may be NULL, unless that has clearly more such queues than groups_choose()'s. */
 struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node);
