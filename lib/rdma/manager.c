@@ -104,19 +104,53 @@ static int move_qp(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state s
 	return -ibv_modify_qp(qp, &attributes, mask);
 }
 
+/*
+ * Enhanced connection establishment (ECE): the two NICs agree on options of their vendor. librdmacm does this
+ * only for queue pairs that it has made; see rdma_set_local_ece(3). Most providers have no ECE.
+ */
+static void send_ece(struct rdma_cm_id *id, struct ibv_qp *qp)
+{
+	struct ibv_ece ours = { 0 };
+
+	if (ibv_query_ece(qp, &ours) == 0)
+		rdma_set_local_ece(id, &ours);
+}
+
+static int apply_remote_ece(struct rdma_cm_id *id, struct ibv_qp *qp)
+{
+	struct ibv_ece ours = { 0 };
+	struct ibv_ece theirs = { 0 };
+
+	if (ibv_query_ece(qp, &ours) != 0 || rdma_get_remote_ece(id, &theirs) < 0)
+		return 0;
+	ours.options = theirs.vendor_id == ours.vendor_id ? theirs.options : 0;
+
+	int result = ibv_set_ece(qp, &ours);
+
+	return result == EOPNOTSUPP ? 0 : -result;
+}
+
 int rdma_manager_prepare_qp(struct rdma_cm_id *id, struct ibv_qp *qp)
 {
+	send_ece(id, qp);
 	return move_qp(id, qp, IBV_QPS_INIT, NULL);
 }
 
 int rdma_manager_start_qp(struct rdma_cm_id *id, struct ibv_qp *qp, const struct rdma_conn_param *depths)
 {
-	/* Once more, since the access rights are known only when the peer has spoken. */
-	int result = move_qp(id, qp, IBV_QPS_INIT, NULL);
+	int result = apply_remote_ece(id, qp);
 
+	/* Once more, since the access rights are known only when the peer has spoken. */
+	if (result == 0)
+		result = move_qp(id, qp, IBV_QPS_INIT, NULL);
 	if (result == 0)
 		result = move_qp(id, qp, IBV_QPS_RTR, depths);
-	return result == 0 ? move_qp(id, qp, IBV_QPS_RTS, depths) : result;
+	if (result == 0)
+		result = move_qp(id, qp, IBV_QPS_RTS, depths);
+	/* The accepting end answers with the options that its device has taken. */
+	if (result == 0 && depths)
+		send_ece(id, qp);
+	return result;
 }
 
 void rdma_manager_stop_qp(struct ibv_qp *qp)

@@ -50,6 +50,17 @@ int rdma_nic_explain(const struct rdma_nic *nic, int code, const char *what, str
 	return error_set_errno(error, code < 0 ? code : -EIO, "cannot %s on %s", what, nic->name);
 }
 
+int rdma_nic_check_read_limit(const struct rdma_nic *nic, int limit, struct error *error)
+{
+	if (limit > 0)
+		return 0;
+	return error_set(
+		error, -EOPNOTSUPP,
+		"%s allows no RDMA READs: its limit is 0, or a multiple of 256, which librdmacm takes "
+		"for 0; see max_qp_rd_atom and max_qp_init_rd_atom in `ibv_devinfo -v`",
+		nic->name);
+}
+
 int rdma_set_nonblocking(int fd)
 {
 	int flags = fcntl(fd, F_GETFL);
@@ -77,8 +88,12 @@ int rdma_nic_open(struct rdma_nic *nic, struct ibv_device *device, struct error 
 	if (nic->context)
 		nic->pd = ibv_alloc_pd(nic->context);
 	if (nic->pd && ibv_query_device(nic->context, &nic->limits) == 0 &&
-	    rdma_set_nonblocking(nic->context->async_fd) == 0)
+	    rdma_set_nonblocking(nic->context->async_fd) == 0) {
+		/* librdmacm keeps the low 8 bits of these, and refuses a connection that asks for more. */
+		nic->limits.max_qp_rd_atom &= UINT8_MAX;
+		nic->limits.max_qp_init_rd_atom &= UINT8_MAX;
 		return 0;
+	}
 
 	int result = rdma_nic_explain(nic, -errno, "open a context", error);
 
@@ -116,19 +131,30 @@ struct ibv_qp *rdma_nic_create_qp(const struct rdma_nic *nic, const struct rdma_
 					   .srq = srq,
 					   .cap = *size,
 					   .qp_type = IBV_QPT_RC };
-	struct ibv_qp *qp = ibv_create_qp(nic->pd, &wanted);
+	struct ibv_pd *pd = cq->parent_domain ? cq->parent_domain : nic->pd;
+	struct ibv_qp *qp = ibv_create_qp(pd, &wanted);
 
 	/* No attribute gives the limit for inline data. */
 	if (!qp) {
 		wanted.cap = *size;
 		wanted.cap.max_inline_data = 0;
-		qp = ibv_create_qp(nic->pd, &wanted);
+		qp = ibv_create_qp(pd, &wanted);
 	}
 	if (qp)
 		*size = wanted.cap;
 	else
 		rdma_nic_explain(nic, -errno, "make a queue pair", error);
 	return qp;
+}
+
+/* On mlx5 this gives the queue pairs a doorbell register that no other thread locks. It may fail. */
+static void open_thread_domain(struct rdma_cq *cq, const struct rdma_nic *nic)
+{
+	cq->thread_domain = ibv_alloc_td(nic->context, &(struct ibv_td_init_attr){ 0 });
+	if (cq->thread_domain)
+		cq->parent_domain = ibv_alloc_parent_domain(
+			nic->context,
+			&(struct ibv_parent_domain_init_attr){ .pd = nic->pd, .td = cq->thread_domain });
 }
 
 int rdma_cq_open(struct rdma_cq *cq, const struct rdma_nic *nic, uint32_t entries, unsigned int spread,
@@ -140,8 +166,10 @@ int rdma_cq_open(struct rdma_cq *cq, const struct rdma_nic *nic, uint32_t entrie
 	if (cq->channel && rdma_set_nonblocking(cq->channel->fd) == 0)
 		cq->cq =
 			ibv_create_cq(nic->context, (int)entries, NULL, cq->channel, (int)(spread % vectors));
-	if (cq->cq)
+	if (cq->cq) {
+		open_thread_domain(cq, nic);
 		return 0;
+	}
 
 	int result = rdma_nic_explain(nic, -errno, "make a completion queue", error);
 
@@ -151,6 +179,10 @@ int rdma_cq_open(struct rdma_cq *cq, const struct rdma_nic *nic, uint32_t entrie
 
 void rdma_cq_close(struct rdma_cq *cq)
 {
+	if (cq->parent_domain)
+		ibv_dealloc_pd(cq->parent_domain);
+	if (cq->thread_domain)
+		ibv_dealloc_td(cq->thread_domain);
 	if (cq->cq)
 		ibv_destroy_cq(cq->cq);
 	/* Once a driver has let go of its device, destroying the queue fails, and the channel stays busy. */

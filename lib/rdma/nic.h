@@ -25,16 +25,21 @@
 struct rdma_nic {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
-	struct ibv_device_attr limits;
+	struct ibv_device_attr limits; /* Those for RDMA READs are as librdmacm sees them. */
 	const char *name;
 	bool is_iwarp;
 };
 
-/* A completion queue, and the descriptor to sleep on. */
+/*
+ * A completion queue, and the descriptor to sleep on. Only one thread at a time may post to its queue pairs:
+ * they share a thread domain, if the provider has those.
+ */
 struct rdma_cq {
 	struct ibv_cq *cq;
 	struct ibv_comp_channel *channel;
 	bool is_armed;
+	struct ibv_td *thread_domain;
+	struct ibv_pd *parent_domain;
 };
 
 /* All of these may block. Closing what is zeroed, or has failed to open, does nothing. */
@@ -59,6 +64,9 @@ void rdma_cq_take_wakeup(struct rdma_cq *cq);
 
 /* "cannot `what` on NIC: cause", with the remedy if the locked-memory limit may be it. Returns the code. */
 int rdma_nic_explain(const struct rdma_nic *nic, int code, const char *what, struct error *error);
+
+/* Fails unless a connection can have RDMA READs. `limit` is one of the two in the NIC's limits. */
+int rdma_nic_check_read_limit(const struct rdma_nic *nic, int limit, struct error *error);
 
 /* In bytes; UINT64_MAX if this process has none. */
 uint64_t rdma_locked_memory_limit(void);
