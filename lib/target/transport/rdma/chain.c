@@ -1,6 +1,9 @@
 /* Turns waiting commands into one chain of work requests, within the send queue's and the read credits. */
 #include "target/transport/rdma/connection.h"
 
+/* So that slots and buffers come free while the rest of a long chain is still on the wire. */
+#define ANSWERS_PER_SIGNAL 16
+
 struct chain {
 	struct ibv_send_wr *work; /* The next free one of each. */
 	struct ibv_sge *piece;
@@ -168,7 +171,7 @@ static ALWAYS_INLINE bool add_reads(struct chain *chain, struct rdma_connection 
 
 /* Returns false if it has to wait for room in the send queue. */
 static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection *connection,
-				     struct rdma_slot *slot)
+				     struct rdma_slot *slot, bool is_signalled)
 {
 	struct request *request = &slot->request;
 	const struct ibv_mr *region =
@@ -198,15 +201,19 @@ static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection
 	add_response(chain, connection, slot);
 	/* Large buffers are few, and should not wait for the rest of a long chain. */
 	end_command(chain, connection, slot, count,
-		    unlikely(request->length > GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) && count > 1);
+		    unlikely(is_signalled) ||
+			    (unlikely(request->length > GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) &&
+			     count > 1));
 	return true;
 }
 
 static ALWAYS_INLINE void add_answers(struct chain *chain, struct rdma_connection *connection)
 {
 	struct rdma_slot *last = NULL;
+	unsigned int count = 0;
 
-	for (struct rdma_slot *slot = connection->to_send.first; slot && add_answer(chain, connection, slot);
+	for (struct rdma_slot *slot = connection->to_send.first;
+	     slot && add_answer(chain, connection, slot, ++count % ANSWERS_PER_SIGNAL == 0);
 	     slot = slot->next)
 		last = slot;
 	rdma_line_move(&connection->posted, &connection->to_send, last);

@@ -4,18 +4,21 @@
  */
 #include "target/transport/rdma/connection.h"
 
-/* A device that is gone, and Soft-RoCE before Linux 6.5, never report the last receive. */
+/* A device that is gone, and Soft-RoCE and bnxt_re in older kernels, never report the last receive. */
 #define FLUSHING_LIMIT (2 * SECOND)
+/* Disconnecting, destroying and freeing. */
+#define TEARDOWN_STEPS 3
 
 #define connection_of_step(pointer) container_of(pointer, struct rdma_connection, step)
+#define connection_of_teardown(pointer) container_of(pointer, struct rdma_connection, teardown)
 #define connection_of_timer(pointer) container_of(pointer, struct rdma_connection, timer)
 
 static void ask_steward(struct rdma_connection *connection, enum rdma_connection_state state,
-			void (*step)(struct message *message))
+			void (*step)(struct rdma_teardown *teardown))
 {
 	connection->state = state;
 	timer_stop(&connection->timer);
-	reactor_send(&connection->transport->steward, &connection->step, step);
+	rdma_steward_send_teardown(connection->transport, &connection->teardown, step);
 }
 
 static void on_destroyed(struct message *message)
@@ -29,20 +32,24 @@ static void on_destroyed(struct message *message)
 	queue_put(&connection->queue);
 }
 
-static void destroy_on_steward(struct message *message)
+static void destroy_on_steward(struct rdma_teardown *teardown)
 {
-	struct rdma_connection *connection = connection_of_step(message);
+	struct rdma_connection *connection = connection_of_teardown(teardown);
 
 	rdma_resources_destroy_qp(connection);
-	reactor_send(connection->queue.reactor, message, on_destroyed);
+	reactor_send(connection->queue.reactor, &connection->step, on_destroyed);
 }
+
+static void give_up_flushing(struct timer *timer);
 
 /* Destroying a queue pair can erase its completions, and with them buffers of the shared queue. */
 static void destroy(struct rdma_connection *connection)
 {
-	if (connection->poller)
-		rdma_poller_drain(connection->poller);
-	ask_steward(connection, RDMA_DESTROYING, destroy_on_steward);
+	if (!connection->poller || rdma_poller_drain(connection->poller))
+		ask_steward(connection, RDMA_DESTROYING, destroy_on_steward);
+	else
+		reactor_start_timer(connection->queue.reactor, &connection->timer, MILLISECOND,
+				    give_up_flushing);
 }
 
 static void give_up_flushing(struct timer *timer)
@@ -55,19 +62,21 @@ static void on_disconnected(struct message *message)
 	struct rdma_connection *connection = connection_of_step(message);
 
 	connection->state = RDMA_FLUSHING;
-	if (connection->qp && connection->receives->srq && !connection->saw_last_receive)
+	/* iWARP has no such event: its queue pairs are flushed when they stop. */
+	if (connection->qp && connection->receives->srq && !connection->saw_last_receive &&
+	    !connection->device->nic.is_iwarp)
 		reactor_start_timer(connection->queue.reactor, &connection->timer, FLUSHING_LIMIT,
 				    give_up_flushing);
 	else
 		destroy(connection);
 }
 
-static void disconnect_on_steward(struct message *message)
+static void disconnect_on_steward(struct rdma_teardown *teardown)
 {
-	struct rdma_connection *connection = connection_of_step(message);
+	struct rdma_connection *connection = connection_of_teardown(teardown);
 
 	rdma_resources_disconnect(connection);
-	reactor_send(connection->queue.reactor, message, on_disconnected);
+	reactor_send(connection->queue.reactor, &connection->step, on_disconnected);
 }
 
 void rdma_connection_disconnect(struct rdma_connection *connection)
@@ -164,9 +173,12 @@ static void on_opened(struct message *message)
 static void open_on_steward(struct message *message)
 {
 	struct rdma_connection *connection = connection_of_step(message);
+	struct rdma_transport *transport = connection->transport;
 
 	connection->failure.code = rdma_resources_open(connection, &connection->failure);
 	reactor_send(connection->queue.reactor, message, on_opened);
+	/* Otherwise hosts that connect without pause could open queues faster than old ones go. */
+	rdma_steward_run_teardowns(transport, TEARDOWN_STEPS);
 }
 
 void rdma_connection_start(struct queue *queue)
@@ -174,19 +186,20 @@ void rdma_connection_start(struct queue *queue)
 	struct rdma_connection *connection = rdma_connection_of(queue);
 
 	rdma_exchange_init(connection);
-	ask_steward(connection, RDMA_OPENING, open_on_steward);
+	connection->state = RDMA_OPENING;
+	reactor_send(&connection->transport->steward, &connection->step, open_on_steward);
 }
 
-static void free_on_steward(struct message *message)
+static void free_on_steward(struct rdma_teardown *teardown)
 {
-	rdma_resources_free(connection_of_step(message));
+	rdma_resources_free(connection_of_teardown(teardown));
 }
 
 void rdma_connection_free(struct queue *queue)
 {
 	struct rdma_connection *connection = rdma_connection_of(queue);
 
-	reactor_send(&connection->transport->steward, &connection->step, free_on_steward);
+	rdma_steward_send_teardown(connection->transport, &connection->teardown, free_on_steward);
 }
 
 /* Since when the oldest command has waited for the host; NEVER if none does. */

@@ -54,6 +54,7 @@ struct rdma_connection {
 	struct rdma_receive_queue *receives; /* The poller's, or `own_receives`. */
 	struct rdma_receive_queue own_receives;
 	uint32_t depth;
+	uint32_t slot_count;
 	uint32_t read_depth;
 	uint32_t send_depth;
 	uint32_t pieces_per_read;
@@ -79,6 +80,7 @@ struct rdma_connection {
 
 	struct rdma_id_owner owner;
 	struct message step; /* It goes to the steward and back, for each change of state. */
+	struct rdma_teardown teardown;
 	struct message accept;
 	struct message broken;
 	struct message last_receive;

@@ -3,9 +3,12 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "target/transport/rdma/connection.h"
 #include "util/cache_line.h"
+
+#define REMOVED "the device was removed"
 
 static int register_chunk(struct env_device *memory, const struct env_chunk *chunk, void **value,
 			  struct error *error)
@@ -71,7 +74,18 @@ static void on_removal(struct watch *watch, uint32_t events)
 	struct rdma_device *device = container_of(watch, struct rdma_device, removal);
 
 	if (rdma_sentinel_saw_removal(&device->sentinel))
-		retire(device, "the device was removed");
+		retire(device, REMOVED);
+}
+
+/*
+ * A driver that takes a removed device away from its processes reports a fatal error, and that can come
+ * before the connection manager's event. By then the kernel has deleted the device's entry in sysfs.
+ */
+static void on_fatal_error(struct rdma_device *device, const char *reason)
+{
+	bool is_removed = access(device->nic.context->device->dev_path, F_OK) < 0 && errno == ENOENT;
+
+	retire(device, is_removed ? REMOVED : reason);
 }
 
 static void on_event(struct watch *watch, uint32_t events)
@@ -82,7 +96,7 @@ static void on_event(struct watch *watch, uint32_t events)
 	if (ibv_get_async_event(device->nic.context, &event) < 0) {
 		if (errno != EAGAIN && errno != EINTR) {
 			reactor_unwatch(&device->transport->steward, watch);
-			retire(device, "the driver has let go of the device");
+			on_fatal_error(device, "the driver has let go of the device");
 		}
 		return;
 	}
@@ -102,8 +116,10 @@ static void on_event(struct watch *watch, uint32_t events)
 		break;
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
-	case IBV_EVENT_DEVICE_FATAL:
 		retire(device, text);
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		on_fatal_error(device, text);
 		break;
 	case IBV_EVENT_PORT_ACTIVE:
 	case IBV_EVENT_PORT_ERR:
@@ -185,6 +201,44 @@ void rdma_transport_visit_stats(struct transport *base, unsigned int reactor_ind
 	pthread_mutex_unlock(&transport->devices_lock);
 }
 
+void rdma_steward_run_teardowns(struct rdma_transport *transport, unsigned int count)
+{
+	struct rdma_teardown *teardown;
+
+	while (count-- > 0 && (teardown = list_pop(&transport->teardowns, struct rdma_teardown, link)))
+		teardown->run(teardown);
+}
+
+/* It goes to the end of the mailbox after each step. */
+static void run_next_teardown(struct message *message)
+{
+	struct rdma_transport *transport = container_of(message, struct rdma_transport, next_teardown);
+
+	rdma_steward_run_teardowns(transport, 1);
+	transport->has_sent_next_teardown = !list_is_empty(&transport->teardowns);
+	if (transport->has_sent_next_teardown)
+		reactor_send(&transport->steward, message, run_next_teardown);
+}
+
+static void queue_teardown(struct message *message)
+{
+	struct rdma_teardown *teardown = container_of(message, struct rdma_teardown, message);
+	struct rdma_transport *transport = teardown->transport;
+
+	list_append(&transport->teardowns, &teardown->link);
+	if (!transport->has_sent_next_teardown)
+		reactor_send(&transport->steward, &transport->next_teardown, run_next_teardown);
+	transport->has_sent_next_teardown = true;
+}
+
+void rdma_steward_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
+				void (*run)(struct rdma_teardown *teardown))
+{
+	teardown->transport = transport;
+	teardown->run = run;
+	reactor_send(&transport->steward, &teardown->message, queue_teardown);
+}
+
 static void *run_steward(void *argument)
 {
 	reactor_run(argument);
@@ -197,6 +251,7 @@ int rdma_steward_start(struct rdma_transport *transport, struct error *error)
 	sigset_t before;
 
 	list_init(&transport->devices);
+	list_init(&transport->teardowns);
 	pthread_mutex_init(&transport->devices_lock, NULL);
 	if (reactor_init(&transport->steward, 0, error) < 0)
 		return error->code;
@@ -227,6 +282,11 @@ static void stop_steward(struct message *message)
 {
 	struct rdma_transport *transport = container_of(message, struct rdma_transport, stop);
 
+	/* Some connections are still to be freed. */
+	if (transport->has_sent_next_teardown) {
+		reactor_send(&transport->steward, message, stop_steward);
+		return;
+	}
 	list_for_each_safe(struct rdma_device, device, &transport->devices, link)
 		close_device(device);
 	reactor_quit(&transport->steward);

@@ -9,6 +9,14 @@
 #include "reactor/runtime.h"
 #include "target/transport/rdma/stats.h"
 
+/* A step in the ending of a connection. */
+struct rdma_teardown {
+	struct message message;
+	struct list link;
+	struct rdma_transport *transport;
+	void (*run)(struct rdma_teardown *teardown);
+};
+
 struct rdma_transport {
 	struct transport transport;
 
@@ -24,6 +32,9 @@ struct rdma_transport {
 	struct reactor steward;
 	pthread_t thread;
 	struct message stop;
+	struct list teardowns;
+	struct message next_teardown;
+	bool has_sent_next_teardown;
 	struct list devices;
 	pthread_mutex_t devices_lock; /* To change the list, or to read it on another thread. */
 };
@@ -50,6 +61,16 @@ struct rdma_device {
 /* On the control thread. Once every connection is disposed of, the second calls `stopped` there. */
 int rdma_steward_start(struct rdma_transport *transport, struct error *error);
 void rdma_steward_stop(struct rdma_transport *transport, void (*stopped)(struct rdma_transport *transport));
+
+/*
+ * Any thread. Each step takes a NIC's firmware some time, and when hosts fail over, thousands come at once.
+ * So they wait in a list of their own, and whatever else is sent to the steward overtakes them.
+ */
+void rdma_steward_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
+				void (*run)(struct rdma_teardown *teardown));
+
+/* On the steward. Runs up to `count` of the waiting steps. */
+void rdma_steward_run_teardowns(struct rdma_transport *transport, unsigned int count);
 
 /* On the steward. The device that a connection request came through, or NULL. */
 struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdma_cm_id *id,

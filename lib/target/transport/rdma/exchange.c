@@ -29,7 +29,7 @@ void rdma_exchange_init(struct rdma_connection *connection)
 /* Whether one is free. A slot's memory is touched only when the others do not suffice. */
 static bool provide_slot(struct rdma_connection *connection)
 {
-	if (!connection->free_slots && connection->slots_touched < connection->depth) {
+	if (!connection->free_slots && connection->slots_touched < connection->slot_count) {
 		struct rdma_slot *slot = &connection->slots[connection->slots_touched];
 
 		slot->response = &connection->responses[connection->slots_touched++];
@@ -147,14 +147,22 @@ static ALWAYS_INLINE bool admits(struct rdma_connection *connection, const struc
 }
 
 /* NULL if the ID is none of the queue's. */
-static ALWAYS_INLINE struct rdma_receive *take_receive(struct rdma_receive_queue *queue, uint64_t id)
+static ALWAYS_INLINE struct rdma_receive *find_receive(const struct rdma_receive_queue *queue, uint64_t id)
 {
 	uint64_t offset = id - (uintptr_t)queue->receives;
 
 	if (unlikely(offset >= queue->size * sizeof(struct rdma_receive)))
 		return NULL;
-	queue->held++;
 	return (struct rdma_receive *)((char *)queue->receives + offset);
+}
+
+static ALWAYS_INLINE struct rdma_receive *take_receive(struct rdma_receive_queue *queue, uint64_t id)
+{
+	struct rdma_receive *receive = find_receive(queue, id);
+
+	if (likely(receive))
+		queue->held++;
+	return receive;
 }
 
 static ALWAYS_INLINE void on_received(struct rdma_connection *connection, const struct ibv_wc *completion)
@@ -170,7 +178,7 @@ static ALWAYS_INLINE void on_received(struct rdma_connection *connection, const 
 			  (likely(connection->free_slots) || provide_slot(connection)))) {
 		start_command(connection, receive);
 	} else {
-		/* The host has had a response whose completion we have yet to see. */
+		/* The host has had more than a queue's worth of responses that are not complete here. */
 		list_append(&connection->backlog, &receive->link);
 		counter_add(&connection->counts[RDMA_WAITS_FOR_SLOT], 1);
 	}
@@ -223,14 +231,30 @@ static OUT_OF_LINE void on_sent(struct rdma_connection *connection, const struct
 /* Completions can outlive their queue pair. Then all that can be left to do is to save a shared buffer. */
 static OUT_OF_LINE void on_orphan(struct rdma_poller *poller, uint64_t id)
 {
-	struct rdma_receive *receive = id & RDMA_SEND_TAG ? NULL : take_receive(&poller->shared, id);
+	struct rdma_receive *receive = id & RDMA_SEND_TAG ? NULL : take_receive(poller->shared, id);
 
 	if (receive)
-		rdma_receive_give_back(&poller->shared, receive);
+		rdma_receive_give_back(poller->shared, receive);
+}
+
+/*
+ * A command that the NIC has written is in no cache of this core, and the buffers of a shared queue lie too
+ * far apart for the processor to foresee. This lets the misses of a batch overlap.
+ */
+static inline void prefetch_commands(const struct rdma_receive_queue *queue, const struct ibv_wc *completions,
+				     int count)
+{
+	for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
+		const struct rdma_receive *receive = find_receive(queue, completion->wr_id);
+
+		if (likely(receive))
+			__builtin_prefetch(receive->capsule);
+	}
 }
 
 void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count)
 {
+	prefetch_commands(poller->shared, completions, count);
 	for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
 		struct rdma_connection *connection = *rdma_poller_bucket(poller, completion->qp_num);
 

@@ -4,15 +4,34 @@
 #include <stdlib.h>
 
 #include "target/transport/rdma/connection.h"
+#include "util/cache_line.h"
 
-/* Devices round up to a power of two after adding one. Growing holds the queue's lock, so it is rare. */
-#define FIRST_ENTRIES 16383U
+/* Devices round up to a power of two after adding one. */
+#define FIRST_ENTRIES 32767U
 
+/*
+ * The providers of iWARP devices (cxgb4, erdma) free a queue pair without the completion queue's lock, while
+ * a poll may be looking at it. The others take that lock themselves.
+ */
+void rdma_poller_destroy_qp(struct rdma_poller *poller, struct ibv_qp *qp)
+{
+	pthread_mutex_lock(&poller->lock);
+	ibv_destroy_qp(qp);
+	pthread_mutex_unlock(&poller->lock);
+}
+
+/* Returns their number, or -EBUSY while the steward destroys a queue pair. */
 static int take_completions(struct rdma_poller *poller)
 {
 	struct ibv_wc completions[RDMA_COMPLETIONS_PER_POLL];
+
+	if (unlikely(poller->needs_lock) && pthread_mutex_trylock(&poller->lock) != 0)
+		return -EBUSY;
+
 	int count = ibv_poll_cq(poller->cq.cq, RDMA_COMPLETIONS_PER_POLL, completions);
 
+	if (unlikely(poller->needs_lock))
+		pthread_mutex_unlock(&poller->lock);
 	counter_add(&poller->counts[RDMA_POLLS], 1);
 	/* A broken queue raises an asynchronous event, which ends its connections. */
 	if (count <= 0) {
@@ -24,17 +43,21 @@ static int take_completions(struct rdma_poller *poller)
 	return count;
 }
 
-void rdma_poller_drain(struct rdma_poller *poller)
+bool rdma_poller_drain(struct rdma_poller *poller)
 {
 	for (uint32_t taken = 0; taken <= poller->promised; taken += RDMA_COMPLETIONS_PER_POLL) {
-		if (take_completions(poller) < RDMA_COMPLETIONS_PER_POLL)
-			return;
+		int count = take_completions(poller);
+
+		if (count < RDMA_COMPLETIONS_PER_POLL)
+			return count >= 0;
 	}
+	return true;
 }
 
+/* A queue that could not be polled counts as work, so that the reactor does not sleep on it. */
 static bool poll_source(struct source *source)
 {
-	return take_completions(container_of(source, struct rdma_poller, source)) > 0;
+	return take_completions(container_of(source, struct rdma_poller, source)) != 0;
 }
 
 static bool arm_source(struct source *source)
@@ -81,74 +104,92 @@ void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *conn
 
 static void free_poller(struct rdma_poller *poller)
 {
-	rdma_receive_queue_close(&poller->shared);
+	if (poller->shared && --poller->shared->pollers == 0) {
+		rdma_receive_queue_close(poller->shared);
+		free(poller->shared);
+	}
 	rdma_cq_close(&poller->cq);
+	pthread_mutex_destroy(&poller->lock);
 	free(poller);
 }
 
-/* A library that is older than its kernel driver may lack the shared queues that the device reports. */
-static int share_receives(struct rdma_poller *poller, struct rdma_device *device, struct error *error)
+static int open_shared_receives(struct rdma_poller *poller, struct rdma_device *device, struct error *error)
 {
+	const struct transport_options *options = &device->transport->transport.options;
+	const struct ibv_device_attr *limits = &device->nic.limits;
+	struct rdma_receive_queue *shared = calloc_lines(1, sizeof(*shared));
 	struct error failure;
 
-	if (rdma_receive_queue_open_shared(&poller->shared, device, poller->reactor->numa_node, &failure) ==
-	    0)
+	if (!shared)
+		return error_set(error, -ENOMEM, "out of memory");
+	poller->shared = shared;
+	shared->pollers = 1;
+	if (options->no_srq || limits->max_srq <= 0)
+		return 0;
+	shared->size =
+		MIN(MIN(options->max_srq_depth, (uint32_t)limits->max_srq_wr), (uint32_t)limits->max_cqe / 2);
+	shared->batch = options->no_wr_batching ? 1 : MIN(shared->size / 8, RDMA_RECEIVE_BATCH);
+	shared->counts = poller->counts;
+	if (shared->size == 0 ||
+	    rdma_receive_queue_open_shared(shared, device, poller->reactor->numa_node, &failure) == 0)
 		return 0;
 	if (failure.code != -EOPNOTSUPP) {
 		*error = failure;
 		return error->code;
 	}
-	rdma_receive_queue_close(&poller->shared);
-	poller->shared = (struct rdma_receive_queue){ 0 };
+	/* A library that is older than its kernel driver may lack the shared queues that the device reports.
+	 */
+	rdma_receive_queue_close(shared);
+	*shared = (struct rdma_receive_queue){ .pollers = 1 };
 	return 0;
 }
 
-static int open_poller(struct rdma_poller *poller, struct rdma_device *device, uint32_t entries,
-		       struct error *error)
+/* `full` is the reactor's newest poller on this device, or NULL. Each is twice as long as the one before. */
+static int open_poller(struct rdma_poller *poller, struct rdma_device *device, const struct rdma_poller *full,
+		       uint32_t entries, struct error *error)
 {
-	const struct transport_options *options = &device->transport->transport.options;
-	const struct ibv_device_attr *limits = &device->nic.limits;
-	struct rdma_receive_queue *shared = &poller->shared;
-	uint32_t most = (uint32_t)limits->max_cqe;
+	uint32_t most = (uint32_t)device->nic.limits.max_cqe;
+	uint32_t wanted = MIN(full ? 2 * (uint32_t)full->cq.cq->cqe + 1 : FIRST_ENTRIES, most);
 
-	if (!options->no_srq && limits->max_srq > 0)
-		shared->size = MIN(MIN(options->max_srq_depth, (uint32_t)limits->max_srq_wr), most / 2);
-	shared->batch = options->no_wr_batching ? 1 : MIN(shared->size / 8, RDMA_RECEIVE_BATCH);
-	shared->counts = poller->counts = device->stats[poller->reactor->index].counts;
-	poller->promised = shared->size + entries;
+	poller->counts = device->stats[poller->reactor->index].counts;
+	poller->needs_lock = device->nic.is_iwarp;
+	if (full) {
+		poller->shared = full->shared;
+		poller->shared->pollers++;
+	} else if (open_shared_receives(poller, device, error) < 0) {
+		return error->code;
+	}
+	poller->promised = poller->shared->size + entries;
 	if (poller->promised > most)
 		return error_set(error, -ENOSPC,
 				 "%s has no completion queue of %u entries; lower max_queue_depth",
 				 device->nic.name, poller->promised);
-	if (rdma_cq_open(&poller->cq, &device->nic, MAX(poller->promised, MIN(FIRST_ENTRIES, most)),
-			 poller->reactor->index, error) < 0)
+	if (rdma_cq_open(&poller->cq, &device->nic, MAX(poller->promised, wanted), poller->reactor->index,
+			 error) < 0)
 		return error->code;
 	poller->source = (struct source){ .poll = poll_source, .arm = arm_source };
 	poller->watch = (struct watch){ .ready = on_wakeup, .fd = poller->cq.channel->fd };
-	return shared->size ? share_receives(poller, device, error) : 0;
+	return 0;
 }
 
-static bool make_room(struct rdma_poller *poller, const struct rdma_device *device, uint32_t entries)
-{
-	uint64_t needed = (uint64_t)poller->promised + entries;
-	uint64_t present = (uint64_t)poller->cq.cq->cqe;
-	uint64_t wanted = MIN(MAX(needed, 2 * present + 1), (uint64_t)device->nic.limits.max_cqe);
-
-	if (needed > present && (needed > wanted || ibv_resize_cq(poller->cq.cq, (int)wanted) != 0))
-		return false;
-	poller->promised = (uint32_t)needed;
-	return true;
-}
-
-/* A reactor gets a second one only if the device cannot make the first any longer. */
+/*
+ * A completion queue is never resized. Providers hold its lock meanwhile, and bnxt_re unmaps the ring that is
+ * in use if the kernel refuses.
+ */
 struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *reactor, uint32_t entries,
 				    struct error *error)
 {
+	const struct rdma_poller *full = NULL;
+
 	list_for_each(struct rdma_poller, known, &device->pollers, link) {
-		if (known->reactor == reactor && make_room(known, device, entries)) {
+		if (known->reactor != reactor)
+			continue;
+		if (known->promised + entries <= (uint32_t)known->cq.cq->cqe) {
+			known->promised += entries;
 			known->users++;
 			return known;
 		}
+		full = known;
 	}
 
 	struct rdma_poller *poller = calloc(1, sizeof(*poller));
@@ -159,8 +200,9 @@ struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *
 	}
 	poller->reactor = reactor;
 	poller->users = 1;
+	pthread_mutex_init(&poller->lock, NULL);
 	rdma_chain_prepare(poller);
-	if (open_poller(poller, device, entries, error) < 0) {
+	if (open_poller(poller, device, full, entries, error) < 0) {
 		free_poller(poller);
 		return NULL;
 	}

@@ -1,4 +1,7 @@
-/* What the connections of one reactor and one device share: a completion queue, and a receive queue. */
+/*
+ * A completion queue, which connections of one reactor and one device share. If those need several, the
+ * pollers still have one shared receive queue.
+ */
 #pragma once
 
 #include "target/request.h"
@@ -18,7 +21,9 @@ struct rdma_poller {
 	struct watch watch;
 	struct rdma_cq cq;
 	struct counter *counts;
-	struct rdma_receive_queue shared; /* Its size is 0 if there is none. */
+	struct rdma_receive_queue *shared; /* Its size is 0 if there is none. */
+	bool needs_lock;
+	pthread_mutex_t lock; /* See rdma_poller_destroy_qp(). The reactor only tries it. */
 	unsigned int attached;
 	struct rdma_connection *buckets[RDMA_POLLER_BUCKETS]; /* By queue pair number. */
 	/* Where a chain is built. The device copies it when it is posted. */
@@ -30,7 +35,6 @@ struct rdma_poller {
 	struct reactor *reactor;
 	unsigned int users;
 	_Atomic uint32_t promised; /* Completions that could be in the queue at once. The reactor reads it. */
-	uint32_t shared_depth;	   /* The sum of the depths of the connections that share receives. */
 };
 
 static inline struct rdma_connection **rdma_poller_bucket(struct rdma_poller *poller, uint32_t qp_number)
@@ -42,10 +46,11 @@ static inline struct rdma_connection **rdma_poller_bucket(struct rdma_poller *po
 struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *reactor, uint32_t entries,
 				    struct error *error);
 void rdma_poller_put(struct rdma_poller *poller, uint32_t entries);
+void rdma_poller_destroy_qp(struct rdma_poller *poller, struct ibv_qp *qp);
 
 /* On the reactor. It polls only while a connection is attached. The first returns a negative errno. */
 int rdma_poller_attach(struct rdma_poller *poller, struct rdma_connection *connection);
 void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *connection);
 
-/* Handles every completion that is in the queue now. */
-void rdma_poller_drain(struct rdma_poller *poller);
+/* Handles every completion that is in the queue now. Returns false if it has to be tried again later. */
+bool rdma_poller_drain(struct rdma_poller *poller);

@@ -29,6 +29,10 @@ struct rdma_receive_queue {
 	void *memory;
 	size_t memory_size;
 	struct ibv_mr *region;
+
+	/* The steward's, for a shared queue. */
+	unsigned int pollers;
+	uint32_t sharers_depth; /* The sum of the depths of its connections. */
 };
 
 /* The memory that one buffer takes. */

@@ -14,23 +14,34 @@ static int choose_sizes(struct rdma_connection *connection, struct error *error)
 	uint32_t most_work = (uint32_t)limits->max_qp_wr;
 	bool batches = connection->queue.announced_qid != 0 && !options->no_wr_batching;
 
+	if (rdma_nic_check_read_limit(nic, limits->max_qp_init_rd_atom, error) < 0)
+		return error->code;
+	/*
+	 * A slot comes free when the host's NIC has acknowledged the response. The command that the response
+	 * has made room for can be here before that, and must not wait for it.
+	 */
+	connection->slot_count = 2 * connection->depth;
 	/* iWARP devices commonly read into one piece only; some others leave that limit at 0. */
 	connection->pieces_per_write = MIN(buffers, (uint32_t)limits->max_sge);
 	connection->pieces_per_read = MIN(connection->pieces_per_write, (uint32_t)MAX(limits->max_sge_rd, 1));
 	connection->read_depth = MIN(connection->read_depth, (uint32_t)limits->max_qp_init_rd_atom);
-	connection->send_depth = MIN(2 * connection->depth + buffers, most_work);
 	connection->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
-	if (connection->depth > most_work || buffers >= most_work || connection->read_depth == 0)
+	if (connection->depth > most_work || buffers >= most_work)
 		return error_set(error, -ENOSPC,
-				 "%s allows only %u work requests in a queue and %d RDMA READs; lower "
-				 "max_queue_depth",
-				 nic->name, most_work, limits->max_qp_init_rd_atom);
+				 "%s allows only %u work requests in a queue; lower max_queue_depth",
+				 nic->name, most_work);
 
 	/* However many buffers wait for their batch, there is one for each command that the host may send. */
 	struct rdma_receive_queue *own = &connection->own_receives;
 
 	own->batch = batches ? MIN(RDMA_RECEIVE_BATCH, most_work - connection->depth + 1) : 1;
 	own->size = connection->depth + own->batch - 1;
+	/* Two for each slot, if that leaves half of the longest completion queue to a shared receive queue.
+	 */
+	connection->send_depth = 2 * connection->slot_count + buffers;
+	if (connection->send_depth + own->size > (uint32_t)limits->max_cqe / 2)
+		connection->send_depth = 2 * connection->depth + buffers;
+	connection->send_depth = MIN(connection->send_depth, most_work);
 	/* When a queue pair fails, unsignalled work completes too. */
 	connection->completion_entries = connection->send_depth + own->size;
 	return 0;
@@ -38,27 +49,28 @@ static int choose_sizes(struct rdma_connection *connection, struct error *error)
 
 static bool may_share_receives(const struct rdma_connection *connection)
 {
-	const struct rdma_poller *poller = connection->poller;
+	const struct rdma_receive_queue *shared = connection->poller->shared;
 
 	/* Keep Alive must not wait behind other hosts' I/O. */
-	if (connection->queue.announced_qid == 0 || poller->shared.size == 0)
+	if (connection->queue.announced_qid == 0 || shared->size == 0)
 		return false;
 	/* Elsewhere a sender that finds no buffer tries again. On iWARP that ends its connection. */
 	return !connection->device->nic.is_iwarp ||
-	       poller->shared_depth + connection->depth + poller->shared.batch <= poller->shared.size;
+	       shared->sharers_depth + connection->depth + shared->batch <= shared->size;
 }
 
 static int map_slots(struct rdma_connection *connection, bool is_inline, struct error *error)
 {
 	size_t responses_size =
-		ROUND_UP(connection->depth * sizeof(struct nvme_completion), TARGET_SMALL_BUFFER);
-	size_t slots_size = ROUND_UP(connection->depth * sizeof(struct rdma_slot), TARGET_SMALL_BUFFER);
+		ROUND_UP(connection->slot_count * sizeof(struct nvme_completion), TARGET_SMALL_BUFFER);
+	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct rdma_slot), TARGET_SMALL_BUFFER);
 
 	if (connection->receives->srq)
 		connection->reserve_stride =
 			ROUND_UP(connection->queue.options->in_capsule_data_size, TARGET_SMALL_BUFFER);
 
-	size_t size = responses_size + slots_size + (size_t)connection->depth * connection->reserve_stride;
+	size_t size =
+		responses_size + slots_size + (size_t)connection->slot_count * connection->reserve_stride;
 	uint8_t *memory = queue_map_slots(size);
 
 	if (!memory)
@@ -152,8 +164,8 @@ int rdma_resources_open(struct rdma_connection *connection, struct error *error)
 	connection->poller = poller;
 	connection->counts = connection->own_receives.counts = poller->counts;
 	if (may_share_receives(connection)) {
-		connection->receives = &poller->shared;
-		poller->shared_depth += connection->depth;
+		connection->receives = poller->shared;
+		poller->shared->sharers_depth += connection->depth;
 	}
 	return open_qp(connection, error);
 }
@@ -185,7 +197,7 @@ void rdma_resources_destroy_qp(struct rdma_connection *connection)
 	if (!connection->qp)
 		return;
 	list_remove(&connection->device_link);
-	ibv_destroy_qp(connection->qp);
+	rdma_poller_destroy_qp(connection->poller, connection->qp);
 }
 
 void rdma_resources_free(struct rdma_connection *connection)
@@ -198,7 +210,7 @@ void rdma_resources_free(struct rdma_connection *connection)
 	if (connection->responses)
 		munmap(connection->responses, connection->mapped_size);
 	if (connection->receives->srq)
-		connection->poller->shared_depth -= connection->depth;
+		connection->receives->sharers_depth -= connection->depth;
 	if (connection->poller)
 		rdma_poller_put(connection->poller, connection->completion_entries);
 	if (connection->device)
