@@ -50,6 +50,11 @@ struct fio_option settings_options[] = {
 	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"),
 	  .maxval = UINT16_MAX },
 	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll, "Keep the NIC's interrupts off meanwhile") },
+	{ OPTION("transport_tos", INT, transport_tos, "RDMA: the traffic class, 4 times the DSCP"),
+	  .maxval = UINT8_MAX },
+	{ OPTION("transport_ack_timeout", INT, transport_ack_timeout,
+		 "RDMA: send again after 4.096 us * 2^N"),
+	  .maxval = HEDDLE_MAX_ACK_TIMEOUT },
 
 	{ REFUSED("enable_wrr", INT, enable_wrr) },
 	{ REFUSED("enable_vmd", INT, enable_vmd) },
@@ -136,6 +141,8 @@ static struct heddle_connect_options options_of(const struct settings *settings)
 		.socket_priority = settings->sock_priority,
 		.busy_poll_usecs = settings->busy_poll_usecs,
 		.busy_poll_budget = settings->busy_poll_budget,
+		.transport_tos = settings->transport_tos,
+		.transport_ack_timeout = settings->transport_ack_timeout,
 	};
 }
 

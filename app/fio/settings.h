@@ -25,6 +25,8 @@ struct settings {
 	unsigned int busy_poll_usecs;
 	unsigned int busy_poll_budget;
 	int prefer_busy_poll;
+	unsigned int transport_tos;
+	unsigned int transport_ack_timeout;
 
 	/* SPDK's, which must be left off. */
 	int enable_wrr;

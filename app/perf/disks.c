@@ -211,6 +211,8 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.socket_priority = (uint32_t)options->socket_priority,
 		.busy_poll_usecs = (uint32_t)options->busy_poll_usecs,
 		.busy_poll_budget = (uint32_t)options->busy_poll_budget,
+		.transport_tos = (uint32_t)options->transport_tos,
+		.transport_ack_timeout = (uint32_t)options->transport_ack_timeout,
 	};
 
 	bool direct = !nvme_transport_id_needs_discovery(wanted);

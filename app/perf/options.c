@@ -225,6 +225,10 @@ static const struct flag flags[] = {
 	  RANGE(busy_poll_budget, 0, UINT16_MAX) },
 	{ 0, "prefer-busy-poll", NULL, set_switch, "keep the NIC's interrupts off meanwhile",
 	  FIELD(prefer_busy_poll) },
+	{ 0, "transport-tos", "N", set_number, "RDMA: the traffic class, 4 times the DSCP",
+	  RANGE(transport_tos, 0, UINT8_MAX) },
+	{ 0, "transport-ack-timeout", "N", set_number, "RDMA: send again after 4.096 us * 2^N",
+	  RANGE(transport_ack_timeout, 0, HEDDLE_MAX_ACK_TIMEOUT) },
 	{ 'k', "keepalive", "MS", set_number, "keep-alive timeout (default 10000)",
 	  RANGE(keep_alive_ms, 0, INT32_MAX) },
 	{ 0, "dhchap-key", "FILE", read_key, "the host's DH-HMAC-CHAP key", FIELD(dhchap_key) },
@@ -263,7 +267,6 @@ static const struct flag flags[] = {
 	{ 0, "zerocopy-threshold-sock-impl", "IMPL", NO_EFFECT },
 	{ 0, "disable-ktls", NULL, NO_EFFECT },
 	{ 0, "rdma-srq-size", "N", NO_EFFECT },
-	{ 0, "transport-tos", "N", NO_EFFECT },
 
 	{ 'b', "allowed-pci-addr", "", REFUSED("name each device with -r 'trtype:PCIe traddr:ADDRESS'") },
 	{ 'e', "metadata", "", REFUSED("namespaces with metadata cannot be used") },

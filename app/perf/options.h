@@ -41,6 +41,8 @@ struct options {
 	uint64_t socket_priority;
 	uint64_t busy_poll_usecs;
 	uint64_t busy_poll_budget;
+	uint64_t transport_tos;
+	uint64_t transport_ack_timeout;
 	bool prefer_busy_poll;
 	bool zerocopy;
 	bool every_core;

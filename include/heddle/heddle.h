@@ -67,6 +67,12 @@ HEDDLE_API const char *heddle_version(void);
  */
 #define HEDDLE_CONTEXT_NO_THREAD (1U << 0)
 
+/*
+ * An RDMA target reaches only the data of the commands that are sent to it. Without this flag it reaches
+ * every region. It costs a memory window for each command, or a copy on a device that has no such windows.
+ */
+#define HEDDLE_CONTEXT_ISOLATE_TARGETS (1U << 1)
+
 struct heddle_context_options {
 	uint32_t size;
 	uint32_t flags; /* HEDDLE_CONTEXT_* */
@@ -140,6 +146,8 @@ typedef void heddle_event_fn(void *user, const struct heddle_event *event);
 #define HEDDLE_CONNECT_ZEROCOPY (1U << 4)	/* TCP without TLS: send written data with MSG_ZEROCOPY. */
 #define HEDDLE_CONNECT_PREFER_BUSY_POLL (1U << 5) /* TCP: SO_PREFER_BUSY_POLL. Needs CAP_NET_ADMIN. */
 
+#define HEDDLE_MAX_ACK_TIMEOUT 31
+
 struct heddle_connect_options {
 	uint32_t size;
 	uint32_t flags;	      /* HEDDLE_CONNECT_* */
@@ -166,6 +174,11 @@ struct heddle_connect_options {
 	uint32_t socket_priority;    /* SO_PRIORITY. Above 6 it needs CAP_NET_ADMIN. */
 	uint32_t busy_poll_usecs;    /* SO_BUSY_POLL: with any value, a poll also polls the NIC's queue. */
 	uint32_t busy_poll_budget;   /* SO_BUSY_POLL_BUDGET. Needs CAP_NET_ADMIN. */
+
+	/* RDMA; other transports have no use for them. They hold for both directions. Default: the kernel's.
+	 */
+	uint32_t transport_tos;		/* Up to 255: the traffic class, which is 4 times the DSCP. */
+	uint32_t transport_ack_timeout; /* Up to 31: a packet is sent again after 4.096 us * 2^this. */
 };
 
 /*

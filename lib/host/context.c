@@ -136,7 +136,7 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 {
 	struct heddle_context_options known;
 	int result = host_import_options(&known, sizeof(known), HOST_LEAST_CONTEXT_OPTIONS, options,
-					 HEDDLE_CONTEXT_NO_THREAD, error);
+					 HEDDLE_CONTEXT_NO_THREAD | HEDDLE_CONTEXT_ISOLATE_TARGETS, error);
 
 	*context = NULL;
 	if (result < 0)
@@ -152,6 +152,7 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 	list_init(&new->notices);
 	list_init(&new->bequests);
 	host_memory_init(&new->memory);
+	new->memory.isolates_targets = known.flags &HEDDLE_CONTEXT_ISOLATE_TARGETS;
 	new->threaded = !(known.flags & HEDDLE_CONTEXT_NO_THREAD);
 	result = host_open_wakeable(&new->epoll_fd, &new->wake_fd);
 	if (result == 0 && new->threaded)

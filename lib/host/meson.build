@@ -41,7 +41,8 @@ if features['pcie']
   archive_parts += vfio_lib
 endif
 if features['rdma']
-  host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c')
+  host_sources += files('transport/rdma.c', 'transport/rdma_endpoint.c', 'transport/rdma_io.c',
+    'transport/rdma_window.c')
   host_deps += rdma_dep
   archive_parts += rdma_lib
   archive_needs += [librdmacm, libibverbs]

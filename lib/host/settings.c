@@ -53,6 +53,20 @@ static int apply_security(struct host_settings *settings, const struct heddle_co
 	return host_read_keys(dhchap, options->dhchap_key, options->dhchap_ctrlr_key, error);
 }
 
+static int apply_rdma_options(struct host_endpoint_settings *endpoint,
+			      const struct heddle_connect_options *options, struct error *error)
+{
+	if (options->transport_tos > UINT8_MAX)
+		return error_set(error, -EINVAL, "transport_tos is at most %d, not %u", UINT8_MAX,
+				 options->transport_tos);
+	if (options->transport_ack_timeout > HEDDLE_MAX_ACK_TIMEOUT)
+		return error_set(error, -EINVAL, "transport_ack_timeout is an exponent of at most %d, not %u",
+				 HEDDLE_MAX_ACK_TIMEOUT, options->transport_ack_timeout);
+	endpoint->tos = (uint8_t)options->transport_tos;
+	endpoint->ack_timeout = (uint8_t)options->transport_ack_timeout;
+	return 0;
+}
+
 static int apply_options(struct host_settings *settings, const struct heddle_connect_options *options,
 			 struct error *error)
 {
@@ -94,7 +108,7 @@ static int apply_options(struct host_settings *settings, const struct heddle_con
 	settings->endpoint.tuning = (struct tcp_tuning){ options->socket_priority, options->busy_poll_usecs,
 							 options->busy_poll_budget,
 							 options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL };
-	return 0;
+	return apply_rdma_options(&settings->endpoint, options, error);
 }
 
 int host_read_settings(struct host_settings *settings, struct heddle_connect_options *known,

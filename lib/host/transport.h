@@ -79,6 +79,8 @@ struct host_endpoint_settings {
 	bool zerocopy;
 	uint32_t zerocopy_threshold;
 	struct tcp_tuning tuning;
+	uint8_t tos; /* For RDMA only, like the next. 0 leaves the kernel's default. */
+	uint8_t ack_timeout;
 	struct auth_key psk; /* For TCP only. With it, every queue uses TLS. */
 	enum psk_scheme psk_scheme;
 	const char *host_nqn;

@@ -60,6 +60,8 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 	const char *action = param_string(defaults, "action_on_timeout");
 	const char *host_nqn = param_string(attach, "hostnqn");
 	const char *priority = param_string(attach, "priority");
+	int64_t tos = param_number(defaults, "transport_tos", 0);
+	int64_t ack_timeout = param_number(defaults, "transport_ack_timeout", 0);
 	uint64_t number;
 
 	options->size = sizeof(*options);
@@ -75,6 +77,11 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 		options->socket_priority = (uint32_t)number;
 	if (action && strcmp(action, "none") != 0)
 		options->io_timeout_ms = from_microseconds(param_number(defaults, "timeout_us", 0));
+	if (tos > 0)
+		options->transport_tos = (uint32_t)tos;
+	/* SPDK takes more, as the most. */
+	if (ack_timeout > 0)
+		options->transport_ack_timeout = (uint32_t)MIN(ack_timeout, HEDDLE_MAX_ACK_TIMEOUT);
 	options->keep_alive_ms = (int32_t)param_number(defaults, "keep_alive_timeout_ms", 0);
 	options->connect_timeout_ms =
 		from_microseconds(param_number(attach, "fabrics_connect_timeout_us", 0));

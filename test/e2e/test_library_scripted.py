@@ -269,6 +269,10 @@ def test_bad_requests_say_what_is_wrong(make_scripted, initiator):
         initiator.connect(scripted.export.discovery_trid)
     with fails(EINVAL, "keep_alive_ms"):
         initiator.connect(scripted.export, keep_alive_ms=-1)
+    with fails(EINVAL, "transport_tos is at most 255"):
+        initiator.connect(scripted.export, transport_tos=256)
+    with fails(EINVAL, "transport_ack_timeout is an exponent of at most 31"):
+        initiator.connect(scripted.export, transport_ack_timeout=32)
     with fails(EINVAL, "flags"):
         initiator.connect(scripted.export, flags=1 << 20)
     with fails(EINVAL, "host NQN"):

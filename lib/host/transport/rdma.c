@@ -8,8 +8,11 @@
 #define RESOLVE_TIMEOUT_MS 3000
 /* InfiniBand's reason for a rejection that carries the listener's own data. iWARP gives an errno. */
 #define REJECTED_BY_CONSUMER 28
+#define REJECTED_AS_STALE 10
+#define STALE_RETRIES 7
+#define FIRST_STALE_DELAY (10 * MILLISECOND) /* It doubles. */
 
-static void free_queue(struct host_rdma_queue *queue)
+static void close_connection(struct host_rdma_queue *queue)
 {
 	host_rdma_close_rings(queue);
 	if (queue->id)
@@ -19,6 +22,11 @@ static void free_queue(struct host_rdma_queue *queue)
 	if (queue->base.domain)
 		host_domain_put(queue->base.domain);
 	host_rdma_forget_removed_device(queue->endpoint);
+}
+
+static void free_queue(struct host_rdma_queue *queue)
+{
+	close_connection(queue);
 	free(queue);
 }
 
@@ -74,9 +82,24 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	return 0;
 }
 
+/* The target's queue pair takes both from the connection request. */
+static int set_path_options(struct host_rdma_queue *queue, struct error *error)
+{
+	uint8_t tos = queue->endpoint->settings->tos;
+	uint8_t ack_timeout = queue->endpoint->settings->ack_timeout;
+
+	if (tos && rdma_set_option(queue->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &tos, sizeof(tos)) < 0)
+		return error_set_errno(error, -errno, "cannot set transport_tos");
+	if (ack_timeout && rdma_set_option(queue->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+					   &ack_timeout, sizeof(ack_timeout)) < 0)
+		return error_set_errno(error, -errno, "cannot set transport_ack_timeout");
+	return 0;
+}
+
 static int resolve_route(struct host_rdma_queue *queue, struct error *error)
 {
-	if (host_rdma_follow_route(queue->endpoint, queue->id, error) < 0)
+	if (set_path_options(queue, error) < 0 ||
+	    host_rdma_follow_route(queue->endpoint, queue->id, error) < 0)
 		return error->code;
 	queue->base.domain = host_domain_hold(queue->endpoint->domain);
 	return rdma_resolve_route(queue->id, RESOLVE_TIMEOUT_MS) < 0 ? fail_resolving(-errno, error) : 0;
@@ -86,7 +109,8 @@ static int send_request(struct host_rdma_queue *queue, struct error *error)
 {
 	const struct rdma_nic *nic = host_rdma_nic(queue->base.domain);
 
-	if (host_rdma_open_rings(queue, error) < 0)
+	if (rdma_nic_check_read_limit(nic, nic->limits.max_qp_rd_atom, error) < 0 ||
+	    host_rdma_open_rings(queue, error) < 0)
 		return error->code;
 
 	struct nvme_rdma_cm_request request = {
@@ -98,7 +122,7 @@ static int send_request(struct host_rdma_queue *queue, struct error *error)
 	struct rdma_conn_param parameters = {
 		.private_data = &request,
 		.private_data_len = sizeof(request),
-		.responder_resources = (uint8_t)MIN(nic->limits.max_qp_rd_atom, RDMA_MAX_RESP_RES),
+		.responder_resources = (uint8_t)nic->limits.max_qp_rd_atom,
 		.flow_control = 1,
 		.retry_count = RDMA_MOST_RETRIES,
 		.rnr_retry_count = RDMA_MOST_RETRIES,
@@ -125,6 +149,11 @@ static int explain_rejection(const struct rdma_cm_event *event, struct error *er
 {
 	const struct nvme_rdma_cm_reject *reject = event->param.conn.private_data;
 
+	if (event->status == REJECTED_AS_STALE)
+		return error_set(
+			error, -ESTALE,
+			"cannot connect: the target rejects the queue pair as a stale connection, one that "
+			"this host had before it restarted; try again in a few seconds");
 	if (reject && event->param.conn.private_data_len >= sizeof(*reject) &&
 	    (event->status == REJECTED_BY_CONSUMER || event->status < 0))
 		return error_set(error, -ECONNREFUSED, "the target refused the connection: %s",
@@ -190,14 +219,44 @@ void host_rdma_take_events(struct host_rdma_queue *queue)
 	}
 }
 
+/*
+ * After a crash a host has the same queue pair numbers again, which the target's kernel still has on record.
+ * It drops such a record once it has rejected the request and has disconnected the old connection.
+ */
+static void wait_to_retry(struct host_rdma_queue *queue)
+{
+	close_connection(queue);
+	queue->base.domain = NULL;
+	*queue = (struct host_rdma_queue){
+		.base = queue->base,
+		.in_capsule_size = queue->in_capsule_size,
+		.state = HOST_RDMA_WAITING_TO_RETRY,
+		.endpoint = queue->endpoint,
+		.settings = queue->settings,
+		.stale_retries = queue->stale_retries + 1,
+		.deadline = clock_now() + (FIRST_STALE_DELAY << queue->stale_retries),
+	};
+}
+
 static int connect_queue(struct host_queue *base, struct error *error)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
+	if (queue->state == HOST_RDMA_WAITING_TO_RETRY) {
+		if (clock_now() < queue->deadline)
+			return -EINPROGRESS;
+		queue->state = HOST_RDMA_CONNECTING;
+		if (resolve_address(queue, error) < 0)
+			return keep_hope(error);
+	}
 	host_rdma_take_events(queue);
+	if (queue->failure.code == -ESTALE && queue->stale_retries < STALE_RETRIES)
+		wait_to_retry(queue);
 	if (!queue->failure.code)
 		return queue->state == HOST_RDMA_READY ? 0 : -EINPROGRESS;
 	*error = queue->failure;
+	if (error->code == -ESTALE)
+		error->code = -ECONNREFUSED;
 	return keep_hope(error);
 }
 
@@ -210,11 +269,11 @@ static enum host_close close_queue(struct host_queue *base)
 		queue->state = HOST_RDMA_DISCONNECTING;
 		rdma_manager_stop_qp(queue->qp);
 		if (rdma_disconnect(queue->id) == 0 && base->wants_confirmation)
-			queue->close_deadline = clock_now() + HOST_CONFIRMATION_TIME;
+			queue->deadline = clock_now() + HOST_CONFIRMATION_TIME;
 	}
 	if (queue->state == HOST_RDMA_DISCONNECTING) {
 		host_rdma_take_events(queue);
-		if (!queue->peer_closed && clock_now() < queue->close_deadline)
+		if (!queue->peer_closed && clock_now() < queue->deadline)
 			return HOST_CLOSE_PENDING;
 	}
 
@@ -229,14 +288,15 @@ static uint64_t arm(struct host_queue *base)
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 	struct pollfd *watch = base->watch;
 
-	watch[0] = (struct pollfd){ .fd = queue->channel->fd, .events = POLLIN };
-	watch[1] = (struct pollfd){ 0 };
+	watch[0] = watch[1] = (struct pollfd){ 0 };
+	if (queue->channel)
+		watch[0] = (struct pollfd){ .fd = queue->channel->fd, .events = POLLIN };
 	if (queue->state == HOST_RDMA_CONNECTING)
 		return NEVER;
-	if (queue->state == HOST_RDMA_DISCONNECTING) {
+	if (queue->state != HOST_RDMA_READY) {
 		uint64_t now = clock_now();
 
-		return queue->close_deadline - MIN(now, queue->close_deadline);
+		return queue->deadline - MIN(now, queue->deadline);
 	}
 	host_rdma_post(queue);
 	watch[1] = (struct pollfd){ .fd = queue->cq.channel->fd, .events = POLLIN };

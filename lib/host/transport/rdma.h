@@ -9,6 +9,7 @@
 struct host_rdma_domain {
 	struct host_domain base;
 	struct rdma_nic nic;
+	bool uses_windows;
 };
 
 struct host_rdma_endpoint {
@@ -18,16 +19,26 @@ struct host_rdma_endpoint {
 	/* Kept between connections, since it takes long to register memory. NULL while the device is gone. */
 	struct host_domain *domain;
 	struct rdma_sentinel sentinel;
+	const struct host_endpoint_settings *settings;
+	/* It has no regions. Its domain is this path's alone, and holds only the path's bounce buffers. */
+	struct host_memory private_memory;
 };
 
 /* What goes with one command ID. */
 struct host_rdma_command {
 	struct ibv_send_wr work;
 	struct ibv_sge pieces[2]; /* The command, and its in-capsule data. */
-	/* A response that has overtaken the completion of the send. */
+	/* A response that waits until the work with the ID in `work` is complete: the send, or an
+	 * invalidation. */
 	struct host_rdma_command *next_early;
 	bool is_early;
 	struct nvme_completion response;
+};
+
+struct host_rdma_window {
+	struct ibv_send_wr bind;
+	struct ibv_send_wr invalidate;
+	bool is_bound;
 };
 
 struct host_rdma_receive {
@@ -37,6 +48,7 @@ struct host_rdma_receive {
 
 enum host_rdma_state {
 	HOST_RDMA_CONNECTING,
+	HOST_RDMA_WAITING_TO_RETRY,
 	HOST_RDMA_READY,
 	HOST_RDMA_DISCONNECTING,
 };
@@ -61,6 +73,8 @@ struct host_rdma_queue {
 	uint64_t submitted_id; /* Sends have odd IDs, which rise. */
 	uint64_t completed_id;
 	struct host_rdma_command *early;
+	struct host_rdma_window *windows; /* By command ID, or NULL if the domain uses none. */
+	bool has_unposted_invalidation;
 
 	struct host_rdma_receive *receives; /* Their IDs are twice their indices. */
 	struct ibv_recv_wr *used_receives;
@@ -75,7 +89,8 @@ struct host_rdma_queue {
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
 	bool peer_closed;
-	uint64_t close_deadline;
+	unsigned int stale_retries;
+	uint64_t deadline;    /* Of waiting to retry, or of disconnecting. */
 	struct error failure; /* The first one. */
 };
 
@@ -84,6 +99,20 @@ struct host_rdma_queue {
 static inline const struct rdma_nic *host_rdma_nic(const struct host_domain *domain)
 {
 	return &container_of(domain, const struct host_rdma_domain, base)->nic;
+}
+
+static inline bool host_rdma_uses_windows(const struct host_domain *domain)
+{
+	return container_of(domain, const struct host_rdma_domain, base)->uses_windows;
+}
+
+static inline void host_rdma_append_work(struct host_rdma_queue *queue, struct ibv_send_wr *work)
+{
+	if (queue->first_unposted)
+		queue->last_unposted->next = work;
+	else
+		queue->first_unposted = work;
+	queue->last_unposted = work;
 }
 
 /* rdma_endpoint.c: the device, and registered memory. */
@@ -97,6 +126,16 @@ void host_rdma_forget_removed_device(struct host_rdma_endpoint *endpoint);
 
 /* rdma.c: takes what the connection manager has to say. Trouble is left in `failure`. */
 void host_rdma_take_events(struct host_rdma_queue *queue);
+
+/* rdma_window.c. The first three may block. Windows must be closed before their queue pair is destroyed. */
+bool host_rdma_has_windows(struct ibv_context *context);
+int host_rdma_open_windows(struct host_rdma_queue *queue, struct error *error);
+void host_rdma_close_windows(struct host_rdma_queue *queue);
+
+/* These two add unposted work. The first returns the command's key. The second delays its completion. */
+uint32_t host_rdma_bind_window(struct host_rdma_queue *queue, const struct host_request *request,
+			       const struct host_mapping *mapping, void *address);
+void host_rdma_invalidate_window(struct host_rdma_queue *queue, uint16_t cid);
 
 /* rdma_io.c */
 int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error);

@@ -18,12 +18,28 @@ static int create_domain(void *key, struct host_domain **result, struct error *e
 	return 0;
 }
 
+static int create_window_domain(void *key, struct host_domain **result, struct error *error)
+{
+	if (create_domain(key, result, error) < 0)
+		return error->code;
+	container_of(*result, struct host_rdma_domain, base)->uses_windows = true;
+	return 0;
+}
+
 static void destroy_domain(struct host_domain *base)
 {
 	struct host_rdma_domain *domain = container_of(base, struct host_rdma_domain, base);
 
 	rdma_nic_close(&domain->nic);
 	free(domain);
+}
+
+static void fill_mapping(struct host_mapping *mapping, struct ibv_mr *region)
+{
+	mapping->device_address = (uintptr_t)mapping->start;
+	mapping->local_key = region->lkey;
+	mapping->remote_key = region->rkey;
+	mapping->handle = region;
 }
 
 static int map(struct host_domain *domain, struct host_mapping *mapping, struct error *error)
@@ -39,19 +55,31 @@ static int map(struct host_domain *domain, struct host_mapping *mapping, struct 
 					   error);
 	if (!region)
 		return error->code;
-	mapping->device_address = (uintptr_t)mapping->start;
-	mapping->local_key = region->lkey;
-	mapping->remote_key = region->rkey;
-	mapping->handle = region;
+	fill_mapping(mapping, region);
+	return 0;
+}
+
+/* The kernel allows windows only on writable memory. Other memory gets no handle, and is bounced. */
+static int map_for_windows(struct host_domain *domain, struct host_mapping *mapping, struct error *error)
+{
+	struct ibv_mr *region = rdma_nic_register(host_rdma_nic(domain), mapping->start, mapping->length,
+						  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND, error);
+
+	if (!region)
+		return error->code == -EFAULT ? 0 : error->code;
+	fill_mapping(mapping, region);
 	return 0;
 }
 
 static void unmap(struct host_domain *domain, struct host_mapping *mapping)
 {
-	ibv_dereg_mr(mapping->handle);
+	if (mapping->handle)
+		ibv_dereg_mr(mapping->handle);
 }
 
 static const struct host_domain_ops domain_ops = { create_domain, destroy_domain, map, unmap };
+static const struct host_domain_ops window_domain_ops = { create_window_domain, destroy_domain,
+							  map_for_windows, unmap };
 
 static void leave_device(struct host_rdma_endpoint *endpoint)
 {
@@ -61,16 +89,24 @@ static void leave_device(struct host_rdma_endpoint *endpoint)
 	rdma_sentinel_close(&endpoint->sentinel);
 }
 
-/* Without `device`, it takes the one that has the address. */
+/* Without `context`, which is librdmacm's, it takes the device that has the address. */
 static int join_device(struct host_rdma_endpoint *endpoint, union socket_address local,
-		       struct ibv_device *device, struct error *error)
+		       struct ibv_context *context, struct error *error)
 {
 	if (rdma_sentinel_open(&endpoint->sentinel, local, error) < 0)
 		return error->code;
-	if (!device)
-		device = endpoint->sentinel.id->verbs->device;
+	if (!context)
+		context = endpoint->sentinel.id->verbs;
+
+	struct ibv_device *device = context->device;
+
 	endpoint->base.numa_node = rdma_device_numa_node(device);
-	return host_domain_get(endpoint->memory, &domain_ops, device, &endpoint->domain, error);
+	if (!endpoint->memory->isolates_targets)
+		return host_domain_get(endpoint->memory, &domain_ops, device, &endpoint->domain, error);
+	if (host_rdma_has_windows(context))
+		return host_domain_get(endpoint->memory, &window_domain_ops, device, &endpoint->domain,
+				       error);
+	return host_domain_get(&endpoint->private_memory, &domain_ops, device, &endpoint->domain, error);
 }
 
 int host_rdma_follow_route(struct host_rdma_endpoint *endpoint, struct rdma_cm_id *id, struct error *error)
@@ -78,7 +114,7 @@ int host_rdma_follow_route(struct host_rdma_endpoint *endpoint, struct rdma_cm_i
 	if (endpoint->domain && endpoint->domain->key == id->verbs->device)
 		return 0;
 	leave_device(endpoint);
-	return join_device(endpoint, rdma_manager_address(rdma_get_local_addr(id)), id->verbs->device, error);
+	return join_device(endpoint, rdma_manager_address(rdma_get_local_addr(id)), id->verbs, error);
 }
 
 void host_rdma_forget_removed_device(struct host_rdma_endpoint *endpoint)
@@ -117,6 +153,8 @@ int host_rdma_open_endpoint(struct host_memory *memory, const struct host_endpoi
 	if (!new)
 		return error_set(error, -ENOMEM, "out of memory");
 	new->memory = memory;
+	new->settings = settings;
+	host_memory_init(&new->private_memory);
 	new->base.max_transfer = NVME_SGL_KEYED_MAX_LENGTH;
 	if (host_resolve(&new->addresses, &settings->id, error) < 0 ||
 	    find_local_address(&new->addresses, &local, error) < 0 ||
@@ -133,5 +171,6 @@ void host_rdma_close_endpoint(struct host_endpoint *base)
 	struct host_rdma_endpoint *endpoint = container_of(base, struct host_rdma_endpoint, base);
 
 	leave_device(endpoint);
+	host_memory_destroy(&endpoint->private_memory);
 	free(endpoint);
 }

@@ -32,10 +32,17 @@ static inline void give_back_receive(struct host_rdma_queue *queue, struct host_
 	queue->used_receive_count++;
 }
 
+/* With a window, the send comes between a bind and an invalidation. */
+static uint32_t work_per_command(const struct host_rdma_queue *queue)
+{
+	return host_rdma_uses_windows(queue->base.domain) ? 3 : 1;
+}
+
 static int choose_sizes(struct host_rdma_queue *queue, const struct rdma_nic *nic, struct error *error)
 {
 	/* A failing queue pair completes every send and every receive. */
-	uint32_t most = MIN((uint32_t)MIN(nic->limits.max_qp_wr, nic->limits.max_cqe / 2), UINT16_MAX);
+	uint32_t most_work = (uint32_t)MIN(nic->limits.max_qp_wr, nic->limits.max_cqe / 2);
+	uint32_t most = MIN(most_work / work_per_command(queue), UINT16_MAX);
 
 	queue->receive_batch = MAX(MIN(queue->settings.depth, MIN(most / 2, RDMA_RECEIVE_BATCH)), 1);
 	if (most <= queue->receive_batch)
@@ -95,19 +102,21 @@ int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error)
 {
 	const struct rdma_nic *nic = host_rdma_nic(queue->base.domain);
 
-	if (choose_sizes(queue, nic, error) < 0 || allocate(queue, nic, error) < 0 ||
-	    rdma_cq_open(&queue->cq, nic, queue->base.depth + queue->receive_count, queue->settings.id,
-			 error) < 0)
+	if (choose_sizes(queue, nic, error) < 0 || allocate(queue, nic, error) < 0)
+		return error->code;
+	if (host_rdma_uses_windows(queue->base.domain) && host_rdma_open_windows(queue, error) < 0)
 		return error->code;
 
 	struct ibv_qp_cap size = {
-		.max_send_wr = queue->base.depth,
+		.max_send_wr = queue->base.depth * work_per_command(queue),
 		.max_recv_wr = queue->receive_count,
 		.max_send_sge = queue->in_capsule_size ? 2 : 1,
 		.max_recv_sge = 1,
 		.max_inline_data = sizeof(struct nvme_command),
 	};
 
+	if (rdma_cq_open(&queue->cq, nic, size.max_send_wr + size.max_recv_wr, queue->settings.id, error) < 0)
+		return error->code;
 	queue->qp = rdma_nic_create_qp(nic, &queue->cq, NULL, &size, NULL, error);
 	if (!queue->qp)
 		return error->code;
@@ -125,6 +134,7 @@ int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error)
 
 void host_rdma_close_rings(struct host_rdma_queue *queue)
 {
+	host_rdma_close_windows(queue);
 	if (queue->qp)
 		ibv_destroy_qp(queue->qp);
 	rdma_cq_close(&queue->cq);
@@ -146,7 +156,7 @@ uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *comma
 	struct iovec run = iov_next(&data, length);
 	const struct host_mapping *mapping = host_queue_translate(base, run.iov_base);
 
-	if (unlikely(!mapping))
+	if (unlikely(!mapping || !mapping->handle))
 		return 0;
 	while (unlikely(run.iov_len < length)) {
 		struct iovec next = iov_next(&data, length - run.iov_len);
@@ -176,8 +186,11 @@ static inline void describe_data(struct host_rdma_queue *queue, struct host_requ
 		command->work.num_sge = 2;
 		command->work.send_flags = 0;
 	} else {
-		*sgl = nvme_sgl_keyed(NVME_SGL_KEYED, (uintptr_t)address, request->length,
-				      mapping->remote_key);
+		uint32_t key = unlikely(queue->windows)
+				       ? host_rdma_bind_window(queue, request, mapping, address)
+				       : mapping->remote_key;
+
+		*sgl = nvme_sgl_keyed(NVME_SGL_KEYED, (uintptr_t)address, request->length, key);
 	}
 }
 
@@ -197,11 +210,7 @@ void host_rdma_submit(struct host_queue *base, struct host_request *request)
 		describe_data(queue, request, command, &capsule->dptr.sgl);
 	else
 		capsule->dptr.sgl = nvme_sgl_keyed(NVME_SGL_KEYED, 0, 0, 0);
-	if (queue->first_unposted)
-		queue->last_unposted->next = &command->work;
-	else
-		queue->first_unposted = &command->work;
-	queue->last_unposted = &command->work;
+	host_rdma_append_work(queue, &command->work);
 	queue->doorbell.unposted++;
 }
 
@@ -220,6 +229,7 @@ void host_rdma_post(struct host_rdma_queue *queue)
 	if (unlikely(result != 0))
 		FAIL(queue, -EIO, "the RDMA device refuses commands (error %d)", abs(result));
 	queue->first_unposted = NULL;
+	queue->has_unposted_invalidation = false;
 	queue->base.posts++;
 	doorbell_ring(&queue->doorbell);
 }
@@ -271,6 +281,8 @@ static inline void on_response(struct host_rdma_queue *queue, const struct ibv_w
 
 	struct host_rdma_command *command = &queue->commands[cid];
 
+	if (unlikely(queue->windows))
+		host_rdma_invalidate_window(queue, cid);
 	/* Until the send has completed, the device may read the capsule and its data again. */
 	if (likely(command->work.wr_id <= queue->completed_id)) {
 		complete(queue, request, response);
@@ -314,6 +326,8 @@ bool host_rdma_take_completions(struct host_rdma_queue *queue)
 	}
 	if (queue->used_receive_count >= queue->receive_batch)
 		post_receives(queue);
+	if (unlikely(queue->has_unposted_invalidation))
+		host_rdma_post(queue);
 	return count > 0;
 }
 

@@ -109,6 +109,8 @@ static struct heddle_connect_options connect_options(void)
 		.loss_timeout_ms = (int32_t)number("loss_timeout_ms"),
 		.reconnect_delay_ms = (int32_t)number("reconnect_delay_ms"),
 		.fast_fail_timeout_ms = (int32_t)number("fast_fail_timeout_ms"),
+		.transport_tos = (uint32_t)number("transport_tos"),
+		.transport_ack_timeout = (uint32_t)number("transport_ack_timeout"),
 	};
 }
 
