@@ -10,7 +10,7 @@ import struct
 from pathlib import Path
 
 from support.paths import BUILD
-from support.process import Process, run, wait_until
+from support.process import Process, preloading, run, wait_until
 from support.raw import nvme
 from support.raw.host import CC_ENABLE
 from support.units import MiB
@@ -24,6 +24,18 @@ def export_rdma(target, rdma, *arguments, transport=None, **options):
     """target.export() on Soft-RoCE. `transport` holds options of nvmf_create_transport."""
     target.create_transport("RDMA", **(transport or {}))
     return target.export(*arguments, trtype="RDMA", address=rdma.address, **options)
+
+
+def shim(name, **variables):
+    """The environment that puts a library of test/vm/rdma into a program."""
+    return preloading(BUILD / f"test/vm/rdma/lib{name}.so") | {
+        key: str(value) for key, value in variables.items()
+    }
+
+
+def env_prefix(environment):
+    """The words before a command that give it these variables."""
+    return ["env", *(f"{name}={value}" for name, value in environment.items())]
 
 
 def counters(target):

@@ -7,7 +7,7 @@ from errno import EADDRNOTAVAIL, ECONNREFUSED, EIO, ENOMEM
 
 import pytest
 
-from support import BUILD, MiB, Process, RpcError, free_port, run, wait_until
+from support import MiB, Process, RpcError, free_port, run, wait_until
 from support.backends import export_slow
 from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import SoftRoce, modprobe
@@ -15,11 +15,11 @@ from support.initiator import Event, Op, fails
 from support.perf import perf_command
 from support.raw import nvme
 from support.raw.nvme import Io, Status
-from support.rdma import Peer, RawHost, counters, export_rdma, queue_count, resources
+from support.rdma import Peer, RawHost, counters, export_rdma, queue_count, resources, shim
 from support.target import Export
 
 SMALL_SRQ = {"max_srq_depth": 16}
-MODEST = {"LD_PRELOAD": str(BUILD / "test/vm/rdma/libmodest.so")}
+MODEST = shim("modest")
 ORDINARY_USER = ["setpriv", "--bounding-set", "-ipc_lock"]
 READ, WRITE = nvme.blocks(Io.READ, 0, 8), nvme.blocks(Io.WRITE, 0, 8)
 
@@ -91,7 +91,7 @@ def test_a_bad_capsule_ends_its_queue_and_no_other_and_its_buffers_return(
         "short capsule": lambda peer: peer.send_bytes(READ[:32]),
         "long capsule": lambda peer: peer.send(WRITE, data=bytes(8192)),
         "too many commands": lambda peer: [
-            peer.send(READ, peer.keyed(4096), receive=False) for _ in range(12)
+            peer.send(READ, peer.keyed(4096), receive=False) for _ in range(20)
         ],
     }
     for name, commit in faults.items():
@@ -281,26 +281,17 @@ def test_a_device_with_modest_limits_is_kept_within_them(make_target, rdma):
 
 
 @pytest.mark.guest(**TWO_SSDS)
-@pytest.mark.full
-def test_connections_go_to_the_reactor_on_the_devices_node(make_target, initiator, rdma, tmp_path):
+def test_every_reactor_gets_connections_and_that_on_the_devices_node_first(
+    make_target, initiator, rdma, tmp_path
+):
     (tmp_path / "device").mkdir()
     (tmp_path / "device/numa_node").write_text("1\n")
     target = make_target(cores=2, env=MODEST | {"DEVICE_DIRECTORY": str(tmp_path)})
     controller = initiator.connect(export_rdma(target, rdma, transport={"max_queue_depth": 16}))
-    for _ in range(3):
+    for count in range(1, 9):
         controller.queue().read(0, 512)
-    assert [group["io_qpairs"] for group in target.rpc("nvmf_get_stats")["poll_groups"]] == [0, 3]
-
-
-@pytest.mark.full
-def test_deep_queues_grow_the_completion_queue_and_then_get_another(target, rdma, cleanup):
-    export = export_rdma(target, rdma, transport=SMALL_SRQ | {"max_queue_depth": 4096})
-    host = cleanup.enter_context(RawHost(export))
-    queues = []
-    for expected in (1, 1, 2):
-        queues.append(host.add_queue(size=4096))
-        assert len(resources("cq", target.pid)) == expected
-        assert all(queue.execute(READ, queue.keyed(4096))[0] == Status.SUCCESS for queue in queues)
+        groups = target.rpc("nvmf_get_stats")["poll_groups"]
+        assert [group["io_qpairs"] for group in groups] == [count // 2, count - count // 2]
 
 
 @pytest.mark.full

@@ -1,12 +1,8 @@
 /* For LD_PRELOAD: a provider library that cannot do all that its device reports. */
-#include <dlfcn.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-
-#define EXPORTED __attribute__((visibility("default")))
-#define REAL(function) ((__typeof__(&(function)))dlvsym(RTLD_NEXT, #function, "IBVERBS_1.1"))
+#include "shim.h"
 
 #define MOST_SENDS 200
+#define BROADCOM 0x14e4
 
 static int (*real_post_send)(struct ibv_qp *qp, struct ibv_send_wr *work, struct ibv_send_wr **refused);
 
@@ -36,6 +32,7 @@ EXPORTED struct ibv_context *ibv_open_device(struct ibv_device *device)
 	if (context) {
 		real_post_send = context->ops.post_send;
 		context->ops.post_send = post_send;
+		context->ops.alloc_mw = NULL;
 	}
 	return context;
 }
@@ -53,6 +50,15 @@ EXPORTED struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr
 		return REAL(ibv_create_qp)(pd, qp_init_attr);
 	errno = EINVAL;
 	return NULL;
+}
+
+/* Broadcom's, whose library has no memory windows either. */
+EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	int result = REAL(ibv_query_device)(context, device_attr);
+
+	device_attr->vendor_id = BROADCOM;
+	return result;
 }
 
 /* As after the removal of a hardware device. */

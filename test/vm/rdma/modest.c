@@ -1,11 +1,5 @@
 /* For LD_PRELOAD: makes a device as limited as any, and holds the process to those limits. */
-#include <dlfcn.h>
-#include <infiniband/verbs.h>
-#include <stdio.h>
-#include <stdlib.h>
-
-#define EXPORTED __attribute__((visibility("default")))
-#define REAL(function) ((__typeof__(&(function)))dlvsym(RTLD_NEXT, #function, "IBVERBS_1.1"))
+#include "shim.h"
 
 #define MOST_PIECES 3
 #define MOST_WORK 40
@@ -24,11 +18,13 @@ EXPORTED struct ibv_context *ibv_open_device(struct ibv_device *device)
 EXPORTED int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
 	int result = REAL(ibv_query_device)(context, device_attr);
+	const char *reads = getenv("READ_LIMIT");
 
 	device_attr->max_sge = MOST_PIECES;
 	device_attr->max_sge_rd = 1;
 	device_attr->max_qp_wr = MOST_WORK;
-	device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom = 2;
+	device_attr->max_qp_rd_atom = device_attr->max_qp_init_rd_atom =
+		reads ? (int)strtol(reads, NULL, 10) : 2;
 	device_attr->max_srq = 0;
 	device_attr->device_cap_flags &= ~(unsigned int)IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	return result;
