@@ -175,11 +175,11 @@ def test_security(read, disk):
     (host,) = ask(reader, 'nvmf_get_subsystems "$NQN"')[0]["hosts"]
     assert (host["dhchap_key"], host["dhchap_ctrlr_key"]) == ("host1", "target1")
     assert (reads := count(reader, "read")) > 0
-    reader.follow()
+    reader.follow("--psk-path")
     assert count(reader, "read") > reads
-    assert "TLS" in reader.type(
-        "! " + reader.adapt(reader.page.commands[-1]).replace("--psk-path host1.psk", "2>&1")
-    )
+    command = next(command for command in reader.page.commands if "--psk-path" in command)
+    assert "TLS" in reader.type("! " + reader.adapt(command).replace("--psk-path host1.psk", "2>&1"))
+    reader.skip()  # The commands for Linux run in the guest.
 
 
 def test_bdevs(read, disk):

@@ -109,6 +109,11 @@ class Reader(contextlib.ExitStack):
                 return output
         raise AssertionError(f"{self.page.name} has no further command with {until!r}")
 
+    def skip(self, until=None):
+        """Leave commands to another test: those before the next with `until` in it, or all."""
+        while self._left and not (until and until in self._left[0]):
+            del self._left[0]
+
     def stop_targets(self):
         """Each must end with status 0, or have done so."""
         while self._targets:

@@ -14,6 +14,7 @@ import pytest
 from support import HEDDLECTL, NVMF_TGT, Process, run, wait_until
 from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe
+from support.guest.tools import NVME_COMMAND
 from support.keys import Key
 from support.reader import Reader
 
@@ -60,6 +61,32 @@ def test_rdma(cleanup, read, linux_host):
     assert controller.attribute("transport") == "rdma"
     with controller.namespace().open("rb") as disk:
         assert disk.read(4096) == bytes(4096)
+    controller.disconnect()
+    assert re.search(r"Total +: +[1-9]", reader.follow())
+
+
+def test_security(tools, read, nvmet, linux_host, tmp_path):
+    """Its commands for Linux. The others run in test/e2e."""
+    far = nvmet.export()
+    nvmet.allow_only(far.nqn, "nqn.2014-08.com.example:host1")
+    nvmet.shut(far)
+    names = {
+        "nqn.2014-08.com.example:nvmet1": far.nqn,
+        "ports/1": f"ports/{far.port}",
+        ":4421": f":{far.port}",
+    }
+    (tmp_path / "disk.img").write_bytes(data := os.urandom(1 << 20))
+    reader = read("security.md", names)
+    reader.alias("nvme", *NVME_COMMAND)
+    reader.type("nvmf_tgt &")
+    reader.follow("nvmf_subsystem_add_ns")
+    reader.skip("gen-key tls")
+    reader.follow("--secure-channel")
+    reader.skip("modprobe")
+    reader.follow("nvme connect")
+    (controller,) = linux_host.controllers()
+    with controller.namespace().open("rb") as disk:
+        assert disk.read(4096) == data[:4096]
     controller.disconnect()
     assert re.search(r"Total +: +[1-9]", reader.follow())
 
