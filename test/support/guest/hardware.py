@@ -3,7 +3,7 @@
 from dataclasses import astuple, dataclass, field
 
 # The set that files share if they need an SSD or two nodes. The second SSD has one I/O queue.
-TWO_SSDS = {"nvme": 2, "iommu_bits": 39, "numa": 2, "nvme_options": "max_ioqpairs=1"}
+TWO_SSDS = {"nvme": 2, "iommu_bits": 39, "numa": 2, "nvme_options": "max_ioqpairs=1", "switch": True}
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,7 @@ class Hardware:
 
     nvme: int = 0  # Controllers behind an IOMMU, each with a 512 and a 4096 byte namespace of 256 MiB.
     nvme_options: str = ""  # QEMU's properties for the last controller, such as "max_ioqpairs=1".
+    switch: bool = False  # A PCIe switch with three slots. Two hold SSDs that differ only in serial number.
     iommu_bits: int = 48  # 48 or 39; 0 for no IOMMU.
     numa: int = 1  # Nodes; the processors and the memory are divided among them.
     cpus: int = 2
@@ -33,6 +34,13 @@ class Hardware:
     def flags(self):
         """For test/vm/guest-run."""
         return [
-            *("--nvme", str(self.nvme), "--nvme-options", self.nvme_options),
+            *(
+                "--nvme",
+                str(self.nvme),
+                "--nvme-options",
+                self.nvme_options,
+                "--switch",
+                str(int(self.switch)),
+            ),
             *("--iommu-bits", str(self.iommu_bits), "--numa", str(self.numa), "--cpus", str(self.cpus)),
         ]

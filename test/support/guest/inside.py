@@ -11,7 +11,7 @@ from support.guest.hardware import Hardware
 from support.guest.kernel import KernelLog, SoftRoce, set_hugepages
 from support.guest.linux_host import LinuxHost
 from support.guest.nvmet import Nvmet
-from support.guest.pci import Qmp, Ssd
+from support.guest.pci import Qmp, Ssd, Switch
 from support.guest.tools import Tools
 from support.process import run
 
@@ -119,11 +119,13 @@ def ssds(request, qmp):
     hardware = Hardware.of(request.node)
     assert hardware.nvme, "ask for controllers with pytest.mark.guest(nvme=1)"
     last = hardware.nvme - 1
-    found = [
-        Ssd(index, qmp, hardware.nvme_options if index == last else "") for index in range(hardware.nvme)
-    ]
-    for ssd in found:
-        if not ssd.present:
-            ssd.plug()
-        ssd.unbind()
-    return found
+    options = [""] * last + [hardware.nvme_options]
+    return [Ssd(index, qmp, options[index]).reset() for index in range(hardware.nvme)]
+
+
+@pytest.fixture
+def switch(request, qmp):
+    """The PCIe switch of the guest mark, with its SSDs plugged in and bound to no driver."""
+    hardware = Hardware.of(request.node)
+    assert hardware.switch, "ask for it with pytest.mark.guest(**TWO_SSDS)"
+    return Switch(hardware.nvme, qmp)

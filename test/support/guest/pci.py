@@ -33,10 +33,10 @@ class Qmp:
 class Ssd:
     """Namespace 1 has 512 byte blocks, namespace 2 has 4096; 256 MiB each. Their data outlives unplug()."""
 
-    def __init__(self, index, qmp, options):
+    def __init__(self, index, qmp, options="", bus=None):
         # Otherwise the kernel's driver, once loaded, takes every controller that is free or plugged in.
         Path("/sys/bus/pci/drivers_autoprobe").write_text("0")
-        self.address = f"0000:{index + 1:02x}:00.0"
+        self.address = f"0000:{bus or index + 1:02x}:00.0"
         self.trid = f"trtype:PCIe traddr:{self.address}"
         self.sysfs = Path("/sys/bus/pci/devices", self.address)
         self._qmp = qmp
@@ -52,6 +52,13 @@ class Ssd:
     def driver(self):
         link = self.sysfs / "driver"
         return link.resolve().name if link.exists() else None
+
+    def reset(self):
+        """Leave it plugged in and bound to no driver."""
+        if not self.present:
+            self.plug()
+        self.unbind()
+        return self
 
     def unbind(self):
         if self.driver:
@@ -99,6 +106,20 @@ class Ssd:
         )
 
     def plug(self, **properties):
-        """Plug it in again. If the kernel's driver is loaded, that may take it."""
-        self._qmp("device_add", driver="nvme", **self._device, **properties)
+        """Plug it in again. The kernel's driver may take it, if loaded. None leaves a property out."""
+        properties = {name: value for name, value in (self._device | properties).items() if value is not None}
+        self._qmp("device_add", driver="nvme", **properties)
         wait_until((self.sysfs / "resource0").exists, f"{self.address} to come")
+
+
+class Switch:
+    """`twins` are in two of its slots. `newcomer`, for the third, is another controller of the first."""
+
+    def __init__(self, first, qmp):
+        # Buses are numbered depth first, and the switch takes two of its own.
+        self.twins = [Ssd(index, qmp, bus=index + 3) for index in (first, first + 1)]
+        self.newcomer = Ssd(first + 2, qmp, f"serial=lab{first},subsys=subsys{first}", bus=first + 5)
+        if self.newcomer.present:
+            self.newcomer.unplug()
+        for twin in self.twins:
+            twin.reset()
