@@ -22,6 +22,7 @@ SWEEP_JOBS = [1, 4, 8]
 SWEEP_DEPTHS = [1, 8, 32]
 SCRATCH_MIB = 256
 LOCAL = "local"
+FABRIC = "PCIe fabric"
 
 
 def fitting(session: Session, counts: list[int], cores: int, what: str) -> list[int]:
@@ -30,11 +31,16 @@ def fitting(session: Session, counts: list[int], cores: int, what: str) -> list[
     return session.axis([count for count in counts if count <= cores])
 
 
+def wants_empty(workload: Workload) -> bool:
+    """Random writes find the SSDs empty, and the other workloads find them full."""
+    return workload.pattern == "randwrite"
+
+
 def workloads(session: Session, small_only: bool = False) -> Iterator[Workload]:
-    """Each with the SSDs in the condition that it needs: random writes find them empty, the others full."""
+    """Each with the target's SSDs in the condition that it needs."""
     for workload in WORKLOADS:
         if workload.name in session.options.workloads and not (small_only and workload.size > 4 * KIB):
-            session.condition_ssds(empty=workload.pattern == "randwrite")
+            session.condition_ssds(session.ssds, empty=wants_empty(workload))
             yield workload
 
 
@@ -197,6 +203,10 @@ def placement(session: Session) -> None:
         session.note("placement on an SSD: no configuration names one, so a file stands in")
         scratch = [scratch_disk(server, SCRATCH_MIB)]
     places = [(LINUX, LOCAL), *itertools.product([*lab.stacks, LINUX], lab.config.transports)]
+    if session.lent_ssds.addresses:
+        places.append((LINUX, FABRIC))
+    else:
+        session.note("placement over a PCIe fabric: no configuration names a lent_ssd")
     rates: dict[str, int] = {}
     for workload in workloads(session):
         for stack, network in places:
@@ -205,6 +215,11 @@ def placement(session: Session) -> None:
                     (disk,) = scratch or session.ssds.disks(stack, 1)
                     target = Target(server, [])
                     clients = [fio.Client(server, [disk.where], {**kernel_host.ENGINE})]
+                elif network == FABRIC:
+                    session.condition_ssds(session.lent_ssds, empty=wants_empty(workload))
+                    (disk,) = session.lent_ssds.disks(stack)
+                    target = Target(server, [])
+                    clients = [fio.Client(client, [disk.where], {**kernel_host.ENGINE})]
                 else:
                     client.machine.need_module(f"nvme-{network}")
                     disks = scratch or session.ssds.disks(stack, 1)

@@ -20,6 +20,7 @@ class HostConfig:
     addresses: list[str] = field(default_factory=list)
     nics: list[str] = field(default_factory=list)
     ssds: list[str] = field(default_factory=list)
+    lent_ssd: str | None = None
     scratch: Path = Path("/var/tmp")
 
 
@@ -99,6 +100,8 @@ def read_table(table: Any, readers: Readers) -> dict[str, Any]:
     return values
 
 
+read_pci_address = matching(r"[0-9a-f]{4}(:[0-9a-f]{2}){2}\.[0-7]", "a PCI address, such as 0000:17:00.0")
+
 HOST: Readers = {
     "ssh": read_ssh,
     "heddle": read_path,
@@ -108,12 +111,13 @@ HOST: Readers = {
     "nics": list_of(matching(r"\w[\w.-]{0,14}", "the name of an interface")),
 }
 TARGET: Readers = HOST | {
-    "ssds": list_of(matching(r"[0-9a-f]{4}(:[0-9a-f]{2}){2}\.[0-7]", "a PCI address, such as 0000:17:00.0")),
+    "ssds": list_of(read_pci_address),
     "scratch": read_path,
 }
+INITIATOR: Readers = HOST | {"lent_ssd": read_pci_address}
 TOP: Readers = {
     "target": lambda table: HostConfig(**read_table(table, TARGET)),
-    "initiator": list_of(lambda table: HostConfig(**read_table(table, HOST))),
+    "initiator": list_of(lambda table: HostConfig(**read_table(table, INITIATOR))),
     "transports": list_of(matching("tcp|rdma", "tcp or rdma")),
     "mtus": list_of(read_mtu),
 }
@@ -130,6 +134,10 @@ def check(config: Config) -> None:
             raise ValueError(f"initiator: addresses: {min(strange)} is not one of the target's")
         if host.ssh == target.ssh and (both := set(host.cores) & set(target.cores)):
             raise ValueError(f"initiator: cores: core {min(both)} is the target's too")
+        if host.ssh == target.ssh and host.lent_ssd in target.ssds:
+            raise ValueError(f"initiator: lent_ssd: {host.lent_ssd} is one of the target's ssds")
+    if any(host.lent_ssd for host in config.initiator[1:]):
+        raise ValueError("initiator: lent_ssd: placement runs on the first initiator only")
     if len({tuple(host.ssh) for host in config.initiator}) < len(config.initiator):
         raise ValueError("initiator: each must be another machine")
     if config.mtus and not all(host.nics for host in (target, *config.initiator)):

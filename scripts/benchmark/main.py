@@ -118,9 +118,13 @@ def measure(options: argparse.Namespace) -> Results:
         lab = open_lab(settings, options.spdk and options.spdk.resolve(), stack)
         for machine in lab.machines if options.hugepages else ():
             machine.add_hugepages(options.hugepages)
-        session = Session(lab, options, new_results(lab), Ssds(lab.target))
-        if settings.target.ssds and ON_SSDS.intersection(options.parts):
+        borrower = lab.initiators[0]
+        lent = Ssds(borrower, [borrower.config.lent_ssd] if borrower.config.lent_ssd else [])
+        session = Session(lab, options, new_results(lab), Ssds(lab.target, settings.target.ssds), lent)
+        if ON_SSDS.intersection(options.parts):
             session.ssds.claim()
+        if "placement" in options.parts:
+            lent.claim()
         try:
             for part in options.parts:
                 with session.attempt(part):

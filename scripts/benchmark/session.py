@@ -28,6 +28,7 @@ class Session:
     options: argparse.Namespace
     results: Results
     ssds: Ssds
+    lent_ssds: Ssds  # None or one, which the first initiator has over a PCIe fabric.
     started: float = field(default_factory=time.monotonic)
 
     def say(self, text: str) -> None:
@@ -58,8 +59,7 @@ class Session:
         self.note("all but the ends of each range: --quick is given")
         return [values[0], values[-1]]
 
-    def condition_ssds(self, empty: bool) -> None:
-        ssds = self.ssds
+    def condition_ssds(self, ssds: Ssds, empty: bool) -> None:
         wanted = "empty" if empty else "full"
         if not ssds.addresses or ssds.condition == wanted:
             return

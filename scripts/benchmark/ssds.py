@@ -16,11 +16,8 @@ class Ssds:
     """Only scripts/setup hands one over, and it refuses an SSD that is mounted or otherwise in use."""
 
     host: Host
+    addresses: list[str]
     condition: str | None = None
-
-    @property
-    def addresses(self) -> list[str]:
-        return self.host.config.ssds
 
     def _setup(self, action: str, *addresses: str) -> list[str]:
         return ["python3", str(self.host.source / "scripts/setup"), action, *addresses]
@@ -30,6 +27,8 @@ class Ssds:
 
     def claim(self) -> None:
         """Until the machine's scope ends. Those that the kernel had go back to it then."""
+        if not self.addresses:
+            return
         kernels = [address for address in self.addresses if self._driver(address) == "nvme"]
         self.host.machine.run(*self._setup("bind", *self.addresses))
         if kernels:

@@ -135,6 +135,8 @@ BAD_CONFIGURATIONS = [
     ("[initiator]", "initiator: it must be a list"),
     (toml({"sdds": ["0000:17:00.0"]}), "target: 'sdds' is not one of the keys"),
     (toml({"ssds": ["/dev/nvme0n1"]}), "ssds: '/dev/nvme0n1' is not a PCI address"),
+    (toml({}, [{"lent_ssd": "nvme1"}]), "lent_ssd: 'nvme1' is not a PCI address"),
+    (toml({"ssds": ["0000:17:00.0"]}, [{"lent_ssd": "0000:17:00.0"}]), "is one of the target's ssds"),
     (toml({"ssds": ["0000:17:00.0"] * 2}), "'0000:17:00.0' is there twice"),
     (toml({"cores": "4-2"}), "cores: 4-2 runs backwards"),
     (toml({"cores": "9999"}), "has no core 9999"),

@@ -34,11 +34,14 @@ def kernel_objects():
 
 @pytest.fixture
 def measure(tmp_path, rdma):
-    def run_parts(flags, transports=TRANSPORTS, top=None, **target):
+    def run_parts(flags, transports=TRANSPORTS, top=None, initiator=None, **target):
         before = kernel_objects()
         nics = {"nics": [rdma.link]}
         config = toml(
-            {"addresses": [rdma.address], **nics, **target}, [nics], transports=transports, **top or {}
+            {"addresses": [rdma.address], **nics, **target},
+            [nics | (initiator or {})],
+            transports=transports,
+            **top or {},
         )
         results = Bench(tmp_path).run(f"{flags} {BRIEF}", config, timeout=800)
         assert kernel_objects() == before
@@ -81,6 +84,20 @@ def test_placement_writes_only_the_named_ssd_and_gives_it_back(measure, ssds, wo
         assert disk.read(MiB) != before
         disk.seek(-4096, os.SEEK_END)
         assert any(disk.read()) or workload == "4k-randwrite", "preconditioning fills it to the end"
+
+
+def test_a_lent_ssd_is_the_fourth_placement(measure, ssds, switch):
+    switch.twins[0].unplug()
+    lent = switch.newcomer.reset()
+    lent.bind_kernel()
+    results = measure(
+        "placement --workloads 4k-randwrite", ssds=[ssds[0].address], initiator={"lent_ssd": lent.address}
+    )
+    for part in ("placement-latency", "placement-iops"):
+        assert seen(results, part, "network") == {("local",), ("tcp",), ("rdma",), ("PCIe fabric",)}
+    assert lent.driver == "nvme"
+    with lent.bind_kernel().namespace().open("rb") as disk:
+        assert any(any(block) for block in iter(lambda: disk.read(MiB), b"")), "the writes went elsewhere"
 
 
 def test_a_mounted_ssd_is_refused_before_any_is_touched(tmp_path, ssds):
