@@ -97,7 +97,7 @@ static int set_up(void **state)
 		.device = { .registers = { registers, REGISTERS_SIZE },
 			    .request_fd = eventfd(0, EFD_NONBLOCK),
 			    .fd = dup(rig.config_fd) },
-		.cap = nvme_field(NVME_CAP_MQES, DEPTH),
+		.cap = nvme_field(NVME_CAP_MQES, DEPTH) | NVME_CAP_TO,
 	};
 	list_init(&rig.endpoint->rings);
 	rig.admin = open_queue(0);
