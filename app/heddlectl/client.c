@@ -17,6 +17,14 @@
 #define RETRY_MICROSECONDS 200000
 #define START_RETRIES 10
 
+/* On a socket with a timeout, any signal fails the call: a resized terminal, or a stop and a continue. */
+static ssize_t read_socket(void *cookie, char *bytes, size_t size)
+{
+	const struct client *client = cookie;
+
+	return TEMP_FAILURE_RETRY(recv(client->fd, bytes, size, 0));
+}
+
 static int dial(struct client *client, const char *path)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
@@ -32,8 +40,9 @@ static int dial(struct client *client, const char *path)
 		return -errno;
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	if (connect(fd, (const struct sockaddr *)&address, sizeof(address)) == 0 &&
-	    (client->stream = fdopen(fd, "r")))
+	client->fd = fd;
+	if (TEMP_FAILURE_RETRY(connect(fd, (const struct sockaddr *)&address, sizeof(address))) == 0 &&
+	    (client->stream = fopencookie(client, "r", (cookie_io_functions_t){ .read = read_socket })))
 		return 0;
 
 	int result = -errno;
@@ -98,7 +107,7 @@ static int open_stream(struct client *client, struct error *error)
 static int send_text(const char *bytes, size_t length, int fd)
 {
 	for (ssize_t sent; length > 0; bytes += sent, length -= (size_t)sent) {
-		sent = send(fd, bytes, length, MSG_NOSIGNAL);
+		sent = TEMP_FAILURE_RETRY(send(fd, bytes, length, MSG_NOSIGNAL));
 		if (sent < 0)
 			return -errno;
 	}
@@ -137,7 +146,7 @@ static int exchange(struct client *client, const char *method, const char *reque
 
 	if (!client->stream && open_stream(client, error) < 0)
 		return error->code;
-	send_text(request, strlen(request), fileno(client->stream));
+	send_text(request, strlen(request), client->fd);
 	if (receive(client, method, &response, error) < 0)
 		return error->code;
 
@@ -197,7 +206,9 @@ json_t *client_query(struct client *client, const char *method, json_t *params, 
 
 void client_close(struct client *client)
 {
-	if (client->stream)
-		fclose(client->stream);
+	if (!client->stream)
+		return;
+	fclose(client->stream);
+	close(client->fd);
 	client->stream = NULL;
 }

@@ -14,7 +14,8 @@ struct client {
 	unsigned int retries;
 	bool is_dry_run;
 
-	FILE *stream; /* NULL until the first call. */
+	FILE *stream; /* Reads from `fd`. NULL until the first call. */
+	int fd;
 	json_int_t last_id;
 };
 

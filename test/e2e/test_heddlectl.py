@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import socket
 import uuid
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import HEDDLECTL, ROOT, Export, free_port, run
+from support import HEDDLECTL, ROOT, Export, Process, free_port, run, wait_until
 from support.control import HOST, NQN, UUID, entry, snapshot, write_config
 from support.keys import HOST_NQN, Key
 from support.raw import Identity, Queue, Status, nvme
@@ -79,6 +80,22 @@ def test_a_missing_or_silent_target_is_reported(target):
         "no answer within"
         in target.ctl("-t", "0.05", "bdev_get_bdevs", "-b", "a", "-t", "600000", status=1).stderr
     )
+
+
+def test_a_call_outlasts_a_stop_and_a_continue(tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "s"
+    with socket.create_server(str(path), family=socket.AF_UNIX) as server:
+        with Process(HEDDLECTL, "-s", path, "rpc_get_methods") as call, server.accept()[0] as peer:
+            request = json.loads(peer.recv(4096))
+            wait_until(
+                lambda: ") S " in Path(f"/proc/{call.pid}/stat").read_text(), "its wait for the answer"
+            )
+            with call.frozen():
+                pass
+            wait_until(lambda: re.search(r"\) [SZ] ", Path(f"/proc/{call.pid}/stat").read_text()))
+            peer.sendall(json.dumps({"id": request["id"], "result": ["answer"]}).encode() + b"\n")
+            call.wait()
+            assert json.loads(call.output) == ["answer"]
 
 
 def test_load_config_checks_the_whole_file_first(target, tmp_path):

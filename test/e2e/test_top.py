@@ -61,7 +61,11 @@ class Terminal:
             lines = self("capture-pane", "-p").splitlines()
             return holds(lines) and lines
 
-        return wait_until(screen, what)
+        try:
+            return wait_until(screen, what)
+        except AssertionError:
+            print(self("capture-pane", "-p"))
+            raise
 
 
 def fills(width, height):
