@@ -161,7 +161,11 @@ def test_gen_key_makes_keys_that_nvme_cli_accepts(arguments, start, length):
     assert first.startswith(start) and first != second
     packed = b64decode(first.split(":")[2])
     assert packed[length:] == zlib.crc32(packed[:length]).to_bytes(4, "little")
-    assert "Key is valid" in run("/usr/sbin/nvme", f"check-{arguments.split()[0]}-key", "-k", first).stdout
+    check = ["/usr/sbin/nvme", f"check-{arguments.split()[0]}-key"]
+    if "--keydata" in run(*check, "--help", status=None).stderr:  # Newer releases print the key's identity.
+        assert run(*check, "-d", first, "-n", "nqn.a", "-c", "nqn.b").stdout.endswith(" nqn.a nqn.b\n")
+    else:
+        assert "Key is valid" in run(*check, "-k", first).stdout
 
 
 def test_gen_key_writes_a_private_file_and_never_over_another(target, tmp_path):

@@ -41,6 +41,20 @@ def _hide_private_types(corpus, headers):
             structure.set("is-declaration-only", "yes")
 
 
+def _drop_tool_details(corpus):
+    """Take off what differs between the releases of libabigail, and between compilers."""
+    _remove(corpus, [table for table in corpus if table.tag.startswith("undefined-")])
+    for unit in corpus.findall("abi-instr"):
+        _remove(unit, [each for each in unit.findall("function-decl") if not each.get("elf-symbol-id")])
+    for element in corpus.iter():
+        element.attrib.pop("hash", None)
+    for element in corpus.iter("enum-decl"):
+        for name in ("size-in-bits", "alignment-in-bits"):  # The underlying type has them.
+            element.attrib.pop(name, None)
+    for element in corpus.iter("subrange"):
+        element.attrib = {name: element.get(name) for name in ("length", "id")}
+
+
 def _cut_growth(corpus, baseline):
     """Take off what was appended. abidiff's own rule for that also hides changes to the older members."""
     sizes = {
@@ -85,6 +99,7 @@ class Abi:
         corpus = ElementTree.fromstring(run("abidw", *options, self.binary).stdout)
         if corpus.find("abi-instr") is None:
             pytest.skip(f"{self.binary.name} has no debug information, without which abidiff sees no types")
+        _drop_tool_details(corpus)
         for table in corpus.findall("*[elf-symbol]"):
             # A program also exports what it shares with the C library and the sanitizers.
             _remove(table, (symbol for symbol in table if not symbol.get("name").startswith("heddle_")))
