@@ -60,7 +60,9 @@ def arm64(tmp_path_factory):
 
 @in_a_root("arm64")
 def test_the_unit_tests_pass_on_arm64(arm64):
-    check_unit_tests(arm64(f"cd ~/heddle; {UNIT_TESTS} build --timeout-multiplier 4"))
+    output = arm64(f"cd ~/heddle; {UNIT_TESTS} build --timeout-multiplier 4")
+    check_unit_tests(output)
+    assert set(re.findall(r"(\S+) +SKIP ", output)) <= {"bdev/file", "tcp/zerocopy"}
 
 
 @in_a_root("arm64")

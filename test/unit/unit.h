@@ -16,3 +16,10 @@
 		if (!strstr((text), (part)))                                        \
 			fail_msg("\"%s\" does not contain \"%s\"", (text), (part)); \
 	} while (0)
+
+/* For main() to return, if the system lacks what every test of the program needs. */
+static inline int skip_all(const char *reason)
+{
+	print_message("1..0 # SKIP %s\n", reason);
+	return 0;
+}

@@ -334,6 +334,8 @@ int main(void)
 	};
 	const char *parent = getenv("TMPDIR");
 
+	if (syscall(SYS_io_destroy, 0) < 0 && errno == ENOSYS)
+		return skip_all("the system has no Linux AIO, as under qemu-user");
 	snprintf(folder, sizeof(folder), "%s/heddle-test-XXXXXX", parent ? parent : "/var/tmp");
 	if (!mkdtemp(folder)) {
 		perror(folder);

@@ -1,6 +1,7 @@
 /* The book of loans, under notices that a test gives in any order, and across the wrap of their numbers. */
 #include "unit.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -129,6 +130,16 @@ static void lent_headers_are_not_overwritten(void **state)
 	}
 }
 
+static bool lacks_zerocopy(void)
+{
+	const int on = 1;
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	bool lacks = setsockopt(fd, SOL_SOCKET, SO_ZEROCOPY, &on, sizeof(on)) < 0 && errno == ENOPROTOOPT;
+
+	close(fd);
+	return lacks;
+}
+
 #define RIGGED(test) cmocka_unit_test_setup_teardown(test, open_rig, close_rig)
 
 int main(void)
@@ -140,5 +151,7 @@ int main(void)
 		RIGGED(lent_headers_are_not_overwritten),
 	};
 
+	if (lacks_zerocopy())
+		return skip_all("the system has no SO_ZEROCOPY, as under qemu-user");
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
