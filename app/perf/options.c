@@ -235,7 +235,7 @@ static const struct flag flags[] = {
 	{ 0, "dhchap-ctrlr-key", "FILE", read_key, "the key that the target must prove",
 	  FIELD(dhchap_ctrlr_key) },
 	{ 0, "psk-path", "FILE", read_key, "use TLS, with this NVMeTLSkey-1 key", FIELD(psk) },
-	{ 0, "psk-identity-version", "N", set_number, "of the TLS identity: 0 (default) or 1",
+	{ 0, "psk-identity-version", "N", set_number, "of the TLS identity to try first: 0 (default) or 1",
 	  RANGE(psk_identity_version, 0, 1) },
 	{ 0, "tls-version", "13", set_number, "TLS 1.3 is the only one", RANGE(tls_version, 13, 13) },
 	{ 'Q', "continue-on-error", "N", set_number, "go on after I/O errors, and show every Nth",

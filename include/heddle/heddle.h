@@ -142,7 +142,7 @@ typedef void heddle_event_fn(void *user, const struct heddle_event *event);
 #define HEDDLE_CONNECT_HEADER_DIGEST (1U << 0) /* TCP; other transports have no use for them. */
 #define HEDDLE_CONNECT_DATA_DIGEST (1U << 1)
 #define HEDDLE_CONNECT_NO_RECONNECT (1U << 2)	/* A loss timeout of zero: SPDK's ctrlr_loss_timeout_sec=0. */
-#define HEDDLE_CONNECT_TLS_IDENTITY_1 (1U << 3) /* Version 1 of the TLS identity. SPDK knows only 0. */
+#define HEDDLE_CONNECT_TLS_IDENTITY_1 (1U << 3) /* Try version 1 of the TLS identity before 0. */
 #define HEDDLE_CONNECT_ZEROCOPY (1U << 4)	/* TCP without TLS: send written data with MSG_ZEROCOPY. */
 #define HEDDLE_CONNECT_PREFER_BUSY_POLL (1U << 5) /* TCP: SO_PREFER_BUSY_POLL. Needs CAP_NET_ADMIN. */
 
