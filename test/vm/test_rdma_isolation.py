@@ -51,6 +51,7 @@ class Backends:
         return int(wait_until(lambda: re.search(pattern, self.front.log), "the counts")[1])
 
 
+@pytest.mark.sanitize
 def test_a_backend_reaches_only_the_data_of_a_command_that_it_has(make_target, connect, rdma, tmp_path):
     backends = Backends(make_target, connect, rdma, tmp_path, shim("connectx"))
     first, second = backends.queues

@@ -61,11 +61,11 @@ def settings_of_queue_pairs(output):
 def test_both_ends_agree_on_class_timeout_and_ece_and_use_thread_domains(make_target, rdma):
     target = make_target(env=shim("connectx", ECE_OPTIONS=0b0110))
     export = export_rdma(target, rdma, transport=SMALL_SRQ)
-    flags = "-q 2 -o 4k -w randread -d 8 --transport-tos 104 --transport-ack-timeout 17"
+    flags = "-q 2 -o 4k -w randread -d 8 --transport-tos 104 --transport-ack-timeout 19"
     perf = run(*perf_command(flags, export), env=shim("connectx", ECE_OPTIONS=0b0011))
     wait_until(lambda: "thread domain freed" in target.log, "the target's poller to go")
-    assert settings_of_queue_pairs(perf.stderr) == [(104, 17, 0b0010)] * 2
-    assert settings_of_queue_pairs(target.log) == [(104, 17, 0b0010)] * 2
+    assert settings_of_queue_pairs(perf.stderr) == [(104, 19, 0b0010)] * 2
+    assert settings_of_queue_pairs(target.log) == [(104, 19, 0b0010)] * 2
     # The target has one for each reactor, and the initiator one for each queue.
     for output, domains in ((target.log, 1), (perf.stderr, 2)):
         assert output.count("queue pair made in a thread domain") == 2
@@ -85,6 +85,7 @@ def test_an_nvme_bdev_and_fio_set_the_class_and_the_timeout(make_target, rdma, t
     assert set(settings_of_queue_pairs(backend.log)) == {(96, 31, 0), (32, 18, 0), (40, 18, 0)}
 
 
+@pytest.mark.sanitize
 def test_deep_queues_get_more_completion_queues_and_none_is_resized(make_target, rdma, cleanup):
     target = make_target(env=shim("connectx"))
     host = cleanup.enter_context(
@@ -155,6 +156,7 @@ def test_a_new_connection_overtakes_the_teardown_of_old_ones(make_target, make_i
     assert steps.index("starts") < count / 2, steps
 
 
+@pytest.mark.sanitize
 def test_a_stale_connection_is_tried_again_and_then_named(target, make_initiator, rdma):
     export = export_rdma(target, rdma, transport=SMALL_SRQ)
     initiator = make_initiator(prefix=env_prefix(shim("stale", STALE_REJECTIONS=8 + 2)))
