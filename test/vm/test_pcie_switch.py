@@ -81,6 +81,16 @@ def test_ssds_with_equal_identifiers_are_both_served_and_keep_their_identities(
     assert uuids(target) == identities
 
 
+def test_an_ssd_does_not_take_the_identifiers_of_its_twin_that_has_gone(switch, target):
+    first, second = (twin.bind_vfio() for twin in switch.twins)
+    attach(target, first, "A")
+    target.rpc("bdev_nvme_detach_controller", name="A")
+    attach(target, second, "B")
+    assert set(uuids(target).values()).isdisjoint(OWN_UUIDS)
+    attach(target, first, "A")
+    assert [uuids(target)[name] for name in ("An1", "An2")] == OWN_UUIDS
+
+
 def test_ssds_with_no_identifiers_and_one_serial_number_are_told_apart_by_address(switch, target, qmp):
     """Without a subsystem, QEMU's controller has one private namespace and no identifier."""
     for index, twin in enumerate(switch.twins):

@@ -9,15 +9,21 @@
 #include "bdev/module/nvme/controller.h"
 #include "util/log.h"
 
-/* What an SSD's namespace has left out. It does so again when it is attached again, whatever else is there.
+/*
+ * The identifiers that a namespace of an SSD has had in this run. It leaves out the same ones when it is
+ * attached again, and no other SSD gets those that it has used, since hosts may still know it by them.
  */
-struct precedent {
+struct id_record {
 	struct list link;
 	struct uuid key;
-	unsigned int ids;
+	unsigned int duplicates;
+	char serial[sizeof(((struct heddle_controller_info *)0)->serial)];
+	struct uuid uuid;
+	uint8_t nguid[16];
+	uint8_t eui64[8];
 };
 
-static struct list precedents = LIST_INITIALIZER(precedents);
+static struct list id_records = LIST_INITIALIZER(id_records);
 
 /* One that is the same at every attach. With a serial number that is not unique, the address stands in. */
 static struct uuid derive_uuid(const struct nvme_controller *controller,
@@ -60,16 +66,24 @@ static bool is_set_and_equal(const uint8_t *ours, const uint8_t *theirs, size_t 
 	return memcmp(ours, none, size) != 0 && memcmp(ours, theirs, size) == 0;
 }
 
-/* A bdev's UUID and NGUID stand in for each other, so each is compared with both. */
-static bool is_taken_by(const uint8_t *id, const struct bdev *other)
+/* Which of the namespace's identifiers are these. A UUID and an NGUID stand in for each other. */
+static unsigned int common_ids(const struct heddle_namespace_info *ns, const struct uuid *uuid,
+			       const uint8_t *nguid, const uint8_t *eui64)
 {
-	return is_set_and_equal(id, other->uuid.bytes, sizeof(other->uuid.bytes)) ||
-	       is_set_and_equal(id, other->nguid, sizeof(other->nguid));
+	const size_t size = sizeof(*uuid);
+	unsigned int ids = is_set_and_equal(ns->eui64, eui64, sizeof(ns->eui64)) ? BDEV_NVME_ID_EUI64 : 0;
+
+	if (is_set_and_equal(ns->uuid, uuid->bytes, size) || is_set_and_equal(ns->uuid, nguid, size))
+		ids |= BDEV_NVME_ID_UUID;
+	if (is_set_and_equal(ns->nguid, uuid->bytes, size) || is_set_and_equal(ns->nguid, nguid, size))
+		ids |= BDEV_NVME_ID_NGUID;
+	return ids;
 }
 
-/* Which of its identifiers the bdevs of SSDs have. None if it is one of those, through another port. */
+/* Which of its identifiers other SSDs have or had. None if it is one of those, through another port. */
 static unsigned int find_duplicates(const struct nvme_disk *disk, const struct heddle_namespace_info *ns)
 {
+	struct heddle_controller_info info = { .size = sizeof(info) };
 	unsigned int ids = 0;
 
 	for (struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
@@ -80,37 +94,55 @@ static unsigned int find_duplicates(const struct nvme_disk *disk, const struct h
 				return nvme_disk_of(bdev)->duplicates;
 			ids |= BDEV_NVME_ID_SERIAL;
 		}
-		ids |= is_taken_by(ns->uuid, bdev) ? BDEV_NVME_ID_UUID : 0;
-		ids |= is_taken_by(ns->nguid, bdev) ? BDEV_NVME_ID_NGUID : 0;
-		ids |= is_set_and_equal(ns->eui64, bdev->eui64, sizeof(ns->eui64)) ? BDEV_NVME_ID_EUI64 : 0;
+		ids |= common_ids(ns, &bdev->uuid, bdev->nguid, bdev->eui64);
+	}
+	/* By the serial number alone, since new firmware may change the rest of the key. */
+	heddle_controller_get_info(disk->controller->base.handle, &info);
+	list_for_each(struct id_record, record, &id_records, link) {
+		if (strcmp(record->serial, info.serial) != 0)
+			ids |= common_ids(ns, &record->uuid, record->nguid, record->eui64);
 	}
 	return ids;
 }
 
-static struct precedent *find_precedent(const struct nvme_disk *disk, const struct heddle_namespace_info *ns)
+static struct id_record *find_id_record(const struct uuid *key)
 {
-	struct uuid address_key = derive_uuid(disk->controller, ns, BDEV_NVME_ID_SERIAL);
-
-	list_for_each(struct precedent, precedent, &precedents, link) {
-		if (uuid_equal(&precedent->key,
-			       precedent->ids & BDEV_NVME_ID_SERIAL ? &address_key : &disk->serial_key))
-			return precedent;
+	list_for_each(struct id_record, record, &id_records, link) {
+		if (uuid_equal(&record->key, key))
+			return record;
 	}
 	return NULL;
 }
 
-static int add_precedent(const struct nvme_disk *disk, const struct heddle_namespace_info *ns)
+static unsigned int recorded_duplicates(const struct nvme_disk *disk, const struct heddle_namespace_info *ns)
 {
-	struct precedent *precedent = find_precedent(disk, ns);
+	struct uuid address_key = derive_uuid(disk->controller, ns, BDEV_NVME_ID_SERIAL);
+	const struct id_record *record = find_id_record(&address_key);
 
-	if (!precedent) {
-		precedent = calloc(1, sizeof(*precedent));
-		if (!precedent)
+	if (!record)
+		record = find_id_record(&disk->serial_key);
+	return record ? record->duplicates : 0;
+}
+
+static int record_identifiers(const struct nvme_disk *disk, const struct heddle_namespace_info *ns)
+{
+	struct heddle_controller_info info = { .size = sizeof(info) };
+	struct uuid key = derive_uuid(disk->controller, ns, disk->duplicates);
+	struct id_record *record = find_id_record(&key);
+
+	if (!record) {
+		record = calloc(1, sizeof(*record));
+		if (!record)
 			return -ENOMEM;
-		list_append(&precedents, &precedent->link);
+		list_append(&id_records, &record->link);
 	}
-	precedent->key = derive_uuid(disk->controller, ns, disk->duplicates);
-	precedent->ids = disk->duplicates;
+	heddle_controller_get_info(disk->controller->base.handle, &info);
+	record->key = key;
+	record->duplicates = disk->duplicates;
+	record->uuid = disk->bdev.uuid;
+	memcpy(record->serial, info.serial, sizeof(record->serial));
+	memcpy(record->nguid, disk->bdev.nguid, sizeof(record->nguid));
+	memcpy(record->eui64, disk->bdev.eui64, sizeof(record->eui64));
 	return 0;
 }
 
@@ -136,9 +168,7 @@ int bdev_nvme_duplicates_add(struct bdev_nvme_duplicates *list, uint32_t nsid, u
 
 static int detect_duplicates(struct nvme_disk *disk, const struct heddle_namespace_info *ns, const char *name)
 {
-	const struct precedent *precedent = find_precedent(disk, ns);
-
-	disk->duplicates = find_duplicates(disk, ns) | (precedent ? precedent->ids : 0);
+	disk->duplicates = find_duplicates(disk, ns) | recorded_duplicates(disk, ns);
 	if (!disk->duplicates)
 		return 0;
 	log_warning(
@@ -179,9 +209,12 @@ int nvme_disk_identify(struct nvme_disk *disk, const struct heddle_namespace_inf
 
 	disk->serial_key = derive_uuid(controller, ns, 0);
 	disk->duplicates = listed_duplicates(&controller->base.duplicates, ns->id);
-	if ((controller->detects_duplicates && !disk->bdev.shared && detect_duplicates(disk, ns, name) < 0) ||
-	    (disk->duplicates && add_precedent(disk, ns) < 0))
+	if (controller->detects_duplicates && !disk->bdev.shared && detect_duplicates(disk, ns, name) < 0)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	set_identifiers(disk, ns, disk->duplicates);
-	return check_uuid(disk, name, error);
+	if (check_uuid(disk, name, error) < 0)
+		return error->code;
+	if (!disk->bdev.shared && record_identifiers(disk, ns) < 0)
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
+	return 0;
 }
