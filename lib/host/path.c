@@ -180,8 +180,14 @@ void host_path_go_live(struct host_path *path)
 	}
 }
 
+/*
+ * An SSD's own times may exceed the loss timeout, so its attempts are not cut short. It always gets two,
+ * since the first may fail and end in a function-level reset. The count includes the failure that began them.
+ */
 static uint64_t lost_at(const struct host_path *path)
 {
+	if (!host_path_is_fabrics(path) && (path->state != HOST_PATH_WAITING || path->attempts < 3))
+		return NEVER;
 	return path->resetting ? NEVER : host_later(path->down_since, path->settings.loss_timeout);
 }
 

@@ -212,6 +212,51 @@ static void a_hung_controller_gets_a_function_level_reset_and_the_write_is_done_
 	assert_true(ssd->interrupts > interrupts);
 }
 
+static bool is_path_live(void)
+{
+	struct heddle_path_info info = { .size = sizeof(info) };
+
+	assert_int_equal(heddle_path_get_info(rig.controller, 0, NULL, &info), 0);
+	assert_int_not_equal(info.state, HEDDLE_PATH_LOST);
+	return info.state == HEDDLE_PATH_LIVE;
+}
+
+/* A command times out, the first enable hangs, and the second takes longer than the loss timeout. */
+static void a_slow_controller_is_tried_again_after_its_function_level_reset(void **state)
+{
+	ssd->cap = (ssd->cap & ~NVME_CAP_TO) | nvme_field(NVME_CAP_TO, 240);
+	attach();
+	write_at(0, 512);
+	ssd->is_hung = true;
+	submit_write(0, 512);
+	while (is_path_live()) {
+		heddle_queue_poll(rig.queue, &(struct heddle_completion){ 0 }, 1);
+		step();
+	}
+	ssd->is_hung = false;
+	ssd->enable_time = NEVER;
+	while (!is_path_live()) {
+		heddle_queue_poll(rig.queue, &(struct heddle_completion){ 0 }, 1);
+		if (ssd->function_resets)
+			ssd->enable_time = 100 * SECOND;
+		step();
+	}
+	assert_int_equal(ssd->function_resets, 1);
+}
+
+static void a_controller_that_stays_hung_is_given_up(void **state)
+{
+	struct heddle_path_info info = { .size = sizeof(info) };
+
+	attach();
+	write_at(0, 512);
+	ssd->is_hung = ssd->stays_hung = true;
+	submit_write(0, 512);
+	assert_int_not_equal(await_write(), 0);
+	for (; info.state != HEDDLE_PATH_LOST; step())
+		assert_int_equal(heddle_path_get_info(rig.controller, 0, NULL, &info), 0);
+}
+
 static void a_controller_that_was_left_hung_can_be_attached(void **state)
 {
 	attach();
@@ -418,6 +463,8 @@ int main(void)
 		TEST(a_hung_controller_gets_a_function_level_reset_and_the_write_is_done_again),
 		TEST(a_controller_that_was_left_hung_can_be_attached),
 		TEST(a_controller_that_does_not_become_ready_gets_a_function_level_reset),
+		TEST(a_slow_controller_is_tried_again_after_its_function_level_reset),
+		TEST(a_controller_that_stays_hung_is_given_up),
 		TEST(a_controller_that_no_reset_stops_is_cut_off_and_explained),
 		TEST(a_write_moves_to_the_other_port_only_when_the_hung_one_is_reset),
 		TEST(another_serial_number_is_another_ssd),
