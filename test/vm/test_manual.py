@@ -6,6 +6,7 @@ In the guest the default socket and port are ours, so the commands keep them.
 import json
 import os
 import re
+import shlex
 import signal
 from pathlib import Path
 
@@ -77,7 +78,9 @@ def test_security(tools, read, nvmet, linux_host, tmp_path):
     }
     (tmp_path / "disk.img").write_bytes(data := os.urandom(1 << 20))
     reader = read("security.md", names)
-    reader.alias("nvme", *NVME_COMMAND)
+    (tmp_path / "nvme").write_text(f'#!/bin/sh\nexec {shlex.join(map(str, NVME_COMMAND))} "$@"\n')
+    (tmp_path / "nvme").chmod(0o755)
+    reader.type(f"PATH={tmp_path}:$PATH")
     reader.type("nvmf_tgt &")
     reader.follow("nvmf_subsystem_add_ns")
     reader.skip("gen-key tls")
