@@ -215,10 +215,11 @@ def test_a_files_and_an_nvme_disks_uuid_are_derived_as_they_always_were(target, 
 
 def test_a_devices_uuid_follows_its_data_or_a_warning_says_that_it_cannot(target, tmp_path):
     image = sparse_file(tmp_path / "image")
+    with image.open("r+b") as file:  # An MBR with two partitions.
+        entries = b"".join(struct.pack("<4xB3xII", 0x83, 2048 * number, 2048) for number in (1, 2))
+        file.write(bytes(446) + entries.ljust(64, b"\0") + b"\x55\xaa")
     with loop_device(image, "--partscan") as first, loop_device(image) as second:
         with loop_device(image, "--offset", MiB) as shifted:
-            for number in (1, 2):
-                run("addpart", first, number, 2048 * number, 2048)
             distinct = {uuid_of(target, device) for device in (first, shifted, f"{first}p1", f"{first}p2")}
         assert len(distinct) == 4
         assert uuid_of(target, first) == uuid_of(target, second)

@@ -42,7 +42,8 @@ class Ssd:
         self._qmp = qmp
         self._device = {"id": f"nvme{index}", "serial": f"lab{index}", "bus": f"port{index}"}
         self._device |= {"subsys": f"subsys{index}"}
-        self._device |= dict(option.split("=") for option in options.split(",") if option)
+        for name, value in (option.split("=") for option in options.split(",") if option):
+            self._device[name] = int(value) if value.isdigit() else value  # QEMU 10 takes no number as text.
 
     @property
     def present(self):
