@@ -70,6 +70,7 @@ HEDDLE_API const char *heddle_version(void);
 /*
  * An RDMA target reaches only the data of the commands that are sent to it. Without this flag it reaches
  * every region. It costs a memory window for each command, or a copy on a device that has no such windows.
+ * A read's buffer is cleared first, so what the target does not fill reads as zeros.
  */
 #define HEDDLE_CONTEXT_ISOLATE_TARGETS (1U << 1)
 
@@ -175,10 +176,9 @@ struct heddle_connect_options {
 	uint32_t busy_poll_usecs;    /* SO_BUSY_POLL: with any value, a poll also polls the NIC's queue. */
 	uint32_t busy_poll_budget;   /* SO_BUSY_POLL_BUDGET. Needs CAP_NET_ADMIN. */
 
-	/* RDMA; other transports have no use for them. They hold for both directions. Default: the kernel's.
-	 */
-	uint32_t transport_tos;		/* Up to 255: the traffic class, which is 4 times the DSCP. */
-	uint32_t transport_ack_timeout; /* Up to 31: a packet is sent again after 4.096 us * 2^this. */
+	/* RDMA; other transports have no use for them. Default: the kernel's. */
+	uint32_t transport_tos;		/* Up to 255: the traffic class of both ends, 4 times the DSCP. */
+	uint32_t transport_ack_timeout; /* Up to 31: the host sends again after 4.096 us * 2^this. */
 };
 
 /*

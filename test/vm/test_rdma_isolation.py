@@ -20,10 +20,11 @@ class Backends:
 
     def __init__(self, make_target, connect, rdma, directory, environment):
         self._stray = directory / "stray"
-        self.backend = make_target(env=shim("stray", STRAY=self._stray))
+        self._unfilled = directory / "unfilled"
+        self.backend = make_target(env=shim("stray", STRAY=self._stray, UNFILLED=self._unfilled))
         self.front = make_target(env=environment)
         self.front.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=100_000)
-        self.backend.create_transport("RDMA", max_srq_depth=64)
+        self.backend.create_transport("RDMA", max_srq_depth=64, max_queue_depth=512)
         self.queues = []
         for name in "AB":
             export = export_rdma(self.backend, rdma)
@@ -45,6 +46,13 @@ class Backends:
         assert self.backend.log.count(REFUSED) == refusals + 1
         assert queue.read(0, SIZE // 512) == data
 
+    def check_unfilled_read(self, queue):
+        """The read gets the buffer that the write has left its data in, and the backend puts nothing there."""
+        queue.write(0, os.urandom(SIZE))
+        self._unfilled.touch()
+        assert queue.read(SIZE // 512, SIZE // 512) == bytes(SIZE)
+        self._unfilled.unlink()
+
     def copies(self):
         self.front.rpc("bdev_nvme_detach_controller", name="B")
         pattern = r"'B' detached: \d+ commands, (\d+) with a copy"
@@ -55,6 +63,8 @@ class Backends:
 def test_a_backend_reaches_only_the_data_of_a_command_that_it_has(make_target, connect, rdma, tmp_path):
     backends = Backends(make_target, connect, rdma, tmp_path, shim("connectx"))
     first, second = backends.queues
+    # Each controller has an admin queue and an I/O queue, which would otherwise be 511 deep.
+    assert 2 * 128 < backends.front.log.count("window made") < 4 * 128
     # The key of another backend's command, and then that of its own last one.
     for queue in (second, first):
         queue.write(0, os.urandom(SIZE))
@@ -68,6 +78,7 @@ def test_a_backend_reaches_only_the_data_of_a_command_that_it_has(make_target, c
         f"window of {SIZE} bytes with access {REMOTE_WRITE}: {backends.last_transfer()}\n"
         in backends.front.log
     )
+    backends.check_unfilled_read(first)
     assert backends.copies() == 0
 
 
@@ -81,6 +92,7 @@ def test_without_windows_a_backend_reaches_only_copies_of_its_own_data(
     first, second = backends.queues
     second.write(0, os.urandom(SIZE))
     backends.check_refused(first, backends.last_transfer())
+    backends.check_unfilled_read(first)
     assert backends.copies() == 2
 
 

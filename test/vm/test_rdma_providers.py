@@ -72,6 +72,17 @@ def test_both_ends_agree_on_class_timeout_and_ece_and_use_thread_domains(make_ta
         assert output.count("thread domain made") == output.count("thread domain freed") == domains
 
 
+def test_the_targets_ack_timeout_has_a_floor_at_the_ack_delay_of_the_hosts_nic(make_target, rdma):
+    target = make_target(env=shim("connectx"))
+    export = export_rdma(target, rdma, transport=SMALL_SRQ)
+    # So short a timeout may end the connection in a guest that stalls.
+    command = perf_command("-q 1 -o 4k -w read -d 1 --transport-ack-timeout 14", export)
+    perf = run(*command, env=shim("connectx"), status=None)
+    assert settings_of_queue_pairs(perf.stderr)[0] == (0, 14, 0)
+    # Soft-RoCE's local_ca_ack_delay is 15, and the kernel adds the two times.
+    assert settings_of_queue_pairs(target.log)[0] == (0, 16, 0)
+
+
 def test_an_nvme_bdev_and_fio_set_the_class_and_the_timeout(make_target, rdma, tmp_path):
     backend, front, fio = make_target(env=shim("connectx", ECE_OPTIONS=1)), make_target(), Fio(tmp_path)
     export = export_rdma(backend, rdma, transport=SMALL_SRQ)

@@ -82,7 +82,7 @@ static int open_queue(struct host_endpoint *base, const struct host_queue_settin
 	return 0;
 }
 
-/* The target's queue pair takes both from the connection request. */
+/* The target's queue pair takes its class, and on RoCE a timeout no shorter than this, from the request. */
 static int set_path_options(struct host_rdma_queue *queue, struct error *error)
 {
 	uint8_t tos = queue->endpoint->settings->tos;

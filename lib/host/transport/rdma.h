@@ -75,6 +75,7 @@ struct host_rdma_queue {
 	struct host_rdma_command *early;
 	struct host_rdma_window *windows; /* By command ID, or NULL if the domain uses none. */
 	bool has_unposted_invalidation;
+	bool isolates_target;
 
 	struct host_rdma_receive *receives; /* Their IDs are twice their indices. */
 	struct ibv_recv_wr *used_receives;

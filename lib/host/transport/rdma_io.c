@@ -1,11 +1,15 @@
 /* NVMe/RDMA: a queue pair's rings, and the commands and responses that go through them. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "host/transport/rdma.h"
 
 /* A caller that never sleeps learns of a disconnection only by asking the kernel. */
 #define IDLE_POLLS_PER_EVENT_CHECK 16384
+
+/* Each takes a firmware command to make, and one to free, on the thread that also sends Keep Alive. */
+#define MOST_WINDOWS 128
 
 #define FAIL(queue, ...)                                              \
 	do {                                                          \
@@ -48,6 +52,8 @@ static int choose_sizes(struct host_rdma_queue *queue, const struct rdma_nic *ni
 	if (most <= queue->receive_batch)
 		return error_set(error, -ENOSPC, "the queues of %s are too short", nic->name);
 	queue->base.depth = MIN(queue->settings.depth, most - queue->receive_batch);
+	if (host_rdma_uses_windows(queue->base.domain))
+		queue->base.depth = MIN(queue->base.depth, MOST_WINDOWS);
 	queue->receive_count = queue->base.depth + queue->receive_batch;
 	if (nic->limits.max_sge < 2)
 		queue->in_capsule_size = 0;
@@ -127,6 +133,7 @@ int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error)
 
 	if (result < 0)
 		return rdma_nic_explain(nic, result, "prepare a queue pair", error);
+	queue->isolates_target = queue->endpoint->memory->isolates_targets;
 	prepare_work(queue);
 	post_receives(queue);
 	return queue->failure.code;
@@ -168,6 +175,18 @@ uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *comma
 	return (uint32_t)MIN(run.iov_len, (size_t)(mapping->start + mapping->length - (char *)run.iov_base));
 }
 
+/*
+ * Returns the command's key. Verbs do not tell how much a target has written, so a read's buffer is cleared:
+ * a target that leaves it unfilled must not make its old contents pass for the data.
+ */
+static OUT_OF_LINE uint32_t isolate_data(struct host_rdma_queue *queue, const struct host_request *request,
+					 const struct host_mapping *mapping, void *address)
+{
+	if (nvme_command_direction(&request->command) == NVME_DATA_TO_HOST)
+		memset(address, 0, request->length);
+	return queue->windows ? host_rdma_bind_window(queue, request, mapping, address) : mapping->remote_key;
+}
+
 static inline void describe_data(struct host_rdma_queue *queue, struct host_request *request,
 				 struct host_rdma_command *command, struct nvme_sgl *sgl)
 {
@@ -186,8 +205,8 @@ static inline void describe_data(struct host_rdma_queue *queue, struct host_requ
 		command->work.num_sge = 2;
 		command->work.send_flags = 0;
 	} else {
-		uint32_t key = unlikely(queue->windows)
-				       ? host_rdma_bind_window(queue, request, mapping, address)
+		uint32_t key = unlikely(queue->isolates_target)
+				       ? isolate_data(queue, request, mapping, address)
 				       : mapping->remote_key;
 
 		*sgl = nvme_sgl_keyed(NVME_SGL_KEYED, (uintptr_t)address, request->length, key);

@@ -22,6 +22,7 @@ struct parent_domain {
 };
 
 static struct ibv_context parent_mark;
+static struct ibv_mw *(*real_alloc_mw)(struct ibv_pd *pd, enum ibv_mw_type type);
 static int (*real_post_send)(struct ibv_qp *qp, struct ibv_send_wr *work, struct ibv_send_wr **refused);
 
 static uint32_t supported_options(void)
@@ -59,6 +60,12 @@ static struct ibv_pd *alloc_parent_domain(struct ibv_context *context,
 	return &parent->pd;
 }
 
+static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
+{
+	fprintf(stderr, "window made\n");
+	return real_alloc_mw(pd, type);
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *work, struct ibv_send_wr **refused)
 {
 	for (const struct ibv_send_wr *next = work; next; next = next->next) {
@@ -87,6 +94,8 @@ EXPORTED struct ibv_context *ibv_open_device(struct ibv_device *device)
 		verbs_get_ctx(context)->alloc_td = alloc_td;
 		verbs_get_ctx(context)->dealloc_td = dealloc_td;
 		verbs_get_ctx(context)->alloc_parent_domain = alloc_parent_domain;
+		real_alloc_mw = context->ops.alloc_mw;
+		context->ops.alloc_mw = alloc_mw;
 		real_post_send = context->ops.post_send;
 		context->ops.post_send = post_send;
 	}

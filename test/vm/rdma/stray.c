@@ -1,6 +1,7 @@
 /*
  * For LD_PRELOAD: a target whose RDMA READ goes astray. It prints the address and key of each transfer. If
- * the file STRAY holds "ADDRESS KEY", the next READ goes there and the file is deleted.
+ * the file STRAY holds "ADDRESS KEY", the next READ goes there and the file is deleted. If the file
+ * UNFILLED exists, RDMA WRITEs carry no data.
  */
 #include <inttypes.h>
 
@@ -30,6 +31,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *work, struct ibv_sen
 	for (struct ibv_send_wr *next = work; next; next = next->next) {
 		if (next->opcode == IBV_WR_RDMA_READ)
 			redirect(next);
+		if (next->opcode == IBV_WR_RDMA_WRITE && file_exists("UNFILLED"))
+			next->num_sge = 0;
 		if (next->opcode == IBV_WR_RDMA_READ || next->opcode == IBV_WR_RDMA_WRITE)
 			fprintf(stderr, "transfer of %u bytes: %" PRIu64 " %u\n", next->sg_list->length,
 				next->wr.rdma.remote_addr, next->wr.rdma.rkey);
