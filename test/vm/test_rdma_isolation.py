@@ -47,7 +47,7 @@ class Backends:
         assert queue.read(0, SIZE // 512) == data
 
     def check_unfilled_read(self, queue):
-        """The read gets the buffer that the write has left its data in, and the backend puts nothing there."""
+        """The read gets the buffer that holds the data of the write, and the backend leaves it so."""
         queue.write(0, os.urandom(SIZE))
         self._unfilled.touch()
         assert queue.read(SIZE // 512, SIZE // 512) == bytes(SIZE)
