@@ -18,13 +18,13 @@ REMOTE_WRITE, REMOTE_READ = 2, 4
 class Backends:
     """Two nvme bdevs of one target, whose backend sends an RDMA READ astray on request."""
 
-    def __init__(self, make_target, connect, rdma, directory, environment):
+    def __init__(self, make_target, connect, rdma, directory, environment, **transport):
         self._stray = directory / "stray"
         self._unfilled = directory / "unfilled"
         self.backend = make_target(env=shim("stray", STRAY=self._stray, UNFILLED=self._unfilled))
         self.front = make_target(env=environment)
         self.front.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=100_000)
-        self.backend.create_transport("RDMA", max_srq_depth=64, max_queue_depth=512)
+        self.backend.create_transport("RDMA", max_srq_depth=64, **transport)
         self.queues = []
         for name in "AB":
             export = export_rdma(self.backend, rdma)
@@ -61,7 +61,7 @@ class Backends:
 
 @pytest.mark.sanitize
 def test_a_backend_reaches_only_the_data_of_a_command_that_it_has(make_target, connect, rdma, tmp_path):
-    backends = Backends(make_target, connect, rdma, tmp_path, shim("connectx"))
+    backends = Backends(make_target, connect, rdma, tmp_path, shim("connectx"), max_queue_depth=512)
     first, second = backends.queues
     # Each controller has an admin queue and an I/O queue, which would otherwise be 511 deep.
     assert 2 * 128 < backends.front.log.count("window made") < 4 * 128
