@@ -23,7 +23,7 @@ void host_admin_poll(struct host_path *path)
 	struct error error;
 	int result = path->transport->poll(path->admin.queue, &error);
 
-	while ((request = host_channel_reap(&path->admin))) {
+	while ((request = host_qpair_reap(&path->admin))) {
 		struct host_admin *admin = request->owner;
 
 		admin->status = request->status;
@@ -37,17 +37,17 @@ void host_admin_poll(struct host_path *path)
 static bool submit_next(struct host_path *path)
 {
 	struct host_admin *admin = list_first(&path->admin_backlog, struct host_admin, link);
-	struct host_channel *channel = &path->admin;
+	struct host_qpair *qpair = &path->admin;
 
 	/* The last entry is Keep Alive's, so that it never waits behind slow commands. */
-	if (!admin || !channel->free || (!channel->free->next && admin != &path->keep_alive.admin))
+	if (!admin || !qpair->free || (!qpair->free->next && admin != &path->keep_alive.admin))
 		return false;
-	channel->free->command = admin->command;
-	host_request_set_data(channel->free, admin->data.iov_base, admin->data.iov_len);
-	if (host_channel_place(channel, channel->free, 0) < 0)
+	qpair->free->command = admin->command;
+	host_request_set_data(qpair->free, admin->data.iov_base, admin->data.iov_len);
+	if (host_qpair_map_data(qpair, qpair->free, 0) < 0)
 		return false;
 	list_remove(&admin->link);
-	host_channel_submit(channel, admin, host_path_now(path));
+	host_qpair_submit(qpair, admin, host_path_now(path));
 	return true;
 }
 
@@ -58,11 +58,11 @@ uint64_t host_admin_flush(struct host_path *path)
 
 	while (submit_next(path))
 		continue;
-	host_channel_flush(&path->admin);
+	host_qpair_flush(&path->admin);
 	list_for_each(struct host_request, request, &path->admin.sent, link) {
 		uint64_t deadline = host_later(request->sent_at, timeout);
 
-		if (((struct host_admin *)request->owner)->untimed)
+		if (((struct host_admin *)request->owner)->no_timeout)
 			continue;
 		if (host_path_now(path) >= deadline)
 			host_path_fail(path, -ETIMEDOUT, "no answer to admin command %02xh in %" PRIu64 " ms",
@@ -72,7 +72,7 @@ uint64_t host_admin_flush(struct host_path *path)
 	return NEVER;
 }
 
-void host_admin_abandon(struct host_path *path)
+void host_admin_fail_all(struct host_path *path)
 {
 	struct host_admin *admin;
 
@@ -123,7 +123,7 @@ static int make_call(struct heddle_controller *controller, struct call *call, st
 		while (!call->ended)
 			host_context_wait(controller->context);
 		if (call->failure) {
-			host_controller_explain(controller, error);
+			host_controller_no_path_error(controller, error);
 			error->code = call->failure;
 			return call->failure == HEDDLE_OUTCOME_UNKNOWN
 				       ? error_prefix(error, "outcome unknown")
@@ -134,7 +134,7 @@ static int make_call(struct heddle_controller *controller, struct call *call, st
 					 nvme_status_name(call->admin.status));
 		return 0;
 	}
-	return host_controller_explain(controller, error);
+	return host_controller_no_path_error(controller, error);
 }
 
 int host_admin_call(struct heddle_controller *controller, struct nvme_command command, struct iovec data,

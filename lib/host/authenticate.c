@@ -7,26 +7,26 @@
 #include "host/controller.h"
 
 struct host_authentication {
-	struct host_notice calculation;
+	struct host_work calculation;
 	struct host_path *path;
 	struct dhchap dhchap;
 };
 
-void host_authentication_free(struct host_channel *channel)
+void host_authentication_free(struct host_qpair *qpair)
 {
-	if (!channel->authentication)
+	if (!qpair->authentication)
 		return;
-	list_remove_if_linked(&channel->authentication->calculation.link);
-	dhchap_end(&channel->authentication->dhchap);
-	free(channel->authentication);
-	channel->authentication = NULL;
+	list_remove_if_linked(&qpair->authentication->calculation.link);
+	dhchap_end(&qpair->authentication->dhchap);
+	free(qpair->authentication);
+	qpair->authentication = NULL;
 }
 
-/* Only the service thread frees a channel, and this is that thread. */
-static void calculate(struct host_notice *notice)
+/* Only the service thread frees a qpair, and this is that thread. */
+static void calculate(struct host_work *work)
 {
 	struct host_authentication *authentication =
-		container_of(notice, struct host_authentication, calculation);
+		container_of(work, struct host_authentication, calculation);
 	struct host_path *path = authentication->path;
 
 	dhchap_received(&authentication->dhchap, DHCHAP_MESSAGE_SIZE);
@@ -35,7 +35,7 @@ static void calculate(struct host_notice *notice)
 	pthread_mutex_unlock(&path->controller->context->lock);
 }
 
-static int begin(struct host_channel *channel, struct host_path *path, const struct dhchap_settings *settings,
+static int begin(struct host_qpair *qpair, struct host_path *path, const struct dhchap_settings *settings,
 		 struct error *error)
 {
 	struct host_authentication *new = calloc(1, sizeof(*new));
@@ -46,7 +46,7 @@ static int begin(struct host_channel *channel, struct host_path *path, const str
 	new->path = path;
 	dhchap_begin_host(&new->dhchap, settings, path->controller->info.host_nqn,
 			  path->settings.endpoint.id.subnqn);
-	channel->authentication = new;
+	qpair->authentication = new;
 	return 0;
 }
 
@@ -92,44 +92,44 @@ static int outcome(const struct host_authentication *authentication, struct erro
 
 /* After Connect */
 
-static int await_command(struct host_channel *channel, struct error *error)
+static int await_command(struct host_qpair *qpair, struct error *error)
 {
-	int result = channel->transport->poll(channel->queue, error);
-	const struct host_request *request = host_channel_reap(channel);
+	int result = qpair->transport->poll(qpair->queue, error);
+	const struct host_request *request = host_qpair_reap(qpair);
 
 	/* A target closes the connection after a failure, whose message must still be read. */
 	if (request)
-		return take_status(channel->authentication, request->status, error);
-	if (result < 0 && channel->authentication->dhchap.failure)
-		return explain(channel->authentication, error);
+		return take_status(qpair->authentication, request->status, error);
+	if (result < 0 && qpair->authentication->dhchap.failure)
+		return explain(qpair->authentication, error);
 	/* nvmet may close before it has sent Failure1. */
 	if (result == -ECONNRESET)
 		return error_set(
 			error, -EKEYREJECTED,
 			"the target closed the connection during authentication: check the keys of host %s",
-			channel->authentication->path->controller->info.host_nqn);
+			qpair->authentication->path->controller->info.host_nqn);
 	return result < 0 ? result : -EINPROGRESS;
 }
 
-int host_authenticate(struct host_channel *channel, struct host_path *path, struct error *error)
+int host_authenticate(struct host_qpair *qpair, struct host_path *path, struct error *error)
 {
-	int result = channel->authentication ? 0 : begin(channel, path, &path->settings.dhchap, error);
+	int result = qpair->authentication ? 0 : begin(qpair, path, &path->settings.dhchap, error);
 
-	if (result == 0 && channel->in_flight > 0)
-		result = await_command(channel, error);
+	if (result == 0 && qpair->in_flight > 0)
+		result = await_command(qpair, error);
 	if (result < 0)
 		return result;
-	if (awaits_calculation(channel->authentication))
+	if (awaits_calculation(qpair->authentication))
 		return -EINPROGRESS;
-	result = outcome(channel->authentication, error);
+	result = outcome(qpair->authentication, error);
 	if (result == -EINPROGRESS) {
 		struct nvme_command command;
-		struct iovec data = dhchap_command(&channel->authentication->dhchap, &command);
+		struct iovec data = dhchap_command(&qpair->authentication->dhchap, &command);
 
-		host_channel_send_alone(channel, &command, data);
+		host_qpair_send_one(qpair, &command, data);
 	} else if (result == 0) {
-		host_authentication_free(channel);
-		channel->is_authenticated = true;
+		host_authentication_free(qpair);
+		qpair->is_authenticated = true;
 	}
 	return result;
 }

@@ -4,7 +4,7 @@
 enum {
 	HAS_RANGE = 1 << 0,
 	HAS_DATA = 1 << 1,
-	ONCE = 1 << 2,
+	AT_MOST_ONCE = 1 << 2,
 	CHANGES = 1 << 3,
 };
 
@@ -22,25 +22,25 @@ static const struct operation {
 				     HEDDLE_NAMESPACE_CAN_WRITE_ZEROES },
 	[HEDDLE_OP_DEALLOCATE] = { NVME_NVM_DATASET_MANAGEMENT, HAS_RANGE | CHANGES, 0,
 				   HEDDLE_NAMESPACE_CAN_DEALLOCATE },
-	[HEDDLE_OP_RAW] = { 0, HAS_DATA | ONCE | CHANGES, 0, 0 },
+	[HEDDLE_OP_RAW] = { 0, HAS_DATA | AT_MOST_ONCE | CHANGES, 0, 0 },
 	[HEDDLE_OP_COMPARE] = { NVME_NVM_COMPARE, HAS_RANGE | HAS_DATA, HEDDLE_IO_FUA,
 				HEDDLE_NAMESPACE_CAN_COMPARE },
-	[HEDDLE_OP_COMPARE_AND_WRITE] = { NVME_NVM_WRITE, HAS_RANGE | HAS_DATA | ONCE | CHANGES,
+	[HEDDLE_OP_COMPARE_AND_WRITE] = { NVME_NVM_WRITE, HAS_RANGE | HAS_DATA | AT_MOST_ONCE | CHANGES,
 					  HEDDLE_IO_FUA, HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE },
 	[HEDDLE_OP_COPY] = { NVME_NVM_COPY, HAS_RANGE | CHANGES, HEDDLE_IO_FUA, HEDDLE_NAMESPACE_CAN_COPY },
-	[HEDDLE_OP_RESERVATION_REGISTER] = { NVME_NVM_RESERVATION_REGISTER, ONCE | CHANGES, 0,
+	[HEDDLE_OP_RESERVATION_REGISTER] = { NVME_NVM_RESERVATION_REGISTER, AT_MOST_ONCE | CHANGES, 0,
 					     HEDDLE_NAMESPACE_CAN_RESERVE },
-	[HEDDLE_OP_RESERVATION_ACQUIRE] = { NVME_NVM_RESERVATION_ACQUIRE, ONCE | CHANGES, 0,
+	[HEDDLE_OP_RESERVATION_ACQUIRE] = { NVME_NVM_RESERVATION_ACQUIRE, AT_MOST_ONCE | CHANGES, 0,
 					    HEDDLE_NAMESPACE_CAN_RESERVE },
-	[HEDDLE_OP_RESERVATION_RELEASE] = { NVME_NVM_RESERVATION_RELEASE, ONCE | CHANGES, 0,
+	[HEDDLE_OP_RESERVATION_RELEASE] = { NVME_NVM_RESERVATION_RELEASE, AT_MOST_ONCE | CHANGES, 0,
 					    HEDDLE_NAMESPACE_CAN_RESERVE },
 	[HEDDLE_OP_RESERVATION_REPORT] = { NVME_NVM_RESERVATION_REPORT, HAS_DATA, 0,
 					   HEDDLE_NAMESPACE_CAN_RESERVE },
 };
 
-bool host_io_is_once(const struct heddle_io *spec)
+bool host_io_is_at_most_once(const struct heddle_io *spec)
 {
-	return operations[spec->op].traits & ONCE;
+	return operations[spec->op].traits & AT_MOST_ONCE;
 }
 
 bool host_io_changes_data(const struct heddle_io *spec)
@@ -93,7 +93,7 @@ static bool reservation_is_valid(const struct heddle_reservation *reservation, b
 	       (!flags || flags == HEDDLE_RESERVATION_PERSIST || flags == HEDDLE_RESERVATION_NO_PERSIST);
 }
 
-static int check_particulars(const struct heddle_io *spec)
+static int check_op_fields(const struct heddle_io *spec)
 {
 	bool fits = spec->length <= host_relaxed(spec->ns->max_transfer);
 	bool valid = true;
@@ -150,7 +150,7 @@ int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec
 
 	int result = operation->traits & HAS_RANGE ? host_check_range(ns, spec->offset, spec->length) : 0;
 
-	return result < 0 || spec->op <= HEDDLE_OP_WRITE ? result : check_particulars(spec);
+	return result < 0 || spec->op <= HEDDLE_OP_WRITE ? result : check_op_fields(spec);
 }
 
 static inline le16 control_bits(const struct heddle_io *spec)
@@ -176,25 +176,25 @@ static inline void begin_command(struct host_request *request, const struct host
 	request->length = 0;
 }
 
-static inline void send_command(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+static inline void send_command(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
 	queue->counters.commands++;
-	if (unlikely(lane->channel.free->bounce.iov_base) && (operations[io->spec.op].traits & HAS_DATA))
+	if (unlikely(qpair->base.free->bounce.iov_base) && (operations[io->spec.op].traits & HAS_DATA))
 		queue->counters.bounces++;
 	io->commands++;
-	io->lane = lane;
-	host_channel_submit(&lane->channel, io, queue->now);
+	io->qpair = qpair;
+	host_qpair_submit(&qpair->base, io, queue->now);
 }
 
-/* Read, Write and Compare. No lane's limit exceeds the 65,536 blocks that a command can name. */
-static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+/* Read, Write and Compare. No qpair's limit exceeds the 65,536 blocks that a command can name. */
+static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
-	struct host_request *request = lane->channel.free;
+	struct host_request *request = qpair->base.free;
 	const struct heddle_namespace *ns = io->spec.ns;
 	uint32_t block_size = 1U << ns->identity.block_shift;
 	uint64_t boundary = host_relaxed(ns->boundary_blocks);
 	uint64_t length =
-		host_min(io->spec.length - io->issued, lane->limits.max_transfer & ~(block_size - 1));
+		host_min(io->spec.length - io->issued, qpair->limits.max_transfer & ~(block_size - 1));
 
 	if (unlikely(boundary)) {
 		boundary *= block_size;
@@ -203,7 +203,7 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	request->data = io->cursor;
 	request->length = (uint32_t)length;
 
-	int result = host_channel_place(&lane->channel, request, block_size);
+	int result = host_qpair_map_data(&qpair->base, request, block_size);
 
 	if (unlikely(result < 0))
 		return result;
@@ -212,18 +212,18 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	io->cursor.offset += request->length;
 	while (unlikely(io->issued < io->spec.length) && io->cursor.offset >= io->cursor.iov->iov_len)
 		io->cursor.offset -= io->cursor.iov++->iov_len;
-	send_command(queue, io, lane);
+	send_command(queue, io, qpair);
 	return 0;
 }
 
-static int send_fused_pair(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+static int send_fused_pair(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
-	struct host_channel *channel = &lane->channel;
-	struct host_request *compare = channel->free;
+	struct host_qpair *base = &qpair->base;
+	struct host_request *compare = base->free;
 	struct host_request *write = compare->next;
 
 	if (!write)
-		return channel->in_flight > 0 ? -EAGAIN : -EOPNOTSUPP;
+		return base->in_flight > 0 ? -EAGAIN : -EOPNOTSUPP;
 	begin_command(compare, io, NVME_NVM_COMPARE);
 	begin_command(write, io, NVME_NVM_WRITE);
 	compare->command.flags = NVME_FUSE_FIRST;
@@ -234,27 +234,27 @@ static int send_fused_pair(struct heddle_queue *queue, struct host_io *io, struc
 	write->data = io->cursor;
 	write->length = (uint32_t)io->spec.length;
 
-	int result = host_channel_place(channel, compare, 0);
+	int result = host_qpair_map_data(base, compare, 0);
 
 	if (result == 0)
-		result = host_channel_place(channel, write, 0);
+		result = host_qpair_map_data(base, write, 0);
 	if (result < 0) {
 		if (compare->bounce.iov_base)
-			host_channel_unbounce(channel, compare, false);
+			host_qpair_unbounce(base, compare, false);
 		return result;
 	}
 	io->issued = io->spec.length;
-	send_command(queue, io, lane);
-	send_command(queue, io, lane);
+	send_command(queue, io, qpair);
+	send_command(queue, io, qpair);
 	return 0;
 }
 
 /* These three return how many bytes of the range the command covers. */
 static uint64_t make_write_zeroes(struct host_request *request, const struct host_io *io,
-				  const struct host_lane *lane)
+				  const struct host_io_qpair *qpair)
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
-	uint64_t blocks = host_min(MAX(lane->limits.max_write_zeroes >> shift, 1), NVME_RW_MAX_BLOCKS);
+	uint64_t blocks = host_min(MAX(qpair->limits.max_write_zeroes >> shift, 1), NVME_RW_MAX_BLOCKS);
 	uint64_t length = host_min(io->spec.length - io->issued, blocks << shift);
 
 	set_blocks(request, io, length);
@@ -262,11 +262,11 @@ static uint64_t make_write_zeroes(struct host_request *request, const struct hos
 }
 
 static uint64_t make_deallocate(struct host_request *request, const struct host_io *io,
-				const struct host_lane *lane)
+				const struct host_io_qpair *qpair)
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
 	uint64_t blocks =
-		host_min((io->spec.length - io->issued) >> shift, lane->limits.max_deallocate_blocks);
+		host_min((io->spec.length - io->issued) >> shift, qpair->limits.max_deallocate_blocks);
 
 	request->command.cdw11 = to_le32(NVME_DSM_DEALLOCATE);
 	request->payload.deallocate =
@@ -312,15 +312,15 @@ static void make_reservation(struct host_request *request, const struct heddle_i
 }
 
 static uint64_t make_other(struct host_request *request, const struct host_io *io,
-			   const struct host_lane *lane)
+			   const struct host_io_qpair *qpair)
 {
 	const struct heddle_io *spec = &io->spec;
 
 	switch (spec->op) {
 	case HEDDLE_OP_WRITE_ZEROES:
-		return make_write_zeroes(request, io, lane);
+		return make_write_zeroes(request, io, qpair);
 	case HEDDLE_OP_DEALLOCATE:
-		return make_deallocate(request, io, lane);
+		return make_deallocate(request, io, qpair);
 	case HEDDLE_OP_COPY:
 		return make_copy(request, io);
 	case HEDDLE_OP_FLUSH:
@@ -341,31 +341,31 @@ static uint64_t make_other(struct host_request *request, const struct host_io *i
 	return spec->length;
 }
 
-static OUT_OF_LINE int send_other(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+static OUT_OF_LINE int send_other(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
-	if ((operations[io->spec.op].traits & HAS_DATA) && io->spec.length > lane->limits.max_transfer)
+	if ((operations[io->spec.op].traits & HAS_DATA) && io->spec.length > qpair->limits.max_transfer)
 		return -EMSGSIZE;
 	if (io->spec.op == HEDDLE_OP_COMPARE_AND_WRITE)
-		return send_fused_pair(queue, io, lane);
+		return send_fused_pair(queue, io, qpair);
 
-	uint64_t length = make_other(lane->channel.free, io, lane);
-	int result = host_channel_place(&lane->channel, lane->channel.free, 0);
+	uint64_t length = make_other(qpair->base.free, io, qpair);
+	int result = host_qpair_map_data(&qpair->base, qpair->base.free, 0);
 
 	if (result == 0) {
 		io->issued += length;
-		send_command(queue, io, lane);
+		send_command(queue, io, qpair);
 	}
 	return result;
 }
 
-int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane)
+int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
 	uint16_t op = io->spec.op;
 
-	if (!lane->channel.free)
+	if (!qpair->base.free)
 		return -EAGAIN;
-	begin_command(lane->channel.free, io, operations[op].opcode);
+	begin_command(qpair->base.free, io, operations[op].opcode);
 	if (likely(op <= HEDDLE_OP_WRITE || op == HEDDLE_OP_COMPARE))
-		return send_transfer(queue, io, lane);
-	return send_other(queue, io, lane);
+		return send_transfer(queue, io, qpair);
+	return send_other(queue, io, qpair);
 }

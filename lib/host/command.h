@@ -27,14 +27,14 @@ static inline bool host_io_is_plain(const struct heddle_queue *queue, const stru
 }
 
 /* Whether it must never be sent twice. */
-bool host_io_is_once(const struct heddle_io *spec);
+bool host_io_is_at_most_once(const struct heddle_io *spec);
 bool host_io_changes_data(const struct heddle_io *spec);
 
 /*
- * Sends the I/O's next command on the lane, or both of a fused pair. Returns 0, -EAGAIN if the lane has no
+ * Sends the I/O's next command on the qpair, or both of a fused pair. Returns 0, -EAGAIN if the qpair has no
  * room, or the I/O's error. `issued` reaches `spec.length` with the last.
  */
-int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct host_lane *lane);
+int host_io_send_next(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair);
 
 bool host_raw_is_valid(const struct heddle_command *command, uint64_t length);
 struct nvme_command host_raw_command(const struct heddle_command *command, uint32_t nsid);

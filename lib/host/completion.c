@@ -44,7 +44,7 @@ void heddle_completion_describe(const struct heddle_controller *controller,
 			     HEDDLE_STATUS_CODE(completion->status));
 	} else if (unknown || completion->error == -ENOTCONN || completion->error == -ETIMEDOUT) {
 		pthread_mutex_lock(&controller->context->lock);
-		host_controller_explain(controller, &cause);
+		host_controller_no_path_error(controller, &cause);
 		pthread_mutex_unlock(&controller->context->lock);
 	} else {
 		error_format(&cause, 0, "%s",

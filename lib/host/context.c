@@ -7,8 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "host/bequest.h"
 #include "host/controller.h"
+#include "host/saved_fence.h"
 
 const char *heddle_version(void)
 {
@@ -20,19 +20,19 @@ void host_context_wake(struct heddle_context *context)
 	eventfd_write(context->wake_fd, 1);
 }
 
-void host_context_post(struct heddle_context *context, struct host_notice *notice)
+void host_context_post(struct heddle_context *context, struct host_work *work)
 {
-	list_remove_if_linked(&notice->link);
-	list_append(&context->notices, &notice->link);
+	list_remove_if_linked(&work->link);
+	list_append(&context->deferred, &work->link);
 }
 
-static void run_notices(struct heddle_context *context)
+static void run_deferred(struct heddle_context *context)
 {
-	struct host_notice *notice;
+	struct host_work *work;
 
-	while ((notice = list_pop(&context->notices, struct host_notice, link))) {
+	while ((work = list_pop(&context->deferred, struct host_work, link))) {
 		pthread_mutex_unlock(&context->lock);
-		notice->run(notice);
+		work->run(work);
 		pthread_mutex_lock(&context->lock);
 	}
 }
@@ -57,7 +57,7 @@ static int service(struct heddle_context *context, int timeout_ms)
 	}
 	list_for_each_safe(struct heddle_controller, controller, &context->controllers, link)
 		due = host_min(due, host_controller_service(controller));
-	run_notices(context);
+	run_deferred(context);
 	pthread_cond_broadcast(&context->progress);
 	pthread_mutex_unlock(&context->lock);
 	return host_timeout_ms(due, clock_now());
@@ -123,7 +123,7 @@ static int start_thread(struct heddle_context *context)
 
 static void free_context(struct heddle_context *context)
 {
-	host_bequests_expire(context, NEVER);
+	host_fences_expire(context, NEVER);
 	host_memory_destroy(&context->memory);
 	host_close_wakeable(context->epoll_fd, context->wake_fd);
 	pthread_cond_destroy(&context->progress);
@@ -149,8 +149,8 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 	pthread_mutex_init(&new->lock, NULL);
 	pthread_cond_init(&new->progress, NULL);
 	list_init(&new->controllers);
-	list_init(&new->notices);
-	list_init(&new->bequests);
+	list_init(&new->deferred);
+	list_init(&new->saved_fences);
 	host_memory_init(&new->memory);
 	new->memory.isolates_targets = known.flags &HEDDLE_CONTEXT_ISOLATE_TARGETS;
 	new->threaded = !(known.flags & HEDDLE_CONTEXT_NO_THREAD);
@@ -193,9 +193,9 @@ int heddle_region_register(struct heddle_context *context, void *address, size_t
 	return 0;
 }
 
-static void run_operation(struct host_notice *notice)
+static void run_operation(struct host_work *work)
 {
-	struct host_operation *operation = container_of(notice, struct host_operation, notice);
+	struct host_operation *operation = container_of(work, struct host_operation, work);
 
 	if (operation->done)
 		operation->done(operation->user, operation->error.code ? &operation->error : NULL);
@@ -207,8 +207,7 @@ struct host_operation *host_operation_create(heddle_done_fn *done, void *user)
 	struct host_operation *operation = malloc(sizeof(*operation));
 
 	if (operation)
-		*operation =
-			(struct host_operation){ .notice.run = run_operation, .done = done, .user = user };
+		*operation = (struct host_operation){ .work.run = run_operation, .done = done, .user = user };
 	return operation;
 }
 
@@ -217,7 +216,7 @@ void host_operation_end(struct heddle_context *context, struct host_operation *o
 {
 	if (error)
 		host_export_error(&operation->error, error);
-	host_context_post(context, &operation->notice);
+	host_context_post(context, &operation->work);
 }
 
 void host_wait_done(void *user, const struct heddle_error *error)

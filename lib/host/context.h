@@ -8,18 +8,18 @@
 #include "host/memory.h"
 
 /* Work for the service thread that needs the lock released. Notices run in the order of posting. */
-struct host_notice {
+struct host_work {
 	struct list link;
-	void (*run)(struct host_notice *notice);
+	void (*run)(struct host_work *work);
 };
 
 struct heddle_context {
-	/* Guards controllers, paths, namespaces' lists and lanes. The I/O path never waits for it. */
+	/* Guards controllers, paths, namespaces' lists and qpairs. The I/O path never waits for it. */
 	pthread_mutex_t lock;
 	pthread_cond_t progress; /* For host_context_wait(). */
 	struct list controllers;
-	struct list notices;
-	struct list bequests;	   /* The fences of controllers that have gone. */
+	struct list deferred;
+	struct list saved_fences;  /* The fences of controllers that have gone. */
 	uint64_t all_fenced_until; /* For those that there was no memory to keep apart. */
 	uint64_t now;		   /* When the current pass began. */
 	bool stopping;
@@ -33,7 +33,7 @@ struct heddle_context {
 
 /* The end of a _start function. */
 struct host_operation {
-	struct host_notice notice;
+	struct host_work work;
 	heddle_done_fn *done;
 	void *user;
 	struct heddle_error error;
@@ -47,7 +47,7 @@ struct host_wait {
 };
 
 /* With the lock held. A notice that is waiting already moves to the end. */
-void host_context_post(struct heddle_context *context, struct host_notice *notice);
+void host_context_post(struct heddle_context *context, struct host_work *work);
 void host_context_wake(struct heddle_context *context);
 
 /* With the lock held: returns, holding it again, when the service thread may have changed something. */

@@ -5,12 +5,12 @@
 #include <string.h>
 
 #include "host/authenticate.h"
-#include "host/bequest.h"
 #include "host/identity.h"
+#include "host/saved_fence.h"
 
-static void free_controller(struct host_notice *notice)
+static void free_controller(struct host_work *work)
 {
-	struct heddle_controller *controller = container_of(notice, struct heddle_controller, farewell);
+	struct heddle_controller *controller = container_of(work, struct heddle_controller, free_work);
 	heddle_done_fn *done = controller->on_closed;
 	void *user = controller->closed_user;
 	struct heddle_error error = controller->shutdown_error;
@@ -34,14 +34,14 @@ uint64_t host_controller_due(const struct heddle_controller *controller)
 	return due;
 }
 
-int host_controller_explain(const struct heddle_controller *controller, struct error *error)
+int host_controller_no_path_error(const struct heddle_controller *controller, struct error *error)
 {
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		if (host_path_is_member(path) && path->state != HOST_PATH_LIVE)
+		if (host_path_is_attached(path) && path->state != HOST_PATH_LIVE)
 			return error_set(error, -ENOTCONN, "%s", path->last_error.message);
 	}
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		if (host_path_is_member(path) && path->last_error.code)
+		if (host_path_is_attached(path) && path->last_error.code)
 			return error_set(error, -ENOTCONN, "%s", path->last_error.message);
 	}
 	return error_set(error, -ENOTCONN, "%s: no path has access to the namespace",
@@ -49,14 +49,14 @@ int host_controller_explain(const struct heddle_controller *controller, struct e
 }
 
 /* Concludes what depends on all the paths together. */
-static void review_paths(struct heddle_controller *controller)
+static void update_state(struct heddle_controller *controller)
 {
 	const struct host_path *lost = NULL;
 	bool resetting = false;
 	bool alive = false;
 
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		if (!host_path_is_member(path))
+		if (!host_path_is_attached(path))
 			continue;
 		resetting |= path->reset_wanted || path->resetting;
 		if (path->state == HOST_PATH_LOST)
@@ -83,11 +83,11 @@ uint64_t host_controller_service(struct heddle_controller *controller)
 		if (path->due <= controller->context->now)
 			host_path_service(path);
 	}
-	review_paths(controller);
+	update_state(controller);
 	host_keys_review(controller);
 	if (atomic_load(&controller->closing) && list_is_empty(&controller->paths)) {
 		list_remove(&controller->link);
-		host_context_post(controller->context, &controller->farewell);
+		host_context_post(controller->context, &controller->free_work);
 	}
 	return host_controller_due(controller);
 }
@@ -95,7 +95,7 @@ uint64_t host_controller_service(struct heddle_controller *controller)
 void host_controller_close(struct heddle_controller *controller)
 {
 	if (!atomic_exchange(&controller->closing, true))
-		host_bequests_leave(controller);
+		host_fences_save(controller);
 	list_for_each(struct host_path, path, &controller->paths, link)
 		host_path_remove(path);
 	host_context_wake(controller->context);
@@ -146,7 +146,7 @@ static int add_path(struct heddle_controller *controller, const struct host_sett
 	if (result == 0) {
 		if (!list_is_linked(&controller->link))
 			list_append(&context->controllers, &controller->link);
-		path->order = ++controller->paths_added;
+		path->path_id = ++controller->paths_added;
 		list_append(&controller->paths, &path->link);
 		host_path_wake(path);
 	}
@@ -179,7 +179,7 @@ static int start_controller(struct heddle_context *context, const struct host_se
 	new->settings = *settings;
 	new->on_event = options->on_event;
 	new->event_user = options->event_user;
-	new->farewell.run = free_controller;
+	new->free_work.run = free_controller;
 	/* Set first, because `done` may run before this function returns. */
 	*controller = new;
 	if (host_choose_identity(new->info.host_nqn, &new->host_id, options, id, &cause) < 0 ||
@@ -272,7 +272,7 @@ int heddle_controller_reset_start(struct heddle_controller *controller, heddle_d
 		controller->reset_succeeded = false;
 		error_format(&controller->reset_error, -ECANCELED, "the controller was disconnected");
 		list_for_each(struct host_path, path, &controller->paths, link) {
-			path->reset_wanted = host_path_is_member(path);
+			path->reset_wanted = host_path_is_attached(path);
 			host_path_wake(path);
 		}
 	}
@@ -329,7 +329,7 @@ static int remove_path(struct heddle_controller *controller, const struct nvme_t
 	if (!path)
 		return error_set(error, -ENOENT, "the controller has no such path");
 	list_for_each(struct host_path, other, &controller->paths, link) {
-		if (other != path && host_path_is_member(other)) {
+		if (other != path && host_path_is_attached(other)) {
 			host_path_remove(path);
 			return 0;
 		}
@@ -379,7 +379,7 @@ uint32_t host_controller_max_queues(const struct heddle_controller *controller)
 	uint32_t count = HOST_MAX_QUEUES;
 
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		if (host_path_is_member(path))
+		if (host_path_is_attached(path))
 			count = MIN(count, host_path_max_queues(path));
 	}
 	return count;

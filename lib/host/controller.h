@@ -33,7 +33,7 @@ struct heddle_controller {
 	struct error keys_error;
 
 	atomic_bool closing;
-	struct host_notice farewell; /* Frees it, after every other notice that names it. */
+	struct host_work free_work; /* Frees it, after every other notice that names it. */
 	heddle_done_fn *on_closed;
 	void *closed_user;
 	struct heddle_error shutdown_error; /* For on_closed, if an SSD did not finish its shutdown. */
@@ -46,7 +46,7 @@ void host_controller_close(struct heddle_controller *controller);
 uint32_t host_controller_max_queues(const struct heddle_controller *controller);
 
 /* Why I/O finds no path. Returns the code. */
-int host_controller_explain(const struct heddle_controller *controller, struct error *error);
+int host_controller_no_path_error(const struct heddle_controller *controller, struct error *error);
 
 /* heddle_connect(), with the settings made already. */
 int host_connect(struct heddle_context *context, const struct host_settings *settings,

@@ -10,15 +10,15 @@
 #define MAX_READS 10
 
 /* Every controller can send this much at once. */
-#define PIECE_SIZE (4 * KIB)
+#define CHUNK_SIZE (4 * KIB)
 
 static int read_range(struct heddle_controller *controller, void *target, size_t start, size_t end,
 		      struct heddle_error *error)
 {
 	int result = 0;
 
-	for (size_t offset = start; offset < end && result == 0; offset += PIECE_SIZE) {
-		struct iovec data = { (char *)target + offset, MIN(end - offset, PIECE_SIZE) };
+	for (size_t offset = start; offset < end && result == 0; offset += CHUNK_SIZE) {
+		struct iovec data = { (char *)target + offset, MIN(end - offset, CHUNK_SIZE) };
 
 		result = host_admin_call(controller,
 					 host_log_command(NVME_LOG_DISCOVERY, offset, data.iov_len), data,

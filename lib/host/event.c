@@ -3,9 +3,9 @@
 
 #include "host/controller.h"
 
-static void deliver(struct host_notice *notice)
+static void deliver(struct host_work *work)
 {
-	const struct heddle_event *event = &container_of(notice, struct host_event, notice)->event;
+	const struct heddle_event *event = &container_of(work, struct host_event, work)->event;
 	struct heddle_controller *controller = event->controller;
 
 	if (!atomic_load(&controller->closing))
@@ -19,6 +19,6 @@ void host_event_post(struct host_event *slot, struct heddle_event event)
 	event.transport = event.transport ? event.transport : "";
 	event.message = event.message ? event.message : "";
 	slot->event = event;
-	slot->notice.run = deliver;
-	host_context_post(event.controller->context, &slot->notice);
+	slot->work.run = deliver;
+	host_context_post(event.controller->context, &slot->work);
 }

@@ -4,7 +4,7 @@
 #include "host/context.h"
 
 struct host_event {
-	struct host_notice notice;
+	struct host_work work;
 	struct heddle_event event;
 };
 

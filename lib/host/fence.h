@@ -9,15 +9,15 @@
 struct host_fence {
 	uint64_t until;
 	/* A target that has closed its end keeps later writes behind the old ones itself. Zero for none. */
-	uint32_t exempt_order;	     /* Of the path. */
+	uint32_t exempt_path_id;     /* Of the path. */
 	struct uuid exempt_instance; /* Any path to this Heddle process. */
 };
 
 /* Until when the path with this order, which leads to this instance, must wait; or 0. */
-static inline uint64_t host_fence_wait(const struct host_fence *fence, uint32_t order,
+static inline uint64_t host_fence_wait(const struct host_fence *fence, uint32_t path_id,
 				       const struct uuid *instance)
 {
-	bool is_exempt = order == fence->exempt_order ||
+	bool is_exempt = path_id == fence->exempt_path_id ||
 			 (!uuid_is_zero(instance) && uuid_equal(instance, &fence->exempt_instance));
 
 	return is_exempt ? 0 : fence->until;
@@ -30,8 +30,8 @@ static inline void host_fence_merge(struct host_fence *fence, const struct host_
 		*fence = *other;
 	if (fence->until < other->until)
 		fence->until = other->until;
-	if (fence->exempt_order != other->exempt_order)
-		fence->exempt_order = 0;
+	if (fence->exempt_path_id != other->exempt_path_id)
+		fence->exempt_path_id = 0;
 	if (!uuid_equal(&fence->exempt_instance, &other->exempt_instance))
 		fence->exempt_instance = (struct uuid){ 0 };
 }

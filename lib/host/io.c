@@ -1,4 +1,4 @@
-/* The I/O path: submit, choose a lane, send, reap, sleep. No lock, allocation or clock read per I/O. */
+/* The I/O path: submit, choose a qpair, send, reap, sleep. No lock, allocation or clock read per I/O. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -16,7 +16,7 @@ static ALWAYS_INLINE int accept_io(struct heddle_queue *queue, const struct hedd
 	new->outstanding = true;
 	new->cancelled = false;
 	new->result = 0;
-	new->trouble.since = 0;
+	new->retry.since = 0;
 	host_io_rewind(new);
 	list_append(&queue->waiting, &new->link);
 	queue->counters.ios++;
@@ -36,53 +36,54 @@ int heddle_queue_submit(struct heddle_queue *queue, const struct heddle_io *io)
 	return likely(host_io_is_plain(queue, io)) ? accept_io(queue, io) : check_and_accept(queue, io);
 }
 
-static OUT_OF_LINE struct host_lane *choose_among_many(struct heddle_queue *queue, const struct host_io *io)
+static OUT_OF_LINE struct host_io_qpair *select_among_many(struct heddle_queue *queue,
+							   const struct host_io *io)
 {
 	enum heddle_policy policy = host_relaxed(queue->controller->policy);
-	uint32_t first = policy == HEDDLE_POLICY_ACTIVE_PASSIVE ? 0 : queue->turn + 1;
-	struct host_lane *best = NULL;
+	uint32_t first = policy == HEDDLE_POLICY_ACTIVE_PASSIVE ? 0 : queue->last_index + 1;
+	struct host_io_qpair *best = NULL;
 	uint64_t best_cost = UINT64_MAX;
-	uint32_t best_index = queue->turn;
+	uint32_t best_index = queue->last_index;
 
-	for (uint32_t i = 0; i < queue->lane_count; i++) {
-		uint32_t index = (first + i) % queue->lane_count;
-		struct host_lane *lane = queue->usable[index];
-		uint64_t cost = (uint64_t)host_io_rank(io, lane) << 32;
+	for (uint32_t i = 0; i < queue->active_count; i++) {
+		uint32_t index = (first + i) % queue->active_count;
+		struct host_io_qpair *qpair = queue->active[index];
+		uint64_t cost = (uint64_t)host_io_rank(io, qpair) << 32;
 
 		if (cost == 0)
 			continue;
-		if (policy != HEDDLE_POLICY_ACTIVE_PASSIVE && !lane->channel.free)
+		if (policy != HEDDLE_POLICY_ACTIVE_PASSIVE && !qpair->base.free)
 			cost += UINT32_MAX;
 		else if (policy == HEDDLE_POLICY_QUEUE_DEPTH)
-			cost += lane->channel.in_flight;
+			cost += qpair->base.in_flight;
 		if (cost < best_cost) {
-			best = lane;
+			best = qpair;
 			best_cost = cost;
 			best_index = index;
 		}
 	}
-	queue->turn = best_index;
+	queue->last_index = best_index;
 	return best;
 }
 
-/* The lane for an I/O's first command. With none, the I/O has left the waiting list. */
-static inline struct host_lane *choose_lane(struct heddle_queue *queue, struct host_io *io)
+/* The qpair for an I/O's first command. With none, the I/O has left the waiting list. */
+static inline struct host_io_qpair *select_qpair(struct heddle_queue *queue, struct host_io *io)
 {
-	struct host_lane *lane = queue->usable[0];
+	struct host_io_qpair *qpair = queue->active[0];
 
-	if (unlikely(io->trouble.since) && !host_io_may_start(queue, io))
+	if (unlikely(io->retry.since) && !host_io_may_start(queue, io))
 		return NULL;
-	if (queue->lane_count != 1)
-		lane = choose_among_many(queue, io);
-	else if (unlikely(host_io_rank(io, lane) == 0))
-		lane = NULL;
-	if (unlikely(!lane)) {
+	if (queue->active_count != 1)
+		qpair = select_among_many(queue, io);
+	else if (unlikely(host_io_rank(io, qpair) == 0))
+		qpair = NULL;
+	if (unlikely(!qpair)) {
 		host_io_await_path(queue, io);
 		return NULL;
 	}
-	if (likely(!io->trouble.since && queue->now >= host_relaxed(io->spec.ns->fenced_until)))
-		return lane;
-	return host_io_pass_fences(queue, io, lane);
+	if (likely(!io->retry.since && queue->now >= host_relaxed(io->spec.ns->fenced_until)))
+		return qpair;
+	return host_io_select_unfenced(queue, io, qpair);
 }
 
 static void dispatch(struct heddle_queue *queue)
@@ -90,15 +91,15 @@ static void dispatch(struct heddle_queue *queue)
 	struct host_io *io;
 
 	while ((io = list_first(&queue->waiting, struct host_io, link))) {
-		struct host_lane *lane = io->lane ? io->lane : choose_lane(queue, io);
+		struct host_io_qpair *qpair = io->qpair ? io->qpair : select_qpair(queue, io);
 
-		if (unlikely(!lane))
+		if (unlikely(!qpair))
 			continue;
 
 		/* The rest of an I/O must not reach whatever takes the ID of a removed namespace. */
 		int result = unlikely(host_namespace_is_removed(io->spec.ns))
 				     ? -ENODEV
-				     : host_io_send_next(queue, io, lane);
+				     : host_io_send_next(queue, io, qpair);
 
 		if (result == -EAGAIN)
 			break;
@@ -111,32 +112,32 @@ static void dispatch(struct heddle_queue *queue)
 			list_remove(&io->link);
 		}
 	}
-	for (uint32_t i = 0; i < queue->lane_count; i++)
-		host_channel_flush(&queue->usable[i]->channel);
+	for (uint32_t i = 0; i < queue->active_count; i++)
+		host_qpair_flush(&queue->active[i]->base);
 }
 
 void heddle_queue_send(struct heddle_queue *queue)
 {
 	queue->now = clock_now();
-	if (unlikely(atomic_load_explicit(&queue->attention, memory_order_relaxed)))
+	if (unlikely(atomic_load_explicit(&queue->needs_sync, memory_order_relaxed)))
 		host_queue_sync(queue);
-	if (unlikely(queue->now >= queue->review_at))
-		host_ios_review_held(queue);
+	if (unlikely(queue->now >= queue->requeue_at))
+		host_ios_kick_requeued(queue);
 	if (!list_is_empty(&queue->waiting))
 		dispatch(queue);
 }
 
-static void receive(struct heddle_queue *queue, struct host_lane *lane)
+static void receive(struct heddle_queue *queue, struct host_io_qpair *qpair)
 {
-	struct host_channel *channel = &lane->channel;
-	int result = channel->transport->poll(channel->queue, &lane->failure);
+	struct host_qpair *base = &qpair->base;
+	int result = base->transport->poll(base->queue, &qpair->failure);
 	struct host_request *request;
 
-	while ((request = host_channel_reap(channel))) {
+	while ((request = host_qpair_reap(base))) {
 		struct host_io *io = request->owner;
 
 		if (unlikely(nvme_status_code(request->status) != NVME_STATUS_SUCCESS))
-			host_io_note_status(queue, io, request);
+			host_io_record_error(queue, io, request);
 		else
 			io->result = request->result;
 		if (--io->commands > 0 || list_is_linked(&io->link))
@@ -146,33 +147,33 @@ static void receive(struct heddle_queue *queue, struct host_lane *lane)
 		else
 			host_io_retry_or_fail(queue, io);
 	}
-	lane->failure.code = result;
+	qpair->failure.code = result;
 	if (unlikely(result < 0))
-		host_queue_drop_lane(queue, lane);
+		host_queue_deactivate_qpair(queue, qpair);
 }
 
-/* When its oldest command is overdue. A lane that has drained is due at once. */
-static inline uint64_t lane_deadline(const struct host_lane *lane)
+/* When its oldest command is overdue. A qpair that has drained is due at once. */
+static inline uint64_t qpair_deadline(const struct host_io_qpair *qpair)
 {
-	const struct host_request *oldest = list_first(&lane->channel.sent, struct host_request, link);
+	const struct host_request *oldest = list_first(&qpair->base.sent, struct host_request, link);
 
 	if (!oldest)
-		return lane->draining ? 0 : NEVER;
-	return oldest->aborted ? lane->grace_ends : host_later(oldest->sent_at, lane->io_timeout);
+		return qpair->draining ? 0 : NEVER;
+	return oldest->aborted ? qpair->abort_deadline : host_later(oldest->sent_at, qpair->io_timeout);
 }
 
-/* Backwards, as in heddle_queue_poll(), since a lane may leave the array. */
-static void check_lanes(struct heddle_queue *queue)
+/* Backwards, as in heddle_queue_poll(), since a qpair may leave the array. */
+static void check_qpairs(struct heddle_queue *queue)
 {
-	for (uint32_t i = queue->lane_count; i-- > 0;) {
-		struct host_lane *lane = queue->usable[i];
+	for (uint32_t i = queue->active_count; i-- > 0;) {
+		struct host_io_qpair *qpair = queue->active[i];
 
-		if (likely(queue->now < lane_deadline(lane)))
+		if (likely(queue->now < qpair_deadline(qpair)))
 			continue;
-		if (lane->channel.in_flight > 0)
-			host_lane_time_out(queue, lane);
+		if (qpair->base.in_flight > 0)
+			host_queue_handle_timeout(queue, qpair);
 		else
-			host_queue_drop_lane(queue, lane);
+			host_queue_deactivate_qpair(queue, qpair);
 	}
 }
 
@@ -199,17 +200,17 @@ int heddle_queue_poll(struct heddle_queue *queue, struct heddle_completion *comp
 {
 	heddle_queue_send(queue);
 	if (queue->done_count == 0 || queue->done_count < capacity) {
-		for (uint32_t i = queue->lane_count; i-- > 0;) {
-			struct host_lane *lane = queue->usable[i];
+		for (uint32_t i = queue->active_count; i-- > 0;) {
+			struct host_io_qpair *qpair = queue->active[i];
 
-			/* An idle lane costs a system call, so it is asked only after it was watched. */
-			if (lane->channel.in_flight > 0 || lane->armed)
-				receive(queue, lane);
-			lane->armed = false;
+			/* An idle qpair costs a system call, so it is asked only after it was watched. */
+			if (qpair->base.in_flight > 0 || qpair->armed)
+				receive(queue, qpair);
+			qpair->armed = false;
 		}
 		if (!list_is_empty(&queue->waiting))
 			dispatch(queue);
-		check_lanes(queue);
+		check_qpairs(queue);
 	}
 	return (int)reap(queue, completions, capacity);
 }
@@ -222,16 +223,16 @@ int heddle_queue_arm(struct heddle_queue *queue)
 	eventfd_read(queue->wake_fd, &wakes);
 	heddle_queue_send(queue);
 
-	uint64_t due = queue->review_at;
+	uint64_t due = queue->requeue_at;
 
-	for (uint32_t i = 0; i < queue->lane_count; i++) {
-		struct host_lane *lane = queue->usable[i];
+	for (uint32_t i = 0; i < queue->active_count; i++) {
+		struct host_io_qpair *qpair = queue->active[i];
 
-		lane->armed = true;
-		due = host_min(due, host_channel_arm(&lane->channel, queue->epoll_fd, lane, queue->now));
-		due = host_min(due, lane_deadline(lane));
+		qpair->armed = true;
+		due = host_min(due, host_qpair_arm(&qpair->base, queue->epoll_fd, qpair, queue->now));
+		due = host_min(due, qpair_deadline(qpair));
 	}
-	if (queue->done_count > 0 || atomic_load(&queue->attention))
+	if (queue->done_count > 0 || atomic_load(&queue->needs_sync))
 		return 0;
 	return host_timeout_ms(due, queue->now);
 }

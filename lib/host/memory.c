@@ -304,7 +304,7 @@ static unsigned __int128 page_mask(size_t length)
 	return ~(unsigned __int128)0 >> (HOST_ARENA_SIZE - length) / HOST_ARENA_PAGE;
 }
 
-void *host_arena_take(struct host_memory_view *view, size_t length)
+void *host_arena_alloc(struct host_memory_view *view, size_t length)
 {
 	unsigned __int128 mask = page_mask(length);
 
@@ -317,7 +317,7 @@ void *host_arena_take(struct host_memory_view *view, size_t length)
 	return NULL;
 }
 
-void host_arena_give(struct host_memory_view *view, void *buffer, size_t length)
+void host_arena_free(struct host_memory_view *view, void *buffer, size_t length)
 {
 	view->arena_used &=
 		~(page_mask(length) << (size_t)((char *)buffer - view->arena.start) / HOST_ARENA_PAGE);

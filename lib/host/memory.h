@@ -123,5 +123,5 @@ int host_memory_view_open(struct host_memory_view *view, struct host_domain *dom
 void host_memory_view_close(struct host_memory_view *view);
 
 /* Bounce buffers, of 1 to HOST_ARENA_SIZE bytes. NULL if there is no room now. */
-void *host_arena_take(struct host_memory_view *view, size_t length);
-void host_arena_give(struct host_memory_view *view, void *buffer, size_t length);
+void *host_arena_alloc(struct host_memory_view *view, size_t length);
+void host_arena_free(struct host_memory_view *view, void *buffer, size_t length);

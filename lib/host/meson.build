@@ -1,10 +1,7 @@
 host_sources = files(
   'admin.c',
   'authenticate.c',
-  'bequest.c',
-  'borrow.c',
   'boundary.c',
-  'channel.c',
   'command.c',
   'completion.c',
   'context.c',
@@ -13,20 +10,23 @@ host_sources = files(
   'event.c',
   'identity.c',
   'io.c',
-  'lane.c',
+  'io_qpair.c',
+  'keep_alive.c',
   'memory.c',
   'namespace.c',
   'path.c',
+  'qpair.c',
   'queue.c',
+  'queue_sync.c',
   'quirks.c',
   'resolve.c',
   'retry.c',
+  'saved_fence.c',
   'scan.c',
   'settings.c',
   'start.c',
   'steps.c',
-  'transport.c',
-  'watch.c')
+  'transport.c')
 host_sources += files('transport/tcp.c', 'transport/tcp_io.c', 'transport/tcp_scratch.c')
 host_deps = [auth_dep, tcp_dep]
 

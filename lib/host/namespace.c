@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host/bequest.h"
 #include "host/controller.h"
-#include "host/lane.h"
+#include "host/io_qpair.h"
+#include "host/saved_fence.h"
 
 static struct heddle_namespace *find_active(struct heddle_controller *controller, uint32_t lowest_id)
 {
@@ -29,17 +29,16 @@ static void post_event(struct heddle_namespace *ns, struct host_event *slot, enu
 	host_event_post(slot, (struct heddle_event){ .type = type, .controller = ns->controller, .ns = ns });
 }
 
-static bool is_same(const struct heddle_namespace *ns, const struct host_sighting *sighting)
+static bool is_same(const struct heddle_namespace *ns, const struct host_ns_info *found)
 {
-	return ns->id == sighting->id &&
-	       memcmp(&ns->identity, &sighting->identity, sizeof(ns->identity)) == 0;
+	return ns->id == found->id && memcmp(&ns->identity, &found->identity, sizeof(ns->identity)) == 0;
 }
 
 static bool seen_by_other_live_path(const struct heddle_namespace *ns, const struct host_path *except)
 {
 	list_for_each(struct host_path, path, &ns->controller->paths, link) {
 		if (path != except && path->state == HOST_PATH_LIVE && !path->removing &&
-		    ns->access[path->slot] != HEDDLE_ANA_ABSENT)
+		    ns->ana_state[path->slot] != HEDDLE_ANA_ABSENT)
 			return true;
 	}
 	return false;
@@ -49,7 +48,7 @@ static void remove_namespace(struct heddle_namespace *ns)
 {
 	ns->flags |= HEDDLE_NAMESPACE_REMOVED;
 	for (size_t i = 0; i < HOST_MAX_PATHS; i++)
-		ns->access[i] = HEDDLE_ANA_ABSENT;
+		ns->ana_state[i] = HEDDLE_ANA_ABSENT;
 	post_event(ns, &ns->removed_event, HEDDLE_EVENT_NAMESPACE_REMOVED);
 }
 
@@ -66,13 +65,13 @@ void host_namespace_fence(struct heddle_namespace *ns, const struct host_fence *
 void host_namespaces_rescan(struct heddle_controller *controller)
 {
 	list_for_each(struct host_path, path, &controller->paths, link) {
-		path->scan_wanted = true;
+		path->needs_scan = true;
 		host_path_wake(path);
 	}
 }
 
 /* Removes those that no path leads to. Returns whether there were any. */
-static bool sweep(struct heddle_controller *controller)
+static bool remove_unreachable(struct heddle_controller *controller)
 {
 	bool any = false;
 
@@ -80,7 +79,7 @@ static bool sweep(struct heddle_controller *controller)
 		bool seen = host_namespace_is_removed(ns);
 
 		for (size_t i = 0; i < HOST_MAX_PATHS && !seen; i++)
-			seen = ns->access[i] != HEDDLE_ANA_ABSENT;
+			seen = ns->ana_state[i] != HEDDLE_ANA_ABSENT;
 		if (!seen) {
 			remove_namespace(ns);
 			any = true;
@@ -90,15 +89,15 @@ static bool sweep(struct heddle_controller *controller)
 }
 
 /* The handle for a new namespace: the one it had before, or a new one. It is still marked as removed. */
-static struct heddle_namespace *make_handle(struct heddle_controller *controller,
-					    const struct host_sighting *sighting)
+static struct heddle_namespace *get_handle(struct heddle_controller *controller,
+					   const struct host_ns_info *found)
 {
 	struct list *position = &controller->namespaces;
 
 	list_for_each(struct heddle_namespace, ns, &controller->namespaces, link) {
-		if (is_same(ns, sighting) && host_has_identifier(&ns->identity))
+		if (is_same(ns, found) && host_has_identifier(&ns->identity))
 			return ns;
-		if (ns->id > sighting->id) {
+		if (ns->id > found->id) {
 			position = &ns->link;
 			break;
 		}
@@ -108,47 +107,47 @@ static struct heddle_namespace *make_handle(struct heddle_controller *controller
 
 	if (new) {
 		new->controller = controller;
-		new->id = sighting->id;
-		new->identity = sighting->identity;
+		new->id = found->id;
+		new->identity = found->identity;
 		new->flags = HEDDLE_NAMESPACE_REMOVED;
 		pthread_mutex_init(&new->fence_lock, NULL);
-		host_bequests_inherit(new);
+		host_fences_inherit(new);
 		list_append(position, &new->link);
 	}
 	return new;
 }
 
 static void refresh(struct heddle_namespace *ns, const struct host_path *path,
-		    const struct host_sighting *sighting)
+		    const struct host_ns_info *found)
 {
 	bool added = host_namespace_is_removed(ns);
-	bool changed = ns->capacity != sighting->capacity || ns->flags != sighting->flags;
+	bool changed = ns->capacity != found->capacity || ns->flags != found->flags;
 	uint32_t max_transfer = path->limits.max_transfer;
 
 	list_for_each(struct host_path, other, &ns->controller->paths, link) {
 		if (other->state == HOST_PATH_LIVE)
 			max_transfer = MIN(max_transfer, other->limits.max_transfer);
 	}
-	ns->capacity = sighting->capacity;
+	ns->capacity = found->capacity;
 	ns->max_transfer = max_transfer;
-	ns->max_compare_and_write = MIN(sighting->max_compare_and_write, max_transfer);
-	ns->boundary_blocks = sighting->boundary_blocks;
-	ns->max_copy_blocks = sighting->max_copy_blocks;
-	ns->physical_block_size = sighting->physical_block_size;
-	ns->groups[path->slot] = sighting->group;
-	ns->access[path->slot] = sighting->access;
-	ns->flags = sighting->flags;
+	ns->max_compare_and_write = MIN(found->max_compare_and_write, max_transfer);
+	ns->boundary_blocks = found->boundary_blocks;
+	ns->max_copy_blocks = found->max_copy_blocks;
+	ns->physical_block_size = found->physical_block_size;
+	ns->groups[path->slot] = found->group;
+	ns->ana_state[path->slot] = found->ana_state;
+	ns->flags = found->flags;
 	if (added)
 		post_event(ns, &ns->added_event, HEDDLE_EVENT_NAMESPACE_ADDED);
 	else if (changed)
 		post_event(ns, &ns->changed_event, HEDDLE_EVENT_NAMESPACE_CHANGED);
 }
 
-static int take_in(struct host_path *path, const struct host_sighting *sighting)
+static int add_or_update(struct host_path *path, const struct host_ns_info *found)
 {
-	struct heddle_namespace *ns = find_exact(path->controller, sighting->id);
+	struct heddle_namespace *ns = find_exact(path->controller, found->id);
 
-	if (ns && !is_same(ns, sighting)) {
+	if (ns && !is_same(ns, found)) {
 		/* The other paths have yet to hear of the change, or this one is wrong. It waits. */
 		if (seen_by_other_live_path(ns, path))
 			return 0;
@@ -156,26 +155,26 @@ static int take_in(struct host_path *path, const struct host_sighting *sighting)
 		ns = NULL;
 	}
 	if (!ns)
-		ns = make_handle(path->controller, sighting);
+		ns = get_handle(path->controller, found);
 	if (!ns)
 		return -ENOMEM;
-	refresh(ns, path, sighting);
+	refresh(ns, path, found);
 	return 0;
 }
 
-static int check_agreement(struct host_path *path, const struct host_sighting *sighting, struct error *error)
+static int check_consistency(struct host_path *path, const struct host_ns_info *found, struct error *error)
 {
 	list_for_each(struct heddle_namespace, ns, &path->controller->namespaces, link) {
-		if (host_namespace_is_removed(ns) || is_same(ns, sighting))
+		if (host_namespace_is_removed(ns) || is_same(ns, found))
 			continue;
 
 		bool renumbered = host_has_identifier(&ns->identity) &&
-				  memcmp(&ns->identity, &sighting->identity, sizeof(ns->identity)) == 0;
+				  memcmp(&ns->identity, &found->identity, sizeof(ns->identity)) == 0;
 
-		if ((ns->id != sighting->id && !renumbered) ||
+		if ((ns->id != found->id && !renumbered) ||
 		    (!path->adding && !seen_by_other_live_path(ns, path)))
 			continue;
-		if (ns->identity.private_to != sighting->identity.private_to)
+		if (ns->identity.private_to != found->identity.private_to)
 			return error_set(
 				error, -EXDEV,
 				"namespace %u is private to one controller (NMIC): attach this one as "
@@ -191,37 +190,37 @@ static int check_agreement(struct host_path *path, const struct host_sighting *s
 }
 
 /* Withdraws the path from the namespaces that its scan did not find. Returns whether there were any. */
-static bool withdraw(struct host_path *path, const struct host_sighting *sightings, size_t count)
+static bool clear_missing(struct host_path *path, const struct host_ns_info *namespaces, size_t count)
 {
 	bool any = false;
 	size_t i = 0;
 
 	list_for_each(struct heddle_namespace, ns, &path->controller->namespaces, link) {
-		while (i < count && sightings[i].id < ns->id)
+		while (i < count && namespaces[i].id < ns->id)
 			i++;
-		if (i == count || !is_same(ns, &sightings[i]))
-			any |= atomic_exchange(&ns->access[path->slot], HEDDLE_ANA_ABSENT) !=
+		if (i == count || !is_same(ns, &namespaces[i]))
+			any |= atomic_exchange(&ns->ana_state[path->slot], HEDDLE_ANA_ABSENT) !=
 			       HEDDLE_ANA_ABSENT;
 	}
 	return any;
 }
 
-int host_namespaces_update(struct host_path *path, const struct host_sighting *sightings, size_t count,
+int host_namespaces_update(struct host_path *path, const struct host_ns_info *namespaces, size_t count,
 			   struct error *error)
 {
 	struct heddle_controller *controller = path->controller;
 	int result = 0;
 
 	for (size_t i = 0; i < count && path->state != HOST_PATH_LIVE; i++) {
-		if (check_agreement(path, &sightings[i], error) < 0)
+		if (check_consistency(path, &namespaces[i], error) < 0)
 			return error->code;
 	}
 	/* The others may be waiting to take in what has replaced a namespace. */
-	if (withdraw(path, sightings, count) && controller->paths.next != controller->paths.previous)
+	if (clear_missing(path, namespaces, count) && controller->paths.next != controller->paths.previous)
 		host_namespaces_rescan(controller);
-	sweep(controller);
+	remove_unreachable(controller);
 	for (size_t i = 0; i < count && result == 0; i++)
-		result = take_in(path, &sightings[i]);
+		result = add_or_update(path, &namespaces[i]);
 	host_queues_notify(controller);
 	return result < 0 ? error_set(error, result, "no memory for a namespace") : 0;
 }
@@ -230,10 +229,10 @@ void host_namespaces_forget_path(struct host_path *path)
 {
 	struct heddle_controller *controller = path->controller;
 
-	withdraw(path, NULL, 0);
+	clear_missing(path, NULL, 0);
 	/* Only a live path shows that a namespace is gone, rather than out of reach. */
 	list_for_each(struct host_path, other, &controller->paths, link) {
-		if (other->state == HOST_PATH_LIVE && !other->removing && sweep(controller))
+		if (other->state == HOST_PATH_LIVE && !other->removing && remove_unreachable(controller))
 			host_namespaces_rescan(controller);
 	}
 	host_queues_notify(controller);

@@ -26,7 +26,7 @@ static inline bool host_has_identifier(const struct host_namespace_identity *ide
 }
 
 /* What one path's scan found out about one namespace. */
-struct host_sighting {
+struct host_ns_info {
 	uint32_t id;
 	struct host_namespace_identity identity;
 	uint64_t capacity;
@@ -36,7 +36,7 @@ struct host_sighting {
 	uint32_t boundary_blocks;
 	uint32_t max_copy_blocks;
 	uint32_t group;
-	uint8_t access; /* enum heddle_ana_state */
+	uint8_t ana_state; /* enum heddle_ana_state */
 };
 
 /* The I/O path reads it with no lock, so what can change is atomic. It lives as long as its controller. */
@@ -49,8 +49,8 @@ struct heddle_namespace {
 	_Atomic uint32_t max_compare_and_write;
 	_Atomic uint32_t boundary_blocks; /* No read or write should cross a multiple; 0 if there is none. */
 	_Atomic uint32_t max_copy_blocks;
-	_Atomic uint64_t fenced_until;		/* A copy of fence.until. */
-	_Atomic uint8_t access[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
+	_Atomic uint64_t fenced_until;		   /* A copy of fence.until. */
+	_Atomic uint8_t ana_state[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
 	struct host_namespace_identity identity;
 
 	/* Of the writes that failed. The lock is taken only while the fence is up, and for a moment. */
@@ -77,7 +77,7 @@ void host_namespace_fence(struct heddle_namespace *ns, const struct host_fence *
 /* The rest needs the lock. */
 
 /* Takes in a whole scan, sorted by ID; or nothing, and fails, if a connecting path contradicts the others. */
-int host_namespaces_update(struct host_path *path, const struct host_sighting *sightings, size_t count,
+int host_namespaces_update(struct host_path *path, const struct host_ns_info *namespaces, size_t count,
 			   struct error *error);
 
 /* For a path that is lost or removed. */

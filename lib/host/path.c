@@ -8,7 +8,7 @@
 
 #include "host/authenticate.h"
 #include "host/controller.h"
-#include "host/lane.h"
+#include "host/io_qpair.h"
 #include "util/text.h"
 
 _Static_assert(NVME_TRANSPORT_TEXT_SIZE == HEDDLE_TRANSPORT_SIZE, "size of a transport string");
@@ -37,9 +37,9 @@ void host_path_name_error(const struct nvme_transport_id *id, struct error *erro
 		     nvme_address_format(&id->address, address));
 }
 
-static void say_farewell(struct host_notice *notice)
+static void free_path(struct host_work *work)
 {
-	host_path_free(container_of(notice, struct host_path, farewell));
+	host_path_free(container_of(work, struct host_path, free_work));
 }
 
 int host_path_create(struct heddle_controller *controller, const struct host_settings *settings,
@@ -67,9 +67,9 @@ int host_path_create(struct heddle_controller *controller, const struct host_set
 	new->settings = *settings;
 	new->settings.endpoint.host_nqn = controller->info.host_nqn;
 	new->down_since = NEVER;
-	new->farewell.run = say_farewell;
+	new->free_work.run = free_path;
 	nvme_transport_id_format(new->name, id);
-	list_init(&new->lanes);
+	list_init(&new->qpairs);
 	list_init(&new->admin_backlog);
 	list_init(&new->admin.sent);
 	new->adding = host_operation_create(done, user);
@@ -112,7 +112,7 @@ void host_path_remove(struct host_path *path)
 
 static void post_event(struct host_path *path, struct host_event *slot, enum heddle_event_type type)
 {
-	if (host_path_is_member(path))
+	if (host_path_is_attached(path))
 		host_event_post(
 			slot, (struct heddle_event){
 				      .type = type,
@@ -149,10 +149,10 @@ void host_path_fail(struct host_path *path, int code, const char *format, ...)
 		path->removing = true;
 	}
 	path->resetting = false;
-	path->hopeless = code == -ENODEV;
+	path->device_gone = code == -ENODEV;
 	path->state = HOST_PATH_CLOSING;
 	path->steps.next = NULL;
-	host_lanes_revoke(path, HOST_REVOKED_NOW);
+	host_io_qpairs_stop(path, HOST_STOP_NOW);
 	path->due = 0;
 }
 
@@ -160,7 +160,7 @@ void host_path_go_live(struct host_path *path)
 {
 	struct heddle_controller *controller = path->controller;
 
-	if (path->adding && host_lanes_add_path(path) < 0) {
+	if (path->adding && host_io_qpairs_add_path(path) < 0) {
 		host_path_fail(path, -ENOMEM, "out of memory");
 		return;
 	}
@@ -193,21 +193,21 @@ static uint64_t lost_at(const struct host_path *path)
 
 static void begin_attempt(struct host_path *path)
 {
-	struct host_queue_settings settings = { .depth = NVME_ADMIN_QUEUE_SIZE - 1,
+	struct host_qpair_settings settings = { .depth = NVME_ADMIN_QUEUE_SIZE - 1,
 						.wake_fd = path->controller->context->wake_fd };
 	struct error error;
 
 	path->state = HOST_PATH_OPENING;
 	path->deadline = host_path_now(path) + path->settings.connect_timeout + path->endpoint->reset_timeout;
 	path->keep_alive.answered_at = NEVER;
-	if (host_channel_open(&path->admin, path, &settings, &error) < 0)
+	if (host_qpair_open(&path->admin, path, &settings, &error) < 0)
 		host_path_fail(path, error.code, "%s", error.message);
 }
 
 static void continue_opening(struct host_path *path)
 {
 	struct error error;
-	int result = host_channel_connect(&path->admin, path, &error);
+	int result = host_qpair_connect(&path->admin, path, &error);
 
 	if (result == 0) {
 		path->state = HOST_PATH_STARTING;
@@ -220,10 +220,10 @@ static void continue_opening(struct host_path *path)
 
 static void continue_closing(struct host_path *path)
 {
-	if (host_channel_close(&path->admin) == HOST_CLOSE_PENDING)
+	if (host_qpair_close(&path->admin) == HOST_CLOSE_PENDING)
 		return;
-	host_admin_abandon(path);
-	host_channel_release(&path->admin);
+	host_admin_fail_all(path);
+	host_qpair_release(&path->admin);
 	host_scan_free(path);
 
 	uint64_t delay = path->settings.reconnect_delay ? path->settings.reconnect_delay
@@ -241,7 +241,7 @@ static void continue_waiting(struct host_path *path)
 {
 	uint64_t now = host_path_now(path);
 
-	if (path->hopeless || now >= lost_at(path)) {
+	if (path->device_gone || now >= lost_at(path)) {
 		path->state = HOST_PATH_LOST;
 		post_event(path, &path->lost_event, HEDDLE_EVENT_PATH_LOST);
 		host_namespaces_forget_path(path);
@@ -257,7 +257,7 @@ static void begin_reset(struct host_path *path)
 		path->state = HOST_PATH_WAITING;
 	path->reset_wanted = false;
 	path->resetting = true;
-	path->hopeless = false;
+	path->device_gone = false;
 	path->down_since = host_path_now(path);
 	path->deadline = 0;
 }
@@ -268,7 +268,7 @@ static void begin_removal(struct host_path *path)
 	path->reset_wanted = false;
 	path->deadline = host_path_now(path) + REMOVAL_TIME;
 	if (path->state == HOST_PATH_LIVE)
-		host_lanes_revoke(path, HOST_REVOKED_WHEN_DRAINED);
+		host_io_qpairs_stop(path, HOST_STOP_WHEN_DRAINED);
 	else if (path->state == HOST_PATH_WAITING && path->adding && !path->adding_error.code)
 		error_format(&path->adding_error, -ECANCELED, "connecting to %s was cancelled", path->name);
 	else
@@ -279,15 +279,15 @@ static void begin_removal(struct host_path *path)
 static void choose_steps(struct host_path *path)
 {
 	if (path->leaving) {
-		if (!host_lanes_are_closed(path))
+		if (!host_io_qpairs_are_closed(path))
 			return;
 		path->deadline = host_path_now(path) + REMOVAL_TIME;
 		host_shut_down(path);
 	} else if (path->keys_wanted) {
 		host_keys_prove(path);
-	} else if (path->scan_wanted) {
+	} else if (path->needs_scan) {
 		host_scan_namespaces(path);
-	} else if (path->ana_wanted) {
+	} else if (path->needs_ana_log) {
 		host_scan_ana(path);
 	}
 }
@@ -316,8 +316,8 @@ static uint64_t arm_admin(struct host_path *path)
 	if (host_path_is_open(path))
 		due = host_min(due, host_admin_flush(path));
 	if (path->admin.queue)
-		due = host_min(due, host_channel_arm(&path->admin, path->controller->context->epoll_fd, path,
-						     host_path_now(path)));
+		due = host_min(due, host_qpair_arm(&path->admin, path->controller->context->epoll_fd, path,
+						   host_path_now(path)));
 	if (path->state == HOST_PATH_CLOSING || path->state == HOST_PATH_LOST ||
 	    (path->leaving && !path->admin.queue))
 		return due;
@@ -325,18 +325,18 @@ static uint64_t arm_admin(struct host_path *path)
 }
 
 /* Tells the queues when waiting for this path becomes pointless, or sensible again. Returns the next time. */
-static uint64_t update_hope(struct host_path *path)
+static uint64_t update_may_reconnect(struct host_path *path)
 {
 	uint64_t until =
 		path->resetting ? NEVER : host_later(path->down_since, path->settings.fast_fail_timeout);
-	bool hopeful = !path->removing && !path->hopeless && path->state != HOST_PATH_LOST &&
-		       host_path_now(path) < until;
+	bool may_reconnect = !path->removing && !path->device_gone && path->state != HOST_PATH_LOST &&
+			     host_path_now(path) < until;
 
-	if (hopeful != path->hopeful) {
-		path->hopeful = hopeful;
+	if (may_reconnect != path->may_reconnect) {
+		path->may_reconnect = may_reconnect;
 		host_queues_notify(path->controller);
 	}
-	return hopeful ? until : NEVER;
+	return may_reconnect ? until : NEVER;
 }
 
 static void finish_removal(struct host_path *path)
@@ -345,7 +345,7 @@ static void finish_removal(struct host_path *path)
 
 	host_namespaces_forget_path(path);
 	list_remove(&path->link);
-	host_context_post(context, &path->farewell);
+	host_context_post(context, &path->free_work);
 	if (path->adding)
 		host_operation_end(context, path->adding, &path->adding_error);
 	path->adding = NULL;
@@ -356,7 +356,7 @@ void host_path_service(struct host_path *path)
 	path->due = NEVER;
 	if (path->removing && !path->leaving)
 		begin_removal(path);
-	host_lanes_report(path);
+	host_io_qpairs_check(path);
 	if (path->reset_wanted)
 		begin_reset(path);
 	if (host_path_is_open(path))
@@ -371,13 +371,13 @@ void host_path_service(struct host_path *path)
 		continue_opening(path);
 	check_deadline(path);
 
-	uint64_t due = host_lanes_service(path);
+	uint64_t due = host_io_qpairs_service(path);
 
 	due = host_min(due, arm_admin(path));
-	due = host_min(due, update_hope(path));
+	due = host_min(due, update_may_reconnect(path));
 	path->due = host_min(path->due, due);
 	if (path->leaving && !path->admin.queue && path->state != HOST_PATH_CLOSING &&
-	    list_is_empty(&path->lanes))
+	    list_is_empty(&path->qpairs))
 		finish_removal(path);
 }
 
@@ -391,7 +391,7 @@ int host_path_describe(const struct host_path *path, const struct heddle_namespa
 	};
 	struct heddle_path_info known = {
 		.state = path->adding ? HEDDLE_PATH_CONNECTING : states[path->state],
-		.ana_state = ns ? atomic_load(&ns->access[path->slot]) : HEDDLE_ANA_ABSENT,
+		.ana_state = ns ? atomic_load(&ns->ana_state[path->slot]) : HEDDLE_ANA_ABSENT,
 		.controller_id = path->controller_id,
 		.keep_alive_ms = (uint32_t)(path->keep_alive.granted / MILLISECOND),
 		.reconnects = path->reconnects,

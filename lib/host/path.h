@@ -1,8 +1,8 @@
 /* A path: one NVMe controller of the subsystem, through all of its reconnects. Under the context's lock. */
 #pragma once
 
-#include "host/channel.h"
 #include "host/event.h"
+#include "host/qpair.h"
 #include "host/settings.h"
 #include "util/uuid.h"
 
@@ -33,7 +33,7 @@ struct host_steps {
 	} data;
 };
 
-/* What steers the splitting and retrying of I/O. Each lane has a copy. */
+/* What steers the splitting and retrying of I/O. Each qpair has a copy. */
 struct host_limits {
 	uint32_t max_transfer;
 	uint64_t max_write_zeroes; /* In bytes. */
@@ -59,8 +59,8 @@ struct host_path {
 	struct host_settings settings;
 	char name[HEDDLE_TRANSPORT_SIZE];
 	unsigned int slot; /* Its index in the arrays of namespaces and queues. */
-	uint32_t order;
-	struct list lanes;
+	uint32_t path_id;
+	struct list qpairs;
 
 	enum host_path_state state;
 	uint64_t due;	     /* When it next needs service. */
@@ -70,8 +70,8 @@ struct host_path {
 	uint64_t shutdown_deadline; /* Of an SSD. */
 	unsigned int attempts;	    /* That failed in a row. */
 	uint32_t reconnects;
-	bool hopeful;  /* I/O should wait for it. */
-	bool hopeless; /* It will not be retried. */
+	bool may_reconnect; /* I/O should wait for it. */
+	bool device_gone;   /* It will not be retried. */
 	struct heddle_error last_error;
 	struct host_operation *adding; /* Until the first attempt has ended. */
 	struct error adding_error;
@@ -79,14 +79,14 @@ struct host_path {
 	/* Orders, from any thread. */
 	bool removing;
 	bool reset_wanted;
-	bool scan_wanted;
-	bool ana_wanted;
+	bool needs_scan;
+	bool needs_ana_log;
 	bool resetting;
 	bool leaving; /* The removal has begun. */
 	bool keys_wanted;
 	bool proves_keys;
 
-	struct host_channel admin;
+	struct host_qpair admin;
 	struct list admin_backlog;
 	struct host_steps steps;
 	struct host_keep_alive keep_alive;
@@ -101,7 +101,7 @@ struct host_path {
 	struct nvme_identify_controller identify;
 
 	struct host_event up_event, down_event, lost_event;
-	struct host_notice farewell; /* Frees it, after its events. */
+	struct host_work free_work; /* Frees it, after its events. */
 };
 
 static inline bool host_path_is_fabrics(const struct host_path *path)
@@ -110,7 +110,7 @@ static inline bool host_path_is_fabrics(const struct host_path *path)
 }
 
 /* Whether it has been live, and has not been removed. */
-static inline bool host_path_is_member(const struct host_path *path)
+static inline bool host_path_is_attached(const struct host_path *path)
 {
 	return !path->adding && !path->removing;
 }
@@ -151,7 +151,7 @@ void host_path_fail(struct host_path *path, int code, const char *format, ...) P
 void host_admin_send(struct host_path *path, struct host_admin *admin);
 void host_admin_poll(struct host_path *path);
 uint64_t host_admin_flush(struct host_path *path); /* Returns when the oldest command times out. */
-void host_admin_abandon(struct host_path *path);   /* Fails every command, once the queue has closed. */
+void host_admin_fail_all(struct host_path *path);  /* Fails every command, once the queue has closed. */
 struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length);
 
 /* steps.c. Each makes a step, then calls `next`. With a `name`, an error status fails the path instead. */

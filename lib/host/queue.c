@@ -13,7 +13,7 @@
 
 void host_queue_notify(struct heddle_queue *queue)
 {
-	atomic_store(&queue->attention, true);
+	atomic_store(&queue->needs_sync, true);
 	eventfd_write(queue->wake_fd, 1);
 }
 
@@ -35,28 +35,28 @@ static struct heddle_queue *allocate(struct heddle_controller *controller,
 		return NULL;
 	queue->controller = controller;
 	queue->references = 1;
-	queue->review_at = NEVER;
+	queue->requeue_at = NEVER;
 	queue->depth = depth;
 	/* Compare and Write needs two. */
 	queue->commands = options->commands ? MAX(options->commands, 2) : MAX(depth, FEWEST_DEFAULT_COMMANDS);
 	queue->commands = MIN(queue->commands, MAX_COMMANDS);
 	list_init(&queue->free);
 	list_init(&queue->waiting);
-	list_init(&queue->held);
+	list_init(&queue->requeued);
 	list_init(&queue->done);
 	for (uint32_t i = 0; i < depth; i++)
 		list_append(&queue->free, &queue->ios[i].link);
 	return queue;
 }
 
-/* Gives up the application's reference. The service thread closes the lanes, and frees it with the last. */
+/* Gives up the application's reference. The service thread closes the qpairs, and frees it with the last. */
 static void detach(struct heddle_queue *queue)
 {
 	queue->destroyed = true;
 	host_queue_sync_locked(queue);
 	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
-		if (queue->lanes[slot])
-			host_path_wake(queue->lanes[slot]->path);
+		if (queue->qpairs[slot])
+			host_path_wake(queue->qpairs[slot]->path);
 	}
 	if (list_is_linked(&queue->link)) {
 		list_remove(&queue->link);
@@ -70,10 +70,10 @@ static void detach(struct heddle_queue *queue)
 static bool is_connecting(const struct heddle_queue *queue)
 {
 	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
-		const struct host_lane *lane = queue->lanes[slot];
+		const struct host_io_qpair *qpair = queue->qpairs[slot];
 
-		if (lane && lane->path->state == HOST_PATH_LIVE && !lane->path->removing &&
-		    lane->state != HOST_LANE_READY && !host_lane_is_refused(lane))
+		if (qpair && qpair->path->state == HOST_PATH_LIVE && !qpair->path->removing &&
+		    qpair->state != HOST_QPAIR_CONNECTED && !host_io_qpair_has_failed(qpair))
 			return true;
 	}
 	return false;
@@ -91,12 +91,12 @@ static int attach(struct heddle_queue *queue, bool wait, struct error *error)
 				 controller->info.subsystem_nqn, limit);
 	list_append(&controller->queues, &queue->link);
 	controller->queue_count++;
-	if (host_lanes_add_queue(queue) < 0)
+	if (host_io_qpairs_add_queue(queue) < 0)
 		return error_set(error, -ENOMEM, "no memory for a queue");
 	while (wait && is_connecting(queue))
 		host_context_wait(controller->context);
 	host_queue_sync_locked(queue);
-	return wait && !queue->hopeful ? host_controller_explain(controller, error) : 0;
+	return wait && !queue->expects_path ? host_controller_no_path_error(controller, error) : 0;
 }
 
 int heddle_queue_create(struct heddle_controller *controller, const struct heddle_queue_options *options,
@@ -176,9 +176,9 @@ int heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_qu
 {
 	struct heddle_queue_counters known = queue->counters;
 
-	for (uint32_t i = 0; i < queue->lane_count; i++) {
-		known.posts += queue->usable[i]->channel.queue->posts;
-		known.zerocopy_posts += queue->usable[i]->channel.queue->zerocopy_posts;
+	for (uint32_t i = 0; i < queue->active_count; i++) {
+		known.posts += queue->active[i]->base.queue->posts;
+		known.zerocopy_posts += queue->active[i]->base.queue->zerocopy_posts;
 	}
 	return sized_export(counters, &known, sizeof(known), HOST_LEAST_QUEUE_COUNTERS);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "host/controller.h"
-#include "host/lane.h"
+#include "host/io_qpair.h"
 #include "host/quirks.h"
 #include "nvme/log.h"
 #include "nvme/registers.h"
@@ -20,7 +20,7 @@ struct host_scan {
 	uint32_t last_id;
 	uint32_t listed;
 
-	struct host_sighting *sightings;
+	struct host_ns_info *namespaces;
 	size_t count;
 	size_t capacity;
 
@@ -34,7 +34,7 @@ void host_scan_free(struct host_path *path)
 {
 	if (!path->scan)
 		return;
-	free(path->scan->sightings);
+	free(path->scan->namespaces);
 	free(path->scan->ana_log);
 	free(path->scan);
 	path->scan = NULL;
@@ -49,7 +49,7 @@ static int compare_ids(const void *key, const void *member)
 }
 
 /* The state of the group that lists the namespace, or else of the group that the namespace named. */
-static uint8_t find_access(const struct host_scan *scan, uint32_t id, uint32_t group_id)
+static uint8_t find_ana_state(const struct host_scan *scan, uint32_t id, uint32_t group_id)
 {
 	size_t offset = sizeof(struct nvme_log_ana);
 	uint8_t state = HEDDLE_ANA_CHANGE;
@@ -74,10 +74,11 @@ static uint8_t find_access(const struct host_scan *scan, uint32_t id, uint32_t g
 static void finish_ana(struct host_path *path)
 {
 	list_for_each(struct heddle_namespace, ns, &path->controller->namespaces, link) {
-		if (ns->access[path->slot] != HEDDLE_ANA_ABSENT)
-			ns->access[path->slot] =
-				path->scan->ana_log ? find_access(path->scan, ns->id, ns->groups[path->slot])
-						    : HEDDLE_ANA_OPTIMIZED;
+		if (ns->ana_state[path->slot] != HEDDLE_ANA_ABSENT)
+			ns->ana_state[path->slot] =
+				path->scan->ana_log
+					? find_ana_state(path->scan, ns->id, ns->groups[path->slot])
+					: HEDDLE_ANA_OPTIMIZED;
 	}
 	host_queues_notify(path->controller);
 	host_scan_free(path);
@@ -93,13 +94,13 @@ static void finish(struct host_path *path)
 		return;
 	}
 	for (size_t i = 0; i < scan->count; i++) {
-		struct host_sighting *sighting = &scan->sightings[i];
+		struct host_ns_info *found = &scan->namespaces[i];
 
-		sighting->access = scan->ana_log ? find_access(scan, sighting->id, sighting->group)
-						 : HEDDLE_ANA_OPTIMIZED;
+		found->ana_state =
+			scan->ana_log ? find_ana_state(scan, found->id, found->group) : HEDDLE_ANA_OPTIMIZED;
 	}
 
-	int result = host_namespaces_update(path, scan->sightings, scan->count, &error);
+	int result = host_namespaces_update(path, scan->namespaces, scan->count, &error);
 
 	host_scan_free(path);
 	if (result < 0)
@@ -119,7 +120,7 @@ static void read_ana_log(struct host_path *path)
 	uint64_t size = groups_size + (uint64_t)namespaces * sizeof(le32);
 	uint64_t limit = MIN(path->limits.max_transfer, HOST_ARENA_SIZE);
 
-	path->ana_wanted = false;
+	path->needs_ana_log = false;
 	if (!(identify->cmic & NVME_CMIC_ANA)) {
 		finish(path);
 		return;
@@ -138,9 +139,9 @@ static void read_ana_log(struct host_path *path)
 		  finish);
 }
 
-static void keep_sighting(struct host_path *path)
+static void keep_namespace(struct host_path *path)
 {
-	struct host_namespace_identity *identity = &path->scan->sightings[path->scan->count++].identity;
+	struct host_namespace_identity *identity = &path->scan->namespaces[path->scan->count++].identity;
 
 	if (!host_has_identifier(identity))
 		memcpy(identity->serial, path->identify.sn, sizeof(identity->serial));
@@ -171,12 +172,12 @@ static bool read_descriptors(struct host_namespace_identity *identity, const uin
 static void descriptors_read(struct host_path *path)
 {
 	enum nvme_status status = nvme_status_code(path->steps.admin.status);
-	struct host_namespace_identity *identity = &path->scan->sightings[path->scan->count].identity;
+	struct host_namespace_identity *identity = &path->scan->namespaces[path->scan->count].identity;
 
 	/* Invalid Field means that there is no list. No other error may change an identity. */
 	if (status == NVME_STATUS_INVALID_FIELD ||
 	    (status == NVME_STATUS_SUCCESS && read_descriptors(identity, path->steps.data.bytes)))
-		keep_sighting(path);
+		keep_namespace(path);
 	else if (status == NVME_STATUS_SUCCESS || status == NVME_STATUS_INVALID_NAMESPACE)
 		identify_next(path);
 	else
@@ -226,7 +227,7 @@ static uint32_t read_boundary(const struct host_path *path, const struct nvme_id
 }
 
 /* Returns false for a namespace that is inactive, or whose format makes no sense. */
-static bool read_namespace(struct host_sighting *sighting, const struct host_path *path)
+static bool read_namespace(struct host_ns_info *found, const struct host_path *path)
 {
 	const struct nvme_identify_namespace *data = &path->steps.data.ns;
 	const struct nvme_lba_format *format = nvme_current_lba_format(data);
@@ -239,7 +240,7 @@ static bool read_namespace(struct host_sighting *sighting, const struct host_pat
 	if (shift < SMALLEST_BLOCK_SHIFT || shift > LARGEST_BLOCK_SHIFT ||
 	    (1U << shift) > path->limits.max_transfer || blocks == 0 || blocks > UINT64_MAX >> shift)
 		return false;
-	*sighting = (struct host_sighting){
+	*found = (struct host_ns_info){
 		.id = path->scan->last_id,
 		.identity = { .block_shift = shift, .metadata_size = from_le16(format->ms) },
 		.capacity = blocks << shift,
@@ -249,12 +250,12 @@ static bool read_namespace(struct host_sighting *sighting, const struct host_pat
 		.max_copy_blocks = host_min(from_le16(data->mssrl), from_le32(data->mcl)),
 		.group = from_le32(data->anagrpid),
 	};
-	if (sighting->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
-		sighting->max_compare_and_write = host_min(atomic_blocks << shift, HOST_BOUNCE_SIZE);
-	if (!host_path_is_fabrics(path) && !(sighting->flags & HEDDLE_NAMESPACE_SHARED))
-		sighting->identity.private_to = path->controller_id + 1U;
-	memcpy(sighting->identity.nguid, data->nguid, sizeof(data->nguid));
-	memcpy(sighting->identity.eui64, data->eui64, sizeof(data->eui64));
+	if (found->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
+		found->max_compare_and_write = host_min(atomic_blocks << shift, HOST_BOUNCE_SIZE);
+	if (!host_path_is_fabrics(path) && !(found->flags & HEDDLE_NAMESPACE_SHARED))
+		found->identity.private_to = path->controller_id + 1U;
+	memcpy(found->identity.nguid, data->nguid, sizeof(data->nguid));
+	memcpy(found->identity.eui64, data->eui64, sizeof(data->eui64));
 	return true;
 }
 
@@ -266,14 +267,14 @@ static void namespace_identified(struct host_path *path)
 	if (status != NVME_STATUS_SUCCESS && status != NVME_STATUS_INVALID_NAMESPACE)
 		host_path_fail(path, -EIO, "Identify Namespace %u failed: %s", scan->last_id,
 			       nvme_status_name(status));
-	else if (status != NVME_STATUS_SUCCESS || !read_namespace(&scan->sightings[scan->count], path))
+	else if (status != NVME_STATUS_SUCCESS || !read_namespace(&scan->namespaces[scan->count], path))
 		identify_next(path);
 	else if (path->version >= NVME_VERSION(1, 3, 0) &&
 		 !(path->endpoint->quirks & HOST_QUIRK_NO_DESCRIPTOR_LIST))
 		host_step_identify(path, NULL, NVME_CNS_NAMESPACE_DESCRIPTORS, scan->last_id,
 				   &path->steps.data, descriptors_read);
 	else
-		keep_sighting(path);
+		keep_namespace(path);
 }
 
 static void list_more(struct host_path *path)
@@ -297,11 +298,11 @@ static bool make_room(struct host_scan *scan)
 		return true;
 
 	size_t capacity = 2 * scan->capacity + 8;
-	struct host_sighting *sightings = reallocarray(scan->sightings, capacity, sizeof(*sightings));
+	struct host_ns_info *namespaces = reallocarray(scan->namespaces, capacity, sizeof(*namespaces));
 
-	if (!sightings)
+	if (!namespaces)
 		return false;
-	scan->sightings = sightings;
+	scan->namespaces = namespaces;
 	scan->capacity = capacity;
 	return true;
 }
@@ -347,7 +348,7 @@ void host_scan_namespaces(struct host_path *path)
 {
 	struct iovec data = { &path->steps.data, sizeof(struct nvme_log_changed_namespaces) };
 
-	path->scan_wanted = false;
+	path->needs_scan = false;
 	if (!begin(path))
 		return;
 	/* A full scan has no use for this log, but reading it lets the event be raised again. */

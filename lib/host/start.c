@@ -156,7 +156,7 @@ static void read_names(const struct host_path *path, struct heddle_controller_in
 }
 
 /* Why two PCIe controllers cannot be ports of one SSD, or NULL. Some models all report the same NQN. */
-static const char *why_another_ssd(const struct host_path *path, const struct host_path *other)
+static const char *ssd_mismatch(const struct host_path *path, const struct host_path *other)
 {
 	const struct nvme_identify_controller *ours = &path->identify;
 	const struct nvme_identify_controller *theirs = &other->identify;
@@ -164,7 +164,7 @@ static const char *why_another_ssd(const struct host_path *path, const struct ho
 	if (memcmp(ours->sn, theirs->sn, sizeof(ours->sn)) != 0)
 		return "their serial numbers differ";
 	/* An SSD that was unplugged may come back at another address. */
-	if (other->hopeless)
+	if (other->device_gone)
 		return NULL;
 	if (!(ours->cmic & theirs->cmic & NVME_CMIC_MULTI_CONTROLLER))
 		return "they do not report a subsystem of several controllers (CMIC)";
@@ -182,7 +182,7 @@ static bool accept_pcie_path(struct host_path *path)
 		    (other->adding && other->removing))
 			continue;
 
-		const char *reason = why_another_ssd(path, other);
+		const char *reason = ssd_mismatch(path, other);
 
 		if (reason) {
 			host_path_fail(path, -EXDEV,

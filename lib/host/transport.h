@@ -24,7 +24,7 @@
 #include "util/iov.h"
 #include "util/list.h"
 
-#define HOST_QUEUE_WATCHES 2
+#define HOST_QUEUE_POLLFDS 2
 
 struct host_io;
 struct host_path;
@@ -86,7 +86,7 @@ struct host_endpoint_settings {
 	const char *host_nqn;
 };
 
-struct host_queue_settings {
+struct host_qpair_settings {
 	uint16_t id;		/* 0 for the admin queue. */
 	uint16_t controller_id; /* For I/O queues. */
 	uint32_t depth; /* The most commands that are wanted at once: one less than the queue's entries. */
@@ -94,7 +94,7 @@ struct host_queue_settings {
 };
 
 /* A transport embeds this, zeroed, in its own queue. */
-struct host_queue {
+struct host_transport_queue {
 	/* Set by the transport, at the latest when the queue is ready. */
 	uint32_t depth;		    /* At most what was asked for. */
 	struct host_domain *domain; /* If the device reaches only mapped memory. */
@@ -102,7 +102,7 @@ struct host_queue {
 	uint16_t abort_first_cid;   /* and by its command ID plus this. */
 
 	/* Set by arm(): what to sleep on. Unused entries have no events. No other queue uses these fds. */
-	struct pollfd watch[HOST_QUEUE_WATCHES];
+	struct pollfd pollfds[HOST_QUEUE_POLLFDS];
 
 	uint64_t posts; /* The transport counts its send calls, post calls or doorbell writes. */
 	uint64_t zerocopy_posts;
@@ -137,8 +137,8 @@ struct host_transport {
 	void (*close)(struct host_endpoint *endpoint);
 
 	/* Begins to make a queue. From here on nothing may block, and `error` need not name the path. */
-	int (*queue_open)(struct host_endpoint *endpoint, const struct host_queue_settings *settings,
-			  struct host_queue **queue, struct error *error);
+	int (*queue_open)(struct host_endpoint *endpoint, const struct host_qpair_settings *settings,
+			  struct host_transport_queue **queue, struct error *error);
 
 	/*
 	 * Goes on: 0 when the queue is ready for commands, -EINPROGRESS, or another error. It is called again
@@ -146,7 +146,7 @@ struct host_transport {
 	 * admin queue is ready when the controller is disabled and AQA, ASQ and ACQ are set: the core enables
 	 * it.
 	 */
-	int (*queue_connect)(struct host_queue *queue, struct error *error);
+	int (*queue_connect)(struct host_transport_queue *queue, struct error *error);
 
 	/*
 	 * Closes a queue in any state, and forgets its requests without completing them. While the device may
@@ -154,26 +154,26 @@ struct host_transport {
 	 * stops the device. An I/O queue with requests is closed only together with, or after, its admin
 	 * queue.
 	 */
-	enum host_close (*queue_close)(struct host_queue *queue);
+	enum host_close (*queue_close)(struct host_transport_queue *queue);
 
 	/* Queues a command; there are never more than `depth`. It cannot fail: report errors in poll(). */
-	void (*submit)(struct host_queue *queue, struct host_request *request);
+	void (*submit)(struct host_transport_queue *queue, struct host_request *request);
 
 	/* Sends what was submitted. No flush comes between the two commands of a fused pair. */
-	void (*flush)(struct host_queue *queue);
+	void (*flush)(struct host_transport_queue *queue);
 
 	/*
 	 * Goes on sending, and calls host_request_complete() for what is done. An error ends the path;
 	 * -ENODEV says that the device is gone for good, here and in queue_open() and queue_connect().
 	 */
-	int (*poll)(struct host_queue *queue, struct error *error);
+	int (*poll)(struct host_transport_queue *queue, struct error *error);
 
 	/*
 	 * Prepares to sleep, in any state: fills in `watch`, and asks for an interrupt. Returns for how many
 	 * nanoseconds at most: 0 if there is work now, or NEVER. It also clears what made the fds readable,
 	 * unless the next poll does. A fd may be closed only in queue_connect() and queue_close().
 	 */
-	uint64_t (*arm)(struct host_queue *queue);
+	uint64_t (*arm)(struct host_transport_queue *queue);
 
 	/*
 	 * With a domain: how many of the `length` bytes at `data` one command can carry with no copy, given
@@ -181,8 +181,8 @@ struct host_transport {
 	 * blocks, and bounces if nothing is left. A bounce buffer is mapped, contiguous and aligned to 4 KiB,
 	 * and is not asked about.
 	 */
-	uint32_t (*fit)(struct host_queue *queue, const struct nvme_command *command, struct iov_cursor data,
-			uint32_t length);
+	uint32_t (*fit)(struct host_transport_queue *queue, const struct nvme_command *command,
+			struct iov_cursor data, uint32_t length);
 
 	/*
 	 * PCIe only, and what tells the core that this is no fabric: reads or writes a register of 4 or 8
@@ -207,13 +207,13 @@ const struct host_transport *host_transport_find(enum nvme_trtype type, struct e
 uint32_t host_in_capsule_size(const struct nvme_identify_controller *identify);
 
 /* The outstanding request with a command ID that came from the device, or NULL. */
-static inline struct host_request *host_queue_find(const struct host_queue *queue, uint16_t cid)
+static inline struct host_request *host_request_find(const struct host_transport_queue *queue, uint16_t cid)
 {
 	return cid < queue->depth && queue->requests[cid].active ? &queue->requests[cid] : NULL;
 }
 
 /* Call it in poll(), once neither side will touch the request's data again. It calls nothing back. */
-static inline void host_request_complete(struct host_queue *queue, struct host_request *request,
+static inline void host_request_complete(struct host_transport_queue *queue, struct host_request *request,
 					 enum nvme_status status, uint64_t result)
 {
 	request->active = false;
@@ -225,7 +225,8 @@ static inline void host_request_complete(struct host_queue *queue, struct host_r
 }
 
 /* The mapping that holds `address`, or NULL. It is valid until the next call. Takes no lock. */
-static inline const struct host_mapping *host_queue_translate(struct host_queue *queue, const void *address)
+static inline const struct host_mapping *host_translate(struct host_transport_queue *queue,
+							const void *address)
 {
 	return host_memory_view_find(&queue->view, address);
 }
@@ -241,7 +242,7 @@ struct host_admin {
 
 	/* The core's. */
 	struct list link;
-	bool untimed;
+	bool no_timeout;
 };
 
 /*

@@ -155,8 +155,8 @@ static void free_queue(struct pcie_queue *queue)
 	free(queue);
 }
 
-static int open_queue(struct host_endpoint *base, const struct host_queue_settings *settings,
-		      struct host_queue **result, struct error *error)
+static int open_queue(struct host_endpoint *base, const struct host_qpair_settings *settings,
+		      struct host_transport_queue **result, struct error *error)
 {
 	struct pcie_queue *queue = malloc(sizeof(*queue));
 
@@ -208,7 +208,7 @@ static int connect_io_queue(struct pcie_queue *queue, struct error *error)
 	return result < 0 ? result : pcie_ring_create(queue->ring, error);
 }
 
-static int connect_queue(struct host_queue *base, struct error *error)
+static int connect_queue(struct host_transport_queue *base, struct error *error)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 	int result = queue->id == 0 ? connect_admin_queue(queue, error) : connect_io_queue(queue, error);
@@ -234,7 +234,7 @@ static bool stop_device(struct pcie_queue *admin)
 	return true;
 }
 
-static enum host_close close_queue(struct host_queue *base)
+static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 	const struct pcie_reset *reset = &queue->endpoint->reset;
@@ -246,7 +246,7 @@ static enum host_close close_queue(struct host_queue *base)
 	return reset->has_failed ? HOST_CLOSE_DONE : HOST_CLOSE_CONFIRMED;
 }
 
-static int poll_queue(struct host_queue *base, struct error *error)
+static int poll_queue(struct host_transport_queue *base, struct error *error)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 	int result = pcie_reap(queue, error);
@@ -260,15 +260,15 @@ static int poll_queue(struct host_queue *base, struct error *error)
 				      : result;
 }
 
-static uint64_t arm_queue(struct host_queue *base)
+static uint64_t arm_queue(struct host_transport_queue *base)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 
-	base->watch[1] = (struct pollfd){ .fd = queue->endpoint->device.request_fd,
-					  .events = queue->ready && queue->id == 0 ? POLLIN : 0 };
+	base->pollfds[1] = (struct pollfd){ .fd = queue->endpoint->device.request_fd,
+					    .events = queue->ready && queue->id == 0 ? POLLIN : 0 };
 	if (queue->ready)
 		return pcie_prepare_sleep(queue);
-	base->watch[0].events = 0;
+	base->pollfds[0].events = 0;
 	return queue->ring && queue->ring->admin_is_out ? NEVER : STATUS_POLL_INTERVAL;
 }
 

@@ -99,7 +99,7 @@ struct pcie_ring {
 };
 
 struct pcie_queue {
-	struct host_queue base;
+	struct host_transport_queue base;
 	struct pcie_endpoint *endpoint;
 	struct pcie_ring *ring; /* NULL until it has joined one. */
 	struct pcie_memory lists;
@@ -124,7 +124,7 @@ struct pcie_queue {
 	bool has_stopped; /* Of an admin queue: the reset that its closing needs is over. */
 };
 
-static inline struct pcie_queue *pcie_queue_of(struct host_queue *queue)
+static inline struct pcie_queue *pcie_queue_of(struct host_transport_queue *queue)
 {
 	return container_of(queue, struct pcie_queue, base);
 }
@@ -166,13 +166,13 @@ bool pcie_ring_leave(struct pcie_queue *queue); /* False while the device may st
 void pcie_rings_forget(struct pcie_endpoint *endpoint); /* Once the device has stopped. */
 
 /* pcie_io.c, for the queue's thread. */
-void pcie_submit(struct host_queue *base, struct host_request *request);
-void pcie_flush(struct host_queue *base);
+void pcie_submit(struct host_transport_queue *base, struct host_request *request);
+void pcie_flush(struct host_transport_queue *base);
 int pcie_reap(struct pcie_queue *queue, struct error *error);
 uint64_t pcie_prepare_sleep(struct pcie_queue *queue);
 
 /* pcie_data.c. The second sets the command's PSDT and DPTR; it fails if pcie_fit() no longer agrees. */
-uint32_t pcie_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
-		  uint32_t length);
+uint32_t pcie_fit(struct host_transport_queue *base, const struct nvme_command *command,
+		  struct iov_cursor data, uint32_t length);
 bool pcie_describe(struct pcie_queue *queue, const struct host_request *request,
 		   struct nvme_command *command);

@@ -6,7 +6,7 @@
 #define MAX_DESCRIPTORS (PCIE_LIST_SIZE / sizeof(struct nvme_sgl))
 
 struct walk {
-	struct host_queue *queue;
+	struct host_transport_queue *queue;
 	struct iov_cursor data;
 	uint32_t done;
 	uint32_t length;
@@ -32,7 +32,7 @@ static inline bool next_extent(struct walk *walk, struct extent *extent)
 		return false;
 
 	struct iovec piece = iov_next(&walk->data, walk->length - walk->done);
-	const struct host_mapping *mapping = host_queue_translate(walk->queue, piece.iov_base);
+	const struct host_mapping *mapping = host_translate(walk->queue, piece.iov_base);
 
 	if (!mapping)
 		return false;
@@ -101,8 +101,8 @@ static inline bool may_use_sgl(const struct pcie_queue *queue, const struct nvme
 		command->opcode == NVME_NVM_COMPARE);
 }
 
-uint32_t pcie_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
-		  uint32_t length)
+uint32_t pcie_fit(struct host_transport_queue *base, const struct nvme_command *command,
+		  struct iov_cursor data, uint32_t length)
 {
 	const struct pcie_queue *queue = pcie_queue_of(base);
 	struct walk walk = { .queue = base, .data = data, .length = length };

@@ -24,7 +24,7 @@ static inline bool is_stopped(const struct pcie_ring *ring)
 	return atomic_load_explicit(&ring->stopped, memory_order_relaxed);
 }
 
-void pcie_submit(struct host_queue *base, struct host_request *request)
+void pcie_submit(struct host_transport_queue *base, struct host_request *request)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 
@@ -83,7 +83,7 @@ static void post(struct pcie_queue *queue)
 	}
 }
 
-void pcie_flush(struct host_queue *base)
+void pcie_flush(struct host_transport_queue *base)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 
@@ -109,7 +109,7 @@ static void wake(struct pcie_queue *queue)
 static inline void complete(struct pcie_queue *queue, const struct nvme_completion *completion)
 {
 	struct host_request *request =
-		host_queue_find(&queue->base, from_le16(completion->cid) - queue->base.abort_first_cid);
+		host_request_find(&queue->base, from_le16(completion->cid) - queue->base.abort_first_cid);
 
 	if (unlikely(!request)) {
 		queue->ring->confused = true;
@@ -243,7 +243,7 @@ uint64_t pcie_prepare_sleep(struct pcie_queue *queue)
 	/* An idle queue is not woken for those with which it shares the ring. */
 	bool watches = queue->interrupt_fd >= 0 && (waits || !ring->shared);
 
-	queue->base.watch[0] = (struct pollfd){ .fd = queue->interrupt_fd, .events = watches ? POLLIN : 0 };
+	queue->base.pollfds[0] = (struct pollfd){ .fd = queue->interrupt_fd, .events = watches ? POLLIN : 0 };
 	if (watches)
 		eventfd_read(queue->interrupt_fd, &count);
 	if (!waits)

@@ -63,8 +63,8 @@ static int resolve_address(struct host_rdma_queue *queue, struct error *error)
 	return 0;
 }
 
-static int open_queue(struct host_endpoint *base, const struct host_queue_settings *settings,
-		      struct host_queue **queue, struct error *error)
+static int open_queue(struct host_endpoint *base, const struct host_qpair_settings *settings,
+		      struct host_transport_queue **queue, struct error *error)
 {
 	struct host_rdma_queue *new = calloc(1, sizeof(*new));
 
@@ -238,7 +238,7 @@ static void wait_to_retry(struct host_rdma_queue *queue)
 	};
 }
 
-static int connect_queue(struct host_queue *base, struct error *error)
+static int connect_queue(struct host_transport_queue *base, struct error *error)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
@@ -261,7 +261,7 @@ static int connect_queue(struct host_queue *base, struct error *error)
 }
 
 /* Once the queue pair is destroyed, neither the device nor the target can reach the requests' memory. */
-static enum host_close close_queue(struct host_queue *base)
+static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
@@ -283,14 +283,14 @@ static enum host_close close_queue(struct host_queue *base)
 	return result;
 }
 
-static uint64_t arm(struct host_queue *base)
+static uint64_t arm(struct host_transport_queue *base)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
-	struct pollfd *watch = base->watch;
+	struct pollfd *pollfds = base->pollfds;
 
-	watch[0] = watch[1] = (struct pollfd){ 0 };
+	pollfds[0] = pollfds[1] = (struct pollfd){ 0 };
 	if (queue->channel)
-		watch[0] = (struct pollfd){ .fd = queue->channel->fd, .events = POLLIN };
+		pollfds[0] = (struct pollfd){ .fd = queue->channel->fd, .events = POLLIN };
 	if (queue->state == HOST_RDMA_CONNECTING)
 		return NEVER;
 	if (queue->state != HOST_RDMA_READY) {
@@ -299,11 +299,11 @@ static uint64_t arm(struct host_queue *base)
 		return queue->deadline - MIN(now, queue->deadline);
 	}
 	host_rdma_post(queue);
-	watch[1] = (struct pollfd){ .fd = queue->cq.channel->fd, .events = POLLIN };
-	if (poll(watch, HOST_QUEUE_WATCHES, 0) > 0) {
-		if (watch[0].revents)
+	pollfds[1] = (struct pollfd){ .fd = queue->cq.channel->fd, .events = POLLIN };
+	if (poll(pollfds, HOST_QUEUE_POLLFDS, 0) > 0) {
+		if (pollfds[0].revents)
 			host_rdma_take_events(queue);
-		if (watch[1].revents)
+		if (pollfds[1].revents)
 			rdma_cq_take_wakeup(&queue->cq);
 	}
 	if (!rdma_cq_arm(&queue->cq))

@@ -54,7 +54,7 @@ enum host_rdma_state {
 };
 
 struct host_rdma_queue {
-	struct host_queue base;
+	struct host_transport_queue base;
 	struct ibv_qp *qp;
 	struct rdma_cq cq;
 	uint32_t in_capsule_size;
@@ -86,7 +86,7 @@ struct host_rdma_queue {
 
 	enum host_rdma_state state;
 	struct host_rdma_endpoint *endpoint;
-	struct host_queue_settings settings;
+	struct host_qpair_settings settings;
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
 	bool peer_closed;
@@ -141,12 +141,12 @@ void host_rdma_invalidate_window(struct host_rdma_queue *queue, uint16_t cid);
 /* rdma_io.c */
 int host_rdma_open_rings(struct host_rdma_queue *queue, struct error *error);
 void host_rdma_close_rings(struct host_rdma_queue *queue);
-uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
-		       uint32_t length);
-void host_rdma_submit(struct host_queue *base, struct host_request *request);
+uint32_t host_rdma_fit(struct host_transport_queue *base, const struct nvme_command *command,
+		       struct iov_cursor data, uint32_t length);
+void host_rdma_submit(struct host_transport_queue *base, struct host_request *request);
 void host_rdma_post(struct host_rdma_queue *queue); /* Also what a flush would let wait. */
-void host_rdma_flush(struct host_queue *base);
-int host_rdma_poll(struct host_queue *base, struct error *error);
+void host_rdma_flush(struct host_transport_queue *base);
+int host_rdma_poll(struct host_transport_queue *base, struct error *error);
 
 /* Returns whether there were any. */
 bool host_rdma_take_completions(struct host_rdma_queue *queue);

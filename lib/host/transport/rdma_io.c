@@ -154,14 +154,14 @@ void host_rdma_close_rings(struct host_rdma_queue *queue)
 }
 
 /* A command has one descriptor, so its data has to be contiguous and within one region. */
-uint32_t host_rdma_fit(struct host_queue *base, const struct nvme_command *command, struct iov_cursor data,
-		       uint32_t length)
+uint32_t host_rdma_fit(struct host_transport_queue *base, const struct nvme_command *command,
+		       struct iov_cursor data, uint32_t length)
 {
 	if (length == 0)
 		return 0;
 
 	struct iovec run = iov_next(&data, length);
-	const struct host_mapping *mapping = host_queue_translate(base, run.iov_base);
+	const struct host_mapping *mapping = host_translate(base, run.iov_base);
 
 	if (unlikely(!mapping || !mapping->handle))
 		return 0;
@@ -192,7 +192,7 @@ static inline void describe_data(struct host_rdma_queue *queue, struct host_requ
 {
 	struct iov_cursor data = request->data;
 	void *address = iov_next(&data, request->length).iov_base;
-	const struct host_mapping *mapping = host_queue_translate(&queue->base, address);
+	const struct host_mapping *mapping = host_translate(&queue->base, address);
 
 	if (unlikely(!mapping)) {
 		FAIL(queue, -EFAULT, "a buffer was deregistered while it was in use");
@@ -213,7 +213,7 @@ static inline void describe_data(struct host_rdma_queue *queue, struct host_requ
 	}
 }
 
-void host_rdma_submit(struct host_queue *base, struct host_request *request)
+void host_rdma_submit(struct host_transport_queue *base, struct host_request *request)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 	uint16_t cid = from_le16(request->command.cid);
@@ -253,7 +253,7 @@ void host_rdma_post(struct host_rdma_queue *queue)
 	doorbell_ring(&queue->doorbell);
 }
 
-void host_rdma_flush(struct host_queue *base)
+void host_rdma_flush(struct host_transport_queue *base)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
@@ -287,7 +287,7 @@ static inline void on_response(struct host_rdma_queue *queue, const struct ibv_w
 {
 	const struct nvme_completion *response = &queue->responses[completion->wr_id / 2];
 	uint16_t cid = from_le16(response->cid);
-	struct host_request *request = host_queue_find(&queue->base, cid);
+	struct host_request *request = host_request_find(&queue->base, cid);
 
 	if (unlikely(completion->opcode != IBV_WC_RECV || completion->byte_len != sizeof(*response))) {
 		FAIL(queue, -EPROTO, "the target sent a response of %u bytes", completion->byte_len);
@@ -350,7 +350,7 @@ bool host_rdma_take_completions(struct host_rdma_queue *queue)
 	return count > 0;
 }
 
-int host_rdma_poll(struct host_queue *base, struct error *error)
+int host_rdma_poll(struct host_transport_queue *base, struct error *error)
 {
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 

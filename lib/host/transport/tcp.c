@@ -129,8 +129,8 @@ static void start_lending(struct host_tcp_queue *queue, uint32_t threshold)
 	list_init(&queue->lenders);
 }
 
-static int open_queue(struct host_endpoint *base, const struct host_queue_settings *settings,
-		      struct host_queue **queue, struct error *error)
+static int open_queue(struct host_endpoint *base, const struct host_qpair_settings *settings,
+		      struct host_transport_queue **queue, struct error *error)
 {
 	struct tcp_endpoint *endpoint = container_of(base, struct tcp_endpoint, base);
 	struct host_tcp_queue *new = calloc(1, sizeof(*new) + settings->depth * sizeof(new->commands[0]));
@@ -239,7 +239,7 @@ static int greet(struct host_tcp_queue *queue, struct error *error)
 	return 0;
 }
 
-static int connect_queue(struct host_queue *base, struct error *error)
+static int connect_queue(struct host_transport_queue *base, struct error *error)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 	int result = queue->state == HOST_TCP_DIALING ? finish_dialing(queue, error) : 0;
@@ -264,7 +264,7 @@ static bool see_end(struct host_tcp_queue *queue)
 	return length == 0 || (length < 0 && errno == ECONNRESET);
 }
 
-static enum host_close close_queue(struct host_queue *base)
+static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
@@ -295,13 +295,13 @@ static enum host_close close_queue(struct host_queue *base)
 	return result;
 }
 
-static uint64_t arm(struct host_queue *base)
+static uint64_t arm(struct host_transport_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
-	base->watch[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
+	base->pollfds[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
 	if (queue->state == HOST_TCP_RECALLING) {
-		base->watch[0].events = 0;
+		base->pollfds[0].events = 0;
 		return TCP_ZEROCOPY_RECALL_PERIOD;
 	}
 	if (queue->state == HOST_TCP_HALF_CLOSED) {
@@ -311,7 +311,7 @@ static uint64_t arm(struct host_queue *base)
 	}
 	if (queue->state == HOST_TCP_DIALING || !tcp_sender_is_idle(&queue->sender) ||
 	    (queue->state == HOST_TCP_SECURING && tls_has_backlog(queue->tls)))
-		base->watch[0].events |= POLLOUT;
+		base->pollfds[0].events |= POLLOUT;
 	return base->completed || queue->send_error ? 0 : NEVER;
 }
 

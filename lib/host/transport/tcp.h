@@ -33,7 +33,7 @@ enum host_tcp_state {
 };
 
 struct host_tcp_queue {
-	struct host_queue base;
+	struct host_transport_queue base;
 	int fd;
 	enum host_tcp_state state;
 	struct tcp_sender sender;
@@ -63,7 +63,7 @@ struct host_tcp_queue {
 	struct host_tcp_command commands[]; /* By command ID. */
 };
 
-static inline struct host_tcp_queue *host_tcp_queue_of(struct host_queue *queue)
+static inline struct host_tcp_queue *host_tcp_queue_of(struct host_transport_queue *queue)
 {
 	return container_of(queue, struct host_tcp_queue, base);
 }
@@ -71,8 +71,8 @@ static inline struct host_tcp_queue *host_tcp_queue_of(struct host_queue *queue)
 /* The calling thread's TCP_SCRATCH_SIZE bytes, or NULL if memory is short. */
 void *host_tcp_scratch(void);
 
-void host_tcp_submit(struct host_queue *base, struct host_request *request);
-void host_tcp_flush(struct host_queue *base);
-int host_tcp_poll(struct host_queue *base, struct error *error);
+void host_tcp_submit(struct host_transport_queue *base, struct host_request *request);
+void host_tcp_flush(struct host_transport_queue *base);
+int host_tcp_poll(struct host_transport_queue *base, struct error *error);
 void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output);
 void host_tcp_sent_lending(struct tcp_sender *sender, struct tcp_output *output);

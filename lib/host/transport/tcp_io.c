@@ -8,7 +8,7 @@ static struct host_tcp_command *command_of(struct host_tcp_queue *queue, const s
 	return &queue->commands[from_le16(request->command.cid)];
 }
 
-void host_tcp_submit(struct host_queue *base, struct host_request *request)
+void host_tcp_submit(struct host_transport_queue *base, struct host_request *request)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 	struct host_tcp_command *command = command_of(queue, request);
@@ -29,7 +29,7 @@ void host_tcp_submit(struct host_queue *base, struct host_request *request)
 	tcp_sender_queue(&queue->sender, &command->output, &capsule->header, request->data, command->moved);
 }
 
-void host_tcp_flush(struct host_queue *base)
+void host_tcp_flush(struct host_transport_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 	uint64_t calls = queue->sender.calls;
@@ -137,7 +137,7 @@ static int refuse(struct host_tcp_queue *queue, struct tcp_fault fault, struct e
 static struct host_request *find(struct host_tcp_queue *queue, le16 cid)
 {
 	struct host_request *request =
-		queue->base.requests ? host_queue_find(&queue->base, from_le16(cid)) : NULL;
+		queue->base.requests ? host_request_find(&queue->base, from_le16(cid)) : NULL;
 
 	return request && !command_of(queue, request)->answered ? request : NULL;
 }
@@ -323,7 +323,7 @@ static int fail_connection(struct host_tcp_queue *queue, int code, struct error 
 	return error_set(error, code, "the connection failed: %s", host_errno_text(code));
 }
 
-int host_tcp_poll(struct host_queue *base, struct error *error)
+int host_tcp_poll(struct host_transport_queue *base, struct error *error)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 	void *scratch = host_tcp_scratch();

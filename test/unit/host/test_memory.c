@@ -181,15 +181,15 @@ static void bounce_buffers_never_overlap_and_all_come_back(void **state)
 			&taken[round < 5000 ? random_below(&seed, PIECES) : (size_t)round - 5000];
 
 		if (slot->iov_base)
-			host_arena_give(&rig.view, slot->iov_base, slot->iov_len);
+			host_arena_free(&rig.view, slot->iov_base, slot->iov_len);
 		slot->iov_len = 1 + random_below(&seed, 128 * KIB);
-		slot->iov_base = round < 5000 ? host_arena_take(&rig.view, slot->iov_len) : NULL;
+		slot->iov_base = round < 5000 ? host_arena_alloc(&rig.view, slot->iov_len) : NULL;
 		for (const struct iovec *other = taken; slot->iov_base && other < taken + PIECES; other++)
 			assert_true(other == slot || !other->iov_base ||
 				    (uintptr_t)other->iov_base - (uintptr_t)slot->iov_base >= slot->iov_len);
 	}
-	assert_ptr_equal(host_arena_take(&rig.view, HOST_ARENA_SIZE), rig.view.arena.start);
-	assert_null(host_arena_take(&rig.view, 1));
+	assert_ptr_equal(host_arena_alloc(&rig.view, HOST_ARENA_SIZE), rig.view.arena.start);
+	assert_null(host_arena_alloc(&rig.view, 1));
 	close_rig(&rig);
 }
 

@@ -107,7 +107,7 @@ static int set_up(void **state)
 	for (uint16_t i = 0; i < QUEUES; i++)
 		add_user(&rig.users[i], i + 1, alignments[i]);
 	rig.ring = rig.users[0].queue.ring;
-	rig.iova = host_queue_translate(&rig.users[0].queue.base, rig.memory)->device_address;
+	rig.iova = host_translate(&rig.users[0].queue.base, rig.memory)->device_address;
 	return 0;
 }
 
@@ -241,7 +241,7 @@ static void submit(struct user *user, uint32_t index)
 
 static uint32_t reap(struct user *user)
 {
-	struct host_queue *base = &user->queue.base;
+	struct host_transport_queue *base = &user->queue.base;
 	struct error error;
 	uint32_t count = 0;
 

@@ -25,7 +25,7 @@ static const struct host_transport *const pcie = &host_pcie_transport;
 static struct {
 	struct nvme_identify_controller identify;
 	struct pcie_endpoint *endpoint;
-	struct host_queue *admin;
+	struct host_transport_queue *admin;
 	int config_fd;
 } rig;
 
@@ -64,10 +64,10 @@ static bool is_handed_back(void)
 	return rig.endpoint->device.fd < 0;
 }
 
-static struct host_queue *open_queue(uint16_t id)
+static struct host_transport_queue *open_queue(uint16_t id)
 {
-	struct host_queue_settings settings = { .id = id, .depth = DEPTH, .wake_fd = -1 };
-	struct host_queue *queue;
+	struct host_qpair_settings settings = { .id = id, .depth = DEPTH, .wake_fd = -1 };
+	struct host_transport_queue *queue;
 	struct error error;
 
 	assert_int_equal(pcie->queue_open(&rig.endpoint->base, &settings, &queue, &error), 0);
@@ -172,7 +172,7 @@ static void a_removal_during_a_reset_ends_the_next_attempt(void **state)
 static void buffers_come_back_once_the_device_is_cut_off_and_a_late_thread_rings_no_doorbell(void **state)
 {
 	struct host_request requests[DEPTH] = { 0 };
-	struct host_queue *queue = open_queue(1);
+	struct host_transport_queue *queue = open_queue(1);
 	struct error error;
 
 	queue->requests = requests;

@@ -4,10 +4,10 @@
 #include "host/namespace.h"
 
 /* Hands the fences of a closing controller to the context's other namespaces, present and future. */
-void host_bequests_leave(struct heddle_controller *controller);
+void host_fences_save(struct heddle_controller *controller);
 
 /* For a new namespace, before it can be written. */
-void host_bequests_inherit(struct heddle_namespace *ns);
+void host_fences_inherit(struct heddle_namespace *ns);
 
 /* Frees those that have ended by `now`. */
-void host_bequests_expire(struct heddle_context *context, uint64_t now);
+void host_fences_expire(struct heddle_context *context, uint64_t now);

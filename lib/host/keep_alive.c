@@ -27,7 +27,7 @@ void host_keep_alive_start(struct host_path *path, uint64_t granted)
 	path->keep_alive = (struct host_keep_alive){
 		.admin = { .command.opcode = NVME_ADMIN_KEEP_ALIVE,
 			   .done = keep_alive_done,
-			   .untimed = true },
+			   .no_timeout = true },
 		.granted = granted,
 		.answered_at = host_path_now(path),
 		.sent_at = NEVER,
@@ -83,8 +83,8 @@ static void event_arrived(struct host_admin *admin, int failure)
 
 	uint32_t event = admin->result & (NVME_AER_TYPE | NVME_AER_INFO | NVME_AER_LID);
 
-	path->scan_wanted |= event == NVME_AER_NAMESPACE_CHANGED;
-	path->ana_wanted |= event == NVME_AER_ANA_CHANGE;
+	path->needs_scan |= event == NVME_AER_NAMESPACE_CHANGED;
+	path->needs_ana_log |= event == NVME_AER_ANA_CHANGE;
 	host_events_request(path);
 }
 
@@ -92,6 +92,6 @@ void host_events_request(struct host_path *path)
 {
 	path->event_request = (struct host_admin){ .command.opcode = NVME_ADMIN_ASYNC_EVENT_REQUEST,
 						   .done = event_arrived,
-						   .untimed = true };
+						   .no_timeout = true };
 	host_admin_send(path, &path->event_request);
 }
