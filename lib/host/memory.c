@@ -181,11 +181,8 @@ int host_memory_register(struct host_memory *memory, void *address, size_t lengt
 }
 
 /* It must not fail, so it makes no new snapshot: it empties the entry in the current one. */
-void heddle_region_deregister(struct heddle_region *region)
+void host_memory_deregister(struct heddle_region *region)
 {
-	if (!region)
-		return;
-
 	struct host_memory *memory = region->memory;
 
 	pthread_mutex_lock(&memory->lock);

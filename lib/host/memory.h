@@ -117,6 +117,7 @@ void host_memory_init(struct host_memory *memory);
 void host_memory_destroy(struct host_memory *memory);
 int host_memory_register(struct host_memory *memory, void *address, size_t length,
 			 struct heddle_region **region, struct error *error);
+void host_memory_deregister(struct heddle_region *region);
 
 /* The view holds its own reference to the domain. Closing a zeroed view does nothing. */
 int host_memory_view_open(struct host_memory_view *view, struct host_domain *domain, struct error *error);

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "host/boundary.h"
+#include "host/abi.h"
+#include "util/clock.h"
 
 void host_settings_wipe(struct host_settings *settings)
 {

@@ -4,11 +4,30 @@
 #include <heddle/heddle.h>
 
 #include "auth/dhchap.h"
-#include "host/transport.h"
+#include "auth/psk.h"
+#include "nvme/address.h"
+#include "tcp/socket.h"
+#include "util/uuid.h"
+
+/* The part that a transport sees. */
+struct host_endpoint_settings {
+	struct nvme_transport_id id;
+	bool header_digest;
+	bool data_digest;
+	bool zerocopy;
+	uint32_t zerocopy_threshold;
+	struct tcp_tuning tuning;
+	uint8_t tos; /* For RDMA only, like the next. 0 leaves the kernel's default. */
+	uint8_t ack_timeout;
+	struct auth_key psk; /* For TCP only. With it, every queue uses TLS. */
+	enum psk_scheme psk_scheme;
+	const char *host_nqn;
+};
 
 /* Times are in nanoseconds, and may be NEVER where the option may be HEDDLE_FOREVER. */
 struct host_settings {
 	struct host_endpoint_settings endpoint;
+	const struct uuid *host_id;
 	uint64_t keep_alive; /* 0 for none. */
 	uint64_t connect_timeout;
 	uint64_t io_timeout;

@@ -8,7 +8,7 @@
 #include "control/methods/methods.h"
 #include "control/object.h"
 #include "control/phase.h"
-#include "host/transport.h"
+#include "host/transport/table.h"
 #include "schema/nvme.h"
 
 #define CONTROLLER "controller\t"

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "env/vfio.h"
-#include "host/transport.h"
+#include "host/transport/transport.h"
 
 /* Each command has a list of this size for PRP entries or SGL descriptors, which bounds its data. */
 #define PCIE_LIST_SIZE (2 * KIB)
@@ -176,3 +176,5 @@ uint32_t pcie_fit(struct host_transport_queue *base, const struct nvme_command *
 		  struct iov_cursor data, uint32_t length);
 bool pcie_describe(struct pcie_queue *queue, const struct host_request *request,
 		   struct nvme_command *command);
+
+extern const struct host_transport host_pcie_transport;

@@ -213,9 +213,11 @@ static void step_done(struct host_admin *admin, int failure)
 /* If the admin queue is closing, nothing is sent, and the ring is forgotten when the device has stopped. */
 static void step(struct pcie_ring *ring, struct nvme_command command)
 {
+	struct host_endpoint *endpoint = &ring->endpoint->base;
+
 	command.create_queue.qid = to_le16(ring->id);
 	ring->admin = (struct host_admin){ .command = command, .done = step_done };
-	ring->admin_is_out = host_endpoint_send_admin(&ring->endpoint->base, &ring->admin);
+	ring->admin_is_out = endpoint->send_admin(endpoint->admin_context, &ring->admin);
 }
 
 static struct nvme_command creating_command(const struct pcie_ring *ring)

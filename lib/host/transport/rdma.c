@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "host/boundary.h"
+#include "host/abi.h"
 
 #define RESOLVE_TIMEOUT_MS 3000
 /* InfiniBand's reason for a rejection that carries the listener's own data. iWARP gives an errno. */

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "host/resolve.h"
-#include "host/transport.h"
 #include "host/transport/doorbell.h"
+#include "host/transport/transport.h"
 #include "rdma/manager.h"
 
 struct host_rdma_domain {
@@ -150,3 +150,5 @@ int host_rdma_poll(struct host_transport_queue *base, struct error *error);
 
 /* Returns whether there were any. */
 bool host_rdma_take_completions(struct host_rdma_queue *queue);
+
+extern const struct host_transport host_rdma_transport;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "host/boundary.h"
+#include "host/abi.h"
 #include "tcp/socket.h"
 
 struct tcp_endpoint {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/resolve.h"
-#include "host/transport.h"
+#include "host/transport/transport.h"
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
 #include "tcp/tls.h"
@@ -76,3 +76,5 @@ void host_tcp_flush(struct host_transport_queue *base);
 int host_tcp_poll(struct host_transport_queue *base, struct error *error);
 void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output);
 void host_tcp_sent_lending(struct tcp_sender *sender, struct tcp_output *output);
+
+extern const struct host_transport host_tcp_transport;

@@ -1,7 +1,7 @@
 /* NVMe/TCP: commands and their data. Every field that the target sends is checked before it is used. */
 #include "host/transport/tcp.h"
 
-#include "host/boundary.h"
+#include "host/abi.h"
 
 static struct host_tcp_command *command_of(struct host_tcp_queue *queue, const struct host_request *request)
 {
