@@ -40,8 +40,8 @@ const char *host_errno_text(int code)
 	return text ? text : "Unknown error";
 }
 
-int host_import_options(void *known, size_t size, size_t least_size, const void *options,
-			uint32_t known_flags, struct heddle_error *error)
+int host_import_options(void *known, size_t size, size_t min_size, const void *options, uint32_t known_flags,
+			struct heddle_error *error)
 {
 	const struct options_head *head = known;
 
@@ -49,7 +49,7 @@ int host_import_options(void *known, size_t size, size_t least_size, const void 
 	if (!options)
 		return 0;
 
-	int result = sized_import(known, size, least_size, options);
+	int result = sized_import(known, size, min_size, options);
 
 	if (result == -EINVAL)
 		return host_fail(error, -EINVAL, "options.size is wrong: set it to the sizeof the structure");

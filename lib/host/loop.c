@@ -8,7 +8,7 @@
 
 #include "util/clock.h"
 
-int host_open_wakeable(int *epoll_fd, int *wake_fd)
+int host_open_epoll(int *epoll_fd, int *wake_fd)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 
@@ -22,7 +22,7 @@ int host_open_wakeable(int *epoll_fd, int *wake_fd)
 	return 0;
 }
 
-void host_close_wakeable(int epoll_fd, int wake_fd)
+void host_close_epoll(int epoll_fd, int wake_fd)
 {
 	if (epoll_fd >= 0)
 		close(epoll_fd);
@@ -34,12 +34,12 @@ int host_loop_init(struct host_loop *loop)
 {
 	pthread_mutex_init(&loop->lock, NULL);
 	list_init(&loop->deferred);
-	return host_open_wakeable(&loop->epoll_fd, &loop->wake_fd);
+	return host_open_epoll(&loop->epoll_fd, &loop->wake_fd);
 }
 
 void host_loop_destroy(struct host_loop *loop)
 {
-	host_close_wakeable(loop->epoll_fd, loop->wake_fd);
+	host_close_epoll(loop->epoll_fd, loop->wake_fd);
 	pthread_mutex_destroy(&loop->lock);
 }
 

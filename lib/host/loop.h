@@ -43,5 +43,5 @@ void host_loop_defer(struct host_loop *loop, struct host_work *work);
 void host_poller_wake(struct host_poller *poller);
 
 /* Makes an epoll set with an eventfd, whose event has a NULL pointer. Close them after a failure too. */
-int host_open_wakeable(int *epoll_fd, int *wake_fd);
-void host_close_wakeable(int epoll_fd, int wake_fd);
+int host_open_epoll(int *epoll_fd, int *wake_fd);
+void host_close_epoll(int epoll_fd, int wake_fd);

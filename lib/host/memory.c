@@ -32,7 +32,7 @@ void host_memory_init(struct host_memory *memory)
 }
 
 /* Gives up one snapshot, if any. With `renew`, returns a reference to the current one. */
-static struct host_snapshot *exchange(struct host_memory *memory, struct host_snapshot *old, bool renew)
+static struct host_snapshot *swap_snapshot(struct host_memory *memory, struct host_snapshot *old, bool renew)
 {
 	pthread_mutex_lock(&memory->snapshot_lock);
 
@@ -63,7 +63,7 @@ static int publish(struct host_memory *memory)
 	list_for_each(struct heddle_region, region, &memory->regions, link)
 		new->entries[new->count++] =
 			(struct host_span){ (uintptr_t)region->start, region->length, region };
-	exchange(memory, atomic_exchange(&memory->snapshot, new), false);
+	swap_snapshot(memory, atomic_exchange(&memory->snapshot, new), false);
 	return 0;
 }
 
@@ -93,7 +93,7 @@ const struct host_mapping *host_memory_view_search(struct host_memory_view *view
 	if ((uintptr_t)address - (uintptr_t)view->arena.start < view->arena.length)
 		return &view->arena;
 	if (unlikely(atomic_load_explicit(&memory->snapshot, memory_order_acquire) != view->snapshot)) {
-		view->snapshot = exchange(memory, view->snapshot, true);
+		view->snapshot = swap_snapshot(memory, view->snapshot, true);
 		view->last_span = &no_span;
 	}
 
@@ -291,7 +291,7 @@ void host_memory_view_close(struct host_memory_view *view)
 		return;
 	view->domain->ops->unmap(view->domain, &view->arena);
 	munmap(view->arena.start, view->arena.length);
-	exchange(view->domain->memory, view->snapshot, false);
+	swap_snapshot(view->domain->memory, view->snapshot, false);
 	host_domain_put(view->domain);
 	view->domain = NULL;
 }

@@ -119,8 +119,8 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 	uint32_t flags = HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST |
 			 HEDDLE_CONNECT_NO_RECONNECT | HEDDLE_CONNECT_TLS_IDENTITY_1 |
 			 HEDDLE_CONNECT_ZEROCOPY | HEDDLE_CONNECT_PREFER_BUSY_POLL;
-	int result =
-		host_import_options(known, sizeof(*known), HOST_LEAST_CONNECT_OPTIONS, options, flags, error);
+	int result = host_import_options(known, sizeof(*known), HOST_MIN_SIZE_CONNECT_OPTIONS, options, flags,
+					 error);
 	struct error cause;
 
 	*settings = (struct host_settings){ 0 };

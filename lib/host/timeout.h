@@ -11,7 +11,7 @@
 #define HOST_MAX_BACKOFF SECOND
 
 /* `time` + `interval`, either of which may be NEVER. */
-static inline uint64_t host_later(uint64_t time, uint64_t interval)
+static inline uint64_t host_add_time(uint64_t time, uint64_t interval)
 {
 	return interval > UINT64_MAX - time ? UINT64_MAX : time + interval;
 }

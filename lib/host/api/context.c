@@ -118,7 +118,7 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 			  struct heddle_error *error)
 {
 	struct heddle_context_options known;
-	int result = host_import_options(&known, sizeof(known), HOST_LEAST_CONTEXT_OPTIONS, options,
+	int result = host_import_options(&known, sizeof(known), HOST_MIN_SIZE_CONTEXT_OPTIONS, options,
 					 HEDDLE_CONTEXT_NO_THREAD | HEDDLE_CONTEXT_ISOLATE_TARGETS, error);
 
 	*context = NULL;

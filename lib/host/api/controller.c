@@ -252,7 +252,7 @@ int heddle_controller_get_info(const struct heddle_controller *controller,
 
 	known.max_queues = host_subsystem_max_queues(&controller->subsystem);
 	pthread_mutex_unlock(&controller->subsystem.loop->lock);
-	return sized_export(info, &known, sizeof(known), HOST_LEAST_CONTROLLER_INFO);
+	return sized_export(info, &known, sizeof(known), HOST_MIN_SIZE_CONTROLLER_INFO);
 }
 
 static enum heddle_path_state path_state(const struct host_path *path)
@@ -278,7 +278,7 @@ static int describe_path(const struct host_path *path, const struct heddle_names
 	};
 
 	text_copy(known.transport, sizeof(known.transport), path->name);
-	return sized_export(info, &known, sizeof(known), HOST_LEAST_PATH_INFO);
+	return sized_export(info, &known, sizeof(known), HOST_MIN_SIZE_PATH_INFO);
 }
 
 int heddle_path_get_info(const struct heddle_controller *controller, unsigned int index,

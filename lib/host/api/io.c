@@ -116,7 +116,7 @@ static inline uint64_t qpair_deadline(const struct host_io_qpair *qpair)
 
 	if (!oldest)
 		return qpair->draining ? 0 : NEVER;
-	return oldest->aborted ? qpair->abort_deadline : host_later(oldest->sent_at, qpair->io_timeout);
+	return oldest->aborted ? qpair->abort_deadline : host_add_time(oldest->sent_at, qpair->io_timeout);
 }
 
 /* Backwards, as in heddle_queue_poll(), since a qpair may leave the array. */

@@ -42,5 +42,5 @@ int heddle_namespace_get_info(const struct heddle_namespace *ns, struct heddle_n
 	memcpy(known.uuid, ns->identity.uuid, sizeof(known.uuid));
 	memcpy(known.nguid, ns->identity.nguid, sizeof(known.nguid));
 	memcpy(known.eui64, ns->identity.eui64, sizeof(known.eui64));
-	return sized_export(info, &known, sizeof(known), HOST_LEAST_NAMESPACE_INFO);
+	return sized_export(info, &known, sizeof(known), HOST_MIN_SIZE_NAMESPACE_INFO);
 }

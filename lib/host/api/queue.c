@@ -20,7 +20,7 @@ int heddle_queue_create(struct heddle_controller *controller, const struct heddl
 {
 	struct heddle_queue_options known;
 	struct error cause;
-	int result = host_import_options(&known, sizeof(known), HOST_LEAST_QUEUE_OPTIONS, options,
+	int result = host_import_options(&known, sizeof(known), HOST_MIN_SIZE_QUEUE_OPTIONS, options,
 					 HEDDLE_QUEUE_NO_WAIT, error);
 
 	*queue = NULL;
@@ -90,5 +90,5 @@ int heddle_queue_get_counters(const struct heddle_queue *queue, struct heddle_qu
 		known.posts += queue->active[i]->base.queue->posts;
 		known.zerocopy_posts += queue->active[i]->base.queue->zerocopy_posts;
 	}
-	return sized_export(counters, &known, sizeof(known), HOST_LEAST_QUEUE_COUNTERS);
+	return sized_export(counters, &known, sizeof(known), HOST_MIN_SIZE_QUEUE_COUNTERS);
 }

@@ -95,7 +95,7 @@ static bool reservation_is_valid(const struct heddle_reservation *reservation, b
 
 static int check_op_fields(const struct heddle_io *spec)
 {
-	bool fits = spec->length <= host_relaxed(spec->ns->max_transfer);
+	bool fits = spec->length <= host_load_relaxed(spec->ns->max_transfer);
 	bool valid = true;
 
 	switch (spec->op) {
@@ -109,7 +109,7 @@ static int check_op_fields(const struct heddle_io *spec)
 			(!spec->command.nsid || spec->command.nsid == spec->ns->id);
 		break;
 	case HEDDLE_OP_COMPARE_AND_WRITE:
-		valid = spec->expected && spec->length <= host_relaxed(spec->ns->max_compare_and_write);
+		valid = spec->expected && spec->length <= host_load_relaxed(spec->ns->max_compare_and_write);
 		break;
 	case HEDDLE_OP_RESERVATION_REGISTER:
 	case HEDDLE_OP_RESERVATION_ACQUIRE:
@@ -135,7 +135,7 @@ int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec
 		return -EINVAL;
 
 	const struct operation *operation = &operations[spec->op];
-	uint32_t flags = host_relaxed(ns->flags);
+	uint32_t flags = host_load_relaxed(ns->flags);
 
 	if (unlikely(flags & HEDDLE_NAMESPACE_REMOVED))
 		return -ENODEV;
@@ -192,7 +192,7 @@ static inline int send_transfer(struct heddle_queue *queue, struct host_io *io, 
 	struct host_request *request = qpair->base.free;
 	const struct heddle_namespace *ns = io->spec.ns;
 	uint32_t block_size = 1U << ns->identity.block_shift;
-	uint64_t boundary = host_relaxed(ns->boundary_blocks);
+	uint64_t boundary = host_load_relaxed(ns->boundary_blocks);
 	uint64_t length =
 		host_min(io->spec.length - io->issued, qpair->limits.max_transfer & ~(block_size - 1));
 
@@ -279,7 +279,7 @@ static uint64_t make_deallocate(struct host_request *request, const struct host_
 static uint64_t make_copy(struct host_request *request, const struct host_io *io)
 {
 	unsigned int shift = io->spec.ns->identity.block_shift;
-	uint32_t limit = host_relaxed(io->spec.ns->max_copy_blocks);
+	uint32_t limit = host_load_relaxed(io->spec.ns->max_copy_blocks);
 	uint64_t blocks = host_min((io->spec.length - io->issued) >> shift, MAX(limit, 1));
 
 	request->command.copy.sdlba = to_le64((io->spec.offset + io->issued) >> shift);

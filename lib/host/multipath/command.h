@@ -8,7 +8,7 @@ int host_io_check(const struct heddle_queue *queue, const struct heddle_io *spec
 
 static inline int host_check_range(const struct heddle_namespace *ns, uint64_t offset, uint64_t length)
 {
-	uint64_t capacity = host_relaxed(ns->capacity);
+	uint64_t capacity = host_load_relaxed(ns->capacity);
 
 	if (length == 0 || ((offset | length) & ((1U << ns->identity.block_shift) - 1)))
 		return -EINVAL;

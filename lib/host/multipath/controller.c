@@ -199,7 +199,7 @@ void host_controller_detach_queue(struct heddle_controller *controller, struct h
 		list_remove(&queue->link);
 		controller->queue_count--;
 	}
-	host_close_wakeable(queue->epoll_fd, -1);
+	host_close_epoll(queue->epoll_fd, -1);
 	queue->epoll_fd = -1;
 	host_queue_put(queue);
 }

@@ -25,7 +25,7 @@ static bool has_same_identifiers(const struct saved_fence *saved, const struct h
 	       memcmp(&ns->identity, &saved->identity, offsetof(struct host_namespace_identity, serial)) == 0;
 }
 
-static void inherit(struct heddle_namespace *ns, const struct saved_fence *saved, uint64_t now)
+static void apply_saved(struct heddle_namespace *ns, const struct saved_fence *saved, uint64_t now)
 {
 	const struct host_subsystem *subsystem = ns->subsystem;
 	struct host_fence fence = { .until = saved->fence.until };
@@ -75,7 +75,7 @@ static void save(struct host_fence_table *table, struct heddle_namespace *ns, ui
 	describe(&saved, ns);
 	list_for_each(struct host_subsystem, other, &table->subsystems, fence_link) {
 		list_for_each(struct heddle_namespace, other_ns, &other->namespaces, link)
-			inherit(other_ns, &saved, now);
+			apply_saved(other_ns, &saved, now);
 	}
 	if (kept) {
 		*kept = saved;
@@ -130,5 +130,5 @@ void host_fence_table_apply(const struct host_fence_table *table, struct heddle_
 
 	host_namespace_fence(ns, &(struct host_fence){ .until = table->all_fenced_until }, now);
 	list_for_each(struct saved_fence, saved, &table->saved, link)
-		inherit(ns, saved, now);
+		apply_saved(ns, saved, now);
 }

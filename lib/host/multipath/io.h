@@ -33,7 +33,7 @@ struct host_io {
 /* Lower is better; 0 means that the qpair cannot serve the I/O. One to avoid is worse than any ANA state. */
 static inline unsigned int host_io_rank(const struct host_io *io, const struct host_io_qpair *qpair)
 {
-	unsigned int ana_state = host_relaxed(io->spec.ns->ana_state[qpair->slot]);
+	unsigned int ana_state = host_load_relaxed(io->spec.ns->ana_state[qpair->slot]);
 
 	if (ana_state == HEDDLE_ANA_ABSENT || ana_state > HEDDLE_ANA_NON_OPTIMIZED || qpair->draining)
 		return 0;

@@ -29,11 +29,11 @@ struct heddle_namespace {
 	struct host_event added_event, removed_event, changed_event;
 };
 
-#define host_relaxed(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
+#define host_load_relaxed(variable) atomic_load_explicit(&(variable), memory_order_relaxed)
 
 static inline bool host_namespace_is_removed(const struct heddle_namespace *ns)
 {
-	return host_relaxed(ns->flags) & HEDDLE_NAMESPACE_REMOVED;
+	return host_load_relaxed(ns->flags) & HEDDLE_NAMESPACE_REMOVED;
 }
 
 /* Makes its next writes wait for `fence` too. Any thread. */

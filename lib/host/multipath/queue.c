@@ -11,7 +11,7 @@ void host_queue_put(struct heddle_queue *queue)
 {
 	if (--queue->references > 0)
 		return;
-	host_close_wakeable(queue->epoll_fd, queue->shared.wake_fd);
+	host_close_epoll(queue->epoll_fd, queue->shared.wake_fd);
 	free(queue);
 }
 
@@ -47,7 +47,7 @@ int host_queue_create(struct host_subsystem *subsystem, uint32_t depth, uint32_t
 	for (uint32_t i = 0; i < depth; i++)
 		list_append(&new->free, &new->ios[i].link);
 
-	int result = host_open_wakeable(&new->epoll_fd, &new->shared.wake_fd);
+	int result = host_open_epoll(&new->epoll_fd, &new->shared.wake_fd);
 
 	if (result < 0) {
 		host_queue_put(new);

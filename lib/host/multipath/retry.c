@@ -16,7 +16,7 @@ static struct host_retry_state *get_retry_state(const struct heddle_queue *queue
 
 static uint64_t path_deadline(const struct heddle_queue *queue, const struct host_io *io)
 {
-	return host_later(io->retry.since, queue->path_timeout);
+	return host_add_time(io->retry.since, queue->path_timeout);
 }
 
 /* Held I/O is looked at again at `until`, and whenever the service thread has news. */

@@ -3,7 +3,7 @@
 
 struct host_io_qpair *host_select_by_policy(struct heddle_queue *queue, const struct host_io *io)
 {
-	enum heddle_policy policy = host_relaxed(queue->subsystem->policy);
+	enum heddle_policy policy = host_load_relaxed(queue->subsystem->policy);
 	uint32_t first = policy == HEDDLE_POLICY_ACTIVE_PASSIVE ? 0 : queue->last_index + 1;
 	struct host_io_qpair *best = NULL;
 	uint64_t best_cost = UINT64_MAX;

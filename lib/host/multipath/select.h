@@ -21,7 +21,7 @@ static inline struct host_io_qpair *host_select_qpair(struct heddle_queue *queue
 		host_io_await_path(queue, io);
 		return NULL;
 	}
-	if (likely(!io->retry.since && queue->now >= host_relaxed(io->spec.ns->fenced_until)))
+	if (likely(!io->retry.since && queue->now >= host_load_relaxed(io->spec.ns->fenced_until)))
 		return qpair;
 	return host_io_select_unfenced(queue, io, qpair);
 }

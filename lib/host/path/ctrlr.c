@@ -139,13 +139,13 @@ void host_ctrlr_poll_admin(struct host_ctrlr *ctrlr)
 static uint64_t check_admin_timeout(struct host_ctrlr *ctrlr)
 {
 	/* Admin commands may do slow things, such as formatting. */
-	uint64_t timeout = host_later(ctrlr->settings.io_timeout, ctrlr->settings.io_timeout);
+	uint64_t timeout = host_add_time(ctrlr->settings.io_timeout, ctrlr->settings.io_timeout);
 	const struct host_request *oldest = host_admin_oldest(&ctrlr->admin);
 
 	if (!oldest)
 		return NEVER;
 
-	uint64_t deadline = host_later(oldest->sent_at, timeout);
+	uint64_t deadline = host_add_time(oldest->sent_at, timeout);
 
 	if (host_ctrlr_now(ctrlr) >= deadline)
 		host_ctrlr_fail(ctrlr, -ETIMEDOUT, "no answer to admin command %02xh in %" PRIu64 " ms",

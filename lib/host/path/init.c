@@ -6,8 +6,8 @@
 #include "nvme/registers.h"
 
 /* Larger commands gain nothing, and a target that names no limit still has to find memory for each. */
-#define LARGEST_TRANSFER (8 * MIB)
-#define UNSTATED_TRANSFER MIB
+#define MAX_TRANSFER (8 * MIB)
+#define DEFAULT_MAX_TRANSFER MIB
 
 uint32_t host_init_configuration(void)
 {
@@ -76,7 +76,7 @@ static void queues_granted(struct host_sequence *sequence)
 }
 
 /* `nvm` is NULL if the controller has no such data. */
-static void ask_for_queues(struct host_sequence *sequence, const struct nvme_identify_nvm_controller *nvm)
+static void set_queue_count(struct host_sequence *sequence, const struct nvme_identify_nvm_controller *nvm)
 {
 	struct host_limits *limits = &sequence->ctrlr->limits;
 
@@ -101,7 +101,7 @@ static void ask_for_queues(struct host_sequence *sequence, const struct nvme_ide
 
 static void command_set_identified(struct host_sequence *sequence)
 {
-	ask_for_queues(sequence, host_step_succeeded(sequence) ? &sequence->data.nvm : NULL);
+	set_queue_count(sequence, host_step_succeeded(sequence) ? &sequence->data.nvm : NULL);
 }
 
 void host_init_io(struct host_sequence *sequence, host_step_fn *done)
@@ -109,7 +109,7 @@ void host_init_io(struct host_sequence *sequence, host_step_fn *done)
 	host_sequence_begin(sequence, NULL, done);
 	/* An older controller would decode only the low bits of CNS. */
 	if (sequence->ctrlr->version < NVME_VERSION(1, 2, 0))
-		ask_for_queues(sequence, NULL);
+		set_queue_count(sequence, NULL);
 	else
 		host_step_identify(sequence, NULL, NVME_CNS_CSI_CONTROLLER, 0, &sequence->data,
 				   command_set_identified);
@@ -128,11 +128,11 @@ void host_init_read_limits(struct host_ctrlr *ctrlr)
 	const struct nvme_identify_controller *identify = &ctrlr->identify;
 	const struct nvme_instance *instance = (const void *)identify->vs;
 	uint64_t transfer =
-		identify->mdts ? (uint64_t)NVME_PAGE_SIZE << MIN(identify->mdts, 32) : UNSTATED_TRANSFER;
+		identify->mdts ? (uint64_t)NVME_PAGE_SIZE << MIN(identify->mdts, 32) : DEFAULT_MAX_TRANSFER;
 
 	if (ctrlr->endpoint->max_transfer)
 		transfer = MIN(transfer, ctrlr->endpoint->max_transfer);
-	ctrlr->limits = (struct host_limits){ .max_transfer = MIN(transfer, LARGEST_TRANSFER) };
+	ctrlr->limits = (struct host_limits){ .max_transfer = MIN(transfer, MAX_TRANSFER) };
 	for (size_t i = 0; i < ARRAY_SIZE(identify->crdt); i++)
 		ctrlr->limits.retry_delays[i + 1] =
 			(uint64_t)from_le16(identify->crdt[i]) * NVME_CRDT_UNIT_MS * MILLISECOND;

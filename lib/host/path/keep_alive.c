@@ -98,6 +98,6 @@ uint64_t host_keep_alive_expiry(const struct host_keep_alive *keep_alive)
 
 	if (!is_heddle(ctrlr))
 		return host_ctrlr_now(ctrlr) + ctrlr->limits.fence + keep_alive->granted;
-	return host_later(keep_alive->answered_at,
-			  (keep_alive->sent_at == NEVER ? 1 : 2) * ctrlr->limits.fence);
+	return host_add_time(keep_alive->answered_at,
+			     (keep_alive->sent_at == NEVER ? 1 : 2) * ctrlr->limits.fence);
 }

@@ -44,5 +44,5 @@ void host_reconnect_reset(struct host_reconnect *reconnect, uint64_t now)
 
 uint64_t host_reconnect_deadline(const struct host_reconnect *reconnect, uint64_t timeout)
 {
-	return reconnect->is_resetting ? NEVER : host_later(reconnect->down_since, timeout);
+	return reconnect->is_resetting ? NEVER : host_add_time(reconnect->down_since, timeout);
 }

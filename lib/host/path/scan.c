@@ -8,9 +8,9 @@
 #include "nvme/registers.h"
 
 #define MAX_NAMESPACES 8192
-#define SMALLEST_BLOCK_SHIFT 9
-#define LARGEST_BLOCK_SHIFT 16
-#define LARGEST_STRIPE_SHIFT 18 /* In pages. */
+#define MIN_BLOCK_SHIFT 9
+#define MAX_BLOCK_SHIFT 16
+#define MAX_STRIPE_SHIFT 18 /* In pages. */
 
 static void identify_next(struct host_sequence *sequence);
 
@@ -166,7 +166,7 @@ static uint32_t read_flags(const struct host_sequence *sequence, const struct nv
 	const struct {
 		bool holds;
 		uint32_t flag;
-	} facts[] = {
+	} features[] = {
 		{ data->nsattr & NVME_NSATTR_WRITE_PROTECTED, HEDDLE_NAMESPACE_READ_ONLY },
 		{ identify->vwc & NVME_VWC_PRESENT, HEDDLE_NAMESPACE_WRITE_CACHE },
 		{ (oncs & NVME_ONCS_WRITE_ZEROES) &&
@@ -185,8 +185,8 @@ static uint32_t read_flags(const struct host_sequence *sequence, const struct nv
 	};
 	uint32_t flags = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
-		flags |= facts[i].holds ? facts[i].flag : 0;
+	for (size_t i = 0; i < ARRAY_SIZE(features); i++)
+		flags |= features[i].holds ? features[i].flag : 0;
 	return flags;
 }
 
@@ -196,7 +196,7 @@ static uint32_t read_boundary(const struct host_sequence *sequence,
 	uint8_t stripe_shift = sequence->ctrlr->identify.vs[3];
 
 	if (from_le16(data->noiob) || !(sequence->ctrlr->endpoint->quirks & HOST_QUIRK_STRIPE_SIZE) ||
-	    stripe_shift == 0 || stripe_shift > LARGEST_STRIPE_SHIFT)
+	    stripe_shift == 0 || stripe_shift > MAX_STRIPE_SHIFT)
 		return from_le16(data->noiob);
 	return (uint32_t)NVME_PAGE_SIZE << stripe_shift >> block_shift;
 }
@@ -212,7 +212,7 @@ static bool read_namespace(struct host_ns_info *found, const struct host_sequenc
 	uint64_t atomic_blocks = from_le16(own_units ? data->nacwu : sequence->ctrlr->identify.acwu) + 1U;
 	uint64_t physical_blocks = data->nsfeat & NVME_NSFEAT_OPTPERF ? from_le16(data->npwg) + 1U : 1;
 
-	if (shift < SMALLEST_BLOCK_SHIFT || shift > LARGEST_BLOCK_SHIFT ||
+	if (shift < MIN_BLOCK_SHIFT || shift > MAX_BLOCK_SHIFT ||
 	    (1U << shift) > sequence->ctrlr->limits.max_transfer || blocks == 0 ||
 	    blocks > UINT64_MAX >> shift)
 		return false;

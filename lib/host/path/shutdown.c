@@ -7,15 +7,15 @@
 #include "nvme/registers.h"
 
 /* Many SSDs state no time for their shutdown, or too short a time for a full cache. */
-#define SHORTEST_SHUTDOWN (10 * SECOND)
-#define LONGEST_SHUTDOWN (60 * SECOND)
+#define MIN_SHUTDOWN_TIMEOUT (10 * SECOND)
+#define MAX_SHUTDOWN_TIMEOUT (60 * SECOND)
 #define SHUTDOWN_MARGIN (3 * SECOND)
 
-static uint64_t shutdown_time(const struct host_ctrlr *ctrlr)
+static uint64_t shutdown_timeout(const struct host_ctrlr *ctrlr)
 {
-	uint64_t stated = host_min(from_le32(ctrlr->identify.rtd3e) * MICROSECOND, LONGEST_SHUTDOWN);
+	uint64_t stated = host_min(from_le32(ctrlr->identify.rtd3e) * MICROSECOND, MAX_SHUTDOWN_TIMEOUT);
 
-	return MAX(stated + SHUTDOWN_MARGIN, SHORTEST_SHUTDOWN);
+	return MAX(stated + SHUTDOWN_MARGIN, MIN_SHUTDOWN_TIMEOUT);
 }
 
 static void await_shutdown(struct host_sequence *sequence);
@@ -32,7 +32,7 @@ static void shutdown_read(struct host_sequence *sequence)
 		host_ctrlr_fail(ctrlr, -ETIMEDOUT,
 				"its shutdown did not finish in %" PRIu64
 				" s: writes that were not flushed may be lost",
-				shutdown_time(ctrlr) / SECOND);
+				shutdown_timeout(ctrlr) / SECOND);
 	} else {
 		host_step_after(sequence, HOST_STATUS_POLL_INTERVAL, await_shutdown);
 	}
@@ -51,7 +51,7 @@ void host_shutdown_start(struct host_shutdown *shutdown, struct host_sequence *s
 	*shutdown = (struct host_shutdown){ .deadline = NEVER };
 	/* An SSD's status is read once more when its time is up, so no other deadline may come first. */
 	if (!host_ctrlr_is_fabrics(ctrlr)) {
-		shutdown->deadline = host_ctrlr_now(ctrlr) + shutdown_time(ctrlr);
+		shutdown->deadline = host_ctrlr_now(ctrlr) + shutdown_timeout(ctrlr);
 		ctrlr->deadline = NEVER;
 	}
 	host_sequence_begin(sequence, shutdown, NULL);

@@ -115,7 +115,7 @@ uint64_t host_qpair_arm(struct host_qpair *qpair, int epoll_fd, void *tag, uint6
 		else /* The kernel is short of memory: poll until it has some. */
 			sleep = MIN(sleep, MILLISECOND);
 	}
-	return host_later(now, sleep);
+	return host_add_time(now, sleep);
 }
 
 int host_qpair_split_or_bounce(struct host_qpair *qpair, struct host_request *request, uint32_t unit,

@@ -11,11 +11,11 @@
 
 #define DOORBELL_BUSY_TARGET 64 /* Commands that the target has. */
 #define DOORBELL_BATCH 8
-#define DOORBELL_LONGEST_WAIT (10 * MILLISECOND)
+#define DOORBELL_MAX_WAIT (10 * MILLISECOND)
 /* The pace is taken over so many responses, and a wait lasts at most half as long as they took. */
-#define DOORBELL_PACE_RESPONSES 32
+#define DOORBELL_SAMPLE_RESPONSES 32
 /* If waits keep ending alone, what the target has is stuck, and they only delay the rest. */
-#define DOORBELL_VAIN_WAITS 3
+#define DOORBELL_MAX_WASTED_WAITS 3
 #define DOORBELL_RESPONSES_TO_RETRY 1024
 
 /* All zero is that of a new queue. */
@@ -23,9 +23,9 @@ struct doorbell {
 	uint32_t posted; /* And not answered yet. */
 	uint32_t unposted;
 	uint32_t responses;
-	uint32_t vain_waits;
-	uint64_t pace_taken;
-	uint64_t patience;
+	uint32_t wasted_waits;
+	uint64_t sampled_at;
+	uint64_t max_wait;
 	uint64_t wait_ends; /* 0 while nothing waits. */
 };
 
@@ -33,24 +33,24 @@ struct doorbell {
 static inline bool doorbell_is_due(const struct doorbell *doorbell)
 {
 	return doorbell->posted < DOORBELL_BUSY_TARGET || doorbell->unposted >= DOORBELL_BATCH ||
-	       doorbell->vain_waits >= DOORBELL_VAIN_WAITS;
+	       doorbell->wasted_waits >= DOORBELL_MAX_WASTED_WAITS;
 }
 
 /* Otherwise: whether they have waited long enough. */
 static inline bool doorbell_is_overdue(struct doorbell *doorbell, uint64_t now)
 {
 	if (doorbell->wait_ends == 0)
-		doorbell->wait_ends = now + doorbell->patience;
+		doorbell->wait_ends = now + doorbell->max_wait;
 	if (now < doorbell->wait_ends)
 		return false;
-	doorbell->vain_waits += doorbell->patience > 0;
+	doorbell->wasted_waits += doorbell->max_wait > 0;
 	return true;
 }
 
 static inline void doorbell_ring(struct doorbell *doorbell)
 {
 	if (doorbell->unposted >= DOORBELL_BATCH)
-		doorbell->vain_waits = 0;
+		doorbell->wasted_waits = 0;
 	doorbell->posted += doorbell->unposted;
 	doorbell->unposted = 0;
 	doorbell->wait_ends = 0;
@@ -61,14 +61,14 @@ static inline bool doorbell_note_response(struct doorbell *doorbell)
 {
 	/* A hostile target may answer what was never posted. */
 	doorbell->posted -= doorbell->posted > 0;
-	return ++doorbell->responses % DOORBELL_PACE_RESPONSES == 0;
+	return ++doorbell->responses % DOORBELL_SAMPLE_RESPONSES == 0;
 }
 
-static inline void doorbell_take_pace(struct doorbell *doorbell, uint64_t now)
+static inline void doorbell_sample_rate(struct doorbell *doorbell, uint64_t now)
 {
-	if (doorbell->pace_taken)
-		doorbell->patience = MIN((now - doorbell->pace_taken) / 2, DOORBELL_LONGEST_WAIT);
-	doorbell->pace_taken = now;
+	if (doorbell->sampled_at)
+		doorbell->max_wait = MIN((now - doorbell->sampled_at) / 2, DOORBELL_MAX_WAIT);
+	doorbell->sampled_at = now;
 	if (doorbell->responses % DOORBELL_RESPONSES_TO_RETRY == 0)
-		doorbell->vain_waits = 0;
+		doorbell->wasted_waits = 0;
 }

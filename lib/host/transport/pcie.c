@@ -228,7 +228,7 @@ static bool stop_device(struct pcie_queue *admin)
 	if (!admin->has_stopped && pcie_reset(endpoint, &ignored) == -EINPROGRESS)
 		return false;
 	admin->has_stopped = true;
-	pcie_cut_off(endpoint);
+	pcie_stop_dma(endpoint);
 	if (endpoint->gone)
 		env_pci_release(&endpoint->device);
 	return true;
@@ -269,7 +269,7 @@ static uint64_t arm_queue(struct host_transport_queue *base)
 	if (queue->ready)
 		return pcie_prepare_sleep(queue);
 	base->pollfds[0].events = 0;
-	return queue->ring && queue->ring->admin_is_out ? NEVER : STATUS_POLL_INTERVAL;
+	return queue->ring && queue->ring->admin_in_flight ? NEVER : STATUS_POLL_INTERVAL;
 }
 
 const struct host_transport host_pcie_transport = {

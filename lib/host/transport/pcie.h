@@ -16,7 +16,7 @@
 #define PCIE_CID_BLOCKS (UINT16_MAX / PCIE_CID_BLOCK)
 
 /* A thread that polls this often with success is not about to sleep, and needs no interrupts. */
-#define PCIE_FEWEST_POLLS_TO_MASK 16U
+#define PCIE_MIN_POLLS_TO_MASK 16U
 
 /* Zero-filled memory that the device can reach. */
 struct pcie_memory {
@@ -57,8 +57,8 @@ struct pcie_endpoint {
 /* Each step up or down is one admin command. */
 enum pcie_ring_stage {
 	PCIE_RING_ABSENT,
-	PCIE_RING_HALF, /* Its completion queue exists. */
-	PCIE_RING_WHOLE,
+	PCIE_RING_CQ_CREATED, /* Its completion queue exists. */
+	PCIE_RING_CREATED,
 };
 
 struct pcie_ring {
@@ -76,8 +76,8 @@ struct pcie_ring {
 	uint32_t busy_polls; /* That found something, since a queue last prepared to sleep. */
 	uint32_t polls_to_mask;
 	bool masked;
-	bool crowded;  /* A queue is waiting for room. */
-	bool confused; /* The device completed a command that it did not have. */
+	bool has_waiters;	 /* A queue is waiting for room. */
+	bool has_protocol_error; /* The device completed a command that it did not have. */
 	bool shared;
 	atomic_bool stopped; /* The device has forgotten it, and its ID may be another's. */
 	pthread_mutex_t lock;
@@ -91,9 +91,9 @@ struct pcie_ring {
 	struct pcie_memory memory;
 	enum pcie_ring_stage stage;
 	struct host_admin admin;
-	bool admin_is_out;
+	bool admin_in_flight;
 	bool refused;
-	bool retiring;
+	bool deleting;
 
 	struct pcie_queue *owners[PCIE_CID_BLOCKS];
 };
@@ -108,7 +108,7 @@ struct pcie_queue {
 	struct host_request **unsent; /* A FIFO of base.depth entries. */
 	uint32_t unsent_first;
 	uint32_t unsent_count;
-	bool lost_memory; /* A buffer was deregistered under a command. */
+	bool has_unmapped_buffer; /* A buffer was deregistered under a command. */
 
 	/* Under the ring's lock. */
 	struct list link;
@@ -154,7 +154,7 @@ void pcie_write_register(const struct pcie_endpoint *endpoint, uint32_t offset, 
  */
 int pcie_read_status(struct pcie_endpoint *endpoint, uint32_t *status, struct error *error);
 void pcie_read_timeouts(struct pcie_endpoint *endpoint);
-void pcie_cut_off(struct pcie_endpoint *endpoint); /* From memory and from its rings. */
+void pcie_stop_dma(struct pcie_endpoint *endpoint); /* From memory and from its rings. */
 
 /* Returns -EINPROGRESS until the controller is disabled, is gone, or has outlasted every kind of reset. */
 int pcie_reset(struct pcie_endpoint *endpoint, struct error *error);
@@ -163,7 +163,7 @@ int pcie_reset(struct pcie_endpoint *endpoint, struct error *error);
 int pcie_ring_join(struct pcie_queue *queue, struct error *error);
 int pcie_ring_create(struct pcie_ring *ring, struct error *error);
 bool pcie_ring_leave(struct pcie_queue *queue); /* False while the device may still use the queue's memory. */
-void pcie_rings_forget(struct pcie_endpoint *endpoint); /* Once the device has stopped. */
+void pcie_rings_stop(struct pcie_endpoint *endpoint); /* Once the device has stopped. */
 
 /* pcie_io.c, for the queue's thread. */
 void pcie_submit(struct host_transport_queue *base, struct host_request *request);
@@ -174,7 +174,7 @@ uint64_t pcie_prepare_sleep(struct pcie_queue *queue);
 /* pcie_data.c. The second sets the command's PSDT and DPTR; it fails if pcie_fit() no longer agrees. */
 uint32_t pcie_fit(struct host_transport_queue *base, const struct nvme_command *command,
 		  struct iov_cursor data, uint32_t length);
-bool pcie_describe(struct pcie_queue *queue, const struct host_request *request,
+bool pcie_set_dptr(struct pcie_queue *queue, const struct host_request *request,
 		   struct nvme_command *command);
 
 extern const struct host_transport host_pcie_transport;

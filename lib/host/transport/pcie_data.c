@@ -31,17 +31,17 @@ static inline bool next_extent(struct walk *walk, struct extent *extent)
 	if (walk->done == walk->length)
 		return false;
 
-	struct iovec piece = iov_next(&walk->data, walk->length - walk->done);
-	const struct host_mapping *mapping = host_translate(walk->queue, piece.iov_base);
+	struct iovec segment = iov_next(&walk->data, walk->length - walk->done);
+	const struct host_mapping *mapping = host_translate(walk->queue, segment.iov_base);
 
 	if (!mapping)
 		return false;
 
-	size_t offset = (size_t)((char *)piece.iov_base - mapping->start);
+	size_t offset = (size_t)((char *)segment.iov_base - mapping->start);
 
 	extent->iova = mapping->device_address + offset;
-	extent->length = (uint32_t)MIN(piece.iov_len, mapping->length - offset);
-	walk->data.offset -= piece.iov_len - extent->length;
+	extent->length = (uint32_t)MIN(segment.iov_len, mapping->length - offset);
+	walk->data.offset -= segment.iov_len - extent->length;
 	return true;
 }
 
@@ -116,7 +116,7 @@ uint32_t pcie_fit(struct host_transport_queue *base, const struct nvme_command *
 	return MAX(by_prp, by_sgl);
 }
 
-bool pcie_describe(struct pcie_queue *queue, const struct host_request *request, struct nvme_command *command)
+bool pcie_set_dptr(struct pcie_queue *queue, const struct host_request *request, struct nvme_command *command)
 {
 	size_t offset = (size_t)(request - queue->base.requests) * PCIE_LIST_SIZE;
 	struct list_space space = { queue->lists.address + offset, queue->lists.iova + offset,

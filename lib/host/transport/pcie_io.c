@@ -9,7 +9,7 @@
 
 /* About what a thread loses to an interrupt that it does not need. */
 #define INTERRUPT_COST MICROSECOND
-#define MOST_POLLS_TO_MASK 4096U
+#define MAX_POLLS_TO_MASK 4096U
 
 /* For a device without MSI-X. Its admin queue always holds a request for events. */
 #define ADMIN_POLL_INTERVAL (10 * MILLISECOND)
@@ -63,8 +63,8 @@ static void post(struct pcie_queue *queue)
 
 		*command = request->command;
 		command->cid = to_le16(queue->base.abort_first_cid + from_le16(request->command.cid));
-		if (request->length > 0 && unlikely(!pcie_describe(queue, request, command))) {
-			queue->lost_memory = true;
+		if (request->length > 0 && unlikely(!pcie_set_dptr(queue, request, command))) {
+			queue->has_unmapped_buffer = true;
 			break;
 		}
 		if (trace_is_on(TRACE_NVME_PCIE))
@@ -75,7 +75,7 @@ static void post(struct pcie_queue *queue)
 		queue->unsent_count--;
 	}
 	queue->needs_room = queue->unsent_count > 0;
-	ring->crowded |= queue->needs_room;
+	ring->has_waiters |= queue->needs_room;
 	if (queue->unsent_count != before) {
 		/* This write waits for the commands, their lists and their data. */
 		rte_write32(htole32(ring->tail), ring->tail_doorbell);
@@ -112,7 +112,7 @@ static inline void complete(struct pcie_queue *queue, const struct nvme_completi
 		host_request_find(&queue->base, from_le16(completion->cid) - queue->base.abort_first_cid);
 
 	if (unlikely(!request)) {
-		queue->ring->confused = true;
+		queue->ring->has_protocol_error = true;
 		return;
 	}
 	queue->outstanding--;
@@ -127,7 +127,7 @@ static void park(struct pcie_ring *ring, const struct nvme_completion *completio
 	struct pcie_queue *owner = block < PCIE_CID_BLOCKS ? ring->owners[block] : NULL;
 
 	if (!owner || owner->parked_count == owner->base.depth) {
-		ring->confused = true;
+		ring->has_protocol_error = true;
 		return;
 	}
 	owner->parked[owner->parked_count++] = *completion;
@@ -141,9 +141,9 @@ static inline bool has_completion(const struct pcie_ring *ring)
 	return (entry[offsetof(struct nvme_completion, status)] & NVME_COMPLETION_PHASE) == ring->phase;
 }
 
-static void offer_room(struct pcie_ring *ring)
+static void wake_waiters(struct pcie_ring *ring)
 {
-	ring->crowded = false;
+	ring->has_waiters = false;
 	list_for_each(struct pcie_queue, queue, &ring->queues, link) {
 		if (queue->needs_room)
 			wake(queue);
@@ -171,8 +171,8 @@ static inline bool drain(struct pcie_ring *ring, struct pcie_queue *self)
 		return false;
 	rte_io_rmb(); /* The entries have been read before the device may reuse them. */
 	rte_write32_relaxed(htole32(ring->head), ring->head_doorbell);
-	if (unlikely(ring->crowded))
-		offer_room(ring);
+	if (unlikely(ring->has_waiters))
+		wake_waiters(ring);
 	return true;
 }
 
@@ -198,9 +198,9 @@ static void unmask(struct pcie_ring *ring)
 
 	env_pci_mask_vector(&ring->endpoint->device, ring->id, false);
 
-	uint64_t polls = MAX(2 * (clock_now() - start) / INTERRUPT_COST, PCIE_FEWEST_POLLS_TO_MASK);
+	uint64_t polls = MAX(2 * (clock_now() - start) / INTERRUPT_COST, PCIE_MIN_POLLS_TO_MASK);
 
-	ring->polls_to_mask = (uint32_t)MIN(polls, MIN(2 * ring->polls_to_mask, MOST_POLLS_TO_MASK));
+	ring->polls_to_mask = (uint32_t)MIN(polls, MIN(2 * ring->polls_to_mask, MAX_POLLS_TO_MASK));
 	ring->masked = false;
 }
 
@@ -222,12 +222,12 @@ int pcie_reap(struct pcie_queue *queue, struct error *error)
 			post(queue);
 	}
 
-	bool confused = ring->confused;
+	bool has_protocol_error = ring->has_protocol_error;
 
 	pcie_ring_unlock(ring);
-	if (unlikely(confused))
+	if (unlikely(has_protocol_error))
 		return error_set(error, -EPROTO, "the device completed a command that it did not have");
-	if (unlikely(queue->lost_memory))
+	if (unlikely(queue->has_unmapped_buffer))
 		return error_set(error, -EFAULT, "memory was deregistered while I/O on it was outstanding");
 	return 0;
 }
@@ -241,10 +241,11 @@ uint64_t pcie_prepare_sleep(struct pcie_queue *queue)
 	eventfd_t count;
 
 	/* An idle queue is not woken for those with which it shares the ring. */
-	bool watches = queue->interrupt_fd >= 0 && (waits || !ring->shared);
+	bool uses_interrupt = queue->interrupt_fd >= 0 && (waits || !ring->shared);
 
-	queue->base.pollfds[0] = (struct pollfd){ .fd = queue->interrupt_fd, .events = watches ? POLLIN : 0 };
-	if (watches)
+	queue->base.pollfds[0] =
+		(struct pollfd){ .fd = queue->interrupt_fd, .events = uses_interrupt ? POLLIN : 0 };
+	if (uses_interrupt)
 		eventfd_read(queue->interrupt_fd, &count);
 	if (!waits)
 		return NEVER;
@@ -255,14 +256,14 @@ uint64_t pcie_prepare_sleep(struct pcie_queue *queue)
 		unmask(ring);
 		drain(ring, NULL);
 		has_work = queue->needs_room && has_room(ring, queue->unsent[queue->unsent_first]);
-		ring->crowded |= queue->needs_room;
+		ring->has_waiters |= queue->needs_room;
 	}
-	has_work |= queue->parked_count > 0 || ring->confused || queue->lost_memory;
+	has_work |= queue->parked_count > 0 || ring->has_protocol_error || queue->has_unmapped_buffer;
 	set_sleeping(queue, !has_work);
 	pcie_ring_unlock(ring);
 	if (has_work)
 		return 0;
-	if (!watches)
+	if (!uses_interrupt)
 		return queue->id == 0 ? ADMIN_POLL_INTERVAL : 0;
 	return NEVER;
 }

@@ -14,7 +14,7 @@
 #define QUIRK_DELAY (2500 * MILLISECOND)
 
 /* The kernel waits for a device that it has asked for, and resets that itself. */
-#define LONGEST_STOP_FOR_REMOVAL (5 * SECOND)
+#define REMOVAL_STOP_TIMEOUT (5 * SECOND)
 
 int pcie_read_status(struct pcie_endpoint *endpoint, uint32_t *status, struct error *error)
 {
@@ -48,12 +48,12 @@ void pcie_read_timeouts(struct pcie_endpoint *endpoint)
 	base->reset_timeout = base->ready_timeout + delay_before_check(endpoint) + disable_timeout(endpoint);
 }
 
-void pcie_cut_off(struct pcie_endpoint *endpoint)
+void pcie_stop_dma(struct pcie_endpoint *endpoint)
 {
 	struct error ignored;
 
 	env_pci_set_bus_master(&endpoint->device, false, &ignored);
-	pcie_rings_forget(endpoint);
+	pcie_rings_stop(endpoint);
 }
 
 static int finish(struct pcie_endpoint *endpoint, int result)
@@ -77,7 +77,7 @@ static int begin_function_reset(struct pcie_endpoint *endpoint, struct error *er
 	sigset_t all;
 	sigset_t before;
 
-	pcie_cut_off(endpoint);
+	pcie_stop_dma(endpoint);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
@@ -118,7 +118,7 @@ static int await_disable(struct pcie_endpoint *endpoint, uint32_t status, uint64
 	struct pcie_reset *reset = &endpoint->reset;
 
 	if (endpoint->gone)
-		reset->deadline = MIN(reset->deadline, now + LONGEST_STOP_FOR_REMOVAL);
+		reset->deadline = MIN(reset->deadline, now + REMOVAL_STOP_TIMEOUT);
 	if ((status & NVME_CSTS_RDY) && now < reset->deadline)
 		return -EINPROGRESS;
 	if (!endpoint->gone && ((status & NVME_CSTS_RDY) || reset->enable_failed))

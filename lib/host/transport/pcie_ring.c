@@ -12,7 +12,7 @@
 
 #define SHARED_RING_SIZE 1024U
 
-static int take_memory(struct pcie_memory *memory, size_t size, struct error *error)
+static int alloc_memory(struct pcie_memory *memory, size_t size, struct error *error)
 {
 	void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -24,7 +24,7 @@ static int take_memory(struct pcie_memory *memory, size_t size, struct error *er
 	return env_dma_map(address, size, &memory->dma, &memory->iova, error);
 }
 
-static void give_memory(struct pcie_memory *memory)
+static void free_memory(struct pcie_memory *memory)
 {
 	env_dma_unmap(memory->dma);
 	if (memory->address)
@@ -60,7 +60,7 @@ static uint16_t choose_ring(struct pcie_endpoint *endpoint, uint16_t queue_id, b
 		       : queue_id;
 }
 
-static void forget(struct pcie_ring *ring)
+static void stop_ring(struct pcie_ring *ring)
 {
 	struct error ignored;
 
@@ -73,30 +73,30 @@ static void forget(struct pcie_ring *ring)
 	list_remove(&ring->link);
 }
 
-void pcie_rings_forget(struct pcie_endpoint *endpoint)
+void pcie_rings_stop(struct pcie_endpoint *endpoint)
 {
 	list_for_each_safe(struct pcie_ring, ring, &endpoint->rings, link)
-		forget(ring);
+		stop_ring(ring);
 }
 
 static void free_ring(struct pcie_ring *ring)
 {
 	if (list_is_linked(&ring->link))
-		forget(ring);
+		stop_ring(ring);
 	if (ring->interrupt_fd >= 0)
 		close(ring->interrupt_fd);
-	give_memory(&ring->memory);
+	free_memory(&ring->memory);
 	pthread_mutex_destroy(&ring->lock);
 	free(ring);
 }
 
-static int equip_ring(struct pcie_ring *ring, struct error *error)
+static int init_ring(struct pcie_ring *ring, struct error *error)
 {
 	struct pcie_endpoint *endpoint = ring->endpoint;
 	char *registers = endpoint->device.registers.base;
 	size_t commands_size = ROUND_UP(ring->size * sizeof(*ring->commands), NVME_PAGE_SIZE);
 
-	if (take_memory(&ring->memory, commands_size + ring->size * sizeof(*ring->completions), error) < 0)
+	if (alloc_memory(&ring->memory, commands_size + ring->size * sizeof(*ring->completions), error) < 0)
 		return error->code;
 	ring->commands = (struct nvme_command *)ring->memory.address;
 	ring->completions = (struct nvme_completion *)(ring->memory.address + commands_size);
@@ -124,7 +124,7 @@ static struct pcie_ring *make_ring(struct pcie_queue *queue, uint16_t id, bool s
 				    .id = id,
 				    .size = queue->base.depth + 1,
 				    .phase = NVME_COMPLETION_PHASE,
-				    .polls_to_mask = PCIE_FEWEST_POLLS_TO_MASK,
+				    .polls_to_mask = PCIE_MIN_POLLS_TO_MASK,
 				    .shared = shared,
 				    .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
 				    .interrupt_fd = -1 };
@@ -132,7 +132,7 @@ static struct pcie_ring *make_ring(struct pcie_queue *queue, uint16_t id, bool s
 		ring->size = MAX(ring->size, MIN(largest, SHARED_RING_SIZE));
 	list_init(&ring->queues);
 	list_append(&endpoint->rings, &ring->link);
-	if (equip_ring(ring, error) == 0)
+	if (init_ring(ring, error) == 0)
 		return ring;
 	free_ring(ring);
 	return NULL;
@@ -159,7 +159,7 @@ static int find_command_ids(const struct pcie_ring *ring, struct pcie_queue *que
 	return error_set(error, -ENOSPC, "the device has no command IDs left: use fewer or shallower queues");
 }
 
-static int equip_queue(struct pcie_queue *queue, struct pcie_ring *ring, struct error *error)
+static int attach_queue(struct pcie_queue *queue, struct pcie_ring *ring, struct error *error)
 {
 	queue->base.depth = MIN(queue->base.depth, ring->size - 1);
 	queue->base.abort_sqid = ring->id;
@@ -175,7 +175,7 @@ static int equip_queue(struct pcie_queue *queue, struct pcie_ring *ring, struct 
 		if (queue->interrupt_fd < 0)
 			return error_set_errno(error, -errno, "cannot make a descriptor for an interrupt");
 	}
-	return take_memory(&queue->lists, queue->base.depth * PCIE_LIST_SIZE, error);
+	return alloc_memory(&queue->lists, queue->base.depth * PCIE_LIST_SIZE, error);
 }
 
 int pcie_ring_join(struct pcie_queue *queue, struct error *error)
@@ -185,12 +185,12 @@ int pcie_ring_join(struct pcie_queue *queue, struct error *error)
 
 	list_for_each(struct pcie_ring, ring, &queue->endpoint->rings, link) {
 		if (ring->id == id)
-			return ring->retiring ? -EINPROGRESS : equip_queue(queue, ring, error);
+			return ring->deleting ? -EINPROGRESS : attach_queue(queue, ring, error);
 	}
 
 	struct pcie_ring *ring = make_ring(queue, id, shared, error);
 
-	return ring ? equip_queue(queue, ring, error) : error->code;
+	return ring ? attach_queue(queue, ring, error) : error->code;
 }
 
 static void step_done(struct host_admin *admin, int failure)
@@ -198,7 +198,7 @@ static void step_done(struct host_admin *admin, int failure)
 	struct pcie_ring *ring = container_of(admin, struct pcie_ring, admin);
 	uint8_t opcode = admin->command.opcode;
 
-	ring->admin_is_out = false;
+	ring->admin_in_flight = false;
 	if (failure)
 		return;
 	/* A ring that the device will not delete is idle, and the IOMMU guards its memory. */
@@ -217,10 +217,10 @@ static void step(struct pcie_ring *ring, struct nvme_command command)
 
 	command.create_queue.qid = to_le16(ring->id);
 	ring->admin = (struct host_admin){ .command = command, .done = step_done };
-	ring->admin_is_out = endpoint->send_admin(endpoint->admin_context, &ring->admin);
+	ring->admin_in_flight = endpoint->send_admin(endpoint->admin_context, &ring->admin);
 }
 
-static struct nvme_command creating_command(const struct pcie_ring *ring)
+static struct nvme_command create_command(const struct pcie_ring *ring)
 {
 	struct nvme_command command = { .create_queue.qsize = to_le16(ring->size - 1) };
 	bool interrupts = ring->interrupt_fd >= 0;
@@ -242,26 +242,27 @@ static struct nvme_command creating_command(const struct pcie_ring *ring)
 int pcie_ring_create(struct pcie_ring *ring, struct error *error)
 {
 	if (ring->refused) {
-		ring->retiring = true;
+		ring->deleting = true;
 		return error_set(error, -EIO, "the device refuses queue %u: %s", ring->id,
 				 nvme_status_name(ring->admin.status));
 	}
-	if (ring->stage == PCIE_RING_WHOLE)
+	if (ring->stage == PCIE_RING_CREATED)
 		return 0;
-	if (!ring->admin_is_out)
-		step(ring, creating_command(ring));
+	if (!ring->admin_in_flight)
+		step(ring, create_command(ring));
 	return -EINPROGRESS;
 }
 
 static bool delete_ring(struct pcie_ring *ring)
 {
-	ring->retiring = true;
-	if (ring->admin_is_out)
+	ring->deleting = true;
+	if (ring->admin_in_flight)
 		return false;
 	if (ring->stage == PCIE_RING_ABSENT)
 		return true;
-	step(ring, (struct nvme_command){ .opcode = ring->stage == PCIE_RING_WHOLE ? NVME_ADMIN_DELETE_SQ
-										   : NVME_ADMIN_DELETE_CQ });
+	step(ring,
+	     (struct nvme_command){ .opcode = ring->stage == PCIE_RING_CREATED ? NVME_ADMIN_DELETE_SQ
+									       : NVME_ADMIN_DELETE_CQ });
 	return false;
 }
 
@@ -285,7 +286,7 @@ bool pcie_ring_leave(struct pcie_queue *queue)
 	pcie_ring_unlock(ring);
 	if (queue->interrupt_fd >= 0)
 		close(queue->interrupt_fd);
-	give_memory(&queue->lists);
+	free_memory(&queue->lists);
 	if (is_last)
 		free_ring(ring);
 	return true;

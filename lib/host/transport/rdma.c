@@ -31,7 +31,7 @@ static void free_queue(struct host_rdma_queue *queue)
 }
 
 /* To the core -ENODEV means gone for good, but another device may come to have the address. */
-static int keep_hope(struct error *error)
+static int make_retryable(struct error *error)
 {
 	if (error->code == -ENODEV)
 		error->code = -ENETDOWN;
@@ -76,7 +76,7 @@ static int open_queue(struct host_endpoint *base, const struct host_qpair_settin
 		new->in_capsule_size = host_in_capsule_size(base->identify);
 	if (resolve_address(new, error) < 0) {
 		free_queue(new);
-		return keep_hope(error);
+		return make_retryable(error);
 	}
 	*queue = &new->base;
 	return 0;
@@ -207,7 +207,7 @@ static bool proves_peer_closed(const struct host_rdma_queue *queue, const struct
 	       !host_rdma_nic(queue->base.domain)->is_iwarp;
 }
 
-void host_rdma_take_events(struct host_rdma_queue *queue)
+void host_rdma_process_events(struct host_rdma_queue *queue)
 {
 	struct rdma_cm_event *event;
 
@@ -247,9 +247,9 @@ static int connect_queue(struct host_transport_queue *base, struct error *error)
 			return -EINPROGRESS;
 		queue->state = HOST_RDMA_CONNECTING;
 		if (resolve_address(queue, error) < 0)
-			return keep_hope(error);
+			return make_retryable(error);
 	}
-	host_rdma_take_events(queue);
+	host_rdma_process_events(queue);
 	if (queue->failure.code == -ESTALE && queue->stale_retries < STALE_RETRIES)
 		wait_to_retry(queue);
 	if (!queue->failure.code)
@@ -257,7 +257,7 @@ static int connect_queue(struct host_transport_queue *base, struct error *error)
 	*error = queue->failure;
 	if (error->code == -ESTALE)
 		error->code = -ECONNREFUSED;
-	return keep_hope(error);
+	return make_retryable(error);
 }
 
 /* Once the queue pair is destroyed, neither the device nor the target can reach the requests' memory. */
@@ -272,7 +272,7 @@ static enum host_close close_queue(struct host_transport_queue *base)
 			queue->deadline = clock_now() + HOST_CONFIRMATION_TIME;
 	}
 	if (queue->state == HOST_RDMA_DISCONNECTING) {
-		host_rdma_take_events(queue);
+		host_rdma_process_events(queue);
 		if (!queue->peer_closed && clock_now() < queue->deadline)
 			return HOST_CLOSE_PENDING;
 	}
@@ -302,13 +302,13 @@ static uint64_t arm(struct host_transport_queue *base)
 	pollfds[1] = (struct pollfd){ .fd = queue->cq.channel->fd, .events = POLLIN };
 	if (poll(pollfds, HOST_QUEUE_POLLFDS, 0) > 0) {
 		if (pollfds[0].revents)
-			host_rdma_take_events(queue);
+			host_rdma_process_events(queue);
 		if (pollfds[1].revents)
 			rdma_cq_take_wakeup(&queue->cq);
 	}
 	if (!rdma_cq_arm(&queue->cq))
 		return queue->failure.code ? 0 : MILLISECOND;
-	while (!base->completed && host_rdma_take_completions(queue))
+	while (!base->completed && host_rdma_process_completions(queue))
 		continue;
 	return base->completed || queue->failure.code ? 0 : NEVER;
 }

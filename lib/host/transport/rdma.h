@@ -27,7 +27,7 @@ struct host_rdma_endpoint {
 /* What goes with one command ID. */
 struct host_rdma_command {
 	struct ibv_send_wr work;
-	struct ibv_sge pieces[2]; /* The command, and its in-capsule data. */
+	struct ibv_sge sges[2]; /* The command, and its in-capsule data. */
 	/* A response that waits until the work with the ID in `work` is complete: the send, or an
 	 * invalidation. */
 	struct host_rdma_command *next_early;
@@ -43,7 +43,7 @@ struct host_rdma_window {
 
 struct host_rdma_receive {
 	struct ibv_recv_wr work;
-	struct ibv_sge piece;
+	struct ibv_sge sge;
 };
 
 enum host_rdma_state {
@@ -126,7 +126,7 @@ int host_rdma_follow_route(struct host_rdma_endpoint *endpoint, struct rdma_cm_i
 void host_rdma_forget_removed_device(struct host_rdma_endpoint *endpoint);
 
 /* rdma.c: takes what the connection manager has to say. Trouble is left in `failure`. */
-void host_rdma_take_events(struct host_rdma_queue *queue);
+void host_rdma_process_events(struct host_rdma_queue *queue);
 
 /* rdma_window.c. The first three may block. Windows must be closed before their queue pair is destroyed. */
 bool host_rdma_has_windows(struct ibv_context *context);
@@ -149,6 +149,6 @@ void host_rdma_flush(struct host_transport_queue *base);
 int host_rdma_poll(struct host_transport_queue *base, struct error *error);
 
 /* Returns whether there were any. */
-bool host_rdma_take_completions(struct host_rdma_queue *queue);
+bool host_rdma_process_completions(struct host_rdma_queue *queue);
 
 extern const struct host_transport host_rdma_transport;

@@ -9,7 +9,7 @@
 #define IDLE_POLLS_PER_EVENT_CHECK 16384
 
 /* Each takes a firmware command to make, and one to free, on the thread that also sends Keep Alive. */
-#define MOST_WINDOWS 128
+#define MAX_WINDOWS 128
 
 #define FAIL(queue, ...)                                              \
 	do {                                                          \
@@ -29,7 +29,7 @@ static void post_receives(struct host_rdma_queue *queue)
 	queue->base.posts++;
 }
 
-static inline void give_back_receive(struct host_rdma_queue *queue, struct host_rdma_receive *receive)
+static inline void recycle_receive(struct host_rdma_queue *queue, struct host_rdma_receive *receive)
 {
 	receive->work.next = queue->used_receives;
 	queue->used_receives = &receive->work;
@@ -53,7 +53,7 @@ static int choose_sizes(struct host_rdma_queue *queue, const struct rdma_nic *ni
 		return error_set(error, -ENOSPC, "the queues of %s are too short", nic->name);
 	queue->base.depth = MIN(queue->settings.depth, most - queue->receive_batch);
 	if (host_rdma_uses_windows(queue->base.domain))
-		queue->base.depth = MIN(queue->base.depth, MOST_WINDOWS);
+		queue->base.depth = MIN(queue->base.depth, MAX_WINDOWS);
 	queue->receive_count = queue->base.depth + queue->receive_batch;
 	if (nic->limits.max_sge < 2)
 		queue->in_capsule_size = 0;
@@ -87,19 +87,19 @@ static void prepare_work(struct host_rdma_queue *queue)
 	for (uint32_t i = 0; i < queue->base.depth; i++) {
 		struct host_rdma_command *command = &queue->commands[i];
 
-		command->work = (struct ibv_send_wr){ .sg_list = command->pieces, .opcode = IBV_WR_SEND };
-		command->pieces[0] =
+		command->work = (struct ibv_send_wr){ .sg_list = command->sges, .opcode = IBV_WR_SEND };
+		command->sges[0] =
 			(struct ibv_sge){ (uintptr_t)&queue->capsules[i], sizeof(*queue->capsules), key };
 	}
 	for (uint32_t i = 0; i < queue->receive_count; i++) {
 		struct host_rdma_receive *receive = &queue->receives[i];
 
-		receive->piece =
+		receive->sge =
 			(struct ibv_sge){ (uintptr_t)&queue->responses[i], sizeof(*queue->responses), key };
 		receive->work = (struct ibv_recv_wr){ .wr_id = 2 * (uint64_t)i,
-						      .sg_list = &receive->piece,
+						      .sg_list = &receive->sge,
 						      .num_sge = 1 };
-		give_back_receive(queue, receive);
+		recycle_receive(queue, receive);
 	}
 	queue->submitted_id = queue->completed_id = RDMA_SEND_TAG;
 }
@@ -187,8 +187,8 @@ static OUT_OF_LINE uint32_t isolate_data(struct host_rdma_queue *queue, const st
 	return queue->windows ? host_rdma_bind_window(queue, request, mapping, address) : mapping->remote_key;
 }
 
-static inline void describe_data(struct host_rdma_queue *queue, struct host_request *request,
-				 struct host_rdma_command *command, struct nvme_sgl *sgl)
+static inline void set_sgl(struct host_rdma_queue *queue, struct host_request *request,
+			   struct host_rdma_command *command, struct nvme_sgl *sgl)
 {
 	struct iov_cursor data = request->data;
 	void *address = iov_next(&data, request->length).iov_base;
@@ -200,7 +200,7 @@ static inline void describe_data(struct host_rdma_queue *queue, struct host_requ
 		   nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER) {
 		*sgl = (struct nvme_sgl){ .length = to_le32(request->length) };
 		sgl->type = NVME_SGL_IN_CAPSULE;
-		command->pieces[1] =
+		command->sges[1] =
 			(struct ibv_sge){ (uintptr_t)address, request->length, mapping->local_key };
 		command->work.num_sge = 2;
 		command->work.send_flags = 0;
@@ -226,7 +226,7 @@ void host_rdma_submit(struct host_transport_queue *base, struct host_request *re
 	command->work.num_sge = 1;
 	command->work.send_flags = queue->command_flags;
 	if (likely(request->length > 0))
-		describe_data(queue, request, command, &capsule->dptr.sgl);
+		set_sgl(queue, request, command, &capsule->dptr.sgl);
 	else
 		capsule->dptr.sgl = nvme_sgl_keyed(NVME_SGL_KEYED, 0, 0, 0);
 	host_rdma_append_work(queue, &command->work);
@@ -311,20 +311,20 @@ static inline void on_response(struct host_rdma_queue *queue, const struct ibv_w
 		command->next_early = queue->early;
 		queue->early = command;
 	}
-	give_back_receive(queue, &queue->receives[completion->wr_id / 2]);
+	recycle_receive(queue, &queue->receives[completion->wr_id / 2]);
 	if (doorbell_note_response(&queue->doorbell))
-		doorbell_take_pace(&queue->doorbell, clock_now());
+		doorbell_sample_rate(&queue->doorbell, clock_now());
 }
 
 static void on_failure(struct host_rdma_queue *queue, enum ibv_wc_status status)
 {
 	/* The connection manager may know the cause. */
-	host_rdma_take_events(queue);
+	host_rdma_process_events(queue);
 	FAIL(queue, status == IBV_WC_RETRY_EXC_ERR ? -ETIMEDOUT : -ECONNRESET, "the connection failed: %s",
 	     ibv_wc_status_str(status));
 }
 
-bool host_rdma_take_completions(struct host_rdma_queue *queue)
+bool host_rdma_process_completions(struct host_rdma_queue *queue)
 {
 	struct ibv_wc completions[RDMA_COMPLETIONS_PER_POLL];
 	int count = ibv_poll_cq(queue->cq.cq, RDMA_COMPLETIONS_PER_POLL, completions);
@@ -355,14 +355,14 @@ int host_rdma_poll(struct host_transport_queue *base, struct error *error)
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
 	/* Responses that came before a disconnection still count. */
-	if (host_rdma_take_completions(queue)) {
-		while (unlikely(queue->failure.code) && host_rdma_take_completions(queue))
+	if (host_rdma_process_completions(queue)) {
+		while (unlikely(queue->failure.code) && host_rdma_process_completions(queue))
 			continue;
 	} else if (unlikely(++queue->idle_polls % IDLE_POLLS_PER_EVENT_CHECK == 0)) {
 		struct pollfd events = { .fd = queue->channel->fd, .events = POLLIN };
 
 		if (poll(&events, 1, 0) > 0)
-			host_rdma_take_events(queue);
+			host_rdma_process_events(queue);
 	}
 	if (queue->doorbell.wait_ends)
 		host_rdma_flush(base);

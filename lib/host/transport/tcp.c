@@ -57,7 +57,7 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 	return 0;
 }
 
-static int fail_dialing(int code, struct error *error)
+static int connect_error(int code, struct error *error)
 {
 	return error_set(error, code, "cannot connect: %s%s", host_errno_text(code),
 			 code == -ECONNREFUSED
@@ -66,7 +66,7 @@ static int fail_dialing(int code, struct error *error)
 }
 
 /* Returns a socket that is connecting. */
-static int dial(const struct tcp_endpoint *endpoint, bool is_admin, struct error *error)
+static int connect_socket(const struct tcp_endpoint *endpoint, bool is_admin, struct error *error)
 {
 	const struct host_addresses *addresses = &endpoint->addresses;
 	union socket_address source = addresses->source;
@@ -87,7 +87,7 @@ static int dial(const struct tcp_endpoint *endpoint, bool is_admin, struct error
 		result = error_set_errno(error, -errno, "cannot use hostaddr and hostsvcid");
 	else if (connect(fd, &addresses->target.any, socket_address_length(&addresses->target)) < 0 &&
 		 errno != EINPROGRESS)
-		result = fail_dialing(-errno, error);
+		result = connect_error(-errno, error);
 	if (result < 0)
 		close(fd);
 	return result < 0 ? result : fd;
@@ -119,14 +119,14 @@ static void free_queue(struct host_tcp_queue *queue)
 	free(queue);
 }
 
-static void start_lending(struct host_tcp_queue *queue, uint32_t threshold)
+static void enable_zerocopy(struct host_tcp_queue *queue, uint32_t threshold)
 {
 	queue->sender.zerocopy = tcp_zerocopy_create(queue->fd, threshold);
 	if (!queue->sender.zerocopy)
 		return;
 	queue->sender.zerocopy->stats = &queue->zerocopy_stats;
-	queue->sender.sent = host_tcp_sent_lending;
-	list_init(&queue->lenders);
+	queue->sender.sent = host_tcp_sent_zerocopy;
+	list_init(&queue->zerocopy_pending);
 }
 
 static int open_queue(struct host_endpoint *base, const struct host_qpair_settings *settings,
@@ -141,7 +141,8 @@ static int open_queue(struct host_endpoint *base, const struct host_qpair_settin
 	new->endpoint = endpoint;
 	new->is_admin = is_admin;
 	new->psk_scheme = new->first_psk_scheme = endpoint->psk_scheme;
-	new->fd = endpoint->tls &&create_tls(new, error) < 0 ? error->code : dial(endpoint, is_admin, error);
+	new->fd = endpoint->tls &&create_tls(new, error) < 0 ? error->code
+							     : connect_socket(endpoint, is_admin, error);
 	if (new->fd < 0) {
 		free_queue(new);
 		return error->code;
@@ -151,13 +152,13 @@ static int open_queue(struct host_endpoint *base, const struct host_qpair_settin
 	new->wanted_digests = endpoint->digests;
 	tcp_sender_init(&new->sender, host_tcp_sent);
 	if (endpoint->settings->zerocopy && !is_admin && !new->tls)
-		start_lending(new, endpoint->settings->zerocopy_threshold);
+		enable_zerocopy(new, endpoint->settings->zerocopy_threshold);
 	tcp_receiver_init(&new->receiver, TCP_ROLE_HOST);
 	*queue = &new->base;
 	return 0;
 }
 
-static int finish_dialing(struct host_tcp_queue *queue, struct error *error)
+static int finish_connecting(struct host_tcp_queue *queue, struct error *error)
 {
 	struct pollfd state = { queue->fd, POLLOUT, 0 };
 	socklen_t length = sizeof(int);
@@ -168,8 +169,8 @@ static int finish_dialing(struct host_tcp_queue *queue, struct error *error)
 	if (getsockopt(queue->fd, SOL_SOCKET, SO_ERROR, &failure, &length) < 0)
 		failure = errno;
 	if (failure)
-		return fail_dialing(-failure, error);
-	queue->state = HOST_TCP_SECURING;
+		return connect_error(-failure, error);
+	queue->state = HOST_TCP_TLS_HANDSHAKE;
 	return 0;
 }
 
@@ -208,12 +209,12 @@ static int try_next_scheme(struct host_tcp_queue *queue, struct error *error)
 
 	/* The old socket goes first, since it may hold the port of hostsvcid. */
 	tcp_socket_abort(queue->fd);
-	queue->state = HOST_TCP_DIALING;
-	queue->fd = dial(queue->endpoint, queue->is_admin, error);
+	queue->state = HOST_TCP_CONNECTING;
+	queue->fd = connect_socket(queue->endpoint, queue->is_admin, error);
 	return queue->fd < 0 ? error->code : -EINPROGRESS;
 }
 
-static int secure(struct host_tcp_queue *queue, struct error *error)
+static int continue_handshake(struct host_tcp_queue *queue, struct error *error)
 {
 	int result = tls_handshake(queue->tls, queue->fd, error);
 
@@ -222,37 +223,37 @@ static int secure(struct host_tcp_queue *queue, struct error *error)
 	return result < 0 && tls_peer_refusal(queue->tls) ? try_next_scheme(queue, error) : result;
 }
 
-static int greet(struct host_tcp_queue *queue, struct error *error)
+static int initialize_connection(struct host_tcp_queue *queue, struct error *error)
 {
-	int result = queue->tls ? secure(queue, error) : 0;
+	int result = queue->tls ? continue_handshake(queue, error) : 0;
 
 	if (result < 0)
 		return result;
 	queue->receiver.tls = queue->sender.tls = queue->tls;
-	queue->state = HOST_TCP_GREETING;
+	queue->state = HOST_TCP_INITIALIZING;
 	queue->icreq = (struct nvme_tcp_icreq){
 		.header.type = NVME_TCP_ICREQ,
 		.dgst = (queue->wanted_digests.header ? NVME_TCP_DGST_HEADER : 0) |
 			(queue->wanted_digests.data ? NVME_TCP_DGST_DATA : 0),
 	};
-	tcp_sender_queue(&queue->sender, &queue->greeting, &queue->icreq.header, TCP_NO_DATA, 0);
+	tcp_sender_queue(&queue->sender, &queue->icreq_output, &queue->icreq.header, TCP_NO_DATA, 0);
 	return 0;
 }
 
 static int connect_queue(struct host_transport_queue *base, struct error *error)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
-	int result = queue->state == HOST_TCP_DIALING ? finish_dialing(queue, error) : 0;
+	int result = queue->state == HOST_TCP_CONNECTING ? finish_connecting(queue, error) : 0;
 
-	if (result == 0 && queue->state == HOST_TCP_SECURING)
-		result = greet(queue, error);
+	if (result == 0 && queue->state == HOST_TCP_TLS_HANDSHAKE)
+		result = initialize_connection(queue, error);
 	if (result == 0)
 		result = host_tcp_poll(base, error);
 	return result == 0 && queue->state != HOST_TCP_READY ? -EINPROGRESS : result;
 }
 
 /* Discards what comes. Returns whether the target has closed its end. */
-static bool see_end(struct host_tcp_queue *queue)
+static bool poll_peer_closed(struct host_tcp_queue *queue)
 {
 	void *scratch = host_tcp_scratch();
 
@@ -271,18 +272,18 @@ static enum host_close close_queue(struct host_transport_queue *base)
 	/* Unread notices would keep the service thread awake. */
 	if (queue->sender.zerocopy)
 		tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
-	if (base->wants_confirmation && !queue->peer_closed && queue->state != HOST_TCP_RECALLING) {
+	if (base->wants_confirmation && !queue->peer_closed && queue->state != HOST_TCP_ZEROCOPY_WAIT) {
 		if (queue->state != HOST_TCP_HALF_CLOSED) {
 			queue->state = HOST_TCP_HALF_CLOSED;
 			queue->close_deadline = clock_now() + HOST_CONFIRMATION_TIME;
 			shutdown(queue->fd, SHUT_WR);
 		}
-		queue->peer_closed = see_end(queue);
+		queue->peer_closed = poll_peer_closed(queue);
 		if (!queue->peer_closed && clock_now() < queue->close_deadline)
 			return HOST_CLOSE_PENDING;
 	}
 	if (queue->sender.zerocopy && !tcp_zerocopy_recall(queue->sender.zerocopy, queue->fd)) {
-		queue->state = HOST_TCP_RECALLING;
+		queue->state = HOST_TCP_ZEROCOPY_WAIT;
 		return HOST_CLOSE_PENDING;
 	}
 
@@ -300,7 +301,7 @@ static uint64_t arm(struct host_transport_queue *base)
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
 	base->pollfds[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
-	if (queue->state == HOST_TCP_RECALLING) {
+	if (queue->state == HOST_TCP_ZEROCOPY_WAIT) {
 		base->pollfds[0].events = 0;
 		return TCP_ZEROCOPY_RECALL_PERIOD;
 	}
@@ -309,8 +310,8 @@ static uint64_t arm(struct host_transport_queue *base)
 
 		return queue->close_deadline > now ? queue->close_deadline - now : 0;
 	}
-	if (queue->state == HOST_TCP_DIALING || !tcp_sender_is_idle(&queue->sender) ||
-	    (queue->state == HOST_TCP_SECURING && tls_has_backlog(queue->tls)))
+	if (queue->state == HOST_TCP_CONNECTING || !tcp_sender_is_idle(&queue->sender) ||
+	    (queue->state == HOST_TCP_TLS_HANDSHAKE && tls_has_backlog(queue->tls)))
 		base->pollfds[0].events |= POLLOUT;
 	return base->completed || queue->send_error ? 0 : NEVER;
 }

@@ -15,21 +15,21 @@ struct host_tcp_command {
 		struct nvme_tcp_capsule_cmd capsule;
 		struct nvme_tcp_data data;
 	} pdu;
-	uint32_t moved;	    /* Bytes received, or queued for sending. */
-	uint32_t requested; /* Where the last R2T ends. */
-	bool corrupt;	    /* A data digest was wrong. */
-	bool answered;	    /* The response came while `output` was queued or the data lent, and waits. */
-	struct nvme_completion answer;
-	uint64_t lent; /* The mark of the last data that was sent without a copy. */
+	uint32_t transferred; /* Bytes received, or queued for sending. */
+	uint32_t requested;   /* Where the last R2T ends. */
+	bool corrupt;	      /* A data digest was wrong. */
+	bool has_response;    /* The response came while `output` was queued or the data lent, and waits. */
+	struct nvme_completion response;
+	uint64_t zerocopy_mark; /* The mark of the last data that was sent without a copy. */
 };
 
 enum host_tcp_state {
-	HOST_TCP_DIALING,
-	HOST_TCP_SECURING, /* The TLS handshake. */
-	HOST_TCP_GREETING, /* ICReq is on its way. */
+	HOST_TCP_CONNECTING,
+	HOST_TCP_TLS_HANDSHAKE, /* The TLS handshake. */
+	HOST_TCP_INITIALIZING,	/* ICReq is on its way. */
 	HOST_TCP_READY,
 	HOST_TCP_HALF_CLOSED,
-	HOST_TCP_RECALLING, /* Reset. The kernel still has data that was sent without a copy. */
+	HOST_TCP_ZEROCOPY_WAIT, /* Reset. The kernel still has data that was sent without a copy. */
 };
 
 struct host_tcp_queue {
@@ -44,7 +44,7 @@ struct host_tcp_queue {
 	bool peer_closed;
 
 	struct host_request *receiving; /* Whose C2HData is coming in. */
-	bool receiving_ends_it;
+	bool receiving_has_success;
 
 	struct tcp_endpoint *endpoint;
 	bool is_admin;
@@ -53,11 +53,11 @@ struct host_tcp_queue {
 	enum psk_scheme first_psk_scheme;
 	int refusal_code; /* How the target refused the first scheme. */
 	const char *refusal;
-	struct list lenders; /* The outputs of answered commands whose data the kernel still has. */
+	struct list zerocopy_pending; /* The outputs of answered commands whose data the kernel still has. */
 	struct tcp_zerocopy_stats zerocopy_stats;
 	uint64_t close_deadline;
 	struct tcp_digests wanted_digests;
-	struct tcp_output greeting;
+	struct tcp_output icreq_output;
 	struct nvme_tcp_icreq icreq;
 	struct tcp_termination termination;
 	struct host_tcp_command commands[]; /* By command ID. */
@@ -75,6 +75,6 @@ void host_tcp_submit(struct host_transport_queue *base, struct host_request *req
 void host_tcp_flush(struct host_transport_queue *base);
 int host_tcp_poll(struct host_transport_queue *base, struct error *error);
 void host_tcp_sent(struct tcp_sender *sender, struct tcp_output *output);
-void host_tcp_sent_lending(struct tcp_sender *sender, struct tcp_output *output);
+void host_tcp_sent_zerocopy(struct tcp_sender *sender, struct tcp_output *output);
 
 extern const struct host_transport host_tcp_transport;

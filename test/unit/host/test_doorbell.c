@@ -33,7 +33,7 @@ static struct outcome simulate(uint32_t depth, uint32_t stuck, uint64_t gap)
 			continue;
 		served = 0;
 		if (doorbell_note_response(&doorbell))
-			doorbell_take_pace(&doorbell, now);
+			doorbell_sample_rate(&doorbell, now);
 		doorbell.unposted++;
 	}
 	return outcome;

@@ -113,7 +113,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-	pcie_rings_forget(&rig.endpoint);
+	pcie_rings_stop(&rig.endpoint);
 	for (struct user *user = rig.users; user < rig.users + QUEUES; user++) {
 		host_memory_view_close(&user->queue.base.view);
 		assert_true(pcie_ring_leave(&user->queue));
