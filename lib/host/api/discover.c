@@ -28,7 +28,7 @@ static int read_range(struct heddle_controller *controller, void *target, size_t
 	return result;
 }
 
-/* The log is read in pieces, so it counts only if its header is the same before and after. */
+/* The log is read in chunks, so it is valid only if its header is the same before and after. */
 static int read_log(struct heddle_controller *controller, struct nvme_log_discovery **log,
 		    struct heddle_error *error)
 {

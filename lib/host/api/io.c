@@ -1,5 +1,4 @@
-/* The I/O path: submit, send, reap and sleep. It takes no lock, allocates nothing and reads no clock per I/O.
- */
+/* The I/O path: submit, send, reap and sleep. An I/O costs no lock, allocation or clock read. */
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -160,7 +159,7 @@ int heddle_queue_poll(struct heddle_queue *queue, struct heddle_completion *comp
 		for (uint32_t i = queue->active_count; i-- > 0;) {
 			struct host_io_qpair *qpair = queue->active[i];
 
-			/* An idle qpair costs a system call, so it is asked only after it was watched. */
+			/* An idle qpair costs a system call, so it is polled only after it was armed. */
 			if (qpair->base.in_flight > 0 || qpair->armed)
 				receive(queue, qpair);
 			qpair->armed = false;

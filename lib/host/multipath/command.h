@@ -15,7 +15,7 @@ static inline int host_check_range(const struct heddle_namespace *ns, uint64_t o
 	return length > capacity || offset > capacity - length ? -ERANGE : 0;
 }
 
-/* A short way to know that the usual I/O would pass host_io_check(): a read or write of one buffer. */
+/* The fast path of host_io_check(): true for a valid read or write of one buffer. */
 static inline bool host_io_is_plain(const struct heddle_queue *queue, const struct heddle_io *spec)
 {
 	const struct heddle_namespace *ns = spec->ns;

@@ -44,8 +44,7 @@ static inline struct heddle_controller *host_controller_of(const struct host_sub
 	return container_of(subsystem, struct heddle_controller, subsystem);
 }
 
-/* Without the lock. Returns NULL if memory is short. Only one that never had a path is freed by its creator.
- */
+/* Without the lock. NULL if memory is short. Its creator frees it only if it never had a path. */
 struct heddle_controller *host_controller_create(struct host_loop *loop, struct host_memory *memory,
 						 struct host_fence_table *fences,
 						 const struct host_settings *settings,

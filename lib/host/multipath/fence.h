@@ -9,11 +9,11 @@
 struct host_fence {
 	uint64_t until;
 	/* A target that has closed its end keeps later writes behind the old ones itself. Zero for none. */
-	uint32_t exempt_path_id;     /* Of the path. */
+	uint32_t exempt_path_id;
 	struct uuid exempt_instance; /* Any path to this Heddle process. */
 };
 
-/* Until when the path with this order, which leads to this instance, must wait; or 0. */
+/* Until when the path with this ID, which leads to this instance, must wait; or 0. */
 static inline uint64_t host_fence_wait(const struct host_fence *fence, uint32_t path_id,
 				       const struct uuid *instance)
 {

@@ -6,7 +6,7 @@
 struct saved_fence {
 	struct list link;
 	struct host_fence fence;
-	struct nvme_transport_id exempt_path; /* With fence.exempt_order, which only its controller knew. */
+	struct nvme_transport_id exempt_path; /* The address of fence.exempt_path_id. */
 	uint32_t id;
 	struct host_namespace_identity identity;
 	struct heddle_controller_info info; /* For the two NQNs. */

@@ -3,9 +3,9 @@
 
 #include "host/multipath/namespace.h"
 
-/* What an I/O carries once it could not simply be sent and completed. */
+/* The state of an I/O that has had to wait for a path, or to be retried. */
 struct host_retry_state {
-	uint64_t since; /* 0 if there has been none. */
+	uint64_t since; /* When that first happened. 0 means never, and the rest is then invalid. */
 	uint64_t not_before;
 	struct host_fence fence; /* Of its earlier attempts. */
 	uint32_t avoid_path_id;	 /* A path that reported an error of its own. */
@@ -14,7 +14,7 @@ struct host_retry_state {
 
 /* An I/O becomes one or more commands, all on one qpair. If any must be retried, all start again. */
 struct host_io {
-	struct list link; /* Free, waiting, held or done; on no list once all of its commands are sent. */
+	struct list link; /* Free, waiting, requeued or done; on no list once all of its commands are sent. */
 	struct heddle_io spec;
 	struct iovec buffer;
 	struct iov_cursor cursor; /* The data from `issued` on. */
@@ -25,12 +25,12 @@ struct host_io {
 	uint16_t status;
 	bool outstanding; /* Submitted, and not yet done. */
 	bool cancelled;
-	bool may_retry; /* With a status: every error so far may pass. */
+	bool may_retry; /* With a status: every error so far is retryable. */
 	uint64_t result;
 	struct host_retry_state retry;
 };
 
-/* Lower is better; 0 means that the qpair cannot serve the I/O. One to avoid is worse than any ANA state. */
+/* Lower is better; 0 means that the qpair cannot serve the I/O. The path to avoid ranks last. */
 static inline unsigned int host_io_rank(const struct host_io *io, const struct host_io_qpair *qpair)
 {
 	unsigned int ana_state = host_load_relaxed(io->spec.ns->ana_state[qpair->slot]);

@@ -104,7 +104,7 @@ static int add_or_update(struct host_subsystem *subsystem, const struct host_fen
 	struct heddle_namespace *ns = host_namespace_find(subsystem, found->id);
 
 	if (ns && !is_same(ns, found)) {
-		/* The other paths have yet to hear of the change, or this one is wrong. It waits. */
+		/* The other paths have yet to see the change, or this one is wrong. Keep the old one. */
 		if (seen_by_other_live_path(ns, path))
 			return 0;
 		remove_namespace(ns);
@@ -146,7 +146,7 @@ static int check_consistency(struct host_subsystem *subsystem, const struct host
 	return 0;
 }
 
-/* Withdraws the path from the namespaces that its scan did not find. Returns whether there were any. */
+/* Marks the namespaces that the scan did not find as absent on this path. Returns whether there were any. */
 static bool clear_missing(struct host_subsystem *subsystem, const struct host_path *path,
 			  const struct host_ns_info *namespaces, size_t count)
 {

@@ -19,7 +19,7 @@ static uint64_t path_deadline(const struct heddle_queue *queue, const struct hos
 	return host_add_time(io->retry.since, queue->path_timeout);
 }
 
-/* Held I/O is looked at again at `until`, and whenever the service thread has news. */
+/* The I/O is tried again at `until`, or after the next sync. */
 static void requeue(struct heddle_queue *queue, struct host_io *io, uint64_t until)
 {
 	list_remove_if_linked(&io->link);
@@ -112,7 +112,7 @@ void host_io_await_path(struct heddle_queue *queue, struct host_io *io)
 	if (host_namespace_is_removed(io->spec.ns))
 		fail_without_status(queue, io, -ENODEV);
 	else if (atomic_load(&queue->shared.needs_sync))
-		requeue(queue, io, NEVER); /* What we know is out of date. */
+		requeue(queue, io, NEVER); /* A sync is due, which may bring a path. */
 	else if (!queue->expects_path || queue->now >= path_deadline(queue, io))
 		fail_without_status(queue, io, -ENOTCONN);
 	else
@@ -148,7 +148,7 @@ static bool is_retryable(const struct host_request *request)
 	       code == NVME_STATUS_ABORTED_SQ_DELETION;
 }
 
-/* A status can tell of a change before its event does. */
+/* A status can show a change before its asynchronous event arrives. */
 static void update_path_from_status(struct heddle_queue *queue, struct host_io *io, enum nvme_status status)
 {
 	enum heddle_ana_state state = ana_state_of(status);
@@ -175,7 +175,7 @@ void host_io_record_error(struct heddle_queue *queue, struct host_io *io, const 
 
 	list_remove_if_linked(&io->link);
 	update_path_from_status(queue, io, request->status);
-	/* Report the first error that will not pass; of a fused pair, the one that has a cause. */
+	/* Report the first error that is not retryable; of a fused pair, the one that has a cause. */
 	if (io->status &&
 	    (nvme_status_code(request->status) == NVME_STATUS_ABORTED_FAILED_FUSED ||
 	     (!io->may_retry && nvme_status_code(io->status) != NVME_STATUS_ABORTED_FAILED_FUSED)))

@@ -31,7 +31,7 @@ void host_queue_deactivate_qpair(struct heddle_queue *queue, struct host_io_qpai
 	atomic_store(&queue->shared.needs_sync, true);
 }
 
-/* The grace is for Abort to work, and for an answer that came while the application was not polling. */
+/* The second timeout leaves time for Abort, and to read an answer that came while nobody was polling. */
 void host_queue_handle_timeout(struct heddle_queue *queue, struct host_io_qpair *qpair)
 {
 	struct host_request *oldest = container_of(qpair->base.sent.next, struct host_request, link);

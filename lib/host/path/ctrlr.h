@@ -23,7 +23,7 @@ enum host_ctrlr_state {
 	HOST_CTRLR_CLOSING, /* The admin queue closes. */
 };
 
-/* What steers the splitting and retrying of I/O. Each qpair has a copy. */
+/* The limits for splitting and retrying I/O. Each I/O qpair has a copy. */
 struct host_limits {
 	uint32_t max_transfer;
 	uint64_t max_write_zeroes; /* In bytes. */

@@ -147,7 +147,7 @@ static uint16_t choose_queue_id(struct host_io_qpairs *qpairs)
 	return 0;
 }
 
-/* It is not the path's failure: the target may be short of queues, and Keep Alive notices if it is dead. */
+/* The controller stays live: the target may be short of queues, and Keep Alive notices if it is dead. */
 static void fail_attempt(struct host_io_qpair *qpair, struct error *error)
 {
 	struct host_ctrlr *ctrlr = qpair->qpairs->ctrlr;

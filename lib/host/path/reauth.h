@@ -25,6 +25,5 @@ void host_reauth_request(struct host_reauth *reauth, const struct dhchap_setting
 /* Carries out the request on a live controller. */
 void host_reauth_start(struct host_reauth *reauth, struct host_sequence *sequence);
 
-/* Ends the request without a command. It fails if it was running; otherwise the next Connect uses the keys.
- */
+/* Ends the request without a command. A running one fails; otherwise the next Connect uses the keys. */
 void host_reauth_finish_offline(struct host_reauth *reauth, struct host_ctrlr *ctrlr);

@@ -1,5 +1,4 @@
-/* When a path connects again, and when it gives up: the reconnect delay and the loss and fast-fail timeouts.
- */
+/* When a path connects again or gives up: the reconnect delay, and the loss and fast-fail timeouts. */
 #pragma once
 
 #include "host/path/ctrlr.h"

@@ -81,7 +81,7 @@ static void finish(struct host_sequence *sequence)
 	sequence->done(sequence);
 }
 
-/* In one command, so that it is of one moment. If the namespaces do not fit, the groups alone must do. */
+/* One command reads the log, so that it is consistent. If it is too large, only the groups are read. */
 static void read_ana_log(struct host_sequence *sequence)
 {
 	const struct nvme_identify_controller *identify = &sequence->ctrlr->identify;
@@ -303,7 +303,7 @@ static void identify_next(struct host_sequence *sequence)
 		host_ctrlr_fail(sequence->ctrlr, -ENOMEM, "no memory for the namespaces");
 	} else {
 		scan->last_id = id;
-		/* Many namespaces over a long distance take time, which is no failure to connect. */
+		/* Scanning many namespaces over a slow link takes long, so progress extends the timeout. */
 		if (sequence->ctrlr->state == HOST_CTRLR_INITIALIZING)
 			sequence->ctrlr->deadline =
 				MAX(sequence->ctrlr->deadline,

@@ -24,7 +24,7 @@ static inline bool host_has_identifier(const struct host_namespace_identity *ide
 	return memcmp(identity, &none, offsetof(struct host_namespace_identity, serial)) != 0;
 }
 
-/* What one path's scan found out about one namespace. */
+/* One namespace, as one controller reports it. */
 struct host_ns_info {
 	uint32_t id;
 	struct host_namespace_identity identity;

@@ -45,8 +45,7 @@ void host_sequence_cancel(struct host_sequence *sequence);
 /* Runs the steps that are due. Returns when to call it again. */
 uint64_t host_sequence_resume(struct host_sequence *sequence);
 
-/* Each makes one step, after which `next` runs. With a `name`, an error status fails the controller instead.
- */
+/* Each makes one step, after which `next` runs. With a `name`, an error status fails the controller. */
 void host_step(struct host_sequence *sequence, const char *name, struct nvme_command command,
 	       struct iovec data, host_step_fn *next);
 void host_step_identify(struct host_sequence *sequence, const char *name, enum nvme_cns cns, uint32_t nsid,

@@ -6,7 +6,7 @@
 
 #include "host/transport/transport.h"
 
-/* The most that a command which can be split bounces, so that several are in flight. */
+/* The largest bounce buffer for an I/O that can be split, so that several commands fit in the arena. */
 #define HOST_BOUNCE_SIZE (128 * KIB)
 
 struct host_qpair {
@@ -42,11 +42,11 @@ void host_qpair_release(struct host_qpair *qpair);
 /* For Connect and authentication, while nothing else is in flight. */
 void host_qpair_send_one(struct host_qpair *qpair, const struct nvme_command *command, struct iovec data);
 
-/* Arms the queue and puts its descriptors into an epoll set. Returns when it must be looked at anyway. */
+/* Arms the queue and puts its descriptors into an epoll set. Returns the latest time for the next poll. */
 uint64_t host_qpair_arm(struct host_qpair *qpair, int epoll_fd, void *tag, uint64_t now);
 void host_qpair_disarm(struct host_qpair *qpair);
 
-/* For host_qpair_place(), when the device reaches only the first `length` bytes. */
+/* For host_qpair_map_data(), when the device reaches only the first `length` bytes. */
 int host_qpair_split_or_bounce(struct host_qpair *qpair, struct host_request *request, uint32_t unit,
 			       uint32_t length);
 void host_qpair_unbounce(struct host_qpair *qpair, struct host_request *request, bool deliver);
@@ -68,7 +68,7 @@ static inline int host_qpair_map_data(struct host_qpair *qpair, struct host_requ
 						 : host_qpair_split_or_bounce(qpair, request, unit, length);
 }
 
-/* Sends `qpair->free`, which the caller has filled in and placed. */
+/* Sends `qpair->free`, which the caller has filled in and mapped. */
 static inline void host_qpair_submit(struct host_qpair *qpair, void *owner, uint64_t now)
 {
 	struct host_request *request = qpair->free;

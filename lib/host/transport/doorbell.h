@@ -12,13 +12,13 @@
 #define DOORBELL_BUSY_TARGET 64 /* Commands that the target has. */
 #define DOORBELL_BATCH 8
 #define DOORBELL_MAX_WAIT (10 * MILLISECOND)
-/* The pace is taken over so many responses, and a wait lasts at most half as long as they took. */
+/* The response rate is sampled over this many. A wait lasts at most half as long as they took. */
 #define DOORBELL_SAMPLE_RESPONSES 32
-/* If waits keep ending alone, what the target has is stuck, and they only delay the rest. */
+/* If waits keep timing out, the target's commands are stuck, and waiting only delays the new ones. */
 #define DOORBELL_MAX_WASTED_WAITS 3
 #define DOORBELL_RESPONSES_TO_RETRY 1024
 
-/* All zero is that of a new queue. */
+/* A new queue's is all zero. */
 struct doorbell {
 	uint32_t posted; /* And not answered yet. */
 	uint32_t unposted;
@@ -56,7 +56,7 @@ static inline void doorbell_ring(struct doorbell *doorbell)
 	doorbell->wait_ends = 0;
 }
 
-/* Returns whether doorbell_take_pace() is to follow. */
+/* Returns whether the caller must call doorbell_sample_rate(). */
 static inline bool doorbell_note_response(struct doorbell *doorbell)
 {
 	/* A hostile target may answer what was never posted. */

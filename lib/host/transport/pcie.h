@@ -11,7 +11,7 @@
 #define PCIE_LIST_SIZE (2 * KIB)
 #define PCIE_MAX_TRANSFER (PCIE_LIST_SIZE / sizeof(le64) * NVME_PAGE_SIZE)
 
-/* A ring's command IDs are dealt out to its queues in blocks. */
+/* A ring's command IDs are allocated to its queues in blocks. */
 #define PCIE_CID_BLOCK 64U
 #define PCIE_CID_BLOCKS (UINT16_MAX / PCIE_CID_BLOCK)
 
@@ -112,7 +112,7 @@ struct pcie_queue {
 
 	/* Under the ring's lock. */
 	struct list link;
-	struct nvme_completion *parked; /* What other queues have found for this one. */
+	struct nvme_completion *parked; /* Its completions that other queues have reaped. */
 	uint32_t parked_count;
 	bool sleeping;
 	bool needs_room;
@@ -154,7 +154,7 @@ void pcie_write_register(const struct pcie_endpoint *endpoint, uint32_t offset, 
  */
 int pcie_read_status(struct pcie_endpoint *endpoint, uint32_t *status, struct error *error);
 void pcie_read_timeouts(struct pcie_endpoint *endpoint);
-void pcie_stop_dma(struct pcie_endpoint *endpoint); /* From memory and from its rings. */
+void pcie_stop_dma(struct pcie_endpoint *endpoint); /* Clears bus mastering, and stops its rings. */
 
 /* Returns -EINPROGRESS until the controller is disabled, is gone, or has outlasted every kind of reset. */
 int pcie_reset(struct pcie_endpoint *endpoint, struct error *error);

@@ -210,7 +210,7 @@ static void step_done(struct host_admin *admin, int failure)
 		ring->refused = true;
 }
 
-/* If the admin queue is closing, nothing is sent, and the ring is forgotten when the device has stopped. */
+/* If the admin queue is closing, nothing is sent, and the ring stops with the device. */
 static void step(struct pcie_ring *ring, struct nvme_command command)
 {
 	struct host_endpoint *endpoint = &ring->endpoint->base;

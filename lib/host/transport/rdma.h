@@ -125,7 +125,7 @@ void host_rdma_close_endpoint(struct host_endpoint *base);
 int host_rdma_follow_route(struct host_rdma_endpoint *endpoint, struct rdma_cm_id *id, struct error *error);
 void host_rdma_forget_removed_device(struct host_rdma_endpoint *endpoint);
 
-/* rdma.c: takes what the connection manager has to say. Trouble is left in `failure`. */
+/* rdma.c: handles the connection manager's events. An error is left in `failure`. */
 void host_rdma_process_events(struct host_rdma_queue *queue);
 
 /* rdma_window.c. The first three may block. Windows must be closed before their queue pair is destroyed. */

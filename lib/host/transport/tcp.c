@@ -190,7 +190,7 @@ static int explain_refusals(const struct host_tcp_queue *queue, struct error *er
 			 queue->refusal, remedy);
 }
 
-/* Nothing says how a target has derived its key, and a hello of OpenSSL's offers only one. So dial again. */
+/* A target's derivation of the key is unknown, and OpenSSL's hello offers only one. So connect again. */
 static int try_next_scheme(struct host_tcp_queue *queue, struct error *error)
 {
 	const struct host_endpoint_settings *settings = queue->endpoint->settings;
@@ -269,7 +269,7 @@ static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
 
-	/* Unread notices would keep the service thread awake. */
+	/* Unread zero-copy notifications would keep the service thread awake. */
 	if (queue->sender.zerocopy)
 		tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
 	if (base->wants_confirmation && !queue->peer_closed && queue->state != HOST_TCP_ZEROCOPY_WAIT) {

@@ -18,18 +18,18 @@ struct host_tcp_command {
 	uint32_t transferred; /* Bytes received, or queued for sending. */
 	uint32_t requested;   /* Where the last R2T ends. */
 	bool corrupt;	      /* A data digest was wrong. */
-	bool has_response;    /* The response came while `output` was queued or the data lent, and waits. */
+	bool has_response;    /* The response came while `output` or a zero-copy send was pending. */
 	struct nvme_completion response;
 	uint64_t zerocopy_mark; /* The mark of the last data that was sent without a copy. */
 };
 
 enum host_tcp_state {
 	HOST_TCP_CONNECTING,
-	HOST_TCP_TLS_HANDSHAKE, /* The TLS handshake. */
-	HOST_TCP_INITIALIZING,	/* ICReq is on its way. */
+	HOST_TCP_TLS_HANDSHAKE,
+	HOST_TCP_INITIALIZING, /* ICReq is sent, and ICResp is awaited. */
 	HOST_TCP_READY,
 	HOST_TCP_HALF_CLOSED,
-	HOST_TCP_ZEROCOPY_WAIT, /* Reset. The kernel still has data that was sent without a copy. */
+	HOST_TCP_ZEROCOPY_WAIT, /* Reset, but the kernel still has zero-copy data. */
 };
 
 struct host_tcp_queue {
@@ -53,7 +53,7 @@ struct host_tcp_queue {
 	enum psk_scheme first_psk_scheme;
 	int refusal_code; /* How the target refused the first scheme. */
 	const char *refusal;
-	struct list zerocopy_pending; /* The outputs of answered commands whose data the kernel still has. */
+	struct list zerocopy_pending; /* Outputs of answered commands whose data the kernel still has. */
 	struct tcp_zerocopy_stats zerocopy_stats;
 	uint64_t close_deadline;
 	struct tcp_digests wanted_digests;

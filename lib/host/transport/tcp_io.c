@@ -280,7 +280,7 @@ static int handle_icresp(struct host_tcp_queue *queue, const struct nvme_tcp_icr
 	return 0;
 }
 
-/* Before the greeting there are no requests, so the first three find none. */
+/* Before ICResp there are no requests, so the first three cases find none. */
 static int handle_header(struct host_tcp_queue *queue, const union nvme_tcp_pdu *pdu, struct error *error)
 {
 	switch (pdu->header.type) {

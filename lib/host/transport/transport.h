@@ -1,5 +1,5 @@
 /*
- * What a transport does for the initiator, and what it may ask of the core.
+ * What a transport does for the initiator, and what it may ask of the core, which is the layers above.
  *
  * The core owns command IDs, splitting, bouncing, timeouts, retries, Connect, enabling, Identify and Keep
  * Alive. A transport moves commands and completions. Each path has one endpoint. Each time the path connects,
@@ -24,7 +24,7 @@
 
 #define HOST_QUEUE_POLLFDS 2
 
-/* One command. Its index in host_queue.requests is its command ID. */
+/* One command. Its index in host_transport_queue.requests is its command ID. */
 struct host_request {
 	struct nvme_command command; /* Complete but for PSDT and DPTR. */
 	struct iov_cursor data;	     /* Walk a copy. nvme_command_direction() gives the direction. */
@@ -111,14 +111,14 @@ struct host_transport_queue {
 	uint64_t zerocopy_posts;
 
 	/* The core's. */
-	bool wants_confirmation; /* Set before queue_close() if writes were in flight. */
+	bool wants_confirmation; /* Writes were in flight: wait for the target to close its end. */
 	struct host_request *requests;
 	struct host_request *completed;
 	struct host_request **completed_tail;
 	struct host_memory_view view;
 };
 
-/* How long a queue that wants it waits for the target to close its own end. */
+/* The limit of that wait. */
 #define HOST_CONFIRMATION_TIME (500 * MILLISECOND)
 
 enum host_close {
@@ -144,10 +144,10 @@ struct host_transport {
 			  struct host_transport_queue **queue, struct error *error);
 
 	/*
-	 * Goes on: 0 when the queue is ready for commands, -EINPROGRESS, or another error. It is called again
-	 * after arm(), and whenever anything happens on the path. The core has the deadline. A PCIe
-	 * admin queue is ready when the controller is disabled and AQA, ASQ and ACQ are set: the core enables
-	 * it.
+	 * Continues to connect. Returns 0 when the queue is ready for commands, -EINPROGRESS, or another
+	 * error. It is called again after arm(), and whenever anything happens on the path. The core has the
+	 * deadline. A PCIe admin queue is ready when the controller is disabled and AQA, ASQ and ACQ are set:
+	 * the core enables it.
 	 */
 	int (*queue_connect)(struct host_transport_queue *queue, struct error *error);
 
@@ -166,21 +166,21 @@ struct host_transport {
 	void (*flush)(struct host_transport_queue *queue);
 
 	/*
-	 * Goes on sending, and calls host_request_complete() for what is done. An error ends the path;
+	 * Continues to send, and calls host_request_complete() for what is done. An error ends the path;
 	 * -ENODEV says that the device is gone for good, here and in queue_open() and queue_connect().
 	 */
 	int (*poll)(struct host_transport_queue *queue, struct error *error);
 
 	/*
-	 * Prepares to sleep, in any state: fills in `watch`, and asks for an interrupt. Returns for how many
-	 * nanoseconds at most: 0 if there is work now, or NEVER. It also clears what made the fds readable,
-	 * unless the next poll does. A fd may be closed only in queue_connect() and queue_close().
+	 * Prepares to sleep, in any state: fills in `pollfds`, and asks for an interrupt. Returns for how
+	 * many nanoseconds at most: 0 if there is work now, or NEVER. It also clears what made the fds
+	 * readable, unless the next poll does. A fd may be closed only in queue_connect() and queue_close().
 	 */
 	uint64_t (*arm)(struct host_transport_queue *queue);
 
 	/*
 	 * With a domain: how many of the `length` bytes at `data` one command can carry with no copy, given
-	 * what is mapped (host_queue_translate()) and the device's rules. The core rounds that down to
+	 * what is mapped (host_translate()) and the device's rules. The core rounds that down to
 	 * blocks, and bounces if nothing is left. A bounce buffer is mapped, contiguous and aligned to 4 KiB,
 	 * and is not asked about.
 	 */
@@ -188,8 +188,8 @@ struct host_transport {
 			struct iov_cursor data, uint32_t length);
 
 	/*
-	 * PCIe only, and what tells the core that this is no fabric: reads or writes a register of 4 or 8
-	 * bytes. The core then sends no Connect or Keep Alive, and tries Abort before it resets.
+	 * Reads or writes a register of 4 or 8 bytes. Only PCIe has it. To such a controller the core sends
+	 * no Connect or Keep Alive, and tries Abort before it resets.
 	 */
 	int (*access_register)(struct host_endpoint *endpoint, uint32_t offset, unsigned int size, bool write,
 			       uint64_t *value, struct error *error);
