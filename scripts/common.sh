@@ -122,10 +122,11 @@ need_python_tools() {
 
 # If UBSan may go on after a null argument, GCC warns about what would then be done with it.
 # shellcheck disable=SC2034 # For the scripts that source this.
-asan_options=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1 -Dc_args=-fno-sanitize-recover=all)
+asan_options=('-Db_sanitize=address,undefined' -Db_lundef=false -Doptimization=1 -Ddebug_assertions=true
+	-Dc_args=-fno-sanitize-recover=all)
 # GCC warns that TSan ignores fences. Ours order wake-ups, not data.
 # shellcheck disable=SC2034
-tsan_options=(-Db_sanitize=thread -Db_lundef=false -Doptimization=1 -Dc_args=-Wno-tsan)
+tsan_options=(-Db_sanitize=thread -Db_lundef=false -Doptimization=1 -Ddebug_assertions=true -Dc_args=-Wno-tsan)
 
 # build_for_model [MESON OPTION]...: build into HEDDLE_BUILD only what the model check runs.
 build_for_model() {

@@ -43,6 +43,19 @@ void host_loop_destroy(struct host_loop *loop)
 	pthread_mutex_destroy(&loop->lock);
 }
 
+bool host_loop_is_locked(struct host_loop *loop)
+{
+	if (pthread_mutex_trylock(&loop->lock) != 0)
+		return true;
+	pthread_mutex_unlock(&loop->lock);
+	return false;
+}
+
+bool host_loop_is_in_pass(const struct host_loop *loop)
+{
+	return loop->in_pass && pthread_equal(loop->pass_thread, pthread_self());
+}
+
 void host_loop_wake(struct host_loop *loop)
 {
 	eventfd_write(loop->wake_fd, 1);
@@ -55,6 +68,8 @@ void host_loop_begin_pass(struct host_loop *loop, int timeout_ms)
 	eventfd_t wakes;
 
 	pthread_mutex_lock(&loop->lock);
+	loop->in_pass = true;
+	loop->pass_thread = pthread_self();
 	loop->now = clock_now();
 	for (int i = 0; i < count; i++) {
 		struct host_poller *poller = events[i].data.ptr;
@@ -70,6 +85,8 @@ void host_loop_run_deferred(struct host_loop *loop)
 {
 	struct host_work *work;
 
+	assert(host_loop_is_in_pass(loop));
+	loop->in_pass = false;
 	while ((work = list_pop(&loop->deferred, struct host_work, link))) {
 		pthread_mutex_unlock(&loop->lock);
 		work->run(work);
@@ -79,12 +96,14 @@ void host_loop_run_deferred(struct host_loop *loop)
 
 void host_loop_defer(struct host_loop *loop, struct host_work *work)
 {
+	assert(host_loop_is_locked(loop));
 	list_remove_if_linked(&work->link);
 	list_append(&loop->deferred, &work->link);
 }
 
 void host_poller_wake(struct host_poller *poller)
 {
+	assert(host_loop_is_locked(poller->loop));
 	poller->due = 0;
 	host_loop_wake(poller->loop);
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdint.h>
 
+#include "util/assert.h"
 #include "util/list.h"
 
 /* A function that the service thread runs with the lock released, after the current pass. */
@@ -19,6 +20,8 @@ struct host_loop {
 	uint64_t now;	      /* When the current pass began. */
 	int epoll_fd;	      /* An event's pointer is a struct host_poller, or NULL for wake_fd. */
 	int wake_fd;
+	bool in_pass; /* From host_loop_begin_pass() until the deferred work. */
+	pthread_t pass_thread;
 };
 
 /* Something that the loop services when its time has come, or when one of its descriptors is ready. */
@@ -37,6 +40,10 @@ void host_loop_begin_pass(struct host_loop *loop, int timeout_ms);
 
 /* Runs the deferred work, and releases the lock during each. */
 void host_loop_run_deferred(struct host_loop *loop);
+
+/* For assertions. The first cannot tell which thread has the lock. */
+bool host_loop_is_locked(struct host_loop *loop);
+bool host_loop_is_in_pass(const struct host_loop *loop); /* On this thread. */
 
 /* These two need the lock. Work that is queued already moves to the end. */
 void host_loop_defer(struct host_loop *loop, struct host_work *work);

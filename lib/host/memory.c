@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "util/assert.h"
+
 struct heddle_region {
 	struct list link;
 	struct host_memory *memory;
@@ -35,6 +37,8 @@ void host_memory_init(struct host_memory *memory)
 static struct host_snapshot *swap_snapshot(struct host_memory *memory, struct host_snapshot *old, bool renew)
 {
 	pthread_mutex_lock(&memory->snapshot_lock);
+
+	debug_assert(!old || old->references > 0);
 
 	struct host_snapshot *current = renew ? atomic_load(&memory->snapshot) : NULL;
 	bool last = old && --old->references == 0;
@@ -256,6 +260,7 @@ void host_domain_put(struct host_domain *domain)
 	struct host_memory *memory = domain->memory;
 	unsigned int references = atomic_load(&domain->references);
 
+	assert(references > 0);
 	/* A registration may hold the lock for long, and the service thread must not wait for it. */
 	while (references > 1) {
 		if (atomic_compare_exchange_weak(&domain->references, &references, references - 1))
@@ -316,6 +321,9 @@ void *host_arena_alloc(struct host_memory_view *view, size_t length)
 
 void host_arena_free(struct host_memory_view *view, void *buffer, size_t length)
 {
-	view->arena_used &=
-		~(page_mask(length) << (size_t)((char *)buffer - view->arena.start) / HOST_ARENA_PAGE);
+	unsigned __int128 mask = page_mask(length)
+				 << (size_t)((char *)buffer - view->arena.start) / HOST_ARENA_PAGE;
+
+	debug_assert((view->arena_used & mask) == mask);
+	view->arena_used &= ~mask;
 }

@@ -23,6 +23,7 @@ struct host_operation *host_operation_create(heddle_done_fn *done, void *user)
 
 void host_operation_end(struct host_loop *loop, struct host_operation *operation, const struct error *error)
 {
+	assert(!list_is_linked(&operation->work.link));
 	if (error)
 		host_export_error(&operation->error, error);
 	host_loop_defer(loop, &operation->work);

@@ -2,6 +2,7 @@ built = configuration_data()
 foreach name, is_built : features
   built.set10('BUILT_WITH_' + name.to_upper(), is_built)
 endforeach
+built.set10('BUILT_WITH_DEBUG_ASSERTIONS', get_option('debug_assertions'))
 built.set_quoted('BUILT_MODULE_DIRECTORY', module_directory)
 built.set_quoted('BUILT_SERVICE_SOCKET', service_socket)
 configure_file(output: 'built.h', configuration: built)

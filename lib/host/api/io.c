@@ -92,6 +92,7 @@ static void receive(struct heddle_queue *queue, struct host_io_qpair *qpair)
 	while ((request = host_qpair_reap(base))) {
 		struct host_io *io = request->owner;
 
+		debug_assert(io->outstanding && io->qpair == qpair && io->commands > 0);
 		if (unlikely(nvme_status_code(request->status) != NVME_STATUS_SUCCESS))
 			host_io_record_error(queue, io, request);
 		else
@@ -141,11 +142,13 @@ static unsigned int reap(struct heddle_queue *queue, struct heddle_completion *c
 	for (unsigned int i = 0; i < count; i++) {
 		struct host_io *io = container_of(queue->done.next, struct host_io, link);
 
+		debug_assert(!io->outstanding);
 		completions[i] =
 			(struct heddle_completion){ io->spec.user, io->result, io->error, io->status, 0 };
 		list_remove(&io->link);
 		list_prepend(&queue->free, &io->link);
 	}
+	debug_assert(queue->counters.outstanding >= count);
 	queue->done_count -= count;
 	queue->counters.outstanding -= count;
 	return count;

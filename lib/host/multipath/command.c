@@ -178,6 +178,8 @@ static inline void begin_command(struct host_request *request, const struct host
 
 static inline void send_command(struct heddle_queue *queue, struct host_io *io, struct host_io_qpair *qpair)
 {
+	debug_assert(qpair->state == HOST_QPAIR_ENABLED && !qpair->deactivated);
+	debug_assert(io->outstanding && (!io->qpair || io->qpair == qpair));
 	queue->counters.commands++;
 	if (unlikely(qpair->base.free->bounce.iov_base) && (operations[io->spec.op].traits & HAS_DATA))
 		queue->counters.bounces++;

@@ -83,6 +83,7 @@ static const struct host_path_ops path_ops = {
 
 void host_controller_free(struct heddle_controller *controller)
 {
+	assert(list_is_empty(&controller->subsystem.paths));
 	list_for_each_safe(struct heddle_namespace, ns, &controller->subsystem.namespaces, link)
 		host_namespace_free(ns);
 	explicit_bzero(controller, sizeof(*controller));
@@ -197,6 +198,7 @@ void host_controller_detach_queue(struct heddle_controller *controller, struct h
 	}
 	if (list_is_linked(&queue->link)) {
 		list_remove(&queue->link);
+		assert(controller->queue_count > 0);
 		controller->queue_count--;
 	}
 	host_close_epoll(queue->epoll_fd, -1);

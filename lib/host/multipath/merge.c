@@ -175,6 +175,7 @@ static void update_ana_states(struct host_subsystem *subsystem, const struct hos
 int host_merge_scan(struct host_subsystem *subsystem, const struct host_fence_table *fences,
 		    const struct host_path *path, const struct host_scan *scan, struct error *error)
 {
+	assert(host_loop_is_in_pass(subsystem->loop));
 	if (scan->ana_only) {
 		update_ana_states(subsystem, path, scan);
 		return 0;

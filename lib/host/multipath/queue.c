@@ -9,6 +9,7 @@
 
 void host_queue_put(struct heddle_queue *queue)
 {
+	assert(queue->references > 0);
 	if (--queue->references > 0)
 		return;
 	host_close_epoll(queue->epoll_fd, queue->shared.wake_fd);
@@ -62,6 +63,7 @@ int host_queue_add_qpair(struct heddle_queue *queue, struct host_path *path)
 {
 	struct host_io_qpair *qpair = host_io_qpair_create(&path->qpairs, &queue->shared);
 
+	assert(!queue->qpairs[path->slot]);
 	if (!qpair)
 		return -ENOMEM;
 	qpair->slot = path->slot;

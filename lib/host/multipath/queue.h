@@ -45,6 +45,7 @@ bool host_queue_is_connecting(const struct heddle_queue *queue);
 
 static inline void host_io_finish(struct heddle_queue *queue, struct host_io *io, int error)
 {
+	debug_assert(io->outstanding);
 	list_remove_if_linked(&io->link);
 	io->error = error;
 	io->qpair = NULL;

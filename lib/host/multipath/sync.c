@@ -12,6 +12,7 @@ void host_queue_deactivate_qpair(struct heddle_queue *queue, struct host_io_qpai
 {
 	uint32_t kept = 0;
 
+	assert(qpair->state == HOST_QPAIR_ENABLED && !qpair->deactivated);
 	for (uint32_t i = 0; i < queue->active_count; i++) {
 		if (queue->active[i] != qpair)
 			queue->active[kept++] = queue->active[i];
@@ -54,6 +55,7 @@ static void activate_qpair(struct heddle_queue *queue, struct host_io_qpair *qpa
 {
 	uint32_t i = queue->active_count++;
 
+	assert(i < HOST_MAX_PATHS);
 	for (; i > 0 && queue->active[i - 1]->path_id > qpair->path_id; i--)
 		queue->active[i] = queue->active[i - 1];
 	queue->active[i] = qpair;
@@ -96,6 +98,7 @@ static void update_path_state(struct heddle_queue *queue)
 
 void host_queue_sync_locked(struct heddle_queue *queue)
 {
+	assert(host_loop_is_locked(queue->subsystem->loop));
 	queue->now = clock_now();
 	update_path_state(queue);
 	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {

@@ -58,6 +58,7 @@ int host_ctrlr_open_endpoint(struct host_ctrlr *ctrlr, struct host_memory *memor
 
 void host_ctrlr_close_endpoint(struct host_ctrlr *ctrlr)
 {
+	assert(ctrlr->state == HOST_CTRLR_CLOSED);
 	ctrlr->transport->close(ctrlr->endpoint);
 }
 
@@ -67,6 +68,7 @@ void host_ctrlr_fail(struct host_ctrlr *ctrlr, int code, const char *format, ...
 	struct error error = { .code = code };
 	va_list arguments;
 
+	assert(host_loop_is_in_pass(ctrlr->poller.loop));
 	if (ctrlr->state == HOST_CTRLR_CLOSED || ctrlr->state == HOST_CTRLR_CLOSING)
 		return;
 	va_start(arguments, format);
@@ -85,6 +87,7 @@ void host_ctrlr_connect(struct host_ctrlr *ctrlr)
 						.wake_fd = ctrlr->poller.loop->wake_fd };
 	struct error error;
 
+	assert(ctrlr->state == HOST_CTRLR_CLOSED);
 	ctrlr->state = HOST_CTRLR_CONNECTING;
 	ctrlr->deadline =
 		host_ctrlr_now(ctrlr) + ctrlr->settings.connect_timeout + ctrlr->endpoint->reset_timeout;
@@ -101,6 +104,7 @@ bool host_ctrlr_poll_connect(struct host_ctrlr *ctrlr)
 	int result = host_connect_poll(&ctrlr->connect, &ctrlr->admin.qpair, &error);
 
 	if (result == 0) {
+		assert(ctrlr->state == HOST_CTRLR_CONNECTING);
 		ctrlr->state = HOST_CTRLR_INITIALIZING;
 		ctrlr->id = ctrlr->connect.result & NVME_CONNECT_CNTLID;
 	} else if (result != -EINPROGRESS) {
@@ -111,12 +115,14 @@ bool host_ctrlr_poll_connect(struct host_ctrlr *ctrlr)
 
 void host_ctrlr_set_live(struct host_ctrlr *ctrlr)
 {
+	assert(ctrlr->state == HOST_CTRLR_INITIALIZING);
 	ctrlr->state = HOST_CTRLR_LIVE;
 	ctrlr->deadline = NEVER;
 }
 
 bool host_ctrlr_poll_close(struct host_ctrlr *ctrlr)
 {
+	assert(ctrlr->state == HOST_CTRLR_CLOSING);
 	if (host_qpair_close(&ctrlr->admin.qpair) == HOST_CLOSE_PENDING)
 		return false;
 	host_admin_fail_all(&ctrlr->admin);

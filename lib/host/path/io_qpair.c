@@ -6,6 +6,34 @@
 
 #include "nvme/registers.h"
 
+static inline bool is_valid_transition(enum host_io_qpair_state from, enum host_io_qpair_state to)
+{
+	switch (from) {
+	case HOST_QPAIR_DISCONNECTED:
+		return to == HOST_QPAIR_CONNECTING;
+	case HOST_QPAIR_CONNECTING:
+		return to == HOST_QPAIR_CONNECTED || to == HOST_QPAIR_DISCONNECTING;
+	case HOST_QPAIR_CONNECTED:
+		return to == HOST_QPAIR_ENABLED || to == HOST_QPAIR_DISCONNECTING;
+	case HOST_QPAIR_ENABLED:
+		return to == HOST_QPAIR_DISABLED;
+	case HOST_QPAIR_DISABLED:
+		return to == HOST_QPAIR_DISCONNECTING;
+	case HOST_QPAIR_DISCONNECTING:
+		return to == HOST_QPAIR_RECOVERING || to == HOST_QPAIR_DISCONNECTED;
+	case HOST_QPAIR_RECOVERING:
+		return to == HOST_QPAIR_DISCONNECTED;
+	}
+	return false;
+}
+
+static void set_state(struct host_io_qpair *qpair, enum host_io_qpair_state state)
+{
+	assert(host_loop_is_locked(qpair->qpairs->ctrlr->poller.loop));
+	assert(is_valid_transition(qpair->state, state));
+	qpair->state = state;
+}
+
 void host_qpair_owner_notify(struct host_qpair_owner *owner)
 {
 	atomic_store(&owner->needs_sync, true);
@@ -32,7 +60,7 @@ struct host_io_qpair *host_io_qpair_create(struct host_io_qpairs *qpairs, struct
 
 void host_io_qpair_enable(struct host_io_qpair *qpair)
 {
-	qpair->state = HOST_QPAIR_ENABLED;
+	set_state(qpair, HOST_QPAIR_ENABLED);
 	qpair->base.queue->posts = 0;
 	qpair->deactivated = false;
 	qpair->draining = false;
@@ -75,13 +103,14 @@ void host_io_qpair_pass_on_requests(struct host_io_qpair *qpair)
 
 void host_io_qpair_disable(struct host_io_qpair *qpair)
 {
-	qpair->state = HOST_QPAIR_DISABLED;
+	assert(qpair->deactivated);
+	set_state(qpair, HOST_QPAIR_DISABLED);
 	host_poller_wake(&qpair->qpairs->ctrlr->poller);
 }
 
 void host_io_qpair_end_recovery(struct host_io_qpair *qpair)
 {
-	qpair->state = HOST_QPAIR_DISCONNECTED;
+	set_state(qpair, HOST_QPAIR_DISCONNECTED);
 	qpair->has_unfinished_io = false;
 	host_poller_wake(&qpair->qpairs->ctrlr->poller);
 }
@@ -97,7 +126,7 @@ void host_io_qpairs_stop(struct host_io_qpairs *qpairs, enum host_qpair_stop sto
 		qpair->attempts = 0;
 		qpair->deadline = 0;
 		if (qpair->state == HOST_QPAIR_CONNECTING || qpair->state == HOST_QPAIR_CONNECTED)
-			qpair->state = HOST_QPAIR_DISCONNECTING;
+			set_state(qpair, HOST_QPAIR_DISCONNECTING);
 		else if (qpair->state == HOST_QPAIR_ENABLED)
 			host_qpair_owner_notify(qpair->owner);
 	}
@@ -108,7 +137,7 @@ void host_io_qpairs_check(struct host_io_qpairs *qpairs)
 	list_for_each(struct host_io_qpair, qpair, &qpairs->list, link) {
 		if (qpair->state != HOST_QPAIR_DISABLED)
 			continue;
-		qpair->state = HOST_QPAIR_DISCONNECTING;
+		set_state(qpair, HOST_QPAIR_DISCONNECTING);
 		if (qpair->failure.code && qpair->stop != HOST_STOP_NOW)
 			host_ctrlr_fail(qpairs->ctrlr, qpair->failure.code, "I/O queue %u: %s",
 					qpair->base.id, qpair->failure.message);
@@ -152,9 +181,9 @@ static void fail_attempt(struct host_io_qpair *qpair, struct error *error)
 {
 	struct host_ctrlr *ctrlr = qpair->qpairs->ctrlr;
 
+	set_state(qpair, HOST_QPAIR_DISCONNECTING);
 	if (error->code == -ENODEV)
 		host_ctrlr_fail(ctrlr, error->code, "%s", error->message);
-	qpair->state = HOST_QPAIR_DISCONNECTING;
 	qpair->deadline = host_ctrlr_now(ctrlr) + host_backoff(qpair->attempts);
 	qpair->attempts += error->code == -ETIMEDOUT ? HOST_QPAIR_MAX_ATTEMPTS : 1;
 	if (host_ctrlr_is_open(ctrlr)) {
@@ -179,7 +208,7 @@ static void begin_attempt(struct host_io_qpair *qpair)
 
 	if (max_commands > 0)
 		settings.depth = MIN(settings.depth, max_commands);
-	qpair->state = HOST_QPAIR_CONNECTING;
+	set_state(qpair, HOST_QPAIR_CONNECTING);
 	qpair->deadline = host_ctrlr_now(ctrlr) + ctrlr->settings.connect_timeout;
 	qpair->stop = HOST_STOP_NONE;
 	qpair->limits = ctrlr->limits;
@@ -204,7 +233,7 @@ static void continue_attempt(struct host_io_qpair *qpair)
 		result = error_set(&error, -ETIMEDOUT, "no answer in time");
 	if (result == 0) {
 		host_qpair_disarm(&qpair->base);
-		qpair->state = HOST_QPAIR_CONNECTED;
+		set_state(qpair, HOST_QPAIR_CONNECTED);
 		qpair->attempts = 0;
 		qpair->deadline = 0;
 		host_qpair_owner_notify(qpair->owner);
@@ -222,13 +251,14 @@ static void continue_closing(struct host_io_qpair *qpair)
 	host_connect_release(&qpair->connect);
 	host_qpair_release(&qpair->base);
 	qpair->confirmed = result == HOST_CLOSE_CONFIRMED;
-	qpair->state = qpair->has_unfinished_io ? HOST_QPAIR_RECOVERING : HOST_QPAIR_DISCONNECTED;
+	set_state(qpair, qpair->has_unfinished_io ? HOST_QPAIR_RECOVERING : HOST_QPAIR_DISCONNECTED);
 	if (qpair->has_unfinished_io)
 		host_qpair_owner_notify(qpair->owner);
 }
 
 static void free_qpair(struct host_io_qpair *qpair)
 {
+	assert(!qpair->base.queue && !qpair->has_unfinished_io);
 	list_remove(&qpair->link);
 	qpair->owner->release(qpair);
 	free(qpair);
@@ -241,7 +271,7 @@ static uint64_t service_qpair(struct host_io_qpair *qpair, bool removing)
 	bool wanted = !qpair->owner->destroyed && !removing;
 
 	if (!wanted && (qpair->state == HOST_QPAIR_CONNECTING || qpair->state == HOST_QPAIR_CONNECTED))
-		qpair->state = HOST_QPAIR_DISCONNECTING;
+		set_state(qpair, HOST_QPAIR_DISCONNECTING);
 	if (qpair->state == HOST_QPAIR_DISCONNECTED && wanted && ctrlr->state == HOST_CTRLR_LIVE &&
 	    now >= qpair->deadline)
 		begin_attempt(qpair);

@@ -84,6 +84,7 @@ int host_path_create(struct host_path_owner *owner, const struct host_settings *
 
 void host_path_free(struct host_path *path)
 {
+	assert(list_is_empty(&path->qpairs.list) && !path->scan);
 	host_ctrlr_close_endpoint(&path->ctrlr);
 	free(path->adding);
 	explicit_bzero(path, sizeof(*path));
@@ -149,6 +150,7 @@ static void scan_done(struct host_sequence *sequence)
 
 static void start_scan(struct host_path *path, bool ana_only)
 {
+	assert(!path->scan);
 	path->scan = host_scan_create(ana_only);
 	if (path->scan)
 		host_scan_start(path->scan, &path->sequence, scan_done);
@@ -327,6 +329,7 @@ void host_path_service(struct host_path *path)
 {
 	struct host_ctrlr *ctrlr = &path->ctrlr;
 
+	assert(host_loop_is_in_pass(path->owner->loop));
 	ctrlr->poller.due = NEVER;
 	if (path->removing && !path->removal_started)
 		start_removal(path);

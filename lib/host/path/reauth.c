@@ -12,12 +12,14 @@ void host_copy_keys(struct dhchap_settings *settings, const struct dhchap_settin
 void host_reauth_request(struct host_reauth *reauth, const struct dhchap_settings *keys, done_fn *done,
 			 void *context)
 {
+	assert(!reauth->is_requested);
 	*reauth =
 		(struct host_reauth){ .is_requested = true, .keys = *keys, .done = done, .context = context };
 }
 
 static void finish(struct host_reauth *reauth, struct host_ctrlr *ctrlr, const struct error *error)
 {
+	assert(reauth->is_requested);
 	if (!error)
 		host_copy_keys(&ctrlr->settings.dhchap, &reauth->keys);
 	explicit_bzero(&reauth->keys, sizeof(reauth->keys));

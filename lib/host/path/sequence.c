@@ -5,6 +5,7 @@
 
 void host_sequence_begin(struct host_sequence *sequence, void *context, host_step_fn *done)
 {
+	assert(host_ctrlr_is_open(sequence->ctrlr) && !host_sequence_is_running(sequence));
 	sequence->context = context;
 	sequence->done = done;
 }
@@ -29,6 +30,7 @@ static void step_done(struct host_admin *admin, int failure)
 void host_step(struct host_sequence *sequence, const char *name, struct nvme_command command,
 	       struct iovec data, host_step_fn *next)
 {
+	assert(!host_sequence_is_running(sequence));
 	sequence->admin = (struct host_admin){ .command = command, .data = data, .done = step_done };
 	sequence->name = name;
 	sequence->next = next;

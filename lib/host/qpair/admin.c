@@ -11,6 +11,7 @@ void host_admin_init(struct host_admin_queue *queue)
 
 void host_admin_send(struct host_admin_queue *queue, struct host_admin *admin)
 {
+	assert(!list_is_linked(&admin->link));
 	if (admin->is_urgent)
 		list_prepend(&queue->backlog, &admin->link);
 	else
@@ -69,6 +70,7 @@ void host_admin_fail_all(struct host_admin_queue *queue)
 {
 	struct host_admin *admin;
 
+	assert(!queue->qpair.queue);
 	list_for_each(struct host_request, request, &queue->qpair.sent, link) {
 		admin = request->owner;
 		if (admin) /* Connect has none. */

@@ -11,6 +11,7 @@ int host_qpair_open(struct host_qpair *qpair, const struct host_transport *trans
 		    struct host_endpoint *endpoint, const struct host_qpair_settings *settings,
 		    struct error *error)
 {
+	assert(!qpair->queue && !qpair->requests);
 	*qpair = (struct host_qpair){ .transport = transport, .id = settings->id };
 	list_init(&qpair->sent);
 
@@ -51,6 +52,7 @@ int host_qpair_connect_transport(struct host_qpair *qpair, struct error *error)
 
 void host_qpair_send_one(struct host_qpair *qpair, const struct nvme_command *command, struct iovec data)
 {
+	assert(qpair->in_flight == 0);
 	qpair->free->command = *command;
 	host_request_set_data(qpair->free, data.iov_base, data.iov_len);
 	host_qpair_map_data(qpair, qpair->free, 0); /* The arena is empty, so there is room. */
@@ -77,6 +79,7 @@ enum host_close host_qpair_close(struct host_qpair *qpair)
 
 void host_qpair_release(struct host_qpair *qpair)
 {
+	assert(!qpair->queue);
 	free(qpair->requests);
 	*qpair = (struct host_qpair){ 0 };
 	list_init(&qpair->sent);

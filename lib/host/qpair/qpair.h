@@ -73,6 +73,7 @@ static inline void host_qpair_submit(struct host_qpair *qpair, void *owner, uint
 {
 	struct host_request *request = qpair->free;
 
+	debug_assert(!request->active && qpair->in_flight < qpair->queue->depth);
 	qpair->free = request->next;
 	request->command.cid = request->cid;
 	request->active = true;
@@ -100,6 +101,7 @@ static inline struct host_request *host_qpair_reap(struct host_qpair *qpair)
 
 	if (!request)
 		return NULL;
+	debug_assert(!request->active && qpair->in_flight > 0);
 	queue->completed = request->next;
 	if (!queue->completed)
 		queue->completed_tail = &queue->completed;

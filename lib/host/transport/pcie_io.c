@@ -28,6 +28,7 @@ void pcie_submit(struct host_transport_queue *base, struct host_request *request
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
 
+	debug_assert(queue->outstanding < base->depth);
 	queue->unsent[wrap(queue->unsent_first + queue->unsent_count++, base->depth)] = request;
 	queue->outstanding++;
 }
@@ -115,6 +116,7 @@ static inline void complete(struct pcie_queue *queue, const struct nvme_completi
 		queue->ring->has_protocol_error = true;
 		return;
 	}
+	debug_assert(queue->outstanding > 0);
 	queue->outstanding--;
 	trace_end(TRACE_NVME_PCIE, request, nvme_completion_status(completion));
 	host_request_complete(&queue->base, request, nvme_completion_status(completion),

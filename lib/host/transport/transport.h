@@ -18,6 +18,7 @@
 #include "host/settings.h"
 #include "nvme/command.h"
 #include "nvme/identify.h"
+#include "util/assert.h"
 #include "util/clock.h"
 #include "util/iov.h"
 #include "util/list.h"
@@ -211,6 +212,7 @@ static inline struct host_request *host_request_find(const struct host_transport
 static inline void host_request_complete(struct host_transport_queue *queue, struct host_request *request,
 					 enum nvme_status status, uint64_t result)
 {
+	debug_assert(request->active);
 	request->active = false;
 	request->status = (uint16_t)status;
 	request->result = result;
