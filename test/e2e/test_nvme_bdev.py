@@ -61,6 +61,14 @@ def test_every_kind_of_io_reaches_the_backend(backend, target, initiator):
     assert disk.path.read_bytes()[5 * MiB :][:4096] == new
 
 
+def test_a_remote_disk_offers_no_reservations_whatever_its_name(backend, target, initiator):
+    """Other targets may serve it too, and would not know of them."""
+    attach(target, backend.export(nqn="nqn.2016-06.io.example:trtype:PCIe"))
+    queue = initiator.connect(target.export_bdev("Nvme0n1")).queue()
+    with fails(errno.EOPNOTSUPP):
+        queue.execute(Op.REPORT, length=4096)
+
+
 def test_a_flush_and_its_failure_are_passed_on(backend, target, initiator):
     backend.rpc("bdev_malloc_create", name="M", num_blocks=256, block_size=4096)
     backend.rpc("bdev_error_create", base_name="M")

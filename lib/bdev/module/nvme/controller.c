@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "nvme/address.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -24,6 +25,7 @@ struct outcome {
 struct nvme_attachment {
 	struct nvme_controller *controller;
 	char transport[HEDDLE_TRANSPORT_SIZE];
+	bool is_remote;
 	struct heddle_connect_options options;
 
 	struct work work;
@@ -242,6 +244,8 @@ static void finish_attaching(struct nvme_attachment *attachment)
 	controller->attachment = NULL;
 	if (!error->code && controller->is_leaving)
 		error_format(error, -ECANCELED, "controller '%s' went away meanwhile", controller->base.name);
+	if (!error->code)
+		controller->is_remote |= attachment->is_remote;
 	if (!error->code && is_first && nvme_links_create(controller, error) == 0)
 		nvme_disks_review(controller, error);
 	controller->detects_duplicates = false;
@@ -331,7 +335,10 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 		     struct error *error)
 {
 	struct nvme_controller *controller = find(name);
+	struct nvme_transport_id id;
 
+	if (nvme_transport_id_parse(&id, transport, error) < 0)
+		return error->code;
 	if (bdev_is_shutting_down())
 		return error_set(error, -ESHUTDOWN, "controller '%s': the target is shutting down", name);
 	if (controller && controller->attachment)
@@ -347,6 +354,7 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 	}
 	*attachment = (struct nvme_attachment){
 		.controller = controller,
+		.is_remote = id.address.trtype != NVME_TRTYPE_PCIE,
 		.options = *options,
 		.handle = controller->base.handle,
 		.outcome = { .arrived = outcome_arrived, .done = done, .context = context },

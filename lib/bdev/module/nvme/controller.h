@@ -32,6 +32,7 @@ struct nvme_controller {
 	struct nvme_link *links; /* By reactor. NULL until the first path is up. */
 	struct list disks;	 /* Also those that are being deleted. */
 	struct nvme_attachment *attachment;
+	bool is_remote;		 /* It has had a path over a fabric, so others may use its namespaces too. */
 	bool detects_duplicates; /* Only during its first attach, since only that is saved. */
 
 	struct message news;

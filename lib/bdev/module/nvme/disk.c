@@ -36,13 +36,6 @@ struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_name
 	return &nvme_disk_of(bdev)->controller->base;
 }
 
-static bool is_remote(struct heddle_controller *handle)
-{
-	struct heddle_path_info path = { .size = sizeof(path) };
-
-	return heddle_path_get_info(handle, 0, NULL, &path) == 0 && !strstr(path.transport, "trtype:PCIe");
-}
-
 static uint32_t io_types(uint32_t flags)
 {
 	return BDEV_IO_BIT(BDEV_IO_READ) | BDEV_IO_BIT(BDEV_IO_WRITE) | BDEV_IO_BIT(BDEV_IO_FLUSH) |
@@ -51,23 +44,23 @@ static uint32_t io_types(uint32_t flags)
 	       (flags & HEDDLE_NAMESPACE_CAN_COPY ? BDEV_IO_BIT(BDEV_IO_COPY) : 0);
 }
 
-static void describe(struct bdev *bdev, struct heddle_controller *handle,
+static void describe(struct bdev *bdev, const struct nvme_controller *controller,
 		     const struct heddle_namespace_info *ns)
 {
-	struct heddle_controller_info controller = { .size = sizeof(controller) };
+	struct heddle_controller_info info = { .size = sizeof(info) };
 
-	heddle_controller_get_info(handle, &controller);
+	heddle_controller_get_info(controller->base.handle, &info);
 	*bdev = (struct bdev){
 		.block_size = ns->block_size,
 		.physical_block_size = IS_POWER_OF_TWO(ns->physical_block_size) ? ns->physical_block_size : 0,
 		.block_count = ns->capacity / ns->block_size,
-		.numa_node = controller.numa_node,
+		.numa_node = info.numa_node,
 		.io_types = io_types(ns->flags),
 		.read_only = ns->flags & HEDDLE_NAMESPACE_READ_ONLY,
 		.write_cache = ns->flags & HEDDLE_NAMESPACE_WRITE_CACHE,
 		.native_fua = true,
 		.unmapped_reads_zeros = ns->flags & HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO,
-		.shared = is_remote(handle),
+		.shared = controller->is_remote,
 	};
 	/* For a local SSD the target's own is as atomic, and is not limited to the SSD's one block. */
 	if (bdev->shared && (ns->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)) {
@@ -93,7 +86,7 @@ static int add_disk(struct nvme_controller *controller, struct heddle_namespace 
 
 	if (!disk)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
-	describe(&disk->bdev, controller->base.handle, info);
+	describe(&disk->bdev, controller, info);
 	disk->controller = controller;
 	disk->ns = ns;
 	if (nvme_disk_identify(disk, info, name, error) < 0 ||
