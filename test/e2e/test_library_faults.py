@@ -1,7 +1,7 @@
 """The library while our target is killed, stopped, or cut off."""
 
 import time
-from errno import ENODEV, ENOTCONN
+from errno import ENODEV, ENOTCONN, ETIMEDOUT
 
 import pytest
 
@@ -163,6 +163,23 @@ def test_a_load_outlives_resets_and_cut_connections(export, cleanup, initiator):
         relay.cut()
         initiator.wait_for(Event.UP, 2 * count)
         load.advance(8)
+
+
+def test_the_target_can_tell_a_reset_from_a_crash(target, export, initiator):
+    controller = initiator.connect(export)
+    queue = controller.queue()
+    queue.read(0, 512)
+    controller.call("reset")
+    queue.read(0, 512)
+    wait_until(lambda: "disconnected" in target.ctl("status").stdout)
+    assert "the host reset it" in target.ctl("status").stdout
+
+
+def test_resetting_a_stopped_target_ends(target, export, initiator):
+    controller = initiator.connect(export, connect_timeout_ms=1000)
+    with target.process.frozen(), fails(ETIMEDOUT):
+        controller.call("reset")
+    initiator.wait_for(Event.UP)
 
 
 def test_disconnecting_from_a_stopped_target_ends(target, export, initiator):

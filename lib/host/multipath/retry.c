@@ -133,7 +133,7 @@ static enum heddle_ana_state ana_state_of(enum nvme_status status)
 	}
 }
 
-static bool is_retryable(const struct host_request *request)
+static bool is_retryable(const struct heddle_queue *queue, const struct host_request *request)
 {
 	enum nvme_status code = nvme_status_code(request->status);
 
@@ -141,6 +141,9 @@ static bool is_retryable(const struct host_request *request)
 		return true;
 	if (code == NVME_STATUS_AUTHENTICATION_REQUIRED)
 		return true; /* On the next connection. */
+	/* A reset may have disabled the controller before the queue has had its sync and stopped sending. */
+	if (code == NVME_STATUS_COMMAND_SEQUENCE_ERROR && atomic_load(&queue->shared.needs_sync))
+		return true;
 	if (request->status & NVME_STATUS_DNR)
 		return false;
 	return nvme_status_is_path_error(code) || code == NVME_STATUS_NAMESPACE_NOT_READY ||
@@ -171,7 +174,7 @@ static void update_path_from_status(struct heddle_queue *queue, struct host_io *
 
 void host_io_record_error(struct heddle_queue *queue, struct host_io *io, const struct host_request *request)
 {
-	bool retryable = is_retryable(request);
+	bool retryable = is_retryable(queue, request);
 
 	list_remove_if_linked(&io->link);
 	update_path_from_status(queue, io, request->status);

@@ -6,6 +6,9 @@
 #include <stdio.h>
 
 #include "host/transport/table.h"
+#include "nvme/registers.h"
+
+#define DISABLE_TIMEOUT (500 * MILLISECOND)
 
 void host_prefix_address(const struct nvme_transport_id *id, struct error *error)
 {
@@ -120,10 +123,39 @@ void host_ctrlr_set_live(struct host_ctrlr *ctrlr)
 	ctrlr->deadline = NEVER;
 }
 
+static void disable_done(struct host_admin *admin, int failure)
+{
+	container_of(admin, struct host_ctrlr, disable)->disable_deadline = 0;
+}
+
+void host_ctrlr_disable(struct host_ctrlr *ctrlr, uint32_t configuration)
+{
+	assert(ctrlr->state == HOST_CTRLR_CLOSING);
+	configuration &= ~NVME_CC_EN;
+	ctrlr->disable =
+		(struct host_admin){ .command = host_property_command(NVME_REGISTER_CC, &configuration),
+				     .done = disable_done,
+				     .is_urgent = true };
+	ctrlr->disable_deadline = host_ctrlr_now(ctrlr) + DISABLE_TIMEOUT;
+	host_admin_fail_backlog(&ctrlr->admin);
+	host_admin_send(&ctrlr->admin, &ctrlr->disable);
+	host_admin_flush(&ctrlr->admin, host_ctrlr_now(ctrlr));
+}
+
+/* Returns whether the answer is still awaited. */
+static bool poll_disable(struct host_ctrlr *ctrlr)
+{
+	struct error ignored;
+
+	if (host_ctrlr_now(ctrlr) >= ctrlr->disable_deadline || host_admin_poll(&ctrlr->admin, &ignored) < 0)
+		ctrlr->disable_deadline = 0;
+	return ctrlr->disable_deadline != 0;
+}
+
 bool host_ctrlr_poll_close(struct host_ctrlr *ctrlr)
 {
 	assert(ctrlr->state == HOST_CTRLR_CLOSING);
-	if (host_qpair_close(&ctrlr->admin.qpair) == HOST_CLOSE_PENDING)
+	if (poll_disable(ctrlr) || host_qpair_close(&ctrlr->admin.qpair) == HOST_CLOSE_PENDING)
 		return false;
 	host_admin_fail_all(&ctrlr->admin);
 	host_connect_release(&ctrlr->connect);
@@ -163,7 +195,7 @@ uint64_t host_ctrlr_arm(struct host_ctrlr *ctrlr)
 {
 	struct host_qpair *qpair = &ctrlr->admin.qpair;
 	uint64_t now = host_ctrlr_now(ctrlr);
-	uint64_t due = NEVER;
+	uint64_t due = ctrlr->disable_deadline ? ctrlr->disable_deadline : NEVER;
 
 	if (host_ctrlr_is_open(ctrlr)) {
 		host_admin_flush(&ctrlr->admin, now);

@@ -46,6 +46,8 @@ struct host_ctrlr {
 	struct heddle_error last_error;
 	struct host_admin_queue admin;
 	struct host_connect connect;
+	struct host_admin disable;
+	uint64_t disable_deadline; /* Closing waits for `disable` until then. Otherwise 0. */
 
 	/* What an event, a status or the application has shown to be out of date. */
 	bool needs_scan;
@@ -99,6 +101,12 @@ void host_ctrlr_set_live(struct host_ctrlr *ctrlr);
 
 /* Ends the association or the attempt to connect, if there is one. It frees nothing. */
 void host_ctrlr_fail(struct host_ctrlr *ctrlr, int code, const char *format, ...) PRINTF_LIKE(3);
+
+/*
+ * Just after failing a live controller on a fabric: clears CC.EN before the admin queue closes, so that the
+ * target sees a reset and not a crash. `configuration` is the present value of CC.
+ */
+void host_ctrlr_disable(struct host_ctrlr *ctrlr, uint32_t configuration);
 
 /* Each returns true when it has moved the controller to the next state. */
 bool host_ctrlr_poll_connect(struct host_ctrlr *ctrlr);

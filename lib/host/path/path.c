@@ -224,9 +224,15 @@ static void reconnect_if_due(struct host_path *path)
 
 static void start_reset(struct host_path *path)
 {
+	struct host_ctrlr *ctrlr = &path->ctrlr;
+	bool was_live = ctrlr->state == HOST_CTRLR_LIVE;
+
 	path->needs_reset = false;
-	host_ctrlr_fail(&path->ctrlr, -ECONNRESET, "reset by the application");
-	host_reconnect_reset(&path->reconnect, host_ctrlr_now(&path->ctrlr));
+	host_ctrlr_fail(ctrlr, -ECONNRESET, "reset by the application");
+	/* The PCIe transport disables an SSD whenever it closes the admin queue. */
+	if (was_live && host_ctrlr_is_fabrics(ctrlr))
+		host_ctrlr_disable(ctrlr, host_init_configuration());
+	host_reconnect_reset(&path->reconnect, host_ctrlr_now(ctrlr));
 }
 
 static void start_removal(struct host_path *path)

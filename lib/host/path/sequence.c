@@ -72,16 +72,8 @@ void host_step_register(struct host_sequence *sequence, uint32_t offset, const u
 	struct error error;
 
 	if (host_ctrlr_is_fabrics(sequence->ctrlr)) {
-		struct nvme_command command = {
-			.opcode = NVME_OPCODE_FABRICS,
-			.fctype = new_value ? NVME_FABRICS_PROPERTY_SET : NVME_FABRICS_PROPERTY_GET,
-			.property = { .attrib = wide ? NVME_PROPERTY_SIZE_8 : NVME_PROPERTY_SIZE_4,
-				      .ofst = to_le32(offset),
-				      .value = to_le64(value) },
-		};
-
-		host_step(sequence, new_value ? "Property Set" : "Property Get", command, (struct iovec){ 0 },
-			  next);
+		host_step(sequence, new_value ? "Property Set" : "Property Get",
+			  host_property_command(offset, new_value), (struct iovec){ 0 }, next);
 	} else if (sequence->ctrlr->transport->access_register(sequence->ctrlr->endpoint, offset,
 							       wide ? 8 : 4, new_value, &value, &error) < 0) {
 		host_ctrlr_fail(sequence->ctrlr, error.code, "%s", error.message);

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 
+#include "nvme/registers.h"
+
 void host_admin_init(struct host_admin_queue *queue)
 {
 	list_init(&queue->qpair.sent);
@@ -66,18 +68,25 @@ const struct host_request *host_admin_oldest(const struct host_admin_queue *queu
 	return NULL;
 }
 
-void host_admin_fail_all(struct host_admin_queue *queue)
+void host_admin_fail_backlog(struct host_admin_queue *queue)
 {
 	struct host_admin *admin;
 
+	while ((admin = list_pop(&queue->backlog, struct host_admin, link)))
+		admin->done(admin, -ENOTCONN);
+}
+
+void host_admin_fail_all(struct host_admin_queue *queue)
+{
+
 	assert(!queue->qpair.queue);
 	list_for_each(struct host_request, request, &queue->qpair.sent, link) {
-		admin = request->owner;
+		struct host_admin *admin = request->owner;
+
 		if (admin) /* Connect has none. */
 			admin->done(admin, HEDDLE_OUTCOME_UNKNOWN);
 	}
-	while ((admin = list_pop(&queue->backlog, struct host_admin, link)))
-		admin->done(admin, -ENOTCONN);
+	host_admin_fail_backlog(queue);
 }
 
 struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length)
@@ -87,5 +96,17 @@ struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length
 		.get_log = { .lid = lid,
 			     .numd = to_le32((uint32_t)(length / 4 - 1)),
 			     .lpo = to_le64(offset) },
+	};
+}
+
+struct nvme_command host_property_command(uint32_t offset, const uint32_t *new_value)
+{
+	return (struct nvme_command){
+		.opcode = NVME_OPCODE_FABRICS,
+		.fctype = new_value ? NVME_FABRICS_PROPERTY_SET : NVME_FABRICS_PROPERTY_GET,
+		.property = { .attrib = offset == NVME_REGISTER_CAP ? NVME_PROPERTY_SIZE_8
+								    : NVME_PROPERTY_SIZE_4,
+			      .ofst = to_le32(offset),
+			      .value = to_le64(new_value ? *new_value : 0) },
 	};
 }

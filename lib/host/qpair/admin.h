@@ -20,7 +20,13 @@ int host_admin_poll(struct host_admin_queue *queue, struct error *error);
 /* The oldest outstanding command that can time out, or NULL. */
 const struct host_request *host_admin_oldest(const struct host_admin_queue *queue);
 
+/* Fails the commands that have not been sent. */
+void host_admin_fail_backlog(struct host_admin_queue *queue);
+
 /* Fails every command. Call it after the qpair has closed, and before it is released. */
 void host_admin_fail_all(struct host_admin_queue *queue);
 
 struct nvme_command host_log_command(uint8_t lid, uint64_t offset, size_t length);
+
+/* Property Set, or Property Get if `new_value` is NULL. */
+struct nvme_command host_property_command(uint32_t offset, const uint32_t *new_value);
