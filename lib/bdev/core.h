@@ -4,6 +4,7 @@
 #include "bdev/module.h"
 #include "bdev/stats.h"
 #include "reactor/runtime.h"
+#include "util/hash.h"
 
 #define BDEV_PIECES 32
 #define BDEV_PIECE_SEGMENTS 16
@@ -18,6 +19,8 @@ enum {
 struct bdev_core {
 	struct bdev *bdev;
 	struct list link;
+	struct hash_node by_name;
+	struct hash_node by_uuid;
 	bool deleted;
 	done_fn *done;
 	void *context;

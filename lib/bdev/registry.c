@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +17,8 @@
 
 static struct {
 	struct list all;
-	void *by_name; /* Trees of the bdevs' own `name` and `uuid` members. */
-	void *by_uuid;
+	struct hash_table by_name;
+	struct hash_table by_uuid;
 	bool expedited;
 	void (*arrived)(struct bdev *bdev);
 
@@ -29,30 +28,20 @@ static struct {
 	struct task finish;
 } registry = { .all = LIST_INITIALIZER(registry.all) };
 
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
-
-static int compare_uuids(const void *a, const void *b)
-{
-	return memcmp(a, b, sizeof(struct uuid));
-}
-
 static struct bdev *find_by_uuid(const struct uuid *uuid)
 {
-	void **node = tfind(uuid, &registry.by_uuid, compare_uuids);
+	struct hash_node *node = hash_find(&registry.by_uuid, uuid, sizeof(*uuid));
 
-	return node ? container_of(*node, struct bdev, uuid) : NULL;
+	return node ? container_of(node, struct bdev_core, by_uuid)->bdev : NULL;
 }
 
 struct bdev *bdev_find(const char *name)
 {
-	void **node = tfind(name, &registry.by_name, compare_names);
+	struct hash_node *node = hash_find_string(&registry.by_name, name);
 	struct uuid uuid;
 
 	if (node)
-		return container_of(*node, struct bdev, name);
+		return container_of(node, struct bdev_core, by_name)->bdev;
 	return uuid_from_text(&uuid, name) ? find_by_uuid(&uuid) : NULL;
 }
 
@@ -152,12 +141,10 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 
 	struct bdev_core *core = calloc(1, sizeof(*core) + runtime_reactor_count() * sizeof(void *));
 
-	if (!core || !tsearch(bdev->name, &registry.by_name, compare_names) ||
-	    !tsearch(&bdev->uuid, &registry.by_uuid, compare_uuids)) {
-		tdelete(bdev->name, &registry.by_name, compare_names);
-		free(core);
+	if (!core)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
-	}
+	hash_add_string(&registry.by_name, &core->by_name, bdev->name);
+	hash_add(&registry.by_uuid, &core->by_uuid, &bdev->uuid, sizeof(bdev->uuid));
 	bdev->core = core;
 	core->bdev = bdev;
 	core->expedited = registry.expedited;
@@ -282,8 +269,8 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 {
 	struct bdev_core *core = bdev->core;
 
-	tdelete(bdev->name, &registry.by_name, compare_names);
-	tdelete(&bdev->uuid, &registry.by_uuid, compare_uuids);
+	hash_remove(&registry.by_name, &core->by_name);
+	hash_remove(&registry.by_uuid, &core->by_uuid);
 	list_remove(&core->link);
 	core->deleted = true;
 	core->done = done;

@@ -6,6 +6,7 @@
 
 #include "util/cpuset.h"
 #include "util/crc32c.h"
+#include "util/hash.h"
 #include "util/histogram.h"
 #include "util/iov.h"
 #include "util/text.h"
@@ -141,6 +142,32 @@ static void gather_returns_what_scatter_wrote_over_any_vector(void **state)
 	}
 }
 
+static void a_hash_table_keeps_equal_keys_in_order_while_it_grows_and_empties(void **state)
+{
+	enum {
+		KEYS = 333,
+		NODES = 3 * KEYS
+	};
+	static struct hash_node nodes[NODES];
+	static unsigned int keys[NODES];
+	struct hash_table table = { 0 };
+
+	for (unsigned int i = 0; i < NODES; i++) {
+		keys[i] = i % KEYS;
+		hash_add(&table, &nodes[i], &keys[i], sizeof(keys[i]));
+	}
+	assert_true(table.mask + 1 >= NODES);
+	assert_null(hash_find(&table, &keys[0], sizeof(keys[0]) - 1));
+	for (unsigned int i = 0; i < NODES; i++) {
+		assert_ptr_equal(hash_find(&table, &keys[i], sizeof(keys[i])), &nodes[i]);
+		assert_ptr_equal(hash_find_next(&table, &nodes[i]),
+				 i + KEYS < NODES ? &nodes[i + KEYS] : NULL);
+		hash_remove(&table, &nodes[i]);
+	}
+	assert_null(hash_find(&table, &keys[0], sizeof(keys[0])));
+	assert_null(table.buckets);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -152,6 +179,7 @@ int main(void)
 		cmocka_unit_test(an_error_gains_context_in_front),
 		cmocka_unit_test(derived_uuids_never_change),
 		cmocka_unit_test(a_percentile_is_at_most_a_64th_above_the_value),
+		cmocka_unit_test(a_hash_table_keeps_equal_keys_in_order_while_it_grows_and_empties),
 		cmocka_unit_test(gather_returns_what_scatter_wrote_over_any_vector),
 	};
 
