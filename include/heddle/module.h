@@ -50,8 +50,8 @@ struct heddle_param {
 /*
  * What a method does to the configuration. Such a method has the string parameter "name", which names its
  * object. The daemon saves the call that creates an object, and repeats it to restore the object; after a
- * failure, every second. If that call has a "base_bdev_name", it comes after that bdev, and is forgotten with
- * it.
+ * failure, every second. If that call has a "base_bdev_name", it is not run without that bdev. The saved
+ * call of a bdev is dropped when any of its bases is deleted.
  */
 enum heddle_effect {
 	HEDDLE_EFFECT_NONE,

@@ -142,8 +142,21 @@ int bdev_lookup(const char *name, struct bdev **bdev, struct error *error);
 struct bdev *bdev_first(void);
 struct bdev *bdev_next(const struct bdev *bdev);
 
-/* `arrived` is called for each new bdev, which it may claim, before its creator hears of it. There is one. */
-void bdev_watch_arrivals(void (*arrived)(struct bdev *bdev));
+/* The bdevs that are stacked directly on `base`. `previous` is NULL for the first. */
+struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous);
+
+/*
+ * Tells of each bdev that enters or leaves the registry. Either function may be NULL. They run inside the
+ * creation or deletion, so they must defer any work that creates, claims or deletes a bdev.
+ */
+struct bdev_notifier {
+	void (*added)(struct bdev *bdev);
+	void (*removed)(struct bdev *bdev);
+	struct list link;
+};
+
+/* It stays registered for the life of the process. Registering it again does nothing. */
+void bdev_register_notifier(struct bdev_notifier *notifier);
 
 /* "malloc", and SPDK's "Malloc disk". */
 const char *bdev_module_name(const struct bdev *bdev);
@@ -172,10 +185,12 @@ enum bdev_event {
 	BDEV_EVENT_RESIZED,
 };
 
-/* Embedded by its owner, who sets the first two. */
+/* Embedded by its owner, who sets all but `bdev`. */
 struct bdev_claim {
 	const char *owner; /* For messages, such as "subsystem nqn.2016-06.io.spdk:cnode1". Not copied. */
 	void (*event)(struct bdev_claim *claim, enum bdev_event event);
+	/* The bdevs that the owner has stacked on it, deleted or not. NULL for an owner that stacks none. */
+	struct bdev *(*next_stacked)(struct bdev_claim *claim, const struct bdev *previous);
 	struct bdev *bdev;
 };
 

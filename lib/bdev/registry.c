@@ -20,13 +20,13 @@ static struct {
 	struct hash_table by_name;
 	struct hash_table by_uuid;
 	bool expedited;
-	void (*arrived)(struct bdev *bdev);
+	struct list notifiers;
 
 	unsigned int work_in_progress;
 	done_fn *all_deleted; /* Set while everything is being deleted. */
 	void *context;
 	struct task finish;
-} registry = { .all = LIST_INITIALIZER(registry.all) };
+} registry = { .all = LIST_INITIALIZER(registry.all), .notifiers = LIST_INITIALIZER(registry.notifiers) };
 
 static struct bdev *find_by_uuid(const struct uuid *uuid)
 {
@@ -66,6 +66,16 @@ struct bdev *bdev_first(void)
 struct bdev *bdev_next(const struct bdev *bdev)
 {
 	return bdev_at(bdev->core->link.next);
+}
+
+struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous)
+{
+	struct bdev_claim *claim = base->claim;
+	struct bdev *next = claim && claim->next_stacked ? claim->next_stacked(claim, previous) : NULL;
+
+	while (next && next->core->deleted)
+		next = claim->next_stacked(claim, next);
+	return next;
 }
 
 const char *bdev_module_name(const struct bdev *bdev)
@@ -152,14 +162,17 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	bdev_update_direct_blocks(bdev);
 	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
 		 bdev->block_size);
-	if (registry.arrived)
-		registry.arrived(bdev);
+	list_for_each(struct bdev_notifier, notifier, &registry.notifiers, link) {
+		if (notifier->added)
+			notifier->added(bdev);
+	}
 	return 0;
 }
 
-void bdev_watch_arrivals(void (*arrived)(struct bdev *bdev))
+void bdev_register_notifier(struct bdev_notifier *notifier)
 {
-	registry.arrived = arrived;
+	if (!list_is_linked(&notifier->link))
+		list_append(&registry.notifiers, &notifier->link);
 }
 
 void bdev_resize(struct bdev *bdev, uint64_t block_count)
@@ -275,6 +288,10 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 	core->deleted = true;
 	core->done = done;
 	core->context = context;
+	list_for_each(struct bdev_notifier, notifier, &registry.notifiers, link) {
+		if (notifier->removed)
+			notifier->removed(bdev);
+	}
 	bdev_work_begin();
 	expedite(bdev);
 	if (bdev->claim)

@@ -20,6 +20,14 @@ static void base_changed(struct bdev_claim *claim, enum bdev_event event)
 	}
 }
 
+static struct bdev *next_layer(struct bdev_claim *claim, const struct bdev *previous)
+{
+	const struct list *layers = &container_of(claim, struct bdev_base, claim)->layers;
+	const struct list *link = previous ? &container_of(previous, struct bdev_layer, bdev)->link : layers;
+
+	return link->next == layers ? NULL : &container_of(link->next, struct bdev_layer, link)->bdev;
+}
+
 int bdev_base_claim(const char *name, const char *module, struct bdev_base **claimed, struct error *error)
 {
 	struct bdev *bdev;
@@ -32,7 +40,9 @@ int bdev_base_claim(const char *name, const char *module, struct bdev_base **cla
 	if (!base)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	snprintf(base->owner, sizeof(base->owner), "the %s module", module);
-	base->claim = (struct bdev_claim){ .owner = base->owner, .event = base_changed };
+	base->claim = (struct bdev_claim){ .owner = base->owner,
+					   .event = base_changed,
+					   .next_stacked = next_layer };
 	list_init(&base->layers);
 
 	int result = bdev_claim(bdev, &base->claim, error);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "control/dependency.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
 #include "util/log.h"
@@ -111,6 +112,8 @@ void call_finish(struct call *call, int result)
 	json_decref(call->saved);
 	json_decref(call->result);
 	json_decref(call->changes);
+	json_decref(call->claimed);
+	dependencies_free(call->dependencies);
 	free(call);
 	report_if_idle();
 }

@@ -52,7 +52,3 @@ void calls_drain(struct task *idle);
 
 /* change.c: calls with an effect on an object. */
 void change_start(struct call *call);
-void change_restore(struct call *call, const char *key);
-
-/* Why an object with this key and these parameters cannot be in effect now: -EAGAIN if that may pass. */
-int change_check_footing(const struct kind *kind, const char *key, const json_t *saved, struct error *error);

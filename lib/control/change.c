@@ -7,7 +7,8 @@
 #include <string.h>
 
 #include "control/call.h"
-#include "control/object.h"
+#include "control/cascade.h"
+#include "control/owner.h"
 #include "control/restore.h"
 #include "control/state.h"
 #include "reactor/runtime.h"
@@ -16,55 +17,11 @@
 
 #define DELETION_PATIENCE_SECONDS 30
 
-static int report_missing(const char *key, size_t length, struct error *error)
-{
-	size_t root = key_root_length(key);
-	bool lacks_root = length == root || !object_find_part(key, root);
-	char missing[KEY_SIZE];
-	char name[OBJECT_NAME_SIZE];
-
-	snprintf(missing, sizeof(missing), "%.*s", (int)(lacks_root ? root : length), key);
-	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist",
-			 key_describe(missing, name));
-}
-
-static int report_pending(const struct object *object, struct error *error)
-{
-	char name[OBJECT_NAME_SIZE];
-
-	return error_set(error, -EAGAIN, "%s is pending: %s", key_describe(object->key, name),
-			 object->cause ? object->cause : "it is being restored");
-}
-
-static struct object *find_parent(const struct kind *kind, const char *key, size_t *length)
-{
-	*length = kind->has_no_parent ? 0 : key_parent_length(key);
-	return *length ? object_find_part(key, *length) : NULL;
-}
-
-int change_check_footing(const struct kind *kind, const char *key, const json_t *saved, struct error *error)
-{
-	size_t length;
-	const struct object *parent = find_parent(kind, key, &length);
-	const char *bdev_name = kind->needs_bdev ? kind->needs_bdev(saved) : NULL;
-	const struct object *base = bdev_name ? object_providing(bdev_name, NULL) : NULL;
-
-	if (length && !parent)
-		return report_missing(key, length, error);
-	if (bdev_name && !base)
-		return error_set(error, -ENODEV, "bdev %s does not exist; bdev_get_bdevs lists them",
-				 bdev_name);
-	if (parent && parent->is_pending)
-		return report_pending(parent, error);
-	return base && base->is_pending ? report_pending(base, error) : 0;
-}
-
 /* Saving */
 
-/* Makes memory agree with call->changes, which are saved. It allocates nothing. */
+/* Makes memory agree with call->changes, which are saved. It cannot fail. */
 static void install(struct call *call)
 {
-	bool dropped_pending = false;
 	const char *key;
 	json_t *entry;
 
@@ -72,17 +29,20 @@ static void install(struct call *call)
 		struct object *object = object_find(key);
 
 		if (json_is_null(entry)) {
-			dropped_pending |= object->is_pending;
-			object_remove(object);
+			/* An object whose creation could not be saved has gone already. */
+			if (object)
+				restore_remove_object(object);
 			continue;
 		}
 		json_decref(object->entry);
 		object->entry = json_incref(entry);
 		if (call->handler->effect == EFFECT_CREATE)
 			object->handler = call->handler;
+		if (strcmp(key, call->key) == 0) {
+			object_set_dependencies(object, call->dependencies);
+			call->dependencies = NULL;
+		}
 	}
-	if (dropped_pending)
-		restore_update_readiness();
 	restore_review();
 }
 
@@ -92,12 +52,15 @@ static int plan_entry(struct call *call)
 	struct object *object = object_find(call->key);
 	bool keeps_method = object && object->entry && call->handler->effect == EFFECT_CHANGE;
 	const char *method = keeps_method ? param_string(object->entry, "method") : call->method->name;
+	json_t *claimed = keeps_method ? json_object_get(object->entry, "claimed") : call->claimed;
+	json_t *entry =
+		json_pack("{s:s, s:O, s:O*}", "method", method, "params", call->saved, "claimed", claimed);
 
-	json_object_set_new(call->changes, call->key,
-			    json_pack("{s:s, s:O}", "method", method, "params", call->saved));
+	json_object_set_new(call->changes, call->key, entry);
 	if (call_check_memory(call) < 0)
 		return call->error.code;
-	if (!object && !object_add(call->key, call->handler))
+	if (dependencies_new(call->handler->kind, entry, &call->dependencies) < 0 ||
+	    (!object && !object_add(call->key, call->handler)))
 		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
 	call->exists = object != NULL;
 	call->has_place = !call->exists;
@@ -106,8 +69,10 @@ static int plan_entry(struct call *call)
 
 static void fail(struct call *call, int result)
 {
-	if (call->has_place)
-		object_remove(object_find(call->key));
+	struct object *object = object_find(call->key);
+
+	if (call->has_place && object)
+		object_remove(object);
 	call_finish(call, result);
 }
 
@@ -146,6 +111,9 @@ static void creation_saved(struct call *call, int result)
 {
 	if (result == 0) {
 		install(call);
+		/* What waited for the new bdevs exists by the time of the reply, and may need these locks. */
+		ticket_return(&call->ticket);
+		restore_note_created(object_find(call->key), call->lacks_base);
 		call_finish(call, 0);
 		return;
 	}
@@ -164,7 +132,7 @@ static void created(struct call *call, int result)
 
 	/* Only one that vanished by itself, with its device, can be created a second time. */
 	if (result == 0 && object_find(call->key))
-		objects_doom(call->key, call->changes);
+		cascade_collect(call->key, call->changes, NULL);
 	if (result == 0)
 		result = plan_entry(call);
 	if (result < 0)
@@ -173,19 +141,55 @@ static void created(struct call *call, int result)
 		call_step(call, save, creation_saved);
 }
 
+/* An object that is not active yet would lose its bdev, and might get it back at the next start. */
+static int check_not_reserved(const char *bdev_name, struct error *error)
+{
+	const struct bdev *bdev = bdev_find(bdev_name);
+	char name[OBJECT_NAME_SIZE];
+
+	if (!bdev || bdev->claim)
+		return 0;
+	dependency_for_each_on_bdev(dependency, bdev) {
+		const struct object *user = dependency->object;
+
+		if (user->state != OBJECT_ACTIVE && user->handler->kind->claims_bases)
+			return error_set(error, -EBUSY,
+					 "bdev %s belongs to %s, which is pending; remove that first",
+					 bdev_name, key_describe(user->key, name));
+	}
+	return 0;
+}
+
+static int check_bases(struct call *call)
+{
+	const struct kind *kind = call->handler->kind;
+	int result = owner_check_dependencies(kind, call->key, call->saved, &call->error);
+	const char *base;
+
+	if (result == -ENODEV && kind->waits_for_bases)
+		return 0;
+	for (size_t i = 0;
+	     result == 0 && kind->claims_bases && (base = dependency_base_name(kind, call->saved, i)); i++)
+		result = check_not_reserved(base, &call->error);
+	return result;
+}
+
 static int check_creation(struct call *call, const struct object *object)
 {
 	char name[OBJECT_NAME_SIZE];
 
-	if (object && object->is_pending) {
-		report_pending(object, &call->error);
+	if (object && object->state == OBJECT_WAITING)
+		return error_set(&call->error, -EEXIST, "%s already waits for its base",
+				 key_describe(call->key, name));
+	if (object && object->state == OBJECT_PENDING) {
+		object_report_pending(object, &call->error);
 		return error_set(&call->error, -EEXIST, "%s. Delete it first to make another in its place",
 				 call->error.message);
 	}
 	if (object && calls_are_rehearsed())
 		return error_set(&call->error, -EEXIST, "%s exists already", key_describe(call->key, name));
 	call->saved = json_incref(call->params);
-	return change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
+	return check_bases(call);
 }
 
 /* Setting and changing */
@@ -218,9 +222,9 @@ static void amendment_saved(struct call *call, int result)
 		return;
 	}
 	if (call->handler->run &&
-	    change_check_footing(call->handler->kind, call->key, call->saved, &cause) < 0)
+	    owner_check_dependencies(call->handler->kind, call->key, call->saved, &cause) == -EAGAIN)
 		restore_keep_pending(object, cause.message);
-	call_step(call, object->is_pending ? NULL : call_runner(call), amended);
+	call_step(call, object->state == OBJECT_ACTIVE ? call_runner(call) : NULL, amended);
 }
 
 /* A later release's parameters cannot be checked, and must not be lost. */
@@ -257,7 +261,7 @@ static int check_amendment(struct call *call, const struct object *object)
 	json_object_update_new(call->saved, unknown);
 	json_decref(merged);
 	if (result == 0)
-		result = change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
+		result = owner_check_dependencies(call->handler->kind, call->key, call->saved, &call->error);
 	return result == -EAGAIN ? 0 : result;
 }
 
@@ -287,12 +291,26 @@ static void answer_early(struct timer *timer)
 	call->finished = report_late_end;
 }
 
+static void mark_deleting(const struct call *call, bool is_deleting)
+{
+	const char *key;
+	json_t *unused;
+
+	json_object_foreach(call->changes, key, unused) {
+		struct object *object = object_find(key);
+
+		if (object)
+			object->is_deleting = is_deleting;
+	}
+}
+
 static void deletion_saved(struct call *call, int result)
 {
 	const struct object *object = object_find(call->key);
-	bool is_live = !object || !object->is_pending;
+	bool is_live = !object || object->state == OBJECT_ACTIVE;
 
 	if (result < 0) {
+		mark_deleting(call, false);
 		note_unsaved(call);
 		call_finish(call, result);
 		return;
@@ -306,13 +324,15 @@ static void deletion_saved(struct call *call, int result)
 
 static int plan_deletion(struct call *call)
 {
-	objects_doom(call->key, call->changes);
+	cascade_collect(call->key, call->changes, NULL);
 	if (call_check_memory(call) < 0)
 		return call->error.code;
+	mark_deleting(call, true);
 	if (json_object_size(call->changes) > 0)
 		return 0;
-	return call->handler->may_be_absent ? CALL_NEEDLESS
-					    : report_missing(call->key, strlen(call->key), &call->error);
+	return call->handler->may_be_absent
+		       ? CALL_NEEDLESS
+		       : object_report_missing(call->key, strlen(call->key), &call->error);
 }
 
 /* With the locks held */
@@ -321,18 +341,18 @@ static int check_object(struct call *call, const struct object *object)
 {
 	const struct handler *handler = call->handler;
 	size_t length;
-	const struct object *parent = find_parent(handler->kind, call->key, &length);
+	const struct object *parent = object_find_parent(handler->kind, call->key, &length);
 	char name[OBJECT_NAME_SIZE];
 
 	call->exists = object != NULL;
 	call->parent = object_params(parent);
 	if (length && !parent)
-		return report_missing(call->key, length, &call->error);
+		return object_report_missing(call->key, length, &call->error);
 	if (handler->effect == EFFECT_CREATE)
 		return check_creation(call, object);
 	/* Nobody here knows what its parameters mean, so it can only be deleted. */
 	if (object && object_is_unknown(object) && handler->effect != EFFECT_DELETE)
-		return report_pending(object, &call->error);
+		return object_report_pending(object, &call->error);
 	if (object && !object_is_unknown(object) && object->handler->kind != handler->kind)
 		return error_set(&call->error, -ENODEV, "%s is of another kind: %s made it",
 				 key_describe(call->key, name), object->handler->method);
@@ -341,7 +361,7 @@ static int check_object(struct call *call, const struct object *object)
 		return 0;
 	}
 	if (handler->effect == EFFECT_CHANGE && !object)
-		return report_missing(call->key, strlen(call->key), &call->error);
+		return object_report_missing(call->key, strlen(call->key), &call->error);
 	return check_amendment(call, object);
 }
 
@@ -369,37 +389,6 @@ static void change(struct call *call)
 		call_step(call, save, handler->effect == EFFECT_DELETE ? deletion_saved : amendment_saved);
 }
 
-static void restored(struct call *call, int result)
-{
-	if (result == 0)
-		object_find(call->key)->is_pending = false;
-	call_finish(call, result);
-}
-
-/* The object may have been changed or deleted while this call waited for it. */
-static void restore(struct call *call)
-{
-	const struct object *object = object_find(call->key);
-	size_t length;
-
-	if (!object || !object->is_pending) {
-		call_finish(call, 0);
-		return;
-	}
-	json_decref(call->params);
-
-	int result = schema_validate_saved(call->method, object_params(object), &call->params, &call->error);
-
-	call->saved = json_incref(call->params);
-	call->parent = object_params(find_parent(call->handler->kind, call->key, &length));
-	if (result == 0)
-		result = change_check_footing(call->handler->kind, call->key, call->saved, &call->error);
-	if (result < 0)
-		call_finish(call, result);
-	else
-		call_step(call, call->handler->run, restored);
-}
-
 /* Locking */
 
 static void add_root(json_t *names, const char *key)
@@ -410,13 +399,13 @@ static void add_root(json_t *names, const char *key)
 /* A creation on a pending bdev fails at once, so it need not wait for a slow attempt to restore that. */
 static void add_bdev(json_t *names, const char *bdev_name, enum effect effect)
 {
-	const struct object *base = object_providing(bdev_name, NULL);
+	const struct object *owner = owner_find(bdev_name);
 	char key[KEY_SIZE];
 
-	if (base && base->is_pending && effect == EFFECT_CREATE)
+	if (owner && owner->state == OBJECT_PENDING && effect == EFFECT_CREATE)
 		return;
-	snprintf(key, sizeof(key), "bdev\t%s", bdev_name);
-	add_root(names, base ? base->key : key);
+	owner_key(bdev_name, key);
+	add_root(names, key);
 }
 
 static json_t *locks_needed(const struct call *call)
@@ -425,21 +414,15 @@ static json_t *locks_needed(const struct call *call)
 	enum effect effect = call->handler->effect;
 	bool may_create = effect == EFFECT_CREATE || effect == EFFECT_SET;
 	json_t *names = json_object();
-	json_t *doomed = json_object();
-	const char *key;
-	json_t *unused;
+	const char *base;
 
 	add_root(names, call->key);
 	if (may_create && kind->shared_lock)
 		add_root(names, kind->shared_lock);
-	if (may_create && kind->needs_bdev && kind->needs_bdev(call->params))
-		add_bdev(names, kind->needs_bdev(call->params), effect);
-	if (effect == EFFECT_DELETE ||
-	    (effect == EFFECT_CREATE && !call->is_restoring && object_find(call->key)))
-		objects_doom(call->key, doomed);
-	json_object_foreach(doomed, key, unused)
-		add_root(names, key);
-	json_decref(doomed);
+	for (size_t i = 0; may_create && (base = dependency_base_name(kind, call->params, i)); i++)
+		add_bdev(names, base, effect);
+	if (effect == EFFECT_DELETE || (effect == EFFECT_CREATE && object_find(call->key)))
+		cascade_collect(call->key, NULL, names);
 	return names;
 }
 
@@ -457,8 +440,6 @@ static void take_locks(struct task *granted)
 	json_decref(names);
 	if (result < 0)
 		call_finish(call, error_set_errno(&call->error, result, "%s", call->method->name));
-	else if (result == 0 && call->is_restoring)
-		restore(call);
 	else if (result == 0)
 		change(call);
 }
@@ -471,12 +452,4 @@ void change_start(struct call *call)
 		call_finish(call, result);
 	else
 		take_locks(&call->ticket.granted);
-}
-
-void change_restore(struct call *call, const char *key)
-{
-	call->is_restoring = true;
-	call->params = json_incref((json_t *)control_saved(key));
-	text_copy(call->key, sizeof(call->key), key);
-	take_locks(&call->ticket.granted);
 }

@@ -379,6 +379,8 @@ int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
 	json_memory_watch();
+	dependencies_init();
+	restore_init();
 	if (options->check_only)
 		calls_rehearse();
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||

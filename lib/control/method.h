@@ -31,6 +31,7 @@ enum stage {
 	STAGES,
 };
 
+struct bdev;
 struct call;
 
 /* Returns 0, or a negative errno with call->error set. Where it says so, CALL_LATER: call_done() follows. */
@@ -40,6 +41,16 @@ typedef int call_fn(struct call *call);
 
 /* From a `check`: the call succeeds with nothing done. */
 #define CALL_NEEDLESS 2
+
+/* For a kind whose objects create several bdevs. A function that returns false leaves `key` as it is. */
+struct bdev_provider {
+	/* The registered bdevs of the object with these parameters. `previous` is NULL for the first. */
+	struct bdev *(*next_bdev)(const json_t *saved, const struct bdev *previous);
+	/* If the bdev is one of this kind, gives the root of its owner's key. */
+	bool (*key_of_bdev)(const struct bdev *bdev, char key[KEY_SIZE]);
+	/* The same for a bdev that is not registered, if a saved object would give this name to one. */
+	bool (*key_of_missing)(const char *bdev_name, char key[KEY_SIZE]);
+};
 
 struct kind {
 	const char *section; /* Of framework_get_config. */
@@ -51,10 +62,15 @@ struct kind {
 	call_fn *identify;
 	/* Ends what call->saved describes, to delete it or to undo it. It may be gone already. CALL_LATER. */
 	call_fn *destroy;
-	/* The bdev that it stands on. It is restored after that one, and forgotten with it. */
-	const char *(*needs_bdev)(const json_t *saved);
-	/* For a kind whose bdevs are not simply the one in its key "bdev\tNAME". */
-	bool (*provides_bdev)(const json_t *saved, const char *name);
+	/*
+	 * The parameter that names the bdevs that it requires: a string, or an array of strings. The object
+	 * is restored after those bdevs, and is deleted with any of them.
+	 */
+	const json_t *(*bases)(const json_t *params);
+	bool claims_bases;
+	bool waits_for_bases; /* A base may be missing at the creation. Then `run` sets call->lacks_base. */
+	const struct bdev_provider
+		*provider; /* NULL if it creates no bdev, or the one in its key "bdev\tNAME". */
 	/* Creations of all kinds that name the same lock go one at a time. */
 	const char *shared_lock;
 	/* A key may name objects below one that is none itself. Deleting that key deletes them all. */
@@ -97,6 +113,9 @@ struct call {
 	bool is_restoring;
 	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
 	struct error error;
+	bool lacks_base; /* From a creation: it has done nothing, and is to run again when its bases exist. */
+	json_t *claimed; /* From a creation: the names of the bdevs that it has claimed beyond its kind's
+			    bases. */
 
 	/* For a handler that answers later. `cancel` ends a long wait when the daemon stops. */
 	void *context;
@@ -111,6 +130,7 @@ struct call {
 	char key[KEY_SIZE];
 	struct ticket ticket;
 	json_t *changes;
+	struct dependencies *dependencies; /* Of the entry that is being saved. */
 	bool has_place;
 	bool lacks_result;
 	struct error first_error;

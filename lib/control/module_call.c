@@ -9,7 +9,7 @@
 #include "control/call.h"
 #include "control/methods/methods.h"
 #include "control/module.h"
-#include "control/object.h"
+#include "control/owner.h"
 #include "schema/json_memory.h"
 #include "util/sized.h"
 
@@ -55,9 +55,9 @@ static int failure_of(int code)
 
 /* To the module */
 
-static const char *needs_base(const json_t *saved)
+static const json_t *bases(const json_t *params)
 {
-	return param_string(saved, BASE_PARAM);
+	return json_object_get(params, BASE_PARAM);
 }
 
 static int identify(struct call *call)
@@ -141,7 +141,7 @@ void module_kind_init(struct module_kind *kind, const char *noun)
 		.stage = noun ? STAGE_SETTING : STAGE_BDEV,
 		.identify = identify,
 		.destroy = noun ? destroy_object : bdevs_destroy,
-		.needs_bdev = noun ? NULL : needs_base,
+		.bases = noun ? NULL : bases,
 	};
 }
 
@@ -278,11 +278,34 @@ void heddle_call_fail(struct heddle_call *call, int code, const char *format, ..
 
 static int take_default_name(struct call *call, const char *name)
 {
-	if (name && object_providing(name, NULL))
+	if (name && owner_find(name))
 		return error_set(&call->error, -EEXIST,
 				 "the default name '%s' is taken; give the bdev a name", name);
 	if (json_object_set_new(call->params, "name", json_string(name)) < 0)
 		return error_set(&call->error, -EINVAL, "the bdev has no name; give it one");
+	return 0;
+}
+
+/*
+ * Only the module knows which of its parameters name bdevs, so its other bases are saved with the call. The
+ * call does not hold their locks.
+ */
+static int record_bases(struct call *call, const char *const *names)
+{
+	const char *declared = param_string(call->params, BASE_PARAM);
+
+	call_mark_active(call);
+	for (size_t i = 0; names && i < HEDDLE_BDEV_MAX_BASES && names[i]; i++) {
+		const struct bdev *base = bdev_find(names[i]);
+
+		if (!base || (declared && bdev_find(declared) == base))
+			continue;
+		if (owner_check_bdev(base->name, &call->error) < 0)
+			return call->error.code;
+		if (!call->claimed)
+			call->claimed = json_array();
+		json_array_append_new(call->claimed, json_string(base->name));
+	}
 	return 0;
 }
 
@@ -298,6 +321,8 @@ static int create_bdev(struct call *call, const struct heddle_bdev_options *give
 			module_name);
 	/* A given name stays as it is, since the options may point to it. */
 	if (!param_string(call->params, "name") && take_default_name(call, options.name) < 0)
+		return call->error.code;
+	if (record_bases(call, options.bases) < 0)
 		return call->error.code;
 	options.name = param_string(call->params, "name");
 	return bdev_external_create(module_name, &options, bdev, &call->error);

@@ -1,14 +1,13 @@
-/* Objects in a tree by key, and in a list per stage. */
+/* Objects are hashed by their key, their root and their parent, and are on one list for each stage. */
 #include "control/object.h"
 
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define BDEV_KEY "bdev\t"
-
-static void *tree;
+static struct hash_table by_key;
+static struct hash_table by_root;   /* Without the roots themselves. */
+static struct hash_table by_parent; /* Without those whose parent is a root. */
 static struct list stages[STAGES];
 
 static struct list *stage_list(enum stage stage)
@@ -23,11 +22,6 @@ const struct list *objects_of(enum stage stage)
 	return stage_list(stage);
 }
 
-static int compare_objects(const void *a, const void *b)
-{
-	return strcmp(((const struct object *)a)->key, ((const struct object *)b)->key);
-}
-
 struct object *object_add(const char *key, const struct handler *handler)
 {
 	size_t size = strlen(key) + 1;
@@ -37,17 +31,24 @@ struct object *object_add(const char *key, const struct handler *handler)
 		return NULL;
 	object->key = memcpy(object->storage, key, size);
 	object->handler = handler;
-	if (!tsearch(object, &tree, compare_objects)) {
-		free(object);
-		return NULL;
-	}
+	hash_add_string(&by_key, &object->by_key, object->key);
+	if (key[key_root_length(key)])
+		hash_add(&by_root, &object->by_root, object->key, key_root_length(key));
+	if (key_parent_length(key) > key_root_length(key))
+		hash_add(&by_parent, &object->by_parent, object->key, key_parent_length(key));
 	list_append(stage_list(handler->kind->stage), &object->link);
 	return object;
 }
 
 void object_remove(struct object *object)
 {
-	tdelete(object, &tree, compare_objects);
+	hash_remove(&by_key, &object->by_key);
+	if (object->by_root.key)
+		hash_remove(&by_root, &object->by_root);
+	if (object->by_parent.key)
+		hash_remove(&by_parent, &object->by_parent);
+	list_remove_if_linked(&object->ready_link);
+	dependencies_free(object->dependencies);
 	list_remove(&object->link);
 	json_decref(object->entry);
 	free(object->cause);
@@ -62,24 +63,45 @@ void objects_clear(void)
 	}
 }
 
+void object_set_dependencies(struct object *object, struct dependencies *dependencies)
+{
+	dependencies_free(object->dependencies);
+	object->dependencies = dependencies;
+	dependencies_link(dependencies, object);
+}
+
 struct object *object_find(const char *key)
 {
-	struct object **found = tfind(&(struct object){ .key = key }, &tree, compare_objects);
-
-	return found ? *found : NULL;
+	return object_find_part(key, strlen(key));
 }
 
 struct object *object_find_part(const char *key, size_t length)
 {
-	char part[KEY_SIZE];
+	return hash_entry(hash_find(&by_key, key, length), struct object, by_key);
+}
 
-	snprintf(part, sizeof(part), "%.*s", (int)length, key);
-	return object_find(part);
+struct object *object_next_child(const char *key, const struct object *previous)
+{
+	struct hash_node *node;
+
+	if (key[key_root_length(key)] == '\0') {
+		node = previous ? hash_find_next(&by_root, &previous->by_root)
+				: hash_find_string(&by_root, key);
+		return hash_entry(node, struct object, by_root);
+	}
+	node = previous ? hash_find_next(&by_parent, &previous->by_parent)
+			: hash_find_string(&by_parent, key);
+	return hash_entry(node, struct object, by_parent);
 }
 
 const json_t *object_params(const struct object *object)
 {
 	return object ? json_object_get(object->entry, "params") : NULL;
+}
+
+const char *object_bdev_name(const struct object *object)
+{
+	return strncmp(object->key, BDEV_KEY, strlen(BDEV_KEY)) == 0 ? object->key + strlen(BDEV_KEY) : NULL;
 }
 
 const json_t *control_saved(const char *key)
@@ -92,6 +114,12 @@ size_t key_root_length(const char *key)
 	size_t noun = strcspn(key, "\t");
 
 	return key[noun] ? noun + 1 + strcspn(key + noun + 1, "\t") : noun;
+}
+
+const char *key_root(const char *key, char root[KEY_SIZE])
+{
+	snprintf(root, KEY_SIZE, "%.*s", (int)key_root_length(key), key);
+	return root;
 }
 
 size_t key_parent_length(const char *key)
@@ -116,60 +144,28 @@ const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE])
 	return name;
 }
 
-static bool provides(const struct object *object, const char *bdev_name)
+int object_report_missing(const char *key, size_t length, struct error *error)
 {
-	const struct kind *kind = object->handler->kind;
+	size_t root = key_root_length(key);
+	bool lacks_root = length == root || !object_find_part(key, root);
+	char missing[KEY_SIZE];
+	char name[OBJECT_NAME_SIZE];
 
-	if (kind->provides_bdev)
-		return object->entry && kind->provides_bdev(object_params(object), bdev_name);
-	return strncmp(object->key, BDEV_KEY, strlen(BDEV_KEY)) == 0 &&
-	       strcmp(object->key + strlen(BDEV_KEY), bdev_name) == 0;
+	snprintf(missing, sizeof(missing), "%.*s", (int)(lacks_root ? root : length), key);
+	return error_set(error, lacks_root ? -ENODEV : -ENOENT, "%s does not exist",
+			 key_describe(missing, name));
 }
 
-struct object *object_providing(const char *bdev_name, const json_t *doomed)
+int object_report_pending(const struct object *object, struct error *error)
 {
-	char key[KEY_SIZE];
+	char name[OBJECT_NAME_SIZE];
 
-	snprintf(key, sizeof(key), BDEV_KEY "%s", bdev_name);
-
-	struct object *found = object_find(key);
-
-	if (found)
-		return json_object_get(doomed, key) ? NULL : found;
-	object_for_each(object, STAGE_BDEV) {
-		if (!provides(object, bdev_name) || json_object_get(doomed, object->key))
-			continue;
-		if (!found || found->is_pending)
-			found = object;
-	}
-	return found;
+	return error_set(error, -EAGAIN, "%s is pending: %s", key_describe(object->key, name),
+			 object->cause ? object->cause : "it is being restored");
 }
 
-static void doom_dependents(const struct object *provider, json_t *doomed)
+struct object *object_find_parent(const struct kind *kind, const char *key, size_t *length)
 {
-	for (enum stage stage = STAGE_BDEV; stage < STAGES; stage++) {
-		object_for_each(object, stage) {
-			const struct kind *kind = object->handler->kind;
-			const char *base = kind->needs_bdev ? kind->needs_bdev(object_params(object)) : NULL;
-
-			if (base && provides(provider, base) && !json_object_get(doomed, object->key) &&
-			    !object_providing(base, doomed))
-				objects_doom(object->key, doomed);
-		}
-	}
-}
-
-void objects_doom(const char *key, json_t *doomed)
-{
-	size_t length = strlen(key);
-
-	for (enum stage stage = 0; stage < STAGES; stage++) {
-		object_for_each(object, stage) {
-			if (strncmp(object->key, key, length) != 0 ||
-			    (object->key[length] != '\0' && object->key[length] != '\t'))
-				continue;
-			if (json_object_set_new(doomed, object->key, json_null()) == 0 && stage == STAGE_BDEV)
-				doom_dependents(object, doomed);
-		}
-	}
+	*length = kind->has_no_parent ? 0 : key_parent_length(key);
+	return *length ? object_find_part(key, *length) : NULL;
 }

@@ -1,22 +1,40 @@
 /* The configuration in memory: every object, live or pending, as the call that makes it. */
 #pragma once
 
+#include "control/dependency.h"
 #include "control/method.h"
 
 #define OBJECT_NAME_SIZE (KEY_SIZE + 16)
+
+#define BDEV_KEY "bdev\t"
+
+enum object_state {
+	OBJECT_ACTIVE,
+	OBJECT_PENDING, /* Saved, but not in effect. It is tried every second, and when a base appears. */
+	OBJECT_WAITING, /* The same, but it only lacks a base that its kind may wait for. That is no fault. */
+};
 
 struct object {
 	const char *key;
 	struct list link;
 	const struct handler *handler;
-	/* {"method", "params"}. Never edited, since the journal shares it. NULL until saved. */
+	/* {"method", "params"}, perhaps "claimed". Never edited, since the journal shares it. NULL until
+	 * saved. */
 	json_t *entry;
+	struct dependencies *dependencies;
+	enum object_state state;
+	bool is_deleting; /* Its deletion is being saved. */
 
-	bool is_pending;   /* Saved, but not in effect. */
+	/* For restore.c. */
 	bool is_restoring; /* A call is trying. */
-	bool is_held;	   /* Something below it is pending. */
 	char *cause;
 	uint64_t next_attempt;
+	struct list ready_link;
+
+	struct list cascade_link;
+	struct hash_node by_key;
+	struct hash_node by_root;
+	struct hash_node by_parent;
 	char storage[];
 };
 
@@ -25,13 +43,26 @@ struct object {
 /* In the order of creation. */
 const struct list *objects_of(enum stage stage);
 
+/* The objects below a key, in the order of creation: all of them for a root, and otherwise the children. */
+struct object *object_next_child(const char *key, const struct object *previous);
+
+#define object_for_each_child(child, key)                                \
+	for (struct object *child = object_next_child(key, NULL); child; \
+	     child = object_next_child(key, child))
+
 /* Returns NULL if there is no memory. */
 struct object *object_add(const char *key, const struct handler *handler);
 void object_remove(struct object *object);
 void objects_clear(void);
 
+/* Takes over `dependencies`, and frees the earlier ones. */
+void object_set_dependencies(struct object *object, struct dependencies *dependencies);
+
 struct object *object_find(const char *key);
 const json_t *object_params(const struct object *object);
+
+/* NAME if its key is "bdev\tNAME", and otherwise NULL. */
+const char *object_bdev_name(const struct object *object);
 
 /* Whether it was saved by a method that this daemon lacks: a module's, or a later release's. */
 static inline bool object_is_unknown(const struct object *object)
@@ -44,11 +75,15 @@ size_t key_root_length(const char *key);
 size_t key_parent_length(const char *key);
 struct object *object_find_part(const char *key, size_t length);
 
+/* Copies the first pair. Returns `root`. */
+const char *key_root(const char *key, char root[KEY_SIZE]);
+
+/* *length is that of the parent's key, or 0 if the object needs no parent. */
+struct object *object_find_parent(const struct kind *kind, const char *key, size_t *length);
+
 /* For messages: "subsystem NQN, namespace 1". Returns `name`. */
 const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE]);
 
-/* The object that makes this bdev, or NULL. Those that `doomed` has as keys do not count. */
-struct object *object_providing(const char *bdev_name, const json_t *doomed);
-
-/* Sets to null, in `doomed`, the key of each object that is at or below `key`, or stands on one of those. */
-void objects_doom(const char *key, json_t *doomed);
+/* These set `error` and return its code. The first is about the first `length` bytes of the key. */
+int object_report_missing(const char *key, size_t length, struct error *error);
+int object_report_pending(const struct object *object, struct error *error);

@@ -9,9 +9,11 @@
 
 #include "control/call.h"
 #include "control/journal.h"
+#include "control/owner.h"
 #include "reactor/runtime.h"
 #include "target/subsystem.h"
 #include "util/log.h"
+#include "util/text.h"
 
 #define RETRY_INTERVAL (1 * SECOND)
 #define WAVE_INTERVAL (100 * MILLISECOND) /* While some attempts of the last one are still out. */
@@ -19,12 +21,15 @@
 
 static struct {
 	bool is_running;
+	bool is_stopped;
 	bool has_pending;
+	struct list ready; /* Objects to try at once, since one of their bases has appeared. */
+	struct task run_ready;
 	unsigned int attempts;
 	struct timer wave;
 	uint64_t deadline;
 	void (*settled)(void);
-} restore;
+} restore = { .ready = LIST_INITIALIZER(restore.ready) };
 
 /* A module may not be loaded, or a later release may have written the entry. It is kept as it is. */
 static const struct kind unknown_kind = { .section = "bdev", .stage = STAGE_BDEV };
@@ -43,7 +48,8 @@ static void set_cause(struct object *object, const char *cause)
 
 void restore_keep_pending(struct object *object, const char *cause)
 {
-	object->is_pending = restore.has_pending = true;
+	object->state = OBJECT_PENDING;
+	restore.has_pending = true;
 	set_cause(object, cause);
 }
 
@@ -69,17 +75,19 @@ static int load_entry(const char *key, json_t *entry, struct error *error)
 	const struct registration *found = registry_find(method, &unknown);
 	bool is_known = found && found->handler->kind && found->handler->effect != EFFECT_DELETE;
 	struct object *object = object_find(key); /* The discovery subsystem is there already. */
+	struct dependencies *dependencies;
 
 	if (!object)
 		object = object_add(key, is_known ? found->handler : &unknown_handler);
-	if (!object)
+	if (!object || dependencies_new(object->handler->kind, entry, &dependencies) < 0)
 		return error_set_errno(error, -ENOMEM, "cannot load it");
 	object->entry = json_incref(entry);
-	object->is_pending = object->handler->run != NULL;
+	object_set_dependencies(object, dependencies);
+	object->state = object->handler->run ? OBJECT_PENDING : OBJECT_ACTIVE;
 	restore.has_pending = true;
 	if (!is_known)
 		restore_keep_pending(object, found ? "its method makes no object" : unknown.message);
-	else if (!object->is_pending)
+	else if (object->state == OBJECT_ACTIVE)
 		check_setting(object, found->method);
 	return 0;
 }
@@ -106,36 +114,31 @@ static bool holds_back(const struct object *object, const struct subsystem *subs
 	       (list_is_empty(&subsystem->listeners) && !subsystem->is_discovery);
 }
 
-static struct subsystem *subsystem_of(const struct object *root)
+/* A subsystem takes no Connect while a part of it is pending. */
+static void update_readiness(const struct object *root)
 {
-	const char *nqn = root ? strchr(root->key, '\t') : NULL;
+	const char *nqn =
+		root && root->handler->kind->stage == STAGE_SUBSYSTEM ? strchr(root->key, '\t') : NULL;
+	struct subsystem *subsystem = nqn ? subsystem_find(nqn + 1) : NULL;
 
-	return nqn && root->handler->kind->stage == STAGE_SUBSYSTEM ? subsystem_find(nqn + 1) : NULL;
+	if (!subsystem)
+		return;
+
+	bool is_ready = root->state == OBJECT_ACTIVE;
+
+	for (const struct object *part = NULL; is_ready && (part = object_next_child(root->key, part));)
+		is_ready = part->state == OBJECT_ACTIVE || !holds_back(part, subsystem);
+	subsystem_set_ready(subsystem, is_ready);
 }
 
-void restore_update_readiness(void)
+void restore_remove_object(struct object *object)
 {
-	restore.has_pending = false;
-	for (enum stage stage = 0; stage < STAGES; stage++) {
-		object_for_each(object, stage) {
-			if (!object->is_pending)
-				continue;
+	const struct object *root = object_find_part(object->key, key_root_length(object->key));
+	bool may_hold_root = object->state == OBJECT_PENDING && object != root;
 
-			struct object *root = object_find_part(object->key, key_root_length(object->key));
-			const struct subsystem *subsystem = subsystem_of(root);
-
-			restore.has_pending = true;
-			if (subsystem && holds_back(object, subsystem))
-				root->is_held = true;
-		}
-	}
-	object_for_each(object, STAGE_SUBSYSTEM) {
-		struct subsystem *subsystem = subsystem_of(object);
-
-		if (subsystem && subsystem->is_ready == object->is_held)
-			subsystem_set_ready(subsystem, !object->is_held);
-		object->is_held = false;
-	}
+	object_remove(object);
+	if (may_hold_root && root && !root->is_deleting)
+		update_readiness(root);
 }
 
 static void run_wave(struct timer *timer);
@@ -149,6 +152,36 @@ static void schedule_wave(uint64_t delay)
 		reactor_start_timer(reactor, &restore.wave, delay, run_wave);
 }
 
+/* One attempt */
+
+static void queue_ready(struct object *object)
+{
+	if (object->state == OBJECT_ACTIVE || list_is_linked(&object->ready_link) || restore.is_stopped)
+		return;
+	object->next_attempt = 0;
+	list_append(&restore.ready, &object->ready_link);
+	reactor_defer(runtime_control(), &restore.run_ready);
+}
+
+static void wake_users_of_bdev(struct bdev *bdev)
+{
+	dependency_for_each_on_bdev(dependency, bdev)
+		queue_ready(dependency->object);
+}
+
+/* A bdev can be used only once its owner is saved and active, which may be well after it was registered. */
+static void wake_users_of_object(const struct object *object)
+{
+	for (struct bdev *bdev = NULL; (bdev = owner_next_bdev(object, bdev));)
+		wake_users_of_bdev(bdev);
+}
+
+static void clear_cause(struct object *object)
+{
+	free(object->cause);
+	object->cause = NULL;
+}
+
 static void attempt_finished(struct call *call, int result)
 {
 	struct object *object = object_find(call->key);
@@ -159,44 +192,165 @@ static void attempt_finished(struct call *call, int result)
 	if (!object)
 		return;
 	object->is_restoring = false;
-	if (result < 0 && object->is_pending) {
+	if (result < 0 && object->state == OBJECT_PENDING) {
 		object->next_attempt = runtime_control()->now + RETRY_INTERVAL;
 		set_cause(object, call->error.message);
-	} else if (object->cause && !object->is_pending) {
-		log_notice("%s is restored", key_describe(object->key, name));
-		free(object->cause);
-		object->cause = NULL;
+	} else if (object->state == OBJECT_ACTIVE) {
+		if (object->cause)
+			log_notice("%s is restored", key_describe(object->key, name));
+		clear_cause(object);
+		wake_users_of_object(object);
 	}
 }
 
-/* An object that only waits for another's first attempt has nothing to report. */
-static bool has_footing(struct object *object)
+static void attempt_ran(struct call *call, int result)
 {
-	struct error cause;
+	if (result == 0)
+		object_find(call->key)->state = call->lacks_base ? OBJECT_WAITING : OBJECT_ACTIVE;
+	call_finish(call, result);
+}
 
-	if (change_check_footing(object->handler->kind, object->key, object_params(object), &cause) == 0)
-		return true;
-	if (!restore.settled || restore.attempts == 0)
-		set_cause(object, cause.message);
+/* The object may have been changed or deleted while the call waited for its locks. */
+static void attempt_locked(struct task *granted)
+{
+	struct call *call = container_of(granted, struct call, ticket.granted);
+	const struct kind *kind = call->handler->kind;
+	const struct object *object = object_find(call->key);
+	size_t length;
+
+	if (!object || object->state != OBJECT_PENDING || object->handler != call->handler) {
+		call_finish(call, 0);
+		return;
+	}
+
+	int result = schema_validate_saved(call->method, object_params(object), &call->params, &call->error);
+
+	call->saved = json_incref(call->params);
+	call->parent = object_params(object_find_parent(kind, call->key, &length));
+	if (result == 0)
+		result = owner_check_dependencies(kind, call->key, call->saved, &call->error);
+	if (result < 0)
+		call_finish(call, result);
+	else
+		call_step(call, call_runner(call), attempt_ran);
+}
+
+/* It needs no lock of a base: whoever deletes a base takes the locks of all that depend on it. */
+static void attempt_lock(struct call *call)
+{
+	json_t *names = json_object();
+
+	json_object_setn_new(names, call->key, key_root_length(call->key), json_true());
+	if (call->handler->kind->shared_lock)
+		json_object_set_new(names, call->handler->kind->shared_lock, json_true());
+
+	int result = call_check_memory(call);
+
+	if (result == 0)
+		result = ticket_take(&call->ticket, names, attempt_locked);
+	json_decref(names);
+	if (result < 0)
+		call_finish(call, error_set_errno(&call->error, result, "%s", call->method->name));
+	else if (result == 0)
+		attempt_locked(&call->ticket.granted);
+}
+
+/* An object may start without an optional base, but only after that base has had its first attempt. */
+static bool has_untried_optional_base(const struct object *object)
+{
+	for (size_t i = 0; object->dependencies && i < object->dependencies->count; i++) {
+		const struct dependency *dependency = &object->dependencies->items[i];
+		const struct object *owner =
+			dependency->is_optional ? owner_find(dependency->bdev_name) : NULL;
+
+		if (owner && owner->state == OBJECT_PENDING && !owner->cause)
+			return restore.settled != NULL;
+	}
 	return false;
 }
 
+/* Returns whether the object's state has changed, or a call is now trying to change it. */
 static bool attempt(struct object *object)
 {
-	struct error unused;
+	const struct kind *kind = object->handler->kind;
+	char name[OBJECT_NAME_SIZE];
+	struct error cause;
 
-	if (!object->is_pending || object->is_restoring || !object->handler->run ||
-	    object->next_attempt > runtime_control()->now || !has_footing(object))
+	if (object->state == OBJECT_ACTIVE || object->is_restoring || !object->handler->run ||
+	    object->next_attempt > runtime_control()->now || has_untried_optional_base(object))
 		return false;
 
-	struct call *call = call_new(registry_find(object->handler->method, &unused), attempt_finished, NULL);
+	int result = owner_check_dependencies(kind, object->key, object_params(object), &cause);
 
-	if (!call)
+	if (result == -ENODEV && kind->waits_for_bases) {
+		if (object->state == OBJECT_WAITING)
+			return false;
+		log_warning("%s waits for its base: %s", key_describe(object->key, name), cause.message);
+		object->state = OBJECT_WAITING;
+		clear_cause(object);
+		return true;
+	}
+	object->state = OBJECT_PENDING;
+	restore.has_pending = true;
+
+	struct call *call =
+		result < 0 ? NULL
+			   : call_new(registry_find(object->handler->method, &cause), attempt_finished, NULL);
+
+	if (!call) {
+		/* An object that only waits for another's first attempt has nothing to report. */
+		if (result < 0 && (!restore.settled || restore.attempts == 0))
+			set_cause(object, cause.message);
+		schedule_wave(RETRY_INTERVAL);
 		return false;
-	object->is_restoring = true;
+	}
+	object->is_restoring = call->is_restoring = true;
 	restore.attempts++;
-	change_restore(call, object->key);
+	text_copy(call->key, sizeof(call->key), object->key);
+	attempt_lock(call);
 	return true;
+}
+
+/* Objects whose base has appeared */
+
+static void run_ready(struct task *task)
+{
+	for (struct object *object; (object = list_pop(&restore.ready, struct object, ready_link));)
+		attempt(object);
+}
+
+void restore_init(void)
+{
+	static struct bdev_notifier notifier = { .added = wake_users_of_bdev };
+
+	restore.run_ready.run = run_ready;
+	bdev_register_notifier(&notifier);
+}
+
+void restore_note_created(struct object *object, bool lacks_base)
+{
+	if (lacks_base) {
+		/* The base may have appeared while the creation was being saved. */
+		object->state = OBJECT_WAITING;
+		queue_ready(object);
+	} else {
+		wake_users_of_object(object);
+	}
+	if (!restore.is_stopped)
+		run_ready(NULL);
+}
+
+/* All pending objects */
+
+static bool is_any_pending(void)
+{
+	for (enum stage stage = 0; stage < STAGES; stage++) {
+		object_for_each(object, stage) {
+			if (object->state == OBJECT_PENDING)
+				return true;
+		}
+	}
+	return false;
 }
 
 static bool is_reading_keys(void)
@@ -214,13 +368,15 @@ static void run_wave(struct timer *timer)
 
 	for (enum stage stage = 0; stage < STAGES; stage++) {
 		object_for_each(object, stage)
-			has_tried |= attempt(object);
+			has_tried |= object->state == OBJECT_PENDING && attempt(object);
 		/* A controller attached before its keys are read would fail, and wait for a retry. */
 		if (stage == STAGE_KEY && restore.settled && is_reading_keys() &&
 		    runtime_control()->now < restore.deadline)
 			break;
 	}
-	restore_update_readiness();
+	object_for_each(object, STAGE_SUBSYSTEM)
+		update_readiness(object);
+	restore.has_pending = is_any_pending();
 	if (restore.settled &&
 	    ((!has_tried && restore.attempts == 0) || runtime_control()->now >= restore.deadline)) {
 		void (*settled)(void) = restore.settled;
@@ -243,6 +399,8 @@ void restore_start(void (*settled)(void))
 void restore_stop(void)
 {
 	restore.is_running = false;
+	restore.is_stopped = true;
+	task_cancel(&restore.run_ready);
 	timer_stop(&restore.wave);
 }
 
@@ -250,9 +408,4 @@ void restore_review(void)
 {
 	if (restore.has_pending)
 		schedule_wave(WAVE_INTERVAL);
-}
-
-bool restore_has_pending(void)
-{
-	return restore.has_pending;
 }

@@ -74,12 +74,9 @@ int bdev_split_create(struct bdev *bdev, uint32_t count, uint64_t part_blocks, s
 
 struct bdev *bdev_split_next_part(const struct bdev *base, const struct bdev *part)
 {
-	struct bdev *bdev = bdev_next(part ? part : base);
+	struct bdev *next = bdev_next_stacked(base, part);
 
-	while (bdev && (bdev->module != &split_module ||
-			bdev_layer_base(container_of(bdev, struct bdev_layer, bdev)) != base))
-		bdev = bdev_next(bdev);
-	return bdev;
+	return next && next->module == &split_module ? next : NULL;
 }
 
 static void part_deleted(void *context, const struct error *error)
@@ -109,7 +106,7 @@ int bdev_split_delete(struct bdev *base, done_fn *done, void *context, struct er
 	if (!deletion)
 		return 0;
 	*deletion = (struct deletion){ .done = done, .context = context };
-	for (; part; part = bdev_split_next_part(base, NULL)) {
+	for (; part; part = bdev_split_next_part(base, part)) {
 		deletion->parts_left++;
 		bdev_delete(part, part_deleted, deletion);
 	}

@@ -174,9 +174,9 @@ static int identify_limits(struct call *call)
 	return call_set_key(call, "limits\t%s", param_resolve_bdev(call->params, "name"));
 }
 
-static const char *limited_bdev(const json_t *saved)
+static const json_t *limited_bdev(const json_t *params)
 {
-	return param_string(saved, "name");
+	return json_object_get(params, "name");
 }
 
 static int check_limits(struct call *call)
@@ -191,7 +191,7 @@ static int set_limits(struct call *call)
 {
 	struct bdev *bdev;
 
-	if (bdev_lookup(limited_bdev(call->saved), &bdev, &call->error) < 0)
+	if (bdev_lookup(param_string(call->saved, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
 	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++) {
 		uint64_t limit = (uint64_t)param_number(call->saved, rates[rate].name, 0) * rates[rate].unit;
@@ -206,7 +206,7 @@ static const struct kind limits_kind = {
 	.section = "bdev",
 	.stage = STAGE_BDEV_SETTING,
 	.identify = identify_limits,
-	.needs_bdev = limited_bdev,
+	.bases = limited_bdev,
 };
 
 const struct handler bdev_handlers[] = {

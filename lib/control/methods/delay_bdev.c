@@ -63,7 +63,6 @@ static int update_latency(struct call *call)
 	if (bdev)
 		bdev_delay_set_latency(bdev, latency_of(call),
 				       (uint64_t)param_number(call->params, "latency_us", 0));
-	layer_update_waiting(call);
 	return 0;
 }
 
@@ -83,8 +82,7 @@ json_t *delay_bdevs_describe(const struct bdev *bdev)
 }
 
 static const struct layer_kind delay_kind = {
-	{ "bdev", STAGE_BDEV, .identify = identify_delay, .destroy = destroy_delay,
-	  .needs_bdev = layer_needs_base },
+	{ LAYER_KIND, .identify = identify_delay, .destroy = destroy_delay },
 	make_delay,
 };
 

@@ -104,8 +104,7 @@ json_t *error_bdevs_describe(const struct bdev *bdev)
 }
 
 static const struct layer_kind error_kind = {
-	{ "bdev", STAGE_BDEV, .identify = identify_error, .destroy = destroy_error,
-	  .needs_bdev = layer_needs_base },
+	{ LAYER_KIND, .identify = identify_error, .destroy = destroy_error },
 	make_error,
 };
 

@@ -104,6 +104,14 @@ static int get_sections(struct call *call)
 	return 0;
 }
 
+static json_t *show_as_saved(const struct object *object)
+{
+	json_t *entry = json_copy(object->entry);
+
+	json_object_del(entry, "claimed");
+	return entry;
+}
+
 /* Checking puts the parameters in the descriptor's order, whichever calls they were gathered from. */
 static json_t *show_entry(const struct object *object)
 {
@@ -113,7 +121,7 @@ static json_t *show_entry(const struct object *object)
 	json_t *params;
 
 	if (!found || schema_validate_saved(found->method, object_params(object), &params, &unused) < 0)
-		return json_incref(object->entry);
+		return show_as_saved(object);
 	return json_pack("{s:s, s:o}", "method", name, "params", params);
 }
 
@@ -147,7 +155,7 @@ static json_t *describe_pending(const struct object *object)
 	json_t *described =
 		json_pack("{s:s, s:s}", "object", key_describe(object->key, name), "cause", cause);
 
-	json_object_update(described, object->entry);
+	json_object_update_new(described, show_as_saved(object));
 	return described;
 }
 
@@ -156,7 +164,7 @@ static int get_pending(struct call *call)
 	call_return(call, json_array());
 	for (enum stage stage = 0; stage < STAGES; stage++) {
 		object_for_each(object, stage) {
-			if (object->is_pending && object->entry)
+			if (object->state == OBJECT_PENDING && object->entry)
 				json_array_append_new(call->result, describe_pending(object));
 		}
 	}

@@ -10,15 +10,18 @@ struct layer_kind {
 	int (*create)(struct bdev *base, const json_t *params, struct error *error);
 };
 
+/* What their struct kind has in common. SPDK saves configurations that list them before their bases. */
+#define LAYER_KIND                                                                         \
+	.section = "bdev", .stage = STAGE_BDEV, .bases = layer_base, .claims_bases = true, \
+	.waits_for_bases = true
+
 /* The rest of the handler of a method that creates. `function` calls layer_create(). */
 #define CREATES_LAYER(layer, function) \
 	EFFECT_CREATE, &(layer).kind, .check = layer_check, .run = (function), .rehearse = (function)
 
 /* Each of the three has its own name for this parameter. */
+const json_t *layer_base(const json_t *params);
 const char *layer_base_name(const json_t *params);
-
-/* For struct kind. A layer that waits stands on nothing yet. */
-const char *layer_needs_base(const json_t *saved);
 
 /* The bdev's name; or for a split, the base's. */
 static inline const char *layer_name_in_key(const struct call *call)
@@ -31,10 +34,6 @@ struct bdev *layer_find(const char *name, const char *module);
 
 int layer_check(struct call *call);
 
-/* Makes the layer, or has it wait for its base. */
+/* Creates the layer, or sets call->lacks_base. */
 int layer_create(struct call *call);
 int layer_destroy(struct call *call, const char *module);
-
-/* These do nothing unless the layer waits. The first has it made from call->saved. */
-void layer_update_waiting(const struct call *call);
-void layer_stop_waiting(const char *key);

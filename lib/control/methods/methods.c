@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <unistd.h>
 
+#include "control/owner.h"
 #include "util/text.h"
 
 static const struct handler *const families[] = {
@@ -16,8 +17,11 @@ static const struct handler *const families[] = {
 	subsystem_handlers,    transport_handlers,   NULL,
 };
 
+static const struct bdev_provider *const providers[] = { &nvme_bdev_provider, &split_bdev_provider, NULL };
+
 int methods_register(struct error *error)
 {
+	owners_init(providers);
 	for (size_t i = 0; families[i]; i++) {
 		if (control_register(families[i], NULL, error) < 0)
 			return error->code;

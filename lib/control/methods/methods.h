@@ -26,6 +26,9 @@ extern const struct handler stats_handlers[];
 extern const struct handler subsystem_handlers[];
 extern const struct handler transport_handlers[];
 
+extern const struct bdev_provider nvme_bdev_provider;
+extern const struct bdev_provider split_bdev_provider;
+
 /* Keeps a listener from using a transport that is not saved yet, and may be taken back. */
 #define TRANSPORTS_LOCK "transports"
 

@@ -12,7 +12,7 @@
 
 #include "bdev/module/null.h"
 #include "control/methods/methods.h"
-#include "control/restore.h"
+#include "control/object.h"
 #include "control/state.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
@@ -36,9 +36,14 @@ static json_t *fields(const json_t *params)
 	return inner ? inner : (json_t *)params;
 }
 
+static const json_t *bases(const json_t *params)
+{
+	return json_object_get(fields(params), "bdev_name");
+}
+
 static const char *needed_bdev(const json_t *saved)
 {
-	return param_string(fields(saved), "bdev_name");
+	return json_string_value(bases(saved));
 }
 
 static int set_key(struct call *call, int64_t nsid)
@@ -248,24 +253,6 @@ static int rehearse_addition(struct call *call)
 	return add_with(call, NULL);
 }
 
-/* A bdev that is back may not be in its namespace again yet. */
-static int check_addition(struct call *call)
-{
-	char name[OBJECT_NAME_SIZE];
-
-	if (!restore_has_pending())
-		return 0;
-	object_for_each(object, STAGE_NAMESPACE) {
-		const char *bdev_name = needed_bdev(object_params(object));
-
-		if (object->is_pending && bdev_name && strcmp(bdev_name, needed_bdev(call->params)) == 0)
-			return error_set(&call->error, -EBUSY,
-					 "bdev %s belongs to %s, which is pending; remove that first",
-					 bdev_name, key_describe(object->key, name));
-	}
-	return 0;
-}
-
 static int remove_namespace(struct call *call)
 {
 	struct namespace *namespace = lookup(call);
@@ -333,15 +320,16 @@ static const struct kind kind = {
 	.stage = STAGE_NAMESPACE,
 	.identify = identify,
 	.destroy = remove_namespace,
-	.needs_bdev = needed_bdev,
+	.bases = bases,
+	.claims_bases = true,
 };
 
 static const struct kind viewer_kind = { "nvmf", STAGE_VISIBILITY, .identify = identify_viewer,
 					 .destroy = hide };
 
 const struct handler namespace_handlers[] = {
-	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .check = check_addition, .run = add,
-	  .rehearse = rehearse_addition, FAILS_AS_INVALID },
+	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add, .rehearse = rehearse_addition,
+	  FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_ns", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_set_ns_ana_group", EFFECT_CHANGE, &kind, .check = check_group, .run = set_group,
 	  FAILS_AS_INVALID },

@@ -6,10 +6,11 @@
 #include "bdev/module/null.h"
 #include "bdev/module/nvme.h"
 #include "control/methods/methods.h"
-#include "control/object.h"
+#include "control/owner.h"
 #include "control/phase.h"
 #include "host/transport/table.h"
 #include "schema/nvme.h"
+#include "util/text.h"
 
 #define CONTROLLER "controller\t"
 #define OPTIONS_KEY "setting\tbdev_nvme_set_options"
@@ -24,14 +25,51 @@ static const struct kind path_kind;
 
 /* Names and paths */
 
-static bool provides_bdev(const json_t *saved, const char *bdev_name)
+static const char *controller_key(const char *name, char key[KEY_SIZE])
+{
+	snprintf(key, KEY_SIZE, CONTROLLER "%s", name);
+	return key;
+}
+
+static struct bdev *next_bdev(const json_t *saved, const struct bdev *previous)
 {
 	const char *name = param_string(saved, "name");
-	uint32_t nsid;
+	const struct bdev_nvme *nvme = name ? bdev_nvme_find(name) : NULL;
 
-	return name && strlen(name) == schema_nvme_split_bdev_name(bdev_name, &nsid) &&
-	       strncmp(name, bdev_name, strlen(name)) == 0;
+	if (!nvme)
+		return NULL;
+
+	struct bdev *bdev = previous ? bdev_next(previous) : bdev_first();
+
+	while (bdev && bdev_nvme_of(bdev, NULL) != nvme)
+		bdev = bdev_next(bdev);
+	return bdev;
 }
+
+static bool key_of_bdev(const struct bdev *bdev, char key[KEY_SIZE])
+{
+	const struct bdev_nvme *nvme = bdev_nvme_of(bdev, NULL);
+
+	if (nvme)
+		controller_key(nvme->name, key);
+	return nvme != NULL;
+}
+
+/* A saved controller will name the bdev of each namespace NAMEnNSID. */
+static bool key_of_missing(const char *bdev_name, char key[KEY_SIZE])
+{
+	char controller[KEY_SIZE];
+	uint32_t nsid;
+	size_t length = schema_nvme_split_bdev_name(bdev_name, &nsid);
+
+	snprintf(controller, sizeof(controller), CONTROLLER "%.*s", (int)length, bdev_name);
+	if (length == 0 || !object_next_child(controller, NULL))
+		return false;
+	text_copy(key, KEY_SIZE, controller);
+	return true;
+}
+
+const struct bdev_provider nvme_bdev_provider = { next_bdev, key_of_bdev, key_of_missing };
 
 static int read_path(const json_t *params, struct nvme_transport_id *id, struct error *error)
 {
@@ -64,12 +102,15 @@ static int set_path_key(struct call *call)
 	return call_set_key(call, CONTROLLER "%s\tpath\t%s", param_string(call->params, "name"), transport);
 }
 
-static const json_t *path_of(const struct object *object, const char *name)
+/* The saved paths of a controller, in the order of creation. `previous` is NULL for the first. */
+static const struct object *next_path(const char *name, const struct object *previous)
 {
-	const char *own =
-		object->handler->kind == &path_kind ? param_string(object_params(object), "name") : NULL;
+	char key[KEY_SIZE];
+	const struct object *path = object_next_child(controller_key(name, key), previous);
 
-	return own && strcmp(own, name) == 0 ? object_params(object) : NULL;
+	while (path && (path->handler->kind != &path_kind || !path->entry))
+		path = object_next_child(key, path);
+	return path;
 }
 
 /* What the call leaves out matches anything. */
@@ -95,11 +136,11 @@ static int identify_detach(struct call *call)
 	unsigned int paths = 0;
 	unsigned int matches = 0;
 
-	object_for_each(object, STAGE_BDEV) {
-		const json_t *saved = path_of(object, name);
+	for (const struct object *path = NULL; (path = next_path(name, path));) {
+		const json_t *saved = object_params(path);
 
-		paths += saved != NULL;
-		if (saved && is_meant(saved, call->params)) {
+		paths++;
+		if (is_meant(saved, call->params)) {
 			meant = saved;
 			matches++;
 		}
@@ -122,9 +163,9 @@ static int identify_any_path(struct call *call)
 	const char *name = param_string(call->params, "name");
 	const struct object *found = NULL;
 
-	object_for_each(object, STAGE_BDEV) {
-		if (path_of(object, name) && (!found || found->is_pending))
-			found = object;
+	for (const struct object *path = NULL; (path = next_path(name, path));) {
+		if (!found || found->state != OBJECT_ACTIVE)
+			found = path;
 	}
 	return found ? call_set_key(call, "%s", found->key) : call_set_key(call, CONTROLLER "%s", name);
 }
@@ -155,8 +196,8 @@ static int check_attach(struct call *call)
 	const char *name = param_string(call->params, "name");
 	const char *multipath = param_string(call->params, "multipath");
 
-	object_for_each(object, STAGE_BDEV) {
-		const json_t *other = strcmp(object->key, call->key) != 0 ? path_of(object, name) : NULL;
+	for (const struct object *path = NULL; (path = next_path(name, path));) {
+		const json_t *other = strcmp(path->key, call->key) != 0 ? object_params(path) : NULL;
 		const json_t *ours = json_object_get(call->params, "hostnqn");
 		const json_t *theirs = json_object_get(other, "hostnqn");
 
@@ -201,8 +242,8 @@ static void apply_policy(struct bdev_nvme *nvme, const json_t *attach_params)
 
 	schema_nvme_policy(json_object_get(control_saved(OPTIONS_KEY), "multipath_opts"), &policy);
 	schema_nvme_policy(json_object_get(attach_params, "multipath_opts"), &policy);
-	object_for_each(object, STAGE_BDEV)
-		schema_nvme_policy(json_object_get(path_of(object, nvme->name), "multipath_opts"), &policy);
+	for (const struct object *path = NULL; (path = next_path(nvme->name, path));)
+		schema_nvme_policy(json_object_get(object_params(path), "multipath_opts"), &policy);
 	snprintf(key, sizeof(key), "policy\t%s", nvme->name);
 	schema_nvme_policy(control_saved(key), &policy);
 	bdev_nvme_set_policy(nvme, policy);
@@ -390,17 +431,19 @@ static int reset(struct call *call)
 /* The names are saved in each attach, so that a restart never tries the old keys. */
 static int check_keys(struct call *call)
 {
-	object_for_each(object, STAGE_BDEV) {
-		const json_t *saved = path_of(object, param_string(call->params, "name"));
+	const char *name = param_string(call->params, "name");
 
-		if (!saved || strcmp(param_string(saved, "trtype"), "PCIe") == 0)
+	for (const struct object *path = NULL; (path = next_path(name, path));) {
+		const json_t *saved = object_params(path);
+
+		if (strcmp(param_string(saved, "trtype"), "PCIe") == 0)
 			continue;
 
-		json_t *entry = json_deep_copy(object->entry);
+		json_t *entry = json_deep_copy(path->entry);
 
 		keys_replace(json_object_get(entry, "params"), call->params);
-		json_object_set_new(call->changes, object->key, entry);
-		if (strcmp(object->key, call->key) == 0)
+		json_object_set_new(call->changes, path->key, entry);
+		if (strcmp(path->key, call->key) == 0)
 			keys_replace(call->saved, call->params);
 	}
 	if (json_object_size(call->changes) == 0)
@@ -449,17 +492,17 @@ static int identify_policy(struct call *call)
 	return call_set_key(call, "policy\t%.*s", (int)schema_nvme_split_bdev_name(name, &nsid), name);
 }
 
-static const char *policy_bdev(const json_t *saved)
+static const json_t *policy_bdev(const json_t *params)
 {
-	return param_string(saved, "name");
+	return json_object_get(params, "name");
 }
 
 static int check_policy(struct call *call)
 {
-	const char *name = policy_bdev(call->saved);
-	const struct object *provider = object_providing(name, NULL);
+	const char *name = param_string(call->saved, "name");
+	const struct object *owner = owner_find(name);
 
-	if (!provider || provider->handler->kind != &path_kind)
+	if (!owner || owner->handler->kind != &path_kind)
 		return error_set(&call->error, -ENODEV, "bdev '%s' is not an NVMe bdev", name);
 	if (!param_string(call->params, "selector"))
 		json_object_del(call->saved, "selector");
@@ -471,7 +514,7 @@ static int set_policy(struct call *call)
 	enum heddle_policy policy = HEDDLE_POLICY_ACTIVE_PASSIVE;
 	struct bdev *bdev;
 
-	if (bdev_lookup(policy_bdev(call->saved), &bdev, &call->error) < 0)
+	if (bdev_lookup(param_string(call->saved, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
 	schema_nvme_policy(call->saved, &policy);
 	if (bdev_nvme_of(bdev, NULL))
@@ -484,12 +527,12 @@ static const struct kind path_kind = {
 	.stage = STAGE_BDEV,
 	.identify = identify_path,
 	.destroy = destroy_path,
-	.provides_bdev = provides_bdev,
+	.provider = &nvme_bdev_provider,
 	.has_no_parent = true,
 };
 static const struct kind options_kind = { "bdev", STAGE_SETTING, .identify = identify_options };
 static const struct kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .identify = identify_policy,
-					 .needs_bdev = policy_bdev };
+					 .bases = policy_bdev };
 
 const struct handler nvme_bdev_handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,

@@ -1,4 +1,6 @@
 /* Cutting a bdev into parts. The object is the split as a whole, named after its base. */
+#include <stdio.h>
+
 #include "bdev/module/split.h"
 #include "bdev/stack.h"
 #include "control/methods/layer.h"
@@ -9,16 +11,39 @@ static int identify_split(struct call *call)
 	return call_set_key(call, "split\t%s", param_resolve_bdev(call->params, "base_bdev"));
 }
 
-static bool split_provides(const json_t *saved, const char *name)
+static struct bdev *next_part(const json_t *saved, const struct bdev *previous)
 {
-	const char *base = layer_base_name(saved);
-	size_t length = base ? strlen(base) : 0;
+	const struct bdev *base = layer_base_name(saved) ? bdev_find(layer_base_name(saved)) : NULL;
+
+	return base ? bdev_split_next_part(base, previous) : NULL;
+}
+
+static bool key_of_part(const struct bdev *bdev, char key[KEY_SIZE])
+{
+	const struct bdev_layer *layer = bdev_layer_of(bdev, "split");
+
+	if (layer)
+		snprintf(key, KEY_SIZE, "split\t%s", bdev_layer_base(layer)->name);
+	return layer != NULL;
+}
+
+/* A saved split will name its parts BASEp0, BASEp1 and so on. */
+static bool key_of_missing_part(const char *bdev_name, char key[KEY_SIZE])
+{
+	const char *suffix = strrchr(bdev_name, 'p');
+	char split[KEY_SIZE];
 	uint64_t index;
 
-	return base && strncmp(name, base, length) == 0 && name[length] == 'p' &&
-	       text_to_number(name + length + 1, UINT32_MAX, &index) &&
-	       (int64_t)index < param_number(saved, "split_count", 0);
+	if (!suffix || !text_to_number(suffix + 1, UINT32_MAX, &index))
+		return false;
+	snprintf(split, sizeof(split), "split\t%.*s", (int)(suffix - bdev_name), bdev_name);
+	if ((int64_t)index >= param_number(control_saved(split), "split_count", 0))
+		return false;
+	text_copy(key, KEY_SIZE, split);
+	return true;
 }
+
+const struct bdev_provider split_bdev_provider = { next_part, key_of_part, key_of_missing_part };
 
 static int make_split(struct bdev *base, const json_t *params, struct error *error)
 {
@@ -79,7 +104,6 @@ static int destroy_split(struct call *call)
 {
 	struct bdev *base = bdev_find(layer_name_in_key(call));
 
-	layer_stop_waiting(call->key);
 	if (!base || !bdev_split_next_part(base, NULL))
 		return 0;
 	return call_later(bdev_split_delete(base, call_done, call, &call->error));
@@ -96,8 +120,8 @@ json_t *split_bdevs_describe(const struct bdev *bdev)
 }
 
 static const struct layer_kind split_kind = {
-	{ "bdev", STAGE_BDEV, .identify = identify_split, .destroy = destroy_split,
-	  .needs_bdev = layer_needs_base, .provides_bdev = split_provides },
+	{ LAYER_KIND, .identify = identify_split, .destroy = destroy_split,
+	  .provider = &split_bdev_provider },
 	make_split,
 };
 

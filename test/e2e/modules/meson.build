@@ -1,4 +1,10 @@
 # The tests build these again, against the installed header. Here they meet the project's warnings and linters.
-foreach name, source : {'guard': '../../../doc/examples/guard.c', 'probe': 'probe.c', 'careless': 'careless.c'}
+test_modules = {
+  'careless': 'careless.c',
+  'guard': '../../../doc/examples/guard.c',
+  'pair': 'pair.c',
+  'probe': 'probe.c',
+}
+foreach name, source : test_modules
   shared_module(name, source, include_directories: public_include, dependencies: dependency('threads'))
 endforeach
