@@ -2,16 +2,16 @@
 #include "control/lock.h"
 
 #include <errno.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "reactor/runtime.h"
+#include "util/hash.h"
 
 struct lock {
-	const char *name;
+	struct hash_node by_name;
 	struct list queue;
-	char storage[];
+	char name[];
 };
 
 struct place {
@@ -20,29 +20,22 @@ struct place {
 	struct ticket *ticket;
 };
 
-static void *locks;
-
-static int compare_locks(const void *a, const void *b)
-{
-	return strcmp(((const struct lock *)a)->name, ((const struct lock *)b)->name);
-}
+static struct hash_table locks;
 
 static struct lock *find_or_make(const char *name)
 {
+	struct lock *lock = hash_entry(hash_find_string(&locks, name), struct lock, by_name);
 	size_t size = strlen(name) + 1;
-	struct lock *lock = malloc(sizeof(*lock) + size);
 
+	if (lock)
+		return lock;
+	lock = malloc(sizeof(*lock) + size);
 	if (!lock)
 		return NULL;
-	lock->name = memcpy(lock->storage, name, size);
+	memcpy(lock->name, name, size);
 	list_init(&lock->queue);
-
-	struct lock **found = tsearch(lock, &locks, compare_locks);
-
-	if (found && *found == lock)
-		return lock;
-	free(lock);
-	return found ? *found : NULL;
+	hash_add_string(&locks, &lock->by_name, lock->name);
+	return lock;
 }
 
 int ticket_take(struct ticket *ticket, json_t *names, void (*granted)(struct task *task))
@@ -88,7 +81,7 @@ static void leave(struct place *place)
 	struct place *next = list_first(&lock->queue, struct place, link);
 
 	if (!next) {
-		tdelete(lock, &locks, compare_locks);
+		hash_remove(&locks, &lock->by_name);
 		free(lock);
 	} else if (was_holder && --next->ticket->missing == 0) {
 		reactor_defer(runtime_control(), &next->ticket->granted);

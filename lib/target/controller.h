@@ -1,6 +1,7 @@
 /* Controllers: who is connected, and what each has set. For the control thread: see target.h. */
 #pragma once
 
+#include "target/discovery.h"
 #include "target/error_log.h"
 #include "target/event.h"
 #include "target/subsystem.h"
@@ -49,6 +50,7 @@ struct controller {
 	struct events events;
 	struct error_log errors;
 	uint64_t ana_changes;
+	struct discovery_cursor discovery;
 
 	struct timer keep_alive;
 	uint64_t restarted; /* When that last began anew, other than by a Keep Alive. */

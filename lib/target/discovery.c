@@ -40,7 +40,7 @@ static void announce(const struct subsystem *subsystem, const char *changed_host
 
 void discovery_subsystem_changed(const struct subsystem *subsystem)
 {
-	if (subsystem->options.allow_any_host || !list_is_empty(&subsystem->hosts))
+	if (subsystem->options.allow_any_host || !list_is_empty(&subsystem->hosts.all))
 		announce(subsystem, NULL, is_admitted);
 }
 
@@ -109,8 +109,6 @@ static void write_listener(struct page *page, const struct listener *listener, c
 	const struct port *port = listener->port;
 	struct nvme_discovery_entry entry;
 
-	if (page_skip(page, sizeof(entry)))
-		return;
 	fill_entry(&entry, &port->address, traddr, listener->subsystem->nqn);
 	entry.subtype = NVME_SUBTYPE_NVM;
 	if (port->is_secure)
@@ -140,35 +138,99 @@ static void write_referral(struct page *page, const struct referral *referral)
 	page_write(page, &entry, sizeof(entry));
 }
 
-static void write_entries(const struct controller *controller, struct page *page)
+static bool is_listed(const struct controller *controller, const struct listener *listener)
 {
-	list_for_each(struct subsystem, subsystem, target_subsystems(), link) {
-		const struct allowed_host *host = subsystem_find_host(subsystem, controller->hostnqn);
+	if (!traddr_for(listener->port, controller->admin))
+		return false;
+	if (!listener->port->is_secure)
+		return true;
+
+	const struct allowed_host *host = subsystem_find_host(listener->subsystem, controller->hostnqn);
+
+	return host && host->keys.psk[0];
+}
+
+/* The listeners that this controller's host is shown. `previous` is NULL for the first. */
+static const struct listener *next_listener(const struct controller *controller,
+					    const struct listener *previous)
+{
+	const struct list *all = target_subsystems();
+	const struct subsystem *subsystem =
+		previous ? previous->subsystem : list_first(all, struct subsystem, link);
+
+	for (; subsystem; subsystem = list_next(all, subsystem, struct subsystem, link), previous = NULL) {
+		const struct list *head = &subsystem->listeners;
 
 		if (!subsystem_admits(subsystem, controller->hostnqn))
 			continue;
-		list_for_each(struct listener, listener, &subsystem->listeners, link) {
-			const char *traddr = traddr_for(listener->port, controller->admin);
-
-			if (traddr && (!listener->port->is_secure || (host && host->keys.psk[0])))
-				write_listener(page, listener, traddr);
+		for (struct list *link = previous ? previous->link.next : head->next; link != head;
+		     link = link->next) {
+			if (is_listed(controller, container_of(link, struct listener, link)))
+				return container_of(link, struct listener, link);
 		}
 	}
-	list_for_each(struct referral, referral, target_referrals(), link)
-		write_referral(page, referral);
+	return NULL;
 }
 
-void discovery_write_log(const struct controller *controller, struct page *page)
+/* Moves to the next entry: the listeners, and then the referrals. Returns false after the last. */
+static bool advance(const struct controller *controller, struct discovery_cursor *cursor)
 {
-	struct page measure = { 0 };
+	if (cursor->referral) {
+		cursor->referral = list_next(target_referrals(), cursor->referral, struct referral, link);
+	} else {
+		cursor->listener = next_listener(controller, cursor->listener);
+		if (!cursor->listener)
+			cursor->referral = list_first(target_referrals(), struct referral, link);
+	}
+	cursor->passed++;
+	return cursor->listener || cursor->referral;
+}
 
-	write_entries(controller, &measure);
+static void rewind_cursor(struct discovery_cursor *cursor)
+{
+	cursor->passed = 0;
+	cursor->listener = NULL;
+	cursor->referral = NULL;
+}
 
-	struct nvme_log_discovery header = {
-		.genctr = to_le64(generation),
-		.numrec = to_le64(measure.position / sizeof(struct nvme_discovery_entry)),
-	};
+static struct discovery_cursor *current_cursor(struct controller *controller)
+{
+	struct discovery_cursor *cursor = &controller->discovery;
+
+	/* When the target stops, it closes the controllers, and frees listeners without a new generation. */
+	if (cursor->is_valid && cursor->generation == generation && !controller->is_closing)
+		return cursor;
+	*cursor = (struct discovery_cursor){ .is_valid = true, .generation = generation };
+	while (advance(controller, cursor))
+		cursor->count++;
+	rewind_cursor(cursor);
+	return cursor;
+}
+
+void discovery_write_log(struct controller *controller, struct page *page)
+{
+	const uint64_t entry_size = sizeof(struct nvme_discovery_entry);
+	struct discovery_cursor *cursor = current_cursor(controller);
+	struct nvme_log_discovery header = { .genctr = to_le64(generation),
+					     .numrec = to_le64(cursor->count) };
 
 	page_write(page, &header, sizeof(header));
-	write_entries(controller, page);
+
+	uint64_t start = page->position;
+	uint64_t end = page->offset + page->length;
+
+	for (uint64_t i = (MAX(page->offset, start) - start) / entry_size;
+	     i < cursor->count && start + i * entry_size < end; i++) {
+		if (cursor->passed > i + 1)
+			rewind_cursor(cursor);
+		while (cursor->passed < i + 1)
+			advance(controller, cursor);
+		page->position = start + i * entry_size;
+		if (cursor->listener)
+			write_listener(page, cursor->listener,
+				       traddr_for(cursor->listener->port, controller->admin));
+		else
+			write_referral(page, cursor->referral);
+	}
+	page->position = start + cursor->count * entry_size;
 }

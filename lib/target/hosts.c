@@ -7,16 +7,17 @@
 #include "target/queue.h"
 #include "util/text.h"
 
-struct allowed_host *host_list_find(const struct list *hosts, const char *nqn)
+void host_list_init(struct host_list *hosts)
 {
-	list_for_each(struct allowed_host, host, hosts, link) {
-		if (strcmp(host->nqn, nqn) == 0)
-			return host;
-	}
-	return NULL;
+	*hosts = (struct host_list){ .all = LIST_INITIALIZER(hosts->all) };
 }
 
-int host_list_add(struct list *hosts, const char *nqn, struct error *error)
+struct allowed_host *host_list_find(const struct host_list *hosts, const char *nqn)
+{
+	return hash_entry(hash_find_string(&hosts->by_nqn, nqn), struct allowed_host, by_nqn);
+}
+
+int host_list_add(struct host_list *hosts, const char *nqn, struct error *error)
 {
 	if (nvme_nqn_check(nqn, error) < 0)
 		return error_prefix(error, "host");
@@ -26,20 +27,23 @@ int host_list_add(struct list *hosts, const char *nqn, struct error *error)
 	if (!host)
 		return error_set_errno(error, -ENOMEM, "cannot add host %s", nqn);
 	text_copy(host->nqn, sizeof(host->nqn), nqn);
-	list_append(hosts, &host->link);
+	list_append(&hosts->all, &host->link);
+	hash_add_string(&hosts->by_nqn, &host->by_nqn, host->nqn);
 	return 0;
 }
 
-void host_list_remove(struct allowed_host *host)
+void host_list_remove(struct host_list *hosts, struct allowed_host *host)
 {
 	list_remove(&host->link);
-	free(host);
+	hash_remove(&hosts->by_nqn, &host->by_nqn);
 }
 
-void host_list_clear(struct list *hosts)
+void host_list_clear(struct host_list *hosts)
 {
-	for (struct allowed_host *host; (host = list_pop(hosts, struct allowed_host, link));)
+	list_for_each_safe(struct allowed_host, host, &hosts->all, link) {
+		host_list_remove(hosts, host);
 		free(host);
+	}
 }
 
 struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, const char *nqn)
@@ -130,7 +134,7 @@ int subsystem_remove_host(struct subsystem *subsystem, const char *nqn, done_fn 
 	if (!host)
 		return error_set(error, -ENOENT, "host %s is not on the list of subsystem %s", nqn,
 				 subsystem->nqn);
-	list_remove(&host->link);
+	host_list_remove(&subsystem->hosts, host);
 	host->departure = (struct departure){ .host = host, .done = done, .context = context };
 	subsystem_disconnect(subsystem, &host->departure);
 	close_tls_connections(subsystem, nqn);

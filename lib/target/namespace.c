@@ -2,7 +2,6 @@
 #include "target/namespace.h"
 
 #include <errno.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +11,7 @@
 #include "util/cache_line.h"
 
 static uint64_t last_generation;
-static void *persisting; /* A search tree of the namespaces that have a ptpl_file. */
-
-static int compare_ptpl_files(const void *a, const void *b)
-{
-	return strcmp(((const struct namespace *)a)->options.ptpl_file,
-		      ((const struct namespace *)b)->options.ptpl_file);
-}
+static struct hash_table ptpl_files;
 
 struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsid)
 {
@@ -57,21 +50,20 @@ static int claim_ptpl_file(struct namespace *ns, struct error *error)
 	if (!ns->options.ptpl_file)
 		return 0;
 
-	struct namespace *const *owner = tsearch(ns, &persisting, compare_ptpl_files);
+	const struct namespace *owner = hash_entry(hash_find_string(&ptpl_files, ns->options.ptpl_file),
+						   struct namespace, by_ptpl_file);
 
-	if (!owner)
-		return error_set_errno(error, -ENOMEM, "cannot add a namespace to %s", ns->subsystem->nqn);
-	if (*owner != ns)
+	if (owner)
 		return error_set(error, -EEXIST, "namespace %u of %s has the same ptpl_file; give another",
-				 (*owner)->options.nsid, (*owner)->subsystem->nqn);
-	ns->owns_ptpl_file = true;
+				 owner->options.nsid, owner->subsystem->nqn);
+	hash_add_string(&ptpl_files, &ns->by_ptpl_file, ns->options.ptpl_file);
 	return 0;
 }
 
 static void free_namespace(struct namespace *ns)
 {
-	if (ns->owns_ptpl_file)
-		tdelete(ns, &persisting, compare_ptpl_files);
+	if (ns->by_ptpl_file.key)
+		hash_remove(&ptpl_files, &ns->by_ptpl_file);
 	host_list_clear(&ns->hosts);
 	free((char *)ns->options.ptpl_file);
 	free(ns->views);
@@ -346,7 +338,7 @@ static struct namespace *allocate(struct subsystem *subsystem, struct bdev *bdev
 
 	if (!ns)
 		return NULL;
-	list_init(&ns->hosts);
+	host_list_init(&ns->hosts);
 	reservation_init(&ns->reservation);
 	ns->options = *options;
 	ns->options.ptpl_file = options->ptpl_file ? strdup(options->ptpl_file) : NULL;
@@ -406,8 +398,10 @@ int namespace_show_to_host(struct namespace *ns, const char *hostnqn, bool visib
 				 ns->options.nsid, ns->subsystem->nqn);
 	if (visible && !host && host_list_add(&ns->hosts, hostnqn, error) < 0)
 		return error->code;
-	if (!visible && host)
-		host_list_remove(host);
+	if (!visible && host) {
+		host_list_remove(&ns->hosts, host);
+		free(host);
+	}
 	access_update_namespace(ns);
 	return 0;
 }

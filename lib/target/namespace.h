@@ -29,7 +29,7 @@ struct namespace
 	struct list link;
 	struct bdev *bdev;
 	struct namespace_options options; /* With the defaults filled in. */
-	struct list hosts;		  /* struct allowed_host: who sees it, with no_auto_visible. */
+	struct host_list hosts;		  /* Who sees it, with no_auto_visible. */
 
 	/* The rest is private to lib/target. */
 	struct subsystem *subsystem;
@@ -40,7 +40,7 @@ struct namespace
 	uint64_t generation;
 	uint64_t media_errors;
 	struct reservation reservation;
-	bool owns_ptpl_file;
+	struct hash_node by_ptpl_file; /* Its key is NULL unless it has claimed its file. */
 	struct work load;
 	struct tour tour;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */

@@ -2,7 +2,6 @@
 #include "target/subsystem.h"
 
 #include <errno.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,20 +14,12 @@
 
 static struct {
 	struct list live;
-	void *names;	    /* A search tree of NQNs, with those of deleted subsystems that still drain. */
-	unsigned int count; /* Of the same. */
+	struct hash_table by_nqn; /* With the deleted subsystems that still drain. */
 } subsystems = { .live = LIST_INITIALIZER(subsystems.live) };
-
-static int compare_names(const void *a, const void *b)
-{
-	return strcmp(a, b);
-}
 
 static struct subsystem *find_any(const char *nqn)
 {
-	char *const *node = tfind(nqn, &subsystems.names, compare_names);
-
-	return node ? container_of(*node, struct subsystem, nqn) : NULL;
+	return hash_entry(hash_find_string(&subsystems.by_nqn, nqn), struct subsystem, by_nqn);
 }
 
 struct subsystem *subsystem_find(const char *nqn)
@@ -109,8 +100,7 @@ static void finish_deletion(struct subsystem *subsystem)
 	void *context = subsystem->deleted_context;
 
 	task_cancel(&subsystem->settle);
-	tdelete(subsystem->nqn, &subsystems.names, compare_names);
-	subsystems.count--;
+	hash_remove(&subsystems.by_nqn, &subsystem->by_nqn);
 	free_subsystem(subsystem);
 	target_settle();
 	if (done)
@@ -179,23 +169,21 @@ static int add_subsystem(const char *nqn, const struct subsystem_options *option
 	subsystem->created = runtime_control()->now;
 	subsystem->settle.run = settle;
 
-	struct list *lists[] = {
-		&subsystem->hosts,	&subsystem->listeners,		 &subsystem->controllers,
-		&subsystem->namespaces, &subsystem->closing_controllers, &subsystem->fences,
-		&subsystem->departures
-	};
+	struct list *lists[] = { &subsystem->listeners,	 &subsystem->controllers,
+				 &subsystem->namespaces, &subsystem->closing_controllers,
+				 &subsystem->fences,	 &subsystem->departures };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);
+	host_list_init(&subsystem->hosts);
 	subsystem->by_nsid = calloc(slots, sizeof(void *));
 	subsystem->views = calloc(slots * runtime_reactor_count(), sizeof(void *));
-	if (!subsystem->by_nsid || !subsystem->views ||
-	    !tsearch(subsystem->nqn, &subsystems.names, compare_names)) {
+	if (!subsystem->by_nsid || !subsystem->views) {
 		free_subsystem(subsystem);
 		return error_set_errno(error, -ENOMEM, "cannot create subsystem %s", nqn);
 	}
 	list_append(&subsystems.live, &subsystem->link);
-	subsystems.count++;
+	hash_add_string(&subsystems.by_nqn, &subsystem->by_nqn, subsystem->nqn);
 	*result = subsystem;
 	return 0;
 }
@@ -214,10 +202,10 @@ int subsystem_create(const char *nqn, const struct subsystem_options *options, s
 	if (existing)
 		return error_set(error, -EEXIST, "subsystem %s already exists", nqn);
 	/* The discovery subsystem does not count. */
-	if (subsystems.count > target_options()->max_subsystems)
+	if (subsystems.by_nqn.count > target_options()->max_subsystems)
 		return error_set(error, -ENOSPC,
-				 "there are %u subsystems; nvmf_set_max_subsystems allows more",
-				 subsystems.count - 1);
+				 "there are %zu subsystems; nvmf_set_max_subsystems allows more",
+				 subsystems.by_nqn.count - 1);
 	if (settled.max_namespaces == 0)
 		settled.max_namespaces = subsystem_default_options().max_namespaces;
 	return add_subsystem(nqn, &settled, subsystem, error);
@@ -270,5 +258,5 @@ void subsystems_stop(void)
 
 bool subsystems_are_gone(void)
 {
-	return subsystems.count == 0;
+	return subsystems.by_nqn.count == 0;
 }

@@ -6,6 +6,7 @@
 #include "reactor/reactor.h"
 #include "target/keyring.h"
 #include "target/target.h"
+#include "util/hash.h"
 
 #define SUBSYSTEM_MAX_NAMESPACES 65535
 
@@ -30,18 +31,25 @@ struct smart_totals {
 	uint64_t media_errors;
 };
 
+/* Of struct allowed_host, in the order in which they were added. */
+struct host_list {
+	struct list all;
+	struct hash_table by_nqn;
+};
+
 struct subsystem {
 	struct list link;
 	char nqn[NVME_NQN_SIZE];
 	struct subsystem_options options;
 	bool is_discovery;
 	bool is_ready;
-	struct list hosts;	 /* struct allowed_host */
+	struct host_list hosts;
 	struct list listeners;	 /* struct listener */
 	struct list controllers; /* struct controller, without those that are closing */
 	struct list namespaces;	 /* struct namespace, by ascending NSID; only those that hosts see */
 
 	/* The rest is private to lib/target. */
+	struct hash_node by_nqn;
 	struct namespace **by_nsid; /* At NSID - 1, also while one is opening or being removed. */
 	unsigned int namespace_count;
 	struct namespace_view **views;
@@ -75,8 +83,9 @@ struct host_keys {
 
 struct allowed_host {
 	struct list link;
+	struct hash_node by_nqn;
 	char nqn[NVME_NQN_SIZE];
-	struct host_keys keys; /* The control plane may change them at any time; connections stay. */
+	struct host_keys keys; /* The control plane may change all but `psk` at any time; connections stay. */
 	struct departure departure;
 };
 
@@ -172,8 +181,9 @@ int subsystems_start(struct error *error);
 void subsystems_stop(void);
 bool subsystems_are_gone(void);
 
-/* Lists of struct allowed_host. Adding returns 0 or a negative errno. */
-struct allowed_host *host_list_find(const struct list *hosts, const char *nqn);
-int host_list_add(struct list *hosts, const char *nqn, struct error *error);
-void host_list_remove(struct allowed_host *host);
-void host_list_clear(struct list *hosts);
+/* Adding returns 0 or a negative errno. Removing does not free the host, and clearing does. */
+void host_list_init(struct host_list *hosts);
+struct allowed_host *host_list_find(const struct host_list *hosts, const char *nqn);
+int host_list_add(struct host_list *hosts, const char *nqn, struct error *error);
+void host_list_remove(struct host_list *hosts, struct allowed_host *host);
+void host_list_clear(struct host_list *hosts);

@@ -54,6 +54,23 @@ def test_a_long_log_reads_the_same_whole_and_in_pieces(target, connect):
     assert host.get_log(Log.DISCOVERY, 2000, 1500, nsid=0) == whole[1500:3500]
 
 
+def test_a_log_that_changes_between_two_parts_is_read_as_it_is_now(target, connect):
+    exports = [target.export("null") for _ in range(3)]
+    target.listen(exports[2].nqn)
+    for port in (8009, 8010):
+        target.rpc("nvmf_discovery_add_referral", address=replace(exports[0], port=port).listen_address)
+    host = connect(exports[0], discovery=True)
+
+    def read(index):
+        return host.get_log(Log.DISCOVERY, 1024, 1024 * (1 + index), nsid=0)
+
+    before = [entry.raw for entry in host.discovery_entries()]
+    order = (5, 4, 4, 0, 3, 2, 1)
+    assert [read(index) for index in order] == [before[index] for index in order]
+    target.rpc("nvmf_delete_subsystem", nqn=exports[1].nqn)
+    assert [read(index) for index in range(1, 6)] == [*before[2:], bytes(1024)]
+
+
 def test_a_host_sees_only_what_it_may_use(target, connect):
     identity = Identity()
     for_all, for_one, _ = (target.export(allow_any_host=allow) for allow in (True, False, False))

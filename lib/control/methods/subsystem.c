@@ -177,7 +177,7 @@ static json_t *describe(const struct subsystem *subsystem)
 
 	list_for_each(struct listener, listener, &subsystem->listeners, link)
 		json_array_append_new(addresses, listeners_describe_address(subsystem, listener));
-	list_for_each(struct allowed_host, host, &subsystem->hosts, link)
+	list_for_each(struct allowed_host, host, &subsystem->hosts.all, link)
 		json_array_append_new(hosts, describe_host(host));
 
 	json_t *object = json_pack("{s:s, s:s, s:o, s:b, s:o}", "nqn", subsystem->nqn, "subtype",
