@@ -13,7 +13,7 @@
 
 static struct list calls = LIST_INITIALIZER(calls);
 static struct task *when_idle;
-static bool is_rehearsal;
+static bool is_dry_run;
 static uint64_t pass;
 
 /* This runs between the control thread's handlers. A call that has only waited is spared others' failures. */
@@ -24,7 +24,8 @@ static bool end_pass(struct source *source)
 	if (seen != json_memory_failures()) {
 		seen = json_memory_failures();
 		list_for_each(struct call, call, &calls, link) {
-			call->lacks_memory |= call->last_pass == pass && call->allocation_failures != seen;
+			call->is_out_of_memory |=
+				call->last_pass == pass && call->allocation_failures != seen;
 			call->allocation_failures = seen;
 		}
 	}
@@ -48,29 +49,29 @@ void call_mark_active(struct call *call)
 int call_check_memory(struct call *call)
 {
 	call_mark_active(call);
-	if (!call->lacks_memory && call->allocation_failures == json_memory_failures())
+	if (!call->is_out_of_memory && call->allocation_failures == json_memory_failures())
 		return 0;
 	return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
 }
 
-int call_blame_memory(struct call *call, int result)
+int call_result_or_enomem(struct call *call, int result)
 {
 	return call_check_memory(call) < 0 ? -ENOMEM : result;
 }
 
-void calls_rehearse(void)
+void calls_set_dry_run(void)
 {
-	is_rehearsal = true;
+	is_dry_run = true;
 }
 
-bool calls_are_rehearsed(void)
+bool calls_are_dry_run(void)
 {
-	return is_rehearsal;
+	return is_dry_run;
 }
 
-call_fn *call_runner(const struct call *call)
+call_fn *call_run_function(const struct call *call)
 {
-	return is_rehearsal ? call->handler->rehearse : call->handler->run;
+	return is_dry_run ? call->handler->dry_run : call->handler->run;
 }
 
 struct call *call_new(const struct registration *registration,
@@ -103,7 +104,7 @@ static void report_if_idle(void)
 void call_finish(struct call *call, int result)
 {
 	timer_stop(&call->timer);
-	ticket_return(&call->ticket);
+	lock_set_release(&call->locks);
 	list_remove(&call->link);
 	if (list_is_empty(&calls))
 		reactor_remove_source(runtime_control(), &passes);
@@ -128,15 +129,15 @@ void calls_drain(struct task *idle)
 	report_if_idle();
 }
 
-void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result))
+void call_run_step(struct call *call, call_fn *function, void (*next_step)(struct call *call, int result))
 {
-	call->step = step;
+	call->next_step = next_step;
 	call_mark_active(call);
 
 	int result = function ? function(call) : 0;
 
-	if (result != CALL_LATER)
-		step(call, result);
+	if (result != CALL_ASYNC)
+		next_step(call, result);
 }
 
 void call_done(void *context, const struct error *error)
@@ -147,7 +148,7 @@ void call_done(void *context, const struct error *error)
 		call->error = *error;
 	call->cancel = NULL;
 	call_mark_active(call);
-	call->step(call, error ? error->code : 0);
+	call->next_step(call, error ? error->code : 0);
 }
 
 int call_return(struct call *call, json_t *result)
@@ -182,7 +183,7 @@ static void warn_of_ignored(const struct call *call, const json_t *params)
 
 static void finish_query(struct call *call, int result)
 {
-	call_finish(call, call_blame_memory(call, result));
+	call_finish(call, call_result_or_enomem(call, result));
 }
 
 void call_start(struct call *call, const json_t *params)
@@ -203,17 +204,17 @@ void call_start(struct call *call, const json_t *params)
 	}
 	warn_of_ignored(call, params);
 	if (call->handler->effect == EFFECT_NONE)
-		call_step(call, call_runner(call), finish_query);
+		call_run_step(call, call_run_function(call), finish_query);
 	else
 		change_start(call);
 }
 
-int call_explain(struct call *call)
+int call_format_error(struct call *call)
 {
 	int code = call->code ? call->code : call->handler->code;
 	const char *phrase = call->code ? call->phrase : call->handler->phrase;
 
-	/* A want of memory is no invalid parameter, so its errno goes out whatever the method. */
+	/* Running out of memory is not an invalid parameter, so every method reports that errno. */
 	if (!code || call->error.code == -ENOMEM) {
 		code = call->error.code;
 		phrase = strerror(-code);

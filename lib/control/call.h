@@ -15,9 +15,9 @@ void registry_clear(void);
 /* NULL, with `error` set, if there is no such method. */
 const struct registration *registry_find(const char *name, struct error *error);
 
-/* From now on `rehearse` takes the place of `run`. */
-void calls_rehearse(void);
-bool calls_are_rehearsed(void);
+/* From now on `dry_run` takes the place of `run`. */
+void calls_set_dry_run(void);
+bool calls_are_dry_run(void);
 
 /* NULL if there is no memory. `finished` is called once, and the call is freed after it. */
 struct call *call_new(const struct registration *registration,
@@ -27,13 +27,13 @@ struct call *call_new(const struct registration *registration,
 void call_start(struct call *call, const json_t *params);
 void call_finish(struct call *call, int result);
 
-/* Calls `step` with the result of `function`, which may be NULL, now or when call_done() brings it. */
-void call_step(struct call *call, call_fn *function, void (*step)(struct call *call, int result));
-call_fn *call_runner(const struct call *call);
+/* Calls `next_step` with the result of `function`, which may be NULL, now or when call_done() brings it. */
+void call_run_step(struct call *call, call_fn *function, void (*next_step)(struct call *call, int result));
+call_fn *call_run_function(const struct call *call);
 
 /*
  * Notes that this pass of the control thread works on the call, so that jansson's failures in it count
- * against the call. call_step(), call_done() and call_return() do so.
+ * against the call. call_run_step(), call_done() and call_return() do so.
  */
 void call_mark_active(struct call *call);
 
@@ -42,10 +42,10 @@ void call_mark_active(struct call *call);
 int call_check_memory(struct call *call);
 
 /* The same, in place of `result`: a missing part may be the true cause of any other error. */
-int call_blame_memory(struct call *call, int result);
+int call_result_or_enomem(struct call *call, int result);
 
 /* Words call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
-int call_explain(struct call *call);
+int call_format_error(struct call *call);
 
 /* Cancels the calls that only wait. `idle` runs once no call is left, never inside this function. */
 void calls_drain(struct task *idle);

@@ -15,7 +15,7 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#define DELETION_PATIENCE_SECONDS 30
+#define DELETE_TIMEOUT_SECONDS 30
 
 /* Saving */
 
@@ -43,7 +43,7 @@ static void install(struct call *call)
 			call->dependencies = NULL;
 		}
 	}
-	restore_review();
+	restore_schedule_retry();
 }
 
 /* The object gets its place now, so that nothing can fail once the change is saved. */
@@ -63,7 +63,7 @@ static int plan_entry(struct call *call)
 	    (!object && !object_add(call->key, call->handler)))
 		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
 	call->exists = object != NULL;
-	call->has_place = !call->exists;
+	call->has_new_object = !call->exists;
 	return 0;
 }
 
@@ -71,7 +71,7 @@ static void fail(struct call *call, int result)
 {
 	struct object *object = object_find(call->key);
 
-	if (call->has_place && object)
+	if (call->has_new_object && object)
 		object_remove(object);
 	call_finish(call, result);
 }
@@ -79,7 +79,7 @@ static void fail(struct call *call, int result)
 static int save(struct call *call)
 {
 	state_save(call->changes, call_done, call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 /* A full disk is not an invalid parameter, so the errno goes out whatever the method. */
@@ -92,7 +92,7 @@ static void note_unsaved(struct call *call)
 }
 
 /* The error that made it necessary is the one to report. */
-static void finish_taking_back(struct call *call, int result)
+static void rollback_done(struct call *call, int result)
 {
 	char name[OBJECT_NAME_SIZE];
 
@@ -112,23 +112,23 @@ static void creation_saved(struct call *call, int result)
 	if (result == 0) {
 		install(call);
 		/* What waited for the new bdevs exists by the time of the reply, and may need these locks. */
-		ticket_return(&call->ticket);
+		lock_set_release(&call->locks);
 		restore_note_created(object_find(call->key), call->lacks_base);
 		call_finish(call, 0);
 		return;
 	}
 	note_unsaved(call);
 	call->first_error = call->error;
-	call_step(call, call->handler->kind->destroy, finish_taking_back);
+	call_run_step(call, call->handler->kind->destroy, rollback_done);
 }
 
 static void created(struct call *call, int result)
 {
 	if (result < 0) {
-		call_finish(call, call_blame_memory(call, result));
+		call_finish(call, call_result_or_enomem(call, result));
 		return;
 	}
-	result = call_blame_memory(call, call->handler->kind->identify(call));
+	result = call_result_or_enomem(call, call->handler->kind->identify(call));
 
 	/* Only one that vanished by itself, with its device, can be created a second time. */
 	if (result == 0 && object_find(call->key))
@@ -138,7 +138,7 @@ static void created(struct call *call, int result)
 	if (result < 0)
 		creation_saved(call, result);
 	else
-		call_step(call, save, creation_saved);
+		call_run_step(call, save, creation_saved);
 }
 
 /* An object that is not active yet would lose its bdev, and might get it back at the next start. */
@@ -186,7 +186,7 @@ static int check_creation(struct call *call, const struct object *object)
 		return error_set(&call->error, -EEXIST, "%s. Delete it first to make another in its place",
 				 call->error.message);
 	}
-	if (object && calls_are_rehearsed())
+	if (object && calls_are_dry_run())
 		return error_set(&call->error, -EEXIST, "%s exists already", key_describe(call->key, name));
 	call->saved = json_incref(call->params);
 	return check_bases(call);
@@ -194,7 +194,7 @@ static int check_creation(struct call *call, const struct object *object)
 
 /* Setting and changing */
 
-static void amended(struct call *call, int result)
+static void update_ran(struct call *call, int result)
 {
 	const char *key;
 	json_t *entry;
@@ -208,10 +208,10 @@ static void amended(struct call *call, int result)
 	json_object_foreach(call->changes, key, entry)
 		json_object_set(call->changes, key,
 				object_find(key)->entry ? object_find(key)->entry : json_null());
-	call_step(call, save, finish_taking_back);
+	call_run_step(call, save, rollback_done);
 }
 
-static void amendment_saved(struct call *call, int result)
+static void update_saved(struct call *call, int result)
 {
 	struct object *object = object_find(call->key);
 	struct error cause;
@@ -223,8 +223,8 @@ static void amendment_saved(struct call *call, int result)
 	}
 	if (call->handler->run &&
 	    owner_check_dependencies(call->handler->kind, call->key, call->saved, &cause) == -EAGAIN)
-		restore_keep_pending(object, cause.message);
-	call_step(call, object->state == OBJECT_ACTIVE ? call_runner(call) : NULL, amended);
+		restore_set_pending(object, cause.message);
+	call_run_step(call, object->state == OBJECT_ACTIVE ? call_run_function(call) : NULL, update_ran);
 }
 
 /* A later release's parameters cannot be checked, and must not be lost. */
@@ -244,7 +244,7 @@ static json_t *take_unknown(const struct method *method, json_t *saved)
 	return unknown;
 }
 
-static int check_amendment(struct call *call, const struct object *object)
+static int check_update(struct call *call, const struct object *object)
 {
 	call->saved = object_params(object) ? json_deep_copy(object_params(object)) : json_object();
 	if (call->handler->effect == EFFECT_CHANGE)
@@ -267,7 +267,7 @@ static int check_amendment(struct call *call, const struct object *object)
 
 /* Deleting */
 
-static void report_late_end(struct call *call, int result)
+static void log_late_completion(struct call *call, int result)
 {
 	char name[OBJECT_NAME_SIZE];
 
@@ -275,7 +275,7 @@ static void report_late_end(struct call *call, int result)
 }
 
 /* What a backend holds cannot be freed, so the deletion goes on. Only its caller is let go. */
-static void answer_early(struct timer *timer)
+static void delete_timed_out(struct timer *timer)
 {
 	struct call *call = container_of(timer, struct call, timer);
 	char name[OBJECT_NAME_SIZE];
@@ -284,11 +284,11 @@ static void answer_early(struct timer *timer)
 		error_set(&call->error, -ETIMEDOUT,
 			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
 			  "land, and it stays in use until that ends",
-			  key_describe(call->key, name), DELETION_PATIENCE_SECONDS);
+			  key_describe(call->key, name), DELETE_TIMEOUT_SECONDS);
 	call->phrase = NULL;
 	log_warning("%s", call->error.message);
 	call->finished(call, call->code);
-	call->finished = report_late_end;
+	call->finished = log_late_completion;
 }
 
 static void mark_deleting(const struct call *call, bool is_deleting)
@@ -316,10 +316,10 @@ static void deletion_saved(struct call *call, int result)
 		return;
 	}
 	install(call);
-	ticket_return(&call->ticket);
-	reactor_start_timer(runtime_control(), &call->timer, DELETION_PATIENCE_SECONDS * SECOND,
-			    answer_early);
-	call_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
+	lock_set_release(&call->locks);
+	reactor_start_timer(runtime_control(), &call->timer, DELETE_TIMEOUT_SECONDS * SECOND,
+			    delete_timed_out);
+	call_run_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
 }
 
 static int plan_deletion(struct call *call)
@@ -331,7 +331,7 @@ static int plan_deletion(struct call *call)
 	if (json_object_size(call->changes) > 0)
 		return 0;
 	return call->handler->may_be_absent
-		       ? CALL_NEEDLESS
+		       ? CALL_NO_CHANGE
 		       : object_report_missing(call->key, strlen(call->key), &call->error);
 }
 
@@ -362,7 +362,7 @@ static int check_object(struct call *call, const struct object *object)
 	}
 	if (handler->effect == EFFECT_CHANGE && !object)
 		return object_report_missing(call->key, strlen(call->key), &call->error);
-	return check_amendment(call, object);
+	return check_update(call, object);
 }
 
 static void change(struct call *call)
@@ -376,17 +376,17 @@ static void change(struct call *call)
 		call->phrase = "Invalid parameters";
 	}
 	call->changes = json_object();
-	result = call_blame_memory(call, result);
+	result = call_result_or_enomem(call, result);
 	if (result == 0 && handler->check)
-		result = call_blame_memory(call, handler->check(call));
+		result = call_result_or_enomem(call, handler->check(call));
 	if (result == 0 && handler->effect != EFFECT_CREATE)
 		result = handler->effect == EFFECT_DELETE ? plan_deletion(call) : plan_entry(call);
 	if (result != 0)
 		call_finish(call, MIN(result, 0));
 	else if (handler->effect == EFFECT_CREATE)
-		call_step(call, call_runner(call), created);
+		call_run_step(call, call_run_function(call), created);
 	else
-		call_step(call, save, handler->effect == EFFECT_DELETE ? deletion_saved : amendment_saved);
+		call_run_step(call, save, handler->effect == EFFECT_DELETE ? deletion_saved : update_saved);
 }
 
 /* Locking */
@@ -429,13 +429,13 @@ static json_t *locks_needed(const struct call *call)
 /* What a call needs can grow while it waits. Then it queues again, for all of it. */
 static void take_locks(struct task *granted)
 {
-	struct call *call = container_of(granted, struct call, ticket.granted);
+	struct call *call = container_of(granted, struct call, locks.granted);
 	json_t *names = locks_needed(call);
 	int result = call_check_memory(call);
 
-	if (result == 0 && !ticket_covers(&call->ticket, names)) {
-		ticket_return(&call->ticket);
-		result = ticket_take(&call->ticket, names, take_locks);
+	if (result == 0 && !lock_set_covers(&call->locks, names)) {
+		lock_set_release(&call->locks);
+		result = lock_set_acquire(&call->locks, names, take_locks);
 	}
 	json_decref(names);
 	if (result < 0)
@@ -446,10 +446,10 @@ static void take_locks(struct task *granted)
 
 void change_start(struct call *call)
 {
-	int result = call_blame_memory(call, call->handler->kind->identify(call));
+	int result = call_result_or_enomem(call, call->handler->kind->identify(call));
 
 	if (result < 0)
 		call_finish(call, result);
 	else
-		take_locks(&call->ticket.granted);
+		take_locks(&call->locks.granted);
 }

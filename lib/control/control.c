@@ -1,6 +1,6 @@
 /*
- * The daemon's life: the start-up settings, the target, the saved state or the configuration file, the ports,
- * and the way back. Clients' requests wait while the configuration is incomplete.
+ * The daemon's start and stop: the start-up settings, the target, the saved state or the configuration file,
+ * the ports, and the way back. Clients' requests wait while the configuration is incomplete.
  */
 #include "control/control.h"
 
@@ -21,15 +21,15 @@
 #include "schema/json_memory.h"
 #include "util/log.h"
 
-enum life {
-	LIFE_LOADING_SETTINGS,
-	LIFE_WAITING, /* For framework_start_init. */
-	LIFE_LOADING,
-	LIFE_SERVING,
-	LIFE_STOPPING,
+enum daemon_state {
+	DAEMON_LOADING_SETTINGS,
+	DAEMON_WAITING, /* For framework_start_init. */
+	DAEMON_LOADING,
+	DAEMON_SERVING,
+	DAEMON_STOPPING,
 };
 
-/* A request, or a call of framework_wait_init, that waits for the next stretch of the daemon's life. */
+/* A request, or a call of framework_wait_init, that waits for the daemon's next state. */
 struct waiter {
 	struct list link;
 	struct rpc_request *request;
@@ -41,7 +41,7 @@ struct waiter {
 static struct {
 	struct control_options options;
 	struct rpc_server *server;
-	enum life life;
+	enum daemon_state state;
 	bool is_seeding;
 	bool is_saving_seed;
 	bool has_target;
@@ -54,7 +54,7 @@ static struct {
 
 enum method_phase control_phase(void)
 {
-	return control.life <= LIFE_WAITING ? PHASE_STARTUP : PHASE_RUNTIME;
+	return control.state <= DAEMON_WAITING ? PHASE_STARTUP : PHASE_RUNTIME;
 }
 
 bool control_allows(const struct method *method)
@@ -101,10 +101,10 @@ static bool add_waiter(struct waiter wanted)
 
 int control_wait_init(struct call *call)
 {
-	if (control.life == LIFE_SERVING)
+	if (control.state == DAEMON_SERVING)
 		return 0;
 	if (add_waiter((struct waiter){ .call = call }))
-		return CALL_LATER;
+		return CALL_ASYNC;
 	return error_set_errno(&call->error, -ENOMEM, "cannot wait");
 }
 
@@ -120,14 +120,14 @@ static void reply(struct call *call, int result)
 		return;
 	}
 
-	int code = call_explain(call);
+	int code = call_format_error(call);
 
 	log_info("%s failed: %s", call->method->name, call->error.message);
 	rpc_reply_error(call->origin, code, call->error.message);
 }
 
 /* Returns the code of the refusal, or 0. */
-static int admit(const struct registration *found, struct error *error)
+static int check_callable(const struct registration *found, struct error *error)
 {
 	if (!found || !control_allows(found->method)) {
 		if (found)
@@ -135,9 +135,9 @@ static int admit(const struct registration *found, struct error *error)
 		error_prefix(error, "Method not found");
 		return RPC_METHOD_NOT_FOUND;
 	}
-	if (control.life == LIFE_STOPPING && control.failure.code)
+	if (control.state == DAEMON_STOPPING && control.failure.code)
 		return error_set(error, -ESHUTDOWN, "the target cannot start: %s", control.failure.message);
-	if (control.life == LIFE_STOPPING)
+	if (control.state == DAEMON_STOPPING)
 		return error_set(error, -ESHUTDOWN, "the target is stopping");
 	if (method_allows(found->method, control_phase()))
 		return 0;
@@ -157,14 +157,14 @@ static void dispatch(struct rpc_request *request, const char *method, const json
 {
 	struct error error;
 
-	if (control.life == LIFE_LOADING_SETTINGS || control.life == LIFE_LOADING) {
+	if (control.state == DAEMON_LOADING_SETTINGS || control.state == DAEMON_LOADING) {
 		if (!add_waiter((struct waiter){ .request = request, .method = method, .params = params }))
 			rpc_reply(request, NULL);
 		return;
 	}
 
 	const struct registration *found = registry_find(method, &error);
-	int code = admit(found, &error);
+	int code = check_callable(found, &error);
 
 	if (code) {
 		rpc_reply_error(request, code, error.message);
@@ -180,21 +180,21 @@ static void dispatch(struct rpc_request *request, const char *method, const json
 }
 
 /* No call waits for the start while the settings load, so each that is found here has its answer. */
-static void enter(enum life life)
+static void set_state(enum daemon_state state)
 {
 	struct list waiters;
 	struct error error = control.failure;
 
 	if (!error.code)
 		error_format(&error, -ESHUTDOWN, "the target is stopping");
-	control.life = life;
-	if (life != LIFE_STOPPING && control.options.ready)
+	control.state = state;
+	if (state != DAEMON_STOPPING && control.options.ready)
 		control.options.ready();
 	list_init(&waiters);
 	list_append_all(&waiters, &control.waiters);
 	for (struct waiter *waiter; (waiter = list_pop(&waiters, struct waiter, link)); free(waiter)) {
 		if (waiter->call)
-			call_done(waiter->call, life == LIFE_SERVING ? NULL : &error);
+			call_done(waiter->call, state == DAEMON_SERVING ? NULL : &error);
 		else
 			dispatch(waiter->request, waiter->method, waiter->params);
 	}
@@ -223,12 +223,12 @@ static void tear_down(struct task *task)
 
 void control_stop(void)
 {
-	if (control.life == LIFE_STOPPING)
+	if (control.state == DAEMON_STOPPING)
 		return;
 	metrics_close();
 	loader_stop();
 	restore_stop();
-	enter(LIFE_STOPPING);
+	set_state(DAEMON_STOPPING);
 	bdev_expedite_all();
 	control.idle.run = tear_down;
 	if (!control.is_saving_seed)
@@ -236,13 +236,13 @@ void control_stop(void)
 }
 
 /* Returns whether the start goes on. */
-static bool goes_on(const struct error *error)
+static bool continue_startup(const struct error *error)
 {
-	if (error && control.life != LIFE_STOPPING) {
+	if (error && control.state != DAEMON_STOPPING) {
 		control.failure = *error;
 		control_stop();
 	}
-	return control.life != LIFE_STOPPING;
+	return control.state != DAEMON_STOPPING;
 }
 
 /* Starting */
@@ -253,18 +253,19 @@ static void open_ports(void)
 
 	if (control.options.check_only) {
 		control_stop();
-	} else if (goes_on(metrics_serve(&error) < 0 || target_open_ports(&error) < 0 ? &error : NULL)) {
+	} else if (continue_startup(metrics_serve(&error) < 0 || target_open_ports(&error) < 0 ? &error
+											       : NULL)) {
 		log_notice("ready");
-		enter(LIFE_SERVING);
+		set_state(DAEMON_SERVING);
 	}
 }
 
 static void seed_saved(void *unused, const struct error *error)
 {
 	control.is_saving_seed = false;
-	if (control.life == LIFE_STOPPING)
+	if (control.state == DAEMON_STOPPING)
 		calls_drain(&control.idle);
-	else if (goes_on(error))
+	else if (continue_startup(error))
 		restore_start(open_ports);
 }
 
@@ -292,7 +293,7 @@ static void save_seed(void)
 
 static void config_loaded(void *unused, const struct error *error)
 {
-	if (!goes_on(error))
+	if (!continue_startup(error))
 		return;
 	loader_close();
 	if (control.is_seeding)
@@ -306,22 +307,22 @@ void control_begin_init(void)
 	struct target_options options = settings_for_target();
 	struct error error;
 
-	control.life = LIFE_LOADING;
+	control.state = DAEMON_LOADING;
 	control.has_target = target_start(&options, &error) == 0;
-	if (goes_on(control.has_target ? NULL : &error))
+	if (continue_startup(control.has_target ? NULL : &error))
 		loader_run(PHASE_RUNTIME, config_loaded);
 }
 
 static void settings_loaded(void *unused, const struct error *error)
 {
-	if (!goes_on(error))
+	if (!continue_startup(error))
 		return;
 	if (!control.options.wait_for_rpc) {
 		control_begin_init();
 		return;
 	}
 	log_notice("waiting for framework_start_init");
-	enter(LIFE_WAITING);
+	set_state(DAEMON_WAITING);
 }
 
 void control_start(done_fn *ended, void *context)
@@ -332,7 +333,7 @@ void control_start(done_fn *ended, void *context)
 
 	control.ended = ended;
 	control.context = context;
-	if (goes_on(result < 0 ? &error : NULL))
+	if (continue_startup(result < 0 ? &error : NULL))
 		loader_run(PHASE_STARTUP, settings_loaded);
 }
 
@@ -382,7 +383,7 @@ int control_open(const struct control_options *options, struct error *error)
 	dependencies_init();
 	restore_init();
 	if (options->check_only)
-		calls_rehearse();
+		calls_set_dry_run();
 	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    (options->metrics && metrics_open(options->metrics, error) < 0) ||

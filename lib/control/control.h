@@ -27,7 +27,7 @@ struct control_options {
 	struct pci_filter pci;
 	bool ignore_config_errors;
 	bool wait_for_rpc;
-	bool check_only; /* Rehearse the configuration, then end. */
+	bool check_only; /* Do a dry run of the configuration, then end. */
 };
 
 /* Takes the socket, and reads the state or the configuration. It needs no runtime, and starts nothing. */

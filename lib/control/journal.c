@@ -25,7 +25,7 @@
 #define CHECKSUM_SIZE 9 /* Eight digits and a space. */
 #define HEADER_SIZE (CHECKSUM_SIZE + sizeof(MAGIC "1 00000000000000000000\n") - 1)
 
-/* The file is written afresh once it has this many records more than twice what it needs. */
+/* The file is rewritten once it has this many records more than twice what it needs. */
 #define SPARE_RECORDS 1000
 
 struct journal {

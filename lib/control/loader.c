@@ -19,7 +19,7 @@ static struct {
 } loader;
 
 /* Going on without a host's entry could admit that host without its key, if any host is allowed. */
-static int judge_failure(const json_t *entry, const struct registration *found, struct error *error)
+static int handle_failure(const json_t *entry, const struct registration *found, struct error *error)
 {
 	const struct kind *kind = found ? found->handler->kind : NULL;
 
@@ -39,7 +39,7 @@ static int check_entry(const json_t *entry, struct error *error)
 	json_t *checked;
 
 	if (!found || schema_validate(found->method, json_object_get(entry, "params"), &checked, error) < 0)
-		return judge_failure(entry, found, error);
+		return handle_failure(entry, found, error);
 	json_decref(checked);
 
 	/* Loading is what these two would wait for. */
@@ -75,7 +75,7 @@ static void entry_finished(struct call *call, int result)
 
 	if (!loader.done)
 		return;
-	if (result < 0 && judge_failure(call->origin, &found, &call->error) < 0)
+	if (result < 0 && handle_failure(call->origin, &found, &call->error) < 0)
 		loader.done(NULL, &call->error);
 	else
 		reactor_defer(runtime_control(), &loader.task);

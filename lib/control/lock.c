@@ -14,15 +14,15 @@ struct lock {
 	char name[];
 };
 
-struct place {
+struct lock_waiter {
 	struct list link;
 	struct lock *lock;
-	struct ticket *ticket;
+	struct lock_set *set;
 };
 
 static struct hash_table locks;
 
-static struct lock *find_or_make(const char *name)
+static struct lock *find_or_create(const char *name)
 {
 	struct lock *lock = hash_entry(hash_find_string(&locks, name), struct lock, by_name);
 	size_t size = strlen(name) + 1;
@@ -38,61 +38,61 @@ static struct lock *find_or_make(const char *name)
 	return lock;
 }
 
-int ticket_take(struct ticket *ticket, json_t *names, void (*granted)(struct task *task))
+int lock_set_acquire(struct lock_set *set, json_t *names, void (*granted)(struct task *task))
 {
 	const char *name;
 	json_t *unused;
 
-	*ticket = (struct ticket){ .granted.run = granted };
-	ticket->places = calloc(json_object_size(names) + 1, sizeof(*ticket->places));
-	if (!ticket->places)
+	*set = (struct lock_set){ .granted.run = granted };
+	set->waiters = calloc(json_object_size(names) + 1, sizeof(*set->waiters));
+	if (!set->waiters)
 		return -ENOMEM;
 	json_object_foreach(names, name, unused) {
-		struct place *place = &ticket->places[ticket->count];
+		struct lock_waiter *waiter = &set->waiters[set->count];
 
-		*place = (struct place){ .lock = find_or_make(name), .ticket = ticket };
-		if (!place->lock) {
-			ticket_return(ticket);
+		*waiter = (struct lock_waiter){ .lock = find_or_create(name), .set = set };
+		if (!waiter->lock) {
+			lock_set_release(set);
 			return -ENOMEM;
 		}
-		ticket->count++;
-		ticket->missing += !list_is_empty(&place->lock->queue);
-		list_append(&place->lock->queue, &place->link);
+		set->count++;
+		set->waiting_for += !list_is_empty(&waiter->lock->queue);
+		list_append(&waiter->lock->queue, &waiter->link);
 	}
-	return ticket->missing > 0;
+	return set->waiting_for > 0;
 }
 
-bool ticket_covers(const struct ticket *ticket, const json_t *names)
+bool lock_set_covers(const struct lock_set *set, const json_t *names)
 {
 	size_t covered = 0;
 
-	for (size_t i = 0; i < ticket->count; i++)
-		covered += json_object_get(names, ticket->places[i].lock->name) != NULL;
+	for (size_t i = 0; i < set->count; i++)
+		covered += json_object_get(names, set->waiters[i].lock->name) != NULL;
 	return covered == json_object_size(names);
 }
 
-static void leave(struct place *place)
+static void remove_waiter(struct lock_waiter *waiter)
 {
-	struct lock *lock = place->lock;
-	bool was_holder = lock->queue.next == &place->link;
+	struct lock *lock = waiter->lock;
+	bool was_holder = lock->queue.next == &waiter->link;
 
-	list_remove(&place->link);
+	list_remove(&waiter->link);
 
-	struct place *next = list_first(&lock->queue, struct place, link);
+	struct lock_waiter *next = list_first(&lock->queue, struct lock_waiter, link);
 
 	if (!next) {
 		hash_remove(&locks, &lock->by_name);
 		free(lock);
-	} else if (was_holder && --next->ticket->missing == 0) {
-		reactor_defer(runtime_control(), &next->ticket->granted);
+	} else if (was_holder && --next->set->waiting_for == 0) {
+		reactor_defer(runtime_control(), &next->set->granted);
 	}
 }
 
-void ticket_return(struct ticket *ticket)
+void lock_set_release(struct lock_set *set)
 {
-	for (size_t i = 0; i < ticket->count; i++)
-		leave(&ticket->places[i]);
-	task_cancel(&ticket->granted);
-	free(ticket->places);
-	*ticket = (struct ticket){ 0 };
+	for (size_t i = 0; i < set->count; i++)
+		remove_waiter(&set->waiters[i]);
+	task_cancel(&set->granted);
+	free(set->waiters);
+	*set = (struct lock_set){ 0 };
 }

@@ -1,22 +1,23 @@
-/* Named locks for calls on the control thread. A ticket queues for all of its locks at once: no deadlock. */
+/* Named locks for calls on the control thread. A call queues for all of its locks at once, so none can
+ * deadlock. */
 #pragma once
 
 #include <jansson.h>
 
 #include "reactor/reactor.h"
 
-/* All zero holds nothing. */
-struct ticket {
-	struct place *places;
+/* A zeroed set holds no lock. */
+struct lock_set {
+	struct lock_waiter *waiters;
 	size_t count;
-	size_t missing;
+	size_t waiting_for;
 	struct task granted;
 };
 
 /*
- * The names are the keys of an object. Returns 0 if it holds them now; 1 if `granted` will be called, in the
- * order of arrival; or -ENOMEM.
+ * The names are the keys of an object. Returns 0 if the set holds the locks now; 1 if `granted` will be
+ * called, in the order of arrival; or -ENOMEM.
  */
-int ticket_take(struct ticket *ticket, json_t *names, void (*granted)(struct task *task));
-bool ticket_covers(const struct ticket *ticket, const json_t *names);
-void ticket_return(struct ticket *ticket);
+int lock_set_acquire(struct lock_set *set, json_t *names, void (*granted)(struct task *task));
+bool lock_set_covers(const struct lock_set *set, const json_t *names);
+void lock_set_release(struct lock_set *set);

@@ -34,13 +34,13 @@ enum stage {
 struct bdev;
 struct call;
 
-/* Returns 0, or a negative errno with call->error set. Where it says so, CALL_LATER: call_done() follows. */
+/* Returns 0, or a negative errno with call->error set. Where it says so, CALL_ASYNC: call_done() follows. */
 typedef int call_fn(struct call *call);
 
-#define CALL_LATER 1
+#define CALL_ASYNC 1
 
 /* From a `check`: the call succeeds with nothing done. */
-#define CALL_NEEDLESS 2
+#define CALL_NO_CHANGE 2
 
 /* For a kind whose objects create several bdevs. A function that returns false leaves `key` as it is. */
 struct bdev_provider {
@@ -60,7 +60,7 @@ struct kind {
 	 * in call->params. After a creation it runs again, on what `run` has filled in.
 	 */
 	call_fn *identify;
-	/* Ends what call->saved describes, to delete it or to undo it. It may be gone already. CALL_LATER. */
+	/* Ends what call->saved describes, to delete it or to undo it. It may be gone already. CALL_ASYNC. */
 	call_fn *destroy;
 	/*
 	 * The parameter that names the bdevs that it requires: a string, or an array of strings. The object
@@ -82,7 +82,7 @@ enum effect {
 	EFFECT_CREATE, /* check, run, save; and destroy if it cannot be saved. */
 	EFFECT_SET,    /* check, save, run. call->saved is the parameters, over those of earlier calls. */
 	EFFECT_CHANGE, /* check, save, run. The object exists, and `check` edits call->saved. */
-	EFFECT_DELETE, /* check, save, destroy. What is below it and what stands on it is forgotten too. */
+	EFFECT_DELETE, /* check, save, destroy. Its children and dependents are deleted too. */
 };
 
 struct handler {
@@ -91,10 +91,10 @@ struct handler {
 	const struct kind *kind;
 	/* Changes nothing. After it, a `run` that follows the save should not fail. */
 	call_fn *check;
-	/* It also restores, without `check`. It is left out while the object is pending. CALL_LATER. */
+	/* It also restores, without `check`. It is left out while the object is pending. CALL_ASYNC. */
 	call_fn *run;
-	/* In place of `run` under --check, where nothing outside the process may be touched. CALL_LATER. */
-	call_fn *rehearse;
+	/* In place of `run` under --check, where nothing outside the process may be touched. CALL_ASYNC. */
+	call_fn *dry_run;
 	bool may_be_absent; /* Deleting what is not there succeeds. */
 
 	/* What SPDK's clients expect of a failure. Without a code: the errno, and its text. */
@@ -128,18 +128,18 @@ struct call {
 	const struct method *method;
 	const struct handler *handler;
 	char key[KEY_SIZE];
-	struct ticket ticket;
+	struct lock_set locks;
 	json_t *changes;
 	struct dependencies *dependencies; /* Of the entry that is being saved. */
-	bool has_place;
+	bool has_new_object;
 	bool lacks_result;
 	struct error first_error;
 	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
 	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
-	bool lacks_memory;
+	bool is_out_of_memory;
 	int code; /* In place of the handler's. */
 	const char *phrase;
-	void (*step)(struct call *call, int result);
+	void (*next_step)(struct call *call, int result);
 	void (*finished)(struct call *call, int result);
 	void *origin;
 };
@@ -155,16 +155,16 @@ int call_set_key(struct call *call, const char *format, ...) PRINTF_LIKE(2);
 void call_done(void *context, const struct error *error);
 
 /* For the result of a function that was given call_done(). */
-static inline int call_later(int result)
+static inline int call_async(int result)
 {
-	return result < 0 ? result : CALL_LATER;
+	return result < 0 ? result : CALL_ASYNC;
 }
 
 /* Takes over `result`, and returns 0. */
 int call_return(struct call *call, json_t *result);
 
 /* The saved parameters of an object, pending or not; or NULL. */
-const json_t *control_saved(const char *key);
+const json_t *object_saved_params(const char *key);
 
 /* Adds a family. Both lists end with an empty entry. With `methods` NULL, the descriptors are built in. */
-int control_register(const struct handler *handlers, const struct method *methods, struct error *error);
+int registry_add(const struct handler *handlers, const struct method *methods, struct error *error);

@@ -153,7 +153,7 @@ static int import_method(struct module *module, size_t index, struct error *erro
 	if (import_params(method, module->declared.param_size, error) < 0 || check_method(method, error) < 0)
 		return error_prefix(error, "method %s", declared->name);
 	module_handler_init(method, declared->effect == HEDDLE_EFFECT_NONE ? NULL : kind_of(module, method));
-	return control_register(method->handlers, method->descriptors, error);
+	return registry_add(method->handlers, method->descriptors, error);
 }
 
 static int import_methods(struct module *module, struct error *error)
@@ -220,12 +220,12 @@ static int locate(const char *name, char path[PATH_MAX], struct error *error)
 /* It is never unloaded: a library that it uses may have left threads behind. */
 int modules_load(const char *path, struct error *error)
 {
-	char anchored[PATH_MAX];
+	char full_path[PATH_MAX];
 
-	if (locate(path, anchored, error) < 0)
+	if (locate(path, full_path, error) < 0)
 		return error_prefix(error, "cannot load module %s", path);
 
-	void *handle = dlopen(anchored, RTLD_NOW | RTLD_LOCAL);
+	void *handle = dlopen(full_path, RTLD_NOW | RTLD_LOCAL);
 
 	if (!handle)
 		return error_set(error, -ENOEXEC, "cannot load module %s: %s", path, dlerror());

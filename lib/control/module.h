@@ -16,7 +16,7 @@ struct module_kind {
 };
 
 struct module_method {
-	/* Each of these two is a list of one, as control_register() takes them. */
+	/* Each of these two is a list of one, as registry_add() takes them. */
 	struct handler handlers[2];
 	struct method descriptors[2];
 	struct heddle_method declared;

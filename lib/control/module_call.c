@@ -98,7 +98,7 @@ static int check(struct call *call)
 		return error_set(&call->error, -EEXIST, "%s '%s' already exists", declared->object, name);
 	if (call->handler->effect == EFFECT_CHANGE)
 		merge_into_creation(call);
-	if (!declared->check || calls_are_rehearsed())
+	if (!declared->check || calls_are_dry_run())
 		return 0;
 
 	int result = declared->check((struct heddle_call *)call, &error);
@@ -112,25 +112,25 @@ static int check(struct call *call)
 static int run(struct call *call)
 {
 	method_of(call->handler)->declared.run((struct heddle_call *)call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 static int destroy_object(struct call *call)
 {
-	if (calls_are_rehearsed())
+	if (calls_are_dry_run())
 		return 0;
 	kind_of(call)->deleter->declared.run((struct heddle_call *)call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
-/* The module is not asked, since it would reach outside. A null device stands in. */
-static int rehearse_bdev(struct call *call)
+/* The module is not called, since it may touch real devices. A null device is the placeholder. */
+static int dry_run_bdev(struct call *call)
 {
 	const char *name = param_string(call->params, "name");
-	struct bdev_null_options stand_in = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
+	struct bdev_null_options placeholder = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
 	struct bdev *bdev;
 
-	return name ? bdev_null_create(&stand_in, &bdev, &call->error) : 0;
+	return name ? bdev_null_create(&placeholder, &bdev, &call->error) : 0;
 }
 
 void module_kind_init(struct module_kind *kind, const char *noun)
@@ -159,7 +159,7 @@ void module_handler_init(struct module_method *method, const struct module_kind 
 		.kind = kind ? &kind->kind : NULL,
 		.check = kind ? check : NULL,
 		.run = effect == EFFECT_DELETE ? NULL : run,
-		.rehearse = effect == EFFECT_CREATE && !method->declared.object ? rehearse_bdev : NULL,
+		.dry_run = effect == EFFECT_CREATE && !method->declared.object ? dry_run_bdev : NULL,
 	};
 }
 

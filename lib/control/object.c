@@ -104,7 +104,7 @@ const char *object_bdev_name(const struct object *object)
 	return strncmp(object->key, BDEV_KEY, strlen(BDEV_KEY)) == 0 ? object->key + strlen(BDEV_KEY) : NULL;
 }
 
-const json_t *control_saved(const char *key)
+const json_t *object_saved_params(const char *key)
 {
 	return object_params(object_find(key));
 }

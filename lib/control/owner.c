@@ -24,8 +24,8 @@ static bool find_key(const char *bdev_name, char key[KEY_SIZE])
 	for (const struct bdev_provider *const *provider = providers; *provider; provider++) {
 		if (bdev && (*provider)->key_of_bdev(bdev, key))
 			return true;
-		/* Under --check, a null bdev may stand in for the provider's. */
-		if ((!bdev || calls_are_rehearsed()) && (*provider)->key_of_missing(bdev_name, key))
+		/* Under --check, the bdev may be a null device that is the placeholder for the provider's. */
+		if ((!bdev || calls_are_dry_run()) && (*provider)->key_of_missing(bdev_name, key))
 			return true;
 	}
 	return false;
@@ -76,7 +76,7 @@ int owner_check_bdev(const char *bdev_name, struct error *error)
 	if (owner && owner->state == OBJECT_PENDING)
 		return object_report_pending(owner, error);
 	/* Under --check, not every object creates its bdevs. */
-	if (is_saved && (bdev_find(bdev_name) || (owner && calls_are_rehearsed())))
+	if (is_saved && (bdev_find(bdev_name) || (owner && calls_are_dry_run())))
 		return 0;
 	return error_set(error, -ENODEV, "bdev %s does not exist; bdev_get_bdevs lists them", bdev_name);
 }

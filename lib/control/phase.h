@@ -14,5 +14,5 @@ int control_check_pci(const char *address, struct error *error);
 /* Ends the start-up phase. */
 void control_begin_init(void);
 
-/* Returns 0 if the ports are open, and otherwise CALL_LATER. */
+/* Returns 0 if the ports are open, and otherwise CALL_ASYNC. */
 int control_wait_init(struct call *call);

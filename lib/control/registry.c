@@ -52,7 +52,7 @@ const struct registration *registry_find(const char *name, struct error *error)
 	return NULL;
 }
 
-int control_register(const struct handler *handlers, const struct method *methods, struct error *error)
+int registry_add(const struct handler *handlers, const struct method *methods, struct error *error)
 {
 	for (const struct handler *handler = handlers; handler->method; handler++) {
 		const char *name = handler->method;

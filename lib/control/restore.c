@@ -1,6 +1,7 @@
 /*
- * Objects are tried in waves, each as soon as what it stands on is there and without waiting for the others.
- * So a slow or missing device holds back only what needs it.
+ * A timer scans the pending objects, and starts a call for each one whose parent and bases exist. The calls
+ * do not wait for each other, so a slow or missing device delays only what depends on it. An object whose
+ * base appears is tried at once, without a scan.
  */
 #include "control/restore.h"
 
@@ -16,8 +17,8 @@
 #include "util/text.h"
 
 #define RETRY_INTERVAL (1 * SECOND)
-#define WAVE_INTERVAL (100 * MILLISECOND) /* While some attempts of the last one are still out. */
-#define PATIENCE (2 * SECOND)
+#define SCAN_INTERVAL (100 * MILLISECOND) /* While some attempts are still running. */
+#define STARTUP_TIMEOUT (2 * SECOND)
 
 static struct {
 	bool is_running;
@@ -26,9 +27,9 @@ static struct {
 	struct list ready; /* Objects to try at once, since one of their bases has appeared. */
 	struct task run_ready;
 	unsigned int attempts;
-	struct timer wave;
+	struct timer scan;
 	uint64_t deadline;
-	void (*settled)(void);
+	void (*done)(void); /* Set until the start may go on. */
 } restore = { .ready = LIST_INITIALIZER(restore.ready) };
 
 /* A module may not be loaded, or a later release may have written the entry. It is kept as it is. */
@@ -46,7 +47,7 @@ static void set_cause(struct object *object, const char *cause)
 	object->cause = strdup(cause);
 }
 
-void restore_keep_pending(struct object *object, const char *cause)
+void restore_set_pending(struct object *object, const char *cause)
 {
 	object->state = OBJECT_PENDING;
 	restore.has_pending = true;
@@ -86,7 +87,7 @@ static int load_entry(const char *key, json_t *entry, struct error *error)
 	object->state = object->handler->run ? OBJECT_PENDING : OBJECT_ACTIVE;
 	restore.has_pending = true;
 	if (!is_known)
-		restore_keep_pending(object, found ? "its method makes no object" : unknown.message);
+		restore_set_pending(object, found ? "its method makes no object" : unknown.message);
 	else if (object->state == OBJECT_ACTIVE)
 		check_setting(object, found->method);
 	return 0;
@@ -108,7 +109,7 @@ int restore_load(const json_t *entries, const char *directory, struct error *err
  * A host that found its subsystem without a namespace would delete that disk, and one without its key must
  * not get in. An address that is not up is no reason to close the others.
  */
-static bool holds_back(const struct object *object, const struct subsystem *subsystem)
+static bool blocks_connect(const struct object *object, const struct subsystem *subsystem)
 {
 	return object->handler->kind->stage != STAGE_LISTENER ||
 	       (list_is_empty(&subsystem->listeners) && !subsystem->is_discovery);
@@ -127,29 +128,29 @@ static void update_readiness(const struct object *root)
 	bool is_ready = root->state == OBJECT_ACTIVE;
 
 	for (const struct object *part = NULL; is_ready && (part = object_next_child(root->key, part));)
-		is_ready = part->state == OBJECT_ACTIVE || !holds_back(part, subsystem);
+		is_ready = part->state == OBJECT_ACTIVE || !blocks_connect(part, subsystem);
 	subsystem_set_ready(subsystem, is_ready);
 }
 
 void restore_remove_object(struct object *object)
 {
 	const struct object *root = object_find_part(object->key, key_root_length(object->key));
-	bool may_hold_root = object->state == OBJECT_PENDING && object != root;
+	bool may_block_connect = object->state == OBJECT_PENDING && object != root;
 
 	object_remove(object);
-	if (may_hold_root && root && !root->is_deleting)
+	if (may_block_connect && root && !root->is_deleting)
 		update_readiness(root);
 }
 
-static void run_wave(struct timer *timer);
+static void run_scan(struct timer *timer);
 
-static void schedule_wave(uint64_t delay)
+static void schedule_scan(uint64_t delay)
 {
 	struct reactor *reactor = runtime_control();
 
 	if (restore.is_running &&
-	    (!timer_is_running(&restore.wave) || reactor->now + delay < restore.wave.deadline))
-		reactor_start_timer(reactor, &restore.wave, delay, run_wave);
+	    (!timer_is_running(&restore.scan) || reactor->now + delay < restore.scan.deadline))
+		reactor_start_timer(reactor, &restore.scan, delay, run_scan);
 }
 
 /* One attempt */
@@ -188,7 +189,7 @@ static void attempt_finished(struct call *call, int result)
 	char name[OBJECT_NAME_SIZE];
 
 	restore.attempts--;
-	schedule_wave(restore.attempts == 0 ? 1 : WAVE_INTERVAL);
+	schedule_scan(restore.attempts == 0 ? 1 : SCAN_INTERVAL);
 	if (!object)
 		return;
 	object->is_restoring = false;
@@ -213,7 +214,7 @@ static void attempt_ran(struct call *call, int result)
 /* The object may have been changed or deleted while the call waited for its locks. */
 static void attempt_locked(struct task *granted)
 {
-	struct call *call = container_of(granted, struct call, ticket.granted);
+	struct call *call = container_of(granted, struct call, locks.granted);
 	const struct kind *kind = call->handler->kind;
 	const struct object *object = object_find(call->key);
 	size_t length;
@@ -232,7 +233,7 @@ static void attempt_locked(struct task *granted)
 	if (result < 0)
 		call_finish(call, result);
 	else
-		call_step(call, call_runner(call), attempt_ran);
+		call_run_step(call, call_run_function(call), attempt_ran);
 }
 
 /* It needs no lock of a base: whoever deletes a base takes the locks of all that depend on it. */
@@ -247,12 +248,12 @@ static void attempt_lock(struct call *call)
 	int result = call_check_memory(call);
 
 	if (result == 0)
-		result = ticket_take(&call->ticket, names, attempt_locked);
+		result = lock_set_acquire(&call->locks, names, attempt_locked);
 	json_decref(names);
 	if (result < 0)
 		call_finish(call, error_set_errno(&call->error, result, "%s", call->method->name));
 	else if (result == 0)
-		attempt_locked(&call->ticket.granted);
+		attempt_locked(&call->locks.granted);
 }
 
 /* An object may start without an optional base, but only after that base has had its first attempt. */
@@ -264,7 +265,7 @@ static bool has_untried_optional_base(const struct object *object)
 			dependency->is_optional ? owner_find(dependency->bdev_name) : NULL;
 
 		if (owner && owner->state == OBJECT_PENDING && !owner->cause)
-			return restore.settled != NULL;
+			return restore.done != NULL;
 	}
 	return false;
 }
@@ -299,9 +300,9 @@ static bool attempt(struct object *object)
 
 	if (!call) {
 		/* An object that only waits for another's first attempt has nothing to report. */
-		if (result < 0 && (!restore.settled || restore.attempts == 0))
+		if (result < 0 && (!restore.done || restore.attempts == 0))
 			set_cause(object, cause.message);
-		schedule_wave(RETRY_INTERVAL);
+		schedule_scan(RETRY_INTERVAL);
 		return false;
 	}
 	object->is_restoring = call->is_restoring = true;
@@ -362,7 +363,7 @@ static bool is_reading_keys(void)
 	return false;
 }
 
-static void run_wave(struct timer *timer)
+static void run_scan(struct timer *timer)
 {
 	bool has_tried = false;
 
@@ -370,30 +371,30 @@ static void run_wave(struct timer *timer)
 		object_for_each(object, stage)
 			has_tried |= object->state == OBJECT_PENDING && attempt(object);
 		/* A controller attached before its keys are read would fail, and wait for a retry. */
-		if (stage == STAGE_KEY && restore.settled && is_reading_keys() &&
+		if (stage == STAGE_KEY && restore.done && is_reading_keys() &&
 		    runtime_control()->now < restore.deadline)
 			break;
 	}
 	object_for_each(object, STAGE_SUBSYSTEM)
 		update_readiness(object);
 	restore.has_pending = is_any_pending();
-	if (restore.settled &&
+	if (restore.done &&
 	    ((!has_tried && restore.attempts == 0) || runtime_control()->now >= restore.deadline)) {
-		void (*settled)(void) = restore.settled;
+		void (*done)(void) = restore.done;
 
-		restore.settled = NULL;
-		settled();
+		restore.done = NULL;
+		done();
 	}
-	if (restore.settled || restore.has_pending)
-		schedule_wave(restore.settled ? WAVE_INTERVAL : RETRY_INTERVAL);
+	if (restore.done || restore.has_pending)
+		schedule_scan(restore.done ? SCAN_INTERVAL : RETRY_INTERVAL);
 }
 
-void restore_start(void (*settled)(void))
+void restore_start(void (*done)(void))
 {
 	restore.is_running = true;
-	restore.settled = settled;
-	restore.deadline = runtime_control()->now + PATIENCE;
-	schedule_wave(1);
+	restore.done = done;
+	restore.deadline = runtime_control()->now + STARTUP_TIMEOUT;
+	schedule_scan(1);
 }
 
 void restore_stop(void)
@@ -401,11 +402,11 @@ void restore_stop(void)
 	restore.is_running = false;
 	restore.is_stopped = true;
 	task_cancel(&restore.run_ready);
-	timer_stop(&restore.wave);
+	timer_stop(&restore.scan);
 }
 
-void restore_review(void)
+void restore_schedule_retry(void)
 {
 	if (restore.has_pending)
-		schedule_wave(WAVE_INTERVAL);
+		schedule_scan(SCAN_INTERVAL);
 }

@@ -12,8 +12,8 @@ void restore_init(void);
 /* Makes an object of each entry of the state. None is in effect yet. */
 int restore_load(const json_t *entries, const char *directory, struct error *error);
 
-/* `settled` runs once all is tried, or once it is plain that something is slow. The retries go on. */
-void restore_start(void (*settled)(void));
+/* `done` runs when every object has been tried, or after 2 s. The retries go on after that. */
+void restore_start(void (*done)(void));
 void restore_stop(void);
 
 /* After a creation is saved: starts the objects that wait for its bdevs, or lets it wait for its own bases.
@@ -24,6 +24,6 @@ void restore_note_created(struct object *object, bool lacks_base);
 void restore_remove_object(struct object *object);
 
 /* After any change: what is pending may now be possible. */
-void restore_review(void);
+void restore_schedule_retry(void);
 
-void restore_keep_pending(struct object *object, const char *cause);
+void restore_set_pending(struct object *object, const char *cause);

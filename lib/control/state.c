@@ -8,7 +8,7 @@
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
 
-struct saver {
+struct save_request {
 	struct list link;
 	json_t *change;
 	done_fn *done;
@@ -65,8 +65,8 @@ static void write_batch(struct work *work)
 	json_t *changes = json_array();
 
 	state.result = 0;
-	list_for_each(struct saver, saver, &state.writing, link) {
-		if (json_array_append(changes, saver->change) < 0)
+	list_for_each(struct save_request, request, &state.writing, link) {
+		if (json_array_append(changes, request->change) < 0)
 			state.result = error_set_errno(&state.error, -ENOMEM, "cannot save the state");
 	}
 	if (state.result == 0)
@@ -78,10 +78,10 @@ static void start_batch(void);
 
 static void finish_batch(struct work *work)
 {
-	for (struct saver *saver; (saver = list_pop(&state.writing, struct saver, link));) {
-		saver->done(saver->context, state.result < 0 ? &state.error : NULL);
-		json_decref(saver->change);
-		free(saver);
+	for (struct save_request *request; (request = list_pop(&state.writing, struct save_request, link));) {
+		request->done(request->context, state.result < 0 ? &state.error : NULL);
+		json_decref(request->change);
+		free(request);
 	}
 	state.is_busy = false;
 	start_batch();
@@ -105,14 +105,14 @@ void state_save(json_t *change, done_fn *done, void *context)
 		return;
 	}
 
-	struct saver *saver = malloc(sizeof(*saver));
+	struct save_request *request = malloc(sizeof(*request));
 
-	if (!saver) {
+	if (!request) {
 		error_format_errno(&error, -ENOMEM, "cannot save the state");
 		done(context, &error);
 		return;
 	}
-	*saver = (struct saver){ .change = json_incref(change), .done = done, .context = context };
-	list_append(&state.waiting, &saver->link);
+	*request = (struct save_request){ .change = json_incref(change), .done = done, .context = context };
+	list_append(&state.waiting, &request->link);
 	start_batch();
 }

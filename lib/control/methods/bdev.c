@@ -40,7 +40,7 @@ int bdevs_destroy(struct call *call)
 	if (!bdev)
 		return 0;
 	bdev_delete(bdev, call_done, call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 void bdevs_created(void *context, struct bdev *bdev, const struct error *error)
@@ -159,7 +159,7 @@ static int get_bdevs(struct call *call)
 		call->deadline = runtime_control()->now + timeout;
 		call->cancel = stop_waiting;
 		reactor_start_timer(runtime_control(), &call->timer, APPEARANCE_POLL, look_again);
-		return CALL_LATER;
+		return CALL_ASYNC;
 	}
 	if (name)
 		return describe_one(call);

@@ -13,7 +13,7 @@
 /* A derived UUID is not saved: it is the same for the same file, and must differ for another. */
 static int read_options(struct call *call, struct bdev_file_options *options)
 {
-	int result = param_anchor_path(call->params, "filename", &call->error);
+	int result = param_make_absolute(call->params, "filename", &call->error);
 
 	*options = (struct bdev_file_options){
 		.name = param_string(call->params, "name"),
@@ -33,7 +33,7 @@ static int create_file(struct call *call, typeof(bdev_aio_create) *create)
 
 	if (read_options(call, &options) < 0)
 		return call->error.code;
-	return call_later(create(&options, bdevs_created, call, &call->error));
+	return call_async(create(&options, bdevs_created, call, &call->error));
 }
 
 static int create_aio(struct call *call)
@@ -41,8 +41,8 @@ static int create_aio(struct call *call)
 	return create_file(call, bdev_aio_create);
 }
 
-/* The file is not opened, since a running target may hold it. A null device stands in for it. */
-static int rehearse_file(struct call *call)
+/* The file is not opened, since a running target may hold it. A null device is its placeholder. */
+static int dry_run_file(struct call *call)
 {
 	struct bdev_file_options options;
 	struct stat status;
@@ -56,14 +56,14 @@ static int rehearse_file(struct call *call)
 		return error_set(&call->error, -EINVAL, "%s is neither a file nor a block device",
 				 options.filename);
 
-	struct bdev_null_options stand_in = {
+	struct bdev_null_options placeholder = {
 		.name = options.name,
 		.block_count = UINT32_MAX, /* Enough to be split. */
 		.block_size = options.block_size ? options.block_size : 512,
 		.uuid = options.uuid,
 	};
 
-	return bdev_null_create(&stand_in, &bdev, &call->error);
+	return bdev_null_create(&placeholder, &bdev, &call->error);
 }
 
 static int create_uring(struct call *call)
@@ -72,9 +72,9 @@ static int create_uring(struct call *call)
 				: error_set(&call->error, -ENOTSUP, MISSING_URING);
 }
 
-static int rehearse_uring(struct call *call)
+static int dry_run_uring(struct call *call)
 {
-	return BUILT_WITH_URING ? rehearse_file(call) : create_uring(call);
+	return BUILT_WITH_URING ? dry_run_file(call) : create_uring(call);
 }
 
 static int rescan(struct call *call)
@@ -83,7 +83,7 @@ static int rescan(struct call *call)
 
 	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
-	return call_later(bdev_file_rescan(bdev, call_done, call, &call->error));
+	return call_async(bdev_file_rescan(bdev, call_done, call, &call->error));
 }
 
 json_t *file_bdevs_describe(const struct bdev *bdev)
@@ -103,10 +103,10 @@ static const struct kind uring_kind = { "bdev", STAGE_BDEV, .identify = bdevs_id
 					.destroy = bdevs_destroy };
 
 const struct handler file_bdev_handlers[] = {
-	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .rehearse = rehearse_file },
+	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file },
 	{ "bdev_aio_rescan", .run = rescan },
 	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
-	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .rehearse = rehearse_uring },
+	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring },
 	{ "bdev_uring_rescan", .run = rescan },
 	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
 	{ 0 },

@@ -83,7 +83,7 @@ static int start_init(struct call *call)
 {
 	int result = control_wait_init(call);
 
-	if (result == CALL_LATER)
+	if (result == CALL_ASYNC)
 		control_begin_init();
 	return result;
 }

@@ -15,7 +15,7 @@ static int identify(struct call *call)
 			    param_string(call->params, "host"));
 }
 
-static int check_addition(struct call *call)
+static int check_add(struct call *call)
 {
 	const char *host = param_string(call->params, "host");
 
@@ -101,7 +101,7 @@ static int remove_host(struct call *call)
 
 	/* The removal is saved, so it must happen even if it cannot be timed. */
 	if (!waiting)
-		return call_later(subsystem_remove_host(subsystem, param_string(call->saved, "host"),
+		return call_async(subsystem_remove_host(subsystem, param_string(call->saved, "host"),
 							call_done, call, &call->error));
 	*waiting = call;
 	if (subsystem_remove_host(subsystem, param_string(call->saved, "host"), drained, waiting,
@@ -112,13 +112,13 @@ static int remove_host(struct call *call)
 	call->context = waiting;
 	timeout = timeout ? MIN(timeout, LONGEST_DRAIN_MS) : DEFAULT_DRAIN_MS;
 	reactor_start_timer(runtime_control(), &call->timer, (uint64_t)timeout * MILLISECOND, stop_waiting);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 static const struct kind kind = { "nvmf", STAGE_HOST, .identify = identify, .destroy = remove_host };
 
 const struct handler host_handlers[] = {
-	{ "nvmf_subsystem_add_host", EFFECT_SET, &kind, .check = check_addition, .run = add, .rehearse = add,
+	{ "nvmf_subsystem_add_host", EFFECT_SET, &kind, .check = check_add, .run = add, .dry_run = add,
 	  FAILS_AS_INTERNAL },
 	{ "nvmf_subsystem_set_keys", EFFECT_CHANGE, &kind, .check = check_keys, .run = set_keys,
 	  FAILS_AS_INVALID },

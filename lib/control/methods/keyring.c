@@ -63,7 +63,7 @@ static int add(struct call *call)
 	reading->call = call;
 	reading->path = path;
 	work_submit(runtime_control(), &reading->work, read_key, key_read);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 static int destroy(struct call *call)
@@ -167,7 +167,7 @@ int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned in
 static const struct kind kind = { "keyring", STAGE_KEY, .identify = identify, .destroy = destroy };
 
 const struct handler keyring_handlers[] = {
-	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .run = add, .rehearse = add },
+	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .run = add, .dry_run = add },
 	{ "keyring_file_remove_key", EFFECT_DELETE, .kind = &kind },
 	{ "keyring_get_keys", .run = get_keys },
 	{ 0 },

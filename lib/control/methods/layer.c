@@ -59,5 +59,5 @@ int layer_destroy(struct call *call, const char *module)
 	if (!bdev)
 		return 0;
 	bdev_delete(bdev, call_done, call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }

@@ -17,7 +17,7 @@ struct layer_kind {
 
 /* The rest of the handler of a method that creates. `function` calls layer_create(). */
 #define CREATES_LAYER(layer, function) \
-	EFFECT_CREATE, &(layer).kind, .check = layer_check, .run = (function), .rehearse = (function)
+	EFFECT_CREATE, &(layer).kind, .check = layer_check, .run = (function), .dry_run = (function)
 
 /* Each of the three has its own name for this parameter. */
 const json_t *layer_base(const json_t *params);

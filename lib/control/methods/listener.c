@@ -59,7 +59,7 @@ static int check_group(struct call *call, int64_t group)
 			 param_string(call->params, "nqn"));
 }
 
-static int check_addition(struct call *call)
+static int check_add(struct call *call)
 {
 	const json_t *groups = json_object_get(call->params, "ana_states");
 	int result = read_state(call->params) == NVME_ANA_OPTIMIZED ? 0 : check_group(call, 0);
@@ -97,7 +97,7 @@ static int add(struct call *call)
 }
 
 /* The port is not taken, since a running target may have it. */
-static int rehearse_addition(struct call *call)
+static int dry_run_add(struct call *call)
 {
 	struct nvme_address address;
 
@@ -115,14 +115,14 @@ static int remove_listener(struct call *call)
 	struct subsystem *subsystem = subsystems_lookup(call);
 	struct nvme_address address;
 
-	/* An addition that is taken back may have had no memory to note the port that it got. */
+	/* In a rollback, there may have been no memory to save the port that was picked. */
 	if (call->context)
 		address = ((struct listener *)call->context)->address;
 	else if (read_address(call, &address) < 0)
 		return call->error.code;
 	if (!subsystem || !subsystem_find_listener(subsystem, &address))
 		return 0;
-	return call_later(subsystem_remove_listener(subsystem, &address, call_done, call, &call->error));
+	return call_async(subsystem_remove_listener(subsystem, &address, call_done, call, &call->error));
 }
 
 /* "ana_states" lists the groups that differ from "ana_state", in ascending order. */
@@ -184,7 +184,8 @@ json_t *listeners_describe_address(const struct subsystem *subsystem, const stru
 	char key[KEY_SIZE];
 
 	snprintf(key, sizeof(key), KEY, subsystem->nqn, nvme_address_format(&listener->address, text));
-	return address_as_given(&listener->address, json_object_get(control_saved(key), "listen_address"));
+	return address_as_given(&listener->address,
+				json_object_get(object_saved_params(key), "listen_address"));
 }
 
 static json_t *describe(const struct subsystem *subsystem, const struct listener *listener)
@@ -222,8 +223,8 @@ static const struct kind kind = {
 };
 
 const struct handler listener_handlers[] = {
-	{ "nvmf_subsystem_add_listener", EFFECT_CREATE, &kind, .check = check_addition, .run = add,
-	  .rehearse = rehearse_addition, FAILS_AS_INVALID },
+	{ "nvmf_subsystem_add_listener", EFFECT_CREATE, &kind, .check = check_add, .run = add,
+	  .dry_run = dry_run_add, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_listener", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_listener_set_ana_state", EFFECT_CHANGE, &kind, .check = check_state,
 	  .run = set_state, .code = RPC_INTERNAL_ERROR },

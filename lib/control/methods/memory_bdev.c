@@ -70,7 +70,7 @@ static int identify_malloc(struct call *call)
 	do {
 		snprintf(name, sizeof(name), "Malloc%u", next_number++);
 		call_set_key(call, "bdev\t%s", name);
-	} while (control_saved(call->key) || bdev_find(name));
+	} while (object_saved_params(call->key) || bdev_find(name));
 	put_string(call->params, "name", name);
 	return 0;
 }
@@ -100,11 +100,10 @@ static const struct kind malloc_kind = { "bdev", STAGE_BDEV, .identify = identif
 					 .destroy = bdevs_destroy };
 
 const struct handler memory_bdev_handlers[] = {
-	{ "bdev_null_create", EFFECT_CREATE, &null_kind, .run = create_null, .rehearse = create_null },
+	{ "bdev_null_create", EFFECT_CREATE, &null_kind, .run = create_null, .dry_run = create_null },
 	{ "bdev_null_resize", EFFECT_CHANGE, &null_kind, .check = check_resize, .run = resize_null },
 	{ "bdev_null_delete", EFFECT_DELETE, .kind = &null_kind },
-	{ "bdev_malloc_create", EFFECT_CREATE, &malloc_kind, .run = create_malloc,
-	  .rehearse = create_malloc },
+	{ "bdev_malloc_create", EFFECT_CREATE, &malloc_kind, .run = create_malloc, .dry_run = create_malloc },
 	{ "bdev_malloc_delete", EFFECT_DELETE, .kind = &malloc_kind },
 	{ 0 },
 };

@@ -1,4 +1,4 @@
-/* The list of families, and reading the parameters that several of them take. */
+/* The list of handler tables, and reading the parameters that several of them take. */
 #include "control/methods/methods.h"
 
 #include <limits.h>
@@ -7,7 +7,7 @@
 #include "control/owner.h"
 #include "util/text.h"
 
-static const struct handler *const families[] = {
+static const struct handler *const handler_tables[] = {
 	bdev_handlers,	       delay_bdev_handlers,  error_bdev_handlers,
 	file_bdev_handlers,    framework_handlers,   host_handlers,
 	keyring_handlers,      listener_handlers,    memory_bdev_handlers,
@@ -22,8 +22,8 @@ static const struct bdev_provider *const providers[] = { &nvme_bdev_provider, &s
 int methods_register(struct error *error)
 {
 	owners_init(providers);
-	for (size_t i = 0; families[i]; i++) {
-		if (control_register(families[i], NULL, error) < 0)
+	for (size_t i = 0; handler_tables[i]; i++) {
+		if (registry_add(handler_tables[i], NULL, error) < 0)
 			return error->code;
 	}
 	return 0;
@@ -39,7 +39,7 @@ int param_uuid(const json_t *params, const char *name, struct uuid *uuid, struct
 			 text);
 }
 
-int param_anchor_path(json_t *params, const char *name, struct error *error)
+int param_make_absolute(json_t *params, const char *name, struct error *error)
 {
 	const char *path = param_string(params, name);
 

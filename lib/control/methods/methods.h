@@ -29,7 +29,7 @@ extern const struct handler transport_handlers[];
 extern const struct bdev_provider nvme_bdev_provider;
 extern const struct bdev_provider split_bdev_provider;
 
-/* Keeps a listener from using a transport that is not saved yet, and may be taken back. */
+/* Keeps a listener from using a transport that is not saved yet, and may be rolled back. */
 #define TRANSPORTS_LOCK "transports"
 
 int methods_register(struct error *error);
@@ -38,7 +38,7 @@ int methods_register(struct error *error);
 int param_uuid(const json_t *params, const char *name, struct uuid *uuid, struct error *error);
 
 /* Makes a relative path absolute, so that it means the same at the next start. */
-int param_anchor_path(json_t *params, const char *name, struct error *error);
+int param_make_absolute(json_t *params, const char *name, struct error *error);
 
 /* If it names a bdev by its UUID, puts the bdev's name there. Returns the string. */
 const char *param_resolve_bdev(json_t *params, const char *name);

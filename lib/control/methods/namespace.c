@@ -21,7 +21,7 @@
 #define RESERVATIONS "reservations-"
 #define RESERVATIONS_NAME_SIZE (sizeof(RESERVATIONS) + UUID_TEXT_SIZE)
 
-struct addition {
+struct add_context {
 	struct work work;
 	struct call *call;
 	int result;
@@ -121,16 +121,16 @@ void namespaces_sweep_reservations(void)
 
 static void remove_reservations(struct work *work)
 {
-	struct addition *addition = container_of(work, struct addition, work);
+	struct add_context *context = container_of(work, struct add_context, work);
 
-	if (unlink(addition->reservations) < 0) {
-		addition->result = errno == ENOENT ? 0 : -errno;
+	if (unlink(context->reservations) < 0) {
+		context->result = errno == ENOENT ? 0 : -errno;
 		return;
 	}
 
 	int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 
-	addition->result = directory < 0 || fsync(directory) < 0 ? -errno : 0;
+	context->result = directory < 0 || fsync(directory) < 0 ? -errno : 0;
 	if (directory >= 0)
 		close(directory);
 }
@@ -153,7 +153,7 @@ static int64_t choose_nsid(struct call *call, const struct subsystem *subsystem)
 {
 	int64_t nsid = 0;
 
-	while (!subsystem->is_ready && set_key(call, ++nsid) == 0 && control_saved(call->key))
+	while (!subsystem->is_ready && set_key(call, ++nsid) == 0 && object_saved_params(call->key))
 		continue;
 	return nsid;
 }
@@ -181,25 +181,25 @@ static int add_with(struct call *call, const char *ptpl_file)
 	if (!options.nsid)
 		options.nsid = (uint32_t)choose_nsid(call, subsystem);
 
-	/* The NSID gets its place first: without it the addition could not be taken back. */
+	/* The member is allocated first: a rollback needs the NSID. */
 	if (json_object_set_new(params, "nsid", json_integer(options.nsid)) < 0)
 		return error_set_errno(error, -ENOMEM, "cannot add the namespace");
 	if (namespace_add(subsystem, bdev, &options, &nsid, call_done, call, error) < 0)
 		return error->code;
 	json_integer_set(json_object_get(params, "nsid"), nsid);
 	call_return(call, json_integer(nsid));
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
-static void add_afresh(struct work *work)
+static void reservations_removed(struct work *work)
 {
-	struct addition *addition = container_of(work, struct addition, work);
-	struct call *call = addition->call;
-	int result = addition->result < 0 ? error_set_errno(&call->error, addition->result,
-							    "cannot remove %s", addition->reservations)
-					  : add_with(call, addition->reservations);
+	struct add_context *context = container_of(work, struct add_context, work);
+	struct call *call = context->call;
+	int result = context->result < 0 ? error_set_errno(&call->error, context->result, "cannot remove %s",
+							   context->reservations)
+					 : add_with(call, context->reservations);
 
-	free(addition);
+	free(context);
 	if (result < 0)
 		call_done(call, &call->error);
 }
@@ -207,31 +207,31 @@ static void add_afresh(struct work *work)
 /* A new namespace must not inherit the reservations of one that was removed. */
 static int add_with_state(struct call *call, const struct bdev *bdev)
 {
-	struct addition *addition = calloc(1, sizeof(*addition));
+	struct add_context *context = calloc(1, sizeof(*context));
 	char name[RESERVATIONS_NAME_SIZE];
 
-	if (!addition)
+	if (!context)
 		return error_set_errno(&call->error, -ENOMEM, "cannot add the namespace");
 	name_reservations(call->saved, name);
-	snprintf(addition->reservations, sizeof(addition->reservations), "%s/%s", state_directory(), name);
+	snprintf(context->reservations, sizeof(context->reservations), "%s/%s", state_directory(), name);
 
 	/* With a claimed bdev the call is about to fail, and the file may be in use. */
 	if (bdev->claim || call->is_restoring) {
-		int result = add_with(call, addition->reservations);
+		int result = add_with(call, context->reservations);
 
-		free(addition);
+		free(context);
 		return result;
 	}
-	addition->call = call;
-	work_submit(runtime_control(), &addition->work, remove_reservations, add_afresh);
-	return CALL_LATER;
+	context->call = call;
+	work_submit(runtime_control(), &context->work, remove_reservations, reservations_removed);
+	return CALL_ASYNC;
 }
 
 static int add(struct call *call)
 {
 	struct bdev *bdev;
 
-	if (param_anchor_path(fields(call->saved), "ptpl_file", &call->error) < 0 ||
+	if (param_make_absolute(fields(call->saved), "ptpl_file", &call->error) < 0 ||
 	    bdev_lookup(needed_bdev(call->saved), &bdev, &call->error) < 0)
 		return call->error.code;
 
@@ -240,15 +240,15 @@ static int add(struct call *call)
 	return ptpl_file || !state_directory() ? add_with(call, ptpl_file) : add_with_state(call, bdev);
 }
 
-/* A kind of bdev that cannot be rehearsed has a null device stand in for it. */
-static int rehearse_addition(struct call *call)
+/* A null device is the placeholder for a bdev that the dry run has not created. */
+static int dry_run_add(struct call *call)
 {
-	struct bdev_null_options stand_in = { .name = needed_bdev(call->saved),
-					      .block_count = 1,
-					      .block_size = 512 };
+	struct bdev_null_options placeholder = { .name = needed_bdev(call->saved),
+						 .block_count = 1,
+						 .block_size = 512 };
 	struct bdev *bdev;
 
-	if (!bdev_find(stand_in.name) && bdev_null_create(&stand_in, &bdev, &call->error) < 0)
+	if (!bdev_find(placeholder.name) && bdev_null_create(&placeholder, &bdev, &call->error) < 0)
 		return call->error.code;
 	return add_with(call, NULL);
 }
@@ -260,7 +260,7 @@ static int remove_namespace(struct call *call)
 	if (!namespace)
 		return 0;
 	namespace_remove(namespace, call_done, call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 static int check_group(struct call *call)
@@ -281,14 +281,14 @@ static int set_group(struct call *call)
 
 /* Masking */
 
-static int identify_viewer(struct call *call)
+static int identify_ns_host(struct call *call)
 {
 	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64 "\thost\t%s",
 			    param_string(call->params, "nqn"), param_number(call->params, "nsid", 0),
 			    param_string(call->params, "host"));
 }
 
-static int check_viewer(struct call *call)
+static int check_ns_host(struct call *call)
 {
 	if (param_boolean(fields(call->parent), "no_auto_visible", false))
 		return nvme_nqn_check(param_string(call->params, "host"), &call->error);
@@ -297,7 +297,7 @@ static int check_viewer(struct call *call)
 			 param_number(call->params, "nsid", 0), param_string(call->params, "nqn"));
 }
 
-static int show(struct call *call)
+static int add_ns_host(struct call *call)
 {
 	struct namespace *namespace = lookup(call);
 
@@ -306,7 +306,7 @@ static int show(struct call *call)
 	return namespace_show_to_host(namespace, param_string(call->params, "host"), true, &call->error);
 }
 
-static int hide(struct call *call)
+static int remove_ns_host(struct call *call)
 {
 	struct namespace *namespace = lookup(call);
 
@@ -324,18 +324,18 @@ static const struct kind kind = {
 	.claims_bases = true,
 };
 
-static const struct kind viewer_kind = { "nvmf", STAGE_VISIBILITY, .identify = identify_viewer,
-					 .destroy = hide };
+static const struct kind ns_host_kind = { "nvmf", STAGE_VISIBILITY, .identify = identify_ns_host,
+					  .destroy = remove_ns_host };
 
 const struct handler namespace_handlers[] = {
-	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add, .rehearse = rehearse_addition,
+	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add, .dry_run = dry_run_add,
 	  FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_ns", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_set_ns_ana_group", EFFECT_CHANGE, &kind, .check = check_group, .run = set_group,
 	  FAILS_AS_INVALID },
-	{ "nvmf_ns_add_host", EFFECT_SET, &viewer_kind, .check = check_viewer, .run = show,
+	{ "nvmf_ns_add_host", EFFECT_SET, &ns_host_kind, .check = check_ns_host, .run = add_ns_host,
 	  FAILS_AS_INVALID },
-	{ "nvmf_ns_remove_host", EFFECT_DELETE, &viewer_kind, .check = check_viewer, .may_be_absent = true,
+	{ "nvmf_ns_remove_host", EFFECT_DELETE, &ns_host_kind, .check = check_ns_host, .may_be_absent = true,
 	  FAILS_AS_INVALID },
 	{ 0 },
 };

@@ -21,12 +21,12 @@ static const struct handler *saving_handler(const struct registration *found)
 	return NULL;
 }
 
-static void pass_result_on(struct call *saving, int result)
+static void forward_result(struct call *saving, int result)
 {
 	struct call *call = saving->origin;
 
 	if (result < 0) {
-		call->code = call_explain(saving);
+		call->code = call_format_error(saving);
 		call->error = saving->error;
 	}
 	call_finish(call, result);
@@ -41,9 +41,9 @@ static int set_for_next_start(struct call *call)
 	if (!found)
 		return call->error.code;
 
-	const struct registration saver = { found->method, saving_handler(found) };
+	const struct registration save_only = { found->method, saving_handler(found) };
 
-	if (!saver.handler)
+	if (!save_only.handler)
 		return error_set(
 			&call->error, -EINVAL,
 			"%s is neither a start-up setting nor nvmf_create_transport; call it directly",
@@ -60,12 +60,12 @@ static int set_for_next_start(struct call *call)
 		return call->error.code;
 	json_decref(checked);
 
-	struct call *saving = call_new(&saver, pass_result_on, call);
+	struct call *saving = call_new(&save_only, forward_result, call);
 
 	if (!saving)
 		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
 	call_start(saving, params);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 const struct handler next_start_handlers[] = {

@@ -18,8 +18,8 @@
 /* How long I/O waits for a path that is retried for ever by default. */
 #define DEFAULT_FAST_FAIL_MS 60000
 
-/* Under --check nobody knows a controller's namespaces, so this many stand in. */
-#define STAND_INS 128
+/* A dry run does not know a controller's namespaces, so it creates this many null devices. */
+#define PLACEHOLDERS 128
 
 static const struct kind path_kind;
 
@@ -114,15 +114,15 @@ static const struct object *next_path(const char *name, const struct object *pre
 }
 
 /* What the call leaves out matches anything. */
-static bool is_meant(const json_t *saved, json_t *params)
+static bool path_matches(const json_t *saved, json_t *params)
 {
 	json_t *merged = json_deep_copy(saved);
-	char meant[HEDDLE_TRANSPORT_SIZE];
+	char wanted[HEDDLE_TRANSPORT_SIZE];
 	char own[HEDDLE_TRANSPORT_SIZE];
 	struct error error;
 	bool matches = json_object_update(merged, params) == 0 &&
-		       read_transport(merged, meant, &error) == 0 &&
-		       read_transport(saved, own, &error) == 0 && strcmp(meant, own) == 0;
+		       read_transport(merged, wanted, &error) == 0 &&
+		       read_transport(saved, own, &error) == 0 && strcmp(wanted, own) == 0;
 
 	json_decref(merged);
 	return matches;
@@ -132,7 +132,7 @@ static bool is_meant(const json_t *saved, json_t *params)
 static int identify_detach(struct call *call)
 {
 	const char *name = param_string(call->params, "name");
-	const json_t *meant = NULL;
+	const json_t *wanted = NULL;
 	unsigned int paths = 0;
 	unsigned int matches = 0;
 
@@ -140,8 +140,8 @@ static int identify_detach(struct call *call)
 		const json_t *saved = object_params(path);
 
 		paths++;
-		if (is_meant(saved, call->params)) {
-			meant = saved;
+		if (path_matches(saved, call->params)) {
+			wanted = saved;
 			matches++;
 		}
 	}
@@ -152,12 +152,12 @@ static int identify_detach(struct call *call)
 			&call->error, matches ? -EINVAL : -ENXIO,
 			"controller '%s' has %u such paths; name one as bdev_nvme_get_controllers lists it",
 			name, matches);
-	if (json_object_update(call->params, (json_t *)meant) < 0)
+	if (json_object_update(call->params, (json_t *)wanted) < 0)
 		return error_set_errno(&call->error, -ENOMEM, "cannot detach");
 	return set_path_key(call);
 }
 
-/* One path stands for all, a live one if there is any. */
+/* A change of the controller uses the key of one path, an active one if there is any. */
 static int identify_any_path(struct call *call)
 {
 	const char *name = param_string(call->params, "name");
@@ -186,7 +186,7 @@ static int destroy_path(struct call *call)
 	    (*transport && heddle_path_remove(nvme->handle, strrchr(transport, '\t') + 1, NULL) != -EBUSY))
 		return 0;
 	bdev_nvme_detach(nvme, call_done, call);
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
 /* Attaching */
@@ -222,7 +222,7 @@ static struct heddle_connect_options connect_options(const json_t *params)
 	struct heddle_connect_options options = { 0 };
 	bool is_local = strcmp(param_string(params, "trtype"), "PCIe") == 0;
 
-	schema_nvme_options(control_saved(OPTIONS_KEY), params, &options);
+	schema_nvme_options(object_saved_params(OPTIONS_KEY), params, &options);
 	schema_nvme_sockets(settings_for_sockets(), &options);
 	if (options.loss_timeout_ms != 0)
 		return options;
@@ -240,12 +240,12 @@ static void apply_policy(struct bdev_nvme *nvme, const json_t *attach_params)
 	enum heddle_policy policy = HEDDLE_POLICY_ACTIVE_PASSIVE;
 	char key[KEY_SIZE];
 
-	schema_nvme_policy(json_object_get(control_saved(OPTIONS_KEY), "multipath_opts"), &policy);
+	schema_nvme_policy(json_object_get(object_saved_params(OPTIONS_KEY), "multipath_opts"), &policy);
 	schema_nvme_policy(json_object_get(attach_params, "multipath_opts"), &policy);
 	for (const struct object *path = NULL; (path = next_path(nvme->name, path));)
 		schema_nvme_policy(json_object_get(object_params(path), "multipath_opts"), &policy);
 	snprintf(key, sizeof(key), "policy\t%s", nvme->name);
-	schema_nvme_policy(control_saved(key), &policy);
+	schema_nvme_policy(object_saved_params(key), &policy);
 	bdev_nvme_set_policy(nvme, policy);
 }
 
@@ -267,8 +267,10 @@ static int add_security(struct call *call, struct heddle_connect_options *option
 	options->psk = security->keys.psk;
 	options->dhchap_digests = security->digests;
 	options->dhchap_dhgroups = security->dhgroups;
-	if (param_join(control_saved(OPTIONS_KEY), "dhchap_digests", security->digests, &call->error) < 0 ||
-	    param_join(control_saved(OPTIONS_KEY), "dhchap_dhgroups", security->dhgroups, &call->error) < 0)
+	if (param_join(object_saved_params(OPTIONS_KEY), "dhchap_digests", security->digests, &call->error) <
+		    0 ||
+	    param_join(object_saved_params(OPTIONS_KEY), "dhchap_dhgroups", security->dhgroups,
+		       &call->error) < 0)
 		return call->error.code;
 	return keys_read(call, &security->keys);
 }
@@ -379,22 +381,22 @@ static int attach(struct call *call)
 		return call->error.code;
 	}
 	call->cancel = cancel_attach;
-	return CALL_LATER;
+	return CALL_ASYNC;
 }
 
-static int rehearse_attach(struct call *call)
+static int dry_run_attach(struct call *call)
 {
 	char name[BDEV_NAME_SIZE];
-	struct bdev_null_options stand_in = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
+	struct bdev_null_options placeholder = { .name = name, .block_count = UINT32_MAX, .block_size = 512 };
 	struct bdev *bdev;
 	enum nvme_trtype trtype;
 
 	if (nvme_trtype_parse(&trtype, param_string(call->params, "trtype"), &call->error) < 0 ||
 	    !host_transport_find(trtype, &call->error))
 		return call->error.code;
-	for (unsigned int nsid = 1; nsid <= STAND_INS; nsid++) {
+	for (unsigned int nsid = 1; nsid <= PLACEHOLDERS; nsid++) {
 		snprintf(name, sizeof(name), "%sn%u", param_string(call->params, "name"), nsid);
-		if (!bdev_find(name) && bdev_null_create(&stand_in, &bdev, &call->error) < 0)
+		if (!bdev_find(name) && bdev_null_create(&placeholder, &bdev, &call->error) < 0)
 			return call->error.code;
 	}
 	return 0;
@@ -425,7 +427,7 @@ static int reset(struct call *call)
 	if (nvme_bdevs_lookup(call, -ENODEV, &nvme) < 0)
 		return call->error.code;
 	call->cancel = cancel_operation;
-	return call_later(bdev_nvme_reset(nvme, call_done, call, &call->error));
+	return call_async(bdev_nvme_reset(nvme, call_done, call, &call->error));
 }
 
 /* The names are saved in each attach, so that a restart never tries the old keys. */
@@ -462,7 +464,7 @@ static int set_keys(struct call *call)
 					    &call->error);
 	call->cancel = cancel_operation;
 	explicit_bzero(&keys, sizeof(keys));
-	return call_later(result);
+	return call_async(result);
 }
 
 static int identify_options(struct call *call)
@@ -478,7 +480,7 @@ static int check_options(struct call *call)
 
 	if (keys_read_algorithms(call->params, &hashes, &groups, &call->error) < 0)
 		return call->error.code;
-	if (!bdev_nvme_next(NULL) || json_equal(call->saved, control_saved(OPTIONS_KEY)))
+	if (!bdev_nvme_next(NULL) || json_equal(call->saved, object_saved_params(OPTIONS_KEY)))
 		return 0;
 	return error_set(&call->error, -EPERM,
 			 "the options can be changed only while no controller is attached");
@@ -536,7 +538,7 @@ static const struct kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .identify =
 
 const struct handler nvme_bdev_handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,
-	  .rehearse = rehearse_attach },
+	  .dry_run = dry_run_attach },
 	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &path_kind },
 	{ "bdev_nvme_reset_controller", .run = reset },
 	{ "bdev_nvme_set_keys", EFFECT_CHANGE, &path_kind, .check = check_keys, .run = set_keys },

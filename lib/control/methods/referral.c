@@ -27,10 +27,10 @@ static int identify_referral(struct call *call)
 /* SPDK lets a referral be added twice. */
 static int check_referral(struct call *call)
 {
-	bool is_same = param_boolean(control_saved(call->key), "secure_channel", false) ==
+	bool is_same = param_boolean(object_saved_params(call->key), "secure_channel", false) ==
 		       param_boolean(call->params, "secure_channel", false);
 
-	return call->exists && is_same ? CALL_NEEDLESS : 0;
+	return call->exists && is_same ? CALL_NO_CHANGE : 0;
 }
 
 static int add_referral(struct call *call)
@@ -56,8 +56,8 @@ static json_t *describe_referral(struct call *call, const struct referral *refer
 {
 	set_referral_key(call, &referral->address, referral->subnqn);
 
-	json_t *address =
-		address_as_given(&referral->address, json_object_get(control_saved(call->key), "address"));
+	json_t *address = address_as_given(&referral->address,
+					   json_object_get(object_saved_params(call->key), "address"));
 
 	return json_pack("{s:o, s:b, s:s}", "address", address, "secure_channel", referral->secure_channel,
 			 "subnqn", referral->subnqn);
@@ -80,7 +80,7 @@ static const struct kind referral_kind = {
 
 const struct handler referral_handlers[] = {
 	{ "nvmf_discovery_add_referral", EFFECT_CREATE, &referral_kind, .check = check_referral,
-	  .run = add_referral, .rehearse = add_referral, FAILS_AS_INTERNAL },
+	  .run = add_referral, .dry_run = add_referral, FAILS_AS_INTERNAL },
 	{ "nvmf_discovery_remove_referral", EFFECT_DELETE, &referral_kind, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_discovery_get_referrals", .run = get_referrals },
 	{ 0 },

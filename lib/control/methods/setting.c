@@ -104,7 +104,7 @@ static struct target_options read_pools(const json_t *params)
 
 struct target_options settings_for_pools(void)
 {
-	return read_pools(control_saved(SETTING "iobuf_set_options"));
+	return read_pools(object_saved_params(SETTING "iobuf_set_options"));
 }
 
 static int check_pools(struct call *call)
@@ -140,11 +140,11 @@ static int check_subsystem_limit(struct call *call)
 
 const json_t *settings_for_sockets(void)
 {
-	const char *name = param_string(control_saved(SETTING "sock_set_default_impl"), "impl_name");
+	const char *name = param_string(object_saved_params(SETTING "sock_set_default_impl"), "impl_name");
 	char key[KEY_SIZE];
 
 	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", name ? name : "posix");
-	return control_saved(key);
+	return object_saved_params(key);
 }
 
 static void read_sockets(const json_t *params, struct target_options *options)
@@ -164,9 +164,9 @@ static void read_sockets(const json_t *params, struct target_options *options)
 struct target_options settings_for_target(void)
 {
 	struct target_options options = settings_for_pools();
-	const json_t *config = control_saved(SETTING "nvmf_set_config");
-	const json_t *crdt = control_saved(SETTING "nvmf_set_crdt");
-	uint32_t limit = read_subsystem_limit(control_saved(SETTING "nvmf_set_max_subsystems"));
+	const json_t *config = object_saved_params(SETTING "nvmf_set_config");
+	const json_t *crdt = object_saved_params(SETTING "nvmf_set_crdt");
+	uint32_t limit = read_subsystem_limit(object_saved_params(SETTING "nvmf_set_max_subsystems"));
 	struct error error;
 
 	/* The settings were checked, but -m may have changed since. */
@@ -187,7 +187,7 @@ struct target_options settings_for_target(void)
 
 static int get_scheduler(struct call *call)
 {
-	const json_t *saved = control_saved(SETTING "framework_set_scheduler");
+	const json_t *saved = object_saved_params(SETTING "framework_set_scheduler");
 
 	return call_return(call,
 			   json_pack("{s:s, s:I, s:s, s:i}", "scheduler_name",

@@ -37,7 +37,7 @@ static bool key_of_missing_part(const char *bdev_name, char key[KEY_SIZE])
 	if (!suffix || !text_to_number(suffix + 1, UINT32_MAX, &index))
 		return false;
 	snprintf(split, sizeof(split), "split\t%.*s", (int)(suffix - bdev_name), bdev_name);
-	if ((int64_t)index >= param_number(control_saved(split), "split_count", 0))
+	if ((int64_t)index >= param_number(object_saved_params(split), "split_count", 0))
 		return false;
 	text_copy(key, KEY_SIZE, split);
 	return true;
@@ -88,7 +88,7 @@ static int create_split(struct call *call)
 			return call->error.code;
 		/* The parts that were made still hold the base, which the next call may want. */
 		bdev_base_await_release(base, split_undone, call);
-		return CALL_LATER;
+		return CALL_ASYNC;
 	}
 	call_return(call, json_array());
 	if (base)
@@ -106,7 +106,7 @@ static int destroy_split(struct call *call)
 
 	if (!base || !bdev_split_next_part(base, NULL))
 		return 0;
-	return call_later(bdev_split_delete(base, call_done, call, &call->error));
+	return call_async(bdev_split_delete(base, call_done, call, &call->error));
 }
 
 json_t *split_bdevs_describe(const struct bdev *bdev)

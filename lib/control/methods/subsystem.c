@@ -111,18 +111,18 @@ static int destroy(struct call *call)
 {
 	struct subsystem *subsystem = subsystems_lookup(call);
 
-	return subsystem ? call_later(subsystem_delete(subsystem, call_done, call, &call->error)) : 0;
+	return subsystem ? call_async(subsystem_delete(subsystem, call_done, call, &call->error)) : 0;
 }
 
 /* The discovery subsystem is saved as this very call, so it needs the NQN too. */
-static int check_openness(struct call *call)
+static int check_allow_any_host(struct call *call)
 {
 	json_object_set(call->saved, "nqn", json_object_get(call->params, "nqn"));
 	json_object_set(call->saved, "allow_any_host", json_object_get(call->params, "allow_any_host"));
 	return 0;
 }
 
-static int set_openness(struct call *call)
+static int set_allow_any_host(struct call *call)
 {
 	struct subsystem *subsystem = subsystems_lookup(call);
 
@@ -283,11 +283,11 @@ static int get_qpairs(struct call *call)
 static const struct kind kind = { "nvmf", STAGE_SUBSYSTEM, .identify = identify, .destroy = destroy };
 
 const struct handler subsystem_handlers[] = {
-	{ "nvmf_create_subsystem", EFFECT_CREATE, &kind, .run = create, .rehearse = create,
+	{ "nvmf_create_subsystem", EFFECT_CREATE, &kind, .run = create, .dry_run = create,
 	  .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_delete_subsystem", EFFECT_DELETE, &kind, .check = check_deletion, FAILS_AS_INVALID },
-	{ "nvmf_subsystem_allow_any_host", EFFECT_CHANGE, &kind, .check = check_openness, .run = set_openness,
-	  FAILS_AS_INVALID },
+	{ "nvmf_subsystem_allow_any_host", EFFECT_CHANGE, &kind, .check = check_allow_any_host,
+	  .run = set_allow_any_host, FAILS_AS_INVALID },
 	{ "nvmf_get_subsystems", .run = get_subsystems },
 	{ "nvmf_subsystem_get_controllers", .run = get_controllers, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_get_qpairs", .run = get_qpairs, FAILS_AS_INVALID },

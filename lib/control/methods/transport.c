@@ -150,7 +150,7 @@ static json_t *describe_transport(struct call *call, const struct transport *tra
 	put_number(object, "in_capsule_data_size", options->in_capsule_data_size);
 	put_number(object, "max_io_size", options->max_io_size);
 	put_number(object, "max_aq_depth", options->max_aq_depth);
-	put_hints(object, control_saved(call->key));
+	put_hints(object, object_saved_params(call->key));
 	put_number(object, "kas", options->kas);
 	put_number(object, "min_kato", options->min_kato);
 	if (transport->trtype == NVME_TRTYPE_TCP) {
@@ -199,7 +199,7 @@ const struct handler transport_next_start_handler = { "nvmf_create_transport", E
 
 const struct handler transport_handlers[] = {
 	{ "nvmf_create_transport", EFFECT_CREATE, &transport_kind, .check = check_transport,
-	  .run = create_transport, .rehearse = create_transport, .code = RPC_INTERNAL_ERROR },
+	  .run = create_transport, .dry_run = create_transport, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_get_transports", .run = get_transports },
 	{ 0 },
 };

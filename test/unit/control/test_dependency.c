@@ -40,7 +40,7 @@ static int start(void **state)
 
 	dependencies_init();
 	restore_init();
-	return rig_start(state) || methods_register(&error) || control_register(handlers, methods, &error);
+	return rig_start(state) || methods_register(&error) || registry_add(handlers, methods, &error);
 }
 
 static int stop(void **state)
@@ -89,10 +89,10 @@ static void a_bdev_that_no_call_made_can_be_used_and_passes_a_deletion_on(void *
 	assert_int_equal(
 		rpc("bdev_set_qos_limit", json_pack("{s:s, s:i}", "name", "EE_disk", "rw_ios_per_sec", 1000)),
 		0);
-	assert_non_null(control_saved("limits\tEE_disk"));
+	assert_non_null(object_saved_params("limits\tEE_disk"));
 	assert_int_equal(rpc("bdev_null_delete", json_pack("{s:s}", "name", "disk")), 0);
-	assert_null(control_saved("limits\tEE_disk"));
-	assert_null(control_saved("split\tEE_disk"));
+	assert_null(object_saved_params("limits\tEE_disk"));
+	assert_null(object_saved_params("split\tEE_disk"));
 }
 
 static void an_object_waits_for_all_of_its_bases_and_is_deleted_with_any(void **state)
@@ -104,9 +104,9 @@ static void an_object_waits_for_all_of_its_bases_and_is_deleted_with_any(void **
 	assert_int_equal(groups_created, 0);
 	create_null("b");
 	assert_int_equal(groups_created, 1);
-	assert_non_null(control_saved("group\tone"));
+	assert_non_null(object_saved_params("group\tone"));
 	assert_int_equal(rpc("bdev_null_delete", json_pack("{s:s}", "name", "c")), 0);
-	assert_null(control_saved("group\tone"));
+	assert_null(object_saved_params("group\tone"));
 }
 
 int main(void)
