@@ -1,4 +1,4 @@
-/* A call from its start to its result, whether a client, a configuration file or the saved state made it. */
+/* A call's steps, its end, and how it notices that jansson has run out of memory. */
 #include "control/call.h"
 
 #include <stdarg.h>
@@ -9,7 +9,6 @@
 #include "control/dependency.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
-#include "util/log.h"
 
 static struct list calls = LIST_INITIALIZER(calls);
 static struct task *when_idle;
@@ -167,46 +166,6 @@ int call_set_key(struct call *call, const char *format, ...)
 	int length = vsnprintf(call->key, sizeof(call->key), format, arguments);
 	va_end(arguments);
 	return length < KEY_SIZE ? 0 : error_set(&call->error, -EINVAL, "a name is far too long");
-}
-
-static void warn_of_ignored(const struct call *call, const json_t *params)
-{
-	const char *name;
-	json_t *value;
-
-	json_object_foreach((json_t *)params, name, value) {
-		if (!schema_find_param(call->method->params, name))
-			log_limited(LOG_LEVEL_WARNING, "%s has no parameter '%s'; it is ignored, as in SPDK",
-				    call->method->name, name);
-	}
-}
-
-static void finish_query(struct call *call, int result)
-{
-	call_finish(call, call_result_or_enomem(call, result));
-}
-
-void call_start(struct call *call, const json_t *params)
-{
-	int result = schema_validate(call->method, params, &call->params, &call->error);
-
-	if (result == -ENOMEM) {
-		call_finish(call, result);
-		return;
-	}
-	if (result < 0) {
-		bool is_for_bdevs = strncmp(call->method->name, "bdev_", strlen("bdev_")) == 0;
-
-		call->code = is_for_bdevs ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
-		call->phrase = "Invalid parameters";
-		call_finish(call, result);
-		return;
-	}
-	warn_of_ignored(call, params);
-	if (call->handler->effect == EFFECT_NONE)
-		call_run_step(call, call_run_function(call), finish_query);
-	else
-		change_start(call);
 }
 
 int call_format_error(struct call *call)

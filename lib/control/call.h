@@ -1,19 +1,70 @@
-/* The registry of methods, and the life of a call. Private to this folder. */
+/* One call of a method, whether a client, a configuration file or the saved state made it. */
 #pragma once
 
+#include "control/lock.h"
 #include "control/method.h"
+#include "control/registry.h"
 
-struct registration {
+struct call {
+	json_t *params;	      /* Checked against the descriptor. */
+	json_t *saved;	      /* The parameters of the call that makes the object, as they will be saved. */
+	const json_t *parent; /* The same of the object above it, or NULL. */
+	bool exists;	      /* The object was there before this call. */
+	bool is_restoring;
+	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
+	struct error error;
+	bool lacks_base; /* From a creation: it has done nothing, and is to run again when its bases exist. */
+	json_t *claimed; /* From a creation: the names of the bdevs that it has claimed beyond its kind's
+			    bases. */
+
+	/* For a handler that answers later. `cancel` ends a long wait when the daemon stops. */
+	void *context;
+	struct timer timer;
+	uint64_t deadline;
+	void (*cancel)(struct call *call);
+
+	/* The rest is not for handlers. */
+	struct list link;
+	struct list wait_link; /* While it waits for the ports to open. */
 	const struct method *method;
 	const struct handler *handler;
+	char key[KEY_SIZE];
+	struct lock_set locks;
+	json_t *changes;
+	struct dependencies *dependencies; /* Of the entry that is being saved. */
+	bool has_new_object;
+	bool lacks_result;
+	struct error first_error;
+	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
+	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
+	bool is_out_of_memory;
+	int code; /* In place of the handler's. */
+	const char *phrase;
+	void (*next_step)(struct call *call, int result);
+	void (*finished)(struct call *call, int result);
+	void *origin;
 };
 
-/* Ends with an empty entry. */
-const struct registration *registry_all(void);
-void registry_clear(void);
+/*
+ * A key is pairs of a noun and a name, all separated by tabs: "subsystem\tNQN\thost\tNQN". Without its last
+ * pair it is the parent's key. Keys are part of the state's format. Calls whose keys begin with the same pair
+ * go one at a time.
+ */
+int call_set_key(struct call *call, const char *format, ...) PRINTF_LIKE(2);
 
-/* NULL, with `error` set, if there is no such method. */
-const struct registration *registry_find(const char *name, struct error *error);
+/* A done_fn whose context is the call. */
+void call_done(void *context, const struct error *error);
+
+/* For the result of a function that was given call_done(). */
+static inline int call_async(int result)
+{
+	return result < 0 ? result : CALL_ASYNC;
+}
+
+/* Takes over `result`, and returns 0. */
+int call_return(struct call *call, json_t *result);
+
+/* The rest is not for handlers. */
 
 /* From now on `dry_run` takes the place of `run`. */
 void calls_set_dry_run(void);
@@ -23,12 +74,16 @@ bool calls_are_dry_run(void);
 struct call *call_new(const struct registration *registration,
 		      void (*finished)(struct call *call, int result), void *origin);
 
-/* Checks the parameters and carries the call out. It may finish inside this function. */
-void call_start(struct call *call, const json_t *params);
+/* Releases its locks, calls `finished`, and frees it. */
 void call_finish(struct call *call, int result);
 
-/* Calls `next_step` with the result of `function`, which may be NULL, now or when call_done() brings it. */
+/*
+ * Runs `function`, which may be NULL, and then `next_step` with its result. If `function` returns CALL_ASYNC,
+ * call_done() calls `next_step` later.
+ */
 void call_run_step(struct call *call, call_fn *function, void (*next_step)(struct call *call, int result));
+
+/* The handler's `run`, or under --check its `dry_run`. */
 call_fn *call_run_function(const struct call *call);
 
 /*
@@ -37,18 +92,15 @@ call_fn *call_run_function(const struct call *call);
  */
 void call_mark_active(struct call *call);
 
-/* Fails if jansson has run out of memory while the call was active: something that it built may lack a part.
- */
+/* Fails if jansson has run out of memory while the call was active, since its JSON may then lack a part. */
 int call_check_memory(struct call *call);
 
-/* The same, in place of `result`: a missing part may be the true cause of any other error. */
+/* Returns -ENOMEM in that case, since a missing part may have caused any other error; and otherwise `result`.
+ */
 int call_result_or_enomem(struct call *call, int result);
 
-/* Words call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
+/* Rewrites call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
 int call_format_error(struct call *call);
 
 /* Cancels the calls that only wait. `idle` runs once no call is left, never inside this function. */
 void calls_drain(struct task *idle);
-
-/* change.c: calls with an effect on an object. */
-void change_start(struct call *call);

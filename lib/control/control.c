@@ -4,207 +4,49 @@
  */
 #include "control/control.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "bdev/bdev.h"
 #include "bdev/module/nvme.h"
-#include "control/call.h"
+#include "control/dispatch.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
+#include "control/methods/namespace.h"
+#include "control/methods/setting.h"
+#include "control/methods/subsystem.h"
 #include "control/metrics.h"
 #include "control/module.h"
+#include "control/object.h"
 #include "control/phase.h"
 #include "control/restore.h"
 #include "control/state.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
+#include "target/target.h"
 #include "util/log.h"
-
-enum daemon_state {
-	DAEMON_LOADING_SETTINGS,
-	DAEMON_WAITING, /* For framework_start_init. */
-	DAEMON_LOADING,
-	DAEMON_SERVING,
-	DAEMON_STOPPING,
-};
-
-/* A request, or a call of framework_wait_init, that waits for the daemon's next state. */
-struct waiter {
-	struct list link;
-	struct rpc_request *request;
-	const char *method;
-	const json_t *params;
-	struct call *call;
-};
 
 static struct {
 	struct control_options options;
 	struct rpc_server *server;
-	enum daemon_state state;
 	bool is_seeding;
 	bool is_saving_seed;
 	bool has_target;
-	struct list waiters;
 	struct task idle;
-	struct error failure;
 	done_fn *ended;
 	void *context;
-} control = { .waiters = LIST_INITIALIZER(control.waiters) };
+} control;
 
-enum method_phase control_phase(void)
-{
-	return control.state <= DAEMON_WAITING ? PHASE_STARTUP : PHASE_RUNTIME;
-}
-
-bool control_allows(const struct method *method)
-{
-	const char *list = control.options.allowed_methods;
-	size_t length = strlen(method->name);
-
-	for (const char *name = list; name; name = strchr(name, ',')) {
-		name += strspn(name, ", ");
-		if (strcspn(name, ", ") == length && strncmp(name, method->name, length) == 0)
-			return true;
-	}
-	return !list;
-}
-
-int control_check_pci(const char *address, struct error *error)
-{
-	const struct pci_filter *filter = &control.options.pci;
-	bool is_listed = false;
-
-	for (size_t i = 0; i < filter->count; i++)
-		is_listed |= strcmp(filter->listed[i], address) == 0;
-	if (is_listed == filter->allows_only_listed)
-		return 0;
-	return error_set(error, -EPERM, "nvmf_tgt's %s keeps it from PCI device %s; start it without that",
-			 is_listed	 ? "--pci-blocked"
-			 : filter->count ? "--pci-allowed"
-					 : "--no-pci",
-			 address);
-}
-
-/* Requests */
-
-static bool add_waiter(struct waiter wanted)
-{
-	struct waiter *waiter = malloc(sizeof(*waiter));
-
-	if (!waiter)
-		return false;
-	*waiter = wanted;
-	list_append(&control.waiters, &waiter->link);
-	return true;
-}
-
-int control_wait_init(struct call *call)
-{
-	if (control.state == DAEMON_SERVING)
-		return 0;
-	if (add_waiter((struct waiter){ .call = call }))
-		return CALL_ASYNC;
-	return error_set_errno(&call->error, -ENOMEM, "cannot wait");
-}
-
-static void reply(struct call *call, int result)
-{
-	if (result == 0 && call->lacks_result) {
-		rpc_reply_error(call->origin, -ENOMEM,
-				"Cannot allocate memory for the answer; the call was carried out");
-		return;
-	}
-	if (result == 0) {
-		rpc_reply(call->origin, call->result ? json_incref(call->result) : json_true());
-		return;
-	}
-
-	int code = call_format_error(call);
-
-	log_info("%s failed: %s", call->method->name, call->error.message);
-	rpc_reply_error(call->origin, code, call->error.message);
-}
-
-/* Returns the code of the refusal, or 0. */
-static int check_callable(const struct registration *found, struct error *error)
-{
-	if (!found || !control_allows(found->method)) {
-		if (found)
-			error_format(error, 0, "--rpcs-allowed does not name '%s'", found->method->name);
-		error_prefix(error, "Method not found");
-		return RPC_METHOD_NOT_FOUND;
-	}
-	if (control.state == DAEMON_STOPPING && control.failure.code)
-		return error_set(error, -ESHUTDOWN, "the target cannot start: %s", control.failure.message);
-	if (control.state == DAEMON_STOPPING)
-		return error_set(error, -ESHUTDOWN, "the target is stopping");
-	if (method_allows(found->method, control_phase()))
-		return 0;
-	if (control_phase() == PHASE_STARTUP)
-		return error_set(error, RPC_INVALID_STATE,
-				 "Method may only be called after framework is initialized: call "
-				 "framework_start_init before %s",
-				 found->method->name);
-	return error_set(error, RPC_INVALID_STATE,
-			 "Method may only be called before framework is initialized: start nvmf_tgt with "
-			 "--wait-for-rpc, or put %s in its -c file%s",
-			 found->method->name,
-			 found->handler->effect == EFFECT_SET ? next_start_advice() : "");
-}
-
-static void dispatch(struct rpc_request *request, const char *method, const json_t *params)
-{
-	struct error error;
-
-	if (control.state == DAEMON_LOADING_SETTINGS || control.state == DAEMON_LOADING) {
-		if (!add_waiter((struct waiter){ .request = request, .method = method, .params = params }))
-			rpc_reply(request, NULL);
-		return;
-	}
-
-	const struct registration *found = registry_find(method, &error);
-	int code = check_callable(found, &error);
-
-	if (code) {
-		rpc_reply_error(request, code, error.message);
-		return;
-	}
-
-	struct call *call = call_new(found, reply, request);
-
-	if (call)
-		call_start(call, params);
-	else
-		rpc_reply(request, NULL);
-}
-
-/* No call waits for the start while the settings load, so each that is found here has its answer. */
 static void set_state(enum daemon_state state)
 {
-	struct list waiters;
-	struct error error = control.failure;
-
-	if (!error.code)
-		error_format(&error, -ESHUTDOWN, "the target is stopping");
-	control.state = state;
 	if (state != DAEMON_STOPPING && control.options.ready)
 		control.options.ready();
-	list_init(&waiters);
-	list_append_all(&waiters, &control.waiters);
-	for (struct waiter *waiter; (waiter = list_pop(&waiters, struct waiter, link)); free(waiter)) {
-		if (waiter->call)
-			call_done(waiter->call, state == DAEMON_SERVING ? NULL : &error);
-		else
-			dispatch(waiter->request, waiter->method, waiter->params);
-	}
+	phase_set_state(state);
+	dispatch_resume();
 }
 
 /* Stopping */
 
 static void bdevs_deleted(void *unused, const struct error *error)
 {
-	control.ended(control.context, control.failure.code ? &control.failure : NULL);
+	control.ended(control.context, phase_failure());
 }
 
 static void target_stopped(void *unused, const struct error *error)
@@ -223,7 +65,7 @@ static void tear_down(struct task *task)
 
 void control_stop(void)
 {
-	if (control.state == DAEMON_STOPPING)
+	if (phase_state() == DAEMON_STOPPING)
 		return;
 	metrics_close();
 	loader_stop();
@@ -238,11 +80,11 @@ void control_stop(void)
 /* Returns whether the start goes on. */
 static bool continue_startup(const struct error *error)
 {
-	if (error && control.state != DAEMON_STOPPING) {
-		control.failure = *error;
+	if (error && phase_state() != DAEMON_STOPPING) {
+		phase_set_failure(error);
 		control_stop();
 	}
-	return control.state != DAEMON_STOPPING;
+	return phase_state() != DAEMON_STOPPING;
 }
 
 /* Starting */
@@ -263,7 +105,7 @@ static void open_ports(void)
 static void seed_saved(void *unused, const struct error *error)
 {
 	control.is_saving_seed = false;
-	if (control.state == DAEMON_STOPPING)
+	if (phase_state() == DAEMON_STOPPING)
 		calls_drain(&control.idle);
 	else if (continue_startup(error))
 		restore_start(open_ports);
@@ -302,12 +144,12 @@ static void config_loaded(void *unused, const struct error *error)
 		restore_start(open_ports);
 }
 
-void control_begin_init(void)
+static void start_init(void)
 {
 	struct target_options options = settings_for_target();
 	struct error error;
 
-	control.state = DAEMON_LOADING;
+	phase_set_state(DAEMON_LOADING);
 	control.has_target = target_start(&options, &error) == 0;
 	if (continue_startup(control.has_target ? NULL : &error))
 		loader_run(PHASE_RUNTIME, config_loaded);
@@ -318,7 +160,7 @@ static void settings_loaded(void *unused, const struct error *error)
 	if (!continue_startup(error))
 		return;
 	if (!control.options.wait_for_rpc) {
-		control_begin_init();
+		start_init();
 		return;
 	}
 	log_notice("waiting for framework_start_init");
@@ -328,8 +170,9 @@ static void settings_loaded(void *unused, const struct error *error)
 void control_start(done_fn *ended, void *context)
 {
 	struct error error;
-	int result =
-		control.server ? rpc_server_serve(control.server, runtime_control(), dispatch, &error) : 0;
+	int result = control.server
+			     ? rpc_server_serve(control.server, runtime_control(), dispatch_request, &error)
+			     : 0;
 
 	control.ended = ended;
 	control.context = context;
@@ -379,6 +222,7 @@ static int load_modules(const struct control_options *options, struct error *err
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
+	phase_init(&control.options, start_init);
 	json_memory_watch();
 	dependencies_init();
 	restore_init();

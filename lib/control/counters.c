@@ -1,12 +1,15 @@
 /* The report of all counters. */
 #include "control/counters.h"
 
+#include "bdev/bdev.h"
 #include "bdev/stats.h"
-#include "control/methods/methods.h"
+#include "control/methods/params.h"
+#include "control/result.h"
 #include "reactor/runtime.h"
 #include "target/census.h"
 #include "target/controller.h"
 #include "target/namespace.h"
+#include "target/subsystem.h"
 
 /* Appends `object`, with the totals added to it. */
 static void append(json_t *array, json_t *object, const struct io_totals *totals)

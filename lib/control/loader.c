@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "control/call.h"
+#include "control/dispatch.h"
 #include "reactor/runtime.h"
 #include "schema/config.h"
 #include "schema/json_memory.h"
@@ -99,7 +99,7 @@ static void run_next(struct task *task)
 		struct call *call = call_new(found, entry_finished, entry);
 
 		if (call) {
-			call_start(call, json_object_get(entry, "params"));
+			dispatch_call(call, json_object_get(entry, "params"));
 		} else {
 			error_format_errno(&error, -ENOMEM, "%s", param_string(entry, "where"));
 			loader.done(NULL, &error);

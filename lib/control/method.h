@@ -1,15 +1,14 @@
 /*
- * What a family of methods is written against. All of it runs on the control thread.
+ * How a method is described to the control plane. All of it runs on the control thread.
  *
- * The configuration is a set of objects, each kept as the call that makes it. A family says which object a
- * call is about (struct kind) and what the call does to it (struct handler). Saving, undoing, restoring,
- * retrying, framework_get_config and the order of concurrent calls all follow from that.
+ * The configuration is a set of objects, each saved as the call that creates it. A struct kind says which
+ * object a call is about, and a struct handler says what the call does to it. Saving, rolling back,
+ * restoring, framework_get_config and the order of concurrent calls all follow from those two.
  */
 #pragma once
 
 #include <errno.h>
 
-#include "control/lock.h"
 #include "rpc/server.h"
 #include "schema/schema.h"
 
@@ -34,7 +33,8 @@ enum stage {
 struct bdev;
 struct call;
 
-/* Returns 0, or a negative errno with call->error set. Where it says so, CALL_ASYNC: call_done() follows. */
+/* Returns 0, or a negative errno with call->error set. After CALL_ASYNC, where allowed, call_done() follows.
+ */
 typedef int call_fn(struct call *call);
 
 #define CALL_ASYNC 1
@@ -60,7 +60,8 @@ struct kind {
 	 * in call->params. After a creation it runs again, on what `run` has filled in.
 	 */
 	call_fn *identify;
-	/* Ends what call->saved describes, to delete it or to undo it. It may be gone already. CALL_ASYNC. */
+	/* Deletes what call->saved describes, also for a rollback. It may be gone already. May be CALL_ASYNC.
+	 */
 	call_fn *destroy;
 	/*
 	 * The parameter that names the bdevs that it requires: a string, or an array of strings. The object
@@ -89,11 +90,13 @@ struct handler {
 	const char *method;
 	enum effect effect;
 	const struct kind *kind;
-	/* Changes nothing. After it, a `run` that follows the save should not fail. */
+	/* It may edit call->saved, but changes nothing live. After it, a `run` that follows the save should
+	 * not fail. */
 	call_fn *check;
-	/* It also restores, without `check`. It is left out while the object is pending. CALL_ASYNC. */
+	/* Also restores the object, without `check`. It is skipped while the object is not active. May be
+	 * CALL_ASYNC. */
 	call_fn *run;
-	/* In place of `run` under --check, where nothing outside the process may be touched. CALL_ASYNC. */
+	/* In place of `run` under --check, where nothing outside the process may be touched. */
 	call_fn *dry_run;
 	bool may_be_absent; /* Deleting what is not there succeeds. */
 
@@ -104,67 +107,3 @@ struct handler {
 
 #define FAILS_AS_INVALID .code = RPC_INVALID_PARAMS, .phrase = "Invalid parameters"
 #define FAILS_AS_INTERNAL .code = RPC_INTERNAL_ERROR, .phrase = "Internal error"
-
-struct call {
-	json_t *params;	      /* Checked against the descriptor. */
-	json_t *saved;	      /* The parameters of the call that makes the object, as they will be saved. */
-	const json_t *parent; /* The same of the object above it, or NULL. */
-	bool exists;	      /* The object was there before this call. */
-	bool is_restoring;
-	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
-	struct error error;
-	bool lacks_base; /* From a creation: it has done nothing, and is to run again when its bases exist. */
-	json_t *claimed; /* From a creation: the names of the bdevs that it has claimed beyond its kind's
-			    bases. */
-
-	/* For a handler that answers later. `cancel` ends a long wait when the daemon stops. */
-	void *context;
-	struct timer timer;
-	uint64_t deadline;
-	void (*cancel)(struct call *call);
-
-	/* The rest is not for handlers. */
-	struct list link;
-	const struct method *method;
-	const struct handler *handler;
-	char key[KEY_SIZE];
-	struct lock_set locks;
-	json_t *changes;
-	struct dependencies *dependencies; /* Of the entry that is being saved. */
-	bool has_new_object;
-	bool lacks_result;
-	struct error first_error;
-	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
-	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
-	bool is_out_of_memory;
-	int code; /* In place of the handler's. */
-	const char *phrase;
-	void (*next_step)(struct call *call, int result);
-	void (*finished)(struct call *call, int result);
-	void *origin;
-};
-
-/*
- * A key is pairs of a noun and a name, all separated by tabs: "subsystem\tNQN\thost\tNQN". Without its last
- * pair it is the parent's key. Keys are part of the state's format. Calls whose keys begin with the same pair
- * go one at a time.
- */
-int call_set_key(struct call *call, const char *format, ...) PRINTF_LIKE(2);
-
-/* A done_fn whose context is the call. */
-void call_done(void *context, const struct error *error);
-
-/* For the result of a function that was given call_done(). */
-static inline int call_async(int result)
-{
-	return result < 0 ? result : CALL_ASYNC;
-}
-
-/* Takes over `result`, and returns 0. */
-int call_return(struct call *call, json_t *result);
-
-/* The saved parameters of an object, pending or not; or NULL. */
-const json_t *object_saved_params(const char *key);
-
-/* Adds a family. Both lists end with an empty entry. With `methods` NULL, the descriptors are built in. */
-int registry_add(const struct handler *handlers, const struct method *methods, struct error *error);

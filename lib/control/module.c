@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "control/module_call.h"
+#include "control/registry.h"
 #include "util/feature.h"
 #include "util/log.h"
 #include "util/sized.h"

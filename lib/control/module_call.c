@@ -1,14 +1,17 @@
 /* Calls of a module's methods. A struct heddle_call is a struct call, whose context holds JSON texts. */
+#include "control/module_call.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module.h"
 #include "bdev/module/external.h"
 #include "bdev/module/null.h"
 #include "control/call.h"
-#include "control/methods/methods.h"
-#include "control/module.h"
+#include "control/methods/bdev_common.h"
+#include "control/methods/params.h"
 #include "control/owner.h"
 #include "schema/json_memory.h"
 #include "util/sized.h"

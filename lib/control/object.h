@@ -61,6 +61,9 @@ void object_set_dependencies(struct object *object, struct dependencies *depende
 struct object *object_find(const char *key);
 const json_t *object_params(const struct object *object);
 
+/* The saved parameters of the object with this key, active or not; or NULL. */
+const json_t *object_saved_params(const char *key);
+
 /* NAME if its key is "bdev\tNAME", and otherwise NULL. */
 const char *object_bdev_name(const struct object *object);
 

@@ -1,8 +1,9 @@
 /* Which handler serves which method. */
+#include "control/registry.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/call.h"
 #include "schema/words.h"
 #include "util/feature.h"
 

@@ -1,7 +1,17 @@
-/* What holds for bdevs of every kind: naming, deleting, listing, and rate limits. */
+/* The methods for bdevs of every kind: listing, and rate limits. */
+#include "control/methods/bdev.h"
+
+#include "bdev/bdev.h"
 #include "bdev/stats.h"
-#include "control/methods/methods.h"
-#include "control/module.h"
+#include "control/call.h"
+#include "control/methods/delay_bdev.h"
+#include "control/methods/error_bdev.h"
+#include "control/methods/file_bdev.h"
+#include "control/methods/nvme_listing.h"
+#include "control/methods/params.h"
+#include "control/methods/split_bdev.h"
+#include "control/module_call.h"
+#include "control/result.h"
 #include "reactor/runtime.h"
 
 #define APPEARANCE_POLL (20 * MILLISECOND)
@@ -23,32 +33,6 @@ static json_t *(*const describers[])(const struct bdev *bdev) = {
 	delay_bdevs_describe, error_bdevs_describe, file_bdevs_describe,
 	modules_describe,     nvme_bdevs_describe,  split_bdevs_describe,
 };
-
-int bdevs_identify(struct call *call)
-{
-	bool is_new = call->handler->effect == EFFECT_CREATE;
-
-	return call_set_key(call, "bdev\t%s",
-			    is_new ? param_string(call->params, "name")
-				   : param_resolve_bdev(call->params, "name"));
-}
-
-int bdevs_destroy(struct call *call)
-{
-	struct bdev *bdev = bdev_find(param_string(call->saved, "name"));
-
-	if (!bdev)
-		return 0;
-	bdev_delete(bdev, call_done, call);
-	return CALL_ASYNC;
-}
-
-void bdevs_created(void *context, struct bdev *bdev, const struct error *error)
-{
-	if (bdev)
-		call_return(context, json_string(bdev->name));
-	call_done(context, error);
-}
 
 static json_t *describe_io_types(const struct bdev *bdev)
 {

@@ -1,7 +1,13 @@
 /* Bdevs that add latency to another. */
+#include "control/methods/delay_bdev.h"
+
 #include "bdev/module/delay.h"
 #include "bdev/stack.h"
+#include "control/call.h"
+#include "control/methods/bdev_common.h"
 #include "control/methods/layer.h"
+#include "control/methods/params.h"
+#include "control/result.h"
 
 /* By enum bdev_delay_latency. */
 static const char *const latency_params[BDEV_DELAY_LATENCIES] = { "avg_read_latency", "p99_read_latency",

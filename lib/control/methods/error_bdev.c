@@ -1,7 +1,12 @@
 /* Bdevs that fail on request. */
+#include "control/methods/error_bdev.h"
+
 #include "bdev/module/error.h"
 #include "bdev/stack.h"
+#include "control/call.h"
+#include "control/methods/bdev_common.h"
 #include "control/methods/layer.h"
+#include "control/methods/params.h"
 
 static int identify_error(struct call *call)
 {

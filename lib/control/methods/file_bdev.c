@@ -1,10 +1,15 @@
 /* Bdevs on files and block devices. */
+#include "control/methods/file_bdev.h"
+
 #include <string.h>
 #include <sys/stat.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module/file.h"
 #include "bdev/module/null.h"
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/bdev_common.h"
+#include "control/methods/params.h"
 #include "util/feature.h"
 
 /* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */

@@ -1,12 +1,14 @@
 /* The daemon's own methods: what it offers, its start, its configuration and its log. */
+#include "control/methods/framework.h"
+
 #include <signal.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "control/call.h"
-#include "control/methods/methods.h"
 #include "control/object.h"
 #include "control/phase.h"
+#include "control/result.h"
 #include "schema/descriptor.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
@@ -42,7 +44,7 @@ static int get_methods(struct call *call)
 	for (const struct registration *entry = registry_all(); entry->method; entry++) {
 		const struct method *method = entry->method;
 
-		if (!control_allows(method) || (only_current && !method_allows(method, control_phase())))
+		if (!phase_allows_method(method) || (only_current && !method_allows(method, phase_current())))
 			continue;
 		json_array_append_new(call->result, json_string(method->name));
 		if (with_aliases && method->old_name)
@@ -77,15 +79,6 @@ static int kill_instance(struct call *call)
 	log_notice("a client asks for %s", name);
 	kill(getpid(), signals[words_find(SIGNAL_NAMES, name)]);
 	return 0;
-}
-
-static int start_init(struct call *call)
-{
-	int result = control_wait_init(call);
-
-	if (result == CALL_ASYNC)
-		control_begin_init();
-	return result;
 }
 
 static int get_sections(struct call *call)
@@ -212,8 +205,8 @@ const struct handler framework_handlers[] = {
 	{ "heddle_get_descriptor", .run = get_descriptor, FAILS_AS_INVALID },
 	{ "spdk_get_version", .run = get_version },
 	{ "spdk_kill_instance", .run = kill_instance },
-	{ "framework_start_init", .run = start_init },
-	{ "framework_wait_init", .run = control_wait_init },
+	{ "framework_start_init", .run = phase_start_init },
+	{ "framework_wait_init", .run = phase_wait_init },
 	{ "framework_get_subsystems", .run = get_sections },
 	{ "framework_get_config", .run = get_config, FAILS_AS_INVALID },
 	{ "heddle_get_pending", .run = get_pending },

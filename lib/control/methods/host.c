@@ -1,8 +1,12 @@
 /* The hosts that may use a subsystem. One is admitted only once that is saved, since it may write at once. */
+#include "control/methods/host.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/keyring.h"
+#include "control/methods/subsystem.h"
 #include "reactor/runtime.h"
 #include "util/text.h"
 

@@ -1,11 +1,15 @@
 /* Keys. The state holds their paths; the files are read again at each start. */
+#include "control/methods/keyring.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/methods/methods.h"
+#include "control/call.h"
 #include "control/object.h"
+#include "control/result.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
+#include "target/keyring.h"
 
 struct reading {
 	struct work work;

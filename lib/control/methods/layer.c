@@ -1,7 +1,10 @@
 /* Checking, creating and deleting a built-in bdev that is stacked on one base. */
 #include "control/methods/layer.h"
 
+#include "bdev/bdev.h"
 #include "bdev/stack.h"
+#include "control/call.h"
+#include "control/methods/params.h"
 #include "util/log.h"
 
 const json_t *layer_base(const json_t *params)

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#include "control/methods/methods.h"
+#include "bdev/bdev.h"
+#include "control/call.h"
 
 struct layer_kind {
 	struct kind kind;

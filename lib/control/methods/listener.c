@@ -1,8 +1,15 @@
 /* Listeners and their ANA states. The states are saved with the listener, so it never shows others. */
+#include "control/methods/listener.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/params.h"
+#include "control/methods/subsystem.h"
+#include "control/methods/transport.h"
+#include "control/object.h"
+#include "control/result.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
 

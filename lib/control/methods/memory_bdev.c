@@ -1,10 +1,17 @@
 /* Null devices and RAM disks. */
+#include "control/methods/memory_bdev.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module/malloc.h"
 #include "bdev/module/null.h"
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/bdev_common.h"
+#include "control/methods/params.h"
+#include "control/object.h"
+#include "control/result.h"
 
 static uint32_t number32(const struct call *call, const char *name)
 {

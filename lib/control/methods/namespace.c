@@ -1,5 +1,5 @@
 /* Namespaces, who sees them, and where their reservations persist. */
-#include "target/namespace.h"
+#include "control/methods/namespace.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -10,12 +10,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module/null.h"
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/params.h"
+#include "control/methods/subsystem.h"
 #include "control/object.h"
 #include "control/state.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
+#include "target/namespace.h"
 #include "util/text.h"
 
 #define RESERVATIONS "reservations-"

@@ -1,15 +1,12 @@
 /* Changing what is fixed at the start while the target runs: the call is checked and saved, but not run. */
+#include "control/methods/next_start.h"
+
 #include <string.h>
 
-#include "control/call.h"
-#include "control/methods/methods.h"
+#include "control/dispatch.h"
+#include "control/methods/transport.h"
 #include "control/phase.h"
 #include "control/state.h"
-
-const char *next_start_advice(void)
-{
-	return state_directory() ? "; heddle_set_for_next_start saves a change for the next start" : "";
-}
 
 /* NULL for a method that fixes nothing at the start. A start-up setting is only ever saved. */
 static const struct handler *saving_handler(const struct registration *found)
@@ -48,7 +45,7 @@ static int set_for_next_start(struct call *call)
 			&call->error, -EINVAL,
 			"%s is neither a start-up setting nor nvmf_create_transport; call it directly",
 			found->method->name);
-	if (!control_allows(found->method))
+	if (!phase_allows_method(found->method))
 		return error_set(&call->error, -EPERM, "--rpcs-allowed does not name '%s'",
 				 found->method->name);
 	if (!state_directory())
@@ -64,7 +61,7 @@ static int set_for_next_start(struct call *call)
 
 	if (!saving)
 		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
-	call_start(saving, params);
+	dispatch_call(saving, params);
 	return CALL_ASYNC;
 }
 

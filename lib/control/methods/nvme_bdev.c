@@ -1,11 +1,17 @@
 /* NVMe controllers as bdevs. Each path is an object of its own, below the controller's name. */
+#include "control/methods/nvme_bdev.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module/null.h"
 #include "bdev/module/nvme.h"
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/keyring.h"
+#include "control/methods/params.h"
+#include "control/methods/setting.h"
 #include "control/owner.h"
 #include "control/phase.h"
 #include "host/transport/table.h"
@@ -349,7 +355,7 @@ static int check_device(struct call *call)
 
 	if (read_path(call->params, &id, &call->error) < 0)
 		return call->error.code;
-	return id.address.trtype == NVME_TRTYPE_PCIE ? control_check_pci(id.address.traddr, &call->error) : 0;
+	return id.address.trtype == NVME_TRTYPE_PCIE ? phase_check_pci(id.address.traddr, &call->error) : 0;
 }
 
 /* A restore looks for no duplicates: its order varies, and must not decide which SSD has an identifier. */

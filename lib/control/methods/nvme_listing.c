@@ -1,6 +1,11 @@
 /* NVMe controllers and their bdevs, as bdev_nvme_get_controllers and bdev_get_bdevs show them. */
+#include "control/methods/nvme_listing.h"
+
 #include "bdev/module/nvme.h"
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/nvme_bdev.h"
+#include "control/methods/params.h"
+#include "control/result.h"
 #include "util/text.h"
 
 static void put_foreign_text(json_t *object, const char *name, const char *text)

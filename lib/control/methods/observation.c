@@ -1,6 +1,10 @@
 /* Methods that show what the target is doing: counters, incidents, and the trace's switches. */
+#include "control/methods/observation.h"
+
+#include "control/call.h"
 #include "control/counters.h"
-#include "control/methods/methods.h"
+#include "control/methods/params.h"
+#include "control/result.h"
 #include "target/incident.h"
 #include "util/trace.h"
 

@@ -1,5 +1,10 @@
 /* Referrals to other discovery services. */
-#include "control/methods/methods.h"
+#include "control/methods/referral.h"
+
+#include "control/call.h"
+#include "control/methods/params.h"
+#include "control/object.h"
+#include "target/target.h"
 
 static const char *referred_nqn(const json_t *params)
 {

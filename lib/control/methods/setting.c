@@ -1,19 +1,23 @@
 /* Settings are objects that are only saved. The target reads them when it starts. */
+#include "control/methods/setting.h"
+
 #include <stdio.h>
 #include <string.h>
 
-#include "control/methods/methods.h"
+#include "control/call.h"
+#include "control/methods/keyring.h"
+#include "control/methods/pools.h"
+#include "control/methods/transport.h"
 #include "control/object.h"
 #include "reactor/runtime.h"
 #include "schema/nvme.h"
 #include "schema/words.h"
+#include "target/target.h"
 #include "util/cpuset.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #define SETTING "setting\t"
-#define SPDK_SMALL_BUFFER 8192
-#define SPDK_LARGE_BUFFER 135168
 #define SPDK_SCHEDULER_PERIOD 1000000
 
 static int identify(struct call *call)
@@ -85,31 +89,9 @@ static int check_config(struct call *call)
 	return read_cores(call->params, &cores, &call->error);
 }
 
-static void read_pool(const json_t *params, const char *count, const char *size, int64_t default_size,
-		      uint64_t *bytes)
-{
-	if (json_object_get(params, count))
-		*bytes = (uint64_t)param_number(params, count, 0) *
-			 (uint64_t)param_number(params, size, default_size) / runtime_reactor_count();
-}
-
-static struct target_options read_pools(const json_t *params)
-{
-	struct target_options options = target_default_options();
-
-	read_pool(params, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_pool_bytes);
-	read_pool(params, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_pool_bytes);
-	return options;
-}
-
-struct target_options settings_for_pools(void)
-{
-	return read_pools(object_saved_params(SETTING "iobuf_set_options"));
-}
-
 static int check_pools(struct call *call)
 {
-	struct target_options pools = read_pools(call->saved);
+	struct target_options pools = pools_read(call->saved);
 
 	return transports_check_pools(&pools, &call->error);
 }
@@ -163,7 +145,7 @@ static void read_sockets(const json_t *params, struct target_options *options)
 
 struct target_options settings_for_target(void)
 {
-	struct target_options options = settings_for_pools();
+	struct target_options options = pools_saved();
 	const json_t *config = object_saved_params(SETTING "nvmf_set_config");
 	const json_t *crdt = object_saved_params(SETTING "nvmf_set_crdt");
 	uint32_t limit = read_subsystem_limit(object_saved_params(SETTING "nvmf_set_max_subsystems"));

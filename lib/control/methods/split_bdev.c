@@ -1,9 +1,16 @@
 /* Cutting a bdev into parts. The object is the split as a whole, named after its base. */
+#include "control/methods/split_bdev.h"
+
 #include <stdio.h>
 
+#include "bdev/bdev.h"
 #include "bdev/module/split.h"
 #include "bdev/stack.h"
+#include "control/call.h"
 #include "control/methods/layer.h"
+#include "control/methods/params.h"
+#include "control/object.h"
+#include "control/result.h"
 #include "util/text.h"
 
 static int identify_split(struct call *call)

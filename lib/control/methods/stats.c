@@ -1,16 +1,19 @@
 /* Counters of bdevs, poll groups and reactors, in SPDK's shapes. A tick is a nanosecond. */
-#include "target/transport/rdma/stats.h"
-#include "bdev/stats.h"
+#include "control/methods/stats.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "control/methods/methods.h"
+#include "bdev/bdev.h"
+#include "bdev/stats.h"
+#include "control/call.h"
+#include "control/result.h"
 #include "reactor/runtime.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
+#include "target/transport/rdma/stats.h"
 #include "target/transport/tcp/stats.h"
 #include "util/feature.h"
 

@@ -1,13 +1,13 @@
-/* Subsystems, and who is connected to them. */
+/* Creating, changing and deleting subsystems. */
+#include "control/methods/subsystem.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "control/call.h"
-#include "control/methods/methods.h"
 #include "control/object.h"
-#include "target/controller.h"
-#include "target/namespace.h"
+#include "target/subsystem.h"
 #include "util/text.h"
 
 #define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN
@@ -132,154 +132,6 @@ static int set_allow_any_host(struct call *call)
 	return 0;
 }
 
-static void put_identifier(json_t *object, const char *name, const uint8_t *bytes, size_t size)
-{
-	static const uint8_t zeros[16];
-	char text[2 * sizeof(zeros) + 1];
-
-	text_from_bytes(text, bytes, size);
-	if (memcmp(bytes, zeros, size) != 0)
-		put_string(object, name, text);
-}
-
-static json_t *describe_namespace(const struct subsystem *subsystem, const struct namespace *namespace)
-{
-	const struct namespace_options *options = &namespace->options;
-	json_t *object = json_object();
-	char uuid[UUID_TEXT_SIZE];
-
-	uuid_to_text(&options->uuid, uuid);
-	put_number(object, "nsid", options->nsid);
-	put_string(object, "bdev_name", namespace->bdev->name);
-	put_string(object, "name", namespace->bdev->name);
-	put_identifier(object, "nguid", options->nguid, sizeof(options->nguid));
-	put_identifier(object, "eui64", options->eui64, sizeof(options->eui64));
-	put_string(object, "uuid", uuid);
-	if (subsystem->options.ana_reporting)
-		put_number(object, "anagrpid", options->anagrpid);
-	return object;
-}
-
-static json_t *describe_host(const struct allowed_host *host)
-{
-	const struct host_keys *keys = &host->keys;
-
-	return json_pack("{s:s, s:s*, s:s*}", "nqn", host->nqn, "dhchap_key",
-			 keys->dhchap[0] ? keys->dhchap : NULL, "dhchap_ctrlr_key",
-			 keys->dhchap_controller[0] ? keys->dhchap_controller : NULL);
-}
-
-static json_t *describe(const struct subsystem *subsystem)
-{
-	const struct subsystem_options *options = &subsystem->options;
-	json_t *addresses = json_array();
-	json_t *hosts = json_array();
-
-	list_for_each(struct listener, listener, &subsystem->listeners, link)
-		json_array_append_new(addresses, listeners_describe_address(subsystem, listener));
-	list_for_each(struct allowed_host, host, &subsystem->hosts.all, link)
-		json_array_append_new(hosts, describe_host(host));
-
-	json_t *object = json_pack("{s:s, s:s, s:o, s:b, s:o}", "nqn", subsystem->nqn, "subtype",
-				   subsystem->is_discovery ? "Discovery" : "NVMe", "listen_addresses",
-				   addresses, "allow_any_host", options->allow_any_host, "hosts", hosts);
-
-	if (subsystem->is_discovery)
-		return object;
-
-	json_t *namespaces = json_array();
-
-	put_string(object, "serial_number", options->serial_number);
-	put_string(object, "model_number", options->model_number);
-	put_number(object, "max_namespaces", options->max_namespaces);
-	put_boolean(object, "passthrough", false);
-	put_number(object, "min_cntlid", options->min_cntlid);
-	put_number(object, "max_cntlid", options->max_cntlid);
-	put_number(object, "dmrsl", options->dmrsl);
-	put_number(object, "wzsl", options->wzsl);
-	list_for_each(struct namespace, namespace, &subsystem->namespaces, link)
-		json_array_append_new(namespaces, describe_namespace(subsystem, namespace));
-	json_object_set_new(object, "namespaces", namespaces);
-	return object;
-}
-
-static int get_subsystems(struct call *call)
-{
-	if (param_string(call->params, "nqn")) {
-		const struct subsystem *subsystem = subsystems_lookup(call);
-
-		return subsystem ? call_return(call, json_pack("[o]", describe(subsystem)))
-				 : call->error.code;
-	}
-	call_return(call, json_array());
-	list_for_each(struct subsystem, subsystem, target_subsystems(), link)
-		json_array_append_new(call->result, describe(subsystem));
-	return 0;
-}
-
-static void add_controller(json_t *array, const struct subsystem *subsystem,
-			   const struct controller *controller)
-{
-	char hostid[UUID_TEXT_SIZE];
-
-	uuid_to_text(&controller->hostid, hostid);
-	json_array_append_new(array, json_pack("{s:i, s:s, s:s, s:s, s:i}", "cntlid", controller->cntlid,
-					       "cntrltype", subsystem->is_discovery ? "discovery" : "io",
-					       "hostnqn", controller->hostnqn, "hostid", hostid,
-					       "num_io_qpairs", controller->io_queue_count));
-}
-
-static const char *queue_state_name(const struct queue_info *queue)
-{
-	if (queue->is_closing)
-		return "deactivating";
-	return queue->is_authenticating ? "authenticating" : "enabled";
-}
-
-static void add_queues(json_t *array, const struct subsystem *subsystem, const struct controller *controller)
-{
-	list_for_each(struct queue_info, queue, &controller->queues, link) {
-		json_t *object = json_object();
-
-		put_number(object, "cntlid", controller->cntlid);
-		put_number(object, "qid", queue->qid);
-		put_string(object, "state", queue_state_name(queue));
-		if (queue->hash)
-			json_object_set_new(object, "auth",
-					    json_pack("{s:s, s:s, s:s}", "state", "completed", "digest",
-						      auth_hash_name(queue->hash), "dhgroup",
-						      auth_group_name(queue->group)));
-		json_object_set_new(object, "thread", stats_thread_name(queue->reactor));
-		put_string(object, "hostnqn", controller->hostnqn);
-		json_object_set_new(object, "listen_address", address_to_json(&queue->local));
-		json_object_set_new(object, "peer_address", address_to_json(&queue->peer));
-		json_array_append_new(array, object);
-	}
-}
-
-static int list_controllers(struct call *call, void (*add)(json_t *array, const struct subsystem *subsystem,
-							   const struct controller *controller))
-{
-	const struct subsystem *subsystem = subsystems_lookup(call);
-
-	if (!subsystem)
-		return call->error.code;
-	call_return(call, json_array());
-	list_for_each(struct controller, controller, &subsystem->controllers, link)
-		add(call->result, subsystem, controller);
-	return 0;
-}
-
-static int get_controllers(struct call *call)
-{
-	return list_controllers(call, add_controller);
-}
-
-static int get_qpairs(struct call *call)
-{
-	return list_controllers(call, add_queues);
-}
-
 static const struct kind kind = { "nvmf", STAGE_SUBSYSTEM, .identify = identify, .destroy = destroy };
 
 const struct handler subsystem_handlers[] = {
@@ -288,8 +140,5 @@ const struct handler subsystem_handlers[] = {
 	{ "nvmf_delete_subsystem", EFFECT_DELETE, &kind, .check = check_deletion, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_allow_any_host", EFFECT_CHANGE, &kind, .check = check_allow_any_host,
 	  .run = set_allow_any_host, FAILS_AS_INVALID },
-	{ "nvmf_get_subsystems", .run = get_subsystems },
-	{ "nvmf_subsystem_get_controllers", .run = get_controllers, FAILS_AS_INVALID },
-	{ "nvmf_subsystem_get_qpairs", .run = get_qpairs, FAILS_AS_INVALID },
 	{ 0 },
 };

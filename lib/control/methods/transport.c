@@ -1,6 +1,11 @@
 /* Transports and their options. */
-#include "control/methods/methods.h"
+#include "control/methods/transport.h"
+
+#include "control/call.h"
+#include "control/methods/pools.h"
 #include "control/object.h"
+#include "control/phase.h"
+#include "control/result.h"
 #include "nvme/identify.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
@@ -61,7 +66,7 @@ static int check_transport(struct call *call)
 	if (!call->exists)
 		return 0;
 	return error_set(&call->error, -EEXIST, "Transport type '%s' already exists, and keeps its options%s",
-			 param_string(call->params, "trtype"), next_start_advice());
+			 param_string(call->params, "trtype"), phase_next_start_advice());
 }
 
 static int check_saved(const json_t *saved, const struct target_options *pools, struct error *error)
@@ -76,7 +81,7 @@ static int check_saved(const json_t *saved, const struct target_options *pools, 
 
 static int check_next_options(struct call *call)
 {
-	struct target_options pools = settings_for_pools();
+	struct target_options pools = pools_saved();
 
 	if (!call->exists)
 		return error_set(&call->error, -ENODEV,
@@ -91,7 +96,7 @@ static int check_next_options(struct call *call)
 
 int transports_check_pools(const struct target_options *pools, struct error *error)
 {
-	struct target_options before = settings_for_pools();
+	struct target_options before = pools_saved();
 	struct error unused;
 
 	object_for_each(object, STAGE_TRANSPORT) {

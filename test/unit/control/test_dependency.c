@@ -2,7 +2,7 @@
 #include "../bdev/rig.h"
 
 #include "bdev/module/error.h"
-#include "control/call.h"
+#include "control/dispatch.h"
 #include "control/methods/methods.h"
 #include "control/restore.h"
 
@@ -62,7 +62,7 @@ static int rpc(const char *method, json_t *params)
 	struct error error;
 	int result = 1;
 
-	call_start(call_new(registry_find(method, &error), note_result, &result), params);
+	dispatch_call(call_new(registry_find(method, &error), note_result, &result), params);
 	rig_until(result <= 0);
 	json_decref(params);
 	return result;

@@ -1,0 +1,90 @@
+/* The steps that creations, updates and deletions share. */
+#include "control/commit.h"
+
+#include <string.h>
+
+#include "control/restore.h"
+#include "control/state.h"
+#include "util/log.h"
+
+int commit_prepare(struct call *call)
+{
+	struct object *object = object_find(call->key);
+	bool keeps_method = object && object->entry && call->handler->effect == EFFECT_CHANGE;
+	const char *method = keeps_method ? param_string(object->entry, "method") : call->method->name;
+	json_t *claimed = keeps_method ? json_object_get(object->entry, "claimed") : call->claimed;
+	json_t *entry =
+		json_pack("{s:s, s:O, s:O*}", "method", method, "params", call->saved, "claimed", claimed);
+
+	json_object_set_new(call->changes, call->key, entry);
+	if (call_check_memory(call) < 0)
+		return call->error.code;
+	if (dependencies_new(call->handler->kind, entry, &call->dependencies) < 0 ||
+	    (!object && !object_add(call->key, call->handler)))
+		return error_set_errno(&call->error, -ENOMEM, "%s", call->method->name);
+	call->exists = object != NULL;
+	call->has_new_object = !call->exists;
+	return 0;
+}
+
+int commit_save(struct call *call)
+{
+	state_save(call->changes, call_done, call);
+	return CALL_ASYNC;
+}
+
+void commit_apply(struct call *call)
+{
+	const char *key;
+	json_t *entry;
+
+	json_object_foreach(call->changes, key, entry) {
+		struct object *object = object_find(key);
+
+		if (json_is_null(entry)) {
+			/* An object whose creation could not be saved has gone already. */
+			if (object)
+				restore_remove_object(object);
+			continue;
+		}
+		json_decref(object->entry);
+		object->entry = json_incref(entry);
+		if (call->handler->effect == EFFECT_CREATE)
+			object->handler = call->handler;
+		if (strcmp(key, call->key) == 0) {
+			object_set_dependencies(object, call->dependencies);
+			call->dependencies = NULL;
+		}
+	}
+	restore_schedule_retry();
+}
+
+void commit_note_failure(struct call *call)
+{
+	call->code = call->error.code;
+	call->phrase = NULL;
+	error_prefix(&call->error, "nothing was changed");
+	log_limited(LOG_LEVEL_ERROR, "%s: %s", call->method->name, call->error.message);
+}
+
+void commit_abort(struct call *call, int result)
+{
+	struct object *object = object_find(call->key);
+
+	if (call->has_new_object && object)
+		object_remove(object);
+	call_finish(call, result);
+}
+
+void commit_rollback_done(struct call *call, int result)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (result < 0) {
+		log_error("cannot take back a failed change of %s, so it and the saved state disagree: %s",
+			  key_describe(call->key, name), call->error.message);
+		error_prefix(&call->first_error, "the saved state may differ until this call is repeated");
+	}
+	call->error = call->first_error;
+	commit_abort(call, call->error.code);
+}

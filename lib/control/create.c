@@ -1,0 +1,100 @@
+/*
+ * A creation runs before it is saved, since it can fail: create_start(), the handler's `run`, create_ran(),
+ * the save, create_saved(). If the save fails, the kind's `destroy` rolls the creation back.
+ */
+#include "control/create.h"
+
+#include "control/cascade.h"
+#include "control/commit.h"
+#include "control/owner.h"
+#include "control/restore.h"
+
+/* An object that is not active yet would lose its bdev, and might get it back at the next start. */
+static int check_not_reserved(const char *bdev_name, struct error *error)
+{
+	const struct bdev *bdev = bdev_find(bdev_name);
+	char name[OBJECT_NAME_SIZE];
+
+	if (!bdev || bdev->claim)
+		return 0;
+	dependency_for_each_on_bdev(dependency, bdev) {
+		const struct object *user = dependency->object;
+
+		if (user->state != OBJECT_ACTIVE && user->handler->kind->claims_bases)
+			return error_set(error, -EBUSY,
+					 "bdev %s belongs to %s, which is pending; remove that first",
+					 bdev_name, key_describe(user->key, name));
+	}
+	return 0;
+}
+
+static int check_bases(struct call *call)
+{
+	const struct kind *kind = call->handler->kind;
+	int result = owner_check_dependencies(kind, call->key, call->saved, &call->error);
+	const char *base;
+
+	if (result == -ENODEV && kind->waits_for_bases)
+		return 0;
+	for (size_t i = 0;
+	     result == 0 && kind->claims_bases && (base = dependency_base_name(kind, call->saved, i)); i++)
+		result = check_not_reserved(base, &call->error);
+	return result;
+}
+
+int create_check(struct call *call, const struct object *object)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (object && object->state == OBJECT_WAITING)
+		return error_set(&call->error, -EEXIST, "%s already waits for its base",
+				 key_describe(call->key, name));
+	if (object && object->state == OBJECT_PENDING) {
+		object_report_pending(object, &call->error);
+		return error_set(&call->error, -EEXIST, "%s. Delete it first to make another in its place",
+				 call->error.message);
+	}
+	if (object && calls_are_dry_run())
+		return error_set(&call->error, -EEXIST, "%s exists already", key_describe(call->key, name));
+	call->saved = json_incref(call->params);
+	return check_bases(call);
+}
+
+static void create_saved(struct call *call, int result)
+{
+	if (result == 0) {
+		commit_apply(call);
+		/* What waited for the new bdevs exists by the time of the reply, and may need these locks. */
+		lock_set_release(&call->locks);
+		restore_note_created(object_find(call->key), call->lacks_base);
+		call_finish(call, 0);
+		return;
+	}
+	commit_note_failure(call);
+	call->first_error = call->error;
+	call_run_step(call, call->handler->kind->destroy, commit_rollback_done);
+}
+
+static void create_ran(struct call *call, int result)
+{
+	if (result < 0) {
+		call_finish(call, call_result_or_enomem(call, result));
+		return;
+	}
+	result = call_result_or_enomem(call, call->handler->kind->identify(call));
+
+	/* Only one that vanished by itself, with its device, can be create_ran a second time. */
+	if (result == 0 && object_find(call->key))
+		cascade_collect(call->key, call->changes, NULL);
+	if (result == 0)
+		result = commit_prepare(call);
+	if (result < 0)
+		create_saved(call, result);
+	else
+		call_run_step(call, commit_save, create_saved);
+}
+
+void create_start(struct call *call)
+{
+	call_run_step(call, call_run_function(call), create_ran);
+}

@@ -1,0 +1,9 @@
+/* Calls with EFFECT_CREATE. change.c calls these two in order, with the locks held. */
+#pragma once
+
+#include "control/call.h"
+#include "control/object.h"
+
+/* `object` has the call's key, or is NULL. */
+int create_check(struct call *call, const struct object *object);
+void create_start(struct call *call);

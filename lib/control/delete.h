@@ -1,0 +1,6 @@
+/* Calls with EFFECT_DELETE. change.c calls this with the locks held. */
+#pragma once
+
+#include "control/call.h"
+
+void delete_start(struct call *call);

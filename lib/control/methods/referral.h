@@ -1,0 +1,6 @@
+/* The methods for discovery referrals. */
+#pragma once
+
+#include "control/method.h"
+
+extern const struct handler referral_handlers[];

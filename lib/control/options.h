@@ -1,0 +1,30 @@
+/* The daemon's command line, as far as the control plane needs it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#define CONTROL_MAX_MODULES 32
+#define CONTROL_MAX_PCI_DEVICES 256
+
+/* Which PCI devices may be attached: all but those listed, or only those. */
+struct pci_filter {
+	bool allows_only_listed;
+	size_t count;
+	char listed[CONTROL_MAX_PCI_DEVICES][sizeof("00000000:00:00.0")]; /* Normalized. */
+};
+
+/* The strings must outlive the control plane. Each may be NULL. */
+struct control_options {
+	const char *socket;
+	const char *allowed_methods; /* For clients, separated by commas. */
+	const char *config;
+	const char *state_directory;
+	const char *metrics; /* ADDRESS:PORT */
+	const char *modules[CONTROL_MAX_MODULES];
+	void (*ready)(void); /* Called when the ports are open, and when --wait-for-rpc begins to wait. */
+	struct pci_filter pci;
+	bool ignore_config_errors;
+	bool wait_for_rpc;
+	bool check_only; /* Do a dry run of the configuration, then end. */
+};
