@@ -36,12 +36,17 @@ void owner_key(const char *bdev_name, char key[KEY_SIZE])
 	find_key(bdev_name, key);
 }
 
+static bool is_usable(const struct object *object)
+{
+	return object->state == OBJECT_ACTIVE && !object->is_deleting;
+}
+
 static struct object *find_by_root(const char *root)
 {
 	struct object *found = object_find(root);
 
 	object_for_each_child(object, root) {
-		if (object->entry && (!found || found->state != OBJECT_ACTIVE))
+		if (object->entry && (!found || (!is_usable(found) && is_usable(object))))
 			found = object;
 	}
 	return found;
@@ -71,10 +76,12 @@ int owner_check_bdev(const char *bdev_name, struct error *error)
 	char key[KEY_SIZE];
 	bool has_provider = find_key(bdev_name, key);
 	const struct object *owner = find_by_root(key);
-	bool is_saved = owner ? owner->entry && !owner->is_deleting : !has_provider;
+	bool is_saved = owner ? owner->entry != NULL : !has_provider;
 
 	if (owner && owner->state == OBJECT_PENDING)
 		return object_report_pending(owner, error);
+	if (owner && owner->is_deleting)
+		return error_set(error, -EBUSY, "bdev %s is being deleted", bdev_name);
 	/* Under --check, not every object creates its bdevs. */
 	if (is_saved && (bdev_find(bdev_name) || (owner && calls_are_dry_run())))
 		return 0;

@@ -19,8 +19,8 @@ struct object *owner_find(const char *bdev_name);
 struct bdev *owner_next_bdev(const struct object *object, const struct bdev *previous);
 
 /*
- * Whether an object may be put on this bdev now. Fails with -EAGAIN if the bdev's owner is pending, and with
- * -ENODEV if the bdev does not exist, or its creation or deletion is being saved.
+ * Whether an object may be put on this bdev now. Fails with -EAGAIN if the bdev's owner is pending, -EBUSY
+ * while its deletion is being saved, and -ENODEV if it does not exist or its creation is not saved yet.
  */
 int owner_check_bdev(const char *bdev_name, struct error *error);
 

@@ -86,9 +86,10 @@ def test_a_waiting_layer_that_fails_is_pending_and_is_tried_again(target):
 
 def test_a_layer_may_wait_for_a_uuid_and_is_deleted_with_that_bdev(target):
     uuid = "7C1F0A52-3B6E-4D19-9A44-0E5D2C8B61F3"
-    create_delay(target, "slow", uuid)
+    target.rpc("bdev_split_create", base_bdev=uuid, split_count=1)
+    create_delay(target, "slow", "diskp0")
     target.rpc("bdev_null_create", name="disk", num_blocks=8, block_size=512, uuid=uuid)
-    assert names(target) == {"disk", "slow"}
+    assert names(target) == {"disk", "diskp0", "slow"}
     target.rpc("bdev_null_delete", name="disk")
     assert saved_bdev_calls(target) == []
 

@@ -29,9 +29,17 @@ static bool key_of_part(const struct bdev *bdev, char key[KEY_SIZE])
 {
 	const struct bdev_layer *layer = bdev_layer_of(bdev, "split");
 
-	if (layer)
-		snprintf(key, KEY_SIZE, "split\t%s", bdev_layer_base(layer)->name);
-	return layer != NULL;
+	if (!layer)
+		return false;
+	snprintf(key, KEY_SIZE, "split\t%s", bdev_layer_base(layer)->name);
+	/* A split that was created ahead of its base may have the base's UUID in its key. */
+	dependency_for_each_on_bdev(dependency, bdev_layer_base(layer)) {
+		const struct object *user = dependency->object;
+
+		if (user->state == OBJECT_ACTIVE && user->handler->kind->provider == &split_bdev_provider)
+			text_copy(key, KEY_SIZE, user->key);
+	}
+	return true;
 }
 
 /* A saved split will name its parts BASEp0, BASEp1 and so on. */
