@@ -1,12 +1,14 @@
 /* A call's steps, its end, and how it notices that jansson has run out of memory. */
 #include "control/call.h"
 
+#include <assert.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "control/dependency.h"
+#include "control/thread.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
 
@@ -76,6 +78,8 @@ call_fn *call_run_function(const struct call *call)
 struct call *call_new(const struct registration *registration,
 		      void (*finished)(struct call *call, int result), void *origin)
 {
+	assert(on_control_thread());
+
 	struct call *call = calloc(1, sizeof(*call));
 
 	if (!call)
@@ -100,14 +104,24 @@ static void report_if_idle(void)
 	when_idle = NULL;
 }
 
+void call_reply(struct call *call, int result)
+{
+	assert(result <= 0 && !call->has_replied);
+	call->has_replied = true;
+	call->finished(call, result);
+}
+
 void call_finish(struct call *call, int result)
 {
+	assert(on_control_thread());
+	assert(list_is_linked(&call->link) && !list_is_linked(&call->wait_link));
 	timer_stop(&call->timer);
 	lock_set_release(&call->locks);
 	list_remove(&call->link);
 	if (list_is_empty(&calls))
 		reactor_remove_source(runtime_control(), &passes);
-	call->finished(call, result);
+	if (!call->has_replied)
+		call_reply(call, result);
 	json_decref(call->params);
 	json_decref(call->saved);
 	json_decref(call->result);
@@ -128,26 +142,37 @@ void calls_drain(struct task *idle)
 	report_if_idle();
 }
 
+static void finish_step(struct call *call, int result)
+{
+	void (*next_step)(struct call * call, int result) = call->next_step;
+
+	assert(next_step);
+	call->next_step = NULL;
+	next_step(call, result);
+}
+
 void call_run_step(struct call *call, call_fn *function, void (*next_step)(struct call *call, int result))
 {
+	assert(!call->next_step);
 	call->next_step = next_step;
 	call_mark_active(call);
 
 	int result = function ? function(call) : 0;
 
 	if (result != CALL_ASYNC)
-		next_step(call, result);
+		finish_step(call, result);
 }
 
 void call_done(void *context, const struct error *error)
 {
 	struct call *call = context;
 
+	assert(on_control_thread());
 	if (error && error != &call->error)
 		call->error = *error;
 	call->cancel = NULL;
 	call_mark_active(call);
-	call->next_step(call, error ? error->code : 0);
+	finish_step(call, error ? error->code : 0);
 }
 
 int call_return(struct call *call, json_t *result)

@@ -13,9 +13,10 @@ struct call {
 	bool is_restoring;
 	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
 	struct error error;
-	bool lacks_base; /* From a creation: it has done nothing, and is to run again when its bases exist. */
-	json_t *claimed; /* From a creation: the names of the bdevs that it has claimed beyond its kind's
-			    bases. */
+
+	/* A creation's `run` may set these. */
+	bool lacks_base; /* It has done nothing, and is to run again when its bases exist. */
+	json_t *claimed; /* The names of the bdevs that it has claimed beyond its kind's bases. */
 
 	/* For a handler that answers later. `cancel` ends a long wait when the daemon stops. */
 	void *context;
@@ -34,13 +35,14 @@ struct call {
 	struct dependencies *dependencies; /* Of the entry that is being saved. */
 	bool has_new_object;
 	bool lacks_result;
+	bool has_replied;
 	struct error first_error;
 	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
 	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
 	bool is_out_of_memory;
 	int code; /* In place of the handler's. */
 	const char *phrase;
-	void (*next_step)(struct call *call, int result);
+	void (*next_step)(struct call *call, int result); /* NULL unless a step is running. */
 	void (*finished)(struct call *call, int result);
 	void *origin;
 };
@@ -74,7 +76,10 @@ bool calls_are_dry_run(void);
 struct call *call_new(const struct registration *registration,
 		      void (*finished)(struct call *call, int result), void *origin);
 
-/* Releases its locks, calls `finished`, and frees it. */
+/* Calls `finished`, ahead of the call's end. */
+void call_reply(struct call *call, int result);
+
+/* Releases the call's locks, replies unless it has done so, and frees it. */
 void call_finish(struct call *call, int result);
 
 /*

@@ -1,6 +1,7 @@
 /* The steps that creations, updates and deletions share. */
 #include "control/commit.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "control/restore.h"
@@ -29,6 +30,7 @@ int commit_prepare(struct call *call)
 
 int commit_save(struct call *call)
 {
+	assert(lock_set_is_held(&call->locks));
 	state_save(call->changes, call_done, call);
 	return CALL_ASYNC;
 }
@@ -38,6 +40,7 @@ void commit_apply(struct call *call)
 	const char *key;
 	json_t *entry;
 
+	assert(lock_set_is_held(&call->locks));
 	json_object_foreach(call->changes, key, entry) {
 		struct object *object = object_find(key);
 
@@ -47,6 +50,7 @@ void commit_apply(struct call *call)
 				restore_remove_object(object);
 			continue;
 		}
+		assert(object);
 		json_decref(object->entry);
 		object->entry = json_incref(entry);
 		if (call->handler->effect == EFFECT_CREATE)

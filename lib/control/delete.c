@@ -1,9 +1,10 @@
 /*
- * A deletion is saved before it takes effect: delete_start(), the save, delete_saved(), the kind's `destroy`.
- * It releases its locks before `destroy` waits for I/O, so it delays no other call.
+ * A deletion is saved before it takes effect: delete_start(), the save, delete_saved(), the kind's `destroy`,
+ * delete_destroyed(). It releases its locks before `destroy` waits for I/O, so it delays no other call.
  */
 #include "control/delete.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "control/cascade.h"
@@ -13,13 +14,6 @@
 #include "util/log.h"
 
 #define DELETE_TIMEOUT_SECONDS 30
-
-static void log_late_completion(struct call *call, int result)
-{
-	char name[OBJECT_NAME_SIZE];
-
-	log_notice("the deletion of %s has ended", key_describe(call->key, name));
-}
 
 /* The caller gets an error. The deletion goes on, since what a backend holds cannot be freed. */
 static void delete_timed_out(struct timer *timer)
@@ -34,8 +28,7 @@ static void delete_timed_out(struct timer *timer)
 			  key_describe(call->key, name), DELETE_TIMEOUT_SECONDS);
 	call->phrase = NULL;
 	log_warning("%s", call->error.message);
-	call->finished(call, call->code);
-	call->finished = log_late_completion;
+	call_reply(call, call->code);
 }
 
 static void mark_deleting(const struct call *call, bool is_deleting)
@@ -49,6 +42,15 @@ static void mark_deleting(const struct call *call, bool is_deleting)
 		if (object)
 			object->is_deleting = is_deleting;
 	}
+}
+
+static void delete_destroyed(struct call *call, int result)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	if (call->has_replied)
+		log_notice("the deletion of %s has ended", key_describe(call->key, name));
+	call_finish(call, result);
 }
 
 static void delete_saved(struct call *call, int result)
@@ -66,11 +68,12 @@ static void delete_saved(struct call *call, int result)
 	lock_set_release(&call->locks);
 	reactor_start_timer(runtime_control(), &call->timer, DELETE_TIMEOUT_SECONDS * SECOND,
 			    delete_timed_out);
-	call_run_step(call, is_live ? call->handler->kind->destroy : NULL, call_finish);
+	call_run_step(call, is_live ? call->handler->kind->destroy : NULL, delete_destroyed);
 }
 
 void delete_start(struct call *call)
 {
+	assert(lock_set_is_held(&call->locks));
 	cascade_collect(call->key, call->changes, NULL);
 
 	int result = call_check_memory(call);

@@ -1,6 +1,7 @@
 /* Dependencies are hashed by the bdev's name or UUID. Those whose bdev is missing are also on a list. */
 #include "control/dependency.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static struct hash_table by_bdev;
@@ -110,6 +111,7 @@ void dependencies_link(struct dependencies *dependencies, struct object *object)
 	for (size_t i = 0; dependencies && i < dependencies->count; i++) {
 		struct dependency *dependency = &dependencies->items[i];
 
+		assert(!dependency->object);
 		dependency->object = object;
 		hash_add_string(&by_bdev, &dependency->by_bdev,
 				index_key(dependency->bdev_name, dependency->uuid));

@@ -1,6 +1,7 @@
 /* A lock exists while somebody holds it or waits for it. The first in its queue is the holder. */
 #include "control/lock.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +44,7 @@ int lock_set_acquire(struct lock_set *set, json_t *names, void (*granted)(struct
 	const char *name;
 	json_t *unused;
 
+	assert(!set->waiters);
 	*set = (struct lock_set){ .granted.run = granted };
 	set->waiters = calloc(json_object_size(names) + 1, sizeof(*set->waiters));
 	if (!set->waiters)
@@ -83,8 +85,10 @@ static void remove_waiter(struct lock_waiter *waiter)
 	if (!next) {
 		hash_remove(&locks, &lock->by_name);
 		free(lock);
-	} else if (was_holder && --next->set->waiting_for == 0) {
-		reactor_defer(runtime_control(), &next->set->granted);
+	} else if (was_holder) {
+		assert(next->set->waiting_for > 0);
+		if (--next->set->waiting_for == 0)
+			reactor_defer(runtime_control(), &next->set->granted);
 	}
 }
 

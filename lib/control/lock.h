@@ -21,3 +21,8 @@ struct lock_set {
 int lock_set_acquire(struct lock_set *set, json_t *names, void (*granted)(struct task *task));
 bool lock_set_covers(const struct lock_set *set, const json_t *names);
 void lock_set_release(struct lock_set *set);
+
+static inline bool lock_set_is_held(const struct lock_set *set)
+{
+	return set->count > 0 && set->waiting_for == 0;
+}

@@ -1,6 +1,7 @@
 /* Objects are hashed by their key, their root and their parent, and are on one list for each stage. */
 #include "control/object.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,8 @@ const struct list *objects_of(enum stage stage)
 
 struct object *object_add(const char *key, const struct handler *handler)
 {
+	assert(!object_find(key));
+
 	size_t size = strlen(key) + 1;
 	struct object *object = calloc(1, sizeof(*object) + size);
 
@@ -42,6 +45,7 @@ struct object *object_add(const char *key, const struct handler *handler)
 
 void object_remove(struct object *object)
 {
+	assert(!list_is_linked(&object->cascade_link));
 	hash_remove(&by_key, &object->by_key);
 	if (object->by_root.key)
 		hash_remove(&by_root, &object->by_root);
@@ -61,6 +65,14 @@ void objects_clear(void)
 		list_for_each_safe(struct object, object, stage_list(stage), link)
 			object_remove(object);
 	}
+}
+
+void object_set_state(struct object *object, enum object_state state)
+{
+	/* Only a call makes an object active, and the object is pending while that call runs. */
+	assert(state != OBJECT_ACTIVE || object->state != OBJECT_WAITING);
+	assert(state != OBJECT_WAITING || (object->entry && object->handler->kind->waits_for_bases));
+	object->state = state;
 }
 
 void object_set_dependencies(struct object *object, struct dependencies *dependencies)

@@ -55,6 +55,8 @@ struct object *object_add(const char *key, const struct handler *handler);
 void object_remove(struct object *object);
 void objects_clear(void);
 
+void object_set_state(struct object *object, enum object_state state);
+
 /* Takes over `dependencies`, and frees the earlier ones. */
 void object_set_dependencies(struct object *object, struct dependencies *dependencies);
 

@@ -1,6 +1,7 @@
 /* The daemon's state, which methods read, and the calls that wait for its ports to open. */
 #include "control/phase.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "control/state.h"
@@ -28,6 +29,7 @@ void phase_set_state(enum daemon_state state)
 {
 	struct error error = phase.failure;
 
+	assert(state > phase.state);
 	phase.state = state;
 	if (state < DAEMON_SERVING)
 		return;

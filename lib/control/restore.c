@@ -5,6 +5,7 @@
  */
 #include "control/restore.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,7 +50,7 @@ static void set_cause(struct object *object, const char *cause)
 
 void restore_set_pending(struct object *object, const char *cause)
 {
-	object->state = OBJECT_PENDING;
+	object_set_state(object, OBJECT_PENDING);
 	restore.has_pending = true;
 	set_cause(object, cause);
 }
@@ -84,7 +85,7 @@ static int load_entry(const char *key, json_t *entry, struct error *error)
 		return error_set_errno(error, -ENOMEM, "cannot load it");
 	object->entry = json_incref(entry);
 	object_set_dependencies(object, dependencies);
-	object->state = object->handler->run ? OBJECT_PENDING : OBJECT_ACTIVE;
+	object_set_state(object, object->handler->run ? OBJECT_PENDING : OBJECT_ACTIVE);
 	restore.has_pending = true;
 	if (!is_known)
 		restore_set_pending(object, found ? "its method makes no object" : unknown.message);
@@ -188,6 +189,7 @@ static void attempt_finished(struct call *call, int result)
 	struct object *object = object_find(call->key);
 	char name[OBJECT_NAME_SIZE];
 
+	assert(restore.attempts > 0);
 	restore.attempts--;
 	schedule_scan(restore.attempts == 0 ? 1 : SCAN_INTERVAL);
 	if (!object)
@@ -206,8 +208,11 @@ static void attempt_finished(struct call *call, int result)
 
 static void attempt_ran(struct call *call, int result)
 {
+	struct object *object = object_find(call->key);
+
+	assert(object && object->state == OBJECT_PENDING);
 	if (result == 0)
-		object_find(call->key)->state = call->lacks_base ? OBJECT_WAITING : OBJECT_ACTIVE;
+		object_set_state(object, call->lacks_base ? OBJECT_WAITING : OBJECT_ACTIVE);
 	call_finish(call, result);
 }
 
@@ -287,11 +292,11 @@ static bool attempt(struct object *object)
 		if (object->state == OBJECT_WAITING)
 			return false;
 		log_warning("%s waits for its base: %s", key_describe(object->key, name), cause.message);
-		object->state = OBJECT_WAITING;
+		object_set_state(object, OBJECT_WAITING);
 		clear_cause(object);
 		return true;
 	}
-	object->state = OBJECT_PENDING;
+	object_set_state(object, OBJECT_PENDING);
 	restore.has_pending = true;
 
 	struct call *call =
@@ -332,7 +337,7 @@ void restore_note_created(struct object *object, bool lacks_base)
 {
 	if (lacks_base) {
 		/* The base may have appeared while the creation was being saved. */
-		object->state = OBJECT_WAITING;
+		object_set_state(object, OBJECT_WAITING);
 		queue_ready(object);
 	} else {
 		wake_users_of_object(object);

@@ -1,10 +1,12 @@
 /* Changes wait while one batch is written, and then share the next sync. */
 #include "control/state.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 
 #include "control/journal.h"
+#include "control/thread.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
 
@@ -78,6 +80,7 @@ static void start_batch(void);
 
 static void finish_batch(struct work *work)
 {
+	assert(state.is_busy && on_control_thread());
 	for (struct save_request *request; (request = list_pop(&state.writing, struct save_request, link));) {
 		request->done(request->context, state.result < 0 ? &state.error : NULL);
 		json_decref(request->change);
@@ -100,6 +103,7 @@ void state_save(json_t *change, done_fn *done, void *context)
 {
 	struct error error;
 
+	assert(on_control_thread());
 	if (!state.is_saving) {
 		done(context, NULL);
 		return;

@@ -40,7 +40,10 @@ static int start(void **state)
 
 	dependencies_init();
 	restore_init();
-	return rig_start(state) || methods_register(&error) || registry_add(handlers, methods, &error);
+	if (rig_start(state) != 0)
+		return -1;
+	rig_settle();
+	return methods_register(&error) || registry_add(handlers, methods, &error);
 }
 
 static int stop(void **state)
