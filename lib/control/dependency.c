@@ -106,6 +106,18 @@ int dependencies_new(const struct kind *kind, json_t *entry, struct dependencies
 	return 0;
 }
 
+bool dependencies_equal(const struct dependencies *a, const struct dependencies *b)
+{
+	if (!a || !b || a->count != b->count)
+		return a == b;
+	for (size_t i = 0; i < a->count; i++) {
+		if (strcmp(a->items[i].bdev_name, b->items[i].bdev_name) != 0 ||
+		    a->items[i].is_optional != b->items[i].is_optional)
+			return false;
+	}
+	return true;
+}
+
 void dependencies_link(struct dependencies *dependencies, struct object *object)
 {
 	for (size_t i = 0; dependencies && i < dependencies->count; i++) {

@@ -34,6 +34,9 @@ const char *dependency_base_name(const struct kind *kind, const json_t *params, 
 /* Reads them from a saved entry. *result is NULL if there are none. Returns 0 or -ENOMEM. */
 int dependencies_new(const struct kind *kind, json_t *entry, struct dependencies **result);
 
+/* Whether they name the same bdevs. Either may be NULL. */
+bool dependencies_equal(const struct dependencies *a, const struct dependencies *b);
+
 /* Adds them to the index, which cannot fail. Both functions accept NULL. */
 void dependencies_link(struct dependencies *dependencies, struct object *object);
 void dependencies_free(struct dependencies *dependencies);

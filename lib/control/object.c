@@ -77,6 +77,11 @@ void object_set_state(struct object *object, enum object_state state)
 
 void object_set_dependencies(struct object *object, struct dependencies *dependencies)
 {
+	/* Objects get a bdev in the order of the index, which must stay the order of the next start. */
+	if (dependencies_equal(object->dependencies, dependencies)) {
+		dependencies_free(dependencies);
+		return;
+	}
 	dependencies_free(object->dependencies);
 	object->dependencies = dependencies;
 	dependencies_link(dependencies, object);

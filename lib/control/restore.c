@@ -187,11 +187,13 @@ static void clear_cause(struct object *object)
 static void attempt_finished(struct call *call, int result)
 {
 	struct object *object = object_find(call->key);
+	/* A bdev wakes its users itself, so after the start it needs no scan at once. */
+	bool is_urgent = restore.done || call->handler->kind->stage != STAGE_BDEV;
 	char name[OBJECT_NAME_SIZE];
 
 	assert(restore.attempts > 0);
 	restore.attempts--;
-	schedule_scan(restore.attempts == 0 ? 1 : SCAN_INTERVAL);
+	schedule_scan(restore.attempts == 0 && is_urgent ? 1 : SCAN_INTERVAL);
 	if (!object)
 		return;
 	object->is_restoring = false;

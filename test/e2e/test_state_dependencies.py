@@ -76,6 +76,7 @@ def test_a_waiting_layer_that_fails_is_pending_and_is_tried_again(target):
     for name in ("one", "two"):
         create_delay(target, name, "disk")
     assert not pending(crash(target))
+    target.rpc("bdev_delay_update_latency", delay_bdev_name="one", latency_type="p99_read", latency_us=7)
     target.create_bdev("null", name="disk")
     assert names(target) == {"disk", "one"}
     assert "in use by bdev 'one'" in pending(target).get("bdev two", "")
