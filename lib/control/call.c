@@ -17,7 +17,7 @@ static struct task *when_idle;
 static bool is_dry_run;
 static uint64_t pass;
 
-/* This runs between the control thread's handlers. A call that has only waited is spared others' failures. */
+/* Runs between the control thread's handlers. A failed allocation counts only against calls that ran. */
 static bool end_pass(struct source *source)
 {
 	static unsigned int seen;

@@ -1,6 +1,6 @@
 /*
  * The daemon's start and stop: the start-up settings, the target, the saved state or the configuration file,
- * the ports, and the way back. Clients' requests wait while the configuration is incomplete.
+ * the ports, and the teardown. Clients' requests wait while the configuration is incomplete.
  */
 #include "control/control.h"
 
@@ -197,7 +197,8 @@ static int open_configuration(const struct control_options *options, struct erro
 					   : "");
 		if (restore_load(entries, directory, error) < 0)
 			return error->code;
-		/* Not without a journal, which may only have been moved away for its repair. */
+		/* An empty directory keeps them, since its journal may only have been moved away for a
+		 * repair. */
 		namespaces_sweep_reservations();
 		return 0;
 	}

@@ -42,7 +42,7 @@ static int check_entry(const json_t *entry, struct error *error)
 		return handle_failure(entry, found, error);
 	json_decref(checked);
 
-	/* Loading is what these two would wait for. */
+	/* These two would wait for the loading to end, so they are skipped. */
 	return strcmp(found->method->name, "framework_start_init") != 0 &&
 	       strcmp(found->method->name, "framework_wait_init") != 0;
 }

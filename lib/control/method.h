@@ -33,8 +33,7 @@ enum stage {
 struct bdev;
 struct call;
 
-/* Returns 0, or a negative errno with call->error set. After CALL_ASYNC, where allowed, call_done() follows.
- */
+/* Returns 0, or a negative errno with call->error set. After CALL_ASYNC, call_done() brings the result. */
 typedef int call_fn(struct call *call);
 
 #define CALL_ASYNC 1
@@ -60,28 +59,27 @@ struct kind {
 	 * in call->params. After a creation it runs again, on what `run` has filled in.
 	 */
 	call_fn *identify;
-	/* Deletes what call->saved describes, also for a rollback. It may be gone already. May be CALL_ASYNC.
-	 */
+	/* Deletes what call->saved describes, if it is still there. Also for a rollback. May be async. */
 	call_fn *destroy;
 	/*
 	 * The parameter that names the bdevs that it requires: a string, or an array of strings. The object
 	 * is restored after those bdevs, and is deleted with any of them.
 	 */
 	const json_t *(*bases)(const json_t *params);
-	bool claims_bases;
+	bool claims_bases;    /* It needs its bases for itself alone. */
 	bool waits_for_bases; /* A base may be missing at the creation. Then `run` sets call->lacks_base. */
-	const struct bdev_provider
-		*provider; /* NULL if it creates no bdev, or the one in its key "bdev\tNAME". */
+	/* NULL if it creates no bdev, or only the one in its key "bdev\tNAME". */
+	const struct bdev_provider *provider;
 	/* Creations of all kinds that name the same lock go one at a time. */
 	const char *shared_lock;
-	/* A key may name objects below one that is none itself. Deleting that key deletes them all. */
+	/* The parent's key names no object, as with a controller's paths. Deleting it deletes them all. */
 	bool has_no_parent;
 };
 
 enum effect {
 	EFFECT_NONE,   /* run. */
 	EFFECT_CREATE, /* check, run, save; and destroy if it cannot be saved. */
-	EFFECT_SET,    /* check, save, run. call->saved is the parameters, over those of earlier calls. */
+	EFFECT_SET,    /* check, save, run. call->saved merges the parameters into earlier ones. */
 	EFFECT_CHANGE, /* check, save, run. The object exists, and `check` edits call->saved. */
 	EFFECT_DELETE, /* check, save, destroy. Its children and dependents are deleted too. */
 };
@@ -90,13 +88,11 @@ struct handler {
 	const char *method;
 	enum effect effect;
 	const struct kind *kind;
-	/* It may edit call->saved, but changes nothing live. After it, a `run` that follows the save should
-	 * not fail. */
+	/* It may edit call->saved, but nothing live. It must catch what would fail a `run` after the save. */
 	call_fn *check;
-	/* Also restores the object, without `check`. It is skipped while the object is not active. May be
-	 * CALL_ASYNC. */
+	/* Also restores the object, without `check`. Not for updates of inactive objects. May be async. */
 	call_fn *run;
-	/* In place of `run` under --check, where nothing outside the process may be touched. */
+	/* Runs instead of `run` under --check, and touches nothing outside the process. May be async. */
 	call_fn *dry_run;
 	bool may_be_absent; /* Deleting what is not there succeeds. */
 

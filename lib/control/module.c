@@ -203,7 +203,7 @@ static int import_module(const void *symbol, struct error *error)
 	return import_methods(module, error);
 }
 
-/* A name without a slash is here, or else installed. dlopen() would search the system's libraries for it. */
+/* A bare name is looked up in the working directory, then among the installed modules, and nowhere else. */
 static int locate(const char *name, char path[PATH_MAX], struct error *error)
 {
 	snprintf(path, PATH_MAX, "%s%s", strchr(name, '/') ? "" : "./", name);

@@ -1,4 +1,4 @@
-/* The configuration in memory: every object, live or pending, as the call that makes it. */
+/* The configuration in memory: every object, active or not, as the call that creates it. */
 #pragma once
 
 #include "control/dependency.h"
@@ -11,22 +11,21 @@
 enum object_state {
 	OBJECT_ACTIVE,
 	OBJECT_PENDING, /* Saved, but not in effect. It is tried every second, and when a base appears. */
-	OBJECT_WAITING, /* The same, but it only lacks a base that its kind may wait for. That is no fault. */
+	OBJECT_WAITING, /* Saved ahead of its base, as its kind allows. It is tried when that appears. */
 };
 
 struct object {
 	const char *key;
 	struct list link;
 	const struct handler *handler;
-	/* {"method", "params"}, perhaps "claimed". Never edited, since the journal shares it. NULL until
-	 * saved. */
+	/* The saved call, or NULL until it is saved. It is never edited, since the journal shares it. */
 	json_t *entry;
 	struct dependencies *dependencies;
 	enum object_state state;
 	bool is_deleting; /* Its deletion is being saved. */
 
 	/* For restore.c. */
-	bool is_restoring; /* A call is trying. */
+	bool is_restoring; /* A call is trying to restore it. */
 	char *cause;
 	uint64_t next_attempt;
 	struct list ready_link;
@@ -75,12 +74,12 @@ static inline bool object_is_unknown(const struct object *object)
 	return !object->handler->method;
 }
 
-/* The lengths of the first pair of a key, and of all but the last pair, which may be 0. */
+/* A key's root is its first pair, and its parent is all but its last pair. The second may be 0. */
 size_t key_root_length(const char *key);
 size_t key_parent_length(const char *key);
 struct object *object_find_part(const char *key, size_t length);
 
-/* Copies the first pair. Returns `root`. */
+/* Copies the root, and returns `root`. */
 const char *key_root(const char *key, char root[KEY_SIZE]);
 
 /* *length is that of the parent's key, or 0 if the object needs no parent. */

@@ -21,7 +21,7 @@ static int read_address(struct call *call, struct nvme_address *address)
 	const char *port = param_string(object, "trsvcid");
 	bool picks_port = port && strcmp(port, "0") == 0;
 
-	/* No host can dial port 0, so the checks of an address know none. */
+	/* The checks of an address refuse port 0, since no host can connect to it. */
 	int result = address_from_json(object, picks_port ? NULL : port, address, &call->error);
 
 	if (picks_port)

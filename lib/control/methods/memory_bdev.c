@@ -66,7 +66,7 @@ static int resize_null(struct call *call)
 	return bdev_null_resize(bdev, (uint64_t)param_number(call->params, "new_size", 0), &call->error);
 }
 
-/* The name is chosen here, since a pending bdev's must be passed over too. */
+/* The name is chosen here, since the name of a pending bdev must be skipped too. */
 static int identify_malloc(struct call *call)
 {
 	static unsigned int next_number;

@@ -89,7 +89,7 @@ static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_S
 	snprintf(name, RESERVATIONS_NAME_SIZE, RESERVATIONS "%s", text);
 }
 
-/* Fails if some object may own a file whose name cannot be told. */
+/* Fails if some object may own a file whose name is unknown. */
 static bool list_reservations(json_t *names)
 {
 	char name[RESERVATIONS_NAME_SIZE];

@@ -134,7 +134,7 @@ static bool path_matches(const json_t *saved, json_t *params)
 	return matches;
 }
 
-/* A detach is about the whole controller, unless it leaves paths out. */
+/* A detach deletes the whole controller, unless its parameters match only some of the paths. */
 static int identify_detach(struct call *call)
 {
 	const char *name = param_string(call->params, "name");
