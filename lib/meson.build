@@ -11,6 +11,6 @@ if features['rdma']
 endif
 subdir('host')
 subdir('bdev')
-subdir('target')
+subdir('nvmf')
 subdir('rpc')
 subdir('control')

@@ -18,9 +18,9 @@
 #include "control/phase.h"
 #include "control/restore.h"
 #include "control/state.h"
+#include "nvmf/target.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
-#include "target/target.h"
 #include "util/log.h"
 
 static struct {

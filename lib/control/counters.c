@@ -5,11 +5,11 @@
 #include "bdev/stats.h"
 #include "control/methods/params.h"
 #include "control/result.h"
+#include "nvmf/census.h"
+#include "nvmf/controller.h"
+#include "nvmf/namespace.h"
+#include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
-#include "target/census.h"
-#include "target/controller.h"
-#include "target/namespace.h"
-#include "target/subsystem.h"
 
 /* Appends `object`, with the totals added to it. */
 static void append(json_t *array, json_t *object, const struct io_totals *totals)

@@ -1,4 +1,4 @@
-control_deps = [rpc_dep, target_dep, bdev_dep, dependency('libmicrohttpd')]
+control_deps = [rpc_dep, nvmf_dep, bdev_dep, dependency('libmicrohttpd')]
 control_lib = static_library('control',
   files(
     'call.c',

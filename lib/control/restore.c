@@ -12,8 +12,8 @@
 #include "control/call.h"
 #include "control/journal.h"
 #include "control/owner.h"
+#include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
-#include "target/subsystem.h"
 #include "util/log.h"
 #include "util/text.h"
 

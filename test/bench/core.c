@@ -11,9 +11,9 @@
 
 #include "bdev/module/null.h"
 #include "nvme/registers.h"
-#include "target/namespace.h"
-#include "target/port.h"
-#include "target/request.h"
+#include "nvmf/namespace.h"
+#include "nvmf/port.h"
+#include "nvmf/request.h"
 #include "util/cpuset.h"
 #include "util/text.h"
 

@@ -6,7 +6,7 @@ from support import ROOT, run
 
 
 def check(root, source, include, status):
-    headers = ["util/list.h", "env/memory.h", "reactor/reactor.h", "host/loop.h", "target/target.h"]
+    headers = ["util/list.h", "env/memory.h", "reactor/reactor.h", "host/loop.h", "nvmf/target.h"]
     files = {f"lib/{header}": "" for header in headers} | {"include/heddle/heddle.h": ""}
     for name, text in (files | {source: f"#include <stdio.h>\n#include {include}\n"}).items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -17,7 +17,7 @@ def check(root, source, include, status):
 @pytest.mark.parametrize(
     ("source", "include"),
     [
-        ("lib/target/transport/tcp.c", '"reactor/reactor.h"'),
+        ("lib/nvmf/transport/tcp.c", '"reactor/reactor.h"'),
         ("lib/host/loop.c", '"host/loop.h"'),
         ("app/perf/main.c", "<heddle/heddle.h>"),
     ],
@@ -29,9 +29,9 @@ def test_an_include_from_above_passes(tmp_path, source, include):
 @pytest.mark.parametrize(
     ("source", "include", "reason"),
     [
-        ("lib/bdev/module/null.c", '"target/target.h"', "not in a row above"),
-        ("lib/bdev/bdev.c", "<target/target.h>", "not in a row above"),
-        ("lib/bdev/bdev.c", '"../target/target.h"', "not in a row above"),
+        ("lib/bdev/module/null.c", '"nvmf/target.h"', "not in a row above"),
+        ("lib/bdev/bdev.c", "<nvmf/target.h>", "not in a row above"),
+        ("lib/bdev/bdev.c", '"../nvmf/target.h"', "not in a row above"),
         ("lib/nvme/status.c", '"env/memory.h"', "not in a row above"),
         ("include/heddle/more.h", '"util/list.h"', "not in a row above"),
         ("lib/host/loop.c", '"reactor/reactor.h"', "no reactor"),

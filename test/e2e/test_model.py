@@ -11,7 +11,7 @@ from support.model import Check, Settings, trend
 # For each bug: the file, the replacements that plant it, and what the check must say.
 BUGS = {
     "some writes are acknowledged but not done": (
-        "lib/target/command/transfer.c",
+        "lib/nvmf/command/transfer.c",
         {
             "io_prepare(request, BDEV_IO_WRITE,": "io_prepare(request, request->first_block % 101 ? "
             "BDEV_IO_WRITE : BDEV_IO_READ,"
@@ -19,12 +19,12 @@ BUGS = {
         "wrong data",
     ),
     "writes of a dead connection are not fenced": (
-        "lib/target/fence.c",
+        "lib/nvmf/fence.c",
         {"queue->backend_writes > 0 &&": "false &&"},
         "wrong data",
     ),
     "one buffer is not given back": (
-        "lib/target/transport/tcp/exchange.c",
+        "lib/nvmf/transport/tcp/exchange.c",
         {
             "request_release(&slot->request);": "static _Atomic int calls; "
             "if (slot->request.claim.buffers && ++calls == 100) slot->request.claim.buffers = NULL; "
@@ -33,7 +33,7 @@ BUGS = {
         "not everything has returned",
     ),
     "some reads complete twice": (
-        "lib/target/transport/tcp/exchange.c",
+        "lib/nvmf/transport/tcp/exchange.c",
         {
             "c2h_success && request->result == 0": "c2h_success && request->length != 1536",
             "(completes ? NVME_TCP_FLAG_SUCCESS : 0)": "NVME_TCP_FLAG_SUCCESS",

@@ -99,7 +99,9 @@ def test_the_users_of_a_pending_splits_parts_are_deleted_with_its_base(target, c
     base, path = target.create_bdev("aio")
     _, part = target.rpc("bdev_split_create", base_bdev=base, split_count=2)
     export = target.export_bdev(part)
-    target.rpc("bdev_set_qos_limit", name=target.create_bdev("null", name=f"{base}p2")[0], rw_ios_per_sec=1000)
+    target.rpc(
+        "bdev_set_qos_limit", name=target.create_bdev("null", name=f"{base}p2")[0], rw_ios_per_sec=1000
+    )
     path.unlink()
     assert "is pending" in refusal(crash(target), "bdev_error_create", base_name=f"{base}p0").message
     target.rpc("bdev_aio_delete", name=base)

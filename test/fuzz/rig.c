@@ -7,8 +7,8 @@
 
 #include "bdev/module/delay.h"
 #include "bdev/module/malloc.h"
-#include "target/namespace.h"
-#include "target/transport/tcp/connection.h"
+#include "nvmf/namespace.h"
+#include "nvmf/transport/tcp/connection.h"
 #include "util/crc32c.h"
 
 #define DAWN (1000 * SECOND)

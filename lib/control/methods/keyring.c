@@ -7,9 +7,9 @@
 #include "control/call.h"
 #include "control/object.h"
 #include "control/result.h"
+#include "nvmf/keyring.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
-#include "target/keyring.h"
 
 struct reading {
 	struct work work;

@@ -17,9 +17,9 @@
 #include "control/methods/subsystem.h"
 #include "control/object.h"
 #include "control/state.h"
+#include "nvmf/namespace.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
-#include "target/namespace.h"
 #include "util/text.h"
 
 #define RESERVATIONS "reservations-"

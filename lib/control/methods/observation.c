@@ -5,7 +5,7 @@
 #include "control/counters.h"
 #include "control/methods/params.h"
 #include "control/result.h"
-#include "target/incident.h"
+#include "nvmf/incident.h"
 #include "util/trace.h"
 
 static int get_counters(struct call *call)

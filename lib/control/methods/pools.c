@@ -2,8 +2,8 @@
 #include "control/methods/pools.h"
 
 #include "control/object.h"
+#include "nvmf/target.h"
 #include "reactor/runtime.h"
-#include "target/target.h"
 
 #define SPDK_SMALL_BUFFER 8192
 #define SPDK_LARGE_BUFFER 135168

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/method.h"
-#include "target/target.h"
+#include "nvmf/target.h"
 
 /* The target's default options, with the pools that these parameters of iobuf_set_options ask for. */
 struct target_options pools_read(const json_t *params);

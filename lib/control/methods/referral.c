@@ -4,7 +4,7 @@
 #include "control/call.h"
 #include "control/methods/params.h"
 #include "control/object.h"
-#include "target/target.h"
+#include "nvmf/target.h"
 
 static const char *referred_nqn(const json_t *params)
 {

@@ -10,11 +10,11 @@
 #include "bdev/stats.h"
 #include "control/call.h"
 #include "control/result.h"
+#include "nvmf/transport/rdma/stats.h"
+#include "nvmf/transport/tcp/stats.h"
 #include "reactor/runtime.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
-#include "target/transport/rdma/stats.h"
-#include "target/transport/tcp/stats.h"
 #include "util/feature.h"
 
 static const struct {

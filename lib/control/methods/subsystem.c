@@ -7,7 +7,7 @@
 
 #include "control/call.h"
 #include "control/object.h"
-#include "target/subsystem.h"
+#include "nvmf/subsystem.h"
 #include "util/text.h"
 
 #define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/call.h"
-#include "target/subsystem.h"
+#include "nvmf/subsystem.h"
 
 extern const struct handler subsystem_handlers[];
 

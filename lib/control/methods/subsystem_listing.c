@@ -9,9 +9,9 @@
 #include "control/methods/stats.h"
 #include "control/methods/subsystem.h"
 #include "control/result.h"
-#include "target/controller.h"
-#include "target/namespace.h"
-#include "target/subsystem.h"
+#include "nvmf/controller.h"
+#include "nvmf/namespace.h"
+#include "nvmf/subsystem.h"
 #include "util/text.h"
 
 static void put_identifier(json_t *object, const char *name, const uint8_t *bytes, size_t size)

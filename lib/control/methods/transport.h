@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/method.h"
-#include "target/target.h"
+#include "nvmf/target.h"
 
 extern const struct handler transport_handlers[];
 

@@ -1,0 +1,32 @@
+/* The I/O of each host and each reactor, added up from their queues. On the control thread. */
+#pragma once
+
+#include "nvme/nqn.h"
+#include "util/io_stats.h"
+#include "util/list.h"
+
+/* Hosts without a connection are remembered too, up to this many. */
+#define CENSUS_MAX_ABSENT_HOSTS 1024
+
+struct queue;
+
+struct host_record {
+	struct list link;
+	char nqn[NVME_NQN_SIZE];
+	unsigned int io_queues;
+	struct io_totals totals; /* As of the last census_take(). */
+
+	struct io_totals retired;
+	struct list absent_link;
+};
+
+/* Reads every queue's counters, without pausing I/O. Returns the list of struct host_record. */
+const struct list *census_take(void);
+
+/* As of the last census_take(). */
+const struct io_totals *census_of_reactor(unsigned int index);
+
+/* For the rest of lib/nvmf: an I/O queue has been attached to its controller, or is about to be freed. */
+void census_add_queue(struct queue *queue);
+void census_remove_queue(struct queue *queue);
+void census_clear(void);

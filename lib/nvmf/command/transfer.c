@@ -1,0 +1,182 @@
+/* Read and Write, and the short way that nearly all of them take. */
+#include "nvmf/command/transfer.h"
+
+#include "nvmf/command/io.h"
+#include "nvmf/tally.h"
+
+/* request_complete() for the usual outcome. */
+static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind, bool stays)
+{
+	struct namespace_view *view = request->view;
+
+	if (unlikely(request->io.status)) {
+		io_complete(&request->io);
+		return;
+	}
+	if (!stays)
+		view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
+	tally_request(request, kind, view, NVME_STATUS_SUCCESS);
+	request->status = NVME_STATUS_SUCCESS;
+	request_respond(request);
+}
+
+static void finish_read(struct bdev_io *io)
+{
+	finish(request_of_io(io), IO_KIND_READ, false);
+}
+
+static void finish_write(struct bdev_io *io)
+{
+	finish(request_of_io(io), IO_KIND_WRITE, false);
+}
+
+static ALWAYS_INLINE void submit_read(struct request *request)
+{
+	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov,
+		   request->iov_count);
+	io_submit(request, finish_read);
+}
+
+static ALWAYS_INLINE void submit_write(struct request *request)
+{
+	io_prepare(request, BDEV_IO_WRITE, request->first_block, request->block_count, request->iov,
+		   request->iov_count);
+	request->io.flags = io_write_flags(request, request->command.rw.control);
+	io_submit(request, finish_write);
+}
+
+static void read_after_flush(struct bdev_io *io)
+{
+	if (io->status)
+		io_complete(io);
+	else
+		submit_read(request_of_io(io));
+}
+
+static bool is_forced(const struct request *request)
+{
+	return from_le16(request->command.rw.control) & NVME_RW_FUA;
+}
+
+static void run_read(struct request *request)
+{
+	/* With FUA the data must come from the medium, so it has to be there first. */
+	if (is_forced(request) && request->view->bdev->write_cache) {
+		io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
+		io_submit(request, read_after_flush);
+	} else {
+		submit_read(request);
+	}
+}
+
+const struct command_type read_command = {
+	.parse = io_parse_transfer,
+	.execute = view_admit,
+	.run = run_read,
+	.denied_by = ACCESS_NO_READ,
+};
+
+const struct command_type write_command = {
+	.parse = io_parse_transfer,
+	.execute = view_admit,
+	.run = submit_write,
+	.denied_by = ACCESS_NO_WRITE,
+	.writes = true,
+};
+
+static void finish_read_in_place(struct bdev_io *io)
+{
+	finish(request_of_io(io), IO_KIND_READ, true);
+}
+
+/* The request keeps its buffers, for request_copy_from_place(). */
+static OUT_OF_LINE void submit_read_in_place(struct request *request, const struct bdev *bdev)
+{
+	request->iov[0] =
+		(struct iovec){ bdev->memory + request->first_block * bdev->block_size, request->length };
+	request->iov_count = 1;
+	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov, 1);
+	io_submit(request, finish_read_in_place);
+}
+
+void request_leave_place(struct request *request)
+{
+	view_leave(request, &read_command);
+}
+
+void request_copy_from_place(struct request *request)
+{
+	const void *place = request->iov[0].iov_base;
+
+	request_use_claim(request);
+	iov_scatter(&(struct iov_cursor){ request->iov, 0 }, place, request->length);
+	request_leave_place(request);
+}
+
+/*
+ * The namespace, if a plain command on an I/O queue passes the checks of parsing and admission. They are the
+ * ones that request_dispatch() makes, so it finds the same fault again, and reports it.
+ */
+static ALWAYS_INLINE struct namespace_view *find_clear_way(struct request *request,
+							   const struct command_type *type)
+{
+	const struct queue *queue = request->queue;
+	enum nvme_status status;
+
+	if (unlikely(queue->state != QUEUE_IO || queue->first_fused ||
+		     request->command.flags != NVME_PSDT_SGL || request_check_data_pointer(request)))
+		return NULL;
+	request->type = type;
+
+	struct namespace_view *view = io_find_transfer(request, type, &status);
+
+	return likely(view && !view_holds_back(view, request, type)) ? view : NULL;
+}
+
+/* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
+static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct namespace_view *view)
+{
+	if (likely(!request->queue->ops->sends_any_memory || !view->bdev->reads_only_zeros) ||
+	    request->length > sizeof(bdev_zeros))
+		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
+	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
+	request->iov_count = 1;
+	return true;
+}
+
+static ALWAYS_INLINE void start_read(struct request *request)
+{
+	struct namespace_view *view = find_clear_way(request, &read_command);
+
+	if (unlikely(!view || is_forced(request) || !try_room_to_read(request, view))) {
+		request_dispatch(request, NVME_STATUS_SUCCESS);
+		return;
+	}
+	view_enter(view, request, &read_command);
+	if (request->queue->reads_in_place && view->bdev->memory)
+		submit_read_in_place(request, view->bdev);
+	else
+		submit_read(request);
+}
+
+static OUT_OF_LINE void start_write(struct request *request)
+{
+	struct namespace_view *view = request->iov_count > 0 ? find_clear_way(request, &write_command) : NULL;
+
+	if (unlikely(!view)) {
+		request_dispatch(request, NVME_STATUS_SUCCESS);
+		return;
+	}
+	view_enter(view, request, &write_command);
+	submit_write(request);
+}
+
+void transfer_or_dispatch(struct request *request)
+{
+	if (likely(request->command.opcode == NVME_NVM_READ))
+		start_read(request);
+	else if (request->command.opcode == NVME_NVM_WRITE)
+		start_write(request);
+	else
+		request_dispatch(request, NVME_STATUS_SUCCESS);
+}

@@ -1,0 +1,47 @@
+/*
+ * Keeps a write from a dead connection from landing after the host's retry, or after the read by which the
+ * host finds out what became of it. There is one fence for each host and subsystem. While a closing queue has
+ * writes in a namespace's backend, the host's other queues start nothing there. Other namespaces go on, since
+ * a backend that hangs is just what makes a host reconnect.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "nvmf/subsystem.h"
+
+struct queue;
+struct request;
+
+struct fence {
+	/* The control thread's. */
+	struct list link;
+	unsigned int controllers;
+	char hostnqn[NVME_NQN_SIZE];
+
+	/* These change only when a queue closes, so they are cheap to read. */
+	atomic_uint raised;	/* The sum of the rest. */
+	atomic_uint everywhere; /* Queues whose reactors have yet to hear that they are closing. */
+	atomic_uint stranded[]; /* Writes of closing queues, at NSID - 1. */
+};
+
+/* On the control thread. NULL if there is no memory. */
+struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn);
+void fence_put(struct fence *fence);
+
+/*
+ * For all namespaces, since an I/O queue may start writes until its reactor has heard that it is closing. The
+ * control thread raises it before it sends `close`, and the reactor then lowers it.
+ */
+void fence_raise(struct queue *queue);
+void fence_lower(struct queue *queue);
+
+/* On the reactor: the first when a queue begins to close, the second as each such write ends. */
+void fence_strand_writes(struct queue *queue);
+void fence_release_write(struct request *request);
+
+static inline bool fence_is_raised(const struct fence *fence, uint32_t nsid)
+{
+	/* In this order, because a queue counts its stranded writes before it lowers `everywhere`. */
+	return unlikely(fence->raised != 0) && (fence->everywhere != 0 || fence->stranded[nsid - 1] != 0);
+}

@@ -1,0 +1,194 @@
+/* The target's state on each reactor. */
+#include "nvmf/group.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "util/cache_line.h"
+
+#define HANDSHAKE_BUFFERS 256
+#define ADMIN_SMALL_BUFFERS 256
+#define ADMIN_LARGE_BUFFERS 16
+#define SCRATCH_BUFFERS 64
+#define FUSED_PAIR_BUFFERS 2
+
+static struct {
+	struct poll_group *all;
+	unsigned int next;
+	struct tour stop;
+	void (*stopped)(void);
+} groups;
+
+static uint32_t buffers_in(uint64_t bytes, uint32_t size, uint32_t minimum)
+{
+	return (uint32_t)MAX(MIN(bytes / size, UINT32_MAX / 2), minimum);
+}
+
+static void init_group(struct poll_group *group, struct reactor *reactor,
+		       const struct target_options *options)
+{
+	group->reactor = reactor;
+	group->takes_connections =
+		CPU_COUNT(&options->cores) == 0 || CPU_ISSET(reactor->core, &options->cores);
+	list_init(&group->held);
+	buffer_pool_init(&group->pools[POOL_SMALL], reactor, TARGET_SMALL_BUFFER, ADMIN_SMALL_BUFFERS,
+			 buffers_in(options->small_pool_bytes, TARGET_SMALL_BUFFER, GROUP_MAX_SMALL_BUFFERS));
+	buffer_pool_raise_limit(&group->pools[POOL_SMALL], BUFFER_SHARE_HANDSHAKE, HANDSHAKE_BUFFERS);
+	buffer_pool_init(&group->pools[POOL_LARGE], reactor, TARGET_LARGE_BUFFER, ADMIN_LARGE_BUFFERS,
+			 buffers_in(options->large_pool_bytes, TARGET_LARGE_BUFFER, FUSED_PAIR_BUFFERS));
+	buffer_pool_init(&group->pools[POOL_SCRATCH], reactor, TARGET_LARGE_BUFFER, 0, SCRATCH_BUFFERS);
+}
+
+int groups_create(const struct target_options *options, struct error *error)
+{
+	bool any = false;
+
+	groups.all = calloc_lines(runtime_reactor_count(), sizeof(*groups.all));
+	if (!groups.all)
+		return error_set_errno(error, -ENOMEM, "cannot start the target");
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		init_group(&groups.all[i], runtime_reactor(i), options);
+		any |= groups.all[i].takes_connections;
+	}
+	if (any)
+		return 0;
+	groups_free();
+	return error_set(error, -EINVAL, "poll_groups_mask names no core that has a reactor; see -m");
+}
+
+static void stop_pools(struct timer *timer)
+{
+	struct poll_group *group = container_of(timer, struct poll_group, retry);
+	bool stopped = true;
+
+	for (int kind = 0; kind < POOL_KINDS; kind++)
+		stopped &= buffer_pool_stop(&group->pools[kind]);
+	if (stopped)
+		tour_continue(&groups.stop);
+	else
+		reactor_start_timer(group->reactor, &group->retry, MILLISECOND, stop_pools);
+}
+
+static void stop_group(struct tour *tour, struct reactor *reactor)
+{
+	reactor_start_timer(reactor, &groups.all[reactor->index].retry, 0, stop_pools);
+}
+
+void groups_free(void)
+{
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		for (int kind = 0; kind < POOL_KINDS; kind++)
+			buffer_pool_destroy(&groups.all[i].pools[kind]);
+	}
+	free(groups.all);
+	groups.all = NULL;
+}
+
+static void finish_stop(struct tour *tour)
+{
+	groups_free();
+	groups.stopped();
+}
+
+void groups_stop(void (*done)(void))
+{
+	groups.stopped = done;
+	tour_start(&groups.stop, stop_group, runtime_control(), finish_stop);
+}
+
+struct poll_group *groups_at(unsigned int reactor_index)
+{
+	return &groups.all[reactor_index];
+}
+
+struct fitting {
+	struct message message;
+	struct buffer_pool *pool;
+	uint32_t buffers;
+};
+
+static void fit_pool(struct message *message)
+{
+	struct fitting *fitting = container_of(message, struct fitting, message);
+
+	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+		buffer_pool_raise_limit(fitting->pool, kind, fitting->buffers);
+	free(fitting);
+}
+
+int groups_fit_io(uint32_t size, struct error *error)
+{
+	/* Not a tour, which a queue's start could overtake. */
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		struct fitting *fitting = malloc(sizeof(*fitting));
+
+		if (!fitting)
+			return error_set_errno(error, -ENOMEM, "cannot size the buffer pools");
+		fitting->pool = &groups.all[i].pools[POOL_LARGE];
+		fitting->buffers = DIV_ROUND_UP(size, TARGET_LARGE_BUFFER);
+		reactor_send(groups.all[i].reactor, &fitting->message, fit_pool);
+	}
+	return 0;
+}
+
+bool groups_lack_memory(void)
+{
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		for (int kind = 0; kind < POOL_KINDS; kind++) {
+			if (counter_get(&groups.all[i].pools[kind].starved_until) > runtime_control()->now)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Admin queues do not count: in plain rotation they would push all I/O queues onto every other core. */
+static uint64_t load_of(const struct poll_group *group)
+{
+	return group->queues.current_io_qpairs + group->queues.current_unassociated_qpairs;
+}
+
+/* A queue costs 2, and being on another node 1. Equals take turns. */
+struct poll_group *groups_choose(int numa_node)
+{
+	unsigned int count = runtime_reactor_count();
+	unsigned int best = 0;
+	uint64_t best_cost = UINT64_MAX;
+
+	for (unsigned int step = 0; step < count; step++) {
+		unsigned int index = (groups.next + step) % count;
+		const struct poll_group *group = &groups.all[index];
+		bool remote = numa_node >= 0 && group->reactor->numa_node != numa_node;
+		uint64_t cost = 2 * load_of(group) + remote;
+
+		if (group->takes_connections && cost < best_cost) {
+			best = index;
+			best_cost = cost;
+		}
+	}
+	groups.next = best + 1;
+	return &groups.all[best];
+}
+
+struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node)
+{
+	struct poll_group *idlest = groups_choose(numa_node);
+	uint64_t least = load_of(idlest);
+
+	return wanted && wanted->takes_connections && load_of(wanted) <= least + least / 4 + 1 ? wanted
+											       : idlest;
+}
+
+struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)
+{
+	const struct poll_group *group = &groups.all[reactor_index];
+	struct poll_group_stats stats = group->queues;
+
+	stats.completed_nvme_io = counter_get(&group->reactor->completed_io);
+	for (int kind = 0; kind < POOL_KINDS; kind++) {
+		stats.buffer_waits += counter_get(&group->pools[kind].waits);
+		stats.buffer_bytes_in_use +=
+			buffer_pool_in_use(&group->pools[kind]) * group->pools[kind].buffer_size;
+	}
+	return stats;
+}

@@ -1,0 +1,56 @@
+/* What the target keeps for each reactor, and the choice of a reactor for a new connection. */
+#pragma once
+
+#include "nvmf/buffer.h"
+#include "nvmf/target.h"
+#include "reactor/runtime.h"
+#include "util/io_stats.h"
+
+enum pool_kind {
+	POOL_SMALL,
+	POOL_LARGE,
+	/*
+	 * For Compare and Copy, which need memory while they hold the host's data. Who has such a buffer
+	 * waits for nothing but the backend, so taking it second cannot deadlock.
+	 */
+	POOL_SCRATCH,
+	POOL_KINDS,
+};
+
+/* Longer data goes into large buffers. */
+#define GROUP_MAX_SMALL_BUFFERS 4
+
+struct poll_group {
+	/* The reactor's. */
+	_Alignas(CACHE_LINE) struct reactor *reactor;
+	bool takes_connections; /* Constant. */
+	struct list held;	/* Commands that wait for a fence or a lock. */
+	struct timer retry;
+	struct buffer_pool pools[POOL_KINDS];
+
+	/* The control thread's. */
+	_Alignas(CACHE_LINE) struct poll_group_stats queues;
+	struct io_totals retired; /* Of the queues that are gone. */
+	struct io_totals totals;
+};
+
+/* All on the control thread. */
+int groups_create(const struct target_options *options, struct error *error);
+
+/* Once every queue is gone, the first takes them off the reactors and frees them. The second only frees. */
+void groups_stop(void (*done)(void));
+void groups_free(void);
+
+struct poll_group *groups_at(unsigned int reactor_index);
+
+/* Raises the pools' limits to hold one I/O of this size, ahead of any queue that is started later. */
+int groups_fit_io(uint32_t size, struct error *error);
+
+/* Whether commands wait for a pool that has just failed to grow. */
+bool groups_lack_memory(void);
+
+/* The one with the fewest queues that do, or may come to do, I/O; of equals, one on `numa_node`. */
+struct poll_group *groups_choose(int numa_node);
+
+/* `wanted`, which may be NULL, unless that has clearly more such queues than groups_choose()'s. */
+struct poll_group *groups_choose_evenly(struct poll_group *wanted, int numa_node);

@@ -1,0 +1,74 @@
+/* The list of keys. */
+#include "nvmf/keyring.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/text.h"
+
+static struct list entries = LIST_INITIALIZER(entries);
+static uint64_t last_serial;
+
+const struct keyring_entry *keyring_find(const char *name)
+{
+	list_for_each(struct keyring_entry, entry, &entries, link) {
+		if (strcmp(entry->name, name) == 0)
+			return entry;
+	}
+	return NULL;
+}
+
+const struct keyring_entry *keyring_get(const char *name, enum auth_key_type type, struct error *error)
+{
+	const struct keyring_entry *entry = keyring_find(name);
+
+	if (entry && entry->key.type == type)
+		return entry;
+	if (entry)
+		error_format(error, -EINVAL, "key %s is a %s key, but a %s key is needed", name,
+			     auth_key_prefix(entry->key.type), auth_key_prefix(type));
+	else if (secret_is_in(name))
+		error_format(error, -EINVAL,
+			     "give the name that keyring_file_add_key gave a key, not the key");
+	else
+		error_format(error, -ENOKEY, "key %s is not in the keyring; see keyring_file_add_key", name);
+	return NULL;
+}
+
+int keyring_add(const char *name, const struct auth_key *key, struct error *error)
+{
+	if (keyring_find(name))
+		return error_set(error, -EEXIST, "key %s exists already; remove it first", name);
+
+	struct keyring_entry *entry = calloc(1, sizeof(*entry));
+
+	if (!entry)
+		return error_set_errno(error, -ENOMEM, "cannot add key %s", name);
+	text_copy(entry->name, sizeof(entry->name), name);
+	entry->key = *key;
+	entry->serial = ++last_serial;
+	list_append(&entries, &entry->link);
+	return 0;
+}
+
+static void free_entry(struct keyring_entry *entry)
+{
+	list_remove(&entry->link);
+	auth_key_wipe(&entry->key);
+	free(entry);
+}
+
+void keyring_remove(const char *name)
+{
+	const struct keyring_entry *entry = keyring_find(name);
+
+	if (entry)
+		free_entry((struct keyring_entry *)entry);
+}
+
+void keyring_clear(void)
+{
+	list_for_each_safe(struct keyring_entry, entry, &entries, link)
+		free_entry(entry);
+}

@@ -1,0 +1,330 @@
+/* The path that every command takes. */
+#include "nvmf/request.h"
+
+#include "nvmf/command/admin.h"
+#include "nvmf/command/fabrics.h"
+#include "nvmf/command/fused.h"
+#include "nvmf/command/io.h"
+#include "nvmf/command/transfer.h"
+#include "nvmf/error_log.h"
+#include "nvmf/tally.h"
+
+static enum nvme_status parse(struct request *request)
+{
+	const struct nvme_command *command = &request->command;
+	const struct queue *queue = request->queue;
+
+	if (unlikely(queue->state == QUEUE_AUTHENTICATING) && !command_authenticates(command))
+		return NVME_STATUS_AUTHENTICATION_REQUIRED | NVME_STATUS_DNR;
+	if (unlikely(command->opcode == NVME_OPCODE_FABRICS))
+		request->type = fabrics_command_type(command->fctype);
+	else if (likely(queue->state == QUEUE_IO))
+		request->type = io_command_type(command->opcode, queue->options);
+	else if (queue->state == QUEUE_ADMIN)
+		request->type = admin_command_type(command->opcode);
+	else
+		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
+	if (unlikely(!request->type))
+		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
+
+	/* There are no PRPs on a fabric. Fabrics commands once had this field reserved. */
+	if (unlikely(!(command->flags & NVME_PSDT)) && command->opcode != NVME_OPCODE_FABRICS)
+		return REQUEST_BAD_FIELD(request, flags);
+
+	enum nvme_status status = request_check_data_pointer(request);
+
+	return status ? status : request->type->parse(request);
+}
+
+void request_use_claim(struct request *request)
+{
+	uint32_t size = request->claim.account->pool->buffer_size;
+	uint32_t left = request->length;
+	uint16_t count = 0;
+
+	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
+		request->iov[count++] = (struct iovec){ buffer->data, MIN(left, size) };
+		left -= MIN(left, size);
+	}
+	request->iov_count = count;
+}
+
+static struct buffer_account *choose_account(struct request *request, uint32_t *count)
+{
+	struct queue *queue = request->queue;
+	struct buffer_account *accounts = queue->state == QUEUE_IO ? queue->accounts : queue->admin_accounts;
+
+	if (request->length <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) {
+		*count = DIV_ROUND_UP(request->length, TARGET_SMALL_BUFFER);
+		return unlikely(queue->state < QUEUE_ADMIN) ? &queue->handshake_account
+							    : &accounts[POOL_SMALL];
+	}
+	*count = DIV_ROUND_UP(request->length, TARGET_LARGE_BUFFER);
+	return &accounts[POOL_LARGE];
+}
+
+bool request_try_buffers(struct request *request)
+{
+	uint32_t count;
+	struct buffer_account *account = choose_account(request, &count);
+
+	if (!buffer_claim_try(&request->claim, account, count))
+		return false;
+	request_use_claim(request);
+	return true;
+}
+
+static void fetch_or_execute(struct request *request)
+{
+	if (nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER)
+		request_fetch(request);
+	else
+		request->type->execute(request);
+}
+
+static void on_buffers(struct buffer_claim *claim)
+{
+	struct request *request = container_of(claim, struct request, claim);
+
+	request_use_claim(request);
+	fetch_or_execute(request);
+}
+
+void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
+			      struct buffer_account *account, uint32_t count,
+			      void (*granted)(struct buffer_claim *claim))
+{
+	request->has_waited = true;
+	request_trace(request, TRACE_BUFFER_WAIT);
+	buffer_claim_wait(claim, account, count, granted);
+}
+
+static void wait_for_buffers(struct request *request)
+{
+	uint32_t count;
+	struct buffer_account *account = choose_account(request, &count);
+
+	request_wait_for_buffers(request, &request->claim, account, count, on_buffers);
+}
+
+void request_dispatch(struct request *request, enum nvme_status status)
+{
+	struct queue *queue = request->queue;
+
+	if (likely(!status))
+		status = parse(request);
+	if (unlikely((request->command.flags & NVME_FUSE) || queue->first_fused) &&
+	    fused_receive(request, status))
+		return;
+
+	if (unlikely(status))
+		request_complete(request, status);
+	else if (request->length == 0 || request->iov_count > 0)
+		request->type->execute(request);
+	else if (likely(request_try_buffers(request)))
+		fetch_or_execute(request);
+	else
+		wait_for_buffers(request);
+}
+
+static inline void start(struct request *request, enum nvme_status status)
+{
+	if (likely(!status))
+		transfer_or_dispatch(request);
+	else
+		request_dispatch(request, status);
+}
+
+static OUT_OF_LINE void trace_and_start(struct request *request, enum nvme_status status)
+{
+	const struct nvme_command *command = &request->command;
+	const struct queue *queue = request->queue;
+	bool is_fabrics = command->opcode == NVME_OPCODE_FABRICS;
+
+	trace_record(queue->trace_group, TRACE_BEGIN, request,
+		     &(struct trace_entry){
+			     .opcode = command->opcode,
+			     .qid = queue->qid,
+			     .cntlid = queue->cntlid,
+			     .cid = from_le16(command->cid),
+			     .nsid = is_fabrics ? 0 : from_le32(command->nsid),
+			     .length = request->length,
+			     .block = is_fabrics || queue->qid == 0 ? 0 : from_le64(command->rw.slba),
+		     });
+	start(request, status);
+}
+
+void request_receive(struct request *request, enum nvme_status status)
+{
+	struct queue *queue = request->queue;
+
+	queue->references++;
+	if (++queue->sq_head >= queue->sq_size)
+		queue->sq_head = 0;
+	request->result = 0;
+	request->is_cancelled = false;
+	request->has_waited = false;
+	request->received = queue->reactor->now;
+	request->error_location = REQUEST_NO_LOCATION;
+	if (trace_any_is_on() && trace_is_on(queue->trace_group))
+		trace_and_start(request, status);
+	else
+		start(request, status);
+}
+
+void request_cancel(struct request *request)
+{
+	request->is_cancelled = true;
+	request_complete(request, NVME_STATUS_ABORTED_SQ_DELETION);
+}
+
+void request_fetched(struct request *request, enum nvme_status status)
+{
+	if (unlikely(request->partner))
+		request = fused_fetched(request, &status);
+	if (unlikely(!request))
+		return;
+	if (unlikely(request->queue->is_closing))
+		request_cancel(request);
+	else if (unlikely(status))
+		request_complete(request, status);
+	else
+		request->type->execute(request);
+}
+
+static void report_and_respond(struct request *request)
+{
+	const struct queue *queue = request->queue;
+
+	if (nvme_status_code(request->status) == NVME_STATUS_AUTHENTICATION_REQUIRED && !queue->is_closing)
+		authentication_refuse_command(request);
+	else if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
+		 nvme_status_is_path_error(request->status))
+		request_respond(request);
+	else
+		request_ask_control(request, error_log_record, request_respond);
+}
+
+static void conclude(struct request *request, struct namespace_view *view, enum nvme_status status)
+{
+	const struct queue *queue = request->queue;
+
+	request->status = status;
+	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS))
+		tally_request(request, tally_kind(request->command.opcode), view, status);
+
+	if (likely(!status))
+		request_respond(request);
+	else
+		report_and_respond(request);
+}
+
+void request_complete(struct request *request, enum nvme_status status)
+{
+	struct namespace_view *view = request->view;
+	struct request *partner = request->partner;
+
+	if (view)
+		view_leave(request, request->type);
+	if (unlikely(partner)) {
+		request->partner = partner->partner = NULL;
+		partner->is_cancelled = request->is_cancelled;
+	}
+	conclude(request, view, status);
+	if (unlikely(partner))
+		conclude(partner, view, fused_partner_status(partner, status));
+}
+
+static void on_reply(struct message *message)
+{
+	struct request *request = container_of(message, struct request, message);
+
+	if (request->resume)
+		request->resume(request);
+	else
+		request_complete(request, request->status);
+}
+
+void request_reply(struct request *request, enum nvme_status status)
+{
+	request->status = status;
+	reactor_send(request->queue->reactor, &request->message, on_reply);
+}
+
+void request_run_handler(struct request *request)
+{
+	/* Its controller may be half taken apart. */
+	if (request->queue->info.is_closing) {
+		request->is_cancelled = true;
+		request_reply(request, NVME_STATUS_ABORTED_SQ_DELETION);
+		return;
+	}
+
+	enum nvme_status status = request->handler(request);
+
+	if (status != REQUEST_PENDING)
+		request_reply(request, status);
+}
+
+static void on_control(struct message *message)
+{
+	request_run_handler(container_of(message, struct request, message));
+}
+
+void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			 void (*resume)(struct request *request))
+{
+	request->handler = handler;
+	request->resume = resume;
+	request_trace(request, TRACE_CONTROL);
+	reactor_send(runtime_control(), &request->message, on_control);
+}
+
+static bool has_cid(const struct request *request, int cid)
+{
+	return cid < 0 || from_le16(request->command.cid) == cid;
+}
+
+/* Takes a waiting request off its list. A `cid` of -1 matches any. */
+static struct request *take_waiting(struct queue *queue, int cid)
+{
+	struct buffer_account *accounts[] = { &queue->accounts[POOL_SMALL], &queue->accounts[POOL_LARGE],
+					      &queue->admin_accounts[POOL_SMALL],
+					      &queue->admin_accounts[POOL_LARGE], &queue->handshake_account };
+	struct request *first_fused = queue->first_fused;
+
+	if (first_fused && has_cid(first_fused, cid)) {
+		queue->first_fused = NULL;
+		return first_fused;
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++) {
+		list_for_each(struct request, request, &accounts[i]->claims, claim.link) {
+			if (has_cid(request, cid)) {
+				buffer_claim_release(&request->claim);
+				return request;
+			}
+		}
+	}
+	list_for_each(struct request, request, &queue->group->held, link) {
+		if (request->queue == queue && has_cid(request, cid)) {
+			list_remove(&request->link);
+			return request;
+		}
+	}
+	return NULL;
+}
+
+void requests_cancel_waiting(struct queue *queue)
+{
+	for (struct request *request; (request = take_waiting(queue, -1));)
+		request_cancel(request);
+}
+
+bool request_abort_waiting(struct queue *queue, uint16_t cid)
+{
+	struct request *request = take_waiting(queue, cid);
+
+	if (request)
+		request_complete(request, NVME_STATUS_ABORT_REQUESTED);
+	return request;
+}

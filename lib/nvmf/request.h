@@ -1,0 +1,254 @@
+/*
+ * One command on its way: received, parsed, given buffers and data, executed, completed, released. All of
+ * that happens on its queue's reactor, except for what is passed to the control thread and back.
+ */
+#pragma once
+
+#include "bdev/bdev.h"
+#include "nvme/command.h"
+#include "nvmf/queue.h"
+
+#define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / TARGET_LARGE_BUFFER)
+#define REQUEST_NO_LOCATION 0xffff
+
+struct request;
+
+struct command_type {
+	/* Checks all that can be checked before data moves. */
+	enum nvme_status (*parse)(struct request *request);
+	/* Ends, at once or later, in request_complete(). */
+	void (*execute)(struct request *request);
+	/* For what uses a namespace's data: the part of `execute` that comes after admission. */
+	void (*run)(struct request *request);
+	uint8_t denied_by; /* enum access */
+	bool writes;
+	uint16_t oncs; /* The bit that offers it, if it is optional. */
+};
+
+/* Embedded by the transport, zeroed before its first use, and reusable after request_release(). */
+struct request {
+	/* The transport sets these. */
+	struct nvme_command command;
+	struct queue *queue;
+	uint32_t length; /* Of the data, by the SGL. */
+	/* In-capsule data goes into `iov` first. Otherwise this is 0, and the core fills it from `claim`. */
+	uint16_t iov_count;
+
+	uint16_t error_location; /* The offset of the bad field. */
+	enum nvme_status status;
+	bool is_cancelled; /* Its queue is closing, and no completion is to be sent. */
+	bool has_waited;   /* For buffers. */
+	uint64_t result;
+	uint64_t received; /* When. */
+	const struct command_type *type;
+	struct buffer_claim claim;
+
+	/* What it does to a namespace. */
+	uint64_t generation;	     /* Of the namespace that it was parsed for. */
+	struct namespace_view *view; /* Set while it is admitted. */
+	bool precedes_barrier;
+	bool is_stranded; /* A write of a closing queue, which the fence counts. */
+	uint64_t first_block;
+	uint64_t block_count;
+	struct list link;	 /* On the one list where it waits or runs. */
+	struct request *partner; /* The other half of a fused pair. */
+	struct bdev_io io;
+
+	struct iovec iov[REQUEST_MAX_SEGMENTS];
+
+	/* For the rarer commands. */
+	struct message message;
+	enum nvme_status (*handler)(struct request *request);
+	void (*resume)(struct request *request);
+	struct buffer_claim scratch;
+	struct iovec scratch_iov;
+	struct tour tour;
+	struct timer timer;
+	struct queue *aborted_queue;
+	uint32_t step;
+	uint64_t blocks_done;
+	uint64_t next_block;
+	void (*compared)(struct bdev_io *io);
+	bool is_fetching;
+};
+
+static inline void request_trace(const struct request *request, enum trace_event event)
+{
+	if (trace_any_is_on())
+		trace_step(request->queue->trace_group, event, request);
+}
+
+/* For transports. */
+
+/* A command has come, with all of its in-capsule data. `status` is what the transport found wrong with it. */
+void request_receive(struct request *request, enum nvme_status status);
+
+/* Whether `sgl` describes a part of the `present` bytes that follow the command in its capsule. */
+static inline enum nvme_status request_check_in_capsule(const struct nvme_sgl *sgl, uint32_t present)
+{
+	uint64_t offset = from_le64(sgl->address);
+	uint32_t length = from_le32(sgl->length);
+
+	if (unlikely(sgl->type != NVME_SGL_IN_CAPSULE))
+		return NVME_STATUS_SGL_INVALID_TYPE | NVME_STATUS_DNR;
+	if (unlikely(offset > present))
+		return NVME_STATUS_SGL_INVALID_OFFSET | NVME_STATUS_DNR;
+	if (unlikely(length == 0 || length > present - offset))
+		return NVME_STATUS_SGL_INVALID_LENGTH | NVME_STATUS_DNR;
+	return NVME_STATUS_SUCCESS;
+}
+
+/* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
+bool request_try_buffers(struct request *request);
+
+/* The usual case of that, on an I/O queue. After false, request_try_buffers() may still succeed. */
+static inline bool request_try_small_buffer(struct request *request)
+{
+	uint32_t length = request->length;
+
+	if (length > TARGET_SMALL_BUFFER ||
+	    !buffer_claim_try_one(&request->claim, &request->queue->accounts[POOL_SMALL]))
+		return false;
+	request->iov[0] = (struct iovec){ request->claim.buffers->data, length };
+	request->iov_count = 1;
+	return true;
+}
+
+void request_fetched(struct request *request, enum nvme_status status);
+
+static inline bool request_returns_data(const struct request *request)
+{
+	return request->status == NVME_STATUS_SUCCESS && request->length > 0 &&
+	       nvme_command_direction(&request->command) == NVME_DATA_TO_HOST;
+}
+
+/*
+ * In `respond`, on a queue that `reads_in_place`: whether `iov` names a RAM disk's own memory. Then the data
+ * may change with any write, and the request holds up its namespace's removal and barriers. So the transport
+ * reads it only once, and calls one of the next two without waiting for its peer.
+ */
+static inline bool request_is_in_place(const struct request *request)
+{
+	return request->view;
+}
+
+/* The data has been sent, or never will be. */
+void request_leave_place(struct request *request);
+
+/* It has to wait, and moves into the request's own buffers. */
+void request_copy_from_place(struct request *request);
+
+static inline void request_fill_completion(const struct request *request, struct nvme_completion *completion)
+{
+	const struct queue *queue = request->queue;
+
+	completion->result = to_le64(request->result);
+	completion->sqhd =
+		to_le16(queue->has_flow_control ? (uint16_t)queue->sq_head : NVME_SQHD_NO_FLOW_CONTROL);
+	completion->sqid = to_le16(queue->qid);
+	completion->cid = request->command.cid;
+	completion->status = nvme_status_to_wire(request->status);
+}
+
+/* Once the network no longer uses its buffers. Also for one that was given buffers but never received. */
+static inline void request_drop_buffers(struct request *request)
+{
+	buffer_claim_release(&request->claim);
+	request->iov_count = 0;
+}
+
+static inline void request_release(struct request *request)
+{
+	if (trace_any_is_on())
+		trace_end(request->queue->trace_group, request, request->status);
+	request_drop_buffers(request);
+	queue_put(request->queue);
+}
+
+/* For commands. */
+
+/* Parses it, unless `status` has failed it already, and sees to its buffers, its data and its execution. */
+void request_dispatch(struct request *request, enum nvme_status status);
+
+void request_complete(struct request *request, enum nvme_status status);
+
+/* The last step of that. */
+static inline void request_respond(struct request *request)
+{
+	request_trace(request, TRACE_SEND);
+	request->queue->ops->respond(request);
+}
+
+/* Completes it without a word to the host, because its queue is closing. */
+void request_cancel(struct request *request);
+
+/* A handler's answer if it calls request_reply() itself, later. It is no status: every flag is set. */
+#define REQUEST_PENDING ((enum nvme_status)0x7fff)
+
+/* Runs `handler` on the control thread; then `resume` here, with `status` set, or else completes it. */
+void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			 void (*resume)(struct request *request));
+
+/* On the control thread: runs the handler again, for a request that it has left pending. */
+void request_run_handler(struct request *request);
+
+/* From any other thread: returns the request to its reactor. */
+void request_reply(struct request *request, enum nvme_status status);
+
+/* Notes the bad field for the error log. A retry would fail too, so this adds Do Not Retry. */
+static inline enum nvme_status request_fault(struct request *request, enum nvme_status status, size_t offset)
+{
+	request->error_location = (uint16_t)offset;
+	return status | NVME_STATUS_DNR;
+}
+
+#define REQUEST_FAULT(request, status, field) \
+	request_fault(request, status, offsetof(struct nvme_command, field))
+#define REQUEST_BAD_FIELD(request, field) REQUEST_FAULT(request, NVME_STATUS_INVALID_FIELD, field)
+
+static inline enum nvme_status request_expect_length(struct request *request, uint64_t length)
+{
+	if (likely(request->length == length))
+		return NVME_STATUS_SUCCESS;
+	return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+}
+
+/* What holds for the data of every command. */
+static ALWAYS_INLINE enum nvme_status request_check_data_pointer(struct request *request)
+{
+	enum nvme_direction direction = nvme_command_direction(&request->command);
+
+	if (unlikely(request->length > request->queue->options->max_io_size))
+		return REQUEST_BAD_FIELD(request, dptr.sgl.length);
+	if (unlikely(direction == NVME_DATA_NONE || direction == NVME_DATA_BOTH) && request->length > 0)
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+	if (unlikely(request->iov_count > 0 && direction != NVME_DATA_TO_CONTROLLER))
+		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
+	return NVME_STATUS_SUCCESS;
+}
+
+/* Copies out of the host's data, which the caller knows to be long enough. */
+static inline void request_read_data(const struct request *request, size_t offset, void *target,
+				     size_t length)
+{
+	iov_gather(&(struct iov_cursor){ request->iov, offset }, target, length);
+}
+
+/* Asks the transport for the host's data. */
+static inline void request_fetch(struct request *request)
+{
+	request_trace(request, TRACE_FETCH);
+	request->queue->ops->fetch(request);
+}
+
+/* `granted` comes later. */
+void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
+			      struct buffer_account *account, uint32_t count,
+			      void (*granted)(struct buffer_claim *claim));
+
+/* Points `iov` at the claim's buffers. */
+void request_use_claim(struct request *request);
+
+/* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
+void requests_cancel_waiting(struct queue *queue);
+bool request_abort_waiting(struct queue *queue, uint16_t cid);

@@ -1,0 +1,37 @@
+/* The counting of an I/O command that has ended. On its reactor; census.h adds the counters up. */
+#pragma once
+
+#include "nvmf/view.h"
+
+static inline enum io_kind tally_kind(uint8_t opcode)
+{
+	_Static_assert((int)IO_KIND_WRITE == NVME_NVM_WRITE && (int)IO_KIND_READ == NVME_NVM_READ,
+		       "kinds are opcodes");
+	return opcode < IO_KINDS ? opcode : IO_KIND_OTHER;
+}
+
+/* For its reactor, its queue, and `view` if one admitted it. A cancelled command never had an outcome. */
+static ALWAYS_INLINE void tally_request(const struct request *request, enum io_kind kind,
+					struct namespace_view *view, enum nvme_status status)
+{
+	struct queue *queue = request->queue;
+	uint64_t length = request->length;
+	uint64_t latency = queue->reactor->now - request->received;
+
+	if (likely(!status)) {
+		io_counters_add(&queue->counters, kind, length, latency);
+		if (view)
+			io_counters_add(&view->counters, kind, length, latency);
+	} else if (!request->is_cancelled) {
+		counter_add(&queue->counters.errors, 1);
+		if (view)
+			counter_add(&view->counters.errors, 1);
+	}
+	if (unlikely(request->has_waited)) {
+		counter_add(&queue->counters.buffer_waits, 1);
+		if (view)
+			counter_add(&view->counters.buffer_waits, 1);
+	}
+	counter_add(&queue->reactor->completed_io, 1);
+	queue->reactor->completed_bytes += length;
+}

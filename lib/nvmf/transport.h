@@ -1,0 +1,71 @@
+/* What a transport gives the core. It embeds the queue and request objects, and drives them. */
+#pragma once
+
+#include "nvme/socket_address.h"
+#include "nvmf/target.h"
+
+struct queue;
+struct request;
+
+/* An address that takes connections. The listeners of any number of subsystems share it. */
+struct port {
+	struct list link;
+	struct transport *transport;
+	struct nvme_address address; /* In its one spelling. */
+	bool is_wildcard;
+	bool is_secure; /* Every connection begins with TLS. */
+	bool is_open;
+	uint16_t id;
+	unsigned int listeners;
+	struct list queues; /* struct queue: all that came through it, closing ones too. */
+	void *endpoint;	    /* The transport's. */
+};
+
+struct transport_ops {
+	enum nvme_trtype trtype;
+	uint32_t sgls;	       /* For Identify Controller. */
+	bool sends_any_memory; /* Not only the pools' buffers. */
+
+	/* On the control thread. Whether `create` would take these options, in a target with these pools. */
+	int (*check)(const struct transport_options *options, const struct target_options *pools,
+		     struct error *error);
+	/* It allocates what embeds a struct transport, which the core fills. */
+	int (*create)(const struct transport_options *options, struct transport **transport,
+		      struct error *error);
+	/* Once no port and no queue is left. It may visit the reactors, and calls `done` at once or later. */
+	void (*destroy)(struct transport *transport, void (*done)(void));
+
+	/* Takes the address and sets `endpoint`. A port number of 0 in `address` becomes the real one. */
+	int (*bind)(struct port *port, union socket_address *address, struct error *error);
+	/* From here on it calls queue_accept() for each connection. */
+	int (*listen)(struct port *port, struct error *error);
+	void (*unbind)(struct port *port);
+
+	/* On the queue's reactor. `start` comes first; to fail, it calls queue_close(). */
+	void (*start)(struct queue *queue);
+	/* Brings the host's data into the request's vector, and calls request_fetched() in any case. */
+	void (*fetch)(struct request *request);
+	/*
+	 * Sends the data if request_returns_data(), and the completion; or nothing if the request is
+	 * cancelled or the connection is gone. Then request_release(), at once or later.
+	 */
+	void (*respond)(struct request *request);
+	/*
+	 * Comes once, maybe inside a call to the core. The transport takes no more commands, ends its
+	 * fetches, and calls queue_put() when the network has let go of everything. If `gently`, it tries for
+	 * a bounded time to send the completions that are still to come.
+	 */
+	void (*shut)(struct queue *queue, bool gently);
+
+	/* On the control thread, last. */
+	void (*free)(struct queue *queue);
+};
+
+/* For `bind` and `listen`: the errno's text, with the remedy where there is one. Returns the code. */
+int port_explain_errno(struct error *error, int code);
+
+/* For target_stop(), once no port is left: destroys them all. */
+void transports_stop(void (*done)(void));
+
+extern const struct transport_ops tcp_transport_ops;
+extern const struct transport_ops rdma_transport_ops;

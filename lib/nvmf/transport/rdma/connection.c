@@ -1,0 +1,242 @@
+/*
+ * A connection's states and deadlines. The reactor decides, and sends the steward to do each step. Buffers
+ * that the device may know return only when the queue pair has been flushed and destroyed.
+ */
+#include "nvmf/transport/rdma/connection.h"
+
+/* A device that is gone, and Soft-RoCE and bnxt_re in older kernels, never report the last receive. */
+#define FLUSHING_LIMIT (2 * SECOND)
+/* Disconnecting, destroying and freeing. */
+#define TEARDOWN_STEPS 3
+
+#define connection_of_step(pointer) container_of(pointer, struct rdma_connection, step)
+#define connection_of_teardown(pointer) container_of(pointer, struct rdma_connection, teardown)
+#define connection_of_timer(pointer) container_of(pointer, struct rdma_connection, timer)
+
+static void ask_steward(struct rdma_connection *connection, enum rdma_connection_state state,
+			void (*step)(struct rdma_teardown *teardown))
+{
+	connection->state = state;
+	timer_stop(&connection->timer);
+	rdma_steward_send_teardown(connection->transport, &connection->teardown, step);
+}
+
+static void on_destroyed(struct message *message)
+{
+	struct rdma_connection *connection = connection_of_step(message);
+
+	connection->state = RDMA_CLOSED;
+	if (connection->poller)
+		rdma_poller_detach(connection->poller, connection);
+	rdma_exchange_abandon(connection);
+	queue_put(&connection->queue);
+}
+
+static void destroy_on_steward(struct rdma_teardown *teardown)
+{
+	struct rdma_connection *connection = connection_of_teardown(teardown);
+
+	rdma_resources_destroy_qp(connection);
+	reactor_send(connection->queue.reactor, &connection->step, on_destroyed);
+}
+
+static void give_up_flushing(struct timer *timer);
+
+/* Destroying a queue pair can erase its completions, and with them buffers of the shared queue. */
+static void destroy(struct rdma_connection *connection)
+{
+	if (!connection->poller || rdma_poller_drain(connection->poller))
+		ask_steward(connection, RDMA_DESTROYING, destroy_on_steward);
+	else
+		reactor_start_timer(connection->queue.reactor, &connection->timer, MILLISECOND,
+				    give_up_flushing);
+}
+
+static void give_up_flushing(struct timer *timer)
+{
+	destroy(connection_of_timer(timer));
+}
+
+static void on_disconnected(struct message *message)
+{
+	struct rdma_connection *connection = connection_of_step(message);
+
+	connection->state = RDMA_FLUSHING;
+	/* iWARP has no such event: its queue pairs are flushed when they stop. */
+	if (connection->qp && connection->receives->srq && !connection->saw_last_receive &&
+	    !connection->device->nic.is_iwarp)
+		reactor_start_timer(connection->queue.reactor, &connection->timer, FLUSHING_LIMIT,
+				    give_up_flushing);
+	else
+		destroy(connection);
+}
+
+static void disconnect_on_steward(struct rdma_teardown *teardown)
+{
+	struct rdma_connection *connection = connection_of_teardown(teardown);
+
+	rdma_resources_disconnect(connection);
+	reactor_send(connection->queue.reactor, &connection->step, on_disconnected);
+}
+
+void rdma_connection_disconnect(struct rdma_connection *connection)
+{
+	task_cancel(&connection->flush);
+	connection->own_receives.qp = NULL;
+	ask_steward(connection, RDMA_DISCONNECTING, disconnect_on_steward);
+}
+
+static void give_up_finishing(struct timer *timer)
+{
+	rdma_connection_disconnect(connection_of_timer(timer));
+}
+
+void rdma_connection_shut(struct queue *queue, bool gently)
+{
+	struct rdma_connection *connection = rdma_connection_of(queue);
+
+	if (connection->state == RDMA_OPENING)
+		return;
+	rdma_exchange_drop_backlog(connection);
+	if (gently && connection->slots_busy > 0) {
+		connection->state = RDMA_FINISHING;
+		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GENTLE_CLOSE_LIMIT,
+				    give_up_finishing);
+	} else {
+		rdma_connection_disconnect(connection);
+	}
+}
+
+static void on_broken(struct message *message)
+{
+	struct rdma_connection *connection = container_of(message, struct rdma_connection, broken);
+
+	queue_close(&connection->queue, LOG_LEVEL_WARNING, "%s", connection->break_reason);
+}
+
+void rdma_connection_break(struct rdma_connection *connection, const char *reason)
+{
+	if (connection->break_reason)
+		return;
+	connection->break_reason = reason;
+	reactor_send(connection->queue.reactor, &connection->broken, on_broken);
+}
+
+static void on_last_receive(struct message *message)
+{
+	struct rdma_connection *connection = container_of(message, struct rdma_connection, last_receive);
+
+	connection->saw_last_receive = true;
+	if (connection->state == RDMA_FLUSHING) {
+		destroy(connection);
+	} else if (connection->state == RDMA_OPEN) {
+		/* A completion may tell why. */
+		rdma_poller_drain(connection->poller);
+		queue_close(&connection->queue, LOG_LEVEL_WARNING, "its queue pair has failed");
+	}
+}
+
+void rdma_connection_report_last_receive(struct rdma_connection *connection)
+{
+	if (connection->reported_last_receive)
+		return;
+	connection->reported_last_receive = true;
+	reactor_send(connection->queue.reactor, &connection->last_receive, on_last_receive);
+}
+
+static void accept_on_steward(struct message *message)
+{
+	struct rdma_connection *connection = container_of(message, struct rdma_connection, accept);
+
+	if (rdma_resources_accept(connection) < 0)
+		rdma_connection_break(connection, "it could not be accepted; the host may have given up");
+}
+
+/* The poller has to know the connection before the host may send. */
+static void on_opened(struct message *message)
+{
+	struct rdma_connection *connection = connection_of_step(message);
+	struct error *failure = &connection->failure;
+	int result = failure->code ? 0 : rdma_poller_attach(connection->poller, connection);
+
+	if (result < 0)
+		error_format_errno(failure, result, "cannot wait for its completions");
+	connection->state = RDMA_OPEN;
+	if (connection->queue.is_closing)
+		rdma_connection_disconnect(connection);
+	else if (failure->code)
+		queue_close(&connection->queue, LOG_LEVEL_ERROR, "%s", failure->message);
+	else
+		reactor_send(&connection->transport->steward, &connection->accept, accept_on_steward);
+}
+
+static void open_on_steward(struct message *message)
+{
+	struct rdma_connection *connection = connection_of_step(message);
+	struct rdma_transport *transport = connection->transport;
+
+	connection->failure.code = rdma_resources_open(connection, &connection->failure);
+	reactor_send(connection->queue.reactor, message, on_opened);
+	/* Otherwise hosts that connect without pause could open queues faster than old ones go. */
+	rdma_steward_run_teardowns(transport, TEARDOWN_STEPS);
+}
+
+void rdma_connection_start(struct queue *queue)
+{
+	struct rdma_connection *connection = rdma_connection_of(queue);
+
+	rdma_exchange_init(connection);
+	connection->state = RDMA_OPENING;
+	reactor_send(&connection->transport->steward, &connection->step, open_on_steward);
+}
+
+static void free_on_steward(struct rdma_teardown *teardown)
+{
+	rdma_resources_free(connection_of_teardown(teardown));
+}
+
+void rdma_connection_free(struct queue *queue)
+{
+	struct rdma_connection *connection = rdma_connection_of(queue);
+
+	rdma_steward_send_teardown(connection->transport, &connection->teardown, free_on_steward);
+}
+
+/* Since when the oldest command has waited for the host; NEVER if none does. */
+static uint64_t oldest_wait(struct rdma_connection *connection)
+{
+	const struct rdma_slot *firsts[] = { connection->posted.first, connection->to_read.first,
+					     connection->to_send.first };
+	uint64_t oldest = NEVER;
+
+	for (size_t i = 0; i < ARRAY_SIZE(firsts); i++) {
+		if (firsts[i])
+			oldest = MIN(oldest, firsts[i]->waiting_since);
+	}
+	return oldest;
+}
+
+/* A host that posts no receives makes the device try for ever, so the device's own timeouts do not do. */
+static void watch_over(struct timer *timer)
+{
+	struct rdma_connection *connection = connection_of_timer(timer);
+	struct queue *queue = &connection->queue;
+	uint64_t now = queue->reactor->now;
+	uint64_t oldest = oldest_wait(connection);
+
+	if (oldest == NEVER)
+		return;
+
+	uint64_t silence = now - MAX(oldest, connection->last_progress);
+	bool hoards = !list_is_empty(&connection->backlog) && rdma_receive_queue_is_low(connection->receives);
+
+	if (!queue_close_if_stalled(queue, now - oldest, silence, hoards))
+		rdma_connection_start_watchdog(connection);
+}
+
+void rdma_connection_start_watchdog(struct rdma_connection *connection)
+{
+	if (connection->state == RDMA_OPEN)
+		reactor_start_timer(connection->queue.reactor, &connection->timer, QUEUE_WATCHDOG_PERIOD,
+				    watch_over);
+}

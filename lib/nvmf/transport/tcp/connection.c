@@ -1,0 +1,369 @@
+/* A connection's socket, memory and deadlines. */
+#include "nvmf/transport/tcp/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "tcp/socket.h"
+#include "util/cache_line.h"
+
+#define LINGER_LIMIT (250 * MILLISECOND)
+#define SLOTS_BEFORE_CONNECT 8
+#define TRANSFER_TAGS (UINT16_MAX + 1U)
+
+#define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
+
+static void prepare_lending(struct connection *connection, int fd)
+{
+	list_init(&connection->lenders);
+	connection->zerocopy = tcp_zerocopy_create(fd, target_options()->zerocopy_threshold);
+	if (!connection->zerocopy)
+		return;
+	/* The host may have an answer, and send its next command, before the kernel returns the data. */
+	connection->zerocopy->allowance = MIN(connection->slot_count, TRANSFER_TAGS - connection->slot_count);
+	connection->slot_count += connection->zerocopy->allowance;
+}
+
+struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
+{
+	const struct transport_options *options = &transport->transport.options;
+	struct connection *connection = calloc_lines(1, sizeof(*connection));
+
+	if (!connection)
+		return NULL;
+	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
+	if (target_options()->zerocopy && !is_secure)
+		prepare_lending(connection, fd);
+	connection->reserve_stride =
+		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), TARGET_SMALL_BUFFER);
+
+	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct slot), TARGET_SMALL_BUFFER);
+
+	connection->mapped_size = slots_size + (size_t)connection->slot_count * connection->reserve_stride;
+	connection->slots = queue_map_slots(connection->mapped_size);
+	if (!connection->slots) {
+		free(connection->zerocopy);
+		free(connection);
+		return NULL;
+	}
+	connection->reserve = (uint8_t *)connection->slots + slots_size;
+	connection->scratch = transport->scratch;
+	connection->watch.fd = fd;
+	if (is_secure && !handshake_create(connection, transport->tls)) {
+		connection_free(&connection->queue);
+		return NULL;
+	}
+	return connection;
+}
+
+void connection_free(struct queue *queue)
+{
+	struct connection *connection = connection_of(queue);
+
+	tls_free(connection->tls);
+	free(connection->handshake);
+	free(connection->zerocopy);
+	munmap(connection->slots, connection->mapped_size);
+	free(connection);
+}
+
+struct slot *connection_take_slot(struct connection *connection)
+{
+	struct slot *slot = connection->free_slots;
+
+	if (likely(slot)) {
+		connection->free_slots = slot->next_free;
+	} else {
+		bool connected = connection->queue.state >= QUEUE_ADMIN;
+
+		if (connection->slots_touched >= (connected ? connection->slot_count : SLOTS_BEFORE_CONNECT))
+			return NULL;
+		slot = &connection->slots[connection->slots_touched++];
+		slot->request.queue = &connection->queue;
+		connection_start_watchdog(connection);
+	}
+	connection->slots_busy++;
+	return slot;
+}
+
+void connection_put_slot(struct connection *connection, struct slot *slot)
+{
+	slot->state = SLOT_FREE;
+	slot->next_free = connection->free_slots;
+	connection->free_slots = slot;
+	connection->slots_busy--;
+}
+
+static void finish_closing(struct timer *timer)
+{
+	struct connection *connection = container_of(timer, struct connection, watchdog);
+
+	if (connection->zerocopy) {
+		if (!tcp_zerocopy_recall(connection->zerocopy, connection->watch.fd)) {
+			reactor_start_timer(connection->queue.reactor, timer, TCP_ZEROCOPY_RECALL_PERIOD,
+					    finish_closing);
+			return;
+		}
+		lending_release_returned(connection);
+	}
+	/* The kernel would go on trying to deliver to a peer that does not read. */
+	if (connection->is_blocked)
+		tcp_socket_abort(connection->watch.fd);
+	else
+		close(connection->watch.fd);
+	for (struct tcp_output *output; (output = tcp_sender_take_back(&connection->sender));)
+		exchange_on_sent(&connection->sender, output);
+	queue_put(&connection->queue);
+}
+
+static void close_socket(struct connection *connection)
+{
+	if (connection->state == CONNECTION_CLOSED)
+		return;
+	connection->state = CONNECTION_CLOSED;
+	reactor_unwatch(connection->queue.reactor, &connection->watch);
+	timer_stop(&connection->watchdog);
+	task_cancel(&connection->flush);
+	finish_closing(&connection->watchdog);
+}
+
+static void give_up_closing(struct timer *timer)
+{
+	close_socket(container_of(timer, struct connection, watchdog));
+}
+
+static void lose_socket(struct connection *connection, int code)
+{
+	/* Linux closes without linger, so a reset is as normal as an end of stream. */
+	bool orderly = code == -EPIPE || code == -ECONNRESET;
+	char text[128];
+	const char *reason = code == -EBADMSG ? "a TLS record was damaged, or the host says that one was"
+					      : strerror_r(-code, text, sizeof(text));
+
+	connection->is_terminating = false;
+	queue_close(&connection->queue, orderly ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "%s",
+		    orderly ? "the host closed it" : reason);
+	close_socket(connection);
+}
+
+static void set_blocked(struct connection *connection, bool blocked)
+{
+	if (likely(connection->is_blocked == blocked))
+		return;
+	connection->is_blocked = blocked;
+	if (blocked)
+		exchange_on_blocked(connection);
+
+	int result = reactor_change_watch(connection->queue.reactor, &connection->watch,
+					  blocked ? READ_EVENTS | EPOLLOUT : READ_EVENTS);
+
+	if (result < 0)
+		lose_socket(connection, result);
+	else if (blocked)
+		connection_start_watchdog(connection);
+}
+
+static void send_queued(struct connection *connection)
+{
+	int result = tcp_sender_flush(&connection->sender, connection->watch.fd);
+
+	if (unlikely(result < 0 && result != -EAGAIN)) {
+		lose_socket(connection, result);
+		return;
+	}
+	set_blocked(connection, result == -EAGAIN);
+	if (unlikely(connection->state == CONNECTION_DRAINING) && result == 0 &&
+	    (connection->is_terminating || connection->slots_busy == 0)) {
+		shutdown(connection->watch.fd, SHUT_WR);
+		connection->state = CONNECTION_LINGERING;
+		reactor_start_timer(connection->queue.reactor, &connection->watchdog, LINGER_LIMIT,
+				    give_up_closing);
+	}
+}
+
+static void flush(struct task *task)
+{
+	struct connection *connection = container_of(task, struct connection, flush);
+
+	if (!connection->is_blocked)
+		send_queued(connection);
+}
+
+static void receive(struct connection *connection)
+{
+	struct tcp_receiver *receiver = &connection->receiver;
+	struct tcp_input input;
+	ssize_t length =
+		tcp_read(receiver, connection->watch.fd, connection->scratch, TCP_SCRATCH_SIZE, &input);
+
+	if (unlikely(length < 0)) {
+		lose_socket(connection, (int)length);
+		return;
+	}
+	connection->bytes_received += (uint64_t)length;
+	/* One read a pass, so that every connection has its turn. What comes while closing is dropped. */
+	while (likely(connection->state <= CONNECTION_OPEN)) {
+		enum tcp_event event = tcp_receive(receiver, &input);
+
+		if (event == TCP_HEADER)
+			exchange_on_header(connection);
+		else if (event == TCP_DATA)
+			exchange_on_data(connection);
+		else if (event == TCP_FAULT)
+			connection_terminate(connection, receiver->fault);
+		else
+			break;
+	}
+	if (unlikely(connection->receiving))
+		connection_start_watchdog(connection);
+}
+
+static void on_ready(struct watch *watch, uint32_t events)
+{
+	struct connection *connection = container_of(watch, struct connection, watch);
+
+	/* The host may already be retrying elsewhere what is still unread here, so none of that may run. */
+	if (unlikely(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
+		connection->peer_has_left = true;
+	if (unlikely(events & EPOLLOUT))
+		send_queued(connection);
+	if ((events & ~EPOLLOUT) && connection->state != CONNECTION_CLOSED)
+		receive(connection);
+}
+
+/* Here EPOLLERR stands for a notice. A broken connection has EPOLLHUP too. */
+static void on_ready_while_lending(struct watch *watch, uint32_t events)
+{
+	struct connection *connection = container_of(watch, struct connection, watch);
+
+	if (events & EPOLLERR) {
+		tcp_zerocopy_collect(connection->zerocopy, watch->fd);
+		lending_release_returned(connection);
+		if (connection->state == CONNECTION_DRAINING)
+			connection_send_soon(connection);
+	}
+	on_ready(watch, events & ~EPOLLERR);
+}
+
+static void start_lending(struct connection *connection)
+{
+	const struct queue *queue = &connection->queue;
+	struct tcp_transport *transport =
+		container_of(queue->options, struct tcp_transport, transport.options);
+
+	connection->zerocopy->stats = &transport->stats[queue->reactor->index].zerocopy;
+	connection->sender.zerocopy = connection->zerocopy;
+	connection->sender.sent = lending_on_sent;
+	connection->watch.ready = on_ready_while_lending;
+}
+
+void connection_start(struct queue *queue)
+{
+	struct connection *connection = connection_of(queue);
+
+	connection->scratch += queue->reactor->index * TCP_SCRATCH_SIZE;
+	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
+	tcp_sender_init(&connection->sender, exchange_on_sent);
+	connection->flush.run = flush;
+	connection->watch.ready = connection->tls ? handshake_on_ready : on_ready;
+	connection->watch.carries_io = true;
+	if (connection->zerocopy)
+		start_lending(connection);
+
+	int result = reactor_watch(queue->reactor, &connection->watch, READ_EVENTS);
+
+	if (result < 0)
+		lose_socket(connection, result);
+}
+
+void connection_end_handshake(struct connection *connection)
+{
+	connection->receiver.tls = connection->sender.tls = connection->tls;
+	connection->watch.ready = on_ready;
+
+	int result = reactor_change_watch(connection->queue.reactor, &connection->watch, READ_EVENTS);
+
+	if (result < 0)
+		lose_socket(connection, result);
+}
+
+void connection_shut(struct queue *queue, bool gently)
+{
+	struct connection *connection = connection_of(queue);
+	bool has_more_to_say =
+		connection->is_terminating ||
+		(gently && (connection->slots_busy > 0 || !tcp_sender_is_idle(&connection->sender)));
+
+	connection->state = CONNECTION_DRAINING;
+	exchange_stop_receiving(connection);
+	if (!has_more_to_say) {
+		close_socket(connection);
+		return;
+	}
+	reactor_start_timer(queue->reactor, &connection->watchdog, QUEUE_GENTLE_CLOSE_LIMIT, give_up_closing);
+	connection_send_soon(connection);
+}
+
+void connection_terminate(struct connection *connection, struct tcp_fault fault)
+{
+	const struct tcp_receiver *receiver = &connection->receiver;
+
+	connection->is_terminating = true;
+	tcp_sender_queue_termination(&connection->sender, &connection->termination, NVME_TCP_C2H_TERM_REQ,
+				     fault, receiver->pdu,
+				     MIN(receiver->pdu_length, MAX(receiver->pdu->header.hlen, 8U)));
+	queue_close(&connection->queue, LOG_LEVEL_WARNING, "the host sent %s (%s)", fault.reason,
+		    tcp_fes_name(fault.status));
+}
+
+/* Since when the oldest command has waited for the host to send or to read; NEVER if none does. */
+static uint64_t oldest_wait(const struct connection *connection)
+{
+	uint64_t oldest = NEVER;
+
+	for (uint32_t i = 0; i < connection->slots_touched; i++) {
+		const struct slot *slot = &connection->slots[i];
+
+		if (slot->state != SLOT_FREE && slot->state != SLOT_IN_CORE)
+			oldest = MIN(oldest, slot->waiting_since);
+	}
+	return oldest;
+}
+
+static void give_back_pages(struct connection *connection)
+{
+	madvise(connection->slots, connection->mapped_size, MADV_DONTNEED);
+	connection->slots_touched = 0;
+	connection->free_slots = NULL;
+}
+
+static void watch_over(struct timer *timer)
+{
+	struct connection *connection = container_of(timer, struct connection, watchdog);
+	struct queue *queue = &connection->queue;
+	uint64_t now = queue->reactor->now;
+	uint64_t bytes = connection->bytes_received + connection->sender.bytes;
+	uint64_t oldest = oldest_wait(connection);
+	uint64_t waited = now - MIN(oldest, now);
+
+	if (bytes != connection->bytes_at_last_check)
+		connection->last_progress = now;
+	connection->bytes_at_last_check = bytes;
+	if (queue_close_if_stalled(queue, waited, MIN(waited, now - connection->last_progress), false))
+		return;
+	if (connection->slots_busy == 0 && connection->last_progress != now)
+		give_back_pages(connection);
+	/* An admin queue is never without a command, and must not keep its reactor from sleeping. */
+	else if (oldest != NEVER || queue->state == QUEUE_IO || connection->slots_busy == 0)
+		connection_start_watchdog(connection);
+}
+
+void connection_start_watchdog(struct connection *connection)
+{
+	if (!timer_is_running(&connection->watchdog) && connection->state <= CONNECTION_OPEN)
+		reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD,
+				    watch_over);
+}

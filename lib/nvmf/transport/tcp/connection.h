@@ -1,0 +1,144 @@
+/* The target's end of an NVMe/TCP connection. Private to this folder. */
+#pragma once
+
+#include "nvmf/request.h"
+#include "nvmf/transport/tcp/stats.h"
+#include "tcp/receiver.h"
+#include "tcp/sender.h"
+#include "tcp/tls.h"
+
+#define TCP_KNOWN_NIC_QUEUES 1024
+
+struct tcp_transport {
+	struct transport transport;
+	uint8_t *scratch;	 /* TCP_SCRATCH_SIZE for each reactor. */
+	struct tls_context *tls; /* From the first secure port on. */
+	struct tcp_stats *stats; /* For each reactor. */
+
+	/* The reactor that each queue of a NIC was given. When this is full, the oldest is forgotten. */
+	struct nic_queue {
+		uint32_t napi_id;
+		struct poll_group *group;
+	} nic_queues[TCP_KNOWN_NIC_QUEUES];
+	unsigned int nic_queues_seen;
+};
+
+enum slot_state {
+	SLOT_FREE,
+	SLOT_IN_CAPSULE, /* Its capsule's data is arriving. The core does not know of it yet. */
+	SLOT_FETCHING,	 /* It has sent R2T. */
+	SLOT_IN_CORE,
+	SLOT_RESPONDING,
+};
+
+/* Room for one command. Its index is its transfer tag. */
+struct slot {
+	_Alignas(CACHE_LINE) enum slot_state state;
+	enum nvme_status fault; /* What is wrong with its SGL or its data. */
+	uint32_t received;
+	uint64_t waiting_since; /* For the peer, in the states that do. */
+	struct slot *next_free;
+	struct tcp_output last_output; /* What ends the command. */
+	struct tcp_output data_output; /* R2T, or data that a response follows. */
+	union {
+		struct nvme_tcp_data data;
+		struct nvme_tcp_r2t r2t;
+	} data_pdu;
+	struct nvme_tcp_capsule_resp response;
+	struct request request;
+	uint64_t lent; /* The mark of its data, if that was sent without a copy. */
+};
+
+enum connection_state {
+	CONNECTION_NEW, /* Before ICReq. */
+	CONNECTION_OPEN,
+	CONNECTION_DRAINING,  /* Closing: it still sends completions, or a termination request. */
+	CONNECTION_LINGERING, /* All is sent. It waits for the peer's end, lest a reset destroy that. */
+	CONNECTION_CLOSED,
+};
+
+struct connection {
+	struct queue queue;
+	enum connection_state state;
+	struct watch watch;
+	uint8_t *scratch;
+	struct tcp_receiver receiver;
+	struct slot *receiving; /* Whose data the current PDU carries. */
+	struct tcp_sender sender;
+	struct task flush;
+	bool is_blocked; /* The socket is full. */
+	bool peer_has_left;
+	bool is_terminating;
+
+	/*
+	 * One mapping: the slots, then room for each one's in-capsule data, which arrives whether or not the
+	 * pool has a buffer. Pages are touched as needed, and given back when the connection is idle.
+	 */
+	struct slot *slots;
+	uint8_t *reserve;
+	size_t mapped_size;
+	uint32_t reserve_stride;
+	uint32_t slot_count;
+	uint32_t slots_touched;
+	uint32_t slots_busy;
+	struct slot *free_slots;
+
+	struct timer watchdog;
+	uint64_t bytes_received;
+	uint64_t bytes_at_last_check;
+	uint64_t last_progress;
+
+	struct tcp_zerocopy *zerocopy;
+	struct list lenders; /* The last outputs of answered commands whose data the kernel still has. */
+
+	struct tls *tls;
+	struct handshake *handshake;
+	struct tcp_output icresp_output;
+	struct nvme_tcp_icresp icresp;
+	struct tcp_termination termination;
+};
+
+#define connection_of(pointer) container_of(pointer, struct connection, queue)
+#define slot_of(pointer) container_of(pointer, struct slot, request)
+
+/* connection.c. The first is for the control thread, and takes over `fd` if it succeeds. */
+struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure);
+void connection_start(struct queue *queue);
+void connection_end_handshake(struct connection *connection);
+void connection_shut(struct queue *queue, bool gently);
+void connection_free(struct queue *queue);
+void connection_terminate(struct connection *connection, struct tcp_fault fault);
+
+/* NULL if the host has more commands outstanding than it may. */
+struct slot *connection_take_slot(struct connection *connection);
+void connection_put_slot(struct connection *connection, struct slot *slot);
+
+/* The peer has something to do, or memory has been touched, so the watchdog has to run. */
+void connection_start_watchdog(struct connection *connection);
+
+static inline void connection_send_soon(struct connection *connection)
+{
+	reactor_defer(connection->queue.reactor, &connection->flush);
+}
+
+/* handshake.c. What the first makes, also if it fails, goes with the connection. */
+bool handshake_create(struct connection *connection, struct tls_context *context);
+void handshake_on_ready(struct watch *watch, uint32_t events);
+
+/* placement.c, on the control thread: the reactor for a connection that has just been accepted. */
+struct poll_group *placement_choose(struct tcp_transport *transport, int fd, int family);
+
+/* lending.c: with zero-copy, a command keeps its slot and its buffers until the kernel has returned them. */
+void lending_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void lending_release_returned(struct connection *connection);
+
+/* exchange.c: what the PDUs mean. */
+void exchange_on_header(struct connection *connection);
+void exchange_on_data(struct connection *connection);
+void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void exchange_on_blocked(struct connection *connection);
+void exchange_fetch(struct request *request);
+void exchange_respond(struct request *request);
+
+/* Ends every command that waits for data from the host. */
+void exchange_stop_receiving(struct connection *connection);

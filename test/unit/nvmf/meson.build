@@ -1,0 +1,1 @@
+unit_tests += {'nvmf/buffer': [files('test_buffer.c'), nvmf_dep]}

@@ -1,1 +1,0 @@
-unit_tests += {'target/buffer': [files('test_buffer.c'), target_dep]}
