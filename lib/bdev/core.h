@@ -25,8 +25,8 @@ struct bdev_core {
 	done_fn *done;
 	void *context;
 
-	struct tour tour;
-	bool touring;
+	struct reactor_iter iter;
+	bool is_iterating;
 	bool review_wanted;
 	atomic_bool expedited;
 

@@ -186,64 +186,64 @@ void bdev_resize(struct bdev *bdev, uint64_t block_count)
 		bdev->claim->event(bdev->claim, BDEV_EVENT_RESIZED);
 }
 
-static void visit_to_review(struct tour *tour, struct reactor *reactor)
+static void reconfigure_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct bdev_channel *channel = container_of(tour, struct bdev_core, tour)->channels[reactor->index];
+	struct bdev_channel *channel = container_of(iter, struct bdev_core, iter)->channels[reactor->index];
 
 	if (channel)
 		bdev_channel_review(channel);
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
 /* On its own reactor, which may still have been inside the last `done` when the claim was released. */
-static void visit_to_free(struct tour *tour, struct reactor *reactor)
+static void free_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct bdev_core *core = container_of(tour, struct bdev_core, tour);
+	struct bdev_core *core = container_of(iter, struct bdev_core, iter);
 	struct bdev_channel *channel = atomic_exchange(&core->channels[reactor->index], NULL);
 
 	if (channel) {
 		task_cancel(&channel->deliver);
 		bdev_channel_free(channel);
 	}
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
-static void channels_freed(struct tour *tour)
+static void channels_freed(struct reactor_iter *iter)
 {
-	struct bdev *bdev = container_of(tour, struct bdev_core, tour)->bdev;
+	struct bdev *bdev = container_of(iter, struct bdev_core, iter)->bdev;
 
 	bdev->module->destroy(bdev);
 }
 
-static void channels_reviewed(struct tour *tour);
+static void channels_reviewed(struct reactor_iter *iter);
 
-/* A bdev has one tour, which serves first the reviews and at last the end. */
-static void start_next_tour(struct bdev_core *core)
+/* A bdev has one iterator, which serves each reconfiguration and finally the deletion. */
+static void start_next_iteration(struct bdev_core *core)
 {
-	if (core->touring)
+	if (core->is_iterating)
 		return;
 	if (core->review_wanted) {
-		core->touring = true;
+		core->is_iterating = true;
 		core->review_wanted = false;
-		tour_start(&core->tour, visit_to_review, runtime_control(), channels_reviewed);
+		for_each_reactor(&core->iter, reconfigure_on_reactor, runtime_control(), channels_reviewed);
 	} else if (core->deleted && !core->bdev->claim) {
-		core->touring = true;
-		tour_start(&core->tour, visit_to_free, runtime_control(), channels_freed);
+		core->is_iterating = true;
+		for_each_reactor(&core->iter, free_on_reactor, runtime_control(), channels_freed);
 	}
 }
 
-static void channels_reviewed(struct tour *tour)
+static void channels_reviewed(struct reactor_iter *iter)
 {
-	struct bdev_core *core = container_of(tour, struct bdev_core, tour);
+	struct bdev_core *core = container_of(iter, struct bdev_core, iter);
 
-	core->touring = false;
-	start_next_tour(core);
+	core->is_iterating = false;
+	start_next_iteration(core);
 }
 
 void bdev_review(struct bdev *bdev)
 {
 	bdev->core->review_wanted = true;
-	start_next_tour(bdev->core);
+	start_next_iteration(bdev->core);
 }
 
 static void expedite(struct bdev *bdev)
@@ -270,7 +270,7 @@ void bdev_release(struct bdev_claim *claim)
 
 	claim->bdev = NULL;
 	bdev->claim = NULL;
-	start_next_tour(bdev->core);
+	start_next_iteration(bdev->core);
 }
 
 bool bdev_is_deleted(const struct bdev *bdev)

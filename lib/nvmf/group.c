@@ -15,7 +15,7 @@
 static struct {
 	struct poll_group *all;
 	unsigned int next;
-	struct tour stop;
+	struct reactor_iter stop;
 	void (*stopped)(void);
 } groups;
 
@@ -64,12 +64,12 @@ static void stop_pools(struct timer *timer)
 	for (int kind = 0; kind < POOL_KINDS; kind++)
 		stopped &= buffer_pool_stop(&group->pools[kind]);
 	if (stopped)
-		tour_continue(&groups.stop);
+		for_each_reactor_continue(&groups.stop);
 	else
 		reactor_start_timer(group->reactor, &group->retry, MILLISECOND, stop_pools);
 }
 
-static void stop_group(struct tour *tour, struct reactor *reactor)
+static void stop_group(struct reactor_iter *iter, struct reactor *reactor)
 {
 	reactor_start_timer(reactor, &groups.all[reactor->index].retry, 0, stop_pools);
 }
@@ -84,7 +84,7 @@ void groups_free(void)
 	groups.all = NULL;
 }
 
-static void finish_stop(struct tour *tour)
+static void finish_stop(struct reactor_iter *iter)
 {
 	groups_free();
 	groups.stopped();
@@ -93,7 +93,7 @@ static void finish_stop(struct tour *tour)
 void groups_stop(void (*done)(void))
 {
 	groups.stopped = done;
-	tour_start(&groups.stop, stop_group, runtime_control(), finish_stop);
+	for_each_reactor(&groups.stop, stop_group, runtime_control(), finish_stop);
 }
 
 struct poll_group *groups_at(unsigned int reactor_index)
@@ -118,7 +118,7 @@ static void fit_pool(struct message *message)
 
 int groups_fit_io(uint32_t size, struct error *error)
 {
-	/* Not a tour, which a queue's start could overtake. */
+	/* Not for_each_reactor(), which a queue's start could overtake. */
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
 		struct fitting *fitting = malloc(sizeof(*fitting));
 

@@ -95,26 +95,26 @@ static struct namespace_view **view_entry(struct namespace *ns, const struct rea
 	return &subsystem_views(ns->subsystem, reactor->index)[ns->options.nsid - 1];
 }
 
-static void finish_removal(struct tour *tour)
+static void finish_removal(struct reactor_iter *iter)
 {
-	struct namespace *ns = container_of(tour, struct namespace, tour);
+	struct namespace *ns = container_of(iter, struct namespace, iter);
 
 	ns->is_drained = true;
 	namespace_free_if_unused(ns);
 }
 
-static void close_view(struct tour *tour, struct reactor *reactor)
+static void close_view(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct namespace_view *view = &container_of(tour, struct namespace, tour)->views[reactor->index];
+	struct namespace_view *view = &container_of(iter, struct namespace, iter)->views[reactor->index];
 
 	if (view->channel)
 		bdev_channel_close(view->channel);
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
-static void close_views(struct tour *tour)
+static void close_views(struct reactor_iter *iter)
 {
-	tour_start(tour, close_view, runtime_control(), finish_removal);
+	for_each_reactor(iter, close_view, runtime_control(), finish_removal);
 }
 
 static bool is_any_command(const struct namespace_view *view, const struct request *request)
@@ -122,22 +122,22 @@ static bool is_any_command(const struct namespace_view *view, const struct reque
 	return true;
 }
 
-static void drain_view(struct tour *tour, struct reactor *reactor)
+static void drain_view(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct namespace *ns = container_of(tour, struct namespace, tour);
+	struct namespace *ns = container_of(iter, struct namespace, iter);
 	struct namespace_view *view = &ns->views[reactor->index];
 
 	*view_entry(ns, reactor) = NULL;
-	view_wait(view, &view->drain_waiter, tour, is_any_command);
+	view_wait(view, &view->drain_waiter, iter, is_any_command);
 }
 
 static void begin_removal(struct namespace *ns)
 {
 	ns->state = NAMESPACE_REMOVING;
 	list_remove_if_linked(&ns->link);
-	/* This alone stops new commands on every reactor, however long the tour waits on the first. */
+	/* This alone stops new commands on every reactor, however long the iteration waits on the first. */
 	access_update_namespace(ns);
-	tour_start(&ns->tour, drain_view, runtime_control(), close_views);
+	for_each_reactor(&ns->iter, drain_view, runtime_control(), close_views);
 }
 
 void namespace_discard(struct namespace *ns)
@@ -185,9 +185,9 @@ static void advertise(struct namespace *ns)
 	access_update_namespace(ns);
 }
 
-static void finish_opening(struct tour *tour)
+static void finish_opening(struct reactor_iter *iter)
 {
-	struct namespace *ns = container_of(tour, struct namespace, tour);
+	struct namespace *ns = container_of(iter, struct namespace, iter);
 	done_fn *done = ns->done;
 
 	if (ns->is_unwanted && !ns->failure.code)
@@ -203,9 +203,9 @@ static void finish_opening(struct tour *tour)
 		done(ns->context, NULL);
 }
 
-static void open_view(struct tour *tour, struct reactor *reactor)
+static void open_view(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct namespace *ns = container_of(tour, struct namespace, tour);
+	struct namespace *ns = container_of(iter, struct namespace, iter);
 	struct namespace_view *view = &ns->views[reactor->index];
 
 	if (!ns->failure.code && view->group->takes_connections) {
@@ -219,13 +219,13 @@ static void open_view(struct tour *tour, struct reactor *reactor)
 					   ns->bdev->name, reactor->core);
 		}
 	}
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
 static void open_views(struct work *work)
 {
-	tour_start(&container_of(work, struct namespace, load)->tour, open_view, runtime_control(),
-		   finish_opening);
+	for_each_reactor(&container_of(work, struct namespace, load)->iter, open_view, runtime_control(),
+			 finish_opening);
 }
 
 static void load_reservations(struct work *work)

@@ -42,7 +42,7 @@ struct namespace
 	struct reservation reservation;
 	struct hash_node by_ptpl_file; /* Its key is NULL unless it has claimed its file. */
 	struct work load;
-	struct tour tour;
+	struct reactor_iter iter;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */
 	bool is_drained;
 	struct error failure; /* Of the opening. */

@@ -62,7 +62,7 @@ struct request {
 	void (*resume)(struct request *request);
 	struct buffer_claim scratch;
 	struct iovec scratch_iov;
-	struct tour tour;
+	struct reactor_iter iter;
 	struct timer timer;
 	struct queue *aborted_queue;
 	uint32_t step;

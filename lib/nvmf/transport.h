@@ -32,7 +32,8 @@ struct transport_ops {
 	/* It allocates what embeds a struct transport, which the core fills. */
 	int (*create)(const struct transport_options *options, struct transport **transport,
 		      struct error *error);
-	/* Once no port and no queue is left. It may visit the reactors, and calls `done` at once or later. */
+	/* Once no port and no queue is left. It may run on each reactor, and calls `done` at once or later.
+	 */
 	void (*destroy)(struct transport *transport, void (*done)(void));
 
 	/* Takes the address and sets `endpoint`. A port number of 0 in `address` becomes the real one. */

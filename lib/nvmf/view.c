@@ -73,18 +73,18 @@ static void check_waiters(struct task *task)
 		}
 	}
 	for (struct view_waiter *waiter; (waiter = list_pop(&ready, struct view_waiter, link));)
-		tour_continue(waiter->tour);
+		for_each_reactor_continue(waiter->iter);
 }
 
-void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct tour *tour,
+void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct reactor_iter *iter,
 	       bool (*waits_for)(const struct namespace_view *view, const struct request *request))
 {
 	waiter->waits_for = waits_for;
-	waiter->tour = tour;
+	waiter->iter = iter;
 	if (must_wait(view, waiter))
 		list_append(&view->waiters, &waiter->link);
 	else
-		tour_continue(tour);
+		for_each_reactor_continue(iter);
 }
 
 static bool precedes_barrier(const struct namespace_view *view, const struct request *request)
@@ -92,11 +92,11 @@ static bool precedes_barrier(const struct namespace_view *view, const struct req
 	return request->precedes_barrier;
 }
 
-void view_barrier(struct namespace_view *view, struct tour *tour)
+void view_barrier(struct namespace_view *view, struct reactor_iter *iter)
 {
 	list_for_each(struct request, request, &view->admitted, link)
 		request->precedes_barrier = true;
-	view_wait(view, &view->barrier_waiter, tour, precedes_barrier);
+	view_wait(view, &view->barrier_waiter, iter, precedes_barrier);
 }
 
 void view_init(struct namespace_view *view, struct namespace_view *siblings, struct poll_group *group,
@@ -117,38 +117,38 @@ static void take_lock(struct namespace_view *view, struct request *request)
 {
 	view->locked_first = request->first_block;
 	view->locked_count = request->block_count;
-	view_wait(view, &view->lock_waiter, &request->tour, view_locks_out);
+	view_wait(view, &view->lock_waiter, &request->iter, view_locks_out);
 }
 
-static void visit_to_lock(struct tour *tour, struct reactor *reactor)
+static void lock_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct request *request = container_of(tour, struct request, tour);
+	struct request *request = container_of(iter, struct request, iter);
 	struct namespace_view *view = &request->view->siblings[reactor->index];
 
 	/* Only the first reactor can be taken: on the others the last holder's unlock has come before. */
 	if (view->locked_count > 0)
-		list_append(&view->lock_queue, &tour->message.link);
+		list_append(&view->lock_queue, &iter->message.link);
 	else
 		take_lock(view, request);
 }
 
-static void visit_to_unlock(struct tour *tour, struct reactor *reactor)
+static void unlock_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
 	struct namespace_view *view =
-		&container_of(tour, struct request, tour)->view->siblings[reactor->index];
-	struct request *next = list_pop(&view->lock_queue, struct request, tour.message.link);
+		&container_of(iter, struct request, iter)->view->siblings[reactor->index];
+	struct request *next = list_pop(&view->lock_queue, struct request, iter.message.link);
 
 	/* Held writes go before the next holder, so that a stream of locks cannot starve them. */
 	view->locked_count = 0;
 	retry_held(view->group);
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 	if (next)
 		take_lock(view, next);
 }
 
-static void resume_request(struct tour *tour)
+static void resume_request(struct reactor_iter *iter)
 {
-	struct request *request = container_of(tour, struct request, tour);
+	struct request *request = container_of(iter, struct request, iter);
 
 	request->resume(request);
 }
@@ -156,11 +156,11 @@ static void resume_request(struct tour *tour)
 void view_lock(struct request *request, void (*resume)(struct request *request))
 {
 	request->resume = resume;
-	tour_start(&request->tour, visit_to_lock, request->queue->reactor, resume_request);
+	for_each_reactor(&request->iter, lock_on_reactor, request->queue->reactor, resume_request);
 }
 
 void view_unlock(struct request *request, void (*resume)(struct request *request))
 {
 	request->resume = resume;
-	tour_start(&request->tour, visit_to_unlock, request->queue->reactor, resume_request);
+	for_each_reactor(&request->iter, unlock_on_reactor, request->queue->reactor, resume_request);
 }

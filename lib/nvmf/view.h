@@ -14,7 +14,7 @@
 struct view_waiter {
 	struct list link;
 	bool (*waits_for)(const struct namespace_view *view, const struct request *request);
-	struct tour *tour; /* Continued then. */
+	struct reactor_iter *iter; /* Continued then. */
 };
 
 struct namespace_view {
@@ -121,11 +121,11 @@ static inline void view_leave(struct request *request, const struct command_type
 		reactor_defer(view->group->reactor, &view->check_waiters);
 }
 
-void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct tour *tour,
+void view_wait(struct namespace_view *view, struct view_waiter *waiter, struct reactor_iter *iter,
 	       bool (*waits_for)(const struct namespace_view *view, const struct request *request));
 
-/* Continues the tour when all that is admitted now has left. One at a time. */
-void view_barrier(struct namespace_view *view, struct tour *tour);
+/* Continues the iteration when all that is admitted now has left. One at a time. */
+void view_barrier(struct namespace_view *view, struct reactor_iter *iter);
 
 /*
  * Stops all other writes to the admitted request's blocks, on every reactor, and waits for those under way.

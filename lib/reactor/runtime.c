@@ -155,25 +155,26 @@ void runtime_stop(void)
 	reactor_destroy(&control);
 }
 
-static void tour_arrive(struct message *message)
+static void iterate(struct message *message)
 {
-	struct tour *tour = container_of(message, struct tour, message);
+	struct reactor_iter *iter = container_of(message, struct reactor_iter, message);
 
-	if (tour->next < reactor_count)
-		tour->visit(tour, runtime_reactor(tour->next++));
+	if (iter->next < reactor_count)
+		iter->run(iter, runtime_reactor(iter->next++));
 	else
-		tour->finish(tour);
+		iter->finish(iter);
 }
 
-void tour_continue(struct tour *tour)
+void for_each_reactor_continue(struct reactor_iter *iter)
 {
-	reactor_send(tour->next < reactor_count ? runtime_reactor(tour->next) : tour->last_stop,
-		     &tour->message, tour_arrive);
+	reactor_send(iter->next < reactor_count ? runtime_reactor(iter->next) : iter->finish_on,
+		     &iter->message, iterate);
 }
 
-void tour_start(struct tour *tour, void (*visit)(struct tour *tour, struct reactor *reactor),
-		struct reactor *last_stop, void (*finish)(struct tour *tour))
+void for_each_reactor(struct reactor_iter *iter,
+		      void (*run)(struct reactor_iter *iter, struct reactor *reactor),
+		      struct reactor *finish_on, void (*finish)(struct reactor_iter *iter))
 {
-	*tour = (struct tour){ .last_stop = last_stop, .visit = visit, .finish = finish };
-	tour_continue(tour);
+	*iter = (struct reactor_iter){ .finish_on = finish_on, .run = run, .finish = finish };
+	for_each_reactor_continue(iter);
 }

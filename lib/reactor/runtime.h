@@ -24,19 +24,21 @@ struct reactor *runtime_control(void);
 struct reactor *runtime_reactor(unsigned int index);
 unsigned int runtime_reactor_count(void);
 
-/* A message that visits every pinned reactor in order, and then goes to its last stop. */
-struct tour {
+/* The state of one for_each_reactor(), embedded by its caller. */
+struct reactor_iter {
 	struct message message;
 	unsigned int next;
-	struct reactor *last_stop;
-	void (*visit)(struct tour *tour, struct reactor *reactor);
-	void (*finish)(struct tour *tour);
+	struct reactor *finish_on;
+	void (*run)(struct reactor_iter *iter, struct reactor *reactor);
+	void (*finish)(struct reactor_iter *iter);
 };
 
 /*
- * Any thread. `visit` runs on each reactor and calls tour_continue() there, at once or later. Then `finish`
- * runs on `last_stop`. Tours that one thread starts, and that never linger, keep their order.
+ * Any thread. `run` runs on each pinned reactor in order, and calls for_each_reactor_continue() there, at
+ * once or later. Then `finish` runs on `finish_on`. Iterations that one thread starts, and that continue at
+ * once, keep their order.
  */
-void tour_start(struct tour *tour, void (*visit)(struct tour *tour, struct reactor *reactor),
-		struct reactor *last_stop, void (*finish)(struct tour *tour));
-void tour_continue(struct tour *tour);
+void for_each_reactor(struct reactor_iter *iter,
+		      void (*run)(struct reactor_iter *iter, struct reactor *reactor),
+		      struct reactor *finish_on, void (*finish)(struct reactor_iter *iter));
+void for_each_reactor_continue(struct reactor_iter *iter);

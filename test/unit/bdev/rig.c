@@ -76,22 +76,22 @@ struct bdev *rig_ram_disk(const char *name, uint64_t block_count)
 	return bdev;
 }
 
-static void tour_ended(struct tour *tour)
+static void finished(struct reactor_iter *iter)
 {
-	container_of(tour, struct user, tour)->toured = true;
+	container_of(iter, struct user, iter)->toured = true;
 	reactor_quit(runtime_control());
 }
 
-static void visit_all(struct user *user, void (*visit)(struct tour *tour, struct reactor *reactor))
+static void visit_all(struct user *user, void (*visit)(struct reactor_iter *iter, struct reactor *reactor))
 {
 	user->toured = false;
-	tour_start(&user->tour, visit, runtime_control(), tour_ended);
+	for_each_reactor(&user->iter, visit, runtime_control(), finished);
 	rig_until(user->toured);
 }
 
-static void pass_by(struct tour *tour, struct reactor *reactor)
+static void pass_by(struct reactor_iter *iter, struct reactor *reactor)
 {
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
 void rig_settle(void)
@@ -101,19 +101,19 @@ void rig_settle(void)
 	visit_all(&nobody, pass_by);
 }
 
-static void open_channel(struct tour *tour, struct reactor *reactor)
+static void open_channel(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct user *user = container_of(tour, struct user, tour);
+	struct user *user = container_of(iter, struct user, iter);
 
 	if (bdev_channel_open(user->claim.bdev, reactor, &user->channels[reactor->index]) < 0)
 		abort();
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
-static void close_channel(struct tour *tour, struct reactor *reactor)
+static void close_channel(struct reactor_iter *iter, struct reactor *reactor)
 {
-	bdev_channel_close(container_of(tour, struct user, tour)->channels[reactor->index]);
-	tour_continue(tour);
+	bdev_channel_close(container_of(iter, struct user, iter)->channels[reactor->index]);
+	for_each_reactor_continue(iter);
 }
 
 static void note_event(struct bdev_claim *claim, enum bdev_event event)

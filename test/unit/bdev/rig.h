@@ -13,7 +13,7 @@
 struct user {
 	struct bdev_claim claim;
 	struct bdev_channel *channels[RIG_REACTORS];
-	struct tour tour;
+	struct reactor_iter iter;
 	bool toured;
 	bool removed;
 	unsigned int resizes;

@@ -1,4 +1,4 @@
-/* Timers, mailboxes, sleep and wake, tours and workers, on real threads. */
+/* Timers, mailboxes, sleep and wake, for_each_reactor() and workers, on real threads. */
 #include "unit.h"
 
 #include <stdlib.h>
@@ -88,25 +88,25 @@ static int stop_runtime(void **state)
 static unsigned int laps;
 static unsigned int pinned_visits;
 
-static void count_visit(struct tour *tour, struct reactor *reactor)
+static void count_visit(struct reactor_iter *iter, struct reactor *reactor)
 {
 	pinned_visits += sched_getcpu() == reactor->core;
-	tour_continue(tour);
+	for_each_reactor_continue(iter);
 }
 
-static void next_lap(struct tour *tour)
+static void next_lap(struct reactor_iter *iter)
 {
 	if (++laps < 2000)
-		tour_start(tour, count_visit, runtime_control(), next_lap);
+		for_each_reactor(iter, count_visit, runtime_control(), next_lap);
 	else
 		reactor_quit(runtime_control());
 }
 
-static void tours_wake_every_sleeping_reactor_on_its_core(void **state)
+static void for_each_reactor_wakes_every_sleeping_reactor_on_its_core(void **state)
 {
-	struct tour tour;
+	struct reactor_iter iter;
 
-	tour_start(&tour, count_visit, runtime_control(), next_lap);
+	for_each_reactor(&iter, count_visit, runtime_control(), next_lap);
 	reactor_run(runtime_control());
 	assert_int_equal(pinned_visits, laps * runtime_reactor_count());
 	assert_true(counter_get(&runtime_reactor(0)->sleeps) > 0);
@@ -177,7 +177,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_heap_always_offers_the_earliest_running_timer),
 		cmocka_unit_test(an_overflowing_mailbox_keeps_each_senders_order),
-		cmocka_unit_test(tours_wake_every_sleeping_reactor_on_its_core),
+		cmocka_unit_test(for_each_reactor_wakes_every_sleeping_reactor_on_its_core),
 		cmocka_unit_test(more_work_than_the_ring_holds_runs_elsewhere_and_returns),
 		cmocka_unit_test(a_timer_is_not_early_nor_starved_by_an_endless_task),
 	};
