@@ -46,7 +46,7 @@ struct bdev_io {
 
 	/* The core's. */
 	uint8_t route;
-	uint8_t pieces;
+	uint8_t children;
 	struct bdev_channel *channel;
 	uint64_t started;
 
@@ -87,7 +87,7 @@ struct bdev {
 	char name[BDEV_NAME_SIZE];
 	const struct bdev_module *module;
 	struct uuid uuid;
-	bool uuid_by_chance; /* Random, or derived from one that is: the next start may bring another. */
+	bool uuid_is_random; /* Random, or derived from one that is: the next start may bring another. */
 	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;
@@ -222,7 +222,7 @@ int bdev_channel_open(struct bdev *bdev, struct reactor *reactor, struct bdev_ch
 void bdev_channel_close(struct bdev_channel *channel);
 
 /* For bdev_submit(): an I/O that is traced, or may not go straight to the module. */
-int bdev_submit_with_care(struct bdev_channel *channel, struct bdev_io *io);
+int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io);
 
 /*
  * After 0, `done` runs exactly once, on this reactor and never inside this call; until then the I/O, its
@@ -240,7 +240,7 @@ static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 	/* A count of 0 wraps around, and so is not direct either. */
 	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count)) ||
 	    trace_is_on(TRACE_BDEV))
-		return bdev_submit_with_care(channel, io);
+		return bdev_submit_slow(channel, io);
 	channel->submit(channel, io);
 	return 0;
 }

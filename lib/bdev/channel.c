@@ -1,4 +1,5 @@
-/* Channels, and the way of an I/O: checks, rate limit, pieces, the module, an FUA's flush, the counters. */
+/* Channels, and the way of an I/O: checks, rate limit, child I/Os, the module, an FUA's flush, the counters.
+ */
 #include "bdev/core.h"
 #include "util/trace.h"
 
@@ -64,7 +65,7 @@ void bdev_dispatch(struct bdev_io *io)
 
 	if (io->type == BDEV_IO_FLUSH && !module_does(channel->bdev, BDEV_IO_FLUSH))
 		bdev_io_complete(io, NVME_STATUS_SUCCESS);
-	else if (bdev_io_needs_pieces(io))
+	else if (bdev_io_needs_split(io))
 		bdev_io_split(io);
 	else
 		channel->submit(channel, io);
@@ -80,7 +81,7 @@ static void trace_submission(const struct bdev_io *io)
 					    .length = (uint32_t)MIN(length, UINT32_MAX) });
 }
 
-int bdev_submit_with_care(struct bdev_channel *channel, struct bdev_io *io)
+int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io)
 {
 	int result = check_io(channel->bdev, io);
 
@@ -96,12 +97,12 @@ int bdev_submit_with_care(struct bdev_channel *channel, struct bdev_io *io)
 }
 
 /* Returns true if the I/O is not ready to go back to its caller. */
-static OUT_OF_LINE bool divert(struct bdev_io *io)
+static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
 {
 	const struct bdev *bdev = io->channel->bdev;
 
-	if (io->route & ROUTE_PIECE) {
-		bdev_piece_completed(io);
+	if (io->route & ROUTE_CHILD) {
+		bdev_child_completed(io);
 		return true;
 	}
 	if (io->route & ROUTE_FUA_FLUSH) {
@@ -147,7 +148,7 @@ static void deliver(struct task *task)
 	list_init(&due);
 	list_append_all(&due, &channel->completed);
 	for (struct bdev_io *io; (io = list_pop(&due, struct bdev_io, link));) {
-		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && divert(io))
+		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && complete_indirect(io))
 			continue;
 		count_io(core, io, now);
 		trace_end(TRACE_BDEV, io, io->status);
@@ -158,7 +159,7 @@ static void deliver(struct task *task)
 void bdev_channel_free(struct bdev_channel *channel)
 {
 	if (channel->core)
-		free(channel->core->pieces);
+		free(channel->core->children);
 	free(channel->core);
 	free(channel);
 }
@@ -175,7 +176,7 @@ static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *re
 	channel->deliver.run = deliver;
 	list_init(&channel->completed);
 	channel->core = calloc(1, sizeof(*channel->core));
-	if (!channel->core || bdev_pieces_init(channel) < 0) {
+	if (!channel->core || bdev_children_init(channel) < 0) {
 		bdev_channel_free(channel);
 		return NULL;
 	}
@@ -214,14 +215,14 @@ void bdev_channel_close(struct bdev_channel *channel)
 		channel->bdev->module->close_channel(channel);
 }
 
-void bdev_channel_review(struct bdev_channel *channel)
+void bdev_channel_reconfigure(struct bdev_channel *channel)
 {
 	if (channel->core->users == 0)
 		return;
 	channel->expedited = channel->bdev->core->expedited;
-	bdev_rate_review(channel);
-	if (channel->bdev->module->review)
-		channel->bdev->module->review(channel);
+	bdev_rate_reconfigure(channel);
+	if (channel->bdev->module->reconfigure)
+		channel->bdev->module->reconfigure(channel);
 }
 
 enum nvme_status bdev_status_from_errno(int code, enum bdev_io_type type)

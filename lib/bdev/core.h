@@ -6,14 +6,14 @@
 #include "reactor/runtime.h"
 #include "util/hash.h"
 
-#define BDEV_PIECES 32
-#define BDEV_PIECE_SEGMENTS 16
+#define BDEV_CHILDREN 32
+#define BDEV_CHILD_SEGMENTS 16
 
 /* In bdev_io.route: what happens when the module completes the I/O. 0 hands it back to its caller. */
 enum {
 	ROUTE_SAVED_TYPE = 0x0f,
 	ROUTE_FUA_FLUSH = 0x10, /* It poses as the flush that follows it; its own type is saved. */
-	ROUTE_PIECE = 0x20,
+	ROUTE_CHILD = 0x20,
 };
 
 struct bdev_core {
@@ -27,7 +27,7 @@ struct bdev_core {
 
 	struct reactor_iter iter;
 	bool is_iterating;
-	bool review_wanted;
+	bool needs_reconfigure;
 	atomic_bool expedited;
 
 	_Atomic uint64_t rate_limits[BDEV_RATES];
@@ -49,15 +49,15 @@ struct type_counters {
 /* Reads and writes wait apart, so that a limit on one does not hold up the other. */
 struct rate_queue {
 	struct list waiting;
-	struct timer timer; /* Runs while the first in line has paid, and waits for its time. */
+	struct timer timer; /* Runs while the first in line has been charged, and waits for its start time. */
 	uint64_t credit[BDEV_RATES];
 	struct bdev_channel *channel;
 };
 
-struct bdev_piece {
+struct bdev_child {
 	struct bdev_io io;
-	struct bdev_io *whole;
-	struct iovec iov[BDEV_PIECE_SEGMENTS];
+	struct bdev_io *parent;
+	struct iovec iov[BDEV_CHILD_SEGMENTS];
 };
 
 struct bdev_channel_core {
@@ -66,9 +66,9 @@ struct bdev_channel_core {
 	unsigned int users;
 	struct rate_queue rate_queues[2];
 
-	struct list splitting; /* I/Os with blocks that no piece covers yet. */
-	struct list free_pieces;
-	struct bdev_piece *pieces; /* NULL if the bdev never needs any. */
+	struct list splitting; /* I/Os with blocks that no child covers yet. */
+	struct list free_children;
+	struct bdev_child *children; /* NULL if the bdev never needs any. */
 
 	struct bdev_stats at_reset; /* The control thread's. */
 };
@@ -76,20 +76,20 @@ struct bdev_channel_core {
 /* channel.c */
 void bdev_update_direct_blocks(struct bdev *bdev);
 void bdev_dispatch(struct bdev_io *io);
-void bdev_channel_review(struct bdev_channel *channel);
+void bdev_channel_reconfigure(struct bdev_channel *channel);
 void bdev_channel_free(struct bdev_channel *channel);
 
-/* piece.c */
-int bdev_pieces_init(struct bdev_channel *channel);
-bool bdev_io_needs_pieces(const struct bdev_io *io);
+/* child.c */
+int bdev_children_init(struct bdev_channel *channel);
+bool bdev_io_needs_split(const struct bdev_io *io);
 void bdev_io_split(struct bdev_io *io);
-void bdev_piece_completed(struct bdev_io *io);
+void bdev_child_completed(struct bdev_io *io);
 
 /* rate.c */
 void bdev_rate_init(struct bdev_channel *channel);
 bool bdev_rate_applies(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_rate_admit(struct bdev_io *io);
-void bdev_rate_review(struct bdev_channel *channel);
+void bdev_rate_reconfigure(struct bdev_channel *channel);
 
 static inline bool bdev_io_type_has_data(enum bdev_io_type type)
 {

@@ -14,10 +14,10 @@ struct bdev_module {
 	/* Gets only types in io_types, in range and within the limits. Ends each with bdev_io_complete(). */
 	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
 	/*
-	 * Follows bdev_review(), and the setting of `expedited`: then finish or fail what is held back on
-	 * purpose, or may never end.
+	 * Follows bdev_reconfigure(), and the setting of `expedited`: then finish or fail what is held back
+	 * on purpose, or may never end.
 	 */
-	void (*review)(struct bdev_channel *channel);
+	void (*reconfigure)(struct bdev_channel *channel);
 
 	/* On the control thread, with every channel gone. Calls bdev_destroyed(), at once or later. */
 	void (*destroy)(struct bdev *bdev);
@@ -60,8 +60,8 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 /* Tells the claimant, if the count differs. */
 void bdev_resize(struct bdev *bdev, uint64_t block_count);
 
-/* Has `review` called soon for every open channel: a setting that held I/O depends on has changed. */
-void bdev_review(struct bdev *bdev);
+/* Has `reconfigure` called soon for every open channel: a setting that held I/O depends on has changed. */
+void bdev_reconfigure(struct bdev *bdev);
 
 /* Whether bdev_delete() has been called. A module whose device vanishes calls that itself, once. */
 bool bdev_is_deleted(const struct bdev *bdev);

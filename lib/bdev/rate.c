@@ -1,11 +1,12 @@
 /*
- * Rate limits. A limit is a line of time that all reactors buy stretches of with one compare-and-swap; an I/O
- * starts when its stretch does. A reactor buys ahead a little, so that it seldom touches the shared line.
+ * Rate limits. Each limit is a virtual clock, on which a reactor reserves an interval with one
+ * compare-and-swap. An I/O starts when its interval does. A reactor reserves a little ahead, so that it
+ * seldom touches the clock.
  */
 #include "bdev/core.h"
 
-#define PURCHASES_PER_SECOND 4000
-/* How far back an unused allowance can still be bought. It makes up for timers that fire late. */
+#define RESERVATIONS_PER_SECOND 4000
+/* How far back an unused allowance can still be reserved. It makes up for timers that fire late. */
 #define BURST (10 * MILLISECOND)
 
 static bool rate_covers(enum bdev_rate rate, enum bdev_io_type type)
@@ -29,9 +30,9 @@ bool bdev_rate_applies(const struct bdev *bdev, enum bdev_io_type type)
 	return false;
 }
 
-/* Returns when the stretch starts. */
-static uint64_t buy(struct bdev_core *core, enum bdev_rate rate, uint64_t amount, uint64_t limit,
-		    uint64_t now)
+/* Returns when the interval starts. */
+static uint64_t reserve(struct bdev_core *core, enum bdev_rate rate, uint64_t amount, uint64_t limit,
+			uint64_t now)
 {
 	_Atomic uint64_t *spent_until = &core->rate_spent_until[rate];
 	uint64_t duration = (uint64_t)((unsigned __int128)amount * SECOND / limit);
@@ -40,14 +41,14 @@ static uint64_t buy(struct bdev_core *core, enum bdev_rate rate, uint64_t amount
 
 	while (!atomic_compare_exchange_weak(spent_until, &seen, MAX(seen, earliest) + duration))
 		continue;
-	/* A purchase at the old price must not outlast the reset that comes with a new limit. */
+	/* A reservation under the old limit must not outlast the reset that comes with a new limit. */
 	if (core->rate_limits[rate] != limit)
 		*spent_until = now;
 	return seen;
 }
 
 /* Returns when the I/O may start. */
-static uint64_t pay(struct rate_queue *queue, const struct bdev_io *io)
+static uint64_t charge(struct rate_queue *queue, const struct bdev_io *io)
 {
 	const struct bdev *bdev = queue->channel->bdev;
 	uint64_t start = 0;
@@ -59,10 +60,11 @@ static uint64_t pay(struct rate_queue *queue, const struct bdev_io *io)
 		if (limit == 0 || !rate_covers(rate, io->type))
 			continue;
 		if (queue->credit[rate] < cost) {
-			uint64_t amount = MAX(cost - queue->credit[rate], limit / PURCHASES_PER_SECOND);
-			uint64_t bought = buy(bdev->core, rate, amount, limit, queue->channel->reactor->now);
+			uint64_t amount = MAX(cost - queue->credit[rate], limit / RESERVATIONS_PER_SECOND);
+			uint64_t reserved =
+				reserve(bdev->core, rate, amount, limit, queue->channel->reactor->now);
 
-			start = MAX(start, bought);
+			start = MAX(start, reserved);
 			queue->credit[rate] += amount;
 		}
 		queue->credit[rate] -= cost;
@@ -77,7 +79,7 @@ static void serve(struct rate_queue *queue)
 	struct reactor *reactor = queue->channel->reactor;
 
 	for (struct bdev_io *io; (io = list_first(&queue->waiting, struct bdev_io, link));) {
-		uint64_t start = queue->channel->expedited ? 0 : pay(queue, io);
+		uint64_t start = queue->channel->expedited ? 0 : charge(queue, io);
 
 		if (start > reactor->now) {
 			reactor_start_timer(reactor, &queue->timer, start - reactor->now, turn_has_come);
@@ -113,8 +115,8 @@ void bdev_rate_init(struct bdev_channel *channel)
 	}
 }
 
-/* What was bought at the old price is void. */
-void bdev_rate_review(struct bdev_channel *channel)
+/* What was reserved under the old limit is void. */
+void bdev_rate_reconfigure(struct bdev_channel *channel)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(channel->core->rate_queues); i++) {
 		struct rate_queue *queue = &channel->core->rate_queues[i];
@@ -132,5 +134,5 @@ void bdev_set_rate_limit(struct bdev *bdev, enum bdev_rate rate, uint64_t limit)
 		return;
 	bdev->core->rate_spent_until[rate] = clock_now();
 	bdev_update_direct_blocks(bdev);
-	bdev_review(bdev);
+	bdev_reconfigure(bdev);
 }

@@ -114,7 +114,7 @@ int bdev_check_block_size(const char *name, uint32_t block_size, struct error *e
 
 static int check_description(const struct bdev *bdev, const char *name, struct error *error)
 {
-	const struct bdev *twin = find_by_uuid(&bdev->uuid);
+	const struct bdev *duplicate = find_by_uuid(&bdev->uuid);
 
 	if (bdev_check_name(name, error) < 0 || bdev_check_block_size(name, bdev->block_size, error) < 0)
 		return error->code;
@@ -129,9 +129,9 @@ static int check_description(const struct bdev *bdev, const char *name, struct e
 	if (bdev->layers > MAX_LAYERS)
 		return error_set(error, -E2BIG, "bdev '%s': at most %u bdevs may be stacked on a device",
 				 name, MAX_LAYERS);
-	if (twin)
+	if (duplicate)
 		return error_set(error, -EEXIST, "bdev '%s': bdev '%s' has the same UUID; give another uuid",
-				 name, twin->name);
+				 name, duplicate->name);
 	return 0;
 }
 
@@ -139,7 +139,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 {
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
-		bdev->uuid_by_chance = true;
+		bdev->uuid_is_random = true;
 	}
 	if (bdev->physical_block_size == 0)
 		bdev->physical_block_size = bdev->block_size;
@@ -191,7 +191,7 @@ static void reconfigure_on_reactor(struct reactor_iter *iter, struct reactor *re
 	struct bdev_channel *channel = container_of(iter, struct bdev_core, iter)->channels[reactor->index];
 
 	if (channel)
-		bdev_channel_review(channel);
+		bdev_channel_reconfigure(channel);
 	for_each_reactor_continue(iter);
 }
 
@@ -215,24 +215,25 @@ static void channels_freed(struct reactor_iter *iter)
 	bdev->module->destroy(bdev);
 }
 
-static void channels_reviewed(struct reactor_iter *iter);
+static void channels_reconfigured(struct reactor_iter *iter);
 
 /* A bdev has one iterator, which serves each reconfiguration and finally the deletion. */
 static void start_next_iteration(struct bdev_core *core)
 {
 	if (core->is_iterating)
 		return;
-	if (core->review_wanted) {
+	if (core->needs_reconfigure) {
 		core->is_iterating = true;
-		core->review_wanted = false;
-		for_each_reactor(&core->iter, reconfigure_on_reactor, runtime_control(), channels_reviewed);
+		core->needs_reconfigure = false;
+		for_each_reactor(&core->iter, reconfigure_on_reactor, runtime_control(),
+				 channels_reconfigured);
 	} else if (core->deleted && !core->bdev->claim) {
 		core->is_iterating = true;
 		for_each_reactor(&core->iter, free_on_reactor, runtime_control(), channels_freed);
 	}
 }
 
-static void channels_reviewed(struct reactor_iter *iter)
+static void channels_reconfigured(struct reactor_iter *iter)
 {
 	struct bdev_core *core = container_of(iter, struct bdev_core, iter);
 
@@ -240,16 +241,16 @@ static void channels_reviewed(struct reactor_iter *iter)
 	start_next_iteration(core);
 }
 
-void bdev_review(struct bdev *bdev)
+void bdev_reconfigure(struct bdev *bdev)
 {
-	bdev->core->review_wanted = true;
+	bdev->core->needs_reconfigure = true;
 	start_next_iteration(bdev->core);
 }
 
 static void expedite(struct bdev *bdev)
 {
 	bdev->core->expedited = true;
-	bdev_review(bdev);
+	bdev_reconfigure(bdev);
 }
 
 int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error)

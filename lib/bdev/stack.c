@@ -83,7 +83,7 @@ void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const cha
 	layer->base = base;
 	layer->bdev = (struct bdev){
 		.uuid = uuid_derive(identity, strlen(identity)),
-		.uuid_by_chance = below->uuid_by_chance,
+		.uuid_is_random = below->uuid_is_random,
 		.block_size = below->block_size,
 		.physical_block_size = below->physical_block_size,
 		.block_count = below->block_count,
@@ -126,7 +126,7 @@ int bdev_layer_create(struct bdev_layer *layer, const struct bdev_module *module
 		bdev_layer_init(layer, base, module->name);
 		if (!uuid_is_zero(uuid)) {
 			layer->bdev.uuid = *uuid;
-			layer->bdev.uuid_by_chance = false;
+			layer->bdev.uuid_is_random = false;
 		}
 		result = bdev_layer_register(layer, module, name, error);
 		bdev_base_put(base);

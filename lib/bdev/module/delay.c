@@ -101,7 +101,7 @@ static const struct bdev_module delay_module = {
 	.open_channel = delay_open_channel,
 	.close_channel = bdev_layer_close_channel,
 	.submit = delay_submit,
-	.review = release_due,
+	.reconfigure = release_due,
 	.destroy = bdev_layer_destroy,
 };
 
@@ -125,5 +125,5 @@ int bdev_delay_create(const struct bdev_delay_options *options, struct bdev **cr
 void bdev_delay_set_latency(struct bdev *bdev, enum bdev_delay_latency latency, uint64_t microseconds)
 {
 	container_of(bdev, struct delay_disk, layer.bdev)->microseconds[latency] = microseconds;
-	bdev_review(bdev);
+	bdev_reconfigure(bdev);
 }

@@ -115,12 +115,12 @@ static bool take_fault(struct bdev_io *io, struct bdev_fault *taken)
 	pthread_mutex_lock(&disk->lock);
 	*taken = *fault;
 
-	bool strikes = fault->count > 0 && error_channel_of(io->channel)->at_base >= fault->queue_depth;
+	bool applies = fault->count > 0 && error_channel_of(io->channel)->at_base >= fault->queue_depth;
 
-	if (strikes && --fault->count == 0)
+	if (applies && --fault->count == 0)
 		disk->armed_types &= ~BDEV_IO_BIT(io->type);
 	pthread_mutex_unlock(&disk->lock);
-	return strikes;
+	return applies;
 }
 
 static void busy_no_more(struct timer *timer)
@@ -154,7 +154,7 @@ static void error_submit(struct bdev_channel *channel, struct bdev_io *io)
 	}
 }
 
-static void error_review(struct bdev_channel *channel)
+static void error_reconfigure(struct bdev_channel *channel)
 {
 	uint64_t resumptions = error_disk_of(channel->bdev)->resumptions;
 
@@ -186,7 +186,7 @@ static const struct bdev_module error_module = {
 	.open_channel = error_open_channel,
 	.close_channel = bdev_layer_close_channel,
 	.submit = error_submit,
-	.review = error_review,
+	.reconfigure = error_reconfigure,
 	.destroy = bdev_layer_destroy,
 };
 
@@ -232,5 +232,5 @@ void bdev_error_inject(struct bdev *bdev, uint32_t io_types, const struct bdev_f
 void bdev_error_resume(struct bdev *bdev)
 {
 	error_disk_of(bdev)->resumptions++;
-	bdev_review(bdev);
+	bdev_reconfigure(bdev);
 }

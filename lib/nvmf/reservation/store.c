@@ -126,7 +126,7 @@ int reservation_load(const struct namespace *ns, struct reservation_state *state
 	if (!state->persists || uuid_equal(&disk, &ns->bdev->uuid) || uuid_equal(&disk, &ns->options.uuid))
 		return 0;
 	/* Only a disk that forgets its data at every start has a new, random UUID each time. */
-	if (!ns->bdev->uuid_by_chance)
+	if (!ns->bdev->uuid_is_random)
 		return error_set(error, -EINVAL,
 				 "%s holds the reservations of another disk than %s; give another file", path,
 				 ns->bdev->name);

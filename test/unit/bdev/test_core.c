@@ -94,7 +94,7 @@ static void bdevs_are_found_by_name_and_uuid_and_listed_in_order(void **state)
 {
 	struct bdev *first = rig_ram_disk("z", 8);
 	struct bdev *second = rig_ram_disk("ZVOL:zvol/a", 8);
-	struct bdev twin = { .uuid = first->uuid, .block_size = 512, .block_count = 1 };
+	struct bdev duplicate = { .uuid = first->uuid, .block_size = 512, .block_count = 1 };
 	char uuid[UUID_TEXT_SIZE];
 	struct error error;
 
@@ -107,7 +107,7 @@ static void bdevs_are_found_by_name_and_uuid_and_listed_in_order(void **state)
 	assert_int_equal(bdev_check_name("z", &error), -EEXIST);
 	assert_int_equal(bdev_check_name("", &error), -EINVAL);
 	assert_int_equal(bdev_check_name("two\nlines", &error), -EINVAL);
-	assert_int_equal(bdev_register(&twin, &strict_module, "twin", &error), -EEXIST);
+	assert_int_equal(bdev_register(&duplicate, &strict_module, "twin", &error), -EEXIST);
 	assert_contains(error.message, "'z' has the same UUID");
 	rig_delete(second);
 	assert_null(bdev_find(uuid));

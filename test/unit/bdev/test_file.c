@@ -234,7 +234,7 @@ static struct uuid uuid_of(const char *filename)
 	struct bdev *bdev = create((struct bdev_file_options){ .filename = filename });
 	struct uuid uuid = bdev->uuid;
 
-	assert_false(bdev->uuid_by_chance);
+	assert_false(bdev->uuid_is_random);
 	rig_delete(bdev);
 	return uuid;
 }

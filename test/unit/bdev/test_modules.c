@@ -156,7 +156,7 @@ static void layers_follow_their_bases_size_and_go_with_it(void **state)
 	struct user user;
 	int outcome = 0;
 
-	assert_true(top->uuid_by_chance);
+	assert_true(top->uuid_is_random);
 	assert_int_equal(bdev_split_create(base, 2, 0, &error), -EBUSY);
 	assert_contains(error.message, "in use by bdev 'EE_null'");
 	user_open(&user, top);

@@ -148,7 +148,7 @@ static int copy(const struct bdev_io *io)
 	return 0;
 }
 
-int file_chore(struct bdev_io *io)
+int file_run_blocking(struct bdev_io *io)
 {
 	if (io->type == BDEV_IO_UNMAP)
 		return unmap(io);

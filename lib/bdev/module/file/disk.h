@@ -32,8 +32,8 @@ struct file_disk {
 
 	struct bdev_offload submissions; /* The engine's own: those that the kernel would not take at once. */
 	struct bdev_offload transfers;	 /* Reads and writes from start to end. */
-	struct bdev_offload chores;	 /* Unmap, write zeroes and copy. */
-	struct bdev_offload syncs;	 /* One at a time. */
+	struct bdev_offload blocking_ops; /* Unmap, write zeroes and copy. */
+	struct bdev_offload syncs;	  /* One at a time. */
 	_Atomic uint64_t syncs_begun;
 	int sync_error; /* Once set, it stays. */
 
@@ -118,7 +118,7 @@ bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t
 
 /* blocking.c: on a worker. Each returns 0 or a negative errno. */
 int file_transfer(struct bdev_io *io);
-int file_chore(struct bdev_io *io);
+int file_run_blocking(struct bdev_io *io);
 int file_sync(struct bdev_io *io);
 
 /* ring.c. The first on a worker, the second on the control thread, the rest on a reactor. */

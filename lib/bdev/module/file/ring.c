@@ -9,7 +9,7 @@
 #include "reactor/runtime.h"
 #include "util/log.h"
 
-#define CHORES_AT_A_TIME 2
+#define MAX_BLOCKING_OPS 2
 
 static void complete(struct bdev_io *io, int result)
 {
@@ -49,7 +49,7 @@ static void sync_done(struct bdev_io *io, int result)
 void file_offloads_init(struct file_disk *disk)
 {
 	bdev_offload_init(&disk->transfers, worker_count() / 4, file_transfer, complete);
-	bdev_offload_init(&disk->chores, CHORES_AT_A_TIME, file_chore, complete);
+	bdev_offload_init(&disk->blocking_ops, MAX_BLOCKING_OPS, file_run_blocking, complete);
 	bdev_offload_init(&disk->syncs, 1, file_sync, sync_done);
 	if (disk->engine->prepare_disk)
 		disk->engine->prepare_disk(disk);
@@ -125,7 +125,7 @@ void file_submit(struct bdev_channel *channel, struct bdev_io *io)
 		if (!own->leading_flush)
 			start_sync(own);
 	} else if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE) {
-		bdev_offload(&disk->chores, io);
+		bdev_offload(&disk->blocking_ops, io);
 	} else if (!kernel_takes(&disk->handle, io)) {
 		bdev_offload(&disk->transfers, io);
 	} else {

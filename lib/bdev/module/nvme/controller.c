@@ -87,13 +87,13 @@ static void send_outcome(void *user, const struct heddle_error *error)
 
 static void put_context(struct work *work)
 {
-	if (container_of(work, struct nvme_controller, farewell)->context)
+	if (container_of(work, struct nvme_controller, free_work)->context)
 		nvme_context_put();
 }
 
 static void free_controller(struct work *work)
 {
-	struct nvme_controller *controller = container_of(work, struct nvme_controller, farewell);
+	struct nvme_controller *controller = container_of(work, struct nvme_controller, free_work);
 
 	if (controller->done)
 		controller->done(controller->done_context,
@@ -103,7 +103,7 @@ static void free_controller(struct work *work)
 	bdev_work_end();
 }
 
-static void say_farewell(struct message *message)
+static void start_freeing(struct message *message)
 {
 	work_submit(runtime_control(), container_of(message, struct work, message), put_context,
 		    free_controller);
@@ -115,7 +115,7 @@ static void disconnected(void *user, const struct heddle_error *error)
 
 	if (error)
 		log_warning("controller '%s': %s", controller->base.name, error->message);
-	reactor_send(runtime_control(), &controller->farewell.message, say_farewell);
+	reactor_send(runtime_control(), &controller->free_work.message, start_freeing);
 }
 
 void nvme_controller_continue(struct nvme_controller *controller)
@@ -172,26 +172,26 @@ static bool drop_lost_paths(struct nvme_controller *controller)
 	return is_any_left;
 }
 
-static void review(struct nvme_controller *controller)
+static void reconfigure(struct nvme_controller *controller)
 {
 	struct error logged;
 
 	if (controller->is_leaving || !controller->links)
 		return;
 	if (drop_lost_paths(controller)) {
-		nvme_disks_review(controller, &logged);
+		nvme_disks_update(controller, &logged);
 		return;
 	}
 	log_error("controller '%s' is lost, and its bdevs are deleted", controller->base.name);
 	leave(controller);
 }
 
-static void read_news(struct message *message)
+static void handle_events(struct message *message)
 {
-	struct nvme_controller *controller = container_of(message, struct nvme_controller, news);
+	struct nvme_controller *controller = container_of(message, struct nvme_controller, event_message);
 
-	atomic_store(&controller->has_news, false);
-	review(controller);
+	atomic_store(&controller->has_events, false);
+	reconfigure(controller);
 }
 
 /* On the library's thread. */
@@ -207,8 +207,8 @@ static void note_event(void *user, const struct heddle_event *event)
 			    event->transport);
 	else if (event->type == HEDDLE_EVENT_PATH_LOST)
 		log_warning("controller '%s': a path is given up: %s", name, event->message);
-	if (event->type != HEDDLE_EVENT_PATH_DOWN && !atomic_exchange(&controller->has_news, true))
-		reactor_send(runtime_control(), &controller->news, read_news);
+	if (event->type != HEDDLE_EVENT_PATH_DOWN && !atomic_exchange(&controller->has_events, true))
+		reactor_send(runtime_control(), &controller->event_message, handle_events);
 }
 
 /* Attaching */
@@ -247,7 +247,7 @@ static void finish_attaching(struct nvme_attachment *attachment)
 	if (!error->code)
 		controller->is_remote |= attachment->is_remote;
 	if (!error->code && is_first && nvme_links_create(controller, error) == 0)
-		nvme_disks_review(controller, error);
+		nvme_disks_update(controller, error);
 	controller->detects_duplicates = false;
 	if (error->code && is_first) {
 		controller->failure = *error;
@@ -257,7 +257,7 @@ static void finish_attaching(struct nvme_attachment *attachment)
 		if (is_first)
 			log_notice("controller '%s' attached: %s", controller->base.name,
 				   attachment->transport);
-		review(controller);
+		reconfigure(controller);
 	}
 	free(attachment);
 }

@@ -35,12 +35,12 @@ struct nvme_controller {
 	bool is_remote;		 /* It has had a path over a fabric, so others may use its namespaces too. */
 	bool detects_duplicates; /* Only during its first attach, since only that is saved. */
 
-	struct message news;
-	atomic_bool has_news;
+	struct message event_message;
+	atomic_bool has_events;
 
 	bool is_leaving;
 	bool is_disconnecting;
-	struct work farewell;
+	struct work free_work;
 	struct error failure; /* Of its first attach, which is reported once the device is closed again. */
 	done_fn *done;
 	void *done_context;
@@ -60,7 +60,7 @@ struct nvme_channel {
 	struct nvme_link *link;
 	struct heddle_namespace *ns;
 	unsigned int outstanding;
-	struct timer patience;
+	struct timer cancel_timer;
 	bool has_cancelled;
 };
 
@@ -77,7 +77,7 @@ void nvme_context_put(void);
 void nvme_controller_continue(struct nvme_controller *controller);
 
 /* disk.c. Makes the bdevs agree with the namespaces. Fails if there are some, but none can be served. */
-int nvme_disks_review(struct nvme_controller *controller, struct error *error);
+int nvme_disks_update(struct nvme_controller *controller, struct error *error);
 void nvme_disks_delete(struct nvme_controller *controller);
 
 /* identity.c. Sets the UUID, NGUID and EUI64 of a bdev that is otherwise described. */
@@ -90,4 +90,4 @@ void nvme_links_destroy(struct nvme_controller *controller);
 int nvme_open_channel(struct bdev_channel *channel);
 void nvme_close_channel(struct bdev_channel *channel);
 void nvme_submit(struct bdev_channel *channel, struct bdev_io *io);
-void nvme_review(struct bdev_channel *channel);
+void nvme_reconfigure(struct bdev_channel *channel);

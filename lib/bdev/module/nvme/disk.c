@@ -23,7 +23,7 @@ static const struct bdev_module nvme_module = {
 	.open_channel = nvme_open_channel,
 	.close_channel = nvme_close_channel,
 	.submit = nvme_submit,
-	.review = nvme_review,
+	.reconfigure = nvme_reconfigure,
 	.destroy = destroy,
 };
 
@@ -108,7 +108,7 @@ static struct nvme_disk *find_disk(const struct nvme_controller *controller,
 	return NULL;
 }
 
-int nvme_disks_review(struct nvme_controller *controller, struct error *error)
+int nvme_disks_update(struct nvme_controller *controller, struct error *error)
 {
 	struct heddle_controller *handle = controller->base.handle;
 	struct heddle_namespace_info info = { .size = sizeof(info) };

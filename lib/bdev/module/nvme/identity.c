@@ -185,19 +185,19 @@ static int check_uuid(const struct nvme_disk *disk, const char *name, struct err
 
 	uuid_to_text(&disk->bdev.uuid, uuid);
 
-	const struct bdev *twin = bdev_find(uuid);
+	const struct bdev *duplicate = bdev_find(uuid);
 
-	if (!twin)
+	if (!duplicate)
 		return 0;
 
-	bool is_detectable = !disk->controller->detects_duplicates && !disk->bdev.shared && !twin->shared &&
-			     bdev_nvme_of(twin, NULL);
+	bool is_detectable = !disk->controller->detects_duplicates && !disk->bdev.shared &&
+			     !duplicate->shared && bdev_nvme_of(duplicate, NULL);
 
 	return error_set(
 		error, -EEXIST,
 		"bdev '%s': bdev '%s' has the same UUID. If this is another path to that disk, attach "
 		"it under the same controller name; if not, %s",
-		name, twin->name,
+		name, duplicate->name,
 		is_detectable ? "attach it anew without duplicate_ids"
 			      : "give one of them other identifiers");
 }

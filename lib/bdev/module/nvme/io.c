@@ -12,7 +12,7 @@
 #define BATCH 64
 
 /* How long the I/O of a bdev that is on its way out may take. */
-#define PATIENCE (5 * SECOND)
+#define CANCEL_DELAY (5 * SECOND)
 #define CANCEL_INTERVAL (100 * MILLISECOND)
 
 static struct nvme_channel *own_channel(struct bdev_channel *channel)
@@ -21,7 +21,7 @@ static struct nvme_channel *own_channel(struct bdev_channel *channel)
 }
 
 /* Has the queue polled again, and armed before the next sleep. */
-static void stir(struct nvme_link *link)
+static void schedule_poll(struct nvme_link *link)
 {
 	link->is_armed = link->skips_poll = false;
 	if (unlikely(!list_is_linked(&link->source.link)))
@@ -132,7 +132,7 @@ void nvme_submit(struct bdev_channel *channel, struct bdev_io *io)
 	own_channel(channel)->outstanding++;
 	link->outstanding++;
 	backend_wait_submitted(&link->reactor->backend_wait, io, link->reactor->now);
-	stir(link);
+	schedule_poll(link);
 	io->scratch.pointer = NULL;
 
 	int result = likely(list_is_empty(&link->waiting)) ? pass_on(link, io) : -EAGAIN;
@@ -164,7 +164,7 @@ static void send_batch(struct task *task)
 
 static void deadline_passed(struct timer *timer)
 {
-	stir(container_of(timer, struct nvme_link, deadline));
+	schedule_poll(container_of(timer, struct nvme_link, deadline));
 }
 
 static void watch_fired(struct watch *watch, uint32_t events)
@@ -172,7 +172,7 @@ static void watch_fired(struct watch *watch, uint32_t events)
 	struct nvme_link *link = container_of(watch, struct nvme_link, watch);
 
 	link->is_watched = false;
-	stir(link);
+	schedule_poll(link);
 }
 
 static bool arm(struct nvme_link *link)
@@ -234,12 +234,12 @@ static bool poll_source(struct source *source)
 }
 
 /* The library gives a buffer back only once its path is closed, which a reset brings about. */
-static void lose_patience(struct timer *timer)
+static void cancel_overdue(struct timer *timer)
 {
-	struct nvme_channel *channel = container_of(timer, struct nvme_channel, patience);
+	struct nvme_channel *channel = container_of(timer, struct nvme_channel, cancel_timer);
 	struct nvme_link *link = channel->link;
 
-	reactor_start_timer(link->reactor, timer, CANCEL_INTERVAL, lose_patience);
+	reactor_start_timer(link->reactor, timer, CANCEL_INTERVAL, cancel_overdue);
 	if (channel->outstanding == 0)
 		return;
 	list_for_each_safe(struct bdev_io, io, &link->waiting, link) {
@@ -249,19 +249,19 @@ static void lose_patience(struct timer *timer)
 		}
 	}
 	heddle_queue_cancel(link->queue, channel->ns);
-	stir(link);
+	schedule_poll(link);
 	if (channel->has_cancelled)
 		heddle_controller_reset_start(nvme_disk_of(channel->base.bdev)->controller->base.handle, NULL,
 					      NULL, NULL);
 	channel->has_cancelled = true;
 }
 
-void nvme_review(struct bdev_channel *channel)
+void nvme_reconfigure(struct bdev_channel *channel)
 {
-	struct timer *patience = &own_channel(channel)->patience;
+	struct timer *cancel_timer = &own_channel(channel)->cancel_timer;
 
-	if (channel->expedited && !timer_is_running(patience))
-		reactor_start_timer(channel->reactor, patience, PATIENCE, lose_patience);
+	if (channel->expedited && !timer_is_running(cancel_timer))
+		reactor_start_timer(channel->reactor, cancel_timer, CANCEL_DELAY, cancel_overdue);
 }
 
 int nvme_open_channel(struct bdev_channel *channel)
@@ -275,12 +275,12 @@ int nvme_open_channel(struct bdev_channel *channel)
 		if (result < 0)
 			return result;
 		link->is_watched = true;
-		stir(link);
+		schedule_poll(link);
 	}
 	link->channels++;
 	own_channel(channel)->link = link;
 	own_channel(channel)->ns = disk->ns;
-	nvme_review(channel);
+	nvme_reconfigure(channel);
 	return 0;
 }
 
@@ -288,7 +288,7 @@ void nvme_close_channel(struct bdev_channel *channel)
 {
 	struct nvme_link *link = own_channel(channel)->link;
 
-	timer_stop(&own_channel(channel)->patience);
+	timer_stop(&own_channel(channel)->cancel_timer);
 	if (--link->channels > 0)
 		return;
 	task_cancel(&link->send);
