@@ -179,7 +179,8 @@ bool psk_read_names(const char *identity, struct psk_names *names)
 	return rest && *rest == ' ' && read_name(rest + 1, names->subnqn);
 }
 
-/* A stranger can ask for this, so it leaves out the other version, and keys whose identity differs. */
+/* An unauthenticated peer can ask for this, so it leaves out the other version, and keys whose identity
+ * differs. */
 bool psk_derive_for(struct psk_candidates *candidates, const struct auth_key *key, const char *identity)
 {
 	size_t length = strlen(identity);

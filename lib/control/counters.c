@@ -5,8 +5,8 @@
 #include "bdev/stats.h"
 #include "control/methods/params.h"
 #include "control/result.h"
-#include "nvmf/census.h"
 #include "nvmf/controller.h"
+#include "nvmf/host_stats.h"
 #include "nvmf/namespace.h"
 #include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
@@ -50,7 +50,7 @@ static json_t *report_reactors(void)
 		put_number(object, "sleeps", counter_get(&reactor->sleeps));
 		put_number(object, "io_queues", group.current_io_qpairs);
 		put_number(object, "buffer_bytes_in_use", group.buffer_bytes_in_use);
-		append(reactors, object, census_of_reactor(i));
+		append(reactors, object, host_stats_of_reactor(i));
 	}
 	return reactors;
 }
@@ -111,7 +111,7 @@ static json_t *report_bdevs(void)
 json_t *counters_report(void)
 {
 	json_int_t now = (json_int_t)clock_now();
-	const struct list *hosts = census_take();
+	const struct list *hosts = host_stats_collect();
 	json_t *connections = json_array();
 	json_t *namespaces = json_array();
 

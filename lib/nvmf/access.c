@@ -20,7 +20,7 @@ enum nvme_status access_status(unsigned int denial)
 	return NVME_STATUS_RESERVATION_CONFLICT | NVME_STATUS_DNR;
 }
 
-static uint8_t work_out(const struct controller *controller, const struct namespace *ns)
+static uint8_t compute_access(const struct controller *controller, const struct namespace *ns)
 {
 	enum nvme_ana_state ana_state = listener_ana_state(controller->listener, ns->options.anagrpid);
 	uint8_t access = 0;
@@ -45,7 +45,7 @@ static uint8_t work_out(const struct controller *controller, const struct namesp
 
 static void update(struct controller *controller, const struct namespace *ns)
 {
-	uint8_t access = work_out(controller, ns);
+	uint8_t access = compute_access(controller, ns);
 	uint8_t before = atomic_exchange(&controller->access[ns->options.nsid - 1], access);
 
 	if (!((before ^ access) & ACCESS_HIDDEN))

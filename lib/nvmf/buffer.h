@@ -13,7 +13,8 @@ struct buffer {
 	const struct env_chunk *chunk;
 };
 
-/* Separate shares, so that I/O cannot starve admin commands, and a stranger can starve neither. */
+/* Separate shares, so that I/O cannot starve admin commands, and an unauthenticated peer can starve neither.
+ */
 enum buffer_share_kind {
 	BUFFER_SHARE_HANDSHAKE, /* Connect and the first authentication. Its limit is 0 until raised. */
 	BUFFER_SHARE_ADMIN,

@@ -187,7 +187,8 @@ void controller_reset(struct controller *controller)
 	access_update_controller(controller);
 }
 
-void controller_close(struct controller *controller, bool gently, enum log_level level, const char *reason)
+void controller_close(struct controller *controller, bool gracefully, enum log_level level,
+		      const char *reason)
 {
 	char peer[NVME_ADDRESS_TEXT_SIZE];
 
@@ -206,7 +207,7 @@ void controller_close(struct controller *controller, bool gently, enum log_level
 	timer_stop(&controller->keep_alive);
 	events_reset(&controller->events);
 	list_for_each(struct queue_info, info, &controller->queues, link)
-		queue_order_close(queue_of_info(info), gently);
+		queue_order_close(queue_of_info(info), gracefully);
 }
 
 void controller_add_queue(struct controller *controller, struct queue *queue)

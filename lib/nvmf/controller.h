@@ -77,7 +77,8 @@ int controller_create(struct subsystem *subsystem, struct queue *admin, const st
 		      uint32_t keep_alive_ms, struct controller **result);
 
 /* Idempotent. It closes every queue, and the first reason is logged. */
-void controller_close(struct controller *controller, bool gently, enum log_level level, const char *reason);
+void controller_close(struct controller *controller, bool gracefully, enum log_level level,
+		      const char *reason);
 
 void controller_close_io_queues(struct controller *controller);
 void controller_reset(struct controller *controller);

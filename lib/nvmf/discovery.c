@@ -19,7 +19,7 @@ static bool is_that_host(const struct subsystem *subsystem, const char *hostnqn,
 	return strcmp(hostnqn, changed_host) == 0;
 }
 
-static bool is_stranger(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
+static bool is_unlisted(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
 {
 	return !subsystem_find_host(subsystem, hostnqn);
 }
@@ -50,9 +50,9 @@ void discovery_host_changed(const struct subsystem *subsystem, const char *hostn
 		announce(subsystem, hostnqn, is_that_host);
 }
 
-void discovery_strangers_changed(const struct subsystem *subsystem)
+void discovery_unlisted_hosts_changed(const struct subsystem *subsystem)
 {
-	announce(subsystem, NULL, is_stranger);
+	announce(subsystem, NULL, is_unlisted);
 }
 
 void discovery_referrals_changed(void)

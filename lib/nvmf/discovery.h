@@ -23,7 +23,7 @@ struct discovery_cursor {
  */
 void discovery_subsystem_changed(const struct subsystem *subsystem);
 void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk);
-void discovery_strangers_changed(const struct subsystem *subsystem);
+void discovery_unlisted_hosts_changed(const struct subsystem *subsystem);
 
 void discovery_referrals_changed(void);
 

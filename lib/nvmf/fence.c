@@ -17,7 +17,7 @@ struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn)
 	}
 
 	struct fence *fence =
-		calloc(1, sizeof(*fence) + subsystem->options.max_namespaces * sizeof(fence->stranded[0]));
+		calloc(1, sizeof(*fence) + subsystem->options.max_namespaces * sizeof(fence->in_flight[0]));
 
 	if (!fence)
 		return NULL;
@@ -52,7 +52,7 @@ void fence_lower(struct queue *queue)
 	queue->binding.fence->raised--;
 }
 
-void fence_strand_writes(struct queue *queue)
+void fence_count_writes(struct queue *queue)
 {
 	const struct queue_binding *binding = &queue->binding;
 
@@ -63,8 +63,8 @@ void fence_strand_writes(struct queue *queue)
 		list_for_each(struct request, request, &binding->views[i]->admitted, link) {
 			if (request->queue != queue || !request->type->writes)
 				continue;
-			request->is_stranded = true;
-			binding->fence->stranded[i]++;
+			request->is_fenced_write = true;
+			binding->fence->in_flight[i]++;
 			binding->fence->raised++;
 		}
 	}
@@ -74,7 +74,7 @@ void fence_release_write(struct request *request)
 {
 	struct fence *fence = request->queue->binding.fence;
 
-	request->is_stranded = false;
-	fence->stranded[from_le32(request->command.nsid) - 1]--;
+	request->is_fenced_write = false;
+	fence->in_flight[from_le32(request->command.nsid) - 1]--;
 	fence->raised--;
 }

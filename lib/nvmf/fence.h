@@ -20,9 +20,9 @@ struct fence {
 	char hostnqn[NVME_NQN_SIZE];
 
 	/* These change only when a queue closes, so they are cheap to read. */
-	atomic_uint raised;	/* The sum of the rest. */
-	atomic_uint everywhere; /* Queues whose reactors have yet to hear that they are closing. */
-	atomic_uint stranded[]; /* Writes of closing queues, at NSID - 1. */
+	atomic_uint raised;	 /* The sum of the rest. */
+	atomic_uint everywhere;	 /* Queues whose reactors have yet to hear that they are closing. */
+	atomic_uint in_flight[]; /* Writes of closing queues, at NSID - 1. */
 };
 
 /* On the control thread. NULL if there is no memory. */
@@ -37,11 +37,11 @@ void fence_raise(struct queue *queue);
 void fence_lower(struct queue *queue);
 
 /* On the reactor: the first when a queue begins to close, the second as each such write ends. */
-void fence_strand_writes(struct queue *queue);
+void fence_count_writes(struct queue *queue);
 void fence_release_write(struct request *request);
 
 static inline bool fence_is_raised(const struct fence *fence, uint32_t nsid)
 {
-	/* In this order, because a queue counts its stranded writes before it lowers `everywhere`. */
-	return unlikely(fence->raised != 0) && (fence->everywhere != 0 || fence->stranded[nsid - 1] != 0);
+	/* In this order, because a queue counts its writes in flight before it lowers `everywhere`. */
+	return unlikely(fence->raised != 0) && (fence->everywhere != 0 || fence->in_flight[nsid - 1] != 0);
 }

@@ -1,7 +1,7 @@
 /*
- * The expensive step of a TLS or DH-HMAC-CHAP handshake: its key exchange. Strangers can ask for it, so it
- * goes to the workers a few at a time, in the order of asking, and leaves the rest of the pool to the disks.
- * For the control thread.
+ * The expensive step of a TLS or DH-HMAC-CHAP handshake: its key exchange. Unauthenticated peers can ask for
+ * it, so it goes to the workers a few at a time, in the order of asking, and leaves the rest of the pool to
+ * the disks. For the control thread.
  */
 #pragma once
 

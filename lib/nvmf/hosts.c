@@ -111,7 +111,7 @@ void subsystem_allow_any_host(struct subsystem *subsystem, bool allow)
 	if (subsystem->options.allow_any_host == allow)
 		return;
 	subsystem->options.allow_any_host = allow;
-	discovery_strangers_changed(subsystem);
+	discovery_unlisted_hosts_changed(subsystem);
 }
 
 int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struct host_keys *keys,
@@ -135,8 +135,8 @@ int subsystem_remove_host(struct subsystem *subsystem, const char *nqn, done_fn 
 		return error_set(error, -ENOENT, "host %s is not on the list of subsystem %s", nqn,
 				 subsystem->nqn);
 	host_list_remove(&subsystem->hosts, host);
-	host->departure = (struct departure){ .host = host, .done = done, .context = context };
-	subsystem_disconnect(subsystem, &host->departure);
+	host->removal = (struct removal){ .host = host, .done = done, .context = context };
+	subsystem_disconnect(subsystem, &host->removal);
 	close_tls_connections(subsystem, nqn);
 	discovery_host_changed(subsystem, nqn, host->keys.psk[0]);
 	return 0;

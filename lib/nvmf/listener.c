@@ -103,8 +103,8 @@ int subsystem_remove_listener(struct subsystem *subsystem, const struct nvme_add
 	if (!listener)
 		return error_set(error, -ENOENT, "subsystem %s does not listen on %s", subsystem->nqn,
 				 nvme_address_format(address, text));
-	listener->departure = (struct departure){ .listener = listener, .done = done, .context = context };
-	subsystem_disconnect(subsystem, &listener->departure);
+	listener->removal = (struct removal){ .listener = listener, .done = done, .context = context };
+	subsystem_disconnect(subsystem, &listener->removal);
 	discovery_subsystem_changed(subsystem);
 	list_remove(&listener->link);
 	port_put(listener->port);

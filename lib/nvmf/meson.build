@@ -2,7 +2,7 @@ nvmf_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp
 nvmf_sources = files(
   'access.c',
   'buffer.c',
-  'census.c',
+  'host_stats.c',
   'command/admin.c',
   'command/authenticate.c',
   'command/compare.c',

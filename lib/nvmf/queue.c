@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 
 #include "nvme/registers.h"
-#include "nvmf/census.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/fence.h"
 #include "nvmf/handshake_crypto.h"
+#include "nvmf/host_stats.h"
 #include "nvmf/port.h"
 #include "nvmf/request.h"
 
@@ -38,7 +38,7 @@ static void on_gone(struct message *message)
 
 	--*current_count(queue);
 	if (queue->info.qid != 0)
-		census_remove_queue(queue);
+		host_stats_remove_queue(queue);
 	authentication_drop(queue);
 	if (queue->controller)
 		controller_remove_queue(queue->controller, queue);
@@ -56,12 +56,12 @@ static void leave_reactor(struct task *task)
 	reactor_send(runtime_control(), &queue->gone, on_gone);
 }
 
-static void stop_intake(struct queue *queue, bool gently)
+static void stop_intake(struct queue *queue, bool gracefully)
 {
 	queue->is_closing = true;
-	fence_strand_writes(queue);
+	fence_count_writes(queue);
 	requests_cancel_waiting(queue);
-	queue->ops->shut(queue, gently);
+	queue->ops->shut(queue, gracefully);
 }
 
 static void on_close(struct message *message)
@@ -69,7 +69,7 @@ static void on_close(struct message *message)
 	struct queue *queue = container_of(message, struct queue, close);
 
 	if (!queue->is_closing)
-		stop_intake(queue, queue->close_gently);
+		stop_intake(queue, queue->close_gracefully);
 	fence_lower(queue);
 	queue_put(queue);
 }
@@ -82,15 +82,15 @@ static void send_close(struct queue *queue)
 	reactor_send(queue->reactor, &queue->close, on_close);
 }
 
-void queue_order_close(struct queue *queue, bool gently)
+void queue_order_close(struct queue *queue, bool gracefully)
 {
 	if (queue->info.is_closing)
 		return;
 	fence_raise(queue);
-	queue->close_gently = gently;
+	queue->close_gracefully = gracefully;
 	send_close(queue);
 	if (queue->controller && queue->info.qid == 0)
-		controller_close(queue->controller, gently, LOG_LEVEL_INFO, "its admin queue was closed");
+		controller_close(queue->controller, gracefully, LOG_LEVEL_INFO, "its admin queue was closed");
 }
 
 /* Logs why it is being closed, with peer and host. From NOTICE up, that is kept as an incident too. */
@@ -191,10 +191,10 @@ static bool starves_others(const struct queue *queue)
 	return queue->handshake_account.held && buffer_others_wait(&queue->handshake_account);
 }
 
-bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool hoards)
+bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool holds_buffers)
 {
 	if (waited < STALL_LIMIT &&
-	    (silence < STALL_LIMIT_WHILE_OTHERS_WAIT || !(hoards || starves_others(queue))))
+	    (silence < STALL_LIMIT_WHILE_OTHERS_WAIT || !(holds_buffers || starves_others(queue))))
 		return false;
 	queue_close(queue, LOG_LEVEL_WARNING,
 		    "for %u s the host has not sent or read a command's data or response",
@@ -299,7 +299,7 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 	};
 	controller_add_queue(controller, queue);
 	if (qid != 0)
-		census_add_queue(queue);
+		host_stats_add_queue(queue);
 }
 
 void queue_admit(struct queue *queue)

@@ -17,8 +17,8 @@
 /* How often a transport looks at the commands that wait for their host. */
 #define QUEUE_WATCHDOG_PERIOD SECOND
 
-/* How long a queue that is closed gently tries to send its last completions. */
-#define QUEUE_GENTLE_CLOSE_LIMIT (2 * SECOND)
+/* How long a queue that is closed gracefully tries to send its last completions. */
+#define QUEUE_GRACEFUL_CLOSE_LIMIT (2 * SECOND)
 
 /* For all up to the end of authentication. Linux opens every I/O connection before it uses any. */
 #define QUEUE_HANDSHAKE_SECONDS 30
@@ -81,12 +81,12 @@ struct queue {
 	bool is_admitted;
 	const struct tls_peer *tls_peer; /* NULL without TLS. */
 	struct authentication *authentication;
-	bool close_gently; /* The reactor reads these two when `close` has come. */
+	bool close_gracefully; /* The reactor reads these two when `close` has come. */
 	bool raises_fence;
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */
 	uint16_t announced_qid;
 	uint16_t announced_sqsize;
-	struct list census_link;
+	struct list host_stats_link;
 	struct host_record *host_record;
 };
 
@@ -124,10 +124,10 @@ static inline void queue_put(struct queue *queue)
 
 /*
  * For the watchdog. The oldest command has `waited` for its host, of which the last `silence` without any
- * progress. `hoards` says that others lack buffers of the transport's own. Returns whether it closed the
- * queue.
+ * progress. `holds_buffers` says that others lack buffers of the transport's own. Returns whether it closed
+ * the queue.
  */
-bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool hoards);
+bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool holds_buffers);
 
 /* For the core, on the control thread. */
 
@@ -137,6 +137,6 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 void queue_admit(struct queue *queue);
 
 /* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
-void queue_order_close(struct queue *queue, bool gently);
+void queue_order_close(struct queue *queue, bool gracefully);
 
 #define queue_of_info(pointer) container_of(pointer, struct queue, info)

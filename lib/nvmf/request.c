@@ -1,13 +1,13 @@
 /* The path that every command takes. */
 #include "nvmf/request.h"
 
+#include "nvmf/accounting.h"
 #include "nvmf/command/admin.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/command/fused.h"
 #include "nvmf/command/io.h"
 #include "nvmf/command/transfer.h"
 #include "nvmf/error_log.h"
-#include "nvmf/tally.h"
 
 static enum nvme_status parse(struct request *request)
 {
@@ -211,7 +211,7 @@ static void conclude(struct request *request, struct namespace_view *view, enum 
 
 	request->status = status;
 	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS))
-		tally_request(request, tally_kind(request->command.opcode), view, status);
+		request_account(request, io_kind_of(request->command.opcode), view, status);
 
 	if (likely(!status))
 		request_respond(request);

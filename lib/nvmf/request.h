@@ -47,7 +47,7 @@ struct request {
 	uint64_t generation;	     /* Of the namespace that it was parsed for. */
 	struct namespace_view *view; /* Set while it is admitted. */
 	bool precedes_barrier;
-	bool is_stranded; /* A write of a closing queue, which the fence counts. */
+	bool is_fenced_write; /* A write of a closing queue, which the fence counts. */
 	uint64_t first_block;
 	uint64_t block_count;
 	struct list link;	 /* On the one list where it waits or runs. */

@@ -57,29 +57,29 @@ void subsystem_set_ready(struct subsystem *subsystem, bool ready)
 	subsystem->is_ready = ready;
 }
 
-static bool departs(const struct departure *departure, const struct controller *controller)
+static bool is_affected(const struct removal *removal, const struct controller *controller)
 {
-	return departure->listener ? controller->listener == departure->listener
-				   : strcmp(controller->hostnqn, departure->host->nqn) == 0;
+	return removal->listener ? controller->listener == removal->listener
+				 : strcmp(controller->hostnqn, removal->host->nqn) == 0;
 }
 
-static bool has_departed(const struct subsystem *subsystem, const struct departure *departure)
+static bool is_removal_done(const struct subsystem *subsystem, const struct removal *removal)
 {
 	list_for_each(struct controller, controller, &subsystem->closing_controllers, link) {
-		if (departs(departure, controller))
+		if (is_affected(removal, controller))
 			return false;
 	}
 	return true;
 }
 
-void subsystem_disconnect(struct subsystem *subsystem, struct departure *departure)
+void subsystem_disconnect(struct subsystem *subsystem, struct removal *removal)
 {
-	list_append(&subsystem->departures, &departure->link);
+	list_append(&subsystem->removals, &removal->link);
 	list_for_each_safe(struct controller, controller, &subsystem->controllers, link) {
-		if (departs(departure, controller))
+		if (is_affected(removal, controller))
 			controller_close(controller, true, LOG_LEVEL_NOTICE,
-					 departure->listener ? "its listener was removed"
-							     : "its host was removed");
+					 removal->listener ? "its listener was removed"
+							   : "its host was removed");
 	}
 	subsystem_settle(subsystem);
 }
@@ -111,19 +111,19 @@ static void settle(struct task *task)
 {
 	struct subsystem *subsystem = container_of(task, struct subsystem, settle);
 
-	list_for_each_safe(struct departure, departure, &subsystem->departures, link) {
-		if (!has_departed(subsystem, departure))
+	list_for_each_safe(struct removal, removal, &subsystem->removals, link) {
+		if (!is_removal_done(subsystem, removal))
 			continue;
-		list_remove(&departure->link);
-		if (departure->done)
-			departure->done(departure->context, NULL);
-		if (departure->listener)
-			listener_free(departure->listener);
+		list_remove(&removal->link);
+		if (removal->done)
+			removal->done(removal->context, NULL);
+		if (removal->listener)
+			listener_free(removal->listener);
 		else
-			free(departure->host);
+			free(removal->host);
 	}
 	if (subsystem->is_deleted && subsystem->namespace_count == 0 &&
-	    list_is_empty(&subsystem->closing_controllers) && list_is_empty(&subsystem->departures))
+	    list_is_empty(&subsystem->closing_controllers) && list_is_empty(&subsystem->removals))
 		finish_deletion(subsystem);
 }
 
@@ -171,7 +171,7 @@ static int add_subsystem(const char *nqn, const struct subsystem_options *option
 
 	struct list *lists[] = { &subsystem->listeners,	 &subsystem->controllers,
 				 &subsystem->namespaces, &subsystem->closing_controllers,
-				 &subsystem->fences,	 &subsystem->departures };
+				 &subsystem->fences,	 &subsystem->removals };
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		list_init(lists[i]);

@@ -58,7 +58,7 @@ struct subsystem {
 	uint16_t last_cntlid;
 	struct list closing_controllers;
 	struct list fences;
-	struct list departures;
+	struct list removals;
 	struct task settle;
 	bool is_deleted;
 	done_fn *deleted;
@@ -66,7 +66,7 @@ struct subsystem {
 };
 
 /* A removed listener, or else host, whose controllers are still closing. Embedded, so removal cannot fail. */
-struct departure {
+struct removal {
 	struct list link;
 	struct listener *listener;
 	struct allowed_host *host;
@@ -86,7 +86,7 @@ struct allowed_host {
 	struct hash_node by_nqn;
 	char nqn[NVME_NQN_SIZE];
 	struct host_keys keys; /* The control plane may change all but `psk` at any time; connections stay. */
-	struct departure departure;
+	struct removal removal;
 };
 
 struct listener {
@@ -96,7 +96,7 @@ struct listener {
 
 	struct subsystem *subsystem;
 	struct port *port;
-	struct departure departure;
+	struct removal removal;
 };
 
 struct subsystem_options subsystem_default_options(void);
@@ -171,7 +171,7 @@ int subsystems_find_psk(const char *identity, struct psk_candidates *candidates,
 struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index);
 
 /* Closes its controllers. When they are gone, `done` is called, and the listener or host is freed. */
-void subsystem_disconnect(struct subsystem *subsystem, struct departure *departure);
+void subsystem_disconnect(struct subsystem *subsystem, struct removal *removal);
 
 /* A controller or a namespace has been freed, which something may be waiting for. */
 void subsystem_settle(struct subsystem *subsystem);

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "nvme/identify.h"
-#include "nvmf/census.h"
 #include "nvmf/discovery.h"
 #include "nvmf/group.h"
+#include "nvmf/host_stats.h"
 #include "nvmf/port.h"
 #include "nvmf/subsystem.h"
 #include "util/uuid.h"
@@ -73,7 +73,7 @@ static void settle(struct task *task)
 		return;
 	target.is_draining = false;
 	referrals_clear();
-	census_clear();
+	host_stats_clear();
 	keyring_clear();
 	transports_stop(stop_groups);
 }

@@ -53,10 +53,10 @@ struct transport_ops {
 	void (*respond)(struct request *request);
 	/*
 	 * Comes once, maybe inside a call to the core. The transport takes no more commands, ends its
-	 * fetches, and calls queue_put() when the network has let go of everything. If `gently`, it tries for
-	 * a bounded time to send the completions that are still to come.
+	 * fetches, and calls queue_put() when the network has let go of everything. If `gracefully`, it tries
+	 * for a bounded time to send the completions that are still to come.
 	 */
-	void (*shut)(struct queue *queue, bool gently);
+	void (*shut)(struct queue *queue, bool gracefully);
 
 	/* On the control thread, last. */
 	void (*free)(struct queue *queue);

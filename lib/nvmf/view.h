@@ -2,7 +2,7 @@
  * One reactor's view of one namespace: which commands it lets in, and which are in the backend.
  *
  * A `type` is always the request's own. It is an argument so that it is a constant in Read's and Write's
- * short way, which inlines these functions.
+ * fast path, which inlines these functions.
  */
 #pragma once
 
@@ -115,7 +115,7 @@ static inline void view_leave(struct request *request, const struct command_type
 	request->view = NULL;
 	request->precedes_barrier = false;
 	queue->backend_writes -= type->writes;
-	if (unlikely(request->is_stranded))
+	if (unlikely(request->is_fenced_write))
 		fence_release_write(request);
 	if (unlikely(!list_is_empty(&view->waiters)))
 		reactor_defer(view->group->reactor, &view->check_waiters);

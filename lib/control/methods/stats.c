@@ -237,7 +237,7 @@ static void put_tcp(json_t *object, struct transport *transport, const struct re
 		section = add_section(object, "placement");
 		put_number(section, "as_wanted", stats->placed_as_wanted);
 		put_number(section, "for_balance", stats->placed_for_balance);
-		put_number(section, "without_wish", stats->placed_without_wish);
+		put_number(section, "without_wish", stats->placed_without_hint);
 	}
 	if (stats->on_nic_node || stats->off_nic_node) {
 		section = add_section(object, "numa");

@@ -7,7 +7,7 @@
 #include "nvmf/handshake_crypto.h"
 #include "nvmf/incident.h"
 
-/* Hosts ask for 4 KiB. A stranger must not be able to claim large buffers. */
+/* Hosts ask for 4 KiB. An unauthenticated peer must not be able to claim large buffers. */
 #define MAX_ALLOCATION_LENGTH (16 * KIB)
 
 _Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER,
@@ -120,7 +120,7 @@ static void succeed(struct request *request)
 {
 	struct queue *queue = request->queue;
 
-	/* Until now it had no claim to its ID, so that a stranger could not occupy that. */
+	/* Until now it had no claim to its ID, so that an unauthenticated peer could not occupy that. */
 	if (queue->info.is_authenticating && controller_find_queue(queue->controller, queue->info.qid)) {
 		log_refusal(queue, "that queue exists already");
 		close_queue(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR);

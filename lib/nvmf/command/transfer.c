@@ -1,8 +1,8 @@
-/* Read and Write, and the short way that nearly all of them take. */
+/* Read and Write, and the fast path that nearly all of them take. */
 #include "nvmf/command/transfer.h"
 
+#include "nvmf/accounting.h"
 #include "nvmf/command/io.h"
-#include "nvmf/tally.h"
 
 /* request_complete() for the usual outcome. */
 static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind, bool stays)
@@ -15,7 +15,7 @@ static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind, boo
 	}
 	if (!stays)
 		view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
-	tally_request(request, kind, view, NVME_STATUS_SUCCESS);
+	request_account(request, kind, view, NVME_STATUS_SUCCESS);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);
 }
@@ -117,8 +117,8 @@ void request_copy_from_place(struct request *request)
  * The namespace, if a plain command on an I/O queue passes the checks of parsing and admission. They are the
  * ones that request_dispatch() makes, so it finds the same fault again, and reports it.
  */
-static ALWAYS_INLINE struct namespace_view *find_clear_way(struct request *request,
-							   const struct command_type *type)
+static ALWAYS_INLINE struct namespace_view *find_for_fast_path(struct request *request,
+							       const struct command_type *type)
 {
 	const struct queue *queue = request->queue;
 	enum nvme_status status;
@@ -146,7 +146,7 @@ static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct
 
 static ALWAYS_INLINE void start_read(struct request *request)
 {
-	struct namespace_view *view = find_clear_way(request, &read_command);
+	struct namespace_view *view = find_for_fast_path(request, &read_command);
 
 	if (unlikely(!view || is_forced(request) || !try_room_to_read(request, view))) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
@@ -161,7 +161,8 @@ static ALWAYS_INLINE void start_read(struct request *request)
 
 static OUT_OF_LINE void start_write(struct request *request)
 {
-	struct namespace_view *view = request->iov_count > 0 ? find_clear_way(request, &write_command) : NULL;
+	struct namespace_view *view =
+		request->iov_count > 0 ? find_for_fast_path(request, &write_command) : NULL;
 
 	if (unlikely(!view)) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);

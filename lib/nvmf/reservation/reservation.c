@@ -118,7 +118,7 @@ static void finish_save(struct work *work)
 		end_job(job, status);
 }
 
-static enum nvme_status work_out(struct reservation_job *job)
+static enum nvme_status compute_state(struct reservation_job *job)
 {
 	struct request *request = job->request;
 	struct nvme_reservation_keys keys = { 0 };
@@ -158,7 +158,7 @@ static enum nvme_status start_change(struct namespace *ns, struct request *reque
 	job->issuer = request->queue->controller->hostid;
 	job->next = ns->reservation.state;
 
-	enum nvme_status status = work_out(job);
+	enum nvme_status status = compute_state(job);
 
 	if (!status && (job->next.persists || ns->reservation.state.persists)) {
 		work_submit(runtime_control(), &job->save, save, finish_save);

@@ -91,16 +91,16 @@ static void give_up_finishing(struct timer *timer)
 	rdma_connection_disconnect(connection_of_timer(timer));
 }
 
-void rdma_connection_shut(struct queue *queue, bool gently)
+void rdma_connection_shut(struct queue *queue, bool gracefully)
 {
 	struct rdma_connection *connection = rdma_connection_of(queue);
 
 	if (connection->state == RDMA_OPENING)
 		return;
 	rdma_exchange_drop_backlog(connection);
-	if (gently && connection->slots_busy > 0) {
+	if (gracefully && connection->slots_busy > 0) {
 		connection->state = RDMA_FINISHING;
-		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GENTLE_CLOSE_LIMIT,
+		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GRACEFUL_CLOSE_LIMIT,
 				    give_up_finishing);
 	} else {
 		rdma_connection_disconnect(connection);
@@ -228,9 +228,10 @@ static void watch_over(struct timer *timer)
 		return;
 
 	uint64_t silence = now - MAX(oldest, connection->last_progress);
-	bool hoards = !list_is_empty(&connection->backlog) && rdma_receive_queue_is_low(connection->receives);
+	bool holds_buffers =
+		!list_is_empty(&connection->backlog) && rdma_receive_queue_is_low(connection->receives);
 
-	if (!queue_close_if_stalled(queue, now - oldest, silence, hoards))
+	if (!queue_close_if_stalled(queue, now - oldest, silence, holds_buffers))
 		rdma_connection_start_watchdog(connection);
 }
 

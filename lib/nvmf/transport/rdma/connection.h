@@ -90,7 +90,7 @@ struct rdma_connection {
 
 /* connection.c: the states, on the reactor. */
 void rdma_connection_start(struct queue *queue);
-void rdma_connection_shut(struct queue *queue, bool gently);
+void rdma_connection_shut(struct queue *queue, bool gracefully);
 void rdma_connection_free(struct queue *queue);
 
 /* The peer has something to do, so there has to be a deadline. */

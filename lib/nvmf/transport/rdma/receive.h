@@ -32,7 +32,7 @@ struct rdma_receive_queue {
 
 	/* The steward's, for a shared queue. */
 	unsigned int pollers;
-	uint32_t sharers_depth; /* The sum of the depths of its connections. */
+	uint32_t total_depth; /* The sum of the depths of its connections. */
 };
 
 /* The memory that one buffer takes. */

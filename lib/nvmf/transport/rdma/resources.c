@@ -56,7 +56,7 @@ static bool may_share_receives(const struct rdma_connection *connection)
 		return false;
 	/* Elsewhere a sender that finds no buffer tries again. On iWARP that ends its connection. */
 	return !connection->device->nic.is_iwarp ||
-	       shared->sharers_depth + connection->depth + shared->batch <= shared->size;
+	       shared->total_depth + connection->depth + shared->batch <= shared->size;
 }
 
 static int map_slots(struct rdma_connection *connection, bool is_inline, struct error *error)
@@ -165,7 +165,7 @@ int rdma_resources_open(struct rdma_connection *connection, struct error *error)
 	connection->counts = connection->own_receives.counts = poller->counts;
 	if (may_share_receives(connection)) {
 		connection->receives = poller->shared;
-		poller->shared->sharers_depth += connection->depth;
+		poller->shared->total_depth += connection->depth;
 	}
 	return open_qp(connection, error);
 }
@@ -210,7 +210,7 @@ void rdma_resources_free(struct rdma_connection *connection)
 	if (connection->responses)
 		munmap(connection->responses, connection->mapped_size);
 	if (connection->receives->srq)
-		connection->receives->sharers_depth -= connection->depth;
+		connection->receives->total_depth -= connection->depth;
 	if (connection->poller)
 		rdma_poller_put(connection->poller, connection->completion_entries);
 	if (connection->device)

@@ -290,12 +290,12 @@ void connection_end_handshake(struct connection *connection)
 		lose_socket(connection, result);
 }
 
-void connection_shut(struct queue *queue, bool gently)
+void connection_shut(struct queue *queue, bool gracefully)
 {
 	struct connection *connection = connection_of(queue);
 	bool has_more_to_say =
 		connection->is_terminating ||
-		(gently && (connection->slots_busy > 0 || !tcp_sender_is_idle(&connection->sender)));
+		(gracefully && (connection->slots_busy > 0 || !tcp_sender_is_idle(&connection->sender)));
 
 	connection->state = CONNECTION_DRAINING;
 	exchange_stop_receiving(connection);
@@ -303,7 +303,8 @@ void connection_shut(struct queue *queue, bool gently)
 		close_socket(connection);
 		return;
 	}
-	reactor_start_timer(queue->reactor, &connection->watchdog, QUEUE_GENTLE_CLOSE_LIMIT, give_up_closing);
+	reactor_start_timer(queue->reactor, &connection->watchdog, QUEUE_GRACEFUL_CLOSE_LIMIT,
+			    give_up_closing);
 	connection_send_soon(connection);
 }
 

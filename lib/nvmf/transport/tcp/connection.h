@@ -105,7 +105,7 @@ struct connection {
 struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure);
 void connection_start(struct queue *queue);
 void connection_end_handshake(struct connection *connection);
-void connection_shut(struct queue *queue, bool gently);
+void connection_shut(struct queue *queue, bool gracefully);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
 

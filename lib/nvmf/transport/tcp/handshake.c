@@ -30,9 +30,9 @@ bool handshake_create(struct connection *connection, struct tls_context *context
 	return true;
 }
 
-static void go_on(struct connection *connection);
+static void continue_handshake(struct connection *connection);
 
-static void come_back(struct message *message)
+static void resume_on_reactor(struct message *message)
 {
 	struct handshake *handshake = container_of(message, struct handshake, message);
 	struct connection *connection = handshake->connection;
@@ -41,7 +41,7 @@ static void come_back(struct message *message)
 	if (!queue->is_closing && reactor_watch(queue->reactor, &connection->watch, EPOLLIN) < 0)
 		queue_close(queue, LOG_LEVEL_ERROR, "there is no memory to watch it");
 	if (!queue->is_closing)
-		go_on(connection);
+		continue_handshake(connection);
 	queue_put(queue);
 }
 
@@ -57,7 +57,7 @@ static void send_back(struct handshake_crypto *crypto)
 	struct handshake *handshake = container_of(crypto, struct handshake, crypto);
 
 	explicit_bzero(&handshake->candidates, sizeof(handshake->candidates));
-	reactor_send(handshake->connection->queue.reactor, &handshake->message, come_back);
+	reactor_send(handshake->connection->queue.reactor, &handshake->message, resume_on_reactor);
 }
 
 static void find_key(struct message *message)
@@ -98,7 +98,7 @@ static void refuse(struct connection *connection, const struct error *error)
 			    "%s", error->message);
 }
 
-static void go_on(struct connection *connection)
+static void continue_handshake(struct connection *connection)
 {
 	struct queue *queue = &connection->queue;
 	struct error error;
@@ -121,5 +121,5 @@ static void go_on(struct connection *connection)
 
 void handshake_on_ready(struct watch *watch, uint32_t events)
 {
-	go_on(container_of(watch, struct connection, watch));
+	continue_handshake(container_of(watch, struct connection, watch));
 }

@@ -62,7 +62,7 @@ struct poll_group *placement_choose(struct tcp_transport *transport, int fd, int
 
 	stats->placed_as_wanted += group == wanted;
 	stats->placed_for_balance += wanted && group != wanted;
-	stats->placed_without_wish += !wanted;
+	stats->placed_without_hint += !wanted;
 	stats->on_nic_node += group->reactor->numa_node == node;
 	stats->off_nic_node += node >= 0 && group->reactor->numa_node != node;
 	stats->with_napi_id += napi_id != 0;

@@ -10,7 +10,7 @@ struct tcp_stats {
 	/* The control thread's: connections that the reactor was given. */
 	_Alignas(CACHE_LINE) uint64_t placed_as_wanted;
 	uint64_t placed_for_balance; /* They wanted another reactor. */
-	uint64_t placed_without_wish;
+	uint64_t placed_without_hint;
 	uint64_t on_nic_node; /* These two count only if the reactors are on several nodes. */
 	uint64_t off_nic_node;
 	uint64_t with_napi_id; /* Busy polling does nothing for the others. */

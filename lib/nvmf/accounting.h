@@ -1,9 +1,9 @@
-/* The counting of an I/O command that has ended. On its reactor; census.h adds the counters up. */
+/* The counting of an I/O command that has ended. On its reactor; host_stats.h adds the counters up. */
 #pragma once
 
 #include "nvmf/view.h"
 
-static inline enum io_kind tally_kind(uint8_t opcode)
+static inline enum io_kind io_kind_of(uint8_t opcode)
 {
 	_Static_assert((int)IO_KIND_WRITE == NVME_NVM_WRITE && (int)IO_KIND_READ == NVME_NVM_READ,
 		       "kinds are opcodes");
@@ -11,8 +11,8 @@ static inline enum io_kind tally_kind(uint8_t opcode)
 }
 
 /* For its reactor, its queue, and `view` if one admitted it. A cancelled command never had an outcome. */
-static ALWAYS_INLINE void tally_request(const struct request *request, enum io_kind kind,
-					struct namespace_view *view, enum nvme_status status)
+static ALWAYS_INLINE void request_account(const struct request *request, enum io_kind kind,
+					  struct namespace_view *view, enum nvme_status status)
 {
 	struct queue *queue = request->queue;
 	uint64_t length = request->length;

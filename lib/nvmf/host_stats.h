@@ -6,7 +6,7 @@
 #include "util/list.h"
 
 /* Hosts without a connection are remembered too, up to this many. */
-#define CENSUS_MAX_ABSENT_HOSTS 1024
+#define HOST_STATS_MAX_ABSENT 1024
 
 struct queue;
 
@@ -14,19 +14,19 @@ struct host_record {
 	struct list link;
 	char nqn[NVME_NQN_SIZE];
 	unsigned int io_queues;
-	struct io_totals totals; /* As of the last census_take(). */
+	struct io_totals totals; /* As of the last host_stats_collect(). */
 
 	struct io_totals retired;
 	struct list absent_link;
 };
 
 /* Reads every queue's counters, without pausing I/O. Returns the list of struct host_record. */
-const struct list *census_take(void);
+const struct list *host_stats_collect(void);
 
-/* As of the last census_take(). */
-const struct io_totals *census_of_reactor(unsigned int index);
+/* As of the last host_stats_collect(). */
+const struct io_totals *host_stats_of_reactor(unsigned int index);
 
 /* For the rest of lib/nvmf: an I/O queue has been attached to its controller, or is about to be freed. */
-void census_add_queue(struct queue *queue);
-void census_remove_queue(struct queue *queue);
-void census_clear(void);
+void host_stats_add_queue(struct queue *queue);
+void host_stats_remove_queue(struct queue *queue);
+void host_stats_clear(void);
