@@ -40,9 +40,9 @@ nvmf_sources = files(
   'transport.c',
   'transport/tcp/acceptor.c',
   'transport/tcp/connection.c',
-  'transport/tcp/exchange.c',
+  'transport/tcp/io.c',
   'transport/tcp/handshake.c',
-  'transport/tcp/lending.c',
+  'transport/tcp/zerocopy.c',
   'transport/tcp/placement.c',
   'view.c')
 if features['rdma']
@@ -51,7 +51,7 @@ if features['rdma']
     'transport/rdma/chain.c',
     'transport/rdma/connection.c',
     'transport/rdma/device.c',
-    'transport/rdma/exchange.c',
+    'transport/rdma/io.c',
     'transport/rdma/listener.c',
     'transport/rdma/poller.c',
     'transport/rdma/receive.c',

@@ -1,4 +1,4 @@
-/* Which sends lend their memory to the kernel, and which loans are still out. */
+/* Which sends use MSG_ZEROCOPY, and which of those the kernel has yet to complete. */
 #include "tcp/zerocopy.h"
 
 #include <errno.h>
@@ -25,7 +25,7 @@ struct tcp_zerocopy *tcp_zerocopy_create(int fd, uint32_t threshold)
 
 	if (!zerocopy)
 		return NULL;
-	memset(zerocopy, 0, offsetof(struct tcp_zerocopy, loans));
+	memset(zerocopy, 0, offsetof(struct tcp_zerocopy, pending));
 	zerocopy->allowance = UINT32_MAX;
 	zerocopy->threshold = threshold ? threshold : TCP_ZEROCOPY_DEFAULT_THRESHOLD;
 	return zerocopy;
@@ -36,8 +36,8 @@ static bool is_within(const struct iovec *segment, struct iovec stage)
 	return (uintptr_t)segment->iov_base - (uintptr_t)stage.iov_base < stage.iov_len;
 }
 
-static bool is_worth_lending(const struct tcp_zerocopy *zerocopy, const struct msghdr *message,
-			     struct iovec stage)
+static bool is_worth_zerocopy(const struct tcp_zerocopy *zerocopy, const struct msghdr *message,
+			      struct iovec stage)
 {
 	size_t bytes = 0;
 	uint32_t pdus = 1; /* One of which only the digest is left gets a mark too. */
@@ -80,22 +80,22 @@ static bool move_stage(struct tcp_zerocopy *zerocopy, struct msghdr *message, st
 	return true;
 }
 
-static bool may_lend(struct tcp_zerocopy *zerocopy)
+static bool may_use_zerocopy(struct tcp_zerocopy *zerocopy)
 {
 	if (zerocopy->pause > 0) {
 		zerocopy->pause--;
 		return false;
 	}
-	return !zerocopy->is_stopped && zerocopy->next - zerocopy->oldest < TCP_ZEROCOPY_LOANS;
+	return !zerocopy->is_stopped && zerocopy->next - zerocopy->oldest < TCP_ZEROCOPY_MAX_PENDING;
 }
 
 ssize_t tcp_zerocopy_send(struct tcp_zerocopy *zerocopy, int fd, struct msghdr *message, struct iovec stage,
 			  uint64_t position)
 {
-	struct tcp_loan loan = { .start = position };
+	struct tcp_pending_send entry = { .start = position };
 
-	if (!may_lend(zerocopy) || !is_worth_lending(zerocopy, message, stage) ||
-	    !move_stage(zerocopy, message, stage, &loan.ring_end))
+	if (!may_use_zerocopy(zerocopy) || !is_worth_zerocopy(zerocopy, message, stage) ||
+	    !move_stage(zerocopy, message, stage, &entry.ring_end))
 		return sendmsg(fd, message, SEND_FLAGS);
 
 	ssize_t length = sendmsg(fd, message, SEND_FLAGS | MSG_ZEROCOPY);
@@ -108,9 +108,9 @@ ssize_t tcp_zerocopy_send(struct tcp_zerocopy *zerocopy, int fd, struct msghdr *
 	}
 	/* The kernel numbers every call that has taken something, and no other. */
 	if (length > 0) {
-		zerocopy->loans[zerocopy->next++ % TCP_ZEROCOPY_LOANS] = loan;
-		zerocopy->ring_end = loan.ring_end;
-		zerocopy->lent_end = position + (uint64_t)length;
+		zerocopy->pending[zerocopy->next++ % TCP_ZEROCOPY_MAX_PENDING] = entry;
+		zerocopy->ring_end = entry.ring_end;
+		zerocopy->pending_end = position + (uint64_t)length;
 		counter_add(&zerocopy->stats->sends, 1);
 		counter_add(&zerocopy->stats->bytes, (uint64_t)length);
 		counter_add(&zerocopy->stats->outstanding, 1);
@@ -123,7 +123,7 @@ uint64_t tcp_zerocopy_retire(struct tcp_zerocopy *zerocopy, const struct tcp_out
 	uint64_t data_start = zerocopy->retired_end + output->header->pdo;
 
 	zerocopy->retired_end += from_le32(output->header->plen);
-	if (output->data_length == 0 || data_start >= zerocopy->lent_end)
+	if (output->data_length == 0 || data_start >= zerocopy->pending_end)
 		return 0;
 	return zerocopy->retired_end;
 }
@@ -137,14 +137,15 @@ void tcp_zerocopy_note(struct tcp_zerocopy *zerocopy, uint32_t first, uint32_t l
 	}
 	for (uint32_t number = zerocopy->oldest; number != zerocopy->next; number++) {
 		if (number - first <= last - first)
-			zerocopy->loans[number % TCP_ZEROCOPY_LOANS].is_returned = true;
+			zerocopy->pending[number % TCP_ZEROCOPY_MAX_PENDING].is_returned = true;
 	}
 	while (!tcp_zerocopy_is_idle(zerocopy)) {
-		const struct tcp_loan *loan = &zerocopy->loans[zerocopy->oldest % TCP_ZEROCOPY_LOANS];
+		const struct tcp_pending_send *entry =
+			&zerocopy->pending[zerocopy->oldest % TCP_ZEROCOPY_MAX_PENDING];
 
-		if (!loan->is_returned)
+		if (!entry->is_returned)
 			break;
-		zerocopy->ring_start = loan->ring_end;
+		zerocopy->ring_start = entry->ring_end;
 		zerocopy->oldest++;
 		counter_set(&zerocopy->stats->outstanding, counter_get(&zerocopy->stats->outstanding) - 1);
 	}

@@ -1,9 +1,9 @@
 /*
- * MSG_ZEROCOPY. Such a send lends its memory to the kernel, which reads it whenever it transmits or
+ * MSG_ZEROCOPY. The kernel reads the memory of such a send whenever it transmits or
  * retransmits, and says on the socket's error queue when it has finished.
  *
- * The sender's `sent` comes as early as ever. Headers and digests are lent from a copy, so they are free
- * then. Data is free when its mark has been returned. A mark is a position in the stream; 0 is never lent.
+ * The sender's `sent` comes as early as ever. Headers and digests are sent from a copy, so they are free
+ * then. Data is free when its mark has been returned. A mark is a position in the stream; 0 stands for none.
  */
 #pragma once
 
@@ -16,7 +16,7 @@
 /* Below this, pinning the pages and reading the notice cost more than the copy. */
 #define TCP_ZEROCOPY_DEFAULT_THRESHOLD (16 * KIB)
 
-#define TCP_ZEROCOPY_LOANS 128 /* Divides 2^32, where the kernel's numbers wrap. */
+#define TCP_ZEROCOPY_MAX_PENDING 128 /* Divides 2^32, where the kernel's numbers wrap. */
 #define TCP_ZEROCOPY_RING_SIZE (32 * KIB)
 
 /* The connections of one thread may share these. */
@@ -28,7 +28,7 @@ struct tcp_zerocopy_stats {
 	struct counter stops;	    /* Connections on which the kernel copied anyway. */
 };
 
-struct tcp_loan {
+struct tcp_pending_send {
 	uint64_t start;	   /* In the stream. */
 	uint64_t ring_end; /* Of its headers. */
 	bool is_returned;
@@ -41,20 +41,21 @@ struct tcp_zerocopy {
 	uint32_t threshold;
 	uint32_t pause; /* Batches to copy before the kernel is asked again. */
 	bool is_stopped;
-	uint32_t oldest; /* The kernel's numbers of the loans that are out: from this one, up to `next`. */
+	uint32_t oldest; /* The kernel's numbers of the pending sends: from this one, up to `next`. */
 	uint32_t next;
-	uint64_t lent_end;    /* In the stream: of the last loan, */
+	uint64_t pending_end; /* In the stream: of the last such send, */
 	uint64_t retired_end; /* and of the last whole PDU. */
 	uint64_t ring_start;
 	uint64_t ring_end;
 	struct tcp_zerocopy_stats *stats;
-	struct tcp_loan loans[TCP_ZEROCOPY_LOANS];
+	struct tcp_pending_send pending[TCP_ZEROCOPY_MAX_PENDING];
 	uint8_t ring[TCP_ZEROCOPY_RING_SIZE];
 };
 
 /*
- * For a socket that has sent nothing. A batch is lent if it has `threshold` bytes of data; 0 is the default.
- * NULL if the kernel or the memory is lacking. free() it once it is idle; the user sets `stats`.
+ * For a socket that has sent nothing. A batch is sent without a copy if it has `threshold` bytes of data; 0
+ * is the default. NULL if the kernel or the memory is lacking. free() it once it is idle; the user sets
+ * `stats`.
  */
 struct tcp_zerocopy *tcp_zerocopy_create(int fd, uint32_t threshold);
 
@@ -62,13 +63,13 @@ struct tcp_zerocopy *tcp_zerocopy_create(int fd, uint32_t threshold);
 ssize_t tcp_zerocopy_send(struct tcp_zerocopy *zerocopy, int fd, struct msghdr *message, struct iovec stage,
 			  uint64_t position);
 
-/* `sent` must call this for every PDU. Returns the mark of its data, or 0 if none of that was lent. */
+/* `sent` must call this for every PDU. Returns the mark of its data, or 0 if all of that was copied. */
 uint64_t tcp_zerocopy_retire(struct tcp_zerocopy *zerocopy, const struct tcp_output *output);
 
 /* Reads the kernel's notices, which raise POLLERR. */
 void tcp_zerocopy_collect(struct tcp_zerocopy *zerocopy, int fd);
 
-/* One notice: the loans from `first` to `last` are back. Notices may come in any order. */
+/* One notice: the sends from `first` to `last` are complete. Notices may come in any order. */
 void tcp_zerocopy_note(struct tcp_zerocopy *zerocopy, uint32_t first, uint32_t last, bool were_copied);
 
 static inline bool tcp_zerocopy_is_idle(const struct tcp_zerocopy *zerocopy)
@@ -79,7 +80,7 @@ static inline bool tcp_zerocopy_is_idle(const struct tcp_zerocopy *zerocopy)
 static inline bool tcp_zerocopy_has_returned(const struct tcp_zerocopy *zerocopy, uint64_t mark)
 {
 	return tcp_zerocopy_is_idle(zerocopy) ||
-	       zerocopy->loans[zerocopy->oldest % TCP_ZEROCOPY_LOANS].start >= mark;
+	       zerocopy->pending[zerocopy->oldest % TCP_ZEROCOPY_MAX_PENDING].start >= mark;
 }
 
 /*

@@ -32,9 +32,9 @@ COPY = re.compile(r"mem(set|cpy|move)")
 MOST_FOR_A_HEADER = 64  # Instructions in one call of those.
 # Functions that are called once for each read, and that the compiler cannot inline.
 MARKERS = {
-    "rdma": {"target": "rdma_exchange_respond", "initiator": "heddle_queue_submit"},
+    "rdma": {"target": "rdma_io_respond", "initiator": "heddle_queue_submit"},
     "core": {"target": "respond_to_read"},
-    "tcp": {"target": "exchange_respond", "initiator": "heddle_queue_submit"},
+    "tcp": {"target": "tcp_io_respond", "initiator": "heddle_queue_submit"},
 }
 
 

@@ -24,7 +24,7 @@ BUGS = {
         "wrong data",
     ),
     "one buffer is not given back": (
-        "lib/nvmf/transport/tcp/exchange.c",
+        "lib/nvmf/transport/tcp/io.c",
         {
             "request_release(&slot->request);": "static _Atomic int calls; "
             "if (slot->request.claim.buffers && ++calls == 100) slot->request.claim.buffers = NULL; "
@@ -33,7 +33,7 @@ BUGS = {
         "not everything has returned",
     ),
     "some reads complete twice": (
-        "lib/nvmf/transport/tcp/exchange.c",
+        "lib/nvmf/transport/tcp/io.c",
         {
             "c2h_success && request->result == 0": "c2h_success && request->length != 1536",
             "(completes ? NVME_TCP_FLAG_SUCCESS : 0)": "NVME_TCP_FLAG_SUCCESS",

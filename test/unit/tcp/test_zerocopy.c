@@ -1,4 +1,5 @@
-/* The book of loans, under notices that a test gives in any order, and across the wrap of their numbers. */
+/* The table of pending sends, under notices that a test gives in any order, and across the wrap of their
+ * numbers. */
 #include "unit.h"
 
 #include <errno.h>
@@ -76,7 +77,7 @@ static uint64_t send_pdus(size_t count, uint32_t length)
 	return rig.mark;
 }
 
-static void data_is_returned_only_with_every_earlier_loan_also_across_the_wrap(void **state)
+static void data_is_returned_only_with_every_earlier_send_also_across_the_wrap(void **state)
 {
 	const uint32_t first = UINT32_MAX - 2;
 	uint64_t marks[6];
@@ -108,16 +109,16 @@ static void what_is_small_or_beyond_the_allowance_is_copied(void **state)
 	assert_int_equal(send_pdus(3, DATA_SIZE), 0);
 }
 
-static void a_full_book_copies_until_a_loan_is_back(void **state)
+static void a_full_table_copies_until_a_send_completes(void **state)
 {
-	for (int i = 0; i < TCP_ZEROCOPY_LOANS; i++)
+	for (int i = 0; i < TCP_ZEROCOPY_MAX_PENDING; i++)
 		assert_int_not_equal(send_pdus(1, DATA_SIZE), 0);
 	assert_int_equal(send_pdus(1, DATA_SIZE), 0);
 	tcp_zerocopy_note(rig.zerocopy, 0, 0, false);
 	assert_int_not_equal(send_pdus(1, DATA_SIZE), 0);
 }
 
-static void lent_headers_are_not_overwritten(void **state)
+static void pending_headers_are_not_overwritten(void **state)
 {
 	const uint32_t fitting = TCP_ZEROCOPY_RING_SIZE / (MOST_PER_BATCH * sizeof(struct nvme_tcp_data));
 
@@ -145,10 +146,10 @@ static bool lacks_zerocopy(void)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		RIGGED(data_is_returned_only_with_every_earlier_loan_also_across_the_wrap),
+		RIGGED(data_is_returned_only_with_every_earlier_send_also_across_the_wrap),
 		RIGGED(what_is_small_or_beyond_the_allowance_is_copied),
-		RIGGED(a_full_book_copies_until_a_loan_is_back),
-		RIGGED(lent_headers_are_not_overwritten),
+		RIGGED(a_full_table_copies_until_a_send_completes),
+		RIGGED(pending_headers_are_not_overwritten),
 	};
 
 	if (lacks_zerocopy())

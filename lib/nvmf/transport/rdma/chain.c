@@ -184,7 +184,7 @@ static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection
 		add_transfer(chain, request, IBV_WR_RDMA_WRITE, 1, 0);
 		add_piece(chain, request->iov, region);
 	} else {
-		if (request->iov_count > 0 && unlikely(!rdma_exchange_reaches_buffers(connection, request))) {
+		if (request->iov_count > 0 && unlikely(!rdma_io_reaches_buffers(connection, request))) {
 			request->status = NVME_STATUS_INTERNAL_ERROR;
 			request_drop_buffers(request);
 		}

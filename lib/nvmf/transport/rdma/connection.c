@@ -1,5 +1,5 @@
 /*
- * A connection's states and deadlines. The reactor decides, and sends the steward to do each step. Buffers
+ * A connection's states and deadlines. The reactor decides, and sends the QP thread to do each step. Buffers
  * that the device may know return only when the queue pair has been flushed and destroyed.
  */
 #include "nvmf/transport/rdma/connection.h"
@@ -13,12 +13,12 @@
 #define connection_of_teardown(pointer) container_of(pointer, struct rdma_connection, teardown)
 #define connection_of_timer(pointer) container_of(pointer, struct rdma_connection, timer)
 
-static void ask_steward(struct rdma_connection *connection, enum rdma_connection_state state,
-			void (*step)(struct rdma_teardown *teardown))
+static void run_on_qp_thread(struct rdma_connection *connection, enum rdma_connection_state state,
+			     void (*step)(struct rdma_teardown *teardown))
 {
 	connection->state = state;
 	timer_stop(&connection->timer);
-	rdma_steward_send_teardown(connection->transport, &connection->teardown, step);
+	rdma_qp_thread_send_teardown(connection->transport, &connection->teardown, step);
 }
 
 static void on_destroyed(struct message *message)
@@ -28,11 +28,11 @@ static void on_destroyed(struct message *message)
 	connection->state = RDMA_CLOSED;
 	if (connection->poller)
 		rdma_poller_detach(connection->poller, connection);
-	rdma_exchange_abandon(connection);
+	rdma_io_abandon(connection);
 	queue_put(&connection->queue);
 }
 
-static void destroy_on_steward(struct rdma_teardown *teardown)
+static void destroy_on_qp_thread(struct rdma_teardown *teardown)
 {
 	struct rdma_connection *connection = connection_of_teardown(teardown);
 
@@ -46,7 +46,7 @@ static void give_up_flushing(struct timer *timer);
 static void destroy(struct rdma_connection *connection)
 {
 	if (!connection->poller || rdma_poller_drain(connection->poller))
-		ask_steward(connection, RDMA_DESTROYING, destroy_on_steward);
+		run_on_qp_thread(connection, RDMA_DESTROYING, destroy_on_qp_thread);
 	else
 		reactor_start_timer(connection->queue.reactor, &connection->timer, MILLISECOND,
 				    give_up_flushing);
@@ -71,7 +71,7 @@ static void on_disconnected(struct message *message)
 		destroy(connection);
 }
 
-static void disconnect_on_steward(struct rdma_teardown *teardown)
+static void disconnect_on_qp_thread(struct rdma_teardown *teardown)
 {
 	struct rdma_connection *connection = connection_of_teardown(teardown);
 
@@ -83,7 +83,7 @@ void rdma_connection_disconnect(struct rdma_connection *connection)
 {
 	task_cancel(&connection->flush);
 	connection->own_receives.qp = NULL;
-	ask_steward(connection, RDMA_DISCONNECTING, disconnect_on_steward);
+	run_on_qp_thread(connection, RDMA_DISCONNECTING, disconnect_on_qp_thread);
 }
 
 static void give_up_finishing(struct timer *timer)
@@ -97,7 +97,7 @@ void rdma_connection_shut(struct queue *queue, bool gracefully)
 
 	if (connection->state == RDMA_OPENING)
 		return;
-	rdma_exchange_drop_backlog(connection);
+	rdma_io_drop_backlog(connection);
 	if (gracefully && connection->slots_busy > 0) {
 		connection->state = RDMA_FINISHING;
 		reactor_start_timer(queue->reactor, &connection->timer, QUEUE_GRACEFUL_CLOSE_LIMIT,
@@ -144,7 +144,7 @@ void rdma_connection_report_last_receive(struct rdma_connection *connection)
 	reactor_send(connection->queue.reactor, &connection->last_receive, on_last_receive);
 }
 
-static void accept_on_steward(struct message *message)
+static void accept_on_qp_thread(struct message *message)
 {
 	struct rdma_connection *connection = container_of(message, struct rdma_connection, accept);
 
@@ -167,10 +167,10 @@ static void on_opened(struct message *message)
 	else if (failure->code)
 		queue_close(&connection->queue, LOG_LEVEL_ERROR, "%s", failure->message);
 	else
-		reactor_send(&connection->transport->steward, &connection->accept, accept_on_steward);
+		reactor_send(&connection->transport->qp_thread, &connection->accept, accept_on_qp_thread);
 }
 
-static void open_on_steward(struct message *message)
+static void open_on_qp_thread(struct message *message)
 {
 	struct rdma_connection *connection = connection_of_step(message);
 	struct rdma_transport *transport = connection->transport;
@@ -178,19 +178,19 @@ static void open_on_steward(struct message *message)
 	connection->failure.code = rdma_resources_open(connection, &connection->failure);
 	reactor_send(connection->queue.reactor, message, on_opened);
 	/* Otherwise hosts that connect without pause could open queues faster than old ones go. */
-	rdma_steward_run_teardowns(transport, TEARDOWN_STEPS);
+	rdma_qp_thread_run_teardowns(transport, TEARDOWN_STEPS);
 }
 
 void rdma_connection_start(struct queue *queue)
 {
 	struct rdma_connection *connection = rdma_connection_of(queue);
 
-	rdma_exchange_init(connection);
+	rdma_io_init(connection);
 	connection->state = RDMA_OPENING;
-	reactor_send(&connection->transport->steward, &connection->step, open_on_steward);
+	reactor_send(&connection->transport->qp_thread, &connection->step, open_on_qp_thread);
 }
 
-static void free_on_steward(struct rdma_teardown *teardown)
+static void free_on_qp_thread(struct rdma_teardown *teardown)
 {
 	rdma_resources_free(connection_of_teardown(teardown));
 }
@@ -199,7 +199,7 @@ void rdma_connection_free(struct queue *queue)
 {
 	struct rdma_connection *connection = rdma_connection_of(queue);
 
-	rdma_steward_send_teardown(connection->transport, &connection->teardown, free_on_steward);
+	rdma_qp_thread_send_teardown(connection->transport, &connection->teardown, free_on_qp_thread);
 }
 
 /* Since when the oldest command has waited for the host; NEVER if none does. */

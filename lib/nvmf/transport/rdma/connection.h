@@ -71,7 +71,7 @@ struct rdma_connection {
 	uint32_t reserve_stride;
 	struct ibv_mr *response_region; /* Only if the device cannot send them inline. */
 
-	/* The steward's. */
+	/* The QP thread's. */
 	struct list device_link;
 	bool was_accepted;
 	const char *break_reason;
@@ -79,7 +79,7 @@ struct rdma_connection {
 	struct error failure; /* Of opening. */
 
 	struct rdma_id_owner owner;
-	struct message step; /* It goes to the steward and back, for each change of state. */
+	struct message step; /* It goes to the QP thread and back, for each change of state. */
 	struct rdma_teardown teardown;
 	struct message accept;
 	struct message broken;
@@ -99,29 +99,29 @@ void rdma_connection_start_watchdog(struct rdma_connection *connection);
 /* Its last slot has become free while it is finishing. */
 void rdma_connection_disconnect(struct rdma_connection *connection);
 
-/* On the steward, while the queue pair exists. `reason` is a constant. */
+/* On the QP thread, while the queue pair exists. `reason` is a constant. */
 void rdma_connection_break(struct rdma_connection *connection, const char *reason);
 void rdma_connection_report_last_receive(struct rdma_connection *connection);
 
-/* resources.c: what the steward does for a connection, in this order. The first two return an errno. */
+/* resources.c: what the QP thread does for a connection, in this order. The first two return an errno. */
 int rdma_resources_open(struct rdma_connection *connection, struct error *error);
 int rdma_resources_accept(struct rdma_connection *connection);
 void rdma_resources_disconnect(struct rdma_connection *connection);
 void rdma_resources_destroy_qp(struct rdma_connection *connection);
 void rdma_resources_free(struct rdma_connection *connection);
 
-/* exchange.c: commands, data and responses. */
-void rdma_exchange_init(struct rdma_connection *connection);
-void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count);
-void rdma_exchange_fetch(struct request *request);
-void rdma_exchange_respond(struct request *request);
-void rdma_exchange_drop_backlog(struct rdma_connection *connection);
+/* io.c: commands, data and responses. */
+void rdma_io_init(struct rdma_connection *connection);
+void rdma_io_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count);
+void rdma_io_fetch(struct request *request);
+void rdma_io_respond(struct request *request);
+void rdma_io_drop_backlog(struct rdma_connection *connection);
 
 /* Once the queue pair is destroyed: ends every command that waited for it. */
-void rdma_exchange_abandon(struct rdma_connection *connection);
+void rdma_io_abandon(struct rdma_connection *connection);
 
 /* Whether the device has taken all of the request's buffers. If not, it says so in the log. */
-bool rdma_exchange_reaches_buffers(const struct rdma_connection *connection, const struct request *request);
+bool rdma_io_reaches_buffers(const struct rdma_connection *connection, const struct request *request);
 
 /* chain.c: readies a new poller; posts what the credits allow, leaving a failure in `post_error`. */
 void rdma_chain_prepare(struct rdma_poller *poller);

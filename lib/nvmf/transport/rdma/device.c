@@ -1,4 +1,4 @@
-/* The steward's thread, and the life of a device. */
+/* The QP thread's thread, and the life of a device. */
 #include "nvmf/transport/rdma/device.h"
 
 #include <signal.h>
@@ -28,8 +28,8 @@ static void deregister_chunk(struct env_device *memory, const struct env_chunk *
 
 static void stop_watching(struct rdma_device *device)
 {
-	reactor_unwatch(&device->transport->steward, &device->removal);
-	reactor_unwatch(&device->transport->steward, &device->events);
+	reactor_unwatch(&device->transport->qp_thread, &device->removal);
+	reactor_unwatch(&device->transport->qp_thread, &device->events);
 }
 
 static void free_device(struct rdma_device *device)
@@ -95,7 +95,7 @@ static void on_event(struct watch *watch, uint32_t events)
 
 	if (ibv_get_async_event(device->nic.context, &event) < 0) {
 		if (errno != EAGAIN && errno != EINTR) {
-			reactor_unwatch(&device->transport->steward, watch);
+			reactor_unwatch(&device->transport->qp_thread, watch);
 			on_fatal_error(device, "the driver has let go of the device");
 		}
 		return;
@@ -133,7 +133,7 @@ static void on_event(struct watch *watch, uint32_t events)
 
 static int open_device(struct rdma_device *device, struct rdma_cm_id *id, struct error *error)
 {
-	struct reactor *steward = &device->transport->steward;
+	struct reactor *qp_thread = &device->transport->qp_thread;
 
 	device->stats = calloc_lines(runtime_reactor_count(), sizeof(*device->stats));
 	if (!device->stats)
@@ -144,10 +144,10 @@ static int open_device(struct rdma_device *device, struct rdma_cm_id *id, struct
 	device->removal.fd = device->sentinel.channel->fd;
 	device->events.fd = device->nic.context->async_fd;
 
-	int result = reactor_watch(steward, &device->removal, EPOLLIN);
+	int result = reactor_watch(qp_thread, &device->removal, EPOLLIN);
 
 	if (result == 0)
-		result = reactor_watch(steward, &device->events, EPOLLIN);
+		result = reactor_watch(qp_thread, &device->events, EPOLLIN);
 	if (result < 0)
 		return rdma_nic_explain(&device->nic, result, "wait for events", error);
 	return env_device_enrol(&device->memory, error);
@@ -201,7 +201,7 @@ void rdma_transport_visit_stats(struct transport *base, unsigned int reactor_ind
 	pthread_mutex_unlock(&transport->devices_lock);
 }
 
-void rdma_steward_run_teardowns(struct rdma_transport *transport, unsigned int count)
+void rdma_qp_thread_run_teardowns(struct rdma_transport *transport, unsigned int count)
 {
 	struct rdma_teardown *teardown;
 
@@ -214,10 +214,10 @@ static void run_next_teardown(struct message *message)
 {
 	struct rdma_transport *transport = container_of(message, struct rdma_transport, next_teardown);
 
-	rdma_steward_run_teardowns(transport, 1);
+	rdma_qp_thread_run_teardowns(transport, 1);
 	transport->has_sent_next_teardown = !list_is_empty(&transport->teardowns);
 	if (transport->has_sent_next_teardown)
-		reactor_send(&transport->steward, message, run_next_teardown);
+		reactor_send(&transport->qp_thread, message, run_next_teardown);
 }
 
 static void queue_teardown(struct message *message)
@@ -227,25 +227,25 @@ static void queue_teardown(struct message *message)
 
 	list_append(&transport->teardowns, &teardown->link);
 	if (!transport->has_sent_next_teardown)
-		reactor_send(&transport->steward, &transport->next_teardown, run_next_teardown);
+		reactor_send(&transport->qp_thread, &transport->next_teardown, run_next_teardown);
 	transport->has_sent_next_teardown = true;
 }
 
-void rdma_steward_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
-				void (*run)(struct rdma_teardown *teardown))
+void rdma_qp_thread_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
+				  void (*run)(struct rdma_teardown *teardown))
 {
 	teardown->transport = transport;
 	teardown->run = run;
-	reactor_send(&transport->steward, &teardown->message, queue_teardown);
+	reactor_send(&transport->qp_thread, &teardown->message, queue_teardown);
 }
 
-static void *run_steward(void *argument)
+static void *run_qp_thread(void *argument)
 {
 	reactor_run(argument);
 	return NULL;
 }
 
-int rdma_steward_start(struct rdma_transport *transport, struct error *error)
+int rdma_qp_thread_start(struct rdma_transport *transport, struct error *error)
 {
 	sigset_t all;
 	sigset_t before;
@@ -253,48 +253,48 @@ int rdma_steward_start(struct rdma_transport *transport, struct error *error)
 	list_init(&transport->devices);
 	list_init(&transport->teardowns);
 	pthread_mutex_init(&transport->devices_lock, NULL);
-	if (reactor_init(&transport->steward, 0, error) < 0)
+	if (reactor_init(&transport->qp_thread, 0, error) < 0)
 		return error->code;
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int result = -pthread_create(&transport->thread, NULL, run_steward, &transport->steward);
+	int result = -pthread_create(&transport->thread, NULL, run_qp_thread, &transport->qp_thread);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (result < 0) {
-		reactor_destroy(&transport->steward);
+		reactor_destroy(&transport->qp_thread);
 		return error_set_errno(error, result, "cannot start the RDMA transport's thread");
 	}
 	pthread_setname_np(transport->thread, "rdma");
 	return 0;
 }
 
-static void join_steward(struct message *message)
+static void join_qp_thread(struct message *message)
 {
 	struct rdma_transport *transport = container_of(message, struct rdma_transport, stop);
 
 	pthread_join(transport->thread, NULL);
-	reactor_destroy(&transport->steward);
+	reactor_destroy(&transport->qp_thread);
 	transport->stopped(transport);
 }
 
-static void stop_steward(struct message *message)
+static void stop_qp_thread(struct message *message)
 {
 	struct rdma_transport *transport = container_of(message, struct rdma_transport, stop);
 
 	/* Some connections are still to be freed. */
 	if (transport->has_sent_next_teardown) {
-		reactor_send(&transport->steward, message, stop_steward);
+		reactor_send(&transport->qp_thread, message, stop_qp_thread);
 		return;
 	}
 	list_for_each_safe(struct rdma_device, device, &transport->devices, link)
 		close_device(device);
-	reactor_quit(&transport->steward);
-	reactor_send(runtime_control(), &transport->stop, join_steward);
+	reactor_quit(&transport->qp_thread);
+	reactor_send(runtime_control(), &transport->stop, join_qp_thread);
 }
 
-void rdma_steward_stop(struct rdma_transport *transport, void (*stopped)(struct rdma_transport *transport))
+void rdma_qp_thread_stop(struct rdma_transport *transport, void (*stopped)(struct rdma_transport *transport))
 {
 	transport->stopped = stopped;
-	reactor_send(&transport->steward, &transport->stop, stop_steward);
+	reactor_send(&transport->qp_thread, &transport->stop, stop_qp_thread);
 }

@@ -1,5 +1,5 @@
 /*
- * The RDMA transport's devices, and the steward: a thread of its own for every verb that can block. It owns
+ * The RDMA transport's devices, and the QP thread: a thread of its own for every verb that can block. It owns
  * the devices, makes and destroys all that lives on them, and takes their asynchronous events.
  */
 #pragma once
@@ -29,7 +29,7 @@ struct rdma_transport {
 	void (*destroyed)(void);
 	void (*stopped)(struct rdma_transport *transport);
 
-	struct reactor steward;
+	struct reactor qp_thread;
 	pthread_t thread;
 	struct message stop;
 	struct list teardowns;
@@ -59,20 +59,20 @@ struct rdma_device {
 };
 
 /* On the control thread. Once every connection is disposed of, the second calls `stopped` there. */
-int rdma_steward_start(struct rdma_transport *transport, struct error *error);
-void rdma_steward_stop(struct rdma_transport *transport, void (*stopped)(struct rdma_transport *transport));
+int rdma_qp_thread_start(struct rdma_transport *transport, struct error *error);
+void rdma_qp_thread_stop(struct rdma_transport *transport, void (*stopped)(struct rdma_transport *transport));
 
 /*
  * Any thread. Each step takes a NIC's firmware some time, and when hosts fail over, thousands come at once.
- * So they wait in a list of their own, and whatever else is sent to the steward overtakes them.
+ * So they wait in a list of their own, and whatever else is sent to the QP thread overtakes them.
  */
-void rdma_steward_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
-				void (*run)(struct rdma_teardown *teardown));
+void rdma_qp_thread_send_teardown(struct rdma_transport *transport, struct rdma_teardown *teardown,
+				  void (*run)(struct rdma_teardown *teardown));
 
-/* On the steward. Runs up to `count` of the waiting steps. */
-void rdma_steward_run_teardowns(struct rdma_transport *transport, unsigned int count);
+/* On the QP thread. Runs up to `count` of the waiting steps. */
+void rdma_qp_thread_run_teardowns(struct rdma_transport *transport, unsigned int count);
 
-/* On the steward. The device that a connection request came through, or NULL. */
+/* On the QP thread. The device that a connection request came through, or NULL. */
 struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdma_cm_id *id,
 				    struct error *error);
 void rdma_device_put(struct rdma_device *device);

@@ -31,7 +31,7 @@ static void on_connection_event(struct rdma_id_owner *owner, struct rdma_cm_even
 		queue_lose(queue, LOG_LEVEL_INFO, "the host closed it");
 	else if (event->event != RDMA_CM_EVENT_ESTABLISHED)
 		queue_lose(queue, LOG_LEVEL_WARNING, rdma_event_str(event->event));
-	/* From here on the steward may free the connection. */
+	/* From here on the QP thread may free the connection. */
 	rdma_ack_cm_event(event);
 }
 
@@ -322,7 +322,7 @@ static int open_transport(struct rdma_transport *transport, const struct transpo
 			"netlink is not available: RDMA listeners will not follow an address that is moved");
 	if (check_locked_memory(options, target_options(), error) < 0)
 		return error->code;
-	return rdma_steward_start(transport, error);
+	return rdma_qp_thread_start(transport, error);
 }
 
 static int create_transport(const struct transport_options *options, struct transport **result,
@@ -345,7 +345,7 @@ static int create_transport(const struct transport_options *options, struct tran
 static void destroy_transport(struct transport *base, void (*done)(void))
 {
 	rdma_transport_of(base)->destroyed = done;
-	rdma_steward_stop(rdma_transport_of(base), free_transport);
+	rdma_qp_thread_stop(rdma_transport_of(base), free_transport);
 }
 
 const struct transport_ops rdma_transport_ops = {
@@ -358,8 +358,8 @@ const struct transport_ops rdma_transport_ops = {
 	.listen = listen_on_port,
 	.unbind = unbind_port,
 	.start = rdma_connection_start,
-	.fetch = rdma_exchange_fetch,
-	.respond = rdma_exchange_respond,
+	.fetch = rdma_io_fetch,
+	.respond = rdma_io_respond,
 	.shut = rdma_connection_shut,
 	.free = rdma_connection_free,
 };

@@ -20,7 +20,7 @@ void rdma_poller_destroy_qp(struct rdma_poller *poller, struct ibv_qp *qp)
 	pthread_mutex_unlock(&poller->lock);
 }
 
-/* Returns their number, or -EBUSY while the steward destroys a queue pair. */
+/* Returns their number, or -EBUSY while the QP thread destroys a queue pair. */
 static int take_completions(struct rdma_poller *poller)
 {
 	struct ibv_wc completions[RDMA_COMPLETIONS_PER_POLL];
@@ -39,7 +39,7 @@ static int take_completions(struct rdma_poller *poller)
 		return 0;
 	}
 	counter_add(&poller->counts[RDMA_COMPLETIONS], (uint64_t)count);
-	rdma_exchange_on_completions(poller, completions, count);
+	rdma_io_on_completions(poller, completions, count);
 	return count;
 }
 

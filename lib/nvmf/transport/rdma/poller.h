@@ -30,7 +30,7 @@ struct rdma_poller {
 	struct ibv_send_wr work[RDMA_CHAIN_LENGTH];
 	struct ibv_sge pieces[RDMA_CHAIN_LENGTH];
 
-	/* The steward's. */
+	/* The QP thread's. */
 	struct list link;
 	struct reactor *reactor;
 	unsigned int users;
@@ -42,7 +42,7 @@ static inline struct rdma_connection **rdma_poller_bucket(struct rdma_poller *po
 	return &poller->buckets[qp_number % RDMA_POLLER_BUCKETS];
 }
 
-/* On the steward. One that has room for `entries` more completions, or NULL. It goes with its last user. */
+/* On the QP thread. One that has room for `entries` more completions, or NULL. It goes with its last user. */
 struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *reactor, uint32_t entries,
 				    struct error *error);
 void rdma_poller_put(struct rdma_poller *poller, uint32_t entries);

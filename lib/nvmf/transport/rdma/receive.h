@@ -30,7 +30,7 @@ struct rdma_receive_queue {
 	size_t memory_size;
 	struct ibv_mr *region;
 
-	/* The steward's, for a shared queue. */
+	/* The QP thread's, for a shared queue. */
 	unsigned int pollers;
 	uint32_t total_depth; /* The sum of the depths of its connections. */
 };
@@ -38,7 +38,7 @@ struct rdma_receive_queue {
 /* The memory that one buffer takes. */
 uint32_t rdma_receive_stride(const struct transport_options *options);
 
-/* On the steward. The caller has set `size`, `batch` and `counts`, and closes it even if this fails. */
+/* On the QP thread. The caller has set `size`, `batch` and `counts`, and closes it even if this fails. */
 int rdma_receive_queue_open_shared(struct rdma_receive_queue *queue, struct rdma_device *device,
 				   int numa_node, struct error *error);
 int rdma_receive_queue_open_own(struct rdma_receive_queue *queue, struct rdma_device *device, int numa_node,

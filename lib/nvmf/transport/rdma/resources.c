@@ -1,4 +1,4 @@
-/* A connection's queue pair and memory. All of this runs on the steward. */
+/* A connection's queue pair and memory. All of this runs on the QP thread. */
 #include <stdlib.h>
 #include <sys/mman.h>
 

@@ -172,8 +172,8 @@ const struct transport_ops tcp_transport_ops = {
 	.listen = listen_on_port,
 	.unbind = unbind_port,
 	.start = connection_start,
-	.fetch = exchange_fetch,
-	.respond = exchange_respond,
+	.fetch = tcp_io_fetch,
+	.respond = tcp_io_respond,
 	.shut = connection_shut,
 	.free = connection_free,
 };

@@ -16,9 +16,9 @@
 
 #define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
 
-static void prepare_lending(struct connection *connection, int fd)
+static void prepare_zerocopy(struct connection *connection, int fd)
 {
-	list_init(&connection->lenders);
+	list_init(&connection->zerocopy_waiters);
 	connection->zerocopy = tcp_zerocopy_create(fd, target_options()->zerocopy_threshold);
 	if (!connection->zerocopy)
 		return;
@@ -36,7 +36,7 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 		return NULL;
 	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
 	if (target_options()->zerocopy && !is_secure)
-		prepare_lending(connection, fd);
+		prepare_zerocopy(connection, fd);
 	connection->reserve_stride =
 		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), TARGET_SMALL_BUFFER);
 
@@ -107,7 +107,7 @@ static void finish_closing(struct timer *timer)
 					    finish_closing);
 			return;
 		}
-		lending_release_returned(connection);
+		zerocopy_release_completed(connection);
 	}
 	/* The kernel would go on trying to deliver to a peer that does not read. */
 	if (connection->is_blocked)
@@ -115,7 +115,7 @@ static void finish_closing(struct timer *timer)
 	else
 		close(connection->watch.fd);
 	for (struct tcp_output *output; (output = tcp_sender_take_back(&connection->sender));)
-		exchange_on_sent(&connection->sender, output);
+		tcp_io_on_sent(&connection->sender, output);
 	queue_put(&connection->queue);
 }
 
@@ -155,7 +155,7 @@ static void set_blocked(struct connection *connection, bool blocked)
 		return;
 	connection->is_blocked = blocked;
 	if (blocked)
-		exchange_on_blocked(connection);
+		tcp_io_on_blocked(connection);
 
 	int result = reactor_change_watch(connection->queue.reactor, &connection->watch,
 					  blocked ? READ_EVENTS | EPOLLOUT : READ_EVENTS);
@@ -209,9 +209,9 @@ static void receive(struct connection *connection)
 		enum tcp_event event = tcp_receive(receiver, &input);
 
 		if (event == TCP_HEADER)
-			exchange_on_header(connection);
+			tcp_io_on_header(connection);
 		else if (event == TCP_DATA)
-			exchange_on_data(connection);
+			tcp_io_on_data(connection);
 		else if (event == TCP_FAULT)
 			connection_terminate(connection, receiver->fault);
 		else
@@ -235,20 +235,20 @@ static void on_ready(struct watch *watch, uint32_t events)
 }
 
 /* Here EPOLLERR stands for a notice. A broken connection has EPOLLHUP too. */
-static void on_ready_while_lending(struct watch *watch, uint32_t events)
+static void on_ready_with_zerocopy(struct watch *watch, uint32_t events)
 {
 	struct connection *connection = container_of(watch, struct connection, watch);
 
 	if (events & EPOLLERR) {
 		tcp_zerocopy_collect(connection->zerocopy, watch->fd);
-		lending_release_returned(connection);
+		zerocopy_release_completed(connection);
 		if (connection->state == CONNECTION_DRAINING)
 			connection_send_soon(connection);
 	}
 	on_ready(watch, events & ~EPOLLERR);
 }
 
-static void start_lending(struct connection *connection)
+static void start_zerocopy(struct connection *connection)
 {
 	const struct queue *queue = &connection->queue;
 	struct tcp_transport *transport =
@@ -256,8 +256,8 @@ static void start_lending(struct connection *connection)
 
 	connection->zerocopy->stats = &transport->stats[queue->reactor->index].zerocopy;
 	connection->sender.zerocopy = connection->zerocopy;
-	connection->sender.sent = lending_on_sent;
-	connection->watch.ready = on_ready_while_lending;
+	connection->sender.sent = zerocopy_on_sent;
+	connection->watch.ready = on_ready_with_zerocopy;
 }
 
 void connection_start(struct queue *queue)
@@ -266,12 +266,12 @@ void connection_start(struct queue *queue)
 
 	connection->scratch += queue->reactor->index * TCP_SCRATCH_SIZE;
 	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
-	tcp_sender_init(&connection->sender, exchange_on_sent);
+	tcp_sender_init(&connection->sender, tcp_io_on_sent);
 	connection->flush.run = flush;
 	connection->watch.ready = connection->tls ? handshake_on_ready : on_ready;
 	connection->watch.carries_io = true;
 	if (connection->zerocopy)
-		start_lending(connection);
+		start_zerocopy(connection);
 
 	int result = reactor_watch(queue->reactor, &connection->watch, READ_EVENTS);
 
@@ -298,7 +298,7 @@ void connection_shut(struct queue *queue, bool gracefully)
 		(gracefully && (connection->slots_busy > 0 || !tcp_sender_is_idle(&connection->sender)));
 
 	connection->state = CONNECTION_DRAINING;
-	exchange_stop_receiving(connection);
+	tcp_io_stop_receiving(connection);
 	if (!has_more_to_say) {
 		close_socket(connection);
 		return;

@@ -46,7 +46,7 @@ struct slot {
 	} data_pdu;
 	struct nvme_tcp_capsule_resp response;
 	struct request request;
-	uint64_t lent; /* The mark of its data, if that was sent without a copy. */
+	uint64_t zerocopy_mark; /* The mark of its data, if that was sent without a copy. */
 };
 
 enum connection_state {
@@ -89,7 +89,8 @@ struct connection {
 	uint64_t last_progress;
 
 	struct tcp_zerocopy *zerocopy;
-	struct list lenders; /* The last outputs of answered commands whose data the kernel still has. */
+	struct list
+		zerocopy_waiters; /* The last outputs of answered commands whose data the kernel still has. */
 
 	struct tls *tls;
 	struct handshake *handshake;
@@ -128,17 +129,17 @@ void handshake_on_ready(struct watch *watch, uint32_t events);
 /* placement.c, on the control thread: the reactor for a connection that has just been accepted. */
 struct poll_group *placement_choose(struct tcp_transport *transport, int fd, int family);
 
-/* lending.c: with zero-copy, a command keeps its slot and its buffers until the kernel has returned them. */
-void lending_on_sent(struct tcp_sender *sender, struct tcp_output *output);
-void lending_release_returned(struct connection *connection);
+/* zerocopy.c: with zero-copy, a command keeps its slot and its buffers until the kernel has returned them. */
+void zerocopy_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void zerocopy_release_completed(struct connection *connection);
 
-/* exchange.c: what the PDUs mean. */
-void exchange_on_header(struct connection *connection);
-void exchange_on_data(struct connection *connection);
-void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output);
-void exchange_on_blocked(struct connection *connection);
-void exchange_fetch(struct request *request);
-void exchange_respond(struct request *request);
+/* io.c: what the PDUs mean. */
+void tcp_io_on_header(struct connection *connection);
+void tcp_io_on_data(struct connection *connection);
+void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output);
+void tcp_io_on_blocked(struct connection *connection);
+void tcp_io_fetch(struct request *request);
+void tcp_io_respond(struct request *request);
 
 /* Ends every command that waits for data from the host. */
-void exchange_stop_receiving(struct connection *connection);
+void tcp_io_stop_receiving(struct connection *connection);

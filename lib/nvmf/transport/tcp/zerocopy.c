@@ -9,34 +9,34 @@ static struct slot *slot_with(const struct connection *connection, const struct 
 	return index < connection->slot_count ? &connection->slots[index] : NULL;
 }
 
-void lending_on_sent(struct tcp_sender *sender, struct tcp_output *output)
+void zerocopy_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 {
 	struct connection *connection = container_of(sender, struct connection, sender);
 	uint64_t mark = tcp_zerocopy_retire(connection->zerocopy, output);
 	struct slot *slot = slot_with(connection, output);
 
 	if (slot && mark) {
-		slot->lent = mark;
+		slot->zerocopy_mark = mark;
 		connection->zerocopy->allowance--;
 	}
-	if (!slot || !slot->lent || output != &slot->last_output) {
-		exchange_on_sent(sender, output);
+	if (!slot || !slot->zerocopy_mark || output != &slot->last_output) {
+		tcp_io_on_sent(sender, output);
 		return;
 	}
-	list_append(&connection->lenders, &output->link);
+	list_append(&connection->zerocopy_waiters, &output->link);
 	/* The notice may have come while the rest of the answer waited for room. */
-	lending_release_returned(connection);
+	zerocopy_release_completed(connection);
 }
 
-void lending_release_returned(struct connection *connection)
+void zerocopy_release_completed(struct connection *connection)
 {
 	struct slot *slot;
 
-	while ((slot = list_first(&connection->lenders, struct slot, last_output.link)) &&
-	       tcp_zerocopy_has_returned(connection->zerocopy, slot->lent)) {
+	while ((slot = list_first(&connection->zerocopy_waiters, struct slot, last_output.link)) &&
+	       tcp_zerocopy_has_returned(connection->zerocopy, slot->zerocopy_mark)) {
 		list_remove(&slot->last_output.link);
-		slot->lent = 0;
+		slot->zerocopy_mark = 0;
 		connection->zerocopy->allowance++;
-		exchange_on_sent(&connection->sender, &slot->last_output);
+		tcp_io_on_sent(&connection->sender, &slot->last_output);
 	}
 }

@@ -171,7 +171,7 @@ static void on_h2c_data(struct connection *connection, const struct nvme_tcp_dat
 	slot->received += from_le32(pdu->datal);
 }
 
-void exchange_on_header(struct connection *connection)
+void tcp_io_on_header(struct connection *connection)
 {
 	const union nvme_tcp_pdu *pdu = connection->receiver.pdu;
 	uint8_t type = pdu->header.type;
@@ -190,7 +190,7 @@ void exchange_on_header(struct connection *connection)
 		connection_terminate(connection, TCP_SEQUENCE_ERROR("a command or data before ICReq"));
 }
 
-void exchange_on_data(struct connection *connection)
+void tcp_io_on_data(struct connection *connection)
 {
 	struct slot *slot = connection->receiving;
 
@@ -209,7 +209,7 @@ void exchange_on_data(struct connection *connection)
 	}
 }
 
-void exchange_fetch(struct request *request)
+void tcp_io_fetch(struct request *request)
 {
 	struct connection *connection = connection_of(request->queue);
 	struct slot *slot = slot_of(request);
@@ -227,7 +227,7 @@ void exchange_fetch(struct request *request)
 	connection_start_watchdog(connection);
 }
 
-void exchange_stop_receiving(struct connection *connection)
+void tcp_io_stop_receiving(struct connection *connection)
 {
 	tcp_receiver_skip_data(&connection->receiver);
 	connection->receiving = NULL;
@@ -252,7 +252,7 @@ static void release(struct connection *connection, struct slot *slot)
 	request_release(&slot->request);
 }
 
-void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output)
+void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 {
 	struct connection *connection = container_of(sender, struct connection, sender);
 	const struct nvme_tcp_header *header = output->header;
@@ -261,7 +261,7 @@ void exchange_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 		release(connection, container_of(output, struct slot, last_output));
 }
 
-void exchange_on_blocked(struct connection *connection)
+void tcp_io_on_blocked(struct connection *connection)
 {
 	for (uint32_t i = 0; i < connection->slots_touched; i++) {
 		struct slot *slot = &connection->slots[i];
@@ -290,7 +290,7 @@ static bool send_data(struct connection *connection, struct slot *slot)
 	return completes;
 }
 
-void exchange_respond(struct request *request)
+void tcp_io_respond(struct request *request)
 {
 	struct connection *connection = connection_of(request->queue);
 	struct slot *slot = slot_of(request);

@@ -16,7 +16,7 @@ static void flush(struct task *task)
 			    connection->device->nic.name, abs(connection->post_error));
 }
 
-void rdma_exchange_init(struct rdma_connection *connection)
+void rdma_io_init(struct rdma_connection *connection)
 {
 	list_init(&connection->backlog);
 	rdma_line_init(&connection->to_read);
@@ -50,7 +50,7 @@ static ALWAYS_INLINE void end_slot(struct rdma_connection *connection, struct rd
 
 /*
  * The data stays where it arrived. But a slow disk, or a fused command whose other half cannot get in, must
- * not empty a shared queue: the last quarter of that is lent to nobody.
+ * not empty a shared queue: the last quarter of that is never held by commands.
  */
 static enum nvme_status take_in_capsule(struct rdma_connection *connection, struct rdma_slot *slot,
 					struct rdma_receive *receive)
@@ -184,7 +184,7 @@ static ALWAYS_INLINE void on_received(struct rdma_connection *connection, const 
 	}
 }
 
-void rdma_exchange_drop_backlog(struct rdma_connection *connection)
+void rdma_io_drop_backlog(struct rdma_connection *connection)
 {
 	for (struct rdma_receive *receive;
 	     (receive = list_pop(&connection->backlog, struct rdma_receive, link));)
@@ -252,7 +252,7 @@ static inline void prefetch_commands(const struct rdma_receive_queue *queue, con
 	}
 }
 
-void rdma_exchange_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count)
+void rdma_io_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count)
 {
 	prefetch_commands(poller->shared, completions, count);
 	for (const struct ibv_wc *completion = completions; completion < completions + count; completion++) {
@@ -277,7 +277,7 @@ static OUT_OF_LINE void report_unreachable(const struct rdma_connection *connect
 	log_limited(LOG_LEVEL_ERROR, "a command fails: %s", error.message);
 }
 
-bool rdma_exchange_reaches_buffers(const struct rdma_connection *connection, const struct request *request)
+bool rdma_io_reaches_buffers(const struct rdma_connection *connection, const struct request *request)
 {
 	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
 		if (unlikely(!rdma_device_region(connection->device, buffer->chunk))) {
@@ -300,11 +300,11 @@ static inline void post_soon(struct rdma_connection *connection, struct rdma_lin
 		rdma_chain_post(connection);
 }
 
-void rdma_exchange_fetch(struct request *request)
+void rdma_io_fetch(struct request *request)
 {
 	struct rdma_connection *connection = rdma_connection_of(request->queue);
 
-	if (likely(connection->state == RDMA_OPEN && rdma_exchange_reaches_buffers(connection, request)))
+	if (likely(connection->state == RDMA_OPEN && rdma_io_reaches_buffers(connection, request)))
 		post_soon(connection, &connection->to_read, slot_of(request));
 	else
 		request_fetched(request, NVME_STATUS_INTERNAL_ERROR);
@@ -326,7 +326,7 @@ static OUT_OF_LINE void respond_without_data(struct rdma_connection *connection,
 }
 
 /* From here on, a request has buffers only if they are to go to the host. */
-void rdma_exchange_respond(struct request *request)
+void rdma_io_respond(struct request *request)
 {
 	struct rdma_connection *connection = rdma_connection_of(request->queue);
 	struct rdma_slot *slot = slot_of(request);
@@ -339,7 +339,7 @@ void rdma_exchange_respond(struct request *request)
 		respond_without_data(connection, slot);
 }
 
-void rdma_exchange_abandon(struct rdma_connection *connection)
+void rdma_io_abandon(struct rdma_connection *connection)
 {
 	struct rdma_slot *slot;
 
