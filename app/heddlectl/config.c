@@ -100,7 +100,7 @@ static int save_section(struct client *client, const json_t *params, struct erro
 	return print_json(fetch_section(client, param_string(params, "name"), error), params, error);
 }
 
-static int blame(const json_t *entry, struct error *error)
+static int name_entry_in_error(const json_t *entry, struct error *error)
 {
 	return error_prefix(error, "%s: %s", param_string(entry, "where"), param_string(entry, "method"));
 }
@@ -115,10 +115,10 @@ static int check_entries(const json_t *entries, const json_t *offered, struct er
 
 		if (!has_string(offered, param_string(entry, "method"))) {
 			error_format(error, -ENOSYS, "the target has no such method");
-			return blame(entry, error);
+			return name_entry_in_error(entry, error);
 		}
 		if (method && schema_validate(method, json_object_get(entry, "params"), &checked, error) < 0)
-			return blame(entry, error);
+			return name_entry_in_error(entry, error);
 		json_decref(checked);
 	}
 	return 0;
@@ -147,7 +147,7 @@ static int send_allowed(struct client *client, json_t *entries, struct error *er
 		    strcmp(method, "framework_wait_init") != 0 &&
 		    client_call(client, method, params ? json_incref(params) : json_object(), NULL, error) <
 			    0)
-			result = blame(entry, error);
+			result = name_entry_in_error(entry, error);
 		json_array_set_new(entries, i, json_null());
 	}
 	json_decref(allowed);

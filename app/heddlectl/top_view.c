@@ -269,13 +269,13 @@ static void share_lines(const size_t counts[SECTIONS], int height, size_t shown[
 {
 	int left = height ? height - SECTIONS : INT32_MAX;
 
-	for (bool has_dealt = true; has_dealt;) {
-		has_dealt = false;
+	for (bool has_grown = true; has_grown;) {
+		has_grown = false;
 		for (int i = 0; i < SECTIONS && left > 0; i++) {
 			if (shown[i] < counts[i]) {
 				shown[i]++;
 				left--;
-				has_dealt = true;
+				has_grown = true;
 			}
 		}
 	}

@@ -13,12 +13,12 @@
 #include "util/text.h"
 
 /* While the machine boots, the manager's queue may be full for a moment. */
-#define PATIENCE_SECONDS 5
+#define TIMEOUT_SECONDS 5
 
 static int send_state(const char *path, const char *state)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
 	socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path));
 
 	if (!text_copy(address.sun_path, sizeof(address.sun_path), path))
@@ -30,7 +30,7 @@ static int send_state(const char *path, const char *state)
 
 	if (fd < 0)
 		return -errno;
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 
 	int result = sendto(fd, state, strlen(state), 0, (struct sockaddr *)&address, size) < 0 ? -errno : 0;
 

@@ -11,8 +11,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define START_PATIENCE_SECONDS 3
-#define STOP_PATIENCE_SECONDS 30
+#define START_TIMEOUT_SECONDS 3
+#define STOP_TIMEOUT_SECONDS 30
 #define LAST_WORDS_SECONDS 2
 
 static sigset_t stopping;
@@ -49,10 +49,10 @@ static void *await_signal(void *unused)
 
 	sigwait(&stopping, &number);
 	eventfd_write(notice_fd, (eventfd_t)number);
-	sleep(START_PATIENCE_SECONDS);
+	sleep(START_TIMEOUT_SECONDS);
 	if (!may_drain)
 		give_up(exit_status, "NOTICE: stopping while the start still waits for its input\n");
-	sleep(STOP_PATIENCE_SECONDS - START_PATIENCE_SECONDS);
+	sleep(STOP_TIMEOUT_SECONDS - START_TIMEOUT_SECONDS);
 	give_up(EXIT_FAILURE, "ERROR: a backend did not finish its I/O in time; ending without it\n");
 	return NULL;
 }

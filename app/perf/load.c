@@ -24,7 +24,7 @@
 /* Set by a signal or a failure: every worker gives up. */
 static atomic_bool abandoned;
 
-struct crew {
+struct shared {
 	struct load *load;
 	struct heddle_context *context;
 	sem_t reports; /* Each worker posts when it is ready, and again when it has finished. */
@@ -34,7 +34,7 @@ struct crew {
 };
 
 struct worker {
-	struct crew *crew;
+	struct shared *shared;
 	pthread_t thread;
 	struct job *jobs;
 	size_t job_count;
@@ -108,26 +108,26 @@ static void sleep_until_ready(struct worker *worker)
 	poll(worker->watched, count, timeout);
 }
 
-static void steer(struct job *job, const struct crew *crew, uint64_t now, uint64_t last_completion)
+static void steer(struct job *job, const struct shared *shared, uint64_t now, uint64_t last_completion)
 {
 	if (unlikely(job->error.code))
 		atomic_store(&abandoned, true);
 	if (unlikely(atomic_load_explicit(&abandoned, memory_order_relaxed)))
 		job_abandon(job, now);
-	else if (unlikely(now >= crew->measure_until))
+	else if (unlikely(now >= shared->measure_until))
 		job_stop(job, now);
 	else if (unlikely(!job->measuring))
-		job->measuring = job->phase == JOB_LOADING && now >= crew->measure_from;
+		job->measuring = job->phase == JOB_LOADING && now >= shared->measure_from;
 	if (unlikely(job->phase == JOB_DRAINING || job->phase == JOB_READING_BACK) &&
-	    now > MAX(last_completion, crew->measure_until) && now - last_completion > RECONNECT_GRACE)
+	    now > MAX(last_completion, shared->measure_until) && now - last_completion > RECONNECT_GRACE)
 		job_check_connection(job);
 }
 
 static void drive(struct worker *worker)
 {
-	const struct crew *crew = worker->crew;
+	const struct shared *shared = worker->shared;
 	struct job *end = worker->jobs + worker->job_count;
-	uint64_t sleep_after = crew->load->options->interrupts ? 0 : SLEEP_AFTER;
+	uint64_t sleep_after = shared->load->options->interrupts ? 0 : SLEEP_AFTER;
 	uint64_t now = clock_now();
 	uint64_t last_completion = now;
 
@@ -138,7 +138,7 @@ static void drive(struct worker *worker)
 
 		running = false;
 		for (struct job *job = worker->jobs; job < end; job++) {
-			steer(job, crew, now, last_completion);
+			steer(job, shared, now, last_completion);
 			if (job->phase == JOB_DONE)
 				continue;
 			running = true;
@@ -170,29 +170,29 @@ static void wait_for(sem_t *semaphore)
 static void *work(void *argument)
 {
 	struct worker *worker = argument;
-	struct crew *crew = worker->crew;
+	struct shared *shared = worker->shared;
 
 	for (size_t i = 0; i < worker->job_count && !abandoned; i++) {
-		if (job_open(&worker->jobs[i], crew->context))
+		if (job_open(&worker->jobs[i], shared->context))
 			atomic_store(&abandoned, true);
 	}
-	sem_post(&crew->reports);
-	wait_for(&crew->go);
-	if (crew->load->started)
+	sem_post(&shared->reports);
+	wait_for(&shared->go);
+	if (shared->load->started)
 		drive(worker);
 	for (size_t i = 0; i < worker->job_count; i++)
 		job_close(&worker->jobs[i]);
-	sem_post(&crew->reports);
+	sem_post(&shared->reports);
 	return NULL;
 }
 
-static int start_worker(struct worker *worker, struct crew *crew, struct job *first, struct error *error)
+static int start_worker(struct worker *worker, struct shared *shared, struct job *first, struct error *error)
 {
-	struct job *end = crew->load->jobs + crew->load->job_count;
+	struct job *end = shared->load->jobs + shared->load->job_count;
 	pthread_attr_t attributes;
 	cpu_set_t core;
 
-	*worker = (struct worker){ .crew = crew, .jobs = first, .job_count = 1 };
+	*worker = (struct worker){ .shared = shared, .jobs = first, .job_count = 1 };
 	while (first + worker->job_count < end && first[worker->job_count].core == first->core)
 		worker->job_count++;
 	worker->watched = calloc(worker->job_count * first->options->queues, sizeof(*worker->watched));
@@ -213,13 +213,13 @@ static int start_worker(struct worker *worker, struct crew *crew, struct job *fi
 	return error_set_errno(error, -failure, "cannot start a thread on core %d", first->core);
 }
 
-static void show_progress(const struct crew *crew, uint64_t now, uint64_t interval, uint64_t *ios_before)
+static void show_progress(const struct shared *shared, uint64_t now, uint64_t interval, uint64_t *ios_before)
 {
-	const struct load *load = crew->load;
-	const char *stage = now < crew->measure_from	? "warming up"
-			    : now < crew->measure_until ? "running"
-							: "ending";
-	uint64_t since = crew->measure_from - load->options->warmup_seconds * SECOND;
+	const struct load *load = shared->load;
+	const char *stage = now < shared->measure_from	  ? "warming up"
+			    : now < shared->measure_until ? "running"
+							  : "ending";
+	uint64_t since = shared->measure_from - load->options->warmup_seconds * SECOND;
 	uint64_t ios = 0;
 
 	for (size_t i = 0; i < load->job_count; i++)
@@ -232,7 +232,7 @@ static void show_progress(const struct crew *crew, uint64_t now, uint64_t interv
 	*ios_before = ios;
 }
 
-static void watch_progress(struct crew *crew, size_t workers)
+static void watch_progress(struct shared *shared, size_t workers)
 {
 	uint64_t shown = clock_now();
 	uint64_t ios = 0;
@@ -241,12 +241,12 @@ static void watch_progress(struct crew *crew, size_t workers)
 		uint64_t due = shown + PROGRESS_INTERVAL;
 		struct timespec deadline = { (time_t)(due / SECOND), (long)(due % SECOND) };
 
-		if (sem_clockwait(&crew->reports, CLOCK_MONOTONIC, &deadline) == 0) {
+		if (sem_clockwait(&shared->reports, CLOCK_MONOTONIC, &deadline) == 0) {
 			workers--;
 		} else if (errno == ETIMEDOUT) {
 			uint64_t now = clock_now();
 
-			show_progress(crew, now, now - shown, &ios);
+			show_progress(shared, now, now - shown, &ios);
 			shown = now;
 		}
 	}
@@ -258,24 +258,24 @@ static void on_signal(int number)
 	atomic_store(&abandoned, true);
 }
 
-static void launch(struct crew *crew, size_t workers)
+static void launch(struct shared *shared, size_t workers)
 {
-	const struct options *options = crew->load->options;
+	const struct options *options = shared->load->options;
 	/* A second signal ends the program at once. */
 	struct sigaction action = { .sa_handler = on_signal, .sa_flags = (int)(SA_RESETHAND | SA_RESTART) };
 
 	for (size_t i = 0; i < workers; i++)
-		wait_for(&crew->reports);
-	crew->load->started = !abandoned;
+		wait_for(&shared->reports);
+	shared->load->started = !abandoned;
 	sigaction(SIGINT, &action, NULL);
 	sigaction(SIGTERM, &action, NULL);
-	if (crew->load->started && !options->json)
+	if (shared->load->started && !options->json)
 		puts("Initialization complete. Launching workers.");
 	fflush(stdout);
-	crew->measure_from = clock_now() + options->warmup_seconds * SECOND;
-	crew->measure_until = options->seconds ? crew->measure_from + options->seconds * SECOND : NEVER;
+	shared->measure_from = clock_now() + options->warmup_seconds * SECOND;
+	shared->measure_until = options->seconds ? shared->measure_from + options->seconds * SECOND : NEVER;
 	for (size_t i = 0; i < workers; i++)
-		sem_post(&crew->go);
+		sem_post(&shared->go);
 }
 
 static int conclude(struct load *load, uint64_t measure_from, struct error *error)
@@ -305,30 +305,30 @@ static int conclude(struct load *load, uint64_t measure_from, struct error *erro
 int load_run(struct load *load, struct heddle_context *context, struct error *error)
 {
 	struct worker *workers = calloc((size_t)CPU_COUNT(&load->options->cores), sizeof(*workers));
-	struct crew crew = { .load = load, .context = context };
+	struct shared shared = { .load = load, .context = context };
 	size_t count = 0;
 	int result = 0;
 
 	if (!workers)
 		return error_set_errno(error, -ENOMEM, "cannot start the load");
-	sem_init(&crew.reports, 0, 0);
-	sem_init(&crew.go, 0, 0);
+	sem_init(&shared.reports, 0, 0);
+	sem_init(&shared.go, 0, 0);
 	for (size_t next = 0; next < load->job_count; next += workers[count++].job_count) {
-		result = start_worker(&workers[count], &crew, &load->jobs[next], error);
+		result = start_worker(&workers[count], &shared, &load->jobs[next], error);
 		if (result) {
 			atomic_store(&abandoned, true);
 			break;
 		}
 	}
-	launch(&crew, count);
+	launch(&shared, count);
 	if (load->started && isatty(STDERR_FILENO))
-		watch_progress(&crew, count);
+		watch_progress(&shared, count);
 	for (size_t i = 0; i < count; i++) {
 		pthread_join(workers[i].thread, NULL);
 		free(workers[i].watched);
 	}
-	sem_destroy(&crew.go);
-	sem_destroy(&crew.reports);
+	sem_destroy(&shared.go);
+	sem_destroy(&shared.reports);
 	free(workers);
-	return result ? result : conclude(load, crew.measure_from, error);
+	return result ? result : conclude(load, shared.measure_from, error);
 }

@@ -296,7 +296,7 @@ static const struct flag *find_flag(int code)
 	return NULL;
 }
 
-static int blame(const struct flag *flag, struct error *error)
+static int name_flag_in_error(const struct flag *flag, struct error *error)
 {
 	if (flag->letter)
 		return error_prefix(error, "-%c (--%s)", flag->letter, flag->name);
@@ -310,7 +310,7 @@ static int explain_bad_flag(const char *word, struct error *error)
 
 	if (flag) {
 		error_format(error, -EINVAL, flag->argument ? "needs a value" : "takes no value");
-		return blame(flag, error);
+		return name_flag_in_error(flag, error);
 	}
 	if (optopt)
 		return error_set(error, -EINVAL, "unknown flag -%c; see --help", optopt);
@@ -338,7 +338,7 @@ static int read_flags(struct options *options, int argc, char **argv, struct err
 		if (!flag)
 			return explain_bad_flag(argv[optind - 1], error);
 		if (flag->apply(options, flag, optarg, error))
-			return blame(flag, error);
+			return name_flag_in_error(flag, error);
 	}
 	if (optind < argc)
 		return error_set(error, -EINVAL,
@@ -353,7 +353,7 @@ static int require(char letter, struct error *error)
 	const struct flag *flag = find_flag(letter);
 
 	error_format(error, -EINVAL, "missing (%s); see --help", flag->help);
-	return blame(flag, error);
+	return name_flag_in_error(flag, error);
 }
 
 static int settle_mix(struct options *options, struct error *error)

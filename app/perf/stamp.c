@@ -91,7 +91,7 @@ static int explain(const struct sector *sector, const struct stamp *expected, en
 }
 
 /* Returns 1 if the sector is right, 0 if nothing can be said, and -1 if it is wrong. */
-static int judge(const struct sector *sector, const struct stamp *expected, enum stamp_history history)
+static int check_sector(const struct sector *sector, const struct stamp *expected, enum stamp_history history)
 {
 	struct stamp found = claimed_stamp(sector);
 
@@ -110,7 +110,7 @@ int64_t stamp_check(const void *buffer, size_t length, struct stamp stamp, enum 
 	int64_t proved = 0;
 
 	for (const struct sector *sector = buffer; length; length -= sizeof(*sector), sector++) {
-		int64_t verdict = judge(sector, &stamp, history);
+		int64_t verdict = check_sector(sector, &stamp, history);
 
 		if (verdict < 0)
 			return explain(sector, &stamp, history, error);

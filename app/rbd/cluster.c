@@ -105,13 +105,13 @@ static void acknowledge(struct job *job, const struct fault *fault)
 
 void cluster_unregister(struct heddle_call *call)
 {
-	static const struct job_type farewell = { run_nothing, acknowledge, release };
+	static const struct job_type release_type = { run_nothing, acknowledge, release };
 	struct connection **link = link_to(heddle_call_string(call, "name"));
 	struct connection *cluster = *link;
 
 	if (cluster)
 		*link = cluster->next;
-	job_start((struct job){ .type = &farewell, .object = cluster, .call = call }, NULL);
+	job_start((struct job){ .type = &release_type, .object = cluster, .call = call }, NULL);
 }
 
 static json_t *list_clusters(void)

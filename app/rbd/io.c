@@ -9,11 +9,11 @@
 #define MAX_RANGE_BYTES (1U << 28) /* Each object in a range is a request to an OSD. */
 #define EBLOCKLISTED ESHUTDOWN
 #define INTERNAL_PATH_ERROR 0x300 /* The NVMe status on which a host tries another path. */
-#define PATIENCE_NS 5000000000ULL
+#define CANCEL_DELAY_NS 5000000000ULL
 
 struct channel {
 	struct disk *disk;
-	struct heddle_timer *patience;
+	struct heddle_timer *cancel_timer;
 	atomic_uint outstanding;
 };
 
@@ -40,7 +40,7 @@ void io_describe(struct heddle_bdev_info *info)
 }
 
 /* librbd cannot cancel, and a write that we failed could still land after its retry. So this only tells. */
-static void lose_patience(void *state)
+static void cancel_overdue(void *state)
 {
 	const struct channel *channel = state;
 	unsigned int outstanding = channel->outstanding;
@@ -55,8 +55,8 @@ static void lose_patience(void *state)
 int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **state)
 {
 	struct channel *own = calloc(1, sizeof(*own));
-	int result = own ? heddle_timer_create(heddle_bdev_channel_loop(channel), lose_patience, own,
-					       &own->patience)
+	int result = own ? heddle_timer_create(heddle_bdev_channel_loop(channel), cancel_overdue, own,
+					       &own->cancel_timer)
 			 : -ENOMEM;
 
 	if (result != 0) {
@@ -70,12 +70,12 @@ int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **stat
 
 void io_expedite(void *state)
 {
-	heddle_timer_start(((struct channel *)state)->patience, PATIENCE_NS);
+	heddle_timer_start(((struct channel *)state)->cancel_timer, CANCEL_DELAY_NS);
 }
 
 void io_close_channel(void *state)
 {
-	heddle_timer_destroy(((struct channel *)state)->patience);
+	heddle_timer_destroy(((struct channel *)state)->cancel_timer);
 	free(state);
 }
 

@@ -93,7 +93,7 @@ static void detach_all(struct env_device *device)
 		detach(device, chunk);
 }
 
-static int enrol_locked(struct env_device *device, struct error *error)
+static int register_locked(struct env_device *device, struct error *error)
 {
 	device->slot = 0;
 	while (device->slot < ENV_MAX_DEVICES && devices[device->slot])
@@ -113,15 +113,15 @@ static int enrol_locked(struct env_device *device, struct error *error)
 	return 0;
 }
 
-int env_device_enrol(struct env_device *device, struct error *error)
+int env_device_register(struct env_device *device, struct error *error)
 {
 	pthread_mutex_lock(&lock);
-	int result = enrol_locked(device, error);
+	int result = register_locked(device, error);
 	pthread_mutex_unlock(&lock);
 	return result;
 }
 
-void env_device_withdraw(struct env_device *device)
+void env_device_unregister(struct env_device *device)
 {
 	pthread_mutex_lock(&lock);
 	detach_all(device);

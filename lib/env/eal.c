@@ -80,7 +80,7 @@ static int start_eal(void)
 }
 
 /* EAL pins its caller, and starts a thread that must not take the daemon's signals. */
-static int start_eal_discreetly(void)
+static int start_eal_keeping_thread_state(void)
 {
 	cpu_set_t affinity;
 	sigset_t blocked;
@@ -110,7 +110,7 @@ void env_start(const struct env_options *options)
 		return;
 	}
 
-	int result = start_eal_discreetly();
+	int result = start_eal_keeping_thread_state();
 
 	eal_runs = result == 0;
 	if (eal_runs)

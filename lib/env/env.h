@@ -46,18 +46,19 @@ void env_chunk_destroy(struct env_chunk *chunk);
 /* Something that must know memory before it can reach it: an RDMA NIC, an IOMMU. Its owner embeds it. */
 struct env_device {
 	/*
-	 * Both run one at a time, on the thread that creates or destroys the chunk, or enrols or withdraws
-	 * the device. `attach` returns 0 and sets *value to anything but NULL, or fills in `error`.
+	 * Both run one at a time, on the thread that creates or destroys the chunk, or registers or
+	 * unregisters the device. `attach` returns 0 and sets *value to anything but NULL, or fills in
+	 * `error`.
 	 */
 	int (*attach)(struct env_device *device, const struct env_chunk *chunk, void **value,
 		      struct error *error);
 	void (*detach)(struct env_device *device, const struct env_chunk *chunk, void *value);
-	unsigned int slot; /* Set by env_device_enrol(). */
+	unsigned int slot; /* Set by env_device_register(). */
 };
 
-/* These may block too. Enrolling attaches every chunk, or none and fails; later chunks follow unasked. */
-int env_device_enrol(struct env_device *device, struct error *error);
-void env_device_withdraw(struct env_device *device);
+/* These may block too. Registering attaches every chunk, or none and fails; later chunks follow unasked. */
+int env_device_register(struct env_device *device, struct error *error);
+void env_device_unregister(struct env_device *device);
 
 /*
  * Any thread, without a lock. NULL if the device refused a chunk that came after it, which is logged: one

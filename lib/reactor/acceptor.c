@@ -77,7 +77,7 @@ static void pause_accepting(struct acceptor *acceptor, int code)
 	reactor_start_timer(acceptor->reactor, &acceptor->pause, ACCEPT_PAUSE, resume);
 }
 
-static void accept_newcomers(struct watch *watch, uint32_t events)
+static void accept_connections(struct watch *watch, uint32_t events)
 {
 	struct acceptor *acceptor = container_of(watch, struct acceptor, watch);
 	int result = 0;
@@ -98,7 +98,7 @@ static void accept_newcomers(struct watch *watch, uint32_t events)
 
 void acceptor_init(struct acceptor *acceptor, const struct acceptor_ops *ops, int fd)
 {
-	*acceptor = (struct acceptor){ .ops = ops, .watch = { .ready = accept_newcomers, .fd = fd } };
+	*acceptor = (struct acceptor){ .ops = ops, .watch = { .ready = accept_connections, .fd = fd } };
 	spare.users++;
 	take_spare();
 }

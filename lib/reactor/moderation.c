@@ -57,7 +57,7 @@ static void end_spinning(struct moderation *moderation, uint64_t now, struct pro
 
 /* Whether a burst and random arrivals hardly explain it: three standard deviations, and one of the reference.
  */
-static bool is_beyond_chance(const struct moderation *moderation, double difference, double expected)
+static bool is_significant(const struct moderation *moderation, double difference, double expected)
 {
 	double rest = difference - BURST;
 
@@ -83,9 +83,9 @@ static void check_saving(struct moderation *moderation, uint64_t now, struct pro
 	double expected = expected_in(moderation, now - moderation->since);
 	double seen = (double)(done.commands - moderation->before.commands);
 	bool load_has_grown = has_surged(moderation, now, done) ||
-			      is_beyond_chance(moderation, seen - 1.25 * expected, expected);
+			      is_significant(moderation, seen - 1.25 * expected, expected);
 
-	if (is_beyond_chance(moderation, expected - seen, expected))
+	if (is_significant(moderation, expected - seen, expected))
 		moderation->failures = MIN(moderation->failures + 1, MOST_DOUBLINGS);
 	else if (now - moderation->since >= LONGEST_SAVING)
 		moderation->failures = 0;

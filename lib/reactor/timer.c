@@ -60,10 +60,10 @@ void timer_stop(struct timer *timer)
 		return;
 
 	/* Its children are no earlier than its parent, so their heap can take its place. */
-	struct timer *heir = meld_row(timer->child);
+	struct timer *successor = meld_row(timer->child);
 
-	if (heir)
-		attach(&heir->sibling, timer->sibling);
-	attach(timer->anchor, heir ? heir : timer->sibling);
+	if (successor)
+		attach(&successor->sibling, timer->sibling);
+	attach(timer->anchor, successor ? successor : timer->sibling);
 	timer->anchor = NULL;
 }

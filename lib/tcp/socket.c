@@ -91,16 +91,16 @@ unsigned int tcp_socket_interface(int fd, int family)
 {
 	const bool is_ipv6 = family == AF_INET6;
 	const int level = is_ipv6 ? IPPROTO_IPV6 : IPPROTO_IP;
-	const int wish = is_ipv6 ? IPV6_RECVPKTINFO : IP_PKTINFO;
+	const int pktinfo = is_ipv6 ? IPV6_RECVPKTINFO : IP_PKTINFO;
 	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo))] = { 0 };
 	socklen_t length = sizeof(control);
 	size_t offset = is_ipv6 ? offsetof(struct in6_pktinfo, ipi6_ifindex)
 				: offsetof(struct in_pktinfo, ipi_ifindex);
 	unsigned int index = 0;
 
-	setsockopt(fd, level, wish, &(int){ 1 }, sizeof(int));
+	setsockopt(fd, level, pktinfo, &(int){ 1 }, sizeof(int));
 	if (getsockopt(fd, level, is_ipv6 ? IPV6_2292PKTOPTIONS : IP_PKTOPTIONS, control, &length) == 0)
 		memcpy(&index, control + CMSG_LEN(0) + offset, sizeof(index));
-	setsockopt(fd, level, wish, &(int){ 0 }, sizeof(int));
+	setsockopt(fd, level, pktinfo, &(int){ 0 }, sizeof(int));
 	return index;
 }

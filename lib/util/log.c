@@ -20,7 +20,7 @@
 #define LINE_SIZE 2048
 #define LIMIT_WINDOW (5 * SECOND)
 #define LIMIT_LINES 50
-#define STOP_PATIENCE_SECONDS 2
+#define STOP_TIMEOUT_SECONDS 2
 
 _Static_assert(LINE_SIZE <= PIPE_BUF, "a line enters the pipe whole or not at all");
 
@@ -187,7 +187,7 @@ void log_stop(void)
 
 	/* A standard error that nobody reads must not keep the process from ending. */
 	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += STOP_PATIENCE_SECONDS;
+	deadline.tv_sec += STOP_TIMEOUT_SECONDS;
 	if (pthread_timedjoin_np(writer, NULL, &deadline) == 0)
 		close(pipe_ends[0]);
 }

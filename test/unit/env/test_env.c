@@ -98,21 +98,21 @@ static void devices_get_the_chunks_from_before_and_after_them(void **state)
 	struct test_device second = device_for(2);
 	struct error error;
 
-	assert_int_equal(env_device_enrol(&first.device, &error), 0);
+	assert_int_equal(env_device_register(&first.device, &error), 0);
 	struct env_chunk *early = env_chunk_create(1, ENV_ANY_NODE);
-	assert_int_equal(env_device_enrol(&second.device, &error), 0);
+	assert_int_equal(env_device_register(&second.device, &error), 0);
 	struct env_chunk *late = env_chunk_create(1, ENV_ANY_NODE);
 
 	assert_ptr_equal(env_chunk_value(early, &first.device), early->address);
 	assert_ptr_equal(env_chunk_value(early, &second.device), early->address);
 	assert_ptr_equal(env_chunk_value(late, &second.device), late->address);
-	env_device_withdraw(&first.device);
+	env_device_unregister(&first.device);
 	env_chunk_destroy(early);
 	assert_int_equal(first.attached, 0);
 	assert_int_equal(second.attached, 1);
 	env_chunk_destroy(late);
 	assert_int_equal(second.attached, 0);
-	env_device_withdraw(&second.device);
+	env_device_unregister(&second.device);
 }
 
 static void a_device_that_refuses_harms_no_chunk(void **state)
@@ -121,19 +121,19 @@ static void a_device_that_refuses_harms_no_chunk(void **state)
 	struct test_device late = device_for(1);
 	struct error error;
 
-	assert_int_equal(env_device_enrol(&early.device, &error), 0);
+	assert_int_equal(env_device_register(&early.device, &error), 0);
 
 	struct env_chunk *taken = env_chunk_create(1, ENV_ANY_NODE);
 	struct env_chunk *refused = env_chunk_create(1, ENV_ANY_NODE);
 
 	assert_non_null(refused);
 	assert_null(env_chunk_value(refused, &early.device));
-	assert_int_equal(env_device_enrol(&late.device, &error), -ENOMEM);
+	assert_int_equal(env_device_register(&late.device, &error), -ENOMEM);
 	assert_int_equal(late.attached, 0);
 	env_chunk_destroy(refused);
 	env_chunk_destroy(taken);
 	assert_int_equal(early.attached, 0);
-	env_device_withdraw(&early.device);
+	env_device_unregister(&early.device);
 }
 
 static int stop(void **state)

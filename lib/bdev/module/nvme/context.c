@@ -35,7 +35,7 @@ static int create(struct error *error)
 	if (heddle_context_create(&options, &shared, &cause) < 0)
 		return error_from_library(error, &cause);
 
-	int result = env_device_enrol(&pools, error);
+	int result = env_device_register(&pools, error);
 
 	if (result < 0)
 		heddle_context_destroy(shared);
@@ -60,7 +60,7 @@ void nvme_context_put(void)
 {
 	pthread_mutex_lock(&lock);
 	if (--users == 0) {
-		env_device_withdraw(&pools);
+		env_device_unregister(&pools);
 		heddle_context_destroy(shared);
 	}
 	pthread_mutex_unlock(&lock);

@@ -46,7 +46,7 @@ static void close_device(struct rdma_device *device)
 	pthread_mutex_lock(&device->transport->devices_lock);
 	list_remove(&device->link);
 	pthread_mutex_unlock(&device->transport->devices_lock);
-	env_device_withdraw(&device->memory);
+	env_device_unregister(&device->memory);
 	free_device(device);
 }
 
@@ -150,7 +150,7 @@ static int open_device(struct rdma_device *device, struct rdma_cm_id *id, struct
 		result = reactor_watch(qp_thread, &device->events, EPOLLIN);
 	if (result < 0)
 		return rdma_nic_explain(&device->nic, result, "wait for events", error);
-	return env_device_enrol(&device->memory, error);
+	return env_device_register(&device->memory, error);
 }
 
 struct rdma_device *rdma_device_get(struct rdma_transport *transport, struct rdma_cm_id *id,
