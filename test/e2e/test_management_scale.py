@@ -7,7 +7,7 @@ from support.control import HOST, NQN, address, entry, write_config
 from support.raw import Host
 
 BATCH = 100
-ROUNDS = 3
+ROUNDS = 5
 
 pytestmark = pytest.mark.full
 
@@ -111,12 +111,14 @@ def test_the_cost_of_management_grows_no_faster_than_the_configuration(make_targ
             entry("nvmf_create_transport", trtype="TCP"),
         ]
         state = ["--state-dir", directory / "state"] if work is saved_allowed_hosts else []
-        target = make_target("-c", write_config(directory / "config.json", *settings), *state)
+        config = write_config(directory / "config.json", *settings)
+        # How long a reactor would spin depends on timing, not on the work.
+        target = make_target("-c", config, "--idle-spin", 0, *state)
         costs = work(target, count)
         target.stop()
         return costs
 
-    # Other processes can only add to a cost, through the caches, so one good round is proof.
+    # Other processes disturb single rounds. A quadratic cost is beyond the limit in every round.
     for _ in range(ROUNDS):
         pairs = list(zip(measure(1000), measure(10000), strict=True))
         print(work.__name__, *(f"{1e3 * a:.2f} ms, {1e3 * b:.2f} ms: {b / a:.1f};" for a, b in pairs))
