@@ -1,3 +1,15 @@
+# The built-in kinds of bdev. Each is module/NAME.c or the folder module/NAME, with its methods' descriptors in
+# schema/methods/NAME.c.
+bdev_modules = [
+  'file',
+  'malloc',
+  'null',
+  'nvme',
+  'delay',
+  'error',
+  'split',
+]
+
 # In the order of the layers: a folder may include only from the rows above its own.
 subdir('util')
 subdir('nvme')
@@ -14,3 +26,4 @@ subdir('bdev')
 subdir('nvmf')
 subdir('rpc')
 subdir('control')
+subdir('module')

@@ -195,7 +195,8 @@ const char *event_name(const struct event *event)
 const char *command_name(const struct event *begin)
 {
 	static const char *const of_bdevs[] = {
-		"read", "write", "flush", "write-zeroes", "unmap", "copy", "compare-and-write"
+		"read",	   "write",	"flush",    "write-zeroes", "unmap", "copy", "compare-and-write",
+		"compare", "seek-data", "seek-hole"
 	};
 	static const char *const of_nvm[] = {
 		[NVME_NVM_FLUSH] = "flush",

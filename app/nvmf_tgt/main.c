@@ -6,6 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 
+#include "module/table.h"
 #include "notify.h"
 #include "options.h"
 #include "stop.h"
@@ -89,6 +90,7 @@ int main(int count, char **arguments)
 		log_error("%s", error.message);
 	if (result != 0)
 		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+	options.control.builtin_modules = builtin_modules;
 	options.control.ready = notify_ready;
 	set_limits(&options);
 

@@ -5,8 +5,8 @@ foreach name : ['bdev_*', 'call_*', 'control_loop', 'log', 'timer_*', 'watch_*',
 endforeach
 
 nvmf_tgt = executable('nvmf_tgt', files('main.c', 'notify.c', 'options.c', 'stop.c'),
-  dependencies: [control_dep, env_dep],
-  link_whole: bdev_lib,
+  dependencies: [module_dep, env_dep],
+  link_whole: control_lib,
   link_args: module_exports + bind_now,
   install: true)
 

@@ -51,7 +51,7 @@ struct heddle_param {
  * What a method does to the configuration. Such a method has the string parameter "name", which names its
  * object. The daemon saves the call that creates an object, and repeats it to restore the object; after a
  * failure, every second. If that call has a "base_bdev_name", it is not run without that bdev. The saved
- * call of a bdev is dropped when any of its bases is deleted.
+ * call of a bdev is dropped when the bdev is deleted with a base.
  */
 enum heddle_effect {
 	HEDDLE_EFFECT_NONE,
@@ -90,6 +90,12 @@ struct heddle_module {
 	const char *name;		     /* The key under a bdev's driver_specific. */
 	const struct heddle_method *methods; /* Ends with an empty entry. */
 	void (*stop)(void);		     /* At exit, when every bdev is gone. It may block, or be NULL. */
+	/*
+	 * May be NULL. On the control thread, for each new bdev that nothing uses. It may look for its own
+	 * format with heddle_bdev_submit(), and call heddle_bdev_register(). It ends with
+	 * heddle_bdev_examine_done(), at once or later; the bdev is valid until then.
+	 */
+	void (*examine)(struct heddle_bdev *bdev);
 };
 
 /* For example: HEDDLE_MODULE(.name = "guard", .methods = methods); */
@@ -174,7 +180,7 @@ HEDDLE_API int heddle_bdev_get_info(const char *name, struct heddle_bdev_info *i
 struct heddle_bdev_ops {
 	uint32_t size;
 
-	/* On a reactor. *state starts as the bdev's `user`; what it is then, the next three get. */
+	/* On a reactor. *state starts as `user`, or see `state_size`. What it is then, the next three get. */
 	int (*open_channel)(void *user, struct heddle_bdev_channel *channel, void **state);
 	/* The I/O is one of `ops`, in range and within the limits. End it with heddle_bdev_io_complete(). */
 	void (*submit)(void *state, struct heddle_bdev_io *io);
@@ -190,6 +196,25 @@ struct heddle_bdev_ops {
 
 	/* After that, on a worker: it may block. */
 	void (*destroy)(void *user);
+
+	/* If not 0, *state starts as so many zeroed bytes of the daemon's, which last until the channel
+	 * closes. */
+	size_t state_size;
+	/* On a reactor, for each open channel, soon after heddle_bdev_reconfigure(), and before `expedite`.
+	 */
+	void (*reconfigure)(void *state);
+	/*
+	 * On the control thread: a base has been deleted, and the bdev goes on with the others. I/O to that
+	 * base fails with -ENODEV from just before this call. Without this operation, or with no other base
+	 * left, the bdev is deleted instead. Its method may have no "base_bdev_name", since that base is
+	 * required.
+	 */
+	void (*base_removed)(void *user, unsigned int base);
+	/*
+	 * On the control thread, before `stop`. The bases are still there, for a last heddle_bdev_submit().
+	 * It ends with heddle_bdev_closed(), at once or later.
+	 */
+	void (*close)(void *user);
 };
 
 #define HEDDLE_BDEV_MAX_BASES 32
@@ -207,7 +232,8 @@ struct heddle_bdev_options {
 	 */
 	const char *uuid;
 	const char *identity;
-	/* Bdevs to claim, ending with NULL. When one of them is deleted, so is this one. */
+	/* Bdevs to claim, ending with NULL. When one of them is deleted, so is this one: see `base_removed`.
+	 */
 	const char *const *bases;
 	const char *driver_specific; /* A JSON object for bdev_get_bdevs. */
 };
@@ -219,11 +245,32 @@ struct heddle_bdev_options {
 HEDDLE_API int heddle_bdev_create(struct heddle_call *call, const struct heddle_bdev_options *options,
 				  struct heddle_bdev **bdev);
 
+/*
+ * The same without a call, for a bdev that `examine` has found. `module` is &heddle_module. Nothing is saved:
+ * the bdev is found again at the next start, and goes with its bases.
+ */
+HEDDLE_API int heddle_bdev_register(const struct heddle_module *module,
+				    const struct heddle_bdev_options *options, struct heddle_bdev **bdev,
+				    struct heddle_error *error);
+
+/* These end the operations `examine` and `close`. */
+HEDDLE_API void heddle_bdev_examine_done(struct heddle_bdev *bdev);
+HEDDLE_API void heddle_bdev_closed(struct heddle_bdev *bdev);
+
+HEDDLE_API const char *heddle_bdev_name(const struct heddle_bdev *bdev);
+
+/* One of the bdev's bases, by its index. NULL if there is none, or it has been removed. */
+HEDDLE_API struct heddle_bdev *heddle_bdev_base(const struct heddle_bdev *bdev, unsigned int base);
+
 /* The `user` of the calling module's bdev of that name, or NULL. */
 HEDDLE_API void *heddle_bdev_find(struct heddle_call *call, const char *name);
 
 /* Hosts are told. -EINVAL for no blocks, or too many. */
 HEDDLE_API int heddle_bdev_resize(struct heddle_bdev *bdev, uint64_t block_count);
+
+/* Has `reconfigure` called: a setting that held I/O depends on has changed. Not once `close` or `stop` has
+ * begun. */
+HEDDLE_API void heddle_bdev_reconfigure(struct heddle_bdev *bdev);
 
 /* ---- I/O: on the channel's reactor ---- */
 
@@ -264,11 +311,19 @@ HEDDLE_API void heddle_bdev_io_complete_async(struct heddle_bdev_io *io, int res
 
 /*
  * Sends I/O to one of the bdev's bases, by its index. The request is copied, but not its vectors. After 0,
- * `done` gets 0 or a positive NVMe status. Fails with -ERANGE, -EROFS, -EOPNOTSUPP, -EINVAL or -ENOMEM.
+ * `done` gets 0 or a positive NVMe status. Fails with -ERANGE, -EROFS, -EOPNOTSUPP, -EINVAL, -ENOMEM, or
+ * -ENODEV for a base that has been removed.
  */
 HEDDLE_API int heddle_bdev_channel_submit(struct heddle_bdev_channel *channel, unsigned int base,
 					  const struct heddle_bdev_request *request,
 					  void (*done)(void *user, int result), void *user);
+
+/*
+ * The same on the control thread, for a base or a bdev that is being examined. `done` runs there too. Fails
+ * only with -EINVAL or -ENOMEM; any other error comes as a status.
+ */
+HEDDLE_API int heddle_bdev_submit(struct heddle_bdev *bdev, const struct heddle_bdev_request *request,
+				  void (*done)(void *user, int result), void *user);
 
 /* ---- Timers, descriptors and workers: on the thread of their loop, where their callbacks run too ---- */
 

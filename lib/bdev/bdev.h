@@ -1,4 +1,4 @@
-/* Block devices as their users see them: the registry, claims, channels and I/O. */
+/* The block layer as its users see it: the registry, claims, channels and I/O. */
 #pragma once
 
 #include "nvme/status.h"
@@ -9,19 +9,31 @@
 
 #define BDEV_NAME_SIZE 256
 
+/* <heddle/module.h> has these two as opaque types, so built-in and loaded modules fill in the same table. */
+#define bdev_io heddle_bdev_io
+#define bdev_channel heddle_bdev_channel
+
 enum bdev_io_type {
 	BDEV_IO_READ,
 	BDEV_IO_WRITE,
 	BDEV_IO_FLUSH, /* Covers every write that has completed, on any channel. It has no range. */
 	BDEV_IO_WRITE_ZEROES,
-	/* The rest only where bdev_supports() says so. */
 	BDEV_IO_UNMAP,
 	BDEV_IO_COPY,
 	BDEV_IO_COMPARE_AND_WRITE,
+	BDEV_IO_COMPARE,
+	/* These find the range's first block that is, or is not, allocated. A hole reads as zeros. */
+	BDEV_IO_SEEK_DATA,
+	BDEV_IO_SEEK_HOLE,
 	BDEV_IO_TYPES,
 };
 
 #define BDEV_IO_BIT(type) (1U << (type))
+#define BDEV_ALL_TYPES (BDEV_IO_BIT(BDEV_IO_TYPES) - 1)
+#define BDEV_SEEK_TYPES (BDEV_IO_BIT(BDEV_IO_SEEK_DATA) | BDEV_IO_BIT(BDEV_IO_SEEK_HOLE))
+#define BDEV_WRITING_TYPES                                                                             \
+	(BDEV_IO_BIT(BDEV_IO_WRITE) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP) | \
+	 BDEV_IO_BIT(BDEV_IO_COPY) | BDEV_IO_BIT(BDEV_IO_COMPARE_AND_WRITE))
 
 enum bdev_io_flag {
 	BDEV_IO_FUA = 1 << 0,		 /* The blocks are on stable storage when it completes. */
@@ -35,20 +47,27 @@ struct bdev_io {
 	uint16_t iov_count;
 	uint32_t block_count;
 	uint64_t block;
-	const struct iovec *iov; /* Exactly block_count blocks, for read, write, and compare and write. */
+	const struct iovec *iov; /* Exactly block_count blocks, to read, write or compare. */
 	union {
 		uint64_t source_block;		 /* Copy. The two ranges must not overlap. */
 		const struct iovec *compare_iov; /* Compare and write: what must be there. */
 	};
 	void (*done)(struct bdev_io *io);
 
-	enum nvme_status status; /* The result. */
+	/* The results. */
+	enum nvme_status status;
+	union {
+		uint32_t skipped_blocks; /* A seek: the blocks before the one found; all if there is none. */
+		bool has_matched; /* A compare and write that failed: it is known that the write did. */
+	};
 
 	/* The core's. */
 	uint8_t route;
+	uint8_t state;
 	uint8_t children;
 	struct bdev_channel *channel;
 	uint64_t started;
+	struct list in_flight;
 
 	/* Whoever holds the I/O at the moment, core or module, may use these. */
 	union {
@@ -73,8 +92,8 @@ struct bdev_hints {
 };
 
 /*
- * The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. Only compare and
- * write cannot be split, and is refused.
+ * The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. Compare and
+ * write cannot be split, and is refused. A seek has no limit.
  */
 struct bdev_limits {
 	uint32_t max_blocks[BDEV_IO_TYPES];
@@ -86,6 +105,7 @@ struct bdev_limits {
 struct bdev {
 	char name[BDEV_NAME_SIZE];
 	const struct bdev_module *module;
+	void *user; /* What the module's operations get. */
 	struct uuid uuid;
 	bool uuid_is_random; /* Random, or derived from one that is: the next start may bring another. */
 	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
@@ -100,9 +120,7 @@ struct bdev {
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
-	char *memory; /* All of its blocks, if they are plain memory. A read may name its own as its buffer.
-		       */
-	bool shared;  /* Other machines write it too, so what one target keeps in memory does not hold. */
+	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
 	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
 	struct bdev_limits limits;
@@ -117,9 +135,17 @@ struct bdev {
 
 extern const char bdev_zeros[128 * KIB];
 
+static inline bool bdev_is_native(const struct bdev *bdev, enum bdev_io_type type)
+{
+	return bdev->io_types & BDEV_IO_BIT(type);
+}
+
+/* The core emulates what the module lacks. But its locks mean nothing to the other writers of a shared bdev.
+ */
 static inline bool bdev_supports(const struct bdev *bdev, enum bdev_io_type type)
 {
-	return type <= BDEV_IO_WRITE_ZEROES || (bdev->io_types & BDEV_IO_BIT(type));
+	return bdev_is_native(bdev, type) ||
+	       (type != BDEV_IO_UNMAP && !(type == BDEV_IO_COMPARE_AND_WRITE && bdev->shared));
 }
 
 static inline bool bdev_has_blocks(const struct bdev *bdev, uint64_t first, uint64_t count)
@@ -141,9 +167,6 @@ int bdev_lookup(const char *name, struct bdev **bdev, struct error *error);
 /* In the order of creation, so a base comes before what is stacked on it. */
 struct bdev *bdev_first(void);
 struct bdev *bdev_next(const struct bdev *bdev);
-
-/* The bdevs that are stacked directly on `base`. `previous` is NULL for the first. */
-struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous);
 
 /*
  * Tells of each bdev that enters or leaves the registry. Either function may be NULL. They run inside the
@@ -168,6 +191,10 @@ const char *bdev_product_name(const struct bdev *bdev);
  */
 void bdev_delete(struct bdev *bdev, done_fn *done, void *context);
 
+/* A reference keeps a deleted bdev open, and its I/O working. Take it under a claim, or while registered. */
+void bdev_get(struct bdev *bdev);
+void bdev_put(struct bdev *bdev);
+
 /* How an asynchronous creation ends: with the bdev, or with an error that is valid during the call. */
 typedef void bdev_created_fn(void *context, struct bdev *bdev, const struct error *error);
 
@@ -189,27 +216,29 @@ enum bdev_event {
 struct bdev_claim {
 	const char *owner; /* For messages, such as "subsystem nqn.2016-06.io.spdk:cnode1". Not copied. */
 	void (*event)(struct bdev_claim *claim, enum bdev_event event);
-	/* The bdevs that the owner has stacked on it, deleted or not. NULL for an owner that stacks none. */
-	struct bdev *(*next_stacked)(struct bdev_claim *claim, const struct bdev *previous);
 	struct bdev *bdev;
 };
 
-/* -EBUSY, naming the owner, if it is claimed. */
+/* Both fail with -EBUSY, naming the owner, if it is claimed. */
+int bdev_check_unclaimed(const struct bdev *bdev, struct error *error);
 int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error);
 
 /* Once the owner's channels are closed. It may be called inside `event`. */
 void bdev_release(struct bdev_claim *claim);
 
-/* Channels and I/O: on one pinned reactor, under a claim. Nothing here blocks. */
+/* Channels and I/O: on one pinned reactor, under a claim or a reference. Nothing here blocks. */
 
-/* The start of a module's own channel struct. A bdev has one for each reactor that ever opened it. */
+/* A bdev has one for each reactor that ever opened it. */
 struct bdev_channel {
 	struct bdev *bdev;
 	struct reactor *reactor;
+	void *state;	/* The module's. */
 	bool expedited; /* The bdev is on its way out: hold nothing back. */
 
 	/* The core's. */
-	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
+	uint32_t locks; /* A bit for each lock that is in force here. */
+	void (*submit)(void *state, struct bdev_io *io);
+	struct list in_flight; /* From bdev_submit() to `done`, oldest first. */
 	struct list completed;
 	struct task deliver;
 	struct bdev_channel_core *core;
@@ -224,6 +253,22 @@ void bdev_channel_close(struct bdev_channel *channel);
 /* For bdev_submit(): an I/O that is traced, or may not go straight to the module. */
 int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io);
 
+static inline void bdev_io_begin(struct bdev_channel *channel, struct bdev_io *io)
+{
+	debug_assert(on_reactor(channel->reactor));
+	io->route = 0;
+	io->state = 0;
+	io->channel = channel;
+	io->started = channel->reactor->now;
+	list_append(&channel->in_flight, &io->in_flight);
+}
+
+static inline void bdev_io_pass_to_module(struct bdev_channel *channel, struct bdev_io *io)
+{
+	io->scratch.pointer = NULL;
+	channel->submit(channel->state, io);
+}
+
 /*
  * After 0, `done` runs exactly once, on this reactor and never inside this call; until then the I/O, its
  * vectors and its buffers are the bdev's. What finds no resources is queued. Fails with -ERANGE beyond the
@@ -234,16 +279,32 @@ static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 	const struct bdev *bdev = channel->bdev;
 	uint32_t direct = atomic_load_explicit(&bdev->direct_blocks[io->type], memory_order_relaxed);
 
-	io->route = 0;
-	io->channel = channel;
-	io->started = channel->reactor->now;
 	/* A count of 0 wraps around, and so is not direct either. */
-	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count)) ||
+	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count) ||
+		     channel->locks) ||
 	    trace_is_on(TRACE_BDEV))
 		return bdev_submit_slow(channel, io);
-	channel->submit(channel, io);
+	bdev_io_begin(channel, io);
+	bdev_io_pass_to_module(channel, io);
 	return 0;
 }
+
+/* Inside its `done`: submits the I/O again, as the next step of one operation. A drain waits for all steps.
+ */
+int bdev_resubmit(struct bdev_io *io);
+
+/* I/O from the control thread, for metadata. Only the first group of `io` needs setting, without `done`. */
+struct bdev_control_io {
+	struct bdev_io io;
+	void (*done)(struct bdev_control_io *control_io);
+	struct bdev *bdev;
+	struct message message;
+};
+
+/* A reactor does the I/O, under a reference. `done` follows on the control thread, with any error in
+ * `status`. */
+void bdev_submit_from_control(struct bdev *bdev, struct bdev_control_io *control_io,
+			      void (*done)(struct bdev_control_io *control_io));
 
 /* For the result of bdev_submit(), or of a system call that did an I/O of this type. */
 enum nvme_status bdev_status_from_errno(int code, enum bdev_io_type type);

@@ -1,163 +1,120 @@
-/*
- * Cuts an I/O that is beyond a bdev's limits into child I/Os, from a small pool of the channel's. The parent
- * keeps its first error in `status`, and in `scratch` the number of blocks that have been given to child
- * I/Os.
- */
-#include "bdev/core.h"
-
+/* The child I/Os that a stacked bdev sends to its bases. */
 #include <errno.h>
 #include <stdlib.h>
 
-/* Never written, so it takes no memory. */
-static _Alignas(4096) char zeros[256 * KIB];
+#include "bdev/core.h"
+#include "bdev/stack.h"
 
-static bool emulates_zeroes(const struct bdev *bdev, enum bdev_io_type type)
-{
-	return type == BDEV_IO_WRITE_ZEROES && !(bdev->io_types & BDEV_IO_BIT(type));
-}
+struct child {
+	struct bdev_io io;
+	struct bdev_channel *channel; /* The stacked bdev's. */
+	void (*done)(void *context, int status);
+	void *context;
+};
 
-static bool may_need_split(const struct bdev *bdev)
-{
-	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++) {
-		if (bdev->limits.max_blocks[type] || emulates_zeroes(bdev, type))
-			return true;
-	}
-	return bdev->limits.boundary || bdev->limits.max_segments;
-}
-
+/* There is always one, so whoever finds no memory for another can wait for one to end. */
 int bdev_children_init(struct bdev_channel *channel)
 {
-	struct bdev_channel_core *core = channel->core;
-
-	list_init(&core->splitting);
-	list_init(&core->free_children);
-	if (!may_need_split(channel->bdev))
+	if (channel->bdev->core->base_count == 0)
 		return 0;
-	core->children = malloc(BDEV_CHILDREN * sizeof(*core->children));
-	if (!core->children)
+
+	struct child *child = malloc(sizeof(*child));
+
+	if (!child)
 		return -ENOMEM;
-	for (unsigned int i = 0; i < BDEV_CHILDREN; i++)
-		list_append(&core->free_children, &core->children[i].io.link);
+	list_append(&channel->core->free_children, &child->io.link);
 	return 0;
 }
 
-/* How many of the I/O's blocks the size and boundary limits let through. */
-static uint32_t blocks_allowed(const struct bdev_limits *limits, const struct bdev_io *io)
+void bdev_children_free(struct bdev_channel *channel)
 {
-	uint32_t count = io->block_count;
-
-	if (limits->max_blocks[io->type])
-		count = MIN(count, limits->max_blocks[io->type]);
-	if (limits->boundary && bdev_io_type_has_data(io->type))
-		count = MIN(count, limits->boundary - (uint32_t)(io->block % limits->boundary));
-	return count;
+	for (struct child *child; (child = list_pop(&channel->core->free_children, struct child, io.link));)
+		free(child);
 }
 
-bool bdev_io_needs_split(const struct bdev_io *io)
+static void child_done(struct bdev_io *io)
 {
-	const struct bdev *bdev = io->channel->bdev;
-	uint16_t max_segments = bdev->limits.max_segments;
+	struct child *child = container_of(io, struct child, io);
+	struct bdev_channel *channel = child->channel;
+	struct bdev_channel_core *core = channel->core;
 
-	if (io->type == BDEV_IO_FLUSH)
-		return false;
-	if (max_segments && bdev_io_type_has_data(io->type) && io->iov_count > max_segments)
-		return true;
-	return emulates_zeroes(bdev, io->type) || blocks_allowed(&bdev->limits, io) < io->block_count;
+	list_prepend(&core->free_children, &io->link);
+	child->done(child->context, (int)io->status);
+	if (likely(list_is_empty(&core->lacking_children)))
+		return;
+
+	struct list again = LIST_INITIALIZER(again);
+
+	list_append_all(&again, &core->lacking_children);
+	for (struct bdev_io *parent; (parent = list_pop(&again, struct bdev_io, link));)
+		bdev_io_pass_to_module(channel, parent);
 }
 
-/* Shortens the child to the whole blocks that its segments can hold, which may be none. */
-static void slice_data(struct bdev_child *child, uint64_t skipped_blocks)
-{
-	const struct bdev *bdev = child->io.channel->bdev;
-	const struct iov_cursor start = { child->parent->iov, skipped_blocks * bdev->block_size };
-	size_t segments = bdev->limits.max_segments ? bdev->limits.max_segments : BDEV_CHILD_SEGMENTS;
-	size_t length = bdev_io_length(&child->io);
-	struct iov_cursor cursor = start;
-
-	segments = MIN(segments, BDEV_CHILD_SEGMENTS);
-	segments = iov_slice(&cursor, &length, child->iov, segments);
-	if (length % bdev->block_size != 0) {
-		cursor = start;
-		length -= length % bdev->block_size;
-		segments = iov_slice(&cursor, &length, child->iov, segments);
-	}
-	child->io.iov_count = (uint16_t)segments;
-	child->io.block_count = (uint32_t)(length / bdev->block_size);
-}
-
-static void cut_next(struct bdev_child *child, struct bdev_io *parent)
-{
-	const struct bdev *bdev = parent->channel->bdev;
-	uint32_t skipped = (uint32_t)parent->scratch.number;
-	bool writes_zeros = emulates_zeroes(bdev, parent->type);
-	struct bdev_io *io = &child->io;
-
-	child->parent = parent;
-	*io = (struct bdev_io){
-		.type = writes_zeros ? BDEV_IO_WRITE : parent->type,
-		.flags = bdev->native_fua ? parent->flags : parent->flags & ~BDEV_IO_FUA,
-		.block = parent->block + skipped,
-		.block_count = parent->block_count - skipped,
-		.iov = child->iov,
-		.route = ROUTE_CHILD,
-		.channel = parent->channel,
-		.started = parent->started,
-	};
-	io->block_count = blocks_allowed(&bdev->limits, io);
-	if (writes_zeros) {
-		io->block_count = MIN(io->block_count, (uint32_t)(sizeof(zeros) / bdev->block_size));
-		io->iov_count = 1;
-		child->iov[0] = (struct iovec){ zeros, bdev_io_length(io) };
-	} else if (io->type == BDEV_IO_COPY) {
-		io->source_block = parent->source_block + skipped;
-	} else if (bdev_io_type_has_data(io->type)) {
-		slice_data(child, skipped);
-	}
-}
-
-/* The I/Os take turns, so that a huge one does not hold up the rest. */
-static void submit_children(struct bdev_channel *channel)
+static int submit(struct bdev_channel *channel, unsigned int base, const struct child *model)
 {
 	struct bdev_channel_core *core = channel->core;
 
-	while (!list_is_empty(&core->splitting) && !list_is_empty(&core->free_children)) {
-		struct bdev_io *parent = list_pop(&core->splitting, struct bdev_io, link);
-		struct bdev_child *child = list_pop(&core->free_children, struct bdev_child, io.link);
+	if (unlikely(channel->bdev->core->bases[base].is_removed))
+		return -ENODEV;
 
-		cut_next(child, parent);
-		parent->children++;
-		if (child->io.block_count == 0) {
-			/* One block lies in more segments than the device takes. */
-			bdev_io_complete(&child->io, NVME_STATUS_INVALID_FIELD | NVME_STATUS_DNR);
-			continue;
-		}
-		parent->scratch.number += child->io.block_count;
-		if (parent->scratch.number < parent->block_count)
-			list_append(&core->splitting, &parent->link);
-		channel->submit(channel, &child->io);
-	}
+	struct child *child = list_pop(&core->free_children, struct child, io.link);
+
+	if (unlikely(!child))
+		child = malloc(sizeof(*child));
+	if (unlikely(!child))
+		return -ENOMEM;
+	*child = *model;
+
+	int result = bdev_submit(core->bases[base], &child->io);
+
+	if (unlikely(result < 0))
+		list_prepend(&core->free_children, &child->io.link);
+	return result;
 }
 
-void bdev_io_split(struct bdev_io *io)
+int bdev_submit_child(struct bdev_channel *channel, unsigned int base, const struct bdev_io *io,
+		      void (*done)(void *context, int status), void *context)
 {
-	io->status = NVME_STATUS_SUCCESS;
-	io->children = 0;
-	io->scratch.number = 0;
-	list_append(&io->channel->core->splitting, &io->link);
-	submit_children(io->channel);
+	struct child child = { *io, channel, done, context };
+
+	if (base >= channel->bdev->core->base_count)
+		return -EINVAL;
+	child.io.done = child_done;
+	return submit(channel, base, &child);
 }
 
-void bdev_child_completed(struct bdev_io *io)
+void bdev_io_fail(struct bdev_io *io, int code)
 {
-	struct bdev_io *parent = container_of(io, struct bdev_child, io)->parent;
-	struct bdev_channel *channel = io->channel;
+	if (code == -ENOMEM)
+		list_append(&io->channel->core->lacking_children, &io->link);
+	else
+		bdev_io_complete(io, bdev_status_from_errno(code, io->type));
+}
 
-	if (io->status != NVME_STATUS_SUCCESS && parent->status == NVME_STATUS_SUCCESS) {
-		parent->status = io->status;
-		list_remove_if_linked(&parent->link);
-	}
-	if (--parent->children == 0 && !list_is_linked(&parent->link))
-		bdev_io_complete(parent, parent->status);
-	list_prepend(&channel->core->free_children, &io->link);
-	submit_children(channel);
+static void complete_parent(void *parent, int status)
+{
+	bdev_io_complete(parent, (enum nvme_status)status);
+}
+
+static void forward_done(struct bdev_io *io)
+{
+	struct bdev_io *parent = container_of(io, struct child, io)->context;
+
+	parent->skipped_blocks = io->skipped_blocks;
+	child_done(io);
+}
+
+void bdev_forward(struct bdev_io *io, uint64_t offset)
+{
+	struct child child = { *io, io->channel, complete_parent, io };
+
+	child.io.done = forward_done;
+	child.io.block += offset;
+	if (io->type == BDEV_IO_COPY)
+		child.io.source_block += offset;
+
+	int result = submit(io->channel, 0, &child);
+
+	if (unlikely(result < 0))
+		bdev_io_fail(io, result);
 }

@@ -1,19 +1,49 @@
 /* What the files of the bdev core share, and nobody else sees. */
 #pragma once
 
+#include "bdev/lock.h"
 #include "bdev/module.h"
+#include "bdev/pool.h"
 #include "bdev/stats.h"
-#include "reactor/runtime.h"
 #include "util/hash.h"
 
-#define BDEV_CHILDREN 32
-#define BDEV_CHILD_SEGMENTS 16
+#define BDEV_SPLIT_CHILDREN 32
+#define BDEV_SPLIT_SEGMENTS 16
+#define BDEV_MAX_LOCKS 32
 
-/* In bdev_io.route: what happens when the module completes the I/O. 0 hands it back to its caller. */
+/* In bdev_io.route: what happens when the I/O is completed. 0 counts it and hands it back to its caller. */
 enum {
 	ROUTE_SAVED_TYPE = 0x0f,
-	ROUTE_FUA_FLUSH = 0x10, /* It poses as the flush that follows it; its own type is saved. */
-	ROUTE_CHILD = 0x20,
+	ROUTE_FUA_FLUSH = 0x10,	  /* It poses as the flush that follows it; its own type is saved. */
+	ROUTE_SPLIT_CHILD = 0x20, /* Only its parent is in flight, and is counted. */
+	ROUTE_EMULATED = 0x40,	  /* Only its reads and writes are counted. */
+};
+
+/* In bdev_io.state. */
+enum {
+	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated. No lock waits for it. */
+	STATE_OWNS_LOCK = 1 << 1,
+	STATE_AWAITED = 1 << 2, /* By a drain. */
+	STATE_COMPLETED = BDEV_IO_STATE_COMPLETED,
+};
+
+/* One of a stacked bdev's bases. */
+struct bdev_base {
+	struct bdev *bdev;
+	atomic_bool is_removed; /* The stacked bdev goes on without it. */
+
+	/* The control thread's. */
+	struct bdev *stacked;
+	struct base_claim *claim; /* NULL once it is released. */
+	struct list link;
+	struct bdev_drain drain;
+	struct reactor_iter iter;
+};
+
+/* Only that reactor writes it. The channel stays as long as the bdev, with its counters. */
+struct bdev_on_reactor {
+	struct bdev_channel *_Atomic channel;
+	uint32_t locks; /* As in the channel, which may not exist yet. */
 };
 
 struct bdev_core {
@@ -21,7 +51,10 @@ struct bdev_core {
 	struct list link;
 	struct hash_node by_name;
 	struct hash_node by_uuid;
+	unsigned int references;
 	bool deleted;
+	bool is_closing;
+	struct work destroy;
 	done_fn *done;
 	void *context;
 
@@ -30,11 +63,20 @@ struct bdev_core {
 	bool needs_reconfigure;
 	atomic_bool expedited;
 
+	struct bdev_base *bases;
+	unsigned int base_count;
+
+	struct task examine;
+	struct list *examiner; /* The one whose turn it is. */
+
+	/* The first reactor grants the locks. Another reads an entry while its own bit for that is set. */
+	struct bdev_lock *locks[BDEV_MAX_LOCKS];
+	struct list waiting_locks;
+
 	_Atomic uint64_t rate_limits[BDEV_RATES];
 	_Atomic uint64_t rate_spent_until[BDEV_RATES]; /* The time up to which the allowance is given out. */
 
-	/* By reactor. Each is made by its reactor, and stays as long as the bdev, with its counters. */
-	struct bdev_channel *_Atomic channels[];
+	struct bdev_on_reactor reactors[];
 };
 
 struct type_counters {
@@ -54,44 +96,93 @@ struct rate_queue {
 	struct bdev_channel *channel;
 };
 
-struct bdev_child {
-	struct bdev_io io;
-	struct bdev_io *parent;
-	struct iovec iov[BDEV_CHILD_SEGMENTS];
-};
-
 struct bdev_channel_core {
 	struct type_counters counters[BDEV_IO_TYPES];
 	struct counter latencies[LATENCY_BUCKETS];
+	struct bdev_channel *channel;
 	unsigned int users;
+	bool has_called_expedite;
+
 	struct rate_queue rate_queues[2];
 
+	struct list locked_out; /* I/Os that wait for the end of a lock. */
+	struct list drains;
+
+	struct list to_emulate; /* They wait for `scratch`. */
+	struct buffer_account scratch_account;
+	struct buffer_claim scratch;
+
 	struct list splitting; /* I/Os with blocks that no child covers yet. */
-	struct list free_children;
-	struct bdev_child *children; /* NULL if the bdev never needs any. */
+	struct list free_split_children;
+	struct split_child *split_children; /* NULL if the bdev never needs any. */
+
+	struct list free_children; /* For I/O to the bases. They grow to the greatest depth seen. */
+	struct list lacking_children;
 
 	struct bdev_stats at_reset; /* The control thread's. */
+
+	struct bdev_channel *bases[];
 };
 
-/* channel.c */
+/* An I/O passes through these in order. Each calls only those below it. */
+
+/* io.c */
 void bdev_update_direct_blocks(struct bdev *bdev);
-void bdev_dispatch(struct bdev_io *io);
-void bdev_channel_reconfigure(struct bdev_channel *channel);
-void bdev_channel_free(struct bdev_channel *channel);
+void bdev_deliver(struct task *task);
 
-/* child.c */
-int bdev_children_init(struct bdev_channel *channel);
-bool bdev_io_needs_split(const struct bdev_io *io);
-void bdev_io_split(struct bdev_io *io);
-void bdev_child_completed(struct bdev_io *io);
+/* emulate.c */
+bool bdev_is_emulated(const struct bdev *bdev, enum bdev_io_type type);
+void bdev_emulate(struct bdev_io *io);
 
-/* rate.c */
+/* rate.c. An I/O that is admitted has begun, and is checked. */
 void bdev_rate_init(struct bdev_channel *channel);
 bool bdev_rate_applies(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_rate_admit(struct bdev_io *io);
 void bdev_rate_reconfigure(struct bdev_channel *channel);
 
+/* lock.c */
+void bdev_lock_admit(struct bdev_io *io);
+void bdev_check_drains(struct bdev_channel *channel);
+
+/* split.c. The second passes an I/O to the module, whole or as children. */
+int bdev_split_init(struct bdev_channel *channel);
+void bdev_dispatch(struct bdev_io *io);
+void bdev_split_child_completed(struct bdev_io *io);
+
+/* The life of a bdev and its channels. */
+
+/* channel.c */
+void bdev_channel_reconfigure(struct bdev_channel *channel);
+void bdev_channel_free(struct bdev_channel *channel);
+
+/* child.c */
+int bdev_children_init(struct bdev_channel *channel);
+void bdev_children_free(struct bdev_channel *channel);
+
+/* stack.c */
+int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bases, struct error *error);
+void bdev_release_bases(struct bdev *bdev);
+
+/* examine.c */
+void bdev_start_examining(struct bdev *bdev);
+
 static inline bool bdev_io_type_has_data(enum bdev_io_type type)
 {
 	return type == BDEV_IO_READ || type == BDEV_IO_WRITE;
+}
+
+static inline bool bdev_io_type_writes(enum bdev_io_type type)
+{
+	return BDEV_IO_BIT(type) & BDEV_WRITING_TYPES;
+}
+
+static inline void bdev_io_trace_begin(const struct bdev_channel *channel, const struct bdev_io *io)
+{
+	uint64_t length = (uint64_t)io->block_count * channel->bdev->block_size;
+
+	if (trace_is_on(TRACE_BDEV))
+		trace_record(TRACE_BDEV, TRACE_BEGIN, io,
+			     &(struct trace_entry){ .opcode = io->type,
+						    .block = io->block,
+						    .length = (uint32_t)MIN(length, UINT32_MAX) });
 }

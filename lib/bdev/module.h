@@ -1,26 +1,20 @@
 /* What a kind of block device implements, and what the core offers to it. */
 #pragma once
 
+#include <heddle/module.h>
+#include <jansson.h>
+
 #include "bdev/bdev.h"
+
+#define BDEV_IO_STATE_COMPLETED 0x80 /* In bdev_io.state, for the assertion below. */
 
 struct bdev_module {
 	const char *name;
 	const char *product_name;
-	size_t channel_size; /* Of the struct that starts with struct bdev_channel. It is zeroed once. */
-
-	/* On the channel's reactor. None may block, and all but `submit` may be NULL. */
-	int (*open_channel)(struct bdev_channel *channel);
-	void (*close_channel)(struct bdev_channel *channel);
-	/* Gets only types in io_types, in range and within the limits. Ends each with bdev_io_complete(). */
-	void (*submit)(struct bdev_channel *channel, struct bdev_io *io);
-	/*
-	 * Follows bdev_reconfigure(), and the setting of `expedited`: then finish or fail what is held back
-	 * on purpose, or may never end.
-	 */
-	void (*reconfigure)(struct bdev_channel *channel);
-
-	/* On the control thread, with every channel gone. Calls bdev_destroyed(), at once or later. */
-	void (*destroy)(struct bdev *bdev);
+	struct heddle_bdev_ops ops; /* <heddle/module.h> describes them. Their `size` is not needed here. */
+	/* Its "driver_specific" in bdev_get_bdevs. May be NULL. */
+	json_t *(*describe)(const struct bdev *bdev);
+	bool shares_bases; /* Its bdevs may have a base in common, as partitions do. */
 };
 
 /* On the channel's reactor, also inside `submit`. */
@@ -28,6 +22,10 @@ static inline void bdev_io_complete(struct bdev_io *io, enum nvme_status status)
 {
 	struct bdev_channel *channel = io->channel;
 
+	if (BUILT_WITH_DEBUG_ASSERTIONS) {
+		assert(!(io->state & BDEV_IO_STATE_COMPLETED));
+		io->state |= BDEV_IO_STATE_COMPLETED;
+	}
 	io->status = status;
 	list_append(&channel->completed, &io->link);
 	reactor_defer(channel->reactor, &channel->deliver);
@@ -52,10 +50,14 @@ int bdev_check_block_size(const char *name, uint32_t block_size, struct error *e
 int bdev_check_name(const char *name, struct error *error);
 
 /*
- * The module embeds a zeroed struct bdev and describes the device in it first. A zero UUID becomes a random
- * one, and a zero physical block size the block size. After a failure the struct is still the module's.
+ * The module allocates a struct that starts with a zeroed struct bdev, and describes the device in that
+ * first. A zero UUID becomes a random one, and a zero physical block size the block size. The core frees the
+ * struct after `destroy`. After a failure it is still the module's.
+ *
+ * `bases` is NULL, or the names of the bdevs to stack it on, ending with NULL: see stack.h.
  */
-int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name, struct error *error);
+int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name,
+		  const char *const *bases, struct error *error);
 
 /* Tells the claimant, if the count differs. */
 void bdev_resize(struct bdev *bdev, uint64_t block_count);
@@ -66,8 +68,8 @@ void bdev_reconfigure(struct bdev *bdev);
 /* Whether bdev_delete() has been called. A module whose device vanishes calls that itself, once. */
 bool bdev_is_deleted(const struct bdev *bdev);
 
-/* The core is done with `bdev` when this returns, and the module frees it. */
-void bdev_destroyed(struct bdev *bdev);
+/* Ends the module's `close`. */
+void bdev_closed(struct bdev *bdev);
 
 /* Around slow work, such as an asynchronous creation, that bdev_delete_all() must wait for. */
 void bdev_work_begin(void);

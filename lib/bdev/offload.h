@@ -1,4 +1,4 @@
-/* One disk's line for the workers. Only a few of its I/Os go at a time, so a stuck disk leaves some free. */
+/* One disk's queue for the workers. Only a few of its I/Os go at a time, so a stuck disk leaves some free. */
 #pragma once
 
 #include "bdev/module.h"

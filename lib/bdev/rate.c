@@ -86,7 +86,7 @@ static void serve(struct rate_queue *queue)
 			return;
 		}
 		list_remove(&io->link);
-		bdev_dispatch(io);
+		bdev_lock_admit(io);
 	}
 }
 
@@ -94,7 +94,7 @@ static void turn_has_come(struct timer *timer)
 {
 	struct rate_queue *queue = container_of(timer, struct rate_queue, timer);
 
-	bdev_dispatch(list_pop(&queue->waiting, struct bdev_io, link));
+	bdev_lock_admit(list_pop(&queue->waiting, struct bdev_io, link));
 	serve(queue);
 }
 
@@ -102,6 +102,10 @@ void bdev_rate_admit(struct bdev_io *io)
 {
 	struct rate_queue *queue = &io->channel->core->rate_queues[io->type != BDEV_IO_READ];
 
+	if (!bdev_rate_applies(io->channel->bdev, io->type)) {
+		bdev_lock_admit(io);
+		return;
+	}
 	list_append(&queue->waiting, &io->link);
 	if (!timer_is_running(&queue->timer))
 		serve(queue);

@@ -1,4 +1,4 @@
-/* The life of a bdev on the control thread: registered, claimed, deleted, released, destroyed. */
+/* The life of a bdev on the control thread: registered, claimed, deleted, released, closed, destroyed. */
 #include "bdev/core.h"
 
 #include <errno.h>
@@ -11,9 +11,6 @@
 
 #define MIN_BLOCK_SIZE 512U
 #define MAX_BLOCK_SIZE 65536U
-
-/* Submitting, opening and deleting recurse through a stack. */
-#define MAX_LAYERS 64U
 
 static struct {
 	struct list all;
@@ -68,16 +65,6 @@ struct bdev *bdev_next(const struct bdev *bdev)
 	return bdev_at(bdev->core->link.next);
 }
 
-struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous)
-{
-	struct bdev_claim *claim = base->claim;
-	struct bdev *next = claim && claim->next_stacked ? claim->next_stacked(claim, previous) : NULL;
-
-	while (next && next->core->deleted)
-		next = claim->next_stacked(claim, next);
-	return next;
-}
-
 const char *bdev_module_name(const struct bdev *bdev)
 {
 	return bdev->module->name;
@@ -126,38 +113,55 @@ static int check_description(const struct bdev *bdev, const char *name, struct e
 		return error_set(error, -EINVAL,
 				 "bdev '%s': num_blocks is %" PRIu64 ", but must be from 1 to %" PRIu64, name,
 				 bdev->block_count, (uint64_t)INT64_MAX / bdev->block_size);
-	if (bdev->layers > MAX_LAYERS)
-		return error_set(error, -E2BIG, "bdev '%s': at most %u bdevs may be stacked on a device",
-				 name, MAX_LAYERS);
 	if (duplicate)
 		return error_set(error, -EEXIST, "bdev '%s': bdev '%s' has the same UUID; give another uuid",
 				 name, duplicate->name);
 	return 0;
 }
 
-int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name, struct error *error)
+static int add_core(struct bdev *bdev, const char *name, const char *const *bases, struct error *error)
 {
+	struct bdev_core *core =
+		calloc(1, sizeof(*core) + runtime_reactor_count() * sizeof(core->reactors[0]));
+
+	if (!core)
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
+	bdev->core = core;
+	core->bdev = bdev;
+	core->expedited = registry.expedited;
+	list_init(&core->waiting_locks);
+
+	int result = bdev_claim_bases(bdev, name, bases, error);
+
+	if (result == 0)
+		result = check_description(bdev, name, error);
+	if (result < 0) {
+		bdev_release_bases(bdev);
+		free(core);
+	}
+	return result;
+}
+
+int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name,
+		  const char *const *bases, struct error *error)
+{
+	assert(on_control_thread());
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
 		bdev->uuid_is_random = true;
 	}
 	if (bdev->physical_block_size == 0)
 		bdev->physical_block_size = bdev->block_size;
-	if (check_description(bdev, name, error) < 0)
-		return error->code;
-	bdev->physical_block_size = MAX(bdev->physical_block_size, bdev->block_size);
 	bdev->module = module;
+	if (add_core(bdev, name, bases, error) < 0)
+		return error->code;
+
+	struct bdev_core *core = bdev->core;
+
+	bdev->physical_block_size = MAX(bdev->physical_block_size, bdev->block_size);
 	text_copy(bdev->name, sizeof(bdev->name), name);
-
-	struct bdev_core *core = calloc(1, sizeof(*core) + runtime_reactor_count() * sizeof(void *));
-
-	if (!core)
-		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	hash_add_string(&registry.by_name, &core->by_name, bdev->name);
 	hash_add(&registry.by_uuid, &core->by_uuid, &bdev->uuid, sizeof(bdev->uuid));
-	bdev->core = core;
-	core->bdev = bdev;
-	core->expedited = registry.expedited;
 	list_append(&registry.all, &core->link);
 	bdev_update_direct_blocks(bdev);
 	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
@@ -166,6 +170,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 		if (notifier->added)
 			notifier->added(bdev);
 	}
+	bdev_start_examining(bdev);
 	return 0;
 }
 
@@ -188,7 +193,8 @@ void bdev_resize(struct bdev *bdev, uint64_t block_count)
 
 static void reconfigure_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct bdev_channel *channel = container_of(iter, struct bdev_core, iter)->channels[reactor->index];
+	struct bdev_channel *channel =
+		container_of(iter, struct bdev_core, iter)->reactors[reactor->index].channel;
 
 	if (channel)
 		bdev_channel_reconfigure(channel);
@@ -199,7 +205,7 @@ static void reconfigure_on_reactor(struct reactor_iter *iter, struct reactor *re
 static void free_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
 	struct bdev_core *core = container_of(iter, struct bdev_core, iter);
-	struct bdev_channel *channel = atomic_exchange(&core->channels[reactor->index], NULL);
+	struct bdev_channel *channel = atomic_exchange(&core->reactors[reactor->index].channel, NULL);
 
 	if (channel) {
 		task_cancel(&channel->deliver);
@@ -208,11 +214,56 @@ static void free_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 	for_each_reactor_continue(iter);
 }
 
+static void destroy_on_worker(struct work *work)
+{
+	const struct bdev *bdev = container_of(work, struct bdev_core, destroy)->bdev;
+
+	bdev->module->ops.destroy(bdev->user);
+}
+
+static void finish_deletion(struct work *work)
+{
+	struct bdev_core *core = container_of(work, struct bdev_core, destroy);
+
+	log_info("bdev '%s' deleted", core->bdev->name);
+	if (core->done)
+		core->done(core->context, NULL);
+	free(core->bdev);
+	free(core);
+	bdev_work_end();
+}
+
+static void stop_and_destroy(struct message *message)
+{
+	struct work *destroy = container_of(message, struct work, message);
+	struct bdev *bdev = container_of(destroy, struct bdev_core, destroy)->bdev;
+	const struct heddle_bdev_ops *ops = &bdev->module->ops;
+
+	bdev_release_bases(bdev);
+	if (ops->stop)
+		ops->stop(bdev->user);
+	if (ops->destroy)
+		work_submit(runtime_control(), destroy, destroy_on_worker, finish_deletion);
+	else
+		finish_deletion(destroy);
+}
+
+void bdev_closed(struct bdev *bdev)
+{
+	assert(on_control_thread() && bdev->core->is_closing);
+	bdev->core->is_closing = false;
+	reactor_send(runtime_control(), &bdev->core->destroy.message, stop_and_destroy);
+}
+
 static void channels_freed(struct reactor_iter *iter)
 {
 	struct bdev *bdev = container_of(iter, struct bdev_core, iter)->bdev;
 
-	bdev->module->destroy(bdev);
+	bdev->core->is_closing = true;
+	if (bdev->module->ops.close)
+		bdev->module->ops.close(bdev->user);
+	else
+		bdev_closed(bdev);
 }
 
 static void channels_reconfigured(struct reactor_iter *iter);
@@ -227,7 +278,7 @@ static void start_next_iteration(struct bdev_core *core)
 		core->needs_reconfigure = false;
 		for_each_reactor(&core->iter, reconfigure_on_reactor, runtime_control(),
 				 channels_reconfigured);
-	} else if (core->deleted && !core->bdev->claim) {
+	} else if (core->deleted && !core->bdev->claim && core->references == 0) {
 		core->is_iterating = true;
 		for_each_reactor(&core->iter, free_on_reactor, runtime_control(), channels_freed);
 	}
@@ -253,13 +304,34 @@ static void expedite(struct bdev *bdev)
 	bdev_reconfigure(bdev);
 }
 
-int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error)
+void bdev_get(struct bdev *bdev)
+{
+	assert(on_control_thread() && (!bdev->core->deleted || bdev->claim || bdev->core->references > 0));
+	bdev->core->references++;
+}
+
+void bdev_put(struct bdev *bdev)
+{
+	assert(on_control_thread() && bdev->core->references > 0);
+	bdev->core->references--;
+	start_next_iteration(bdev->core);
+}
+
+int bdev_check_unclaimed(const struct bdev *bdev, struct error *error)
 {
 	if (bdev->core->deleted)
 		return error_set(error, -ENODEV, "bdev '%s' is being deleted", bdev->name);
 	if (bdev->claim)
 		return error_set(error, -EBUSY, "bdev '%s' is in use by %s; remove it from there first",
 				 bdev->name, bdev->claim->owner);
+	return 0;
+}
+
+int bdev_claim(struct bdev *bdev, struct bdev_claim *claim, struct error *error)
+{
+	assert(on_control_thread());
+	if (bdev_check_unclaimed(bdev, error) < 0)
+		return error->code;
 	bdev->claim = claim;
 	claim->bdev = bdev;
 	return 0;
@@ -269,6 +341,7 @@ void bdev_release(struct bdev_claim *claim)
 {
 	struct bdev *bdev = claim->bdev;
 
+	assert(on_control_thread() && bdev->claim == claim);
 	claim->bdev = NULL;
 	bdev->claim = NULL;
 	start_next_iteration(bdev->core);
@@ -283,6 +356,7 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 {
 	struct bdev_core *core = bdev->core;
 
+	assert(on_control_thread() && !core->deleted);
 	hash_remove(&registry.by_name, &core->by_name);
 	hash_remove(&registry.by_uuid, &core->by_uuid);
 	list_remove(&core->link);
@@ -297,17 +371,6 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 	expedite(bdev);
 	if (bdev->claim)
 		bdev->claim->event(bdev->claim, BDEV_EVENT_REMOVED);
-}
-
-void bdev_destroyed(struct bdev *bdev)
-{
-	struct bdev_core *core = bdev->core;
-
-	log_info("bdev '%s' deleted", bdev->name);
-	if (core->done)
-		core->done(core->context, NULL);
-	free(core);
-	bdev_work_end();
 }
 
 static void finish_deleting_all(struct task *task)
@@ -328,6 +391,7 @@ void bdev_work_begin(void)
 
 void bdev_work_end(void)
 {
+	assert(registry.work_in_progress > 0);
 	if (--registry.work_in_progress == 0 && registry.all_deleted) {
 		registry.finish.run = finish_deleting_all;
 		reactor_defer(runtime_control(), &registry.finish);

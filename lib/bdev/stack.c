@@ -1,4 +1,4 @@
-/* Layers on a base: how they follow its fate, and how their I/O gets there and back. */
+/* The claims of stacked bdevs on their bases, and what follows when a base changes or goes. */
 #include "bdev/stack.h"
 
 #include <errno.h>
@@ -6,217 +6,243 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/core.h"
+#include "util/log.h"
+
+/* Submitting, opening and deleting recurse through a stack. */
+#define MAX_LAYERS 64U
+
+/* The last of the bdevs that share it releases it. */
+struct base_claim {
+	struct bdev_claim claim;
+	char owner[BDEV_NAME_SIZE + 16];
+	struct list users; /* struct bdev_base */
+};
+
+unsigned int bdev_base_count(const struct bdev *bdev)
+{
+	return bdev->core->base_count;
+}
+
+struct bdev *bdev_base(const struct bdev *bdev, unsigned int index)
+{
+	const struct bdev_base *base = &bdev->core->bases[index];
+
+	assert(index < bdev->core->base_count);
+	return base->is_removed ? NULL : base->bdev;
+}
+
+static unsigned int index_of(const struct bdev_base *base)
+{
+	return (unsigned int)(base - base->stacked->core->bases);
+}
+
+static void release(struct bdev_base *base)
+{
+	struct base_claim *claim = base->claim;
+
+	base->claim = NULL;
+	list_remove(&base->link);
+	if (!list_is_empty(&claim->users))
+		return;
+	bdev_release(&claim->claim);
+	free(claim);
+}
+
+void bdev_release_bases(struct bdev *bdev)
+{
+	struct bdev_core *core = bdev->core;
+
+	for (unsigned int i = 0; i < core->base_count; i++) {
+		if (core->bases[i].claim)
+			release(&core->bases[i]);
+	}
+	free(core->bases);
+	core->bases = NULL;
+	core->base_count = 0;
+}
+
+/* Going on without a base */
+
+static void finish_removal(struct reactor_iter *iter)
+{
+	struct bdev_base *base = container_of(iter, struct bdev_base, iter);
+
+	release(base);
+	bdev_put(base->stacked);
+}
+
+static void close_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
+{
+	const struct bdev_base *base = container_of(iter, struct bdev_base, iter);
+	const struct bdev_channel *channel = base->stacked->core->reactors[reactor->index].channel;
+	struct bdev_channel **below = channel ? &channel->core->bases[index_of(base)] : NULL;
+
+	if (below && *below) {
+		bdev_channel_close(*below);
+		*below = NULL;
+	}
+	for_each_reactor_continue(iter);
+}
+
+static void close_channels(struct bdev_drain *drain)
+{
+	for_each_reactor(&container_of(drain, struct bdev_base, drain)->iter, close_on_reactor,
+			 runtime_control(), finish_removal);
+}
+
+static bool has_other_base(const struct bdev_base *base)
+{
+	for (unsigned int i = 0; i < bdev_base_count(base->stacked); i++) {
+		if (i != index_of(base) && bdev_base(base->stacked, i))
+			return true;
+	}
+	return false;
+}
+
+static void lose(struct bdev_base *base)
+{
+	struct bdev *stacked = base->stacked;
+
+	if (!stacked->module->ops.base_removed || !has_other_base(base)) {
+		bdev_delete(stacked, NULL, NULL);
+		return;
+	}
+	log_warning("bdev '%s' goes on without its base '%s'", stacked->name, base->bdev->name);
+	base->is_removed = true;
+	bdev_get(stacked);
+	bdev_drain(base->bdev, &base->drain, runtime_control(), close_channels);
+	stacked->module->ops.base_removed(stacked->user, index_of(base));
+}
+
 static void base_changed(struct bdev_claim *claim, enum bdev_event event)
 {
-	struct bdev_base *base = container_of(claim, struct bdev_base, claim);
+	list_for_each(struct bdev_base, base, &container_of(claim, struct base_claim, claim)->users, link) {
+		const struct bdev *stacked = base->stacked;
 
-	list_for_each(struct bdev_layer, layer, &base->layers, link) {
-		if (bdev_is_deleted(&layer->bdev))
+		if (bdev_is_deleted(stacked))
 			continue;
 		if (event == BDEV_EVENT_REMOVED)
-			bdev_delete(&layer->bdev, NULL, NULL);
-		else if (!layer->is_window)
-			bdev_resize(&layer->bdev, claim->bdev->block_count);
+			lose(base);
+		else if (stacked->module->ops.base_resized)
+			stacked->module->ops.base_resized(stacked->user, index_of(base),
+							  base->bdev->block_count);
 	}
 }
 
-static struct bdev *next_layer(struct bdev_claim *claim, const struct bdev *previous)
-{
-	const struct list *layers = &container_of(claim, struct bdev_base, claim)->layers;
-	const struct list *link = previous ? &container_of(previous, struct bdev_layer, bdev)->link : layers;
+/* Claiming */
 
-	return link->next == layers ? NULL : &container_of(link->next, struct bdev_layer, link)->bdev;
+/* NULL unless it is claimed as a base. */
+static struct base_claim *claim_on(const struct bdev *bdev)
+{
+	return bdev->claim && bdev->claim->event == base_changed
+		       ? container_of(bdev->claim, struct base_claim, claim)
+		       : NULL;
 }
 
-int bdev_base_claim(const char *name, const char *module, struct bdev_base **claimed, struct error *error)
+static struct base_claim *share_or_claim(struct bdev *bdev, const struct bdev *stacked, const char *name,
+					 struct error *error)
 {
-	struct bdev *bdev;
+	struct base_claim *claim = claim_on(bdev);
 
-	if (bdev_lookup(name, &bdev, error) < 0)
-		return error->code;
+	if (claim && stacked->module->shares_bases &&
+	    container_of(claim->users.next, struct bdev_base, link)->stacked->module == stacked->module)
+		return claim;
+	claim = calloc(1, sizeof(*claim));
+	if (!claim) {
+		error_format_errno(error, -ENOMEM, "bdev '%s'", name);
+		return NULL;
+	}
+	snprintf(claim->owner, sizeof(claim->owner), "bdev '%s'", name);
+	claim->claim = (struct bdev_claim){ .owner = claim->owner, .event = base_changed };
+	list_init(&claim->users);
+	if (bdev_claim(bdev, &claim->claim, error) == 0)
+		return claim;
+	free(claim);
+	return NULL;
+}
 
-	struct bdev_base *base = calloc(1, sizeof(*base));
+int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bases, struct error *error)
+{
+	struct bdev_core *core = bdev->core;
+	unsigned int count = 0;
 
-	if (!base)
+	while (bases && bases[count])
+		count++;
+	core->bases = count ? calloc(count, sizeof(*core->bases)) : NULL;
+	if (count && !core->bases)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
-	snprintf(base->owner, sizeof(base->owner), "the %s module", module);
-	base->claim = (struct bdev_claim){ .owner = base->owner,
-					   .event = base_changed,
-					   .next_stacked = next_layer };
-	list_init(&base->layers);
+	for (; core->base_count < count; core->base_count++) {
+		struct bdev_base *base = &core->bases[core->base_count];
 
-	int result = bdev_claim(bdev, &base->claim, error);
-
-	if (result < 0)
-		free(base);
-	else
-		*claimed = base;
-	return result;
-}
-
-void bdev_base_put(struct bdev_base *base)
-{
-	if (!list_is_empty(&base->layers))
-		return;
-	bdev_release(&base->claim);
-	if (base->released)
-		base->released(base->context, NULL);
-	free(base);
-}
-
-void bdev_base_await_release(const struct bdev *bdev, done_fn *released, void *context)
-{
-	struct bdev_base *base = container_of(bdev->claim, struct bdev_base, claim);
-
-	base->released = released;
-	base->context = context;
-}
-
-void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const char *name)
-{
-	const struct bdev *below = base->claim.bdev;
-	char uuid[UUID_TEXT_SIZE];
-	char identity[UUID_TEXT_SIZE + BDEV_NAME_SIZE + 16];
-
-	uuid_to_text(&below->uuid, uuid);
-	snprintf(identity, sizeof(identity), "layer %s %s", uuid, name);
-	layer->base = base;
-	layer->bdev = (struct bdev){
-		.uuid = uuid_derive(identity, strlen(identity)),
-		.uuid_is_random = below->uuid_is_random,
-		.block_size = below->block_size,
-		.physical_block_size = below->physical_block_size,
-		.block_count = below->block_count,
-		.numa_node = below->numa_node,
-		.io_types = below->io_types | BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES),
-		.read_only = below->read_only,
-		.write_cache = below->write_cache,
-		.native_fua = true,
-		.unmapped_reads_zeros = below->unmapped_reads_zeros,
-		.shared = below->shared,
-		.layers = below->layers + 1,
-		.hints = below->hints,
-		.limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE] =
-			below->limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE],
-	};
-}
-
-int bdev_layer_register(struct bdev_layer *layer, const struct bdev_module *module, const char *name,
-			struct error *error)
-{
-	struct bdev_base *base = layer->base;
-	int result = bdev_register(&layer->bdev, module, name, error);
-
-	if (result < 0)
-		return result;
-	if (list_is_empty(&base->layers))
-		snprintf(base->owner, sizeof(base->owner), "bdev '%s'", name);
-	list_append(&base->layers, &layer->link);
+		if (bdev_lookup(bases[core->base_count], &base->bdev, error) < 0)
+			return error->code;
+		if (base->bdev->layers >= MAX_LAYERS)
+			return error_set(error, -E2BIG,
+					 "bdev '%s': at most %u bdevs may be stacked on a device", name,
+					 MAX_LAYERS);
+		base->claim = share_or_claim(base->bdev, bdev, name, error);
+		if (!base->claim)
+			return error->code;
+		base->stacked = bdev;
+		list_append(&base->claim->users, &base->link);
+		bdev->layers = MAX(bdev->layers, base->bdev->layers + 1);
+	}
 	return 0;
 }
 
-int bdev_layer_create(struct bdev_layer *layer, const struct bdev_module *module, const char *name,
-		      const char *base_name, const struct uuid *uuid, struct error *error)
+struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous)
 {
-	struct bdev_base *base = NULL;
-	int result = bdev_base_claim(base_name, module->name, &base, error);
+	const struct base_claim *claim = claim_on(base);
 
-	if (base) {
-		/* By the module, not the name: the same data under another name is the same disk. */
-		bdev_layer_init(layer, base, module->name);
-		if (!uuid_is_zero(uuid)) {
-			layer->bdev.uuid = *uuid;
-			layer->bdev.uuid_is_random = false;
-		}
-		result = bdev_layer_register(layer, module, name, error);
-		bdev_base_put(base);
-	}
-	if (result < 0)
-		free(layer);
-	return result;
-}
-
-void bdev_layer_destroy(struct bdev *bdev)
-{
-	struct bdev_layer *layer = container_of(bdev, struct bdev_layer, bdev);
-
-	list_remove(&layer->link);
-	bdev_base_put(layer->base);
-	bdev_destroyed(bdev);
-	free(layer);
-}
-
-const struct bdev_layer *bdev_layer_of(const struct bdev *bdev, const char *module)
-{
-	if (bdev->module->destroy != bdev_layer_destroy || strcmp(bdev->module->name, module) != 0)
+	if (!claim)
 		return NULL;
-	return container_of(bdev, struct bdev_layer, bdev);
-}
 
-static struct bdev_layer_channel *layer_channel_of(struct bdev_channel *channel)
-{
-	return container_of(channel, struct bdev_layer_channel, channel);
-}
+	const struct list *link = &claim->users;
 
-int bdev_layer_open_channel(struct bdev_channel *channel)
-{
-	struct bdev_layer_channel *own = layer_channel_of(channel);
-
-	list_init(&own->waiting);
-	list_init(&own->free_forwards);
-	own->forwards_touched = 0;
-	return bdev_channel_open(bdev_layer_base(container_of(channel->bdev, struct bdev_layer, bdev)),
-				 channel->reactor, &own->base);
-}
-
-void bdev_layer_close_channel(struct bdev_channel *channel)
-{
-	bdev_channel_close(layer_channel_of(channel)->base);
-}
-
-static void end_forward(struct bdev_layer_channel *own, struct bdev_forward *forward, enum nvme_status status)
-{
-	struct bdev_io *upper = forward->upper;
-
-	list_prepend(&own->free_forwards, &forward->io.link);
-	upper->status = status;
-	if (own->returned)
-		own->returned(upper);
-	else
-		bdev_io_complete(upper, status);
-}
-
-static void forward_done(struct bdev_io *io)
-{
-	struct bdev_forward *forward = container_of(io, struct bdev_forward, io);
-	struct bdev_layer_channel *own = layer_channel_of(forward->upper->channel);
-
-	end_forward(own, forward, io->status);
-	while (!list_is_empty(&own->waiting) && !list_is_empty(&own->free_forwards))
-		bdev_layer_forward(&own->channel, list_pop(&own->waiting, struct bdev_io, link));
-}
-
-void bdev_layer_forward(struct bdev_channel *channel, struct bdev_io *io)
-{
-	uint64_t first_block = container_of(channel->bdev, struct bdev_layer, bdev)->first_block;
-	struct bdev_layer_channel *own = layer_channel_of(channel);
-	struct bdev_forward *forward = list_pop(&own->free_forwards, struct bdev_forward, io.link);
-
-	if (!forward && own->forwards_touched == BDEV_STACK_DEPTH) {
-		list_append(&own->waiting, &io->link);
-		return;
+	for (unsigned int i = 0; previous && i < bdev_base_count(previous); i++) {
+		if (previous->core->bases[i].claim == claim)
+			link = &previous->core->bases[i].link;
 	}
-	if (!forward)
-		forward = &own->forwards[own->forwards_touched++];
-	forward->upper = io;
-	forward->io = *io;
-	forward->io.done = forward_done;
-	forward->io.block += first_block;
-	if (io->type == BDEV_IO_COPY)
-		forward->io.source_block += first_block;
+	while ((link = link->next) != &claim->users) {
+		struct bdev *stacked = container_of(link, struct bdev_base, link)->stacked;
 
-	int result = bdev_submit(own->base, &forward->io);
+		if (!bdev_is_deleted(stacked))
+			return stacked;
+	}
+	return NULL;
+}
 
-	if (result < 0)
-		end_forward(own, forward, bdev_status_from_errno(result, io->type));
+/* Bdevs that pass their I/O on */
+
+void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid *uuid, const char *label)
+{
+	char base_uuid[UUID_TEXT_SIZE];
+	char identity[UUID_TEXT_SIZE + BDEV_NAME_SIZE + 16];
+
+	uuid_to_text(&base->uuid, base_uuid);
+	snprintf(identity, sizeof(identity), "layer %s %s", base_uuid, label);
+	*bdev = (struct bdev){
+		.user = bdev,
+		.uuid = uuid_is_zero(uuid) ? uuid_derive(identity, strlen(identity)) : *uuid,
+		.uuid_is_random = uuid_is_zero(uuid) && base->uuid_is_random,
+		.block_size = base->block_size,
+		.physical_block_size = base->physical_block_size,
+		.block_count = base->block_count,
+		.numa_node = base->numa_node,
+		.io_types = base->io_types | BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES),
+		.read_only = base->read_only,
+		.write_cache = base->write_cache,
+		.native_fua = true,
+		.unmapped_reads_zeros = base->unmapped_reads_zeros,
+		.shared = base->shared,
+		.hints = base->hints,
+		.limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE] =
+			base->limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE],
+	};
+}
+
+void bdev_follow_base_size(void *user, unsigned int base, uint64_t block_count)
+{
+	bdev_resize(user, block_count);
 }

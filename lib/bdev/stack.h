@@ -1,77 +1,41 @@
-/* For modules whose bdevs lie on another: the claim on the base, and passing I/O down. */
+/*
+ * Bdevs that are stacked on others. bdev_register() claims the bases, and each is open wherever the stacked
+ * bdev is. When a base is deleted, so is the stacked bdev, unless it has `base_removed` and another base.
+ */
 #pragma once
 
 #include "bdev/module.h"
 
-#define BDEV_STACK_DEPTH 256
+/* On the control thread. */
 
-/* A claimed base, which several bdevs may share. They are deleted with it, and the last releases it. */
-struct bdev_base {
-	struct bdev_claim claim;
-	char owner[BDEV_NAME_SIZE + 16];
-	struct list layers;
-	done_fn *released;
-	void *context;
-};
+unsigned int bdev_base_count(const struct bdev *bdev);
 
-/* The start of such a module's own bdev struct, which it allocates with malloc(). */
-struct bdev_layer {
-	struct bdev bdev;
-	struct bdev_base *base;
-	struct list link;
-	uint64_t first_block; /* In the base. */
-	bool is_window;	      /* Otherwise it covers all of the base, and follows its size. */
-};
+/* NULL if the bdev has gone on without it. */
+struct bdev *bdev_base(const struct bdev *bdev, unsigned int index);
 
-struct bdev_forward {
-	struct bdev_io io;
-	struct bdev_io *upper;
-};
-
-/* The start of its channel struct. */
-struct bdev_layer_channel {
-	struct bdev_channel channel;
-	struct bdev_channel *base;
-	/* If set, gets each I/O back from the base, with its status, and completes it. */
-	void (*returned)(struct bdev_io *io);
-
-	struct list waiting;
-	struct list free_forwards;
-	unsigned int forwards_touched;
-	struct bdev_forward forwards[BDEV_STACK_DEPTH];
-};
-
-/* On the control thread. `module` is for messages. Follow it with bdev_base_put(), whatever happens. */
-int bdev_base_claim(const char *name, const char *module, struct bdev_base **claimed, struct error *error);
-
-/* Releases and frees the base, unless a layer lies on it. */
-void bdev_base_put(struct bdev_base *base);
-
-/* For a bdev that layers claim: `released` comes when the last of them is gone. */
-void bdev_base_await_release(const struct bdev *bdev, done_fn *released, void *context);
+/* The bdevs that are stacked directly on `base`. `previous` is NULL for the first. */
+struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previous);
 
 /*
- * Describes the layer as the base is, with a UUID that follows from the base's and the layer's `name`. The
- * module may then change that, and registers it.
+ * Describes a bdev that passes its I/O on to `base`. With a zero `uuid`, its UUID follows from the base's and
+ * from `label`.
  */
-void bdev_layer_init(struct bdev_layer *layer, struct bdev_base *base, const char *name);
-int bdev_layer_register(struct bdev_layer *layer, const struct bdev_module *module, const char *name,
-			struct error *error);
+void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid *uuid, const char *label);
 
-/* The three above, for one layer on a base of its own. Frees the layer on failure. `uuid` may be zero. */
-int bdev_layer_create(struct bdev_layer *layer, const struct bdev_module *module, const char *name,
-		      const char *base_name, const struct uuid *uuid, struct error *error);
+/* A `base_resized` for a bdev that is described so. */
+void bdev_follow_base_size(void *user, unsigned int base, uint64_t block_count);
 
-/* These fit struct bdev_module. The last frees the layer. */
-int bdev_layer_open_channel(struct bdev_channel *channel);
-void bdev_layer_close_channel(struct bdev_channel *channel);
-void bdev_layer_forward(struct bdev_channel *channel, struct bdev_io *io);
-void bdev_layer_destroy(struct bdev *bdev);
+/* On the channel's reactor. */
 
-/* NULL unless it is a layer of that built-in module. A loaded module may have the same name. */
-const struct bdev_layer *bdev_layer_of(const struct bdev *bdev, const char *module);
+/*
+ * Submits a copy of `io` to a base, as a child I/O. After 0, `done` gets its status. Fails as bdev_submit()
+ * does, with -ENODEV for a base that is gone, or with -ENOMEM.
+ */
+int bdev_submit_child(struct bdev_channel *channel, unsigned int base, const struct bdev_io *io,
+		      void (*done)(void *context, int status), void *context);
 
-static inline struct bdev *bdev_layer_base(const struct bdev_layer *layer)
-{
-	return layer->base->claim.bdev;
-}
+/* Completes an I/O with such an error. After -ENOMEM the module gets it again, when a child has ended. */
+void bdev_io_fail(struct bdev_io *io, int code);
+
+/* Passes the I/O on to the first base, `offset` blocks further, and completes it with the result. */
+void bdev_forward(struct bdev_io *io, uint64_t offset);

@@ -38,7 +38,7 @@ static bool sum_channels(struct bdev *bdev, unsigned int first, unsigned int end
 		struct bdev_type_stats sum = { .min_latency = UINT64_MAX };
 
 		for (unsigned int i = first; i < end; i++) {
-			struct bdev_channel *channel = bdev->core->channels[i];
+			struct bdev_channel *channel = bdev->core->reactors[i].channel;
 			struct bdev_type_stats part;
 
 			if (!channel)
@@ -92,7 +92,7 @@ static void add_channel_totals(const struct bdev_channel *channel, struct io_tot
 void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals)
 {
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
-		const struct bdev_channel *channel = bdev->core->channels[i];
+		const struct bdev_channel *channel = bdev->core->reactors[i].channel;
 
 		if (channel)
 			add_channel_totals(channel, totals);

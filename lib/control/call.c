@@ -8,7 +8,6 @@
 #include <string.h>
 
 #include "control/dependency.h"
-#include "control/thread.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
 

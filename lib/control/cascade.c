@@ -4,10 +4,12 @@
  */
 #include "control/cascade.h"
 
+#include "bdev/stack.h"
 #include "control/owner.h"
 
 struct cascade {
 	struct list objects;
+	json_t *bdevs; /* The names of those that go. */
 	json_t *locks;
 };
 
@@ -34,24 +36,35 @@ static void add_dependent(struct cascade *cascade, const struct dependency *depe
 	add_object(cascade, dependency->object);
 }
 
+static bool survives(const struct cascade *cascade, const struct bdev *stacked)
+{
+	for (unsigned int i = 0; stacked->module->ops.base_removed && i < bdev_base_count(stacked); i++) {
+		if (bdev_base(stacked, i) && !json_object_get(cascade->bdevs, bdev_base(stacked, i)->name))
+			return true;
+	}
+	return false;
+}
+
 static void add_users_of_bdev(struct cascade *cascade, const struct bdev *bdev)
 {
+	json_object_set_new(cascade->bdevs, bdev->name, json_true());
 	dependency_for_each_on_bdev(dependency, bdev)
 		add_dependent(cascade, dependency);
 	for (const struct bdev *upper = NULL; (upper = bdev_next_stacked(bdev, upper));) {
 		struct object *owner = owner_find(upper->name);
+		char key[KEY_SIZE];
 
-		if (owner && owner->state == OBJECT_ACTIVE) {
-			add_object(cascade, owner);
-			continue;
-		}
+		/* Also of one that survives, so that its other bases are not deleted at the same time. */
 		if (cascade->locks) {
-			char key[KEY_SIZE];
-
 			owner_key(upper->name, key);
 			json_object_set_new(cascade->locks, key, json_true());
 		}
-		add_users_of_bdev(cascade, upper);
+		if (survives(cascade, upper))
+			continue;
+		if (owner && owner->state == OBJECT_ACTIVE)
+			add_object(cascade, owner);
+		else
+			add_users_of_bdev(cascade, upper);
 	}
 }
 
@@ -94,7 +107,9 @@ static void add_users_of_object(struct cascade *cascade, const struct object *ob
 
 void cascade_collect(const char *key, json_t *changes, json_t *locks)
 {
-	struct cascade cascade = { .objects = LIST_INITIALIZER(cascade.objects), .locks = locks };
+	struct cascade cascade = { .objects = LIST_INITIALIZER(cascade.objects),
+				   .bdevs = json_object(),
+				   .locks = locks };
 
 	add_object(&cascade, object_find(key));
 	add_descendants(&cascade, key);
@@ -102,6 +117,7 @@ void cascade_collect(const char *key, json_t *changes, json_t *locks)
 		add_descendants(&cascade, object->key);
 		add_users_of_object(&cascade, object);
 	}
+	json_decref(cascade.bdevs);
 	for (struct object *object; (object = list_pop(&cascade.objects, struct object, cascade_link));) {
 		if (changes)
 			json_object_set_new(changes, object->key, json_null());

@@ -5,15 +5,16 @@
 #include "control/control.h"
 
 #include "bdev/bdev.h"
-#include "bdev/module/nvme.h"
 #include "control/dispatch.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
+#include "control/methods/pools.h"
 #include "control/methods/setting.h"
 #include "control/methods/subsystem.h"
 #include "control/metrics.h"
 #include "control/module.h"
+#include "control/module_api/load.h"
 #include "control/object.h"
 #include "control/phase.h"
 #include "control/restore.h"
@@ -44,15 +45,23 @@ static void set_state(enum daemon_state state)
 
 /* Stopping */
 
-static void bdevs_deleted(void *unused, const struct error *error)
+static void pools_stopped(void *unused, const struct error *error)
 {
 	control.ended(control.context, phase_failure());
+}
+
+static void bdevs_deleted(void *unused, const struct error *error)
+{
+	bdev_pools_stop(pools_stopped, NULL);
 }
 
 static void target_stopped(void *unused, const struct error *error)
 {
 	bdev_delete_all(bdevs_deleted, NULL);
-	bdev_nvme_detach_all();
+	module_for_each(module) {
+		if (module->shut_down)
+			module->shut_down();
+	}
 }
 
 static void tear_down(struct task *task)
@@ -146,11 +155,12 @@ static void config_loaded(void *unused, const struct error *error)
 
 static void start_init(void)
 {
+	struct bdev_pool_options pools = pools_saved();
 	struct target_options options = settings_for_target();
 	struct error error;
 
 	phase_set_state(DAEMON_LOADING);
-	control.has_target = target_start(&options, &error) == 0;
+	control.has_target = bdev_pools_start(&pools, &error) == 0 && target_start(&options, &error) == 0;
 	if (continue_startup(control.has_target ? NULL : &error))
 		loader_run(PHASE_RUNTIME, config_loaded);
 }
@@ -211,8 +221,23 @@ static int open_configuration(const struct control_options *options, struct erro
 	return options->config ? loader_open(options->config, options->ignore_config_errors, error) : 0;
 }
 
-static int load_modules(const struct control_options *options, struct error *error)
+/* What a host has written on its disk is the host's, whatever it looks like. */
+static bool may_examine(const struct bdev *bdev)
 {
+	dependency_for_each_on_bdev(dependency, bdev) {
+		if (dependency->object->handler->kind->stage != STAGE_BDEV_SETTING)
+			return false;
+	}
+	return !calls_are_dry_run();
+}
+
+static int register_modules(const struct control_options *options, struct error *error)
+{
+	bdev_set_examine_filter(may_examine);
+	for (struct module *const *module = options->builtin_modules; *module; module++) {
+		if (module_register(*module, error) < 0)
+			return error->code;
+	}
 	for (size_t i = 0; i < CONTROL_MAX_MODULES && options->modules[i]; i++) {
 		if (modules_load(options->modules[i], error) < 0)
 			return error->code;
@@ -229,7 +254,7 @@ int control_open(const struct control_options *options, struct error *error)
 	restore_init();
 	if (options->check_only)
 		calls_set_dry_run();
-	if (methods_register(error) < 0 || load_modules(options, error) < 0 ||
+	if (methods_register(error) < 0 || register_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
 	    subsystems_add_discovery(error) < 0)
@@ -247,5 +272,6 @@ void control_close(void)
 	objects_clear();
 	state_close();
 	registry_clear();
-	modules_stop();
+	modules_unregister();
+	modules_unload();
 }

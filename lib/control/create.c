@@ -83,7 +83,7 @@ static void create_ran(struct call *call, int result)
 	}
 	result = call_result_or_enomem(call, call->handler->kind->identify(call));
 
-	/* Only one that vanished by itself, with its device, can be create_ran a second time. */
+	/* Only one that vanished by itself, with its device, can be created a second time. */
 	if (result == 0 && object_find(call->key))
 		cascade_collect(call->key, call->changes, NULL);
 	if (result == 0)

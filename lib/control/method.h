@@ -31,6 +31,7 @@ enum stage {
 };
 
 struct bdev;
+struct bdev_module;
 struct call;
 
 /* Returns 0, or a negative errno with call->error set. After CALL_ASYNC, call_done() brings the result. */
@@ -68,6 +69,7 @@ struct kind {
 	const json_t *(*bases)(const json_t *params);
 	bool claims_bases;    /* It needs its bases for itself alone. */
 	bool waits_for_bases; /* A base may be missing at the creation. Then `run` sets call->lacks_base. */
+	const struct bdev_module *module; /* If set, a bdev of another module is not this kind's. */
 	/* NULL if it creates no bdev, or only the one in its key "bdev\tNAME". */
 	const struct bdev_provider *provider;
 	/* Creations of all kinds that name the same lock go one at a time. */
@@ -94,7 +96,8 @@ struct handler {
 	call_fn *run;
 	/* Runs instead of `run` under --check, and touches nothing outside the process. May be async. */
 	call_fn *dry_run;
-	bool may_be_absent; /* Deleting what is not there succeeds. */
+	bool may_be_absent;  /* Deleting what is not there succeeds. */
+	const void *context; /* For a handler that serves several methods. */
 
 	/* What SPDK's clients expect of a failure. Without a code: the errno, and its text. */
 	int code;

@@ -1,10 +1,26 @@
-/* Loading modules at the start. For the control thread. */
+/* A module brings a kind of bdev and its methods. It is built in (lib/module) or loaded (module_api/). */
 #pragma once
 
-#include "util/error.h"
+#include "bdev/examine.h"
+#include "control/method.h"
 
-/* Before the state or a configuration is read. It blocks. */
-int modules_load(const char *path, struct error *error);
+/* All of it is for the control thread, and all but `handlers` may be left out. */
+struct module {
+	const struct handler *handlers;
+	const struct method *methods; /* Their descriptors. By default the built-in ones. */
+	const struct bdev_provider *provider;
+	struct bdev_examiner examiner;
+	/* At the stop, once the deletion of every bdev has begun: lets go of what is no bdev. */
+	void (*shut_down)(void);
 
-/* Once every bdev is gone, and no call or object is left. */
-void modules_stop(void);
+	struct list link;
+};
+
+int module_register(struct module *module, struct error *error);
+
+/* In the order of registration. */
+const struct list *modules_all(void);
+#define module_for_each(each) list_for_each(struct module, each, modules_all(), link)
+
+/* Once every bdev is gone. */
+void modules_unregister(void);

@@ -20,8 +20,9 @@ struct control_options {
 	const char *allowed_methods; /* For clients, separated by commas. */
 	const char *config;
 	const char *state_directory;
-	const char *metrics; /* ADDRESS:PORT */
-	const char *modules[CONTROL_MAX_MODULES];
+	const char *metrics;			  /* ADDRESS:PORT */
+	const char *modules[CONTROL_MAX_MODULES]; /* To load. */
+	struct module *const *builtin_modules;	  /* Ends with NULL. */
 	void (*ready)(void); /* Called when the ports are open, and when --wait-for-rpc begins to wait. */
 	struct pci_filter pci;
 	bool ignore_config_errors;

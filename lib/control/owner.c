@@ -4,13 +4,7 @@
 #include <stdio.h>
 
 #include "control/call.h"
-
-static const struct bdev_provider *const *providers;
-
-void owners_init(const struct bdev_provider *const *list)
-{
-	providers = list;
-}
+#include "control/module.h"
 
 /* Returns whether a provider gave the key. */
 static bool find_key(const char *bdev_name, char key[KEY_SIZE])
@@ -21,11 +15,15 @@ static bool find_key(const char *bdev_name, char key[KEY_SIZE])
 	/* A pending object keeps its name, even if another bdev has taken that meanwhile. */
 	if (object_find(key))
 		return false;
-	for (const struct bdev_provider *const *provider = providers; *provider; provider++) {
-		if (bdev && (*provider)->key_of_bdev(bdev, key))
+	module_for_each(module) {
+		const struct bdev_provider *provider = module->provider;
+
+		if (!provider)
+			continue;
+		if (bdev && provider->key_of_bdev(bdev, key))
 			return true;
-		/* Under --check, the bdev may be a null device that is the placeholder for the provider's. */
-		if ((!bdev || calls_are_dry_run()) && (*provider)->key_of_missing(bdev_name, key))
+		/* Under --check, the bdev may be a placeholder for the provider's. */
+		if ((!bdev || calls_are_dry_run()) && provider->key_of_missing(bdev_name, key))
 			return true;
 	}
 	return false;

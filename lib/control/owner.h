@@ -6,9 +6,6 @@
 
 #include "control/object.h"
 
-/* The list ends with NULL, and is not copied. */
-void owners_init(const struct bdev_provider *const *providers);
-
 /* The root of the owner's key, which is also the name of the bdev's lock. There may be no such object. */
 void owner_key(const char *bdev_name, char key[KEY_SIZE]);
 

@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/examine.h"
 #include "control/call.h"
 #include "control/journal.h"
 #include "control/owner.h"
@@ -155,6 +156,12 @@ static void schedule_scan(uint64_t delay)
 }
 
 /* One attempt */
+
+/* Whether more bdevs may be about to appear. */
+static bool is_busy(void)
+{
+	return restore.attempts > 0 || bdev_is_examining();
+}
 
 static void queue_ready(struct object *object)
 {
@@ -307,7 +314,7 @@ static bool attempt(struct object *object)
 
 	if (!call) {
 		/* An object that only waits for another's first attempt has nothing to report. */
-		if (result < 0 && (!restore.done || restore.attempts == 0))
+		if (result < 0 && (!restore.done || !is_busy()))
 			set_cause(object, cause.message);
 		schedule_scan(RETRY_INTERVAL);
 		return false;
@@ -385,8 +392,7 @@ static void run_scan(struct timer *timer)
 	object_for_each(object, STAGE_SUBSYSTEM)
 		update_readiness(object);
 	restore.has_pending = is_any_pending();
-	if (restore.done &&
-	    ((!has_tried && restore.attempts == 0) || runtime_control()->now >= restore.deadline)) {
+	if (restore.done && ((!has_tried && !is_busy()) || runtime_control()->now >= restore.deadline)) {
 		void (*done)(void) = restore.done;
 
 		restore.done = NULL;

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "control/journal.h"
-#include "control/thread.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
 

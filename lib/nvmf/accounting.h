@@ -1,7 +1,7 @@
 /* The counting of an I/O command that has ended. On its reactor; host_stats.h adds the counters up. */
 #pragma once
 
-#include "nvmf/view.h"
+#include "nvmf/ns_channel.h"
 
 static inline enum io_kind io_kind_of(uint8_t opcode)
 {
@@ -12,7 +12,7 @@ static inline enum io_kind io_kind_of(uint8_t opcode)
 
 /* For its reactor, its queue, and `view` if one admitted it. A cancelled command never had an outcome. */
 static ALWAYS_INLINE void request_account(const struct request *request, enum io_kind kind,
-					  struct namespace_view *view, enum nvme_status status)
+					  struct ns_channel *ns_channel, enum nvme_status status)
 {
 	struct queue *queue = request->queue;
 	uint64_t length = request->length;
@@ -20,17 +20,17 @@ static ALWAYS_INLINE void request_account(const struct request *request, enum io
 
 	if (likely(!status)) {
 		io_counters_add(&queue->counters, kind, length, latency);
-		if (view)
-			io_counters_add(&view->counters, kind, length, latency);
+		if (ns_channel)
+			io_counters_add(&ns_channel->counters, kind, length, latency);
 	} else if (!request->is_cancelled) {
 		counter_add(&queue->counters.errors, 1);
-		if (view)
-			counter_add(&view->counters.errors, 1);
+		if (ns_channel)
+			counter_add(&ns_channel->counters.errors, 1);
 	}
 	if (unlikely(request->has_waited)) {
 		counter_add(&queue->counters.buffer_waits, 1);
-		if (view)
-			counter_add(&view->counters.buffer_waits, 1);
+		if (ns_channel)
+			counter_add(&ns_channel->counters.buffer_waits, 1);
 	}
 	counter_add(&queue->reactor->completed_io, 1);
 	queue->reactor->completed_bytes += length;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "nvmf/view.h"
+#include "nvmf/request.h"
 #include "util/text.h"
 
 struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn)
@@ -29,6 +29,7 @@ struct fence *fence_get(struct subsystem *subsystem, const char *hostnqn)
 
 void fence_put(struct fence *fence)
 {
+	assert(fence->controllers > 0);
 	if (--fence->controllers > 0)
 		return;
 	list_remove(&fence->link);
@@ -54,19 +55,12 @@ void fence_lower(struct queue *queue)
 
 void fence_count_writes(struct queue *queue)
 {
-	const struct queue_binding *binding = &queue->binding;
+	struct fence *fence = queue->binding.fence;
 
-	/* A namespace that is being removed is not found here, but it admits nothing any more. */
-	for (uint32_t i = 0; queue->backend_writes > 0 && i < binding->max_nsid; i++) {
-		if (!binding->views[i])
-			continue;
-		list_for_each(struct request, request, &binding->views[i]->admitted, link) {
-			if (request->queue != queue || !request->type->writes)
-				continue;
-			request->is_fenced_write = true;
-			binding->fence->in_flight[i]++;
-			binding->fence->raised++;
-		}
+	list_for_each(struct request, request, &queue->backend_writes, link) {
+		request->is_fenced_write = true;
+		fence->in_flight[from_le32(request->command.nsid) - 1]++;
+		fence->raised++;
 	}
 }
 
@@ -74,6 +68,7 @@ void fence_release_write(struct request *request)
 {
 	struct fence *fence = request->queue->binding.fence;
 
+	assert(fence->in_flight[from_le32(request->command.nsid) - 1] > 0);
 	request->is_fenced_write = false;
 	fence->in_flight[from_le32(request->command.nsid) - 1]--;
 	fence->raised--;

@@ -9,7 +9,6 @@
 #define HANDSHAKE_BUFFERS 256
 #define ADMIN_SMALL_BUFFERS 256
 #define ADMIN_LARGE_BUFFERS 16
-#define SCRATCH_BUFFERS 64
 #define FUSED_PAIR_BUFFERS 2
 
 static struct {
@@ -19,24 +18,21 @@ static struct {
 	void (*stopped)(void);
 } groups;
 
-static uint32_t buffers_in(uint64_t bytes, uint32_t size, uint32_t minimum)
-{
-	return (uint32_t)MAX(MIN(bytes / size, UINT32_MAX / 2), minimum);
-}
-
 static void init_group(struct poll_group *group, struct reactor *reactor,
 		       const struct target_options *options)
 {
+	struct buffer_pool *small = bdev_pool(reactor->index, BDEV_POOL_SMALL);
+	struct buffer_pool *large = bdev_pool(reactor->index, BDEV_POOL_LARGE);
+
 	group->reactor = reactor;
 	group->takes_connections =
 		CPU_COUNT(&options->cores) == 0 || CPU_ISSET(reactor->core, &options->cores);
 	list_init(&group->held);
-	buffer_pool_init(&group->pools[POOL_SMALL], reactor, TARGET_SMALL_BUFFER, ADMIN_SMALL_BUFFERS,
-			 buffers_in(options->small_pool_bytes, TARGET_SMALL_BUFFER, GROUP_MAX_SMALL_BUFFERS));
-	buffer_pool_raise_limit(&group->pools[POOL_SMALL], BUFFER_SHARE_HANDSHAKE, HANDSHAKE_BUFFERS);
-	buffer_pool_init(&group->pools[POOL_LARGE], reactor, TARGET_LARGE_BUFFER, ADMIN_LARGE_BUFFERS,
-			 buffers_in(options->large_pool_bytes, TARGET_LARGE_BUFFER, FUSED_PAIR_BUFFERS));
-	buffer_pool_init(&group->pools[POOL_SCRATCH], reactor, TARGET_LARGE_BUFFER, 0, SCRATCH_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_SHARE_HANDSHAKE, HANDSHAKE_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_SHARE_ADMIN, ADMIN_SMALL_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_SHARE_IO, GROUP_MAX_SMALL_BUFFERS);
+	buffer_pool_raise_limit(large, BUFFER_SHARE_ADMIN, ADMIN_LARGE_BUFFERS);
+	buffer_pool_raise_limit(large, BUFFER_SHARE_IO, FUSED_PAIR_BUFFERS);
 }
 
 int groups_create(const struct target_options *options, struct error *error)
@@ -56,30 +52,14 @@ int groups_create(const struct target_options *options, struct error *error)
 	return error_set(error, -EINVAL, "poll_groups_mask names no core that has a reactor; see -m");
 }
 
-static void stop_pools(struct timer *timer)
-{
-	struct poll_group *group = container_of(timer, struct poll_group, retry);
-	bool stopped = true;
-
-	for (int kind = 0; kind < POOL_KINDS; kind++)
-		stopped &= buffer_pool_stop(&group->pools[kind]);
-	if (stopped)
-		for_each_reactor_continue(&groups.stop);
-	else
-		reactor_start_timer(group->reactor, &group->retry, MILLISECOND, stop_pools);
-}
-
 static void stop_group(struct reactor_iter *iter, struct reactor *reactor)
 {
-	reactor_start_timer(reactor, &groups.all[reactor->index].retry, 0, stop_pools);
+	timer_stop(&groups.all[reactor->index].retry);
+	for_each_reactor_continue(iter);
 }
 
 void groups_free(void)
 {
-	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
-		for (int kind = 0; kind < POOL_KINDS; kind++)
-			buffer_pool_destroy(&groups.all[i].pools[kind]);
-	}
 	free(groups.all);
 	groups.all = NULL;
 }
@@ -124,22 +104,11 @@ int groups_fit_io(uint32_t size, struct error *error)
 
 		if (!fitting)
 			return error_set_errno(error, -ENOMEM, "cannot size the buffer pools");
-		fitting->pool = &groups.all[i].pools[POOL_LARGE];
-		fitting->buffers = DIV_ROUND_UP(size, TARGET_LARGE_BUFFER);
+		fitting->pool = bdev_pool(i, BDEV_POOL_LARGE);
+		fitting->buffers = DIV_ROUND_UP(size, BDEV_LARGE_BUFFER);
 		reactor_send(groups.all[i].reactor, &fitting->message, fit_pool);
 	}
 	return 0;
-}
-
-bool groups_lack_memory(void)
-{
-	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
-		for (int kind = 0; kind < POOL_KINDS; kind++) {
-			if (counter_get(&groups.all[i].pools[kind].starved_until) > runtime_control()->now)
-				return true;
-		}
-	}
-	return false;
 }
 
 /* Admin queues do not count: in plain rotation they would push all I/O queues onto every other core. */
@@ -185,10 +154,11 @@ struct poll_group_stats target_poll_group_stats(unsigned int reactor_index)
 	struct poll_group_stats stats = group->queues;
 
 	stats.completed_nvme_io = counter_get(&group->reactor->completed_io);
-	for (int kind = 0; kind < POOL_KINDS; kind++) {
-		stats.buffer_waits += counter_get(&group->pools[kind].waits);
-		stats.buffer_bytes_in_use +=
-			buffer_pool_in_use(&group->pools[kind]) * group->pools[kind].buffer_size;
+	for (enum bdev_pool_kind kind = 0; kind < BDEV_POOLS; kind++) {
+		const struct buffer_pool *pool = bdev_pool(reactor_index, kind);
+
+		stats.buffer_waits += counter_get(&pool->waits);
+		stats.buffer_bytes_in_use += buffer_pool_in_use(pool) * pool->buffer_size;
 	}
 	return stats;
 }

@@ -1,21 +1,10 @@
 /* What the target keeps for each reactor, and the choice of a reactor for a new connection. */
 #pragma once
 
-#include "nvmf/buffer.h"
+#include "bdev/pool.h"
 #include "nvmf/target.h"
 #include "reactor/runtime.h"
 #include "util/io_stats.h"
-
-enum pool_kind {
-	POOL_SMALL,
-	POOL_LARGE,
-	/*
-	 * For Compare and Copy, which need memory while they hold the host's data. Who has such a buffer
-	 * waits for nothing but the backend, so taking it second cannot deadlock.
-	 */
-	POOL_SCRATCH,
-	POOL_KINDS,
-};
 
 /* Longer data goes into large buffers. */
 #define GROUP_MAX_SMALL_BUFFERS 4
@@ -24,9 +13,8 @@ struct poll_group {
 	/* The reactor's. */
 	_Alignas(CACHE_LINE) struct reactor *reactor;
 	bool takes_connections; /* Constant. */
-	struct list held;	/* Commands that wait for a fence or a lock. */
+	struct list held;	/* Commands that wait for a fence. */
 	struct timer retry;
-	struct buffer_pool pools[POOL_KINDS];
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;
@@ -34,7 +22,7 @@ struct poll_group {
 	struct io_totals totals;
 };
 
-/* All on the control thread. */
+/* All on the control thread. The first comes after bdev_pools_start(), before a pool is used. */
 int groups_create(const struct target_options *options, struct error *error);
 
 /* Once every queue is gone, the first takes them off the reactors and frees them. The second only frees. */
@@ -45,9 +33,6 @@ struct poll_group *groups_at(unsigned int reactor_index);
 
 /* Raises the pools' limits to hold one I/O of this size, ahead of any queue that is started later. */
 int groups_fit_io(uint32_t size, struct error *error);
-
-/* Whether commands wait for a pool that has just failed to grow. */
-bool groups_lack_memory(void);
 
 /* The one with the fewest queues that do, or may come to do, I/O; of equals, one on `numa_node`. */
 struct poll_group *groups_choose(int numa_node);

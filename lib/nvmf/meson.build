@@ -1,7 +1,6 @@
 nvmf_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp_dep]
 nvmf_sources = files(
   'access.c',
-  'buffer.c',
   'host_stats.c',
   'command/admin.c',
   'command/authenticate.c',
@@ -44,7 +43,7 @@ nvmf_sources = files(
   'transport/tcp/handshake.c',
   'transport/tcp/zerocopy.c',
   'transport/tcp/placement.c',
-  'view.c')
+  'ns_channel.c')
 if features['rdma']
   nvmf_deps += rdma_dep
   nvmf_sources += files(

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "nvmf/ns_channel.h"
 #include "nvmf/reservation/store.h"
-#include "nvmf/view.h"
 #include "util/cache_line.h"
 
 static uint64_t last_generation;
@@ -24,15 +24,15 @@ struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsi
 void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals *totals)
 {
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
-		const struct namespace_view *view = &ns->views[i];
-		const struct io_counters *counters = &view->counters;
-		uint64_t copies = counter_get(&view->copies);
+		const struct ns_channel *ns_channel = &ns->ns_channels[i];
+		const struct io_counters *counters = &ns_channel->counters;
+		uint64_t copies = counter_get(&ns_channel->copies);
 
 		totals->bytes_read += counter_get(&counters->bytes[IO_KIND_READ]) +
-				      counter_get(&view->blocks_compared) * view->block_size;
+				      counter_get(&ns_channel->blocks_compared) * ns_channel->block_size;
 		totals->bytes_written += counter_get(&counters->bytes[IO_KIND_WRITE]);
 		totals->read_commands += counter_get(&counters->operations[IO_KIND_READ]) +
-					 counter_get(&view->compares) + copies;
+					 counter_get(&ns_channel->compares) + copies;
 		totals->write_commands += counter_get(&counters->operations[IO_KIND_WRITE]) + copies;
 	}
 	totals->media_errors += ns->media_errors;
@@ -41,7 +41,7 @@ void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals 
 void namespace_add_io_totals(const struct namespace *ns, struct io_totals *totals)
 {
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
-		io_totals_add(totals, &ns->views[i].counters);
+		io_totals_add(totals, &ns->ns_channels[i].counters);
 }
 
 /* Two namespaces with one file, in whatever subsystems, would overwrite each other's reservations. */
@@ -66,7 +66,7 @@ static void free_namespace(struct namespace *ns)
 		hash_remove(&ptpl_files, &ns->by_ptpl_file);
 	host_list_clear(&ns->hosts);
 	free((char *)ns->options.ptpl_file);
-	free(ns->views);
+	free(ns->ns_channels);
 	free(ns);
 }
 
@@ -90,9 +90,9 @@ void namespace_free_if_unused(struct namespace *ns)
 }
 
 /* Where that reactor's commands look the namespace up. */
-static struct namespace_view **view_entry(struct namespace *ns, const struct reactor *reactor)
+static struct ns_channel **ns_channel_entry(struct namespace *ns, const struct reactor *reactor)
 {
-	return &subsystem_views(ns->subsystem, reactor->index)[ns->options.nsid - 1];
+	return &subsystem_ns_channels(ns->subsystem, reactor->index)[ns->options.nsid - 1];
 }
 
 static void finish_removal(struct reactor_iter *iter)
@@ -103,41 +103,31 @@ static void finish_removal(struct reactor_iter *iter)
 	namespace_free_if_unused(ns);
 }
 
-static void close_view(struct reactor_iter *iter, struct reactor *reactor)
+static void close_channel(struct reactor_iter *iter, struct reactor *reactor)
 {
-	struct namespace_view *view = &container_of(iter, struct namespace, iter)->views[reactor->index];
+	struct namespace *ns = container_of(iter, struct namespace, iter);
+	struct bdev_channel *channel = ns->ns_channels[reactor->index].channel;
 
-	if (view->channel)
-		bdev_channel_close(view->channel);
+	*ns_channel_entry(ns, reactor) = NULL;
+	if (channel)
+		bdev_channel_close(channel);
 	for_each_reactor_continue(iter);
 }
 
-static void close_views(struct reactor_iter *iter)
+static void close_channels(struct bdev_drain *drain)
 {
-	for_each_reactor(iter, close_view, runtime_control(), finish_removal);
-}
-
-static bool is_any_command(const struct namespace_view *view, const struct request *request)
-{
-	return true;
-}
-
-static void drain_view(struct reactor_iter *iter, struct reactor *reactor)
-{
-	struct namespace *ns = container_of(iter, struct namespace, iter);
-	struct namespace_view *view = &ns->views[reactor->index];
-
-	*view_entry(ns, reactor) = NULL;
-	view_wait(view, &view->drain_waiter, iter, is_any_command);
+	for_each_reactor(&container_of(drain, struct namespace, drain)->iter, close_channel,
+			 runtime_control(), finish_removal);
 }
 
 static void begin_removal(struct namespace *ns)
 {
+	assert(ns->state != NAMESPACE_REMOVING);
 	ns->state = NAMESPACE_REMOVING;
 	list_remove_if_linked(&ns->link);
-	/* This alone stops new commands on every reactor, however long the iteration waits on the first. */
+	/* This stops new commands on every reactor. */
 	access_update_namespace(ns);
-	for_each_reactor(&ns->iter, drain_view, runtime_control(), close_views);
+	bdev_drain(ns->bdev, &ns->drain, runtime_control(), close_channels);
 }
 
 void namespace_discard(struct namespace *ns)
@@ -181,6 +171,7 @@ static void advertise(struct namespace *ns)
 	       container_of(before, struct namespace, link)->options.nsid > ns->options.nsid)
 		before = before->previous;
 	list_prepend(before, &ns->link);
+	assert(ns->state == NAMESPACE_OPENING);
 	ns->state = NAMESPACE_LIVE;
 	access_update_namespace(ns);
 }
@@ -203,18 +194,18 @@ static void finish_opening(struct reactor_iter *iter)
 		done(ns->context, NULL);
 }
 
-static void open_view(struct reactor_iter *iter, struct reactor *reactor)
+static void open_channel(struct reactor_iter *iter, struct reactor *reactor)
 {
 	struct namespace *ns = container_of(iter, struct namespace, iter);
-	struct namespace_view *view = &ns->views[reactor->index];
+	struct ns_channel *ns_channel = &ns->ns_channels[reactor->index];
 
-	if (!ns->failure.code && view->group->takes_connections) {
-		int result = bdev_channel_open(ns->bdev, reactor, &view->channel);
+	if (!ns->failure.code && groups_at(reactor->index)->takes_connections) {
+		int result = bdev_channel_open(ns->bdev, reactor, &ns_channel->channel);
 
 		if (result == 0) {
-			*view_entry(ns, reactor) = view;
+			*ns_channel_entry(ns, reactor) = ns_channel;
 		} else {
-			view->channel = NULL;
+			ns_channel->channel = NULL;
 			error_format_errno(&ns->failure, result, "cannot open bdev %s on core %d",
 					   ns->bdev->name, reactor->core);
 		}
@@ -222,9 +213,9 @@ static void open_view(struct reactor_iter *iter, struct reactor *reactor)
 	for_each_reactor_continue(iter);
 }
 
-static void open_views(struct work *work)
+static void open_channels(struct work *work)
 {
-	for_each_reactor(&container_of(work, struct namespace, load)->iter, open_view, runtime_control(),
+	for_each_reactor(&container_of(work, struct namespace, load)->iter, open_channel, runtime_control(),
 			 finish_opening);
 }
 
@@ -310,7 +301,7 @@ static int settle_options(const struct subsystem *subsystem, const struct bdev *
 	if (subsystem->is_discovery)
 		return error_set(error, -EINVAL, "the discovery subsystem has no namespaces");
 	if (!IS_POWER_OF_TWO(bdev->block_size) || bdev->block_size < 512 ||
-	    bdev->block_size > TARGET_LARGE_BUFFER)
+	    bdev->block_size > BDEV_LARGE_BUFFER)
 		return error_set(
 			error, -EINVAL,
 			"bdev %s has blocks of %u bytes, which NVMe cannot describe; use 512 or 4096",
@@ -342,8 +333,8 @@ static struct namespace *allocate(struct subsystem *subsystem, struct bdev *bdev
 	reservation_init(&ns->reservation);
 	ns->options = *options;
 	ns->options.ptpl_file = options->ptpl_file ? strdup(options->ptpl_file) : NULL;
-	ns->views = calloc_lines(runtime_reactor_count(), sizeof(*ns->views));
-	if (!ns->views || (options->ptpl_file && !ns->options.ptpl_file)) {
+	ns->ns_channels = calloc_lines(runtime_reactor_count(), sizeof(*ns->ns_channels));
+	if (!ns->ns_channels || (options->ptpl_file && !ns->options.ptpl_file)) {
 		free_namespace(ns);
 		return NULL;
 	}
@@ -353,7 +344,9 @@ static struct namespace *allocate(struct subsystem *subsystem, struct bdev *bdev
 	snprintf(ns->owner, sizeof(ns->owner), "subsystem %s", subsystem->nqn);
 	ns->claim = (struct bdev_claim){ .owner = ns->owner, .event = on_bdev_event };
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
-		view_init(&ns->views[i], ns->views, groups_at(i), bdev, ns->generation);
+		ns->ns_channels[i] = (struct ns_channel){ .bdev = bdev,
+							  .generation = ns->generation,
+							  .block_size = bdev->block_size };
 	return ns;
 }
 
@@ -382,9 +375,9 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 	ns->context = context;
 	*nsid = settled.nsid;
 	if (ns->options.ptpl_file)
-		work_submit(runtime_control(), &ns->load, load_reservations, open_views);
+		work_submit(runtime_control(), &ns->load, load_reservations, open_channels);
 	else
-		open_views(&ns->load);
+		open_channels(&ns->load);
 	return 0;
 }
 

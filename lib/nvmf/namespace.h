@@ -1,7 +1,7 @@
 /* Namespaces: a bdev under an NSID. For the control thread: see target.h. */
 #pragma once
 
-#include "bdev/bdev.h"
+#include "bdev/lock.h"
 #include "nvmf/reservation/reservation.h"
 #include "nvmf/subsystem.h"
 #include "util/io_stats.h"
@@ -36,13 +36,14 @@ struct namespace
 	enum namespace_state state;
 	struct bdev_claim claim;
 	char owner[sizeof("subsystem ") + NVME_NQN_SIZE];
-	struct namespace_view *views; /* One for each reactor. */
+	struct ns_channel *ns_channels; /* One for each reactor. */
 	uint64_t generation;
 	uint64_t media_errors;
 	struct reservation reservation;
 	struct hash_node by_ptpl_file; /* Its key is NULL unless it has claimed its file. */
 	struct work load;
 	struct reactor_iter iter;
+	struct bdev_drain drain;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */
 	bool is_drained;
 	struct error failure; /* Of the opening. */

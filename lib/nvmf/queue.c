@@ -36,6 +36,7 @@ static void on_gone(struct message *message)
 	struct queue *queue = container_of(message, struct queue, gone);
 	struct port *port = queue->port;
 
+	assert(queue->info.is_closing && *current_count(queue) > 0);
 	--*current_count(queue);
 	if (queue->info.qid != 0)
 		host_stats_remove_queue(queue);
@@ -53,11 +54,13 @@ static void leave_reactor(struct task *task)
 {
 	struct queue *queue = container_of(task, struct queue, drained);
 
+	assert(queue->is_closing && queue->references == 0 && list_is_empty(&queue->backend_writes));
 	reactor_send(runtime_control(), &queue->gone, on_gone);
 }
 
 static void stop_intake(struct queue *queue, bool gracefully)
 {
+	assert(on_reactor(queue->reactor) && !queue->is_closing);
 	queue->is_closing = true;
 	fence_count_writes(queue);
 	requests_cancel_waiting(queue);
@@ -76,6 +79,7 @@ static void on_close(struct message *message)
 
 static void send_close(struct queue *queue)
 {
+	assert(on_control_thread() && !queue->info.is_closing);
 	queue->info.is_closing = true;
 	timer_stop(&queue->connect_deadline);
 	handshake_crypto_cancel(queue);
@@ -183,7 +187,7 @@ void queue_info_add_totals(const struct queue_info *info, struct io_totals *tota
 /* Whether it holds buffers that another connection waits for. */
 static bool starves_others(const struct queue *queue)
 {
-	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++) {
+	for (enum bdev_pool_kind kind = 0; kind < QUEUE_POOLS; kind++) {
 		if ((queue->accounts[kind].held && buffer_others_wait(&queue->accounts[kind])) ||
 		    (queue->admin_accounts[kind].held && buffer_others_wait(&queue->admin_accounts[kind])))
 			return true;
@@ -217,13 +221,14 @@ void *queue_map_slots(size_t size)
 static void on_start(struct message *message)
 {
 	struct queue *queue = container_of(message, struct queue, start);
+	unsigned int index = queue->reactor->index;
 
-	for (int kind = 0; kind < POOL_KINDS; kind++)
-		buffer_account_init(&queue->accounts[kind], &queue->group->pools[kind], BUFFER_SHARE_IO);
-	for (int kind = POOL_SMALL; kind <= POOL_LARGE; kind++)
-		buffer_account_init(&queue->admin_accounts[kind], &queue->group->pools[kind],
-				    BUFFER_SHARE_ADMIN);
-	buffer_account_init(&queue->handshake_account, &queue->group->pools[POOL_SMALL],
+	list_init(&queue->backend_writes);
+	for (enum bdev_pool_kind kind = 0; kind < QUEUE_POOLS; kind++) {
+		buffer_account_init(&queue->accounts[kind], bdev_pool(index, kind), BUFFER_SHARE_IO);
+		buffer_account_init(&queue->admin_accounts[kind], bdev_pool(index, kind), BUFFER_SHARE_ADMIN);
+	}
+	buffer_account_init(&queue->handshake_account, bdev_pool(index, BDEV_POOL_SMALL),
 			    BUFFER_SHARE_HANDSHAKE);
 	queue->ops->start(queue);
 }
@@ -243,7 +248,7 @@ const char *queue_refusal(void)
 	if (unconnected >= MAX_UNCONNECTED)
 		return "too many other connections have not finished their handshake";
 	/* Its first command with data would only join those that wait. */
-	return groups_lack_memory() ? "there is no memory for more I/O buffers" : NULL;
+	return bdev_pools_lack_memory() ? "there is no memory for more I/O buffers" : NULL;
 }
 
 void queue_report_refusal(enum nvme_trtype trtype, const union socket_address *peer, const char *reason)
@@ -285,6 +290,7 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 	struct subsystem *subsystem = controller->subsystem;
 	uint32_t max_nsid = subsystem->options.max_namespaces;
 
+	assert(on_control_thread() && !queue->controller);
 	--*current_count(queue);
 	queue->controller = controller;
 	queue->info.qid = qid;
@@ -292,7 +298,7 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 	++*(qid ? &queue->group->queues.io_qpairs : &queue->group->queues.admin_qpairs);
 
 	queue->binding = (struct queue_binding){
-		.views = subsystem_views(subsystem, queue->reactor->index),
+		.ns_channels = subsystem_ns_channels(subsystem, queue->reactor->index),
 		.access = controller->access,
 		.max_nsid = max_nsid,
 		.fence = controller->fence,

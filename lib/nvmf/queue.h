@@ -23,6 +23,9 @@
 /* For all up to the end of authentication. Linux opens every I/O connection before it uses any. */
 #define QUEUE_HANDSHAKE_SECONDS 30
 
+/* A queue uses the small and the large pool. */
+#define QUEUE_POOLS (BDEV_POOL_LARGE + 1)
+
 enum queue_state {
 	QUEUE_NEW,
 	QUEUE_CONNECTING,
@@ -33,8 +36,8 @@ enum queue_state {
 
 /* What the I/O path needs of the controller. The control thread sets it before Connect completes. */
 struct queue_binding {
-	struct namespace_view **views; /* This reactor's, by NSID - 1. */
-	const _Atomic uint8_t *access; /* enum access, by NSID - 1. */
+	struct ns_channel **ns_channels; /* This reactor's, by NSID - 1. */
+	const _Atomic uint8_t *access;	 /* enum access, by NSID - 1. */
 	uint32_t max_nsid;
 	struct fence *fence;
 };
@@ -53,14 +56,13 @@ struct queue {
 	uint32_t sq_size;
 	uint32_t sq_head;
 	bool has_flow_control;
-	bool reads_in_place; /* The transport sets it: see request_is_in_place(). */
 	unsigned int references;
-	unsigned int backend_writes;
+	struct list backend_writes;	/* struct request */
 	struct request *first_fused;	/* It waits for its second half. */
 	struct counter last_keep_alive; /* When it came, or 0. The control thread reads this. */
 	struct queue_binding binding;
-	struct buffer_account accounts[POOL_KINDS];
-	struct buffer_account admin_accounts[POOL_SCRATCH];
+	struct buffer_account accounts[QUEUE_POOLS];
+	struct buffer_account admin_accounts[QUEUE_POOLS];
 	struct buffer_account handshake_account; /* With the small pool. */
 	struct task drained;
 	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
@@ -118,6 +120,7 @@ void queue_close(struct queue *queue, enum log_level level, const char *format, 
 /* At the end of the loop pass in which the last reference goes, the queue leaves its reactor. */
 static inline void queue_put(struct queue *queue)
 {
+	debug_assert(queue->references > 0);
 	if (unlikely(--queue->references == 0))
 		reactor_defer(queue->reactor, &queue->drained);
 }

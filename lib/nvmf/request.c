@@ -54,13 +54,13 @@ static struct buffer_account *choose_account(struct request *request, uint32_t *
 	struct queue *queue = request->queue;
 	struct buffer_account *accounts = queue->state == QUEUE_IO ? queue->accounts : queue->admin_accounts;
 
-	if (request->length <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) {
-		*count = DIV_ROUND_UP(request->length, TARGET_SMALL_BUFFER);
+	if (request->length <= GROUP_MAX_SMALL_BUFFERS * BDEV_SMALL_BUFFER) {
+		*count = DIV_ROUND_UP(request->length, BDEV_SMALL_BUFFER);
 		return unlikely(queue->state < QUEUE_ADMIN) ? &queue->handshake_account
-							    : &accounts[POOL_SMALL];
+							    : &accounts[BDEV_POOL_SMALL];
 	}
-	*count = DIV_ROUND_UP(request->length, TARGET_LARGE_BUFFER);
-	return &accounts[POOL_LARGE];
+	*count = DIV_ROUND_UP(request->length, BDEV_LARGE_BUFFER);
+	return &accounts[BDEV_POOL_LARGE];
 }
 
 bool request_try_buffers(struct request *request)
@@ -90,13 +90,12 @@ static void on_buffers(struct buffer_claim *claim)
 	fetch_or_execute(request);
 }
 
-void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
-			      struct buffer_account *account, uint32_t count,
+void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
 			      void (*granted)(struct buffer_claim *claim))
 {
 	request->has_waited = true;
 	request_trace(request, TRACE_BUFFER_WAIT);
-	buffer_claim_wait(claim, account, count, granted);
+	buffer_claim_wait(&request->claim, account, count, granted);
 }
 
 static void wait_for_buffers(struct request *request)
@@ -104,7 +103,7 @@ static void wait_for_buffers(struct request *request)
 	uint32_t count;
 	struct buffer_account *account = choose_account(request, &count);
 
-	request_wait_for_buffers(request, &request->claim, account, count, on_buffers);
+	request_wait_for_buffers(request, account, count, on_buffers);
 }
 
 void request_dispatch(struct request *request, enum nvme_status status)
@@ -158,6 +157,10 @@ void request_receive(struct request *request, enum nvme_status status)
 {
 	struct queue *queue = request->queue;
 
+	if (BUILT_WITH_DEBUG_ASSERTIONS) {
+		assert(on_reactor(queue->reactor) && !request->is_unanswered);
+		request->is_unanswered = true;
+	}
 	queue->references++;
 	if (++queue->sq_head >= queue->sq_size)
 		queue->sq_head = 0;
@@ -205,13 +208,13 @@ static void report_and_respond(struct request *request)
 		request_ask_control(request, error_log_record, request_respond);
 }
 
-static void conclude(struct request *request, struct namespace_view *view, enum nvme_status status)
+static void conclude(struct request *request, struct ns_channel *ns_channel, enum nvme_status status)
 {
 	const struct queue *queue = request->queue;
 
 	request->status = status;
 	if (likely(queue->state == QUEUE_IO && request->command.opcode != NVME_OPCODE_FABRICS))
-		request_account(request, io_kind_of(request->command.opcode), view, status);
+		request_account(request, io_kind_of(request->command.opcode), ns_channel, status);
 
 	if (likely(!status))
 		request_respond(request);
@@ -221,18 +224,18 @@ static void conclude(struct request *request, struct namespace_view *view, enum 
 
 void request_complete(struct request *request, enum nvme_status status)
 {
-	struct namespace_view *view = request->view;
+	struct ns_channel *ns_channel = request->ns_channel;
 	struct request *partner = request->partner;
 
-	if (view)
-		view_leave(request, request->type);
+	if (ns_channel)
+		ns_channel_leave(request, request->type);
 	if (unlikely(partner)) {
 		request->partner = partner->partner = NULL;
 		partner->is_cancelled = request->is_cancelled;
 	}
-	conclude(request, view, status);
+	conclude(request, ns_channel, status);
 	if (unlikely(partner))
-		conclude(partner, view, fused_partner_status(partner, status));
+		conclude(partner, ns_channel, fused_partner_status(partner, status));
 }
 
 static void on_reply(struct message *message)
@@ -253,6 +256,7 @@ void request_reply(struct request *request, enum nvme_status status)
 
 void request_run_handler(struct request *request)
 {
+	assert(on_control_thread());
 	/* Its controller may be half taken apart. */
 	if (request->queue->info.is_closing) {
 		request->is_cancelled = true;
@@ -288,9 +292,11 @@ static bool has_cid(const struct request *request, int cid)
 /* Takes a waiting request off its list. A `cid` of -1 matches any. */
 static struct request *take_waiting(struct queue *queue, int cid)
 {
-	struct buffer_account *accounts[] = { &queue->accounts[POOL_SMALL], &queue->accounts[POOL_LARGE],
-					      &queue->admin_accounts[POOL_SMALL],
-					      &queue->admin_accounts[POOL_LARGE], &queue->handshake_account };
+	struct buffer_account *accounts[] = { &queue->accounts[BDEV_POOL_SMALL],
+					      &queue->accounts[BDEV_POOL_LARGE],
+					      &queue->admin_accounts[BDEV_POOL_SMALL],
+					      &queue->admin_accounts[BDEV_POOL_LARGE],
+					      &queue->handshake_account };
 	struct request *first_fused = queue->first_fused;
 
 	if (first_fused && has_cid(first_fused, cid)) {

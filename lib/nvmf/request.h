@@ -8,7 +8,7 @@
 #include "nvme/command.h"
 #include "nvmf/queue.h"
 
-#define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / TARGET_LARGE_BUFFER)
+#define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / BDEV_LARGE_BUFFER)
 #define REQUEST_NO_LOCATION 0xffff
 
 struct request;
@@ -36,18 +36,18 @@ struct request {
 
 	uint16_t error_location; /* The offset of the bad field. */
 	enum nvme_status status;
-	bool is_cancelled; /* Its queue is closing, and no completion is to be sent. */
-	bool has_waited;   /* For buffers. */
+	bool is_cancelled;  /* Its queue is closing, and no completion is to be sent. */
+	bool has_waited;    /* For buffers. */
+	bool is_unanswered; /* Only kept with debug assertions. */
 	uint64_t result;
 	uint64_t received; /* When. */
 	const struct command_type *type;
 	struct buffer_claim claim;
 
 	/* What it does to a namespace. */
-	uint64_t generation;	     /* Of the namespace that it was parsed for. */
-	struct namespace_view *view; /* Set while it is admitted. */
-	bool precedes_barrier;
-	bool is_fenced_write; /* A write of a closing queue, which the fence counts. */
+	uint64_t generation;	       /* Of the namespace that it was parsed for. */
+	struct ns_channel *ns_channel; /* Set while it is admitted. */
+	bool is_fenced_write;	       /* A write of a closing queue, which the fence counts. */
 	uint64_t first_block;
 	uint64_t block_count;
 	struct list link;	 /* On the one list where it waits or runs. */
@@ -60,15 +60,10 @@ struct request {
 	struct message message;
 	enum nvme_status (*handler)(struct request *request);
 	void (*resume)(struct request *request);
-	struct buffer_claim scratch;
-	struct iovec scratch_iov;
-	struct reactor_iter iter;
 	struct timer timer;
 	struct queue *aborted_queue;
 	uint32_t step;
-	uint64_t blocks_done;
 	uint64_t next_block;
-	void (*compared)(struct bdev_io *io);
 	bool is_fetching;
 };
 
@@ -106,8 +101,8 @@ static inline bool request_try_small_buffer(struct request *request)
 {
 	uint32_t length = request->length;
 
-	if (length > TARGET_SMALL_BUFFER ||
-	    !buffer_claim_try_one(&request->claim, &request->queue->accounts[POOL_SMALL]))
+	if (length > BDEV_SMALL_BUFFER ||
+	    !buffer_claim_try_one(&request->claim, &request->queue->accounts[BDEV_POOL_SMALL]))
 		return false;
 	request->iov[0] = (struct iovec){ request->claim.buffers->data, length };
 	request->iov_count = 1;
@@ -121,22 +116,6 @@ static inline bool request_returns_data(const struct request *request)
 	return request->status == NVME_STATUS_SUCCESS && request->length > 0 &&
 	       nvme_command_direction(&request->command) == NVME_DATA_TO_HOST;
 }
-
-/*
- * In `respond`, on a queue that `reads_in_place`: whether `iov` names a RAM disk's own memory. Then the data
- * may change with any write, and the request holds up its namespace's removal and barriers. So the transport
- * reads it only once, and calls one of the next two without waiting for its peer.
- */
-static inline bool request_is_in_place(const struct request *request)
-{
-	return request->view;
-}
-
-/* The data has been sent, or never will be. */
-void request_leave_place(struct request *request);
-
-/* It has to wait, and moves into the request's own buffers. */
-void request_copy_from_place(struct request *request);
 
 static inline void request_fill_completion(const struct request *request, struct nvme_completion *completion)
 {
@@ -175,6 +154,10 @@ void request_complete(struct request *request, enum nvme_status status);
 /* The last step of that. */
 static inline void request_respond(struct request *request)
 {
+	if (BUILT_WITH_DEBUG_ASSERTIONS) {
+		assert(on_reactor(request->queue->reactor) && request->is_unanswered && !request->ns_channel);
+		request->is_unanswered = false;
+	}
 	request_trace(request, TRACE_SEND);
 	request->queue->ops->respond(request);
 }
@@ -241,14 +224,13 @@ static inline void request_fetch(struct request *request)
 	request->queue->ops->fetch(request);
 }
 
-/* `granted` comes later. */
-void request_wait_for_buffers(struct request *request, struct buffer_claim *claim,
-			      struct buffer_account *account, uint32_t count,
+/* `granted` comes later, for the request's claim. */
+void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
 			      void (*granted)(struct buffer_claim *claim));
 
 /* Points `iov` at the claim's buffers. */
 void request_use_claim(struct request *request);
 
-/* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
+/* These end requests that wait only for us: for buffers, for a fence, or for a second half. */
 void requests_cancel_waiting(struct queue *queue);
 bool request_abort_waiting(struct queue *queue, uint16_t cid);

@@ -47,9 +47,9 @@ struct subsystem_options subsystem_default_options(void)
 	};
 }
 
-struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index)
+struct ns_channel **subsystem_ns_channels(const struct subsystem *subsystem, unsigned int reactor_index)
 {
-	return subsystem->views + (size_t)reactor_index * subsystem->options.max_namespaces;
+	return subsystem->ns_channels + (size_t)reactor_index * subsystem->options.max_namespaces;
 }
 
 void subsystem_set_ready(struct subsystem *subsystem, bool ready)
@@ -90,7 +90,7 @@ static void free_subsystem(struct subsystem *subsystem)
 		listener_free(listener);
 	host_list_clear(&subsystem->hosts);
 	free((void *)subsystem->by_nsid);
-	free((void *)subsystem->views);
+	free((void *)subsystem->ns_channels);
 	free(subsystem);
 }
 
@@ -177,8 +177,8 @@ static int add_subsystem(const char *nqn, const struct subsystem_options *option
 		list_init(lists[i]);
 	host_list_init(&subsystem->hosts);
 	subsystem->by_nsid = calloc(slots, sizeof(void *));
-	subsystem->views = calloc(slots * runtime_reactor_count(), sizeof(void *));
-	if (!subsystem->by_nsid || !subsystem->views) {
+	subsystem->ns_channels = calloc(slots * runtime_reactor_count(), sizeof(void *));
+	if (!subsystem->by_nsid || !subsystem->ns_channels) {
 		free_subsystem(subsystem);
 		return error_set_errno(error, -ENOMEM, "cannot create subsystem %s", nqn);
 	}

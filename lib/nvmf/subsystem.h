@@ -52,7 +52,7 @@ struct subsystem {
 	struct hash_node by_nqn;
 	struct namespace **by_nsid; /* At NSID - 1, also while one is opening or being removed. */
 	unsigned int namespace_count;
-	struct namespace_view **views;
+	struct ns_channel **ns_channels;
 	struct smart_totals retired; /* Of the namespaces that are gone. */
 	uint64_t created;
 	uint16_t last_cntlid;
@@ -167,8 +167,8 @@ const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem
 int subsystems_find_psk(const char *identity, struct psk_candidates *candidates, struct tls_peer *peer,
 			struct error *error);
 
-/* One reactor's views, at NSID - 1. Only that reactor may touch them. */
-struct namespace_view **subsystem_views(const struct subsystem *subsystem, unsigned int reactor_index);
+/* One reactor's channels, at NSID - 1. Only that reactor may touch them. */
+struct ns_channel **subsystem_ns_channels(const struct subsystem *subsystem, unsigned int reactor_index);
 
 /* Closes its controllers. When they are gone, `done` is called, and the listener or host is freed. */
 void subsystem_disconnect(struct subsystem *subsystem, struct removal *removal);

@@ -23,8 +23,6 @@ static struct {
 struct target_options target_default_options(void)
 {
 	return (struct target_options){
-		.small_pool_bytes = 16 * MIB,
-		.large_pool_bytes = 64 * MIB,
 		.max_subsystems = 1024,
 		.dhchap_hashes = AUTH_ALL_HASHES,
 		.dhchap_groups = AUTH_ALL_GROUPS,

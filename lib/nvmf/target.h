@@ -10,13 +10,12 @@
 #include <sched.h>
 #include <stdbool.h>
 
+#include "bdev/pool.h"
 #include "nvme/address.h"
 #include "nvme/nqn.h"
 #include "util/error.h"
 #include "util/list.h"
 
-#define TARGET_SMALL_BUFFER (4 * KIB)
-#define TARGET_LARGE_BUFFER (128 * KIB)
 #define TARGET_MAX_IO_SIZE (4 * MIB)
 
 /* Which listeners a discovery log shows, compared with the one that the host asked through. */
@@ -34,9 +33,6 @@ enum placement {
 };
 
 struct target_options {
-	/* The most that each reactor's buffer pools grow to. Either is raised to fit one largest I/O. */
-	uint64_t small_pool_bytes;
-	uint64_t large_pool_bytes;
 	uint32_t max_subsystems;
 	uint16_t crdt[3];
 	unsigned int discovery_filter;
@@ -105,9 +101,9 @@ struct transport_options transport_default_options(void);
 /* -EEXIST if it exists, -EINVAL for an option out of range, -ENOTSUP for a type that this build lacks. */
 int transport_create(enum nvme_trtype trtype, const struct transport_options *options, struct error *error);
 
-/* Whether a target that starts with the pools of `pools` would take these options. It changes nothing. */
+/* Whether a target that starts with these `pools` would take these options. It changes nothing. */
 int transport_check(enum nvme_trtype trtype, const struct transport_options *options,
-		    const struct target_options *pools, struct error *error);
+		    const struct bdev_pool_options *pools, struct error *error);
 
 /* Only for one that has never had a listener: it undoes the creation. */
 void transport_destroy(struct transport *transport);

@@ -101,7 +101,7 @@ static struct transport_options settle_options(const struct transport_options *o
 }
 
 int transport_check(enum nvme_trtype trtype, const struct transport_options *options,
-		    const struct target_options *pools, struct error *error)
+		    const struct bdev_pool_options *pools, struct error *error)
 {
 	const struct transport_ops *ops = find_type(trtype, error);
 	struct transport_options settled = settle_options(options);

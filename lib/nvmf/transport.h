@@ -27,7 +27,7 @@ struct transport_ops {
 	bool sends_any_memory; /* Not only the pools' buffers. */
 
 	/* On the control thread. Whether `create` would take these options, in a target with these pools. */
-	int (*check)(const struct transport_options *options, const struct target_options *pools,
+	int (*check)(const struct transport_options *options, const struct bdev_pool_options *pools,
 		     struct error *error);
 	/* It allocates what embeds a struct transport, which the core fills. */
 	int (*create)(const struct transport_options *options, struct transport **transport,

@@ -42,6 +42,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 {
 	memset(reactor, 0, sizeof(*reactor));
 	reactor->core = -1;
+	reactor->thread = pthread_self();
 	reactor->is_adaptive = idle_spin == REACTOR_ADAPTIVE_SPIN;
 	reactor->idle_spin = reactor->is_adaptive ? MODERATION_SPIN : idle_spin;
 	reactor->started = reactor->now = clock_now();
@@ -335,6 +336,7 @@ void reactor_run(struct reactor *reactor)
 {
 	uint64_t last_work = reactor->now = clock_now();
 
+	reactor->thread = pthread_self();
 	reactor->thread_id = gettid();
 	/* The kernel would let a nap last twice as long. */
 	if (reactor->is_adaptive)

@@ -4,12 +4,14 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <sys/epoll.h>
 
 #include "reactor/backend_wait.h"
 #include "reactor/mailbox.h"
 #include "reactor/moderation.h"
 #include "reactor/timer.h"
+#include "util/assert.h"
 #include "util/clock.h"
 #include "util/counter.h"
 #include "util/error.h"
@@ -50,6 +52,7 @@ struct reactor {
 	int core;	    /* -1 for the control thread. */
 	int numa_node;
 	atomic_int thread_id;
+	pthread_t thread; /* The one that runs it, or has made it. */
 	uint64_t started;
 	struct counter busy_time;  /* Nanoseconds in passes that found work. */
 	struct counter spin_time;  /* In passes that found none. */
@@ -106,9 +109,16 @@ int reactor_set_busy_poll(struct reactor *reactor, uint32_t usecs, uint16_t budg
 /* Any thread. The microseconds, as the kernel has them. */
 uint32_t reactor_busy_poll(const struct reactor *reactor);
 
+/* For assertions. */
+static inline bool on_reactor(const struct reactor *reactor)
+{
+	return pthread_equal(reactor->thread, pthread_self());
+}
+
 /* A task that is already queued stays where it is. */
 static inline void reactor_defer(struct reactor *reactor, struct task *task)
 {
+	debug_assert(on_reactor(reactor));
 	if (!list_is_linked(&task->link))
 		list_append(&reactor->tasks, &task->link);
 }

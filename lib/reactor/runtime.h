@@ -24,6 +24,12 @@ struct reactor *runtime_control(void);
 struct reactor *runtime_reactor(unsigned int index);
 unsigned int runtime_reactor_count(void);
 
+/* For assertions. */
+static inline bool on_control_thread(void)
+{
+	return on_reactor(runtime_control());
+}
+
 /* The state of one for_each_reactor(), embedded by its caller. */
 struct reactor_iter {
 	struct message message;

@@ -1,5 +1,10 @@
 schema_deps = [util_dep, dependency('jansson', version: '>=2.14')]
+module_descriptors = []
+foreach name : bdev_modules
+  module_descriptors += files('methods' / name + '.c')
+endforeach
 schema_lib = static_library('schema',
+  module_descriptors,
   files(
     'config.c',
     'descriptor.c',
@@ -8,8 +13,6 @@ schema_lib = static_library('schema',
     'methods/bdev.c',
     'methods/framework.c',
     'methods/keyring.c',
-    'methods/layer.c',
-    'methods/nvme.c',
     'methods/observation.c',
     'methods/subsystem.c',
     'methods/transport.c',

@@ -7,10 +7,11 @@
 
 #include "schema/methods/methods.h"
 
+#define MODULE_GROUP(name) { schema_##name##_title, schema_##name##_methods },
+
 const struct method_group schema_groups[] = {
-	{ "Block devices", schema_bdev_methods },
-	{ "NVMe controllers as block devices", schema_nvme_methods },
-	{ "Block devices on other block devices", schema_layer_methods },
+	{ "Block devices of any kind", schema_bdev_methods },
+	BUILT_BDEV_MODULES(MODULE_GROUP) /* Each entry ends with its comma. */
 	{ "Transports and discovery", schema_transport_methods },
 	{ "Subsystems", schema_subsystem_methods },
 	{ "Keys", schema_keyring_methods },

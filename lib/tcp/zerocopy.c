@@ -179,7 +179,7 @@ void tcp_zerocopy_collect(struct tcp_zerocopy *zerocopy, int fd)
 	}
 }
 
-bool tcp_zerocopy_recall(struct tcp_zerocopy *zerocopy, int fd)
+bool tcp_zerocopy_abort(struct tcp_zerocopy *zerocopy, int fd)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
 

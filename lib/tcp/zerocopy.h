@@ -77,7 +77,7 @@ static inline bool tcp_zerocopy_is_idle(const struct tcp_zerocopy *zerocopy)
 	return zerocopy->oldest == zerocopy->next;
 }
 
-static inline bool tcp_zerocopy_has_returned(const struct tcp_zerocopy *zerocopy, uint64_t mark)
+static inline bool tcp_zerocopy_is_complete(const struct tcp_zerocopy *zerocopy, uint64_t mark)
 {
 	return tcp_zerocopy_is_idle(zerocopy) ||
 	       zerocopy->pending[zerocopy->oldest % TCP_ZEROCOPY_MAX_PENDING].start >= mark;
@@ -85,7 +85,7 @@ static inline bool tcp_zerocopy_has_returned(const struct tcp_zerocopy *zerocopy
 
 /*
  * For closing, since a closed socket gives no notice while a NIC's queue may still hold its packets. Returns
- * whether all is back. If not, it has reset the connection: ask again after TCP_ZEROCOPY_RECALL_PERIOD.
+ * whether all is back. If not, it has reset the connection: ask again after TCP_ZEROCOPY_ABORT_PERIOD.
  */
-bool tcp_zerocopy_recall(struct tcp_zerocopy *zerocopy, int fd);
-#define TCP_ZEROCOPY_RECALL_PERIOD MILLISECOND
+bool tcp_zerocopy_abort(struct tcp_zerocopy *zerocopy, int fd);
+#define TCP_ZEROCOPY_ABORT_PERIOD MILLISECOND

@@ -5,6 +5,7 @@ endforeach
 built.set10('BUILT_WITH_DEBUG_ASSERTIONS', get_option('debug_assertions'))
 built.set_quoted('BUILT_MODULE_DIRECTORY', module_directory)
 built.set_quoted('BUILT_SERVICE_SOCKET', service_socket)
+built.set('BUILT_BDEV_MODULES(each)', 'each(' + ') each('.join(bdev_modules) + ')')
 configure_file(output: 'built.h', configuration: built)
 
 util_deps = [dependency('threads'), dependency('libisal'), dependency('uuid')]

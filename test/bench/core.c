@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bdev/module/null.h"
+#include "module/null.h"
 #include "nvme/registers.h"
 #include "nvmf/namespace.h"
 #include "nvmf/port.h"
@@ -236,6 +236,7 @@ static void configure(void)
 	uint32_t nsid;
 
 	subsystem_options.allow_any_host = true;
+	need(bdev_pools_start(&BDEV_POOL_DEFAULTS, &error), &error);
 	need(target_start(&options, &error), &error);
 	need(transport_create(address.trtype, &transport_options, &error), &error);
 	transport_find(address.trtype)->ops = &ops;

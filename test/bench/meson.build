@@ -1,2 +1,2 @@
 executable('floor', 'floor.c', dependencies: tcp_dep)
-executable('core', 'core.c', dependencies: nvmf_dep)
+executable('core', 'core.c', dependencies: module_dep)

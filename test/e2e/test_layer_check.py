@@ -29,7 +29,7 @@ def test_an_include_from_above_passes(tmp_path, source, include):
 @pytest.mark.parametrize(
     ("source", "include", "reason"),
     [
-        ("lib/bdev/module/null.c", '"nvmf/target.h"', "not in a row above"),
+        ("lib/bdev/queue/null.c", '"nvmf/target.h"', "not in a row above"),
         ("lib/bdev/bdev.c", "<nvmf/target.h>", "not in a row above"),
         ("lib/bdev/bdev.c", '"../nvmf/target.h"', "not in a row above"),
         ("lib/nvme/status.c", '"env/memory.h"', "not in a row above"),

@@ -1,4 +1,4 @@
-rig = declare_dependency(sources: files('rig.c', 'wire.c'), dependencies: nvmf_dep,
+rig = declare_dependency(sources: files('rig.c', 'wire.c'), dependencies: module_dep,
   link_args: '-Wl,--wrap=clock_gettime,--wrap=work_submit')
 relay = declare_dependency(link_args: '-Wl,--wrap=socket,--wrap=connect,--wrap=tcp_socket_prepare,--wrap=epoll_wait')
 

@@ -5,8 +5,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "bdev/module/delay.h"
-#include "bdev/module/malloc.h"
+#include "module/delay.h"
+#include "module/malloc.h"
 #include "nvmf/namespace.h"
 #include "nvmf/transport/tcp/connection.h"
 #include "util/crc32c.h"
@@ -170,7 +170,7 @@ static void take_over_reactors(void)
 
 static void make_disks(void)
 {
-	struct bdev_delay_options slow = { .name = "slow", .base_name = "Malloc1" };
+	struct bdev_delay_options slow = { .name = "slow" };
 	struct error error;
 
 	for (int i = 0; i < 2; i++) {
@@ -184,6 +184,7 @@ static void make_disks(void)
 	for (int i = 0; i < BDEV_DELAY_LATENCIES; i++)
 		slow.microseconds[i] = 500;
 	rig.disks[0] = rig.ram[0];
+	slow.base = rig.ram[1];
 	require(bdev_delay_create(&slow, &rig.disks[1], &error) == 0);
 }
 
@@ -206,12 +207,12 @@ static void start(void)
 
 	log_set_level(LOG_LEVEL_ERROR);
 	take_over_reactors();
-	options.small_pool_bytes = 16 * TARGET_SMALL_BUFFER;
-	options.large_pool_bytes = 2 * RIG_MAX_IO_SIZE;
 	options.dhchap_groups = 1U << NVME_AUTH_GROUP_NULL;
 	transport.max_queue_depth = transport.max_aq_depth = RIG_QUEUE_DEPTH;
 	transport.max_io_size = RIG_MAX_IO_SIZE;
 	transport.min_kato = transport.kas = 1;
+	require(bdev_pools_start(&(struct bdev_pool_options){ 16 * BDEV_SMALL_BUFFER, 2 * RIG_MAX_IO_SIZE },
+				 &error) == 0);
 	require(target_start(&options, &error) == 0);
 	require(transport_create(NVME_TRTYPE_TCP, &transport, &error) == 0);
 	require(auth_key_parse(&key, RIG_KEY, AUTH_KEY_DHCHAP, &error) == 0);
@@ -317,8 +318,8 @@ void rig_begin(struct input *input)
 	rig.dialed = 0;
 	rig.mark = (uint64_t)checksum << 32 | 0xa55ac33c;
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
-		mark_buffers(&groups_at(i)->pools[POOL_SMALL]);
-		mark_buffers(&groups_at(i)->pools[POOL_LARGE]);
+		mark_buffers(bdev_pool(i, BDEV_POOL_SMALL));
+		mark_buffers(bdev_pool(i, BDEV_POOL_LARGE));
 	}
 	erase(rig.ram[0]);
 	erase(rig.ram[1]);

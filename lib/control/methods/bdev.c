@@ -1,16 +1,11 @@
-/* The methods for bdevs of every kind: listing, and rate limits. */
+/* The methods for bdevs of every kind: listing, waiting, and rate limits. */
 #include "control/methods/bdev.h"
 
-#include "bdev/bdev.h"
+#include "bdev/examine.h"
+#include "bdev/module.h"
 #include "bdev/stats.h"
 #include "control/call.h"
-#include "control/methods/delay_bdev.h"
-#include "control/methods/error_bdev.h"
-#include "control/methods/file_bdev.h"
-#include "control/methods/nvme_listing.h"
 #include "control/methods/params.h"
-#include "control/methods/split_bdev.h"
-#include "control/module_call.h"
 #include "control/result.h"
 #include "reactor/runtime.h"
 
@@ -28,12 +23,6 @@ static const struct {
 	{ "w_mbytes_per_sec", MIB },
 };
 
-/* Each gives the "driver_specific" of its own bdevs. */
-static json_t *(*const describers[])(const struct bdev *bdev) = {
-	delay_bdevs_describe, error_bdevs_describe, file_bdevs_describe,
-	modules_describe,     nvme_bdevs_describe,  split_bdevs_describe,
-};
-
 static json_t *describe_io_types(const struct bdev *bdev)
 {
 	static const char *const absent[] = { "reset",		 "nvme_admin",	"nvme_io",
@@ -41,7 +30,7 @@ static json_t *describe_io_types(const struct bdev *bdev)
 					      "zone_management", "zone_append", "compare",
 					      "abort",		 "seek_hole",	"seek_data",
 					      "nvme_iov_md",	 "nvme_nssr",	"write_uncorrectable" };
-	static const char *const names[BDEV_IO_TYPES] = {
+	static const char *const names[] = {
 		[BDEV_IO_READ] = "read",
 		[BDEV_IO_WRITE] = "write",
 		[BDEV_IO_FLUSH] = "flush",
@@ -52,11 +41,11 @@ static json_t *describe_io_types(const struct bdev *bdev)
 	};
 	json_t *types = json_object();
 
-	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++) {
+	for (enum bdev_io_type type = 0; type < ARRAY_SIZE(names); type++) {
 		bool is_allowed = !bdev->read_only || type == BDEV_IO_READ || type == BDEV_IO_FLUSH;
+		bool is_shown = type <= BDEV_IO_WRITE_ZEROES || bdev_is_native(bdev, type);
 
-		json_object_set_new(types, names[type],
-				    json_boolean(is_allowed && bdev_supports(bdev, type)));
+		json_object_set_new(types, names[type], json_boolean(is_allowed && is_shown));
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(absent); i++)
 		json_object_set_new(types, absent[i], json_false());
@@ -74,10 +63,8 @@ static json_t *describe_rates(const struct bdev *bdev)
 
 static json_t *describe_driver(const struct bdev *bdev)
 {
-	json_t *driver = NULL;
+	json_t *driver = bdev->module->describe ? bdev->module->describe(bdev) : NULL;
 
-	for (size_t i = 0; !driver && i < ARRAY_SIZE(describers); i++)
-		driver = describers[i](bdev);
 	return driver ? driver : json_object();
 }
 
@@ -153,6 +140,28 @@ static int get_bdevs(struct call *call)
 	return 0;
 }
 
+static void stop_waiting_for_examine(struct call *call)
+{
+	call_done(call, NULL);
+}
+
+static void check_examine(struct timer *timer)
+{
+	if (bdev_is_examining())
+		reactor_start_timer(runtime_control(), timer, APPEARANCE_POLL, check_examine);
+	else
+		stop_waiting_for_examine(container_of(timer, struct call, timer));
+}
+
+static int wait_for_examine(struct call *call)
+{
+	if (!bdev_is_examining())
+		return 0;
+	call->cancel = stop_waiting_for_examine;
+	check_examine(&call->timer);
+	return CALL_ASYNC;
+}
+
 static int identify_limits(struct call *call)
 {
 	return call_set_key(call, "limits\t%s", param_resolve_bdev(call->params, "name"));
@@ -195,6 +204,7 @@ static const struct kind limits_kind = {
 
 const struct handler bdev_handlers[] = {
 	{ "bdev_get_bdevs", .run = get_bdevs },
+	{ "bdev_wait_for_examine", .run = wait_for_examine },
 	{ "bdev_set_qos_limit", EFFECT_SET, &limits_kind, .check = check_limits, .run = set_limits },
 	{ 0 },
 };

@@ -1,49 +1,36 @@
-/* The tables of all built-in methods. */
+/* The tables of the methods that belong to no module. */
 #include "control/methods/methods.h"
 
 #include "control/methods/bdev.h"
-#include "control/methods/delay_bdev.h"
-#include "control/methods/error_bdev.h"
-#include "control/methods/file_bdev.h"
 #include "control/methods/framework.h"
 #include "control/methods/host.h"
 #include "control/methods/keyring.h"
 #include "control/methods/listener.h"
-#include "control/methods/memory_bdev.h"
 #include "control/methods/namespace.h"
 #include "control/methods/next_start.h"
-#include "control/methods/nvme_bdev.h"
-#include "control/methods/nvme_listing.h"
 #include "control/methods/observation.h"
 #include "control/methods/referral.h"
 #include "control/methods/setting.h"
-#include "control/methods/split_bdev.h"
 #include "control/methods/stats.h"
 #include "control/methods/subsystem.h"
 #include "control/methods/subsystem_listing.h"
 #include "control/methods/transport.h"
-#include "control/owner.h"
 #include "control/registry.h"
 
 static const struct handler *const handler_tables[] = {
-	bdev_handlers,	       delay_bdev_handlers,
-	error_bdev_handlers,   file_bdev_handlers,
-	framework_handlers,    host_handlers,
-	keyring_handlers,      listener_handlers,
-	memory_bdev_handlers,  namespace_handlers,
-	next_start_handlers,   nvme_bdev_handlers,
-	nvme_listing_handlers, observation_handlers,
-	referral_handlers,     setting_handlers,
-	split_bdev_handlers,   stats_handlers,
-	subsystem_handlers,    subsystem_listing_handlers,
-	transport_handlers,    NULL,
-};
+	bdev_handlers,
 
-static const struct bdev_provider *const providers[] = { &nvme_bdev_provider, &split_bdev_provider, NULL };
+	framework_handlers,   host_handlers,
+	keyring_handlers,     listener_handlers,
+	namespace_handlers,   next_start_handlers,
+	observation_handlers, referral_handlers,
+	setting_handlers,     stats_handlers,
+	subsystem_handlers,   subsystem_listing_handlers,
+	transport_handlers,   NULL,
+};
 
 int methods_register(struct error *error)
 {
-	owners_init(providers);
 	for (size_t i = 0; handler_tables[i]; i++) {
 		if (registry_add(handler_tables[i], NULL, error) < 0)
 			return error->code;

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "bdev/bdev.h"
-#include "bdev/module/null.h"
+#include "control/bdev_kind.h"
 #include "control/call.h"
 #include "control/methods/params.h"
 #include "control/methods/subsystem.h"
@@ -244,15 +244,12 @@ static int add(struct call *call)
 	return ptpl_file || !state_directory() ? add_with(call, ptpl_file) : add_with_state(call, bdev);
 }
 
-/* A null device is the placeholder for a bdev that the dry run has not created. */
+/* The dry run may not have created the bdev. */
 static int dry_run_add(struct call *call)
 {
-	struct bdev_null_options placeholder = { .name = needed_bdev(call->saved),
-						 .block_count = 1,
-						 .block_size = 512 };
-	struct bdev *bdev;
+	const char *name = needed_bdev(call->saved);
 
-	if (!bdev_find(placeholder.name) && bdev_null_create(&placeholder, &bdev, &call->error) < 0)
+	if (!bdev_find(name) && bdev_create_placeholder(name, 512, NULL, &call->error) < 0)
 		return call->error.code;
 	return add_with(call, NULL);
 }

@@ -1,11 +1,11 @@
 /* The sizes of the buffer pools, which settings and transports both check. */
 #pragma once
 
+#include "bdev/pool.h"
 #include "control/method.h"
-#include "nvmf/target.h"
 
-/* The target's default options, with the pools that these parameters of iobuf_set_options ask for. */
-struct target_options pools_read(const json_t *params);
+/* The pools that these parameters of iobuf_set_options ask for. */
+struct bdev_pool_options pools_read(const json_t *params);
 
 /* The same for the saved parameters. */
-struct target_options pools_saved(void);
+struct bdev_pool_options pools_saved(void);

@@ -91,7 +91,7 @@ static int check_config(struct call *call)
 
 static int check_pools(struct call *call)
 {
-	struct target_options pools = pools_read(call->saved);
+	struct bdev_pool_options pools = pools_read(call->saved);
 
 	return transports_check_pools(&pools, &call->error);
 }
@@ -145,7 +145,7 @@ static void read_sockets(const json_t *params, struct target_options *options)
 
 struct target_options settings_for_target(void)
 {
-	struct target_options options = pools_saved();
+	struct target_options options = target_default_options();
 	const json_t *config = object_saved_params(SETTING "nvmf_set_config");
 	const json_t *crdt = object_saved_params(SETTING "nvmf_set_crdt");
 	uint32_t limit = read_subsystem_limit(object_saved_params(SETTING "nvmf_set_max_subsystems"));
@@ -203,6 +203,5 @@ const struct handler setting_handlers[] = {
 	{ "bdev_raid_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_iscsi_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_nvme_set_hotplug", EFFECT_SET, .kind = &late_bdev },
-	{ .method = "bdev_wait_for_examine" },
 	{ 0 },
 };

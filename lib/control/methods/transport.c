@@ -69,7 +69,7 @@ static int check_transport(struct call *call)
 			 param_string(call->params, "trtype"), phase_next_start_advice());
 }
 
-static int check_saved(const json_t *saved, const struct target_options *pools, struct error *error)
+static int check_saved(const json_t *saved, const struct bdev_pool_options *pools, struct error *error)
 {
 	struct transport_options options = read_options(saved);
 	enum nvme_trtype trtype;
@@ -81,7 +81,7 @@ static int check_saved(const json_t *saved, const struct target_options *pools, 
 
 static int check_next_options(struct call *call)
 {
-	struct target_options pools = pools_saved();
+	struct bdev_pool_options pools = pools_saved();
 
 	if (!call->exists)
 		return error_set(&call->error, -ENODEV,
@@ -94,9 +94,9 @@ static int check_next_options(struct call *call)
 	return check_saved(call->saved, &pools, &call->error);
 }
 
-int transports_check_pools(const struct target_options *pools, struct error *error)
+int transports_check_pools(const struct bdev_pool_options *pools, struct error *error)
 {
-	struct target_options before = pools_saved();
+	struct bdev_pool_options before = pools_saved();
 	struct error unused;
 
 	object_for_each(object, STAGE_TRANSPORT) {

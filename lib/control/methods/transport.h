@@ -13,4 +13,4 @@ extern const struct handler transport_handlers[];
 extern const struct handler transport_next_start_handler;
 
 /* Fails if a saved transport could start with the saved pools, but not with these. */
-int transports_check_pools(const struct target_options *pools, struct error *error);
+int transports_check_pools(const struct bdev_pool_options *pools, struct error *error);

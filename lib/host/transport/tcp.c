@@ -282,7 +282,7 @@ static enum host_close close_queue(struct host_transport_queue *base)
 		if (!queue->peer_closed && clock_now() < queue->close_deadline)
 			return HOST_CLOSE_PENDING;
 	}
-	if (queue->sender.zerocopy && !tcp_zerocopy_recall(queue->sender.zerocopy, queue->fd)) {
+	if (queue->sender.zerocopy && !tcp_zerocopy_abort(queue->sender.zerocopy, queue->fd)) {
 		queue->state = HOST_TCP_ZEROCOPY_WAIT;
 		return HOST_CLOSE_PENDING;
 	}
@@ -303,7 +303,7 @@ static uint64_t arm(struct host_transport_queue *base)
 	base->pollfds[0] = (struct pollfd){ .fd = queue->fd, .events = POLLIN };
 	if (queue->state == HOST_TCP_ZEROCOPY_WAIT) {
 		base->pollfds[0].events = 0;
-		return TCP_ZEROCOPY_RECALL_PERIOD;
+		return TCP_ZEROCOPY_ABORT_PERIOD;
 	}
 	if (queue->state == HOST_TCP_HALF_CLOSED) {
 		uint64_t now = clock_now();

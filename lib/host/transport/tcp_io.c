@@ -76,7 +76,7 @@ static void complete(struct host_tcp_queue *queue, struct host_request *request,
 static bool is_zerocopy_pending(const struct host_tcp_queue *queue, const struct host_tcp_command *command)
 {
 	return unlikely(command->zerocopy_mark) &&
-	       !tcp_zerocopy_has_returned(queue->sender.zerocopy, command->zerocopy_mark);
+	       !tcp_zerocopy_is_complete(queue->sender.zerocopy, command->zerocopy_mark);
 }
 
 /* For a command whose response has had to wait, and whose output is on no list. */

@@ -10,7 +10,7 @@
 /* Hosts ask for 4 KiB. An unauthenticated peer must not be able to claim large buffers. */
 #define MAX_ALLOCATION_LENGTH (16 * KIB)
 
-_Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER,
+_Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * BDEV_SMALL_BUFFER,
 	       "handshakes have a share of the small pool only");
 
 /* A transaction under way. The control thread's, except while it is calculated. */

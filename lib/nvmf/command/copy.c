@@ -1,4 +1,4 @@
-/* Copy within a namespace: by the backend where it can, otherwise through a scratch buffer. */
+/* Copy within a namespace, one source range after the other. */
 #include "nvmf/command/copy.h"
 
 #include "nvme/identify.h"
@@ -22,86 +22,46 @@ static struct source_range source_range(const struct request *request, uint32_t 
 	return (struct source_range){ from_le64(range.slba), from_le16(range.nlb) + 1U };
 }
 
-static void finish(struct request *request, enum nvme_status status)
-{
-	buffer_claim_release(&request->scratch);
-	if (status)
-		request->result = request->step; /* The first range that was not copied. */
-	else
-		counter_add(&request->view->copies, 1);
-	request_complete(request, status);
-}
-
-static void copy_piece(struct request *request);
-
-static void finish_piece(struct bdev_io *io)
-{
-	struct request *request = request_of_io(io);
-
-	if (io->status) {
-		finish(request, io->status);
-		return;
-	}
-	request->next_block += io->block_count;
-	request->blocks_done += io->block_count;
-	if (request->blocks_done == source_range(request, request->step).count) {
-		request->blocks_done = 0;
-		request->step++;
-	}
-	if (request->step < range_count(request))
-		copy_piece(request);
-	else
-		finish(request, NVME_STATUS_SUCCESS);
-}
-
-static void write_piece(struct bdev_io *io)
-{
-	struct request *request = request_of_io(io);
-
-	if (io->status) {
-		finish(request, io->status);
-		return;
-	}
-	io_prepare(request, BDEV_IO_WRITE, request->next_block, io->block_count, &request->scratch_iov, 1);
-	io->flags = io_write_flags(request, request->command.copy.control);
-	io_submit(request, finish_piece);
-}
-
-static void copy_piece(struct request *request)
+static void prepare_range(struct request *request)
 {
 	struct source_range range = source_range(request, request->step);
-	uint32_t block_size = request->view->block_size;
 
-	if (bdev_supports(request->view->bdev, BDEV_IO_COPY)) {
-		io_prepare(request, BDEV_IO_COPY, request->next_block, range.count, NULL, 0);
-		request->io.source_block = range.first;
-		request->io.flags = io_write_flags(request, request->command.copy.control);
-		io_submit(request, finish_piece);
-		return;
+	io_prepare(request, BDEV_IO_COPY, request->next_block, range.count, NULL, 0);
+	request->io.source_block = range.first;
+	request->io.flags = io_write_flags(request, request->command.copy.control);
+	request->next_block += range.count;
+}
+
+static void range_copied(struct bdev_io *io)
+{
+	struct request *request = request_of_io(io);
+
+	if (io->status) {
+		request->result = request->step; /* The first range that was not copied. */
+		io_complete(io);
+	} else if (++request->step < range_count(request)) {
+		prepare_range(request);
+		io_submit_next(request, range_copied);
+	} else {
+		counter_add(&request->ns_channel->copies, 1);
+		io_complete(io);
 	}
-
-	uint64_t count = MIN(range.count - request->blocks_done, TARGET_LARGE_BUFFER / block_size);
-
-	request->scratch_iov.iov_len = count * block_size;
-	io_prepare(request, BDEV_IO_READ, range.first + request->blocks_done, count, &request->scratch_iov,
-		   1);
-	io_submit(request, write_piece);
 }
 
 static enum nvme_status check_ranges(struct request *request)
 {
 	if (request->block_count > COPY_MAX_BLOCKS)
 		return NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED | NVME_STATUS_DNR;
-	if (!bdev_has_blocks(request->view->bdev, request->first_block, request->block_count))
+	if (!bdev_has_blocks(request->ns_channel->bdev, request->first_block, request->block_count))
 		return REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, copy.sdlba);
 	for (uint32_t i = 0; i < range_count(request); i++) {
 		struct source_range range = source_range(request, i);
 
 		if (range.count > COPY_MAX_RANGE_BLOCKS)
 			return NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED | NVME_STATUS_DNR;
-		if (!bdev_has_blocks(request->view->bdev, range.first, range.count))
+		if (!bdev_has_blocks(request->ns_channel->bdev, range.first, range.count))
 			return NVME_STATUS_LBA_OUT_OF_RANGE | NVME_STATUS_DNR;
-		/* The result would depend on the order of the pieces, and a retry would give another. */
+		/* The result would depend on the order of the writes, and a retry would give another. */
 		if (range.first < request->first_block + request->block_count &&
 		    request->first_block < range.first + range.count)
 			return NVME_STATUS_OVERLAPPING_RANGE | NVME_STATUS_DNR;
@@ -113,15 +73,14 @@ static void run_copy(struct request *request)
 {
 	enum nvme_status status = check_ranges(request);
 
-	request->step = 0;
-	request->blocks_done = 0;
-	request->next_block = request->first_block;
-	if (status)
+	if (status) {
 		request_complete(request, status);
-	else if (bdev_supports(request->view->bdev, BDEV_IO_COPY))
-		copy_piece(request);
-	else
-		io_get_scratch(request, copy_piece);
+		return;
+	}
+	request->step = 0;
+	request->next_block = request->first_block;
+	prepare_range(request);
+	io_submit(request, range_copied);
 }
 
 static void execute_copy(struct request *request)
@@ -130,7 +89,7 @@ static void execute_copy(struct request *request)
 	request->block_count = 0;
 	for (uint32_t i = 0; i < range_count(request); i++)
 		request->block_count += source_range(request, i).count;
-	view_admit(request);
+	ns_channel_admit(request);
 }
 
 static enum nvme_status parse_copy(struct request *request)

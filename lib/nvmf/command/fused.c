@@ -1,11 +1,11 @@
-/* Fused Compare and Write: pairing, data, and the atomic step. */
+/* Fused Compare and Write: pairing the halves, and fetching their data. */
 #include "nvmf/command/fused.h"
 
 #include "nvme/identify.h"
 #include "nvmf/command/compare.h"
 #include "nvmf/command/io.h"
 
-/* Each half fits one buffer. The lock could cover more, but it stalls other writers meanwhile. */
+/* Each half fits one buffer. A range lock could cover more, but it stalls other writers meanwhile. */
 #define FUSED_MAX_BYTES (32 * KIB)
 
 bool fused_is_offered(const struct transport_options *options)
@@ -32,67 +32,30 @@ enum nvme_status fused_partner_status(const struct request *write, enum nvme_sta
 	return NVME_STATUS_ABORTED_FAILED_FUSED | (status & NVME_STATUS_DNR);
 }
 
-static void finish(struct request *compare)
-{
-	request_complete(compare, compare->status);
-}
-
-static void finish_write(struct bdev_io *io)
+static void finish_pair(struct bdev_io *io)
 {
 	struct request *compare = request_of_io(io);
+	enum nvme_status status = io->has_matched ? NVME_STATUS_SUCCESS : io->status;
 
 	compare->partner->status = io->status;
-	view_unlock(compare, finish);
-}
-
-static void prepare_write(struct request *compare, enum bdev_io_type type)
-{
-	const struct request *write = compare->partner;
-
-	io_prepare(compare, type, compare->first_block, compare->block_count, write->iov, write->iov_count);
-	compare->io.flags = io_write_flags(write, write->command.rw.control);
-}
-
-static void write_if_equal(struct bdev_io *io)
-{
-	struct request *compare = request_of_io(io);
-
-	compare->status = io->status;
-	if (io->status) {
-		view_unlock(compare, finish);
-		return;
-	}
-	prepare_write(compare, BDEV_IO_WRITE);
-	io_submit(compare, finish_write);
-}
-
-static void compare_under_lock(struct request *compare)
-{
-	compare_blocks(compare, write_if_equal);
-}
-
-static void finish_native(struct bdev_io *io)
-{
-	struct request *compare = request_of_io(io);
-
-	if (!io->status)
-		compare_count(compare);
-	request_complete(compare, io->status);
+	compare_count(compare, status);
+	request_complete(compare, status);
 }
 
 static void run_pair(struct request *compare)
 {
-	if (!bdev_supports(compare->view->bdev, BDEV_IO_COMPARE_AND_WRITE)) {
-		view_lock(compare, compare_under_lock);
-		return;
-	}
-	prepare_write(compare, BDEV_IO_COMPARE_AND_WRITE);
+	const struct request *write = compare->partner;
+
+	io_prepare(compare, BDEV_IO_COMPARE_AND_WRITE, compare->first_block, compare->block_count, write->iov,
+		   write->iov_count);
+	compare->io.flags = io_write_flags(write, write->command.rw.control);
 	compare->io.compare_iov = compare->iov;
-	io_submit(compare, finish_native);
+	compare->io.has_matched = false;
+	io_submit(compare, finish_pair);
 }
 
 static const struct command_type pair_command = {
-	.execute = view_admit,
+	.execute = ns_channel_admit,
 	.run = run_pair,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
@@ -133,7 +96,7 @@ static void fetch_pair(struct buffer_claim *claim)
 /* Both halves get their buffers at once: a first half that held one and waited could deadlock the pool. */
 static void start_pair(struct request *compare, struct request *write)
 {
-	enum pool_kind kind = compare->length <= TARGET_SMALL_BUFFER ? POOL_SMALL : POOL_LARGE;
+	enum bdev_pool_kind kind = compare->length <= BDEV_SMALL_BUFFER ? BDEV_POOL_SMALL : BDEV_POOL_LARGE;
 	struct buffer_account *account = &compare->queue->accounts[kind];
 	uint32_t count = (compare->iov_count == 0) + (write->iov_count == 0);
 
@@ -141,11 +104,11 @@ static void start_pair(struct request *compare, struct request *write)
 	compare->partner = write;
 	write->partner = compare;
 	if (count == 0)
-		view_admit(compare);
+		ns_channel_admit(compare);
 	else if (buffer_claim_try(&compare->claim, account, count))
 		fetch_pair(&compare->claim);
 	else
-		request_wait_for_buffers(compare, &compare->claim, account, count, fetch_pair);
+		request_wait_for_buffers(compare, account, count, fetch_pair);
 }
 
 /* For a half that is right in itself. */
@@ -158,14 +121,13 @@ static enum nvme_status check_half(struct request *request, uint8_t opcode)
 	    !fused_is_offered(queue->options))
 		return REQUEST_BAD_FIELD(request, flags);
 
-	const struct namespace_view *view = view_find(request, request->type, &status);
+	const struct ns_channel *ns_channel = ns_channel_find(request, request->type, &status);
 
-	if (!view)
+	if (!ns_channel)
 		return status;
-	/* Our lock means nothing to the other machines that write such a device. */
-	if (view->bdev->shared && !bdev_supports(view->bdev, BDEV_IO_COMPARE_AND_WRITE))
+	if (!bdev_supports(ns_channel->bdev, BDEV_IO_COMPARE_AND_WRITE))
 		return REQUEST_BAD_FIELD(request, flags);
-	if (request->block_count > fused_max_blocks(view->bdev, queue->options))
+	if (request->block_count > fused_max_blocks(ns_channel->bdev, queue->options))
 		return REQUEST_FAULT(request, NVME_STATUS_ATOMIC_WRITE_UNIT_EXCEEDED, rw.nlb);
 	return NVME_STATUS_SUCCESS;
 }

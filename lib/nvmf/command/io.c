@@ -56,7 +56,7 @@ static void finish_flush_of_one(struct bdev_io *io)
 	/* One failure must not leave the other namespaces unflushed. */
 	if (io->status)
 		request->status = io->status;
-	view_leave(request, request->type);
+	ns_channel_leave(request, request->type);
 	flush_next_namespace(request);
 }
 
@@ -65,17 +65,17 @@ static void flush_next_namespace(struct request *request)
 	const struct queue_binding *binding = &request->queue->binding;
 
 	while (request->step < binding->max_nsid) {
-		struct namespace_view *view = binding->views[request->step];
+		struct ns_channel *ns_channel = binding->ns_channels[request->step];
 		unsigned int access = binding->access[request->step++];
 
-		if (!view || (access & ACCESS_HIDDEN))
+		if (!ns_channel || (access & ACCESS_HIDDEN))
 			continue;
 		/* ANA states and reservations stop a Flush, but not a shutdown. */
 		if (access & request->type->denied_by) {
 			if (!request->status)
 				request->status = access_status(access & request->type->denied_by);
-		} else if (view->bdev->write_cache) {
-			view_enter(view, request, request->type);
+		} else if (ns_channel->bdev->write_cache) {
+			ns_channel_enter(ns_channel, request, request->type);
 			io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
 			io_submit(request, finish_flush_of_one);
 			return;
@@ -105,7 +105,7 @@ static void execute_flush(struct request *request)
 	if (from_le32(request->command.nsid) == NVME_NSID_ALL)
 		io_flush_all(request);
 	else
-		view_admit(request);
+		ns_channel_admit(request);
 }
 
 static uint32_t dataset_ranges(const struct request *request)
@@ -128,29 +128,32 @@ static enum nvme_status parse_dataset_management(struct request *request)
 
 	if (!io_find_namespace(request, request->type, &status))
 		return status;
-	/* The ranges are not here yet, so to a lock it counts as writing everywhere. */
-	request->first_block = 0;
-	request->block_count = UINT64_MAX;
 	/* Some hosts send a whole page, whatever the number of ranges. */
 	return request->length < needed ? request_expect_length(request, needed) : NVME_STATUS_SUCCESS;
 }
 
-static void deallocate_next_range(struct bdev_io *io)
+/* Returns false if no range with blocks is left. */
+static bool prepare_next_range(struct request *request)
 {
-	struct request *request = request_of_io(io);
-
-	while (!io->status && request->step < dataset_ranges(request)) {
+	while (request->step < dataset_ranges(request)) {
 		struct nvme_dsm_range range = dataset_range(request, request->step++);
 
 		if (from_le32(range.length) > 0) {
 			io_prepare(request, BDEV_IO_UNMAP, from_le64(range.slba), from_le32(range.length),
 				   NULL, 0);
-			io->flags = io_write_flags(request, to_le16(0));
-			io_submit(request, deallocate_next_range);
-			return;
+			request->io.flags = io_write_flags(request, to_le16(0));
+			return true;
 		}
 	}
-	io_complete(io);
+	return false;
+}
+
+static void range_deallocated(struct bdev_io *io)
+{
+	if (!io->status && prepare_next_range(request_of_io(io)))
+		io_submit_next(request_of_io(io), range_deallocated);
+	else
+		io_complete(io);
 }
 
 static void run_dataset_management(struct request *request)
@@ -160,45 +163,24 @@ static void run_dataset_management(struct request *request)
 		struct nvme_dsm_range range = dataset_range(request, i);
 
 		if (from_le32(range.length) > 0 &&
-		    !bdev_has_blocks(request->view->bdev, from_le64(range.slba), from_le32(range.length))) {
+		    !bdev_has_blocks(request->ns_channel->bdev, from_le64(range.slba),
+				     from_le32(range.length))) {
 			request_complete(request, NVME_STATUS_LBA_OUT_OF_RANGE | NVME_STATUS_DNR);
 			return;
 		}
 	}
-	/* The command is advice, so a device that cannot deallocate has nothing to do. */
-	if (!(from_le32(request->command.cdw11) & NVME_DSM_DEALLOCATE) ||
-	    !bdev_supports(request->view->bdev, BDEV_IO_UNMAP)) {
-		request_complete(request, NVME_STATUS_SUCCESS);
-		return;
-	}
 	request->step = 0;
-	request->io.status = NVME_STATUS_SUCCESS;
-	deallocate_next_range(&request->io);
-}
-
-static void use_scratch(struct buffer_claim *claim)
-{
-	struct request *request = container_of(claim, struct request, scratch);
-
-	request->scratch_iov = (struct iovec){ claim->buffers->data, TARGET_LARGE_BUFFER };
-	request_trace(request, TRACE_BACKEND);
-	request->resume(request);
-}
-
-void io_get_scratch(struct request *request, void (*resume)(struct request *request))
-{
-	struct buffer_account *account = &request->queue->accounts[POOL_SCRATCH];
-
-	request->resume = resume;
-	if (buffer_claim_try(&request->scratch, account, 1))
-		use_scratch(&request->scratch);
+	/* The command is advice, so a device that cannot deallocate has nothing to do. */
+	if ((from_le32(request->command.cdw11) & NVME_DSM_DEALLOCATE) &&
+	    bdev_supports(request->ns_channel->bdev, BDEV_IO_UNMAP) && prepare_next_range(request))
+		io_submit(request, range_deallocated);
 	else
-		request_wait_for_buffers(request, &request->scratch, account, 1, use_scratch);
+		request_complete(request, NVME_STATUS_SUCCESS);
 }
 
 static const struct command_type write_zeroes_command = {
 	.parse = parse_write_zeroes,
-	.execute = view_admit,
+	.execute = ns_channel_admit,
 	.run = run_write_zeroes,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
@@ -214,7 +196,7 @@ static const struct command_type flush_command = {
 
 static const struct command_type dataset_management_command = {
 	.parse = parse_dataset_management,
-	.execute = view_admit,
+	.execute = ns_channel_admit,
 	.run = run_dataset_management,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,

@@ -1,7 +1,7 @@
 /* The NVM command set: its table, and what its commands share. */
 #pragma once
 
-#include "nvmf/view.h"
+#include "nvmf/ns_channel.h"
 
 /* NULL for a command that this transport does not offer. */
 const struct command_type *io_command_type(uint8_t opcode, const struct transport_options *options);
@@ -14,46 +14,46 @@ uint32_t io_command_effects(uint8_t opcode, const struct transport_options *opti
 
 /* The steps of parsing. Each includes the one before, and returns the namespace, or NULL and a status. */
 
-static ALWAYS_INLINE struct namespace_view *
+static ALWAYS_INLINE struct ns_channel *
 io_find_namespace(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
-	struct namespace_view *view = view_find(request, type, status);
+	struct ns_channel *ns_channel = ns_channel_find(request, type, status);
 
-	if (unlikely(!view))
+	if (unlikely(!ns_channel))
 		return NULL;
-	if (type->writes && unlikely(view->bdev->read_only)) {
+	if (type->writes && unlikely(ns_channel->bdev->read_only)) {
 		*status = REQUEST_FAULT(request, NVME_STATUS_NAMESPACE_WRITE_PROTECTED, nsid);
 		return NULL;
 	}
-	request->generation = view->generation;
-	return view;
+	request->generation = ns_channel->generation;
+	return ns_channel;
 }
 
 /* For the layout of Read. PRINFO is ignored, as it must be without protection information. */
-static ALWAYS_INLINE struct namespace_view *
+static ALWAYS_INLINE struct ns_channel *
 io_find_blocks(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
-	struct namespace_view *view = io_find_namespace(request, type, status);
+	struct ns_channel *ns_channel = io_find_namespace(request, type, status);
 
-	if (unlikely(!view))
+	if (unlikely(!ns_channel))
 		return NULL;
 	request->first_block = from_le64(request->command.rw.slba);
 	request->block_count = from_le16(request->command.rw.nlb) + 1U;
-	if (likely(bdev_has_blocks(view->bdev, request->first_block, request->block_count)))
-		return view;
+	if (likely(bdev_has_blocks(ns_channel->bdev, request->first_block, request->block_count)))
+		return ns_channel;
 	*status = REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
 	return NULL;
 }
 
 /* For one whose data is those blocks. */
-static ALWAYS_INLINE struct namespace_view *
+static ALWAYS_INLINE struct ns_channel *
 io_find_transfer(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
-	struct namespace_view *view = io_find_blocks(request, type, status);
+	struct ns_channel *ns_channel = io_find_blocks(request, type, status);
 
-	if (likely(view))
-		*status = request_expect_length(request, request->block_count * view->block_size);
-	return likely(view && !*status) ? view : NULL;
+	if (likely(ns_channel))
+		*status = request_expect_length(request, request->block_count * ns_channel->block_size);
+	return likely(ns_channel && !*status) ? ns_channel : NULL;
 }
 
 /* That as a command's `parse`. */
@@ -81,24 +81,31 @@ static inline void io_prepare(struct request *request, enum bdev_io_type type, u
 	io->iov_count = iov_count;
 }
 
+/* For the next two. */
+static inline void io_fail_if_refused(struct bdev_io *io, int result)
+{
+	if (unlikely(result < 0)) {
+		io->status = bdev_status_from_errno(result, io->type);
+		io->done(io);
+	}
+}
+
 /* Submits request->io to the namespace that has admitted it. `done` comes in any case, maybe at once. */
 static inline void io_submit(struct request *request, void (*done)(struct bdev_io *io))
 {
 	request->io.done = done;
+	io_fail_if_refused(&request->io, bdev_submit(request->ns_channel->channel, &request->io));
+}
 
-	int result = bdev_submit(request->view->channel, &request->io);
-
-	if (unlikely(result < 0)) {
-		request->io.status = bdev_status_from_errno(result, request->io.type);
-		done(&request->io);
-	}
+/* The same inside that `done`, for the command's next I/O. */
+static inline void io_submit_next(struct request *request, void (*done)(struct bdev_io *io))
+{
+	request->io.done = done;
+	io_fail_if_refused(&request->io, bdev_resubmit(&request->io));
 }
 
 /* The `done` of a command's last I/O. */
 void io_complete(struct bdev_io *io);
-
-/* Gives an admitted request one large buffer, in scratch_iov. It releases `scratch` itself. */
-void io_get_scratch(struct request *request, void (*resume)(struct request *request));
 
 /*
  * Flushes the controller's namespaces, and completes the request. One that denies the request's type is left

@@ -5,35 +5,39 @@
 #include "nvmf/command/io.h"
 
 /* request_complete() for the usual outcome. */
-static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind, bool stays)
+static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 {
-	struct namespace_view *view = request->view;
+	struct ns_channel *ns_channel = request->ns_channel;
 
 	if (unlikely(request->io.status)) {
 		io_complete(&request->io);
 		return;
 	}
-	if (!stays)
-		view_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
-	request_account(request, kind, view, NVME_STATUS_SUCCESS);
+	ns_channel_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
+	request_account(request, kind, ns_channel, NVME_STATUS_SUCCESS);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);
 }
 
 static void finish_read(struct bdev_io *io)
 {
-	finish(request_of_io(io), IO_KIND_READ, false);
+	finish(request_of_io(io), IO_KIND_READ);
 }
 
 static void finish_write(struct bdev_io *io)
 {
-	finish(request_of_io(io), IO_KIND_WRITE, false);
+	finish(request_of_io(io), IO_KIND_WRITE);
+}
+
+static ALWAYS_INLINE void prepare_read(struct request *request)
+{
+	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov,
+		   request->iov_count);
 }
 
 static ALWAYS_INLINE void submit_read(struct request *request)
 {
-	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov,
-		   request->iov_count);
+	prepare_read(request);
 	io_submit(request, finish_read);
 }
 
@@ -47,10 +51,12 @@ static ALWAYS_INLINE void submit_write(struct request *request)
 
 static void read_after_flush(struct bdev_io *io)
 {
-	if (io->status)
+	if (io->status) {
 		io_complete(io);
-	else
-		submit_read(request_of_io(io));
+		return;
+	}
+	prepare_read(request_of_io(io));
+	io_submit_next(request_of_io(io), finish_read);
 }
 
 static bool is_forced(const struct request *request)
@@ -61,7 +67,7 @@ static bool is_forced(const struct request *request)
 static void run_read(struct request *request)
 {
 	/* With FUA the data must come from the medium, so it has to be there first. */
-	if (is_forced(request) && request->view->bdev->write_cache) {
+	if (is_forced(request) && request->ns_channel->bdev->write_cache) {
 		io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
 		io_submit(request, read_after_flush);
 	} else {
@@ -71,54 +77,25 @@ static void run_read(struct request *request)
 
 const struct command_type read_command = {
 	.parse = io_parse_transfer,
-	.execute = view_admit,
+	.execute = ns_channel_admit,
 	.run = run_read,
 	.denied_by = ACCESS_NO_READ,
 };
 
 const struct command_type write_command = {
 	.parse = io_parse_transfer,
-	.execute = view_admit,
+	.execute = ns_channel_admit,
 	.run = submit_write,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
 };
 
-static void finish_read_in_place(struct bdev_io *io)
-{
-	finish(request_of_io(io), IO_KIND_READ, true);
-}
-
-/* The request keeps its buffers, for request_copy_from_place(). */
-static OUT_OF_LINE void submit_read_in_place(struct request *request, const struct bdev *bdev)
-{
-	request->iov[0] =
-		(struct iovec){ bdev->memory + request->first_block * bdev->block_size, request->length };
-	request->iov_count = 1;
-	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov, 1);
-	io_submit(request, finish_read_in_place);
-}
-
-void request_leave_place(struct request *request)
-{
-	view_leave(request, &read_command);
-}
-
-void request_copy_from_place(struct request *request)
-{
-	const void *place = request->iov[0].iov_base;
-
-	request_use_claim(request);
-	iov_scatter(&(struct iov_cursor){ request->iov, 0 }, place, request->length);
-	request_leave_place(request);
-}
-
 /*
  * The namespace, if a plain command on an I/O queue passes the checks of parsing and admission. They are the
  * ones that request_dispatch() makes, so it finds the same fault again, and reports it.
  */
-static ALWAYS_INLINE struct namespace_view *find_for_fast_path(struct request *request,
-							       const struct command_type *type)
+static ALWAYS_INLINE struct ns_channel *find_for_fast_path(struct request *request,
+							   const struct command_type *type)
 {
 	const struct queue *queue = request->queue;
 	enum nvme_status status;
@@ -128,15 +105,15 @@ static ALWAYS_INLINE struct namespace_view *find_for_fast_path(struct request *r
 		return NULL;
 	request->type = type;
 
-	struct namespace_view *view = io_find_transfer(request, type, &status);
+	struct ns_channel *ns_channel = io_find_transfer(request, type, &status);
 
-	return likely(view && !view_holds_back(view, request, type)) ? view : NULL;
+	return likely(ns_channel && !request_is_fenced(request)) ? ns_channel : NULL;
 }
 
 /* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
-static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct namespace_view *view)
+static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct ns_channel *ns_channel)
 {
-	if (likely(!request->queue->ops->sends_any_memory || !view->bdev->reads_only_zeros) ||
+	if (likely(!request->queue->ops->sends_any_memory || !ns_channel->bdev->reads_only_zeros) ||
 	    request->length > sizeof(bdev_zeros))
 		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
 	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
@@ -146,29 +123,26 @@ static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct
 
 static ALWAYS_INLINE void start_read(struct request *request)
 {
-	struct namespace_view *view = find_for_fast_path(request, &read_command);
+	struct ns_channel *ns_channel = find_for_fast_path(request, &read_command);
 
-	if (unlikely(!view || is_forced(request) || !try_room_to_read(request, view))) {
+	if (unlikely(!ns_channel || is_forced(request) || !try_room_to_read(request, ns_channel))) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
 		return;
 	}
-	view_enter(view, request, &read_command);
-	if (request->queue->reads_in_place && view->bdev->memory)
-		submit_read_in_place(request, view->bdev);
-	else
-		submit_read(request);
+	ns_channel_enter(ns_channel, request, &read_command);
+	submit_read(request);
 }
 
 static OUT_OF_LINE void start_write(struct request *request)
 {
-	struct namespace_view *view =
+	struct ns_channel *ns_channel =
 		request->iov_count > 0 ? find_for_fast_path(request, &write_command) : NULL;
 
-	if (unlikely(!view)) {
+	if (unlikely(!ns_channel)) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
 		return;
 	}
-	view_enter(view, request, &write_command);
+	ns_channel_enter(ns_channel, request, &write_command);
 	submit_write(request);
 }
 

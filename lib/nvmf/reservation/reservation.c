@@ -17,7 +17,7 @@ struct reservation_job {
 	struct reservation_state next;
 	struct reservation_notices notices;
 	struct work save;
-	struct reactor_iter barrier;
+	struct bdev_drain drain;
 	int saved;
 	bool is_in_force;
 	struct error error;
@@ -52,14 +52,9 @@ static void end_job(struct reservation_job *job, enum nvme_status status)
 	namespace_free_if_unused(ns);
 }
 
-static void finish_barrier(struct reactor_iter *iter)
+static void finish_abort(struct bdev_drain *drain)
 {
-	end_job(container_of(iter, struct reservation_job, barrier), NVME_STATUS_SUCCESS);
-}
-
-static void barrier_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
-{
-	view_barrier(&container_of(iter, struct reservation_job, barrier)->ns->views[reactor->index], iter);
+	end_job(container_of(drain, struct reservation_job, drain), NVME_STATUS_SUCCESS);
 }
 
 static void notify(const struct reservation_job *job, struct controller *controller)
@@ -94,7 +89,7 @@ static enum nvme_status put_in_force(struct reservation_job *job)
 	    (from_le32(command->cdw10) & NVME_RESERVATION_ACTION) != NVME_RACQA_PREEMPT_AND_ABORT)
 		return NVME_STATUS_SUCCESS;
 	/* What has not been admitted yet will meet the new access. What has cannot be called back. */
-	for_each_reactor(&job->barrier, barrier_on_reactor, runtime_control(), finish_barrier);
+	bdev_drain(ns->bdev, &job->drain, runtime_control(), finish_abort);
 	return REQUEST_PENDING;
 }
 

@@ -2,16 +2,20 @@
 #pragma once
 
 #include "schema/schema.h"
+#include "util/built.h"
 
 extern const struct method schema_bdev_methods[];
-extern const struct method schema_nvme_methods[];
-extern const struct method schema_layer_methods[];
 extern const struct method schema_transport_methods[];
 extern const struct method schema_subsystem_methods[];
 extern const struct method schema_keyring_methods[];
 extern const struct method schema_framework_methods[];
 extern const struct method schema_observation_methods[];
 extern const struct method schema_tuning_methods[];
+
+#define DECLARE_MODULE_METHODS(name)               \
+	extern const char schema_##name##_title[]; \
+	extern const struct method schema_##name##_methods[];
+BUILT_BDEV_MODULES(DECLARE_MODULE_METHODS)
 
 /* In the order of enum nvme_ana_state, of enum log_level, and of the bits of ONCS that can be masked. */
 #define ANA_STATES "optimized non_optimized inaccessible"
@@ -24,6 +28,20 @@ extern const struct method schema_tuning_methods[];
 #define NO_METADATA "Heddle has no metadata or protection information; leave it out"
 
 #define PARAM_BDEV_NAME PARAM_STRING("name", NULL, "The bdev's name.", .traits = REQUIRED)
+#define PARAM_BLOCK_COUNT                                                               \
+	PARAM_U64("num_blocks", NULL, "The size in blocks. heddlectl takes it in MiB.", \
+		  .traits = REQUIRED | CLI_MEBIBYTES)
+#define PARAM_BLOCK_SIZE PARAM_U32("block_size", NULL, "Bytes in a block.", .traits = REQUIRED)
+#define PARAM_PHYSICAL_BLOCK_SIZE \
+	PARAM_U32("physical_block_size", "-p", "Bytes in a physical block. Default: block_size.")
+#define PARAMS_METADATA                                                   \
+	PARAM_U32("md_size", "-m", NULL, .refusal = NO_METADATA),         \
+		PARAM_U8("dif_type", "-t", NULL, .refusal = NO_METADATA), \
+		HINT_SWITCH("dif_is_head_of_md", "-d"), HINT_NUMBER("dif_pi_format", "-f")
+#define PARAM_BASE(name, flags)                                                                      \
+	PARAM_STRING(name, flags, "The base. If there is none of that name yet, this waits for it.", \
+		     .traits = REQUIRED)
+#define PARAM_DERIVED_UUID(flags) PARAM_STRING("uuid", flags, "Default: derived from the base's.")
 #define PARAM_KEY(...) PARAM_STRING(__VA_ARGS__, .maximum = 255)
 #define PARAM_PSK(flags) PARAM_KEY("psk", flags, "The name of the host's key for TLS.")
 #define PARAM_DHCHAP_KEY PARAM_KEY("dhchap_key", NULL, "The name of the key that the host must prove.")
@@ -40,3 +58,4 @@ extern const struct method schema_tuning_methods[];
 	PARAM_OBJECT(name, NULL, "The address.", .traits = REQUIRED, .members = schema_address_params)
 
 extern const struct param schema_address_params[];
+extern const struct param schema_name_params[]; /* Only a bdev's name. */

@@ -142,6 +142,8 @@ static const struct param set_keys[] = {
 	{ 0 },
 };
 
+const char schema_nvme_title[] = "NVMe controllers as block devices";
+
 const struct method schema_nvme_methods[] = {
 	{
 		.name = "bdev_nvme_attach_controller",

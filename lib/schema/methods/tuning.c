@@ -125,11 +125,6 @@ const struct method schema_tuning_methods[] = {
 		.no_effect = true,
 	},
 	{
-		.name = "bdev_wait_for_examine",
-		.help = "No bdev is searched for volumes.",
-		.no_effect = true,
-	},
-	{
 		.name = "bdev_raid_set_options",
 		.help = "There is no RAID bdev.",
 		.params = raid_options,

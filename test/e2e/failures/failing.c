@@ -41,7 +41,7 @@ struct plan {
 
 static struct plan before_main;
 static struct plan *plan = &before_main;
-static _Atomic bool main_has_returned;
+static _Atomic bool main_worker_is_done;
 static bool counts_allocations;
 static __thread bool is_busy __attribute__((tls_model("initial-exec")));
 
@@ -74,7 +74,7 @@ static void note_failure(const char *name)
 
 static bool fails(enum kind kind, const char *name, int error)
 {
-	if (plan->kind != kind || is_busy || main_has_returned)
+	if (plan->kind != kind || is_busy || main_worker_is_done)
 		return false;
 
 	int64_t number = ++plan->calls;
@@ -274,7 +274,7 @@ static long begin(PARAMETERS)
 	long status = real_main(ARGUMENTS);
 
 	/* Nor is what they do at exit, such as gcov writing its counts. */
-	main_has_returned = true;
+	main_worker_is_done = true;
 	return status;
 }
 

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "bdev/module.h"
-#include "bdev/module/malloc.h"
+#include "bdev/pool.h"
+#include "module/malloc.h"
 
 int rig_start(void **state)
 {
@@ -17,11 +18,15 @@ int rig_start(void **state)
 		if (CPU_ISSET(core, &allowed))
 			CPU_SET(core, &options.cores);
 	}
-	return runtime_start(&options, &error);
+	return runtime_start(&options, &error) || bdev_pools_start(&BDEV_POOL_DEFAULTS, &error);
 }
 
 int rig_stop(void **state)
 {
+	int outcome = 0;
+
+	bdev_pools_stop(rig_note_done, &outcome);
+	rig_until(outcome);
 	runtime_stop();
 	return 0;
 }
@@ -78,15 +83,16 @@ struct bdev *rig_ram_disk(const char *name, uint64_t block_count)
 
 static void finished(struct reactor_iter *iter)
 {
-	container_of(iter, struct user, iter)->toured = true;
+	container_of(iter, struct user, iter)->is_done = true;
 	reactor_quit(runtime_control());
 }
 
-static void visit_all(struct user *user, void (*visit)(struct reactor_iter *iter, struct reactor *reactor))
+static void on_each_reactor(struct user *user,
+			    void (*run)(struct reactor_iter *iter, struct reactor *reactor))
 {
-	user->toured = false;
-	for_each_reactor(&user->iter, visit, runtime_control(), finished);
-	rig_until(user->toured);
+	user->is_done = false;
+	for_each_reactor(&user->iter, run, runtime_control(), finished);
+	rig_until(user->is_done);
 }
 
 static void pass_by(struct reactor_iter *iter, struct reactor *reactor)
@@ -98,7 +104,7 @@ void rig_settle(void)
 {
 	struct user nobody;
 
-	visit_all(&nobody, pass_by);
+	on_each_reactor(&nobody, pass_by);
 }
 
 static void open_channel(struct reactor_iter *iter, struct reactor *reactor)
@@ -130,12 +136,12 @@ void user_open(struct user *user, struct bdev *bdev)
 
 	*user = (struct user){ .claim = { .owner = "the test", .event = note_event } };
 	assert_int_equal(bdev_claim(bdev, &user->claim, &error), 0);
-	visit_all(user, open_channel);
+	on_each_reactor(user, open_channel);
 }
 
 void user_close(struct user *user)
 {
-	visit_all(user, close_channel);
+	on_each_reactor(user, close_channel);
 	bdev_release(&user->claim);
 }
 

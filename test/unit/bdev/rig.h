@@ -14,7 +14,7 @@ struct user {
 	struct bdev_claim claim;
 	struct bdev_channel *channels[RIG_REACTORS];
 	struct reactor_iter iter;
-	bool toured;
+	bool is_done;
 	bool removed;
 	unsigned int resizes;
 };

@@ -35,9 +35,9 @@ static bool is_within_limits(const struct bdev *bdev, const struct bdev_io *io)
 		iov_length(io->iov, io->iov_count) == bdev_io_length(io));
 }
 
-static void strict_submit(struct bdev_channel *channel, struct bdev_io *io)
+static void strict_submit(void *state, struct bdev_io *io)
 {
-	struct strict_disk *disk = container_of(channel->bdev, struct strict_disk, bdev);
+	struct strict_disk *disk = container_of(io->channel->bdev, struct strict_disk, bdev);
 	struct iov_cursor cursor = { io->iov, 0 };
 	enum nvme_status status = NVME_STATUS_SUCCESS;
 
@@ -62,15 +62,7 @@ static void strict_submit(struct bdev_channel *channel, struct bdev_io *io)
 	bdev_io_complete(io, status);
 }
 
-static void strict_destroy(struct bdev *bdev)
-{
-	bdev_destroyed(bdev);
-	free(bdev);
-}
-
-static const struct bdev_module strict_module = { .name = "strict",
-						  .submit = strict_submit,
-						  .destroy = strict_destroy };
+static const struct bdev_module strict_module = { .name = "strict", .ops.submit = strict_submit };
 
 static struct strict_disk *strict_disk(struct bdev description)
 {
@@ -84,7 +76,7 @@ static struct strict_disk *strict_disk(struct bdev description)
 	disk->bdev.unmapped_reads_zeros = true;
 	disk->bdev.io_types |=
 		BDEV_IO_BIT(BDEV_IO_READ) | BDEV_IO_BIT(BDEV_IO_WRITE) | BDEV_IO_BIT(BDEV_IO_FLUSH);
-	assert_int_equal(bdev_register(&disk->bdev, &strict_module, "strict", &error), 0);
+	assert_int_equal(bdev_register(&disk->bdev, &strict_module, "strict", NULL, &error), 0);
 	return disk;
 }
 
@@ -107,7 +99,7 @@ static void bdevs_are_found_by_name_and_uuid_and_listed_in_order(void **state)
 	assert_int_equal(bdev_check_name("z", &error), -EEXIST);
 	assert_int_equal(bdev_check_name("", &error), -EINVAL);
 	assert_int_equal(bdev_check_name("two\nlines", &error), -EINVAL);
-	assert_int_equal(bdev_register(&duplicate, &strict_module, "twin", &error), -EEXIST);
+	assert_int_equal(bdev_register(&duplicate, &strict_module, "twin", NULL, &error), -EEXIST);
 	assert_contains(error.message, "'z' has the same UUID");
 	rig_delete(second);
 	assert_null(bdev_find(uuid));
@@ -146,13 +138,19 @@ static void bad_io_is_refused_at_submission(void **state)
 	assert_int_equal(user_do(&user, BDEV_IO_READ, 7, 2, buffer), -ERANGE);
 	assert_int_equal(user_do(&user, BDEV_IO_WRITE, UINT64_MAX, 2, buffer), -ERANGE);
 	assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 0, buffer), -EINVAL);
-	assert_int_equal(user_do(&user, BDEV_IO_COMPARE_AND_WRITE, 0, 1, buffer), -EOPNOTSUPP);
 	assert_int_equal(user_do(&user, BDEV_IO_COPY, 1, 2, NULL), -EINVAL);
 	request_init(&copy, &user, BDEV_IO_COPY, 0, 2, NULL);
 	copy.io.source_block = 7;
 	request_submit(&copy, &user, 0);
 	assert_int_equal(request_wait(&copy), -ERANGE);
 	user_close(&user);
+
+	bdev = &strict_disk((struct bdev){ .shared = true })->bdev;
+	user_open(&user, bdev);
+	assert_int_equal(user_do(&user, BDEV_IO_COMPARE_AND_WRITE, 0, 1, buffer), -EOPNOTSUPP);
+	assert_int_equal(user_do(&user, BDEV_IO_UNMAP, 0, 1, NULL), -EOPNOTSUPP);
+	user_close(&user);
+	rig_delete(bdev);
 
 	user_open(&user, &strict_disk((struct bdev){ .read_only = true })->bdev);
 	assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 1, buffer), -EROFS);
@@ -185,7 +183,7 @@ static void split_io_keeps_to_any_limits_and_equals_the_model(void **state)
 	}
 }
 
-static void a_failed_piece_fails_the_whole_and_stops_the_rest(void **state)
+static void a_failed_child_fails_its_parent_and_stops_the_rest(void **state)
 {
 	struct strict_disk *disk =
 		strict_disk((struct bdev){ .limits.boundary = 1, .limits.max_segments = 1 });
@@ -206,7 +204,7 @@ static void a_failed_piece_fails_the_whole_and_stops_the_rest(void **state)
 	user_close(&user);
 }
 
-static void fua_becomes_one_flush_after_the_last_piece(void **state)
+static void fua_becomes_one_flush_after_the_last_child(void **state)
 {
 	struct strict_disk *disk = strict_disk((struct bdev){ .write_cache = true, .limits.boundary = 1 });
 	struct request request;
@@ -313,8 +311,8 @@ int main(void)
 		rig_test(a_deletion_waits_for_the_claimant_whose_io_goes_on),
 		rig_test(bad_io_is_refused_at_submission),
 		rig_test(split_io_keeps_to_any_limits_and_equals_the_model),
-		rig_test(a_failed_piece_fails_the_whole_and_stops_the_rest),
-		rig_test(fua_becomes_one_flush_after_the_last_piece),
+		rig_test(a_failed_child_fails_its_parent_and_stops_the_rest),
+		rig_test(fua_becomes_one_flush_after_the_last_child),
 		rig_test(statistics_count_what_users_sent_on_all_reactors),
 		rig_test(a_rate_limit_holds_over_all_reactors_together),
 		rig_test(held_writes_let_reads_pass_and_go_when_the_limit_or_the_bdev_does),

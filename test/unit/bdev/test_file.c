@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "bdev/module/file.h"
+#include "module/file/file.h"
 
 #define FILE_SIZE (8 * MIB)
 

@@ -7,13 +7,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "bdev/module/delay.h"
-#include "bdev/module/error.h"
-#include "bdev/module/malloc.h"
-#include "bdev/module/null.h"
-#include "bdev/module/split.h"
 #include "bdev/stats.h"
 #include "env/env.h"
+#include "module/delay.h"
+#include "module/error.h"
+#include "module/malloc.h"
+#include "module/null.h"
+#include "module/split.h"
 #include "util/text.h"
 
 #define HOUR_IN_MICROSECONDS (3600UL * 1000 * 1000)
@@ -35,7 +35,7 @@ static struct bdev *delay_disk(const char *base, uint64_t microseconds)
 {
 	struct bdev_delay_options options = {
 		.name = "delay",
-		.base_name = base,
+		.base = bdev_find(base),
 		.microseconds = { microseconds, microseconds, microseconds, microseconds },
 	};
 	struct bdev *bdev = NULL;
@@ -50,7 +50,7 @@ static struct bdev *error_disk(const char *base)
 	struct bdev *bdev = NULL;
 	struct error error;
 
-	assert_int_equal(bdev_error_create(base, &(struct uuid){ 0 }, &bdev, &error), 0);
+	assert_int_equal(bdev_error_create(bdev_find(base), &(struct uuid){ 0 }, &bdev, &error), 0);
 	return bdev;
 }
 
@@ -283,7 +283,7 @@ static void pending_io_goes_on_when_resumed_and_is_aborted_by_deletion(void **st
 	user_close(&user);
 }
 
-static void a_split_makes_the_parts_that_fit_or_none(void **state)
+static void a_split_makes_the_parts_that_fit(void **state)
 {
 	struct bdev *base = rig_ram_disk("disk", 100);
 	struct bdev *obstacle = rig_ram_disk("diskp2", 1);
@@ -292,9 +292,12 @@ static void a_split_makes_the_parts_that_fit_or_none(void **state)
 
 	assert_int_equal(bdev_split_create(base, 101, 0, &error), -EINVAL);
 	assert_int_equal(bdev_split_create(base, 5, 30, &error), -EEXIST);
-	assert_null(bdev_find("diskp0"));
+	assert_int_equal(bdev_split_create(base, 1, 30, &error), -EBUSY);
+	assert_int_equal(bdev_split_delete(base, rig_note_done, &outcome, &error), 0);
+	rig_until(outcome == 1);
+	assert_null(base->claim);
 	rig_delete(obstacle);
-	rig_until(!base->claim);
+	outcome = 0;
 
 	assert_int_equal(bdev_split_create(base, 5, 30, &error), 0);
 	assert_int_equal(bdev_find("diskp2")->block_count, 30);
@@ -322,7 +325,7 @@ int main(void)
 		rig_test(faults_strike_as_often_as_asked_and_only_their_type),
 		rig_test(a_corrupted_write_leaves_its_buffer_alone),
 		rig_test(pending_io_goes_on_when_resumed_and_is_aborted_by_deletion),
-		rig_test(a_split_makes_the_parts_that_fit_or_none),
+		rig_test(a_split_makes_the_parts_that_fit),
 	};
 
 	return cmocka_run_group_tests(tests, rig_start, rig_stop);

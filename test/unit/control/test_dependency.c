@@ -1,10 +1,11 @@
 /* Dependencies that no built-in method can set up: on a bdev that no call made, and on a list of bdevs. */
 #include "../bdev/rig.h"
 
-#include "bdev/module/error.h"
 #include "control/dispatch.h"
 #include "control/methods/methods.h"
 #include "control/restore.h"
+#include "module/error.h"
+#include "module/table.h"
 
 static unsigned int groups_created;
 
@@ -43,6 +44,10 @@ static int start(void **state)
 	if (rig_start(state) != 0)
 		return -1;
 	rig_settle();
+	for (struct module *const *module = builtin_modules; *module; module++) {
+		if (module_register(*module, &error) < 0)
+			return -1;
+	}
 	return methods_register(&error) || registry_add(handlers, methods, &error);
 }
 
@@ -51,6 +56,7 @@ static int stop(void **state)
 	restore_stop();
 	objects_clear();
 	registry_clear();
+	modules_unregister();
 	return rig_stop(state);
 }
 
@@ -87,7 +93,7 @@ static void a_bdev_that_no_call_made_can_be_used_and_passes_a_deletion_on(void *
 	assert_int_equal(
 		rpc("bdev_split_create", json_pack("{s:s, s:i}", "base_bdev", "EE_disk", "split_count", 1)),
 		0);
-	assert_int_equal(bdev_error_create("disk", &(struct uuid){ 0 }, &unowned, &error), 0);
+	assert_int_equal(bdev_error_create(bdev_find("disk"), &(struct uuid){ 0 }, &unowned, &error), 0);
 	rig_until(bdev_find("EE_diskp0"));
 	assert_int_equal(
 		rpc("bdev_set_qos_limit", json_pack("{s:s, s:i}", "name", "EE_disk", "rw_ios_per_sec", 1000)),

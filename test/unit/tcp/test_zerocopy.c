@@ -86,13 +86,13 @@ static void data_is_returned_only_with_every_earlier_send_also_across_the_wrap(v
 	for (size_t i = 0; i < ARRAY_SIZE(marks); i++)
 		marks[i] = send_pdus(1, DATA_SIZE);
 	tcp_zerocopy_note(rig.zerocopy, first + 2, first + 4, false);
-	assert_false(tcp_zerocopy_has_returned(rig.zerocopy, marks[0]));
+	assert_false(tcp_zerocopy_is_complete(rig.zerocopy, marks[0]));
 	tcp_zerocopy_note(rig.zerocopy, first, first, false);
-	assert_true(tcp_zerocopy_has_returned(rig.zerocopy, marks[0]));
-	assert_false(tcp_zerocopy_has_returned(rig.zerocopy, marks[1]));
+	assert_true(tcp_zerocopy_is_complete(rig.zerocopy, marks[0]));
+	assert_false(tcp_zerocopy_is_complete(rig.zerocopy, marks[1]));
 	tcp_zerocopy_note(rig.zerocopy, first + 1, first + 1, false);
-	assert_true(tcp_zerocopy_has_returned(rig.zerocopy, marks[4]));
-	assert_false(tcp_zerocopy_has_returned(rig.zerocopy, marks[5]));
+	assert_true(tcp_zerocopy_is_complete(rig.zerocopy, marks[4]));
+	assert_false(tcp_zerocopy_is_complete(rig.zerocopy, marks[5]));
 	assert_int_equal(counter_get(&rig.stats.outstanding), 1);
 	tcp_zerocopy_note(rig.zerocopy, first + 5, first + 5, false);
 	assert_true(tcp_zerocopy_is_idle(rig.zerocopy));

@@ -202,7 +202,7 @@ static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection
 	/* Large buffers are few, and should not wait for the rest of a long chain. */
 	end_command(chain, connection, slot, count,
 		    unlikely(is_signalled) ||
-			    (unlikely(request->length > GROUP_MAX_SMALL_BUFFERS * TARGET_SMALL_BUFFER) &&
+			    (unlikely(request->length > GROUP_MAX_SMALL_BUFFERS * BDEV_SMALL_BUFFER) &&
 			     count > 1));
 	return true;
 }

@@ -268,14 +268,14 @@ static void take_events(struct watch *watch, uint32_t events)
 }
 
 /* Pools grow under load, and that is no time to find that their memory cannot be pinned. */
-static int check_locked_memory(const struct transport_options *options, const struct target_options *pools,
+static int check_locked_memory(const struct transport_options *options, const struct bdev_pool_options *pools,
 			       struct error *error)
 {
 	uint64_t shared =
 		options->no_srq ? 0 : (uint64_t)options->max_srq_depth * rdma_receive_stride(options);
 	uint64_t needed = runtime_reactor_count() *
-			  (pools->small_pool_bytes + MAX(pools->large_pool_bytes, options->max_io_size) +
-			   shared + LOCKED_MEMORY_MARGIN);
+			  (pools->small_bytes + MAX(pools->large_bytes, options->max_io_size) + shared +
+			   LOCKED_MEMORY_MARGIN);
 	uint64_t limit = rdma_locked_memory_limit();
 
 	if (limit >= needed)
@@ -320,7 +320,7 @@ static int open_transport(struct rdma_transport *transport, const struct transpo
 	if (watch_addresses(transport) < 0)
 		log_warning(
 			"netlink is not available: RDMA listeners will not follow an address that is moved");
-	if (check_locked_memory(options, target_options(), error) < 0)
+	if (check_locked_memory(options, bdev_pool_options(), error) < 0)
 		return error->code;
 	return rdma_qp_thread_start(transport, error);
 }

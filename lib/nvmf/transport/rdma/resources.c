@@ -10,7 +10,7 @@ static int choose_sizes(struct rdma_connection *connection, struct error *error)
 	const struct rdma_nic *nic = &connection->device->nic;
 	const struct ibv_device_attr *limits = &nic->limits;
 	uint32_t buffers =
-		MAX(GROUP_MAX_SMALL_BUFFERS, DIV_ROUND_UP(options->max_io_size, TARGET_LARGE_BUFFER));
+		MAX(GROUP_MAX_SMALL_BUFFERS, DIV_ROUND_UP(options->max_io_size, BDEV_LARGE_BUFFER));
 	uint32_t most_work = (uint32_t)limits->max_qp_wr;
 	bool batches = connection->queue.announced_qid != 0 && !options->no_wr_batching;
 
@@ -62,12 +62,12 @@ static bool may_share_receives(const struct rdma_connection *connection)
 static int map_slots(struct rdma_connection *connection, bool is_inline, struct error *error)
 {
 	size_t responses_size =
-		ROUND_UP(connection->slot_count * sizeof(struct nvme_completion), TARGET_SMALL_BUFFER);
-	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct rdma_slot), TARGET_SMALL_BUFFER);
+		ROUND_UP(connection->slot_count * sizeof(struct nvme_completion), BDEV_SMALL_BUFFER);
+	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct rdma_slot), BDEV_SMALL_BUFFER);
 
 	if (connection->receives->srq)
 		connection->reserve_stride =
-			ROUND_UP(connection->queue.options->in_capsule_data_size, TARGET_SMALL_BUFFER);
+			ROUND_UP(connection->queue.options->in_capsule_data_size, BDEV_SMALL_BUFFER);
 
 	size_t size =
 		responses_size + slots_size + (size_t)connection->slot_count * connection->reserve_stride;

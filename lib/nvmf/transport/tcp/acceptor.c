@@ -35,7 +35,7 @@ static void set_busy_poll(struct tcp_tuning tuning)
 	log_warning("%s; before Linux 6.9, set the sysctl net.core.busy_poll", error.message);
 }
 
-static int check_transport(const struct transport_options *options, const struct target_options *pools,
+static int check_transport(const struct transport_options *options, const struct bdev_pool_options *pools,
 			   struct error *error)
 {
 	if (options->sock_priority > HIGHEST_UNPRIVILEGED_PRIORITY)
@@ -50,12 +50,12 @@ static int check_transport(const struct transport_options *options, const struct
 static int create_transport(const struct transport_options *options, struct transport **result,
 			    struct error *error)
 {
-	if (check_transport(options, target_options(), error) < 0)
+	if (check_transport(options, bdev_pool_options(), error) < 0)
 		return error->code;
 
 	struct tcp_transport *transport = calloc(1, sizeof(*transport));
 	struct tcp_stats *stats = calloc_lines(runtime_reactor_count(), sizeof(*stats));
-	uint8_t *scratch = aligned_alloc(TARGET_SMALL_BUFFER, runtime_reactor_count() * TCP_SCRATCH_SIZE);
+	uint8_t *scratch = aligned_alloc(BDEV_SMALL_BUFFER, runtime_reactor_count() * TCP_SCRATCH_SIZE);
 
 	if (!transport || !stats || !scratch) {
 		free(transport);

@@ -38,9 +38,9 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	if (target_options()->zerocopy && !is_secure)
 		prepare_zerocopy(connection, fd);
 	connection->reserve_stride =
-		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), TARGET_SMALL_BUFFER);
+		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), BDEV_SMALL_BUFFER);
 
-	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct slot), TARGET_SMALL_BUFFER);
+	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct slot), BDEV_SMALL_BUFFER);
 
 	connection->mapped_size = slots_size + (size_t)connection->slot_count * connection->reserve_stride;
 	connection->slots = queue_map_slots(connection->mapped_size);
@@ -102,8 +102,8 @@ static void finish_closing(struct timer *timer)
 	struct connection *connection = container_of(timer, struct connection, watchdog);
 
 	if (connection->zerocopy) {
-		if (!tcp_zerocopy_recall(connection->zerocopy, connection->watch.fd)) {
-			reactor_start_timer(connection->queue.reactor, timer, TCP_ZEROCOPY_RECALL_PERIOD,
+		if (!tcp_zerocopy_abort(connection->zerocopy, connection->watch.fd)) {
+			reactor_start_timer(connection->queue.reactor, timer, TCP_ZEROCOPY_ABORT_PERIOD,
 					    finish_closing);
 			return;
 		}
@@ -154,8 +154,6 @@ static void set_blocked(struct connection *connection, bool blocked)
 	if (likely(connection->is_blocked == blocked))
 		return;
 	connection->is_blocked = blocked;
-	if (blocked)
-		tcp_io_on_blocked(connection);
 
 	int result = reactor_change_watch(connection->queue.reactor, &connection->watch,
 					  blocked ? READ_EVENTS | EPOLLOUT : READ_EVENTS);

@@ -137,7 +137,6 @@ void zerocopy_release_completed(struct connection *connection);
 void tcp_io_on_header(struct connection *connection);
 void tcp_io_on_data(struct connection *connection);
 void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output);
-void tcp_io_on_blocked(struct connection *connection);
 void tcp_io_fetch(struct request *request);
 void tcp_io_respond(struct request *request);
 

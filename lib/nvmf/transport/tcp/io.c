@@ -2,16 +2,6 @@
 #include "nvme/identify.h"
 #include "nvmf/transport/tcp/connection.h"
 
-/*
- * Only if no write can fall between two looks at the data. A digest is a second look, TLS may take one, and
- * zero-copy send looks much later. Another reactor could write while the kernel is halfway through a block.
- */
-static bool may_read_in_place(const struct connection *connection)
-{
-	return !connection->sender.digests.data && !connection->tls && !connection->zerocopy &&
-	       runtime_reactor_count() == 1;
-}
-
 static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq *icreq)
 {
 	if (connection->state != CONNECTION_NEW) {
@@ -36,7 +26,6 @@ static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq 
 	};
 	connection->receiver.digests = connection->sender.digests = tcp_digests_from_wire(icreq->dgst);
 	connection->sender.alignment = (icreq->hpda + 1U) * 4;
-	connection->queue.reads_in_place = may_read_in_place(connection);
 	connection->state = CONNECTION_OPEN;
 	tcp_sender_queue(&connection->sender, &connection->icresp_output, &connection->icresp.header,
 			 TCP_NO_DATA, 0);
@@ -246,8 +235,6 @@ void tcp_io_stop_receiving(struct connection *connection)
 
 static void release(struct connection *connection, struct slot *slot)
 {
-	if (request_is_in_place(&slot->request))
-		request_leave_place(&slot->request);
 	connection_put_slot(connection, slot);
 	request_release(&slot->request);
 }
@@ -259,16 +246,6 @@ void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 
 	if ((header->flags & NVME_TCP_FLAG_SUCCESS) || header->type == NVME_TCP_CAPSULE_RESP)
 		release(connection, container_of(output, struct slot, last_output));
-}
-
-void tcp_io_on_blocked(struct connection *connection)
-{
-	for (uint32_t i = 0; i < connection->slots_touched; i++) {
-		struct slot *slot = &connection->slots[i];
-
-		if (slot->state == SLOT_RESPONDING && request_is_in_place(&slot->request))
-			request_copy_from_place(&slot->request);
-	}
 }
 
 /* Returns whether the data has completed the command. */
@@ -302,8 +279,6 @@ void tcp_io_respond(struct request *request)
 		release(connection, slot);
 		return;
 	}
-	if (unlikely(connection->is_blocked) && request_is_in_place(request))
-		request_copy_from_place(request);
 	wait_for_peer(connection, slot, SLOT_RESPONDING);
 	if (request_returns_data(request) && send_data(connection, slot))
 		return;

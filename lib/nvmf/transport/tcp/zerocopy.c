@@ -33,7 +33,7 @@ void zerocopy_release_completed(struct connection *connection)
 	struct slot *slot;
 
 	while ((slot = list_first(&connection->zerocopy_waiters, struct slot, last_output.link)) &&
-	       tcp_zerocopy_has_returned(connection->zerocopy, slot->zerocopy_mark)) {
+	       tcp_zerocopy_is_complete(connection->zerocopy, slot->zerocopy_mark)) {
 		list_remove(&slot->last_output.link);
 		slot->zerocopy_mark = 0;
 		connection->zerocopy->allowance++;

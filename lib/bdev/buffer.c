@@ -1,0 +1,250 @@
+/* Buffer pools: growth through the workers, and fair service of waiters. */
+#include "bdev/buffer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/log.h"
+
+#define ACCOUNTS_TO_FILL_A_SHARE 4
+#define GROWTH_RETRY_DELAY (100 * MILLISECOND)
+
+struct buffer_block {
+	struct list link;
+	struct env_chunk *chunk;
+	uint32_t count;
+	struct buffer buffers[];
+};
+
+static void make_block(struct work *work)
+{
+	struct buffer_pool *pool = container_of(work, struct buffer_pool, growth);
+	uint32_t count = ENV_CHUNK_UNIT / pool->buffer_size;
+	struct buffer_block *block =
+		calloc(1, sizeof(*block) + count * (sizeof(block->buffers[0]) + pool->context_size));
+
+	pool->grown = NULL;
+	if (!block)
+		return;
+	block->chunk = env_chunk_create(ENV_CHUNK_UNIT, pool->reactor->numa_node);
+	if (!block->chunk) {
+		free(block);
+		return;
+	}
+	/* The page faults happen here rather than on the reactor. */
+	memset(block->chunk->address, 0, ENV_CHUNK_UNIT);
+	for (; block->count < count; block->count++) {
+		block->buffers[block->count] = (struct buffer){
+			.data = (char *)block->chunk->address + (size_t)block->count * pool->buffer_size,
+			.chunk = block->chunk,
+			.context = (char *)&block->buffers[count] + (size_t)block->count * pool->context_size,
+		};
+	}
+	pool->grown = block;
+}
+
+static void retry_growth(struct timer *timer)
+{
+	struct buffer_pool *pool = container_of(timer, struct buffer_pool, retry);
+
+	reactor_defer(pool->reactor, &pool->serve);
+}
+
+static void add_block(struct work *work)
+{
+	struct buffer_pool *pool = container_of(work, struct buffer_pool, growth);
+	struct buffer_block *block = pool->grown;
+
+	pool->is_growing = false;
+	counter_set(&pool->starved_until, block ? 0 : pool->reactor->now + 10 * GROWTH_RETRY_DELAY);
+	if (!block) {
+		log_limited(LOG_LEVEL_ERROR,
+			    "no memory for more I/O buffers on core %d; commands wait for some",
+			    pool->reactor->core);
+		reactor_start_timer(pool->reactor, &pool->retry, GROWTH_RETRY_DELAY, retry_growth);
+		return;
+	}
+	list_append(&pool->blocks, &block->link);
+	for (uint32_t i = block->count; i-- > 0;) {
+		block->buffers[i].next = pool->free;
+		pool->free = &block->buffers[i];
+	}
+	pool->count += block->count;
+	reactor_defer(pool->reactor, &pool->serve);
+}
+
+static void grow(struct buffer_pool *pool)
+{
+	if (pool->is_growing || timer_is_running(&pool->retry))
+		return;
+	pool->is_growing = true;
+	work_submit(pool->reactor, &pool->growth, make_block, add_block);
+}
+
+static bool account_may_take(const struct buffer_account *account, uint32_t count)
+{
+	return account->held + count <= account->share->account_limit || account->held == 0;
+}
+
+uint64_t buffer_pool_in_use(const struct buffer_pool *pool)
+{
+	uint64_t used = 0;
+
+	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+		used += counter_get(&pool->shares[kind].used);
+	return used;
+}
+
+static bool pool_has(const struct buffer_pool *pool, uint32_t count)
+{
+	return buffer_pool_in_use(pool) + count <= pool->count;
+}
+
+static bool share_may_take(const struct buffer_share *share, uint32_t count)
+{
+	return counter_get(&share->used) + count <= share->limit;
+}
+
+static void stop_waiting(struct buffer_claim *claim)
+{
+	assert(claim->account->pool->waiting > 0);
+	list_remove(&claim->link);
+	claim->account->pool->waiting--;
+}
+
+/* Gives the account a turn if only the pool can stand in the way of its first claim. */
+static void update_turn(struct buffer_account *account)
+{
+	struct buffer_claim *first = list_first(&account->claims, struct buffer_claim, link);
+
+	if (!first || !account_may_take(account, first->count))
+		list_remove_if_linked(&account->turn);
+	else if (!list_is_linked(&account->turn))
+		list_append(&account->share->turns, &account->turn);
+	if (!list_is_empty(&account->share->turns))
+		reactor_defer(account->pool->reactor, &account->pool->serve);
+}
+
+/* It stops at the first claim that does not fit, so that small ones cannot starve a large one. */
+static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
+{
+	for (struct buffer_account *account;
+	     (account = list_pop(&share->turns, struct buffer_account, turn));) {
+		struct buffer_claim *claim = container_of(account->claims.next, struct buffer_claim, link);
+		bool is_within_limit = share_may_take(share, claim->count);
+
+		if (!is_within_limit || !pool_has(pool, claim->count)) {
+			list_prepend(&share->turns, &account->turn);
+			if (is_within_limit)
+				grow(pool);
+			return;
+		}
+		stop_waiting(claim);
+		buffer_claim_take(claim, account, claim->count);
+		update_turn(account);
+		claim->granted(claim);
+	}
+}
+
+static void serve(struct task *task)
+{
+	struct buffer_pool *pool = container_of(task, struct buffer_pool, serve);
+
+	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+		serve_share(pool, &pool->shares[kind]);
+}
+
+void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind kind, uint32_t limit)
+{
+	struct buffer_share *share = &pool->shares[kind];
+
+	share->limit = MAX(share->limit, limit);
+	share->account_limit = (uint32_t)share->limit / ACCOUNTS_TO_FILL_A_SHARE;
+}
+
+void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
+		      uint32_t io_limit)
+{
+	*pool = (struct buffer_pool){ .reactor = reactor, .buffer_size = buffer_size, .serve.run = serve };
+	list_init(&pool->blocks);
+	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+		list_init(&pool->shares[kind].turns);
+	buffer_pool_raise_limit(pool, BUFFER_SHARE_IO, io_limit);
+}
+
+bool buffer_pool_stop(struct buffer_pool *pool)
+{
+	assert(buffer_pool_in_use(pool) == 0 && pool->waiting == 0);
+	task_cancel(&pool->serve);
+	timer_stop(&pool->retry);
+	return !pool->is_growing;
+}
+
+void buffer_pool_destroy(struct buffer_pool *pool)
+{
+	for (struct buffer_block *block; (block = list_pop(&pool->blocks, struct buffer_block, link));) {
+		env_chunk_destroy(block->chunk);
+		free(block);
+	}
+}
+
+bool buffer_others_wait(const struct buffer_account *account)
+{
+	const struct list *turns = &account->share->turns;
+
+	return !list_is_empty(turns) && (turns->next != &account->turn || turns->previous != &account->turn);
+}
+
+void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
+			 enum buffer_share_kind kind)
+{
+	*account = (struct buffer_account){ .pool = pool, .share = &pool->shares[kind] };
+	list_init(&account->claims);
+}
+
+bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account, uint32_t count)
+{
+	const struct buffer_share *share = account->share;
+
+	if (unlikely(!list_is_empty(&share->turns) || !list_is_empty(&account->claims) ||
+		     !pool_has(account->pool, count) || !share_may_take(share, count) ||
+		     !account_may_take(account, count)))
+		return false;
+	buffer_claim_take(claim, account, count);
+	return true;
+}
+
+void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *account, uint32_t count,
+		       void (*granted)(struct buffer_claim *claim))
+{
+	claim->account = account;
+	claim->count = count;
+	claim->granted = granted;
+	list_append(&account->claims, &claim->link);
+	account->pool->waiting++;
+	counter_add(&account->pool->waits, 1);
+	update_turn(account);
+}
+
+void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to)
+{
+	struct buffer **last = &from->buffers;
+
+	while ((*last)->next)
+		last = &(*last)->next;
+	*to = (struct buffer_claim){ .account = from->account, .buffers = *last, .count = 1 };
+	*last = NULL;
+	from->count--;
+}
+
+void buffer_claim_make_way(struct buffer_claim *claim)
+{
+	struct buffer_account *account = claim->account;
+
+	if (list_is_linked(&claim->link))
+		stop_waiting(claim);
+	update_turn(account);
+	/* While the pool cannot grow, another share may wait for these very buffers. */
+	if (timer_is_running(&account->pool->retry))
+		reactor_defer(account->pool->reactor, &account->pool->serve);
+}

@@ -1,0 +1,164 @@
+/*
+ * A reactor's pool of equal buffers. It grows in chunks up to a limit, and serves waiting accounts in
+ * turn. Everything here runs on that reactor, and nothing blocks.
+ */
+#pragma once
+
+#include "env/env.h"
+#include "reactor/worker.h"
+
+struct buffer {
+	struct buffer *next;
+	void *data;
+	const struct env_chunk *chunk;
+	void *context; /* The pool's context_size bytes for the holder's own state. No device can reach them.
+			*/
+};
+
+/*
+ * Separate shares, so that I/O cannot starve admin commands, and an unauthenticated peer can starve neither.
+ * The limits of the first two are 0 until a front end raises them.
+ */
+enum buffer_share_kind {
+	BUFFER_SHARE_HANDSHAKE, /* Connect and the first authentication. */
+	BUFFER_SHARE_ADMIN,
+	BUFFER_SHARE_IO,
+	BUFFER_SHARES,
+};
+
+struct buffer_share {
+	struct counter used; /* Any thread may read it. */
+	uint64_t limit;
+	uint32_t account_limit; /* An account that holds nothing may go past it. */
+	struct list turns;	/* Accounts whose first claim waits for the pool, not for their own limit. */
+};
+
+struct buffer_pool {
+	struct buffer *free;
+	uint32_t waiting; /* Claims, of all accounts. */
+	uint32_t count;	  /* Buffers, free or not. */
+	uint32_t buffer_size;
+	uint32_t context_size; /* 0, unless it is set before the first use. */
+	struct buffer_share shares[BUFFER_SHARES];
+	struct counter waits;	      /* Any thread may read these two. */
+	struct counter starved_until; /* In the future while it tries in vain to grow. */
+
+	struct reactor *reactor;
+	struct task serve;
+	struct list blocks;
+	struct work growth;
+	struct buffer_block *grown;
+	bool is_growing;
+	struct timer retry;
+};
+
+/* What one connection or bdev channel holds of one pool, and waits for. */
+struct buffer_account {
+	struct buffer_pool *pool;
+	struct buffer_share *share;
+	uint32_t held;
+	struct list claims; /* Those that wait, oldest first. */
+	struct list turn;
+};
+
+/* All of a request's buffers. It has them all, or none. A zeroed claim has none and does not wait. */
+struct buffer_claim {
+	struct buffer_account *account;
+	struct buffer *buffers;
+	uint32_t count;
+	void (*granted)(struct buffer_claim *claim);
+	struct list link;
+};
+
+/* No claim may be for more buffers than its share's limit. Any thread may call this before the first use. */
+void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
+		      uint32_t io_limit);
+void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind kind, uint32_t limit);
+
+/* Once nothing is claimed. Returns false while a worker still has it: call again. */
+bool buffer_pool_stop(struct buffer_pool *pool);
+
+/* After the stop, on a thread that may block. */
+void buffer_pool_destroy(struct buffer_pool *pool);
+
+/* Any thread. */
+uint64_t buffer_pool_in_use(const struct buffer_pool *pool);
+
+/* Whether another account waits for the pool. */
+bool buffer_others_wait(const struct buffer_account *account);
+
+void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
+			 enum buffer_share_kind kind);
+
+/* Takes `count` buffers if they are there and nobody waits for them. */
+bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account, uint32_t count);
+
+/* The caller knows that they are free. */
+static inline void buffer_claim_take(struct buffer_claim *claim, struct buffer_account *account,
+				     uint32_t count)
+{
+	struct buffer_pool *pool = account->pool;
+	struct buffer *first = pool->free;
+	struct buffer *last = first;
+
+	counter_add(&account->share->used, count);
+	account->held += count;
+	for (uint32_t i = 1; i < count; i++)
+		last = last->next;
+	pool->free = last->next;
+	last->next = NULL;
+	claim->account = account;
+	claim->count = count;
+	claim->buffers = first;
+}
+
+/* The usual case of buffer_claim_try(). After false, that may still succeed. */
+static inline bool buffer_claim_try_one(struct buffer_claim *claim, struct buffer_account *account)
+{
+	const struct buffer_share *share = account->share;
+
+	if (unlikely(account->pool->waiting || !account->pool->free ||
+		     account->held >= share->account_limit || counter_get(&share->used) >= share->limit))
+		return false;
+	buffer_claim_take(claim, account, 1);
+	return true;
+}
+
+/* `granted` comes later, never inside a call of the claim's owner. */
+void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *account, uint32_t count,
+		       void (*granted)(struct buffer_claim *claim));
+
+/* Moves the last of `from`'s buffers to `to`, which has none. */
+void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to);
+
+/* For buffer_claim_release(): ends the claim's wait, if it waits, and lets others have their turn. */
+void buffer_claim_make_way(struct buffer_claim *claim);
+
+/* Returns the buffers, or ends the wait. */
+static inline void buffer_claim_release(struct buffer_claim *claim)
+{
+	struct buffer *first = claim->buffers;
+
+	if (unlikely(!first)) {
+		if (list_is_linked(&claim->link))
+			buffer_claim_make_way(claim);
+		return;
+	}
+
+	struct buffer_account *account = claim->account;
+	struct buffer_pool *pool = account->pool;
+	struct buffer *last = first;
+	uint32_t count = claim->count;
+
+	debug_assert(on_reactor(pool->reactor) && account->held >= count);
+	while (unlikely(last->next))
+		last = last->next;
+	/* The buffer that was used last is the likeliest to be in the cache. */
+	last->next = pool->free;
+	pool->free = first;
+	claim->buffers = NULL;
+	account->held -= count;
+	counter_add(&account->share->used, -(uint64_t)count);
+	if (unlikely(pool->waiting))
+		buffer_claim_make_way(claim);
+}

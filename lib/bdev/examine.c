@@ -1,0 +1,64 @@
+/* A new bdev goes from one examiner to the next, under a reference. */
+#include "bdev/examine.h"
+
+#include "bdev/core.h"
+
+static struct list examiners = LIST_INITIALIZER(examiners);
+static bool (*filter)(const struct bdev *bdev);
+static unsigned int examinations;
+
+void bdev_add_examiner(struct bdev_examiner *examiner)
+{
+	list_append(&examiners, &examiner->link);
+}
+
+void bdev_remove_examiner(struct bdev_examiner *examiner)
+{
+	assert(examinations == 0);
+	list_remove(&examiner->link);
+}
+
+void bdev_set_examine_filter(bool (*may_examine)(const struct bdev *bdev))
+{
+	filter = may_examine;
+}
+
+bool bdev_is_examining(void)
+{
+	return examinations > 0;
+}
+
+static void ask_next_examiner(struct task *task)
+{
+	struct bdev_core *core = container_of(task, struct bdev_core, examine);
+	struct bdev *bdev = core->bdev;
+
+	core->examiner = core->examiner->next;
+	if (core->examiner != &examiners && !core->deleted && !bdev->claim && (!filter || filter(bdev))) {
+		const struct bdev_examiner *examiner =
+			container_of(core->examiner, struct bdev_examiner, link);
+
+		examiner->examine(examiner, bdev);
+		return;
+	}
+	core->examiner = NULL;
+	examinations--;
+	bdev_put(bdev);
+}
+
+void bdev_examine_done(struct bdev *bdev)
+{
+	assert(bdev->core->examiner && !list_is_linked(&bdev->core->examine.link));
+	reactor_defer(runtime_control(), &bdev->core->examine);
+}
+
+void bdev_start_examining(struct bdev *bdev)
+{
+	if (list_is_empty(&examiners))
+		return;
+	examinations++;
+	bdev_get(bdev);
+	bdev->core->examiner = &examiners;
+	bdev->core->examine.run = ask_next_examiner;
+	reactor_defer(runtime_control(), &bdev->core->examine);
+}

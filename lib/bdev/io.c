@@ -1,0 +1,177 @@
+/* The start and the end of an I/O: its checks, an FUA's flush, and the counters. */
+#include "bdev/core.h"
+
+#include <errno.h>
+
+static uint32_t direct_blocks(const struct bdev *bdev, enum bdev_io_type type)
+{
+	const struct bdev_limits *limits = &bdev->limits;
+
+	if (!bdev_is_native(bdev, type) || type == BDEV_IO_FLUSH || type == BDEV_IO_COPY)
+		return 0;
+	if ((bdev->read_only && bdev_io_type_writes(type)) || bdev_rate_applies(bdev, type))
+		return 0;
+	if (bdev_io_type_has_data(type) && (limits->boundary || limits->max_segments))
+		return 0;
+	return limits->max_blocks[type] ? limits->max_blocks[type] : UINT32_MAX;
+}
+
+void bdev_update_direct_blocks(struct bdev *bdev)
+{
+	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++)
+		bdev->direct_blocks[type] = direct_blocks(bdev, type);
+}
+
+static int check_io(const struct bdev *bdev, const struct bdev_io *io)
+{
+	uint32_t max_blocks = bdev->limits.max_blocks[io->type];
+
+	if (io->type == BDEV_IO_FLUSH)
+		return 0;
+	if (bdev->read_only && bdev_io_type_writes(io->type))
+		return -EROFS;
+	if (!bdev_supports(bdev, io->type))
+		return -EOPNOTSUPP;
+	if (!bdev_has_blocks(bdev, io->block, io->block_count))
+		return -ERANGE;
+	if (io->type == BDEV_IO_COPY) {
+		if (!bdev_has_blocks(bdev, io->source_block, io->block_count))
+			return -ERANGE;
+		if (io->source_block < io->block + io->block_count &&
+		    io->block < io->source_block + io->block_count)
+			return -EINVAL;
+	}
+	if (io->type == BDEV_IO_COMPARE_AND_WRITE && max_blocks && io->block_count > max_blocks)
+		return -EINVAL;
+	return io->block_count > 0 ? 0 : -EINVAL;
+}
+
+static int submit(struct bdev_channel *channel, struct bdev_io *io, uint8_t state)
+{
+	int result = check_io(channel->bdev, io);
+
+	assert(channel->core->users > 0);
+	if (result < 0)
+		return result;
+	bdev_io_begin(channel, io);
+	io->state = state | STATE_NOT_STARTED;
+	if (bdev_is_emulated(channel->bdev, io->type)) {
+		bdev_emulate(io);
+	} else {
+		bdev_io_trace_begin(channel, io);
+		bdev_rate_admit(io);
+	}
+	return 0;
+}
+
+int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io)
+{
+	return submit(channel, io, 0);
+}
+
+int bdev_resubmit(struct bdev_io *io)
+{
+	return submit(io->channel, io, io->state & (STATE_AWAITED | STATE_OWNS_LOCK));
+}
+
+int bdev_submit_locked(struct bdev_channel *channel, struct bdev_io *io)
+{
+	return submit(channel, io, STATE_OWNS_LOCK);
+}
+
+/* Returns true if the I/O needs nothing more from bdev_deliver(). */
+static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
+{
+	const struct bdev *bdev = io->channel->bdev;
+
+	if (io->route & ROUTE_SPLIT_CHILD) {
+		bdev_split_child_completed(io);
+		return true;
+	}
+	if (io->route & ROUTE_EMULATED) {
+		list_remove(&io->in_flight);
+		io->done(io);
+		return true;
+	}
+	if (io->route & ROUTE_FUA_FLUSH) {
+		io->type = io->route & ROUTE_SAVED_TYPE;
+		return false;
+	}
+	if (!bdev->write_cache || bdev->native_fua || io->type == BDEV_IO_FLUSH ||
+	    io->status != NVME_STATUS_SUCCESS)
+		return false;
+	io->route = ROUTE_FUA_FLUSH | io->type;
+	io->state &= ~STATE_COMPLETED;
+	io->type = BDEV_IO_FLUSH;
+	bdev_dispatch(io);
+	return true;
+}
+
+static inline void count_io(struct bdev_channel_core *core, const struct bdev_io *io, uint64_t now)
+{
+	struct type_counters *counters = &core->counters[io->type];
+	uint64_t latency = now - io->started;
+
+	if (unlikely(io->status != NVME_STATUS_SUCCESS)) {
+		counter_add(&counters->errors, 1);
+		return;
+	}
+	counter_add(&counters->operations, 1);
+	counter_add(&counters->blocks, io->block_count);
+	counter_add(&counters->total_latency, latency);
+	counter_add(&core->latencies[latency_bucket(latency)], 1);
+	if (unlikely(latency > counter_get(&counters->max_latency)))
+		counter_set(&counters->max_latency, latency);
+	if (unlikely(~latency > counter_get(&counters->inverse_min_latency)))
+		counter_set(&counters->inverse_min_latency, ~latency);
+}
+
+/* What completes meanwhile waits for the next round, so a caller who resubmits cannot hold the reactor. */
+void bdev_deliver(struct task *task)
+{
+	struct bdev_channel *channel = container_of(task, struct bdev_channel, deliver);
+	struct bdev_channel_core *core = channel->core;
+	uint64_t now = channel->reactor->now;
+	struct list due;
+
+	list_init(&due);
+	list_append_all(&due, &channel->completed);
+	for (struct bdev_io *io; (io = list_pop(&due, struct bdev_io, link));) {
+		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && complete_indirect(io))
+			continue;
+		count_io(core, io, now);
+		trace_end(TRACE_BDEV, io, io->status);
+		list_remove(&io->in_flight);
+		io->done(io);
+	}
+	if (unlikely(!list_is_empty(&core->drains)))
+		bdev_check_drains(channel);
+}
+
+enum nvme_status bdev_status_from_errno(int code, enum bdev_io_type type)
+{
+	switch (-code) {
+	case 0:
+		return NVME_STATUS_SUCCESS;
+	case ERANGE:
+		return NVME_STATUS_LBA_OUT_OF_RANGE | NVME_STATUS_DNR;
+	case ENOSPC:
+	case EDQUOT:
+	case EFBIG:
+		return NVME_STATUS_CAPACITY_EXCEEDED | NVME_STATUS_DNR;
+	case EROFS:
+		return NVME_STATUS_NAMESPACE_WRITE_PROTECTED | NVME_STATUS_DNR;
+	case EOPNOTSUPP:
+		return NVME_STATUS_INVALID_OPCODE | NVME_STATUS_DNR;
+	case EINVAL:
+		return NVME_STATUS_INVALID_FIELD | NVME_STATUS_DNR;
+	case EILSEQ:
+		return type == BDEV_IO_COMPARE_AND_WRITE ? NVME_STATUS_COMPARE_FAILURE | NVME_STATUS_DNR
+							 : NVME_STATUS_GUARD_CHECK_ERROR;
+	case EIO:
+	case ENODATA:
+		return type == BDEV_IO_READ ? NVME_STATUS_UNRECOVERED_READ_ERROR : NVME_STATUS_WRITE_FAULT;
+	default:
+		return NVME_STATUS_INTERNAL_ERROR;
+	}
+}

@@ -1,0 +1,173 @@
+/* Opening a file or block device for ourselves alone, and finding out what it can do. */
+#include "module/file/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <linux/fs.h>
+
+#include "util/file.h"
+#include "util/text.h"
+
+#define SECTOR 512U
+#define PAGE 4096U
+
+int file_read_size(const struct open_file *handle, uint64_t *size)
+{
+	struct stat status;
+
+	if (handle->is_device)
+		return ioctl(handle->fd, BLKGETSIZE64, size) < 0 ? -errno : 0;
+	if (fstat(handle->fd, &status) < 0)
+		return -errno;
+	*size = (uint64_t)status.st_size;
+	return 0;
+}
+
+static uint64_t disk_number(dev_t device, const char *attribute, uint64_t fallback)
+{
+	char line[32];
+	uint64_t value;
+
+	if (file_read_disk_attribute(device, attribute, line, sizeof(line)) &&
+	    text_to_number(line, UINT64_MAX, &value))
+		return value;
+	return fallback;
+}
+
+static int refuse_opening(const struct bdev_file_options *options, int code, struct error *error)
+{
+	const char *remedy =
+		code == -EACCES	 ? "; grant it to the user that the target runs as"
+		: code == -EROFS ? "; set readonly, or if the target is a service, add it to ReadWritePaths="
+				 : "";
+
+	return error_set(error, code, "cannot open %s for %s: %s%s", options->filename,
+			 options->read_only ? "reading" : "reading and writing", strerror(-code), remedy);
+}
+
+/* Both locks last as long as any I/O on the descriptor, even past the end of the process. */
+static int open_exclusively(struct open_file *handle, const struct bdev_file_options *options,
+			    struct error *error)
+{
+	const char *path = options->filename;
+	struct stat status;
+
+	if (stat(path, &status) < 0)
+		return error_set_errno(error, -errno, "cannot open %s", path);
+	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
+		return error_set(error, -EINVAL, "%s is neither a regular file nor a block device", path);
+	handle->is_device = S_ISBLK(status.st_mode);
+	handle->device = handle->is_device ? status.st_rdev : status.st_dev;
+	handle->inode = handle->is_device ? 0 : status.st_ino;
+
+	handle->fd = open(path, (options->read_only ? O_RDONLY : O_RDWR) | (handle->is_device ? O_EXCL : 0) |
+					O_CLOEXEC);
+	if (handle->fd < 0 && errno == EBUSY)
+		return error_set(
+			error, -EBUSY,
+			"%s is in use: it is mounted, swapped on, held by LVM or md, or served by another "
+			"target; free it first",
+			path);
+	if (handle->fd < 0)
+		return refuse_opening(options, -errno, error);
+	if (handle->is_device || flock(handle->fd, (options->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
+		return 0;
+	if (errno == EWOULDBLOCK)
+		return error_set(error, -EBUSY,
+				 "%s is locked by another process, such as another target; stop that first",
+				 path);
+	return error_set_errno(error, -errno, "cannot lock %s", path);
+}
+
+static int examine_device(struct open_file *handle, const struct bdev_file_options *options,
+			  struct error *error)
+{
+	const char *path = options->filename;
+	unsigned int sector = 0;
+	int read_only = 0;
+
+	if (ioctl(handle->fd, BLKSSZGET, &sector) < 0 || ioctl(handle->fd, BLKROGET, &read_only) < 0 ||
+	    ioctl(handle->fd, BLKPBSZGET, &handle->physical_block_size) < 0)
+		return error_set_errno(error, -errno, "cannot examine %s", path);
+	if (read_only && !options->read_only)
+		return error_set(error, -EROFS, "%s is read-only; set readonly", path);
+	handle->block_size = options->block_size ? options->block_size : sector;
+	if (handle->block_size < sector)
+		return error_set(error, -EINVAL, "%s has blocks of %u bytes, so block_size cannot be %u",
+				 path, sector, handle->block_size);
+	handle->memory_alignment = handle->length_alignment = sector;
+	handle->can_deallocate = disk_number(handle->device, "queue/discard_max_bytes", 0) > 0;
+	return 0;
+}
+
+/* A hole past the end changes no data. A full file system may have no room even for that. */
+static bool can_punch_holes(const struct open_file *handle)
+{
+	return fallocate(handle->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			 (off_t)ROUND_UP(handle->size, MIB), PAGE) == 0 ||
+	       errno == ENOSPC || errno == EDQUOT;
+}
+
+static int examine_file(struct open_file *handle, const struct bdev_file_options *options,
+			struct error *error)
+{
+	struct statx status = { 0 };
+
+	/* Never by what lies below: the blocks of a disk must not change when its file moves. */
+	handle->block_size = options->block_size ? options->block_size : SECTOR;
+	if (statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) < 0 && file_error_may_pass(-errno))
+		return error_set_errno(error, -errno, "cannot examine %s", options->filename);
+	handle->physical_block_size = status.stx_blksize >= PAGE ? PAGE : SECTOR;
+	if (status.stx_mask & STATX_DIOALIGN) {
+		handle->memory_alignment = status.stx_dio_mem_align;
+		handle->length_alignment = status.stx_dio_offset_align;
+	} else {
+		handle->length_alignment =
+			(uint32_t)disk_number(handle->device, "queue/logical_block_size", SECTOR);
+		handle->memory_alignment = handle->length_alignment;
+	}
+	handle->can_deallocate = !options->read_only && !options->no_fallocate && can_punch_holes(handle);
+	return 0;
+}
+
+static int examine(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
+{
+	int result = file_read_size(handle, &handle->size);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot read the size of %s", options->filename);
+	if ((handle->is_device ? examine_device : examine_file)(handle, options, error) < 0)
+		return error->code;
+	if (handle->size < handle->block_size)
+		return error_set(
+			error, -EINVAL,
+			"%s is smaller than one block of %u bytes; give a file its size with truncate -s",
+			options->filename, handle->block_size);
+
+	handle->direct =
+		IS_POWER_OF_TWO(handle->memory_alignment) && IS_POWER_OF_TWO(handle->length_alignment) &&
+		handle->length_alignment <= handle->block_size && fcntl(handle->fd, F_SETFL, O_DIRECT) == 0;
+	if (!handle->direct)
+		handle->memory_alignment = handle->length_alignment = 1;
+	return 0;
+}
+
+int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
+{
+	*handle = (struct open_file){ .fd = -1 };
+
+	int result = open_exclusively(handle, options, error);
+
+	if (result == 0)
+		result = examine(handle, options, error);
+	if (result < 0 && handle->fd >= 0) {
+		close(handle->fd);
+		handle->fd = -1;
+	}
+	return result;
+}

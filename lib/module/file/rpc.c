@@ -1,0 +1,95 @@
+/* The methods for aio and uring bdevs. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "control/bdev_kind.h"
+#include "control/methods/params.h"
+#include "control/module.h"
+#include "module/file/file.h"
+#include "util/feature.h"
+
+/* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
+#define RESTORE_LOCK_WAIT (1 * SECOND)
+
+/* A derived UUID is not saved: it is the same for the same file, and must differ for another. */
+static int read_options(struct call *call, struct bdev_file_options *options)
+{
+	int result = param_make_absolute(call->params, "filename", &call->error);
+
+	*options = (struct bdev_file_options){
+		.name = param_string(call->params, "name"),
+		.filename = param_string(call->params, "filename"),
+		.block_size = (uint32_t)param_number(call->params, "block_size", 0),
+		.read_only = param_boolean(call->params, "readonly", false),
+		.no_fallocate = !param_boolean(call->params, "fallocate", true),
+		.nowait = param_boolean(call->params, "nowait", false),
+		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
+	};
+	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
+}
+
+static int create_file(struct call *call, typeof(bdev_aio_create) *create)
+{
+	struct bdev_file_options options;
+
+	if (read_options(call, &options) < 0)
+		return call->error.code;
+	return call_async(create(&options, bdev_kind_created, call, &call->error));
+}
+
+static int create_aio(struct call *call)
+{
+	return create_file(call, bdev_aio_create);
+}
+
+/* The file is not opened, since a running target may hold it. */
+static int dry_run_file(struct call *call)
+{
+	struct bdev_file_options options;
+	struct stat status;
+
+	if (read_options(call, &options) < 0)
+		return call->error.code;
+	if (stat(options.filename, &status) < 0)
+		return error_set_errno(&call->error, -errno, "cannot find %s", options.filename);
+	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
+		return error_set(&call->error, -EINVAL, "%s is neither a file nor a block device",
+				 options.filename);
+	return bdev_create_placeholder(options.name, options.block_size ? options.block_size : 512,
+				       &options.uuid, &call->error);
+}
+
+static int create_uring(struct call *call)
+{
+	return BUILT_WITH_URING ? create_file(call, bdev_uring_create)
+				: error_set(&call->error, -ENOTSUP, MISSING_URING);
+}
+
+static int dry_run_uring(struct call *call)
+{
+	return BUILT_WITH_URING ? dry_run_file(call) : create_uring(call);
+}
+
+static int rescan(struct call *call)
+{
+	struct bdev *bdev;
+
+	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
+		return call->error.code;
+	return call_async(bdev_file_rescan(bdev, call_done, call, &call->error));
+}
+
+static const struct kind aio_kind = { BDEV_KIND(NULL), .identify = bdev_kind_identify };
+static const struct kind uring_kind = { BDEV_KIND(NULL), .identify = bdev_kind_identify };
+
+static const struct handler handlers[] = {
+	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file },
+	{ "bdev_aio_rescan", .run = rescan },
+	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
+	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring },
+	{ "bdev_uring_rescan", .run = rescan },
+	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
+	{ 0 },
+};
+
+struct module module_file = { .handlers = handlers };

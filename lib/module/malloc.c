@@ -1,0 +1,287 @@
+/*
+ * The RAM disk and its methods. Reads and writes are copies on the reactor. Long commands without data go to
+ * a worker.
+ */
+#include "module/malloc.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "bdev/offload.h"
+#include "control/bdev_kind.h"
+#include "control/methods/params.h"
+#include "control/module.h"
+#include "control/object.h"
+#include "control/result.h"
+#include "env/env.h"
+#include "reactor/runtime.h"
+
+#define MAX_INLINE_LENGTH (128 * KIB)
+/* Giving pages back holds a lock that page faults on the reactors may need. */
+#define MAX_WORKER_LENGTH (32 * MIB)
+#define PREFETCH_LENGTH (4 * KIB) /* Further on, the processor has seen the pattern. */
+
+struct ram_disk {
+	struct bdev bdev;
+	char *memory;
+	size_t size;
+	struct bdev_offload offload;
+};
+
+struct ram_channel {
+	struct list waiting; /* For the end of the loop pass. */
+	struct task run;
+};
+
+static _Atomic uint64_t total_size;
+
+static struct ram_disk *disk_of(const struct bdev_io *io)
+{
+	return container_of(io->channel->bdev, struct ram_disk, bdev);
+}
+
+static char *data_of(const struct bdev_io *io)
+{
+	return disk_of(io)->memory + bdev_io_offset(io);
+}
+
+/* Looks first, because reading a page that was never written does not make it resident. */
+static void clear(char *data, size_t length)
+{
+	if (length > 0 && (data[0] != 0 || memcmp(data, data + 1, length - 1) != 0))
+		memset(data, 0, length);
+}
+
+static void clear_and_give_back(char *data, size_t length)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	size_t head = MIN(-(uintptr_t)data % page, length);
+	size_t middle = (length - head) / page * page;
+
+	if (madvise(data + head, middle, MADV_DONTNEED) < 0)
+		middle = 0;
+	clear(data, head);
+	clear(data + head + middle, length - head - middle);
+}
+
+static int run_without_data(struct bdev_io *io)
+{
+	const struct bdev *bdev = io->channel->bdev;
+	char *data = data_of(io);
+	size_t length = bdev_io_length(io);
+
+	if (io->type == BDEV_IO_COPY)
+		memcpy(data, disk_of(io)->memory + io->source_block * bdev->block_size, length);
+	else if (length > MAX_INLINE_LENGTH)
+		clear_and_give_back(data, length);
+	else
+		clear(data, length);
+	return 0;
+}
+
+static void prefetch(const struct bdev_io *io)
+{
+	const char *data = data_of(io);
+	size_t length = MIN(bdev_io_length(io), PREFETCH_LENGTH);
+
+	for (size_t offset = 0; offset < length; offset += CACHE_LINE)
+		__builtin_prefetch(data + offset, 0, 2);
+}
+
+static void run_inline(struct bdev_io *io)
+{
+	struct iov_cursor cursor = { io->iov, 0 };
+
+	if (io->type == BDEV_IO_WRITE)
+		iov_gather(&cursor, data_of(io), bdev_io_length(io));
+	else if (io->type == BDEV_IO_READ)
+		iov_scatter(&cursor, data_of(io), bdev_io_length(io));
+	else
+		run_without_data(io);
+	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+}
+
+/* A random block is never in the cache, so each is fetched while the one before it is copied. */
+static void run_waiting(struct task *task)
+{
+	struct ram_channel *own = container_of(task, struct ram_channel, run);
+
+	for (struct bdev_io *io; (io = list_pop(&own->waiting, struct bdev_io, link));) {
+		const struct bdev_io *next = list_first(&own->waiting, struct bdev_io, link);
+
+		if (next)
+			prefetch(next);
+		run_inline(io);
+	}
+}
+
+static void malloc_submit(void *state, struct bdev_io *io)
+{
+	struct ram_channel *own = state;
+
+	if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE && bdev_io_length(io) > MAX_INLINE_LENGTH) {
+		bdev_offload(&disk_of(io)->offload, io);
+		return;
+	}
+	list_append(&own->waiting, &io->link);
+	reactor_defer(io->channel->reactor, &own->run);
+}
+
+static int malloc_open_channel(void *user, struct bdev_channel *channel, void **state)
+{
+	struct ram_channel *own = *state;
+
+	list_init(&own->waiting);
+	own->run.run = run_waiting;
+	return 0;
+}
+
+static void malloc_destroy(void *user)
+{
+	struct ram_disk *disk = user;
+
+	env_unmap(disk->memory, disk->size);
+	total_size -= disk->size;
+}
+
+static const struct bdev_module malloc_module = {
+	.name = "malloc",
+	.product_name = "Malloc disk",
+	.ops.state_size = sizeof(struct ram_channel),
+	.ops.open_channel = malloc_open_channel,
+	.ops.submit = malloc_submit,
+	.ops.destroy = malloc_destroy,
+};
+
+static int check_options(const struct bdev_malloc_options *options, const char *name, struct error *error)
+{
+	uint64_t memory = env_memory_size();
+	uint64_t taken = total_size;
+	char node[PATH_MAX];
+
+	if (bdev_check_name(name, error) < 0 || bdev_check_block_size(name, options->block_size, error) < 0)
+		return error->code;
+	if (options->block_count == 0)
+		return error_set(error, -EINVAL, "bdev '%s': num_blocks must be at least 1", name);
+	if (options->block_count > (memory - MIN(memory, taken)) / options->block_size)
+		return error_set(error, -ENOMEM,
+				 "bdev '%s': %" PRIu64 " blocks of %u bytes do not fit: there are %" PRIu64
+				 " MiB of memory, and other RAM disks have %" PRIu64
+				 " MiB; choose a smaller size, or a file",
+				 name, options->block_count, options->block_size, memory / MIB, taken / MIB);
+	snprintf(node, sizeof(node), "/sys/devices/system/node/node%d", options->numa_node);
+	if (options->numa_node != ENV_ANY_NODE && options->numa_node != 0 && access(node, F_OK) < 0)
+		return error_set(error, -EINVAL, "bdev '%s': there is no NUMA node %d; -1 stands for any",
+				 name, options->numa_node);
+	return 0;
+}
+
+static void describe(struct bdev *bdev, const struct bdev_malloc_options *options)
+{
+	uint32_t longest = (uint32_t)(MAX_WORKER_LENGTH / options->block_size);
+
+	*bdev = (struct bdev){
+		.user = bdev,
+		.uuid = options->uuid,
+		.block_size = options->block_size,
+		.physical_block_size = options->physical_block_size,
+		.block_count = options->block_count,
+		.numa_node = options->numa_node,
+		.io_types = BDEV_IO_BIT(BDEV_IO_READ) | BDEV_IO_BIT(BDEV_IO_WRITE) |
+			    BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP) |
+			    BDEV_IO_BIT(BDEV_IO_COPY),
+		.unmapped_reads_zeros = true,
+		.limits.boundary = options->optimal_io_boundary,
+		.limits.max_blocks = { [BDEV_IO_WRITE_ZEROES] = longest,
+				       [BDEV_IO_UNMAP] = longest,
+				       [BDEV_IO_COPY] = longest },
+	};
+}
+
+int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **created, struct error *error)
+{
+	const char *name = options->name;
+
+	if (check_options(options, name, error) < 0)
+		return error->code;
+
+	struct ram_disk *disk = calloc(1, sizeof(*disk));
+
+	if (!disk)
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
+	describe(&disk->bdev, options);
+	bdev_offload_init(&disk->offload, 2, run_without_data, bdev_io_complete_errno);
+	disk->size = options->block_count * options->block_size;
+	disk->memory = env_map(disk->size, options->numa_node);
+
+	int result = disk->memory ? bdev_register(&disk->bdev, &malloc_module, name, NULL, error)
+				  : error_set_errno(error, -ENOMEM, "bdev '%s': cannot map its memory", name);
+
+	if (result < 0) {
+		if (disk->memory)
+			env_unmap(disk->memory, disk->size);
+		free(disk);
+		return result;
+	}
+	total_size += disk->size;
+	*created = &disk->bdev;
+	return 0;
+}
+
+/* Methods */
+
+static uint32_t number32(const struct call *call, const char *name)
+{
+	return (uint32_t)param_number(call->params, name, 0);
+}
+
+/* The name is chosen here, since the name of a pending bdev must be skipped too. */
+static int identify_malloc(struct call *call)
+{
+	static unsigned int next_number;
+	char name[32];
+
+	if (json_object_get(call->params, "name"))
+		return bdev_kind_identify(call);
+	do {
+		snprintf(name, sizeof(name), "Malloc%u", next_number++);
+		call_set_key(call, BDEV_KEY "%s", name);
+	} while (object_saved_params(call->key) || bdev_find(name));
+	put_string(call->params, "name", name);
+	return 0;
+}
+
+/* A generated UUID is not saved: a host must not take the next, empty disk for this one. */
+static int create_malloc(struct call *call)
+{
+	struct bdev_malloc_options options = {
+		.name = param_string(call->params, "name"),
+		.block_count = (uint64_t)param_number(call->params, "num_blocks", 0),
+		.block_size = number32(call, "block_size"),
+		.physical_block_size = number32(call, "physical_block_size"),
+		.optimal_io_boundary = number32(call, "optimal_io_boundary"),
+		.numa_node = (int)param_number(call->params, "numa_id", -1),
+	};
+	struct bdev *bdev;
+
+	if (param_uuid(call->params, "uuid", &options.uuid, &call->error) < 0 ||
+	    bdev_malloc_create(&options, &bdev, &call->error) < 0)
+		return call->error.code;
+	return call_return(call, json_string(bdev->name));
+}
+
+static const struct kind malloc_kind = { BDEV_KIND(&malloc_module), .identify = identify_malloc };
+
+static const struct handler handlers[] = {
+	{ "bdev_malloc_create", EFFECT_CREATE, &malloc_kind, .run = create_malloc, .dry_run = create_malloc },
+	{ "bdev_malloc_delete", EFFECT_DELETE, .kind = &malloc_kind },
+	{ 0 },
+};
+
+struct module module_malloc = { .handlers = handlers };

@@ -1,0 +1,86 @@
+/*
+ * A namespace on one reactor: its bdev's channel, its counters, and the checks before a command may use it.
+ *
+ * A `type` is always the request's own. It is an argument so that it is a constant in Read's and Write's
+ * fast path, which inlines these functions.
+ */
+#pragma once
+
+#include "nvmf/access.h"
+#include "nvmf/fence.h"
+#include "nvmf/request.h"
+
+struct ns_channel {
+	_Alignas(CACHE_LINE) struct bdev_channel *channel;
+	const struct bdev *bdev;
+	uint64_t generation; /* Tells apart the namespaces that have had one NSID. */
+	uint32_t block_size;
+
+	/* The control thread reads these. SMART counts a Compare as a read too, and a Copy as both. */
+	struct io_counters counters; /* Of the commands that were admitted. */
+	struct counter compares;
+	struct counter blocks_compared;
+	struct counter copies;
+};
+
+static inline unsigned int request_access(const struct request *request)
+{
+	const _Atomic uint8_t *access = &request->queue->binding.access[from_le32(request->command.nsid) - 1];
+
+	return atomic_load_explicit(access, memory_order_relaxed);
+}
+
+/* The namespace that the command names, or NULL and the reason why it cannot be used. */
+static ALWAYS_INLINE struct ns_channel *
+ns_channel_find(struct request *request, const struct command_type *type, enum nvme_status *status)
+{
+	const struct queue_binding *binding = &request->queue->binding;
+	uint32_t index = from_le32(request->command.nsid) - 1;
+	struct ns_channel *ns_channel =
+		likely(index < binding->max_nsid) ? binding->ns_channels[index] : NULL;
+	unsigned int denial = ns_channel ? request_access(request) & type->denied_by : ACCESS_HIDDEN;
+
+	if (likely(ns_channel && !denial)) {
+		*status = NVME_STATUS_SUCCESS;
+		return ns_channel;
+	}
+	request->error_location = offsetof(struct nvme_command, nsid);
+	*status = access_status(denial);
+	return NULL;
+}
+
+static ALWAYS_INLINE bool request_is_fenced(const struct request *request)
+{
+	return fence_is_raised(request->queue->binding.fence, from_le32(request->command.nsid));
+}
+
+/*
+ * The `execute` of every command that uses a namespace's data. It checks access again, since the data may
+ * have been slow to come; holds back a command that is fenced; and then calls `run`.
+ */
+void ns_channel_admit(struct request *request);
+
+/*
+ * Without any check. Until it leaves, the request must always have an I/O in the bdev, because a drain of the
+ * bdev is what keeps the namespace open for it.
+ */
+static inline void ns_channel_enter(struct ns_channel *ns_channel, struct request *request,
+				    const struct command_type *type)
+{
+	debug_assert(!request->ns_channel);
+	request->ns_channel = ns_channel;
+	request_trace(request, TRACE_BACKEND);
+	if (type->writes)
+		list_append(&request->queue->backend_writes, &request->link);
+}
+
+static inline void ns_channel_leave(struct request *request, const struct command_type *type)
+{
+	debug_assert(request->ns_channel);
+	request->ns_channel = NULL;
+	if (!type->writes)
+		return;
+	list_remove(&request->link);
+	if (unlikely(request->is_fenced_write))
+		fence_release_write(request);
+}

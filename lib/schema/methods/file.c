@@ -1,0 +1,65 @@
+/* Descriptors of the methods for aio and uring bdevs. */
+#include "schema/methods/methods.h"
+
+#define PARAMS_FILE                                                                                     \
+	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED), \
+		PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),     \
+		PARAM_STRING("uuid", "-u",                                                              \
+			     "Default: derived from the file's identity, the same at every start.")
+
+static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
+
+static const struct param aio_create[] = {
+	PARAMS_FILE,
+	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks. On if the parameter is left out.",
+		      .traits = CLI_SWITCH),
+	HINT_SWITCH("nowait", "--no-wait"),
+	{ 0 },
+};
+
+const char schema_file_title[] = "Files and kernel block devices";
+
+const struct method schema_file_methods[] = {
+	{
+		.name = "bdev_aio_create",
+		.old_name = "construct_aio_bdev",
+		.help = "Make a bdev of a file or a block device.",
+		.result = "The name.",
+		.positionals = "filename name block_size",
+		.params = aio_create,
+	},
+	{
+		.name = "bdev_aio_rescan",
+		.help = "Take over a new size of the file or device.",
+		.positionals = "name",
+		.params = schema_name_params,
+	},
+	{
+		.name = "bdev_aio_delete",
+		.old_name = "delete_aio_bdev",
+		.help = "Delete an aio bdev and its namespace. The file stays.",
+		.positionals = "name",
+		.params = schema_name_params,
+	},
+	{
+		.name = "bdev_uring_create",
+		.help = "Make a bdev of a file or a block device, through io_uring.",
+		.result = "The name.",
+		.positionals = "filename name block_size",
+		.params = uring_create,
+	},
+	{
+		.name = "bdev_uring_rescan",
+		.help = "Take over a new size of the file or device.",
+		.positionals = "name",
+		.params = schema_name_params,
+	},
+	{
+		.name = "bdev_uring_delete",
+		.help = "Delete a uring bdev and its namespace. The file stays.",
+		.positionals = "name",
+		.params = schema_name_params,
+	},
+	{ 0 },
+};

@@ -1,1 +1,0 @@
-unit_tests += {'nvmf/buffer': [files('test_buffer.c'), nvmf_dep]}
