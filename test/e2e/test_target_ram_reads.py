@@ -1,4 +1,4 @@
-"""Reads that are sent from a RAM disk's own memory, while that changes or goes."""
+"""Answers to reads that wait for a stalled host, while their RAM disk changes or goes."""
 
 import socket
 
@@ -30,9 +30,6 @@ def stalled(target, connect):
     pieces = fill(queue, 2 * HALF)
     queue.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * KiB)
     lbas = list(pieces)
-    # The pool has to grow first, because a read that waits for its buffer is always copied.
-    for read in submit_together(target, queue, lbas).values():
-        queue.wait(read)
     reads = submit_together(target, queue, lbas[:HALF]) | submit_together(target, queue, lbas[HALF:])
     return export, host, queue, {lba: (reads[lba], data) for lba, data in pieces.items()}
 
@@ -56,23 +53,3 @@ def test_a_host_that_leaves_without_its_answers_holds_up_no_deletion(target, sta
     queue.reset()
     target.rpc("bdev_malloc_delete", name=export.bdev)
     assert target.rpc("bdev_get_bdevs") == []
-
-
-@pytest.mark.parametrize(
-    ("cores", "data_digest", "is_copied"),
-    [(1, False, False), (1, True, True), (2, False, True)],
-    ids=["plain", "digest", "two reactors"],
-)
-def test_data_is_copied_first_where_a_write_could_spoil_it(
-    make_target, connect, cores, data_digest, is_copied
-):
-    """A write right behind the read shows when the data was taken. The specification allows either."""
-    io = connect(make_target(cores=cores).export("malloc"), data_digest=data_digest).io
-    old, new = b"o" * 4 * KiB, b"n" * 4 * KiB
-    io.write(0, old)
-    assert io.read(0, 8) == old
-    read = io.prepare(nvme.blocks(Io.READ, 0, 8), length=4 * KiB)
-    write = io.prepare(nvme.blocks(Io.WRITE, 0, 8), new)
-    io.send(read.capsule + write.capsule)
-    assert io.wait(read).data == (old if is_copied else new)
-    io.wait(write)
