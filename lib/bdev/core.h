@@ -24,6 +24,7 @@ enum {
 	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated. No lock waits for it. */
 	STATE_OWNS_LOCK = 1 << 1,
 	STATE_AWAITED = 1 << 2, /* By a drain. */
+	STATE_LOCKED_OUT = 1 << 3,
 	STATE_COMPLETED = BDEV_IO_STATE_COMPLETED,
 };
 

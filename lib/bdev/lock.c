@@ -21,12 +21,26 @@ void bdev_lock_admit(struct bdev_io *io)
 
 	for (uint32_t left = io->state & STATE_OWNS_LOCK ? 0 : channel->locks; left; left &= left - 1) {
 		if (conflicts(channel->bdev->core->locks[__builtin_ctz(left)], io)) {
+			io->state |= STATE_LOCKED_OUT;
 			list_append(&channel->core->locked_out, &io->link);
 			return;
 		}
 	}
-	io->state &= ~STATE_NOT_STARTED;
+	io->state &= ~(STATE_NOT_STARTED | STATE_LOCKED_OUT);
 	bdev_dispatch(io);
+}
+
+bool bdev_cancel_locked_out(struct bdev_io *io)
+{
+	if (!(io->state & STATE_LOCKED_OUT))
+		return false;
+	io->state = 0;
+	list_remove(&io->link);
+	list_remove(&io->in_flight);
+	trace_end(TRACE_BDEV, io, NVME_STATUS_ABORT_REQUESTED);
+	/* A drain may have waited only for this one. */
+	reactor_defer(io->channel->reactor, &io->channel->deliver);
+	return true;
 }
 
 /* Draining */

@@ -108,7 +108,6 @@ static void close_channel(struct reactor_iter *iter, struct reactor *reactor)
 	struct namespace *ns = container_of(iter, struct namespace, iter);
 	struct bdev_channel *channel = ns->ns_channels[reactor->index].channel;
 
-	*ns_channel_entry(ns, reactor) = NULL;
 	if (channel)
 		bdev_channel_close(channel);
 	for_each_reactor_continue(iter);
@@ -120,14 +119,27 @@ static void close_channels(struct bdev_drain *drain)
 			 runtime_control(), finish_removal);
 }
 
+/* The access bytes do not stop a closing controller, whose Flush of all namespaces may yet come here. */
+static void hide_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
+{
+	*ns_channel_entry(container_of(iter, struct namespace, iter), reactor) = NULL;
+	for_each_reactor_continue(iter);
+}
+
+static void drain(struct reactor_iter *iter)
+{
+	struct namespace *ns = container_of(iter, struct namespace, iter);
+
+	bdev_drain(ns->bdev, &ns->drain, runtime_control(), close_channels);
+}
+
 static void begin_removal(struct namespace *ns)
 {
 	assert(ns->state != NAMESPACE_REMOVING);
 	ns->state = NAMESPACE_REMOVING;
 	list_remove_if_linked(&ns->link);
-	/* This stops new commands on every reactor. */
 	access_update_namespace(ns);
-	bdev_drain(ns->bdev, &ns->drain, runtime_control(), close_channels);
+	for_each_reactor(&ns->iter, hide_on_reactor, runtime_control(), drain);
 }
 
 void namespace_discard(struct namespace *ns)

@@ -1,6 +1,7 @@
 /* The path that every command takes. */
 #include "nvmf/request.h"
 
+#include "bdev/lock.h"
 #include "nvmf/accounting.h"
 #include "nvmf/command/admin.h"
 #include "nvmf/command/fabrics.h"
@@ -314,6 +315,12 @@ static struct request *take_waiting(struct queue *queue, int cid)
 	list_for_each(struct request, request, &queue->group->held, link) {
 		if (request->queue == queue && has_cid(request, cid)) {
 			list_remove(&request->link);
+			return request;
+		}
+	}
+	list_for_each(struct request, request, &queue->backend_writes, link) {
+		if (has_cid(request, cid) && bdev_cancel_locked_out(&request->io)) {
+			ns_channel_leave(request, request->type);
 			return request;
 		}
 	}

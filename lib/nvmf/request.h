@@ -231,6 +231,6 @@ void request_wait_for_buffers(struct request *request, struct buffer_account *ac
 /* Points `iov` at the claim's buffers. */
 void request_use_claim(struct request *request);
 
-/* These end requests that wait only for us: for buffers, for a fence, or for a second half. */
+/* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
 void requests_cancel_waiting(struct queue *queue);
 bool request_abort_waiting(struct queue *queue, uint16_t cid);

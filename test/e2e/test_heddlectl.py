@@ -84,18 +84,19 @@ def test_a_missing_or_silent_target_is_reported(target):
 
 def test_a_call_outlasts_a_stop_and_a_continue(tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
-    with socket.create_server(str(path), family=socket.AF_UNIX) as server:
-        with Process(HEDDLECTL, "-s", path, "rpc_get_methods") as call, server.accept()[0] as peer:
-            request = json.loads(peer.recv(4096))
-            wait_until(
-                lambda: ") S " in Path(f"/proc/{call.pid}/stat").read_text(), "its wait for the answer"
-            )
-            with call.frozen():
-                pass
-            wait_until(lambda: re.search(r"\) [SZ] ", Path(f"/proc/{call.pid}/stat").read_text()))
-            peer.sendall(json.dumps({"id": request["id"], "result": ["answer"]}).encode() + b"\n")
-            call.wait()
-            assert json.loads(call.output) == ["answer"]
+    with (
+        socket.create_server(str(path), family=socket.AF_UNIX) as server,
+        Process(HEDDLECTL, "-s", path, "rpc_get_methods") as call,
+        server.accept()[0] as peer,
+    ):
+        request = json.loads(peer.recv(4096))
+        wait_until(lambda: ") S " in Path(f"/proc/{call.pid}/stat").read_text(), "its wait for the answer")
+        with call.frozen():
+            pass
+        wait_until(lambda: re.search(r"\) [SZ] ", Path(f"/proc/{call.pid}/stat").read_text()))
+        peer.sendall(json.dumps({"id": request["id"], "result": ["answer"]}).encode() + b"\n")
+        call.wait()
+        assert json.loads(call.output) == ["answer"]
 
 
 def test_load_config_checks_the_whole_file_first(target, tmp_path):

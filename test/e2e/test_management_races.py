@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import NVMF_TGT, MiB, Process, RpcClient, RpcError, free_port, wait_until
-from support.backends import controller_ids, export_slow, put_in_backend
+from support.backends import controller_ids, export_slow, latencies, put_in_backend, wait_until_gone
 from support.control import HOST, address, entry, write_config
 from support.keys import Key, register
-from support.raw import Closed, Host, Identity, Load, Queue, nvme
+from support.raw import Closed, Host, Identity, Io, Load, Queue, Status, command, nvme
 from support.raw.host import CC_ENABLE
 
 IDENTITY = Identity(HOST, bytes(range(16)))
@@ -352,3 +352,29 @@ def test_sigterm_amid_calls_connects_and_io_keeps_all_that_was_acknowledged(make
         found = {subsystem["nqn"] for subsystem in target.start().rpc("nvmf_get_subsystems")}
         assert {nqn: nqn in found for nqn in subsystems} == subsystems, f"seed {seed}"
         target.stop()
+
+
+def test_a_closed_hosts_flush_of_all_namespaces_stays_out_of_one_that_is_being_removed(target, connect):
+    first, second = (target.create_bdev("aio")[0] for _ in range(2))
+    target.rpc("bdev_delay_create", base_bdev_name=second, name="slow", **latencies(read=1000))
+    for base in (first, "slow"):
+        target.rpc("bdev_error_create", base_name=base)
+        target.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="flush", error_type="pending", num=1)
+    export = target.export_bdev(f"EE_{first}")
+    target.add_namespace(export.nqn, "EE_slow")
+    flusher, reader = connect(export), connect(export)
+    flusher.io.submit(command(Io.FLUSH, nvme.ALL_NAMESPACES))
+    read = reader.io.submit(nvme.blocks(Io.READ, 0, 1, nsid=2), length=512)
+    for host in (flusher, reader):
+        host.io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # Commands are taken in their order.
+    flusher.admin.reset()
+    wait_until_gone(target, flusher)
+    with ThreadPoolExecutor() as threads:
+        removal = threads.submit(target.ctl, "nvmf_subsystem_remove_ns", export.nqn, "2")
+        wait_until(lambda: reader.active_namespaces() == [1], "the removal to begin")
+        target.rpc("bdev_error_resume_pending", name=f"EE_{first}")
+        reader.io.execute(command(Io.FLUSH, 1))
+        for kind in ("avg_read", "p99_read"):
+            target.rpc("bdev_delay_update_latency", delay_bdev_name="slow", latency_type=kind, latency_us=0)
+        reader.io.wait(read)
+        removal.result()

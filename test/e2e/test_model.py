@@ -20,7 +20,7 @@ BUGS = {
     ),
     "writes of a dead connection are not fenced": (
         "lib/nvmf/fence.c",
-        {"queue->backend_writes > 0 &&": "false &&"},
+        {"request->is_fenced_write = true;": "continue;"},
         "wrong data",
     ),
     "one buffer is not given back": (

@@ -323,6 +323,14 @@ def test_the_documented_format_loads_and_an_unknown_entry_is_kept(make_target, s
     assert [subsystem["nqn"] for subsystem in target.rpc("nvmf_get_subsystems")] == [DISCOVERY_NQN]
 
 
+def test_a_namespace_that_was_saved_without_its_nsid_stays_pending(make_target, state):
+    entries = documented_state(free_port())
+    del entries[f"subsystem\t{NQN}\tnamespace\t3"]["params"]["namespace"]["nsid"]
+    write_journal(state, entries)
+    causes = pending(make_target("--state-dir", state))
+    assert "has no 'namespace.nsid'" in causes[f"subsystem {NQN}, namespace 3"]
+
+
 def test_a_host_whose_key_is_missing_is_not_admitted_without_it(make_target, state, connect):
     export = Export(NQN, "127.0.0.1", free_port())
     write_journal(state, documented_state(export.port, dhchap_key="lost"))

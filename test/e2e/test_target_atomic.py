@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import KiB, MiB
-from support.backends import export_slow
-from support.raw import Io, Status, nvme
+from support import KiB, MiB, wait_until
+from support.backends import export_slow, put_in_backend, set_write_latency, statistics
+from support.raw import Admin, Io, Status, command, nvme
 from support.raw import reservations as r
 from support.raw.nvme import FUSED_FIRST, FUSED_SECOND
 
@@ -141,6 +141,25 @@ def test_no_other_writer_slips_between_the_compare_and_the_write(make_target, co
         assert outcome(first, pair or first.submit_pair(8, OTHER, NEW)) in (SWAPPED, MISMATCH)
         second.wait(request)
         assert first.read(8) == expected
+
+
+@pytest.mark.parametrize("end", ["abort", "disconnect"])
+def test_a_write_that_waits_behind_a_pair_can_be_ended_and_never_lands(target, connect, end):
+    export = export_slow(target, write=1000)
+    holder, waiter = connect(export), connect(export)
+    compared = statistics(target, export)["bytes_read"] + 512
+    pair = holder.io.submit_pair(0, OLD, NEW)
+    wait_until(lambda: statistics(target, export)["bytes_read"] == compared, "the pair to hold its lock")
+    write = put_in_backend(waiter.io)
+    if end == "abort":
+        assert waiter.admin.execute(command(Admin.ABORT, 0, write.cid << 16 | 1)).result & 1 == 0
+        waiter.io.wait(write, Status.ABORT_REQUESTED)
+    else:
+        waiter.admin.reset()
+        waiter.io.expect_end()
+    set_write_latency(target, export, 0)
+    assert outcome(holder.io, pair) == SWAPPED
+    assert holder.io.read(0) == NEW
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -182,6 +182,8 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
+	if (!options.nsid && call->is_restoring)
+		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
 	if (!options.nsid)
 		options.nsid = (uint32_t)choose_nsid(call, subsystem);
 
