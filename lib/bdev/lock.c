@@ -15,19 +15,38 @@ static bool conflicts(const struct bdev_lock *lock, const struct bdev_io *io)
 	       (bdev_io_type_writes(io->type) && overlaps(lock, io->block, io->block_count));
 }
 
+static uint32_t bit_of(const struct bdev_lock *lock)
+{
+	return 1U << lock->index;
+}
+
+static void start(struct bdev_io *io)
+{
+	io->state &= ~(STATE_NOT_STARTED | STATE_LOCKED_OUT);
+	bdev_dispatch(io);
+}
+
+/*
+ * An I/O waits only for the locks that it finds in force, whose bits it keeps in `scratch`. Later locks wait
+ * for the I/O. Otherwise locks on two of its blocks could take turns, and hold it back for ever.
+ */
 void bdev_lock_admit(struct bdev_io *io)
 {
 	struct bdev_channel *channel = io->channel;
 
+	io->scratch.number = 0;
 	for (uint32_t left = io->state & STATE_OWNS_LOCK ? 0 : channel->locks; left; left &= left - 1) {
-		if (conflicts(channel->bdev->core->locks[__builtin_ctz(left)], io)) {
-			io->state |= STATE_LOCKED_OUT;
-			list_append(&channel->core->locked_out, &io->link);
-			return;
-		}
+		const struct bdev_lock *lock = channel->bdev->core->locks[__builtin_ctz(left)];
+
+		if (conflicts(lock, io))
+			io->scratch.number |= bit_of(lock);
 	}
-	io->state &= ~(STATE_NOT_STARTED | STATE_LOCKED_OUT);
-	bdev_dispatch(io);
+	if (io->scratch.number) {
+		io->state |= STATE_LOCKED_OUT;
+		list_append(&channel->core->locked_out, &io->link);
+	} else {
+		start(io);
+	}
 }
 
 bool bdev_cancel_locked_out(struct bdev_io *io)
@@ -45,11 +64,25 @@ bool bdev_cancel_locked_out(struct bdev_io *io)
 
 /* Draining */
 
-static bool must_wait(const struct bdev_channel *channel, const struct bdev_lock *lock)
+static bool has_earlier_conflict(const struct bdev_channel *channel, const struct bdev_lock *lock)
 {
 	list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
-		if (lock ? !(io->state & STATE_NOT_STARTED) && conflicts(lock, io)
-			 : io->state & STATE_AWAITED)
+		if (!(io->state & STATE_NOT_STARTED) && conflicts(lock, io))
+			return true;
+	}
+	list_for_each(struct bdev_io, io, &channel->core->locked_out, link) {
+		if (!(io->scratch.number & bit_of(lock)) && conflicts(lock, io))
+			return true;
+	}
+	return false;
+}
+
+static bool must_wait(const struct bdev_channel *channel, const struct bdev_lock *lock)
+{
+	if (lock)
+		return has_earlier_conflict(channel, lock);
+	list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
+		if (io->state & STATE_AWAITED)
 			return true;
 	}
 	return false;
@@ -114,7 +147,7 @@ static struct bdev_channel *set_in_force(const struct bdev_lock *lock, const str
 	struct bdev_channel *channel = own->channel;
 
 	assert((own->locks >> lock->index & 1) != is_in_force);
-	own->locks ^= 1U << lock->index;
+	own->locks ^= bit_of(lock);
 	if (channel)
 		channel->locks = own->locks;
 	return channel;
@@ -175,9 +208,10 @@ static void request_lock(struct bdev *bdev, struct bdev_lock *lock)
 void bdev_lock_range(struct bdev *bdev, struct bdev_lock *lock, uint64_t block, uint64_t block_count,
 		     struct reactor *origin, void (*locked)(struct bdev_lock *lock))
 {
-	*lock = (struct bdev_lock){
-		.block = block, .block_count = block_count, .origin = origin, .done = locked
-	};
+	*lock = (struct bdev_lock){ .block = block,
+				    .block_count = MIN(block_count, UINT64_MAX - block),
+				    .origin = origin,
+				    .done = locked };
 	request_lock(bdev, lock);
 }
 
@@ -199,8 +233,13 @@ static void unlock_on_reactor(struct reactor_iter *iter, struct reactor *reactor
 
 	if (channel)
 		list_append_all(&held, &channel->core->locked_out);
-	for (struct bdev_io *io; (io = list_pop(&held, struct bdev_io, link));)
-		bdev_lock_admit(io);
+	for (struct bdev_io *io; (io = list_pop(&held, struct bdev_io, link));) {
+		io->scratch.number &= ~bit_of(lock_of(iter));
+		if (io->scratch.number)
+			list_append(&channel->core->locked_out, &io->link);
+		else
+			start(io);
+	}
 	for_each_reactor_continue(iter);
 }
 

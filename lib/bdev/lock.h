@@ -1,6 +1,9 @@
 /*
  * Ordering I/O across reactors: drains, range locks and quiescing. The caller has a claim or a reference
  * until the last callback, which comes on `origin` and never inside the call. Any thread may call.
+ *
+ * The holder of a lock must not wait for a second lock or a drain of that bdev, nor for I/O that its lock
+ * holds back. That includes Compare and Write of any block, unless it is sent with bdev_submit_locked().
  */
 #pragma once
 
@@ -27,13 +30,13 @@ struct bdev_lock {
 	void (*done)(struct bdev_lock *lock);
 };
 
-/* Waits for every I/O that was submitted before. It holds no new I/O back. */
+/* Waits for every I/O that was submitted before, and maybe for some later ones. It holds no I/O back. */
 void bdev_drain(struct bdev *bdev, struct bdev_drain *drain, struct reactor *origin,
 		void (*drained)(struct bdev_drain *drain));
 
 /*
- * Holds back new writes to these blocks, and waits for those under way. Locks are granted in order. Those
- * that do not overlap can be held at the same time.
+ * Holds back new writes to these blocks, and waits for earlier ones, also if another lock holds them. Locks
+ * are granted in order. Those that do not overlap can be held at the same time.
  */
 void bdev_lock_range(struct bdev *bdev, struct bdev_lock *lock, uint64_t block, uint64_t block_count,
 		     struct reactor *origin, void (*locked)(struct bdev_lock *lock));

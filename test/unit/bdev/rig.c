@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "bdev/lock.h"
 #include "bdev/module.h"
 #include "bdev/pool.h"
 #include "module/malloc.h"
@@ -166,7 +167,8 @@ static void submit_on_reactor(struct message *message)
 	struct request *request = container_of(message, struct request, message);
 
 	request->submitting = true;
-	request->result = bdev_submit(request->channel, &request->io);
+	request->result = request->holds_lock ? bdev_submit_locked(request->channel, &request->io)
+					      : bdev_submit(request->channel, &request->io);
 	request->submitting = false;
 	if (request->result < 0)
 		reactor_send(runtime_control(), message, report_end);
@@ -202,4 +204,14 @@ int user_do(struct user *user, enum bdev_io_type type, uint64_t block, uint32_t 
 	request_init(&request, user, type, block, block_count, data);
 	request_submit(&request, user, 0);
 	return request_wait(&request);
+}
+
+uint64_t user_seek(struct user *user, enum bdev_io_type type, uint64_t block, uint32_t block_count)
+{
+	struct request request;
+
+	request_init(&request, user, type, block, block_count, NULL);
+	request_submit(&request, user, 0);
+	assert_int_equal(request_wait(&request), NVME_STATUS_SUCCESS);
+	return block + request.io.skipped_blocks;
 }

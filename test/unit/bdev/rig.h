@@ -22,7 +22,8 @@ struct user {
 struct request {
 	struct bdev_io io;
 	struct iovec iov[RIG_SEGMENTS];
-	int result; /* Of bdev_submit(). */
+	bool holds_lock; /* It is submitted with bdev_submit_locked(). */
+	int result;	 /* Of bdev_submit(). */
 	bool ended;
 
 	struct message message;
@@ -68,6 +69,9 @@ void request_submit(struct request *request, struct user *user, unsigned int rea
 /* These return a negative errno from bdev_submit(), or else the status without its flags. */
 int request_wait(struct request *request);
 int user_do(struct user *user, enum bdev_io_type type, uint64_t block, uint32_t block_count, void *data);
+
+/* Returns the block that a seek finds, or the end of its range. */
+uint64_t user_seek(struct user *user, enum bdev_io_type type, uint64_t block, uint32_t block_count);
 
 /* Seeded random I/O of every type and shape, several at a time, against a copy in memory. The bdev is zeroed.
  */
