@@ -100,9 +100,15 @@ static bool pool_has(const struct buffer_pool *pool, uint32_t count)
 	return buffer_pool_in_use(pool) + count <= pool->count;
 }
 
-static bool share_may_take(const struct buffer_share *share, uint32_t count)
+static bool may_use_reserve(const struct buffer_account *account)
 {
-	return counter_get(&share->used) + count <= share->limit;
+	return account->share->has_reserve && account->held == 0;
+}
+
+static bool share_may_take(const struct buffer_account *account, uint32_t count)
+{
+	return counter_get(&account->share->used) + count <= account->share->limit ||
+	       may_use_reserve(account);
 }
 
 static void stop_waiting(struct buffer_claim *claim)
@@ -117,10 +123,15 @@ static void update_turn(struct buffer_account *account)
 {
 	struct buffer_claim *first = list_first(&account->claims, struct buffer_claim, link);
 
-	if (!first || !account_may_take(account, first->count))
+	if (!first || !account_may_take(account, first->count)) {
 		list_remove_if_linked(&account->turn);
-	else if (!list_is_linked(&account->turn))
+	} else if (may_use_reserve(account)) {
+		/* Ahead of those that the share's limit stops. */
+		list_remove_if_linked(&account->turn);
+		list_prepend(&account->share->turns, &account->turn);
+	} else if (!list_is_linked(&account->turn)) {
 		list_append(&account->share->turns, &account->turn);
+	}
 	if (!list_is_empty(&account->share->turns))
 		reactor_defer(account->pool->reactor, &account->pool->serve);
 }
@@ -131,7 +142,7 @@ static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
 	for (struct buffer_account *account;
 	     (account = list_pop(&share->turns, struct buffer_account, turn));) {
 		struct buffer_claim *claim = container_of(account->claims.next, struct buffer_claim, link);
-		bool is_within_limit = share_may_take(share, claim->count);
+		bool is_within_limit = share_may_take(account, claim->count);
 
 		if (!is_within_limit || !pool_has(pool, claim->count)) {
 			list_prepend(&share->turns, &account->turn);
@@ -207,7 +218,7 @@ bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account
 	const struct buffer_share *share = account->share;
 
 	if (unlikely(!list_is_empty(&share->turns) || !list_is_empty(&account->claims) ||
-		     !pool_has(account->pool, count) || !share_may_take(share, count) ||
+		     !pool_has(account->pool, count) || !share_may_take(account, count) ||
 		     !account_may_take(account, count)))
 		return false;
 	buffer_claim_take(claim, account, count);

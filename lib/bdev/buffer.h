@@ -30,7 +30,8 @@ struct buffer_share {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
 	uint32_t account_limit; /* An account that holds nothing may go past it. */
-	struct list turns;	/* Accounts whose first claim waits for the pool, not for their own limit. */
+	bool has_reserve;  /* Such an account may go past `limit` too, so no other account can stop it. */
+	struct list turns; /* Accounts whose first claim waits for the pool, not for their own limit. */
 };
 
 struct buffer_pool {

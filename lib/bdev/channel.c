@@ -26,11 +26,9 @@ static void init_core(struct bdev_channel *channel)
 	core->channel = channel;
 	list_init(&core->locked_out);
 	list_init(&core->drains);
-	list_init(&core->to_emulate);
 	list_init(&core->free_children);
 	list_init(&core->lacking_children);
-	buffer_account_init(&core->scratch_account, bdev_pool(channel->reactor->index, BDEV_POOL_SCRATCH),
-			    BUFFER_SHARE_IO);
+	bdev_emulate_init(channel);
 	bdev_rate_init(channel);
 }
 

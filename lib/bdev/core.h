@@ -21,7 +21,7 @@ enum {
 
 /* In bdev_io.state. */
 enum {
-	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated. No lock waits for it. */
+	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated. */
 	STATE_OWNS_LOCK = 1 << 1,
 	STATE_AWAITED = 1 << 2, /* By a drain. */
 	STATE_LOCKED_OUT = 1 << 3,
@@ -97,6 +97,13 @@ struct rate_queue {
 	struct bdev_channel *channel;
 };
 
+/* I/Os that wait for a scratch buffer. Those of a lock's holder wait apart from those that it holds back. */
+struct emulation_queue {
+	struct list waiting;
+	struct buffer_account account;
+	struct buffer_claim scratch; /* For the first in line. */
+};
+
 struct bdev_channel_core {
 	struct type_counters counters[BDEV_IO_TYPES];
 	struct counter latencies[LATENCY_BUCKETS];
@@ -109,9 +116,7 @@ struct bdev_channel_core {
 	struct list locked_out; /* I/Os that wait for the end of a lock. */
 	struct list drains;
 
-	struct list to_emulate; /* They wait for `scratch`. */
-	struct buffer_account scratch_account;
-	struct buffer_claim scratch;
+	struct emulation_queue emulation_queues[2];
 
 	struct list splitting; /* I/Os with blocks that no child covers yet. */
 	struct list free_split_children;
@@ -132,6 +137,7 @@ void bdev_update_direct_blocks(struct bdev *bdev);
 void bdev_deliver(struct task *task);
 
 /* emulate.c */
+void bdev_emulate_init(struct bdev_channel *channel);
 bool bdev_is_emulated(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_emulate(struct bdev_io *io);
 

@@ -164,19 +164,19 @@ static void locked(struct bdev_lock *lock)
 }
 
 /* The buffer comes before the lock, since a Copy may wait for the lock while it holds a buffer. */
-static void start_first(struct bdev_channel_core *core)
+static void start_first(struct emulation_queue *queue)
 {
-	struct bdev_io *io = list_pop(&core->to_emulate, struct bdev_io, link);
-	const struct buffer *buffer = core->scratch.buffers;
+	struct bdev_io *io = list_pop(&queue->waiting, struct bdev_io, link);
+	const struct buffer *buffer = queue->scratch.buffers;
 	struct emulation *emulation = buffer->context;
 
 	*emulation = (struct emulation){
 		.parent = io,
 		.iov.iov_base = buffer->data,
-		.scratch = core->scratch,
+		.scratch = queue->scratch,
 		.has_lock = io->type == BDEV_IO_COMPARE_AND_WRITE && !(io->state & STATE_OWNS_LOCK),
 	};
-	core->scratch = (struct buffer_claim){ 0 };
+	queue->scratch = (struct buffer_claim){ 0 };
 	if (emulation->has_lock)
 		bdev_lock_range(io->channel->bdev, &emulation->lock, io->block, io->block_count,
 				io->channel->reactor, locked);
@@ -186,28 +186,41 @@ static void start_first(struct bdev_channel_core *core)
 
 static void scratch_granted(struct buffer_claim *claim);
 
-static void start_waiting(struct bdev_channel_core *core)
+static void start_waiting(struct emulation_queue *queue)
 {
-	while (!list_is_empty(&core->to_emulate) && !list_is_linked(&core->scratch.link)) {
-		if (buffer_claim_try(&core->scratch, &core->scratch_account, 1))
-			start_first(core);
+	while (!list_is_empty(&queue->waiting) && !list_is_linked(&queue->scratch.link)) {
+		if (buffer_claim_try(&queue->scratch, &queue->account, 1))
+			start_first(queue);
 		else
-			buffer_claim_wait(&core->scratch, &core->scratch_account, 1, scratch_granted);
+			buffer_claim_wait(&queue->scratch, &queue->account, 1, scratch_granted);
 	}
 }
 
 static void scratch_granted(struct buffer_claim *claim)
 {
-	struct bdev_channel_core *core = container_of(claim, struct bdev_channel_core, scratch);
+	struct emulation_queue *queue = container_of(claim, struct emulation_queue, scratch);
 
-	start_first(core);
-	start_waiting(core);
+	start_first(queue);
+	start_waiting(queue);
 }
 
 void bdev_emulate(struct bdev_io *io)
 {
+	struct emulation_queue *queue = &io->channel->core->emulation_queues[!!(io->state & STATE_OWNS_LOCK)];
+
 	io->route = ROUTE_EMULATED;
 	io->has_matched = false;
-	list_append(&io->channel->core->to_emulate, &io->link);
-	start_waiting(io->channel->core);
+	list_append(&queue->waiting, &io->link);
+	start_waiting(queue);
+}
+
+void bdev_emulate_init(struct bdev_channel *channel)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(channel->core->emulation_queues); i++) {
+		struct emulation_queue *queue = &channel->core->emulation_queues[i];
+
+		list_init(&queue->waiting);
+		buffer_account_init(&queue->account, bdev_pool(channel->reactor->index, BDEV_POOL_SCRATCH),
+				    BUFFER_SHARE_IO);
+	}
 }

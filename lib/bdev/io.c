@@ -100,6 +100,8 @@ static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
 	if (!bdev->write_cache || bdev->native_fua || io->type == BDEV_IO_FLUSH ||
 	    io->status != NVME_STATUS_SUCCESS)
 		return false;
+	if (io->type == BDEV_IO_COMPARE_AND_WRITE)
+		io->has_matched = true;
 	io->route = ROUTE_FUA_FLUSH | io->type;
 	io->state &= ~STATE_COMPLETED;
 	io->type = BDEV_IO_FLUSH;

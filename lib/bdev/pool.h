@@ -13,7 +13,8 @@ enum bdev_pool_kind {
 	BDEV_POOL_LARGE,
 	/*
 	 * Large buffers for the emulation of Copy and Compare, whose users hold buffers of the other two. Its
-	 * holders never wait for those, so taking it second cannot deadlock.
+	 * holders never wait for those, so taking it second cannot deadlock. They may wait for a lock, or for
+	 * a Copy in a base, so a channel that holds none gets one even beyond BDEV_SCRATCH_BUFFERS.
 	 */
 	BDEV_POOL_SCRATCH,
 	BDEV_POOLS,

@@ -5,6 +5,7 @@ bdev_rig = declare_dependency(
 unit_tests += {
   'bdev/buffer': [files('test_buffer.c'), bdev_dep],
   'bdev/core': [files('test_core.c'), bdev_rig],
+  'bdev/emulate': [files('test_emulate.c'), bdev_rig],
   'bdev/file': [files('test_file.c'), bdev_rig],
   'bdev/lock': [files('test_lock.c'), bdev_rig],
   'bdev/modules': [files('test_modules.c'), bdev_rig],
