@@ -9,4 +9,5 @@ unit_tests += {
   'bdev/file': [files('test_file.c'), bdev_rig],
   'bdev/lock': [files('test_lock.c'), bdev_rig],
   'bdev/modules': [files('test_modules.c'), bdev_rig],
+  'bdev/stack': [files('test_stack.c'), bdev_rig],
 }

@@ -312,6 +312,31 @@ static void what_is_no_disk_is_refused_by_name(void **state)
 	assert_contains(creation.error.message, path);
 }
 
+static void a_seek_finds_what_was_written_in_a_sparse_file(void **state)
+{
+	const uint32_t blocks = FILE_SIZE / 512, first = blocks / 2, count = 2 * MIB / 512;
+	struct user user;
+
+	user_open(&user, create((struct bdev_file_options){ .block_size = 512 }));
+	if (user_seek(&user, BDEV_IO_SEEK_DATA, 0, blocks) == 0) {
+		user_close(&user);
+		skip(); /* The file system does not tell where its holes are. */
+	}
+	memset(buffer, 1, sizeof(buffer));
+	for (uint32_t done = 0; done < count; done += sizeof(buffer) / 512)
+		assert_int_equal(user_do(&user, BDEV_IO_WRITE, first + done, sizeof(buffer) / 512, buffer),
+				 0);
+	assert_int_equal(user_do(&user, BDEV_IO_FLUSH, 0, 0, NULL), 0);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_DATA, 1, blocks - 1), first);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_DATA, 1, 10), 11);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_DATA, first + 1, 10), first + 1);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_DATA, first + count, 10), first + count + 10);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_HOLE, 1, blocks - 1), 1);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_HOLE, first + 1, 10), first + 11);
+	assert_int_equal(user_seek(&user, BDEV_IO_SEEK_HOLE, first, blocks - first), first + count);
+	user_close(&user);
+}
+
 #define engine_test(engine, test)                                                                \
 	{                                                                                        \
 #engine ": " #test, test, set_up, rig_delete_all, (void *)bdev_##engine##_create \
@@ -325,6 +350,7 @@ int main(void)
 		both_engines(more_io_than_the_ring_holds_lands_in_the_file),
 		both_engines(a_rescan_takes_the_new_size_and_a_cut_file_fails_reads_until_then),
 		both_engines(after_a_failed_sync_no_flush_and_no_fua_succeeds),
+		both_engines(a_seek_finds_what_was_written_in_a_sparse_file),
 		engine_test(aio, holes_are_punched_unless_fallocate_is_off),
 		engine_test(aio, flushes_share_a_sync_but_never_one_that_began_before_them),
 		engine_test(aio, a_locked_file_is_waited_for_but_not_forever),
