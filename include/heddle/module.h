@@ -197,11 +197,10 @@ struct heddle_bdev_ops {
 	/* After that, on a worker: it may block. */
 	void (*destroy)(void *user);
 
-	/* If not 0, *state starts as so many zeroed bytes of the daemon's, which last until the channel
-	 * closes. */
-	size_t state_size;
-	/* On a reactor, for each open channel, soon after heddle_bdev_reconfigure(), and before `expedite`.
+	/* If not 0, *state starts as so many zeroed bytes. They are the daemon's, and end with the channel.
 	 */
+	size_t state_size;
+	/* On a reactor, for each open channel, soon after heddle_bdev_reconfigure(). Also at other times. */
 	void (*reconfigure)(void *state);
 	/*
 	 * On the control thread: a base has been deleted, and the bdev goes on with the others. I/O to that
@@ -212,7 +211,7 @@ struct heddle_bdev_ops {
 	void (*base_removed)(void *user, unsigned int base);
 	/*
 	 * On the control thread, before `stop`. The bases are still there, for a last heddle_bdev_submit().
-	 * It ends with heddle_bdev_closed(), at once or later.
+	 * It ends with heddle_bdev_closed(), at once or later, when no heddle_bdev_submit() is left on them.
 	 */
 	void (*close)(void *user);
 };
@@ -232,8 +231,7 @@ struct heddle_bdev_options {
 	 */
 	const char *uuid;
 	const char *identity;
-	/* Bdevs to claim, ending with NULL. When one of them is deleted, so is this one: see `base_removed`.
-	 */
+	/* Bdevs to claim, ending with NULL. This one is deleted with any of them, but see `base_removed`. */
 	const char *const *bases;
 	const char *driver_specific; /* A JSON object for bdev_get_bdevs. */
 };
@@ -259,6 +257,14 @@ HEDDLE_API void heddle_bdev_closed(struct heddle_bdev *bdev);
 
 HEDDLE_API const char *heddle_bdev_name(const struct heddle_bdev *bdev);
 
+#define HEDDLE_BDEV_UUID_SIZE 37
+
+/*
+ * The text serves wherever a bdev is named. Give it in `bases` for a bdev that `examine` has read: that one
+ * may have been deleted since, and another may have its name.
+ */
+HEDDLE_API void heddle_bdev_uuid(const struct heddle_bdev *bdev, char text[HEDDLE_BDEV_UUID_SIZE]);
+
 /* One of the bdev's bases, by its index. NULL if there is none, or it has been removed. */
 HEDDLE_API struct heddle_bdev *heddle_bdev_base(const struct heddle_bdev *bdev, unsigned int base);
 
@@ -268,8 +274,7 @@ HEDDLE_API void *heddle_bdev_find(struct heddle_call *call, const char *name);
 /* Hosts are told. -EINVAL for no blocks, or too many. */
 HEDDLE_API int heddle_bdev_resize(struct heddle_bdev *bdev, uint64_t block_count);
 
-/* Has `reconfigure` called: a setting that held I/O depends on has changed. Not once `close` or `stop` has
- * begun. */
+/* Has `reconfigure` called, because a setting has changed. Not once `close` or `stop` has begun. */
 HEDDLE_API void heddle_bdev_reconfigure(struct heddle_bdev *bdev);
 
 /* ---- I/O: on the channel's reactor ---- */
@@ -320,7 +325,7 @@ HEDDLE_API int heddle_bdev_channel_submit(struct heddle_bdev_channel *channel, u
 
 /*
  * The same on the control thread, for a base or a bdev that is being examined. `done` runs there too. Fails
- * only with -EINVAL or -ENOMEM; any other error comes as a status.
+ * with -EINVAL, -ENOMEM, or -ENODEV for NULL or a bdev that is closing; any other error comes as a status.
  */
 HEDDLE_API int heddle_bdev_submit(struct heddle_bdev *bdev, const struct heddle_bdev_request *request,
 				  void (*done)(void *user, int result), void *user);

@@ -68,6 +68,9 @@ void bdev_reconfigure(struct bdev *bdev);
 /* Whether bdev_delete() has been called. A module whose device vanishes calls that itself, once. */
 bool bdev_is_deleted(const struct bdev *bdev);
 
+/* False once it is deleted and has lost its last user, as in its `close`. Then it gives no reference. */
+bool bdev_takes_io(const struct bdev *bdev);
+
 /* Ends the module's `close`. */
 void bdev_closed(struct bdev *bdev);
 

@@ -278,7 +278,7 @@ static void start_next_iteration(struct bdev_core *core)
 		core->needs_reconfigure = false;
 		for_each_reactor(&core->iter, reconfigure_on_reactor, runtime_control(),
 				 channels_reconfigured);
-	} else if (core->deleted && !core->bdev->claim && core->references == 0) {
+	} else if (!bdev_takes_io(core->bdev)) {
 		core->is_iterating = true;
 		for_each_reactor(&core->iter, free_on_reactor, runtime_control(), channels_freed);
 	}
@@ -304,9 +304,14 @@ static void expedite(struct bdev *bdev)
 	bdev_reconfigure(bdev);
 }
 
+bool bdev_takes_io(const struct bdev *bdev)
+{
+	return !bdev->core->deleted || bdev->claim || bdev->core->references > 0;
+}
+
 void bdev_get(struct bdev *bdev)
 {
-	assert(on_control_thread() && (!bdev->core->deleted || bdev->claim || bdev->core->references > 0));
+	assert(on_control_thread() && bdev_takes_io(bdev));
 	bdev->core->references++;
 }
 

@@ -200,6 +200,11 @@ const char *heddle_bdev_name(const struct heddle_bdev *bdev)
 	return ((const struct bdev *)bdev)->name;
 }
 
+void heddle_bdev_uuid(const struct heddle_bdev *bdev, char text[HEDDLE_BDEV_UUID_SIZE])
+{
+	uuid_to_text(&((const struct bdev *)bdev)->uuid, text);
+}
+
 struct heddle_bdev *heddle_bdev_base(const struct heddle_bdev *bdev, unsigned int base)
 {
 	const struct bdev *own = (const struct bdev *)bdev;

@@ -133,6 +133,8 @@ int heddle_bdev_submit(struct heddle_bdev *bdev, const struct heddle_bdev_reques
 
 	if (import_request(&io, request) < 0)
 		return -EINVAL;
+	if (!bdev || !bdev_takes_io((struct bdev *)bdev))
+		return -ENODEV;
 
 	struct module_control_io *own = malloc(sizeof(*own));
 
