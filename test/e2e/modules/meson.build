@@ -2,6 +2,7 @@
 test_modules = {
   'careless': 'careless.c',
   'guard': '../../../doc/examples/guard.c',
+  'mirror': 'mirror.c',
   'pair': 'pair.c',
   'probe': 'probe.c',
 }
