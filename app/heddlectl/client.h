@@ -8,6 +8,8 @@
 
 #include "util/error.h"
 
+#define CLIENT_DEFAULT_TIMEOUT 60 /* In seconds. */
+
 struct client {
 	const char *socket; /* NULL to look for the target at the usual places. */
 	double timeout;	    /* Seconds. */

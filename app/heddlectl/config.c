@@ -8,7 +8,7 @@
 
 static int print_json(json_t *value, const json_t *params, struct error *error)
 {
-	int64_t indent = param_number(params, "indent", 2);
+	int64_t indent = method_number(&command_save_config.method, params, "indent");
 
 	if (!value)
 		return error->code;
@@ -207,7 +207,8 @@ static int load_section(struct client *client, const json_t *params, struct erro
 	return result;
 }
 
-#define PARAM_INDENT PARAM_I32("indent", "-i", "Spaces per level. Default: 2; below 1, all on one line.")
+#define PARAM_INDENT \
+	PARAM_I32("indent", "-i", "Spaces per level. Below 1, all is on one line.", DEFAULT_VALUE(2))
 #define PARAM_FILE PARAM_STRING("json_conf", "-j", "The file. Default: standard input.")
 
 static const struct param save_params[] = {

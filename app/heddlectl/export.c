@@ -9,6 +9,7 @@
 #include "nvme/address.h"
 #include "nvme/nqn.h"
 #include "plan.h"
+#include "schema/methods/methods.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
@@ -71,8 +72,8 @@ static void name_subsystem(struct disk *disk, const char *nqn)
 /* "ADDRESS", "ADDRESS:PORT" or "[ADDRESS]:PORT". */
 static int read_address(const json_t *params, struct nvme_address *address, struct error *error)
 {
-	const char *text = param_string(params, "listen") ? param_string(params, "listen") : LOOPBACK;
-	const char *trtype = param_string(params, "trtype") ? param_string(params, "trtype") : "TCP";
+	const char *text = method_string(&command_export.method, params, "listen");
+	const char *trtype = method_string(&command_export.method, params, "trtype");
 	const char *colon = strrchr(text, ':');
 	bool has_port = colon && (text[0] == '[' ? colon[-1] == ']' : colon == strchr(text, ':'));
 	size_t length = has_port ? (size_t)(colon - text) : strlen(text);
@@ -303,15 +304,16 @@ static int run_unexport(struct client *client, const json_t *params, struct erro
 
 static const struct param export_params[] = {
 	PARAM_STRING("file", NULL, "A file or a block device.", .traits = REQUIRED),
-	PARAM_STRING(
-		"listen", NULL,
-		"ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. Default: 127.0.0.1:4420, open to any host. Any "
-		"other address needs one of the next two."),
+	PARAM_STRING("listen", NULL,
+		     "ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. " LOOPBACK
+		     " is open to any host. Any other address "
+		     "needs one of the next two.",
+		     DEFAULT_STRING(LOOPBACK ":" NVME_DEFAULT_PORT)),
 	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
 	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host connect.", .traits = CLI_SWITCH),
-	PARAM_STRING("trtype", "-t", "Default: TCP.", .choices = "TCP RDMA"),
+	PARAM_STRING("trtype", "-t", "The transport.", DEFAULT_STRING("TCP"), .choices = "TCP RDMA"),
 	PARAM_STRING("nqn", NULL, "Default: the UUID form, derived from the machine and the path."),
-	PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),
+	PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),
 	PARAM_BOOLEAN("readonly", NULL, "Refuse writes.", .traits = CLI_SWITCH),
 	{ 0 },
 };

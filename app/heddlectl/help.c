@@ -54,7 +54,8 @@ void help_print_overview(void)
 	print_item("-s PATH",
 		   "The target's socket. Default: " SCHEMA_DEFAULT_SOCKET
 		   "; or, without -r and if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
-	print_item("-t SECONDS", "How long to wait for an answer. Default: 60.");
+	print_item("-t SECONDS",
+		   "How long to wait for an answer. Default: " STRINGIFY(CLIENT_DEFAULT_TIMEOUT) ".");
 	print_item(
 		"-r COUNT",
 		"Try this many more times to connect, 0.2 s apart. Without -s or a service that you may use, "
@@ -75,6 +76,8 @@ void help_print_overview(void)
 static void describe_param(const struct param *param, char line[LINE_SIZE])
 {
 	char word[WORD_SIZE];
+	char text[PARAM_HELP_SIZE];
+	const char *help = param_help(param, text);
 	const char *lead = "One of ";
 
 	line[0] = '\0';
@@ -86,8 +89,8 @@ static void describe_param(const struct param *param, char line[LINE_SIZE])
 		append(line, "Refused%s. ", param->type == TYPE_STRING ? "" : " if set");
 	if (param->traits & NO_EFFECT)
 		append(line, "No effect. ");
-	if (param->help)
-		append(line, "%s ", param->help);
+	if (help)
+		append(line, "%s ", help);
 	if (param->type == TYPE_STRINGS)
 		lead = "Some of ";
 	for (const char *list = param->choices; words_next(&list, word); lead = "")

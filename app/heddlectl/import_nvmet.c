@@ -9,12 +9,12 @@
 #include "plan.h"
 #include "schema/config.h"
 #include "schema/words.h"
+#include "util/defaults.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
 #define NO_NGUID "00000000000000000000000000000000"
 #define LARGEST_FILE_BLOCK 4096
-#define DEFAULT_MAX_NAMESPACES 32
 #define DEFAULT_GROUP 1
 #define KEY_NAME_SIZE 64
 
@@ -244,7 +244,7 @@ static int add_host(struct import *import, const json_t *subsystem, const json_t
 
 static json_int_t highest_identifier(const json_t *subsystem)
 {
-	json_int_t highest = DEFAULT_MAX_NAMESPACES;
+	json_int_t highest = SUBSYSTEM_DEFAULT_MAX_NAMESPACES;
 	json_t *namespace;
 	size_t i;
 

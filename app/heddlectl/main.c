@@ -16,7 +16,6 @@
 #include "util/feature.h"
 #include "util/text.h"
 
-#define DEFAULT_TIMEOUT 60
 #define LONGEST_TIMEOUT 1e9
 #define EXIT_USAGE 2
 
@@ -36,7 +35,7 @@ const struct command *const commands[] = {
 	NULL,
 };
 
-static struct client client = { .timeout = DEFAULT_TIMEOUT };
+static struct client client = { .timeout = CLIENT_DEFAULT_TIMEOUT };
 static bool prints_raw;
 
 void complain(const char *format, ...)

@@ -8,7 +8,6 @@
 #include "top_view.h"
 #include "util/clock.h"
 
-#define DEFAULT_INTERVAL_MS 1000
 #define FIRST_INTERVAL (200 * MILLISECOND) /* So that the screen is not empty for long. */
 
 struct samples {
@@ -103,7 +102,7 @@ static int show_live(struct client *client, struct samples *samples, uint64_t in
 
 static int top(struct client *client, const json_t *params, struct error *error)
 {
-	int64_t milliseconds = param_number(params, "interval", DEFAULT_INTERVAL_MS);
+	int64_t milliseconds = method_number(&command_top.method, params, "interval");
 	struct samples samples = { 0 };
 
 	if (milliseconds < 10 || milliseconds > 3600000)
@@ -121,7 +120,8 @@ static int top(struct client *client, const json_t *params, struct error *error)
 
 const struct command command_top = {
 	{ "top", .help = "Show IOPS, throughput and p99 of reactors, hosts, namespaces and queues, live.",
-	  .params = PARAMS(PARAM_BOOLEAN("once", NULL, "Print one interval as text, and end."),
-			   PARAM_U32("interval", "-d", "Milliseconds between updates. Default: 1000.")) },
+	  .params =
+		  PARAMS(PARAM_BOOLEAN("once", NULL, "Print one interval as text, and end."),
+			 PARAM_U32("interval", "-d", "Milliseconds between updates.", DEFAULT_VALUE(1000))) },
 	top,
 };

@@ -54,6 +54,22 @@ struct call {
  */
 int call_set_key(struct call *call, const char *format, ...) PRINTF_LIKE(2);
 
+/* A parameter of the call, or the default in its method's descriptor. */
+static inline const char *call_string(const struct call *call, const char *name)
+{
+	return method_string(call->method, call->params, name);
+}
+
+static inline int64_t call_number(const struct call *call, const char *name)
+{
+	return method_number(call->method, call->params, name);
+}
+
+static inline bool call_boolean(const struct call *call, const char *name)
+{
+	return method_boolean(call->method, call->params, name);
+}
+
 /* A done_fn whose context is the call. */
 void call_done(void *context, const struct error *error);
 

@@ -5,6 +5,7 @@
 
 #include "host/abi.h"
 #include "util/clock.h"
+#include "util/defaults.h"
 
 void host_settings_wipe(struct host_settings *settings)
 {
@@ -78,10 +79,12 @@ static int apply_options(struct host_settings *settings, const struct heddle_con
 		int32_t value;
 		bool may_be_forever;
 	} times[] = {
-		{ "keep_alive_ms", &settings->keep_alive, 10 * SECOND, options->keep_alive_ms, false },
+		{ "keep_alive_ms", &settings->keep_alive, HOST_DEFAULT_KEEP_ALIVE_MS * MILLISECOND,
+		  options->keep_alive_ms, false },
 		{ "connect_timeout_ms", &settings->connect_timeout, 10 * SECOND, options->connect_timeout_ms,
 		  false },
-		{ "io_timeout_ms", &settings->io_timeout, 30 * SECOND, options->io_timeout_ms, true },
+		{ "io_timeout_ms", &settings->io_timeout, HOST_DEFAULT_IO_TIMEOUT_SEC * SECOND,
+		  options->io_timeout_ms, true },
 		{ "loss_timeout_ms", &settings->loss_timeout, 60 * SECOND, options->loss_timeout_ms, true },
 		{ "reconnect_delay_ms", &settings->reconnect_delay, 0, options->reconnect_delay_ms, false },
 		{ "fast_fail_timeout_ms", &settings->fast_fail_timeout, NEVER, options->fast_fail_timeout_ms,

@@ -168,7 +168,7 @@ static const json_t *delay_base(const json_t *params)
 
 static int create_delay(struct call *call)
 {
-	struct bdev_delay_options options = { .name = param_string(call->params, "name"),
+	struct bdev_delay_options options = { .name = call_string(call, "name"),
 					      .base = bdev_kind_find_base(call) };
 	struct bdev *bdev;
 
@@ -176,8 +176,7 @@ static int create_delay(struct call *call)
 	if (!options.base)
 		return 0;
 	for (enum bdev_delay_latency latency = 0; latency < BDEV_DELAY_LATENCIES; latency++)
-		options.microseconds[latency] =
-			(uint64_t)param_number(call->params, latency_params[latency], 0);
+		options.microseconds[latency] = (uint64_t)call_number(call, latency_params[latency]);
 	if (param_uuid(call->params, "uuid", &options.uuid, &call->error) < 0)
 		return call->error.code;
 	return bdev_delay_create(&options, &bdev, &call->error);
@@ -185,7 +184,7 @@ static int create_delay(struct call *call)
 
 static enum bdev_delay_latency latency_of(const struct call *call)
 {
-	const char *type = param_string(call->params, "latency_type");
+	const char *type = call_string(call, "latency_type");
 	enum bdev_delay_latency latency = 0;
 
 	while (latency < BDEV_DELAY_P99_WRITE && strncmp(latency_params[latency], type, strlen(type)) != 0)
@@ -205,8 +204,7 @@ static int update_latency(struct call *call)
 	struct bdev *bdev = bdev_kind_find(call);
 
 	if (bdev)
-		bdev_delay_set_latency(bdev, latency_of(call),
-				       (uint64_t)param_number(call->params, "latency_us", 0));
+		bdev_delay_set_latency(bdev, latency_of(call), (uint64_t)call_number(call, "latency_us"));
 	return 0;
 }
 

@@ -276,7 +276,7 @@ static int create_error(struct call *call)
 
 static struct bdev *lookup_error_bdev(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 	struct bdev *bdev = bdev_find(name);
 
 	if (bdev && bdev->module == &error_module)
@@ -285,20 +285,20 @@ static struct bdev *lookup_error_bdev(struct call *call)
 	return NULL;
 }
 
-static int read_fault(const json_t *params, struct bdev_fault *fault, struct error *error)
+static int read_fault(struct call *call, struct bdev_fault *fault)
 {
-	const char *kind = param_string(params, "error_type");
+	const char *kind = call_string(call, "error_type");
 
 	*fault = (struct bdev_fault){
 		.kind = BDEV_FAULT_STATUS,
-		.count = (uint32_t)param_number(params, "num", 1),
-		.queue_depth = (uint64_t)param_number(params, "queue_depth", 0),
+		.count = (uint32_t)call_number(call, "num"),
+		.queue_depth = (uint64_t)call_number(call, "queue_depth"),
 		.status = NVME_STATUS_INTERNAL_ERROR,
-		.corrupt_offset = (uint64_t)param_number(params, "corrupt_offset", 0),
-		.corrupt_value = (uint8_t)param_number(params, "corrupt_value", 0),
+		.corrupt_offset = (uint64_t)call_number(call, "corrupt_offset"),
+		.corrupt_value = (uint8_t)call_number(call, "corrupt_value"),
 	};
 	if (strcmp(kind, "nvme_failure") == 0)
-		fault->status = param_number(params, "nvme_sct", 0) << 8 | param_number(params, "nvme_sc", 0);
+		fault->status = call_number(call, "nvme_sct") << 8 | call_number(call, "nvme_sc");
 	else if (strcmp(kind, "pending") == 0)
 		fault->kind = BDEV_FAULT_PENDING;
 	else if (strcmp(kind, "corrupt_data") == 0)
@@ -307,10 +307,10 @@ static int read_fault(const json_t *params, struct bdev_fault *fault, struct err
 		fault->kind = BDEV_FAULT_BUSY;
 
 	if (fault->status == NVME_STATUS_SUCCESS)
-		return error_set(error, -EINVAL,
+		return error_set(&call->error, -EINVAL,
 				 "nvme_failure needs an nvme_sct or an nvme_sc that is not 0");
 	if (fault->kind == BDEV_FAULT_CORRUPT && fault->corrupt_value == 0)
-		return error_set(error, -EINVAL, "corrupt_data needs a corrupt_value that is not 0");
+		return error_set(&call->error, -EINVAL, "corrupt_data needs a corrupt_value that is not 0");
 	return 0;
 }
 
@@ -320,12 +320,12 @@ static int inject_error(struct call *call)
 							  [BDEV_IO_WRITE] = "write",
 							  [BDEV_IO_FLUSH] = "flush",
 							  [BDEV_IO_UNMAP] = "unmap" };
-	const char *io_type = param_string(call->params, "io_type");
+	const char *io_type = call_string(call, "io_type");
 	struct bdev *bdev = lookup_error_bdev(call);
 	uint32_t io_types = BDEV_ALL_TYPES;
 	struct bdev_fault fault = { .count = 0 };
 
-	if (!bdev || (strcmp(io_type, "clear") != 0 && read_fault(call->params, &fault, &call->error) < 0))
+	if (!bdev || (strcmp(io_type, "clear") != 0 && read_fault(call, &fault) < 0))
 		return call->error.code;
 	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++) {
 		if (names[type] && strcmp(names[type], io_type) == 0)

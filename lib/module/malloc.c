@@ -236,11 +236,6 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 
 /* Methods */
 
-static uint32_t number32(const struct call *call, const char *name)
-{
-	return (uint32_t)param_number(call->params, name, 0);
-}
-
 /* The name is chosen here, since the name of a pending bdev must be skipped too. */
 static int identify_malloc(struct call *call)
 {
@@ -261,12 +256,12 @@ static int identify_malloc(struct call *call)
 static int create_malloc(struct call *call)
 {
 	struct bdev_malloc_options options = {
-		.name = param_string(call->params, "name"),
-		.block_count = (uint64_t)param_number(call->params, "num_blocks", 0),
-		.block_size = number32(call, "block_size"),
-		.physical_block_size = number32(call, "physical_block_size"),
-		.optimal_io_boundary = number32(call, "optimal_io_boundary"),
-		.numa_node = (int)param_number(call->params, "numa_id", -1),
+		.name = call_string(call, "name"),
+		.block_count = (uint64_t)call_number(call, "num_blocks"),
+		.block_size = (uint32_t)call_number(call, "block_size"),
+		.physical_block_size = (uint32_t)call_number(call, "physical_block_size"),
+		.optimal_io_boundary = (uint32_t)call_number(call, "optimal_io_boundary"),
+		.numa_node = (int)call_number(call, "numa_id"),
 	};
 	struct bdev *bdev;
 

@@ -84,23 +84,20 @@ int bdev_null_resize(struct bdev *bdev, uint64_t mebibytes, struct error *error)
 
 /* Methods */
 
-static uint32_t number32(const struct call *call, const char *name)
-{
-	return (uint32_t)param_number(call->params, name, 0);
-}
-
 static int create_null(struct call *call)
 {
 	struct bdev_null_options options = {
-		.name = param_string(call->params, "name"),
-		.block_count = (uint64_t)param_number(call->params, "num_blocks", 0),
-		.block_size = number32(call, "block_size"),
-		.physical_block_size = number32(call, "physical_block_size"),
-		.hints.preferred_write_granularity = number32(call, "preferred_write_granularity"),
-		.hints.preferred_write_alignment = number32(call, "preferred_write_alignment"),
-		.hints.optimal_write_size = number32(call, "optimal_write_size"),
-		.hints.preferred_unmap_granularity = number32(call, "preferred_unmap_granularity"),
-		.hints.preferred_unmap_alignment = number32(call, "preferred_unmap_alignment"),
+		.name = call_string(call, "name"),
+		.block_count = (uint64_t)call_number(call, "num_blocks"),
+		.block_size = (uint32_t)call_number(call, "block_size"),
+		.physical_block_size = (uint32_t)call_number(call, "physical_block_size"),
+		.hints.preferred_write_granularity =
+			(uint32_t)call_number(call, "preferred_write_granularity"),
+		.hints.preferred_write_alignment = (uint32_t)call_number(call, "preferred_write_alignment"),
+		.hints.optimal_write_size = (uint32_t)call_number(call, "optimal_write_size"),
+		.hints.preferred_unmap_granularity =
+			(uint32_t)call_number(call, "preferred_unmap_granularity"),
+		.hints.preferred_unmap_alignment = (uint32_t)call_number(call, "preferred_unmap_alignment"),
 	};
 	char uuid[UUID_TEXT_SIZE];
 	struct bdev *bdev;
@@ -117,7 +114,7 @@ static int create_null(struct call *call)
 
 static int check_resize(struct call *call)
 {
-	int64_t mebibytes = param_number(call->params, "new_size", 0);
+	int64_t mebibytes = call_number(call, "new_size");
 	int64_t blocks = mebibytes * (int64_t)MIB / MAX(param_number(call->saved, "block_size", 0), 1);
 
 	if (blocks < param_number(call->saved, "num_blocks", 0))
@@ -134,7 +131,7 @@ static int resize_null(struct call *call)
 
 	if (bdev_lookup(param_string(call->saved, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
-	return bdev_null_resize(bdev, (uint64_t)param_number(call->params, "new_size", 0), &call->error);
+	return bdev_null_resize(bdev, (uint64_t)call_number(call, "new_size"), &call->error);
 }
 
 static const struct kind null_kind = { BDEV_KIND(&null_module), .identify = bdev_kind_identify };

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "nvme/command.h"
+#include "util/defaults.h"
 #include "util/text.h"
 
 #define SPACE " \t\r\n"

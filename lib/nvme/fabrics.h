@@ -34,8 +34,6 @@ enum nvme_tcp_sectype {
 #define NVME_RDMA_PRTYPE_NOT_SPECIFIED 1
 #define NVME_RDMA_CMS_RDMA_CM 1
 
-#define NVME_DEFAULT_PORT "4420"
-
 #define NVME_CNTLID_MAX 0xffef
 #define NVME_CNTLID_DYNAMIC 0xffff
 

@@ -10,6 +10,7 @@
 #include "nvmf/namespace.h"
 #include "nvmf/port.h"
 #include "reactor/runtime.h"
+#include "util/defaults.h"
 #include "util/text.h"
 
 static struct {
@@ -34,16 +35,18 @@ const struct list *target_subsystems(void)
 	return &subsystems.live;
 }
 
+_Static_assert(SUBSYSTEM_DEFAULT_MAX_CNTLID == NVME_CNTLID_MAX, "every controller ID may be used");
+
 struct subsystem_options subsystem_default_options(void)
 {
 	return (struct subsystem_options){
-		.serial_number = "00000000000000000000",
-		.model_number = "SPDK bdev Controller", /* Hosts have it in their by-id links. */
-		.max_namespaces = 32,
-		.min_cntlid = 1,
-		.max_cntlid = NVME_CNTLID_MAX,
-		.dmrsl = 2097152,
-		.wzsl = 12,
+		.serial_number = SUBSYSTEM_DEFAULT_SERIAL_NUMBER,
+		.model_number = SUBSYSTEM_DEFAULT_MODEL_NUMBER,
+		.max_namespaces = SUBSYSTEM_DEFAULT_MAX_NAMESPACES,
+		.min_cntlid = SUBSYSTEM_DEFAULT_MIN_CNTLID,
+		.max_cntlid = SUBSYSTEM_DEFAULT_MAX_CNTLID,
+		.dmrsl = SUBSYSTEM_DEFAULT_DMRSL,
+		.wzsl = SUBSYSTEM_DEFAULT_WZSL,
 	};
 }
 

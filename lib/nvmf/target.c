@@ -9,6 +9,7 @@
 #include "nvmf/host_stats.h"
 #include "nvmf/port.h"
 #include "nvmf/subsystem.h"
+#include "util/defaults.h"
 #include "util/uuid.h"
 
 static struct {
@@ -23,7 +24,7 @@ static struct {
 struct target_options target_default_options(void)
 {
 	return (struct target_options){
-		.max_subsystems = 1024,
+		.max_subsystems = TARGET_DEFAULT_MAX_SUBSYSTEMS,
 		.dhchap_hashes = AUTH_ALL_HASHES,
 		.dhchap_groups = AUTH_ALL_GROUPS,
 	};

@@ -5,6 +5,7 @@
 
 #include "nvme/identify.h"
 #include "nvmf/group.h"
+#include "util/defaults.h"
 #include "util/feature.h"
 
 #define MIN_IO_SIZE 8192
@@ -25,16 +26,16 @@ static void (*all_stopped)(void);
 struct transport_options transport_default_options(void)
 {
 	return (struct transport_options){
-		.max_queue_depth = 128,
-		.max_io_qpairs_per_ctrlr = 127,
-		.in_capsule_data_size = 4096,
-		.max_io_size = 131072,
-		.max_aq_depth = 128,
-		.kas = 100,
-		.min_kato = 10000,
-		.c2h_success = true,
-		.max_srq_depth = 4096,
-		.acceptor_backlog = 100,
+		.max_queue_depth = TRANSPORT_DEFAULT_MAX_QUEUE_DEPTH,
+		.max_io_qpairs_per_ctrlr = TRANSPORT_DEFAULT_MAX_IO_QPAIRS,
+		.in_capsule_data_size = TRANSPORT_DEFAULT_IN_CAPSULE_DATA_SIZE,
+		.max_io_size = TRANSPORT_DEFAULT_MAX_IO_SIZE,
+		.max_aq_depth = TRANSPORT_DEFAULT_MAX_AQ_DEPTH,
+		.kas = TRANSPORT_DEFAULT_KAS,
+		.min_kato = TRANSPORT_DEFAULT_MIN_KATO,
+		.c2h_success = TRANSPORT_DEFAULT_C2H_SUCCESS,
+		.max_srq_depth = TRANSPORT_DEFAULT_MAX_SRQ_DEPTH,
+		.acceptor_backlog = TRANSPORT_DEFAULT_ACCEPTOR_BACKLOG,
 	};
 }
 

@@ -13,16 +13,17 @@
 static json_t *params_to_json(const struct param *params)
 {
 	json_t *array = json_array();
+	char help[PARAM_HELP_SIZE];
 	char word[WORD_SIZE];
 
 	params_for_each(param, params) {
-		json_t *object =
-			json_pack("{s:s, s:s, s:s*, s:s*, s:I, s:I, s:s*, s:s*, s:s*, s:o*}", "name",
-				  param->name, "type", words_at(TYPES, (int)param->type, word), "flags",
-				  param->flags, "help", param->help, "minimum", (json_int_t)param->minimum,
-				  "maximum", (json_int_t)param->maximum, "choices", param->choices, "refusal",
-				  param->refusal, "harmless", param->harmless, "members",
-				  param->members ? params_to_json(param->members) : NULL);
+		json_t *object = json_pack("{s:s, s:s, s:s*, s:s*, s:I, s:I, s:s*, s:s*, s:s*, s:o*}", "name",
+					   param->name, "type", words_at(TYPES, (int)param->type, word),
+					   "flags", param->flags, "help", param_help(param, help), "minimum",
+					   (json_int_t)param->minimum, "maximum", (json_int_t)param->maximum,
+					   "choices", param->choices, "refusal", param->refusal, "harmless",
+					   param->harmless, "members",
+					   param->members ? params_to_json(param->members) : NULL);
 
 		for (int bit = 0; *words_at(TRAITS, bit, word); bit++) {
 			if (param->traits & 1U << bit)

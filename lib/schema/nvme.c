@@ -36,9 +36,9 @@ static int32_t from_microseconds(int64_t microseconds)
 	return (int32_t)MIN(microseconds / 1000 + (microseconds % 1000 > 0), INT32_MAX);
 }
 
-static int64_t inherit(const json_t *defaults, const json_t *attach, const char *name, int64_t fallback)
+static int64_t inherit(const json_t *defaults, const json_t *attach, const char *name)
 {
-	return param_number(attach, name, param_number(defaults, name, fallback));
+	return param_number(json_object_get(attach, name) ? attach : defaults, name, 0);
 }
 
 uint32_t schema_zerocopy_threshold(const json_t *sockets)
@@ -48,7 +48,7 @@ uint32_t schema_zerocopy_threshold(const json_t *sockets)
 
 void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options)
 {
-	if (!param_boolean(sockets, "enable_zerocopy_send_client", false))
+	if (!method_boolean(schema_find("sock_impl_set_options"), sockets, "enable_zerocopy_send_client"))
 		return;
 	options->flags |= HEDDLE_CONNECT_ZEROCOPY;
 	if (schema_zerocopy_threshold(sockets))
@@ -62,6 +62,8 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 	const char *priority = param_string(attach, "priority");
 	int64_t tos = param_number(defaults, "transport_tos", 0);
 	int64_t ack_timeout = param_number(defaults, "transport_ack_timeout", 0);
+	bool has_loss_timeout = json_object_get(attach, "ctrlr_loss_timeout_sec") ||
+				json_object_get(defaults, "ctrlr_loss_timeout_sec");
 	uint64_t number;
 
 	options->size = sizeof(*options);
@@ -69,7 +71,7 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 		options->flags |= HEDDLE_CONNECT_HEADER_DIGEST;
 	if (param_boolean(attach, "ddgst", false))
 		options->flags |= HEDDLE_CONNECT_DATA_DIGEST;
-	if (inherit(defaults, attach, "ctrlr_loss_timeout_sec", 1) == 0)
+	if (has_loss_timeout && inherit(defaults, attach, "ctrlr_loss_timeout_sec") == 0)
 		options->flags |= HEDDLE_CONNECT_NO_RECONNECT;
 	if (host_nqn && host_nqn[0])
 		options->host_nqn = host_nqn;
@@ -85,10 +87,9 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 	options->keep_alive_ms = (int32_t)param_number(defaults, "keep_alive_timeout_ms", 0);
 	options->connect_timeout_ms =
 		from_microseconds(param_number(attach, "fabrics_connect_timeout_us", 0));
-	options->loss_timeout_ms = from_seconds(inherit(defaults, attach, "ctrlr_loss_timeout_sec", 0));
-	options->reconnect_delay_ms = from_seconds(inherit(defaults, attach, "reconnect_delay_sec", 0));
-	options->fast_fail_timeout_ms =
-		from_seconds(inherit(defaults, attach, "fast_io_fail_timeout_sec", 0));
+	options->loss_timeout_ms = from_seconds(inherit(defaults, attach, "ctrlr_loss_timeout_sec"));
+	options->reconnect_delay_ms = from_seconds(inherit(defaults, attach, "reconnect_delay_sec"));
+	options->fast_fail_timeout_ms = from_seconds(inherit(defaults, attach, "fast_io_fail_timeout_sec"));
 }
 
 void schema_nvme_policy(const json_t *params, enum heddle_policy *policy)

@@ -2,6 +2,7 @@
 #include "schema/schema.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -70,6 +71,62 @@ bool param_boolean(const json_t *params, const char *name, bool fallback)
 	const json_t *value = json_object_get(params, name);
 
 	return value ? json_is_true(value) : fallback;
+}
+
+static const struct param *find_nested(const struct param *params, const char *name)
+{
+	const struct param *found = schema_find_param(params, name);
+
+	params_for_each(param, params) {
+		if (!found)
+			found = find_nested(param->members, name);
+	}
+	return found;
+}
+
+/* A helper that serves several methods may read what only some of them take. */
+static const struct param *described(const struct method *method, const char *name)
+{
+	static const struct param none;
+	const struct param *param = find_nested(method->params, name);
+
+	return param ? param : &none;
+}
+
+const char *method_string(const struct method *method, const json_t *params, const char *name)
+{
+	const char *text = param_string(params, name);
+
+	return text ? text : described(method, name)->default_string;
+}
+
+int64_t method_number(const struct method *method, const json_t *params, const char *name)
+{
+	const struct param *param = described(method, name);
+	int64_t number = param_number(params, name, param->default_value);
+
+	return number == 0 && param->zero_is_default ? param->default_value : number;
+}
+
+bool method_boolean(const struct method *method, const json_t *params, const char *name)
+{
+	return param_boolean(params, name, described(method, name)->default_value);
+}
+
+const char *param_help(const struct param *param, char text[PARAM_HELP_SIZE])
+{
+	const char *value = param->default_string;
+	char number[sizeof("-9223372036854775808")];
+
+	if (!param->has_default)
+		return param->help;
+	snprintf(number, sizeof(number), "%" PRId64, param->default_value);
+	if (param->type == TYPE_BOOLEAN)
+		value = param->default_value ? "true" : "false";
+	snprintf(text, PARAM_HELP_SIZE, "%s%s%s%s: %s.", param->help ? param->help : "",
+		 param->help ? " " : "", param->traits & REQUIRED ? "Until it is set" : "Default",
+		 param->zero_is_default ? ", and for 0" : "", value ? value : number);
+	return text;
 }
 
 int param_join(const json_t *params, const char *name, char text[SCHEMA_LIST_SIZE], struct error *error)

@@ -49,6 +49,12 @@ struct param {
 	/* Why it cannot be honoured. Then only false, 0 and the words in `harmless` pass. */
 	const char *refusal;
 	const char *harmless;
+
+	/* Set with the DEFAULT_ macros. A default is never filled in, and so never saved. */
+	bool has_default;
+	bool zero_is_default;
+	int64_t default_value; /* Of an integer or a boolean. */
+	const char *default_string;
 };
 
 enum method_phase {
@@ -86,9 +92,15 @@ struct method {
 #define PARAM_U64(...) PARAM_INTEGER(__VA_ARGS__, .maximum = INT64_MAX)
 #define PARAM_I32(...) PARAM_INTEGER(__VA_ARGS__, .minimum = INT32_MIN, .maximum = INT32_MAX)
 
+/* Fields for those macros. The help gets its "Default: ..." from them. Without one: 0, false or NULL. */
+#define DEFAULT_VALUE(value) .has_default = true, .default_value = (value)
+#define DEFAULT_ALSO_FOR_ZERO(value) DEFAULT_VALUE(value), .zero_is_default = true
+#define DEFAULT_STRING(text) .has_default = true, .default_string = (text)
+
 /* Tuning hints, which need no help of their own. */
-#define HINT_NUMBER(name, flags) \
-	PARAM_INTEGER(name, flags, NULL, .traits = NO_EFFECT, .minimum = -1, .maximum = INT64_MAX)
+#define HINT_NUMBER(name, flags, ...)                                                              \
+	PARAM_INTEGER(name, flags, NULL, .traits = NO_EFFECT, .minimum = -1, .maximum = INT64_MAX, \
+		      __VA_ARGS__)
 #define HINT_BOOLEAN(name, flags) PARAM_BOOLEAN(name, flags, NULL, .traits = NO_EFFECT)
 #define HINT_SWITCH(name, flags) PARAM_BOOLEAN(name, flags, NULL, .traits = NO_EFFECT | CLI_SWITCH)
 #define HINT_STRING(name, flags) PARAM_STRING(name, flags, NULL, .traits = NO_EFFECT)
@@ -130,7 +142,20 @@ int schema_validate(const struct method *method, const json_t *params, json_t **
 int schema_validate_saved(const struct method *method, const json_t *params, json_t **checked,
 			  struct error *error);
 
-/* These read checked parameters. A string that is absent is NULL. */
+/*
+ * These read a checked parameter of `method`, or a member of one. If it is absent, or `params` is NULL, they
+ * give the descriptor's default. test/e2e/test_handlers.py checks the names.
+ */
+const char *method_string(const struct method *method, const json_t *params, const char *name);
+int64_t method_number(const struct method *method, const json_t *params, const char *name);
+bool method_boolean(const struct method *method, const json_t *params, const char *name);
+
+#define PARAM_HELP_SIZE 512
+
+/* The parameter's help and its default, which may be in `text`. NULL if it has neither. */
+const char *param_help(const struct param *param, char text[PARAM_HELP_SIZE]);
+
+/* These read a member of any object, and know no descriptor. A string that is absent is NULL. */
 const char *param_string(const json_t *params, const char *name);
 int64_t param_number(const json_t *params, const char *name, int64_t fallback);
 bool param_boolean(const json_t *params, const char *name, bool fallback);

@@ -1,5 +1,6 @@
 /* Which sends use MSG_ZEROCOPY, and which of those the kernel has yet to complete. */
 #include "tcp/zerocopy.h"
+#include "util/defaults.h"
 
 #include <errno.h>
 #include <netinet/in.h>

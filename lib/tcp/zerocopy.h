@@ -13,9 +13,6 @@
 #include "util/clock.h"
 #include "util/counter.h"
 
-/* Below this, pinning the pages and reading the notice cost more than the copy. */
-#define TCP_ZEROCOPY_DEFAULT_THRESHOLD (16 * KIB)
-
 #define TCP_ZEROCOPY_MAX_PENDING 128 /* Divides 2^32, where the kernel's numbers wrap. */
 #define TCP_ZEROCOPY_RING_SIZE (32 * KIB)
 

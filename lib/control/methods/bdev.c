@@ -101,7 +101,7 @@ static int describe_one(struct call *call)
 {
 	struct bdev *bdev;
 
-	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
+	if (bdev_lookup(call_string(call, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
 	return call_return(call, json_pack("[o]", describe(bdev)));
 }
@@ -115,7 +115,7 @@ static void look_again(struct timer *timer)
 {
 	struct call *call = container_of(timer, struct call, timer);
 
-	if (bdev_find(param_string(call->params, "name")) || runtime_control()->now >= call->deadline)
+	if (bdev_find(call_string(call, "name")) || runtime_control()->now >= call->deadline)
 		stop_waiting(call);
 	else
 		reactor_start_timer(runtime_control(), timer, APPEARANCE_POLL, look_again);
@@ -123,8 +123,8 @@ static void look_again(struct timer *timer)
 
 static int get_bdevs(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
-	uint64_t timeout = (uint64_t)param_number(call->params, "timeout", 0) * MILLISECOND;
+	const char *name = call_string(call, "name");
+	uint64_t timeout = (uint64_t)call_number(call, "timeout") * MILLISECOND;
 
 	if (name && timeout && !bdev_find(name)) {
 		call->deadline = runtime_control()->now + timeout;

@@ -37,8 +37,8 @@ static struct {
 
 static int get_methods(struct call *call)
 {
-	bool only_current = param_boolean(call->params, "current", false);
-	bool with_aliases = param_boolean(call->params, "include_aliases", false);
+	bool only_current = call_boolean(call, "current");
+	bool with_aliases = call_boolean(call, "include_aliases");
 
 	call_return(call, json_array());
 	for (const struct registration *entry = registry_all(); entry->method; entry++) {
@@ -55,7 +55,7 @@ static int get_methods(struct call *call)
 
 static int get_descriptor(struct call *call)
 {
-	const struct registration *found = registry_find(param_string(call->params, "name"), &call->error);
+	const struct registration *found = registry_find(call_string(call, "name"), &call->error);
 
 	return found ? call_return(call, descriptor_to_json(found->method)) : call->error.code;
 }
@@ -74,7 +74,7 @@ static int get_version(struct call *call)
 static int kill_instance(struct call *call)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGKILL, SIGUSR1 };
-	const char *name = param_string(call->params, "sig_name");
+	const char *name = call_string(call, "sig_name");
 
 	log_notice("a client asks for %s", name);
 	kill(getpid(), signals[words_find(SIGNAL_NAMES, name)]);
@@ -120,7 +120,7 @@ static json_t *show_entry(const struct object *object)
 
 static int get_config(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 	bool is_known = false;
 
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
@@ -166,7 +166,7 @@ static int get_pending(struct call *call)
 
 static int set_level(struct call *call)
 {
-	log_set_level((enum log_level)words_find(LOG_LEVELS, param_string(call->params, "level")));
+	log_set_level((enum log_level)words_find(LOG_LEVELS, call_string(call, "level")));
 	return 0;
 }
 
@@ -177,7 +177,7 @@ static int get_level(struct call *call)
 
 static int change_flag(struct call *call)
 {
-	const char *name = param_string(call->params, "flag");
+	const char *name = call_string(call, "flag");
 	bool is_all = strcmp(name, "all") == 0;
 
 	for (size_t i = 0; i < MAX_LOG_FLAGS; i++) {

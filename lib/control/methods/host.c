@@ -10,22 +10,21 @@
 #include "reactor/runtime.h"
 #include "util/text.h"
 
-#define DEFAULT_DRAIN_MS 15000
 #define LONGEST_DRAIN_MS INT32_MAX
 
 static int identify(struct call *call)
 {
-	return call_set_key(call, "subsystem\t%s\thost\t%s", param_string(call->params, "nqn"),
-			    param_string(call->params, "host"));
+	return call_set_key(call, "subsystem\t%s\thost\t%s", call_string(call, "nqn"),
+			    call_string(call, "host"));
 }
 
 static int check_add(struct call *call)
 {
-	const char *host = param_string(call->params, "host");
+	const char *host = call_string(call, "host");
 
 	if (call->exists)
 		return error_set(&call->error, -EEXIST, "subsystem %s has host %s already",
-				 param_string(call->params, "nqn"), host);
+				 call_string(call, "nqn"), host);
 	return nvme_nqn_check(host, &call->error) < 0 ? call->error.code : keys_read(call, NULL);
 }
 
@@ -89,14 +88,16 @@ static void stop_waiting(struct timer *timer)
 	*(struct call **)call->context = NULL;
 	error_format(&call->error, -ETIMEDOUT,
 		     "host %s is removed, but a backend still has I/O of it; its writes may yet land",
-		     param_string(call->params, "host"));
+		     call_string(call, "host"));
 	call_done(call, &call->error);
 }
 
 static int remove_host(struct call *call)
 {
 	struct subsystem *subsystem = subsystems_lookup(call);
-	int64_t timeout = param_number(call->params, "timeout_ms", 0);
+	/* The call may be of another method, which deletes the host with its subsystem. */
+	int64_t timeout =
+		method_number(schema_find("nvmf_subsystem_remove_host"), call->params, "timeout_ms");
 
 	if (!subsystem)
 		return 0;
@@ -114,7 +115,7 @@ static int remove_host(struct call *call)
 		return call->error.code == -ENOENT ? 0 : call->error.code;
 	}
 	call->context = waiting;
-	timeout = timeout ? MIN(timeout, LONGEST_DRAIN_MS) : DEFAULT_DRAIN_MS;
+	timeout = MIN(timeout, LONGEST_DRAIN_MS);
 	reactor_start_timer(runtime_control(), &call->timer, (uint64_t)timeout * MILLISECOND, stop_waiting);
 	return CALL_ASYNC;
 }

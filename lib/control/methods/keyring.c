@@ -22,7 +22,7 @@ struct reading {
 
 static int identify(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 
 	if (secret_is_in(name))
 		return error_set(&call->error, -EINVAL, "'name' must be a word of your choice, not the key");
@@ -72,7 +72,7 @@ static int add(struct call *call)
 
 static int destroy(struct call *call)
 {
-	keyring_remove(param_string(call->params, "name"));
+	keyring_remove(call_string(call, "name"));
 	return 0;
 }
 
@@ -88,10 +88,10 @@ static const struct {
 
 int keys_read(struct call *call, struct key_texts *texts)
 {
-	if (param_string(call->params, "dhchap_ctrlr_key") && !param_string(call->params, "dhchap_key"))
+	if (call_string(call, "dhchap_ctrlr_key") && !call_string(call, "dhchap_key"))
 		return error_set(&call->error, -EINVAL, "'dhchap_ctrlr_key' needs 'dhchap_key' too");
 	for (size_t i = 0; i < ARRAY_SIZE(uses); i++) {
-		const char *name = param_string(call->params, uses[i].parameter);
+		const char *name = call_string(call, uses[i].parameter);
 		const struct keyring_entry *entry =
 			name ? keyring_get(name, uses[i].type, &call->error) : NULL;
 

@@ -39,15 +39,14 @@ static int identify(struct call *call)
 
 	if (read_address(call, &address) < 0)
 		return call->error.code;
-	return call_set_key(call, KEY, param_string(call->params, "nqn"),
-			    nvme_address_format(&address, text));
+	return call_set_key(call, KEY, call_string(call, "nqn"), nvme_address_format(&address, text));
 }
 
 static enum nvme_ana_state read_state(const json_t *params)
 {
-	const char *name = param_string(params, "ana_state");
+	const char *name = method_string(schema_find("nvmf_subsystem_add_listener"), params, "ana_state");
 
-	return NVME_ANA_OPTIMIZED + (name ? words_find(ANA_STATES, name) : 0);
+	return NVME_ANA_OPTIMIZED + words_find(ANA_STATES, name);
 }
 
 static bool is_secure(const json_t *params)
@@ -63,7 +62,7 @@ static int check_group(struct call *call, int64_t group)
 	if (param_boolean(call->parent, "ana_reporting", false))
 		return subsystems_check_ana_group(call, group);
 	return error_set(&call->error, -EINVAL, "subsystem %s has no ANA; create it with ana_reporting",
-			 param_string(call->params, "nqn"));
+			 call_string(call, "nqn"));
 }
 
 static int check_add(struct call *call)
@@ -157,7 +156,7 @@ static void save_group_state(json_t *saved, int64_t group, const json_t *params)
 
 static int check_state(struct call *call)
 {
-	int64_t group = param_number(call->params, "anagrpid", 0);
+	int64_t group = call_number(call, "anagrpid");
 
 	if (group) {
 		save_group_state(call->saved, group, call->params);
@@ -181,7 +180,7 @@ static int set_state(struct call *call)
 	/* It exists, but comparing two spellings of an address takes memory. */
 	if (!listener)
 		return error_set_errno(&call->error, -ENOMEM, "cannot find the listener");
-	return listener_set_ana_state(listener, (uint32_t)param_number(call->params, "anagrpid", 0),
+	return listener_set_ana_state(listener, (uint32_t)call_number(call, "anagrpid"),
 				      read_state(call->params), &call->error);
 }
 

@@ -52,8 +52,7 @@ static const char *needed_bdev(const json_t *saved)
 
 static int set_key(struct call *call, int64_t nsid)
 {
-	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64, param_string(call->params, "nqn"),
-			    nsid);
+	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64, call_string(call, "nqn"), nsid);
 }
 
 static int identify(struct call *call)
@@ -269,7 +268,7 @@ static int remove_namespace(struct call *call)
 static int check_group(struct call *call)
 {
 	json_object_set(fields(call->saved), "anagrpid", json_object_get(call->params, "anagrpid"));
-	return subsystems_check_ana_group(call, param_number(call->params, "anagrpid", 0));
+	return subsystems_check_ana_group(call, call_number(call, "anagrpid"));
 }
 
 static int set_group(struct call *call)
@@ -278,26 +277,24 @@ static int set_group(struct call *call)
 
 	if (!namespace)
 		return call->error.code;
-	return namespace_set_ana_group(namespace, (uint32_t)param_number(call->params, "anagrpid", 0),
-				       &call->error);
+	return namespace_set_ana_group(namespace, (uint32_t)call_number(call, "anagrpid"), &call->error);
 }
 
 /* Masking */
 
 static int identify_ns_host(struct call *call)
 {
-	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64 "\thost\t%s",
-			    param_string(call->params, "nqn"), param_number(call->params, "nsid", 0),
-			    param_string(call->params, "host"));
+	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64 "\thost\t%s", call_string(call, "nqn"),
+			    call_number(call, "nsid"), call_string(call, "host"));
 }
 
 static int check_ns_host(struct call *call)
 {
 	if (param_boolean(fields(call->parent), "no_auto_visible", false))
-		return nvme_nqn_check(param_string(call->params, "host"), &call->error);
+		return nvme_nqn_check(call_string(call, "host"), &call->error);
 	return error_set(&call->error, -EINVAL,
 			 "every host sees namespace %" PRId64 " of subsystem %s; add it with no_auto_visible",
-			 param_number(call->params, "nsid", 0), param_string(call->params, "nqn"));
+			 call_number(call, "nsid"), call_string(call, "nqn"));
 }
 
 static int add_ns_host(struct call *call)
@@ -306,15 +303,14 @@ static int add_ns_host(struct call *call)
 
 	if (!namespace)
 		return call->error.code;
-	return namespace_show_to_host(namespace, param_string(call->params, "host"), true, &call->error);
+	return namespace_show_to_host(namespace, call_string(call, "host"), true, &call->error);
 }
 
 static int remove_ns_host(struct call *call)
 {
 	struct namespace *namespace = lookup(call);
 
-	return namespace ? namespace_show_to_host(namespace, param_string(call->params, "host"), false,
-						  &call->error)
+	return namespace ? namespace_show_to_host(namespace, call_string(call, "host"), false, &call->error)
 			 : 0;
 }
 

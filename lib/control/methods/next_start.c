@@ -31,7 +31,7 @@ static void forward_result(struct call *saving, int result)
 
 static int set_for_next_start(struct call *call)
 {
-	const struct registration *found = registry_find(param_string(call->params, "method"), &call->error);
+	const struct registration *found = registry_find(call_string(call, "method"), &call->error);
 	const json_t *params = json_object_get(call->params, "params");
 	json_t *checked;
 

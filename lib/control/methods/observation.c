@@ -32,7 +32,7 @@ static int switch_groups(struct call *call, bool on)
 {
 	unsigned int groups;
 
-	if (trace_parse_groups(param_string(call->params, "name"), &groups, &call->error) < 0)
+	if (trace_parse_groups(call_string(call, "name"), &groups, &call->error) < 0)
 		return call->error.code;
 	return trace_set_groups(on ? trace_enabled_groups | groups : trace_enabled_groups & ~groups,
 				&call->error);

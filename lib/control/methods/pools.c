@@ -5,23 +5,21 @@
 #include "control/object.h"
 #include "reactor/runtime.h"
 
-#define SPDK_SMALL_BUFFER 8192
-#define SPDK_LARGE_BUFFER 135168
-
-static void read_pool(const json_t *params, const char *count, const char *size, int64_t default_size,
-		      uint64_t *bytes)
+static void read_pool(const json_t *params, const char *count, const char *size, uint64_t *bytes)
 {
+	const struct method *method = schema_find("iobuf_set_options");
+
 	if (json_object_get(params, count))
-		*bytes = (uint64_t)param_number(params, count, 0) *
-			 (uint64_t)param_number(params, size, default_size) / runtime_reactor_count();
+		*bytes = (uint64_t)method_number(method, params, count) *
+			 (uint64_t)method_number(method, params, size) / runtime_reactor_count();
 }
 
 struct bdev_pool_options pools_read(const json_t *params)
 {
 	struct bdev_pool_options options = BDEV_POOL_DEFAULTS;
 
-	read_pool(params, "small_pool_count", "small_bufsize", SPDK_SMALL_BUFFER, &options.small_bytes);
-	read_pool(params, "large_pool_count", "large_bufsize", SPDK_LARGE_BUFFER, &options.large_bytes);
+	read_pool(params, "small_pool_count", "small_bufsize", &options.small_bytes);
+	read_pool(params, "large_pool_count", "large_bufsize", &options.large_bytes);
 	return options;
 }
 

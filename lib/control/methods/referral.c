@@ -33,7 +33,7 @@ static int identify_referral(struct call *call)
 static int check_referral(struct call *call)
 {
 	bool is_same = param_boolean(object_saved_params(call->key), "secure_channel", false) ==
-		       param_boolean(call->params, "secure_channel", false);
+		       call_boolean(call, "secure_channel");
 
 	return call->exists && is_same ? CALL_NO_CHANGE : 0;
 }

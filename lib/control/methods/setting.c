@@ -18,7 +18,6 @@
 #include "util/text.h"
 
 #define SETTING "setting\t"
-#define SPDK_SCHEDULER_PERIOD 1000000
 
 static int identify(struct call *call)
 {
@@ -27,17 +26,16 @@ static int identify(struct call *call)
 
 static int identify_socket_options(struct call *call)
 {
-	return call_set_key(call, SETTING "%s %s", call->method->name,
-			    param_string(call->params, "impl_name"));
+	return call_set_key(call, SETTING "%s %s", call->method->name, call_string(call, "impl_name"));
 }
 
 static int read_filter(const json_t *params, unsigned int *filter, struct error *error)
 {
-	const char *text = param_string(params, "discovery_filter");
+	const char *text = method_string(schema_find("nvmf_set_config"), params, "discovery_filter");
 	char word[WORD_SIZE];
 
 	*filter = 0;
-	if (!text || strcmp(text, "match_any") == 0)
+	if (strcmp(text, "match_any") == 0)
 		return 0;
 	for (const char *rest = text; rest; rest = strchr(rest, ',') ? strchr(rest, ',') + 1 : NULL) {
 		text_copy(word, sizeof(word), rest);
@@ -98,9 +96,7 @@ static int check_pools(struct call *call)
 
 static uint32_t read_subsystem_limit(const json_t *params)
 {
-	int64_t limit = param_number(params, "max_subsystems", 0);
-
-	return limit ? (uint32_t)limit : target_default_options().max_subsystems;
+	return (uint32_t)method_number(schema_find("nvmf_set_max_subsystems"), params, "max_subsystems");
 }
 
 static uint32_t count_subsystems(void)
@@ -122,18 +118,20 @@ static int check_subsystem_limit(struct call *call)
 
 const json_t *settings_for_sockets(void)
 {
-	const char *name = param_string(object_saved_params(SETTING "sock_set_default_impl"), "impl_name");
+	const json_t *saved = object_saved_params(SETTING "sock_set_default_impl");
+	const char *name = method_string(schema_find("sock_set_default_impl"), saved, "impl_name");
 	char key[KEY_SIZE];
 
-	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", name ? name : "posix");
+	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", name);
 	return object_saved_params(key);
 }
 
 static void read_sockets(const json_t *params, struct target_options *options)
 {
-	int64_t placement = param_number(params, "enable_placement_id", PLACEMENT_NONE);
+	const struct method *method = schema_find("sock_impl_set_options");
+	int64_t placement = method_number(method, params, "enable_placement_id");
 
-	options->zerocopy = param_boolean(params, "enable_zerocopy_send_server", false);
+	options->zerocopy = method_boolean(method, params, "enable_zerocopy_send_server");
 	options->zerocopy_threshold = schema_zerocopy_threshold(params);
 	if (placement >= PLACEMENT_NONE && placement <= PLACEMENT_CPU)
 		options->placement = (enum placement)placement;
@@ -169,13 +167,14 @@ struct target_options settings_for_target(void)
 
 static int get_scheduler(struct call *call)
 {
+	const struct method *setter = schema_find("framework_set_scheduler");
 	const json_t *saved = object_saved_params(SETTING "framework_set_scheduler");
 
 	return call_return(call,
 			   json_pack("{s:s, s:I, s:s, s:i}", "scheduler_name",
-				     saved ? param_string(saved, "name") : "static", "scheduler_period",
-				     (json_int_t)param_number(saved, "period", SPDK_SCHEDULER_PERIOD),
-				     "isolated_core_mask", "0", "scheduling_core", runtime_reactor(0)->core));
+				     method_string(setter, saved, "name"), "scheduler_period",
+				     (json_int_t)method_number(setter, saved, "period"), "isolated_core_mask",
+				     "0", "scheduling_core", runtime_reactor(0)->core));
 }
 
 static const struct kind nvmf = { "nvmf", STAGE_SETTING, .identify = identify };

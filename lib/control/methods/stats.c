@@ -28,14 +28,12 @@ static const struct {
 	{ BDEV_IO_COPY, "copy", "bytes_copied" },
 };
 
-static enum bdev_stats_reset read_reset(const json_t *params, const char *name,
-					enum bdev_stats_reset fallback)
+static enum bdev_stats_reset read_reset(const char *mode)
 {
 	static const enum bdev_stats_reset resets[] = { BDEV_RESET_NONE, BDEV_RESET_EXTREMES,
 							BDEV_RESET_ERRORS, BDEV_RESET_ALL };
-	const char *mode = param_string(params, name);
 
-	return mode ? resets[words_find(STATS_RESET_MODES, mode)] : fallback;
+	return resets[words_find(STATS_RESET_MODES, mode)];
 }
 
 static void put_counter(json_t *object, const char *format, const char *type, uint64_t value)
@@ -137,10 +135,10 @@ static json_t *new_timed_result(struct call *call)
 
 static int get_iostat(struct call *call)
 {
-	enum bdev_stats_reset reset = read_reset(call->params, "reset_mode", BDEV_RESET_NONE);
-	bool per_channel = param_boolean(call->params, "per_channel", false);
-	size_t named = json_array_size(json_object_get(call->params, "names")) +
-		       (param_string(call->params, "name") != NULL);
+	enum bdev_stats_reset reset = read_reset(call_string(call, "reset_mode"));
+	bool per_channel = call_boolean(call, "per_channel");
+	size_t named =
+		json_array_size(json_object_get(call->params, "names")) + (call_string(call, "name") != NULL);
 
 	if (per_channel && named != 1)
 		return error_set(&call->error, -EINVAL, "'per_channel' needs exactly one bdev in 'names'");
@@ -171,7 +169,7 @@ static int reset_iostat(struct call *call)
 	if (!names)
 		return call->error.code;
 	for (size_t i = 0; i < json_array_size(names); i++)
-		bdev_get_stats(chosen(names, i), read_reset(call->params, "mode", BDEV_RESET_ALL), &unused);
+		bdev_get_stats(chosen(names, i), read_reset(call_string(call, "mode")), &unused);
 	json_decref(names);
 	return 0;
 }

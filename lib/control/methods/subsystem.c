@@ -14,7 +14,7 @@
 
 struct subsystem *subsystems_lookup(struct call *call)
 {
-	const char *nqn = param_string(call->params, "nqn");
+	const char *nqn = call_string(call, "nqn");
 	struct subsystem *subsystem = subsystem_find(nqn);
 
 	if (!subsystem)
@@ -35,14 +35,12 @@ int subsystems_add_discovery(struct error *error)
 /* The highest NSID and ANA group. */
 static uint32_t max_namespaces(const json_t *saved)
 {
-	int64_t given = param_number(saved, "max_namespaces", 0);
-
-	return given ? (uint32_t)given : subsystem_default_options().max_namespaces;
+	return (uint32_t)method_number(schema_find("nvmf_create_subsystem"), saved, "max_namespaces");
 }
 
 int subsystems_check_ana_group(struct call *call, int64_t group)
 {
-	const char *nqn = param_string(call->params, "nqn");
+	const char *nqn = call_string(call, "nqn");
 
 	if (group > max_namespaces(call->parent))
 		return error_set(&call->error, -EINVAL,
@@ -53,22 +51,22 @@ int subsystems_check_ana_group(struct call *call, int64_t group)
 
 static int identify(struct call *call)
 {
-	return call_set_key(call, "subsystem\t%s", param_string(call->params, "nqn"));
+	return call_set_key(call, "subsystem\t%s", call_string(call, "nqn"));
 }
 
 /* The older limits are in KiB: of 512-byte blocks for one, and a power of two of 4 KiB for the other. */
-static int read_limits(const json_t *params, struct subsystem_options *options, struct error *error)
+static int read_limits(struct call *call, struct subsystem_options *options)
 {
-	int64_t discard = param_number(params, "max_discard_size_kib", -1);
-	int64_t zeroes = param_number(params, "max_write_zeroes_size_kib", -1);
+	int64_t zeroes = call_number(call, "max_write_zeroes_size_kib");
 
-	options->dmrsl =
-		(uint32_t)(discard >= 0 ? 2 * discard : param_number(params, "dmrsl", options->dmrsl));
-	options->wzsl = (uint8_t)param_number(params, "wzsl", options->wzsl);
+	options->dmrsl = (uint32_t)call_number(call, "dmrsl");
+	if (json_object_get(call->params, "max_discard_size_kib"))
+		options->dmrsl = (uint32_t)(2 * call_number(call, "max_discard_size_kib"));
+	options->wzsl = (uint8_t)call_number(call, "wzsl");
 	if (zeroes > 0 && (zeroes < 8 || !IS_POWER_OF_TWO(zeroes)))
-		return error_set(error, -EINVAL,
+		return error_set(&call->error, -EINVAL,
 				 "'max_write_zeroes_size_kib' must be 0, or a power of two from 8");
-	if (zeroes >= 0)
+	if (json_object_get(call->params, "max_write_zeroes_size_kib"))
 		options->wzsl = zeroes ? (uint8_t)__builtin_ctzll((uint64_t)zeroes / 4) : 0;
 	return 0;
 }
@@ -76,23 +74,17 @@ static int read_limits(const json_t *params, struct subsystem_options *options, 
 static int create(struct call *call)
 {
 	struct subsystem_options options = subsystem_default_options();
-	const json_t *params = call->params;
-	const char *nqn = param_string(params, "nqn");
-	const char *serial = param_string(params, "serial_number");
-	const char *model = param_string(params, "model_number");
+	const char *nqn = call_string(call, "nqn");
 	struct subsystem *subsystem;
 
-	if (serial)
-		text_copy(options.serial_number, sizeof(options.serial_number), serial);
-	if (model)
-		text_copy(options.model_number, sizeof(options.model_number), model);
-	options.max_namespaces = max_namespaces(params);
-	options.allow_any_host = param_boolean(params, "allow_any_host", false);
-	options.ana_reporting = param_boolean(params, "ana_reporting", false);
-	options.min_cntlid = (uint16_t)param_number(params, "min_cntlid", options.min_cntlid);
-	options.max_cntlid = (uint16_t)param_number(params, "max_cntlid", options.max_cntlid);
-	if (read_limits(params, &options, &call->error) < 0 ||
-	    subsystem_create(nqn, &options, &subsystem, &call->error) < 0)
+	text_copy(options.serial_number, sizeof(options.serial_number), call_string(call, "serial_number"));
+	text_copy(options.model_number, sizeof(options.model_number), call_string(call, "model_number"));
+	options.max_namespaces = max_namespaces(call->params);
+	options.allow_any_host = call_boolean(call, "allow_any_host");
+	options.ana_reporting = call_boolean(call, "ana_reporting");
+	options.min_cntlid = (uint16_t)call_number(call, "min_cntlid");
+	options.max_cntlid = (uint16_t)call_number(call, "max_cntlid");
+	if (read_limits(call, &options) < 0 || subsystem_create(nqn, &options, &subsystem, &call->error) < 0)
 		return error_prefix(&call->error, "Unable to create subsystem %.223s", nqn);
 	if (call->is_restoring)
 		subsystem_set_ready(subsystem, false);

@@ -87,7 +87,7 @@ static json_t *describe(const struct subsystem *subsystem)
 
 static int get_subsystems(struct call *call)
 {
-	if (param_string(call->params, "nqn")) {
+	if (call_string(call, "nqn")) {
 		const struct subsystem *subsystem = subsystems_lookup(call);
 
 		return subsystem ? call_return(call, json_pack("[o]", describe(subsystem)))

@@ -12,12 +12,13 @@
 
 static int identify_transport(struct call *call)
 {
-	return call_set_key(call, "transport\t%s", param_string(call->params, "trtype"));
+	return call_set_key(call, "transport\t%s", call_string(call, "trtype"));
 }
 
-static void read_number(const json_t *params, const char *name, uint32_t *option)
+static bool has_only_older_limit(const json_t *params)
 {
-	*option = (uint32_t)param_number(params, name, *option);
+	return json_object_get(params, "max_qpairs_per_ctrlr") &&
+	       !json_object_get(params, "max_io_qpairs_per_ctrlr");
 }
 
 static uint16_t read_masked_oncs(const json_t *params)
@@ -34,27 +35,28 @@ static uint16_t read_masked_oncs(const json_t *params)
 
 static struct transport_options read_options(const json_t *params)
 {
+	const struct method *method = schema_find("nvmf_create_transport");
 	struct transport_options options = transport_default_options();
 
-	if (json_object_get(params, "max_qpairs_per_ctrlr"))
+	options.max_io_qpairs_per_ctrlr = (uint32_t)method_number(method, params, "max_io_qpairs_per_ctrlr");
+	if (has_only_older_limit(params))
 		options.max_io_qpairs_per_ctrlr =
-			(uint32_t)param_number(params, "max_qpairs_per_ctrlr", 0) - 1;
-	read_number(params, "max_io_qpairs_per_ctrlr", &options.max_io_qpairs_per_ctrlr);
-	read_number(params, "max_queue_depth", &options.max_queue_depth);
-	read_number(params, "in_capsule_data_size", &options.in_capsule_data_size);
-	read_number(params, "max_io_size", &options.max_io_size);
-	read_number(params, "max_aq_depth", &options.max_aq_depth);
-	read_number(params, "kas", &options.kas);
-	read_number(params, "min_kato", &options.min_kato);
-	read_number(params, "sock_priority", &options.sock_priority);
-	read_number(params, "busy_poll_usecs", &options.busy_poll_usecs);
-	read_number(params, "busy_poll_budget", &options.busy_poll_budget);
-	options.prefer_busy_poll = param_boolean(params, "prefer_busy_poll", false);
-	read_number(params, "max_srq_depth", &options.max_srq_depth);
-	read_number(params, "acceptor_backlog", &options.acceptor_backlog);
-	options.c2h_success = param_boolean(params, "c2h_success", options.c2h_success);
-	options.no_srq = param_boolean(params, "no_srq", options.no_srq);
-	options.no_wr_batching = param_boolean(params, "no_wr_batching", options.no_wr_batching);
+			(uint32_t)method_number(method, params, "max_qpairs_per_ctrlr") - 1;
+	options.max_queue_depth = (uint32_t)method_number(method, params, "max_queue_depth");
+	options.in_capsule_data_size = (uint32_t)method_number(method, params, "in_capsule_data_size");
+	options.max_io_size = (uint32_t)method_number(method, params, "max_io_size");
+	options.max_aq_depth = (uint32_t)method_number(method, params, "max_aq_depth");
+	options.kas = (uint32_t)method_number(method, params, "kas");
+	options.min_kato = (uint32_t)method_number(method, params, "min_kato");
+	options.sock_priority = (uint32_t)method_number(method, params, "sock_priority");
+	options.busy_poll_usecs = (uint32_t)method_number(method, params, "busy_poll_usecs");
+	options.busy_poll_budget = (uint32_t)method_number(method, params, "busy_poll_budget");
+	options.prefer_busy_poll = method_boolean(method, params, "prefer_busy_poll");
+	options.max_srq_depth = (uint32_t)method_number(method, params, "max_srq_depth");
+	options.acceptor_backlog = (uint32_t)method_number(method, params, "acceptor_backlog");
+	options.c2h_success = method_boolean(method, params, "c2h_success");
+	options.no_srq = method_boolean(method, params, "no_srq");
+	options.no_wr_batching = method_boolean(method, params, "no_wr_batching");
 	options.masked_oncs = read_masked_oncs(params);
 	if (json_array_size(json_object_get(params, "masked_fuses")) > 0)
 		options.masked_fuses = NVME_FUSES_COMPARE_AND_WRITE;
@@ -66,7 +68,7 @@ static int check_transport(struct call *call)
 	if (!call->exists)
 		return 0;
 	return error_set(&call->error, -EEXIST, "Transport type '%s' already exists, and keeps its options%s",
-			 param_string(call->params, "trtype"), phase_next_start_advice());
+			 call_string(call, "trtype"), phase_next_start_advice());
 }
 
 static int check_saved(const json_t *saved, const struct bdev_pool_options *pools, struct error *error)
@@ -86,10 +88,9 @@ static int check_next_options(struct call *call)
 	if (!call->exists)
 		return error_set(&call->error, -ENODEV,
 				 "transport %s does not exist; nvmf_create_transport makes one",
-				 param_string(call->params, "trtype"));
+				 call_string(call, "trtype"));
 	/* The saved newer form would win over the older. */
-	if (json_object_get(call->params, "max_qpairs_per_ctrlr") &&
-	    !json_object_get(call->params, "max_io_qpairs_per_ctrlr"))
+	if (has_only_older_limit(call->params))
 		json_object_del(call->saved, "max_io_qpairs_per_ctrlr");
 	return check_saved(call->saved, &pools, &call->error);
 }
@@ -112,7 +113,7 @@ static int create_transport(struct call *call)
 	struct transport_options options = read_options(call->params);
 	enum nvme_trtype trtype;
 
-	if (nvme_trtype_parse(&trtype, param_string(call->params, "trtype"), &call->error) < 0)
+	if (nvme_trtype_parse(&trtype, call_string(call, "trtype"), &call->error) < 0)
 		return call->error.code;
 	return transport_create(trtype, &options, &call->error);
 }
@@ -134,14 +135,18 @@ static int destroy_transport(struct call *call)
 /* Clients compare what they get with what they sent, so the hints come back too. */
 static void put_hints(json_t *object, const json_t *saved)
 {
-	json_t *hints =
-		json_pack("{s:I, s:I, s:b, s:b, s:i, s:i, s:i, s:b}", "iobuf_small_cache_size",
-			  (json_int_t)UINT32_MAX, "iobuf_large_cache_size", (json_int_t)UINT32_MAX,
-			  "dif_insert_or_strip", false, "zcopy", false, "abort_timeout_sec", 1, "ack_timeout",
-			  0, "data_wr_pool_size", 0, "disable_command_passthru", false);
+	static const char *const hints[] = { "iobuf_small_cache_size", "iobuf_large_cache_size",
+					     "dif_insert_or_strip",    "zcopy",
+					     "abort_timeout_sec",      "ack_timeout",
+					     "data_wr_pool_size",      "disable_command_passthru" };
+	const struct method *method = schema_find("nvmf_create_transport");
 
-	json_object_update_existing(hints, (json_t *)saved);
-	json_object_update_new(object, hints);
+	for (size_t i = 0; i < ARRAY_SIZE(hints); i++) {
+		if (schema_find_param(method->params, hints[i])->type == TYPE_BOOLEAN)
+			put_boolean(object, hints[i], method_boolean(method, saved, hints[i]));
+		else
+			put_number(object, hints[i], (uint64_t)method_number(method, saved, hints[i]));
+	}
 }
 
 static json_t *describe_transport(struct call *call, const struct transport *transport)
@@ -177,7 +182,7 @@ static json_t *describe_transport(struct call *call, const struct transport *tra
 
 static int get_transports(struct call *call)
 {
-	const char *name = param_string(call->params, "trtype");
+	const char *name = call_string(call, "trtype");
 	const struct transport *wanted = name ? find_transport(name) : NULL;
 
 	if (name && !wanted)

@@ -10,6 +10,7 @@
 
 #include <linux/fs.h>
 
+#include "util/defaults.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -119,7 +120,7 @@ static int examine_file(struct open_file *handle, const struct bdev_file_options
 	struct statx status = { 0 };
 
 	/* Never by what lies below: the blocks of a disk must not change when its file moves. */
-	handle->block_size = options->block_size ? options->block_size : SECTOR;
+	handle->block_size = options->block_size ? options->block_size : BDEV_FILE_DEFAULT_BLOCK_SIZE;
 	if (statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) < 0 && file_error_may_pass(-errno))
 		return error_set_errno(error, -errno, "cannot examine %s", options->filename);
 	handle->physical_block_size = status.stx_blksize >= PAGE ? PAGE : SECTOR;

@@ -6,6 +6,7 @@
 #include "control/methods/params.h"
 #include "control/module.h"
 #include "module/file/file.h"
+#include "util/defaults.h"
 #include "util/feature.h"
 
 /* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
@@ -14,15 +15,17 @@
 /* A derived UUID is not saved: it is the same for the same file, and must differ for another. */
 static int read_options(struct call *call, struct bdev_file_options *options)
 {
+	/* A uring bdev takes fewer parameters, and has aio's defaults for the others. */
+	const struct method *aio = schema_find("bdev_aio_create");
 	int result = param_make_absolute(call->params, "filename", &call->error);
 
 	*options = (struct bdev_file_options){
-		.name = param_string(call->params, "name"),
-		.filename = param_string(call->params, "filename"),
-		.block_size = (uint32_t)param_number(call->params, "block_size", 0),
-		.read_only = param_boolean(call->params, "readonly", false),
-		.no_fallocate = !param_boolean(call->params, "fallocate", true),
-		.nowait = param_boolean(call->params, "nowait", false),
+		.name = call_string(call, "name"),
+		.filename = call_string(call, "filename"),
+		.block_size = (uint32_t)call_number(call, "block_size"),
+		.read_only = method_boolean(aio, call->params, "readonly"),
+		.no_fallocate = !method_boolean(aio, call->params, "fallocate"),
+		.nowait = method_boolean(aio, call->params, "nowait"),
 		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
 	};
 	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
@@ -55,7 +58,8 @@ static int dry_run_file(struct call *call)
 	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
 		return error_set(&call->error, -EINVAL, "%s is neither a file nor a block device",
 				 options.filename);
-	return bdev_create_placeholder(options.name, options.block_size ? options.block_size : 512,
+	return bdev_create_placeholder(options.name,
+				       options.block_size ? options.block_size : BDEV_FILE_DEFAULT_BLOCK_SIZE,
 				       &options.uuid, &call->error);
 }
 
@@ -74,7 +78,7 @@ static int rescan(struct call *call)
 {
 	struct bdev *bdev;
 
-	if (bdev_lookup(param_string(call->params, "name"), &bdev, &call->error) < 0)
+	if (bdev_lookup(call_string(call, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
 	return call_async(bdev_file_rescan(bdev, call_done, call, &call->error));
 }

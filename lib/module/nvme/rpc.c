@@ -13,13 +13,11 @@
 #include "host/transport/table.h"
 #include "module/nvme/listing.h"
 #include "schema/nvme.h"
+#include "util/defaults.h"
 #include "util/text.h"
 
 #define CONTROLLER "controller\t"
 #define OPTIONS_KEY "setting\tbdev_nvme_set_options"
-
-/* How long I/O waits for a path that is retried for ever by default. */
-#define DEFAULT_FAST_FAIL_MS 60000
 
 /* A dry run does not know a controller's namespaces, so it creates this many placeholders. */
 #define PLACEHOLDERS 128
@@ -102,7 +100,7 @@ static int set_path_key(struct call *call)
 
 	if (read_transport(call->params, transport, &call->error) < 0)
 		return call->error.code;
-	return call_set_key(call, CONTROLLER "%s\tpath\t%s", param_string(call->params, "name"), transport);
+	return call_set_key(call, CONTROLLER "%s\tpath\t%s", call_string(call, "name"), transport);
 }
 
 /* The saved paths of a controller, in the order of creation. `previous` is NULL for the first. */
@@ -134,7 +132,7 @@ static bool path_matches(const json_t *saved, json_t *params)
 /* A detach deletes the whole controller, unless its parameters match only some of the paths. */
 static int identify_detach(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 	const json_t *wanted = NULL;
 	unsigned int paths = 0;
 	unsigned int matches = 0;
@@ -163,7 +161,7 @@ static int identify_detach(struct call *call)
 /* A change of the controller uses the key of one path, an active one if there is any. */
 static int identify_any_path(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 	const struct object *found = NULL;
 
 	for (const struct object *path = NULL; (path = next_path(name, path));) {
@@ -182,7 +180,7 @@ static int identify_path(struct call *call)
 
 static int destroy_path(struct call *call)
 {
-	struct bdev_nvme *nvme = bdev_nvme_find(param_string(call->params, "name"));
+	struct bdev_nvme *nvme = bdev_nvme_find(call_string(call, "name"));
 	const char *transport = call->key + key_root_length(call->key);
 
 	if (!nvme ||
@@ -196,8 +194,8 @@ static int destroy_path(struct call *call)
 
 static int check_attach(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
-	const char *multipath = param_string(call->params, "multipath");
+	const char *name = call_string(call, "name");
+	const char *multipath = call_string(call, "multipath");
 
 	for (const struct object *path = NULL; (path = next_path(name, path));) {
 		const json_t *other = strcmp(path->key, call->key) != 0 ? object_params(path) : NULL;
@@ -230,8 +228,9 @@ static struct heddle_connect_options connect_options(const json_t *params)
 	if (options.loss_timeout_ms != 0)
 		return options;
 	if (!options.fast_fail_timeout_ms)
-		options.fast_fail_timeout_ms =
-			options.flags & HEDDLE_CONNECT_NO_RECONNECT && !is_local ? 1 : DEFAULT_FAST_FAIL_MS;
+		options.fast_fail_timeout_ms = options.flags & HEDDLE_CONNECT_NO_RECONNECT && !is_local
+						       ? 1
+						       : BDEV_NVME_DEFAULT_FAST_FAIL_SEC * 1000;
 	options.flags &= ~HEDDLE_CONNECT_NO_RECONNECT;
 	options.loss_timeout_ms = HEDDLE_FOREVER;
 	return options;
@@ -326,7 +325,7 @@ static void save_duplicates(json_t *saved, const struct bdev_nvme_duplicates *li
 static void attached(void *context, const struct error *error)
 {
 	struct call *call = context;
-	struct bdev_nvme *nvme = error ? NULL : bdev_nvme_find(param_string(call->params, "name"));
+	struct bdev_nvme *nvme = error ? NULL : bdev_nvme_find(call_string(call, "name"));
 
 	if (nvme) {
 		apply_policy(nvme, call->params);
@@ -343,7 +342,7 @@ static void attached(void *context, const struct error *error)
 
 static void cancel_attach(struct call *call)
 {
-	bdev_nvme_cancel(param_string(call->params, "name"));
+	bdev_nvme_cancel(call_string(call, "name"));
 }
 
 static int check_device(struct call *call)
@@ -364,7 +363,7 @@ static int start_attach(struct call *call, const char *transport,
 	int result = read_duplicates(given, &duplicates, &call->error);
 
 	if (result == 0)
-		result = bdev_nvme_attach(param_string(call->params, "name"), transport, options,
+		result = bdev_nvme_attach(call_string(call, "name"), transport, options,
 					  given || call->is_restoring ? &duplicates : NULL, attached, call,
 					  &call->error);
 	free(duplicates.entries);
@@ -392,11 +391,11 @@ static int dry_run_attach(struct call *call)
 	char name[BDEV_NAME_SIZE];
 	enum nvme_trtype trtype;
 
-	if (nvme_trtype_parse(&trtype, param_string(call->params, "trtype"), &call->error) < 0 ||
+	if (nvme_trtype_parse(&trtype, call_string(call, "trtype"), &call->error) < 0 ||
 	    !host_transport_find(trtype, &call->error))
 		return call->error.code;
 	for (unsigned int nsid = 1; nsid <= PLACEHOLDERS; nsid++) {
-		snprintf(name, sizeof(name), "%sn%u", param_string(call->params, "name"), nsid);
+		snprintf(name, sizeof(name), "%sn%u", call_string(call, "name"), nsid);
 		if (!bdev_find(name) && bdev_create_placeholder(name, 512, NULL, &call->error) < 0)
 			return call->error.code;
 	}
@@ -407,7 +406,7 @@ static int dry_run_attach(struct call *call)
 
 static int lookup_controller(struct call *call, int code, struct bdev_nvme **nvme)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 
 	*nvme = bdev_nvme_find(name);
 	return *nvme ? 0
@@ -420,7 +419,7 @@ static int get_controllers(struct call *call)
 {
 	struct bdev_nvme *nvme = NULL;
 
-	if (param_string(call->params, "name"))
+	if (call_string(call, "name"))
 		return lookup_controller(call, -EINVAL, &nvme) < 0
 			       ? call->error.code
 			       : call_return(call, json_pack("[o]", nvme_describe_controller(nvme)));
@@ -448,7 +447,7 @@ static int reset(struct call *call)
 /* The names are saved in each attach, so that a restart never tries the old keys. */
 static int check_keys(struct call *call)
 {
-	const char *name = param_string(call->params, "name");
+	const char *name = call_string(call, "name");
 
 	for (const struct object *path = NULL; (path = next_path(name, path));) {
 		const json_t *saved = object_params(path);
@@ -521,7 +520,7 @@ static int check_policy(struct call *call)
 
 	if (!owner || owner->handler->kind != &path_kind)
 		return error_set(&call->error, -ENODEV, "bdev '%s' is not an NVMe bdev", name);
-	if (!param_string(call->params, "selector"))
+	if (!call_string(call, "selector"))
 		json_object_del(call->saved, "selector");
 	return 0;
 }

@@ -14,14 +14,14 @@ static const struct param get_iostat[] = {
 	PARAM_STRING("name", "-b", "Only this bdev; the older form."),
 	PARAM_BOOLEAN("per_channel", "-c", "Count each reactor by itself. It needs exactly one name.",
 		      .traits = CLI_SWITCH),
-	PARAM_STRING("reset_mode", NULL, "What to reset in the same step. Default: none.",
+	PARAM_STRING("reset_mode", NULL, "What to reset in the same step.", DEFAULT_STRING("none"),
 		     .choices = STATS_RESET_MODES),
 	{ 0 },
 };
 
 static const struct param reset_iostat[] = {
 	PARAM_STRING("name", "-b", "Only this bdev."),
-	PARAM_STRING("mode", "-m", "What to reset. Default: all.", .choices = STATS_RESET_MODES),
+	PARAM_STRING("mode", "-m", "What to reset.", DEFAULT_STRING("all"), .choices = STATS_RESET_MODES),
 	{ 0 },
 };
 

@@ -12,7 +12,7 @@ static const struct param error_inject_error[] = {
 		     .traits = REQUIRED, .choices = "failure nvme_failure pending corrupt_data nomem"),
 	PARAM_INTEGER("nvme_sct", NULL, "The status code type, for nvme_failure.", .maximum = 7),
 	PARAM_U8("nvme_sc", NULL, "The status code, for nvme_failure."),
-	PARAM_U32("num", "-n", "How many commands. Default: 1."),
+	PARAM_U32("num", "-n", "How many commands.", DEFAULT_VALUE(1)),
 	PARAM_U64("queue_depth", "-q", "Only while a reactor has at least this many at the base."),
 	PARAM_U64("corrupt_offset", "-o", "Which byte of a command's data, for corrupt_data."),
 	PARAM_U8("corrupt_value", "-v", "What that byte is XORed with."),

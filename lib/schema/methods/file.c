@@ -3,7 +3,7 @@
 
 #define PARAMS_FILE                                                                                     \
 	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED), \
-		PARAM_U32("block_size", NULL, "Default: a block device's own, or 512 for a file."),     \
+		PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),                                    \
 		PARAM_STRING("uuid", "-u",                                                              \
 			     "Default: derived from the file's identity, the same at every start.")
 
@@ -12,8 +12,9 @@ static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
 static const struct param aio_create[] = {
 	PARAMS_FILE,
 	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
-	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks. On if the parameter is left out.",
-		      .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("fallocate", NULL,
+		      "Let hosts deallocate blocks. Without the flag, heddlectl sends false.",
+		      DEFAULT_VALUE(true), .traits = CLI_SWITCH),
 	HINT_SWITCH("nowait", "--no-wait"),
 	{ 0 },
 };

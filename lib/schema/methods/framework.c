@@ -32,7 +32,8 @@ static const struct param set_for_next_start[] = {
 };
 
 static const struct param level[] = {
-	PARAM_STRING("level", NULL, "Default: NOTICE.", .traits = REQUIRED, .choices = LOG_LEVELS),
+	PARAM_STRING("level", NULL, "The least severe level that is logged. It is NOTICE at first.",
+		     .traits = REQUIRED, .choices = LOG_LEVELS),
 	{ 0 },
 };
 

@@ -8,7 +8,7 @@ static const struct param malloc_create[] = {
 	PARAM_PHYSICAL_BLOCK_SIZE,
 	PARAM_STRING("uuid", "-u", "Default: a new one at every start, since the data is new."),
 	PARAM_U32("optimal_io_boundary", "-o", "I/O is split at multiples of this many blocks."),
-	PARAM_I32("numa_id", "-n", "The NUMA node of its memory. Default: -1, any."),
+	PARAM_I32("numa_id", "-n", "The NUMA node of its memory, or -1 for any.", DEFAULT_VALUE(-1)),
 	PARAMS_METADATA,
 	HINT_SWITCH("md_interleave", "-i"),
 	{ 0 },

@@ -3,6 +3,7 @@
 
 #include "schema/schema.h"
 #include "util/built.h"
+#include "util/defaults.h"
 
 extern const struct method schema_bdev_methods[];
 extern const struct method schema_transport_methods[];
@@ -26,6 +27,9 @@ BUILT_BDEV_MODULES(DECLARE_MODULE_METHODS)
 #define SIGNAL_NAMES "SIGINT SIGTERM SIGQUIT SIGHUP SIGKILL SIGUSR1"
 
 #define NO_METADATA "Heddle has no metadata or protection information; leave it out"
+
+#define FILE_BLOCK_SIZE_HELP \
+	"Default: a block device's own, or " STRINGIFY(BDEV_FILE_DEFAULT_BLOCK_SIZE) " for a file."
 
 #define PARAM_BDEV_NAME PARAM_STRING("name", NULL, "The bdev's name.", .traits = REQUIRED)
 #define PARAM_BLOCK_COUNT                                                               \

@@ -9,8 +9,8 @@
 		PARAM_STRING("traddr", "-a", "An IP address, a host name or a PCI address.",             \
 			     .traits = (need), .maximum = 256),                                          \
 		PARAM_STRING("adrfam", "-f", "The address family.", .choices = "IPv4 IPv6"),             \
-		PARAM_STRING("trsvcid", "-s", "The port. Default 4420.", .traits = NUMBER_TOO,           \
-			     .maximum = 32),                                                             \
+		PARAM_STRING("trsvcid", "-s", "The port.", DEFAULT_STRING(NVME_DEFAULT_PORT),            \
+			     .traits = NUMBER_TOO, .maximum = 32),                                       \
 		PARAM_STRING("subnqn", "-n", "The subsystem.", .maximum = 223),                          \
 		PARAM_STRING("hostaddr", "-i", "The local address to connect from.", .maximum = 256),    \
 		PARAM_STRING("hostsvcid", "-c", "The local port to connect from.", .traits = NUMBER_TOO, \
@@ -19,7 +19,7 @@
 #define RECONNECT_PARAMS                                                                                \
 	PARAM_INTEGER("ctrlr_loss_timeout_sec", "-l",                                                   \
 		      "When a failed path is given up. With -1 I/O waits for ever; with 0 it fails at " \
-		      "once. Default: it waits 60 s.",                                                  \
+		      "once. Default: it waits " STRINGIFY(BDEV_NVME_DEFAULT_FAST_FAIL_SEC) " s.",      \
 		      .minimum = -1, .maximum = INT32_MAX),                                             \
 		PARAM_U32("reconnect_delay_sec", "-o", "The time between attempts."),                   \
 		PARAM_U32("fast_io_fail_timeout_sec", "-u", "How long I/O waits for a reconnect.")
@@ -88,10 +88,11 @@ static const struct param set_options[] = {
 	PARAM_STRING("action_on_timeout", "-a",
 		     "Unless this is none, timeout_us holds. PCIe tries Abort, then every transport resets.",
 		     .choices = "none reset abort"),
-	PARAM_U64("timeout_us", "-t", "The limit for a command. Default 30 s."),
+	PARAM_U64("timeout_us", "-t", "The limit for a command.",
+		  DEFAULT_ALSO_FOR_ZERO(HOST_DEFAULT_IO_TIMEOUT_SEC *INT64_C(1000000))),
 	HINT_NUMBER("timeout_admin_us", NULL),
-	PARAM_INTEGER("keep_alive_timeout_ms", "-k", "When a silent target counts as failed. Default 10000.",
-		      .maximum = INT32_MAX),
+	PARAM_INTEGER("keep_alive_timeout_ms", "-k", "When a silent target counts as failed.",
+		      DEFAULT_ALSO_FOR_ZERO(HOST_DEFAULT_KEEP_ALIVE_MS), .maximum = INT32_MAX),
 	HINT_NUMBER("arbitration_burst", NULL),
 	HINT_NUMBER("low_priority_weight", NULL),
 	HINT_NUMBER("medium_priority_weight", NULL),

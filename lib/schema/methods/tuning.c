@@ -3,8 +3,8 @@
 
 static const struct param scheduler[] = {
 	PARAM_STRING("name", NULL, NULL, .traits = REQUIRED | NO_EFFECT,
-		     .choices = "static dynamic gscheduler"),
-	HINT_NUMBER("period", "-p"),
+		     .choices = "static dynamic gscheduler", DEFAULT_STRING("static")),
+	HINT_NUMBER("period", "-p", DEFAULT_VALUE(1000000)),
 	HINT_NUMBER("load_limit", NULL),
 	HINT_NUMBER("core_limit", NULL),
 	HINT_NUMBER("core_busy", NULL),
@@ -21,14 +21,14 @@ static const struct param sock_options[] = {
 	HINT_BOOLEAN("enable_quickack", "--quickack"),
 	PARAM_INTEGER("enable_placement_id", "-p",
 		      "Choose a connection's reactor by 1, its NIC's queue, or 2, the core that takes its "
-		      "packets. Default: 0, by load alone.",
-		      .minimum = -1, .maximum = INT64_MAX),
+		      "packets. With 0, only the load counts.",
+		      DEFAULT_VALUE(0), .minimum = -1, .maximum = INT64_MAX),
 	PARAM_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server",
-		      "Send to hosts with MSG_ZEROCOPY. Default: false."),
+		      "Send to hosts with MSG_ZEROCOPY.", DEFAULT_VALUE(false)),
 	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client",
-		      "The same for what NVMe bdevs write. Default: false."),
-	PARAM_INTEGER("zerocopy_threshold", NULL,
-		      "A send with less data is copied. Default, and for 0: 16384.", .minimum = -1,
+		      "The same for what NVMe bdevs write.", DEFAULT_VALUE(false)),
+	PARAM_INTEGER("zerocopy_threshold", NULL, "A send with less data is copied.",
+		      DEFAULT_ALSO_FOR_ZERO(TCP_ZEROCOPY_DEFAULT_THRESHOLD), .minimum = -1,
 		      .maximum = INT64_MAX),
 	HINT_NUMBER("tls_version", NULL),
 	HINT_BOOLEAN("enable_ktls", "--ktls"),
@@ -37,6 +37,7 @@ static const struct param sock_options[] = {
 
 static const struct param sock_default[] = {
 	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED, .harmless = "posix uring",
+		     DEFAULT_STRING("posix"),
 		     .refusal = "TLS is chosen with a listener's secure_channel, and with psk"),
 	{ 0 },
 };
@@ -104,8 +105,7 @@ const struct method schema_tuning_methods[] = {
 	},
 	{
 		.name = "sock_set_default_impl",
-		.help = "Choose whose sock_impl_set_options apply; at first, posix's. There is one socket "
-			"layer.",
+		.help = "Choose whose sock_impl_set_options apply. There is one socket layer.",
 		.params = sock_default,
 		.phases = PHASE_STARTUP,
 	},

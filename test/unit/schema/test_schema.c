@@ -187,6 +187,88 @@ static void a_bad_configuration_is_refused_with_its_place(void **state)
 	}
 }
 
+static bool default_is_valid(const struct param *param)
+{
+	const struct method method = { "method", .params = PARAMS(*param) };
+	json_t *checked = NULL;
+	struct error error;
+
+	if (!param->has_default)
+		return true;
+	if ((param->type == TYPE_STRING) != (param->default_string != NULL))
+		return false;
+
+	json_t *value = param->default_string	      ? json_string(param->default_string)
+			: param->type == TYPE_BOOLEAN ? json_boolean(param->default_value)
+						      : json_integer(param->default_value);
+	json_t *params = json_pack("{s:o}", param->name, value);
+	bool is_valid =
+		schema_validate(&method, params, &checked, &error) == 0 && json_equal(checked, params);
+
+	json_decref(checked);
+	json_decref(params);
+	return is_valid;
+}
+
+/* Prose is for a default that is no value. */
+static bool help_spells_default(const struct param *param)
+{
+	const char *text = param->help ? strstr(param->help, "Default") : NULL;
+	char word[WORD_SIZE];
+
+	if (!text)
+		return false;
+	words_at(text, 1, word);
+	word[strcspn(word, ".,;")] = '\0';
+	if (param->type == TYPE_STRING && words_find(param->choices, word) >= 0)
+		return true;
+	return param->has_default || strspn(word, "-0123456789") > 0 || words_find("true false", word) >= 0;
+}
+
+static void a_default_that_is_invalid_or_in_prose_is_noticed(void **state)
+{
+	const struct param *invalid = PARAMS(
+		PARAM_U8("a", NULL, "A.", DEFAULT_VALUE(256)), PARAM_U8("b", NULL, "B.", DEFAULT_STRING("1")),
+		PARAM_STRING("c", NULL, "C.", .choices = "none all", DEFAULT_STRING("al")));
+	const struct param *spelt =
+		PARAMS(PARAM_U8("a", NULL, "A. Default: 1."), PARAM_BOOLEAN("b", NULL, "Default: true."),
+		       PARAM_STRING("c", NULL, "Default: all.", .choices = "none all"));
+
+	params_for_each(param, invalid)
+		assert_false(default_is_valid(param));
+	params_for_each(param, spelt)
+		assert_true(help_spells_default(param));
+}
+
+static void readers_and_help_take_the_default_from_the_descriptor(void **state)
+{
+	const struct param *members = PARAMS(PARAM_STRING("mode", NULL, "Mode.", DEFAULT_STRING("all")));
+	const struct method method = {
+		"method",
+		.params = PARAMS(PARAM_U8("count", NULL, "Count.", DEFAULT_VALUE(7)),
+				 PARAM_U8("limit", NULL, NULL, DEFAULT_ALSO_FOR_ZERO(9)),
+				 PARAM_BOOLEAN("on", NULL, "On.", DEFAULT_VALUE(true)),
+				 PARAM_OBJECT("inner", NULL, "Inner.", .members = members)),
+	};
+	json_t *given = json_pack("{s:i, s:i, s:b}", "count", 0, "limit", 0, "on", false);
+	char text[PARAM_HELP_SIZE];
+	struct error error;
+	json_t *checked;
+
+	assert_int_equal(method_number(&method, NULL, "count"), 7);
+	assert_int_equal(method_number(&method, given, "count"), 0);
+	assert_int_equal(method_number(&method, given, "limit"), 9);
+	assert_true(method_boolean(&method, NULL, "on"));
+	assert_false(method_boolean(&method, given, "on"));
+	assert_string_equal(method_string(&method, NULL, "mode"), "all");
+	assert_string_equal(param_help(&method.params[0], text), "Count. Default: 7.");
+	assert_string_equal(param_help(&method.params[1], text), "Default, and for 0: 9.");
+	assert_string_equal(param_help(&method.params[2], text), "On. Default: true.");
+	assert_int_equal(schema_validate(&method, NULL, &checked, &error), 0);
+	assert_dumps_as(checked, "{}");
+	json_decref(given);
+}
+
 static void assert_same_params(const struct param *copies, const struct param *params)
 {
 	params_for_each(param, params) {
@@ -198,6 +280,8 @@ static void assert_same_params(const struct param *copies, const struct param *p
 		assert_int_equal(copy->minimum, param->minimum);
 		assert_ptr_equal(schema_find_param(params, param->name), param);
 		assert_true(param->help || param->refusal || (param->traits & NO_EFFECT));
+		assert_true(default_is_valid(param));
+		assert_false(help_spells_default(param));
 		assert_same_params(copy->members, param->members);
 	}
 }
@@ -233,6 +317,8 @@ int main(void)
 		cmocka_unit_test(a_configuration_may_have_comments_batches_and_null_sections),
 		cmocka_unit_test(a_comment_ends_at_a_lone_carriage_return),
 		cmocka_unit_test(a_bad_configuration_is_refused_with_its_place),
+		cmocka_unit_test(a_default_that_is_invalid_or_in_prose_is_noticed),
+		cmocka_unit_test(readers_and_help_take_the_default_from_the_descriptor),
 		cmocka_unit_test(every_descriptor_is_documented_unique_and_survives_json),
 	};
 
