@@ -1,4 +1,5 @@
 subdir('unit')
+subdir('e2e/descriptors')
 subdir('e2e/failures')
 subdir('fuzz')
 subdir('e2e/initiator')

@@ -1,0 +1,1 @@
+executable('list-descriptors', files('list.c'), dependencies: schema_dep)
