@@ -268,7 +268,7 @@ static int create_malloc(struct call *call)
 	if (param_uuid(call->params, "uuid", &options.uuid, &call->error) < 0 ||
 	    bdev_malloc_create(&options, &bdev, &call->error) < 0)
 		return call->error.code;
-	return call_return(call, json_string(bdev->name));
+	return call_return(call, json_string(options.name));
 }
 
 static const struct kind malloc_kind = { BDEV_KIND(&malloc_module), .identify = identify_malloc };
