@@ -115,6 +115,9 @@ HEDDLE_API const char *heddle_call_string(struct heddle_call *call, const char *
 /* A boolean is 0 or 1. */
 HEDDLE_API uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t fallback);
 
+/* Whether the daemon repeats a saved call. Then the object existed before, and its storage holds data. */
+HEDDLE_API int heddle_call_is_restoring(const struct heddle_call *call);
+
 /*
  * Walks the names of an object parameter's members, from NULL to NULL. `previous` is the very pointer that it
  * last returned. *value is NULL for a member that is no string.

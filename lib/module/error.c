@@ -76,6 +76,7 @@ static void child_done(void *context, int status)
 {
 	struct bdev_io *io = context;
 
+	debug_assert(error_channel_of(io)->at_base > 0);
 	error_channel_of(io)->at_base--;
 	end_corruption(io);
 	bdev_io_complete(io, (enum nvme_status)status);

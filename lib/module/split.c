@@ -99,6 +99,7 @@ static void part_deleted(void *context, const struct error *error)
 {
 	struct deletion *deletion = context;
 
+	assert(deletion->parts_left > 0);
 	if (--deletion->parts_left > 0)
 		return;
 	deletion->done(deletion->context, NULL);

@@ -60,6 +60,7 @@ static void deliver(struct events *events)
 
 		struct request *request = list_pop(&events->requests, struct request, link);
 
+		assert(events->request_count > 0);
 		events->request_count--;
 		events->pending &= ~(1U << event);
 		events->reported |= 1U << event;
@@ -192,6 +193,7 @@ bool events_abort_request(struct controller *controller, uint16_t cid)
 		if (from_le16(request->command.cid) != cid)
 			continue;
 		list_remove(&request->link);
+		assert(controller->events.request_count > 0);
 		controller->events.request_count--;
 		request_reply(request, NVME_STATUS_ABORT_REQUESTED);
 		return true;

@@ -49,7 +49,9 @@ void fence_lower(struct queue *queue)
 {
 	if (!queue->raises_fence)
 		return;
+	assert(queue->binding.fence->everywhere > 0);
 	queue->binding.fence->everywhere--;
+	assert(queue->binding.fence->raised > 0);
 	queue->binding.fence->raised--;
 }
 

@@ -21,6 +21,7 @@ static void finish(struct work *work)
 {
 	struct handshake_crypto *crypto = container_of(work, struct handshake_crypto, work);
 
+	assert(running > 0);
 	running--;
 	start_next();
 	crypto->done(crypto);

@@ -67,6 +67,7 @@ void host_stats_remove_queue(struct queue *queue)
 	if (!host)
 		return;
 	io_totals_add(&host->retired, &queue->counters);
+	assert(host->io_queues > 0);
 	if (--host->io_queues > 0)
 		return;
 	list_append(&host_stats.absent, &host->absent_link);

@@ -81,6 +81,7 @@ void namespace_free_if_unused(struct namespace *ns)
 		return;
 	namespace_add_smart_totals(ns, &subsystem->retired);
 	subsystem->by_nsid[ns->options.nsid - 1] = NULL;
+	assert(subsystem->namespace_count > 0);
 	subsystem->namespace_count--;
 	bdev_release(&ns->claim);
 	free_namespace(ns);

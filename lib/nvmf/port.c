@@ -137,6 +137,7 @@ int port_get(const struct nvme_address *address, bool is_secure, struct port **r
 
 void port_put(struct port *port)
 {
+	assert(port->listeners > 0);
 	if (--port->listeners > 0)
 		return;
 	list_remove(&port->link);
@@ -151,6 +152,7 @@ void port_free_if_unused(struct port *port)
 	if (port->listeners > 0 || !list_is_empty(&port->queues))
 		return;
 	free(port);
+	assert(ports.count > 0);
 	ports.count--;
 	target_settle();
 }

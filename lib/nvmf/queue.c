@@ -43,8 +43,8 @@ static void on_gone(struct message *message)
 	authentication_drop(queue);
 	if (queue->controller)
 		controller_remove_queue(queue->controller, queue);
-	if (!queue->is_admitted)
-		unconnected--;
+	assert(queue->is_admitted || unconnected > 0);
+	unconnected -= !queue->is_admitted;
 	list_remove(&queue->port_link);
 	queue->ops->free(queue);
 	port_free_if_unused(port);
@@ -311,6 +311,7 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 void queue_admit(struct queue *queue)
 {
 	timer_stop(&queue->connect_deadline);
+	assert(queue->is_admitted || unconnected > 0);
 	unconnected -= !queue->is_admitted;
 	queue->is_admitted = true;
 	queue->info.is_authenticating = false;

@@ -138,6 +138,7 @@ static void close_socket(struct rpc_connection *connection)
 	wait_for(connection, 0);
 	close(connection->watch.fd);
 	connection->watch.fd = -1;
+	assert(connection->clients->count > 0);
 	connection->clients->count--;
 }
 

@@ -74,6 +74,7 @@ static void free_request(struct rpc_request *request)
 {
 	list_remove(&request->link);
 	timer_stop(&request->next_in_batch);
+	assert(request->connection->unanswered > 0);
 	request->connection->unanswered--;
 	json_decref(request->value);
 	free(request->response.bytes);

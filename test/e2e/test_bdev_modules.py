@@ -145,9 +145,11 @@ def test_a_modules_objects_are_restored_in_order_and_without_secrets(make_target
     assert before[0]["product_name"] == "Probe disk"
     assert before[0]["driver_specific"] == {"probe": {"monitor": "here"}}
     target.kill()
+    assert "restoring a probe" not in target.log
     assert not any(b"top secret" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     target.start()
     wait_until(lambda: target.rpc("bdev_get_bdevs") == before, "the bdevs to come back")
+    wait_until(lambda: "restoring a probe" in target.log, "the module to see the restore")
     assert target.rpc("bdev_probe_get_cluster") == {"monitor": "here"}
 
     with pytest.raises(RpcError, match="the cluster has disks"):

@@ -179,6 +179,11 @@ const char *heddle_call_string(struct heddle_call *call, const char *name)
 	return json_array_append_new(own->context, kept) == 0 ? json_string_value(kept) : NULL;
 }
 
+int heddle_call_is_restoring(const struct heddle_call *call)
+{
+	return ((const struct call *)call)->is_restoring;
+}
+
 uint64_t heddle_call_number(struct heddle_call *call, const char *name, uint64_t fallback)
 {
 	const json_t *value = json_object_get(((struct call *)call)->params, name);

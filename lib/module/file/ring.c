@@ -96,7 +96,9 @@ void file_ring_finish(struct bdev_io *io, long result)
 	struct file_channel *own = file_channel_of(io->channel);
 	struct file_ring *ring = own->ring;
 
+	debug_assert(own->in_kernel > 0);
 	own->in_kernel--;
+	debug_assert(ring->in_kernel > 0);
 	ring->in_kernel--;
 	if (!list_is_empty(&ring->channels_waiting))
 		reactor_defer(ring->reactor, &ring->submit);
@@ -168,6 +170,7 @@ void file_close_channel(void *state)
 {
 	struct file_ring *ring = ((struct file_channel *)state)->ring;
 
+	debug_assert(ring->channels > 0);
 	if (--ring->channels > 0)
 		return;
 	task_cancel(&ring->submit);

@@ -59,6 +59,7 @@ int nvme_context_get(struct heddle_context **context, struct error *error)
 void nvme_context_put(void)
 {
 	pthread_mutex_lock(&lock);
+	assert(users > 0);
 	if (--users == 0) {
 		env_device_unregister(&pools);
 		heddle_context_destroy(shared);

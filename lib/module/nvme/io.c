@@ -58,7 +58,9 @@ static inline void finish(struct bdev_io *io, const struct heddle_completion *co
 	struct nvme_channel *channel = own_channel(io->channel);
 	struct reactor *reactor = channel->link->reactor;
 
+	debug_assert(channel->outstanding > 0);
 	channel->outstanding--;
+	debug_assert(channel->link->outstanding > 0);
 	channel->link->outstanding--;
 	backend_wait_completed(&reactor->backend_wait, io, io->started, reactor->now);
 	if (unlikely(io->scratch.pointer))
@@ -287,6 +289,7 @@ void nvme_close_channel(void *state)
 	struct nvme_link *link = channel->link;
 
 	timer_stop(&channel->cancel_timer);
+	debug_assert(link->channels > 0);
 	if (--link->channels > 0)
 		return;
 	task_cancel(&link->send);

@@ -243,6 +243,8 @@ static void run_create(struct heddle_call *call)
 {
 	struct disk *disk = cluster[0] ? calloc(1, sizeof(*disk)) : NULL;
 
+	if (heddle_call_is_restoring(call))
+		heddle_log(HEDDLE_LOG_NOTICE, "restoring a probe");
 	if (disk)
 		disk->call = call;
 	if (disk && heddle_work_submit(heddle_control_loop(), open_disk, disk_opened, disk) == 0)

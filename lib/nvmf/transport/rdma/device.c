@@ -52,6 +52,7 @@ static void close_device(struct rdma_device *device)
 
 void rdma_device_put(struct rdma_device *device)
 {
+	debug_assert(device->users > 0);
 	if (--device->users == 0 && device->is_retired)
 		close_device(device);
 }

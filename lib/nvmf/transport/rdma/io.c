@@ -44,6 +44,7 @@ static ALWAYS_INLINE void end_slot(struct rdma_connection *connection, struct rd
 	slot->next = connection->free_slots;
 	connection->free_slots = slot;
 	request_release(&slot->request);
+	debug_assert(connection->slots_busy > 0);
 	if (--connection->slots_busy == 0 && unlikely(connection->state == RDMA_FINISHING))
 		rdma_connection_disconnect(connection);
 }
@@ -331,6 +332,7 @@ void rdma_io_respond(struct request *request)
 	struct rdma_connection *connection = rdma_connection_of(request->queue);
 	struct rdma_slot *slot = slot_of(request);
 
+	debug_assert(connection->unanswered > 0);
 	connection->unanswered--;
 	if (likely(request_returns_data(request) && !slot->receive && !request->is_cancelled &&
 		   connection->state <= RDMA_FINISHING))

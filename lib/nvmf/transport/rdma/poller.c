@@ -96,6 +96,7 @@ void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *conn
 	if (!*place)
 		return;
 	*place = connection->next_in_bucket;
+	debug_assert(poller->attached > 0);
 	if (--poller->attached == 0) {
 		reactor_unwatch(poller->reactor, &poller->watch);
 		reactor_remove_source(poller->reactor, &poller->source);
@@ -213,6 +214,7 @@ struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *
 void rdma_poller_put(struct rdma_poller *poller, uint32_t entries)
 {
 	poller->promised -= entries;
+	debug_assert(poller->users > 0);
 	if (--poller->users > 0)
 		return;
 	list_remove(&poller->link);

@@ -52,6 +52,7 @@ static inline void rdma_receive_give_back(struct rdma_receive_queue *queue, stru
 {
 	receive->work.next = queue->unposted;
 	queue->unposted = &receive->work;
+	debug_assert(queue->held > 0);
 	queue->held--;
 	if (unlikely(++queue->unposted_count >= queue->batch))
 		rdma_receive_queue_post(queue);

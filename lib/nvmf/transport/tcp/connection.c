@@ -91,9 +91,11 @@ struct slot *connection_take_slot(struct connection *connection)
 
 void connection_put_slot(struct connection *connection, struct slot *slot)
 {
+	debug_assert(slot->state != SLOT_FREE);
 	slot->state = SLOT_FREE;
 	slot->next_free = connection->free_slots;
 	connection->free_slots = slot;
+	debug_assert(connection->slots_busy > 0);
 	connection->slots_busy--;
 }
 

@@ -34,12 +34,14 @@ static void on_icreq(struct connection *connection, const struct nvme_tcp_icreq 
 
 static void wait_for_peer(struct connection *connection, struct slot *slot, enum slot_state state)
 {
+	debug_assert(slot->state == (state == SLOT_IN_CAPSULE ? SLOT_FREE : SLOT_IN_CORE));
 	slot->state = state;
 	slot->waiting_since = connection->queue.reactor->now;
 }
 
 static void pass_to_core(struct slot *slot)
 {
+	debug_assert(slot->state == SLOT_FREE || slot->state == SLOT_IN_CAPSULE);
 	slot->state = SLOT_IN_CORE;
 	request_receive(&slot->request, slot->fault);
 }
