@@ -2,9 +2,13 @@
 #include "client.h"
 
 #include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -16,6 +20,7 @@
 
 #define RETRY_MICROSECONDS 200000
 #define START_RETRIES 10
+#define SERVICE_USER "heddle"
 
 /* On a socket with a timeout, any signal fails the call: a resized terminal, or a stop and a continue. */
 static ssize_t read_socket(void *cookie, char *bytes, size_t size)
@@ -88,13 +93,58 @@ static int find_target(struct client *client)
 	return dial(client, client->socket);
 }
 
+uid_t client_user(void)
+{
+	const char *text = getenv("SUDO_UID");
+	uint64_t id;
+
+	return geteuid() == 0 && text && text_to_number(text, UINT32_MAX - 1, &id) ? (uid_t)id : geteuid();
+}
+
+/* Whoever names a socket in a folder that is not open to all has chosen those who can write there. */
+static bool is_in_closed_folder(const char *path)
+{
+	char copy[PATH_MAX];
+	struct stat status;
+
+	text_copy(copy, sizeof(copy), path);
+	return stat(dirname(copy), &status) == 0 && !(status.st_mode & S_IWOTH);
+}
+
+/* Any user can listen in /var/tmp first, and would then get the requests, with their secrets. */
+static int check_owner(struct client *client, struct error *error)
+{
+	struct ucred peer;
+	socklen_t length = sizeof(peer);
+
+	if (getsockopt(client->fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) < 0)
+		return error_set_errno(error, -errno, "cannot tell who listens on %s", client->socket);
+	if (peer.uid == 0 || peer.uid == geteuid() || peer.uid == client_user() ||
+	    is_in_closed_folder(client->socket))
+		return 0;
+
+	const struct passwd *service = getpwnam(SERVICE_USER);
+
+	if (service && service->pw_uid == peer.uid)
+		return 0;
+	return error_set(
+		error, -EPERM,
+		"%s belongs to user %u, and any user could have made it, so nothing was sent; run as "
+		"that user, or name another socket with -s",
+		client->socket, peer.uid);
+}
+
 static int open_stream(struct client *client, struct error *error)
 {
 	int result =
 		client->socket ? dial_until(client, client->socket, client->retries) : find_target(client);
 
-	if (result == 0)
-		return 0;
+	if (result == 0) {
+		result = check_owner(client, error);
+		if (result < 0)
+			client_close(client);
+		return result;
+	}
 	if (result == -ENAMETOOLONG)
 		return error_set(error, result, "%s is too long for a socket's path", client->socket);
 	return error_set(error, result, "cannot reach the target at %s: %s; %s", client->socket,

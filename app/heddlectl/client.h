@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdio.h>
+#include <sys/types.h>
 
 #include <jansson.h>
 
@@ -33,3 +34,6 @@ int client_call(struct client *client, const char *method, json_t *params, json_
 json_t *client_query(struct client *client, const char *method, json_t *params, struct error *error);
 
 void client_close(struct client *client);
+
+/* Who runs this program: the user behind sudo, or else the effective one. */
+uid_t client_user(void);

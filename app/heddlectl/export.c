@@ -1,6 +1,7 @@
 /* export and unexport: a file or a device as a subsystem of its own. Its names derive from its path. */
 #include <ctype.h>
 #include <errno.h>
+#include <pwd.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -23,6 +24,7 @@ struct disk {
 	char nqn[NVME_NQN_SIZE];
 	char serial[20 + 1];
 	struct nvme_address address;
+	json_t *users; /* The subsystem's loopback_users. */
 };
 
 static struct uuid derive_uuid(const char *salt, const char *path)
@@ -105,14 +107,25 @@ static int check_nqns(const json_t *params, struct error *error)
 	return 0;
 }
 
+static bool has_keys(const json_t *params)
+{
+	return param_string(params, "dhchap_key") || param_string(params, "dhchap_ctrlr_key") ||
+	       param_string(params, "psk");
+}
+
+/* Only over TCP can the daemon tell which user has connected. */
 static int check_access(const json_t *params, const struct nvme_address *address, struct error *error)
 {
 	bool has_hosts = json_object_get(params, "allow_host");
 	bool has_any = param_boolean(params, "allow_any_host", false);
+	bool is_loopback = strcmp(address->traddr, LOOPBACK) == 0 || strcmp(address->traddr, "::1") == 0;
 
-	if (has_hosts && has_any)
-		return error_set(error, -EINVAL, "give either --allow-host or --allow-any-host, not both");
-	if (has_hosts || has_any || strcmp(address->traddr, LOOPBACK) == 0)
+	if (has_any && (has_hosts || json_object_get(params, "allow_user")))
+		return error_set(error, -EINVAL, "give either %s or --allow-any-host, not both",
+				 has_hosts ? "--allow-host" : "--allow-user");
+	if (has_keys(params) && !has_hosts)
+		return error_set(error, -EINVAL, "a key belongs to a host; add --allow-host with its NQN");
+	if (has_hosts || has_any || (is_loopback && address->trtype == NVME_TRTYPE_TCP))
 		return 0;
 	return error_set(error, -EPERM,
 			 "whoever reaches %s could read and write the disk; add --allow-host with the host's "
@@ -120,27 +133,63 @@ static int check_access(const json_t *params, const struct nvme_address *address
 			 address->traddr);
 }
 
+static int read_users(const json_t *params, struct disk *disk, struct error *error)
+{
+	bool has_any = param_boolean(params, "allow_any_host", false);
+	json_t *name;
+	size_t i;
+
+	disk->users = json_pack("[o]", has_any ? json_string("any") : json_sprintf("%u", client_user()));
+	json_array_foreach(json_object_get(params, "allow_user"), i, name) {
+		const struct passwd *user = getpwnam(json_string_value(name));
+		uint64_t id = user ? user->pw_uid : 0;
+
+		if (!user && !text_to_number(json_string_value(name), UINT32_MAX - 1, &id))
+			return error_set(error, -ENOENT, "--allow-user: there is no user '%s'",
+					 json_string_value(name));
+		if (json_array_append_new(disk->users, json_sprintf("%u", (uid_t)id)) < 0)
+			return error_set_errno(error, -ENOMEM, "--allow-user");
+	}
+	return 0;
+}
+
+static json_t *host_params(const struct disk *disk, const json_t *host, const json_t *params)
+{
+	return json_pack("{s:s, s:O, s:s*, s:s*, s:s*}", "nqn", disk->nqn, "host", host, "dhchap_key",
+			 param_string(params, "dhchap_key"), "dhchap_ctrlr_key",
+			 param_string(params, "dhchap_ctrlr_key"), "psk", param_string(params, "psk"));
+}
+
+static void plan_listener(struct plan *plan, const struct disk *disk, bool is_secure)
+{
+	const char *trtype = nvme_trtype_name(disk->address.trtype);
+
+	plan_add(plan, "nvmf_create_transport", json_pack("{s:s}", "trtype", trtype));
+	plan_add(plan, "nvmf_subsystem_add_listener",
+		 json_pack("{s:s, s:{s:s, s:s, s:s}, s:o*}", "nqn", disk->nqn, "listen_address", "trtype",
+			   trtype, "traddr", disk->address.traddr, "trsvcid", disk->address.trsvcid,
+			   "secure_channel", is_secure ? json_true() : NULL));
+}
+
+/* The listener comes last, so that the disk is never open to more hosts than it will be. */
 static void plan_export(struct plan *plan, const struct disk *disk, const json_t *params)
 {
 	const json_t *hosts = json_object_get(params, "allow_host");
-	const char *trtype = nvme_trtype_name(disk->address.trtype);
 
 	plan_add(plan, "bdev_aio_create",
 		 json_pack("{s:s, s:s, s:O*, s:O}", "name", disk->bdev, "filename", disk->path, "block_size",
 			   json_object_get(params, "block_size"), "readonly",
 			   json_object_get(params, "readonly")));
 	plan_add(plan, "nvmf_create_subsystem",
-		 json_pack("{s:s, s:s, s:s, s:b}", "nqn", disk->nqn, "serial_number", disk->serial,
-			   "model_number", "Heddle", "allow_any_host", !hosts));
+		 json_pack("{s:s, s:s, s:s, s:b, s:O}", "nqn", disk->nqn, "serial_number", disk->serial,
+			   "model_number", "Heddle", "allow_any_host", !hosts, "loopback_users",
+			   disk->users));
 	for (size_t i = 0; i < json_array_size(hosts); i++)
 		plan_add(plan, "nvmf_subsystem_add_host",
-			 json_pack("{s:s, s:O}", "nqn", disk->nqn, "host", json_array_get(hosts, i)));
+			 host_params(disk, json_array_get(hosts, i), params));
 	plan_add(plan, "nvmf_subsystem_add_ns",
 		 json_pack("{s:s, s:{s:s}}", "nqn", disk->nqn, "namespace", "bdev_name", disk->bdev));
-	plan_add(plan, "nvmf_create_transport", json_pack("{s:s}", "trtype", trtype));
-	plan_add(plan, "nvmf_subsystem_add_listener",
-		 json_pack("{s:s, s:{s:s, s:s, s:s}}", "nqn", disk->nqn, "listen_address", "trtype", trtype,
-			   "traddr", disk->address.traddr, "trsvcid", disk->address.trsvcid));
+	plan_listener(plan, disk, param_string(params, "psk"));
 }
 
 /* The line is meant to be pasted into a shell. */
@@ -157,8 +206,9 @@ static void print_quoted(const char *flag, const char *text)
 		putchar('\'');
 }
 
-static void print_connect_lines(const struct disk *disk, const json_t *hosts)
+static void print_connect_lines(const struct disk *disk, const json_t *params)
 {
+	const json_t *hosts = json_object_get(params, "allow_host");
 	const struct nvme_address *address = &disk->address;
 	bool is_wildcard = strcmp(address->traddr, "0.0.0.0") == 0 || strcmp(address->traddr, "::") == 0;
 
@@ -169,6 +219,12 @@ static void print_connect_lines(const struct disk *disk, const json_t *hosts)
 		print_quoted("-n", disk->nqn);
 		if (hosts)
 			print_quoted("-q", json_string_value(json_array_get(hosts, i)));
+		if (param_string(params, "psk"))
+			fputs(" --tls", stdout);
+		if (param_string(params, "dhchap_key"))
+			print_quoted("--dhchap-secret", "TEXT_OF_THE_KEY");
+		if (param_string(params, "dhchap_ctrlr_key"))
+			print_quoted("--dhchap-ctrl-secret", "TEXT_OF_THE_CONTROLLER_KEY");
 		putchar('\n');
 	}
 }
@@ -215,15 +271,157 @@ static const char *find_nqn(const json_t *config, const char *bdev)
 		"nqn");
 }
 
-static int check_unexported(struct client *client, const struct disk *disk, struct error *error)
+/* The saved call that gave the export's subsystem this host, or NULL. */
+static const json_t *find_host(const json_t *config, const struct disk *disk, const char *hostnqn)
+{
+	const json_t *host;
+
+	for (size_t position = 0;
+	     (host = find_call(config, &position, "nvmf_subsystem_add_host", NULL, "host", hostnqn));) {
+		if (strcmp(param_string(host, "nqn"), disk->nqn) == 0)
+			break;
+	}
+	return host;
+}
+
+/* A host keeps each key that is not given anew. */
+static void plan_host_update(struct plan *plan, const struct disk *disk, const json_t *host,
+			     const json_t *params, const json_t *config)
+{
+	const json_t *saved = find_host(config, disk, json_string_value(host));
+
+	if (!saved) {
+		plan_add(plan, "nvmf_subsystem_add_host", host_params(disk, host, params));
+	} else if (has_keys(params)) {
+		json_t *keys = host_params(disk, host, params);
+
+		plan->is_incomplete |= json_object_update_missing(keys, (json_t *)saved) < 0;
+		plan_add(plan, "nvmf_subsystem_set_keys", host_params(disk, host, keys));
+		json_decref(keys);
+	}
+}
+
+/* Whether it listens at the address. Without --listen any address will do, and disk->address becomes it. */
+static bool find_listener(const json_t *config, struct disk *disk, const json_t *params)
+{
+	bool is_secure = param_string(params, "psk");
+	const json_t *listener;
+	struct error ignored;
+
+	for (size_t position = 0; (listener = find_call(config, &position, "nvmf_subsystem_add_listener",
+							NULL, "nqn", disk->nqn));) {
+		const json_t *saved = json_object_get(listener, "listen_address");
+		struct nvme_address address = { 0 };
+
+		text_copy(address.traddr, sizeof(address.traddr), param_string(saved, "traddr"));
+		text_copy(address.trsvcid, sizeof(address.trsvcid),
+			  param_string(saved, "trsvcid") ? param_string(saved, "trsvcid") : "");
+		if (nvme_trtype_parse(&address.trtype, param_string(saved, "trtype"), &ignored) < 0 ||
+		    nvme_address_normalize(&address, &ignored) < 0 ||
+		    (is_secure && !param_boolean(listener, "secure_channel", false)))
+			continue;
+		if (!param_string(params, "listen") || nvme_address_equal(&address, &disk->address)) {
+			disk->address = address;
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Anything but the subsystem's listeners and hosts is fixed when it is first exported. */
+static int check_update(const struct disk *disk, const json_t *params, const json_t *config,
+			struct error *error)
+{
+	static const char *const access[] = { "file",	    "listen",		"trtype",
+					      "allow_host", "allow_user",	"allow_any_host",
+					      "dhchap_key", "dhchap_ctrlr_key", "psk" };
+	const json_t *bdev = find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", disk->bdev);
+	const char *name;
+	json_t *value;
+
+	json_object_foreach((json_t *)params, name, value) {
+		bool is_fine = json_is_false(value) || json_equal(value, json_object_get(bdev, name)) ||
+			       (strcmp(name, "nqn") == 0 && strcmp(json_string_value(value), disk->nqn) == 0);
+
+		for (size_t i = 0; i < ARRAY_SIZE(access); i++)
+			is_fine |= strcmp(name, access[i]) == 0;
+		if (!is_fine)
+			return error_set(
+				error, -EEXIST,
+				"%s is exported already, as %s, and '%s' cannot change. To change it, "
+				"unexport the disk, and give its hosts and keys to export again",
+				disk->path, disk->nqn, name);
+	}
+	return 0;
+}
+
+static bool has_host_with_psk(const json_t *config, const struct disk *disk)
+{
+	const json_t *host;
+
+	for (size_t position = 0;
+	     (host = find_call(config, &position, "nvmf_subsystem_add_host", NULL, "nqn", disk->nqn));) {
+		if (param_string(host, "psk"))
+			return true;
+	}
+	return false;
+}
+
+static bool is_open_to_all_users(const json_t *subsystem)
+{
+	const char *first =
+		json_string_value(json_array_get(json_object_get(subsystem, "loopback_users"), 0));
+
+	return first && strcmp(first, "any") == 0;
+}
+
+/* It loosens only what a flag names. The listener comes last, as in a first export. */
+static int plan_update(struct plan *plan, struct disk *disk, const json_t *params, const json_t *config,
+		       struct error *error)
+{
+	const json_t *hosts = json_object_get(params, "allow_host");
+	const json_t *subsystem =
+		find_call(config, &(size_t){ 0 }, "nvmf_create_subsystem", NULL, "nqn", disk->nqn);
+	bool has_any = param_boolean(params, "allow_any_host", false);
+	bool listens = find_listener(config, disk, params);
+
+	if (check_update(disk, params, config, error) < 0)
+		return error->code;
+	if (!listens && !param_string(params, "psk") && has_host_with_psk(config, disk))
+		return error_set(error, -EINVAL, "%s is exported with TLS; give --allow-host and --psk again",
+				 disk->path);
+	if (!listens && param_string(params, "psk") && !param_string(params, "listen"))
+		return error_set(error, -EINVAL, "%s is exported without TLS; give --listen a port for TLS",
+				 disk->path);
+	for (size_t i = 0; i < json_array_size(hosts); i++)
+		plan_host_update(plan, disk, json_array_get(hosts, i), params, config);
+	if ((hosts || has_any) && has_any != param_boolean(subsystem, "allow_any_host", false))
+		plan_add(plan, "nvmf_subsystem_allow_any_host",
+			 json_pack("{s:s, s:b}", "nqn", disk->nqn, "allow_any_host", has_any));
+	/* What --allow-any-host gave to all local users, --allow-host takes back. */
+	if (has_any || json_object_get(params, "allow_user") || (hosts && is_open_to_all_users(subsystem)))
+		plan_add(plan, "heddle_set_loopback_users",
+			 json_pack("{s:s, s:O}", "nqn", disk->nqn, "loopback_users", disk->users));
+	if (!listens)
+		plan_listener(plan, disk, param_string(params, "psk"));
+	if (plan->steps || plan->is_incomplete)
+		return 0;
+	return error_set(error, -EEXIST, "%s is exported already, as %s", disk->path, disk->nqn);
+}
+
+static int plan_export_or_update(struct plan *plan, struct disk *disk, const json_t *params,
+				 struct client *client, struct error *error)
 {
 	json_t *config = NULL;
 	int result = client->is_dry_run ? 0 : fetch_config(client, &config, error);
 	const char *nqn = find_nqn(config, disk->bdev);
 
-	if (nqn)
-		result = error_set(error, -EEXIST, "%s is exported already, as %s; unexport it first",
-				   disk->path, nqn);
+	if (result == 0 && nqn) {
+		text_copy(disk->nqn, sizeof(disk->nqn), nqn);
+		result = plan_update(plan, disk, params, config, error);
+	} else if (result == 0) {
+		plan_export(plan, disk, params);
+	}
 	json_decref(config);
 	return result;
 }
@@ -248,12 +446,16 @@ static int run_export(struct client *client, const json_t *params, struct error 
 		return error->code;
 	name_bdev(&disk);
 	name_subsystem(&disk, param_string(params, "nqn"));
-	plan_export(&plan, &disk, params);
-	if (plan_finish(&plan, check_unexported(client, &disk, error), client, error) < 0)
-		return error->code;
-	if (!client->is_dry_run)
-		print_connect_lines(&disk, json_object_get(params, "allow_host"));
-	return 0;
+
+	int result = read_users(params, &disk, error);
+
+	if (result == 0)
+		result = plan_export_or_update(&plan, &disk, params, client, error);
+	result = plan_finish(&plan, result, client, error);
+	json_decref(disk.users);
+	if (result == 0 && !client->is_dry_run)
+		print_connect_lines(&disk, params);
+	return result;
 }
 
 /* Only a bdev that has the name which export gives its file. `what` is the path, or the subsystem's NQN. */
@@ -306,11 +508,17 @@ static const struct param export_params[] = {
 	PARAM_STRING("file", NULL, "A file or a block device.", .traits = REQUIRED),
 	PARAM_STRING("listen", NULL,
 		     "ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. " LOOPBACK
-		     " is open to any host. Any other address "
+		     " and ::1 are open to the kernel, root, the daemon's user and you. Any other address "
 		     "needs one of the next two.",
 		     DEFAULT_STRING(LOOPBACK ":" NVME_DEFAULT_PORT)),
 	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
-	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host connect.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host and every local user connect.",
+		      .traits = CLI_SWITCH),
+	PARAM_STRINGS("allow_user", NULL,
+		      "Another local user who may connect over loopback. It may be repeated."),
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
+	PARAM_PSK(NULL),
 	PARAM_STRING("trtype", "-t", "The transport.", DEFAULT_STRING("TCP"), .choices = "TCP RDMA"),
 	PARAM_STRING("nqn", NULL, "Default: the UUID form, derived from the machine and the path."),
 	PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),
@@ -324,7 +532,7 @@ static const struct param unexport_params[] = {
 };
 
 const struct command command_export = {
-	{ "export", .help = "Serve a file or a block device, and print how to connect to it.",
+	{ "export", .help = "Serve a file or a block device, or add to its export, and print how to connect.",
 	  .positionals = "file", .params = export_params },
 	run_export,
 };

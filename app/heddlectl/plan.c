@@ -38,6 +38,19 @@ static void undo(struct client *client, const json_t *step)
 	}
 }
 
+/* Keys go last, since one that a host names cannot be removed. */
+static void undo_all(struct client *client, const json_t *steps, size_t count)
+{
+	for (int takes_keys = 0; takes_keys <= 1; takes_keys++) {
+		for (size_t i = count; i-- > 0;) {
+			const json_t *step = json_array_get(steps, i);
+
+			if ((strcmp(param_string(step, "method"), "keyring_file_add_key") == 0) == takes_keys)
+				undo(client, step);
+		}
+	}
+}
+
 static int run(const json_t *steps, struct client *client, struct error *error)
 {
 	for (size_t done = 0; done < json_array_size(steps); done++) {
@@ -49,8 +62,7 @@ static int run(const json_t *steps, struct client *client, struct error *error)
 		    (strcmp(method, "nvmf_create_transport") == 0 &&
 		     strstr(error->message, "already exists")))
 			continue;
-		while (done-- > 0)
-			undo(client, json_array_get(steps, done));
+		undo_all(client, steps, done);
 		return error->code;
 	}
 	return 0;

@@ -51,22 +51,29 @@ void psk_read_offers(struct psk_offers *offers, const uint8_t *extension, size_t
 	}
 }
 
+int psk_match(const struct psk_candidates *candidates, const struct psk_offers *offers, size_t index,
+	      struct iovec hello)
+{
+	uint8_t transcript_hash[PSK_MAX_SIZE];
+
+	if (offers->binders_size > hello.iov_len ||
+	    !auth_digest(candidates->hash, take(&hello, hello.iov_len - offers->binders_size),
+			 transcript_hash))
+		return -1;
+	for (int scheme = 0; scheme < PSK_SCHEMES; scheme++) {
+		if ((candidates->schemes & 1U << scheme) &&
+		    psk_binder_matches(candidates->hash, candidates->bytes[scheme], transcript_hash,
+				       offers->offers[index].binder))
+			return scheme;
+	}
+	return -1;
+}
+
 enum psk_scheme psk_choose(const struct psk_candidates *candidates, const struct psk_offers *offers,
 			   size_t index, struct iovec hello)
 {
-	const struct psk_offer *offer = &offers->offers[index];
-	enum psk_scheme first = __builtin_ctz(candidates->schemes);
-	uint8_t transcript_hash[PSK_MAX_SIZE];
+	int first = __builtin_ctz(candidates->schemes);
+	int scheme = candidates->schemes == 1U << first ? first : psk_match(candidates, offers, index, hello);
 
-	if (candidates->schemes == 1U << first || offers->binders_size > hello.iov_len ||
-	    !auth_digest(candidates->hash, take(&hello, hello.iov_len - offers->binders_size),
-			 transcript_hash))
-		return first;
-	for (enum psk_scheme scheme = first; scheme < PSK_SCHEMES; scheme++) {
-		if ((candidates->schemes & 1U << scheme) &&
-		    psk_binder_matches(candidates->hash, candidates->bytes[scheme], transcript_hash,
-				       offer->binder))
-			return scheme;
-	}
-	return first;
+	return scheme < 0 ? first : scheme;
 }

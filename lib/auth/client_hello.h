@@ -20,6 +20,10 @@ struct psk_offers {
 /* Reads the first offers of a pre_shared_key extension. It leaves out identities that cannot be NVMe's. */
 void psk_read_offers(struct psk_offers *offers, const uint8_t *extension, size_t size);
 
+/* The scheme of the candidate that made an offer's binder in a connection's first ClientHello, or -1. */
+int psk_match(const struct psk_candidates *candidates, const struct psk_offers *offers, size_t index,
+	      struct iovec hello);
+
 /*
  * The candidate that made an offer's binder in a connection's first ClientHello, or else the first candidate.
  * This only chooses: the TLS library checks the binder itself.

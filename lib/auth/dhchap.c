@@ -221,6 +221,7 @@ static void send_success1(struct dhchap *dhchap, const struct nvme_auth_reply *r
 	size_t size = auth_hash_size(dhchap->hash);
 	uint8_t response[AUTH_MAX_HASH_SIZE] = { 0 };
 
+	dhchap->is_host_proved = true;
 	dhchap->is_two_way = reply->cvalid;
 	if (dhchap->is_two_way && !respond(dhchap, false, reply->values + size, reply->seqnum, response)) {
 		fail(dhchap, NVME_AUTH_FAILED, NO_CRYPTO);
@@ -235,6 +236,18 @@ static void send_success1(struct dhchap *dhchap, const struct nvme_auth_reply *r
 	memcpy(success->response, response, size);
 }
 
+static bool is_proof_of_previous_key(struct dhchap *dhchap, const uint8_t *response)
+{
+	struct dhchap_settings *settings = &dhchap->settings;
+
+	if (!settings->previous_host_key.type)
+		return false;
+	settings->host_key = settings->previous_host_key;
+	settings->controller_key = settings->previous_controller_key;
+	dhchap->has_previous_keys = is_proof(dhchap, response);
+	return dhchap->has_previous_keys;
+}
+
 static void take_reply(struct dhchap *dhchap, size_t length)
 {
 	const struct nvme_auth_reply *reply = (const void *)&dhchap->message;
@@ -245,7 +258,7 @@ static void take_reply(struct dhchap *dhchap, size_t length)
 		fail(dhchap, NVME_AUTH_INCORRECT_PAYLOAD, MALFORMED);
 	else if (!finish_exchange(dhchap, reply->values + 2 * size, from_le16(reply->dhvlen)))
 		fail(dhchap, NVME_AUTH_INCORRECT_PAYLOAD, BAD_VALUE);
-	else if (!is_proof(dhchap, reply->values))
+	else if (!is_proof(dhchap, reply->values) && !is_proof_of_previous_key(dhchap, reply->values))
 		fail(dhchap, NVME_AUTH_FAILED, "the host's response is wrong: it has another dhchap_key");
 	else if (reply->cvalid && auth_equal(reply->values + size, dhchap->challenge, size))
 		fail(dhchap, NVME_AUTH_FAILED, "the host sent our own challenge back");

@@ -17,6 +17,9 @@ struct dhchap_settings {
 	struct auth_key controller_key; /* If a host has one, it makes the controller prove it. */
 	unsigned int hashes;		/* Sets of those that are allowed. */
 	unsigned int groups;
+	/* A controller also takes this host key, and then proves this controller key. */
+	struct auth_key previous_host_key;
+	struct auth_key previous_controller_key;
 };
 
 enum dhchap_action {
@@ -29,6 +32,9 @@ enum dhchap_action {
 struct dhchap {
 	enum dhchap_action action;
 	const char *failure; /* A literal. It is set before the peer has been told. */
+	bool is_two_way;
+	bool is_host_proved;	/* A controller sets these two. */
+	bool has_previous_keys; /* The host has proved `previous_host_key`. */
 	enum nvme_auth_hash hash;
 	enum nvme_auth_group group;
 	size_t length;
@@ -42,7 +48,6 @@ struct dhchap {
 	const char *hostnqn;
 	const char *subnqn;
 	bool is_host;
-	bool is_two_way;
 	enum nvme_auth_id stage; /* The message that is sent or awaited. */
 	le16 id;
 	le32 sequence; /* These two are our own challenge. */

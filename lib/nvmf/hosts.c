@@ -56,19 +56,20 @@ bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn)
 	return subsystem->options.allow_any_host || subsystem_find_host(subsystem, hostnqn);
 }
 
-const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem, const char *hostnqn,
-					       struct error *error)
+static const struct keyring_entry *find_psk(const struct subsystem *subsystem, const char *hostnqn,
+					    bool is_previous, struct error *error)
 {
 	const struct allowed_host *host = subsystem_find_host(subsystem, hostnqn);
+	const char *name = host ? (is_previous ? &host->previous : &host->keys)->psk : "";
 
-	if (host && host->keys.psk[0])
-		return keyring_get(host->keys.psk, AUTH_KEY_TLS, error);
+	if (name[0])
+		return keyring_get(name, AUTH_KEY_TLS, error);
 	error_format(error, -ENOKEY, "the host has no psk; see nvmf_subsystem_add_host");
 	return NULL;
 }
 
-int subsystems_find_psk(const char *identity, struct psk_candidates *candidates, struct tls_peer *peer,
-			struct error *error)
+int subsystems_find_psk(const char *identity, bool is_previous, struct psk_candidates *candidates,
+			struct tls_peer *peer, struct error *error)
 {
 	struct psk_names *names = &peer->names;
 
@@ -80,7 +81,7 @@ int subsystems_find_psk(const char *identity, struct psk_candidates *candidates,
 
 	const struct subsystem *subsystem = subsystem_find(names->subnqn);
 	const struct keyring_entry *entry =
-		subsystem ? subsystem_find_psk(subsystem, names->hostnqn, error) : NULL;
+		subsystem ? find_psk(subsystem, names->hostnqn, is_previous, error) : NULL;
 
 	if (entry && psk_derive_for(candidates, &entry->key, identity)) {
 		peer->key_serial = entry->serial;
@@ -111,7 +112,26 @@ void subsystem_allow_any_host(struct subsystem *subsystem, bool allow)
 	if (subsystem->options.allow_any_host == allow)
 		return;
 	subsystem->options.allow_any_host = allow;
+	subsystem_close_refused(subsystem, NULL);
 	discovery_unlisted_hosts_changed(subsystem);
+}
+
+void subsystem_set_loopback_users(struct subsystem *subsystem, const struct loopback_users *users)
+{
+	subsystem->options.loopback_users = *users;
+	subsystem_close_refused(subsystem, NULL);
+}
+
+void subsystem_set_host_keys(struct subsystem *subsystem, struct allowed_host *host,
+			     const struct host_keys *keys, const struct host_keys *previous)
+{
+	bool is_first_psk = keys->psk[0] && !host->keys.psk[0];
+
+	host->keys = *keys;
+	host->previous = *previous;
+	subsystem_close_refused(subsystem, host->nqn);
+	if (is_first_psk)
+		discovery_host_changed(subsystem, host->nqn, true);
 }
 
 int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struct host_keys *keys,
@@ -122,6 +142,7 @@ int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struc
 	if (host_list_add(&subsystem->hosts, nqn, error) < 0)
 		return error->code;
 	subsystem_find_host(subsystem, nqn)->keys = *keys;
+	subsystem_close_refused(subsystem, nqn);
 	discovery_host_changed(subsystem, nqn, keys->psk[0]);
 	return 0;
 }

@@ -19,6 +19,13 @@ const struct keyring_entry *keyring_find(const char *name)
 	return NULL;
 }
 
+uint64_t keyring_serial(const char *name)
+{
+	const struct keyring_entry *entry = name[0] ? keyring_find(name) : NULL;
+
+	return entry ? entry->serial : 0;
+}
+
 const struct keyring_entry *keyring_get(const char *name, enum auth_key_type type, struct error *error)
 {
 	const struct keyring_entry *entry = keyring_find(name);

@@ -25,3 +25,6 @@ const struct keyring_entry *keyring_find(const char *name);
 
 /* The same, but the key must be of this type, and `error` says what is wrong. */
 const struct keyring_entry *keyring_get(const char *name, enum auth_key_type type, struct error *error);
+
+/* 0 if there is no such key. */
+uint64_t keyring_serial(const char *name);

@@ -42,6 +42,12 @@ struct queue_binding {
 	struct fence *fence;
 };
 
+/* The keyring's serials of the keys of a DH-HMAC-CHAP transaction; 0 for none. */
+struct dhchap_serials {
+	uint64_t host;
+	uint64_t controller;
+};
+
 struct queue {
 	/* The reactor's. Any thread may read the first four. */
 	const struct transport_ops *ops;
@@ -83,6 +89,9 @@ struct queue {
 	bool is_admitted;
 	const struct tls_peer *tls_peer; /* NULL without TLS. */
 	struct authentication *authentication;
+	struct dhchap_serials dhchap_keys; /* Of its last authentication. */
+	bool has_user;
+	uid_t user;	       /* Of a loopback peer, once a rule has asked for it. */
 	bool close_gracefully; /* The reactor reads these two when `close` has come. */
 	bool raises_fence;
 	/* What an RDMA host asked for when it connected, and Connect has to repeat. Otherwise 0. */

@@ -1,6 +1,8 @@
 /* Subsystems, the hosts that may use them, and their listeners. For the control thread: see target.h. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "auth/psk.h"
 #include "nvme/log.h"
 #include "nvmf/keyring.h"
@@ -9,6 +11,14 @@
 #include "util/hash.h"
 
 #define SUBSYSTEM_MAX_NAMESPACES 65535
+#define SUBSYSTEM_MAX_LOOPBACK_USERS 32
+
+/* Who may connect to a loopback address without a key. Root and the daemon's user always may. */
+struct loopback_users {
+	bool is_limited;
+	size_t count;
+	uid_t ids[SUBSYSTEM_MAX_LOOPBACK_USERS];
+};
 
 /* The names and defaults are those of SPDK's nvmf_create_subsystem. */
 struct subsystem_options {
@@ -21,6 +31,7 @@ struct subsystem_options {
 	uint16_t max_cntlid;
 	uint32_t dmrsl;
 	uint8_t wzsl;
+	struct loopback_users loopback_users; /* Not in SPDK. */
 };
 
 struct smart_totals {
@@ -78,14 +89,15 @@ struct removal {
 struct host_keys {
 	char dhchap[KEY_NAME_SIZE]; /* With this one, each of the host's queues must authenticate. */
 	char dhchap_controller[KEY_NAME_SIZE];
-	char psk[KEY_NAME_SIZE]; /* Without this one, it cannot use secure listeners. */
+	char psk[KEY_NAME_SIZE]; /* With this one it can use only secure listeners, and without it none. */
 };
 
 struct allowed_host {
 	struct list link;
 	struct hash_node by_nqn;
 	char nqn[NVME_NQN_SIZE];
-	struct host_keys keys; /* The control plane may change all but `psk` at any time; connections stay. */
+	struct host_keys keys;
+	struct host_keys previous; /* These still work, so that a change of keys has no gap. */
 	struct removal removal;
 };
 
@@ -116,8 +128,17 @@ const struct list *target_subsystems(void);
 /* A subsystem starts ready. While it is not, Connect is refused in a way that makes hosts try again. */
 void subsystem_set_ready(struct subsystem *subsystem, bool ready);
 
-/* Hosts that are connected stay so, as in SPDK. */
+/* These three, and adding a host, close the controllers that the new rules would refuse. */
 void subsystem_allow_any_host(struct subsystem *subsystem, bool allow);
+void subsystem_set_loopback_users(struct subsystem *subsystem, const struct loopback_users *users);
+void subsystem_set_host_keys(struct subsystem *subsystem, struct allowed_host *host,
+			     const struct host_keys *keys, const struct host_keys *previous);
+
+/* The same after a key has left the keyring. `hostnqn` is NULL for every host. */
+void subsystem_close_refused(struct subsystem *subsystem, const char *hostnqn);
+
+/* Whether a controller of the host has last authenticated with this key. */
+bool subsystem_host_uses_key(const struct subsystem *subsystem, const char *hostnqn, const char *name);
 
 /* -EEXIST and -ENOENT. `done` comes when the host's connections are gone and its I/O has drained. */
 int subsystem_add_host(struct subsystem *subsystem, const char *nqn, const struct host_keys *keys,
@@ -159,13 +180,9 @@ struct tls_peer {
 	uint64_t key_serial;
 };
 
-/* The host's key for TLS, or NULL. */
-const struct keyring_entry *subsystem_find_psk(const struct subsystem *subsystem, const char *hostnqn,
-					       struct error *error);
-
-/* The key for an identity that a host offers. */
-int subsystems_find_psk(const char *identity, struct psk_candidates *candidates, struct tls_peer *peer,
-			struct error *error);
+/* For an identity that a host offers: its present key, or its previous one. */
+int subsystems_find_psk(const char *identity, bool is_previous, struct psk_candidates *candidates,
+			struct tls_peer *peer, struct error *error);
 
 /* One reactor's channels, at NSID - 1. Only that reactor may touch them. */
 struct ns_channel **subsystem_ns_channels(const struct subsystem *subsystem, unsigned int reactor_index);

@@ -7,6 +7,7 @@
 #include "nvmf/discovery.h"
 #include "nvmf/group.h"
 #include "nvmf/host_stats.h"
+#include "nvmf/loopback.h"
 #include "nvmf/port.h"
 #include "nvmf/subsystem.h"
 #include "util/defaults.h"
@@ -47,6 +48,7 @@ int target_start(const struct target_options *options, struct error *error)
 	target.instance = (struct nvme_instance){ .signature = NVME_INSTANCE_SIGNATURE };
 	memcpy(target.instance.uuid, instance.bytes, sizeof(instance.bytes));
 	target.options = *options;
+	loopback_prepare();
 	if (groups_create(options, error) < 0)
 		return error->code;
 	if (subsystems_start(error) < 0) {

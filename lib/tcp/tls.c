@@ -271,6 +271,11 @@ static void choose_key(struct tls *tls, size_t index, const struct psk_candidate
 	memcpy(tls->psk.bytes, candidates->bytes[tls->scheme], sizeof(tls->psk.bytes));
 }
 
+bool tls_binder_matches(const struct tls *tls, size_t index, const struct psk_candidates *candidates)
+{
+	return tls->first_hello.iov_base && psk_match(candidates, &tls->offers, index, tls->first_hello) >= 0;
+}
+
 void tls_answer(struct tls *tls, size_t index, const struct psk_candidates *candidates)
 {
 	explicit_bzero(&tls->psk, sizeof(tls->psk));

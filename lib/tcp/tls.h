@@ -32,6 +32,9 @@ int tls_handshake(struct tls *tls, int fd, struct error *error);
 /* After TLS_WANTS_KEY: the host's offers, as it sent them. NULL past the last; there is at least one. */
 const char *tls_offered_identity(const struct tls *tls, size_t index);
 
+/* After TLS_WANTS_KEY: whether one of these keys made that offer. False after a second ClientHello. */
+bool tls_binder_matches(const struct tls *tls, size_t index, const struct psk_candidates *candidates);
+
 /*
  * The answer to TLS_WANTS_KEY: the keys that the offer at `index` may stand for, or NULL to refuse. It does
  * the key exchange, but leaves the socket alone.

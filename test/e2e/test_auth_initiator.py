@@ -7,7 +7,16 @@ import pytest
 from support import RpcError, run, wait_until
 from support.fio import Fio, attach, filename
 from support.initiator import Event, check_data_paths, fails
-from support.keys import HOST_NQN, Key, admit, algorithms_in_use, register, set_keys, texts
+from support.keys import (
+    HOST_NQN,
+    Key,
+    admit,
+    algorithms_in_use,
+    register,
+    revoke_previous_keys,
+    set_keys,
+    texts,
+)
 from support.perf import perf_command, perf_json
 from support.raw import Admin, Status, pdu
 from support.raw.dhchap import ATR
@@ -52,6 +61,7 @@ def test_each_refusal_says_which_key_is_at_fault(target, export, keys, tmp_path,
     refuse(EINVAL, "needs dhchap_key", dhchap_ctrlr_key=wrong)
     refuse(EINVAL, "dhchap_dhgroups", dhchap_dhgroups="ffdhe1024")
     set_keys(target, export, dhchap_key=keys["dhchap_key"])
+    revoke_previous_keys(target, export)
     refuse(EKEYREJECTED, "no dhchap_ctrlr_key", **good)
 
 
@@ -100,6 +110,8 @@ def test_keys_change_under_load_on_every_path(target, export, keys, tmp_path, in
     controller.queue().read(0, 512)
     assert initiator.events() == []
     controller.add_path(target.listen(export.nqn))
+    target.rpc("keyring_file_remove_key", name=keys["dhchap_key"].name)
+    load.advance()
     load.close()
 
 
@@ -155,7 +167,9 @@ def test_the_daemon_attaches_with_keys_and_keeps_changed_ones(
     host.io.write(0, b"k" * 512)
     assert "path is down" not in front.log
     with pytest.raises(RpcError, match=r"keys were not accepted|another dhchap_key"):
-        front.rpc("bdev_nvme_set_keys", name="Nvme0", **register(front, **keys))
+        front.rpc("bdev_nvme_set_keys", name="Nvme0", **register(front, dhchap_key=Key(tmp_path)))
+    revoke_previous_keys(target, export)
+    assert host.io.read(0) == b"k" * 512
 
     front.kill()
     front.start().rpc("framework_wait_init")

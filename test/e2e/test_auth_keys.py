@@ -88,11 +88,7 @@ def test_a_host_whose_key_is_gone_is_refused_and_no_other(make_target, tmp_path,
 
     key.write()
     wait_until(lambda: len(target.rpc("keyring_get_keys")) == 2, "the key to come back")
-    queue = initiator.connect(export, host_nqn=HOST_NQN, **texts(dhchap_key=key)).queue()
-    target.rpc("keyring_file_remove_key", name=key.name)
-    queue.read(0, 512)
-    with fails(EACCES):
-        initiator.connect(export, host_nqn=HOST_NQN, **texts(dhchap_key=key))
+    initiator.connect(export, host_nqn=HOST_NQN, **texts(dhchap_key=key)).queue().read(0, 512)
 
 
 def keys_in_memory(process, keys):

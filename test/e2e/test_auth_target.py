@@ -8,7 +8,17 @@ import pytest
 
 from support import DISCOVERY_NQN, Export, wait_until
 from support.crowd import soft_limit
-from support.keys import GROUPS, HASHES, HOST_NQN, Key, admit, algorithms_in_use, restricted_target, set_keys
+from support.keys import (
+    GROUPS,
+    HASHES,
+    HOST_NQN,
+    Key,
+    admit,
+    algorithms_in_use,
+    restricted_target,
+    revoke_previous_keys,
+    set_keys,
+)
 from support.raw import Admin, Closed, Connection, Identity, Queue, Status, Terminated, command, dhchap, nvme
 from support.raw.dhchap import Refused, Transaction
 from support.raw.guards import IDENTITY, check_a_replayed_reply_fails, check_nothing_works_early, enter, knock
@@ -35,6 +45,7 @@ def test_every_hash_group_and_transformation_works_both_ways(target, tmp_path, c
             key = Key(tmp_path, (number + hash_id) % 4, (32, 48, 64)[number % 3])
             controller_key = Key(tmp_path, hash_id) if (number + hash_id) % 2 else None
             set_keys(target, export, dhchap_key=key, dhchap_ctrlr_key=controller_key)
+            revoke_previous_keys(target, export)
             admin = knock(cleanup, export)
             offer = {"hashes": range(1, hash_id + 1), "groups": range(group_id + 1)}
             Transaction(admin, HOST_NQN, key, controller_key).run(**offer)
@@ -128,6 +139,7 @@ def test_queues_outlive_a_change_of_keys_and_authenticate_again(target, export, 
         io.write(0, data := os.urandom(512))
         transaction.finish(transaction.reply_to(challenge))
         assert io.read(0) == data
+    revoke_previous_keys(target, export)
     with refused(dhchap.FAILED):
         Transaction(io, HOST_NQN, key).run()
     io.expect_end()

@@ -63,6 +63,9 @@ NAMESPACE = call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "base
 NO_NAMESPACE = call("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
 LISTENER = call("nvmf_subsystem_add_listener", nqn=NQN, listen_address="$address")
 ADMISSION = call("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="key")
+OLD_KEY = call("nvmf_subsystem_set_keys", nqn=NQN, host=HOST, dhchap_key="key")
+NEW_KEY = call("nvmf_subsystem_set_keys", nqn=NQN, host=HOST, dhchap_key="twin")
+REVOCATION = call("heddle_revoke_previous_keys", nqn=NQN, host=HOST)
 REFERRAL = call("nvmf_discovery_add_referral", address="$address")
 REMOTE = {"name": "Nvme0", "trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "$port", "subnqn": "$remote"}
 ATTACH = call("bdev_nvme_attach_controller", **REMOTE, reconnect_delay_sec=1, ctrlr_loss_timeout_sec=-1)
@@ -139,18 +142,9 @@ CASES = [
         *BUSY,
     ),
     *pair(ADMISSION, call("nvmf_subsystem_remove_host", nqn=NQN, host=HOST), KEY, SUBSYSTEM),
-    change(
-        "nvmf_subsystem_set_keys",
-        "dhchap_key",
-        "key",
-        "twin",
-        KEY,
-        TWIN_KEY,
-        SUBSYSTEM,
-        ADMISSION,
-        nqn=NQN,
-        host=HOST,
-    ),
+    Case(NEW_KEY, [KEY, TWIN_KEY, SUBSYSTEM, ADMISSION], [OLD_KEY, REVOCATION]),
+    Case(REVOCATION, [KEY, TWIN_KEY, SUBSYSTEM, ADMISSION, NEW_KEY], [OLD_KEY, NEW_KEY]),
+    change("heddle_set_loopback_users", "loopback_users", ["any"], ["1000"], SUBSYSTEM, nqn=NQN),
     *pair(
         LISTENER,
         call("nvmf_subsystem_remove_listener", nqn=NQN, listen_address="$address"),

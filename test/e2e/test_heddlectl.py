@@ -124,7 +124,7 @@ def test_help_is_a_command_too(command):
     ("typed", "offered"),
     [
         ("-s sock bdev_malloc_", ["bdev_malloc_create", "bdev_malloc_delete"]),
-        ("export --allow", ["--allow-host", "--allow-any-host"]),
+        ("export --allow", ["--allow-host", "--allow-any-host", "--allow-user"]),
         ("nvmf_create_transport -t T", ["TCP"]),
         ("export di", []),
     ],

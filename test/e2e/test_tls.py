@@ -10,7 +10,16 @@ import pytest
 from support import DISCOVERY_NQN, Export, MiB, Process, RpcError, free_port, run, wait_until
 from support.fio import Fio, attach, filename
 from support.initiator import DATA_DIGEST, HEADER_DIGEST, Event, check_data_paths, fails
-from support.keys import HOST_NQN, Key, admit, algorithms_in_use, register, texts
+from support.keys import (
+    HOST_NQN,
+    Key,
+    admit,
+    algorithms_in_use,
+    register,
+    revoke_previous_keys,
+    set_keys,
+    texts,
+)
 from support.perf import perf_command, perf_json
 from support.raw import Identity, Status, nvme
 from support.raw.guards import IDENTITY
@@ -300,10 +309,6 @@ def test_a_wrong_or_unknown_key_is_refused_and_logged(target, export, psk, initi
         with fails(EKEYREJECTED, "TLS handshake failed"):
             initiator.connect(export, **{"host_nqn": HOST_NQN} | options)
         logged(target, reason)
-    target.rpc("keyring_file_remove_key", name=psk.name)
-    with fails(EKEYREJECTED):
-        initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text)
-    logged(target, "not in the keyring")
     assert psk.encoded not in target.log
 
 
@@ -333,10 +338,10 @@ def test_an_identity_opens_only_its_own_host_and_subsystem(target, export, psk, 
     queue.connect(IDENTITY)
 
 
-def test_a_session_does_not_outlive_its_host_or_key(target, export, psk, tunnel):
+def test_a_session_does_not_outlive_its_host_or_key(target, export, psk, tunnel, tmp_path):
     queue = tunnel(export, derive(psk, export.nqn))
-    target.rpc("keyring_file_remove_key", name=psk.name)
-    target.rpc("keyring_file_add_key", name=psk.name, path=str(psk.path))
+    set_keys(target, export, psk=tls_key(tmp_path))
+    revoke_previous_keys(target, export)
     queue.connect(IDENTITY, status=Status.CONNECT_INVALID_HOST)
     target.rpc("nvmf_subsystem_remove_host", nqn=export.nqn, host=HOST_NQN)
     queue.expect_end()

@@ -54,6 +54,10 @@ def set_keys(target, export, host=HOST_NQN, **keys):
     target.rpc("nvmf_subsystem_set_keys", nqn=export.nqn, host=host, **register(target, **keys))
 
 
+def revoke_previous_keys(target, export, host=HOST_NQN):
+    target.rpc("heddle_revoke_previous_keys", nqn=export.nqn, host=host)
+
+
 def restricted_target(make_target, digest, group):
     """A target that allows one hash and one group."""
     target = make_target("--wait-for-rpc")

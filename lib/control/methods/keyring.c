@@ -7,7 +7,7 @@
 #include "control/call.h"
 #include "control/object.h"
 #include "control/result.h"
-#include "nvmf/keyring.h"
+#include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
 
@@ -73,18 +73,81 @@ static int add(struct call *call)
 static int destroy(struct call *call)
 {
 	keyring_remove(call_string(call, "name"));
+	list_for_each(struct subsystem, subsystem, target_subsystems(), link)
+		subsystem_close_refused(subsystem, NULL);
 	return 0;
 }
 
 static const struct {
 	const char *parameter;
+	const char *previous;
 	enum auth_key_type type;
 	size_t text;
 } uses[] = {
-	{ "dhchap_key", AUTH_KEY_DHCHAP, offsetof(struct key_texts, dhchap_key) },
-	{ "dhchap_ctrlr_key", AUTH_KEY_DHCHAP, offsetof(struct key_texts, dhchap_ctrlr_key) },
-	{ "psk", AUTH_KEY_TLS, offsetof(struct key_texts, psk) },
+	{ "dhchap_key", "previous_dhchap_key", AUTH_KEY_DHCHAP, offsetof(struct key_texts, dhchap_key) },
+	{ "dhchap_ctrlr_key", "previous_dhchap_ctrlr_key", AUTH_KEY_DHCHAP,
+	  offsetof(struct key_texts, dhchap_ctrlr_key) },
+	{ "psk", "previous_psk", AUTH_KEY_TLS, offsetof(struct key_texts, psk) },
 };
+
+static bool names_key(const struct object *object, const char *name, bool as_previous)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(uses); i++) {
+		const char *named = as_previous ? param_string(object_params(object), uses[i].previous)
+						: param_string(object_params(object), uses[i].parameter);
+
+		if (named && strcmp(named, name) == 0)
+			return true;
+	}
+	return false;
+}
+
+/* A new key under the name of a removed one would let its owner in as the host that had the old one. */
+static int check_add(struct call *call)
+{
+	char name[OBJECT_NAME_SIZE];
+
+	object_for_each(object, STAGE_HOST) {
+		if (!call->exists && names_key(object, call_string(call, "name"), true))
+			return error_set(&call->error, -EBUSY,
+					 "%s had a key of that name; choose another name, or call "
+					 "heddle_revoke_previous_keys",
+					 key_describe(object->key, name));
+	}
+	return 0;
+}
+
+static bool is_connected_with(const struct object *host, const char *name)
+{
+	const struct subsystem *subsystem = subsystem_find(param_string(object_params(host), "nqn"));
+
+	return subsystem &&
+	       subsystem_host_uses_key(subsystem, param_string(object_params(host), "host"), name);
+}
+
+static int check_removal(struct call *call)
+{
+	const char *name = call_string(call, "name");
+	char user[OBJECT_NAME_SIZE];
+
+	for (enum stage stage = 0; call->exists && stage < STAGES; stage++) {
+		object_for_each(object, stage) {
+			if (names_key(object, name, false))
+				return error_set(
+					&call->error, -EBUSY,
+					"key %s is in use by %s; give that another key, or remove it", name,
+					key_describe(object->key, user));
+			if (stage == STAGE_HOST && names_key(object, name, true) &&
+			    is_connected_with(object, name))
+				return error_set(
+					&call->error, -EBUSY,
+					"key %s is in use by a connection of %s; give the host its new "
+					"key, or call heddle_revoke_previous_keys",
+					name, key_describe(object->key, user));
+		}
+	}
+	return 0;
+}
 
 int keys_read(struct call *call, struct key_texts *texts)
 {
@@ -171,8 +234,8 @@ int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned in
 static const struct kind kind = { "keyring", STAGE_KEY, .identify = identify, .destroy = destroy };
 
 const struct handler keyring_handlers[] = {
-	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .run = add, .dry_run = add },
-	{ "keyring_file_remove_key", EFFECT_DELETE, .kind = &kind },
+	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .check = check_add, .run = add, .dry_run = add },
+	{ "keyring_file_remove_key", EFFECT_DELETE, &kind, .check = check_removal },
 	{ "keyring_get_keys", .run = get_keys },
 	{ 0 },
 };

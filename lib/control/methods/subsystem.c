@@ -71,6 +71,38 @@ static int read_limits(struct call *call, struct subsystem_options *options)
 	return 0;
 }
 
+/* An earlier release's export gave no loopback_users, but a model and a serial number of its own. */
+static bool is_older_export(const json_t *params)
+{
+	const struct method *method = schema_find("nvmf_create_subsystem");
+
+	return strcmp(method_string(method, params, "model_number"), "Heddle") == 0 &&
+	       strspn(method_string(method, params, "serial_number"), "0123456789ABCDEF") == 20;
+}
+
+static int read_users(const json_t *params, struct loopback_users *users, struct error *error)
+{
+	const json_t *list = json_object_get(params, "loopback_users");
+	uint64_t id;
+
+	*users = (struct loopback_users){ .is_limited = list || is_older_export(params) };
+	if (json_array_size(list) > ARRAY_SIZE(users->ids))
+		return error_set(error, -EINVAL, "'loopback_users' has more than %zu users",
+				 ARRAY_SIZE(users->ids));
+	for (size_t i = 0; i < json_array_size(list); i++) {
+		const char *text = json_string_value(json_array_get(list, i));
+
+		if (strcmp(text, "any") == 0)
+			users->is_limited = false;
+		else if (text_to_number(text, UINT32_MAX - 1, &id))
+			users->ids[users->count++] = (uid_t)id;
+		else
+			return error_set(error, -EINVAL,
+					 "'loopback_users' has '%s'; give numeric user IDs, or any", text);
+	}
+	return 0;
+}
+
 static int create(struct call *call)
 {
 	struct subsystem_options options = subsystem_default_options();
@@ -84,7 +116,9 @@ static int create(struct call *call)
 	options.ana_reporting = call_boolean(call, "ana_reporting");
 	options.min_cntlid = (uint16_t)call_number(call, "min_cntlid");
 	options.max_cntlid = (uint16_t)call_number(call, "max_cntlid");
-	if (read_limits(call, &options) < 0 || subsystem_create(nqn, &options, &subsystem, &call->error) < 0)
+	if (read_limits(call, &options) < 0 ||
+	    read_users(call->params, &options.loopback_users, &call->error) < 0 ||
+	    subsystem_create(nqn, &options, &subsystem, &call->error) < 0)
 		return error_prefix(&call->error, "Unable to create subsystem %.223s", nqn);
 	if (call->is_restoring)
 		subsystem_set_ready(subsystem, false);
@@ -124,6 +158,25 @@ static int set_allow_any_host(struct call *call)
 	return 0;
 }
 
+static int check_users(struct call *call)
+{
+	if (strcmp(call->key, DISCOVERY_KEY) == 0)
+		return error_set(&call->error, -EINVAL, "the discovery subsystem has no loopback_users");
+	json_object_set(call->saved, "loopback_users", json_object_get(call->params, "loopback_users"));
+	return read_users(call->params, &(struct loopback_users){ 0 }, &call->error);
+}
+
+static int set_users(struct call *call)
+{
+	struct subsystem *subsystem = subsystems_lookup(call);
+	struct loopback_users users;
+
+	if (!subsystem || read_users(call->saved, &users, &call->error) < 0)
+		return call->error.code;
+	subsystem_set_loopback_users(subsystem, &users);
+	return 0;
+}
+
 static const struct kind kind = { "nvmf", STAGE_SUBSYSTEM, .identify = identify, .destroy = destroy };
 
 const struct handler subsystem_handlers[] = {
@@ -132,5 +185,6 @@ const struct handler subsystem_handlers[] = {
 	{ "nvmf_delete_subsystem", EFFECT_DELETE, &kind, .check = check_deletion, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_allow_any_host", EFFECT_CHANGE, &kind, .check = check_allow_any_host,
 	  .run = set_allow_any_host, FAILS_AS_INVALID },
+	{ "heddle_set_loopback_users", EFFECT_CHANGE, &kind, .check = check_users, .run = set_users },
 	{ 0 },
 };

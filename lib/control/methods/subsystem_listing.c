@@ -42,13 +42,34 @@ static json_t *describe_namespace(const struct subsystem *subsystem, const struc
 	return object;
 }
 
+static void put_key(json_t *object, const char *member, const char *name)
+{
+	if (name[0] && keyring_find(name))
+		put_string(object, member, name);
+}
+
+/* A previous key that has left the keyring admits nobody, and is not shown. */
 static json_t *describe_host(const struct allowed_host *host)
 {
 	const struct host_keys *keys = &host->keys;
+	json_t *object = json_pack("{s:s, s:s*, s:s*, s:s*}", "nqn", host->nqn, "dhchap_key",
+				   keys->dhchap[0] ? keys->dhchap : NULL, "dhchap_ctrlr_key",
+				   keys->dhchap_controller[0] ? keys->dhchap_controller : NULL, "psk",
+				   keys->psk[0] ? keys->psk : NULL);
 
-	return json_pack("{s:s, s:s*, s:s*}", "nqn", host->nqn, "dhchap_key",
-			 keys->dhchap[0] ? keys->dhchap : NULL, "dhchap_ctrlr_key",
-			 keys->dhchap_controller[0] ? keys->dhchap_controller : NULL);
+	put_key(object, "previous_dhchap_key", host->previous.dhchap);
+	put_key(object, "previous_dhchap_ctrlr_key", host->previous.dhchap_controller);
+	put_key(object, "previous_psk", host->previous.psk);
+	return object;
+}
+
+static json_t *describe_users(const struct loopback_users *users)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < users->count; i++)
+		json_array_append_new(list, json_sprintf("%u", users->ids[i]));
+	return list;
 }
 
 static json_t *describe(const struct subsystem *subsystem)
@@ -79,6 +100,8 @@ static json_t *describe(const struct subsystem *subsystem)
 	put_number(object, "max_cntlid", options->max_cntlid);
 	put_number(object, "dmrsl", options->dmrsl);
 	put_number(object, "wzsl", options->wzsl);
+	if (options->loopback_users.is_limited)
+		json_object_set_new(object, "loopback_users", describe_users(&options->loopback_users));
 	list_for_each(struct namespace, namespace, &subsystem->namespaces, link)
 		json_array_append_new(namespaces, describe_namespace(subsystem, namespace));
 	json_object_set_new(object, "namespaces", namespaces);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "auth/dhchap.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/handshake_crypto.h"
 #include "nvmf/incident.h"
@@ -18,6 +19,8 @@ struct authentication {
 	struct handshake_crypto crypto;
 	struct request *request; /* The Send that is being calculated. */
 	struct dhchap dhchap;
+	struct dhchap_serials keys;
+	struct dhchap_serials previous_keys;
 };
 
 void authentication_drop(struct queue *queue)
@@ -63,13 +66,32 @@ static void miss_deadline(struct timer *timer)
 		authentication_drop(queue);
 }
 
-static void copy_key(struct auth_key *key, const char *name)
+/* Returns its serial. */
+static uint64_t copy_key(struct auth_key *key, const char *name)
 {
 	struct error ignored;
 	const struct keyring_entry *entry = name[0] ? keyring_get(name, AUTH_KEY_DHCHAP, &ignored) : NULL;
 
 	if (entry)
 		*key = entry->key;
+	return entry ? entry->serial : 0;
+}
+
+/* Where only one of the two sets has a controller key, that one serves both. */
+static void copy_keys(struct authentication *authentication, struct dhchap_settings *settings,
+		      const struct allowed_host *host)
+{
+	const char *present = host->keys.dhchap_controller;
+	const char *previous = host->previous.dhchap_controller;
+
+	authentication->keys = (struct dhchap_serials){
+		copy_key(&settings->host_key, host->keys.dhchap),
+		copy_key(&settings->controller_key, present[0] ? present : previous),
+	};
+	authentication->previous_keys = (struct dhchap_serials){
+		copy_key(&settings->previous_host_key, host->previous.dhchap),
+		copy_key(&settings->previous_controller_key, previous[0] ? previous : present),
+	};
 }
 
 /* With the keys of this moment, so that a change of keys never meets half a transaction. */
@@ -86,10 +108,8 @@ static bool begin(struct queue *queue)
 	queue->authentication = calloc(1, sizeof(*queue->authentication));
 	if (!queue->authentication)
 		return false;
-	if (host) {
-		copy_key(&settings.host_key, host->keys.dhchap);
-		copy_key(&settings.controller_key, host->keys.dhchap_controller);
-	}
+	if (host)
+		copy_keys(queue->authentication, &settings, host);
 	dhchap_begin_controller(&queue->authentication->dhchap, &settings, controller->hostnqn,
 				controller->subsystem->nqn);
 	explicit_bzero(&settings, sizeof(settings));
@@ -119,6 +139,8 @@ static void close_queue(struct request *request, enum nvme_status status)
 static void succeed(struct request *request)
 {
 	struct queue *queue = request->queue;
+	const struct authentication *done = queue->authentication;
+	struct error error;
 
 	/* Until now it had no claim to its ID, so that an unauthenticated peer could not occupy that. */
 	if (queue->info.is_authenticating && controller_find_queue(queue->controller, queue->info.qid)) {
@@ -126,12 +148,33 @@ static void succeed(struct request *request)
 		close_queue(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR);
 		return;
 	}
-	queue->info.hash = queue->authentication->dhchap.hash;
-	queue->info.group = queue->authentication->dhchap.group;
+	queue->dhchap_keys = done->dhchap.has_previous_keys ? done->previous_keys : done->keys;
+	if (!done->dhchap.is_two_way)
+		queue->dhchap_keys.controller = 0;
+	/* The key may have been revoked since the transaction began. */
+	if (admission_check_queue(queue, &error) < 0) {
+		log_refusal(queue, error.message);
+		close_queue(request, NVME_STATUS_AUTHENTICATION_REQUIRED);
+		return;
+	}
+	queue->info.hash = done->dhchap.hash;
+	queue->info.group = done->dhchap.group;
 	authentication_drop(queue);
 	queue_admit(queue);
 	request->resume = open_queue;
 	request_reply(request, NVME_STATUS_SUCCESS);
+}
+
+/*
+ * Linux takes a new host key and a new controller key in two writes, and authenticates after each. After the
+ * first it rejects our proof. It would do the same on a new connection, and then give the disk up.
+ */
+static bool is_between_keys(const struct queue *queue)
+{
+	const struct authentication *failed = queue->authentication;
+
+	return !queue->info.is_authenticating && failed->dhchap.is_host_proved &&
+	       failed->keys.controller != failed->previous_keys.controller;
 }
 
 /* Answers the command that has moved a message. */
@@ -139,12 +182,17 @@ static void conclude(struct request *request)
 {
 	enum dhchap_action action = request->queue->authentication->dhchap.action;
 
-	if (action == DHCHAP_DONE)
+	if (action == DHCHAP_DONE) {
 		succeed(request);
-	else if (action == DHCHAP_FAILED)
-		close_queue(request, NVME_STATUS_SUCCESS);
-	else
+	} else if (action != DHCHAP_FAILED) {
 		request_reply(request, NVME_STATUS_SUCCESS);
+	} else if (is_between_keys(request->queue)) {
+		timer_stop(&request->queue->connect_deadline);
+		authentication_drop(request->queue);
+		request_reply(request, NVME_STATUS_SUCCESS);
+	} else {
+		close_queue(request, NVME_STATUS_SUCCESS);
+	}
 }
 
 static void calculate(struct handshake_crypto *crypto)
@@ -160,7 +208,7 @@ static void calculated(struct handshake_crypto *crypto)
 	struct request *request = authentication->request;
 
 	authentication->request = NULL;
-	if (authentication->dhchap.failure)
+	if (authentication->dhchap.failure && !is_between_keys(request->queue))
 		log_refusal(request->queue, authentication->dhchap.failure);
 	if (request->queue->info.is_closing)
 		request_run_handler(request); /* It cancels. */

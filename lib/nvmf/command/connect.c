@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "nvme/registers.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
 
 /* A host may connect a QID again before we have seen its old connection end. */
@@ -136,37 +137,6 @@ static enum nvme_status check_queue(struct request *request, const struct nvme_c
 	return NVME_STATUS_SUCCESS;
 }
 
-/* A key for one pair of names opens no other, and none once it has been taken away. */
-static const char *check_tls_peer(const struct tls_peer *peer, const struct subsystem *subsystem,
-				  const char *hostnqn)
-{
-	struct error ignored;
-	const struct keyring_entry *entry = subsystem_find_psk(subsystem, hostnqn, &ignored);
-
-	if (strcmp(peer->names.hostnqn, hostnqn) != 0 || strcmp(peer->names.subnqn, subsystem->nqn) != 0)
-		return "its TLS identity names another host or subsystem";
-	return entry && entry->serial == peer->key_serial ? NULL : "its psk has changed since the handshake";
-}
-
-/* The status leaves the host free to try again, since a key's file may come back. */
-static enum nvme_status check_host(struct request *request, const struct subsystem *subsystem,
-				   const struct nvme_connect_data *data)
-{
-	const struct allowed_host *host = subsystem_find_host(subsystem, data->hostnqn);
-	const struct tls_peer *peer = request->queue->tls_peer;
-	const char *mismatch = peer ? check_tls_peer(peer, subsystem, data->hostnqn) : NULL;
-	struct error error;
-
-	if (mismatch)
-		return refuse(request, data, NVME_STATUS_CONNECT_INVALID_HOST, mismatch);
-	if (!subsystem_admits(subsystem, data->hostnqn))
-		return refuse(request, data, NVME_STATUS_CONNECT_INVALID_HOST,
-			      "the host is not on its list; see nvmf_subsystem_add_host");
-	if (host && host->keys.dhchap[0] && !keyring_get(host->keys.dhchap, AUTH_KEY_DHCHAP, &error))
-		return refuse(request, data, NVME_STATUS_CONNECT_INVALID_HOST, error.message);
-	return NVME_STATUS_SUCCESS;
-}
-
 static enum nvme_status connect_on_control(struct request *request)
 {
 	struct nvme_connect_data data;
@@ -196,9 +166,9 @@ static enum nvme_status connect_on_control(struct request *request)
 	if (!subsystem->is_discovery && !subsystem_listener_on(subsystem, request->queue->port))
 		return refuse(request, &data, invalid_parameter(request, IN_DATA(subnqn)),
 			      "it has no listener on this address; see nvmf_subsystem_add_listener");
-	status = check_host(request, subsystem, &data);
-	if (status)
-		return status;
+	/* The status leaves the host free to try again, since a key's file may come back. */
+	if (admission_check_connect(request->queue, subsystem, data.hostnqn, &error) < 0)
+		return refuse(request, &data, NVME_STATUS_CONNECT_INVALID_HOST, error.message);
 	if (from_le16(request->command.connect.qid) == 0)
 		return connect_admin_queue(request, subsystem, &data);
 	return connect_io_queue(request, subsystem, &data);

@@ -21,7 +21,7 @@ const struct method schema_keyring_methods[] = {
 	},
 	{
 		.name = "keyring_file_remove_key",
-		.help = "Forget a key. Hosts that need it stay connected, but cannot connect again.",
+		.help = "Forget a key. One that a host or a path still needs is refused.",
 		.positionals = "name",
 		.params = remove_key,
 	},

@@ -7,6 +7,11 @@
 		     .traits = REQUIRED | CLI_DISCOVERY)
 #define PARAM_NSID PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED)
 #define PARAM_HOST PARAM_STRING("host", NULL, "The host's NQN.", .traits = REQUIRED)
+#define PARAM_LOOPBACK_USERS(...)                                                                  \
+	PARAM_STRINGS("loopback_users", NULL,                                                      \
+		      "The IDs of the users who may connect to a loopback address without a key, " \
+		      "besides root and the daemon's user; or any. Not in SPDK.",                  \
+		      __VA_ARGS__)
 
 static const struct param nqn_only[] = { PARAM_NQN, PARAM_TARGET("-t"), { 0 } };
 
@@ -34,6 +39,7 @@ static const struct param create_subsystem[] = {
 		      .refusal = "commands are never passed on to a backend unparsed"),
 	PARAM_BOOLEAN("enable_nssr", "-n", NULL, .traits = CLI_SWITCH,
 		      .refusal = "Heddle has no NVM Subsystem Reset"),
+	PARAM_LOOPBACK_USERS(.traits = 0),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
@@ -78,13 +84,31 @@ static const struct param set_ns_ana_group[] = {
 static const struct param ns_host[] = { PARAM_NQN, PARAM_NSID, PARAM_HOST, PARAM_TARGET("-t"), { 0 } };
 
 static const struct param add_host[] = {
-	PARAM_NQN,	    PARAM_HOST, PARAM_PSK(NULL), PARAM_DHCHAP_KEY, PARAM_DHCHAP_CTRLR_KEY,
-	PARAM_TARGET("-t"), { 0 },
+	PARAM_NQN,
+	PARAM_HOST,
+	PARAM_PSK(NULL),
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
+	PARAM_KEY("previous_psk", NULL, "Still accepted after nvmf_subsystem_set_keys. Not in SPDK."),
+	PARAM_KEY("previous_dhchap_key", NULL, "The same for dhchap_key."),
+	PARAM_KEY("previous_dhchap_ctrlr_key", NULL, "The controller's key that goes with it."),
+	PARAM_TARGET("-t"),
+	{ 0 },
 };
 
 static const struct param set_keys[] = {
-	PARAM_NQN, PARAM_HOST, PARAM_DHCHAP_KEY, PARAM_DHCHAP_CTRLR_KEY, PARAM_TARGET("-t"), { 0 },
+	PARAM_NQN,
+	PARAM_HOST,
+	PARAM_DHCHAP_KEY,
+	PARAM_DHCHAP_CTRLR_KEY,
+	PARAM_KEY("psk", NULL, "A new key for TLS. Given alone, it leaves the other two. Not in SPDK."),
+	PARAM_TARGET("-t"),
+	{ 0 },
 };
+
+static const struct param revoke_keys[] = { PARAM_NQN, PARAM_HOST, { 0 } };
+
+static const struct param set_users[] = { PARAM_NQN, PARAM_LOOPBACK_USERS(.traits = REQUIRED), { 0 } };
 
 static const struct param remove_host[] = {
 	PARAM_NQN,
@@ -96,8 +120,8 @@ static const struct param remove_host[] = {
 
 static const struct param allow_any_host[] = {
 	PARAM_NQN,
-	PARAM_BOOLEAN("allow_any_host", "-e --enable !-d !--disable", "Hosts that are connected stay so.",
-		      .traits = REQUIRED),
+	PARAM_BOOLEAN("allow_any_host", "-e --enable !-d !--disable",
+		      "Turning it off disconnects unlisted hosts.", .traits = REQUIRED),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
@@ -161,7 +185,7 @@ const struct method schema_subsystem_methods[] = {
 		.help = "List subsystems.",
 		.result =
 			"An array of {nqn, subtype, listen_addresses, allow_any_host, hosts, serial_number, "
-			"model_number, namespaces, ...}. The discovery subsystem is first.",
+			"model_number, namespaces, loopback_users, ...}. The discovery subsystem is first.",
 		.positionals = "nqn",
 		.params = get_subsystems,
 	},
@@ -206,10 +230,23 @@ const struct method schema_subsystem_methods[] = {
 	},
 	{
 		.name = "nvmf_subsystem_set_keys",
-		.help = "Replace a host's DH-HMAC-CHAP keys; one that is left out is dropped. Connections "
-			"stay.",
+		.help = "Replace a host's keys. A DH-HMAC-CHAP key that is left out is dropped. The previous "
+			"keys work until they are removed or revoked.",
 		.positionals = "nqn host",
 		.params = set_keys,
+	},
+	{
+		.name = "heddle_revoke_previous_keys",
+		.help = "Stop accepting the keys that a host had before, and end the connections that used "
+			"them.",
+		.positionals = "nqn host",
+		.params = revoke_keys,
+	},
+	{
+		.name = "heddle_set_loopback_users",
+		.help = "Choose which local users may use a subsystem, and disconnect the others.",
+		.positionals = "nqn loopback_users",
+		.params = set_users,
 	},
 	{
 		.name = "nvmf_subsystem_remove_host",

@@ -15,7 +15,8 @@ struct handshake {
 	struct handshake_crypto crypto;
 	size_t offer; /* The first whose identity has a key. */
 	struct psk_candidates candidates;
-	struct error refusal; /* Its code is 0 if the key was found. */
+	bool has_previous_key; /* The first hello showed it, and a second one cannot. */
+	struct error refusal;  /* Its code is 0 if the key was found. */
 	struct tls_peer peer;
 };
 
@@ -60,6 +61,19 @@ static void send_back(struct handshake_crypto *crypto)
 	reactor_send(handshake->connection->queue.reactor, &handshake->message, resume_on_reactor);
 }
 
+static int find_key_of_offer(struct handshake *handshake, const char *identity)
+{
+	struct psk_candidates *candidates = &handshake->candidates;
+
+	handshake->has_previous_key =
+		subsystems_find_psk(identity, true, candidates, &handshake->peer, &handshake->refusal) == 0 &&
+		(handshake->has_previous_key ||
+		 tls_binder_matches(handshake->connection->tls, handshake->offer, candidates));
+	if (handshake->has_previous_key)
+		return 0;
+	return subsystems_find_psk(identity, false, candidates, &handshake->peer, &handshake->refusal);
+}
+
 static void find_key(struct message *message)
 {
 	struct handshake *handshake = container_of(message, struct handshake, message);
@@ -72,8 +86,7 @@ static void find_key(struct message *message)
 						       .done = send_back };
 	for (size_t i = 0; result < 0 && (identity = tls_offered_identity(connection->tls, i)); i++) {
 		handshake->offer = i;
-		result = subsystems_find_psk(identity, &handshake->candidates, &handshake->peer,
-					     &handshake->refusal);
+		result = find_key_of_offer(handshake, identity);
 	}
 	handshake->refusal.code = result;
 	if (result < 0)
