@@ -80,6 +80,13 @@ struct bdev_io {
 		};
 		struct message message; /* To bring it back from another thread. */
 	};
+
+	/* The core's, on a bdev with serialize_overlap. */
+	struct {
+		struct list link;
+		uint32_t earlier_ios; /* Those that it still waits for. */
+		bool has_waiters;
+	} overlap;
 };
 
 /* In blocks; 0 where the device has no preference. */
@@ -116,7 +123,14 @@ struct bdev {
 	int numa_node;	   /* -1 for none in particular. */
 	uint32_t io_types; /* BDEV_IO_BIT() of what the module does itself. */
 	bool read_only;
-	bool write_cache; /* A completed write is volatile until a flush. */
+	/*
+	 * A completed write is volatile until a flush. The module sets it if that is true of its device. The
+	 * registration turns it into write_through, unless the operator has allowed the cache, here or in a base.
+	 */
+	bool write_cache;
+	bool allows_write_cache;
+	bool write_through; /* The core gives every write an FUA. */
+	bool serialize_overlap; /* The module may tear a block, so the core keeps overlapping I/O apart. */
 	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */

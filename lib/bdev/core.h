@@ -17,6 +17,7 @@ enum {
 	ROUTE_FUA_FLUSH = 0x10,	  /* It poses as the flush that follows it; its own type is saved. */
 	ROUTE_SPLIT_CHILD = 0x20, /* Only its parent is in flight, and is counted. */
 	ROUTE_EMULATED = 0x40,	  /* Only its reads and writes are counted. */
+	ROUTE_SERIALIZED = 0x80, /* Later I/O that overlaps it may be waiting. */
 };
 
 /* In bdev_io.state. */
@@ -25,6 +26,7 @@ enum {
 	STATE_OWNS_LOCK = 1 << 1,
 	STATE_AWAITED = 1 << 2, /* By a drain. */
 	STATE_LOCKED_OUT = 1 << 3,
+	STATE_FORCED_FUA = 1 << 4, /* The flag is not its caller's. */
 	STATE_COMPLETED = BDEV_IO_STATE_COMPLETED,
 };
 
@@ -73,6 +75,7 @@ struct bdev_core {
 	/* The first reactor grants the locks. Another reads an entry while its own bit for that is set. */
 	struct bdev_lock *locks[BDEV_MAX_LOCKS];
 	struct list waiting_locks;
+	struct bdev_overlaps *overlaps; /* NULL without serialize_overlap. */
 
 	_Atomic uint64_t rate_limits[BDEV_RATES];
 	_Atomic uint64_t rate_spent_until[BDEV_RATES]; /* The time up to which the allowance is given out. */
@@ -151,6 +154,11 @@ void bdev_rate_reconfigure(struct bdev_channel *channel);
 void bdev_lock_admit(struct bdev_io *io);
 void bdev_check_drains(struct bdev_channel *channel);
 
+/* overlap.c. After false, the I/O is dispatched when its turn has come. */
+int bdev_overlaps_init(struct bdev *bdev);
+bool bdev_overlap_begin(struct bdev_io *io);
+void bdev_overlap_end(struct bdev_io *io);
+
 /* split.c. The second passes an I/O to the module, whole or as children. */
 int bdev_split_init(struct bdev_channel *channel);
 void bdev_dispatch(struct bdev_io *io);
@@ -192,4 +200,10 @@ static inline void bdev_io_trace_begin(const struct bdev_channel *channel, const
 			     &(struct trace_entry){ .opcode = io->type,
 						    .block = io->block,
 						    .length = (uint32_t)MIN(length, UINT32_MAX) });
+}
+
+/* Whether it reads or changes the contents of its blocks. */
+static inline bool bdev_io_type_uses_blocks(enum bdev_io_type type)
+{
+	return !(BDEV_IO_BIT(type) & (BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_SEEK_TYPES));
 }

@@ -9,7 +9,9 @@ static uint32_t direct_blocks(const struct bdev *bdev, enum bdev_io_type type)
 
 	if (!bdev_is_native(bdev, type) || type == BDEV_IO_FLUSH || type == BDEV_IO_COPY)
 		return 0;
-	if ((bdev->read_only && bdev_io_type_writes(type)) || bdev_rate_applies(bdev, type))
+	if ((bdev->read_only || bdev->write_through) && bdev_io_type_writes(type))
+		return 0;
+	if (bdev->serialize_overlap || bdev_rate_applies(bdev, type))
 		return 0;
 	if (bdev_io_type_has_data(type) && (limits->boundary || limits->max_segments))
 		return 0;
@@ -79,11 +81,29 @@ int bdev_submit_locked(struct bdev_channel *channel, struct bdev_io *io)
 	return submit(channel, io, STATE_OWNS_LOCK);
 }
 
-/* Returns true if the I/O needs nothing more from bdev_deliver(). */
-static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
+static bool needs_flush(const struct bdev_io *io)
 {
 	const struct bdev *bdev = io->channel->bdev;
 
+	if (!(io->flags & BDEV_IO_FUA) || io->type == BDEV_IO_FLUSH || io->status != NVME_STATUS_SUCCESS)
+		return false;
+	/* Neither NVMe nor SCSI has an FUA for an unmap. */
+	return (bdev->write_cache || bdev->write_through) && (!bdev->native_fua || io->type == BDEV_IO_UNMAP);
+}
+
+static void follow_with_flush(struct bdev_io *io)
+{
+	if (io->type == BDEV_IO_COMPARE_AND_WRITE)
+		io->has_matched = true;
+	io->route = ROUTE_FUA_FLUSH | io->type;
+	io->state &= ~STATE_COMPLETED;
+	io->type = BDEV_IO_FLUSH;
+	bdev_dispatch(io);
+}
+
+/* Returns true if the I/O needs nothing more from bdev_deliver(). */
+static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
+{
 	if (io->route & ROUTE_SPLIT_CHILD) {
 		bdev_split_child_completed(io);
 		return true;
@@ -93,20 +113,17 @@ static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
 		io->done(io);
 		return true;
 	}
+	if (io->route & ROUTE_SERIALIZED)
+		bdev_overlap_end(io);
 	if (io->route & ROUTE_FUA_FLUSH) {
 		io->type = io->route & ROUTE_SAVED_TYPE;
-		return false;
+	} else if (needs_flush(io)) {
+		follow_with_flush(io);
+		return true;
 	}
-	if (!bdev->write_cache || bdev->native_fua || io->type == BDEV_IO_FLUSH ||
-	    io->status != NVME_STATUS_SUCCESS)
-		return false;
-	if (io->type == BDEV_IO_COMPARE_AND_WRITE)
-		io->has_matched = true;
-	io->route = ROUTE_FUA_FLUSH | io->type;
-	io->state &= ~STATE_COMPLETED;
-	io->type = BDEV_IO_FLUSH;
-	bdev_dispatch(io);
-	return true;
+	if (io->state & STATE_FORCED_FUA)
+		io->flags &= ~BDEV_IO_FUA;
+	return false;
 }
 
 static inline void count_io(struct bdev_channel_core *core, const struct bdev_io *io, uint64_t now)

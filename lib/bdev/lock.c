@@ -22,8 +22,15 @@ static uint32_t bit_of(const struct bdev_lock *lock)
 
 static void start(struct bdev_io *io)
 {
+	const struct bdev *bdev = io->channel->bdev;
+
 	io->state &= ~(STATE_NOT_STARTED | STATE_LOCKED_OUT);
-	bdev_dispatch(io);
+	if (bdev->write_through && bdev_io_type_writes(io->type) && !(io->flags & BDEV_IO_FUA)) {
+		io->flags |= BDEV_IO_FUA;
+		io->state |= STATE_FORCED_FUA;
+	}
+	if (!bdev->serialize_overlap || !bdev_io_type_uses_blocks(io->type) || bdev_overlap_begin(io))
+		bdev_dispatch(io);
 }
 
 /*

@@ -135,11 +135,22 @@ static int add_core(struct bdev *bdev, const char *name, const char *const *base
 
 	if (result == 0)
 		result = check_description(bdev, name, error);
+	if (result == 0 && bdev_overlaps_init(bdev) < 0)
+		result = error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	if (result < 0) {
 		bdev_release_bases(bdev);
 		free(core);
 	}
 	return result;
+}
+
+/* Hosts outlive a loss of power here, and do not send acknowledged writes again. */
+static void choose_write_policy(struct bdev *bdev)
+{
+	for (unsigned int i = 0; i < bdev->core->base_count; i++)
+		bdev->allows_write_cache |= bdev->core->bases[i].bdev->write_cache;
+	bdev->write_through = bdev->write_cache && !bdev->allows_write_cache;
+	bdev->write_cache &= bdev->allows_write_cache;
 }
 
 int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name,
@@ -163,6 +174,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	hash_add_string(&registry.by_name, &core->by_name, bdev->name);
 	hash_add(&registry.by_uuid, &core->by_uuid, &bdev->uuid, sizeof(bdev->uuid));
 	list_append(&registry.all, &core->link);
+	choose_write_policy(bdev);
 	bdev_update_direct_blocks(bdev);
 	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
 		 bdev->block_size);
@@ -229,6 +241,7 @@ static void finish_deletion(struct work *work)
 	if (core->done)
 		core->done(core->context, NULL);
 	free(core->bdev);
+	free(core->overlaps);
 	free(core);
 	bdev_work_end();
 }

@@ -1,12 +1,13 @@
 /*
  * The RAM disk and its methods. Reads and writes are copies on the reactor. Long commands without data go to
- * a worker.
+ * a worker. Sequence locks keep each block whole, and a reactor never waits for one.
  */
 #include "module/malloc.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,11 +28,17 @@
 #define MAX_WORKER_LENGTH (32 * MIB)
 #define PREFETCH_LENGTH (4 * KIB) /* Further on, the processor has seen the pattern. */
 
+/* A stripe holds whole blocks of any size. Its lock also serves the stripes a multiple of STRIPES away. */
+#define STRIPE_SIZE (64 * KIB)
+#define STRIPES 1024U
+#define GIVE_BACK_SIZE (2 * MIB) /* So that a transparent hugepage goes as a whole. */
+
 struct ram_disk {
 	struct bdev bdev;
 	char *memory;
 	size_t size;
 	struct bdev_offload offload;
+	_Atomic uint32_t sequences[STRIPES]; /* Odd while the stripe is locked. */
 };
 
 struct ram_channel {
@@ -70,18 +77,103 @@ static void clear_and_give_back(char *data, size_t length)
 	clear(data + head + middle, length - head - middle);
 }
 
-static int run_without_data(struct bdev_io *io)
+static _Atomic uint32_t *sequence_of(struct ram_disk *disk, uint64_t offset)
 {
-	const struct bdev *bdev = io->channel->bdev;
-	char *data = data_of(io);
-	size_t length = bdev_io_length(io);
+	return &disk->sequences[offset / STRIPE_SIZE % STRIPES];
+}
 
-	if (io->type == BDEV_IO_COPY)
-		memcpy(data, disk_of(io)->memory + io->source_block * bdev->block_size, length);
-	else if (length > MAX_INLINE_LENGTH)
-		clear_and_give_back(data, length);
-	else
+static bool try_lock(_Atomic uint32_t *sequence)
+{
+	uint32_t even = atomic_load_explicit(sequence, memory_order_relaxed) & ~1U;
+
+	if (!atomic_compare_exchange_strong(sequence, &even, even + 1))
+		return false;
+	atomic_thread_fence(memory_order_release);
+	return true;
+}
+
+static void unlock(_Atomic uint32_t *sequence)
+{
+	atomic_store_explicit(sequence, atomic_load_explicit(sequence, memory_order_relaxed) + 1,
+			      memory_order_release);
+}
+
+/* Writes nothing that another core reads. False if the copy may be torn. */
+static bool read_without_lock(const _Atomic uint32_t *sequence, struct iov_cursor cursor, const char *data,
+			      size_t length)
+{
+	uint32_t before = atomic_load_explicit(sequence, memory_order_acquire);
+
+	if (before & 1)
+		return false;
+	iov_scatter(&cursor, data, length);
+	atomic_thread_fence(memory_order_acquire);
+	return atomic_load_explicit(sequence, memory_order_relaxed) == before;
+}
+
+/* Does the I/O's next bytes, as far as their stripe goes. Returns how many; 0 if the stripe is locked. */
+static size_t try_stripe(const struct bdev_io *io, uint64_t done)
+{
+	struct ram_disk *disk = disk_of(io);
+	uint64_t offset = bdev_io_offset(io) + done;
+	uint64_t source = io->type == BDEV_IO_COPY ? io->source_block * disk->bdev.block_size + done : offset;
+	size_t length = MIN(bdev_io_length(io) - done,
+			    STRIPE_SIZE - MAX(offset % STRIPE_SIZE, source % STRIPE_SIZE));
+	_Atomic uint32_t *sequence = sequence_of(disk, offset);
+	_Atomic uint32_t *source_sequence = sequence_of(disk, source);
+	struct iov_cursor cursor = { io->iov, done };
+	char *data = disk->memory + offset;
+
+	/* A read that a write has disturbed takes the lock, since more writes could starve it. */
+	if (io->type == BDEV_IO_READ && likely(read_without_lock(sequence, cursor, data, length)))
+		return length;
+	if (!try_lock(sequence))
+		return 0;
+	if (io->type == BDEV_IO_READ) {
+		iov_scatter(&cursor, data, length);
+	} else if (io->type == BDEV_IO_WRITE) {
+		iov_gather(&cursor, data, length);
+	} else if (io->type != BDEV_IO_COPY) {
 		clear(data, length);
+	} else if (source_sequence == sequence) {
+		memcpy(data, disk->memory + source, length);
+	} else if (try_lock(source_sequence)) {
+		memcpy(data, disk->memory + source, length);
+		unlock(source_sequence);
+	} else {
+		length = 0;
+	}
+	unlock(sequence);
+	return length;
+}
+
+/* Only here does a holder wait for further locks, and it takes them in their order. */
+static size_t give_back_next(const struct bdev_io *io, uint64_t done)
+{
+	struct ram_disk *disk = disk_of(io);
+	uint64_t offset = bdev_io_offset(io) + done;
+	size_t length = MIN(bdev_io_length(io) - done, GIVE_BACK_SIZE - offset % GIVE_BACK_SIZE);
+	uint64_t first = offset - offset % STRIPE_SIZE;
+
+	for (uint64_t stripe = first; stripe < offset + length; stripe += STRIPE_SIZE) {
+		while (!try_lock(sequence_of(disk, stripe)))
+			sched_yield();
+	}
+	clear_and_give_back(disk->memory + offset, length);
+	for (uint64_t stripe = first; stripe < offset + length; stripe += STRIPE_SIZE)
+		unlock(sequence_of(disk, stripe));
+	return length;
+}
+
+static int run_on_worker(struct bdev_io *io)
+{
+	for (uint64_t done = 0; done < bdev_io_length(io);) {
+		size_t length = io->type == BDEV_IO_COPY ? try_stripe(io, done) : give_back_next(io, done);
+
+		if (length == 0)
+			sched_yield();
+		done += length;
+	}
 	return 0;
 }
 
@@ -94,30 +186,37 @@ static void prefetch(const struct bdev_io *io)
 		__builtin_prefetch(data + offset, 0, 2);
 }
 
-static void run_inline(struct bdev_io *io)
+/* Returns false if it has met a lock. `scratch` counts the bytes that are done. */
+static bool run_inline(struct bdev_io *io)
 {
-	struct iov_cursor cursor = { io->iov, 0 };
+	while (io->scratch.number < bdev_io_length(io)) {
+		size_t length = try_stripe(io, io->scratch.number);
 
-	if (io->type == BDEV_IO_WRITE)
-		iov_gather(&cursor, data_of(io), bdev_io_length(io));
-	else if (io->type == BDEV_IO_READ)
-		iov_scatter(&cursor, data_of(io), bdev_io_length(io));
-	else
-		run_without_data(io);
-	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+		if (unlikely(length == 0))
+			return false;
+		io->scratch.number += length;
+	}
+	return true;
 }
 
 /* A random block is never in the cache, so each is fetched while the one before it is copied. */
 static void run_waiting(struct task *task)
 {
 	struct ram_channel *own = container_of(task, struct ram_channel, run);
+	struct list due = LIST_INITIALIZER(due);
 
-	for (struct bdev_io *io; (io = list_pop(&own->waiting, struct bdev_io, link));) {
-		const struct bdev_io *next = list_first(&own->waiting, struct bdev_io, link);
+	list_append_all(&due, &own->waiting);
+	for (struct bdev_io *io; (io = list_pop(&due, struct bdev_io, link));) {
+		const struct bdev_io *next = list_first(&due, struct bdev_io, link);
 
 		if (next)
 			prefetch(next);
-		run_inline(io);
+		if (likely(run_inline(io))) {
+			bdev_io_complete(io, NVME_STATUS_SUCCESS);
+			continue;
+		}
+		list_append(&own->waiting, &io->link);
+		reactor_defer(io->channel->reactor, task);
 	}
 }
 
@@ -216,7 +315,7 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 	if (!disk)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	describe(&disk->bdev, options);
-	bdev_offload_init(&disk->offload, 2, run_without_data, bdev_io_complete_errno);
+	bdev_offload_init(&disk->offload, 2, run_on_worker, bdev_io_complete_errno);
 	disk->size = options->block_count * options->block_size;
 	disk->memory = env_map(disk->size, options->numa_node);
 

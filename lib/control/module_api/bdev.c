@@ -90,7 +90,7 @@ static void take_info(struct bdev *bdev, const struct heddle_bdev_info *info)
 }
 
 static int take_info_and_ops(struct module_bdev *own, const struct heddle_bdev_options *options,
-			     bool needs_all_bases, struct error *error)
+			     struct module_bdev_terms terms, struct error *error)
 {
 	struct heddle_bdev_ops *ops = &own->module.ops;
 	struct heddle_bdev_info info;
@@ -104,13 +104,14 @@ static int take_info_and_ops(struct module_bdev *own, const struct heddle_bdev_o
 		fault = "it has no submit operation, or does not read";
 	else if ((info.flags & HEDDLE_BDEV_WRITE_CACHE) && !(info.ops & HEDDLE_BDEV_OP(HEDDLE_BDEV_FLUSH)))
 		fault = "it has a write cache but no flush";
-	else if (ops->base_removed && needs_all_bases)
+	else if (ops->base_removed && terms.needs_all_bases)
 		fault = "it has base_removed, but its method requires base_bdev_name";
 	if (fault)
 		return error_set(error, -EINVAL, "bdev '%s': a fault in module %s: %s", options->name,
 				 own->module.name, fault);
 	take_info(&own->bdev, &info);
 	own->bdev.user = options->user;
+	own->bdev.allows_write_cache = terms.allows_write_cache;
 	return 0;
 }
 
@@ -123,7 +124,7 @@ int module_bdev_import_options(const char *module_name, const struct heddle_bdev
 }
 
 int module_bdev_create(const char *module_name, const struct heddle_bdev_options *options,
-		       bool needs_all_bases, struct heddle_bdev **created, struct error *error)
+		       struct module_bdev_terms terms, struct heddle_bdev **created, struct error *error)
 {
 	const char *text = options->driver_specific ? options->driver_specific : "";
 	struct module_bdev *own = calloc(1, sizeof(*own) + strlen(text) + 1);
@@ -134,7 +135,7 @@ int module_bdev_create(const char *module_name, const struct heddle_bdev_options
 		    options->product_name ? options->product_name : module_name);
 	memcpy(own->driver_specific, text, strlen(text) + 1);
 	own->module = (struct bdev_module){ module_name, own->product_name, .describe = describe };
-	if (take_info_and_ops(own, options, needs_all_bases, error) < 0 ||
+	if (take_info_and_ops(own, options, terms, error) < 0 ||
 	    choose_uuid(&own->bdev, module_name, options, error) < 0 ||
 	    bdev_register(&own->bdev, &own->module, options->name, options->bases, error) < 0) {
 		free(own);

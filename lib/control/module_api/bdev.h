@@ -11,6 +11,12 @@
 int module_bdev_import_options(const char *module_name, const struct heddle_bdev_options *given,
 			       struct heddle_bdev_options *options, struct error *error);
 
-/* `module_name` must outlive the bdev. `created` may be NULL. With `needs_all_bases`, it cannot lose one. */
+/* What the call that creates a bdev says about it. */
+struct module_bdev_terms {
+	bool needs_all_bases;
+	bool allows_write_cache;
+};
+
+/* `module_name` must outlive the bdev. `created` may be NULL. */
 int module_bdev_create(const char *module_name, const struct heddle_bdev_options *options,
-		       bool needs_all_bases, struct heddle_bdev **created, struct error *error);
+		       struct module_bdev_terms terms, struct heddle_bdev **created, struct error *error);

@@ -321,7 +321,13 @@ static int create_bdev(struct call *call, const struct heddle_bdev_options *give
 	if (record_bases(call, options.bases) < 0)
 		return call->error.code;
 	options.name = param_string(call->params, "name");
-	return module_bdev_create(module_name, &options, bases(call->params), bdev, &call->error);
+
+	struct module_bdev_terms terms = {
+		.needs_all_bases = bases(call->params),
+		.allows_write_cache = json_is_true(json_object_get(call->params, "write_cache")),
+	};
+
+	return module_bdev_create(module_name, &options, terms, bdev, &call->error);
 }
 
 int heddle_bdev_create(struct heddle_call *call, const struct heddle_bdev_options *options,

@@ -9,5 +9,6 @@ unit_tests += {
   'bdev/file': [files('test_file.c'), bdev_rig],
   'bdev/lock': [files('test_lock.c'), bdev_rig],
   'bdev/modules': [files('test_modules.c'), bdev_rig],
+  'bdev/overlap': [files('test_overlap.c'), bdev_rig],
   'bdev/stack': [files('test_stack.c'), bdev_rig],
 }

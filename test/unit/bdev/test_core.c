@@ -171,6 +171,8 @@ static void split_io_keeps_to_any_limits_and_equals_the_model(void **state)
 		struct bdev description = { .io_types = random_below(&seed, BDEV_IO_BIT(BDEV_IO_COPY + 1)) };
 
 		description.write_cache = random_below(&seed, 2);
+		description.allows_write_cache = random_below(&seed, 2);
+		description.serialize_overlap = random_below(&seed, 2);
 		description.limits.boundary = random_limit(&seed, 1, 100);
 		description.limits.max_segments = (uint16_t)random_limit(&seed, 2, 20);
 		for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++)
@@ -206,7 +208,7 @@ static void a_failed_child_fails_its_parent_and_stops_the_rest(void **state)
 
 static void fua_becomes_one_flush_after_the_last_child(void **state)
 {
-	struct strict_disk *disk = strict_disk((struct bdev){ .write_cache = true, .limits.boundary = 1 });
+	struct strict_disk *disk = strict_disk((struct bdev){ .write_cache = true, .allows_write_cache = true, .limits.boundary = 1 });
 	struct request request;
 	struct user user;
 
