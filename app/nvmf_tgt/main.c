@@ -1,10 +1,12 @@
 /* nvmf_tgt, the target daemon: its process, and the order in which its parts start and stop. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "module/table.h"
 #include "notify.h"
@@ -24,6 +26,16 @@ static void take_signal(struct watch *watch, uint32_t events)
 	log_notice("stopping on SIG%s", sigabbrev_np((int)number));
 	notify_stopping();
 	control_stop();
+}
+
+/* Otherwise a pipe, a socket or a disk would get the number, and with it all that is printed. */
+static int open_standard_descriptors(struct error *error)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+			return error_set_errno(error, -errno, "cannot open /dev/null as descriptor %d", fd);
+	}
+	return 0;
 }
 
 /* Every connection is a descriptor, and the usual soft limit is 1024. */
@@ -84,6 +96,12 @@ int main(int count, char **arguments)
 {
 	struct options options;
 	struct error error;
+
+	if (open_standard_descriptors(&error) < 0) {
+		log_error("%s", error.message);
+		return EXIT_FAILURE;
+	}
+
 	int result = options_parse(&options, count, arguments, &error);
 
 	if (result < 0)

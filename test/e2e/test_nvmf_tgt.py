@@ -1,6 +1,7 @@
 """The daemon's flags, its configuration file, its phases and its end."""
 
 import fcntl
+import os
 import re
 import resource
 import signal
@@ -246,3 +247,8 @@ def test_every_flag_is_in_the_manual():
     flags = {word.rstrip(",;:") for word in run(NVMF_TGT, "--help").stdout.split() if word.startswith("--")}
     assert len(flags) > 30
     assert not {flag for flag in flags if flag not in manual}
+
+
+def test_standard_descriptors_that_are_closed_become_dev_null(make_target):
+    target = make_target(prefix=["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"])
+    assert [os.readlink(f"/proc/{target.pid}/fd/{fd}") for fd in range(3)] == ["/dev/null"] * 3
