@@ -184,6 +184,16 @@ static int sync_parent(int directory_fd)
 	return result;
 }
 
+static int lock_directory(int fd, const char *path, struct error *error)
+{
+	if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+		return 0;
+	if (errno != EWOULDBLOCK)
+		return error_set_errno(error, -errno, "cannot lock state directory %s", path);
+	return error_set(error, -EBUSY, "state directory %s is in use by another target; give each its own",
+			 path);
+}
+
 static int open_directory(struct journal *journal, struct error *error)
 {
 	const char *path = journal->directory;
@@ -199,12 +209,7 @@ static int open_directory(struct journal *journal, struct error *error)
 		result = sync_parent(journal->directory_fd);
 	if (result < 0)
 		return error_set_errno(error, result, "cannot use %s as the state directory", path);
-	if (flock(journal->directory_fd, LOCK_EX | LOCK_NB) == 0)
-		return 0;
-	if (errno != EWOULDBLOCK)
-		return error_set_errno(error, -errno, "cannot lock state directory %s", path);
-	return error_set(error, -EBUSY, "state directory %s is in use by another target; give each its own",
-			 path);
+	return lock_directory(journal->directory_fd, path, error);
 }
 
 int journal_open(const char *directory, struct journal **opened, struct error *error)
@@ -411,8 +416,40 @@ static int write_next(struct journal *journal, const json_t *changes)
 	return append(journal, changes);
 }
 
+/* The next start reads the directory that has the path, which may no longer be the one that is open. */
+static int follow_directory(struct journal *journal, struct error *error)
+{
+	const char *path = journal->directory;
+	struct stat opened;
+	struct stat named;
+
+	if (fstat(journal->directory_fd, &opened) < 0 || stat(path, &named) < 0)
+		return error_set_errno(error, -errno, "cannot write state file %s/" JOURNAL_FILE, path);
+	if (opened.st_dev == named.st_dev && opened.st_ino == named.st_ino)
+		return 0;
+
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int result = fd < 0 ? -errno : sync_parent(fd);
+
+	result = result < 0 ? error_set_errno(error, result, "cannot use %s as the state directory", path)
+			    : lock_directory(fd, path, error);
+	if (result < 0) {
+		if (fd >= 0)
+			close(fd);
+		return result;
+	}
+	log_warning("state directory %s was replaced; the configuration is written into the new one", path);
+	close(journal->directory_fd);
+	journal->directory_fd = fd;
+	journal->must_rewrite = true;
+	return 0;
+}
+
 int journal_write(struct journal *journal, const json_t *changes, struct error *error)
 {
+	if (follow_directory(journal, error) < 0)
+		return error->code;
+
 	int result = journal->fd < 0 ? write_first(journal, changes) : write_next(journal, changes);
 
 	if (result < 0)

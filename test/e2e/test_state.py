@@ -146,6 +146,24 @@ def test_a_state_directory_that_is_gone_fails_the_call(target, state):
     assert len(target.rpc("bdev_get_bdevs")) == 1
 
 
+@pytest.mark.parametrize("is_copy", [True, False], ids=["copied", "empty"])
+def test_changes_go_into_a_directory_that_has_replaced_the_first(target, state, tmp_path, is_copy):
+    target.create_bdev("null", name="first")
+    old = state.rename(tmp_path / "old")
+    shutil.copytree(old, state, ignore=None if is_copy else shutil.ignore_patterns("*"))
+    target.create_bdev("null", name="second")
+    assert "in use by another target" in failed_start(tmp_path, "--state-dir", state)
+    assert {bdev["name"] for bdev in crash(target).rpc("bdev_get_bdevs")} == {"first", "second"}
+
+
+def test_a_replaced_directory_that_another_target_has_taken_fails_the_call(target, make_target, state):
+    target.create_bdev("null", name="null")
+    state.rename(state.with_name("old"))
+    make_target("--state-dir", state)
+    assert "in use by another target" in refusal(target, "bdev_null_delete", name="null").message
+    assert not list(state.iterdir())
+
+
 def random_call(rng, ports):
     nqn, bdev, nsid = f"{NQN}{rng.randrange(2)}", f"null{rng.randrange(3)}", rng.randint(1, 2)
     host = {"nqn": nqn, "host": f"{HOST}{rng.randrange(2)}"}
