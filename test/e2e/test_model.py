@@ -35,7 +35,7 @@ BUGS = {
     "some reads complete twice": (
         "lib/nvmf/transport/tcp/io.c",
         {
-            "c2h_success && request->result == 0": "c2h_success && request->length != 1536",
+            "!queue->has_flow_control && request->result == 0": "request->length != 1536",
             "(completes ? NVME_TCP_FLAG_SUCCESS : 0)": "NVME_TCP_FLAG_SUCCESS",
             "& NVME_TCP_FLAG_SUCCESS) ||": "& NVME_TCP_FLAG_SUCCESS && output->data_length != 1536) ||",
         },

@@ -81,11 +81,14 @@ def test_r2ts_may_be_answered_in_any_order_while_other_commands_pass(target, con
 
 
 @pytest.mark.parametrize("c2h_success", [True, False])
-def test_c2h_success_decides_whether_a_response_follows_read_data(target, connect, c2h_success):
+@pytest.mark.parametrize("flow_control", [True, False])
+def test_read_data_completes_only_with_c2h_success_and_without_flow_control(
+    target, connect, c2h_success, flow_control
+):
     target.create_transport(c2h_success=c2h_success)
-    io = connect(target.export()).io
+    io = connect(target.export(), attributes=0 if flow_control else 1 << 2).io
     read = io.wait(io.submit_read(0, 8))
-    assert (read.sqhd is None) == c2h_success
+    assert (read.sqhd is None) == (c2h_success and not flow_control)
     io.write(0, bytes(512))  # A stray response to the read would arrive first, and fail this.
 
 

@@ -60,7 +60,7 @@ def test_a_slow_reader_gets_its_own_data_while_others_churn_the_pool(make_lender
     target = make_lender(threshold=0)
     target.create_transport(c2h_success=c2h_success)
     export = target.export()
-    busy, slow = connect(export).io, connect(export, header_digest=True).io
+    busy, slow = connect(export).io, connect(export, attributes=1 << 2, header_digest=True).io
     pieces = fill(busy, 16)
     reads = stall_reads(target, slow, pieces)
     for lba, data in fill(busy, 32, first=16).items():

@@ -254,8 +254,9 @@ void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output)
 static bool send_data(struct connection *connection, struct slot *slot)
 {
 	const struct request *request = &slot->request;
-	/* The specification allows this only without flow control, but SPDK does it for all hosts. */
-	bool completes = connection->queue.options->c2h_success && request->result == 0;
+	const struct queue *queue = &connection->queue;
+	/* With flow control, the host needs the head pointer that only a response carries. */
+	bool completes = queue->options->c2h_success && !queue->has_flow_control && request->result == 0;
 
 	slot->data_pdu.data = (struct nvme_tcp_data){
 		.header.type = NVME_TCP_C2H_DATA,
