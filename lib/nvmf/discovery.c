@@ -1,6 +1,7 @@
 /* What the discovery log shows to each host, and who is told when that changes. */
 #include "nvmf/discovery.h"
 
+#include <arpa/inet.h>
 #include <string.h>
 
 #include "nvmf/queue.h"
@@ -60,6 +61,27 @@ void discovery_referrals_changed(void)
 	announce(NULL, NULL, is_admitted);
 }
 
+static bool is_loopback(const char *traddr)
+{
+	struct in6_addr ipv6;
+	struct in_addr ipv4;
+
+	if (inet_pton(AF_INET, traddr, &ipv4) == 1)
+		return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return inet_pton(AF_INET6, traddr, &ipv6) == 1 &&
+	       (IN6_IS_ADDR_LOOPBACK(&ipv6) ||
+		(IN6_IS_ADDR_V4MAPPED(&ipv6) && ipv6.s6_addr[12] == IN_LOOPBACKNET));
+}
+
+/* A host on another machine would dial its own loopback interface. */
+static bool can_reach(const struct queue *admin, const char *traddr)
+{
+	const struct queue_info *info = &admin->info;
+
+	return strcmp(info->peer.traddr, info->local.traddr) == 0 || is_loopback(info->local.traddr) ||
+	       is_loopback(info->peer.traddr) || !is_loopback(traddr);
+}
+
 /* The address to give this host for a port, or NULL if the port is not for it. */
 static const char *traddr_for(const struct port *port, const struct queue *admin)
 {
@@ -74,7 +96,7 @@ static const char *traddr_for(const struct port *port, const struct queue *admin
 	    ((filter & DISCOVERY_MATCH_ADDRESS) && strcmp(traddr, asked->traddr) != 0) ||
 	    ((filter & DISCOVERY_MATCH_SERVICE) && strcmp(port->address.trsvcid, asked->trsvcid) != 0))
 		return NULL;
-	return traddr;
+	return can_reach(admin, traddr) ? traddr : NULL;
 }
 
 static void fill_entry(struct nvme_discovery_entry *entry, const struct nvme_address *address,
@@ -172,16 +194,26 @@ static const struct listener *next_listener(const struct controller *controller,
 	return NULL;
 }
 
+/* The same for the referrals. */
+static const struct referral *next_referral(const struct controller *controller,
+					    const struct referral *previous)
+{
+	const struct list *all = target_referrals();
+	const struct referral *referral = previous ? list_next(all, previous, struct referral, link)
+						   : list_first(all, struct referral, link);
+
+	while (referral && !can_reach(controller->admin, referral->address.traddr))
+		referral = list_next(all, referral, struct referral, link);
+	return referral;
+}
+
 /* Moves to the next entry: the listeners, and then the referrals. Returns false after the last. */
 static bool advance(const struct controller *controller, struct discovery_cursor *cursor)
 {
-	if (cursor->referral) {
-		cursor->referral = list_next(target_referrals(), cursor->referral, struct referral, link);
-	} else {
+	if (!cursor->referral)
 		cursor->listener = next_listener(controller, cursor->listener);
-		if (!cursor->listener)
-			cursor->referral = list_first(target_referrals(), struct referral, link);
-	}
+	if (!cursor->listener)
+		cursor->referral = next_referral(controller, cursor->referral);
 	cursor->passed++;
 	return cursor->listener || cursor->referral;
 }

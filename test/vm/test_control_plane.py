@@ -9,7 +9,7 @@ from pathlib import Path
 from support import Process, free_port, run, wait_until
 from support.control import pending
 from support.guest.kernel import modprobe, mounted
-from support.guest.linux_host import HOST_ID, HOST_NQN, FioLoad, fio_verify_command
+from support.guest.linux_host import HOST_ID, HOST_NQN, FioLoad, fio_verify_command, nvme_json
 
 
 def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
@@ -69,6 +69,25 @@ def test_an_address_that_comes_up_later_is_served_then(make_target, linux_host, 
     controller = linux_host.connect(export)
     assert controller.namespace()
     controller.disconnect()  # While the address is still there; otherwise Linux waits for a minute.
+
+
+def test_discovery_shows_loopback_addresses_only_to_this_machine(target, linux_host, cleanup):
+    ours, theirs = "198.51.100.1", "198.51.100.2"
+    for address in (ours, theirs):
+        run("ip", "address", "add", f"{address}/32", "dev", "lo")
+        cleanup.callback(run, "ip", "address", "del", f"{address}/32", "dev", "lo")
+    export = target.export(address=ours)
+    for address in ("127.0.0.2", "::1"):
+        target.listen(export.nqn, address)
+    for address in ("127.0.0.3", "198.51.100.3"):
+        target.rpc("nvmf_discovery_add_referral", address=export.listen_address | {"traddr": address})
+
+    def shown_to(source):
+        records = nvme_json("discover", *linux_host.cli_flags(export), "-w", source)["records"]
+        return {record["traddr"] for record in records}
+
+    assert shown_to(theirs) == {ours, "198.51.100.3"}
+    assert shown_to(ours) == {ours, "198.51.100.3", "127.0.0.2", "127.0.0.3", "::1"}
 
 
 def test_the_line_that_export_prints_connects(target, linux_host, tmp_path):
