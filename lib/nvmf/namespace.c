@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "nvmf/ns_channel.h"
 #include "nvmf/reservation/store.h"
@@ -236,8 +237,13 @@ static void load_reservations(struct work *work)
 {
 	struct namespace *ns = container_of(work, struct namespace, load);
 	struct error error;
+	struct stat status;
 
-	if (reservation_load(ns, &ns->reservation.state, &error) < 0)
+	/* A save renames a new file over it. */
+	if (stat(ns->options.ptpl_file, &status) == 0 && !S_ISREG(status.st_mode))
+		error_format(&ns->failure, -EINVAL, "ptpl_file %s is not a regular file; give another",
+			     ns->options.ptpl_file);
+	else if (reservation_load(ns, &ns->reservation.state, &error) < 0)
 		ns->failure = error;
 }
 

@@ -1,5 +1,6 @@
 """Reservations: the specification's tables, fencing, notifications and persistence."""
 
+import os
 import random
 import time
 
@@ -58,11 +59,7 @@ def test_random_commands_of_four_hosts_do_as_the_model_says(make_target, connect
         story = f"step {step}: {name}{arguments} with key {model.keys.get(actor)}, holding "
         story += f"{actor in model.holders}; type {model.type}, keys {list(model.keys.values())}"
         status = generator.choice(queues[actor]).execute(*getattr(r, name)(*arguments), status=None).status
-        if status == Status.SUCCESS and name == "acquire" and model.is_open_question(*arguments[::3]):
-            assert model.keys.get(actor) == arguments[1], story
-            model.generation += 1
-        else:
-            assert status == getattr(model, name)(actor, *arguments), story
+        assert status == getattr(model, name)(actor, *arguments), story
 
         report = r.report(generator.choice(queues[generator.choice(list(hosts))]))
         assert (report.type, report.keys, report.holders) == (model.type, model.keys, model.holders), story
@@ -80,10 +77,41 @@ def test_all_six_types_are_offered_and_persistence_only_with_a_place_for_it(targ
     plain = connect(target.export())
     assert plain.controller.oncs >> 5 & 1
     assert plain.namespace().rescap == 0b11111110
-    plain.io.execute(*r.register(r.REGISTER, new_key=1, persistence=r.PERSIST), status=Status.INVALID_FIELD)
-    assert not r.report(plain.io).keys
+    plain.io.execute(*r.register(r.REGISTER, new_key=1, persistence=r.PERSIST))
+    report = r.report(plain.io)
+    assert (list(report.keys.values()), report.persists) == ([1], False)
+    assert "end when the target stops" in target.log
     durable = connect(target.export(namespace={"ptpl_file": str(tmp_path / "ptpl")}))
     assert durable.namespace().rescap == 0b11111111
+
+
+@pytest.mark.parametrize(
+    "leave", [r.register(r.REPLACE, 2, 0), r.register(r.REGISTER, 0, 0, True)], ids=["replace", "ignore"]
+)
+def test_a_host_changes_its_key_and_unregisters_as_linux_does(target, connect, leave):
+    host = connect(target.export())
+    hold(host, 1, r.WRITE_EXCLUSIVE)
+    host.io.execute(*r.register(r.REGISTER, 0, 2, True))
+    host.io.execute(*r.register(r.REPLACE, 1, 0), status=CONFLICT)
+    assert r.report(host.io).holders == {host.identity.id}
+    host.io.execute(*leave)
+    report = r.report(host.io)
+    assert (report.type, report.keys) == (0, {})
+
+
+def test_preempting_a_key_that_nobody_has_is_a_conflict(target, connect):
+    export = target.export()
+    holder, other = connect(export), connect(export)
+    hold(holder, 1, r.WRITE_EXCLUSIVE)
+    other.io.execute(*r.register(r.REGISTER, new_key=2))
+    other.io.execute(*r.acquire(r.PREEMPT_AND_ABORT, 2, r.WRITE_EXCLUSIVE, victim=3), status=CONFLICT)
+
+
+def test_a_ptpl_file_that_is_no_regular_file_is_refused(target, tmp_path):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    with pytest.raises(RpcError, match="not a regular file"):
+        target.export(namespace={"ptpl_file": str(fifo)})
+    assert fifo.is_fifo()
 
 
 def test_malformed_reservation_commands_change_nothing(target, connect):

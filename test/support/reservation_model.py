@@ -52,6 +52,11 @@ class ReservationModel:
             self.type = 0
 
     def register(self, host, action, key, new_key, ignore_key):
+        # What Linux means by these, which the specification does not provide for.
+        if action == r.REGISTER and ignore_key:
+            action = r.REPLACE
+        if action == r.REPLACE and new_key == 0:
+            action = r.UNREGISTER
         if action == r.REGISTER:
             if self.keys.setdefault(host, new_key) != new_key:
                 return CONFLICT
@@ -95,13 +100,6 @@ class ReservationModel:
             return CONFLICT
         self._remove(matching, by=host)
         return OK
-
-    def is_open_question(self, action, victim):
-        """The specification names a status for preempting nobody only where all registrants are holders."""
-        nobody = victim not in self.keys.values()
-        return (
-            action != r.ACQUIRE and nobody and self.type not in ALL_REGISTRANTS and (victim or not self.type)
-        )
 
     def release(self, host, action, key, kind):
         if self.keys.get(host) != key:

@@ -114,3 +114,34 @@ def test_nvme_cli_reserves_and_is_fenced(target, linux_host, connect):
     assert report() == (r.WRITE_EXCLUSIVE, {22: 1})
     assert "Reservation Conflict" in nvme("write-zeroes", device, "-s", 0, "-c", 0, status=1).stderr
     assert nvme_json("resv-notif-log", device)["rn_log_type"] == r.REGISTRATION_PREEMPTED
+
+
+@pytest.mark.parametrize("has_state", [False, True], ids=["no state directory", "state directory"])
+def test_blkpr_registers_reserves_preempts_and_unregisters(
+    make_target, linux_host, tools, connect, tmp_path, has_state
+):
+    export = make_target(*(["--state-dir", tmp_path / "state"] if has_state else [])).export()
+    device = linux_host.connect(export).namespace()
+    rival = connect(export).io
+
+    def blkpr(command, *arguments, status=0):
+        tools.blkpr("-c", command, "-t", "write-exclusive", *arguments, device, status=status)
+        report = r.report(rival)
+        return report.type, sorted(report.keys.values())
+
+    assert blkpr("register", "-k", 11) == (0, [11])
+    assert r.report(rival).persists == has_state
+    assert blkpr("reserve", "-k", 11) == (r.WRITE_EXCLUSIVE, [11])
+    rival.write(0, bytes(512), status=Status.RESERVATION_CONFLICT)
+    assert blkpr("register", "-K", 11, "-k", 12) == (r.WRITE_EXCLUSIVE, [12])
+    assert blkpr("register", "-f", "ignore-key", "-k", 13) == (r.WRITE_EXCLUSIVE, [13])
+    assert blkpr("register", "-K", 13, "-k", 0) == (0, [])
+
+    rival.execute(*r.register(r.REGISTER, new_key=22))
+    rival.execute(*r.acquire(r.ACQUIRE, 22, r.WRITE_EXCLUSIVE))
+    blkpr("register", "-k", 14)
+    assert blkpr("preempt-abort", "-K", 14, "-k", 99, status=1) == (r.WRITE_EXCLUSIVE, [14, 22])
+    assert blkpr("preempt-abort", "-K", 14, "-k", 22) == (r.WRITE_EXCLUSIVE, [14])
+    rival.write(0, bytes(512), status=Status.RESERVATION_CONFLICT)
+    assert blkpr("release", "-k", 14) == (0, [14])
+    assert blkpr("clear", "-k", 14) == (0, [])

@@ -139,7 +139,15 @@ static enum nvme_status compute_state(struct reservation_job *job)
 		.can_persist = can_persist,
 	};
 
-	return reservation_apply(&job->next, &change, &job->notices);
+	enum nvme_status status = reservation_apply(&job->next, &change, &job->notices);
+
+	if (!status && !can_persist && change.opcode == NVME_NVM_RESERVATION_REGISTER &&
+	    nvme_field_get(change.cdw10, NVME_RESERVATION_CPTPL) == NVME_CPTPL_PERSIST)
+		log_limited(LOG_LEVEL_WARNING,
+			    "the reservations of namespace %u of %s end when the target stops; to keep them, "
+			    "use --state-dir or a ptpl_file",
+			    job->ns->options.nsid, job->ns->subsystem->nqn);
+	return status;
 }
 
 static enum nvme_status start_change(struct namespace *ns, struct request *request)

@@ -94,6 +94,19 @@ static enum nvme_status set_key(struct reservation_state *state, const struct re
 	return NVME_STATUS_SUCCESS;
 }
 
+/*
+ * Linux's ioctl has the meaning of SCSI's REGISTER: a new key of 0 unregisters, and with "ignore" any earlier
+ * key is replaced. But many kernels choose between Register and Replace only by whether the old key is 0.
+ */
+static uint32_t registration_action(const struct reservation_change *change)
+{
+	uint32_t action = change->cdw10 & NVME_RESERVATION_ACTION;
+
+	if (action == NVME_RREGA_REGISTER && (change->cdw10 & NVME_RESERVATION_IEKEY))
+		action = NVME_RREGA_REPLACE;
+	return action == NVME_RREGA_REPLACE && change->other_key == 0 ? NVME_RREGA_UNREGISTER : action;
+}
+
 static enum nvme_status change_registration(struct reservation_state *state,
 					    const struct reservation_change *change,
 					    struct reservation_notices *notices)
@@ -102,7 +115,7 @@ static enum nvme_status change_registration(struct reservation_state *state,
 	bool key_passes = (change->cdw10 & NVME_RESERVATION_IEKEY) || (known && known->key == change->key);
 	enum nvme_reservation_type type = state->type;
 
-	switch (change->cdw10 & NVME_RESERVATION_ACTION) {
+	switch (registration_action(change)) {
 	case NVME_RREGA_REGISTER:
 		return known && known->key != change->other_key ? CONFLICT : set_key(state, change);
 	case NVME_RREGA_REPLACE:
@@ -125,15 +138,16 @@ static enum nvme_status apply_register(struct reservation_state *state,
 {
 	uint64_t cptpl = nvme_field_get(change->cdw10, NVME_RESERVATION_CPTPL);
 
-	if (cptpl == 1 || (cptpl == NVME_CPTPL_PERSIST && !change->can_persist))
+	if (cptpl == 1)
 		return INVALID;
 
 	enum nvme_status status = change_registration(state, change, notices);
 
 	if (status)
 		return status;
+	/* Linux always asks for persistence, whether or not the namespace offers it. */
 	if (cptpl != NVME_CPTPL_NO_CHANGE)
-		state->persists = cptpl == NVME_CPTPL_PERSIST;
+		state->persists = cptpl == NVME_CPTPL_PERSIST && change->can_persist;
 	state->generation++;
 	return NVME_STATUS_SUCCESS;
 }
@@ -155,7 +169,7 @@ static enum nvme_status preempt(struct reservation_state *state, const struct re
 			notices->remaining = NVME_NOTIFICATION_RESERVATION_RELEASED;
 	} else if (before && change->other_key == 0) {
 		return INVALID;
-	} else if (unregister(state, change, has_victim_key) == 0 && shared) {
+	} else if (unregister(state, change, has_victim_key) == 0) {
 		return CONFLICT;
 	}
 	notices->removed = NVME_NOTIFICATION_REGISTRATION_PREEMPTED;

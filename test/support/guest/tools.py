@@ -1,4 +1,4 @@
-"""Debian 13's nvme-cli, tlshd and keyctl, which run in a root of their own from test/vm/get-tools."""
+"""Debian 13's nvme-cli, tlshd, keyctl and blkpr, which run in a root of their own from test/vm/get-tools."""
 
 import contextlib
 import functools
@@ -12,7 +12,7 @@ from support.guest.kernel import modprobe, write_attributes
 from support.paths import CACHE
 from support.process import Process, run, wait_until
 
-TOOLS = CACHE / "guest-tools"
+TOOLS = CACHE / "guest-tools-2"
 NVME_COMMAND = ["chroot", TOOLS, "/usr/sbin/nvme"]
 NETLINK_GENERIC = "16"
 TCP_ULP, SOL_TLS, TLS_TX, TLS_1_3_VERSION, TLS_CIPHER_AES_GCM_128 = 31, 282, 1, 0x0304, 51
@@ -67,6 +67,10 @@ class Tools(contextlib.ExitStack):
     def nvme(self, *arguments, **options):
         """Options as for run()."""
         return run(*NVME_COMMAND, *arguments, **options)
+
+    def blkpr(self, *arguments, **options):
+        """Options as for run()."""
+        return run("chroot", TOOLS, "/usr/sbin/blkpr", *arguments, **options)
 
     def insert_key(self, text, hostnqn, subnqn, *flags):
         """Load a key into the kernel, for its host or for nvmet."""
