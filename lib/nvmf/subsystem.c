@@ -93,6 +93,7 @@ static void free_subsystem(struct subsystem *subsystem)
 		listener_free(listener);
 	host_list_clear(&subsystem->hosts);
 	free((void *)subsystem->by_nsid);
+	free(subsystem->pending);
 	free((void *)subsystem->ns_channels);
 	free(subsystem);
 }

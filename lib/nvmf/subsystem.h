@@ -63,6 +63,8 @@ struct subsystem {
 	struct hash_node by_nqn;
 	struct namespace **by_nsid; /* At NSID - 1, also while one is opening or being removed. */
 	unsigned int namespace_count;
+	struct pending_namespace *pending;
+	size_t pending_count;
 	struct ns_channel **ns_channels;
 	struct smart_totals retired; /* Of the namespaces that are gone. */
 	uint64_t created;
