@@ -13,7 +13,7 @@
 #include "control/call.h"
 #include "control/journal.h"
 #include "control/owner.h"
-#include "nvmf/subsystem.h"
+#include "control/readiness.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -107,41 +107,14 @@ int restore_load(const json_t *entries, const char *directory, struct error *err
 	return 0;
 }
 
-/*
- * A host that found its subsystem without a namespace would delete that disk, and one without its key must
- * not get in. An address that is not up is no reason to close the others.
- */
-static bool blocks_connect(const struct object *object, const struct subsystem *subsystem)
-{
-	return object->handler->kind->stage != STAGE_LISTENER ||
-	       (list_is_empty(&subsystem->listeners) && !subsystem->is_discovery);
-}
-
-/* A subsystem takes no Connect while a part of it is pending. */
-static void update_readiness(const struct object *root)
-{
-	const char *nqn =
-		root && root->handler->kind->stage == STAGE_SUBSYSTEM ? strchr(root->key, '\t') : NULL;
-	struct subsystem *subsystem = nqn ? subsystem_find(nqn + 1) : NULL;
-
-	if (!subsystem)
-		return;
-
-	bool is_ready = root->state == OBJECT_ACTIVE;
-
-	for (const struct object *part = NULL; is_ready && (part = object_next_child(root->key, part));)
-		is_ready = part->state == OBJECT_ACTIVE || !blocks_connect(part, subsystem);
-	subsystem_set_ready(subsystem, is_ready);
-}
-
 void restore_remove_object(struct object *object)
 {
 	const struct object *root = object_find_part(object->key, key_root_length(object->key));
-	bool may_block_connect = object->state == OBJECT_PENDING && object != root;
+	bool is_pending_part = object->state == OBJECT_PENDING && object != root;
 
 	object_remove(object);
-	if (may_block_connect && root && !root->is_deleting)
-		update_readiness(root);
+	if (is_pending_part && root && !root->is_deleting)
+		readiness_update(root);
 }
 
 static void run_scan(struct timer *timer);
@@ -389,9 +362,11 @@ static void run_scan(struct timer *timer)
 		    runtime_control()->now < restore.deadline)
 			break;
 	}
+	bool is_shown = true;
+
 	object_for_each(object, STAGE_SUBSYSTEM)
-		update_readiness(object);
-	restore.has_pending = is_any_pending();
+		is_shown &= readiness_update(object);
+	restore.has_pending = is_any_pending() || !is_shown;
 	if (restore.done && ((!has_tried && !is_busy()) || runtime_control()->now >= restore.deadline)) {
 		void (*done)(void) = restore.done;
 
@@ -422,4 +397,9 @@ void restore_schedule_retry(void)
 {
 	if (restore.has_pending)
 		schedule_scan(SCAN_INTERVAL);
+}
+
+bool restore_has_pending(void)
+{
+	return restore.has_pending;
 }

@@ -27,3 +27,6 @@ void restore_remove_object(struct object *object);
 void restore_schedule_retry(void);
 
 void restore_set_pending(struct object *object, const char *cause);
+
+/* False only if no object is pending. */
+bool restore_has_pending(void);

@@ -29,6 +29,7 @@ nvmf_sources = files(
   'listener.c',
   'loopback.c',
   'namespace.c',
+  'pending.c',
   'port.c',
   'queue.c',
   'referral.c',

@@ -16,6 +16,7 @@
 #include "control/methods/params.h"
 #include "control/methods/subsystem.h"
 #include "control/object.h"
+#include "control/restore.h"
 #include "control/state.h"
 #include "nvmf/namespace.h"
 #include "reactor/runtime.h"
@@ -151,12 +152,24 @@ static int read_identifier(const json_t *params, const char *name, uint8_t *byte
 			 name, text, 2 * size);
 }
 
-/* The target does not know the NSIDs of pending namespaces. 0 leaves the choice to it. */
-static int64_t choose_nsid(struct call *call, const struct subsystem *subsystem)
+static bool has_pending_namespace(const char *key)
 {
+	char root[KEY_SIZE];
+
+	object_for_each_child(part, key_root(key, root)) {
+		if (part->state != OBJECT_ACTIVE && part->handler->kind->stage == STAGE_NAMESPACE)
+			return true;
+	}
+	return false;
+}
+
+/* The target would choose the NSID of a pending namespace. 0 leaves the choice to it. */
+static int64_t choose_nsid(struct call *call)
+{
+	bool must_choose = restore_has_pending() && has_pending_namespace(call->key);
 	int64_t nsid = 0;
 
-	while (!subsystem->is_ready && set_key(call, ++nsid) == 0 && object_saved_params(call->key))
+	while (must_choose && set_key(call, ++nsid) == 0 && object_saved_params(call->key))
 		continue;
 	return nsid;
 }
@@ -184,7 +197,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
 	if (!options.nsid)
-		options.nsid = (uint32_t)choose_nsid(call, subsystem);
+		options.nsid = (uint32_t)choose_nsid(call);
 
 	/* The member is allocated first: a rollback needs the NSID. */
 	if (json_object_set_new(params, "nsid", json_integer(options.nsid)) < 0)

@@ -196,10 +196,11 @@ static enum nvme_status list_namespaces(struct request *request, union identify_
 
 	if (after >= NVME_NSID_ALL - 1)
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
-	list_for_each(struct namespace, ns, &controller->subsystem->namespaces, link) {
-		if (ns->options.nsid > after && access_is_visible(controller, ns) &&
-		    count < ARRAY_SIZE(data->nsids))
-			data->nsids[count++] = to_le32(ns->options.nsid);
+	for (uint32_t nsid = after + 1;
+	     nsid <= controller->subsystem->options.max_namespaces && count < ARRAY_SIZE(data->nsids);
+	     nsid++) {
+		if (access_find(controller, nsid) || access_is_pending(controller, nsid))
+			data->nsids[count++] = to_le32(nsid);
 	}
 	return NVME_STATUS_SUCCESS;
 }
@@ -211,8 +212,12 @@ static enum nvme_status identify_namespace(struct request *request, union identi
 	const struct namespace *ns = access_find(controller, nsid);
 	uint8_t cns = request->command.identify.cns;
 
-	if (nsid == 0 || nsid > controller->subsystem->options.max_namespaces ||
-	    (!ns && cns == NVME_CNS_NAMESPACE_DESCRIPTORS))
+	if (nsid == 0 || nsid > controller->subsystem->options.max_namespaces)
+		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+	/* Its size is unknown. Zeros, or Do Not Retry, would make Linux delete the disk. */
+	if (access_is_pending(controller, nsid))
+		return NVME_STATUS_NAMESPACE_NOT_READY;
+	if (!ns && cns == NVME_CNS_NAMESPACE_DESCRIPTORS)
 		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	/* An inactive NSID gives zeros. So does CNS 05h, which is all about protection information. */
 	if (ns && cns == NVME_CNS_NAMESPACE)
