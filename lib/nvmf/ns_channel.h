@@ -45,6 +45,8 @@ ns_channel_find(struct request *request, const struct command_type *type, enum n
 		return ns_channel;
 	}
 	request->error_location = offsetof(struct nvme_command, nsid);
+	if (!ns_channel && index < binding->max_nsid)
+		denial |= request_access(request); /* It may be pending. */
 	*status = access_status(denial);
 	return NULL;
 }

@@ -9,6 +9,7 @@
 #include "nvmf/command/io.h"
 #include "nvmf/command/transfer.h"
 #include "nvmf/error_log.h"
+#include "nvmf/pending.h"
 
 static enum nvme_status parse(struct request *request)
 {
@@ -219,7 +220,7 @@ static void conclude(struct request *request, struct ns_channel *ns_channel, enu
 
 	if (likely(!status))
 		request_respond(request);
-	else
+	else if (!pending_namespace_delay_response(request))
 		report_and_respond(request);
 }
 

@@ -250,13 +250,13 @@ def lost(target):
     return export
 
 
-def test_a_missing_file_is_pending_and_hosts_keep_trying_until_it_is_back(target, lost, connect):
+def test_a_missing_file_is_pending_and_can_be_changed_until_it_is_back(target, lost, connect):
     other = target.export(port=lost.port)
     assert str(lost.path) in pending(crash(target))[f"bdev {lost.bdev}"]
     assert lost.bdev in pending(target)[f"subsystem {NQN}, namespace 1"]
     assert str(lost.path) in target.ctl("status").stdout
     assert str(lost.path) in target.ctl("save_config").stdout
-    assert_told_to_retry(lost)
+    assert connect(lost).active_namespaces() == []
     assert connect(other).active_namespaces() == [1]
     target.rpc("nvmf_ns_add_host", nqn=NQN, nsid=1, host=HOST)
     target.rpc("nvmf_subsystem_set_ns_ana_group", nqn=NQN, nsid=1, anagrpid=9)
@@ -271,7 +271,7 @@ def test_a_missing_file_is_pending_and_hosts_keep_trying_until_it_is_back(target
     assert (host.active_namespaces(), host.namespace().anagrpid) == ([1, 2], 9)
 
 
-def test_deleting_what_is_pending_opens_its_subsystem(target, lost, connect):
+def test_what_is_pending_can_be_deleted(target, lost, connect):
     target.rpc("bdev_aio_delete", name=lost.bdev)
     assert connect(lost).active_namespaces() == []
     assert not pending(crash(target))
@@ -287,7 +287,7 @@ def test_a_file_that_another_process_holds_stops_nothing_else(target, connect):
         assert connect(other).active_namespaces() == [1]
         spare = {"nqn": other.nqn, "namespace": {"bdev_name": held.bdev}}
         assert "is pending" in refusal(target, "nvmf_subsystem_add_ns", **spare).message
-        assert_told_to_retry(held)
+        connect(held).identify(0x00, 1, status=Status.NAMESPACE_NOT_READY)
     wait_until(lambda: not pending(target), "the lock to be taken")
     assert connect(held).active_namespaces() == [1]
 

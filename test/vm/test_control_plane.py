@@ -6,10 +6,16 @@ import shlex
 import signal
 from pathlib import Path
 
+import pytest
+
 from support import Process, free_port, run, wait_until
 from support.control import pending
 from support.guest.kernel import modprobe, mounted
 from support.guest.linux_host import HOST_ID, HOST_NQN, FioLoad, fio_verify_command, nvme_json
+
+
+def failed_commands(target):
+    return sum(host["errors"] for host in target.rpc("heddle_get_counters")["hosts"])
 
 
 def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
@@ -41,7 +47,7 @@ def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
             target.kill()
             away = export.path.rename(export.path.with_suffix(".away"))
             target.start()
-            wait_until(lambda: target.log.count("still pending") >= 2, "the host to be refused twice")
+            wait_until(lambda: failed_commands(target) > 64, "the host to send its commands again")
             away.rename(export.path)
             wait_until(lambda: not pending(target), "the file to be found")
             advance()
@@ -52,6 +58,43 @@ def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
     run("e2fsck", "-fn", device)
     with mounted(device, tmp_path / "mount") as mount:
         assert (mount / "kept").read_bytes() == kept
+
+
+@pytest.mark.parametrize(
+    ("ana", "group"), [(False, 1), (True, 1), (True, 2)], ids=["no ANA", "shared ANA group", "own ANA group"]
+)
+def test_a_mounted_disk_that_is_missing_waits_beside_one_that_is_served(
+    make_target, linux_host, tmp_path, ana, group
+):
+    target = make_target("--state-dir", tmp_path / "state")
+    export = target.export("aio", ana_reporting=ana)
+    bdev, path = target.create_bdev("aio")
+    target.add_namespace(export.nqn, bdev, anagrpid=group)
+    controller = linux_host.connect(export)
+    served, missing = controller.namespace(1), controller.namespace(2)
+    (tmp_path / "data").write_bytes(data := os.urandom(1 << 20))
+    run("mkfs.ext4", "-q", missing)
+    with mounted(missing, tmp_path / "mount") as mount, FioLoad(served) as load:
+        target.kill()
+        away = path.rename(path.with_suffix(".away"))
+        target.start()
+        with Process("dd", f"if={tmp_path / 'data'}", f"of={mount / 'file'}", "bs=1M", "conv=fsync") as dd:
+            try:
+                load.advance()
+                if group == 2:
+                    state = controller.paths()[2] / "ana_state"
+                    wait_until(lambda: state.read_text() == "inaccessible\n", "the ANA state")
+                else:
+                    wait_until(lambda: failed_commands(target) > 30, "more retries than other errors get")
+                load.advance()
+                assert dd.running, dd.output
+            finally:
+                away.rename(path)
+            dd.wait()
+    assert controller.namespace(2) == missing
+    run("e2fsck", "-fn", missing)
+    with mounted(missing, tmp_path / "mount") as mount:
+        assert (mount / "file").read_bytes() == data
 
 
 def test_an_address_that_comes_up_later_is_served_then(make_target, linux_host, tmp_path, cleanup):

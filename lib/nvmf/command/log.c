@@ -8,6 +8,7 @@
 #include "nvmf/command/io.h"
 #include "nvmf/discovery.h"
 #include "nvmf/namespace.h"
+#include "nvmf/pending.h"
 #include "util/text.h"
 
 #define HOUR (3600 * SECOND)
@@ -139,14 +140,17 @@ static uint16_t write_ana_groups(const struct request *request, struct page *pag
 	uint16_t groups = 0;
 
 	for (size_t first = 0, end = 0; first < count; first = end, groups++) {
+		bool is_pending = true;
+
 		while (end < count && members[end].group == members[first].group)
-			end++;
+			is_pending &= access_is_pending(controller, members[end++].nsid);
 
 		struct nvme_ana_group group = {
 			.grpid = to_le32(members[first].group),
 			.nnsids = to_le32(groups_only ? 0 : (uint32_t)(end - first)),
 			.chgcnt = to_le64(controller->ana_changes),
-			.state = listener_ana_state(controller->listener, members[first].group),
+			.state = is_pending ? NVME_ANA_INACCESSIBLE
+					    : listener_ana_state(controller->listener, members[first].group),
 		};
 
 		page_write(page, &group, sizeof(group));
@@ -162,7 +166,9 @@ static uint16_t write_ana_groups(const struct request *request, struct page *pag
 static enum nvme_status write_ana(struct request *request, struct page *page)
 {
 	const struct controller *controller = request->queue->controller;
-	struct ana_member *members = calloc(controller->subsystem->namespace_count + 1, sizeof(*members));
+	const struct subsystem *subsystem = controller->subsystem;
+	struct ana_member *members =
+		calloc(subsystem->namespace_count + subsystem->pending_count + 1, sizeof(*members));
 	size_t count = 0;
 
 	if (!members)
@@ -170,6 +176,13 @@ static enum nvme_status write_ana(struct request *request, struct page *page)
 	list_for_each(struct namespace, ns, &controller->subsystem->namespaces, link) {
 		if (access_is_visible(controller, ns))
 			members[count++] = (struct ana_member){ ns->options.anagrpid, ns->options.nsid };
+	}
+	for (size_t i = 0; i < subsystem->pending_count; i++) {
+		const struct pending_namespace *ns = &subsystem->pending[i];
+
+		if (access_is_pending(controller, ns->nsid) &&
+		    pending_namespace_find(controller, ns->nsid) == ns)
+			members[count++] = (struct ana_member){ ns->anagrpid, ns->nsid };
 	}
 	qsort(members, count, sizeof(*members), compare_members);
 
