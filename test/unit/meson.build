@@ -19,6 +19,7 @@ subdir('perf')
 subdir('schema')
 subdir('rpc')
 subdir('control')
+subdir('heddlectl')
 
 foreach name, parts : unit_tests
   program = executable(name.underscorify(), parts[0], dependencies: [unit_dep, parts[1]])

@@ -1,0 +1,37 @@
+/* Each format is known by how its file begins. */
+#include "image_format.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/macros.h"
+
+static const struct {
+	const char *name;
+	const char *magic;
+} formats[] = {
+	{ "qcow2", "QFI\xfb" },
+	{ "VMDK", "KDMV" },		     /* A sparse extent. */
+	{ "VMDK", "COWD" },		     /* The same of ESXi. */
+	{ "VMDK", "# Disk DescriptorFile" }, /* Text that names the files with the data. */
+	{ "VHDX", "vhdxfile" },
+};
+
+const char *image_format(const char *path)
+{
+	char start[32] = "";
+	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+	if (fd < 0)
+		return NULL;
+
+	ssize_t length = pread(fd, start, sizeof(start), 0);
+
+	close(fd);
+	for (size_t i = 0; length > 0 && i < ARRAY_SIZE(formats); i++) {
+		if (memcmp(start, formats[i].magic, strlen(formats[i].magic)) == 0)
+			return formats[i].name;
+	}
+	return NULL;
+}
