@@ -111,6 +111,20 @@ static void check_pending(struct exam *exam, const json_t *pending)
 			     param_string(object, "cause"));
 }
 
+static void check_faults(struct exam *exam)
+{
+	json_t *bdev;
+	size_t i;
+
+	json_array_foreach(exam->bdevs, i, bdev) {
+		void *driver = json_object_iter(json_object_get(bdev, "driver_specific"));
+		const char *fault = param_string(json_object_iter_value(driver), "fault");
+
+		if (fault)
+			exam_problem(exam, "target", NULL, "%s", fault);
+	}
+}
+
 static void ask_target(struct exam *exam, struct client *client)
 {
 	struct error error;
@@ -134,6 +148,7 @@ static void ask_target(struct exam *exam, struct client *client)
 	json_t *pending = client_query(client, "heddle_get_pending", json_object(), &error);
 
 	check_pending(exam, pending);
+	check_faults(exam);
 	json_decref(pending);
 }
 

@@ -14,6 +14,7 @@ enum {
 	LISTENERS,
 	HOSTS,
 	PENDING,
+	FAILING,
 	TABLES
 };
 
@@ -36,13 +37,17 @@ static const char *describe_size(char text[CELL_SIZE], const json_t *bdev)
 	return text;
 }
 
+static const char *describe_driver(const json_t *bdev, const char *name)
+{
+	return param_string(
+		json_object_iter_value(json_object_iter(json_object_get(bdev, "driver_specific"))), name);
+}
+
 static const char *describe_backend(const json_t *bdev)
 {
-	const json_t *driver =
-		json_object_iter_value(json_object_iter(json_object_get(bdev, "driver_specific")));
+	const char *filename = describe_driver(bdev, "filename");
 
-	return param_string(driver, "filename") ? param_string(driver, "filename")
-						: param_string(bdev, "product_name");
+	return filename ? filename : param_string(bdev, "product_name");
 }
 
 static void add_namespaces(struct table *table, const json_t *subsystem, const json_t *bdevs)
@@ -127,8 +132,13 @@ static void print_tables(struct client *client, const json_t *subsystems, const 
 	table_row(&tables[LISTENERS], "LISTENER OF", "TRANSPORT", "ADDRESS", "PORT");
 	table_row(&tables[HOSTS], "CONNECTED TO", "CNTLID", "I/O QUEUES", "FROM", "HOST");
 	table_row(&tables[PENDING], "PENDING", "CAUSE");
-	json_array_foreach(bdevs, i, item)
+	table_row(&tables[FAILING], "FAILING", "CAUSE");
+	json_array_foreach(bdevs, i, item) {
 		json_object_set(by_name, param_string(item, "name"), item);
+		if (describe_driver(item, "fault"))
+			table_row(&tables[FAILING], param_string(item, "name"),
+				  describe_driver(item, "fault"));
+	}
 	json_array_foreach(subsystems, i, item)
 		add_subsystem(tables, client, item, by_name);
 	json_array_foreach(pending, i, item)

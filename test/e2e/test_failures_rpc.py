@@ -114,6 +114,7 @@ CASES = [
     ),
     *(replace(case, flags=("--module", GUARD_MODULE)) for case in GUARD_CASES),
     query("bdev_aio_rescan", AIO, name="base"),
+    query("heddle_accept_disk", AIO, name="base"),
     query("bdev_uring_rescan", URING, name="base"),
     query("bdev_error_inject_error", NULL, ERROR, name="EE_base", io_type="read", error_type="failure"),
     query("bdev_error_resume_pending", NULL, ERROR, name="EE_base"),

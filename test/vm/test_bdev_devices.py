@@ -1,6 +1,7 @@
 """The aio and uring bdevs on real block devices and file systems, and hugepages."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import BUILD, KiB, MiB, RpcError, run, wait_until
+from support.control import pending, write_journal
 from support.guest.kernel import modprobe, mounted, ram_disk, set_hugepages
 from support.raw import Io, Load, Status, command, nvme
 
@@ -196,7 +198,6 @@ def test_a_files_uuid_outlasts_a_change_of_its_device_number(target, tmp_path, k
             with file_system(kind, device, tmp_path / "mount") as folder:
                 found.append(uuid_of(target, folder / "disk" if found else sparse_file(folder / "disk")))
     assert found[0] == found[1]
-    assert "no lasting identity" not in target.log
 
 
 def test_a_files_and_an_nvme_disks_uuid_are_derived_as_they_always_were(target, linux_host, nvmet, tmp_path):
@@ -213,7 +214,7 @@ def test_a_files_and_an_nvme_disks_uuid_are_derived_as_they_always_were(target, 
     )
 
 
-def test_a_devices_uuid_follows_its_data_or_a_warning_says_that_it_cannot(target, tmp_path):
+def test_a_devices_uuid_follows_its_data_or_else_its_path(target, tmp_path):
     image = sparse_file(tmp_path / "image")
     with image.open("r+b") as file:  # An MBR with two partitions.
         entries = b"".join(struct.pack("<4xB3xII", 0x83, 2048 * number, 2048) for number in (1, 2))
@@ -223,11 +224,89 @@ def test_a_devices_uuid_follows_its_data_or_a_warning_says_that_it_cannot(target
             distinct = {uuid_of(target, device) for device in (first, shifted, f"{first}p1", f"{first}p2")}
         assert len(distinct) == 4
         assert uuid_of(target, first) == uuid_of(target, second)
-    assert "no lasting identity" not in target.log
-    with ram_disk() as device:
-        uuid_of(target, device)
-    target.stop()
-    assert f"{device} has no lasting identity" in target.log
+    link = tmp_path / "link"
+    with ram_disk() as first, ram_disk() as second:
+        link.symlink_to(first)
+        before = uuid_of(target, link)
+        link.unlink()
+        link.symlink_to(second)
+        assert uuid_of(target, link) == before != uuid_of(target, second)
+
+
+def wait_for_refusal(target, name):
+    wait_until(lambda: "another disk" in pending(target).get(f"bdev {name}", ""), "the refusal")
+
+
+def test_a_loop_device_with_another_file_is_not_served(make_target, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    with loop_device(sparse_file(tmp_path / "public")) as device:
+        name, _ = target.create_bdev("aio", path=device)
+        target.stop()
+    with loop_device(sparse_file(tmp_path / "private")) as successor:
+        assert successor == device
+        wait_for_refusal(target.start(), name)
+        target.stop()
+
+
+def test_a_device_without_an_identifier_is_known_by_its_size(make_target, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    with ram_disk() as base, loop_device(base, "--sizelimit", MiB) as device:
+        assert uuid_of(target, device) != uuid_of(target, device)
+        name, _ = target.create_bdev("aio", path=device)
+        with device.open("rb") as file:  # LOOP_GET_STATUS64 and LOOP_SET_STATUS64, for lo_sizelimit.
+            status = bytearray(fcntl.ioctl(file, 0x4C05, bytes(232)))
+            struct.pack_into("Q", status, 32, 2 * MiB)
+            fcntl.ioctl(file, 0x4C04, status)
+        target.rpc("bdev_aio_rescan", name=name)
+        target.stop()
+        target.start()
+        wait_until(lambda: not pending(target), "the grown device to be restored")
+        target.stop()
+    with ram_disk() as base, loop_device(base):
+        wait_for_refusal(target.start(), name)
+        target.stop()
+
+
+def test_a_uuid_that_came_from_a_device_number_is_kept_and_saved(make_target, tmp_path):
+    machine = Path("/etc/machine-id").read_text().strip() if Path("/etc/machine-id").exists() else ""
+    link = tmp_path / "link"
+    call = {"method": "bdev_aio_create", "params": {"name": "a", "filename": str(link)}}
+    write_journal(tmp_path / "state", {"bdev\ta": call})
+    target = make_target("--state-dir", tmp_path / "state", start=False)
+    with ram_disk() as first, ram_disk() as second:
+        number = Path("/sys/block", first.name, "dev").read_text()
+        for device in (first, second):
+            link.symlink_to(device)
+            target.start()
+            wait_until(lambda: not pending(target), "the device to be restored")
+            found = target.rpc("bdev_get_bdevs")[0]["uuid"]
+            target.stop()
+            link.unlink()
+            assert found == derived_uuid(f"machine {machine}\ndevice {number}")
+
+
+def test_a_file_in_a_clone_of_its_volume_is_another_disk(make_target, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    volume = sparse_file(tmp_path / "volume", 8 * MiB)
+    run("mkfs.ext4", "-q", volume)
+    with loop_device(volume) as device, file_system("ext4", device, tmp_path / "a") as folder:
+        sparse_file(folder / "disk")
+    run("cp", volume, tmp_path / "clone")
+    found = set()
+    for image, name in ((volume, "a"), (tmp_path / "clone", "b")):
+        with loop_device(image) as device, file_system("ext4", device, tmp_path / name) as folder:
+            found.add(uuid_of(target, folder / "disk"))
+    assert len(found) == 2
+
+
+def test_an_image_under_a_loop_device_is_refused_for_writing(target, tmp_path):
+    image = sparse_file(tmp_path / "image", 8 * MiB)
+    run("mkfs.ext4", "-q", image)
+    (tmp_path / "link").symlink_to(image)
+    with loop_device(image) as device, file_system("ext4", device, tmp_path / "mount"):
+        with pytest.raises(RpcError, match=f"in use by {device}"):
+            target.create_bdev("aio", path=tmp_path / "link")
+        target.create_bdev("aio", path=image, readonly=True)
 
 
 def free_hugepages():

@@ -84,6 +84,8 @@ int file_transfer(struct bdev_io *io)
 {
 	const struct open_file *handle = &file_disk_of(io)->handle;
 
+	if (file_check(file_disk_of(io)) < 0)
+		return -ENODATA;
 	if (!handle->direct) {
 		off_t offset = (off_t)bdev_io_offset(io);
 		ssize_t moved = io->type == BDEV_IO_READ
@@ -181,6 +183,8 @@ static int seek(struct bdev_io *io)
 
 int file_run_blocking(struct bdev_io *io)
 {
+	if (file_check(file_disk_of(io)) < 0)
+		return -ENODATA;
 	if (BDEV_IO_BIT(io->type) & BDEV_SEEK_TYPES)
 		return seek(io);
 	if (io->type == BDEV_IO_UNMAP)
@@ -196,6 +200,8 @@ int file_sync(struct bdev_io *io)
 {
 	struct file_disk *disk = file_disk_of(io);
 
+	if (file_check(disk) < 0)
+		return -ENODATA;
 	if (disk->sync_error || disk->syncs_begun != io->scratch.number)
 		return disk->sync_error;
 	disk->syncs_begun++;

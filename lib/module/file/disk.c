@@ -2,12 +2,14 @@
 #include "module/file/disk.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "reactor/runtime.h"
 #include "util/log.h"
+#include "util/text.h"
 
 #define RETRY_PERIOD (20 * MILLISECOND)
 
@@ -18,7 +20,9 @@
 struct rescan {
 	struct work work;
 	struct file_disk *disk;
-	int result;
+	struct bdev_file_options options;
+	struct open_file reopened; /* Its inode is 0 in a mere rescan. */
+	struct error error;
 	uint64_t size;
 	done_fn *done;
 	void *context;
@@ -31,31 +35,58 @@ static struct file_disk *disk_of_work(struct work *work)
 	return container_of(work, struct file_disk, work);
 }
 
+static int check_identity(const struct bdev_file_options *options, const char *found, struct error *error)
+{
+	if (file_identity_matches(options->identity, found))
+		return 0;
+	error_format(error, -EMEDIUMTYPE, "%.160s is another disk: it was [%.160s] and is now [%.160s]",
+		     options->filename, options->identity, found);
+	if (!options->is_saved)
+		return error_set(
+			error, -EMEDIUMTYPE,
+			"%s. To serve it, leave out 'identity', and 'uuid' too if it holds other data",
+			error->message);
+	return error_set(error, -EMEDIUMTYPE,
+			 "%s. To serve it, with --new-uuid if it holds other data, run: "
+			 "heddlectl heddle_accept_disk '%s'",
+			 error->message, options->name);
+}
+
+/* Fills in options->identity. The first check keeps us from locking a disk that is somebody else's. */
+static int open_checked(struct bdev_file_options *options, struct open_file *handle, struct uuid *uuid,
+			struct error *error)
+{
+	char found[BDEV_FILE_IDENTITY_SIZE];
+
+	if (options->identity[0] && (bdev_file_identify(options->filename, found, error) < 0 ||
+				     check_identity(options, found, error) < 0))
+		return error->code;
+	if (file_open(handle, options, error) < 0)
+		return error->code;
+	if (file_identify(handle, options, found, uuid, error) < 0 ||
+	    check_identity(options, found, error) < 0) {
+		close(handle->fd);
+		return error->code;
+	}
+	/* What was saved stays, since it may have a fact that this kernel does not report. */
+	if (!options->identity[0])
+		memcpy(options->identity, found, sizeof(found));
+	return 0;
+}
+
 static void open_on_worker(struct work *work)
 {
 	struct file_disk *disk = disk_of_work(work);
-	const struct bdev_file_options *options = &disk->options;
+	struct bdev_file_options *options = &disk->options;
 
 	disk->open_result = file_rings_create(disk->engine, &disk->open_error);
 	if (disk->open_result == 0)
-		disk->open_result = file_open(&disk->handle, options, &disk->open_error);
+		disk->open_result = open_checked(options, &disk->handle, &disk->bdev.uuid, &disk->open_error);
 	if (disk->open_result < 0)
 		return;
-	disk->bdev.uuid = options->uuid;
-
-	int is_lasting = uuid_is_zero(&options->uuid) ? file_identify(&disk->handle, &disk->bdev.uuid) : 1;
-
-	if (is_lasting < 0) {
-		disk->open_result = error_set_errno(&disk->open_error, is_lasting, "cannot identify %s",
-						    options->filename);
-		close(disk->handle.fd);
-		return;
-	}
-	if (!is_lasting)
-		log_warning(
-			"bdev '%s': %s has no lasting identity, so its UUID may change after a reboot, or "
-			"come again for other data; give it a uuid",
-			options->name, options->filename);
+	if (!uuid_is_zero(&options->uuid))
+		disk->bdev.uuid = options->uuid;
+	options->force = disk->handle.may_tear;
 	if (!disk->handle.direct)
 		log_notice("bdev '%s': %s takes no direct I/O of %u bytes, so it goes through the page cache",
 			   options->name, options->filename, disk->handle.block_size);
@@ -202,20 +233,60 @@ void file_disk_stop(void *user)
 	list_remove(&((struct file_disk *)user)->link);
 }
 
+const struct bdev_file_options *bdev_file_options(const struct bdev *bdev)
+{
+	return &container_of(bdev, struct file_disk, bdev)->options;
+}
+
 json_t *file_disk_describe(const struct bdev *bdev)
 {
-	const struct bdev_file_options *options = &container_of(bdev, struct file_disk, bdev)->options;
+	const struct bdev_file_options *options = bdev_file_options(bdev);
+	struct error fault;
+	char escaped[2 * ERROR_MESSAGE_SIZE];
+	bool has_fault = file_report_fault(container_of(bdev, struct file_disk, bdev), &fault) < 0;
 
-	return json_pack("{s:{s:s, s:b, s:b, s:b, s:b}}", bdev_module_name(bdev), "filename",
+	/* The message may be cut within a character. */
+	text_escape(escaped, sizeof(escaped), has_fault ? fault.message : "");
+	return json_pack("{s:{s:s, s:b, s:b, s:b, s:b, s:s*}}", bdev_module_name(bdev), "filename",
 			 options->filename, "block_size_override", options->block_size != 0, "readonly",
-			 bdev->read_only, "fallocate", !options->no_fallocate, "nowait", options->nowait);
+			 bdev->read_only, "fallocate", !options->no_fallocate, "nowait", options->nowait,
+			 "fault", has_fault ? escaped : NULL);
 }
 
 static void rescan_on_worker(struct work *work)
 {
 	struct rescan *rescan = container_of(work, struct rescan, work);
+	int result = file_read_size(&rescan->disk->handle, &rescan->size);
 
-	rescan->result = file_read_size(&rescan->disk->handle, &rescan->size);
+	if (result < 0)
+		error_format_errno(&rescan->error, result, "cannot read the size of %s",
+				   rescan->options.filename);
+}
+
+/* Reactors read the handle without a lock, so the new file takes the old one's descriptor and must fit it. */
+static void reopen_on_worker(struct work *work)
+{
+	struct rescan *rescan = container_of(work, struct rescan, work);
+	const struct open_file *old = &rescan->disk->handle;
+	struct open_file *new = &rescan->reopened;
+	const char *path = rescan->options.filename;
+	struct uuid unused;
+	struct error error;
+
+	if (open_checked(&rescan->options, new, &unused, &error) < 0) {
+		rescan->error = error;
+		return;
+	}
+	if (new->is_device || old->is_device || new->direct != old->direct ||
+	    new->memory_alignment > old->memory_alignment || new->length_alignment > old->length_alignment ||
+	    new->can_deallocate < old->can_deallocate)
+		error_format(&rescan->error, -EINVAL,
+			     "%s is on another kind of storage now; restart the target, then accept it",
+			     path);
+	else if (dup3(new->fd, old->fd, O_CLOEXEC) < 0)
+		error_format_errno(&rescan->error, -errno, "cannot open %s", path);
+	rescan->size = new->size;
+	close(new->fd);
 }
 
 static int take_over_size(struct file_disk *disk, const struct rescan *rescan, struct error *error)
@@ -225,11 +296,20 @@ static int take_over_size(struct file_disk *disk, const struct rescan *rescan, s
 
 	if (bdev_is_deleted(bdev))
 		return error_set(error, -ENODEV, "bdev '%s' is being deleted", bdev->name);
-	if (rescan->result < 0)
-		return error_set_errno(error, rescan->result, "bdev '%s': cannot read the size of %s",
-				       bdev->name, path);
+	if (rescan->error.code < 0)
+		return error_set(error, rescan->error.code, "bdev '%s': %s", bdev->name,
+				 rescan->error.message);
+	if (rescan->reopened.inode) {
+		disk->handle.device = rescan->reopened.device;
+		disk->handle.inode = rescan->reopened.inode;
+		memcpy(disk->options.identity, rescan->options.identity, sizeof(disk->options.identity));
+	} else if (disk->fault == FILE_UNLINKED) {
+		return file_report_fault(disk, error);
+	}
 	if (rescan->size >= bdev->block_size) {
 		bdev_resize(bdev, rescan->size / bdev->block_size);
+		file_identity_resize(disk->options.identity, rescan->size);
+		disk->fault = FILE_INTACT;
 		return 0;
 	}
 	if (!disk->handle.is_device)
@@ -252,20 +332,35 @@ static void rescanned(struct work *work)
 	bdev_put(&disk->bdev);
 }
 
-int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error)
+static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, void *context,
+			struct error *error)
 {
-	if (bdev->module->ops.submit != file_submit)
-		return error_set(error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
-				 bdev->name, bdev_module_name(bdev));
-
 	struct rescan *rescan = calloc(1, sizeof(*rescan));
 
 	if (!rescan)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", bdev->name);
 	rescan->disk = container_of(bdev, struct file_disk, bdev);
+	rescan->options = rescan->disk->options;
+	if (identity)
+		text_copy(rescan->options.identity, sizeof(rescan->options.identity), identity);
 	rescan->done = done;
 	rescan->context = context;
 	bdev_get(bdev);
-	work_submit(runtime_control(), &rescan->work, rescan_on_worker, rescanned);
+	work_submit(runtime_control(), &rescan->work, identity ? reopen_on_worker : rescan_on_worker,
+		    rescanned);
 	return 0;
+}
+
+int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error)
+{
+	if (bdev->module->ops.submit != file_submit)
+		return error_set(error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
+				 bdev->name, bdev_module_name(bdev));
+	return start_rescan(bdev, NULL, done, context, error);
+}
+
+int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, void *context,
+		     struct error *error)
+{
+	return start_rescan(bdev, identity, done, context, error);
 }

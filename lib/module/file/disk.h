@@ -16,6 +16,8 @@ struct open_file {
 	bool is_device;
 	bool direct;
 	bool can_deallocate;
+	bool may_tear;		   /* Its blocks are larger than what the storage writes whole. */
+	bool has_name;		   /* A file that had a link when it was opened. */
 	uint32_t memory_alignment; /* Of each segment's address, and of its length. 1 unless direct. */
 	uint32_t length_alignment;
 	uint32_t block_size;
@@ -23,6 +25,13 @@ struct open_file {
 	uint64_t size;
 	dev_t device; /* With the inode, which is 0 for a block device, this says what is open. */
 	ino_t inode;
+};
+
+/* What has happened to a file under its bdev. All I/O fails until the operator has dealt with it. */
+enum file_fault {
+	FILE_INTACT,
+	FILE_SHRUNK,
+	FILE_UNLINKED,
 };
 
 struct file_disk {
@@ -36,6 +45,7 @@ struct file_disk {
 	struct bdev_offload syncs;	  /* One at a time. */
 	_Atomic uint64_t syncs_begun;
 	int sync_error; /* Once set, it stays. */
+	_Atomic enum file_fault fault;
 
 	/* The control thread's. */
 	struct list link;
@@ -111,8 +121,24 @@ void file_disk_destroy(void *user);
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error);
 int file_read_size(const struct open_file *handle, uint64_t *size);
 
-/* identity.c: on a worker. Returns 1; 0 if the UUID may change, or come again for other data; or an errno. */
-int file_identify(const struct open_file *handle, struct uuid *uuid);
+/* lock.c: on a worker. -EBUSY while somebody else uses the file. */
+int file_lock(const struct open_file *handle, const struct bdev_file_options *options, struct error *error);
+
+/* identity.c: on a worker. `facts` gets the identity, and `uuid` the default for these options. */
+int file_identify(const struct open_file *handle, const struct bdev_file_options *options,
+		  char facts[BDEV_FILE_IDENTITY_SIZE], struct uuid *uuid, struct error *error);
+
+/* On any thread. Whether two identities are those of the same storage. */
+bool file_identity_matches(const char *saved, const char *found);
+
+/* The identity of a device that has no identifier is its size. Any other stays as it is. */
+void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size);
+
+/* fault.c: on any thread, before I/O. Returns -ENODATA if the file has a fault. */
+int file_check(struct file_disk *disk);
+
+/* Returns 0 if there is no fault. */
+int file_report_fault(const struct file_disk *disk, struct error *error);
 
 /* Reads an attribute of a block device in sysfs, or of the disk that holds it. False if absent or empty. */
 bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t size);

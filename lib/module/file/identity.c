@@ -1,9 +1,11 @@
 /*
- * A UUID that stays with the data: through renames, reboots and upgrades. Hosts store it, so the text that it
- * is derived from must never change. Paths and device numbers are no part of it.
+ * What is known of the storage behind a path, in two forms. The identity is a list of NAME:VALUE, which is
+ * saved and compared at every open. The seed is the text that a default UUID is derived from. Hosts store
+ * that UUID, so the seed of a disk must never change.
  */
 #include "module/file/disk.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -17,6 +19,7 @@
 #include <unistd.h>
 
 #include <linux/fs.h>
+#include <linux/loop.h>
 #include <linux/magic.h>
 
 #include "util/file.h"
@@ -24,6 +27,8 @@
 
 #define ZFS_MAGIC 0x2fc12fc1
 #define BCACHEFS_MAGIC 0xca451a4e
+
+#define SIZE_FACT "size:"
 
 /* The first version of the answer to XFS_IOC_FSGEOMETRY, which anybody may ask for. */
 struct xfs_geometry {
@@ -36,8 +41,12 @@ struct xfs_geometry {
 #define XFS_GET_GEOMETRY _IOR('X', 100, struct xfs_geometry)
 
 struct identity {
-	char text[1024];
-	size_t length;
+	char facts[BDEV_FILE_IDENTITY_SIZE];
+	char seed[1024];
+	size_t length; /* Of the seed. */
+	bool is_legacy;
+	bool has_wwid;
+	bool is_on_nfs;
 	int failure;
 };
 
@@ -56,13 +65,31 @@ static int note_call(struct identity *identity, int result)
 
 static PRINTF_LIKE(2) void add(struct identity *identity, const char *format, ...)
 {
-	size_t room = sizeof(identity->text) - identity->length;
+	size_t room = sizeof(identity->seed) - identity->length;
 	va_list arguments;
 
 	va_start(arguments, format);
-	size_t length = (size_t)vsnprintf(identity->text + identity->length, room, format, arguments);
+	size_t length = (size_t)vsnprintf(identity->seed + identity->length, room, format, arguments);
 	va_end(arguments);
 	identity->length += MIN(length, room - 1);
+}
+
+static PRINTF_LIKE(2) void add_fact(struct identity *identity, const char *format, ...)
+{
+	char fact[BDEV_FILE_IDENTITY_SIZE / 2];
+	size_t used = strlen(identity->facts);
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(fact, sizeof(fact), format, arguments);
+	va_end(arguments);
+	for (char *letter = fact; *letter; letter++) {
+		if (!isgraph((unsigned char)*letter))
+			*letter = '_';
+	}
+	if (used > 0 && used + 1 < sizeof(identity->facts))
+		identity->facts[used++] = ' ';
+	text_copy(identity->facts + used, sizeof(identity->facts) - used, fact);
 }
 
 /* A container may have none; the rest still tells its files apart. */
@@ -97,28 +124,41 @@ static bool add_file_system(struct identity *identity, int fd)
 		text_from_bytes(id, (const uint8_t *)&status.f_fsid, sizeof(status.f_fsid));
 		break;
 	default:
+		identity->is_on_nfs = status.f_type == NFS_SUPER_MAGIC;
 		return false;
 	}
 	add(identity, "file system %s\n", id);
+	add_fact(identity, "filesystem:%s", id);
 	return true;
 }
 
+/* Returns whether no other file will ever have the same seed, short of a clone of the file system. */
 static bool add_file(struct identity *identity, int fd)
 {
 	struct statx status = { 0 };
 	long generation = 0;
 
+	note_call(identity, statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status));
+	add_fact(identity, "inode:%" PRIu64, (uint64_t)status.stx_ino);
 	add_machine(identity);
 
 	bool has_file_system = add_file_system(identity, fd);
+	bool has_generation = note_call(identity, ioctl(fd, FS_IOC_GETVERSION, &generation)) == 0;
+	bool has_birth = status.stx_mask & STATX_BTIME;
+	char birth[32];
 
-	note_call(identity, statx(fd, "", AT_EMPTY_PATH, STATX_INO | STATX_BTIME, &status));
-	add(identity, "inode %" PRIu64 "\n", (uint64_t)status.stx_ino);
 	/* Inode numbers come again; either of these tells the new file from the old. */
-	if (status.stx_mask & STATX_BTIME)
-		add(identity, "born %" PRId64 ".%09u\n", (int64_t)status.stx_btime.tv_sec,
-		    status.stx_btime.tv_nsec);
-	else if (note_call(identity, ioctl(fd, FS_IOC_GETVERSION, &generation)) == 0)
+	snprintf(birth, sizeof(birth), "%" PRId64 ".%09u", (int64_t)status.stx_btime.tv_sec,
+		 status.stx_btime.tv_nsec);
+	if (has_birth)
+		add_fact(identity, "birth:%s", birth);
+	if (has_generation)
+		add_fact(identity, "generation:%ld", generation);
+	add(identity, "inode %" PRIu64 "\n", (uint64_t)status.stx_ino);
+	/* Whether NFS reports a birth time depends on the kernel and on the server. */
+	if (has_birth && (identity->is_legacy || !identity->is_on_nfs))
+		add(identity, "born %s\n", birth);
+	else if (has_generation)
 		add(identity, "generation %ld\n", generation);
 	else
 		return false;
@@ -165,39 +205,119 @@ static bool add_disk(struct identity *identity, dev_t device)
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
 		if (!read_of_disk(identity, device, attributes[i], value, sizeof(value)))
 			continue;
-		if (!is_unique_worldwide(attributes[i], value))
+		if (is_unique_worldwide(attributes[i], value))
+			identity->has_wwid = strstr(attributes[i], "wwid");
+		else
 			add_machine(identity);
 		add(identity, "disk %s\n", value);
+		add_fact(identity, "id:%s", value);
 		return true;
 	}
-
-	bool is_loop = read_of_disk(identity, device, "loop/backing_file", value, sizeof(value));
-	int backing = is_loop ? note_call(identity, open(value, O_RDONLY | O_CLOEXEC)) : -1;
-	struct stat status;
-	bool stable = false;
-
-	if (backing >= 0 && note_call(identity, fstat(backing, &status)) == 0 && S_ISREG(status.st_mode)) {
-		stable = add_file(identity, backing);
-		read_of_disk(identity, device, "loop/offset", value, sizeof(value));
-		add(identity, "loop at %s\n", value);
-	} else {
-		add_machine(identity);
-		add(identity, "device %u:%u\n", major(device), minor(device));
-	}
-	if (backing >= 0)
-		close(backing);
-	return stable;
+	return false;
 }
 
-int file_identify(const struct open_file *handle, struct uuid *uuid)
+/* Returns whether the seed has the file. If that cannot be opened, the device still tells its inode. */
+static bool add_loop(struct identity *identity, const struct open_file *handle, bool *is_distinct)
 {
-	struct identity identity = { .length = 0 };
-	char start[32];
-	bool stable =
-		handle->is_device ? add_disk(&identity, handle->device) : add_file(&identity, handle->fd);
+	char value[PATH_MAX];
+	struct loop_info64 info = { 0 };
+	struct stat status;
 
-	if (handle->is_device && read_attribute(&identity, handle->device, "", "start", start, sizeof(start)))
-		add(&identity, "partition at %s\n", start);
-	*uuid = uuid_derive(identity.text, identity.length);
-	return identity.failure ? identity.failure : stable;
+	if (!read_of_disk(identity, handle->device, "loop/backing_file", value, sizeof(value)) ||
+	    note_call(identity, ioctl(handle->fd, LOOP_GET_STATUS64, &info)) < 0 || info.lo_rdevice)
+		return false;
+
+	int backing = note_call(identity, open(value, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+	bool has_file =
+		backing >= 0 && note_call(identity, fstat(backing, &status)) == 0 && S_ISREG(status.st_mode);
+
+	if (has_file) {
+		*is_distinct = add_file(identity, backing);
+		add(identity, "loop at %" PRIu64 "\n", (uint64_t)info.lo_offset);
+	} else {
+		add_fact(identity, "inode:%" PRIu64, (uint64_t)info.lo_inode);
+	}
+	add_fact(identity, "offset:%" PRIu64, (uint64_t)info.lo_offset);
+	if (backing >= 0)
+		close(backing);
+	return has_file;
+}
+
+/* Returns the same as add_file(). */
+static bool add_device(struct identity *identity, const struct open_file *handle, const char *path)
+{
+	bool is_distinct = add_disk(identity, handle->device);
+	uint64_t size = 0;
+	char start[32];
+
+	if (!is_distinct && !add_loop(identity, handle, &is_distinct)) {
+		add_machine(identity);
+		if (identity->is_legacy)
+			add(identity, "device %u:%u\n", major(handle->device), minor(handle->device));
+		else
+			add(identity, "path %s\n", path);
+	}
+
+	bool is_partition = read_attribute(identity, handle->device, "", "start", start, sizeof(start));
+
+	if (is_partition)
+		add(identity, "partition at %s\n", start);
+	if (identity->facts[0])
+		add_fact(identity, "start:%s", is_partition ? start : "0");
+	else if (note(identity, file_read_size(handle, &size)) == 0)
+		add_fact(identity, SIZE_FACT "%" PRIu64, size);
+	return is_distinct;
+}
+
+int file_identify(const struct open_file *handle, const struct bdev_file_options *options,
+		  char facts[BDEV_FILE_IDENTITY_SIZE], struct uuid *uuid, struct error *error)
+{
+	struct identity identity = { .is_legacy = options->default_uuid == BDEV_FILE_UUID_LEGACY };
+	bool is_unique = options->default_uuid == BDEV_FILE_UUID_UNIQUE;
+	bool is_distinct = handle->is_device ? add_device(&identity, handle, options->filename)
+					     : add_file(&identity, handle->fd);
+
+	/* A clone differs only in where it is. Unlike a random UUID, this one is the same at the next export.
+	 */
+	if (is_unique && !identity.has_wwid) {
+		struct uuid path = uuid_derive(options->filename, strlen(options->filename));
+		char text[UUID_TEXT_SIZE];
+
+		uuid_to_text(&path, text);
+		add_machine(&identity);
+		add(&identity, "at %s\n", text);
+	}
+	if (identity.failure)
+		return error_set_errno(error, identity.failure, "cannot identify %s", options->filename);
+	*uuid = is_unique && !is_distinct ? uuid_random() : uuid_derive(identity.seed, identity.length);
+	memcpy(facts, identity.facts, sizeof(identity.facts));
+	return 0;
+}
+
+void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size)
+{
+	if (strncmp(identity, SIZE_FACT, strlen(SIZE_FACT)) == 0)
+		snprintf(identity, BDEV_FILE_IDENTITY_SIZE, SIZE_FACT "%" PRIu64, size);
+}
+
+static const char *next_fact(const char *fact)
+{
+	fact += strcspn(fact, " ");
+	return fact + strspn(fact, " ");
+}
+
+/* The first fact names the storage. Any other may come or go with the kernel, and counts if both have it. */
+bool file_identity_matches(const char *saved, const char *found)
+{
+	for (const char *fact = saved; *fact; fact = next_fact(fact)) {
+		size_t length = strcspn(fact, " ");
+		const char *other = found;
+
+		while (*other && strncmp(other, fact, strcspn(fact, ": ") + 1) != 0)
+			other = next_fact(other);
+		if ((*other || fact == saved) &&
+		    (strcspn(other, " ") != length || strncmp(other, fact, length) != 0))
+			return false;
+	}
+	return true;
 }

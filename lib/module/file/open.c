@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -51,11 +50,8 @@ static int refuse_opening(const struct bdev_file_options *options, int code, str
 			 options->read_only ? "reading" : "reading and writing", strerror(-code), remedy);
 }
 
-/* Both locks last as long as any I/O on the descriptor, even past the end of the process. */
-static int open_exclusively(struct open_file *handle, const struct bdev_file_options *options,
-			    struct error *error)
+static int find(struct open_file *handle, const char *path, struct error *error)
 {
-	const char *path = options->filename;
 	struct stat status;
 
 	if (stat(path, &status) < 0)
@@ -63,9 +59,38 @@ static int open_exclusively(struct open_file *handle, const struct bdev_file_opt
 	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
 		return error_set(error, -EINVAL, "%s is neither a regular file nor a block device", path);
 	handle->is_device = S_ISBLK(status.st_mode);
+	handle->has_name = !handle->is_device && status.st_nlink > 0;
 	handle->device = handle->is_device ? status.st_rdev : status.st_dev;
 	handle->inode = handle->is_device ? 0 : status.st_ino;
+	return 0;
+}
 
+int bdev_file_identify(const char *path, char identity[BDEV_FILE_IDENTITY_SIZE], struct error *error)
+{
+	const struct bdev_file_options options = { .filename = path, .read_only = true };
+	struct open_file handle = { .fd = -1 };
+	struct uuid unused;
+
+	if (find(&handle, path, error) < 0)
+		return error->code;
+	handle.fd = open(path, O_RDONLY | O_CLOEXEC);
+	if (handle.fd < 0)
+		return refuse_opening(&options, -errno, error);
+
+	int result = file_identify(&handle, &options, identity, &unused, error);
+
+	close(handle.fd);
+	return result;
+}
+
+/* O_EXCL and the locks last as long as any I/O on the descriptor, even past the end of the process. */
+static int open_exclusively(struct open_file *handle, const struct bdev_file_options *options,
+			    struct error *error)
+{
+	const char *path = options->filename;
+
+	if (find(handle, path, error) < 0)
+		return error->code;
 	handle->fd = open(path, (options->read_only ? O_RDONLY : O_RDWR) | (handle->is_device ? O_EXCL : 0) |
 					O_CLOEXEC);
 	if (handle->fd < 0 && errno == EBUSY)
@@ -76,13 +101,7 @@ static int open_exclusively(struct open_file *handle, const struct bdev_file_opt
 			path);
 	if (handle->fd < 0)
 		return refuse_opening(options, -errno, error);
-	if (handle->is_device || flock(handle->fd, (options->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
-		return 0;
-	if (errno == EWOULDBLOCK)
-		return error_set(error, -EBUSY,
-				 "%s is locked by another process, such as another target; stop that first",
-				 path);
-	return error_set_errno(error, -errno, "cannot lock %s", path);
+	return file_lock(handle, options, error);
 }
 
 static int examine_device(struct open_file *handle, const struct bdev_file_options *options,
@@ -136,6 +155,12 @@ static int examine_file(struct open_file *handle, const struct bdev_file_options
 	return 0;
 }
 
+/* A page is allowed on any storage: SPDK's scripts name it, and nvmet gives it to every file. */
+static uint32_t max_block_size(const struct open_file *handle)
+{
+	return MAX((uint32_t)disk_number(handle->device, "queue/physical_block_size", PAGE), PAGE);
+}
+
 static int examine(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
 {
 	int result = file_read_size(handle, &handle->size);
@@ -149,6 +174,13 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 			error, -EINVAL,
 			"%s is smaller than one block of %u bytes; give a file its size with truncate -s",
 			options->filename, handle->block_size);
+	handle->may_tear = handle->block_size > PAGE && handle->block_size > max_block_size(handle);
+	if (handle->may_tear && !options->force)
+		return error_set(
+			error, -EINVAL,
+			"a loss of power could tear a block of %u bytes on %s, though hosts rely on whole "
+			"blocks; give a block_size of at most %u, or set force",
+			handle->block_size, options->filename, max_block_size(handle));
 
 	handle->direct =
 		IS_POWER_OF_TWO(handle->memory_alignment) && IS_POWER_OF_TWO(handle->length_alignment) &&

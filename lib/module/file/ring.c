@@ -68,6 +68,17 @@ static bool may_submit(const struct file_channel *own)
 	return !list_is_empty(&own->waiting) && own->in_kernel < FILE_RING_DEPTH - own->ring->in_kernel;
 }
 
+/* Once for all that a disk submits in one pass. A worker fails them, since a completion may close `own`. */
+static void check_waiting(struct file_channel *own)
+{
+	struct file_disk *disk = file_disk_of(container_of(own->waiting.next, struct bdev_io, link));
+
+	if (likely(file_check(disk) == 0))
+		return;
+	for (struct bdev_io *io; (io = list_pop(&own->waiting, struct bdev_io, link));)
+		bdev_offload(&disk->transfers, io);
+}
+
 static void submit_waiting(struct task *task)
 {
 	struct file_ring *ring = container_of(task, struct file_ring, submit);
@@ -75,6 +86,8 @@ static void submit_waiting(struct task *task)
 	unsigned int count = 0;
 
 	list_for_each_safe(struct file_channel, own, &ring->channels_waiting, link) {
+		if (may_submit(own))
+			check_waiting(own);
 		while (may_submit(own)) {
 			batch[count++] = list_pop(&own->waiting, struct bdev_io, link);
 			own->in_kernel++;

@@ -3,16 +3,32 @@
 #include <sys/stat.h>
 
 #include "control/bdev_kind.h"
+#include "control/commit.h"
 #include "control/methods/params.h"
 #include "control/module.h"
+#include "control/object.h"
+#include "control/phase.h"
+#include "control/result.h"
+#include "control/state.h"
+#include "module/file/accept.h"
 #include "module/file/file.h"
 #include "util/defaults.h"
 #include "util/feature.h"
+#include "util/log.h"
+#include "util/text.h"
 
 /* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
 #define RESTORE_LOCK_WAIT (1 * SECOND)
 
-/* A derived UUID is not saved: it is the same for the same file, and must differ for another. */
+/* A configuration file without UUIDs gives the same ones, whether or not it seeds a state directory. */
+static enum bdev_file_uuid default_uuid(const struct call *call)
+{
+	if (call->is_restoring)
+		return BDEV_FILE_UUID_LEGACY;
+	return state_directory() && phase_state() != DAEMON_LOADING ? BDEV_FILE_UUID_UNIQUE
+								    : BDEV_FILE_UUID_REPEATABLE;
+}
+
 static int read_options(struct call *call, struct bdev_file_options *options)
 {
 	/* A uring bdev takes fewer parameters, and has aio's defaults for the others. */
@@ -27,8 +43,66 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 		.no_fallocate = !method_boolean(aio, call->params, "fallocate"),
 		.nowait = method_boolean(aio, call->params, "nowait"),
 		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
+		.default_uuid = default_uuid(call),
+		.is_saved = call->is_restoring,
+		.force = call_boolean(call, "force") || call->is_restoring,
 	};
+	if (call_string(call, "identity"))
+		text_copy(options->identity, sizeof(options->identity), call_string(call, "identity"));
 	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
+}
+
+/* The disk is served even if this fails, and the next start tries again. */
+static void entry_completed(void *context, const struct error *error)
+{
+	struct call *call = context;
+
+	if (error)
+		log_warning("bdev '%s': cannot save its identity: %s", call_string(call, "name"),
+			    error->message);
+	else
+		commit_apply(call);
+	call_done(call, NULL);
+}
+
+/* A restore saves nothing by itself, but an entry of an earlier release lacks the UUID or the identity. */
+static void complete_entry(struct call *call)
+{
+	call->changes = json_object();
+	if (commit_prepare(call) < 0)
+		entry_completed(call, &call->error);
+	else
+		state_save(call->changes, entry_completed, call);
+}
+
+/* In the descriptor's order, so that a configuration is the same after it has been loaded again. */
+static void save_identity(struct call *call, const struct bdev *bdev)
+{
+	char uuid[UUID_TEXT_SIZE];
+	json_t *ordered;
+
+	uuid_to_text(&bdev->uuid, uuid);
+	put_string(call->saved, "uuid", uuid);
+	put_string(call->saved, "identity", bdev_file_options(bdev)->identity);
+	if (bdev_file_options(bdev)->force)
+		json_object_set_new(call->saved, "force", json_true());
+	if (schema_validate(call->method, call->saved, &ordered, &call->error) < 0)
+		return;
+	json_decref(call->saved);
+	call->saved = ordered;
+}
+
+static void file_created(void *context, struct bdev *bdev, const struct error *error)
+{
+	struct call *call = context;
+
+	call_mark_active(call);
+	if (bdev)
+		save_identity(call, bdev);
+	if (bdev && call->is_restoring && !json_equal(call->saved, object_saved_params(call->key)))
+		complete_entry(call);
+	else
+		bdev_kind_created(call, bdev, error);
 }
 
 static int create_file(struct call *call, typeof(bdev_aio_create) *create)
@@ -37,7 +111,7 @@ static int create_file(struct call *call, typeof(bdev_aio_create) *create)
 
 	if (read_options(call, &options) < 0)
 		return call->error.code;
-	return call_async(create(&options, bdev_kind_created, call, &call->error));
+	return call_async(create(&options, file_created, call, &call->error));
 }
 
 static int create_aio(struct call *call)
@@ -80,7 +154,7 @@ static int rescan(struct call *call)
 
 	if (bdev_lookup(call_string(call, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
-	return call_async(bdev_file_rescan(bdev, call_done, call, &call->error));
+	return call_async(bdev_file_rescan(bdev, file_rescanned, call, &call->error));
 }
 
 static const struct kind aio_kind = { BDEV_KIND(NULL), .identify = bdev_kind_identify };
@@ -93,6 +167,7 @@ static const struct handler handlers[] = {
 	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring },
 	{ "bdev_uring_rescan", .run = rescan },
 	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
+	{ "heddle_accept_disk", .run = file_accept },
 	{ 0 },
 };
 

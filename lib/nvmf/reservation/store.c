@@ -15,6 +15,7 @@
 #include "util/text.h"
 
 #define MAX_FILE_SIZE (64 * KIB)
+#define STATE_FILE_PREFIX "reservations-"
 
 /* Keys use all 64 bits, which jansson's integers lack. So numbers are put in quotes before it sees them. */
 static char *quote_numbers(const char *text, size_t length)
@@ -104,6 +105,29 @@ static int parse(const char *text, size_t length, struct reservation_state *stat
 	return failures == json_memory_failures() ? -EINVAL : -ENOMEM;
 }
 
+/*
+ * A file in the state directory is made for one namespace and goes with it, so its reservations follow that
+ * to a new UUID: a host that was shut out stays so. A file that the user has named may be another disk's.
+ */
+static int check_owner(const struct namespace *ns, const struct uuid *disk, struct error *error)
+{
+	const char *name = basename(ns->options.ptpl_file);
+	char saved[UUID_TEXT_SIZE];
+	char own[UUID_TEXT_SIZE];
+	struct uuid unused;
+
+	if (strncmp(name, STATE_FILE_PREFIX, strlen(STATE_FILE_PREFIX)) == 0 &&
+	    uuid_from_text(&unused, name + strlen(STATE_FILE_PREFIX)))
+		return 0;
+	uuid_to_text(disk, saved);
+	uuid_to_text(&ns->options.uuid, own);
+	return error_set(
+		error, -EINVAL,
+		"%s holds the reservations of another disk, %s, than bdev %s, which is %s; remove the "
+		"file if that disk is gone, or give another ptpl_file",
+		ns->options.ptpl_file, saved, ns->bdev->name, own);
+}
+
 int reservation_load(const struct namespace *ns, struct reservation_state *state, struct error *error)
 {
 	const char *path = ns->options.ptpl_file;
@@ -127,9 +151,7 @@ int reservation_load(const struct namespace *ns, struct reservation_state *state
 		return 0;
 	/* Only a disk that forgets its data at every start has a new, random UUID each time. */
 	if (!ns->bdev->uuid_is_random)
-		return error_set(error, -EINVAL,
-				 "%s holds the reservations of another disk than %s; give another file", path,
-				 ns->bdev->name);
+		return check_owner(ns, &disk, error);
 	log_warning("%s holds the reservations of an earlier disk; bdev %s starts with none", path,
 		    ns->bdev->name);
 	*state = (struct reservation_state){ 0 };

@@ -4,8 +4,20 @@
 #define PARAMS_FILE                                                                                     \
 	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED), \
 		PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),                                    \
-		PARAM_STRING("uuid", "-u",                                                              \
-			     "Default: derived from the file's identity, the same at every start.")
+		PARAM_STRING("uuid", "-u", "Default: one that follows from the storage. It is saved."), \
+		PARAM_STRING("identity", NULL,                                                          \
+			     "As save_config shows it. Other storage at the path is refused.",          \
+			     .maximum = 511),                                                           \
+		PARAM_BOOLEAN("force", NULL,                                                            \
+			      "Allow a block size above both 4096 and the storage's physical one.")
+
+static const struct param accept_params[] = {
+	PARAM_BDEV_NAME,
+	PARAM_STRING("filename", NULL, "Where the disk is now. Default: the saved path."),
+	PARAM_BOOLEAN("new_uuid", NULL, "It holds other data, so hosts must see a new disk.",
+		      .traits = CLI_SWITCH),
+	{ 0 },
+};
 
 static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
 
@@ -61,6 +73,12 @@ const struct method schema_file_methods[] = {
 		.help = "Delete a uring bdev and its namespace. The file stays.",
 		.positionals = "name",
 		.params = schema_name_params,
+	},
+	{
+		.name = "heddle_accept_disk",
+		.help = "Serve the disk that has taken the place of an aio or uring bdev's own.",
+		.positionals = "name",
+		.params = accept_params,
 	},
 	{ 0 },
 };

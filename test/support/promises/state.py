@@ -50,7 +50,9 @@ def _move_journal(path, old, new):
     """Ports have five digits, so all lengths stay. A line without a port keeps its checksum."""
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
-        if (text := _move_ports(line[9:], old, new)) != line[9:]:
+        # The files are made anew for each run, so their identities are blanked.
+        text = re.sub(r'"identity":"[^"]*"', lambda found: '"identity":""'.ljust(len(found[0])), line[9:])
+        if (text := _move_ports(text, old, new)) != line[9:]:
             lines[index] = f"{crc32c(text.encode()):08x} {text}"
     path.write_text("".join(f"{line}\n" for line in lines))
 
@@ -204,6 +206,8 @@ def _observe(site):
         }
     sections = [section["subsystem"] for section in rpc("framework_get_subsystems")]
     calls = [call for name in sections for call in rpc("framework_get_config", name=name)]
+    for call in calls:
+        call.get("params", {}).pop("identity", None)
     served = {
         "calls": {json.dumps(call, sort_keys=True).replace('"', "'"): True for call in calls},
         "bdevs": {bdev["name"]: {key: bdev[key] for key in BDEV_FIELDS} for bdev in rpc("bdev_get_bdevs")},

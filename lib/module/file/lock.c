@@ -1,0 +1,114 @@
+/* Keeping other programs off a file or device. flock() and fcntl() do not see each other, so it takes both.
+ */
+#include "module/file/disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+
+#include "util/file.h"
+#include "util/text.h"
+
+/*
+ * QEMU takes a shared lock on one byte for each thing that it does, or forbids others to do. A reader that
+ * locked the whole file would keep out a QEMU that only reads, too.
+ */
+enum {
+	QEMU_READS = 100,
+	QEMU_FORBIDS_WRITING = 201,
+	QEMU_FORBIDS_RESIZING = 203,
+};
+
+#define BLOCK_DEVICES "/sys/block/"
+
+static bool lock_range(int fd, short type, off_t start, off_t length)
+{
+	struct flock lock = { .l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = length };
+
+	return fcntl(fd, F_OFD_SETLK, &lock) == 0;
+}
+
+static bool take_locks(const struct open_file *handle, bool read_only)
+{
+	int fd = handle->fd;
+
+	/* On a device, flock() would only keep udev from it. */
+	if (!handle->is_device && flock(fd, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) < 0)
+		return false;
+	if (!read_only)
+		return lock_range(fd, F_WRLCK, 0, 0);
+	return lock_range(fd, F_RDLCK, QEMU_READS, 1) && lock_range(fd, F_RDLCK, QEMU_FORBIDS_WRITING, 1) &&
+	       lock_range(fd, F_RDLCK, QEMU_FORBIDS_RESIZING, 1);
+}
+
+/* Another file may be on a file system that hangs, so it is looked at only if its name allows a match. */
+static bool is_same(const char *backing, const char *path, const struct stat *own)
+{
+	struct stat status;
+
+	if ((own->st_nlink == 1 && strcmp(basename(backing), basename(path)) != 0) ||
+	    stat(backing, &status) < 0)
+		return false;
+	if (S_ISBLK(own->st_mode))
+		return S_ISBLK(status.st_mode) && status.st_rdev == own->st_rdev;
+	return status.st_dev == own->st_dev && status.st_ino == own->st_ino;
+}
+
+/* A loop device takes no lock. Returns -EBUSY, and its name, if one has the file. */
+static int find_loop(int fd, const char *filename, char name[NAME_MAX])
+{
+	char path[PATH_MAX];
+	char backing[PATH_MAX];
+	struct stat own;
+	glob_t loops;
+
+	if (fstat(fd, &own) < 0)
+		return -errno;
+	if (!realpath(filename, path))
+		return errno == ENOENT ? 0 : -errno;
+
+	int result = glob(BLOCK_DEVICES "loop*/loop/backing_file", GLOB_NOSORT, NULL, &loops);
+
+	if (result != 0)
+		return result == GLOB_NOSPACE ? -ENOMEM : 0;
+	for (size_t i = 0; result == 0 && i < loops.gl_pathc; i++) {
+		const char *loop = loops.gl_pathv[i] + strlen(BLOCK_DEVICES);
+		int code = text_read_line(backing, sizeof(backing), loops.gl_pathv[i]);
+
+		snprintf(name, NAME_MAX, "%.*s", (int)strcspn(loop, "/"), loop);
+		if (file_error_may_pass(code))
+			result = code;
+		else if (code == 0 && is_same(backing, path, &own))
+			result = -EBUSY;
+	}
+	globfree(&loops);
+	return result;
+}
+
+int file_lock(const struct open_file *handle, const struct bdev_file_options *options, struct error *error)
+{
+	const char *path = options->filename;
+	char loop[NAME_MAX] = "";
+
+	if (!take_locks(handle, options->read_only)) {
+		if (errno != EWOULDBLOCK && errno != EACCES)
+			return error_set_errno(error, -errno, "cannot lock %s", path);
+		return error_set(
+			error, -EBUSY,
+			"%s is locked by another process, such as QEMU or another target; stop that first",
+			path);
+	}
+
+	int result = options->read_only ? 0 : find_loop(handle->fd, path, loop);
+
+	if (result == -EBUSY)
+		return error_set(error, result,
+				 "%s is in use by /dev/%s; unmount that, and detach it with losetup -d", path,
+				 loop);
+	return result < 0 ? error_set_errno(error, result, "cannot tell whether %s is in use", path) : 0;
+}

@@ -1,0 +1,276 @@
+"""A file bdev serves its own disk and no other, and shares it with no other writer."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from support import MiB, RpcError, run, wait_until
+from support.control import entry, failed_start, pending, read_journal, refusal, write_config, write_journal
+from support.raw import Status
+from support.raw import reservations as r
+
+ENGINES = ["aio", "uring"]
+QEMU = "qemu-system-x86_64"
+needs_qemu = pytest.mark.skipif(not shutil.which(QEMU), reason="needs QEMU")
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def target(make_target, state):
+    return make_target("--state-dir", state)
+
+
+def image(path, letter=b"a"):
+    path.write_bytes(letter * MiB)
+    return path
+
+
+def replace_by_copy(path):
+    Path(shutil.copy(path, f"{path}.copy")).replace(path)
+
+
+def uuid_of(target, name):
+    return target.rpc("bdev_get_bdevs", name=name)[0]["uuid"]
+
+
+def cause_of(target, name):
+    """Why the bdev is pending, once it has been tried."""
+    wait_until(lambda: "another disk" in pending(target).get(f"bdev {name}", ""), "the refusal")
+    return pending(target)[f"bdev {name}"]
+
+
+def follow_advice(target, text, *flags):
+    target.ctl(*shlex.split(re.search("run: heddlectl (.*)", text)[1]), *flags)
+
+
+def wait_until_restored(target):
+    wait_until(lambda: not pending(target), "all to be restored")
+
+
+def assert_fails(io, request):
+    assert io.wait(request, status=None).status != Status.SUCCESS
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+@pytest.mark.parametrize("given", [{}, {"uuid": "5c1e8c52-0000-4000-8000-000000000001"}])
+def test_disks_that_trade_paths_are_not_served(target, connect, tmp_path, kind, given):
+    ours, theirs = image(tmp_path / "ours"), image(tmp_path / "theirs", b"b")
+    link = tmp_path / "link"
+    link.symlink_to(ours)
+    export, other = target.export(kind, path=link, bdev=given), target.export(kind, path=theirs)
+    before = uuid_of(target, export.bdev)
+    target.kill()
+    link.unlink()
+    link.symlink_to(theirs)
+    target.start()
+    cause = cause_of(target, export.bdev)
+    assert re.search(f"was .inode:{ours.stat().st_ino} .* now .inode:{theirs.stat().st_ino} ", cause)
+    assert cause in target.ctl("status").stdout
+    assert cause in target.ctl("doctor", status=1).stdout
+    wait_until(lambda: cause in target.log, "the log to say so")
+    assert [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")] == [other.bdev]
+    follow_advice(target, cause, "--filename", ours)
+    wait_until_restored(target)
+    assert uuid_of(target, export.bdev) == before
+    assert connect(export).io.read(0) == b"a" * 512
+
+
+@pytest.mark.parametrize("renews", [False, True])
+def test_a_restored_image_is_accepted_with_its_reservations(target, connect, renews):
+    export = target.export("aio")
+    holder = connect(export)
+    before = holder.namespace().nguid
+    holder.io.execute(*r.register(r.REGISTER, new_key=1, persistence=r.PERSIST))
+    holder.io.execute(*r.acquire(r.ACQUIRE, 1, r.WRITE_EXCLUSIVE))
+    target.kill()
+    replace_by_copy(export.path)
+    target.start()
+    follow_advice(target, cause_of(target, export.bdev), *["--new-uuid"] * renews)
+    seen = set()
+    for _ in range(2):
+        wait_until_restored(target)
+        stranger = connect(export)
+        seen.add(stranger.namespace().nguid)
+        stranger.io.write(0, bytes(512), status=Status.RESERVATION_CONFLICT)
+        target.kill()
+        target.start()
+    assert len(seen) == 1
+    assert (before in seen) != renews
+
+
+def test_what_cannot_be_accepted_changes_nothing(target, state):
+    export = target.export("aio", namespace={"uuid": str(uuid.uuid4())})
+    ram, _ = target.create_bdev()
+    saved = read_journal(state)
+    target.rpc("heddle_accept_disk", name=export.bdev)
+    assert "in use" in refusal(target, "heddle_accept_disk", name=export.bdev, new_uuid=True).message
+    assert "neither" in refusal(target, "heddle_accept_disk", name=ram).message
+    assert "does not exist" in refusal(target, "heddle_accept_disk", name="none").message
+    target.kill()
+    export.path.unlink()
+    target.start()
+    assert str(export.path) in refusal(target, "heddle_accept_disk", name=export.bdev).message
+    image(export.path)
+    assert "of its own" in refusal(target, "heddle_accept_disk", name=export.bdev, new_uuid=True).message
+    assert read_journal(state) == saved
+
+
+def test_an_entry_without_a_uuid_keeps_the_derived_one_and_is_guarded_from_then_on(
+    make_target, state, tmp_path
+):
+    call = entry("bdev_aio_create", name="disk", filename=str(image(tmp_path / "disk")), block_size=16384)
+    stateless = make_target()
+    derived = uuid_of(stateless, stateless.create_bdev("aio", path=tmp_path / "disk")[0])
+    stateless.stop()
+    write_journal(state, {"bdev\tdisk": call})
+    target = make_target("--state-dir", state)
+    wait_until_restored(target)
+    assert uuid_of(target, "disk") == derived
+    target.kill()
+    replace_by_copy(tmp_path / "disk")
+    follow_advice(target.start(), cause_of(target, "disk"))
+    wait_until_restored(target)
+    assert uuid_of(target, "disk") == derived
+
+
+def test_a_configuration_file_gives_the_same_uuid_as_a_seed_and_is_checked_once_saved(
+    make_target, state, tmp_path
+):
+    disk = image(tmp_path / "disk")
+    config = write_config(tmp_path / "c.json", entry("bdev_aio_create", name="disk", filename=str(disk)))
+    seen = set()
+    for flags in ([], ["--state-dir", state]):
+        target = make_target("-c", config, *flags)
+        seen.add(uuid_of(target, "disk"))
+        saved = target.ctl("save_config").stdout
+        target.stop()
+    assert len(seen) == 1
+    config.write_text(saved)
+    replace_by_copy(disk)
+    assert re.search("another disk.*leave out 'identity'", failed_start(tmp_path, "-c", config))
+
+
+def test_a_disk_that_is_exported_again_has_the_same_uuid(target):
+    name, path = target.create_bdev("aio")
+    before = uuid_of(target, name)
+    target.rpc("bdev_aio_delete", name=name)
+    assert uuid_of(target, target.create_bdev("aio", path=path)[0]) == before
+
+
+def test_a_fact_that_only_one_kernel_reports_makes_no_other_disk(target, state):
+    name, path = target.create_bdev("aio")
+    inode, *others = read_journal(state)[f"bdev\t{name}"]["params"]["identity"].split()
+    target.rpc("bdev_aio_delete", name=name)
+    for identity in (inode, " ".join([inode, *others, "later:1"])):
+        target.rpc("bdev_aio_delete", name=target.create_bdev("aio", path=path, identity=identity)[0])
+    for identity in (inode + "0", inode[:-1], "size:1", " ".join([inode, *others]) + "0"):
+        with pytest.raises(RpcError, match="another disk"):
+            target.create_bdev("aio", path=path, identity=identity)
+
+
+# Files that change under the target
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_write_does_not_grow_a_truncated_file_again(target, connect, kind):
+    export = target.export(kind)
+    io = connect(export).io
+    io.write(8000, b"x" * 512)
+    os.truncate(export.path, MiB)
+    assert_fails(io, io.submit_write(16000, b"y" * 512))
+    assert export.path.stat().st_size == MiB
+    os.truncate(export.path, 16 * MiB)
+    io.read(8000, status=Status.UNRECOVERED_READ_ERROR)
+    assert "has shrunk" in target.ctl("doctor", status=1).stdout
+    follow_advice(target, target.ctl("status").stdout)
+    io.write(16000, b"y" * 512)
+    assert "FAILING" not in target.ctl("status").stdout
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_replaced_file_fails_its_io_until_it_is_accepted(target, connect, tmp_path, kind):
+    export = target.export(kind, path=image(tmp_path / "disk"))
+    before = uuid_of(target, export.bdev)
+    io = connect(export).io
+    image(tmp_path / "backup", b"b").replace(export.path)
+    assert_fails(io, io.submit_write(1, b"x" * 512))
+    io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    assert "replaced" in refusal(target, f"bdev_{kind}_rescan", name=export.bdev).message
+    follow_advice(target, target.ctl("status").stdout)
+    io.write(1, b"y" * 512)
+    assert io.read(0) + b"y" * 512 == b"b" * 512 + b"y" * 512 == export.path.read_bytes()[:1024]
+    with export.path.open("r+b") as file, pytest.raises(BlockingIOError):
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    target.kill()
+    wait_until_restored(target.start())
+    assert uuid_of(target, export.bdev) == before
+
+
+def test_a_block_that_may_tear_is_refused_unless_forced(target):
+    with pytest.raises(RpcError, match="at most 4096, or set force"):
+        target.create_bdev("aio", block_size=16384)
+    target.create_bdev("aio", block_size=16384, force=True)
+
+
+# Exclusive use
+
+
+def qemu_command(path, read_only):
+    drive = f"file={path},format=raw,if=virtio,readonly={'on' if read_only else 'off'}"
+    return [QEMU, "-S", "-nodefaults", "-display", "none", "-m", "16", "-qmp", "stdio", "-drive", drive]
+
+
+@contextlib.contextmanager
+def qemu(path, read_only=False):
+    """A stopped machine. It answers on its monitor once it has its disk."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(qemu_command(path, read_only), text=True, **pipes) as process:
+        try:
+            print(json.dumps({"execute": "qmp_capabilities"}), file=process.stdin, flush=True)
+            assert any("return" in json.loads(line) for line in process.stdout)
+            yield
+        finally:
+            process.kill()
+
+
+def assert_qemu_is_refused(path):
+    quit_at_once = '{"execute": "qmp_capabilities"} {"execute": "quit"}'
+    assert "lock" in run(*qemu_command(path, False), input=quit_at_once, status=1).stderr
+
+
+@needs_qemu
+def test_qemu_and_the_target_keep_each_other_from_writing(target, tmp_path):
+    disk = image(tmp_path / "disk")
+    with qemu(disk), pytest.raises(RpcError, match="locked by another process"):
+        target.create_bdev("aio", path=disk)
+    target.create_bdev("aio", path=disk)
+    assert_qemu_is_refused(disk)
+
+
+@needs_qemu
+def test_qemu_may_read_what_the_target_only_reads(target, tmp_path):
+    disk = image(tmp_path / "disk")
+    target.create_bdev("aio", path=disk, readonly=True)
+    assert_qemu_is_refused(disk)
+    with qemu(disk, read_only=True):
+        pass
+
+
+def test_a_file_with_a_posix_lock_is_refused(target, tmp_path):
+    with image(tmp_path / "disk").open("r+b") as holder:
+        fcntl.lockf(holder, fcntl.LOCK_EX)
+        with pytest.raises(RpcError, match="locked by another process"):
+            target.create_bdev("aio", path=tmp_path / "disk")
