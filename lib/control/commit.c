@@ -92,3 +92,25 @@ void commit_rollback_done(struct call *call, int result)
 	call->error = call->first_error;
 	commit_abort(call, call->error.code);
 }
+
+static void restored_saved(void *context, const struct error *error)
+{
+	struct call *call = context;
+	char name[OBJECT_NAME_SIZE];
+
+	if (error)
+		log_warning("cannot save the identity of %s: %s", key_describe(call->key, name),
+			    error->message);
+	else
+		commit_apply(call);
+	call_done(call, NULL);
+}
+
+void commit_restored(struct call *call)
+{
+	call->changes = json_object();
+	if (commit_prepare(call) < 0)
+		restored_saved(call, &call->error);
+	else
+		state_save(call->changes, restored_saved, call);
+}

@@ -23,3 +23,9 @@ void commit_abort(struct call *call, int result);
 
 /* The last step of a rollback. It aborts the call with call->first_error, which caused the rollback. */
 void commit_rollback_done(struct call *call, int result);
+
+/*
+ * In place of call_done(), for a restore that has added to call->saved what an earlier release left out. The
+ * object is restored even if that cannot be saved, and the next start tries again.
+ */
+void commit_restored(struct call *call);

@@ -202,6 +202,7 @@ CASES = [
 # These cannot be undone, so each attempt has a process of its own.
 ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
+NEEDS_AN_SSD = {"heddle_accept_ssd"}
 
 
 def without_figures(value):
@@ -317,7 +318,7 @@ def name_of(case):
 
 def test_every_method_has_a_case(make_target):
     target = make_target("--module", GUARD_MODULE)
-    swept = {name_of(case) for case in CASES + ONCE} | IN_THE_SWEEP_OF_THE_START
+    swept = {name_of(case) for case in CASES + ONCE} | IN_THE_SWEEP_OF_THE_START | NEEDS_AN_SSD
     assert swept == set(target.rpc("rpc_get_methods"))
 
 

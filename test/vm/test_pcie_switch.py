@@ -1,11 +1,14 @@
 """SSDs behind a PCIe switch: one that is hot-plugged there, and two that report the same identifiers."""
 
+import copy
 import os
+import shlex
 from errno import EXDEV
 
 import pytest
 
 from support import ROOT, MiB, RpcError, run, wait_until
+from support.control import pending, read_journal, write_journal
 from support.guest.hardware import TWO_SSDS
 from support.guest.linux_host import fio_verify
 from support.initiator import Policy, fails
@@ -79,6 +82,29 @@ def test_ssds_with_equal_identifiers_are_both_served_and_keep_their_identities(
     attach(target, second, "B")
     attach(target, first, "A")
     assert uuids(target) == identities
+
+
+def test_another_ssd_at_the_address_is_not_served_until_it_is_accepted(switch, make_target, tmp_path):
+    first, second = (twin.bind_vfio() for twin in switch.twins)
+    target = make_target("--state-dir", tmp_path / "state")
+    attach(target, first, "A")
+    target.stop()
+    # An entry without a serial number gets one at its restore.
+    [(key, call)] = copy.deepcopy(read_journal(tmp_path / "state")).items()
+    serial = call["params"].pop("serial_number", None)
+    write_journal(tmp_path / "earlier", {key: call})
+    target = make_target("--state-dir", tmp_path / "earlier")
+    wait_until(lambda: not pending(target))
+    target.stop()
+    [call] = copy.deepcopy(read_journal(tmp_path / "earlier")).values()
+    call["params"]["traddr"] = second.address
+    write_journal(tmp_path / "moved", {key.replace(first.address, second.address): call})
+    target = make_target("--state-dir", tmp_path / "moved")
+    wait_until(lambda: f"another SSD: its serial number was '{serial}'" in "".join(pending(target).values()))
+    [cause] = pending(target).values()
+    target.ctl(*shlex.split(cause.split("run: heddlectl ")[1]))
+    wait_until(lambda: not pending(target))
+    assert list(uuids(target)) == ["An1", "An2"]
 
 
 def test_an_ssd_does_not_take_the_identifiers_of_its_twin_that_has_gone(switch, target):

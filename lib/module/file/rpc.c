@@ -14,7 +14,6 @@
 #include "module/file/file.h"
 #include "util/defaults.h"
 #include "util/feature.h"
-#include "util/log.h"
 #include "util/text.h"
 
 /* A restore is tried again anyway, and meanwhile the bdev cannot be deleted. */
@@ -52,29 +51,6 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
 }
 
-/* The disk is served even if this fails, and the next start tries again. */
-static void entry_completed(void *context, const struct error *error)
-{
-	struct call *call = context;
-
-	if (error)
-		log_warning("bdev '%s': cannot save its identity: %s", call_string(call, "name"),
-			    error->message);
-	else
-		commit_apply(call);
-	call_done(call, NULL);
-}
-
-/* A restore saves nothing by itself, but an entry of an earlier release lacks the UUID or the identity. */
-static void complete_entry(struct call *call)
-{
-	call->changes = json_object();
-	if (commit_prepare(call) < 0)
-		entry_completed(call, &call->error);
-	else
-		state_save(call->changes, entry_completed, call);
-}
-
 /* In the descriptor's order, so that a configuration is the same after it has been loaded again. */
 static void save_identity(struct call *call, const struct bdev *bdev)
 {
@@ -100,7 +76,7 @@ static void file_created(void *context, struct bdev *bdev, const struct error *e
 	if (bdev)
 		save_identity(call, bdev);
 	if (bdev && call->is_restoring && !json_equal(call->saved, object_saved_params(call->key)))
-		complete_entry(call);
+		commit_restored(call);
 	else
 		bdev_kind_created(call, bdev, error);
 }

@@ -4,12 +4,14 @@
 #include <string.h>
 
 #include "control/bdev_kind.h"
+#include "control/commit.h"
 #include "control/methods/keyring.h"
 #include "control/methods/params.h"
 #include "control/methods/setting.h"
 #include "control/module.h"
 #include "control/owner.h"
 #include "control/phase.h"
+#include "control/result.h"
 #include "host/transport/table.h"
 #include "module/nvme/listing.h"
 #include "schema/nvme.h"
@@ -322,11 +324,61 @@ static void save_duplicates(json_t *saved, const struct bdev_nvme_duplicates *li
 	json_object_set_new(saved, "duplicate_ids", array);
 }
 
+static bool is_ssd(const json_t *params)
+{
+	return strcmp(param_string(params, "trtype"), "PCIe") == 0;
+}
+
+/* A PCI address may lead to another SSD after a boot. A target is named by its NQN, and needs no check. */
+static int check_serial(struct call *call, const struct bdev_nvme *nvme)
+{
+	struct heddle_controller_info info = { .size = sizeof(info) };
+	const char *saved = call_string(call, "serial_number");
+	char found[4 * sizeof(info.serial)];
+
+	if (!is_ssd(call->params))
+		return 0;
+	heddle_controller_get_info(nvme->handle, &info);
+	text_escape(found, sizeof(found), info.serial);
+	if (!saved)
+		put_string(call->saved, "serial_number", found);
+	if (!saved || strcmp(saved, found) == 0)
+		return 0;
+	error_format(&call->error, -EMEDIUMTYPE,
+		     "%s is another SSD: its serial number was '%s' and is now '%s'",
+		     call_string(call, "traddr"), saved, found);
+	if (!call->is_restoring)
+		return error_set(&call->error, -EMEDIUMTYPE, "%s. To serve it, leave out 'serial_number'",
+				 call->error.message);
+	return error_set(&call->error, -EMEDIUMTYPE,
+			 "%s. To serve it, run: heddlectl heddle_accept_ssd '%s' '%s'", call->error.message,
+			 nvme->name, found);
+}
+
+static void refused_ssd_detached(void *context, const struct error *error)
+{
+	call_done(context, &((struct call *)context)->error);
+}
+
+static void refuse_ssd(struct call *call, struct bdev_nvme *nvme)
+{
+	if (heddle_path_remove(nvme->handle, strrchr(call->key, '\t') + 1, NULL) == -EBUSY)
+		bdev_nvme_detach(nvme, refused_ssd_detached, call);
+	else
+		call_done(call, &call->error);
+}
+
 static void attached(void *context, const struct error *error)
 {
 	struct call *call = context;
 	struct bdev_nvme *nvme = error ? NULL : bdev_nvme_find(call_string(call, "name"));
+	bool lacks_serial = is_ssd(call->params) && !call_string(call, "serial_number");
 
+	drop_security(call);
+	if (nvme && check_serial(call, nvme) < 0) {
+		refuse_ssd(call, nvme);
+		return;
+	}
 	if (nvme) {
 		apply_policy(nvme, call->params);
 		save_duplicates(call->saved, &nvme->duplicates);
@@ -336,8 +388,10 @@ static void attached(void *context, const struct error *error)
 				json_array_append_new(call->result, json_string(bdev->name));
 		}
 	}
-	drop_security(call);
-	call_done(call, error);
+	if (nvme && call->is_restoring && lacks_serial)
+		commit_restored(call);
+	else
+		call_done(call, error);
 }
 
 static void cancel_attach(struct call *call)
@@ -481,6 +535,24 @@ static int set_keys(struct call *call)
 	return call_async(result);
 }
 
+/* The key is that of an active path, if there is any. */
+static int check_accept(struct call *call)
+{
+	const char *name = call_string(call, "name");
+
+	if (!is_ssd(call->saved) || object_find(call->key)->state == OBJECT_ACTIVE)
+		return error_set(&call->error, -EINVAL, "controller '%s' is no SSD that is pending", name);
+	put_string(call->saved, "serial_number", call_string(call, "serial_number"));
+	for (const struct object *path = NULL; (path = next_path(name, path));) {
+		json_t *entry = json_deep_copy(path->entry);
+
+		put_string(json_object_get(entry, "params"), "serial_number",
+			   call_string(call, "serial_number"));
+		json_object_set_new(call->changes, path->key, entry);
+	}
+	return 0;
+}
+
 static int identify_options(struct call *call)
 {
 	return call_set_key(call, OPTIONS_KEY);
@@ -553,6 +625,7 @@ static const struct kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .identify =
 static const struct handler handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,
 	  .dry_run = dry_run_attach },
+	{ "heddle_accept_ssd", EFFECT_CHANGE, &path_kind, .check = check_accept },
 	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &path_kind },
 	{ "bdev_nvme_get_controllers", .run = get_controllers },
 	{ "bdev_nvme_reset_controller", .run = reset },

@@ -70,8 +70,16 @@ static const struct param attach_controller[] = {
 		      "Identifiers that another SSD reports too. Default: found by comparing, and saved. Not "
 		      "in SPDK.",
 		      .members = duplicate_ids),
+	PARAM_STRING("serial_number", NULL,
+		     "PCIe: refuse an SSD with another. Default: the SSD's, which is saved. Not in SPDK."),
 	HINT_NUMBER("num_io_queues", NULL),
 	HINT_NUMBER("max_bdevs", "-m"),
+	{ 0 },
+};
+
+static const struct param accept_ssd[] = {
+	PARAM_STRING("name", NULL, "The controller's name.", .traits = REQUIRED),
+	PARAM_STRING("serial_number", NULL, "That of the SSD which is there now.", .traits = REQUIRED),
 	{ 0 },
 };
 
@@ -152,6 +160,12 @@ const struct method schema_nvme_methods[] = {
 		.help = "Attach an NVMe controller, or add a path to one.",
 		.result = "The names of its bdevs.",
 		.params = attach_controller,
+	},
+	{
+		.name = "heddle_accept_ssd",
+		.help = "Serve the SSD that has taken the PCI address of a pending controller.",
+		.positionals = "name serial_number",
+		.params = accept_ssd,
 	},
 	{
 		.name = "bdev_nvme_detach_controller",
