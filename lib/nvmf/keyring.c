@@ -8,15 +8,12 @@
 #include "util/text.h"
 
 static struct list entries = LIST_INITIALIZER(entries);
+static struct hash_table by_name;
 static uint64_t last_serial;
 
 const struct keyring_entry *keyring_find(const char *name)
 {
-	list_for_each(struct keyring_entry, entry, &entries, link) {
-		if (strcmp(entry->name, name) == 0)
-			return entry;
-	}
-	return NULL;
+	return hash_entry(hash_find_string(&by_name, name), struct keyring_entry, by_name);
 }
 
 uint64_t keyring_serial(const char *name)
@@ -56,12 +53,14 @@ int keyring_add(const char *name, const struct auth_key *key, struct error *erro
 	entry->key = *key;
 	entry->serial = ++last_serial;
 	list_append(&entries, &entry->link);
+	hash_add_string(&by_name, &entry->by_name, entry->name);
 	return 0;
 }
 
 static void free_entry(struct keyring_entry *entry)
 {
 	list_remove(&entry->link);
+	hash_remove(&by_name, &entry->by_name);
 	auth_key_wipe(&entry->key);
 	free(entry);
 }

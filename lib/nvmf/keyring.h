@@ -2,12 +2,13 @@
 #pragma once
 
 #include "auth/key.h"
-#include "util/list.h"
+#include "util/hash.h"
 
 #define KEY_NAME_SIZE 256
 
 struct keyring_entry {
 	struct list link;
+	struct hash_node by_name;
 	char name[KEY_NAME_SIZE];
 	struct auth_key key;
 	uint64_t serial; /* No other entry ever has the same. */
