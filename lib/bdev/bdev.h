@@ -114,8 +114,9 @@ struct bdev {
 	const struct bdev_module *module;
 	void *user; /* What the module's operations get. */
 	struct uuid uuid;
-	bool uuid_is_random; /* Random, or derived from one that is: the next start may bring another. */
-	uint8_t nguid[16];   /* These two are zero unless the device has its own. */
+	bool uuid_is_random;	 /* Random, or derived from one that is: the next start may bring another. */
+	bool may_have_lost_data; /* It starts empty, though hosts may know its UUID from an earlier start. */
+	uint8_t nguid[16];	 /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;
 	uint32_t physical_block_size;
@@ -125,13 +126,14 @@ struct bdev {
 	bool read_only;
 	/*
 	 * A completed write is volatile until a flush. The module sets it if that is true of its device. The
-	 * registration turns it into write_through, unless the operator has allowed the cache, here or in a base.
+	 * registration turns it into write_through, unless the operator has allowed the cache, here or in a
+	 * base.
 	 */
 	bool write_cache;
 	bool allows_write_cache;
-	bool write_through; /* The core gives every write an FUA. */
+	bool write_through;	/* The core gives every write an FUA. */
 	bool serialize_overlap; /* The module may tear a block, so the core keeps overlapping I/O apart. */
-	bool native_fua;  /* Otherwise the core follows an FUA with a flush. */
+	bool native_fua;	/* Otherwise the core follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */

@@ -11,6 +11,7 @@ struct call {
 	const json_t *parent; /* The same of the object above it, or NULL. */
 	bool exists;	      /* The object was there before this call. */
 	bool is_restoring;
+	bool is_from_file; /* From the configuration file, which may be loaded at every start. */
 	json_t *result; /* NULL for `true`. Failed allocations in jansson are noticed without the handler. */
 	struct error error;
 

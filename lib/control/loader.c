@@ -99,6 +99,7 @@ static void run_next(struct task *task)
 		struct call *call = call_new(found, entry_finished, entry);
 
 		if (call) {
+			call->is_from_file = true;
 			dispatch_call(call, json_object_get(entry, "params"));
 		} else {
 			error_format_errno(&error, -ENOMEM, "%s", param_string(entry, "where"));

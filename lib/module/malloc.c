@@ -117,8 +117,8 @@ static size_t try_stripe(const struct bdev_io *io, uint64_t done)
 	struct ram_disk *disk = disk_of(io);
 	uint64_t offset = bdev_io_offset(io) + done;
 	uint64_t source = io->type == BDEV_IO_COPY ? io->source_block * disk->bdev.block_size + done : offset;
-	size_t length = MIN(bdev_io_length(io) - done,
-			    STRIPE_SIZE - MAX(offset % STRIPE_SIZE, source % STRIPE_SIZE));
+	size_t length =
+		MIN(bdev_io_length(io) - done, STRIPE_SIZE - MAX(offset % STRIPE_SIZE, source % STRIPE_SIZE));
 	_Atomic uint32_t *sequence = sequence_of(disk, offset);
 	_Atomic uint32_t *source_sequence = sequence_of(disk, source);
 	struct iov_cursor cursor = { io->iov, done };
@@ -288,6 +288,7 @@ static void describe(struct bdev *bdev, const struct bdev_malloc_options *option
 	*bdev = (struct bdev){
 		.user = bdev,
 		.uuid = options->uuid,
+		.may_have_lost_data = options->may_have_lost_data,
 		.block_size = options->block_size,
 		.physical_block_size = options->physical_block_size,
 		.block_count = options->block_count,
@@ -361,6 +362,7 @@ static int create_malloc(struct call *call)
 		.physical_block_size = (uint32_t)call_number(call, "physical_block_size"),
 		.optimal_io_boundary = (uint32_t)call_number(call, "optimal_io_boundary"),
 		.numa_node = (int)call_number(call, "numa_id"),
+		.may_have_lost_data = call->is_restoring || call->is_from_file,
 	};
 	struct bdev *bdev;
 
