@@ -12,6 +12,7 @@ from support import ROOT, MiB, RpcError, run, wait_until
 from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe, mounted
 from support.guest.linux_host import FioLoad, fio_verify, nvme
+from support.guest.pci import Ssd
 
 pytestmark = pytest.mark.guest(**TWO_SSDS)
 
@@ -127,16 +128,16 @@ def test_a_format_with_metadata_is_explained(ssds, target):
 @pytest.mark.full
 def test_a_group_that_is_not_viable_is_explained(ssds, target, qmp):
     """Two functions of one device share a group, and the kernel drives the second."""
-    ssd, twin = ssds[0], "0000:01:00.1"
-    ssd.bind_kernel()  # With its driver loaded, the kernel takes what is plugged in.
+    ssd, twin = ssds[0], Ssd(0, qmp, function=1)
     ssd.unplug()
     qmp("device_add", driver="nvme", id="twin", serial="twin", bus="port0", addr="0.1", multifunction=True)
     ssd.plug(multifunction=True, addr="0.0")
     try:
-        wait_until(Path("/sys/bus/pci/drivers/nvme", twin, "nvme").exists)
-        with pytest.raises(RpcError, match=rf"not viable, since the kernel drives {twin} \(nvme\)"):
+        wait_until(lambda: twin.present, "the second function")
+        twin.bind_kernel()
+        with pytest.raises(RpcError, match=rf"not viable, since the kernel drives {twin.address} \(nvme\)"):
             attach(target, ssd.bind_vfio())
-        Path("/sys/bus/pci/drivers/nvme/unbind").write_text(twin)
+        twin.unbind()
         assert attach(target, ssd)
     finally:
         ssd.unplug()

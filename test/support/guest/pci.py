@@ -33,10 +33,10 @@ class Qmp:
 class Ssd:
     """Namespace 1 has 512 byte blocks, namespace 2 has 4096; 256 MiB each. Their data outlives unplug()."""
 
-    def __init__(self, index, qmp, options="", bus=None):
+    def __init__(self, index, qmp, options="", bus=None, function=0):
         # Otherwise the kernel's driver, once loaded, takes every controller that is free or plugged in.
         Path("/sys/bus/pci/drivers_autoprobe").write_text("0")
-        self.address = f"0000:{bus or index + 1:02x}:00.0"
+        self.address = f"0000:{bus or index + 1:02x}:00.{function}"
         self.trid = f"trtype:PCIe traddr:{self.address}"
         self.sysfs = Path("/sys/bus/pci/devices", self.address)
         self._qmp = qmp
