@@ -668,3 +668,18 @@ def test_io_follows_ana_from_a_status_and_from_an_event(make_scripted, initiator
     first.raise_event(nvme.Event.ANA_CHANGED)
     queue.finish(io)
     assert first.count(Io.FLUSH) == 1
+
+
+def test_a_namespace_that_is_announced_before_it_is_listed_is_found(scripted, initiator):
+    """As with nvmet. The second namespace appears once the event's scan has read the list."""
+
+    class Late(dict):
+        def __iter__(self):
+            listed = list(super().__iter__())
+            self[2] = b"\x22" * 16
+            return iter(listed)
+
+    initiator.connect(scripted.export)
+    scripted.namespaces = Late(scripted.namespaces)
+    scripted.raise_event(nvme.Event.NAMESPACE_CHANGED)
+    initiator.wait_for(Event.ADDED)

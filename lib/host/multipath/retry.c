@@ -199,8 +199,12 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 {
 	struct host_retry_state *retry = get_retry_state(queue, io);
 	enum nvme_status status = io->status;
-	bool is_ana = ana_state_of(status) != HEDDLE_ANA_OPTIMIZED;
-	bool exhausted = is_ana ? queue->now >= path_deadline(queue, io) : retry->retries >= MAX_RETRIES;
+	/* These last until the path has changed or the queue has had its sync, however many retries that is.
+	 */
+	bool awaits_change = ana_state_of(status) != HEDDLE_ANA_OPTIMIZED ||
+			     nvme_status_code(status) == NVME_STATUS_COMMAND_SEQUENCE_ERROR;
+	bool exhausted =
+		awaits_change ? queue->now >= path_deadline(queue, io) : retry->retries >= MAX_RETRIES;
 
 	if (host_io_is_at_most_once(&io->spec) && nvme_status_is_path_error(status)) {
 		host_io_fail(queue, io, HEDDLE_OUTCOME_UNKNOWN);

@@ -1,6 +1,9 @@
 /* Asynchronous events. */
 #include "host/path/aer.h"
 
+/* nvmet_ns_enable() raises its event before the namespace can be found, so the first scan may miss that. */
+#define RESCAN_DELAY SECOND
+
 static void submit(struct host_aer *aer);
 
 static void event_arrived(struct host_admin *admin, int failure)
@@ -12,7 +15,10 @@ static void event_arrived(struct host_admin *admin, int failure)
 
 	uint32_t event = admin->result & (NVME_AER_TYPE | NVME_AER_INFO | NVME_AER_LID);
 
-	aer->ctrlr->needs_scan |= event == NVME_AER_NAMESPACE_CHANGED;
+	if (event == NVME_AER_NAMESPACE_CHANGED) {
+		aer->ctrlr->needs_scan = true;
+		aer->ctrlr->rescan_at = host_ctrlr_now(aer->ctrlr) + RESCAN_DELAY;
+	}
 	aer->ctrlr->needs_ana_log |= event == NVME_AER_ANA_CHANGE;
 	submit(aer);
 }

@@ -307,12 +307,18 @@ static uint64_t service_admin(struct host_path *path)
 	struct host_ctrlr *ctrlr = &path->ctrlr;
 	uint64_t due = NEVER;
 
+	if (ctrlr->rescan_at && host_ctrlr_now(ctrlr) >= ctrlr->rescan_at) {
+		ctrlr->needs_scan = true;
+		ctrlr->rescan_at = 0;
+	}
 	if (ctrlr->state == HOST_CTRLR_LIVE && !host_sequence_is_running(&path->sequence))
 		start_next_sequence(path);
 	if (host_ctrlr_is_open(ctrlr))
 		due = host_sequence_resume(&path->sequence);
 	if (host_ctrlr_is_open(ctrlr))
 		due = host_min(due, host_keep_alive_service(&path->keep_alive));
+	if (ctrlr->rescan_at)
+		due = host_min(due, ctrlr->rescan_at);
 	return host_min(due, host_ctrlr_arm(ctrlr));
 }
 
