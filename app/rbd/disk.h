@@ -26,6 +26,11 @@ struct disk {
 	char identity[128];
 	char address[128]; /* By which Ceph knows this client. */
 
+	/* Set by fence_join(). */
+	char header[128]; /* The name of the image's header object. */
+	char cookie[128]; /* Of this gateway's lock on it. */
+	bool has_joined;
+
 	atomic_int last_error; /* Of I/O, so that a run of equal ones is logged once. */
 
 	/* On the control thread. */
@@ -45,6 +50,10 @@ int image_open(struct disk *disk, struct fault *fault);
 int image_measure(struct disk *disk, uint64_t *bytes, struct fault *fault);
 int image_grow(struct disk *disk, uint64_t bytes, struct fault *fault);
 void image_close(struct disk *disk);
+
+/* fence.c: both block. The first comes before any write, and the second after the last has ended. */
+int fence_join(struct disk *disk, struct fault *fault);
+void fence_leave(struct disk *disk);
 
 /* io.c. It fills in what the bdev can do, for its block size. */
 void io_describe(struct heddle_bdev_info *info);

@@ -129,7 +129,7 @@ int image_open(struct disk *disk, struct fault *fault)
 		return explain(fault, result, "examine the image");
 	disk->is_watched = true;
 	disk->has_exclusive_lock = features & RBD_FEATURE_EXCLUSIVE_LOCK;
-	return 0;
+	return disk->is_read_only ? 0 : fence_join(disk, fault);
 }
 
 int image_measure(struct disk *disk, uint64_t *bytes, struct fault *fault)
@@ -161,6 +161,7 @@ int image_grow(struct disk *disk, uint64_t bytes, struct fault *fault)
 
 void image_close(struct disk *disk)
 {
+	fence_leave(disk);
 	if (disk->is_watched)
 		rbd_update_unwatch(disk->image, disk->watch_handle);
 	if (disk->image)

@@ -486,3 +486,44 @@ def test_a_hung_gateway_that_is_fenced_writes_nothing_when_it_wakes(cluster, mak
     stale.wait(late, status=INTERNAL_PATH_ERROR)
     assert fresh.read(0) == b"c" * 512
     wait_until(lambda: "blocklist" in hung.log, "the cause in the log")
+
+
+def blocklist(cluster):
+    return cluster.run("ceph", "osd", "blocklist", "ls")
+
+
+def watchers(cluster, image):
+    return {
+        item["address"] for item in json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
+    }
+
+
+def test_a_restarted_gateway_blocklists_its_killed_predecessor_and_no_other(cluster, make_gateway, connect):
+    image, gateway = cluster.create_image(), make_gateway()
+    export = serve(gateway, image)
+    (killed,) = watchers(cluster, image)
+    sibling = connect(serve(make_gateway(), image, 1)).io
+    gateway.kill()
+    gateway.start()
+    wait_until(lambda: gateway.rpc("bdev_get_bdevs"), "the image to open")
+    assert killed in blocklist(cluster)
+    assert "has ended without closing" in gateway.log
+    serving = watchers(cluster, image) - {killed}
+    gateway.stop()
+    gateway.start()
+    wait_until(lambda: gateway.rpc("bdev_get_bdevs"), "the image to open")
+    assert not [address for address in serving if address in blocklist(cluster)]
+    sibling.write(0, b"a" * 512)
+    assert connect(export).io.read(0) == b"a" * 512
+
+
+def test_a_gateway_that_starts_fences_one_that_hangs(cluster, make_gateway, connect):
+    image, hung = cluster.create_image(), make_gateway()
+    stale = connect(serve(hung, image)).io
+    stale.write(0, b"a" * 512)
+    with hung.process.frozen():
+        late = stale.submit_write(0, b"b" * 512)
+        fresh = connect(serve(make_gateway(), image, 1)).io
+        fresh.write(0, b"c" * 512)
+    stale.wait(late, status=INTERNAL_PATH_ERROR)
+    assert fresh.read(0) == b"c" * 512
