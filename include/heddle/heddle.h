@@ -153,7 +153,12 @@ struct heddle_connect_options {
 	uint32_t size;
 	uint32_t flags;	      /* HEDDLE_CONNECT_* */
 	const char *host_nqn; /* Default: /etc/nvme/hostnqn, or else one derived from the machine ID. */
-	const char *host_id;  /* A UUID. Default: the one in the host NQN, or else derived from that NQN. */
+	/*
+	 * A UUID. Default: /etc/nvme/hostid with /etc/nvme/hostnqn, or the one in the host NQN, or else
+	 * derived from that NQN. One that follows from a file of a container's image is combined with the
+	 * host name.
+	 */
+	const char *host_id;
 	heddle_event_fn *on_event; /* Default: none. */
 	void *event_user;
 	int32_t keep_alive_ms;	    /* A silent target is given up after this long. Default 10 s. */
