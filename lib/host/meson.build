@@ -26,6 +26,7 @@ host_sources = files(
   'path/init.c',
   'path/io_qpair.c',
   'path/keep_alive.c',
+  'path/lost_qpair.c',
   'path/path.c',
   'path/reauth.c',
   'path/reconnect.c',

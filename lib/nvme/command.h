@@ -21,6 +21,8 @@ enum nvme_admin_opcode {
 	NVME_ADMIN_NAMESPACE_ATTACHMENT = 0x15,
 	NVME_ADMIN_KEEP_ALIVE = 0x18,
 	NVME_ADMIN_FORMAT_NVM = 0x80,
+	NVME_ADMIN_HEDDLE_FENCE =
+		0xd0, /* Vendor specific: ends the host's controller with the ID in CDW10. */
 };
 
 enum nvme_nvm_opcode {

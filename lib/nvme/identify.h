@@ -180,14 +180,18 @@ NVME_ASSERT_OFFSET(struct nvme_identify_controller, ioccsz, 1792);
 
 /*
  * The start of the vendor specific bytes of a Heddle target. Controllers with the same instance are served by
- * one process, which runs a host's new commands only after the writes of its closed connections.
+ * one process, which runs a host's new commands only after the writes of the controllers that it has ended.
  */
 #define NVME_INSTANCE_SIGNATURE "heddle instance"
 
 struct nvme_instance {
 	char signature[16];
-	uint8_t uuid[16]; /* New at every start. */
+	uint8_t uuid[16];    /* New at every start. */
+	uint8_t boot_id[16]; /* The same for all processes of one running kernel; zero if it is not known. */
 };
+
+/* In a namespace's first vendor specific byte: no other process has I/O to its storage. */
+#define NVME_INSTANCE_EXCLUSIVE 0x01
 
 /* How long after a host's last Keep Alive such a target ends the association. Hosts' timers may run late. */
 static inline uint64_t nvme_instance_expiry(uint64_t keep_alive)

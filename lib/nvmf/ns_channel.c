@@ -1,7 +1,7 @@
 /* Admission of commands to a namespace, and their wait at a fence. */
 #include "nvmf/ns_channel.h"
 
-/* A fence is rare, and is lowered on another reactor, so held commands simply look again. */
+/* A fence or an overlap is rare, and ends on another reactor, so held commands simply look again. */
 #define FENCE_RETRY_DELAY (500 * MICROSECOND)
 
 static void retry_held(struct timer *timer)
@@ -38,7 +38,8 @@ void ns_channel_admit(struct request *request)
 		request_complete(request, ns_channel ? access_status(ACCESS_HIDDEN) : status);
 		return;
 	}
-	if (unlikely(request_is_fenced(request))) {
+	/* In this order, so that a write has its place while it waits for the fence. */
+	if (unlikely(fence_order_write(request) || request_is_fenced(request))) {
 		hold(request);
 		return;
 	}

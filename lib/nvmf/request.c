@@ -231,6 +231,7 @@ void request_complete(struct request *request, enum nvme_status status)
 
 	if (ns_channel)
 		ns_channel_leave(request, request->type);
+	fence_forget_write(request);
 	if (unlikely(partner)) {
 		request->partner = partner->partner = NULL;
 		partner->is_cancelled = request->is_cancelled;

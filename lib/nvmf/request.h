@@ -6,6 +6,7 @@
 
 #include "bdev/bdev.h"
 #include "nvme/command.h"
+#include "nvmf/overlap.h"
 #include "nvmf/queue.h"
 
 #define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / BDEV_LARGE_BUFFER)
@@ -53,6 +54,7 @@ struct request {
 	struct list link;	 /* On the one list where it waits or runs. */
 	struct request *partner; /* The other half of a fused pair. */
 	struct bdev_io io;
+	struct overlap_entry overlap; /* Of a write, while its host has several controllers. */
 
 	struct iovec iov[REQUEST_MAX_SEGMENTS];
 

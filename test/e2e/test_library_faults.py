@@ -81,28 +81,26 @@ def test_an_idle_application_keeps_its_controller(target, export, connect, initi
     assert not initiator.events()
 
 
-def test_after_silence_a_write_is_retried_only_when_the_old_controller_has_expired(
+def test_after_silence_a_write_is_retried_only_when_the_old_controller_has_ended(
     target, export, cleanup, initiator
 ):
     relay = cleanup.enter_context(Relay(export))
-    controller = initiator.connect(relay.export, keep_alive_ms=1000)
+    controller = initiator.connect(relay.export, keep_alive_ms=600_000, io_timeout_ms=1000)
     old = controller.paths()[0].controller_id
     queue = controller.queue()
     relay.silence()
-    start = time.monotonic()
     queue.write(0, b"x" * 512)
-    assert time.monotonic() - start >= 1.5, "most of the time to notice, and all of the time to wait"
-    wait_until(lambda: old not in controller_ids(target, export))
+    assert old not in controller_ids(target, export)
     assert queue.read(0, 512) == b"x" * 512
 
 
 def test_a_write_that_fails_with_its_namespace_still_holds_back_the_next(target, export, cleanup, initiator):
     relay = cleanup.enter_context(Relay(export))
-    controller = initiator.connect(relay.export, keep_alive_ms=2000)
+    controller = initiator.connect(relay.export, keep_alive_ms=600_000, io_timeout_ms=2000)
+    old = controller.paths()[0].controller_id
     controller.add_path(target.listen(export.nqn))
     queue = controller.queue()
     relay.silence()
-    start = time.monotonic()
     write = queue.submit(Op.WRITE, data=b"x" * 512)
     queue.poll()
     target.rpc("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
@@ -111,7 +109,7 @@ def test_a_write_that_fails_with_its_namespace_still_holds_back_the_next(target,
     target.add_namespace(export.nqn, export.bdev)
     initiator.wait_for(Event.ADDED)
     queue.write(0, b"y" * 512)
-    assert time.monotonic() - start >= 3.5, "most of the time to notice, and all of the time to wait"
+    assert old not in controller_ids(target, export)
 
 
 def test_the_loss_timeout_ends_the_wait_and_a_reset_starts_again(target, export, initiator):

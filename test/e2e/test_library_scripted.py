@@ -48,6 +48,7 @@ from support.scripted_target import NQN, ScriptedTarget
 
 DONE = pdu.LAST_PDU | pdu.SUCCESS
 PERSIST, NO_PERSIST = 2, 4
+FENCE = 0xD0
 
 
 @pytest.fixture
@@ -345,7 +346,7 @@ ONCE = {
 @pytest.mark.parametrize("case", ONCE)
 def test_what_must_not_be_sent_twice_has_an_unknown_outcome(scripted, initiator, case):
     count = 2 if case == "compare and write" else 1
-    scripted.script = [ignore] * (count - 1) + [hang_up]
+    scripted.instance, scripted.script = b"1", [ignore] * (count - 1) + [hang_up]
     queue = initiator.connect(scripted.export).queue()
     with fails(ECONNABORTED, "outcome unknown"):
         queue.execute(**ONCE[case])
@@ -369,7 +370,7 @@ def test_an_admin_command_that_loses_its_connection_has_an_unknown_outcome(scrip
 
 
 def test_a_command_that_times_out_is_retried_on_a_new_connection(scripted, initiator):
-    scripted.script = [ignore]
+    scripted.instance, scripted.script = b"1", [ignore]
     queue = initiator.connect(scripted.export, io_timeout_ms=400).queue()
     queue.write(0, b"x" * 512)
     assert scripted.disk[:512] == b"x" * 512
@@ -379,7 +380,7 @@ def test_a_command_that_times_out_is_retried_on_a_new_connection(scripted, initi
 def test_after_silence_a_write_waits_out_the_granted_keep_alive_time_and_a_read_does_not(
     make_scripted, initiator
 ):
-    target = make_scripted(keep_alive_ms=600_000, confirms_close=False, script=[ignore, ignore])
+    target = make_scripted(keep_alive_ms=600_000, script=[ignore, ignore])
     queue = initiator.connect(target.export, keep_alive_ms=1000, io_timeout_ms=400).queue()
     write, read = queue.submit(Op.WRITE, data=bytes(512)), queue.submit(Op.READ, 512, 512)
     queue.finish(read)
@@ -397,7 +398,7 @@ def test_after_silence_a_write_waits_out_the_granted_keep_alive_time_and_a_read_
 def test_a_write_also_waits_for_the_time_that_a_held_up_keep_alive_may_add(
     make_scripted, initiator, instance
 ):
-    target = make_scripted(instance=instance, confirms_close=False, script=[ignore])
+    target = make_scripted(instance=instance, script=[ignore])
     beats, held = [], 2 if instance else 1  # A Heddle target gets one more, at once.
 
     def hold_one_up(link, command):
@@ -405,6 +406,7 @@ def test_a_write_also_waits_for_the_time_that_a_held_up_keep_alive_may_add(
         return ignore(link, command) if len(beats) == held else link.response(command.cid)
 
     target.admin_script[Admin.KEEP_ALIVE] = hold_one_up
+    target.admin_script[FENCE] = answer(1)
     start = time.monotonic()
     queue = initiator.connect(target.export, keep_alive_ms=1200, io_timeout_ms=200).queue()
     assert beats or not instance, "a Keep Alive must come before any I/O queue"
@@ -423,6 +425,34 @@ def test_a_write_moves_to_another_target_only_after_the_keep_alive_time(
     controller.add_path(second.export)
     controller.queue().write(0, bytes(512))
     assert same_process or second.commands[0].time - first.commands[0].time >= 1
+
+
+HEDDLE = {"instance": b"1", "boot_id": b"boot", "is_exclusive": True}
+SUCCESSORS = {  # The target, what it changes as it hangs up, and whether the write waits.
+    "not Heddle": ({}, {}, True),
+    "the same process": (HEDDLE, {}, False),
+    "a process that refuses Fence": (HEDDLE, {"admin_script": {FENCE: answer(1)}}, True),
+    "a process that has yet to answer": (HEDDLE, {"admin_script": {FENCE: ignore}}, True),
+    "a restart": (HEDDLE, {"instance": b"2"}, False),
+    "a restart on shared storage": (HEDDLE, {"instance": b"2", "is_exclusive": False}, True),
+    "a restart on an unknown kernel": (HEDDLE | {"boot_id": b""}, {"instance": b"2"}, True),
+    "another machine at the address": (HEDDLE, {"instance": b"2", "boot_id": b"other"}, True),
+}
+
+
+@pytest.mark.parametrize("case", SUCCESSORS)
+def test_after_a_close_a_write_skips_its_wait_only_with_proof(make_scripted, initiator, case):
+    attributes, changes, waits = SUCCESSORS[case]
+    target = make_scripted(keep_alive_ms=600_000, **attributes)
+    target.script = [lambda link, command: vars(target).update(changes) or hang_up(link, command)]
+    queue = initiator.connect(target.export).queue()
+    write = queue.submit(Op.WRITE, data=bytes(512))
+    for _ in range(3):
+        queue.read(0, 512)
+    if waits:
+        assert target.count(Io.WRITE) == 1
+    else:
+        queue.finish(write)
 
 
 def lose(initiator, first, second, io):
@@ -502,7 +532,7 @@ def test_the_wait_after_a_failed_write_outlives_its_controller(
     make_scripted, initiator, case, connects_first
 ):
     attributes, options, waits = HEIRS[case]
-    first = make_scripted(instance=b"1" if attributes else None, keep_alive_ms=600_000)
+    first = make_scripted(instance=b"1", keep_alive_ms=600_000)
     second = make_scripted(**attributes) if attributes else first
     old = initiator.connect(first.export).queue()
     fail_a_write(old, first)

@@ -23,6 +23,11 @@ BUGS = {
         {"request->is_fenced_write = true;": "continue;"},
         "wrong data",
     ),
+    "a controller that its host has given up goes on": (
+        "lib/nvmf/command/fence.c",
+        {"old && old != own": "false && old != own"},
+        "wrong data",
+    ),
     "one buffer is not given back": (
         "lib/nvmf/transport/tcp/io.c",
         {

@@ -152,10 +152,9 @@ class ScriptedTarget(Server):
         self.script, self.admin_script = [], {}
         self.ana_state = None
         self.keep_alive_ms = None  # What it grants, if not what is asked for.
-        self.instance = None
+        self.instance, self.boot_id, self.is_exclusive = None, b"", False  # As Heddle reports them.
         self.queues, self.cpda, self.boundary, self.max_h2c_data = 8, 0, 0, 8192
         self.subnqn, self.version = NQN, 0x10400
-        self.confirms_close = True
         self.commands, self.terminations = [], []
         self._event = None
         self._pending_events = []
@@ -184,8 +183,7 @@ class ScriptedTarget(Server):
             link.header_digest, link.data_digest = bool(digests & 1), bool(digests & 2)
             self._converse(link)
         finally:
-            if self.confirms_close:
-                accepted.shutdown(socket.SHUT_RDWR)
+            accepted.shutdown(socket.SHUT_RDWR)
 
     def _converse(self, link):
         unfinished = {}
@@ -274,6 +272,7 @@ class ScriptedTarget(Server):
                 (46, "H", self.boundary),
                 (92, "I", 1),
                 (130, "B", 9),
+                (384, "B", self.is_exclusive),
             )
         if cns == 1:
             return _fill(
@@ -286,6 +285,7 @@ class ScriptedTarget(Server):
                 (768, "256s", self.subnqn.encode()),
                 (1792, "I", (64 + IN_CAPSULE) // 16),
                 (3072, "16s16s", b"heddle instance" * bool(self.instance), self.instance or b""),
+                (3104, "16s", self.boot_id),
             )
         if cns == 2:
             return _fill(4096, (0, f"{len(self.namespaces)}I", *self.namespaces))

@@ -57,7 +57,7 @@ def test_namespace_changes_arrive_every_time(nvmet, initiator):
 
 def test_a_load_outlives_a_closed_port_and_a_reset(nvmet, initiator):
     export = nvmet.export()
-    controller = initiator.connect(export)
+    controller = initiator.connect(export, keep_alive_ms=5000)  # Each retry waits three of these.
     load = controller.load(depth=4)
     load.advance(10)
     nvmet.shut(export)

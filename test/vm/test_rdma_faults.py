@@ -171,7 +171,7 @@ def test_a_retry_waits_for_the_write_of_the_dead_association(target, rdma, clean
 
 
 @pytest.mark.full
-def test_the_initiator_retries_a_write_at_once_only_if_the_target_has_closed(target, initiator, rdma):
+def test_the_initiator_retries_a_write_at_once_on_the_same_target(target, initiator, rdma):
     export = export_slow_rdma(target, rdma, write=0.5, kas=1, min_kato=100)
     # To wait out this keep-alive time would take longer than the test may.
     controller = initiator.connect(export, keep_alive_ms=600_000)
@@ -181,26 +181,6 @@ def test_the_initiator_retries_a_write_at_once_only_if_the_target_has_closed(tar
     controller.call("reset")
     queue.finish(write)
     assert queue.counters.retries == 1
-
-    queue.close()
-    controller.call("disconnect")
-
-    def queue_pairs():
-        return {entry["lqpn"] for entry in resources("qp", initiator.process.pid)}
-
-    queue = initiator.connect(export, keep_alive_ms=4000).queue()
-    connected = queue_pairs()
-    downs = len(initiator.events(Event.DOWN))
-    still_up = time.monotonic()
-    with target.process.frozen():
-        write = queue.submit(Op.WRITE, data=bytes(512))
-        while (now := time.monotonic()) and len(initiator.events(Event.DOWN)) == downs:
-            still_up = now
-            queue.poll(50)
-        # Only when the initiator has given up waiting for an answer to its disconnection.
-        queue.poll_until(lambda: not connected & queue_pairs(), "the old queues to be destroyed")
-    queue.finish(write)
-    assert time.monotonic() - still_up >= 4
 
 
 def test_options_for_the_next_start_must_fit_the_locked_memory_limit(make_target, rdma, tmp_path):

@@ -73,7 +73,7 @@ static const struct host_path_ops path_ops = {
 	.identified = path_identified,
 	.scanned = path_scanned,
 	.attach = attach_path,
-	.may_reconnect_changed = notify_queues,
+	.changed = notify_queues,
 	.reset_done = path_reset_done,
 	.lost = path_lost,
 	.removed = path_removed,
@@ -128,6 +128,7 @@ struct heddle_controller *host_controller_create(struct host_loop *loop, struct 
 		.loop = loop,
 		.memory = memory,
 		.events = &subsystem->events,
+		.lost_qpairs = &fences->lost_qpairs,
 		.host_nqn = subsystem->info.host_nqn,
 		.host_id = &subsystem->host_id,
 	};
@@ -316,7 +317,7 @@ uint64_t host_controller_service(struct heddle_controller *controller)
 	struct host_subsystem *subsystem = &controller->subsystem;
 
 	list_for_each_safe(struct host_path, path, &subsystem->paths, link) {
-		if (path->ctrlr.poller.due <= subsystem->loop->now)
+		if (host_path_is_due(path))
 			host_path_service(path);
 	}
 	update_is_lost(controller);

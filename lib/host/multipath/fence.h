@@ -1,26 +1,33 @@
-/* A write on a dead connection may still land. A fence says until when, and which paths need not wait. */
+/*
+ * A write on a dead connection may still land. A fence says until when, and what a target must prove for a
+ * path to be exempt. A close proves nothing: it may come from a proxy, or before the backend has drained.
+ */
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "util/uuid.h"
+#include "host/path/io_qpair.h"
 
 struct host_fence {
 	uint64_t until;
-	/* A target that has closed its end keeps later writes behind the old ones itself. Zero for none. */
-	uint32_t exempt_path_id;
-	struct uuid exempt_instance; /* Any path to this Heddle process. */
+	uint64_t lost_number; /* Of the last qpair with such writes. */
+	/* The Heddle process and the kernel that had all of the writes. Each is zero if there is none. */
+	struct uuid instance;
+	struct uuid boot_id;
 };
 
-/* Until when the path with this ID, which leads to this instance, must wait; or 0. */
-static inline uint64_t host_fence_wait(const struct host_fence *fence, uint32_t path_id,
-				       const struct uuid *instance)
+/*
+ * The same process keeps new commands behind the writes of the qpairs that it has fenced. Another process on
+ * the same kernel holds the namespace's storage exclusively only after the old one's I/O has ended.
+ */
+static inline bool host_fence_exempts(const struct host_fence *fence, const struct host_io_qpair *qpair,
+				      bool is_exclusive)
 {
-	bool is_exempt = path_id == fence->exempt_path_id ||
-			 (!uuid_is_zero(instance) && uuid_equal(instance, &fence->exempt_instance));
+	const struct host_limits *limits = &qpair->limits;
 
-	return is_exempt ? 0 : fence->until;
+	if (qpair->fenced_through < fence->lost_number)
+		return false;
+	return (!uuid_is_zero(&fence->instance) && uuid_equal(&fence->instance, &limits->instance)) ||
+	       (is_exclusive && !uuid_is_zero(&fence->boot_id) &&
+		uuid_equal(&fence->boot_id, &limits->boot_id));
 }
 
 /* Makes `fence` stand for `other` too. A path stays exempt only if it is from both. */
@@ -28,10 +35,10 @@ static inline void host_fence_merge(struct host_fence *fence, const struct host_
 {
 	if (fence->until <= now)
 		*fence = *other;
-	if (fence->until < other->until)
-		fence->until = other->until;
-	if (fence->exempt_path_id != other->exempt_path_id)
-		fence->exempt_path_id = 0;
-	if (!uuid_equal(&fence->exempt_instance, &other->exempt_instance))
-		fence->exempt_instance = (struct uuid){ 0 };
+	fence->until = MAX(fence->until, other->until);
+	fence->lost_number = MAX(fence->lost_number, other->lost_number);
+	if (!uuid_equal(&fence->instance, &other->instance))
+		fence->instance = (struct uuid){ 0 };
+	if (!uuid_equal(&fence->boot_id, &other->boot_id))
+		fence->boot_id = (struct uuid){ 0 };
 }

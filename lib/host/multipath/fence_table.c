@@ -6,7 +6,6 @@
 struct saved_fence {
 	struct list link;
 	struct host_fence fence;
-	struct nvme_transport_id exempt_path; /* The address of fence.exempt_path_id. */
 	uint32_t id;
 	struct host_namespace_identity identity;
 	struct heddle_controller_info info; /* For the two NQNs. */
@@ -35,22 +34,14 @@ static void apply_saved(struct heddle_namespace *ns, const struct saved_fence *s
 		return;
 	/* A target keeps the order only among the writes of one host to one of its namespaces. */
 	if (has_same_name(saved, ns) && strcmp(subsystem->info.host_nqn, saved->info.host_nqn) == 0 &&
-	    uuid_equal(&subsystem->host_id, &saved->host_id)) {
-		fence.exempt_instance = saved->fence.exempt_instance;
-		list_for_each(struct host_path, path, &subsystem->paths, link) {
-			if (saved->fence.exempt_path_id &&
-			    nvme_transport_id_same_path(&path->ctrlr.settings.endpoint.id,
-							&saved->exempt_path))
-				fence.exempt_path_id = path->id;
-		}
-	}
+	    uuid_equal(&subsystem->host_id, &saved->host_id))
+		fence = saved->fence;
 	host_namespace_fence(ns, &fence, now);
 }
 
 static void describe(struct saved_fence *saved, struct heddle_namespace *ns)
 {
 	const struct host_subsystem *subsystem = ns->subsystem;
-	uint32_t exempt_path_id = 0;
 
 	*saved = (struct saved_fence){
 		.id = ns->id, .identity = ns->identity, .info = subsystem->info, .host_id = subsystem->host_id
@@ -58,13 +49,6 @@ static void describe(struct saved_fence *saved, struct heddle_namespace *ns)
 	pthread_mutex_lock(&ns->fence_lock);
 	saved->fence = ns->fence;
 	pthread_mutex_unlock(&ns->fence_lock);
-	list_for_each(struct host_path, path, &subsystem->paths, link) {
-		if (path->id == saved->fence.exempt_path_id) {
-			saved->exempt_path = path->ctrlr.settings.endpoint.id;
-			exempt_path_id = path->id;
-		}
-	}
-	saved->fence.exempt_path_id = exempt_path_id;
 }
 
 static void save(struct host_fence_table *table, struct heddle_namespace *ns, uint64_t now)
@@ -100,11 +84,13 @@ void host_fence_table_init(struct host_fence_table *table)
 	list_init(&table->subsystems);
 	list_init(&table->saved);
 	table->all_fenced_until = 0;
+	host_lost_qpairs_init(&table->lost_qpairs);
 }
 
 void host_fence_table_destroy(struct host_fence_table *table)
 {
 	expire(table, NEVER);
+	host_lost_qpairs_destroy(&table->lost_qpairs);
 }
 
 void host_fence_table_add(struct host_fence_table *table, struct host_subsystem *subsystem)

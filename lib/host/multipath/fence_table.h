@@ -10,6 +10,7 @@ struct host_fence_table {
 	struct list subsystems;	   /* Those that are not being disconnected. */
 	struct list saved;	   /* The fences of the others. */
 	uint64_t all_fenced_until; /* Stands for the fences that there was no memory to save. */
+	struct host_lost_qpairs lost_qpairs;
 };
 
 void host_fence_table_init(struct host_fence_table *table);

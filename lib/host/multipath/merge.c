@@ -90,6 +90,7 @@ static void refresh(struct heddle_namespace *ns, const struct host_path *path,
 	ns->max_copy_blocks = found->max_copy_blocks;
 	ns->physical_block_size = found->physical_block_size;
 	ns->groups[path->slot] = found->group;
+	ns->is_exclusive[path->slot] = found->is_exclusive;
 	ns->ana_state[path->slot] = found->ana_state;
 	ns->flags = found->flags;
 	if (added)

@@ -16,6 +16,7 @@ struct heddle_namespace {
 	_Atomic uint32_t max_copy_blocks;
 	_Atomic uint64_t fenced_until;		   /* A copy of fence.until. */
 	_Atomic uint8_t ana_state[HOST_MAX_PATHS]; /* enum heddle_ana_state, by the path's slot. */
+	atomic_bool is_exclusive[HOST_MAX_PATHS];  /* Likewise: NVME_INSTANCE_EXCLUSIVE. */
 	struct host_namespace_identity identity;
 
 	/* Of the writes that failed. The lock is taken only while the fence is up, and for a moment. */

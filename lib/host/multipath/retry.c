@@ -61,9 +61,10 @@ bool host_io_may_start(struct heddle_queue *queue, struct host_io *io)
 	return false;
 }
 
-static uint64_t fence_end_on(const struct host_fence *fence, const struct host_io_qpair *qpair)
+static uint64_t fence_end_on(const struct host_fence *fence, const struct heddle_namespace *ns,
+			     const struct host_io_qpair *qpair)
 {
-	return host_fence_wait(fence, qpair->path_id, &qpair->limits.instance);
+	return host_fence_exempts(fence, qpair, ns->is_exclusive[qpair->slot]) ? 0 : fence->until;
 }
 
 /* Until when its own fence or its namespace's keeps it off the qpair. */
@@ -71,12 +72,12 @@ static uint64_t fenced_until(const struct heddle_queue *queue, const struct host
 			     const struct host_io_qpair *qpair)
 {
 	struct heddle_namespace *ns = io->spec.ns;
-	uint64_t until = io->retry.since ? fence_end_on(&io->retry.fence, qpair) : 0;
+	uint64_t until = io->retry.since ? fence_end_on(&io->retry.fence, ns, qpair) : 0;
 
 	if (queue->now >= until && queue->now < atomic_load(&ns->fenced_until) &&
 	    host_io_changes_data(&io->spec)) {
 		pthread_mutex_lock(&ns->fence_lock);
-		until = fence_end_on(&ns->fence, qpair);
+		until = fence_end_on(&ns->fence, ns, qpair);
 		pthread_mutex_unlock(&ns->fence_lock);
 	}
 	return until;
@@ -226,21 +227,47 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io)
 /* A write from a dead connection must not land after its retry. */
 static void raise_fence(struct host_fence *fence, const struct host_io_qpair *qpair, uint64_t now)
 {
-	fence->until = MAX(fence->until, now + qpair->limits.fence);
-	if (!qpair->confirmed)
-		fence->until = MAX(fence->until, qpair->expires_at);
-	fence->exempt_path_id = qpair->confirmed ? qpair->path_id : 0;
-	fence->exempt_instance = qpair->confirmed ? qpair->limits.instance : (struct uuid){ 0 };
+	struct host_fence lost = {
+		.until = qpair->expires_at,
+		.lost_number = qpair->lost_number,
+		.instance = qpair->limits.instance,
+		.boot_id = qpair->limits.boot_id,
+	};
+
+	host_fence_merge(fence, &lost, now);
 }
 
-/* From when a read shows what became of the write, whichever path it takes. Under the lock. */
-static uint64_t outcome_known_at(const struct heddle_queue *queue, const struct host_fence *fence)
+/* A target has given proof, and every path that is down last led to the process that had the write. */
+static bool is_settled(const struct heddle_queue *queue, const struct host_io *io)
 {
+	const struct host_fence *fence = &io->retry.fence;
+	bool has_proof = false;
+
 	for (size_t slot = 0; slot < HOST_MAX_PATHS; slot++) {
-		if (queue->qpairs[slot] && fence_end_on(fence, queue->qpairs[slot]))
-			return fence->until;
+		const struct host_io_qpair *qpair = queue->qpairs[slot];
+
+		if (!qpair)
+			continue;
+		if (qpair->state == HOST_QPAIR_ENABLED && !fence_end_on(fence, io->spec.ns, qpair))
+			has_proof = true;
+		else if (!uuid_equal(&qpair->limits.instance, &fence->instance))
+			return false;
 	}
-	return 0;
+	return has_proof;
+}
+
+static void settle(const struct heddle_queue *queue, const struct list *ios)
+{
+	list_for_each(struct host_io, io, ios, link) {
+		if (io->error == HEDDLE_OUTCOME_UNKNOWN && is_settled(queue, io))
+			io->retry.not_before = 0;
+	}
+}
+
+void host_ios_settle(struct heddle_queue *queue)
+{
+	settle(queue, &queue->requeued);
+	settle(queue, &queue->waiting);
 }
 
 static void recover(struct heddle_queue *queue, struct host_io *io, const struct host_io_qpair *qpair)
@@ -253,7 +280,7 @@ static void recover(struct heddle_queue *queue, struct host_io *io, const struct
 		io->qpair = NULL;
 		io->status = 0;
 		io->error = HEDDLE_OUTCOME_UNKNOWN;
-		retry->not_before = io->cancelled ? 0 : outcome_known_at(queue, &retry->fence);
+		retry->not_before = io->cancelled ? 0 : retry->fence.until;
 		requeue(queue, io, 0);
 	} else if (io->cancelled) {
 		fail_without_status(queue, io, -ECANCELED);

@@ -21,6 +21,9 @@ void host_io_retry_or_fail(struct heddle_queue *queue, struct host_io *io);
 /* Requeues or fails the I/O that was on a qpair which has closed. */
 void host_ios_recover(struct heddle_queue *queue, const struct host_io_qpair *qpair);
 
+/* Under the lock: lets I/O with an unknown outcome fail, once a read would show what became of it. */
+void host_ios_settle(struct heddle_queue *queue);
+
 /* Moves the requeued I/O to the front of the waiting list. */
 void host_ios_kick_requeued(struct heddle_queue *queue);
 

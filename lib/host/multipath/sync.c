@@ -26,7 +26,7 @@ void host_queue_deactivate_qpair(struct heddle_queue *queue, struct host_io_qpai
 			continue;
 		list_remove_if_linked(&io->link);
 		qpair->has_unfinished_io = true;
-		qpair->base.queue->wants_confirmation |= host_io_changes_data(&io->spec);
+		qpair->has_unfinished_writes |= io->commands > 0 && host_io_changes_data(&io->spec);
 	}
 	qpair->deactivated = true;
 	atomic_store(&queue->shared.needs_sync, true);
@@ -65,6 +65,7 @@ static void activate_qpair(struct heddle_queue *queue, struct host_io_qpair *qpa
 static void sync_enabled_qpair(struct heddle_queue *queue, struct host_io_qpair *qpair)
 {
 	host_io_qpair_pass_on_requests(qpair);
+	qpair->fenced_through = host_path_of(qpair)->fencing.fenced_through;
 	if (qpair->needs_authentication && !qpair->deactivated) {
 		error_format(&qpair->failure, -EKEYEXPIRED, "the target requires authentication again");
 		host_queue_deactivate_qpair(queue, qpair);
@@ -116,6 +117,7 @@ void host_queue_sync_locked(struct heddle_queue *queue)
 		}
 	}
 	atomic_store(&queue->shared.needs_sync, false);
+	host_ios_settle(queue);
 	host_ios_kick_requeued(queue);
 }
 

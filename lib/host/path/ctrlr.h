@@ -31,6 +31,7 @@ struct host_limits {
 	uint64_t retry_delays[4]; /* By the CRD field of a status. */
 	uint64_t fence;		  /* How long the target may go on writing after it last heard from us. */
 	struct uuid instance;	  /* Of a Heddle target; otherwise zero. */
+	struct uuid boot_id;	  /* Likewise. */
 };
 
 struct host_ctrlr {

@@ -136,8 +136,10 @@ void host_init_read_limits(struct host_ctrlr *ctrlr)
 	for (size_t i = 0; i < ARRAY_SIZE(identify->crdt); i++)
 		ctrlr->limits.retry_delays[i + 1] =
 			(uint64_t)from_le16(identify->crdt[i]) * NVME_CRDT_UNIT_MS * MILLISECOND;
-	if (memcmp(instance->signature, NVME_INSTANCE_SIGNATURE, sizeof(instance->signature)) == 0)
+	if (memcmp(instance->signature, NVME_INSTANCE_SIGNATURE, sizeof(instance->signature)) == 0) {
 		memcpy(&ctrlr->limits.instance, instance->uuid, sizeof(instance->uuid));
+		memcpy(&ctrlr->limits.boot_id, instance->boot_id, sizeof(instance->boot_id));
+	}
 	if (!host_ctrlr_is_fabrics(ctrlr))
 		ctrlr->id = from_le16(identify->cntlid);
 }

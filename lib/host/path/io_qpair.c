@@ -111,7 +111,7 @@ void host_io_qpair_disable(struct host_io_qpair *qpair)
 void host_io_qpair_end_recovery(struct host_io_qpair *qpair)
 {
 	set_state(qpair, HOST_QPAIR_DISCONNECTED);
-	qpair->has_unfinished_io = false;
+	qpair->has_unfinished_io = qpair->has_unfinished_writes = false;
 	host_poller_wake(&qpair->qpairs->ctrlr->poller);
 }
 
@@ -242,15 +242,24 @@ static void continue_attempt(struct host_io_qpair *qpair)
 	}
 }
 
+static void record_loss(struct host_io_qpair *qpair)
+{
+	const struct host_ctrlr *ctrlr = qpair->qpairs->ctrlr;
+
+	assert(qpair->stop == HOST_STOP_NOW);
+	qpair->expires_at = MAX(qpair->expires_at, host_ctrlr_now(ctrlr) + qpair->limits.fence);
+	qpair->lost_number = host_lost_qpairs_add(qpair->qpairs->lost, ctrlr, &qpair->limits.instance,
+						  qpair->connect.controller_id, qpair->expires_at);
+}
+
 static void continue_closing(struct host_io_qpair *qpair)
 {
-	enum host_close result = host_qpair_close(&qpair->base);
-
-	if (result == HOST_CLOSE_PENDING)
+	if (host_qpair_close(&qpair->base) == HOST_CLOSE_PENDING)
 		return;
+	if (qpair->has_unfinished_writes)
+		record_loss(qpair);
 	host_connect_release(&qpair->connect);
 	host_qpair_release(&qpair->base);
-	qpair->confirmed = result == HOST_CLOSE_CONFIRMED;
 	set_state(qpair, qpair->has_unfinished_io ? HOST_QPAIR_RECOVERING : HOST_QPAIR_DISCONNECTED);
 	if (qpair->has_unfinished_io)
 		host_qpair_owner_notify(qpair->owner);

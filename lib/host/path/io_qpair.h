@@ -11,6 +11,7 @@
 #pragma once
 
 #include "host/path/keep_alive.h"
+#include "host/path/lost_qpair.h"
 
 enum host_io_qpair_state {
 	HOST_QPAIR_DISCONNECTED,
@@ -46,6 +47,7 @@ struct host_qpair_owner {
 struct host_io_qpairs {
 	struct host_ctrlr *ctrlr;
 	const struct host_keep_alive *keep_alive;
+	struct host_lost_qpairs *lost;
 	struct list list;
 	uint16_t last_id;
 };
@@ -54,6 +56,7 @@ struct host_io_qpair {
 	/* These belong to the owner's thread while the qpair is enabled, and otherwise need the lock. */
 	struct host_qpair base;
 	struct host_limits limits;
+	uint64_t fenced_through; /* The owner's copy of its controller's. */
 	uint64_t io_timeout;
 	uint64_t abort_deadline; /* For the oldest command, once it has timed out. */
 	unsigned int slot;	 /* The owner sets these two, to those of the path. */
@@ -63,6 +66,7 @@ struct host_io_qpair {
 	bool draining;
 	bool deactivated;	/* The owner has stopped using it, and will disable it. */
 	bool has_unfinished_io; /* There was I/O on it at that moment. */
+	bool has_unfinished_writes;
 	struct error failure;
 
 	/* Requests that the owner has yet to pass on to the service thread. */
@@ -78,8 +82,8 @@ struct host_io_qpair {
 	enum host_io_qpair_state state;
 	enum host_qpair_stop stop;
 	struct host_connect connect;
-	bool confirmed;	       /* The target has closed its end. */
-	uint64_t expires_at;   /* Otherwise: when it will have ended the association by itself. */
+	uint64_t expires_at;   /* When the target will have ended the association by itself. */
+	uint64_t lost_number;  /* If it has closed with unfinished writes. */
 	uint64_t deadline;     /* Of the attempt to connect, or of the wait before the next. */
 	unsigned int attempts; /* That failed in a row. */
 	struct host_admin abort;

@@ -63,6 +63,7 @@ int host_path_create(struct host_path_owner *owner, const struct host_settings *
 	new->ctrlr.settings.host_id = owner->host_id;
 	new->sequence.ctrlr = new->keep_alive.ctrlr = new->qpairs.ctrlr = &new->ctrlr;
 	new->qpairs.keep_alive = &new->keep_alive;
+	new->qpairs.lost = new->fencing.lost = owner->lost_qpairs;
 	list_init(&new->qpairs.list);
 	new->reconnect.down_since = NEVER;
 	new->free_work.run = free_deferred;
@@ -269,7 +270,8 @@ static void start_next_sequence(struct host_path *path)
 		host_shutdown_start(&path->shutdown, &path->sequence);
 	} else if (path->reauth.is_requested) {
 		host_reauth_start(&path->reauth, &path->sequence);
-	} else if (path->ctrlr.needs_scan || path->ctrlr.needs_ana_log) {
+	} else if (!host_fencing_start(&path->fencing, &path->sequence) &&
+		   (path->ctrlr.needs_scan || path->ctrlr.needs_ana_log)) {
 		start_scan(path, !path->ctrlr.needs_scan);
 	}
 }
@@ -332,7 +334,7 @@ static uint64_t update_may_reconnect(struct host_path *path)
 
 	if (may_reconnect != path->may_reconnect) {
 		path->may_reconnect = may_reconnect;
-		path->owner->ops->may_reconnect_changed(path);
+		path->owner->ops->changed(path);
 	}
 	return may_reconnect ? until : NEVER;
 }
@@ -360,6 +362,8 @@ void host_path_service(struct host_path *path)
 	due = host_min(due, service_admin(path));
 	due = host_min(due, next_deadline(path));
 	due = host_min(due, update_may_reconnect(path));
+	if (host_fencing_update(&path->fencing, ctrlr))
+		path->owner->ops->changed(path);
 	ctrlr->poller.due = host_min(ctrlr->poller.due, due);
 	if (path->removal_started && ctrlr->state == HOST_CTRLR_CLOSED && list_is_empty(&path->qpairs.list))
 		finish_removal(path);

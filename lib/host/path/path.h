@@ -22,7 +22,8 @@ struct host_path_ops {
 	int (*scanned)(struct host_path *path, const struct host_scan *scan, struct error *error);
 	/* It is about to be live for the first time. Returns 0 or -ENOMEM. */
 	int (*attach)(struct host_path *path);
-	void (*may_reconnect_changed)(struct host_path *path);
+	/* `may_reconnect` or `fencing.fenced_through` has a new value. */
+	void (*changed)(struct host_path *path);
 	/* The attempt that followed host_path_reset() has ended. `error` is NULL if the path is live. */
 	void (*reset_done)(struct host_path *path, const struct error *error);
 	void (*lost)(struct host_path *path);
@@ -36,6 +37,7 @@ struct host_path_owner {
 	struct host_loop *loop;
 	struct host_memory *memory;
 	struct host_event_sink *events;
+	struct host_lost_qpairs *lost_qpairs;
 	const char *host_nqn;
 	const struct uuid *host_id;
 };
@@ -57,6 +59,7 @@ struct host_path {
 	struct host_reauth reauth;
 	struct host_shutdown shutdown;
 	struct host_io_qpairs qpairs;
+	struct host_fencing fencing;
 	struct host_reconnect reconnect;
 
 	uint32_t reconnects;
@@ -103,5 +106,11 @@ void host_path_wake(struct host_path *path);
 void host_path_reset(struct host_path *path);
 void host_path_remove(struct host_path *path);
 
-/* For the service thread, when `ctrlr.poller` is due. */
+static inline bool host_path_is_due(const struct host_path *path)
+{
+	return path->ctrlr.poller.due <= host_ctrlr_now(&path->ctrlr) ||
+	       host_fencing_is_outdated(&path->fencing);
+}
+
+/* For the service thread, when the path is due. */
 void host_path_service(struct host_path *path);

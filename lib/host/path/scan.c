@@ -81,16 +81,53 @@ static void finish(struct host_sequence *sequence)
 	sequence->done(sequence);
 }
 
+static uint64_t max_log_transfer(const struct host_ctrlr *ctrlr)
+{
+	return MIN(ctrlr->limits.max_transfer, HOST_ARENA_SIZE);
+}
+
+static uint64_t ana_groups_size(uint32_t groups)
+{
+	return sizeof(struct nvme_log_ana) + (uint64_t)groups * sizeof(struct nvme_ana_group);
+}
+
+/* Only the first part clears the event, so a change between two parts raises another. */
+static void read_more_groups(struct host_sequence *sequence)
+{
+	struct host_scan *scan = scan_of(sequence);
+	size_t offset = scan->ana_size;
+	uint64_t size = ana_groups_size(from_le16(((const struct nvme_log_ana *)scan->ana_log)->ngrps));
+
+	if (offset >= size || !(sequence->ctrlr->identify.lpa & NVME_LPA_EXTENDED_DATA)) {
+		finish(sequence);
+		return;
+	}
+
+	size_t length = host_min(size - offset, max_log_transfer(sequence->ctrlr));
+	struct nvme_command command = host_log_command(NVME_LOG_ANA, offset, length);
+	uint8_t *log = realloc(scan->ana_log, offset + length);
+
+	if (!log) {
+		host_ctrlr_fail(sequence->ctrlr, -ENOMEM, "no memory for the ANA log");
+		return;
+	}
+	scan->ana_log = log;
+	scan->ana_size += length;
+	memset(log + offset, 0, length);
+	command.get_log.lsp = NVME_ANA_RGO | NVME_LOG_RAE;
+	host_step(sequence, "Get Log Page (ANA)", command, (struct iovec){ log + offset, length },
+		  read_more_groups);
+}
+
 /* One command reads the log, so that it is consistent. If it is too large, only the groups are read. */
 static void read_ana_log(struct host_sequence *sequence)
 {
 	const struct nvme_identify_controller *identify = &sequence->ctrlr->identify;
 	struct host_scan *scan = scan_of(sequence);
 	uint32_t namespaces = from_le32(identify->mnan) ? from_le32(identify->mnan) : from_le32(identify->nn);
-	uint64_t groups_size = sizeof(struct nvme_log_ana) +
-			       (uint64_t)from_le32(identify->nanagrpid) * sizeof(struct nvme_ana_group);
+	uint64_t groups_size = ana_groups_size(from_le32(identify->nanagrpid));
 	uint64_t size = groups_size + (uint64_t)namespaces * sizeof(le32);
-	uint64_t limit = MIN(sequence->ctrlr->limits.max_transfer, HOST_ARENA_SIZE);
+	uint64_t limit = max_log_transfer(sequence->ctrlr);
 
 	sequence->ctrlr->needs_ana_log = false;
 	if (!(identify->cmic & NVME_CMIC_ANA)) {
@@ -108,7 +145,7 @@ static void read_ana_log(struct host_sequence *sequence)
 
 	command.get_log.lsp = size <= limit ? 0 : NVME_ANA_RGO;
 	host_step(sequence, "Get Log Page (ANA)", command, (struct iovec){ scan->ana_log, scan->ana_size },
-		  finish);
+		  groups_size <= limit ? finish : read_more_groups);
 }
 
 static void keep_namespace(struct host_sequence *sequence)
@@ -225,6 +262,7 @@ static bool read_namespace(struct host_ns_info *found, const struct host_sequenc
 		.boundary_blocks = read_boundary(sequence, data, shift),
 		.max_copy_blocks = host_min(from_le16(data->mssrl), from_le32(data->mcl)),
 		.group = from_le32(data->anagrpid),
+		.is_exclusive = data->vs[0] & NVME_INSTANCE_EXCLUSIVE,
 	};
 	if (found->flags & HEDDLE_NAMESPACE_CAN_COMPARE_AND_WRITE)
 		found->max_compare_and_write = host_min(atomic_blocks << shift, HOST_BOUNCE_SIZE);

@@ -63,7 +63,7 @@ void host_qpair_send_one(struct host_qpair *qpair, const struct nvme_command *co
 enum host_close host_qpair_close(struct host_qpair *qpair)
 {
 	if (!qpair->queue)
-		return HOST_CLOSE_CONFIRMED;
+		return HOST_CLOSE_DONE;
 	host_qpair_disarm(qpair);
 
 	/* The bounce buffers must outlive the queue in which their view lies. */

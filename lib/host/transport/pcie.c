@@ -237,13 +237,12 @@ static bool stop_device(struct pcie_queue *admin)
 static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct pcie_queue *queue = pcie_queue_of(base);
-	const struct pcie_reset *reset = &queue->endpoint->reset;
 
 	queue->ready = false;
 	if ((queue->id == 0 && !stop_device(queue)) || !pcie_ring_leave(queue))
 		return HOST_CLOSE_PENDING;
 	free_queue(queue);
-	return reset->has_failed ? HOST_CLOSE_DONE : HOST_CLOSE_CONFIRMED;
+	return HOST_CLOSE_DONE;
 }
 
 static int poll_queue(struct host_transport_queue *base, struct error *error)

@@ -38,7 +38,6 @@ struct pcie_reset {
 	uint64_t check_at;   /* CSTS is not read before. */
 	uint64_t deadline;
 	bool enable_failed;
-	bool has_failed;  /* The last reset left the controller running. */
 	pthread_t thread; /* It makes the function-level reset, and sets `result`. */
 	int result;
 };

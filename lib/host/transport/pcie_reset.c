@@ -58,7 +58,7 @@ void pcie_stop_dma(struct pcie_endpoint *endpoint)
 
 static int finish(struct pcie_endpoint *endpoint, int result)
 {
-	endpoint->reset = (struct pcie_reset){ .has_failed = result < 0 && !endpoint->gone };
+	endpoint->reset = (struct pcie_reset){ 0 };
 	return result;
 }
 

@@ -197,23 +197,12 @@ static int on_event(struct host_rdma_queue *queue, const struct rdma_cm_event *e
 	}
 }
 
-/*
- * On InfiniBand and RoCE the target's software says that it has closed, and a timeout has a status. An iWARP
- * device says so by itself, while its target may still run what it has received.
- */
-static bool proves_peer_closed(const struct host_rdma_queue *queue, const struct rdma_cm_event *event)
-{
-	return event->event == RDMA_CM_EVENT_DISCONNECTED && event->status == 0 &&
-	       !host_rdma_nic(queue->base.domain)->is_iwarp;
-}
-
 void host_rdma_process_events(struct host_rdma_queue *queue)
 {
 	struct rdma_cm_event *event;
 
 	while (rdma_get_cm_event(queue->channel, &event) == 0) {
-		queue->peer_closed |= proves_peer_closed(queue, event);
-		if (!queue->failure.code && queue->state != HOST_RDMA_DISCONNECTING)
+		if (!queue->failure.code)
 			queue->failure.code = on_event(queue, event, &queue->failure);
 		rdma_ack_cm_event(event);
 	}
@@ -266,21 +255,11 @@ static enum host_close close_queue(struct host_transport_queue *base)
 	struct host_rdma_queue *queue = host_rdma_queue_of(base);
 
 	if (queue->state == HOST_RDMA_READY) {
-		queue->state = HOST_RDMA_DISCONNECTING;
 		rdma_manager_stop_qp(queue->qp);
-		if (rdma_disconnect(queue->id) == 0 && base->wants_confirmation)
-			queue->deadline = clock_now() + HOST_CONFIRMATION_TIME;
+		rdma_disconnect(queue->id);
 	}
-	if (queue->state == HOST_RDMA_DISCONNECTING) {
-		host_rdma_process_events(queue);
-		if (!queue->peer_closed && clock_now() < queue->deadline)
-			return HOST_CLOSE_PENDING;
-	}
-
-	enum host_close result = queue->peer_closed ? HOST_CLOSE_CONFIRMED : HOST_CLOSE_DONE;
-
 	free_queue(queue);
-	return result;
+	return HOST_CLOSE_DONE;
 }
 
 static uint64_t arm(struct host_transport_queue *base)

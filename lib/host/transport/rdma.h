@@ -50,7 +50,6 @@ enum host_rdma_state {
 	HOST_RDMA_CONNECTING,
 	HOST_RDMA_WAITING_TO_RETRY,
 	HOST_RDMA_READY,
-	HOST_RDMA_DISCONNECTING,
 };
 
 struct host_rdma_queue {
@@ -89,9 +88,8 @@ struct host_rdma_queue {
 	struct host_qpair_settings settings;
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
-	bool peer_closed;
 	unsigned int stale_retries;
-	uint64_t deadline;    /* Of waiting to retry, or of disconnecting. */
+	uint64_t deadline;    /* Of waiting to retry. */
 	struct error failure; /* The first one. */
 };
 

@@ -252,19 +252,6 @@ static int connect_queue(struct host_transport_queue *base, struct error *error)
 	return result == 0 && queue->state != HOST_TCP_READY ? -EINPROGRESS : result;
 }
 
-/* Discards what comes. Returns whether the target has closed its end. */
-static bool poll_peer_closed(struct host_tcp_queue *queue)
-{
-	void *scratch = host_tcp_scratch();
-
-	if (!scratch)
-		return false;
-
-	ssize_t length = recv(queue->fd, scratch, TCP_SCRATCH_SIZE, MSG_DONTWAIT);
-
-	return length == 0 || (length < 0 && errno == ECONNRESET);
-}
-
 static enum host_close close_queue(struct host_transport_queue *base)
 {
 	struct host_tcp_queue *queue = host_tcp_queue_of(base);
@@ -272,28 +259,15 @@ static enum host_close close_queue(struct host_transport_queue *base)
 	/* Unread zero-copy notifications would keep the service thread awake. */
 	if (queue->sender.zerocopy)
 		tcp_zerocopy_collect(queue->sender.zerocopy, queue->fd);
-	if (base->wants_confirmation && !queue->peer_closed && queue->state != HOST_TCP_ZEROCOPY_WAIT) {
-		if (queue->state != HOST_TCP_HALF_CLOSED) {
-			queue->state = HOST_TCP_HALF_CLOSED;
-			queue->close_deadline = clock_now() + HOST_CONFIRMATION_TIME;
-			shutdown(queue->fd, SHUT_WR);
-		}
-		queue->peer_closed = poll_peer_closed(queue);
-		if (!queue->peer_closed && clock_now() < queue->close_deadline)
-			return HOST_CLOSE_PENDING;
-	}
 	if (queue->sender.zerocopy && !tcp_zerocopy_abort(queue->sender.zerocopy, queue->fd)) {
 		queue->state = HOST_TCP_ZEROCOPY_WAIT;
 		return HOST_CLOSE_PENDING;
 	}
-
-	enum host_close result = queue->peer_closed ? HOST_CLOSE_CONFIRMED : HOST_CLOSE_DONE;
-
 	/* A reset drops what the kernel still holds, so that no old command arrives later. */
 	if (queue->fd >= 0)
 		tcp_socket_abort(queue->fd);
 	free_queue(queue);
-	return result;
+	return HOST_CLOSE_DONE;
 }
 
 static uint64_t arm(struct host_transport_queue *base)
@@ -304,11 +278,6 @@ static uint64_t arm(struct host_transport_queue *base)
 	if (queue->state == HOST_TCP_ZEROCOPY_WAIT) {
 		base->pollfds[0].events = 0;
 		return TCP_ZEROCOPY_ABORT_PERIOD;
-	}
-	if (queue->state == HOST_TCP_HALF_CLOSED) {
-		uint64_t now = clock_now();
-
-		return queue->close_deadline > now ? queue->close_deadline - now : 0;
 	}
 	if (queue->state == HOST_TCP_CONNECTING || !tcp_sender_is_idle(&queue->sender) ||
 	    (queue->state == HOST_TCP_TLS_HANDSHAKE && tls_has_backlog(queue->tls)))

@@ -28,7 +28,6 @@ enum host_tcp_state {
 	HOST_TCP_TLS_HANDSHAKE,
 	HOST_TCP_INITIALIZING, /* ICReq is sent, and ICResp is awaited. */
 	HOST_TCP_READY,
-	HOST_TCP_HALF_CLOSED,
 	HOST_TCP_ZEROCOPY_WAIT, /* Reset, but the kernel still has zero-copy data. */
 };
 
@@ -41,7 +40,6 @@ struct host_tcp_queue {
 	uint32_t in_capsule_size;
 	uint32_t max_data_pdu;
 	int send_error;
-	bool peer_closed;
 
 	struct host_request *receiving; /* Whose C2HData is coming in. */
 	bool receiving_has_success;
@@ -55,7 +53,6 @@ struct host_tcp_queue {
 	const char *refusal;
 	struct list zerocopy_pending; /* Outputs of answered commands whose data the kernel still has. */
 	struct tcp_zerocopy_stats zerocopy_stats;
-	uint64_t close_deadline;
 	struct tcp_digests wanted_digests;
 	struct tcp_output icreq_output;
 	struct nvme_tcp_icreq icreq;

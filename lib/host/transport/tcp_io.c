@@ -320,8 +320,7 @@ static int fail_connection(struct host_tcp_queue *queue, int code, struct error 
 	/* After an error such as a timeout has been reported by a send, a read sees a mere end. */
 	if (queue->send_error)
 		code = queue->send_error;
-	queue->peer_closed = code == -EPIPE || code == -ECONNRESET;
-	if (queue->peer_closed)
+	if (code == -EPIPE || code == -ECONNRESET)
 		return error_set(error, -ECONNRESET, "the target closed the connection%s",
 				 queue->state == HOST_TCP_INITIALIZING && !queue->tls
 					 ? " at once; if it requires TLS, give psk"

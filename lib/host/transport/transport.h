@@ -112,20 +112,15 @@ struct host_transport_queue {
 	uint64_t zerocopy_posts;
 
 	/* The core's. */
-	bool wants_confirmation; /* Writes were in flight: wait for the target to close its end. */
 	struct host_request *requests;
 	struct host_request *completed;
 	struct host_request **completed_tail;
 	struct host_memory_view view;
 };
 
-/* The limit of that wait. */
-#define HOST_CONFIRMATION_TIME (500 * MILLISECOND)
-
 enum host_close {
 	HOST_CLOSE_PENDING,
-	HOST_CLOSE_DONE,      /* Freed. The target may not know, so writes wait out its keep-alive time. */
-	HOST_CLOSE_CONFIRMED, /* Freed, and the target has closed its end, or the device has stopped. */
+	HOST_CLOSE_DONE, /* Freed. A target may not know. */
 };
 
 struct host_transport {

@@ -2,6 +2,7 @@
 #include "nvmf/command/admin.h"
 
 #include "nvmf/command/features.h"
+#include "nvmf/command/fence.h"
 
 static void abort_on_reactor(struct message *message)
 {
@@ -30,13 +31,23 @@ static enum nvme_status abort_command(struct request *request)
 	return REQUEST_PENDING;
 }
 
+static enum nvme_status identify(struct request *request)
+{
+	enum nvme_status status = admin_identify(request);
+
+	if (!status)
+		admin_identify_fence(request);
+	return status;
+}
+
 static enum nvme_status (*const handlers[])(struct request *request) = {
 	[NVME_ADMIN_GET_LOG_PAGE] = admin_get_log_page,
-	[NVME_ADMIN_IDENTIFY] = admin_identify,
+	[NVME_ADMIN_IDENTIFY] = identify,
 	[NVME_ADMIN_ABORT] = abort_command,
 	[NVME_ADMIN_SET_FEATURES] = features_set,
 	[NVME_ADMIN_GET_FEATURES] = features_get,
 	[NVME_ADMIN_ASYNC_EVENT_REQUEST] = events_take_request,
+	[NVME_ADMIN_HEDDLE_FENCE] = admin_fence,
 };
 
 static enum nvme_status run_on_control(struct request *request)

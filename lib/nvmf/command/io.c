@@ -132,6 +132,31 @@ static enum nvme_status parse_dataset_management(struct request *request)
 	return request->length < needed ? request_expect_length(request, needed) : NVME_STATUS_SUCCESS;
 }
 
+/* From the first that it deallocates to the last. */
+static void find_dataset_blocks(struct request *request)
+{
+	bool deallocates = from_le32(request->command.cdw11) & NVME_DSM_DEALLOCATE;
+	uint64_t first = UINT64_MAX;
+	uint64_t end = 0;
+
+	for (uint32_t i = 0; deallocates && i < dataset_ranges(request); i++) {
+		struct nvme_dsm_range range = dataset_range(request, i);
+
+		if (from_le32(range.length) > 0) {
+			first = MIN(first, from_le64(range.slba));
+			end = MAX(end, from_le64(range.slba) + from_le32(range.length));
+		}
+	}
+	request->first_block = first;
+	request->block_count = end > first ? end - first : 0;
+}
+
+static void execute_dataset_management(struct request *request)
+{
+	find_dataset_blocks(request);
+	ns_channel_admit(request);
+}
+
 /* Returns false if no range with blocks is left. */
 static bool prepare_next_range(struct request *request)
 {
@@ -196,7 +221,7 @@ static const struct command_type flush_command = {
 
 static const struct command_type dataset_management_command = {
 	.parse = parse_dataset_management,
-	.execute = ns_channel_admit,
+	.execute = execute_dataset_management,
 	.run = run_dataset_management,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,

@@ -14,6 +14,8 @@ static ALWAYS_INLINE void finish(struct request *request, enum io_kind kind)
 		return;
 	}
 	ns_channel_leave(request, kind == IO_KIND_READ ? &read_command : &write_command);
+	if (kind == IO_KIND_WRITE)
+		fence_forget_write(request);
 	request_account(request, kind, ns_channel, NVME_STATUS_SUCCESS);
 	request->status = NVME_STATUS_SUCCESS;
 	request_respond(request);
@@ -140,6 +142,10 @@ static OUT_OF_LINE void start_write(struct request *request)
 
 	if (unlikely(!ns_channel)) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
+		return;
+	}
+	if (unlikely(request->queue->binding.fence->orders_writes)) {
+		ns_channel_admit(request);
 		return;
 	}
 	ns_channel_enter(ns_channel, request, &write_command);

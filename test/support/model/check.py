@@ -29,6 +29,7 @@ EFFECTS = {
     "path_inaccessible": faults.flip_ana,
     "cut_in_transfer": faults.cut,
     "frozen_bytes": faults.freeze,
+    "severed_bytes": faults.sever,
     "fragments": faults.fragment,
 }
 MOST_EXTRA_ROUNDS = 20

@@ -121,6 +121,20 @@ def freeze(site, rng, path):
     yield 0.5  # No new freeze splits the backlog: see "Limits" in doc/reliability.md.
 
 
+def sever(site, rng, path):
+    """The relay holds the hosts' commands, closes their ends, and delivers when they have written again."""
+    links = list(site.relays[path].links)
+    before = site.struck["frozen_bytes"]
+    for link in links:
+        link.thawed[link.near].clear()
+    yield rng.uniform(0.1, 0.2)
+    for link in links:
+        link.sever()
+    site.struck["severed_bytes"] += site.struck["frozen_bytes"] - before
+    yield rng.uniform(0.2, 0.7)
+    site.relays[path].thaw()
+
+
 def fragment(site, rng, path):
     site.relays[path].fragmenting = True
     yield 0.1 + _a_while(rng)
@@ -188,6 +202,7 @@ FAULTS = {
     delay_backend: "latency",
     cut: "cut",
     freeze: "relay",
+    sever: "relay",
     fragment: "pieces",
     reset_host: "initiator",
     cancel_io: "initiator",
@@ -195,5 +210,5 @@ FAULTS = {
     kill_target: "process",
     restart_target: "process",
 }
-NEED_A_RELAY = {cut, freeze, fragment}
+NEED_A_RELAY = {cut, freeze, sever, fragment}
 END_THE_TARGET = {kill_target, restart_target}

@@ -1,4 +1,4 @@
-"""A relay that cuts, freezes and fragments connections, for as long as a soak lasts."""
+"""A relay that cuts, severs, freezes and fragments connections, for as long as a soak lasts."""
 
 import contextlib
 import random
@@ -12,13 +12,19 @@ SMALL_PIECES = 24  # At the start of each read. The rest goes in larger ones, or
 
 
 class Link:
-    """One connection. Each end learns of a close only when the other has closed, as on a real network."""
+    """One connection. Unless it is severed, each end learns of a close only when the other has closed."""
 
     def __init__(self, near, far):
         self.near, self.far = near, far
         self.thawed = {near: threading.Event(), far: threading.Event()}  # By the source of the bytes.
         self.thaw()
         self.allowance = None  # The bytes that may pass before it is cut.
+
+    def sever(self):
+        """Close the host's end, as a proxy may. The target gets the rest only after thaw()."""
+        self.thawed[self.near].clear()
+        with contextlib.suppress(OSError):
+            self.near.shutdown(socket.SHUT_WR)
 
     def thaw(self):
         for event in self.thawed.values():

@@ -76,7 +76,7 @@ static struct host_transport_queue *open_queue(uint16_t id)
 
 static void close_admin_queue(void)
 {
-	assert_int_equal(pcie->queue_close(rig.admin), HOST_CLOSE_CONFIRMED);
+	assert_int_equal(pcie->queue_close(rig.admin), HOST_CLOSE_DONE);
 	rig.admin = NULL;
 	assert_false(reaches_memory());
 }
@@ -189,7 +189,7 @@ static void buffers_come_back_once_the_device_is_cut_off_and_a_late_thread_rings
 	pcie->submit(queue, &requests[1]);
 	pcie->flush(queue);
 	assert_int_equal(from_le32(*doorbell), 0);
-	assert_int_equal(pcie->queue_close(queue), HOST_CLOSE_CONFIRMED);
+	assert_int_equal(pcie->queue_close(queue), HOST_CLOSE_DONE);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
