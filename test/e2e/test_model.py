@@ -60,6 +60,11 @@ def test_no_acknowledged_write_is_lost_when_the_target_is_killed(tmp_path):
         check.kill_rounds(5)
 
 
+def test_no_write_lands_that_a_relay_delivers_after_closing_the_host_side(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
+        check.sever_rounds(8)
+
+
 def test_memory_is_flat_despite_a_warm_up_peaks_and_a_step_but_not_with_a_leak():
     assert trend.is_flat([min(audit, 20) * MiB for audit in range(100)])
     assert trend.is_flat([audit % 7 * audit * MiB for audit in range(100)])
@@ -104,5 +109,5 @@ def test_a_planted_bug_is_caught(tmp_path, bug):
         pytest.raises(AssertionError, match=f"seed 1 failed: .*{BUGS[bug][2]}") as caught,
         Check(tmp_path, 1, settings, deadline=30) as check,
     ):
-        check.soak(120)
+        check.sever_rounds(100) if "given up" in bug else check.soak(120)
     print(f"{bug}: {caught.value.__cause__}")

@@ -37,7 +37,7 @@ MEMORY_NEEDS_SECONDS = 600
 
 
 class Check:
-    """Use it in a `with` block: soak() or kill_rounds(), and then summary(). A failure names the seed."""
+    """Use it in a `with` block: soak() or other rounds, and then summary(). A failure names the seed."""
 
     def __init__(self, directory, seed, settings=None, deadline=DEADLINE):
         self._stack = contextlib.ExitStack()
@@ -260,6 +260,12 @@ class Check:
             self._round([*first, (faults.kill_target, site)], calm=0.05)
             progress()
         assert self.counts["retry"] and self.counts["write"], "no kill struck any I/O"
+
+    def sever_rounds(self, rounds):
+        """Each round has one relay deliver late, with no other fault to end the old connections first."""
+        for _ in range(rounds):
+            self._round([(faults.sever, self.sites[0])], calm=0.05)
+        assert self.counts["severed_bytes"], "no relay held a command"
 
     def summary(self):
         def listed(counts):

@@ -131,7 +131,10 @@ def sever(site, rng, path):
     for link in links:
         link.sever()
     site.struck["severed_bytes"] += site.struck["frozen_bytes"] - before
-    yield rng.uniform(0.2, 0.7)
+    yield rng.uniform(0.3, 0.6)
+    for link in links:
+        link.thawed[link.near].set()
+    yield 0.1  # A target drops the commands that come together with a close.
     site.relays[path].thaw()
 
 

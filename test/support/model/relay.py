@@ -17,17 +17,19 @@ class Link:
     def __init__(self, near, far):
         self.near, self.far = near, far
         self.thawed = {near: threading.Event(), far: threading.Event()}  # By the source of the bytes.
+        self.passes_close = threading.Event()
         self.thaw()
         self.allowance = None  # The bytes that may pass before it is cut.
 
     def sever(self):
-        """Close the host's end, as a proxy may. The target gets the rest only after thaw()."""
+        """Close the host's end, as a proxy may. The target hears of it only after thaw()."""
+        self.passes_close.clear()
         self.thawed[self.near].clear()
         with contextlib.suppress(OSError):
             self.near.shutdown(socket.SHUT_WR)
 
     def thaw(self):
-        for event in self.thawed.values():
+        for event in (*self.thawed.values(), self.passes_close):
             event.set()
 
     def cut(self):
@@ -81,6 +83,7 @@ class FaultyRelay(Relay):
                 with contextlib.suppress(OSError):
                     self._pass(link, sink, memoryview(data), pieces)
         link.thawed[source].wait()
+        link.passes_close.wait()
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
