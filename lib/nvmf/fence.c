@@ -24,13 +24,14 @@ static void add_write(struct request *request, uint64_t admitted)
 		.end_block = first + MIN(request->block_count, UINT64_MAX - first), /* Not yet checked. */
 		.admitted = admitted,
 	};
+	request->is_ordered_write = true;
 	overlap_add(binding->fence->writes, &request->overlap);
 }
 
 static void enrol_writes(const struct list *requests, const struct queue *queue)
 {
 	list_for_each(struct request, request, requests, link) {
-		if (request->queue == queue && request->type->writes && !request->overlap.bucket)
+		if (request->queue == queue && request->type->writes && !request->is_ordered_write)
 			add_write(request, 0);
 	}
 }
@@ -89,7 +90,7 @@ bool fence_order_write(struct request *request)
 
 	if (likely(!request->type->writes || !fence->orders_writes))
 		return false;
-	if (!request->overlap.bucket)
+	if (!request->is_ordered_write)
 		add_write(request, clock_now());
 	return overlap_must_wait(fence->writes, &request->overlap);
 }

@@ -49,8 +49,10 @@ bool fence_order_write(struct request *request);
 /* When a command ends, whether or not it was admitted. */
 static inline void fence_forget_write(struct request *request)
 {
-	if (unlikely(request->overlap.bucket))
-		overlap_remove(&request->overlap);
+	if (likely(!request->is_ordered_write))
+		return;
+	request->is_ordered_write = false;
+	overlap_remove(&request->overlap);
 }
 
 static inline bool fence_is_raised(const struct fence *fence, uint32_t nsid)

@@ -69,7 +69,6 @@ void overlap_remove(struct overlap_entry *entry)
 	list_remove(&entry->link);
 	bucket->count--;
 	pthread_spin_unlock(&bucket->lock);
-	entry->bucket = NULL;
 }
 
 static bool precedes(const struct overlap_entry *other, const struct overlap_entry *entry)

@@ -21,7 +21,7 @@ struct overlap_entry {
 	uint64_t end_block; /* The one after the last. */
 	uint64_t admitted;  /* When. */
 
-	struct overlap_bucket *bucket; /* NULL unless it is in a table. */
+	struct overlap_bucket *bucket;
 	struct list link;
 };
 

@@ -49,16 +49,17 @@ struct request {
 	uint64_t generation;	       /* Of the namespace that it was parsed for. */
 	struct ns_channel *ns_channel; /* Set while it is admitted. */
 	bool is_fenced_write;	       /* A write of a closing queue, which the fence counts. */
+	bool is_ordered_write;	       /* `overlap` is in the table of its host. */
 	uint64_t first_block;
 	uint64_t block_count;
 	struct list link;	 /* On the one list where it waits or runs. */
 	struct request *partner; /* The other half of a fused pair. */
 	struct bdev_io io;
-	struct overlap_entry overlap; /* Of a write, while its host has several controllers. */
 
 	struct iovec iov[REQUEST_MAX_SEGMENTS];
 
 	/* For the rarer commands. */
+	struct overlap_entry overlap;
 	struct message message;
 	enum nvme_status (*handler)(struct request *request);
 	void (*resume)(struct request *request);
