@@ -158,6 +158,30 @@ def test_after_a_restart_a_write_waits_only_if_the_storage_is_shared(
         queue.finish(write)
 
 
+@pytest.mark.parametrize("ana", [False, True])
+def test_a_disk_that_is_missing_after_a_restart_holds_up_only_its_own_io(
+    make_target, initiator, tmp_path, ana
+):
+    target = make_target("--state-dir", tmp_path / "state")
+    export = target.export("aio", ana_reporting=ana)
+    bdev, path = target.create_bdev("aio")
+    target.add_namespace(export.nqn, bdev)
+    controller = initiator.connect(export, keep_alive_ms=LONG)
+    present, missing = controller.queue(1), controller.queue(2)
+    target.kill()
+    away = path.rename(path.with_suffix(".away"))
+    write = missing.submit(Op.WRITE, data=NEW)
+    missing.poll()
+    target.start()
+    present.write(0, NEW)
+    assert list(initiator.connect(export).namespaces()) == [1]
+    missing.poll()
+    assert not write.completion
+    away.rename(path)
+    missing.finish(write)
+    assert missing.read(0, 512) == NEW
+
+
 def test_every_namespace_is_usable_with_more_ana_groups_than_one_transfer_holds(target, initiator):
     target.create_transport(max_io_size=8192)
     export = target.export("null", ana_reporting=True, max_namespaces=600)

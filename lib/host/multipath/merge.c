@@ -90,6 +90,7 @@ static void refresh(struct heddle_namespace *ns, const struct host_path *path,
 	ns->max_copy_blocks = found->max_copy_blocks;
 	ns->physical_block_size = found->physical_block_size;
 	ns->groups[path->slot] = found->group;
+	ns->is_not_ready[path->slot] = false;
 	ns->is_exclusive[path->slot] = found->is_exclusive;
 	ns->ana_state[path->slot] = found->ana_state;
 	ns->flags = found->flags;
@@ -104,6 +105,8 @@ static int add_or_update(struct host_subsystem *subsystem, const struct host_fen
 {
 	struct heddle_namespace *ns = host_namespace_find(subsystem, found->id);
 
+	if (found->is_not_ready)
+		return 0;
 	if (ns && !is_same(ns, found)) {
 		/* The other paths have yet to see the change, or this one is wrong. Keep the old one. */
 		if (seen_by_other_live_path(ns, path))
@@ -147,7 +150,10 @@ static int check_consistency(struct host_subsystem *subsystem, const struct host
 	return 0;
 }
 
-/* Marks the namespaces that the scan did not find as absent on this path. Returns whether there were any. */
+/*
+ * Marks the namespaces that the scan did not find as absent on this path, and returns whether there were any.
+ * One that is not ready stays, and its I/O waits.
+ */
 static bool clear_missing(struct host_subsystem *subsystem, const struct host_path *path,
 			  const struct host_ns_info *namespaces, size_t count)
 {
@@ -157,7 +163,11 @@ static bool clear_missing(struct host_subsystem *subsystem, const struct host_pa
 	list_for_each(struct heddle_namespace, ns, &subsystem->namespaces, link) {
 		while (i < count && namespaces[i].id < ns->id)
 			i++;
-		if (i == count || !is_same(ns, &namespaces[i]))
+		ns->is_not_ready[path->slot] = i < count && namespaces[i].id == ns->id &&
+					       namespaces[i].is_not_ready && !host_namespace_is_removed(ns);
+		if (ns->is_not_ready[path->slot])
+			ns->ana_state[path->slot] = HEDDLE_ANA_INACCESSIBLE;
+		else if (i == count || !is_same(ns, &namespaces[i]))
 			any |= atomic_exchange(&ns->ana_state[path->slot], HEDDLE_ANA_ABSENT) !=
 			       HEDDLE_ANA_ABSENT;
 	}
@@ -168,7 +178,7 @@ static void update_ana_states(struct host_subsystem *subsystem, const struct hos
 			      const struct host_scan *scan)
 {
 	list_for_each(struct heddle_namespace, ns, &subsystem->namespaces, link) {
-		if (ns->ana_state[path->slot] != HEDDLE_ANA_ABSENT)
+		if (ns->ana_state[path->slot] != HEDDLE_ANA_ABSENT && !ns->is_not_ready[path->slot])
 			ns->ana_state[path->slot] = host_scan_ana_state(scan, ns->id, ns->groups[path->slot]);
 	}
 }
@@ -182,7 +192,8 @@ int host_merge_scan(struct host_subsystem *subsystem, const struct host_fence_ta
 		return 0;
 	}
 	for (size_t i = 0; i < scan->count && path->ctrlr.state != HOST_CTRLR_LIVE; i++) {
-		if (check_consistency(subsystem, path, &scan->namespaces[i], error) < 0)
+		if (!scan->namespaces[i].is_not_ready &&
+		    check_consistency(subsystem, path, &scan->namespaces[i], error) < 0)
 			return error->code;
 	}
 	/* Another path may have seen the replacement of a namespace, and waited for this one to agree. */

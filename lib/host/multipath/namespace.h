@@ -27,6 +27,7 @@ struct heddle_namespace {
 	struct list link;
 	uint32_t physical_block_size;
 	uint32_t groups[HOST_MAX_PATHS];
+	bool is_not_ready[HOST_MAX_PATHS]; /* Inaccessible there, whatever its group is. */
 	struct host_event added_event, removed_event, changed_event;
 };
 

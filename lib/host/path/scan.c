@@ -158,6 +158,15 @@ static void keep_namespace(struct host_sequence *sequence)
 	identify_next(sequence);
 }
 
+/* A Heddle target's disk is missing. An event follows when it is back. */
+static void keep_not_ready(struct host_sequence *sequence)
+{
+	struct host_scan *scan = scan_of(sequence);
+
+	scan->namespaces[scan->count++] = (struct host_ns_info){ .id = scan->last_id, .is_not_ready = true };
+	identify_next(sequence);
+}
+
 /* Returns whether the namespace is of the NVM command set. */
 static bool read_descriptors(struct host_namespace_identity *identity, const uint8_t *data)
 {
@@ -191,6 +200,8 @@ static void descriptors_read(struct host_sequence *sequence)
 		keep_namespace(sequence);
 	else if (status == NVME_STATUS_SUCCESS || status == NVME_STATUS_INVALID_NAMESPACE)
 		identify_next(sequence);
+	else if (status == NVME_STATUS_NAMESPACE_NOT_READY)
+		keep_not_ready(sequence);
 	else
 		host_ctrlr_fail(sequence->ctrlr, -EIO, "Identify (Namespace Descriptors) failed: %s",
 				nvme_status_name(status));
@@ -278,7 +289,9 @@ static void namespace_identified(struct host_sequence *sequence)
 	struct host_scan *scan = scan_of(sequence);
 	enum nvme_status status = nvme_status_code(sequence->admin.status);
 
-	if (status != NVME_STATUS_SUCCESS && status != NVME_STATUS_INVALID_NAMESPACE)
+	if (status == NVME_STATUS_NAMESPACE_NOT_READY)
+		keep_not_ready(sequence);
+	else if (status != NVME_STATUS_SUCCESS && status != NVME_STATUS_INVALID_NAMESPACE)
 		host_ctrlr_fail(sequence->ctrlr, -EIO, "Identify Namespace %u failed: %s", scan->last_id,
 				nvme_status_name(status));
 	else if (status != NVME_STATUS_SUCCESS || !read_namespace(&scan->namespaces[scan->count], sequence))

@@ -36,6 +36,7 @@ struct host_ns_info {
 	uint32_t max_copy_blocks;
 	uint32_t group;
 	uint8_t ana_state; /* enum heddle_ana_state */
+	bool is_not_ready; /* Then only `id` is known. */
 	bool is_exclusive; /* Means nothing unless the target is Heddle. */
 };
 
