@@ -38,6 +38,7 @@ struct nvme_attachment {
 };
 
 static struct list controllers = LIST_INITIALIZER(controllers);
+static struct hash_table by_name;
 static struct list awaited = LIST_INITIALIZER(awaited);
 
 static struct nvme_controller *controller_of(const struct bdev_nvme *nvme)
@@ -47,11 +48,7 @@ static struct nvme_controller *controller_of(const struct bdev_nvme *nvme)
 
 static struct nvme_controller *find(const char *name)
 {
-	list_for_each(struct nvme_controller, controller, &controllers, link) {
-		if (strcmp(controller->base.name, name) == 0)
-			return controller;
-	}
-	return NULL;
+	return hash_entry(hash_find_string(&by_name, name), struct nvme_controller, by_name);
 }
 
 struct bdev_nvme *bdev_nvme_find(const char *name)
@@ -136,6 +133,7 @@ static void leave(struct nvme_controller *controller)
 	if (!controller->is_leaving) {
 		controller->is_leaving = true;
 		list_remove(&controller->link);
+		hash_remove(&by_name, &controller->by_name);
 		nvme_disks_delete(controller);
 	}
 	nvme_controller_continue(controller);
@@ -326,6 +324,7 @@ static struct nvme_controller *add_controller(const char *name, const struct bde
 	text_copy(controller->base.name, sizeof(controller->base.name), name);
 	list_init(&controller->disks);
 	list_append(&controllers, &controller->link);
+	hash_add_string(&by_name, &controller->by_name, controller->base.name);
 	bdev_work_begin();
 	return controller;
 }

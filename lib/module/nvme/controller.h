@@ -4,6 +4,7 @@
 #include "bdev/module.h"
 #include "module/nvme/nvme.h"
 #include "reactor/worker.h"
+#include "util/hash.h"
 #include "util/library_error.h"
 
 /* A controller's queue on one reactor. It serves the channels of all its namespaces. */
@@ -27,7 +28,8 @@ struct nvme_attachment;
 
 struct nvme_controller {
 	struct bdev_nvme base;
-	struct list link; /* Until it is detached. */
+	struct list link; /* These two until it is detached. */
+	struct hash_node by_name;
 	struct heddle_context *context;
 	struct nvme_link *links; /* By reactor. NULL until the first path is up. */
 	struct list disks;	 /* Also those that are being deleted. */
