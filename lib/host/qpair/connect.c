@@ -25,6 +25,9 @@ static int send_connect(struct host_connect *connect, struct host_qpair *qpair, 
 		.fctype = NVME_FABRICS_CONNECT,
 		.connect = { .qid = to_le16(qpair->id),
 			     .sqsize = to_le16((uint16_t)qpair->queue->depth),
+			     /* The queue counts its commands, and never reads SQHD. This saves a read its
+				response. */
+			     .cattr = NVME_CATTR_DISABLE_SQ_FLOW,
 			     .kato = to_le32((uint32_t)(keep_alive / MILLISECOND)) },
 	};
 
