@@ -164,12 +164,11 @@ static bool is_listed(const struct controller *controller, const struct listener
 {
 	if (!traddr_for(listener->port, controller->admin))
 		return false;
-	if (!listener->port->is_secure)
-		return true;
 
 	const struct allowed_host *host = subsystem_find_host(listener->subsystem, controller->hostnqn);
 
-	return host && host->keys.psk[0];
+	/* A host with a psk is refused without TLS, and no other host can use TLS. */
+	return listener->port->is_secure == (host && host->keys.psk[0]);
 }
 
 /* The listeners that this controller's host is shown. `previous` is NULL for the first. */

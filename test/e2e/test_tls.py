@@ -376,12 +376,12 @@ def test_discovery_announces_tls_to_hosts_that_have_a_key(target, export, psk, c
         entries = connect(clear, Identity(nqn), discovery=True).discovery_entries()
         return {int(entry.trsvcid): (entry.treq & 3, entry.sectype) for entry in entries}
 
-    assert seen_by(HOST_NQN) == {export.port: (1, 2), clear.port: (0, 0)}
+    assert seen_by(HOST_NQN) == {export.port: (1, 2)}
     assert seen_by(OTHER_NQN) == {clear.port: (0, 0)}
     assert seen_by("nqn.2016-06.io.example:stranger") == {}
     admit(target, replace(export, nqn=DISCOVERY_NQN), psk=psk)
     entries = initiator.discover(export, host_nqn=HOST_NQN, psk=psk.text)
-    assert [entry.requires_tls for entry in entries] == [True, False]
+    assert [entry.requires_tls for entry in entries] == [True]
 
 
 class Tap(Relay):
