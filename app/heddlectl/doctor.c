@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "command.h"
+#include "host_keys.h"
 #include "util/text.h"
 
 static void print_finding(const char *verdict, const char *check, const char *remedy, const char *format,
@@ -125,6 +126,29 @@ static void check_faults(struct exam *exam)
 	}
 }
 
+static void check_keys(struct exam *exam, const json_t *keyring)
+{
+	const char *missing[HOST_KEYS];
+	json_t *subsystem;
+	json_t *host;
+	size_t i;
+	size_t j;
+
+	json_array_foreach(exam->subsystems, i, subsystem) {
+		json_array_foreach(json_object_get(subsystem, "hosts"), j, host) {
+			size_t count = host_missing_keys(host, keyring, missing);
+
+			for (size_t key = 0; key < count; key++)
+				exam_problem(exam, "target",
+					     "restore the key's file, or give the host another key with "
+					     "nvmf_subsystem_set_keys",
+					     "host %s of %s needs the key %s, which is not in the keyring",
+					     param_string(host, "nqn"), param_string(subsystem, "nqn"),
+					     missing[key]);
+		}
+	}
+}
+
 static void ask_target(struct exam *exam, struct client *client)
 {
 	struct error error;
@@ -146,9 +170,12 @@ static void ask_target(struct exam *exam, struct client *client)
 		  CPU_COUNT(&exam->cores) == 1 ? "" : "s");
 
 	json_t *pending = client_query(client, "heddle_get_pending", json_object(), &error);
+	json_t *keyring = client_query(client, "keyring_get_keys", json_object(), &error);
 
 	check_pending(exam, pending);
 	check_faults(exam);
+	check_keys(exam, keyring);
+	json_decref(keyring);
 	json_decref(pending);
 }
 

@@ -3,9 +3,12 @@
 #include <errno.h>
 #include <pwd.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "command.h"
+#include "device_link.h"
+#include "image_format.h"
 #include "kernel_target.h"
 #include "nvme/address.h"
 #include "nvme/nqn.h"
@@ -16,13 +19,15 @@
 
 #define LOOPBACK "127.0.0.1"
 #define NAME_SIZE 64
+#define SERIAL_LENGTH 20
 #define PLAIN_PUNCTUATION "._-"
 
 struct disk {
-	char path[PATH_MAX];
+	char path[PATH_MAX];	 /* As typed, but absolute. */
+	char filename[PATH_MAX]; /* What the daemon opens. */
 	char bdev[NAME_SIZE];
 	char nqn[NVME_NQN_SIZE];
-	char serial[20 + 1];
+	char serial[SERIAL_LENGTH + 1];
 	struct nvme_address address;
 	json_t *users; /* The subsystem's loopback_users. */
 };
@@ -171,15 +176,21 @@ static void plan_listener(struct plan *plan, const struct disk *disk, bool is_se
 			   "secure_channel", is_secure ? json_true() : NULL));
 }
 
+static json_t *true_if_set(const json_t *params, const char *name)
+{
+	return param_boolean(params, name, false) ? json_true() : NULL;
+}
+
 /* The listener comes last, so that the disk is never open to more hosts than it will be. */
 static void plan_export(struct plan *plan, const struct disk *disk, const json_t *params)
 {
 	const json_t *hosts = json_object_get(params, "allow_host");
 
 	plan_add(plan, "bdev_aio_create",
-		 json_pack("{s:s, s:s, s:O*, s:O}", "name", disk->bdev, "filename", disk->path, "block_size",
-			   json_object_get(params, "block_size"), "readonly",
-			   json_object_get(params, "readonly")));
+		 json_pack("{s:s, s:s, s:O*, s:O, s:s*, s:o*, s:o*}", "name", disk->bdev, "filename",
+			   disk->filename, "block_size", json_object_get(params, "block_size"), "readonly",
+			   json_object_get(params, "readonly"), "uuid", param_string(params, "uuid"), "force",
+			   true_if_set(params, "force"), "write_cache", true_if_set(params, "write_cache")));
 	plan_add(plan, "nvmf_create_subsystem",
 		 json_pack("{s:s, s:s, s:s, s:b, s:O}", "nqn", disk->nqn, "serial_number", disk->serial,
 			   "model_number", "Heddle", "allow_any_host", !hosts, "loopback_users",
@@ -271,6 +282,41 @@ static const char *find_nqn(const json_t *config, const char *bdev)
 		"nqn");
 }
 
+static const json_t *find_bdev(const json_t *config, const char *name)
+{
+	return name ? find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", name) : NULL;
+}
+
+/* Its path may have changed, so only the forms of its name and its subsystem's serial number tell. */
+static bool is_export(const json_t *config, const json_t *bdev)
+{
+	const char *name = param_string(bdev, "name");
+	const char *digits = name ? strrchr(name, '-') : NULL;
+	const char *nqn = digits ? find_nqn(config, name) : NULL;
+	const json_t *subsystem =
+		nqn ? find_call(config, &(size_t){ 0 }, "nvmf_create_subsystem", NULL, "nqn", nqn) : NULL;
+	const char *serial = param_string(subsystem, "serial_number");
+
+	return serial && strspn(serial, "0123456789ABCDEF") == SERIAL_LENGTH &&
+	       strspn(digits + 1, "0123456789abcdef") == 8 && strlen(digits + 1) == 8;
+}
+
+/* The bdev of the export that serves the disk which is at the path now, or NULL. */
+static const json_t *find_by_filename(const json_t *config, const struct disk *disk)
+{
+	const char *const filenames[] = { disk->path, disk->filename };
+	const json_t *bdev;
+
+	for (size_t i = 0; i < ARRAY_SIZE(filenames); i++) {
+		for (size_t position = 0; (bdev = find_call(config, &position, "bdev_aio_create", NULL,
+							    "filename", filenames[i]));) {
+			if (is_export(config, bdev))
+				return bdev;
+		}
+	}
+	return NULL;
+}
+
 /* The saved call that gave the export's subsystem this host, or NULL. */
 static const json_t *find_host(const json_t *config, const struct disk *disk, const char *hostnqn)
 {
@@ -334,14 +380,19 @@ static int check_update(const struct disk *disk, const json_t *params, const jso
 {
 	static const char *const access[] = { "file",	    "listen",		"trtype",
 					      "allow_host", "allow_user",	"allow_any_host",
-					      "dhchap_key", "dhchap_ctrlr_key", "psk" };
-	const json_t *bdev = find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", disk->bdev);
+					      "dhchap_key", "dhchap_ctrlr_key", "psk",
+					      "force" };
+	const json_t *bdev = find_bdev(config, disk->bdev);
+	const char *uuid = param_string(bdev, "uuid");
 	const char *name;
 	json_t *value;
 
 	json_object_foreach((json_t *)params, name, value) {
-		bool is_fine = json_is_false(value) || json_equal(value, json_object_get(bdev, name)) ||
-			       (strcmp(name, "nqn") == 0 && strcmp(json_string_value(value), disk->nqn) == 0);
+		bool is_fine =
+			json_is_false(value) || json_equal(value, json_object_get(bdev, name)) ||
+			(strcmp(name, "nqn") == 0 && strcmp(json_string_value(value), disk->nqn) == 0) ||
+			(strcmp(name, "uuid") == 0 && uuid &&
+			 strcasecmp(json_string_value(value), uuid) == 0);
 
 		for (size_t i = 0; i < ARRAY_SIZE(access); i++)
 			is_fine |= strcmp(name, access[i]) == 0;
@@ -409,21 +460,60 @@ static int plan_update(struct plan *plan, struct disk *disk, const json_t *param
 	return error_set(error, -EEXIST, "%s is exported already, as %s", disk->path, disk->nqn);
 }
 
-static int plan_export_or_update(struct plan *plan, struct disk *disk, const json_t *params,
-				 struct client *client, struct error *error)
+/* Only for a first export: after that, hosts may write any header on a raw disk. */
+static int check_format(const struct disk *disk, const json_t *params, struct error *error)
 {
-	json_t *config = NULL;
-	int result = client->is_dry_run ? 0 : fetch_config(client, &config, error);
-	const char *nqn = find_nqn(config, disk->bdev);
+	const char *format = param_boolean(params, "force", false) ? NULL : image_format(disk->path);
 
-	if (result == 0 && nqn) {
+	if (!format)
+		return 0;
+	return error_set(error, -EINVAL,
+			 "%s is a %s image, and hosts would see that format instead of the disk in it. "
+			 "Convert it with 'qemu-img convert -O raw'; or, if it is a raw disk to which a host "
+			 "wrote this header, add --force",
+			 disk->path, format);
+}
+
+/* A change of access that is meant for the disk at the path must not open another one. */
+static int check_same_disk(const struct disk *disk, const char *saved, struct error *error)
+{
+	struct stat ours, theirs;
+
+	if (strcmp(disk->path, saved) == 0 || stat(disk->path, &ours) < 0)
+		return 0;
+	if (stat(saved, &theirs) == 0 &&
+	    (S_ISBLK(ours.st_mode) ? S_ISBLK(theirs.st_mode) && ours.st_rdev == theirs.st_rdev
+				   : ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino))
+		return 0;
+	return error_set(error, -EEXIST,
+			 "%s was exported when it led to another disk, which is %s now. Give that path to "
+			 "change its export, or export this disk by %s",
+			 disk->path, saved,
+			 strcmp(disk->path, disk->filename) != 0 ? disk->filename : "another path");
+}
+
+static int plan_export_or_update(struct plan *plan, struct disk *disk, const json_t *params,
+				 const json_t *config, struct error *error)
+{
+	const json_t *bdev = find_by_filename(config, disk);
+
+	if (bdev)
+		text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
+	else
+		bdev = find_bdev(config, disk->bdev);
+
+	const char *nqn = bdev ? find_nqn(config, disk->bdev) : NULL;
+
+	if (nqn) {
 		text_copy(disk->nqn, sizeof(disk->nqn), nqn);
-		result = plan_update(plan, disk, params, config, error);
-	} else if (result == 0) {
-		plan_export(plan, disk, params);
+		if (check_same_disk(disk, param_string(bdev, "filename"), error) < 0)
+			return error->code;
+		return plan_update(plan, disk, params, config, error);
 	}
-	json_decref(config);
-	return result;
+	if (check_format(disk, params, error) < 0)
+		return error->code;
+	plan_export(plan, disk, params);
+	return 0;
 }
 
 /* Unlike an import, an export gives no cause to suspect nvmet, so it goes ahead where it cannot tell. */
@@ -438,19 +528,24 @@ static int run_export(struct client *client, const json_t *params, struct error 
 {
 	struct disk disk;
 	struct plan plan = { 0 };
+	json_t *config = NULL;
 
 	if (read_address(params, &disk.address, error) < 0 || check_nqns(params, error) < 0 ||
 	    check_access(params, &disk.address, error) < 0 ||
 	    plan_absolute_path(param_string(params, "file"), disk.path, error) < 0 ||
 	    is_served_by_nvmet(disk.path, error))
 		return error->code;
+	device_link(disk.path, disk.filename);
 	name_bdev(&disk);
 	name_subsystem(&disk, param_string(params, "nqn"));
 
 	int result = read_users(params, &disk, error);
 
+	if (result == 0 && !client->is_dry_run)
+		result = fetch_config(client, &config, error);
 	if (result == 0)
-		result = plan_export_or_update(&plan, &disk, params, client, error);
+		result = plan_export_or_update(&plan, &disk, params, config, error);
+	json_decref(config);
 	result = plan_finish(&plan, result, client, error);
 	json_decref(disk.users);
 	if (result == 0 && !client->is_dry_run)
@@ -458,21 +553,36 @@ static int run_export(struct client *client, const json_t *params, struct error 
 	return result;
 }
 
-/* Only a bdev that has the name which export gives its file. `what` is the path, or the subsystem's NQN. */
+/* Sets disk->bdev. `what` is the subsystem's NQN, the path that export was given, or the disk's path now. */
 static int find_export(const json_t *config, const char *what, struct disk *disk, struct error *error)
 {
 	const json_t *namespace =
 		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", NULL, "nqn", what);
-	const char *name = param_string(json_object_get(namespace, "namespace"), "bdev_name");
 	const json_t *bdev =
-		name ? find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", name) : NULL;
+		find_bdev(config, param_string(json_object_get(namespace, "namespace"), "bdev_name"));
 
-	if (bdev || plan_absolute_path(what, disk->path, error) < 0)
-		text_copy(disk->path, sizeof(disk->path), bdev ? param_string(bdev, "filename") : what);
-	name_bdev(disk);
-	if (find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", disk->bdev))
-		return 0;
-	return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is", what);
+	if (!is_export(config, bdev)) {
+		if (plan_absolute_path(what, disk->path, error) < 0)
+			text_copy(disk->path, sizeof(disk->path), what);
+		device_link(disk->path, disk->filename);
+		name_bdev(disk);
+
+		const json_t *named = find_bdev(config, disk->bdev);
+
+		bdev = find_by_filename(config, disk);
+		if (bdev && named && bdev != named)
+			return error_set(
+				error, -EINVAL,
+				"%s was exported as bdev %s, but is the disk of bdev %s now; give the "
+				"NQN that status shows for the one to remove",
+				what, disk->bdev, param_string(bdev, "name"));
+		bdev = bdev ? bdev : named;
+	}
+	if (!bdev)
+		return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is",
+				 what);
+	text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
+	return 0;
 }
 
 /* A subsystem that was given more namespaces since then stays, with those. */
@@ -523,6 +633,16 @@ static const struct param export_params[] = {
 	PARAM_STRING("nqn", NULL, "Default: the UUID form, derived from the machine and the path."),
 	PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),
 	PARAM_BOOLEAN("readonly", NULL, "Refuse writes.", .traits = CLI_SWITCH),
+	PARAM_STRING(
+		"uuid", NULL,
+		"The disk's UUID, as to keep it after a move. Default: one that follows from the storage."),
+	PARAM_BOOLEAN("write_cache", NULL,
+		      "Acknowledge writes before they are durable. A power cut may lose them.",
+		      .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("force", NULL,
+		      "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, and allow a block "
+		      "size above both 4096 and the storage's physical one.",
+		      .traits = CLI_SWITCH),
 	{ 0 },
 };
 

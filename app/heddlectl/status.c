@@ -1,17 +1,22 @@
 /* status: what is served, where, and to whom; what is still pending; and who was refused or dropped. */
+#include <pwd.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
 #include "command.h"
+#include "host_keys.h"
 #include "table.h"
 
 #define CELL_SIZE 320
+#define LIST_SIZE 4096
 #define INCIDENTS_SHOWN 20
 
 enum {
 	SUBSYSTEMS,
 	NAMESPACES,
 	LISTENERS,
+	ALLOWED,
 	HOSTS,
 	PENDING,
 	FAILING,
@@ -100,28 +105,92 @@ static size_t add_hosts(struct table *table, struct client *client, const char *
 	return controllers;
 }
 
+static void append(char text[LIST_SIZE], const char *first, const char *second)
+{
+	size_t length = strlen(text);
+
+	snprintf(text + length, LIST_SIZE - length, "%s%s", first, second);
+}
+
+static void add_allowed_hosts(struct table *table, const json_t *subsystem, const json_t *keyring)
+{
+	json_t *host;
+	size_t i;
+
+	json_array_foreach(json_object_get(subsystem, "hosts"), i, host) {
+		const char *missing[HOST_KEYS];
+		size_t count = host_missing_keys(host, keyring, missing);
+		char text[LIST_SIZE] = "";
+		bool has_previous = param_string(host, "previous_psk") ||
+				    param_string(host, "previous_dhchap_key") ||
+				    param_string(host, "previous_dhchap_ctrlr_key");
+
+		append(text, host_authentication(host), has_previous ? "; old key still accepted" : "");
+		for (size_t key = 0; key < count; key++)
+			append(text, "; missing key ", missing[key]);
+		table_row(table, param_string(subsystem, "nqn"), param_string(host, "nqn"), text);
+	}
+}
+
+static bool listens_only_on_loopback(const json_t *subsystem)
+{
+	json_t *address;
+	size_t i;
+
+	json_array_foreach(json_object_get(subsystem, "listen_addresses"), i, address) {
+		const char *traddr = param_string(address, "traddr");
+
+		if (strcmp(param_string(address, "trtype"), "TCP") != 0 ||
+		    (strncmp(traddr, "127.", strlen("127.")) != 0 && strcmp(traddr, "::1") != 0))
+			return false;
+	}
+	return true;
+}
+
+/* The limit on users holds only over loopback, so "any" stays where there is another way in. */
+static const char *describe_access(char text[LIST_SIZE], const json_t *subsystem)
+{
+	const json_t *users = json_object_get(subsystem, "loopback_users");
+	json_t *id;
+	size_t i;
+
+	if (!param_boolean(subsystem, "allow_any_host", false))
+		number(text, (int64_t)json_array_size(json_object_get(subsystem, "hosts")));
+	else
+		snprintf(text, LIST_SIZE, "%s", users && listens_only_on_loopback(subsystem) ? "" : "any");
+	if (users)
+		append(text, *text ? "; on loopback, " : "", "local users: root, the daemon's");
+	json_array_foreach(users, i, id) {
+		uid_t uid = (uid_t)strtoul(json_string_value(id), NULL, 10);
+		const struct passwd *user = getpwuid(uid);
+
+		if (uid != 0)
+			append(text, ", ", user ? user->pw_name : json_string_value(id));
+	}
+	return text;
+}
+
 static void add_subsystem(struct table tables[TABLES], struct client *client, const json_t *subsystem,
 			  const json_t *bdevs)
 {
 	const char *nqn = param_string(subsystem, "nqn");
 	size_t connected = add_hosts(&tables[HOSTS], client, nqn);
-	size_t allowed = json_array_size(json_object_get(subsystem, "hosts"));
-	char cells[2][CELL_SIZE];
+	char access[LIST_SIZE];
+	char cell[CELL_SIZE];
 
 	add_namespaces(&tables[NAMESPACES], subsystem, bdevs);
 	add_listeners(&tables[LISTENERS], subsystem);
 	if (json_object_get(subsystem, "namespaces"))
 		table_row(&tables[SUBSYSTEMS], nqn, param_string(subsystem, "serial_number"),
-			  param_boolean(subsystem, "allow_any_host", false)
-				  ? "any"
-				  : number(cells[0], (int64_t)allowed),
-			  number(cells[1], (int64_t)connected));
+			  describe_access(access, subsystem), number(cell, (int64_t)connected));
 }
 
 static void print_tables(struct client *client, const json_t *subsystems, const json_t *bdevs,
 			 const json_t *pending)
 {
 	struct table tables[TABLES] = { 0 };
+	struct error unused;
+	json_t *keyring = client_query(client, "keyring_get_keys", json_object(), &unused);
 	json_t *by_name = json_object();
 	bool has_printed = false;
 	json_t *item;
@@ -130,6 +199,7 @@ static void print_tables(struct client *client, const json_t *subsystems, const 
 	table_row(&tables[SUBSYSTEMS], "SUBSYSTEM", "SERIAL", "ALLOWED HOSTS", "CONNECTED");
 	table_row(&tables[NAMESPACES], "NAMESPACE OF", "NSID", "SIZE", "BLOCK", "BDEV", "BACKEND");
 	table_row(&tables[LISTENERS], "LISTENER OF", "TRANSPORT", "ADDRESS", "PORT");
+	table_row(&tables[ALLOWED], "ALLOWED IN", "HOST", "AUTHENTICATION");
 	table_row(&tables[HOSTS], "CONNECTED TO", "CNTLID", "I/O QUEUES", "FROM", "HOST");
 	table_row(&tables[PENDING], "PENDING", "CAUSE");
 	table_row(&tables[FAILING], "FAILING", "CAUSE");
@@ -139,8 +209,10 @@ static void print_tables(struct client *client, const json_t *subsystems, const 
 			table_row(&tables[FAILING], param_string(item, "name"),
 				  describe_driver(item, "fault"));
 	}
-	json_array_foreach(subsystems, i, item)
+	json_array_foreach(subsystems, i, item) {
 		add_subsystem(tables, client, item, by_name);
+		add_allowed_hosts(&tables[ALLOWED], item, keyring);
+	}
 	json_array_foreach(pending, i, item)
 		table_row(&tables[PENDING], param_string(item, "object"), param_string(item, "cause"));
 	for (i = 0; i < TABLES; i++)
@@ -148,6 +220,7 @@ static void print_tables(struct client *client, const json_t *subsystems, const 
 	if (!has_printed)
 		puts("Nothing is exported. 'heddlectl export FILE' exports a disk.");
 	json_decref(by_name);
+	json_decref(keyring);
 }
 
 static void print_incidents(const json_t *incidents)
