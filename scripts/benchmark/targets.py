@@ -120,11 +120,13 @@ def spdk_memory_flags(host: Host, mebibytes: int = SPDK_MIB) -> list[str]:
     return [] if host.has_hugepages(mebibytes + SPDK_MIB) else ["--no-huge", "-s", str(mebibytes)]
 
 
-def add_bdev(target: Target, disk: Disk, name: str) -> str:
+def add_bdev(target: Target, disk: Disk, name: str, stack: str) -> str:
+    cache = {} if stack == SPDK else {"write_cache": True}  # SPDK and nvmet always use it.
     if disk.kind == "pcie":
-        return str(target.rpc("bdev_nvme_attach_controller", name=name, trtype="PCIe", traddr=disk.where)[0])
+        where = {"trtype": "PCIe", "traddr": disk.where}
+        return str(target.rpc("bdev_nvme_attach_controller", name=name, **where, **cache)[0])
     if disk.kind == "aio":
-        target.rpc("bdev_aio_create", name=name, filename=disk.where, block_size=BLOCK)
+        target.rpc("bdev_aio_create", name=name, filename=disk.where, block_size=BLOCK, **cache)
     else:
         blocks = disk.mebibytes * MIB // BLOCK
         target.rpc(f"bdev_{disk.kind}_create", name=name, num_blocks=blocks, block_size=BLOCK)
@@ -157,7 +159,7 @@ def start_daemon(
 
 
 def configure_daemon(
-    target: Target, disks: list[Disk], startup: dict[str, Parameters], options: Parameters
+    target: Target, stack: str, disks: list[Disk], startup: dict[str, Parameters], options: Parameters
 ) -> None:
     for method, parameters in startup.items():
         target.rpc(method, **parameters)
@@ -166,7 +168,7 @@ def configure_daemon(
     target.rpc("nvmf_create_transport", trtype=target.exports[0].transport.upper(), **options)
     target.settings.update(options)
     for number, (disk, export) in enumerate(zip(disks, target.exports, strict=True)):
-        bdev = add_bdev(target, disk, f"Disk{number}")
+        bdev = add_bdev(target, disk, f"Disk{number}", stack)
         target.rpc(
             "nvmf_create_subsystem", nqn=export.nqn, allow_any_host=True, serial_number=f"BENCH{number}"
         )
@@ -240,5 +242,5 @@ def start_target(
     assert stack in (HEDDLE, SPDK)
     target = start_daemon(host, stack, cores, disks, exports)
     startup = spdk_startup(host, len(cores), len(disks)) if stack == SPDK else {}
-    configure_daemon(target, disks, startup, options or best_transport_options(stack, transport))
+    configure_daemon(target, stack, disks, startup, options or best_transport_options(stack, transport))
     return target

@@ -68,6 +68,14 @@ def test_deallocating_gives_the_space_back(target, connect, kind):
     assert io.read(0, 256) == bytes(128 * KiB)
 
 
+@pytest.mark.parametrize(("flags", "deallocates"), [([], True), (["--no-fallocate"], False)])
+def test_heddlectl_lets_hosts_deallocate_unless_told_otherwise(target, tmp_path, flags, deallocates):
+    path = tmp_path / "disk"
+    path.write_bytes(bytes(MiB))
+    target.ctl("bdev_aio_create", path, "Disk", *flags)
+    assert target.rpc("bdev_get_bdevs")[0]["supported_io_types"]["unmap"] == deallocates
+
+
 def test_without_fallocate_a_file_stays_thick(target, connect):
     export = target.export("aio", bdev={"fallocate": False})
     io = connect(export).io

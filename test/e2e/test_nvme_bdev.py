@@ -9,6 +9,8 @@ import pytest
 
 from support import MiB, RpcClient, RpcError, wait_until
 from support.initiator import Op, check_data_paths, fails
+from support.raw import Io
+from support.scripted_target import ScriptedTarget
 from support.target import Export
 
 NGUID, EUI64 = "0102030405060708090A0B0C0D0E0F10", "1112131415161718"
@@ -78,6 +80,26 @@ def test_a_flush_and_its_failure_are_passed_on(backend, target, initiator):
     with fails(errno.EIO):
         queue.execute(Op.FLUSH)
     queue.execute(Op.FLUSH)
+
+
+@pytest.mark.parametrize("params", [{}, {"write_cache": True}])
+def test_writes_are_passed_on_with_fua_unless_the_cache_is_allowed(target, initiator, params):
+    with ScriptedTarget(vwc=1) as scripted:
+        attach(target, scripted.export, **params)
+        initiator.connect(target.export_bdev("Nvme0n1")).queue().write(0, bytes(4096))
+        forced = [sent.words[2] >> 30 & 1 for sent in scripted.commands if sent.opcode == Io.WRITE]
+        assert forced == [0 if params else 1]
+        target.rpc("bdev_nvme_detach_controller", name="Nvme0")
+
+
+def test_all_paths_have_the_write_cache_of_the_first(backend, target):
+    first = backend.export()
+    second = backend.listen(first.nqn)
+    attach(target, first, write_cache=True)
+    with refused(errno.EINVAL, "has write_cache on"):
+        attach(target, second, write_cache=False)
+    attach(target, second)
+    assert target.ctl("save_config").stdout.count('"write_cache": true') == 2
 
 
 def test_namespaces_are_followed_and_keep_their_identifiers(backend, target, initiator):

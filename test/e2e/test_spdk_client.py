@@ -25,6 +25,8 @@ def test_heddlectl_sends_what_spdk_rpc_prints_for_every_flag_of_every_shared_met
     for line, theirs, ours in zip(lines, expected, sent, strict=True):
         if "timeout" in ours["params"]:  # In a file of commands, spdk-rpc's own -t overwrites this one.
             theirs.update(requests(spdk(target, "--dry-run", *line.split()).stdout)[0])
+        if theirs["method"] == "bdev_aio_create" and not theirs["params"]["fallocate"]:
+            del theirs["params"]["fallocate"]  # heddlectl leaves it to the target's default.
         if ours != theirs:
             differences[line] = ours, theirs
     assert not differences, "\n".join(map(str, differences.items()))

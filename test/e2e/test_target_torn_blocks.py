@@ -28,7 +28,7 @@ def in_memory():
 def test_reads_that_meet_writes_return_whole_blocks(make_target, connect, in_memory, kind):
     target = make_target(cores=2)
     target.create_transport(in_capsule_data_size=BLOCK)
-    options = {"size": 4 * MiB} if kind == "malloc" else {"path": in_memory}
+    options = {"size": 4 * MiB} if kind == "malloc" else {"path": in_memory, "force": True}
     host = connect(target.export_bdev(target.create_bdev(kind, block_size=BLOCK, **options)[0]))
     writer, reader = host.add_queue(), host.add_queue()
     writer.write(1, b"a" * BLOCK)

@@ -155,6 +155,7 @@ class ScriptedTarget(Server):
         self.instance, self.boot_id, self.is_exclusive = None, b"", False  # As Heddle reports them.
         self.queues, self.cpda, self.boundary, self.max_h2c_data = 8, 0, 0, 8192
         self.subnqn, self.version = NQN, 0x10400
+        self.vwc = 0
         self.commands, self.terminations = [], []
         self._event = None
         self._pending_events = []
@@ -282,6 +283,7 @@ class ScriptedTarget(Server):
                 (320, "H", 1),  # KAS
                 (348, "I", 1),  # NANAGRPID
                 (516, "IHH", 8, 0x2D, 1),  # NN, ONCS, FUSES
+                (525, "B", self.vwc),
                 (768, "256s", self.subnqn.encode()),
                 (1792, "I", (64 + IN_CAPSULE) // 16),
                 (3072, "16s16s", b"heddle instance" * bool(self.instance), self.instance or b""),

@@ -89,7 +89,7 @@ def disk_counter(device, index):
 @pytest.mark.parametrize(("kind", "block_size"), [("aio", 4096), ("uring", 512)])
 def test_a_block_device_gets_the_data_the_flushes_and_the_discards(target, connect, kind, block_size):
     with ram_disk(block_size=block_size, cache_size=8) as device:
-        target.rpc(f"bdev_{kind}_create", name="disk", filename=str(device))
+        target.rpc(f"bdev_{kind}_create", name="disk", filename=str(device), write_cache=True)
         export = target.export_bdev("disk")
         assert export.block_size == block_size
         io = connect(export).io

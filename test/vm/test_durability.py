@@ -37,9 +37,9 @@ class Disk:
     that is cut first, so that nothing of its own shutdown reaches the device.
     """
 
-    def __init__(self, cleanup, folder=None, kind="ext4", size=16 * MiB, block_size=512):
+    def __init__(self, cleanup, folder=None, kind="ext4", size=16 * MiB, block_size=512, **attributes):
         self._size = 320 * MiB if kind == "xfs" else size
-        self.device = cleanup.enter_context(ram_disk(self._size, block_size, cache_size=8))
+        self.device = cleanup.enter_context(ram_disk(self._size, block_size, cache_size=8, **attributes))
         self.folder, self._kind = folder, kind
         if folder:
             modprobe("dm-mod", kind)
@@ -189,7 +189,7 @@ def test_what_was_made_durable_outlasts_a_power_cut(
     disk = make_disk(cleanup, tmp_path / "mount", layout)
     for barrier in barriers:
         path = make_file(disk.folder / barrier.__name__, layout) if disk.folder else disk.device
-        export = target.export(engine, path=path)
+        export = target.export(engine, path=path, bdev={"write_cache": True})
         assert ("takes no direct I/O" in target.log) == (layout == "buffered")
         bystander = connect(export).io
         if not disk.folder:
@@ -203,6 +203,67 @@ def test_what_was_made_durable_outlasts_a_power_cut(
             assert file.read(len(expected)) == expected, barrier.__name__
             file.seek(UNSYNCED_LBA * 512)
             assert not any(file.read(len(NEW))), "the cut dropped nothing, and so proves nothing"
+
+
+@pytest.mark.parametrize(
+    ("engine", "layout", "fua"),
+    [
+        ("aio", "sparse", 1),
+        ("uring", "preallocated", 1),
+        ("uring", "sparse", 0),
+        ("aio", "buffered", 1),
+        ("aio", "device", 0),
+        ("uring", "device", 1),
+        pytest.param("uring", "xfs", 1, marks=pytest.mark.full),
+    ],
+)
+def test_by_default_every_acknowledged_write_outlasts_a_power_cut(
+    cleanup, target, connect, tmp_path, engine, layout, fua
+):
+    """Each command has a cut of its own, since a later one's sync would cover for it."""
+    disk = make_disk(cleanup, tmp_path / "mount", layout, fua=fua)
+    for name, expected in {"page": NEW, "sector": NEW[:512], "copy": SOURCE}.items():
+        path = make_file(disk.folder / name, layout) if disk.folder else disk.device
+        export = target.export(engine, path=path)
+        io = connect(export).io
+        if not disk.folder:
+            io.execute(*nvme.deallocate([(0, 2048)]))
+        io.write(SOURCE_LBA if name == "copy" else 0, expected)
+        if name == "copy":
+            io.execute(*nvme.copy(0, [(SOURCE_LBA, BLOCKS)]))
+        with disk.power_cut():
+            target.rpc(f"bdev_{engine}_delete", name=export.bdev)
+        with path.open("rb") as file:
+            assert file.read(len(expected)) == expected, name
+
+
+def test_a_linux_host_that_outlives_a_power_cut_finds_its_writes(cleanup, make_target, linux_host, tmp_path):
+    disk = Disk(cleanup, tmp_path / "mount")
+    target = make_target("--state-dir", tmp_path / "state")
+    export = target.export("aio", path=make_file(disk.folder / "disk", "sparse"))
+    controller = linux_host.connect(export, reconnect_delay=1)
+    descriptor = os.open(controller.namespace(), os.O_RDWR | os.O_DIRECT)
+    with os.fdopen(descriptor), mmap.mmap(-1, len(NEW)) as written, mmap.mmap(-1, len(NEW)) as read:
+        written.write(NEW)
+        os.pwrite(descriptor, written, 0)
+        with disk.power_cut():
+            target.kill()
+        target.start()
+        os.fsync(descriptor)
+        os.preadv(descriptor, [read], 0)
+        assert read[:] == NEW
+
+
+def test_a_file_with_shared_extents_keeps_direct_io(cleanup, target, connect, tmp_path):
+    """XFS reports a larger alignment for such a file since Linux 6.14."""
+    disk = Disk(cleanup, tmp_path / "mount", "xfs")
+    origin, clone = disk.folder / "origin", disk.folder / "clone"
+    origin.write_bytes(OLD * 16)
+    run("cp", "--reflink=always", origin, clone)
+    io = connect(target.export("aio", path=clone)).io
+    assert "takes no direct I/O" not in target.log
+    io.write(1, NEW[:512])
+    assert io.read(0, BLOCKS) == OLD[:512] + NEW[:512] + OLD[1024:]
 
 
 def cut_and_start(disk, target):

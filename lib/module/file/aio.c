@@ -40,7 +40,7 @@ static void describe(struct iocb *iocb, struct bdev_io *io, int flags)
 	if (io->type == BDEV_IO_READ)
 		io_prep_preadv2(iocb, fd, io->iov, io->iov_count, offset, flags);
 	else
-		io_prep_pwritev2(iocb, fd, io->iov, io->iov_count, offset, flags);
+		io_prep_pwritev2(iocb, fd, io->iov, io->iov_count, offset, flags | file_rw_flags(io));
 	io_set_eventfd(iocb, file_channel_of(io->channel)->ring->watch.fd);
 	iocb->data = io;
 }

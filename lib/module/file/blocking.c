@@ -205,14 +205,14 @@ int file_sync(struct bdev_io *io)
 	if (disk->sync_error || disk->syncs_begun != io->scratch.number)
 		return disk->sync_error;
 	disk->syncs_begun++;
-	while (fdatasync(disk->handle.fd) < 0) {
+	while (fdatasync(disk->handle.sync_fd) < 0) {
 		int code = errno;
 
 		if (code == EINTR)
 			continue;
 		disk->sync_error = code == ENOSPC || code == EDQUOT ? -code : -EIO;
-		log_error("bdev '%s': cannot sync %s: %s. Writes may be lost, so every flush fails from now "
-			  "on; repair the storage, then delete the bdev and create it again",
+		log_error("bdev '%s': cannot sync %s: %s. Writes may be lost, so whatever needs a sync fails "
+			  "from now on; repair the storage, then delete the bdev and create it again",
 			  disk->bdev.name, disk->options.filename, strerror(code));
 		break;
 	}

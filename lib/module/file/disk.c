@@ -65,7 +65,7 @@ static int open_checked(struct bdev_file_options *options, struct open_file *han
 		return error->code;
 	if (file_identify(handle, options, found, uuid, error) < 0 ||
 	    check_identity(options, found, error) < 0) {
-		close(handle->fd);
+		file_close(handle);
 		return error->code;
 	}
 	/* What was saved stays, since it may have a fact that this kernel does not report. */
@@ -100,7 +100,7 @@ void file_disk_destroy(void *user)
 	if (disk->open_result == 0 && !disk->options.read_only && fdatasync(disk->handle.fd) < 0)
 		log_error("bdev '%s': cannot sync %s: %s", disk->options.name, disk->options.filename,
 			  strerror(errno));
-	close(disk->handle.fd);
+	file_close(&disk->handle);
 }
 
 static void close_on_worker(struct work *work)
@@ -124,6 +124,9 @@ static void describe(struct file_disk *disk)
 	if (bdev->read_only)
 		return;
 	bdev->write_cache = true;
+	bdev->allows_write_cache = disk->options.write_cache;
+	bdev->native_fua = true;
+	bdev->serialize_overlap = true;
 	bdev->io_types |= BDEV_IO_BIT(BDEV_IO_WRITE) | BDEV_IO_BIT(BDEV_IO_FLUSH);
 	/* A copy may share extents, which thins a file just as a hole does. */
 	if (disk->options.no_fallocate)
@@ -279,14 +282,15 @@ static void reopen_on_worker(struct work *work)
 	}
 	if (new->is_device || old->is_device || new->direct != old->direct ||
 	    new->memory_alignment > old->memory_alignment || new->length_alignment > old->length_alignment ||
-	    new->can_deallocate < old->can_deallocate)
+	    new->can_deallocate < old->can_deallocate || (old->dsync_alignment && !new->dsync_alignment))
 		error_format(&rescan->error, -EINVAL,
 			     "%s is on another kind of storage now; restart the target, then accept it",
 			     path);
-	else if (dup3(new->fd, old->fd, O_CLOEXEC) < 0)
+	else if (dup3(new->fd, old->fd, O_CLOEXEC) < 0 ||
+		 (old->sync_fd != old->fd && dup3(new->sync_fd, old->sync_fd, O_CLOEXEC) < 0))
 		error_format_errno(&rescan->error, -errno, "cannot open %s", path);
 	rescan->size = new->size;
-	close(new->fd);
+	file_close(new);
 }
 
 static int take_over_size(struct file_disk *disk, const struct rescan *rescan, struct error *error)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 #include "bdev/offload.h"
 #include "module/file/file.h"
@@ -13,6 +14,7 @@
 /* An open file or block device. */
 struct open_file {
 	int fd;
+	int sync_fd; /* The same as `fd` unless writes to a file take RWF_DSYNC. */
 	bool is_device;
 	bool direct;
 	bool can_deallocate;
@@ -20,6 +22,7 @@ struct open_file {
 	bool has_name;		   /* A file that had a link when it was opened. */
 	uint32_t memory_alignment; /* Of each segment's address, and of its length. 1 unless direct. */
 	uint32_t length_alignment;
+	uint32_t dsync_alignment; /* Of the writes that take RWF_DSYNC. With 0, all share syncs. */
 	uint32_t block_size;
 	uint32_t physical_block_size;
 	uint64_t size;
@@ -108,6 +111,17 @@ static inline struct file_channel *file_channel_of(const struct bdev_channel *ch
 	return channel->state;
 }
 
+/* The flags of a read or write that goes to the kernel's ring. */
+static inline int file_rw_flags(const struct bdev_io *io)
+{
+	if (!(io->flags & BDEV_IO_FUA) || io->type != BDEV_IO_WRITE)
+		return 0;
+
+	uint32_t alignment = file_disk_of(io)->handle.dsync_alignment;
+
+	return alignment && !((bdev_io_offset(io) | bdev_io_length(io)) & (alignment - 1)) ? RWF_DSYNC : 0;
+}
+
 /* disk.c: on the control thread. */
 int file_disk_create(const struct file_engine *engine, const struct bdev_file_options *options,
 		     bdev_created_fn *created, void *context, struct error *error);
@@ -119,6 +133,7 @@ void file_disk_destroy(void *user);
 
 /* open.c: on a worker. -EBUSY, with `device` and `inode` set, while somebody else holds the file. */
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error);
+void file_close(const struct open_file *handle);
 int file_read_size(const struct open_file *handle, uint64_t *size);
 
 /* lock.c: on a worker. -EBUSY while somebody else uses the file. */

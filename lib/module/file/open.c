@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -15,6 +16,10 @@
 
 #define SECTOR 512U
 #define PAGE 4096U
+
+/* STATX_DIO_READ_ALIGN and the place of stx_dio_read_offset_align, which headers before Linux 6.14 lack. */
+#define DIO_READ_ALIGN 0x20000U
+#define DIO_READ_ALIGN_OFFSET 0xb4
 
 int file_read_size(const struct open_file *handle, uint64_t *size)
 {
@@ -121,6 +126,9 @@ static int examine_device(struct open_file *handle, const struct bdev_file_optio
 		return error_set(error, -EINVAL, "%s has blocks of %u bytes, so block_size cannot be %u",
 				 path, sector, handle->block_size);
 	handle->memory_alignment = handle->length_alignment = sector;
+	/* The kernel makes an FUA of it, which it drops if there is no cache, or turns into shared flushes.
+	 */
+	handle->dsync_alignment = sector;
 	handle->can_deallocate = disk_number(handle->device, "queue/discard_max_bytes", 0) > 0;
 	return 0;
 }
@@ -133,6 +141,16 @@ static bool can_punch_holes(const struct open_file *handle)
 	       errno == ENOSPC || errno == EDQUOT;
 }
 
+/* Whether the disk beneath a file makes one write durable without flushing a whole cache. */
+static bool has_cheap_fua(const struct open_file *handle)
+{
+	char mode[32];
+
+	return disk_number(handle->device, "queue/fua", 0) ||
+	       (file_read_disk_attribute(handle->device, "queue/write_cache", mode, sizeof(mode)) &&
+		strcmp(mode, "write through") == 0);
+}
+
 static int examine_file(struct open_file *handle, const struct bdev_file_options *options,
 			struct error *error)
 {
@@ -140,7 +158,8 @@ static int examine_file(struct open_file *handle, const struct bdev_file_options
 
 	/* Never by what lies below: the blocks of a disk must not change when its file moves. */
 	handle->block_size = options->block_size ? options->block_size : BDEV_FILE_DEFAULT_BLOCK_SIZE;
-	if (statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) < 0 && file_error_may_pass(-errno))
+	if (statx(handle->fd, "", AT_EMPTY_PATH, STATX_DIOALIGN | DIO_READ_ALIGN, &status) < 0 &&
+	    file_error_may_pass(-errno))
 		return error_set_errno(error, -errno, "cannot examine %s", options->filename);
 	handle->physical_block_size = status.stx_blksize >= PAGE ? PAGE : SECTOR;
 	if (status.stx_mask & STATX_DIOALIGN) {
@@ -151,6 +170,13 @@ static int examine_file(struct open_file *handle, const struct bdev_file_options
 			(uint32_t)disk_number(handle->device, "queue/logical_block_size", SECTOR);
 		handle->memory_alignment = handle->length_alignment;
 	}
+	/* With shared extents XFS asks more of writes, but itself takes smaller ones through the page cache.
+	 */
+	if (status.stx_mask & DIO_READ_ALIGN)
+		memcpy(&handle->length_alignment, (char *)&status + DIO_READ_ALIGN_OFFSET, sizeof(uint32_t));
+	/* Such a write would be synced in the thread that submits it. */
+	if (has_cheap_fua(handle) && IS_POWER_OF_TWO(status.stx_blksize))
+		handle->dsync_alignment = status.stx_blksize;
 	handle->can_deallocate = !options->read_only && !options->no_fallocate && can_punch_holes(handle);
 	return 0;
 }
@@ -187,7 +213,35 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 		handle->length_alignment <= handle->block_size && fcntl(handle->fd, F_SETFL, O_DIRECT) == 0;
 	if (!handle->direct)
 		handle->memory_alignment = handle->length_alignment = 1;
+	if (!handle->direct || options->write_cache || options->read_only)
+		handle->dsync_alignment = 0;
 	return 0;
+}
+
+/* A failed write-back is reported once to each open file, and a write with RWF_DSYNC could take that report.
+ */
+static void open_for_syncs(struct open_file *handle)
+{
+	char path[32];
+
+	handle->sync_fd = handle->fd;
+	if (!handle->dsync_alignment || handle->is_device)
+		return;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle->fd);
+
+	int fd = open(path, O_RDWR | O_CLOEXEC);
+
+	if (fd >= 0)
+		handle->sync_fd = fd;
+	else
+		handle->dsync_alignment = 0;
+}
+
+void file_close(const struct open_file *handle)
+{
+	if (handle->sync_fd != handle->fd)
+		close(handle->sync_fd);
+	close(handle->fd);
 }
 
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
@@ -198,6 +252,8 @@ int file_open(struct open_file *handle, const struct bdev_file_options *options,
 
 	if (result == 0)
 		result = examine(handle, options, error);
+	if (result == 0)
+		open_for_syncs(handle);
 	if (result < 0 && handle->fd >= 0) {
 		close(handle->fd);
 		handle->fd = -1;

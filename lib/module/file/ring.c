@@ -53,10 +53,32 @@ static void sync_done(struct bdev_io *io, int result)
 	start_sync(own);
 }
 
+static void complete_after_sync(struct bdev_io *io)
+{
+	struct file_channel *own = file_channel_of(io->channel);
+
+	own->syncs_at_last_flush = file_disk_of(io)->syncs_begun;
+	list_append(&own->next_flushes, &io->link);
+	if (!own->leading_flush)
+		start_sync(own);
+}
+
+/* For I/O that did not take RWF_DSYNC. The block layer follows an unmap with a flush by itself. */
+static void finish(struct bdev_io *io, int result)
+{
+	bool writes =
+		io->type == BDEV_IO_WRITE || io->type == BDEV_IO_WRITE_ZEROES || io->type == BDEV_IO_COPY;
+
+	if (result == 0 && writes && (io->flags & BDEV_IO_FUA))
+		complete_after_sync(io);
+	else
+		complete(io, result);
+}
+
 void file_offloads_init(struct file_disk *disk)
 {
-	bdev_offload_init(&disk->transfers, worker_count() / 4, file_transfer, complete);
-	bdev_offload_init(&disk->blocking_ops, MAX_BLOCKING_OPS, file_run_blocking, complete);
+	bdev_offload_init(&disk->transfers, worker_count() / 4, file_transfer, finish);
+	bdev_offload_init(&disk->blocking_ops, MAX_BLOCKING_OPS, file_run_blocking, finish);
 	bdev_offload_init(&disk->syncs, 1, file_sync, sync_done);
 	if (disk->engine->prepare_disk)
 		disk->engine->prepare_disk(disk);
@@ -115,8 +137,13 @@ void file_ring_finish(struct bdev_io *io, long result)
 	ring->in_kernel--;
 	if (!list_is_empty(&ring->channels_waiting))
 		reactor_defer(ring->reactor, &ring->submit);
-	if (likely((uint64_t)result == bdev_io_length(io)))
+
+	bool is_whole = (uint64_t)result == bdev_io_length(io);
+
+	if (likely(is_whole && (!(io->flags & BDEV_IO_FUA) || file_rw_flags(io))))
 		bdev_io_complete(io, NVME_STATUS_SUCCESS);
+	else if (is_whole)
+		finish(io, 0);
 	else if (result >= 0 || result == -EAGAIN || result == -EINTR || result == -ENOSPC)
 		bdev_offload(&file_disk_of(io)->transfers, io);
 	else
@@ -142,10 +169,7 @@ void file_submit(void *state, struct bdev_io *io)
 	struct file_disk *disk = file_disk_of(io);
 
 	if (io->type == BDEV_IO_FLUSH) {
-		own->syncs_at_last_flush = disk->syncs_begun;
-		list_append(&own->next_flushes, &io->link);
-		if (!own->leading_flush)
-			start_sync(own);
+		complete_after_sync(io);
 	} else if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE) {
 		bdev_offload(&disk->blocking_ops, io);
 	} else if (!kernel_takes(&disk->handle, io)) {

@@ -39,6 +39,7 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 		.filename = call_string(call, "filename"),
 		.block_size = (uint32_t)call_number(call, "block_size"),
 		.read_only = method_boolean(aio, call->params, "readonly"),
+		.write_cache = call_boolean(call, "write_cache"),
 		.no_fallocate = !method_boolean(aio, call->params, "fallocate"),
 		.nowait = method_boolean(aio, call->params, "nowait"),
 		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,

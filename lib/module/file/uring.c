@@ -40,6 +40,7 @@ static void uring_submit(struct file_ring *ring, struct bdev_io **ios, unsigned 
 
 		io_uring_prep_rw(io->type == BDEV_IO_READ ? IORING_OP_READV : IORING_OP_WRITEV, entry,
 				 file_disk_of(io)->handle.fd, io->iov, io->iov_count, bdev_io_offset(io));
+		entry->rw_flags = file_rw_flags(io);
 		io_uring_sqe_set_data(entry, io);
 	}
 	enter_kernel(&own->retry);

@@ -330,8 +330,8 @@ static struct nvme_controller *add_controller(const char *name, const struct bde
 }
 
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     const struct bdev_nvme_duplicates *duplicates, done_fn *done, void *context,
-		     struct error *error)
+		     const struct bdev_nvme_duplicates *duplicates, bool allows_write_cache, done_fn *done,
+		     void *context, struct error *error)
 {
 	struct nvme_controller *controller = find(name);
 	struct nvme_transport_id id;
@@ -345,8 +345,11 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 
 	struct nvme_attachment *attachment = malloc(sizeof(*attachment));
 
-	if (attachment && !controller)
+	if (attachment && !controller) {
 		controller = add_controller(name, duplicates);
+		if (controller)
+			controller->base.allows_write_cache = allows_write_cache;
+	}
 	if (!attachment || !controller) {
 		free(attachment);
 		return error_set_errno(error, -ENOMEM, "controller '%s'", name);

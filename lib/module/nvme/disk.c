@@ -59,6 +59,7 @@ static void describe(struct bdev *bdev, const struct nvme_controller *controller
 		.io_types = io_types(ns->flags),
 		.read_only = ns->flags & HEDDLE_NAMESPACE_READ_ONLY,
 		.write_cache = ns->flags & HEDDLE_NAMESPACE_WRITE_CACHE,
+		.allows_write_cache = controller->base.allows_write_cache,
 		.native_fua = true,
 		.unmapped_reads_zeros = ns->flags & HEDDLE_NAMESPACE_DEALLOCATED_READS_ZERO,
 		.shared = controller->is_remote,

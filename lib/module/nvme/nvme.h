@@ -31,6 +31,7 @@ struct bdev_nvme {
 	struct heddle_controller *handle;
 	enum heddle_policy policy;
 	struct bdev_nvme_duplicates duplicates;
+	bool allows_write_cache;
 };
 
 struct bdev_nvme *bdev_nvme_find(const char *name);
@@ -47,11 +48,11 @@ struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_name
  * once all of its paths are lost.
  *
  * A new controller copies `duplicates`. With NULL it finds them, by comparing an SSD with those that are
- * there.
+ * there. Only a new controller takes `allows_write_cache`.
  */
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     const struct bdev_nvme_duplicates *duplicates, done_fn *done, void *context,
-		     struct error *error);
+		     const struct bdev_nvme_duplicates *duplicates, bool allows_write_cache, done_fn *done,
+		     void *context, struct error *error);
 
 /* Deletes its bdevs, then shuts it down. `done` may be NULL, and is never called inside this call. */
 void bdev_nvme_detach(struct bdev_nvme *nvme, done_fn *done, void *context);

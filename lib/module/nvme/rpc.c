@@ -382,6 +382,8 @@ static void attached(void *context, const struct error *error)
 	if (nvme) {
 		apply_policy(nvme, call->params);
 		save_duplicates(call->saved, &nvme->duplicates);
+		if (nvme->allows_write_cache) /* Any path may be the first to be restored. */
+			json_object_set_new(call->saved, "write_cache", json_true());
 		call_return(call, json_array());
 		for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
 			if (bdev_nvme_of(bdev, NULL) == nvme)
@@ -408,6 +410,20 @@ static int check_device(struct call *call)
 	return id.address.trtype == NVME_TRTYPE_PCIE ? phase_check_pci(id.address.traddr, &call->error) : 0;
 }
 
+static int check_write_cache(struct call *call)
+{
+	const struct bdev_nvme *nvme = bdev_nvme_find(call_string(call, "name"));
+	const json_t *given = json_object_get(call->params, "write_cache");
+
+	if (!nvme || !given || json_is_true(given) == nvme->allows_write_cache)
+		return 0;
+	return error_set(
+		&call->error, -EINVAL,
+		"controller '%s' has write_cache %s, which holds for all of its paths; leave it out, "
+		"or detach the controller first",
+		nvme->name, nvme->allows_write_cache ? "on" : "off");
+}
+
 /* A restore looks for no duplicates: its order varies, and must not decide which SSD has an identifier. */
 static int start_attach(struct call *call, const char *transport,
 			const struct heddle_connect_options *options)
@@ -418,8 +434,8 @@ static int start_attach(struct call *call, const char *transport,
 
 	if (result == 0)
 		result = bdev_nvme_attach(call_string(call, "name"), transport, options,
-					  given || call->is_restoring ? &duplicates : NULL, attached, call,
-					  &call->error);
+					  given || call->is_restoring ? &duplicates : NULL,
+					  call_boolean(call, "write_cache"), attached, call, &call->error);
 	free(duplicates.entries);
 	return result;
 }
@@ -429,7 +445,7 @@ static int attach(struct call *call)
 	struct heddle_connect_options options = connect_options(call->params);
 	char transport[HEDDLE_TRANSPORT_SIZE];
 
-	if (check_device(call) < 0)
+	if (check_device(call) < 0 || check_write_cache(call) < 0)
 		return call->error.code;
 	if (read_transport(call->params, transport, &call->error) < 0 || add_security(call, &options) < 0 ||
 	    start_attach(call, transport, &options) < 0) {

@@ -9,7 +9,10 @@
 			     "As save_config shows it. Other storage at the path is refused.",          \
 			     .maximum = 511),                                                           \
 		PARAM_BOOLEAN("force", NULL,                                                            \
-			      "Allow a block size above both 4096 and the storage's physical one.")
+			      "Allow a block size above both 4096 and the storage's physical one."),    \
+		PARAM_BOOLEAN(                                                                          \
+			"write_cache", NULL,                                                            \
+			"Acknowledge writes before they are durable. A loss of power here loses them.")
 
 static const struct param accept_params[] = {
 	PARAM_BDEV_NAME,
@@ -24,9 +27,7 @@ static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
 static const struct param aio_create[] = {
 	PARAMS_FILE,
 	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
-	PARAM_BOOLEAN("fallocate", NULL,
-		      "Let hosts deallocate blocks. Without the flag, heddlectl sends false.",
-		      DEFAULT_VALUE(true), .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks.", DEFAULT_VALUE(true)),
 	HINT_SWITCH("nowait", "--no-wait"),
 	{ 0 },
 };

@@ -72,6 +72,8 @@ static const struct param attach_controller[] = {
 		      .members = duplicate_ids),
 	PARAM_STRING("serial_number", NULL,
 		     "PCIe: refuse an SSD with another. Default: the SSD's, which is saved. Not in SPDK."),
+	PARAM_BOOLEAN("write_cache", NULL,
+		      "Acknowledge writes that are only in the controller's volatile cache. Not in SPDK."),
 	HINT_NUMBER("num_io_queues", NULL),
 	HINT_NUMBER("max_bdevs", "-m"),
 	{ 0 },

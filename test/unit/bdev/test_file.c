@@ -165,7 +165,7 @@ static void flushes_share_a_sync_but_never_one_that_began_before_them(void **sta
 	struct request flushes[20];
 	struct user user;
 
-	user_open(&user, create((struct bdev_file_options){ 0 }));
+	user_open(&user, create((struct bdev_file_options){ .write_cache = true }));
 	syncs = 0;
 	syncs_stall = true;
 	for (unsigned int i = 0; i < ARRAY_SIZE(flushes); i++) {
@@ -183,12 +183,42 @@ static void flushes_share_a_sync_but_never_one_that_began_before_them(void **sta
 	user_close(&user);
 }
 
+/* They are smaller than a block of the file system, so none takes RWF_DSYNC on any disk. */
+static void writes_wait_for_a_sync_that_they_share_and_fail_with_it(void **state)
+{
+	struct request writes[20];
+	struct user user;
+	int view = open(path, O_RDONLY | O_CLOEXEC);
+	char byte = 0;
+
+	user_open(&user, create((struct bdev_file_options){ 0 }));
+	syncs = 0;
+	syncs_stall = true;
+	buffer[0] = 1;
+	for (unsigned int i = 0; i < ARRAY_SIZE(writes); i++) {
+		request_init(&writes[i], &user, BDEV_IO_WRITE, 8ULL * i, 1, buffer);
+		request_submit(&writes[i], &user, 0);
+		rig_until(syncs == 1 && pread(view, &byte, 1, 4096L * i) == 1 && byte == 1);
+	}
+	rig_settle();
+	for (unsigned int i = 0; i < ARRAY_SIZE(writes); i++)
+		assert_false(writes[i].ended);
+	syncs_stall = false;
+	for (unsigned int i = 0; i < ARRAY_SIZE(writes); i++)
+		assert_int_equal(request_wait(&writes[i]), NVME_STATUS_SUCCESS);
+	assert_in_range(syncs, 2, ARRAY_SIZE(writes) / 2);
+	next_sync_error = EIO;
+	assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 1, buffer), NVME_STATUS_WRITE_FAULT);
+	user_close(&user);
+	close(view);
+}
+
 static void after_a_failed_sync_no_flush_and_no_fua_succeeds(void **state)
 {
 	struct request request;
 	struct user user;
 
-	user_open(&user, create((struct bdev_file_options){ 0 }));
+	user_open(&user, create((struct bdev_file_options){ .write_cache = true }));
 	next_sync_error = EIO;
 	for (unsigned int i = 0; i < 4; i++) {
 		request_init(&request, &user, i < 2 ? BDEV_IO_FLUSH : BDEV_IO_WRITE, 0, 1, buffer);
@@ -349,6 +379,7 @@ int main(void)
 		both_engines(a_sparse_file_equals_the_model),
 		both_engines(more_io_than_the_ring_holds_lands_in_the_file),
 		both_engines(a_rescan_takes_the_new_size_and_a_cut_file_fails_reads_until_then),
+		both_engines(writes_wait_for_a_sync_that_they_share_and_fail_with_it),
 		both_engines(after_a_failed_sync_no_flush_and_no_fua_succeeds),
 		both_engines(a_seek_finds_what_was_written_in_a_sparse_file),
 		engine_test(aio, holes_are_punched_unless_fallocate_is_off),
