@@ -40,7 +40,7 @@ def fio_iops(_target, path, engine, seconds):
 
 def heddle_iops(target, path, engine, seconds):
     export = target.export(engine, path=path)
-    report = perf_json(f"-q 32 -o 4k -w randwrite -t {seconds} -c [{core_list(2)[1]}]", export)
+    report = perf_json(f"-q 32 -o 4k -w randwrite -t {seconds} -E -c [{core_list(2)[1]}]", export)
     target.rpc(f"bdev_{engine}_delete", name=export.bdev)
     return report["total"]["iops"]
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from support import BUILD, NVMF_TGT, ROOT, KiB, MiB, run
-from support.model import Check, Settings, trend
+from support.model import Check, Settings, faults, trend
 
 # For each bug: the file, the replacements that plant it, and what the check must say.
 BUGS = {
@@ -63,6 +63,11 @@ def test_no_acknowledged_write_is_lost_when_the_target_is_killed(tmp_path):
 def test_no_write_lands_that_a_relay_delivers_after_closing_the_host_side(tmp_path):
     with Check(tmp_path, 1, Settings(steady_target=False)) as check:
         check.sever_rounds(8)
+
+
+def test_no_host_gets_another_disks_data_when_paths_are_swapped(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
+        check.kill_rounds(2, fault=faults.swap_paths)
 
 
 def test_memory_is_flat_despite_a_warm_up_peaks_and_a_step_but_not_with_a_leak():

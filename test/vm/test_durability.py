@@ -14,6 +14,7 @@ import pytest
 from support import KiB, MiB, RpcError, run, wait_until
 from support.control import HOST, NQN, snapshot, write_journal
 from support.guest.kernel import modprobe, ram_disk, write_attributes
+from support.model import Check, Settings, faults
 from support.raw import Identity, Io, Status, command, nvme, reservations
 from support.raw.host import CC_ENABLE
 from support.raw.nvme import Feature, Property
@@ -252,6 +253,20 @@ def test_a_linux_host_that_outlives_a_power_cut_finds_its_writes(cleanup, make_t
         os.fsync(descriptor)
         os.preadv(descriptor, [read], 0)
         assert read[:] == NEW
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("write_cache", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_the_model_holds_through_power_cuts_unless_the_cache_is_allowed(cleanup, tmp_path, write_cache):
+    storage = Disk(cleanup, tmp_path / "mount")
+    settings = Settings(
+        steady_target=False, threads=1, keep_alive=2, pause=0.05, storage=storage, write_cache=write_cache
+    )
+    with (
+        pytest.raises(AssertionError, match="wrong data") if write_cache else contextlib.nullcontext(),
+        Check(tmp_path, 1, settings) as check,
+    ):
+        check.kill_rounds(20 if write_cache else 3, fault=faults.cut_power)
 
 
 def test_a_file_with_shared_extents_keeps_direct_io(cleanup, target, connect, tmp_path):

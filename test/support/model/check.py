@@ -147,7 +147,8 @@ class Check:
         self.dealt[entry.name] += 1
 
     def _kinds(self):
-        return [kind for kind in faults.FAULTS if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
+        kinds = [kind for kind in faults.FAULTS if self.settings.storage or kind is not faults.cut_power]
+        return [kind for kind in kinds if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
 
     def _round(self, deals, calm=1.5):
         """Deal pairs of a fault and a site, let all of them end, and audit."""
@@ -252,12 +253,12 @@ class Check:
             memory = [resident for resident, _ in samples]
             assert trend.is_flat(memory), f"the memory of {name} is not flat:\n{self.summary()}"
 
-    def kill_rounds(self, rounds, progress=lambda: None):
+    def kill_rounds(self, rounds, progress=lambda: None, fault=faults.kill_target):
         """Each round kills the target under I/O, half of them with slow writes, and then reads all back."""
         site = self.sites[0]
         for _ in range(rounds):
             first = self._rng.choice([[], [(faults.delay_backend, site)]])
-            self._round([*first, (faults.kill_target, site)], calm=0.05)
+            self._round([*first, (fault, site)], calm=0.05)
             progress()
         assert self.counts["retry"] and self.counts["write"], "no kill struck any I/O"
 

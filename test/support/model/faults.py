@@ -8,6 +8,7 @@ import signal
 import time
 
 from support.model.system import DISKS
+from support.process import wait_until
 
 NAMESPACE_NOT_READY = {"nvme_sct": 0, "nvme_sc": 0x82}  # The library retries it, five times.
 
@@ -178,6 +179,33 @@ def restart_target(site, rng, _):
     yield 0
 
 
+def swap_paths(site, rng, _):
+    """The target starts with each of two files at the other's path, as after a boot that renames disks."""
+
+    def swap():
+        first, second, aside = *site.files, site.files[0].with_name("aside")
+        first.rename(aside)
+        second.rename(first)
+        aside.rename(second)
+
+    site.target.kill()
+    swap()
+    site.target.start()
+    time.sleep((0.3 + _a_while(rng)) * site.settings.keep_alive)
+    swap()
+    wait_until(lambda: not site.target.rpc("heddle_get_pending"), "the disks to be served again")
+    yield 0
+
+
+def cut_power(site, rng, _):
+    """The hosts stay up, and do not send acknowledged writes again."""
+    site.target.kill()
+    with site.settings.storage.power_cut():
+        pass
+    site.target.start()
+    yield 0
+
+
 # What each fault needs for itself while it lasts: one of a kind of resource.
 RESOURCES = {
     "namespace": list(DISKS),
@@ -212,6 +240,8 @@ FAULTS = {
     stop_process: "process",
     kill_target: "process",
     restart_target: "process",
+    swap_paths: "process",
+    cut_power: "process",
 }
 NEED_A_RELAY = {cut, freeze, sever, fragment}
-END_THE_TARGET = {kill_target, restart_target}
+END_THE_TARGET = {kill_target, restart_target, swap_paths, cut_power}

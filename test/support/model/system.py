@@ -35,6 +35,8 @@ class Settings:
     threads: int = 2  # In each host.
     keep_alive: float = 1.0  # In seconds, and the unit of the faults' durations.
     pause: float = 0.03  # The longest rest of a worker, which leaves the driver some processor time.
+    storage: object = None  # With a `folder` for the files and a power_cut(), in the guest. For one target.
+    write_cache: bool = False
 
 
 class Host(contextlib.ExitStack):
@@ -78,7 +80,7 @@ class Site(contextlib.ExitStack):
         self.host_nqns = [f"{self.nqn}-host{number}" for number in range(3)]
         self.ways = [Export(self.nqn, settings.address, free_port(), settings.trtype) for _ in range(PATHS)]
         self.struck = collections.Counter()
-        self.relays, self.hosts = [], []
+        self.relays, self.hosts, self.files = [], [], []
         self.directory = Path(directory) / name
 
     def open(self, seed):
@@ -106,10 +108,20 @@ class Site(contextlib.ExitStack):
         blocks = 1 + REGION_BLOCKS * self.settings.threads * len(self.host_nqns)
         for nsid, (kind, block_size) in DISKS.items():
             size = (blocks * block_size + MiB) // (64 * KiB) * (64 * KiB)
-            target.create_bdev(kind, size, block_size, name=f"disk{nsid}")
+            params = {} if kind == "malloc" else self._make_file(nsid, size)
+            target.create_bdev(kind, size, block_size, name=f"disk{nsid}", **params)
             target.rpc("bdev_delay_create", base_bdev_name=f"disk{nsid}", name=f"slow{nsid}", **latencies())
             target.rpc("bdev_error_create", base_name=f"slow{nsid}")
         self.create_subsystem()
+
+    def _make_file(self, nsid, size):
+        storage = self.settings.storage
+        path = (storage.folder if storage else self.directory) / f"disk{nsid}.img"
+        with path.open("wb") as file:
+            file.truncate(size)
+            os.fsync(file.fileno())
+        self.files.append(path)
+        return {"path": path} | ({"write_cache": True} if self.settings.write_cache else {})
 
     def _host_settings(self, number):
         unit = int(1000 * self.settings.keep_alive)
