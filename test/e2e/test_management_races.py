@@ -355,7 +355,7 @@ def test_sigterm_amid_calls_connects_and_io_keeps_all_that_was_acknowledged(make
 
 
 def test_a_closed_hosts_flush_of_all_namespaces_stays_out_of_one_that_is_being_removed(target, connect):
-    first, second = (target.create_bdev("aio")[0] for _ in range(2))
+    first, second = (target.create_bdev("aio", write_cache=True)[0] for _ in range(2))
     target.rpc("bdev_delay_create", base_bdev_name=second, name="slow", **latencies(read=1000))
     for base in (first, "slow"):
         target.rpc("bdev_error_create", base_name=base)

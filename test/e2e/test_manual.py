@@ -12,6 +12,7 @@ import socket
 import pytest
 
 from support import HEDDLECTL, NVMF_TGT, ROOT, SANITIZED, MiB, ceph, free_port, spdk_rpc
+from support.control import without_identifiers
 from support.fio import Fio
 from support.installed import COUNTS_LINES, Installed
 from support.manual import PAGES
@@ -122,14 +123,15 @@ def test_migration(read, port, disk, tmp_path):
         (tmp_path / copy).write_text(reader.adapt((ROOT / "test/data" / name).read_text()))
     reader.alias("rpc.py", spdk_rpc(), "-s", reader.socket)
     reader.type("nvmf_tgt -c old.json &")
-    before = ask(reader, "nvmf_get_subsystems")
+    in_ram = ("Malloc0", "Delay0", "EE_Malloc1p1")
+    before = without_identifiers(ask(reader, "nvmf_get_subsystems"), *in_ram)
     assert reader.follow("--check") == "spdk.json is valid\n"
     reader.follow("spdk_kill_instance")
     reader.type("wait $!")
     assert NQN in reader.follow("status")
     reader.stop_targets()
     reader.type("nvmf_tgt --state-dir state &")
-    assert ask(reader, "nvmf_get_subsystems") == before
+    assert without_identifiers(ask(reader, "nvmf_get_subsystems"), *in_ram) == before
 
     reader.stop_targets()
     shutil.rmtree(tmp_path / "state")

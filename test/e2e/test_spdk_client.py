@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support import DISCOVERY_NQN, HEDDLECTL, ROOT, Export, free_port, run, spdk_rpc
-from support.control import HOST, NQN, UUID, snapshot, spdk
+from support.control import HOST, NQN, UUID, snapshot, spdk, without_identifiers
 from support.raw import Identity
 
 
@@ -64,7 +64,8 @@ def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way, name):
         assert "nvmf_set_crdt is skipped" in target.ctl("load_config", input=path.read_text()).stderr
     host = connect(Export(NQN, "127.0.0.1", port), Identity(HOST))
     assert host.active_namespaces() == [1, 2]
-    assert host.namespace().nguid.hex() == UUID.replace("-", "")
+    # It is a RAM disk, and a file is loaded at every start.
+    assert (host.namespace().nguid.hex() == UUID.replace("-", "")) == (way != "-c")
     assert target.rpc("bdev_get_bdevs", name="Null0")[0]["assigned_rate_limits"]["rw_ios_per_sec"] == 20000
     if name == "spdk-saved.json":
         layered = Export("nqn.2016-06.io.spdk:cnode2", "127.0.0.1", port)
@@ -121,7 +122,12 @@ def everything(target, directory):
 def test_save_load_save_gives_the_same_bytes_with_every_option_off_its_default(make_target, tmp_path):
     target = make_target(start=False).start("--wait-for-rpc", "--state-dir", tmp_path / "state")
     spdk(target, input=everything(target, tmp_path))
-    saved, live = spdk(target, "save_config").stdout, snapshot(target)
+
+    def lasting():
+        shown = snapshot(target)
+        return shown | {"subsystems": without_identifiers(shown["subsystems"], "Ram")}
+
+    saved, live = spdk(target, "save_config").stdout, lasting()
     assert target.ctl("save_config").stdout == saved
     assert target.ctl("save_config", "-s", "bdev").stdout == spdk(target, "save_config", "-s", "bdev").stdout
     path = tmp_path / "saved.json"
@@ -136,7 +142,7 @@ def test_save_load_save_gives_the_same_bytes_with_every_option_off_its_default(m
         target.kill()
         load()
         assert target.ctl("save_config").stdout == saved
-        assert snapshot(target) == live
+        assert lasting() == live
 
 
 def test_one_section_is_saved_and_loaded(make_target):

@@ -21,7 +21,9 @@ def calls(port, bdev, namespace):
 
 
 def identifiers(connect, port):
-    found = {value for value in connect(Export(NQN, "127.0.0.1", port)).descriptors().values() if len(value) > 1}
+    found = {
+        value for value in connect(Export(NQN, "127.0.0.1", port)).descriptors().values() if len(value) > 1
+    }
     assert found
     return found
 

@@ -69,6 +69,15 @@ def snapshot(target):
     }
 
 
+def without_identifiers(subsystems, *bdevs):
+    """What nvmf_get_subsystems gave, less the identifiers of these RAM disks, which a start renews."""
+    for subsystem in subsystems:
+        for namespace in subsystem.get("namespaces", []):
+            if namespace["bdev_name"] in bdevs:
+                del namespace["uuid"], namespace["nguid"]
+    return subsystems
+
+
 def pending(target):
     return {item["object"]: item["cause"] for item in target.rpc("heddle_get_pending")}
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from crc32c import crc32c
 
-from support.control import address, pending
+from support.control import address, pending, without_identifiers
 from support.keys import HOST_NQN, Key
 from support.net import free_port
 from support.paths import BUILD
@@ -261,6 +261,7 @@ class State:
                     site.target.wait(status=None)
                 return Verdict([f"{self.baseline.name} is not served: {error}\n{site.target.log}"])
         expected = json.loads((self.baseline / "served.json").read_text())
+        without_identifiers(expected["subsystems"], "Guard")
         return Verdict(list(_losses(expected, served, self.baseline.name)))
 
     def record(self):
