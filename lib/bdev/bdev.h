@@ -62,7 +62,7 @@ struct bdev_io {
 	};
 
 	/* The core's. */
-	uint8_t route;
+	uint8_t completion_flags;
 	uint8_t state;
 	uint8_t children;
 	struct bdev_channel *channel;
@@ -144,8 +144,8 @@ struct bdev {
 	/* The control thread's. */
 	struct bdev_claim *claim; /* NULL if there is none. */
 
-	/* The core's. An I/O of up to direct_blocks goes straight to the module. */
-	_Atomic uint32_t direct_blocks[BDEV_IO_TYPES];
+	/* The core's. An I/O of up to fast_path_max_blocks goes straight to the module. */
+	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];
 	struct bdev_core *core;
 };
 
@@ -256,7 +256,7 @@ struct bdev_channel {
 	void (*submit)(void *state, struct bdev_io *io);
 	struct list in_flight; /* From bdev_submit() to `done`, oldest first. */
 	struct list completed;
-	struct task deliver;
+	struct task completion_task;
 	struct bdev_channel_core *core;
 };
 
@@ -272,7 +272,7 @@ int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io);
 static inline void bdev_io_begin(struct bdev_channel *channel, struct bdev_io *io)
 {
 	debug_assert(on_reactor(channel->reactor));
-	io->route = 0;
+	io->completion_flags = 0;
 	io->state = 0;
 	io->channel = channel;
 	io->started = channel->reactor->now;
@@ -293,7 +293,7 @@ static inline void bdev_io_pass_to_module(struct bdev_channel *channel, struct b
 static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 {
 	const struct bdev *bdev = channel->bdev;
-	uint32_t direct = atomic_load_explicit(&bdev->direct_blocks[io->type], memory_order_relaxed);
+	uint32_t direct = atomic_load_explicit(&bdev->fast_path_max_blocks[io->type], memory_order_relaxed);
 
 	/* A count of 0 wraps around, and so is not direct either. */
 	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count) ||

@@ -6,7 +6,7 @@
 
 #include "util/log.h"
 
-#define ACCOUNTS_TO_FILL_A_SHARE 4
+#define ACCOUNTS_TO_FILL_A_QUOTA 4
 #define GROWTH_RETRY_DELAY (100 * MILLISECOND)
 
 struct buffer_block {
@@ -83,15 +83,15 @@ static void grow(struct buffer_pool *pool)
 
 static bool account_may_take(const struct buffer_account *account, uint32_t count)
 {
-	return account->held + count <= account->share->account_limit || account->held == 0;
+	return account->held + count <= account->quota->account_limit || account->held == 0;
 }
 
 uint64_t buffer_pool_in_use(const struct buffer_pool *pool)
 {
 	uint64_t used = 0;
 
-	for (int kind = 0; kind < BUFFER_SHARES; kind++)
-		used += counter_get(&pool->shares[kind].used);
+	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
+		used += counter_get(&pool->quotas[kind].used);
 	return used;
 }
 
@@ -102,58 +102,59 @@ static bool pool_has(const struct buffer_pool *pool, uint32_t count)
 
 static bool may_use_reserve(const struct buffer_account *account)
 {
-	return account->share->has_reserve && account->held == 0;
+	return account->quota->has_reserve && account->held == 0;
 }
 
-static bool share_may_take(const struct buffer_account *account, uint32_t count)
+static bool quota_may_take(const struct buffer_account *account, uint32_t count)
 {
-	return counter_get(&account->share->used) + count <= account->share->limit ||
+	return counter_get(&account->quota->used) + count <= account->quota->limit ||
 	       may_use_reserve(account);
 }
 
-static void stop_waiting(struct buffer_claim *claim)
+static void stop_waiting(struct buffer_allocation *allocation)
 {
-	assert(claim->account->pool->waiting > 0);
-	list_remove(&claim->link);
-	claim->account->pool->waiting--;
+	assert(allocation->account->pool->waiting > 0);
+	list_remove(&allocation->link);
+	allocation->account->pool->waiting--;
 }
 
-/* Gives the account a turn if only the pool can stand in the way of its first claim. */
+/* Gives the account a turn if only the pool can stand in the way of its first allocation. */
 static void update_turn(struct buffer_account *account)
 {
-	struct buffer_claim *first = list_first(&account->claims, struct buffer_claim, link);
+	struct buffer_allocation *first = list_first(&account->allocations, struct buffer_allocation, link);
 
 	if (!first || !account_may_take(account, first->count)) {
 		list_remove_if_linked(&account->turn);
 	} else if (may_use_reserve(account)) {
-		/* Ahead of those that the share's limit stops. */
+		/* Ahead of those that the quota's limit stops. */
 		list_remove_if_linked(&account->turn);
-		list_prepend(&account->share->turns, &account->turn);
+		list_prepend(&account->quota->waiters, &account->turn);
 	} else if (!list_is_linked(&account->turn)) {
-		list_append(&account->share->turns, &account->turn);
+		list_append(&account->quota->waiters, &account->turn);
 	}
-	if (!list_is_empty(&account->share->turns))
+	if (!list_is_empty(&account->quota->waiters))
 		reactor_defer(account->pool->reactor, &account->pool->serve);
 }
 
-/* It stops at the first claim that does not fit, so that small ones cannot starve a large one. */
-static void serve_share(struct buffer_pool *pool, struct buffer_share *share)
+/* It stops at the first allocation that does not fit, so that small ones cannot starve a large one. */
+static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 {
 	for (struct buffer_account *account;
-	     (account = list_pop(&share->turns, struct buffer_account, turn));) {
-		struct buffer_claim *claim = container_of(account->claims.next, struct buffer_claim, link);
-		bool is_within_limit = share_may_take(account, claim->count);
+	     (account = list_pop(&quota->waiters, struct buffer_account, turn));) {
+		struct buffer_allocation *allocation =
+			container_of(account->allocations.next, struct buffer_allocation, link);
+		bool is_within_limit = quota_may_take(account, allocation->count);
 
-		if (!is_within_limit || !pool_has(pool, claim->count)) {
-			list_prepend(&share->turns, &account->turn);
+		if (!is_within_limit || !pool_has(pool, allocation->count)) {
+			list_prepend(&quota->waiters, &account->turn);
 			if (is_within_limit)
 				grow(pool);
 			return;
 		}
-		stop_waiting(claim);
-		buffer_claim_take(claim, account, claim->count);
+		stop_waiting(allocation);
+		buffer_allocation_take(allocation, account, allocation->count);
 		update_turn(account);
-		claim->granted(claim);
+		allocation->granted(allocation);
 	}
 }
 
@@ -161,16 +162,16 @@ static void serve(struct task *task)
 {
 	struct buffer_pool *pool = container_of(task, struct buffer_pool, serve);
 
-	for (int kind = 0; kind < BUFFER_SHARES; kind++)
-		serve_share(pool, &pool->shares[kind]);
+	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
+		serve_quota(pool, &pool->quotas[kind]);
 }
 
-void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind kind, uint32_t limit)
+void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind kind, uint32_t limit)
 {
-	struct buffer_share *share = &pool->shares[kind];
+	struct buffer_quota *quota = &pool->quotas[kind];
 
-	share->limit = MAX(share->limit, limit);
-	share->account_limit = (uint32_t)share->limit / ACCOUNTS_TO_FILL_A_SHARE;
+	quota->limit = MAX(quota->limit, limit);
+	quota->account_limit = (uint32_t)quota->limit / ACCOUNTS_TO_FILL_A_QUOTA;
 }
 
 void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
@@ -178,9 +179,9 @@ void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_
 {
 	*pool = (struct buffer_pool){ .reactor = reactor, .buffer_size = buffer_size, .serve.run = serve };
 	list_init(&pool->blocks);
-	for (int kind = 0; kind < BUFFER_SHARES; kind++)
-		list_init(&pool->shares[kind].turns);
-	buffer_pool_raise_limit(pool, BUFFER_SHARE_IO, io_limit);
+	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
+		list_init(&pool->quotas[kind].waiters);
+	buffer_pool_raise_limit(pool, BUFFER_QUOTA_IO, io_limit);
 }
 
 bool buffer_pool_stop(struct buffer_pool *pool)
@@ -201,61 +202,62 @@ void buffer_pool_destroy(struct buffer_pool *pool)
 
 bool buffer_others_wait(const struct buffer_account *account)
 {
-	const struct list *turns = &account->share->turns;
+	const struct list *turns = &account->quota->waiters;
 
 	return !list_is_empty(turns) && (turns->next != &account->turn || turns->previous != &account->turn);
 }
 
 void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
-			 enum buffer_share_kind kind)
+			 enum buffer_quota_kind kind)
 {
-	*account = (struct buffer_account){ .pool = pool, .share = &pool->shares[kind] };
-	list_init(&account->claims);
+	*account = (struct buffer_account){ .pool = pool, .quota = &pool->quotas[kind] };
+	list_init(&account->allocations);
 }
 
-bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account, uint32_t count)
+bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,
+			   uint32_t count)
 {
-	const struct buffer_share *share = account->share;
+	const struct buffer_quota *quota = account->quota;
 
-	if (unlikely(!list_is_empty(&share->turns) || !list_is_empty(&account->claims) ||
-		     !pool_has(account->pool, count) || !share_may_take(account, count) ||
+	if (unlikely(!list_is_empty(&quota->waiters) || !list_is_empty(&account->allocations) ||
+		     !pool_has(account->pool, count) || !quota_may_take(account, count) ||
 		     !account_may_take(account, count)))
 		return false;
-	buffer_claim_take(claim, account, count);
+	buffer_allocation_take(allocation, account, count);
 	return true;
 }
 
-void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *account, uint32_t count,
-		       void (*granted)(struct buffer_claim *claim))
+void buffer_allocation_wait(struct buffer_allocation *allocation, struct buffer_account *account,
+			    uint32_t count, void (*granted)(struct buffer_allocation *allocation))
 {
-	claim->account = account;
-	claim->count = count;
-	claim->granted = granted;
-	list_append(&account->claims, &claim->link);
+	allocation->account = account;
+	allocation->count = count;
+	allocation->granted = granted;
+	list_append(&account->allocations, &allocation->link);
 	account->pool->waiting++;
 	counter_add(&account->pool->waits, 1);
 	update_turn(account);
 }
 
-void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to)
+void buffer_allocation_split(struct buffer_allocation *from, struct buffer_allocation *to)
 {
 	struct buffer **last = &from->buffers;
 
 	while ((*last)->next)
 		last = &(*last)->next;
-	*to = (struct buffer_claim){ .account = from->account, .buffers = *last, .count = 1 };
+	*to = (struct buffer_allocation){ .account = from->account, .buffers = *last, .count = 1 };
 	*last = NULL;
 	from->count--;
 }
 
-void buffer_claim_make_way(struct buffer_claim *claim)
+void buffer_allocation_make_way(struct buffer_allocation *allocation)
 {
-	struct buffer_account *account = claim->account;
+	struct buffer_account *account = allocation->account;
 
-	if (list_is_linked(&claim->link))
-		stop_waiting(claim);
+	if (list_is_linked(&allocation->link))
+		stop_waiting(allocation);
 	update_turn(account);
-	/* While the pool cannot grow, another share may wait for these very buffers. */
+	/* While the pool cannot grow, another quota may wait for these very buffers. */
 	if (timer_is_running(&account->pool->retry))
 		reactor_defer(account->pool->reactor, &account->pool->serve);
 }

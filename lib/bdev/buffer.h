@@ -16,31 +16,32 @@ struct buffer {
 };
 
 /*
- * Separate shares, so that I/O cannot starve admin commands, and an unauthenticated peer can starve neither.
+ * Separate quotas, so that I/O cannot starve admin commands, and an unauthenticated peer can starve neither.
  * The limits of the first two are 0 until a front end raises them.
  */
-enum buffer_share_kind {
-	BUFFER_SHARE_HANDSHAKE, /* Connect and the first authentication. */
-	BUFFER_SHARE_ADMIN,
-	BUFFER_SHARE_IO,
-	BUFFER_SHARES,
+enum buffer_quota_kind {
+	BUFFER_QUOTA_HANDSHAKE, /* Connect and the first authentication. */
+	BUFFER_QUOTA_ADMIN,
+	BUFFER_QUOTA_IO,
+	BUFFER_QUOTAS,
 };
 
-struct buffer_share {
+struct buffer_quota {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
 	uint32_t account_limit; /* An account that holds nothing may go past it. */
-	bool has_reserve;  /* Such an account may go past `limit` too, so no other account can stop it. */
-	struct list turns; /* Accounts whose first claim waits for the pool, not for their own limit. */
+	bool has_reserve; /* Such an account may go past `limit` too, so no other account can stop it. */
+	struct list
+		waiters; /* Accounts whose first allocation waits for the pool, not for their own limit. */
 };
 
 struct buffer_pool {
 	struct buffer *free;
-	uint32_t waiting; /* Claims, of all accounts. */
+	uint32_t waiting; /* Allocations, of all accounts. */
 	uint32_t count;	  /* Buffers, free or not. */
 	uint32_t buffer_size;
 	uint32_t context_size; /* 0, unless it is set before the first use. */
-	struct buffer_share shares[BUFFER_SHARES];
+	struct buffer_quota quotas[BUFFER_QUOTAS];
 	struct counter waits;	      /* Any thread may read these two. */
 	struct counter starved_until; /* In the future while it tries in vain to grow. */
 
@@ -56,25 +57,26 @@ struct buffer_pool {
 /* What one connection or bdev channel holds of one pool, and waits for. */
 struct buffer_account {
 	struct buffer_pool *pool;
-	struct buffer_share *share;
+	struct buffer_quota *quota;
 	uint32_t held;
-	struct list claims; /* Those that wait, oldest first. */
+	struct list allocations; /* Those that wait, oldest first. */
 	struct list turn;
 };
 
-/* All of a request's buffers. It has them all, or none. A zeroed claim has none and does not wait. */
-struct buffer_claim {
+/* All of a request's buffers. It has them all, or none. A zeroed allocation has none and does not wait. */
+struct buffer_allocation {
 	struct buffer_account *account;
 	struct buffer *buffers;
 	uint32_t count;
-	void (*granted)(struct buffer_claim *claim);
+	void (*granted)(struct buffer_allocation *allocation);
 	struct list link;
 };
 
-/* No claim may be for more buffers than its share's limit. Any thread may call this before the first use. */
+/* No allocation may be for more buffers than its quota's limit. Any thread may call this before the first
+ * use. */
 void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
 		      uint32_t io_limit);
-void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_share_kind kind, uint32_t limit);
+void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind kind, uint32_t limit);
 
 /* Once nothing is claimed. Returns false while a worker still has it: call again. */
 bool buffer_pool_stop(struct buffer_pool *pool);
@@ -89,67 +91,70 @@ uint64_t buffer_pool_in_use(const struct buffer_pool *pool);
 bool buffer_others_wait(const struct buffer_account *account);
 
 void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
-			 enum buffer_share_kind kind);
+			 enum buffer_quota_kind kind);
 
 /* Takes `count` buffers if they are there and nobody waits for them. */
-bool buffer_claim_try(struct buffer_claim *claim, struct buffer_account *account, uint32_t count);
+bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,
+			   uint32_t count);
 
 /* The caller knows that they are free. */
-static inline void buffer_claim_take(struct buffer_claim *claim, struct buffer_account *account,
-				     uint32_t count)
+static inline void buffer_allocation_take(struct buffer_allocation *allocation,
+					  struct buffer_account *account, uint32_t count)
 {
 	struct buffer_pool *pool = account->pool;
 	struct buffer *first = pool->free;
 	struct buffer *last = first;
 
-	counter_add(&account->share->used, count);
+	counter_add(&account->quota->used, count);
 	account->held += count;
 	for (uint32_t i = 1; i < count; i++)
 		last = last->next;
 	pool->free = last->next;
 	last->next = NULL;
-	claim->account = account;
-	claim->count = count;
-	claim->buffers = first;
+	allocation->account = account;
+	allocation->count = count;
+	allocation->buffers = first;
 }
 
-/* The usual case of buffer_claim_try(). After false, that may still succeed. */
-static inline bool buffer_claim_try_one(struct buffer_claim *claim, struct buffer_account *account)
+/* The usual case of buffer_allocation_try(). After false, that may still succeed. */
+static inline bool buffer_allocation_try_one(struct buffer_allocation *allocation,
+					     struct buffer_account *account)
 {
-	const struct buffer_share *share = account->share;
+	const struct buffer_quota *quota = account->quota;
 
 	if (unlikely(account->pool->waiting || !account->pool->free ||
-		     account->held >= share->account_limit || counter_get(&share->used) >= share->limit))
+		     account->held >= quota->account_limit || counter_get(&quota->used) >= quota->limit))
 		return false;
-	buffer_claim_take(claim, account, 1);
+	buffer_allocation_take(allocation, account, 1);
 	return true;
 }
 
-/* `granted` comes later, never inside a call of the claim's owner. */
-void buffer_claim_wait(struct buffer_claim *claim, struct buffer_account *account, uint32_t count,
-		       void (*granted)(struct buffer_claim *claim));
+/* `granted` comes later, never inside a call of the allocation's owner. */
+void buffer_allocation_wait(struct buffer_allocation *allocation, struct buffer_account *account,
+			    uint32_t count, void (*granted)(struct buffer_allocation *allocation));
 
 /* Moves the last of `from`'s buffers to `to`, which has none. */
-void buffer_claim_split(struct buffer_claim *from, struct buffer_claim *to);
+void buffer_allocation_split(struct buffer_allocation *from, struct buffer_allocation *to);
 
-/* For buffer_claim_release(): ends the claim's wait, if it waits, and lets others have their turn. */
-void buffer_claim_make_way(struct buffer_claim *claim);
+/* For buffer_allocation_release(): ends the allocation's wait, if it waits, and lets others have their turn.
+ */
+void buffer_allocation_make_way(struct buffer_allocation *allocation);
 
 /* Returns the buffers, or ends the wait. */
-static inline void buffer_claim_release(struct buffer_claim *claim)
+static inline void buffer_allocation_release(struct buffer_allocation *allocation)
 {
-	struct buffer *first = claim->buffers;
+	struct buffer *first = allocation->buffers;
 
 	if (unlikely(!first)) {
-		if (list_is_linked(&claim->link))
-			buffer_claim_make_way(claim);
+		if (list_is_linked(&allocation->link))
+			buffer_allocation_make_way(allocation);
 		return;
 	}
 
-	struct buffer_account *account = claim->account;
+	struct buffer_account *account = allocation->account;
 	struct buffer_pool *pool = account->pool;
 	struct buffer *last = first;
-	uint32_t count = claim->count;
+	uint32_t count = allocation->count;
 
 	debug_assert(on_reactor(pool->reactor) && account->held >= count);
 	while (unlikely(last->next))
@@ -157,9 +162,9 @@ static inline void buffer_claim_release(struct buffer_claim *claim)
 	/* The buffer that was used last is the likeliest to be in the cache. */
 	last->next = pool->free;
 	pool->free = first;
-	claim->buffers = NULL;
+	allocation->buffers = NULL;
 	account->held -= count;
-	counter_add(&account->share->used, -(uint64_t)count);
+	counter_add(&account->quota->used, -(uint64_t)count);
 	if (unlikely(pool->waiting))
-		buffer_claim_make_way(claim);
+		buffer_allocation_make_way(allocation);
 }

@@ -27,9 +27,9 @@ static void init_core(struct bdev_channel *channel)
 	list_init(&core->locked_out);
 	list_init(&core->drains);
 	list_init(&core->free_children);
-	list_init(&core->lacking_children);
+	list_init(&core->nomem_ios);
 	bdev_emulate_init(channel);
-	bdev_rate_init(channel);
+	bdev_qos_init(channel);
 }
 
 static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *reactor)
@@ -43,7 +43,7 @@ static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *re
 	channel->reactor = reactor;
 	channel->locks = own->locks;
 	channel->submit = bdev->module->ops.submit;
-	channel->deliver.run = bdev_deliver;
+	channel->completion_task.run = bdev_process_completions;
 	list_init(&channel->in_flight);
 	list_init(&channel->completed);
 	channel->core = calloc(1, sizeof(*channel->core) + bdev->core->base_count * sizeof(void *));
@@ -149,7 +149,7 @@ void bdev_channel_reconfigure(struct bdev_channel *channel)
 	if (channel->core->users == 0)
 		return;
 	channel->expedited = channel->bdev->core->expedited;
-	bdev_rate_reconfigure(channel);
+	bdev_qos_reconfigure(channel);
 	if (ops->reconfigure)
 		ops->reconfigure(channel->state);
 	expedite_if_due(channel);

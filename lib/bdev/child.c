@@ -40,12 +40,12 @@ static void child_done(struct bdev_io *io)
 
 	list_prepend(&core->free_children, &io->link);
 	child->done(child->context, (int)io->status);
-	if (likely(list_is_empty(&core->lacking_children)))
+	if (likely(list_is_empty(&core->nomem_ios)))
 		return;
 
 	struct list again = LIST_INITIALIZER(again);
 
-	list_append_all(&again, &core->lacking_children);
+	list_append_all(&again, &core->nomem_ios);
 	for (struct bdev_io *parent; (parent = list_pop(&again, struct bdev_io, link));)
 		bdev_io_pass_to_module(channel, parent);
 }
@@ -86,7 +86,7 @@ int bdev_submit_child(struct bdev_channel *channel, unsigned int base, const str
 void bdev_io_fail(struct bdev_io *io, int code)
 {
 	if (code == -ENOMEM)
-		list_append(&io->channel->core->lacking_children, &io->link);
+		list_append(&io->channel->core->nomem_ios, &io->link);
 	else
 		bdev_io_complete(io, bdev_status_from_errno(code, io->type));
 }

@@ -11,13 +11,14 @@
 #define BDEV_SPLIT_SEGMENTS 16
 #define BDEV_MAX_LOCKS 32
 
-/* In bdev_io.route: what happens when the I/O is completed. 0 counts it and hands it back to its caller. */
+/* In bdev_io.completion_flags: what happens when the I/O is completed. 0 counts it and hands it back to its
+ * caller. */
 enum {
-	ROUTE_SAVED_TYPE = 0x0f,
-	ROUTE_FUA_FLUSH = 0x10,	  /* It poses as the flush that follows it; its own type is saved. */
-	ROUTE_SPLIT_CHILD = 0x20, /* Only its parent is in flight, and is counted. */
-	ROUTE_EMULATED = 0x40,	  /* Only its reads and writes are counted. */
-	ROUTE_SERIALIZED = 0x80, /* Later I/O that overlaps it may be waiting. */
+	COMPLETION_SAVED_TYPE = 0x0f,
+	COMPLETION_FUA_FLUSH = 0x10,   /* It poses as the flush that follows it; its own type is saved. */
+	COMPLETION_SPLIT_CHILD = 0x20, /* Only its parent is in flight, and is counted. */
+	COMPLETION_EMULATED = 0x40,    /* Only its reads and writes are counted. */
+	COMPLETION_SERIALIZED = 0x80,  /* Later I/O that overlaps it may be waiting. */
 };
 
 /* In bdev_io.state. */
@@ -93,7 +94,7 @@ struct type_counters {
 };
 
 /* Reads and writes wait apart, so that a limit on one does not hold up the other. */
-struct rate_queue {
+struct qos_queue {
 	struct list waiting;
 	struct timer timer; /* Runs while the first in line has been charged, and waits for its start time. */
 	uint64_t credit[BDEV_RATES];
@@ -104,7 +105,7 @@ struct rate_queue {
 struct emulation_queue {
 	struct list waiting;
 	struct buffer_account account;
-	struct buffer_claim scratch; /* For the first in line. */
+	struct buffer_allocation scratch; /* For the first in line. */
 };
 
 struct bdev_channel_core {
@@ -114,7 +115,7 @@ struct bdev_channel_core {
 	unsigned int users;
 	bool has_called_expedite;
 
-	struct rate_queue rate_queues[2];
+	struct qos_queue qos_queues[2];
 
 	struct list locked_out; /* I/Os that wait for the end of a lock. */
 	struct list drains;
@@ -126,7 +127,7 @@ struct bdev_channel_core {
 	struct split_child *split_children; /* NULL if the bdev never needs any. */
 
 	struct list free_children; /* For I/O to the bases. They grow to the greatest depth seen. */
-	struct list lacking_children;
+	struct list nomem_ios;
 
 	struct bdev_stats at_reset; /* The control thread's. */
 
@@ -136,22 +137,22 @@ struct bdev_channel_core {
 /* An I/O passes through these in order. Each calls only those below it. */
 
 /* io.c */
-void bdev_update_direct_blocks(struct bdev *bdev);
-void bdev_deliver(struct task *task);
+void bdev_update_fast_path(struct bdev *bdev);
+void bdev_process_completions(struct task *task);
 
 /* emulate.c */
 void bdev_emulate_init(struct bdev_channel *channel);
 bool bdev_is_emulated(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_emulate(struct bdev_io *io);
 
-/* rate.c. An I/O that is admitted has begun, and is checked. */
-void bdev_rate_init(struct bdev_channel *channel);
-bool bdev_rate_applies(const struct bdev *bdev, enum bdev_io_type type);
-void bdev_rate_admit(struct bdev_io *io);
-void bdev_rate_reconfigure(struct bdev_channel *channel);
+/* qos.c. An I/O that is admitted has begun, and is checked. */
+void bdev_qos_init(struct bdev_channel *channel);
+bool bdev_qos_applies(const struct bdev *bdev, enum bdev_io_type type);
+void bdev_qos_submit(struct bdev_io *io);
+void bdev_qos_reconfigure(struct bdev_channel *channel);
 
 /* lock.c */
-void bdev_lock_admit(struct bdev_io *io);
+void bdev_lock_submit(struct bdev_io *io);
 void bdev_check_drains(struct bdev_channel *channel);
 
 /* overlap.c. After false, the I/O is dispatched when its turn has come. */

@@ -10,7 +10,7 @@ struct emulation {
 	struct bdev_io *parent;
 	struct bdev_io child;
 	struct iovec iov;
-	struct buffer_claim scratch;
+	struct buffer_allocation scratch;
 	struct bdev_lock lock;
 	bool has_lock;
 	uint32_t blocks_done;
@@ -32,10 +32,10 @@ static struct emulation *emulation_of(struct bdev_io *child)
 
 static void complete_parent(struct emulation *emulation)
 {
-	struct buffer_claim scratch = emulation->scratch;
+	struct buffer_allocation scratch = emulation->scratch;
 
 	bdev_io_complete(emulation->parent, emulation->status);
-	buffer_claim_release(&scratch);
+	buffer_allocation_release(&scratch);
 }
 
 static void unlocked(struct bdev_lock *lock)
@@ -62,7 +62,7 @@ static void submit_child(struct emulation *emulation)
 	child->state =
 		STATE_NOT_STARTED | (emulation->has_lock ? STATE_OWNS_LOCK : parent->state & STATE_OWNS_LOCK);
 	bdev_io_trace_begin(parent->channel, child);
-	bdev_rate_admit(child);
+	bdev_qos_submit(child);
 }
 
 static void read_next(struct emulation *emulation);
@@ -176,7 +176,7 @@ static void start_first(struct emulation_queue *queue)
 		.scratch = queue->scratch,
 		.has_lock = io->type == BDEV_IO_COMPARE_AND_WRITE && !(io->state & STATE_OWNS_LOCK),
 	};
-	queue->scratch = (struct buffer_claim){ 0 };
+	queue->scratch = (struct buffer_allocation){ 0 };
 	if (emulation->has_lock)
 		bdev_lock_range(io->channel->bdev, &emulation->lock, io->block, io->block_count,
 				io->channel->reactor, locked);
@@ -184,21 +184,21 @@ static void start_first(struct emulation_queue *queue)
 		read_next(emulation);
 }
 
-static void scratch_granted(struct buffer_claim *claim);
+static void scratch_granted(struct buffer_allocation *allocation);
 
 static void start_waiting(struct emulation_queue *queue)
 {
 	while (!list_is_empty(&queue->waiting) && !list_is_linked(&queue->scratch.link)) {
-		if (buffer_claim_try(&queue->scratch, &queue->account, 1))
+		if (buffer_allocation_try(&queue->scratch, &queue->account, 1))
 			start_first(queue);
 		else
-			buffer_claim_wait(&queue->scratch, &queue->account, 1, scratch_granted);
+			buffer_allocation_wait(&queue->scratch, &queue->account, 1, scratch_granted);
 	}
 }
 
-static void scratch_granted(struct buffer_claim *claim)
+static void scratch_granted(struct buffer_allocation *allocation)
 {
-	struct emulation_queue *queue = container_of(claim, struct emulation_queue, scratch);
+	struct emulation_queue *queue = container_of(allocation, struct emulation_queue, scratch);
 
 	start_first(queue);
 	start_waiting(queue);
@@ -208,7 +208,7 @@ void bdev_emulate(struct bdev_io *io)
 {
 	struct emulation_queue *queue = &io->channel->core->emulation_queues[!!(io->state & STATE_OWNS_LOCK)];
 
-	io->route = ROUTE_EMULATED;
+	io->completion_flags = COMPLETION_EMULATED;
 	io->has_matched = false;
 	list_append(&queue->waiting, &io->link);
 	start_waiting(queue);
@@ -221,6 +221,6 @@ void bdev_emulate_init(struct bdev_channel *channel)
 
 		list_init(&queue->waiting);
 		buffer_account_init(&queue->account, bdev_pool(channel->reactor->index, BDEV_POOL_SCRATCH),
-				    BUFFER_SHARE_IO);
+				    BUFFER_QUOTA_IO);
 	}
 }

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-static uint32_t direct_blocks(const struct bdev *bdev, enum bdev_io_type type)
+static uint32_t fast_path_max_blocks(const struct bdev *bdev, enum bdev_io_type type)
 {
 	const struct bdev_limits *limits = &bdev->limits;
 
@@ -11,17 +11,17 @@ static uint32_t direct_blocks(const struct bdev *bdev, enum bdev_io_type type)
 		return 0;
 	if ((bdev->read_only || bdev->write_through) && bdev_io_type_writes(type))
 		return 0;
-	if (bdev->serialize_overlap || bdev_rate_applies(bdev, type))
+	if (bdev->serialize_overlap || bdev_qos_applies(bdev, type))
 		return 0;
 	if (bdev_io_type_has_data(type) && (limits->boundary || limits->max_segments))
 		return 0;
 	return limits->max_blocks[type] ? limits->max_blocks[type] : UINT32_MAX;
 }
 
-void bdev_update_direct_blocks(struct bdev *bdev)
+void bdev_update_fast_path(struct bdev *bdev)
 {
 	for (enum bdev_io_type type = 0; type < BDEV_IO_TYPES; type++)
-		bdev->direct_blocks[type] = direct_blocks(bdev, type);
+		bdev->fast_path_max_blocks[type] = fast_path_max_blocks(bdev, type);
 }
 
 static int check_io(const struct bdev *bdev, const struct bdev_io *io)
@@ -61,7 +61,7 @@ static int submit(struct bdev_channel *channel, struct bdev_io *io, uint8_t stat
 		bdev_emulate(io);
 	} else {
 		bdev_io_trace_begin(channel, io);
-		bdev_rate_admit(io);
+		bdev_qos_submit(io);
 	}
 	return 0;
 }
@@ -95,28 +95,28 @@ static void follow_with_flush(struct bdev_io *io)
 {
 	if (io->type == BDEV_IO_COMPARE_AND_WRITE)
 		io->has_matched = true;
-	io->route = ROUTE_FUA_FLUSH | io->type;
+	io->completion_flags = COMPLETION_FUA_FLUSH | io->type;
 	io->state &= ~STATE_COMPLETED;
 	io->type = BDEV_IO_FLUSH;
 	bdev_dispatch(io);
 }
 
-/* Returns true if the I/O needs nothing more from bdev_deliver(). */
+/* Returns true if the I/O needs nothing more from bdev_process_completions(). */
 static OUT_OF_LINE bool complete_indirect(struct bdev_io *io)
 {
-	if (io->route & ROUTE_SPLIT_CHILD) {
+	if (io->completion_flags & COMPLETION_SPLIT_CHILD) {
 		bdev_split_child_completed(io);
 		return true;
 	}
-	if (io->route & ROUTE_EMULATED) {
+	if (io->completion_flags & COMPLETION_EMULATED) {
 		list_remove(&io->in_flight);
 		io->done(io);
 		return true;
 	}
-	if (io->route & ROUTE_SERIALIZED)
+	if (io->completion_flags & COMPLETION_SERIALIZED)
 		bdev_overlap_end(io);
-	if (io->route & ROUTE_FUA_FLUSH) {
-		io->type = io->route & ROUTE_SAVED_TYPE;
+	if (io->completion_flags & COMPLETION_FUA_FLUSH) {
+		io->type = io->completion_flags & COMPLETION_SAVED_TYPE;
 	} else if (needs_flush(io)) {
 		follow_with_flush(io);
 		return true;
@@ -146,9 +146,9 @@ static inline void count_io(struct bdev_channel_core *core, const struct bdev_io
 }
 
 /* What completes meanwhile waits for the next round, so a caller who resubmits cannot hold the reactor. */
-void bdev_deliver(struct task *task)
+void bdev_process_completions(struct task *task)
 {
-	struct bdev_channel *channel = container_of(task, struct bdev_channel, deliver);
+	struct bdev_channel *channel = container_of(task, struct bdev_channel, completion_task);
 	struct bdev_channel_core *core = channel->core;
 	uint64_t now = channel->reactor->now;
 	struct list due;
@@ -156,7 +156,7 @@ void bdev_deliver(struct task *task)
 	list_init(&due);
 	list_append_all(&due, &channel->completed);
 	for (struct bdev_io *io; (io = list_pop(&due, struct bdev_io, link));) {
-		if (unlikely(io->route | (io->flags & BDEV_IO_FUA)) && complete_indirect(io))
+		if (unlikely(io->completion_flags | (io->flags & BDEV_IO_FUA)) && complete_indirect(io))
 			continue;
 		count_io(core, io, now);
 		trace_end(TRACE_BDEV, io, io->status);

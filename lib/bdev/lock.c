@@ -37,7 +37,7 @@ static void start(struct bdev_io *io)
  * An I/O waits only for the locks that it finds in force, whose bits it keeps in `scratch`. Later locks wait
  * for the I/O. Otherwise locks on two of its blocks could take turns, and hold it back for ever.
  */
-void bdev_lock_admit(struct bdev_io *io)
+void bdev_lock_submit(struct bdev_io *io)
 {
 	struct bdev_channel *channel = io->channel;
 
@@ -65,7 +65,7 @@ bool bdev_cancel_locked_out(struct bdev_io *io)
 	list_remove(&io->in_flight);
 	trace_end(TRACE_BDEV, io, NVME_STATUS_ABORT_REQUESTED);
 	/* A drain may have waited only for this one. */
-	reactor_defer(io->channel->reactor, &io->channel->deliver);
+	reactor_defer(io->channel->reactor, &io->channel->completion_task);
 	return true;
 }
 

@@ -28,7 +28,7 @@ static inline void bdev_io_complete(struct bdev_io *io, enum nvme_status status)
 	}
 	io->status = status;
 	list_append(&channel->completed, &io->link);
-	reactor_defer(channel->reactor, &channel->deliver);
+	reactor_defer(channel->reactor, &channel->completion_task);
 }
 
 static inline uint64_t bdev_io_offset(const struct bdev_io *io)

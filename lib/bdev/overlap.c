@@ -1,6 +1,6 @@
 /*
- * For a bdev whose module may tear a block: an I/O waits for the earlier ones that overlap it, on any reactor,
- * unless both only read. An I/O that overlaps nothing waits for nothing.
+ * For a bdev whose module may tear a block: an I/O waits for the earlier ones that overlap it, on any
+ * reactor, unless both only read. An I/O that overlaps nothing waits for nothing.
  */
 #include "bdev/core.h"
 
@@ -79,7 +79,7 @@ bool bdev_overlap_begin(struct bdev_io *io)
 	struct bdev_overlaps *overlaps = io->channel->bdev->core->overlaps;
 	bool is_short = io->type != BDEV_IO_COPY && bdev_io_length(io) <= REGION_SIZE;
 
-	io->route |= ROUTE_SERIALIZED;
+	io->completion_flags |= COMPLETION_SERIALIZED;
 	io->overlap.earlier_ios = 0;
 	io->overlap.has_waiters = false;
 	pthread_mutex_lock(&overlaps->lock);
@@ -111,7 +111,7 @@ void bdev_overlap_end(struct bdev_io *io)
 {
 	struct bdev_overlaps *overlaps = io->channel->bdev->core->overlaps;
 
-	io->route &= ~ROUTE_SERIALIZED;
+	io->completion_flags &= ~COMPLETION_SERIALIZED;
 	pthread_mutex_lock(&overlaps->lock);
 	list_remove(&io->overlap.link);
 	if (io->overlap.has_waiters)

@@ -40,7 +40,7 @@ int bdev_pools_start(const struct bdev_pool_options *options, struct error *erro
 		buffer_pool_init(bdev_pool(i, BDEV_POOL_SCRATCH), runtime_reactor(i), BDEV_LARGE_BUFFER,
 				 BDEV_SCRATCH_BUFFERS);
 		bdev_pool(i, BDEV_POOL_SCRATCH)->context_size = BDEV_SCRATCH_CONTEXT;
-		bdev_pool(i, BDEV_POOL_SCRATCH)->shares[BUFFER_SHARE_IO].has_reserve = true;
+		bdev_pool(i, BDEV_POOL_SCRATCH)->quotas[BUFFER_QUOTA_IO].has_reserve = true;
 	}
 	return 0;
 }

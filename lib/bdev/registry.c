@@ -175,7 +175,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	hash_add(&registry.by_uuid, &core->by_uuid, &bdev->uuid, sizeof(bdev->uuid));
 	list_append(&registry.all, &core->link);
 	choose_write_policy(bdev);
-	bdev_update_direct_blocks(bdev);
+	bdev_update_fast_path(bdev);
 	log_info("bdev '%s' created: %" PRIu64 " blocks of %u bytes", name, bdev->block_count,
 		 bdev->block_size);
 	list_for_each(struct bdev_notifier, notifier, &registry.notifiers, link) {
@@ -220,7 +220,7 @@ static void free_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 	struct bdev_channel *channel = atomic_exchange(&core->reactors[reactor->index].channel, NULL);
 
 	if (channel) {
-		task_cancel(&channel->deliver);
+		task_cancel(&channel->completion_task);
 		bdev_channel_free(channel);
 	}
 	for_each_reactor_continue(iter);

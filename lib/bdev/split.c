@@ -104,7 +104,7 @@ static void cut_next(struct split_child *child, struct bdev_io *parent)
 		.block = parent->block + skipped,
 		.block_count = parent->block_count - skipped,
 		.iov = child->iov,
-		.route = ROUTE_SPLIT_CHILD,
+		.completion_flags = COMPLETION_SPLIT_CHILD,
 		.channel = parent->channel,
 		.started = parent->started,
 	};

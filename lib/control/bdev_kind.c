@@ -8,7 +8,7 @@
 #include "control/object.h"
 #include "util/log.h"
 
-int bdev_kind_identify(struct call *call)
+int bdev_kind_make_key(struct call *call)
 {
 	bool is_new = call->handler->effect == EFFECT_CREATE;
 

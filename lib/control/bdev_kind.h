@@ -4,7 +4,7 @@
 #include "bdev/module.h"
 #include "control/call.h"
 
-/* The common members of their struct kind. It needs an `identify` too. */
+/* The common members of their struct object_kind. It needs an `make_key` too. */
 #define BDEV_KIND(of_module) \
 	.section = "bdev", .stage = STAGE_BDEV, .destroy = bdev_kind_destroy, .module = (of_module)
 
@@ -12,7 +12,7 @@
 #define STACKED_KIND(function) .bases = (function), .claims_bases = true, .waits_for_bases = true
 
 /* For methods whose parameter "name" is the bdev's. */
-int bdev_kind_identify(struct call *call);
+int bdev_kind_make_key(struct call *call);
 int bdev_kind_destroy(struct call *call);
 
 /* The bdev that the call's key names. NULL if it is missing, or of another module than the kind's. */

@@ -17,7 +17,7 @@ static bool is_dry_run;
 static uint64_t pass;
 
 /* Runs between the control thread's handlers. A failed allocation counts only against calls that ran. */
-static bool end_pass(struct source *source)
+static bool end_pass(struct reactor_poller *source)
 {
 	static unsigned int seen;
 
@@ -33,13 +33,13 @@ static bool end_pass(struct source *source)
 	return false;
 }
 
-static bool allow_sleep(struct source *source)
+static bool allow_sleep(struct reactor_poller *source)
 {
 	return true;
 }
 
 /* Polled while there are calls. */
-static struct source passes = { .poll = end_pass, .arm = allow_sleep };
+static struct reactor_poller passes = { .poll = end_pass, .arm = allow_sleep };
 
 void call_mark_active(struct call *call)
 {
@@ -90,7 +90,7 @@ struct call *call_new(const struct registration *registration,
 	call->origin = origin;
 	call_mark_active(call);
 	if (list_is_empty(&calls))
-		reactor_add_source(runtime_control(), &passes);
+		reactor_add_poller(runtime_control(), &passes);
 	list_append(&calls, &call->link);
 	return call;
 }
@@ -118,7 +118,7 @@ void call_finish(struct call *call, int result)
 	lock_set_release(&call->locks);
 	list_remove(&call->link);
 	if (list_is_empty(&calls))
-		reactor_remove_source(runtime_control(), &passes);
+		reactor_remove_poller(runtime_control(), &passes);
 	if (!call->has_replied)
 		call_reply(call, result);
 	json_decref(call->params);
@@ -195,14 +195,14 @@ int call_set_key(struct call *call, const char *format, ...)
 int call_format_error(struct call *call)
 {
 	int code = call->code ? call->code : call->handler->code;
-	const char *phrase = call->code ? call->phrase : call->handler->phrase;
+	const char *spdk_message = call->code ? call->spdk_message : call->handler->spdk_message;
 
 	/* Running out of memory is not an invalid parameter, so every method reports that errno. */
 	if (!code || call->error.code == -ENOMEM) {
 		code = call->error.code;
-		phrase = strerror(-code);
+		spdk_message = strerror(-code);
 	}
-	if (phrase && !strstr(call->error.message, phrase))
-		error_prefix(&call->error, "%s", phrase);
+	if (spdk_message && !strstr(call->error.message, spdk_message))
+		error_prefix(&call->error, "%s", spdk_message);
 	return code;
 }

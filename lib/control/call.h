@@ -42,7 +42,7 @@ struct call {
 	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
 	bool is_out_of_memory;
 	int code; /* In place of the handler's. */
-	const char *phrase;
+	const char *spdk_message;
 	void (*next_step)(struct call *call, int result); /* NULL unless a step is running. */
 	void (*finished)(struct call *call, int result);
 	void *origin;

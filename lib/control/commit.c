@@ -66,7 +66,7 @@ void commit_apply(struct call *call)
 void commit_note_failure(struct call *call)
 {
 	call->code = call->error.code;
-	call->phrase = NULL;
+	call->spdk_message = NULL;
 	error_prefix(&call->error, "nothing was changed");
 	log_limited(LOG_LEVEL_ERROR, "%s: %s", call->method->name, call->error.message);
 }

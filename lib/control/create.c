@@ -1,6 +1,7 @@
 /*
- * A creation runs before it is saved, since it can fail: create_start(), the handler's `run`, create_ran(),
- * the save, create_saved(). If the save fails, the kind's `destroy` rolls the creation back.
+ * A creation runs before it is saved, since it can fail: create_start(), the handler's `run`,
+ * create_run_done(), the save, create_saved(). If the save fails, the kind's `destroy` rolls the creation
+ * back.
  */
 #include "control/create.h"
 
@@ -30,7 +31,7 @@ static int check_not_reserved(const char *bdev_name, struct error *error)
 
 static int check_bases(struct call *call)
 {
-	const struct kind *kind = call->handler->kind;
+	const struct object_kind *kind = call->handler->kind;
 	int result = owner_check_dependencies(kind, call->key, call->saved, &call->error);
 	const char *base;
 
@@ -75,13 +76,13 @@ static void create_saved(struct call *call, int result)
 	call_run_step(call, call->handler->kind->destroy, commit_rollback_done);
 }
 
-static void create_ran(struct call *call, int result)
+static void create_run_done(struct call *call, int result)
 {
 	if (result < 0) {
 		call_finish(call, call_result_or_enomem(call, result));
 		return;
 	}
-	result = call_result_or_enomem(call, call->handler->kind->identify(call));
+	result = call_result_or_enomem(call, call->handler->kind->make_key(call));
 
 	/* Only one that vanished by itself, with its device, can be created a second time. */
 	if (result == 0 && object_find(call->key))
@@ -96,5 +97,5 @@ static void create_ran(struct call *call, int result)
 
 void create_start(struct call *call)
 {
-	call_run_step(call, call_run_function(call), create_ran);
+	call_run_step(call, call_run_function(call), create_run_done);
 }

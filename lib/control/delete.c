@@ -26,7 +26,7 @@ static void delete_timed_out(struct timer *timer)
 			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
 			  "land, and it stays in use until that ends",
 			  key_describe(call->key, name), DELETE_TIMEOUT_SECONDS);
-	call->phrase = NULL;
+	call->spdk_message = NULL;
 	log_warning("%s", call->error.message);
 	call_reply(call, call->code);
 }

@@ -65,7 +65,7 @@ void dependencies_init(void)
 	bdev_register_notifier(&notifier);
 }
 
-const char *dependency_base_name(const struct kind *kind, const json_t *params, size_t index)
+const char *dependency_base_name(const struct object_kind *kind, const json_t *params, size_t index)
 {
 	const json_t *bases = kind->bases ? kind->bases(params) : NULL;
 
@@ -74,7 +74,7 @@ const char *dependency_base_name(const struct kind *kind, const json_t *params, 
 	return index == 0 ? json_string_value(bases) : NULL;
 }
 
-int dependencies_new(const struct kind *kind, json_t *entry, struct dependencies **result)
+int dependencies_new(const struct object_kind *kind, json_t *entry, struct dependencies **result)
 {
 	const json_t *params = json_object_get(entry, "params");
 	const json_t *claimed = json_object_get(entry, "claimed");

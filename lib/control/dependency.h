@@ -29,10 +29,10 @@ struct dependencies {
 void dependencies_init(void);
 
 /* The names of the bdevs that a call with these parameters requires, and then NULL. */
-const char *dependency_base_name(const struct kind *kind, const json_t *params, size_t index);
+const char *dependency_base_name(const struct object_kind *kind, const json_t *params, size_t index);
 
 /* Reads them from a saved entry. *result is NULL if there are none. Returns 0 or -ENOMEM. */
-int dependencies_new(const struct kind *kind, json_t *entry, struct dependencies **result);
+int dependencies_new(const struct object_kind *kind, json_t *entry, struct dependencies **result);
 
 /* Whether they name the same bdevs. Either may be NULL. */
 bool dependencies_equal(const struct dependencies *a, const struct dependencies *b);

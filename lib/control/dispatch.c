@@ -1,15 +1,15 @@
 /*
  * dispatch_request() finds the method and makes a call. dispatch_call() runs the handler of a query, and
- * passes any other call to change_start(). Every call ends in call_finish(), which for a client's call runs
- * reply().
+ * passes any other call to transaction_start(). Every call ends in call_finish(), which for a client's call
+ * runs reply().
  */
 #include "control/dispatch.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/change.h"
 #include "control/phase.h"
+#include "control/transaction.h"
 #include "util/log.h"
 
 struct queued_request {
@@ -50,7 +50,7 @@ void dispatch_call(struct call *call, const json_t *params)
 		bool is_for_bdevs = strncmp(call->method->name, "bdev_", strlen("bdev_")) == 0;
 
 		call->code = is_for_bdevs ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
-		call->phrase = "Invalid parameters";
+		call->spdk_message = "Invalid parameters";
 		call_finish(call, result);
 		return;
 	}
@@ -58,7 +58,7 @@ void dispatch_call(struct call *call, const json_t *params)
 	if (call->handler->effect == EFFECT_NONE)
 		call_run_step(call, call_run_function(call), finish_query);
 	else
-		change_start(call);
+		transaction_start(call);
 }
 
 static void reply(struct call *call, int result)

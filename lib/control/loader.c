@@ -21,7 +21,7 @@ static struct {
 /* Going on without a host's entry could admit that host without its key, if any host is allowed. */
 static int handle_failure(const json_t *entry, const struct registration *found, struct error *error)
 {
-	const struct kind *kind = found ? found->handler->kind : NULL;
+	const struct object_kind *kind = found ? found->handler->kind : NULL;
 
 	if (found)
 		error_prefix(error, "%s", found->method->name);

@@ -1,8 +1,8 @@
 /*
  * How a method is described to the control plane. All of it runs on the control thread.
  *
- * The configuration is a set of objects, each saved as the call that creates it. A struct kind says which
- * object a call is about, and a struct handler says what the call does to it. Saving, rolling back,
+ * The configuration is a set of objects, each saved as the call that creates it. A struct object_kind says
+ * which object a call is about, and a struct handler says what the call does to it. Saving, rolling back,
  * restoring, framework_get_config and the order of concurrent calls all follow from those two.
  */
 #pragma once
@@ -52,14 +52,14 @@ struct bdev_provider {
 	bool (*key_of_missing)(const char *bdev_name, char key[KEY_SIZE]);
 };
 
-struct kind {
+struct object_kind {
 	const char *section; /* Of framework_get_config. */
 	enum stage stage;
 	/*
 	 * Names the object with call_set_key(), from the parameters of any method of this kind. It may fill
 	 * in call->params. After a creation it runs again, on what `run` has filled in.
 	 */
-	call_fn *identify;
+	call_fn *make_key;
 	/* Deletes what call->saved describes, if it is still there. Also for a rollback. May be async. */
 	call_fn *destroy;
 	/*
@@ -89,7 +89,7 @@ enum effect {
 struct handler {
 	const char *method;
 	enum effect effect;
-	const struct kind *kind;
+	const struct object_kind *kind;
 	/* It may edit call->saved, but nothing live. It must catch what would fail a `run` after the save. */
 	call_fn *check;
 	/* Also restores the object, without `check`. Not for updates of inactive objects. May be async. */
@@ -101,8 +101,8 @@ struct handler {
 
 	/* What SPDK's clients expect of a failure. Without a code: the errno, and its text. */
 	int code;
-	const char *phrase;
+	const char *spdk_message;
 };
 
-#define FAILS_AS_INVALID .code = RPC_INVALID_PARAMS, .phrase = "Invalid parameters"
-#define FAILS_AS_INTERNAL .code = RPC_INTERNAL_ERROR, .phrase = "Internal error"
+#define FAILS_AS_INVALID .code = RPC_INVALID_PARAMS, .spdk_message = "Invalid parameters"
+#define FAILS_AS_INTERNAL .code = RPC_INTERNAL_ERROR, .spdk_message = "Internal error"

@@ -181,7 +181,7 @@ int object_report_pending(const struct object *object, struct error *error)
 			 object->cause ? object->cause : "it is being restored");
 }
 
-struct object *object_find_parent(const struct kind *kind, const char *key, size_t *length)
+struct object *object_find_parent(const struct object_kind *kind, const char *key, size_t *length)
 {
 	*length = kind->has_no_parent ? 0 : key_parent_length(key);
 	return *length ? object_find_part(key, *length) : NULL;

@@ -83,7 +83,7 @@ struct object *object_find_part(const char *key, size_t length);
 const char *key_root(const char *key, char root[KEY_SIZE]);
 
 /* *length is that of the parent's key, or 0 if the object needs no parent. */
-struct object *object_find_parent(const struct kind *kind, const char *key, size_t *length);
+struct object *object_find_parent(const struct object_kind *kind, const char *key, size_t *length);
 
 /* For messages: "subsystem NQN, namespace 1". Returns `name`. */
 const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE]);

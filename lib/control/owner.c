@@ -86,7 +86,7 @@ int owner_check_bdev(const char *bdev_name, struct error *error)
 	return error_set(error, -ENODEV, "bdev %s does not exist; bdev_get_bdevs lists them", bdev_name);
 }
 
-int owner_check_dependencies(const struct kind *kind, const char *key, const json_t *params,
+int owner_check_dependencies(const struct object_kind *kind, const char *key, const json_t *params,
 			     struct error *error)
 {
 	size_t length;

@@ -22,5 +22,5 @@ struct bdev *owner_next_bdev(const struct object *object, const struct bdev *pre
 int owner_check_bdev(const char *bdev_name, struct error *error);
 
 /* The same for the parent and for every base of an object with this key and these parameters. */
-int owner_check_dependencies(const struct kind *kind, const char *key, const json_t *params,
+int owner_check_dependencies(const struct object_kind *kind, const char *key, const json_t *params,
 			     struct error *error);

@@ -35,7 +35,7 @@ static struct {
 } restore = { .ready = LIST_INITIALIZER(restore.ready) };
 
 /* A module may not be loaded, or a later release may have written the entry. It is kept as it is. */
-static const struct kind unknown_kind = { .section = "bdev", .stage = STAGE_BDEV };
+static const struct object_kind unknown_kind = { .section = "bdev", .stage = STAGE_BDEV };
 static const struct handler unknown_handler = { .kind = &unknown_kind };
 
 static void set_cause(struct object *object, const char *cause)
@@ -188,7 +188,7 @@ static void attempt_finished(struct call *call, int result)
 	}
 }
 
-static void attempt_ran(struct call *call, int result)
+static void attempt_run_done(struct call *call, int result)
 {
 	struct object *object = object_find(call->key);
 
@@ -202,7 +202,7 @@ static void attempt_ran(struct call *call, int result)
 static void attempt_locked(struct task *granted)
 {
 	struct call *call = container_of(granted, struct call, locks.granted);
-	const struct kind *kind = call->handler->kind;
+	const struct object_kind *kind = call->handler->kind;
 	const struct object *object = object_find(call->key);
 	size_t length;
 
@@ -220,7 +220,7 @@ static void attempt_locked(struct task *granted)
 	if (result < 0)
 		call_finish(call, result);
 	else
-		call_run_step(call, call_run_function(call), attempt_ran);
+		call_run_step(call, call_run_function(call), attempt_run_done);
 }
 
 /* It needs no lock of a base: whoever deletes a base takes the locks of all that depend on it. */
@@ -260,7 +260,7 @@ static bool has_untried_optional_base(const struct object *object)
 /* Returns whether the object's state has changed, or a call is now trying to change it. */
 static bool attempt(struct object *object)
 {
-	const struct kind *kind = object->handler->kind;
+	const struct object_kind *kind = object->handler->kind;
 	char name[OBJECT_NAME_SIZE];
 	struct error cause;
 

@@ -152,13 +152,13 @@ void bdev_delay_set_latency(struct bdev *bdev, enum bdev_delay_latency latency, 
 
 /* Methods */
 
-static int identify_delay(struct call *call)
+static int make_delay_key(struct call *call)
 {
 	if (call->handler->effect == EFFECT_CHANGE)
 		return call_set_key(call, BDEV_KEY "%s", param_resolve_bdev(call->params, "delay_bdev_name"));
 	if (call->handler->effect == EFFECT_CREATE)
 		param_resolve_bdev(call->params, "base_bdev_name");
-	return bdev_kind_identify(call);
+	return bdev_kind_make_key(call);
 }
 
 static const json_t *delay_base(const json_t *params)
@@ -208,8 +208,8 @@ static int update_latency(struct call *call)
 	return 0;
 }
 
-static const struct kind delay_kind = { BDEV_KIND(&delay_module), STACKED_KIND(delay_base),
-					.identify = identify_delay };
+static const struct object_kind delay_kind = { BDEV_KIND(&delay_module), STACKED_KIND(delay_base),
+					       .make_key = make_delay_key };
 
 static const struct handler handlers[] = {
 	{ "bdev_delay_create", EFFECT_CREATE, &delay_kind, .check = bdev_kind_check_stacked,

@@ -250,10 +250,10 @@ void bdev_error_resume(struct bdev *bdev)
 
 /* Methods */
 
-static int identify_error(struct call *call)
+static int make_error_key(struct call *call)
 {
 	if (call->handler->effect != EFFECT_CREATE)
-		return bdev_kind_identify(call);
+		return bdev_kind_make_key(call);
 	return call_set_key(call, BDEV_KEY "EE_%s", param_resolve_bdev(call->params, "base_name"));
 }
 
@@ -346,8 +346,8 @@ static int resume_pending(struct call *call)
 	return 0;
 }
 
-static const struct kind error_kind = { BDEV_KIND(&error_module), STACKED_KIND(error_base),
-					.identify = identify_error };
+static const struct object_kind error_kind = { BDEV_KIND(&error_module), STACKED_KIND(error_base),
+					       .make_key = make_error_key };
 
 static const struct handler handlers[] = {
 	{ "bdev_error_create", EFFECT_CREATE, &error_kind, .check = bdev_kind_check_stacked,

@@ -281,7 +281,7 @@ static int check_options(const struct bdev_malloc_options *options, const char *
 	return 0;
 }
 
-static void describe(struct bdev *bdev, const struct bdev_malloc_options *options)
+static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *options)
 {
 	uint32_t longest = (uint32_t)(MAX_WORKER_LENGTH / options->block_size);
 
@@ -315,7 +315,7 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 
 	if (!disk)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
-	describe(&disk->bdev, options);
+	init_bdev(&disk->bdev, options);
 	bdev_offload_init(&disk->offload, 2, run_on_worker, bdev_io_complete_errno);
 	disk->size = options->block_count * options->block_size;
 	disk->memory = env_map(disk->size, options->numa_node);
@@ -337,13 +337,13 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 /* Methods */
 
 /* The name is chosen here, since the name of a pending bdev must be skipped too. */
-static int identify_malloc(struct call *call)
+static int make_malloc_key(struct call *call)
 {
 	static unsigned int next_number;
 	char name[32];
 
 	if (json_object_get(call->params, "name"))
-		return bdev_kind_identify(call);
+		return bdev_kind_make_key(call);
 	do {
 		snprintf(name, sizeof(name), "Malloc%u", next_number++);
 		call_set_key(call, BDEV_KEY "%s", name);
@@ -372,7 +372,7 @@ static int create_malloc(struct call *call)
 	return call_return(call, json_string(options.name));
 }
 
-static const struct kind malloc_kind = { BDEV_KIND(&malloc_module), .identify = identify_malloc };
+static const struct object_kind malloc_kind = { BDEV_KIND(&malloc_module), .make_key = make_malloc_key };
 
 static const struct handler handlers[] = {
 	{ "bdev_malloc_create", EFFECT_CREATE, &malloc_kind, .run = create_malloc, .dry_run = create_malloc },

@@ -134,7 +134,7 @@ static int resize_null(struct call *call)
 	return bdev_null_resize(bdev, (uint64_t)call_number(call, "new_size"), &call->error);
 }
 
-static const struct kind null_kind = { BDEV_KIND(&null_module), .identify = bdev_kind_identify };
+static const struct object_kind null_kind = { BDEV_KIND(&null_module), .make_key = bdev_kind_make_key };
 
 static const struct handler handlers[] = {
 	{ "bdev_null_create", EFFECT_CREATE, &null_kind, .run = create_null, .dry_run = create_null },

@@ -134,7 +134,7 @@ int bdev_split_delete(struct bdev *base, done_fn *done, void *context, struct er
 
 static const struct bdev_provider provider;
 
-static int identify_split(struct call *call)
+static int make_split_key(struct call *call)
 {
 	return call_set_key(call, SPLIT_KEY "%s", param_resolve_bdev(call->params, "base_bdev"));
 }
@@ -251,10 +251,10 @@ static int destroy_split(struct call *call)
 	return call_async(bdev_split_delete(base, call_done, call, &call->error));
 }
 
-static const struct kind split_kind = {
+static const struct object_kind split_kind = {
 	.section = "bdev",
 	.stage = STAGE_BDEV,
-	.identify = identify_split,
+	.make_key = make_split_key,
 	.destroy = destroy_split,
 	.provider = &provider,
 	STACKED_KIND(split_base),

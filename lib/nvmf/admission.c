@@ -130,7 +130,7 @@ bool subsystem_host_uses_key(const struct subsystem *subsystem, const char *host
 	list_for_each(struct controller, controller, &subsystem->controllers, link) {
 		const struct queue *admin = controller->admin;
 
-		if (strcmp(controller->hostnqn, hostnqn) == 0 && admin->is_admitted &&
+		if (strcmp(controller->hostnqn, hostnqn) == 0 && admin->is_established &&
 		    (is_key(admin->dhchap_keys.host, name) || is_key(admin->dhchap_keys.controller, name) ||
 		     (admin->tls_peer && is_key(admin->tls_peer->key_serial, name))))
 			return true;

@@ -172,7 +172,7 @@ void controller_close_io_queues(struct controller *controller)
 {
 	list_for_each(struct queue_info, info, &controller->queues, link) {
 		if (info->qid != 0)
-			queue_order_close(queue_of_info(info), false);
+			queue_request_close(queue_of_info(info), false);
 	}
 }
 
@@ -207,7 +207,7 @@ void controller_close(struct controller *controller, bool gracefully, enum log_l
 	timer_stop(&controller->keep_alive);
 	events_reset(&controller->events);
 	list_for_each(struct queue_info, info, &controller->queues, link)
-		queue_order_close(queue_of_info(info), gracefully);
+		queue_request_close(queue_of_info(info), gracefully);
 }
 
 void controller_add_queue(struct controller *controller, struct queue *queue)

@@ -131,7 +131,7 @@ void fence_put(struct fence *fence)
 
 void fence_raise(struct queue *queue)
 {
-	if (queue->info.qid == 0 || !queue->is_admitted)
+	if (queue->info.qid == 0 || !queue->is_established)
 		return;
 	queue->raises_fence = true;
 	queue->binding.fence->everywhere++;

@@ -28,11 +28,11 @@ static void init_group(struct poll_group *group, struct reactor *reactor,
 	group->takes_connections =
 		CPU_COUNT(&options->cores) == 0 || CPU_ISSET(reactor->core, &options->cores);
 	list_init(&group->held);
-	buffer_pool_raise_limit(small, BUFFER_SHARE_HANDSHAKE, HANDSHAKE_BUFFERS);
-	buffer_pool_raise_limit(small, BUFFER_SHARE_ADMIN, ADMIN_SMALL_BUFFERS);
-	buffer_pool_raise_limit(small, BUFFER_SHARE_IO, GROUP_MAX_SMALL_BUFFERS);
-	buffer_pool_raise_limit(large, BUFFER_SHARE_ADMIN, ADMIN_LARGE_BUFFERS);
-	buffer_pool_raise_limit(large, BUFFER_SHARE_IO, FUSED_PAIR_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_QUOTA_HANDSHAKE, HANDSHAKE_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_QUOTA_ADMIN, ADMIN_SMALL_BUFFERS);
+	buffer_pool_raise_limit(small, BUFFER_QUOTA_IO, GROUP_MAX_SMALL_BUFFERS);
+	buffer_pool_raise_limit(large, BUFFER_QUOTA_ADMIN, ADMIN_LARGE_BUFFERS);
+	buffer_pool_raise_limit(large, BUFFER_QUOTA_IO, FUSED_PAIR_BUFFERS);
 }
 
 int groups_create(const struct target_options *options, struct error *error)
@@ -91,7 +91,7 @@ static void fit_pool(struct message *message)
 {
 	struct fitting *fitting = container_of(message, struct fitting, message);
 
-	for (int kind = 0; kind < BUFFER_SHARES; kind++)
+	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
 		buffer_pool_raise_limit(fitting->pool, kind, fitting->buffers);
 	free(fitting);
 }

@@ -102,7 +102,7 @@ static void close_tls_connections(const struct subsystem *subsystem, const char 
 
 			if (peer && strcmp(peer->names.hostnqn, hostnqn) == 0 &&
 			    strcmp(peer->names.subnqn, subsystem->nqn) == 0)
-				queue_order_close(queue, false);
+				queue_request_close(queue, false);
 		}
 	}
 }

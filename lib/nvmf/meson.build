@@ -16,7 +16,7 @@ nvmf_sources = files(
   'command/io.c',
   'command/log.c',
   'command/property.c',
-  'command/transfer.c',
+  'command/rw.c',
   'controller.c',
   'discovery.c',
   'error_log.c',

@@ -15,7 +15,7 @@ static void retry_held(struct timer *timer)
 		if (request->queue->is_closing)
 			request_cancel(request);
 		else
-			ns_channel_admit(request);
+			ns_channel_execute(request);
 	}
 }
 
@@ -29,7 +29,7 @@ static void hold(struct request *request)
 		reactor_start_timer(group->reactor, &group->retry, FENCE_RETRY_DELAY, retry_held);
 }
 
-void ns_channel_admit(struct request *request)
+void ns_channel_execute(struct request *request)
 {
 	enum nvme_status status;
 	struct ns_channel *ns_channel = ns_channel_find(request, request->type, &status);

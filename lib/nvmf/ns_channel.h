@@ -60,7 +60,7 @@ static ALWAYS_INLINE bool request_is_fenced(const struct request *request)
  * The `execute` of every command that uses a namespace's data. It checks access again, since the data may
  * have been slow to come; holds back a command that is fenced; and then calls `run`.
  */
-void ns_channel_admit(struct request *request);
+void ns_channel_execute(struct request *request);
 
 /*
  * Without any check. Until it leaves, the request must always have an I/O in the bdev, because a drain of the

@@ -143,7 +143,7 @@ void port_put(struct port *port)
 	list_remove(&port->link);
 	port->transport->ops->unbind(port);
 	list_for_each(struct queue, queue, &port->queues, port_link)
-		queue_order_close(queue, true);
+		queue_request_close(queue, true);
 	port_free_if_unused(port);
 }
 

@@ -43,8 +43,8 @@ static void on_gone(struct message *message)
 	authentication_drop(queue);
 	if (queue->controller)
 		controller_remove_queue(queue->controller, queue);
-	assert(queue->is_admitted || unconnected > 0);
-	unconnected -= !queue->is_admitted;
+	assert(queue->is_established || unconnected > 0);
+	unconnected -= !queue->is_established;
 	list_remove(&queue->port_link);
 	queue->ops->free(queue);
 	port_free_if_unused(port);
@@ -64,7 +64,7 @@ static void stop_intake(struct queue *queue, bool gracefully)
 	queue->is_closing = true;
 	fence_count_writes(queue);
 	requests_cancel_waiting(queue);
-	queue->ops->shut(queue, gracefully);
+	queue->ops->shutdown(queue, gracefully);
 }
 
 static void on_close(struct message *message)
@@ -86,7 +86,7 @@ static void send_close(struct queue *queue)
 	reactor_send(queue->reactor, &queue->close, on_close);
 }
 
-void queue_order_close(struct queue *queue, bool gracefully)
+void queue_request_close(struct queue *queue, bool gracefully)
 {
 	if (queue->info.is_closing)
 		return;
@@ -149,7 +149,7 @@ static void take_loss(struct queue *queue, enum log_level level, const char *rea
 			"the host left without a shutdown: it has crashed, timed out or lost the network");
 }
 
-void queue_lose(struct queue *queue, enum log_level level, const char *reason)
+void queue_disconnected(struct queue *queue, enum log_level level, const char *reason)
 {
 	if (queue->info.is_closing)
 		return;
@@ -225,11 +225,11 @@ static void on_start(struct message *message)
 
 	list_init(&queue->backend_writes);
 	for (enum bdev_pool_kind kind = 0; kind < QUEUE_POOLS; kind++) {
-		buffer_account_init(&queue->accounts[kind], bdev_pool(index, kind), BUFFER_SHARE_IO);
-		buffer_account_init(&queue->admin_accounts[kind], bdev_pool(index, kind), BUFFER_SHARE_ADMIN);
+		buffer_account_init(&queue->accounts[kind], bdev_pool(index, kind), BUFFER_QUOTA_IO);
+		buffer_account_init(&queue->admin_accounts[kind], bdev_pool(index, kind), BUFFER_QUOTA_ADMIN);
 	}
 	buffer_account_init(&queue->handshake_account, bdev_pool(index, BDEV_POOL_SMALL),
-			    BUFFER_SHARE_HANDSHAKE);
+			    BUFFER_QUOTA_HANDSHAKE);
 	queue->ops->start(queue);
 }
 
@@ -240,7 +240,7 @@ static void miss_connect_deadline(struct timer *timer)
 	report_closing(queue, LOG_LEVEL_NOTICE,
 		       queue->controller ? "it did not authenticate in time"
 					 : "it did not complete Connect in time");
-	queue_order_close(queue, false);
+	queue_request_close(queue, false);
 }
 
 const char *queue_refusal(void)
@@ -308,12 +308,12 @@ void queue_attach(struct queue *queue, struct controller *controller, uint16_t q
 		host_stats_add_queue(queue);
 }
 
-void queue_admit(struct queue *queue)
+void queue_set_connected(struct queue *queue)
 {
 	timer_stop(&queue->connect_deadline);
-	assert(queue->is_admitted || unconnected > 0);
-	unconnected -= !queue->is_admitted;
-	queue->is_admitted = true;
+	assert(queue->is_established || unconnected > 0);
+	unconnected -= !queue->is_established;
+	queue->is_established = true;
 	queue->info.is_authenticating = false;
 	controller_note_progress(queue->controller);
 }

@@ -86,7 +86,7 @@ struct queue {
 	struct port *port;
 	struct controller *controller;
 	struct timer connect_deadline; /* Later, that of a re-authentication. */
-	bool is_admitted;
+	bool is_established;
 	const struct tls_peer *tls_peer; /* NULL without TLS. */
 	struct authentication *authentication;
 	struct dhchap_serials dhchap_keys; /* Of its last authentication. */
@@ -114,7 +114,7 @@ void queue_accept(struct queue *queue, struct port *port, const union socket_add
 		  const union socket_address *peer, struct poll_group *group);
 
 /* queue_close() for a transport that learns of the connection's end here. Idempotent. */
-void queue_lose(struct queue *queue, enum log_level level, const char *reason);
+void queue_disconnected(struct queue *queue, enum log_level level, const char *reason);
 
 /* For transports, on any thread. */
 
@@ -146,9 +146,9 @@ bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silen
 void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid);
 
 /* Its handshake is over: Connect, and authentication if its host has a key. Idempotent. */
-void queue_admit(struct queue *queue);
+void queue_set_connected(struct queue *queue);
 
 /* Idempotent. After it no message may be sent for the queue, except replies to its requests. */
-void queue_order_close(struct queue *queue, bool gracefully);
+void queue_request_close(struct queue *queue, bool gracefully);
 
 #define queue_of_info(pointer) container_of(pointer, struct queue, info)

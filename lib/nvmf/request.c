@@ -7,7 +7,7 @@
 #include "nvmf/command/fabrics.h"
 #include "nvmf/command/fused.h"
 #include "nvmf/command/io.h"
-#include "nvmf/command/transfer.h"
+#include "nvmf/command/rw.h"
 #include "nvmf/error_log.h"
 #include "nvmf/pending.h"
 
@@ -25,9 +25,9 @@ static enum nvme_status parse(struct request *request)
 	else if (queue->state == QUEUE_ADMIN)
 		request->type = admin_command_type(command->opcode);
 	else
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
 	if (unlikely(!request->type))
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_OPCODE, opcode);
 
 	/* There are no PRPs on a fabric. Fabrics commands once had this field reserved. */
 	if (unlikely(!(command->flags & NVME_PSDT)) && command->opcode != NVME_OPCODE_FABRICS)
@@ -38,13 +38,13 @@ static enum nvme_status parse(struct request *request)
 	return status ? status : request->type->parse(request);
 }
 
-void request_use_claim(struct request *request)
+void request_use_allocation(struct request *request)
 {
-	uint32_t size = request->claim.account->pool->buffer_size;
+	uint32_t size = request->allocation.account->pool->buffer_size;
 	uint32_t left = request->length;
 	uint16_t count = 0;
 
-	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
+	for (const struct buffer *buffer = request->allocation.buffers; buffer; buffer = buffer->next) {
 		request->iov[count++] = (struct iovec){ buffer->data, MIN(left, size) };
 		left -= MIN(left, size);
 	}
@@ -70,9 +70,9 @@ bool request_try_buffers(struct request *request)
 	uint32_t count;
 	struct buffer_account *account = choose_account(request, &count);
 
-	if (!buffer_claim_try(&request->claim, account, count))
+	if (!buffer_allocation_try(&request->allocation, account, count))
 		return false;
-	request_use_claim(request);
+	request_use_allocation(request);
 	return true;
 }
 
@@ -84,20 +84,20 @@ static void fetch_or_execute(struct request *request)
 		request->type->execute(request);
 }
 
-static void on_buffers(struct buffer_claim *claim)
+static void on_buffers(struct buffer_allocation *allocation)
 {
-	struct request *request = container_of(claim, struct request, claim);
+	struct request *request = container_of(allocation, struct request, allocation);
 
-	request_use_claim(request);
+	request_use_allocation(request);
 	fetch_or_execute(request);
 }
 
 void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
-			      void (*granted)(struct buffer_claim *claim))
+			      void (*granted)(struct buffer_allocation *allocation))
 {
 	request->has_waited = true;
 	request_trace(request, TRACE_BUFFER_WAIT);
-	buffer_claim_wait(&request->claim, account, count, granted);
+	buffer_allocation_wait(&request->allocation, account, count, granted);
 }
 
 static void wait_for_buffers(struct request *request)
@@ -131,7 +131,7 @@ void request_dispatch(struct request *request, enum nvme_status status)
 static inline void start(struct request *request, enum nvme_status status)
 {
 	if (likely(!status))
-		transfer_or_dispatch(request);
+		request_exec(request);
 	else
 		request_dispatch(request, status);
 }
@@ -185,7 +185,7 @@ void request_cancel(struct request *request)
 
 void request_fetched(struct request *request, enum nvme_status status)
 {
-	if (unlikely(request->partner))
+	if (unlikely(request->fused_partner))
 		request = fused_fetched(request, &status);
 	if (unlikely(!request))
 		return;
@@ -207,10 +207,10 @@ static void report_and_respond(struct request *request)
 		 nvme_status_is_path_error(request->status))
 		request_respond(request);
 	else
-		request_ask_control(request, error_log_record, request_respond);
+		request_run_on_control(request, error_log_record, request_respond);
 }
 
-static void conclude(struct request *request, struct ns_channel *ns_channel, enum nvme_status status)
+static void finish_request(struct request *request, struct ns_channel *ns_channel, enum nvme_status status)
 {
 	const struct queue *queue = request->queue;
 
@@ -227,18 +227,18 @@ static void conclude(struct request *request, struct ns_channel *ns_channel, enu
 void request_complete(struct request *request, enum nvme_status status)
 {
 	struct ns_channel *ns_channel = request->ns_channel;
-	struct request *partner = request->partner;
+	struct request *partner = request->fused_partner;
 
 	if (ns_channel)
 		ns_channel_leave(request, request->type);
 	fence_forget_write(request);
 	if (unlikely(partner)) {
-		request->partner = partner->partner = NULL;
+		request->fused_partner = partner->fused_partner = NULL;
 		partner->is_cancelled = request->is_cancelled;
 	}
-	conclude(request, ns_channel, status);
+	finish_request(request, ns_channel, status);
 	if (unlikely(partner))
-		conclude(partner, ns_channel, fused_partner_status(partner, status));
+		finish_request(partner, ns_channel, fused_partner_status(partner, status));
 }
 
 static void on_reply(struct message *message)
@@ -278,8 +278,8 @@ static void on_control(struct message *message)
 	request_run_handler(container_of(message, struct request, message));
 }
 
-void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
-			 void (*resume)(struct request *request))
+void request_run_on_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			    void (*resume)(struct request *request))
 {
 	request->handler = handler;
 	request->resume = resume;
@@ -307,9 +307,9 @@ static struct request *take_waiting(struct queue *queue, int cid)
 		return first_fused;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++) {
-		list_for_each(struct request, request, &accounts[i]->claims, claim.link) {
+		list_for_each(struct request, request, &accounts[i]->allocations, allocation.link) {
 			if (has_cid(request, cid)) {
-				buffer_claim_release(&request->claim);
+				buffer_allocation_release(&request->allocation);
 				return request;
 			}
 		}

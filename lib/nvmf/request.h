@@ -32,7 +32,8 @@ struct request {
 	struct nvme_command command;
 	struct queue *queue;
 	uint32_t length; /* Of the data, by the SGL. */
-	/* In-capsule data goes into `iov` first. Otherwise this is 0, and the core fills it from `claim`. */
+	/* In-capsule data goes into `iov` first. Otherwise this is 0, and the core fills it from
+	 * `allocation`. */
 	uint16_t iov_count;
 
 	uint16_t error_location; /* The offset of the bad field. */
@@ -43,7 +44,7 @@ struct request {
 	uint64_t result;
 	uint64_t received; /* When. */
 	const struct command_type *type;
-	struct buffer_claim claim;
+	struct buffer_allocation allocation;
 
 	/* What it does to a namespace. */
 	uint64_t generation;	       /* Of the namespace that it was parsed for. */
@@ -52,8 +53,8 @@ struct request {
 	bool is_ordered_write;	       /* `overlap` is in the table of its host. */
 	uint64_t first_block;
 	uint64_t block_count;
-	struct list link;	 /* On the one list where it waits or runs. */
-	struct request *partner; /* The other half of a fused pair. */
+	struct list link;	       /* On the one list where it waits or runs. */
+	struct request *fused_partner; /* The other half of a fused pair. */
 	struct bdev_io io;
 
 	struct iovec iov[REQUEST_MAX_SEGMENTS];
@@ -105,9 +106,9 @@ static inline bool request_try_small_buffer(struct request *request)
 	uint32_t length = request->length;
 
 	if (length > BDEV_SMALL_BUFFER ||
-	    !buffer_claim_try_one(&request->claim, &request->queue->accounts[BDEV_POOL_SMALL]))
+	    !buffer_allocation_try_one(&request->allocation, &request->queue->accounts[BDEV_POOL_SMALL]))
 		return false;
-	request->iov[0] = (struct iovec){ request->claim.buffers->data, length };
+	request->iov[0] = (struct iovec){ request->allocation.buffers->data, length };
 	request->iov_count = 1;
 	return true;
 }
@@ -135,7 +136,7 @@ static inline void request_fill_completion(const struct request *request, struct
 /* Once the network no longer uses its buffers. Also for one that was given buffers but never received. */
 static inline void request_drop_buffers(struct request *request)
 {
-	buffer_claim_release(&request->claim);
+	buffer_allocation_release(&request->allocation);
 	request->iov_count = 0;
 }
 
@@ -172,8 +173,8 @@ void request_cancel(struct request *request);
 #define REQUEST_PENDING ((enum nvme_status)0x7fff)
 
 /* Runs `handler` on the control thread; then `resume` here, with `status` set, or else completes it. */
-void request_ask_control(struct request *request, enum nvme_status (*handler)(struct request *request),
-			 void (*resume)(struct request *request));
+void request_run_on_control(struct request *request, enum nvme_status (*handler)(struct request *request),
+			    void (*resume)(struct request *request));
 
 /* On the control thread: runs the handler again, for a request that it has left pending. */
 void request_run_handler(struct request *request);
@@ -182,21 +183,22 @@ void request_run_handler(struct request *request);
 void request_reply(struct request *request, enum nvme_status status);
 
 /* Notes the bad field for the error log. A retry would fail too, so this adds Do Not Retry. */
-static inline enum nvme_status request_fault(struct request *request, enum nvme_status status, size_t offset)
+static inline enum nvme_status request_set_error(struct request *request, enum nvme_status status,
+						 size_t offset)
 {
 	request->error_location = (uint16_t)offset;
 	return status | NVME_STATUS_DNR;
 }
 
-#define REQUEST_FAULT(request, status, field) \
-	request_fault(request, status, offsetof(struct nvme_command, field))
-#define REQUEST_BAD_FIELD(request, field) REQUEST_FAULT(request, NVME_STATUS_INVALID_FIELD, field)
+#define REQUEST_SET_ERROR(request, status, field) \
+	request_set_error(request, status, offsetof(struct nvme_command, field))
+#define REQUEST_BAD_FIELD(request, field) REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_FIELD, field)
 
 static inline enum nvme_status request_expect_length(struct request *request, uint64_t length)
 {
 	if (likely(request->length == length))
 		return NVME_STATUS_SUCCESS;
-	return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+	return REQUEST_SET_ERROR(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
 }
 
 /* What holds for the data of every command. */
@@ -207,9 +209,9 @@ static ALWAYS_INLINE enum nvme_status request_check_data_pointer(struct request 
 	if (unlikely(request->length > request->queue->options->max_io_size))
 		return REQUEST_BAD_FIELD(request, dptr.sgl.length);
 	if (unlikely(direction == NVME_DATA_NONE || direction == NVME_DATA_BOTH) && request->length > 0)
-		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
 	if (unlikely(request->iov_count > 0 && direction != NVME_DATA_TO_CONTROLLER))
-		return REQUEST_FAULT(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_SGL_INVALID_TYPE, dptr.sgl.type);
 	return NVME_STATUS_SUCCESS;
 }
 
@@ -227,12 +229,12 @@ static inline void request_fetch(struct request *request)
 	request->queue->ops->fetch(request);
 }
 
-/* `granted` comes later, for the request's claim. */
+/* `granted` comes later, for the request's allocation. */
 void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
-			      void (*granted)(struct buffer_claim *claim));
+			      void (*granted)(struct buffer_allocation *allocation));
 
-/* Points `iov` at the claim's buffers. */
-void request_use_claim(struct request *request);
+/* Points `iov` at the allocation's buffers. */
+void request_use_allocation(struct request *request);
 
 /* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
 void requests_cancel_waiting(struct queue *queue);

@@ -23,8 +23,8 @@ struct port {
 
 struct transport_ops {
 	enum nvme_trtype trtype;
-	uint32_t sgls;	       /* For Identify Controller. */
-	bool sends_any_memory; /* Not only the pools' buffers. */
+	uint32_t sgls;		    /* For Identify Controller. */
+	bool needs_no_registration; /* Not only the pools' buffers. */
 
 	/* On the control thread. Whether `create` would take these options, in a target with these pools. */
 	int (*check)(const struct transport_options *options, const struct bdev_pool_options *pools,
@@ -56,7 +56,7 @@ struct transport_ops {
 	 * fetches, and calls queue_put() when the network has let go of everything. If `gracefully`, it tries
 	 * for a bounded time to send the completions that are still to come.
 	 */
-	void (*shut)(struct queue *queue, bool gracefully);
+	void (*shutdown)(struct queue *queue, bool gracefully);
 
 	/* On the control thread, last. */
 	void (*free)(struct queue *queue);

@@ -127,12 +127,12 @@ void reactor_unwatch(struct reactor *reactor, struct watch *watch)
 	}
 }
 
-void reactor_add_source(struct reactor *reactor, struct source *source)
+void reactor_add_poller(struct reactor *reactor, struct reactor_poller *source)
 {
 	list_append(&reactor->sources, &source->link);
 }
 
-void reactor_remove_source(struct reactor *reactor, struct source *source)
+void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *source)
 {
 	if (reactor->next_source == &source->link)
 		reactor->next_source = source->link.next;
@@ -174,22 +174,22 @@ static bool run_watches(struct reactor *reactor)
 	return worked;
 }
 
-static struct source *take_next_source(struct reactor *reactor)
+static struct reactor_poller *take_next_source(struct reactor *reactor)
 {
 	struct list *link = reactor->next_source;
 
 	if (link == &reactor->sources)
 		return NULL;
 	reactor->next_source = link->next;
-	return container_of(link, struct source, link);
+	return container_of(link, struct reactor_poller, link);
 }
 
-static bool poll_sources(struct reactor *reactor)
+static bool run_pollers(struct reactor *reactor)
 {
 	bool worked = false;
 
 	reactor->next_source = reactor->sources.next;
-	for (struct source *source; (source = take_next_source(reactor));)
+	for (struct reactor_poller *source; (source = take_next_source(reactor));)
 		worked |= source->poll(source);
 	return worked;
 }
@@ -197,7 +197,7 @@ static bool poll_sources(struct reactor *reactor)
 static bool arm_sources(struct reactor *reactor)
 {
 	reactor->next_source = reactor->sources.next;
-	for (struct source *source; (source = take_next_source(reactor));) {
+	for (struct reactor_poller *source; (source = take_next_source(reactor));) {
 		if (!source->arm(source))
 			return false;
 	}
@@ -241,7 +241,7 @@ static bool run_pass(struct reactor *reactor)
 	bool worked = run_messages(reactor);
 
 	worked |= run_watches(reactor);
-	worked |= poll_sources(reactor);
+	worked |= run_pollers(reactor);
 	worked |= run_timers(reactor);
 	worked |= run_tasks(reactor);
 	return worked;
@@ -290,7 +290,7 @@ static bool sleep_until_work(struct reactor *reactor)
 	reactor->sleeping = true;
 	atomic_thread_fence(memory_order_seq_cst);
 
-	bool worked = run_messages(reactor) || poll_sources(reactor) || !list_is_empty(&reactor->tasks);
+	bool worked = run_messages(reactor) || run_pollers(reactor) || !list_is_empty(&reactor->tasks);
 
 	if (!worked) {
 		note_sleep(reactor);

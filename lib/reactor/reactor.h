@@ -35,14 +35,14 @@ struct watch {
 };
 
 /* Something in memory that is polled on every pass, such as a completion queue. */
-struct source {
+struct reactor_poller {
 	/* Returns whether it found work. */
-	bool (*poll)(struct source *source);
+	bool (*poll)(struct reactor_poller *source);
 	/*
 	 * Makes the next event wake the reactor through a watch; one more poll follows. Returns false if it
 	 * cannot, which keeps the reactor awake.
 	 */
-	bool (*arm)(struct source *source);
+	bool (*arm)(struct reactor_poller *source);
 	struct list link;
 };
 
@@ -138,5 +138,5 @@ int reactor_change_watch(struct reactor *reactor, struct watch *watch, uint32_t 
 void reactor_unwatch(struct reactor *reactor, struct watch *watch);
 
 /* A source may be removed at any time, also inside a poll. */
-void reactor_add_source(struct reactor *reactor, struct source *source);
-void reactor_remove_source(struct reactor *reactor, struct source *source);
+void reactor_add_poller(struct reactor *reactor, struct reactor_poller *source);
+void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *source);

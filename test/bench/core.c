@@ -25,7 +25,7 @@
 /* A queue pair, and the host at its other end. */
 struct loop {
 	struct queue queue;
-	struct source source;
+	struct reactor_poller source;
 	struct nvme_connect_data connect_data;
 	struct request *answered[DEPTH];
 	struct request **answered_end;
@@ -73,7 +73,7 @@ static void report(void)
 }
 
 /* Like a real transport, it gives buffers back after the responses have left, and then takes a batch. */
-static bool poll_reads(struct source *source)
+static bool poll_reads(struct reactor_poller *source)
 {
 	struct loop *loop = container_of(source, struct loop, source);
 	struct request **end = loop->answered_end;
@@ -87,7 +87,7 @@ static bool poll_reads(struct source *source)
 	}
 	loop->answered_end = loop->answered;
 	if (count >= loop->reads_left) {
-		reactor_remove_source(loop->queue.reactor, source);
+		reactor_remove_poller(loop->queue.reactor, source);
 		if (++run.finished == runtime_reactor_count())
 			report();
 		return true;
@@ -103,7 +103,7 @@ static bool poll_reads(struct source *source)
 	return count > 0;
 }
 
-static bool stay_awake(struct source *source)
+static bool stay_awake(struct reactor_poller *source)
 {
 	return false;
 }
@@ -121,8 +121,8 @@ static void start_reads(struct loop *loop)
 	static const struct transport_ops ops = { .respond = respond_to_read };
 
 	loop->queue.ops = &ops;
-	loop->source = (struct source){ .poll = poll_reads, .arm = stay_awake };
-	reactor_add_source(loop->queue.reactor, &loop->source);
+	loop->source = (struct reactor_poller){ .poll = poll_reads, .arm = stay_awake };
+	reactor_add_poller(loop->queue.reactor, &loop->source);
 	for (uint16_t i = 0; i < DEPTH; i++) {
 		struct request *request = &loop->requests[i];
 

@@ -177,13 +177,13 @@ def test_deletions_at_random_moments_of_a_storm_of_connects(make_target, rounds)
 
 
 @pytest.fixture
-def stranded(make_target, cleanup, tmp_path):
+def stuck_io(make_target, cleanup, tmp_path):
     """A target with a write in a remote backend that is frozen, and that it would wait for for ever."""
     backend, target = make_target(), make_target(cores=2)
     disk, key = backend.export(), Key(tmp_path)
     backend.rpc("nvmf_subsystem_add_host", nqn=disk.nqn, host=HOST, **register(backend, dhchap_key=key))
-    patient = {"keep_alive_timeout_ms": 10**6, "action_on_timeout": "reset", "timeout_us": 10**9}
-    target.rpc("bdev_nvme_set_options", ctrlr_loss_timeout_sec=-1, reconnect_delay_sec=1, **patient)
+    waiting = {"keep_alive_timeout_ms": 10**6, "action_on_timeout": "reset", "timeout_us": 10**9}
+    target.rpc("bdev_nvme_set_options", ctrlr_loss_timeout_sec=-1, reconnect_delay_sec=1, **waiting)
     target.keys = register(target, dhchap_key=key)
     way = disk.listen_address | {"subnqn": disk.nqn, "hostnqn": HOST} | target.keys
     target.rpc("bdev_nvme_attach_controller", name="N", fabrics_connect_timeout_us=10**9, **way)
@@ -197,8 +197,8 @@ def stranded(make_target, cleanup, tmp_path):
 
 
 @pytest.mark.parametrize("first", ["reset", pytest.param("keys", marks=pytest.mark.full)])
-def test_sigterm_ends_every_call_that_waits_for_a_silent_backend(stranded, cleanup, first):
-    _, target, export = stranded
+def test_sigterm_ends_every_call_that_waits_for_a_silent_backend(stuck_io, cleanup, first):
+    _, target, export = stuck_io
     calls = [("bdev_nvme_reset_controller", {"name": "N"})] * 2
     calls += [("bdev_nvme_set_keys", {"name": "N"} | target.keys)] * 2
     calls = calls[2:] if first == "keys" else calls
@@ -211,8 +211,8 @@ def test_sigterm_ends_every_call_that_waits_for_a_silent_backend(stranded, clean
 
 
 @pytest.mark.full
-def test_two_detaches_end_the_deletions_that_wait_for_a_silent_backend(stranded, cleanup):
-    _, target, export = stranded
+def test_two_detaches_end_the_deletions_that_wait_for_a_silent_backend(stuck_io, cleanup):
+    _, target, export = stuck_io
     waiting = [begin(cleanup, target, *deletion(what, export)) for what in ("namespace", "listener")]
     detaches = [send(cleanup, target, "bdev_nvme_detach_controller", {"name": "N"}) for _ in range(2)]
     assert sorted("error" in client.receive() for client in detaches) == [False, True]
@@ -221,8 +221,8 @@ def test_two_detaches_end_the_deletions_that_wait_for_a_silent_backend(stranded,
 
 
 @pytest.mark.full
-def test_a_deletion_that_a_silent_backend_holds_is_answered_and_ends_when_it_wakes(stranded, cleanup):
-    backend, target, export = stranded
+def test_a_deletion_that_a_silent_backend_holds_is_answered_and_ends_when_it_wakes(stuck_io, cleanup):
+    backend, target, export = stuck_io
     calls = [deletion(what, export) for what in ("host", "listener", "namespace", "subsystem")]
     calls.append(("bdev_split_delete", {"base_bdev": "Nn1"}))
     for answer in [begin(cleanup, target, *call) for call in calls]:

@@ -11,7 +11,7 @@ from support.model import Check, Settings, faults, trend
 # For each bug: the file, the replacements that plant it, and what the check must say.
 BUGS = {
     "some writes are acknowledged but not done": (
-        "lib/nvmf/command/transfer.c",
+        "lib/nvmf/command/rw.c",
         {
             "io_prepare(request, BDEV_IO_WRITE,": "io_prepare(request, request->first_block % 101 ? "
             "BDEV_IO_WRITE : BDEV_IO_READ,"

@@ -51,14 +51,14 @@ def test_a_fused_pair_writes_only_if_the_block_matches(target, connect, kind, bl
 def test_a_pair_that_is_overtaken_while_it_waits_for_data_stays_a_pair(target, connect, hold):
     io = connect(target.export()).io
     slow = io.submit_pair(0, OTHER, NEW, hold)
-    doomed = io.submit_pair(1, OLD, NEW, hold)
+    overtaken = io.submit_pair(1, OLD, NEW, hold)
     assert outcome(io, io.submit_pair(2, OLD, OTHER)) == SWAPPED
     io.write(0, OTHER + OTHER)
-    assert not any(request.done for request in slow + doomed)
-    for request in reversed(slow + doomed):
+    assert not any(request.done for request in slow + overtaken)
+    for request in reversed(slow + overtaken):
         if request.hold:
             io.release(request)
-    assert (outcome(io, slow), outcome(io, doomed)) == (SWAPPED, MISMATCH)
+    assert (outcome(io, slow), outcome(io, overtaken)) == (SWAPPED, MISMATCH)
     assert io.read(0, 3) == NEW + OTHER + OTHER
 
 

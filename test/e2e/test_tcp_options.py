@@ -24,7 +24,7 @@ NO_LOCKED_MEMORY = ["prlimit", "--memlock=0", *without("ipc_lock")]
 
 @pytest.fixture
 def nic(tmp_path):
-    """A program with `env` goes on lending as it would to a NIC, and gets no notice while `hold` exists."""
+    """A program with `env` goes on sending zero-copy as it would to a NIC, and gets no notice while `hold` exists."""
     hold, seen = tmp_path / "hold", tmp_path / "seen"
     env = preloading(BUILD / "test/e2e/preload/libnotices.so")
     env |= {"NOTICES_HELD_BY": str(hold), "NOTICES_SEEN_IN": str(seen)}
@@ -33,7 +33,7 @@ def nic(tmp_path):
 
 
 @pytest.fixture
-def make_lender(make_target):
+def make_zerocopy_target(make_target):
     def make(*flags, threshold=1, **options):
         target = make_target("--wait-for-rpc", *flags, **options)
         return tune(target, enable_zerocopy_send_server=True, zerocopy_threshold=threshold)
@@ -56,8 +56,10 @@ def test_no_option_is_on_by_default(target):
 
 
 @pytest.mark.parametrize("c2h_success", [True, False])
-def test_a_slow_reader_gets_its_own_data_while_others_churn_the_pool(make_lender, connect, c2h_success):
-    target = make_lender(threshold=0)
+def test_a_slow_reader_gets_its_own_data_while_others_churn_the_pool(
+    make_zerocopy_target, connect, c2h_success
+):
+    target = make_zerocopy_target(threshold=0)
     target.create_transport(c2h_success=c2h_success)
     export = target.export()
     busy, slow = connect(export).io, connect(export, attributes=1 << 2, header_digest=True).io
@@ -71,8 +73,8 @@ def test_a_slow_reader_gets_its_own_data_while_others_churn_the_pool(make_lender
 
 
 @pytest.mark.parametrize("ending", ["reset", "stop_sending", "delete", "exit"])
-def test_a_connection_with_lent_buffers_can_end(make_lender, connect, ending):
-    target = make_lender()
+def test_a_connection_with_lent_buffers_can_end(make_zerocopy_target, connect, ending):
+    target = make_zerocopy_target()
     export = target.export()
     slow = connect(export).io
     stall_reads(target, slow, fill(slow, 16))
@@ -87,8 +89,8 @@ def test_a_connection_with_lent_buffers_can_end(make_lender, connect, ending):
     assert totals(target, "zerocopy")["outstanding"] == 0
 
 
-def test_a_connection_on_which_the_kernel_copies_stops_asking(make_lender, connect):
-    target = make_lender(threshold=0)
+def test_a_connection_on_which_the_kernel_copies_stops_asking(make_zerocopy_target, connect):
+    target = make_zerocopy_target(threshold=0)
     io = connect(target.export()).io
     io.read(0, 8)
     assert totals(target, "zerocopy")["sends"] == 0
@@ -99,8 +101,8 @@ def test_a_connection_on_which_the_kernel_copies_stops_asking(make_lender, conne
     assert totals(target, "zerocopy")["sends"] == 1
 
 
-def test_late_notices_neither_stall_a_host_nor_let_its_queue_go(make_lender, connect, nic):
-    target = make_lender("-L", "all", env=nic.env)
+def test_late_notices_neither_stall_a_host_nor_let_its_queue_go(make_zerocopy_target, connect, nic):
+    target = make_zerocopy_target("-L", "all", env=nic.env)
     target.create_transport(max_queue_depth=32, max_aq_depth=32)
     io = connect(target.export()).add_queue(sqsize=31)
     data = random.Random(1).randbytes(31 * 512)
@@ -117,16 +119,16 @@ def test_late_notices_neither_stall_a_host_nor_let_its_queue_go(make_lender, con
 
 
 @pytest.mark.parametrize("load", ["-q 128 -o 4k", "-q 32 -o 128k -H -I -E", "-q 8 -o 1m -O 4k"])
-def test_a_load_is_verified_with_zero_copy_at_both_ends(make_lender, nic, load):
-    target = make_lender(env=nic.env)
+def test_a_load_is_verified_with_zero_copy_at_both_ends(make_zerocopy_target, nic, load):
+    target = make_zerocopy_target(env=nic.env)
     flags = f"{load} -w randrw -M 50 -d 600 -Z posix --zerocopy-threshold 1 --verify --transport-stats --json"
     (job,) = json.loads(run(*perf_command(flags, target.export()), env=nic.env).stdout)["jobs"]
     assert job["transport"]["zerocopy_posts"] > 3 and totals(target, "zerocopy")["sends"] > 3
     wait_until_all_is_back(target)
 
 
-def test_without_lockable_memory_the_data_is_copied(make_lender):
-    target = make_lender(prefix=NO_LOCKED_MEMORY)
+def test_without_lockable_memory_the_data_is_copied(make_zerocopy_target):
+    target = make_zerocopy_target(prefix=NO_LOCKED_MEMORY)
     flags = "-q 8 -o 128k -w randrw -M 50 -d 300 -Z posix --verify"
     run(*NO_LOCKED_MEMORY, *perf_command(flags, target.export()))
     counts = totals(target, "zerocopy")

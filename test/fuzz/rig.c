@@ -21,7 +21,7 @@ static struct {
 	uint64_t now;
 	struct loop {
 		struct reactor *reactor;
-		struct source stop;
+		struct reactor_poller stop;
 		struct message park;
 	} loops[MAX_REACTORS + 1];
 	unsigned int loop_count;
@@ -68,13 +68,13 @@ void __wrap_work_submit(struct reactor *origin, struct work *work, void (*run)(s
 	reactor_send(origin, &work->message, finish_work);
 }
 
-static bool end_pass(struct source *source)
+static bool end_pass(struct reactor_poller *source)
 {
 	reactor_quit(container_of(source, struct loop, stop)->reactor);
 	return false;
 }
 
-static bool stay_awake(struct source *source)
+static bool stay_awake(struct reactor_poller *source)
 {
 	return false;
 }
@@ -163,8 +163,8 @@ static void take_over_reactors(void)
 			while (sem_wait(&rig.parked) < 0)
 				continue;
 		}
-		loop->stop = (struct source){ .poll = end_pass, .arm = stay_awake };
-		reactor_add_source(loop->reactor, &loop->stop);
+		loop->stop = (struct reactor_poller){ .poll = end_pass, .arm = stay_awake };
+		reactor_add_poller(loop->reactor, &loop->stop);
 	}
 }
 

@@ -61,9 +61,9 @@ def test_two_ssds_serve_tcp_while_one_comes_and_goes_and_then_the_target_sleeps(
         with host.namespace(2).open("r+b") as disk:
             os.pwrite(disk.fileno(), data, 32 * MiB)
             os.fsync(disk.fileno())
-        with pytest.raises(AssertionError, match="io_u error"), FioLoad(host.namespace(2)) as doomed:
+        with pytest.raises(AssertionError, match="io_u error"), FioLoad(host.namespace(2)) as failing:
             ssds[1].unplug()
-            doomed.wait(status=None)
+            failing.wait(status=None)
         wait_until(lambda: [each["name"] for each in target.rpc("bdev_nvme_get_controllers")] == ["Nvme0"])
         steady.advance()
         ssds[1].plug()

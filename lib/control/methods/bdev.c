@@ -162,7 +162,7 @@ static int wait_for_examine(struct call *call)
 	return CALL_ASYNC;
 }
 
-static int identify_limits(struct call *call)
+static int make_limits_key(struct call *call)
 {
 	return call_set_key(call, "limits\t%s", param_resolve_bdev(call->params, "name"));
 }
@@ -195,10 +195,10 @@ static int set_limits(struct call *call)
 	return 0;
 }
 
-static const struct kind limits_kind = {
+static const struct object_kind limits_kind = {
 	.section = "bdev",
 	.stage = STAGE_BDEV_SETTING,
-	.identify = identify_limits,
+	.make_key = make_limits_key,
 	.bases = limited_bdev,
 };
 

@@ -14,7 +14,7 @@
 
 #define LONGEST_DRAIN_MS INT32_MAX
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	return call_set_key(call, "subsystem\t%s\thost\t%s", call_string(call, "nqn"),
 			    call_string(call, "host"));
@@ -232,7 +232,7 @@ static int remove_host(struct call *call)
 	return CALL_ASYNC;
 }
 
-static const struct kind kind = { "nvmf", STAGE_HOST, .identify = identify, .destroy = remove_host };
+static const struct object_kind kind = { "nvmf", STAGE_HOST, .make_key = make_key, .destroy = remove_host };
 
 const struct handler host_handlers[] = {
 	{ "nvmf_subsystem_add_host", EFFECT_SET, &kind, .check = check_add, .run = add, .dry_run = add,

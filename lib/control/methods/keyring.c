@@ -20,7 +20,7 @@ struct reading {
 	struct error error;
 };
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	const char *name = call_string(call, "name");
 
@@ -231,7 +231,7 @@ int keys_read_algorithms(const json_t *params, unsigned int *hashes, unsigned in
 	return dhgroups[0] ? auth_parse_groups(dhgroups, groups, error) : 0;
 }
 
-static const struct kind kind = { "keyring", STAGE_KEY, .identify = identify, .destroy = destroy };
+static const struct object_kind kind = { "keyring", STAGE_KEY, .make_key = make_key, .destroy = destroy };
 
 const struct handler keyring_handlers[] = {
 	{ "keyring_file_add_key", EFFECT_CREATE, &kind, .check = check_add, .run = add, .dry_run = add },

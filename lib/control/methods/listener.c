@@ -32,7 +32,7 @@ static int read_address(struct call *call, struct nvme_address *address)
 	return result;
 }
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	char text[NVME_ADDRESS_TEXT_SIZE];
 	struct nvme_address address;
@@ -220,10 +220,10 @@ static int get_listeners(struct call *call)
 	return 0;
 }
 
-static const struct kind kind = {
+static const struct object_kind kind = {
 	.section = "nvmf",
 	.stage = STAGE_LISTENER,
-	.identify = identify,
+	.make_key = make_key,
 	.destroy = remove_listener,
 	.shared_lock = TRANSPORTS_LOCK,
 };

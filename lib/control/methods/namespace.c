@@ -56,7 +56,7 @@ static int set_key(struct call *call, int64_t nsid)
 	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64, call_string(call, "nqn"), nsid);
 }
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	if (needed_bdev(call->params))
 		param_resolve_bdev(fields(call->params), "bdev_name");
@@ -319,7 +319,7 @@ static int set_group(struct call *call)
 
 /* Masking */
 
-static int identify_ns_host(struct call *call)
+static int make_ns_host_key(struct call *call)
 {
 	return call_set_key(call, "subsystem\t%s\tnamespace\t%" PRId64 "\thost\t%s", call_string(call, "nqn"),
 			    call_number(call, "nsid"), call_string(call, "host"));
@@ -351,17 +351,17 @@ static int remove_ns_host(struct call *call)
 			 : 0;
 }
 
-static const struct kind kind = {
+static const struct object_kind kind = {
 	.section = "nvmf",
 	.stage = STAGE_NAMESPACE,
-	.identify = identify,
+	.make_key = make_key,
 	.destroy = remove_namespace,
 	.bases = bases,
 	.claims_bases = true,
 };
 
-static const struct kind ns_host_kind = { "nvmf", STAGE_VISIBILITY, .identify = identify_ns_host,
-					  .destroy = remove_ns_host };
+static const struct object_kind ns_host_kind = { "nvmf", STAGE_VISIBILITY, .make_key = make_ns_host_key,
+						 .destroy = remove_ns_host };
 
 const struct handler namespace_handlers[] = {
 	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add, .dry_run = dry_run_add,

@@ -20,7 +20,7 @@ static int set_referral_key(struct call *call, const struct nvme_address *addres
 	return call_set_key(call, "referral\t%s %s", nvme_address_format(address, text), nqn);
 }
 
-static int identify_referral(struct call *call)
+static int make_referral_key(struct call *call)
 {
 	struct nvme_address address;
 
@@ -76,10 +76,10 @@ static int get_referrals(struct call *call)
 	return 0;
 }
 
-static const struct kind referral_kind = {
+static const struct object_kind referral_kind = {
 	.section = "nvmf",
 	.stage = STAGE_REFERRAL,
-	.identify = identify_referral,
+	.make_key = make_referral_key,
 	.destroy = remove_referral,
 };
 

@@ -19,12 +19,12 @@
 
 #define SETTING "setting\t"
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	return call_set_key(call, SETTING "%s", call->method->name);
 }
 
-static int identify_socket_options(struct call *call)
+static int make_socket_options_key(struct call *call)
 {
 	return call_set_key(call, SETTING "%s %s", call->method->name, call_string(call, "impl_name"));
 }
@@ -177,15 +177,15 @@ static int get_scheduler(struct call *call)
 				     "0", "scheduling_core", runtime_reactor(0)->core));
 }
 
-static const struct kind nvmf = { "nvmf", STAGE_SETTING, .identify = identify };
-static const struct kind iobuf = { "iobuf", STAGE_SETTING, .identify = identify };
-static const struct kind scheduler = { "scheduler", STAGE_SETTING, .identify = identify };
-static const struct kind sock = { "sock", STAGE_SETTING, .identify = identify };
-static const struct kind sock_options = { "sock", STAGE_SETTING, .identify = identify_socket_options };
-static const struct kind accel = { "accel", STAGE_SETTING, .identify = identify };
-static const struct kind keyring = { "keyring", STAGE_SETTING, .identify = identify };
-static const struct kind bdev = { "bdev", STAGE_SETTING, .identify = identify };
-static const struct kind late_bdev = { "bdev", STAGE_BDEV_SETTING, .identify = identify };
+static const struct object_kind nvmf = { "nvmf", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind iobuf = { "iobuf", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind scheduler = { "scheduler", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind sock = { "sock", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind sock_options = { "sock", STAGE_SETTING, .make_key = make_socket_options_key };
+static const struct object_kind accel = { "accel", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind keyring = { "keyring", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind bdev = { "bdev", STAGE_SETTING, .make_key = make_key };
+static const struct object_kind late_bdev = { "bdev", STAGE_BDEV_SETTING, .make_key = make_key };
 
 const struct handler setting_handlers[] = {
 	{ "nvmf_set_config", EFFECT_SET, &nvmf, .check = check_config, FAILS_AS_INVALID },

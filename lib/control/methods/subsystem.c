@@ -49,7 +49,7 @@ int subsystems_check_ana_group(struct call *call, int64_t group)
 	return 0;
 }
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	return call_set_key(call, "subsystem\t%s", call_string(call, "nqn"));
 }
@@ -177,7 +177,7 @@ static int set_users(struct call *call)
 	return 0;
 }
 
-static const struct kind kind = { "nvmf", STAGE_SUBSYSTEM, .identify = identify, .destroy = destroy };
+static const struct object_kind kind = { "nvmf", STAGE_SUBSYSTEM, .make_key = make_key, .destroy = destroy };
 
 const struct handler subsystem_handlers[] = {
 	{ "nvmf_create_subsystem", EFFECT_CREATE, &kind, .run = create, .dry_run = create,

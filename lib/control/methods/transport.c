@@ -10,7 +10,7 @@
 #include "schema/methods/methods.h"
 #include "schema/words.h"
 
-static int identify_transport(struct call *call)
+static int make_transport_key(struct call *call)
 {
 	return call_set_key(call, "transport\t%s", call_string(call, "trtype"));
 }
@@ -196,10 +196,10 @@ static int get_transports(struct call *call)
 	return 0;
 }
 
-static const struct kind transport_kind = {
+static const struct object_kind transport_kind = {
 	.section = "nvmf",
 	.stage = STAGE_TRANSPORT,
-	.identify = identify_transport,
+	.make_key = make_transport_key,
 	.destroy = destroy_transport,
 	.shared_lock = TRANSPORTS_LOCK,
 };

@@ -57,7 +57,7 @@ static const json_t *bases(const json_t *params)
 	return json_object_get(params, BASE_PARAM);
 }
 
-static int identify(struct call *call)
+static int make_key(struct call *call)
 {
 	const char *noun = kind_of(call)->noun;
 	const char *name = param_string(call->params, "name");
@@ -67,7 +67,7 @@ static int identify(struct call *call)
 	if (noun)
 		return call_set_key(call, "%s %s\t%s", method_of(call->handler)->module_name, noun,
 				    name ? name : "");
-	return name ? bdev_kind_identify(call) : call_set_key(call, BDEV_KEY);
+	return name ? bdev_kind_make_key(call) : call_set_key(call, BDEV_KEY);
 }
 
 static void merge_into_creation(struct call *call)
@@ -131,10 +131,10 @@ static int dry_run_bdev(struct call *call)
 void module_kind_init(struct module_kind *kind, const char *noun)
 {
 	kind->noun = noun;
-	kind->kind = (struct kind){
+	kind->kind = (struct object_kind){
 		.section = "bdev",
 		.stage = noun ? STAGE_SETTING : STAGE_BDEV,
-		.identify = identify,
+		.make_key = make_key,
 		.destroy = noun ? destroy_object : bdev_kind_destroy,
 		.bases = noun ? NULL : bases,
 	};

@@ -9,7 +9,7 @@
 
 /* One for a module's bdevs, and one for each other noun that its methods name. */
 struct module_kind {
-	struct kind kind;
+	struct object_kind kind;
 	const char *noun; /* NULL for bdevs. */
 	const struct module_method *deleter;
 };

@@ -9,10 +9,10 @@
 #include <string.h>
 
 #include "control/bdev_kind.h"
-#include "control/change.h"
 #include "control/methods/params.h"
 #include "control/object.h"
 #include "control/result.h"
+#include "control/transaction.h"
 #include "module/file/file.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
@@ -55,7 +55,7 @@ static void start_change(struct identity_change *change)
 		return;
 	}
 	call->params = json_incref(change->call->params);
-	change_start(call);
+	transaction_start(call);
 }
 
 static const struct object *find_object(struct call *call, char key[KEY_SIZE])

@@ -134,8 +134,8 @@ static int rescan(struct call *call)
 	return call_async(bdev_file_rescan(bdev, file_rescanned, call, &call->error));
 }
 
-static const struct kind aio_kind = { BDEV_KIND(NULL), .identify = bdev_kind_identify };
-static const struct kind uring_kind = { BDEV_KIND(NULL), .identify = bdev_kind_identify };
+static const struct object_kind aio_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key };
+static const struct object_kind uring_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key };
 
 static const struct handler handlers[] = {
 	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file },

@@ -14,7 +14,7 @@ struct nvme_link {
 	unsigned int channels;
 	unsigned int outstanding;
 	struct list waiting; /* For room in the queue. */
-	struct source source;
+	struct reactor_poller source;
 	struct watch watch;
 	struct task send;
 	struct timer deadline;

@@ -25,13 +25,13 @@ static void schedule_poll(struct nvme_link *link)
 {
 	link->is_armed = link->skips_poll = false;
 	if (unlikely(!list_is_linked(&link->source.link)))
-		reactor_add_source(link->reactor, &link->source);
+		reactor_add_poller(link->reactor, &link->source);
 }
 
 static void stop_polling(struct nvme_link *link)
 {
 	if (list_is_linked(&link->source.link))
-		reactor_remove_source(link->reactor, &link->source);
+		reactor_remove_poller(link->reactor, &link->source);
 }
 
 /* A status that is about the way to the backend means nothing to our own hosts. */
@@ -202,7 +202,7 @@ static bool arm(struct nvme_link *link)
 }
 
 /* Arming must be the library's last call before the sleep, so the reactor's final poll is left out. */
-static bool arm_source(struct source *source)
+static bool arm_source(struct reactor_poller *source)
 {
 	struct nvme_link *link = container_of(source, struct nvme_link, source);
 
@@ -210,7 +210,7 @@ static bool arm_source(struct source *source)
 	return link->skips_poll;
 }
 
-static bool poll_source(struct source *source)
+static bool poll_source(struct reactor_poller *source)
 {
 	struct nvme_link *link = container_of(source, struct nvme_link, source);
 	struct heddle_completion completions[BATCH];
@@ -319,7 +319,7 @@ int nvme_links_create(struct nvme_controller *controller, struct error *error)
 			return error_set(error, cause.code, "each of the %u reactors needs a queue: %s",
 					 runtime_reactor_count(), cause.message);
 		link->reactor = runtime_reactor(i);
-		link->source = (struct source){ .poll = poll_source, .arm = arm_source };
+		link->source = (struct reactor_poller){ .poll = poll_source, .arm = arm_source };
 		link->watch = (struct watch){ .ready = watch_fired, .fd = heddle_queue_fd(link->queue) };
 		link->send.run = send_batch;
 		list_init(&link->waiting);

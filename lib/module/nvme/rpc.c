@@ -24,7 +24,7 @@
 /* A dry run does not know a controller's namespaces, so it creates this many placeholders. */
 #define PLACEHOLDERS 128
 
-static const struct kind path_kind;
+static const struct object_kind path_kind;
 
 /* Names and paths */
 
@@ -132,7 +132,7 @@ static bool path_matches(const json_t *saved, json_t *params)
 }
 
 /* A detach deletes the whole controller, unless its parameters match only some of the paths. */
-static int identify_detach(struct call *call)
+static int make_detach_key(struct call *call)
 {
 	const char *name = call_string(call, "name");
 	const json_t *wanted = NULL;
@@ -161,7 +161,7 @@ static int identify_detach(struct call *call)
 }
 
 /* A change of the controller uses the key of one path, an active one if there is any. */
-static int identify_any_path(struct call *call)
+static int make_any_path_key(struct call *call)
 {
 	const char *name = call_string(call, "name");
 	const struct object *found = NULL;
@@ -173,11 +173,11 @@ static int identify_any_path(struct call *call)
 	return found ? call_set_key(call, "%s", found->key) : call_set_key(call, CONTROLLER "%s", name);
 }
 
-static int identify_path(struct call *call)
+static int make_path_key(struct call *call)
 {
 	if (call->handler->effect == EFFECT_CHANGE)
-		return identify_any_path(call);
-	return call->handler->effect == EFFECT_DELETE ? identify_detach(call) : set_path_key(call);
+		return make_any_path_key(call);
+	return call->handler->effect == EFFECT_DELETE ? make_detach_key(call) : set_path_key(call);
 }
 
 static int destroy_path(struct call *call)
@@ -569,7 +569,7 @@ static int check_accept(struct call *call)
 	return 0;
 }
 
-static int identify_options(struct call *call)
+static int make_options_key(struct call *call)
 {
 	return call_set_key(call, OPTIONS_KEY);
 }
@@ -588,7 +588,7 @@ static int check_options(struct call *call)
 			 "the options can be changed only while no controller is attached");
 }
 
-static int identify_policy(struct call *call)
+static int make_policy_key(struct call *call)
 {
 	const char *name = param_resolve_bdev(call->params, "name");
 	uint32_t nsid;
@@ -626,17 +626,17 @@ static int set_policy(struct call *call)
 	return 0;
 }
 
-static const struct kind path_kind = {
+static const struct object_kind path_kind = {
 	.section = "bdev",
 	.stage = STAGE_BDEV,
-	.identify = identify_path,
+	.make_key = make_path_key,
 	.destroy = destroy_path,
 	.provider = &provider,
 	.has_no_parent = true,
 };
-static const struct kind options_kind = { "bdev", STAGE_SETTING, .identify = identify_options };
-static const struct kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .identify = identify_policy,
-					 .bases = policy_bdev };
+static const struct object_kind options_kind = { "bdev", STAGE_SETTING, .make_key = make_options_key };
+static const struct object_kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .make_key = make_policy_key,
+						.bases = policy_bdev };
 
 static const struct handler handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &path_kind, .check = check_attach, .run = attach,

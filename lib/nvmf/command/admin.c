@@ -56,13 +56,13 @@ static enum nvme_status run_on_control(struct request *request)
 
 	controller_note_progress(controller);
 	if (!(controller->cc & NVME_CC_EN))
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, opcode);
 	return handlers[request->command.opcode](request);
 }
 
 static void pass_to_control(struct request *request)
 {
-	request_ask_control(request, run_on_control, NULL);
+	request_run_on_control(request, run_on_control, NULL);
 }
 
 static void keep_alive(struct request *request)

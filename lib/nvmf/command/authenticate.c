@@ -8,7 +8,7 @@
 #include "nvmf/handshake_crypto.h"
 #include "nvmf/incident.h"
 
-/* Hosts ask for 4 KiB. An unauthenticated peer must not be able to claim large buffers. */
+/* Hosts ask for 4 KiB. An unauthenticated peer must not be able to take large buffers. */
 #define MAX_ALLOCATION_LENGTH (16 * KIB)
 
 _Static_assert(MAX_ALLOCATION_LENGTH <= GROUP_MAX_SMALL_BUFFERS * BDEV_SMALL_BUFFER,
@@ -50,7 +50,7 @@ static enum nvme_status log_early_command(struct request *request)
 
 void authentication_refuse_command(struct request *request)
 {
-	request_ask_control(request, log_early_command, request_respond);
+	request_run_on_control(request, log_early_command, request_respond);
 }
 
 /* A queue that has authenticated before only loses the transaction, unless that has failed. */
@@ -61,7 +61,7 @@ static void miss_deadline(struct timer *timer)
 	if (queue->authentication->request)
 		reactor_start_timer(runtime_control(), timer, SECOND, miss_deadline);
 	else if (queue->authentication->dhchap.failure)
-		queue_order_close(queue, false);
+		queue_request_close(queue, false);
 	else
 		authentication_drop(queue);
 }
@@ -133,7 +133,7 @@ static void close_queue(struct request *request, enum nvme_status status)
 	struct queue *queue = request->queue;
 
 	request_reply(request, status);
-	queue_order_close(queue, true);
+	queue_request_close(queue, true);
 }
 
 static void succeed(struct request *request)
@@ -160,7 +160,7 @@ static void succeed(struct request *request)
 	queue->info.hash = done->dhchap.hash;
 	queue->info.group = done->dhchap.group;
 	authentication_drop(queue);
-	queue_admit(queue);
+	queue_set_connected(queue);
 	request->resume = open_queue;
 	request_reply(request, NVME_STATUS_SUCCESS);
 }
@@ -178,7 +178,7 @@ static bool is_between_keys(const struct queue *queue)
 }
 
 /* Answers the command that has moved a message. */
-static void conclude(struct request *request)
+static void finish_request(struct request *request)
 {
 	enum dhchap_action action = request->queue->authentication->dhchap.action;
 
@@ -213,13 +213,13 @@ static void calculated(struct handshake_crypto *crypto)
 	if (request->queue->info.is_closing)
 		request_run_handler(request); /* It cancels. */
 	else
-		conclude(request);
+		finish_request(request);
 }
 
 static enum nvme_status out_of_turn(struct request *request)
 {
 	log_refusal(request->queue, "it sent an authentication command out of turn");
-	return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
+	return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
 }
 
 static enum nvme_status send_on_control(struct request *request)
@@ -261,7 +261,7 @@ static enum nvme_status receive_on_control(struct request *request)
 	iov_scatter(&cursor, &current->dhchap.message, current->dhchap.length);
 	iov_zero(&cursor, request->length - current->dhchap.length);
 	dhchap_sent(&current->dhchap);
-	conclude(request);
+	finish_request(request);
 	return REQUEST_PENDING;
 }
 
@@ -272,7 +272,7 @@ static enum nvme_status parse(struct request *request)
 	uint32_t length = from_le32(fields->length);
 
 	if (request->queue->state < QUEUE_AUTHENTICATING)
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
 	if (fields->secp != NVME_SECP_AUTHENTICATION)
 		return REQUEST_BAD_FIELD(request, authentication.secp);
 	if (fields->spsp0 != NVME_AUTH_SPSP || fields->spsp1 != NVME_AUTH_SPSP)
@@ -285,12 +285,12 @@ static enum nvme_status parse(struct request *request)
 
 static void execute_send(struct request *request)
 {
-	request_ask_control(request, send_on_control, NULL);
+	request_run_on_control(request, send_on_control, NULL);
 }
 
 static void execute_receive(struct request *request)
 {
-	request_ask_control(request, receive_on_control, NULL);
+	request_run_on_control(request, receive_on_control, NULL);
 }
 
 const struct command_type authentication_send_command = { .parse = parse, .execute = execute_send };

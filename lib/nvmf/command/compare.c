@@ -26,8 +26,8 @@ static void run_compare(struct request *request)
 }
 
 const struct command_type compare_command = {
-	.parse = io_parse_transfer,
-	.execute = ns_channel_admit,
+	.parse = io_parse_rw,
+	.execute = ns_channel_execute,
 	.run = run_compare,
 	.denied_by = ACCESS_NO_READ,
 	.oncs = NVME_ONCS_COMPARE,

@@ -47,7 +47,7 @@ static void attach(struct request *request, struct controller *controller, uint1
 		queue->info.is_authenticating = true;
 		request->result |= NVME_CONNECT_AUTHREQ_ATR;
 	} else {
-		queue_admit(queue);
+		queue_set_connected(queue);
 	}
 }
 
@@ -196,7 +196,7 @@ static void finish_connect(struct request *request)
 static enum nvme_status parse_connect(struct request *request)
 {
 	if (request->queue->state != QUEUE_NEW)
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
 	return request_expect_length(request, sizeof(struct nvme_connect_data));
 }
 
@@ -211,7 +211,7 @@ static void execute_connect(struct request *request)
 	}
 	request->queue->state = QUEUE_CONNECTING;
 	request->step = 0;
-	request_ask_control(request, connect_on_control, finish_connect);
+	request_run_on_control(request, connect_on_control, finish_connect);
 }
 
 const struct command_type connect_command = { .parse = parse_connect, .execute = execute_connect };

@@ -53,7 +53,7 @@ static enum nvme_status check_ranges(struct request *request)
 	if (request->block_count > COPY_MAX_BLOCKS)
 		return NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED | NVME_STATUS_DNR;
 	if (!bdev_has_blocks(request->ns_channel->bdev, request->first_block, request->block_count))
-		return REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, copy.sdlba);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_LBA_OUT_OF_RANGE, copy.sdlba);
 	for (uint32_t i = 0; i < range_count(request); i++) {
 		struct source_range range = source_range(request, i);
 
@@ -89,7 +89,7 @@ static void execute_copy(struct request *request)
 	request->block_count = 0;
 	for (uint32_t i = 0; i < range_count(request); i++)
 		request->block_count += source_range(request, i).count;
-	ns_channel_admit(request);
+	ns_channel_execute(request);
 }
 
 static enum nvme_status parse_copy(struct request *request)
@@ -102,7 +102,7 @@ static enum nvme_status parse_copy(struct request *request)
 	if (request->command.copy.format & NVME_COPY_DESFMT)
 		return REQUEST_BAD_FIELD(request, copy.format);
 	if (range_count(request) > COPY_MAX_RANGES)
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED, copy.nr);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SIZE_LIMIT_EXCEEDED, copy.nr);
 	return request->length < needed ? request_expect_length(request, needed) : NVME_STATUS_SUCCESS;
 }
 

@@ -101,7 +101,7 @@ static enum nvme_status get_of_namespace(struct request *request, uint8_t fid, b
 	const struct namespace *ns = access_find(controller, from_le32(request->command.nsid));
 
 	if (!ns)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	if (current && fid == NVME_FEATURE_RESERVATION_PERSISTENCE)
 		request->result = ns->reservation.state.persists;
 	else if (current)
@@ -199,7 +199,7 @@ static enum nvme_status set_number_of_queues(struct request *request, uint32_t v
 		return REQUEST_BAD_FIELD(request, cdw11);
 	list_for_each(struct queue_info, info, &controller->queues, link) {
 		if (info->qid != 0 && !info->is_closing)
-			return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, cdw10);
+			return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, cdw10);
 	}
 	request->result = granted_queues(controller);
 	return NVME_STATUS_SUCCESS;
@@ -225,7 +225,7 @@ static enum nvme_status set_notification_mask(struct request *request, uint32_t 
 	uint32_t nsid = from_le32(request->command.nsid);
 
 	if (nsid != NVME_NSID_ALL && !access_find(controller, nsid))
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	for (uint32_t i = 0; i < controller->subsystem->options.max_namespaces; i++) {
 		if (nsid == NVME_NSID_ALL || nsid == i + 1)
 			controller->notification_masks[i] = value & NOTIFICATION_MASK_BITS;
@@ -263,7 +263,7 @@ enum nvme_status features_set(struct request *request)
 	if (!features_effects(controller, fid))
 		return REQUEST_BAD_FIELD(request, cdw10);
 	if (word & NVME_FEATURE_SV)
-		return REQUEST_FAULT(request, NVME_STATUS_FEATURE_NOT_SAVEABLE, cdw10);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_FEATURE_NOT_SAVEABLE, cdw10);
 	if ((fid == NVME_FEATURE_POWER_MANAGEMENT && (value & POWER_STATE)) ||
 	    (fid == NVME_FEATURE_ERROR_RECOVERY && (value & NVME_ERROR_RECOVERY_DULBE)))
 		return REQUEST_BAD_FIELD(request, cdw11);
@@ -275,17 +275,18 @@ enum nvme_status features_set(struct request *request)
 	case NVME_FEATURE_KEEP_ALIVE_TIMER:
 		/* Without it a dead host would hold its controller for ever. */
 		if (value == 0)
-			return REQUEST_FAULT(request, NVME_STATUS_KEEP_ALIVE_INVALID, cdw11);
+			return REQUEST_SET_ERROR(request, NVME_STATUS_KEEP_ALIVE_INVALID, cdw11);
 		controller_set_keep_alive(controller, value);
 		return NVME_STATUS_SUCCESS;
 	case NVME_FEATURE_HOST_BEHAVIOR:
 		return set_host_behavior(request);
 	case NVME_FEATURE_IO_COMMAND_SET_PROFILE:
 		if (value & COMMAND_SET_INDEX)
-			return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SET_COMBINATION_REJECTED, cdw11);
+			return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SET_COMBINATION_REJECTED,
+						 cdw11);
 		return NVME_STATUS_SUCCESS;
 	case NVME_FEATURE_HOST_IDENTIFIER: /* Connect has set it. */
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, cdw10);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, cdw10);
 	case NVME_FEATURE_RESERVATION_NOTIFICATION_MASK:
 		return set_notification_mask(request, value);
 	case NVME_FEATURE_RESERVATION_PERSISTENCE:

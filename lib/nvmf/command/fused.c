@@ -37,14 +37,14 @@ static void finish_pair(struct bdev_io *io)
 	struct request *compare = request_of_io(io);
 	enum nvme_status status = io->has_matched ? NVME_STATUS_SUCCESS : io->status;
 
-	compare->partner->status = io->status;
+	compare->fused_partner->status = io->status;
 	compare_count(compare, status);
 	request_complete(compare, status);
 }
 
 static void run_pair(struct request *compare)
 {
-	const struct request *write = compare->partner;
+	const struct request *write = compare->fused_partner;
 
 	io_prepare(compare, BDEV_IO_COMPARE_AND_WRITE, compare->first_block, compare->block_count, write->iov,
 		   write->iov_count);
@@ -55,7 +55,7 @@ static void run_pair(struct request *compare)
 }
 
 static const struct command_type pair_command = {
-	.execute = ns_channel_admit,
+	.execute = ns_channel_execute,
 	.run = run_pair,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
@@ -63,7 +63,7 @@ static const struct command_type pair_command = {
 
 struct request *fused_fetched(struct request *request, enum nvme_status *status)
 {
-	struct request *partner = request->partner;
+	struct request *partner = request->fused_partner;
 
 	request->is_fetching = false;
 	request->status = *status;
@@ -74,19 +74,19 @@ struct request *fused_fetched(struct request *request, enum nvme_status *status)
 	return request->type == &pair_command ? request : partner;
 }
 
-static void fetch_pair(struct buffer_claim *claim)
+static void fetch_pair(struct buffer_allocation *allocation)
 {
-	struct request *compare = container_of(claim, struct request, claim);
-	struct request *write = compare->partner;
+	struct request *compare = container_of(allocation, struct request, allocation);
+	struct request *write = compare->fused_partner;
 	bool fetch_compare = compare->is_fetching = compare->iov_count == 0;
 	bool fetch_write = write->is_fetching = write->iov_count == 0;
 
 	if (fetch_write) {
-		buffer_claim_split(claim, &write->claim);
-		request_use_claim(write);
+		buffer_allocation_split(allocation, &write->allocation);
+		request_use_allocation(write);
 	}
 	if (fetch_compare) {
-		request_use_claim(compare);
+		request_use_allocation(compare);
 		request_fetch(compare);
 	}
 	if (fetch_write)
@@ -101,12 +101,12 @@ static void start_pair(struct request *compare, struct request *write)
 	uint32_t count = (compare->iov_count == 0) + (write->iov_count == 0);
 
 	compare->type = &pair_command;
-	compare->partner = write;
-	write->partner = compare;
+	compare->fused_partner = write;
+	write->fused_partner = compare;
 	if (count == 0)
-		ns_channel_admit(compare);
-	else if (buffer_claim_try(&compare->claim, account, count))
-		fetch_pair(&compare->claim);
+		ns_channel_execute(compare);
+	else if (buffer_allocation_try(&compare->allocation, account, count))
+		fetch_pair(&compare->allocation);
 	else
 		request_wait_for_buffers(compare, account, count, fetch_pair);
 }
@@ -128,7 +128,7 @@ static enum nvme_status check_half(struct request *request, uint8_t opcode)
 	if (!bdev_supports(ns_channel->bdev, BDEV_IO_COMPARE_AND_WRITE))
 		return REQUEST_BAD_FIELD(request, flags);
 	if (request->block_count > fused_max_blocks(ns_channel->bdev, queue->options))
-		return REQUEST_FAULT(request, NVME_STATUS_ATOMIC_WRITE_UNIT_EXCEEDED, rw.nlb);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_ATOMIC_WRITE_UNIT_EXCEEDED, rw.nlb);
 	return NVME_STATUS_SUCCESS;
 }
 

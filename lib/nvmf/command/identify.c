@@ -195,7 +195,7 @@ static enum nvme_status list_namespaces(struct request *request, union identify_
 	size_t count = 0;
 
 	if (after >= NVME_NSID_ALL - 1)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	for (uint32_t nsid = after + 1;
 	     nsid <= controller->subsystem->options.max_namespaces && count < ARRAY_SIZE(data->nsids);
 	     nsid++) {
@@ -213,12 +213,12 @@ static enum nvme_status identify_namespace(struct request *request, union identi
 	uint8_t cns = request->command.identify.cns;
 
 	if (nsid == 0 || nsid > controller->subsystem->options.max_namespaces)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	/* Its size is unknown. Zeros, or Do Not Retry, would make Linux delete the disk. */
 	if (access_is_pending(controller, nsid))
 		return NVME_STATUS_NAMESPACE_NOT_READY;
 	if (!ns && cns == NVME_CNS_NAMESPACE_DESCRIPTORS)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	/* An inactive NSID gives zeros. So does CNS 05h, which is all about protection information. */
 	if (ns && cns == NVME_CNS_NAMESPACE)
 		describe_namespace(controller, ns, &data->ns);

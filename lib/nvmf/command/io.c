@@ -4,18 +4,18 @@
 #include "nvme/identify.h"
 #include "nvmf/command/compare.h"
 #include "nvmf/command/copy.h"
-#include "nvmf/command/transfer.h"
+#include "nvmf/command/rw.h"
 #include "nvmf/reservation/reservation.h"
 
 #define ALL_OPTIONAL_COMMANDS                                                        \
 	(NVME_ONCS_COMPARE | NVME_ONCS_DATASET_MANAGEMENT | NVME_ONCS_WRITE_ZEROES | \
 	 NVME_ONCS_RESERVATIONS | NVME_ONCS_COPY)
 
-enum nvme_status io_parse_transfer(struct request *request)
+enum nvme_status io_parse_rw(struct request *request)
 {
 	enum nvme_status status;
 
-	io_find_transfer(request, request->type, &status);
+	io_find_rw(request, request->type, &status);
 	return status;
 }
 
@@ -105,7 +105,7 @@ static void execute_flush(struct request *request)
 	if (from_le32(request->command.nsid) == NVME_NSID_ALL)
 		io_flush_all(request);
 	else
-		ns_channel_admit(request);
+		ns_channel_execute(request);
 }
 
 static uint32_t dataset_ranges(const struct request *request)
@@ -154,7 +154,7 @@ static void find_dataset_blocks(struct request *request)
 static void execute_dataset_management(struct request *request)
 {
 	find_dataset_blocks(request);
-	ns_channel_admit(request);
+	ns_channel_execute(request);
 }
 
 /* Returns false if no range with blocks is left. */
@@ -205,7 +205,7 @@ static void run_dataset_management(struct request *request)
 
 static const struct command_type write_zeroes_command = {
 	.parse = parse_write_zeroes,
-	.execute = ns_channel_admit,
+	.execute = ns_channel_execute,
 	.run = run_write_zeroes,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,

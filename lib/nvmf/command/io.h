@@ -22,7 +22,7 @@ io_find_namespace(struct request *request, const struct command_type *type, enum
 	if (unlikely(!ns_channel))
 		return NULL;
 	if (type->writes && unlikely(ns_channel->bdev->read_only)) {
-		*status = REQUEST_FAULT(request, NVME_STATUS_NAMESPACE_WRITE_PROTECTED, nsid);
+		*status = REQUEST_SET_ERROR(request, NVME_STATUS_NAMESPACE_WRITE_PROTECTED, nsid);
 		return NULL;
 	}
 	request->generation = ns_channel->generation;
@@ -41,13 +41,13 @@ io_find_blocks(struct request *request, const struct command_type *type, enum nv
 	request->block_count = from_le16(request->command.rw.nlb) + 1U;
 	if (likely(bdev_has_blocks(ns_channel->bdev, request->first_block, request->block_count)))
 		return ns_channel;
-	*status = REQUEST_FAULT(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
+	*status = REQUEST_SET_ERROR(request, NVME_STATUS_LBA_OUT_OF_RANGE, rw.slba);
 	return NULL;
 }
 
 /* For one whose data is those blocks. */
-static ALWAYS_INLINE struct ns_channel *
-io_find_transfer(struct request *request, const struct command_type *type, enum nvme_status *status)
+static ALWAYS_INLINE struct ns_channel *io_find_rw(struct request *request, const struct command_type *type,
+						   enum nvme_status *status)
 {
 	struct ns_channel *ns_channel = io_find_blocks(request, type, status);
 
@@ -57,7 +57,7 @@ io_find_transfer(struct request *request, const struct command_type *type, enum 
 }
 
 /* That as a command's `parse`. */
-enum nvme_status io_parse_transfer(struct request *request);
+enum nvme_status io_parse_rw(struct request *request);
 
 /* BDEV_IO_FUA if the command or the controller asks for it. `control` is the command's field. */
 static inline uint8_t io_write_flags(const struct request *request, le16 control)

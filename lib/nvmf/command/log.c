@@ -54,7 +54,7 @@ static enum nvme_status write_smart(struct request *request, struct page *page)
 	} else if (access_find(controller, nsid)) {
 		namespace_add_smart_totals(access_find(controller, nsid), &totals);
 	} else {
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	}
 
 	struct nvme_log_smart log = {
@@ -251,7 +251,7 @@ enum nvme_status admin_get_log_page(struct request *request)
 	uint64_t offset = from_le64(get_log->lpo);
 
 	if (!writer)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_LOG_PAGE, get_log.lid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_LOG_PAGE, get_log.lid);
 	if (offset % 4 != 0)
 		return REQUEST_BAD_FIELD(request, get_log.lpo);
 	if (get_log->ot & NVME_LOG_OT)

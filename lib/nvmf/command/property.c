@@ -107,20 +107,20 @@ static void flush_if_shutting_down(struct request *request)
 static enum nvme_status parse_property(struct request *request)
 {
 	if (request->queue->state == QUEUE_IO)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_QUEUE_TYPE, fctype);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_QUEUE_TYPE, fctype);
 	if (request->queue->state != QUEUE_ADMIN)
-		return REQUEST_FAULT(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_COMMAND_SEQUENCE_ERROR, fctype);
 	return NVME_STATUS_SUCCESS;
 }
 
 static void execute_get(struct request *request)
 {
-	request_ask_control(request, get_on_control, NULL);
+	request_run_on_control(request, get_on_control, NULL);
 }
 
 static void execute_set(struct request *request)
 {
-	request_ask_control(request, set_on_control, flush_if_shutting_down);
+	request_run_on_control(request, set_on_control, flush_if_shutting_down);
 }
 
 const struct command_type property_get_command = { .parse = parse_property, .execute = execute_get };

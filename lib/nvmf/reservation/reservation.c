@@ -122,7 +122,7 @@ static enum nvme_status compute_state(struct reservation_job *job)
 	if (is_feature(request)) {
 		job->next.persists = from_le32(request->command.cdw11) & 1;
 		if (job->next.persists && !can_persist)
-			return REQUEST_FAULT(request, NVME_STATUS_FEATURE_NOT_CHANGEABLE, cdw11);
+			return REQUEST_SET_ERROR(request, NVME_STATUS_FEATURE_NOT_CHANGEABLE, cdw11);
 		return NVME_STATUS_SUCCESS;
 	}
 	/* Zero would make one registrant of all hosts that gave none. */
@@ -200,7 +200,7 @@ enum nvme_status reservation_set_persistence(struct request *request)
 	struct namespace *ns = access_find(request->queue->controller, from_le32(request->command.nsid));
 
 	if (!ns)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	if (!reservation_is_offered(ns, request->queue->options))
 		return REQUEST_BAD_FIELD(request, cdw10);
 	return change_in_turn(ns, request);
@@ -222,7 +222,7 @@ static enum nvme_status report(const struct reservation_state *state, struct req
 {
 	/* On a fabric every host identifier has 128 bits. */
 	if (!(from_le32(request->command.cdw11) & NVME_RESERVATION_EDS))
-		return REQUEST_FAULT(request, NVME_STATUS_HOST_ID_INCONSISTENT, cdw11);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_HOST_ID_INCONSISTENT, cdw11);
 
 	struct page page = page_open(request->iov, 0, request->length);
 	struct nvme_reservation_status_extended header = {
@@ -252,9 +252,9 @@ static enum nvme_status run_on_control(struct request *request)
 	struct namespace *ns = access_find(request->queue->controller, from_le32(request->command.nsid));
 
 	if (!ns || ns->generation != request->generation)
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_NAMESPACE, nsid);
 	if (!reservation_is_offered(ns, request->queue->options))
-		return REQUEST_FAULT(request, NVME_STATUS_INVALID_OPCODE, opcode);
+		return REQUEST_SET_ERROR(request, NVME_STATUS_INVALID_OPCODE, opcode);
 	if (request->command.opcode != NVME_NVM_RESERVATION_REPORT)
 		return change_in_turn(ns, request);
 	/* A host that has reconnected asks what became of its change, which may not be saved yet. */
@@ -265,7 +265,7 @@ static enum nvme_status run_on_control(struct request *request)
 
 static void execute_reservation(struct request *request)
 {
-	request_ask_control(request, run_on_control, NULL);
+	request_run_on_control(request, run_on_control, NULL);
 }
 
 static enum nvme_status parse_reservation(struct request *request)

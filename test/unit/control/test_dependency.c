@@ -9,7 +9,7 @@
 
 static unsigned int groups_created;
 
-static int identify_group(struct call *call)
+static int make_group_key(struct call *call)
 {
 	return call_set_key(call, "group\tone");
 }
@@ -30,8 +30,8 @@ static int create_group(struct call *call)
 
 static int start(void **state)
 {
-	static const struct kind kind = { "bdev", STAGE_BDEV_SETTING, .identify = identify_group,
-					  .bases = group_members, .waits_for_bases = true };
+	static const struct object_kind kind = { "bdev", STAGE_BDEV_SETTING, .make_key = make_group_key,
+						 .bases = group_members, .waits_for_bases = true };
 	static const struct handler handlers[] = {
 		{ "group_create", EFFECT_CREATE, &kind, .run = create_group }, { 0 }
 	};

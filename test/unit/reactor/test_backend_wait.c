@@ -82,7 +82,7 @@ static void complete(void)
 		sim.next_arrival = sim.now + ROUND_TRIP;
 }
 
-static bool poll_simulation(struct source *source)
+static bool poll_simulation(struct reactor_poller *source)
 {
 	sim.now += POLL_TIME;
 	if (sim.now >= sim.end)
@@ -96,14 +96,14 @@ static bool poll_simulation(struct source *source)
 	return true;
 }
 
-static bool arm_simulation(struct source *source)
+static bool arm_simulation(struct reactor_poller *source)
 {
 	return true;
 }
 
 static void run_for_a_second(struct load load)
 {
-	struct source source = { .poll = poll_simulation, .arm = arm_simulation };
+	struct reactor_poller source = { .poll = poll_simulation, .arm = arm_simulation };
 	struct error error;
 
 	sim = (struct simulation){
@@ -111,7 +111,7 @@ static void run_for_a_second(struct load load)
 	};
 	assert_int_equal(
 		reactor_init(&reactor, load.idle_spin ? load.idle_spin : REACTOR_ADAPTIVE_SPIN, &error), 0);
-	reactor_add_source(&reactor, &source);
+	reactor_add_poller(&reactor, &source);
 	if (load.one_hangs)
 		backend_wait_submitted(&reactor.backend_wait, &source, reactor.now);
 	reactor_run(&reactor);

@@ -6,7 +6,7 @@
 #define NAPS 200
 
 static struct reactor reactor;
-static struct source source;
+static struct reactor_poller source;
 static struct timer timer;
 static struct seen {
 	unsigned int naps;
@@ -38,7 +38,7 @@ int clock_nanosleep(clockid_t clock, int flags, const struct timespec *end, stru
 	return 0;
 }
 
-static bool work_every_second_pass(struct source *own)
+static bool work_every_second_pass(struct reactor_poller *own)
 {
 	if (seen.naps >= NAPS)
 		reactor_quit(&reactor);
@@ -46,7 +46,7 @@ static bool work_every_second_pass(struct source *own)
 	return seen.has_work;
 }
 
-static bool stay_awake(struct source *own)
+static bool stay_awake(struct reactor_poller *own)
 {
 	seen.sleeps++;
 	return false;
@@ -58,8 +58,8 @@ static int start(void **state)
 	int result = reactor_init(&reactor, REACTOR_ADAPTIVE_SPIN, &error);
 
 	seen = (struct seen){ 0 };
-	source = (struct source){ .poll = work_every_second_pass, .arm = stay_awake };
-	reactor_add_source(&reactor, &source);
+	source = (struct reactor_poller){ .poll = work_every_second_pass, .arm = stay_awake };
+	reactor_add_poller(&reactor, &source);
 	return result;
 }
 
@@ -97,7 +97,7 @@ static void naps_begin_only_some_time_after_a_message(void **state)
 }
 
 /* One piece of work after each time that the reactor has turned to its real sleep. */
-static bool work_after_sleep(struct source *own)
+static bool work_after_sleep(struct reactor_poller *own)
 {
 	assert_in_range(seen.naps_in_a_row, 0, 1);
 	if (seen.sleeps == 0)

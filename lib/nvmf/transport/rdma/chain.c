@@ -6,7 +6,7 @@
 
 struct chain {
 	struct ibv_send_wr *work; /* The next free one of each. */
-	struct ibv_sge *piece;
+	struct ibv_sge *sge;
 };
 
 /* They stay linked. An ID counts only if its work is signalled, but a failure shows the tag of any. */
@@ -17,54 +17,53 @@ void rdma_chain_prepare(struct rdma_poller *poller)
 }
 
 static ALWAYS_INLINE struct ibv_send_wr *add_work(struct chain *chain, enum ibv_wr_opcode opcode,
-						  uint32_t pieces, unsigned int flags)
+						  uint32_t sges, unsigned int flags)
 {
 	struct ibv_send_wr *work = chain->work++;
 
-	work->sg_list = chain->piece;
-	work->num_sge = (int)pieces;
+	work->sg_list = chain->sge;
+	work->num_sge = (int)sges;
 	work->opcode = opcode;
 	work->send_flags = flags;
 	return work;
 }
 
-static inline uint32_t count_work(const struct request *request, uint32_t pieces_per_work)
+static inline uint32_t count_work(const struct request *request, uint32_t sges_per_work)
 {
-	return likely(request->iov_count <= pieces_per_work)
-		       ? 1
-		       : DIV_ROUND_UP(request->iov_count, pieces_per_work);
+	return likely(request->iov_count <= sges_per_work) ? 1
+							   : DIV_ROUND_UP(request->iov_count, sges_per_work);
 }
 
 static ALWAYS_INLINE void add_transfer(struct chain *chain, const struct request *request,
-				       enum ibv_wr_opcode opcode, uint32_t pieces, uint64_t offset)
+				       enum ibv_wr_opcode opcode, uint32_t sges, uint64_t offset)
 {
 	const struct nvme_sgl *sgl = &request->command.dptr.sgl;
-	struct ibv_send_wr *work = add_work(chain, opcode, pieces, 0);
+	struct ibv_send_wr *work = add_work(chain, opcode, sges, 0);
 
 	work->wr.rdma.remote_addr = from_le64(sgl->address) + offset;
 	work->wr.rdma.rkey = from_le32(sgl->keyed.key);
 }
 
-static ALWAYS_INLINE void add_piece(struct chain *chain, const struct iovec *iov, const struct ibv_mr *region)
+static ALWAYS_INLINE void add_sge(struct chain *chain, const struct iovec *iov, const struct ibv_mr *region)
 {
-	*chain->piece++ = (struct ibv_sge){ (uintptr_t)iov->iov_base, (uint32_t)iov->iov_len, region->lkey };
+	*chain->sge++ = (struct ibv_sge){ (uintptr_t)iov->iov_base, (uint32_t)iov->iov_len, region->lkey };
 }
 
 /* The device reaches all of the buffers. */
 static OUT_OF_LINE struct chain add_data(struct chain chain, const struct rdma_connection *connection,
 					 const struct request *request, enum ibv_wr_opcode opcode,
-					 uint32_t pieces_per_work)
+					 uint32_t sges_per_work)
 {
-	const struct buffer *buffer = request->claim.buffers;
+	const struct buffer *buffer = request->allocation.buffers;
 	const struct iovec *iov = request->iov;
 	uint64_t offset = 0;
 
 	for (uint32_t left = request->iov_count; left > 0;) {
-		uint32_t pieces = MIN(left, pieces_per_work);
+		uint32_t sges = MIN(left, sges_per_work);
 
-		add_transfer(&chain, request, opcode, pieces, offset);
-		for (left -= pieces; pieces > 0; pieces--, iov++, buffer = buffer->next) {
-			add_piece(&chain, iov, rdma_device_region(connection->device, buffer->chunk));
+		add_transfer(&chain, request, opcode, sges, offset);
+		for (left -= sges; sges > 0; sges--, iov++, buffer = buffer->next) {
+			add_sge(&chain, iov, rdma_device_region(connection->device, buffer->chunk));
 			offset += iov->iov_len;
 		}
 	}
@@ -79,8 +78,7 @@ static ALWAYS_INLINE void add_response(struct chain *chain, const struct rdma_co
 	struct ibv_send_wr *work = add_work(chain, IBV_WR_SEND, 1, connection->response_flags);
 
 	request_fill_completion(&slot->request, response);
-	*chain->piece++ =
-		(struct ibv_sge){ (uintptr_t)response, sizeof(*response), connection->response_key };
+	*chain->sge++ = (struct ibv_sge){ (uintptr_t)response, sizeof(*response), connection->response_key };
 	if (sgl->type == NVME_SGL_KEYED_INVALIDATE && connection->can_invalidate) {
 		work->opcode = IBV_WR_SEND_WITH_INV;
 		work->invalidate_rkey = from_le32(sgl->keyed.key);
@@ -132,7 +130,7 @@ static struct chain post_chain(struct chain chain, struct rdma_connection *conne
 	if (unlikely(connection->post_error) && refused && refused->opcode == IBV_WR_SEND_WITH_INV)
 		connection->post_error = post_without_invalidating(connection, refused);
 	chain.work[-1].next = chain.work;
-	return (struct chain){ poller->work, poller->pieces };
+	return (struct chain){ poller->work, poller->sges };
 }
 
 static ALWAYS_INLINE void end_command(struct chain *chain, struct rdma_connection *connection,
@@ -141,8 +139,8 @@ static ALWAYS_INLINE void end_command(struct chain *chain, struct rdma_connectio
 	slot->sequence = connection->posted_sequence += count;
 	if (is_urgent)
 		signal_last(*chain, connection);
-	/* There are never more work requests than pieces. */
-	if (unlikely(chain->piece > &connection->poller->pieces[RDMA_CHAIN_LENGTH - RDMA_MOST_PER_COMMAND]))
+	/* There are never more work requests than SGEs. */
+	if (unlikely(chain->sge > &connection->poller->sges[RDMA_CHAIN_LENGTH - RDMA_MOST_PER_COMMAND]))
 		*chain = post_chain(*chain, connection);
 }
 
@@ -150,7 +148,7 @@ static ALWAYS_INLINE void end_command(struct chain *chain, struct rdma_connectio
 static ALWAYS_INLINE bool add_reads(struct chain *chain, struct rdma_connection *connection)
 {
 	for (struct rdma_slot *slot; (slot = connection->to_read.first);) {
-		uint32_t count = count_work(&slot->request, connection->pieces_per_read);
+		uint32_t count = count_work(&slot->request, connection->sges_per_read);
 		bool fits = has_send_credit(connection, count);
 
 		/* One that alone exceeds the depth goes alone, and the device holds back the excess. */
@@ -160,7 +158,7 @@ static ALWAYS_INLINE bool add_reads(struct chain *chain, struct rdma_connection 
 			return fits;
 		}
 		*chain = add_data(*chain, connection, &slot->request, IBV_WR_RDMA_READ,
-				  connection->pieces_per_read);
+				  connection->sges_per_read);
 		slot->reads = count;
 		connection->reads_posted += count;
 		end_command(chain, connection, slot, count, true);
@@ -176,19 +174,19 @@ static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection
 	struct request *request = &slot->request;
 	const struct ibv_mr *region =
 		likely(request->iov_count == 1)
-			? rdma_device_region(connection->device, request->claim.buffers->chunk)
+			? rdma_device_region(connection->device, request->allocation.buffers->chunk)
 			: NULL;
 	uint32_t count = 2;
 
 	if (likely(region && has_send_credit(connection, count))) {
 		add_transfer(chain, request, IBV_WR_RDMA_WRITE, 1, 0);
-		add_piece(chain, request->iov, region);
+		add_sge(chain, request->iov, region);
 	} else {
 		if (request->iov_count > 0 && unlikely(!rdma_io_reaches_buffers(connection, request))) {
 			request->status = NVME_STATUS_INTERNAL_ERROR;
 			request_drop_buffers(request);
 		}
-		count = request->iov_count > 0 ? 1 + count_work(request, connection->pieces_per_write) : 1;
+		count = request->iov_count > 0 ? 1 + count_work(request, connection->sges_per_write) : 1;
 		if (unlikely(!has_send_credit(connection, count))) {
 			counter_add(&connection->counts[count > 1 ? RDMA_WAITS_TO_WRITE : RDMA_WAITS_TO_SEND],
 				    1);
@@ -196,7 +194,7 @@ static ALWAYS_INLINE bool add_answer(struct chain *chain, struct rdma_connection
 		}
 		if (count > 1)
 			*chain = add_data(*chain, connection, request, IBV_WR_RDMA_WRITE,
-					  connection->pieces_per_write);
+					  connection->sges_per_write);
 	}
 	add_response(chain, connection, slot);
 	/* Large buffers are few, and should not wait for the rest of a long chain. */
@@ -221,7 +219,7 @@ static ALWAYS_INLINE void add_answers(struct chain *chain, struct rdma_connectio
 
 void rdma_chain_post(struct rdma_connection *connection)
 {
-	struct chain chain = { connection->poller->work, connection->poller->pieces };
+	struct chain chain = { connection->poller->work, connection->poller->sges };
 
 	if (add_reads(&chain, connection))
 		add_answers(&chain, connection);

@@ -203,7 +203,7 @@ void rdma_connection_free(struct queue *queue)
 }
 
 /* Since when the oldest command has waited for the host; NEVER if none does. */
-static uint64_t oldest_wait(struct rdma_connection *connection)
+static uint64_t longest_stall(struct rdma_connection *connection)
 {
 	const struct rdma_slot *firsts[] = { connection->posted.first, connection->to_read.first,
 					     connection->to_send.first };
@@ -222,7 +222,7 @@ static void watch_over(struct timer *timer)
 	struct rdma_connection *connection = connection_of_timer(timer);
 	struct queue *queue = &connection->queue;
 	uint64_t now = queue->reactor->now;
-	uint64_t oldest = oldest_wait(connection);
+	uint64_t oldest = longest_stall(connection);
 
 	if (oldest == NEVER)
 		return;

@@ -57,8 +57,8 @@ struct rdma_connection {
 	uint32_t slot_count;
 	uint32_t read_depth;
 	uint32_t send_depth;
-	uint32_t pieces_per_read;
-	uint32_t pieces_per_write;
+	uint32_t sges_per_read;
+	uint32_t sges_per_write;
 	uint32_t completion_entries;
 	unsigned int response_flags;
 	uint32_t response_key;
@@ -68,7 +68,7 @@ struct rdma_connection {
 	struct rdma_slot *slots;
 	uint8_t *reserve;
 	size_t mapped_size;
-	uint32_t reserve_stride;
+	uint32_t in_capsule_stride;
 	struct ibv_mr *response_region; /* Only if the device cannot send them inline. */
 
 	/* The QP thread's. */

@@ -72,7 +72,8 @@ static enum nvme_status take_in_capsule(struct rdma_connection *connection, stru
 	uint8_t *data = receive->capsule + sizeof(struct nvme_command) + from_le64(sgl->address);
 
 	if (unlikely(rdma_receive_queue_is_low(connection->receives))) {
-		data = memcpy(connection->reserve + (slot - connection->slots) * connection->reserve_stride,
+		data = memcpy(connection->reserve +
+				      (slot - connection->slots) * connection->in_capsule_stride,
 			      data, length);
 		counter_add(&connection->counts[RDMA_CAPSULE_COPIES], 1);
 	} else {
@@ -280,7 +281,7 @@ static OUT_OF_LINE void report_unreachable(const struct rdma_connection *connect
 
 bool rdma_io_reaches_buffers(const struct rdma_connection *connection, const struct request *request)
 {
-	for (const struct buffer *buffer = request->claim.buffers; buffer; buffer = buffer->next) {
+	for (const struct buffer *buffer = request->allocation.buffers; buffer; buffer = buffer->next) {
 		if (unlikely(!rdma_device_region(connection->device, buffer->chunk))) {
 			report_unreachable(connection);
 			return false;

@@ -28,9 +28,9 @@ static void on_connection_event(struct rdma_id_owner *owner, struct rdma_cm_even
 
 	/* Closing from here raises the write fence before any later event, such as the host's return. */
 	if (event->event == RDMA_CM_EVENT_DISCONNECTED)
-		queue_lose(queue, LOG_LEVEL_INFO, "the host closed it");
+		queue_disconnected(queue, LOG_LEVEL_INFO, "the host closed it");
 	else if (event->event != RDMA_CM_EVENT_ESTABLISHED)
-		queue_lose(queue, LOG_LEVEL_WARNING, rdma_event_str(event->event));
+		queue_disconnected(queue, LOG_LEVEL_WARNING, rdma_event_str(event->event));
 	/* From here on the QP thread may free the connection. */
 	rdma_ack_cm_event(event);
 }
@@ -360,6 +360,6 @@ const struct transport_ops rdma_transport_ops = {
 	.start = rdma_connection_start,
 	.fetch = rdma_io_fetch,
 	.respond = rdma_io_respond,
-	.shut = rdma_connection_shut,
+	.shutdown = rdma_connection_shut,
 	.free = rdma_connection_free,
 };

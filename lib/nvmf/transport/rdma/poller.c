@@ -55,12 +55,12 @@ bool rdma_poller_drain(struct rdma_poller *poller)
 }
 
 /* A queue that could not be polled counts as work, so that the reactor does not sleep on it. */
-static bool poll_source(struct source *source)
+static bool poll_source(struct reactor_poller *source)
 {
 	return take_completions(container_of(source, struct rdma_poller, source)) != 0;
 }
 
-static bool arm_source(struct source *source)
+static bool arm_source(struct reactor_poller *source)
 {
 	return rdma_cq_arm(&container_of(source, struct rdma_poller, source)->cq);
 }
@@ -79,7 +79,7 @@ int rdma_poller_attach(struct rdma_poller *poller, struct rdma_connection *conne
 
 		if (result < 0)
 			return result;
-		reactor_add_source(poller->reactor, &poller->source);
+		reactor_add_poller(poller->reactor, &poller->source);
 	}
 	poller->attached++;
 	connection->next_in_bucket = *bucket;
@@ -99,7 +99,7 @@ void rdma_poller_detach(struct rdma_poller *poller, struct rdma_connection *conn
 	debug_assert(poller->attached > 0);
 	if (--poller->attached == 0) {
 		reactor_unwatch(poller->reactor, &poller->watch);
-		reactor_remove_source(poller->reactor, &poller->source);
+		reactor_remove_poller(poller->reactor, &poller->source);
 	}
 }
 
@@ -168,7 +168,7 @@ static int open_poller(struct rdma_poller *poller, struct rdma_device *device, c
 	if (rdma_cq_open(&poller->cq, &device->nic, MAX(poller->promised, wanted), poller->reactor->index,
 			 error) < 0)
 		return error->code;
-	poller->source = (struct source){ .poll = poll_source, .arm = arm_source };
+	poller->source = (struct reactor_poller){ .poll = poll_source, .arm = arm_source };
 	poller->watch = (struct watch){ .ready = on_wakeup, .fd = poller->cq.channel->fd };
 	return 0;
 }

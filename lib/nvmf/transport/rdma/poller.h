@@ -9,7 +9,7 @@
 
 #define RDMA_POLLER_BUCKETS 256
 
-/* A command needs at most one work request and one piece for each buffer, and for its response. */
+/* A command needs at most one work request and one SGE for each buffer, and for its response. */
 #define RDMA_MOST_PER_COMMAND (REQUEST_MAX_SEGMENTS + 1)
 #define RDMA_CHAIN_LENGTH (128 + RDMA_MOST_PER_COMMAND)
 
@@ -17,7 +17,7 @@ struct rdma_connection;
 
 struct rdma_poller {
 	/* The reactor's. */
-	struct source source;
+	struct reactor_poller source;
 	struct watch watch;
 	struct rdma_cq cq;
 	struct counter *counts;
@@ -28,7 +28,7 @@ struct rdma_poller {
 	struct rdma_connection *buckets[RDMA_POLLER_BUCKETS]; /* By queue pair number. */
 	/* Where a chain is built. The device copies it when it is posted. */
 	struct ibv_send_wr work[RDMA_CHAIN_LENGTH];
-	struct ibv_sge pieces[RDMA_CHAIN_LENGTH];
+	struct ibv_sge sges[RDMA_CHAIN_LENGTH];
 
 	/* The QP thread's. */
 	struct list link;

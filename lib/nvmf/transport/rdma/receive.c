@@ -56,13 +56,12 @@ static int fill(struct rdma_receive_queue *queue, const struct rdma_device *devi
 
 		receive->capsule =
 			(uint8_t *)region->addr + i * stride + DATA_ALIGNMENT - sizeof(struct nvme_command);
-		receive->piece = (struct ibv_sge){
+		receive->sge = (struct ibv_sge){
 			.addr = (uintptr_t)receive->capsule,
 			.length = sizeof(struct nvme_command) + options->in_capsule_data_size,
 			.lkey = region->lkey,
 		};
-		receive->work =
-			(struct ibv_recv_wr){ (uintptr_t)receive, queue->unposted, &receive->piece, 1 };
+		receive->work = (struct ibv_recv_wr){ (uintptr_t)receive, queue->unposted, &receive->sge, 1 };
 		queue->unposted = &receive->work;
 	}
 

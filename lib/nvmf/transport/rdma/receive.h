@@ -7,7 +7,7 @@
 /* Its address is the ID of its work request. */
 struct rdma_receive {
 	struct ibv_recv_wr work;
-	struct ibv_sge piece;
+	struct ibv_sge sge;
 	uint8_t *capsule; /* The data that follows the command is aligned for direct I/O. */
 	uint32_t length;
 	struct list link; /* While it waits for a slot. */

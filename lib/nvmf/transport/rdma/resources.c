@@ -21,9 +21,9 @@ static int choose_sizes(struct rdma_connection *connection, struct error *error)
 	 * has made room for can be here before that, and must not wait for it.
 	 */
 	connection->slot_count = 2 * connection->depth;
-	/* iWARP devices commonly read into one piece only; some others leave that limit at 0. */
-	connection->pieces_per_write = MIN(buffers, (uint32_t)limits->max_sge);
-	connection->pieces_per_read = MIN(connection->pieces_per_write, (uint32_t)MAX(limits->max_sge_rd, 1));
+	/* iWARP devices commonly read into one SGE only; some others leave that limit at 0. */
+	connection->sges_per_write = MIN(buffers, (uint32_t)limits->max_sge);
+	connection->sges_per_read = MIN(connection->sges_per_write, (uint32_t)MAX(limits->max_sge_rd, 1));
 	connection->read_depth = MIN(connection->read_depth, (uint32_t)limits->max_qp_init_rd_atom);
 	connection->can_invalidate = limits->device_cap_flags & IBV_DEVICE_MEM_MGT_EXTENSIONS;
 	if (connection->depth > most_work || buffers >= most_work)
@@ -66,11 +66,11 @@ static int map_slots(struct rdma_connection *connection, bool is_inline, struct 
 	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct rdma_slot), BDEV_SMALL_BUFFER);
 
 	if (connection->receives->srq)
-		connection->reserve_stride =
+		connection->in_capsule_stride =
 			ROUND_UP(connection->queue.options->in_capsule_data_size, BDEV_SMALL_BUFFER);
 
 	size_t size =
-		responses_size + slots_size + (size_t)connection->slot_count * connection->reserve_stride;
+		responses_size + slots_size + (size_t)connection->slot_count * connection->in_capsule_stride;
 	uint8_t *memory = queue_map_slots(size);
 
 	if (!memory)
@@ -127,7 +127,7 @@ static int open_qp(struct rdma_connection *connection, struct error *error)
 	struct rdma_receive_queue *receives = connection->receives;
 	struct ibv_qp_cap size = {
 		.max_recv_wr = receives->srq ? 0 : receives->size,
-		.max_send_sge = connection->pieces_per_write,
+		.max_send_sge = connection->sges_per_write,
 		.max_recv_sge = receives->srq ? 0 : 1,
 		.max_inline_data = sizeof(struct nvme_completion),
 	};

@@ -163,7 +163,7 @@ static void unbind_port(struct port *port)
 
 const struct transport_ops tcp_transport_ops = {
 	.trtype = NVME_TRTYPE_TCP,
-	.sends_any_memory = true,
+	.needs_no_registration = true,
 	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_OFFSET | NVME_SGLS_TRANSPORT,
 	.check = check_transport,
 	.create = create_transport,
@@ -174,6 +174,6 @@ const struct transport_ops tcp_transport_ops = {
 	.start = connection_start,
 	.fetch = tcp_io_fetch,
 	.respond = tcp_io_respond,
-	.shut = connection_shut,
+	.shutdown = connection_shut,
 	.free = connection_free,
 };

@@ -37,19 +37,19 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
 	if (target_options()->zerocopy && !is_secure)
 		prepare_zerocopy(connection, fd);
-	connection->reserve_stride =
+	connection->in_capsule_stride =
 		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), BDEV_SMALL_BUFFER);
 
 	size_t slots_size = ROUND_UP(connection->slot_count * sizeof(struct slot), BDEV_SMALL_BUFFER);
 
-	connection->mapped_size = slots_size + (size_t)connection->slot_count * connection->reserve_stride;
+	connection->mapped_size = slots_size + (size_t)connection->slot_count * connection->in_capsule_stride;
 	connection->slots = queue_map_slots(connection->mapped_size);
 	if (!connection->slots) {
 		free(connection->zerocopy);
 		free(connection);
 		return NULL;
 	}
-	connection->reserve = (uint8_t *)connection->slots + slots_size;
+	connection->in_capsule_buffers = (uint8_t *)connection->slots + slots_size;
 	connection->scratch = transport->scratch;
 	connection->watch.fd = fd;
 	if (is_secure && !handshake_create(connection, transport->tls)) {
@@ -321,7 +321,7 @@ void connection_terminate(struct connection *connection, struct tcp_fault fault)
 }
 
 /* Since when the oldest command has waited for the host to send or to read; NEVER if none does. */
-static uint64_t oldest_wait(const struct connection *connection)
+static uint64_t longest_stall(const struct connection *connection)
 {
 	uint64_t oldest = NEVER;
 
@@ -347,7 +347,7 @@ static void watch_over(struct timer *timer)
 	struct queue *queue = &connection->queue;
 	uint64_t now = queue->reactor->now;
 	uint64_t bytes = connection->bytes_received + connection->sender.bytes;
-	uint64_t oldest = oldest_wait(connection);
+	uint64_t oldest = longest_stall(connection);
 	uint64_t waited = now - MIN(oldest, now);
 
 	if (bytes != connection->bytes_at_last_check)

@@ -75,9 +75,9 @@ struct connection {
 	 * pool has a buffer. Pages are touched as needed, and given back when the connection is idle.
 	 */
 	struct slot *slots;
-	uint8_t *reserve;
+	uint8_t *in_capsule_buffers;
 	size_t mapped_size;
-	uint32_t reserve_stride;
+	uint32_t in_capsule_stride;
 	uint32_t slot_count;
 	uint32_t slots_touched;
 	uint32_t slots_busy;

@@ -76,7 +76,8 @@ static void expect_capsule_data(struct connection *connection, struct slot *slot
 		return;
 	}
 
-	uint8_t *room = connection->reserve + (size_t)(slot - connection->slots) * connection->reserve_stride;
+	uint8_t *room = connection->in_capsule_buffers +
+			(size_t)(slot - connection->slots) * connection->in_capsule_stride;
 
 	request->iov[0] = (struct iovec){ room + from_le64(command->dptr.sgl.address), request->length };
 	request->iov[1] = (struct iovec){ room, length };

@@ -4,4 +4,4 @@
 #include "control/call.h"
 
 /* The call's parameters are valid. It may finish inside this function. */
-void change_start(struct call *call);
+void transaction_start(struct call *call);

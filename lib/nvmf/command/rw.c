@@ -1,5 +1,5 @@
 /* Read and Write, and the fast path that nearly all of them take. */
-#include "nvmf/command/transfer.h"
+#include "nvmf/command/rw.h"
 
 #include "nvmf/accounting.h"
 #include "nvmf/command/io.h"
@@ -61,7 +61,7 @@ static void read_after_flush(struct bdev_io *io)
 	io_submit_next(request_of_io(io), finish_read);
 }
 
-static bool is_forced(const struct request *request)
+static bool is_fua(const struct request *request)
 {
 	return from_le16(request->command.rw.control) & NVME_RW_FUA;
 }
@@ -69,7 +69,7 @@ static bool is_forced(const struct request *request)
 static void run_read(struct request *request)
 {
 	/* With FUA the data must come from the medium, so it has to be there first. */
-	if (is_forced(request) && request->ns_channel->bdev->write_cache) {
+	if (is_fua(request) && request->ns_channel->bdev->write_cache) {
 		io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
 		io_submit(request, read_after_flush);
 	} else {
@@ -78,15 +78,15 @@ static void run_read(struct request *request)
 }
 
 const struct command_type read_command = {
-	.parse = io_parse_transfer,
-	.execute = ns_channel_admit,
+	.parse = io_parse_rw,
+	.execute = ns_channel_execute,
 	.run = run_read,
 	.denied_by = ACCESS_NO_READ,
 };
 
 const struct command_type write_command = {
-	.parse = io_parse_transfer,
-	.execute = ns_channel_admit,
+	.parse = io_parse_rw,
+	.execute = ns_channel_execute,
 	.run = submit_write,
 	.denied_by = ACCESS_NO_WRITE,
 	.writes = true,
@@ -107,15 +107,15 @@ static ALWAYS_INLINE struct ns_channel *find_for_fast_path(struct request *reque
 		return NULL;
 	request->type = type;
 
-	struct ns_channel *ns_channel = io_find_transfer(request, type, &status);
+	struct ns_channel *ns_channel = io_find_rw(request, type, &status);
 
 	return likely(ns_channel && !request_is_fenced(request)) ? ns_channel : NULL;
 }
 
 /* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
-static ALWAYS_INLINE bool try_room_to_read(struct request *request, const struct ns_channel *ns_channel)
+static ALWAYS_INLINE bool try_get_read_buffer(struct request *request, const struct ns_channel *ns_channel)
 {
-	if (likely(!request->queue->ops->sends_any_memory || !ns_channel->bdev->reads_only_zeros) ||
+	if (likely(!request->queue->ops->needs_no_registration || !ns_channel->bdev->reads_only_zeros) ||
 	    request->length > sizeof(bdev_zeros))
 		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
 	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
@@ -127,7 +127,7 @@ static ALWAYS_INLINE void start_read(struct request *request)
 {
 	struct ns_channel *ns_channel = find_for_fast_path(request, &read_command);
 
-	if (unlikely(!ns_channel || is_forced(request) || !try_room_to_read(request, ns_channel))) {
+	if (unlikely(!ns_channel || is_fua(request) || !try_get_read_buffer(request, ns_channel))) {
 		request_dispatch(request, NVME_STATUS_SUCCESS);
 		return;
 	}
@@ -145,14 +145,14 @@ static OUT_OF_LINE void start_write(struct request *request)
 		return;
 	}
 	if (unlikely(request->queue->binding.fence->orders_writes)) {
-		ns_channel_admit(request);
+		ns_channel_execute(request);
 		return;
 	}
 	ns_channel_enter(ns_channel, request, &write_command);
 	submit_write(request);
 }
 
-void transfer_or_dispatch(struct request *request)
+void request_exec(struct request *request)
 {
 	if (likely(request->command.opcode == NVME_NVM_READ))
 		start_read(request);

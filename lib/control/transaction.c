@@ -1,8 +1,8 @@
 /*
- * change_start() names the object, and take_locks() waits for every other call that may touch it. Then
+ * transaction_start() names the object, and take_locks() waits for every other call that may touch it. Then
  * check_and_start() checks the call, and passes it to create.c, update.c or delete.c.
  */
-#include "control/change.h"
+#include "control/transaction.h"
 
 #include <string.h>
 
@@ -48,7 +48,7 @@ static void check_and_start(struct call *call)
 	/* SPDK says this of an unknown subsystem also where other failures are "internal". */
 	if (result == -ENODEV && handler->code) {
 		call->code = RPC_INVALID_PARAMS;
-		call->phrase = "Invalid parameters";
+		call->spdk_message = "Invalid parameters";
 	}
 	call->changes = json_object();
 	result = call_result_or_enomem(call, result);
@@ -85,7 +85,7 @@ static void add_bdev(json_t *names, const char *bdev_name, enum effect effect)
 
 static json_t *locks_needed(const struct call *call)
 {
-	const struct kind *kind = call->handler->kind;
+	const struct object_kind *kind = call->handler->kind;
 	enum effect effect = call->handler->effect;
 	bool may_create = effect == EFFECT_CREATE || effect == EFFECT_SET;
 	json_t *names = json_object();
@@ -119,9 +119,9 @@ static void take_locks(struct task *granted)
 		check_and_start(call);
 }
 
-void change_start(struct call *call)
+void transaction_start(struct call *call)
 {
-	int result = call_result_or_enomem(call, call->handler->kind->identify(call));
+	int result = call_result_or_enomem(call, call->handler->kind->make_key(call));
 
 	if (result < 0)
 		call_finish(call, result);

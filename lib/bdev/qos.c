@@ -21,7 +21,7 @@ uint64_t bdev_get_rate_limit(const struct bdev *bdev, enum bdev_rate rate)
 	return atomic_load_explicit(&bdev->core->rate_limits[rate], memory_order_relaxed);
 }
 
-bool bdev_rate_applies(const struct bdev *bdev, enum bdev_io_type type)
+bool bdev_qos_applies(const struct bdev *bdev, enum bdev_io_type type)
 {
 	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++) {
 		if (bdev_get_rate_limit(bdev, rate) != 0 && rate_covers(rate, type))
@@ -48,7 +48,7 @@ static uint64_t reserve(struct bdev_core *core, enum bdev_rate rate, uint64_t am
 }
 
 /* Returns when the I/O may start. */
-static uint64_t charge(struct rate_queue *queue, const struct bdev_io *io)
+static uint64_t charge(struct qos_queue *queue, const struct bdev_io *io)
 {
 	const struct bdev *bdev = queue->channel->bdev;
 	uint64_t start = 0;
@@ -74,7 +74,7 @@ static uint64_t charge(struct rate_queue *queue, const struct bdev_io *io)
 
 static void turn_has_come(struct timer *timer);
 
-static void serve(struct rate_queue *queue)
+static void serve(struct qos_queue *queue)
 {
 	struct reactor *reactor = queue->channel->reactor;
 
@@ -86,24 +86,24 @@ static void serve(struct rate_queue *queue)
 			return;
 		}
 		list_remove(&io->link);
-		bdev_lock_admit(io);
+		bdev_lock_submit(io);
 	}
 }
 
 static void turn_has_come(struct timer *timer)
 {
-	struct rate_queue *queue = container_of(timer, struct rate_queue, timer);
+	struct qos_queue *queue = container_of(timer, struct qos_queue, timer);
 
-	bdev_lock_admit(list_pop(&queue->waiting, struct bdev_io, link));
+	bdev_lock_submit(list_pop(&queue->waiting, struct bdev_io, link));
 	serve(queue);
 }
 
-void bdev_rate_admit(struct bdev_io *io)
+void bdev_qos_submit(struct bdev_io *io)
 {
-	struct rate_queue *queue = &io->channel->core->rate_queues[io->type != BDEV_IO_READ];
+	struct qos_queue *queue = &io->channel->core->qos_queues[io->type != BDEV_IO_READ];
 
-	if (!bdev_rate_applies(io->channel->bdev, io->type)) {
-		bdev_lock_admit(io);
+	if (!bdev_qos_applies(io->channel->bdev, io->type)) {
+		bdev_lock_submit(io);
 		return;
 	}
 	list_append(&queue->waiting, &io->link);
@@ -111,19 +111,19 @@ void bdev_rate_admit(struct bdev_io *io)
 		serve(queue);
 }
 
-void bdev_rate_init(struct bdev_channel *channel)
+void bdev_qos_init(struct bdev_channel *channel)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(channel->core->rate_queues); i++) {
-		channel->core->rate_queues[i].channel = channel;
-		list_init(&channel->core->rate_queues[i].waiting);
+	for (size_t i = 0; i < ARRAY_SIZE(channel->core->qos_queues); i++) {
+		channel->core->qos_queues[i].channel = channel;
+		list_init(&channel->core->qos_queues[i].waiting);
 	}
 }
 
 /* What was reserved under the old limit is void. */
-void bdev_rate_reconfigure(struct bdev_channel *channel)
+void bdev_qos_reconfigure(struct bdev_channel *channel)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(channel->core->rate_queues); i++) {
-		struct rate_queue *queue = &channel->core->rate_queues[i];
+	for (size_t i = 0; i < ARRAY_SIZE(channel->core->qos_queues); i++) {
+		struct qos_queue *queue = &channel->core->qos_queues[i];
 
 		timer_stop(&queue->timer);
 		for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++)
@@ -137,6 +137,6 @@ void bdev_set_rate_limit(struct bdev *bdev, enum bdev_rate rate, uint64_t limit)
 	if (atomic_exchange(&bdev->core->rate_limits[rate], limit) == limit)
 		return;
 	bdev->core->rate_spent_until[rate] = clock_now();
-	bdev_update_direct_blocks(bdev);
+	bdev_update_fast_path(bdev);
 	bdev_reconfigure(bdev);
 }

@@ -10,4 +10,4 @@ extern const struct command_type write_command;
  * For a request that has just arrived. A Read, or a Write that has its data, goes straight to the backend if
  * nothing is wrong with it and nothing is in its way. All else goes on to request_dispatch().
  */
-void transfer_or_dispatch(struct request *request);
+void request_exec(struct request *request);
