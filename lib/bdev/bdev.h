@@ -40,7 +40,7 @@ enum bdev_io_flag {
 	BDEV_IO_MAY_DEALLOCATE = 1 << 1, /* For write zeroes. */
 };
 
-/* Embedded by the caller. Only the first group needs setting, and is as it was when `done` runs. */
+/* Embedded by the caller. It sets the members up to `done`, which are unchanged when `done` runs. */
 struct bdev_io {
 	uint8_t type; /* enum bdev_io_type */
 	uint8_t flags;
@@ -61,7 +61,7 @@ struct bdev_io {
 		bool has_matched; /* A compare and write that failed: it is known that the write did. */
 	};
 
-	/* The core's. */
+	/* The block layer's. */
 	uint8_t completion_flags;
 	uint8_t state;
 	uint8_t children;
@@ -81,7 +81,7 @@ struct bdev_io {
 		struct message message; /* To bring it back from another thread. */
 	};
 
-	/* The core's, on a bdev with serialize_overlap. */
+	/* The block layer's, on a bdev with serialize_overlap. */
 	struct {
 		struct list link;
 		uint32_t earlier_ios; /* Those that it still waits for. */
@@ -99,8 +99,8 @@ struct bdev_hints {
 };
 
 /*
- * The core splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. Compare and
- * write cannot be split, and is refused. A seek has no limit.
+ * The block layer splits an I/O that goes beyond these, so users need not mind them. 0 is no limit. Compare
+ * and write cannot be split, and is refused. A seek has no limit.
  */
 struct bdev_limits {
 	uint32_t max_blocks[BDEV_IO_TYPES];
@@ -108,7 +108,8 @@ struct bdev_limits {
 	uint16_t max_segments;
 };
 
-/* Any thread that has a claim behind it may read the first group. Only block_count ever changes. */
+/* Any thread that has a claim behind it may read the members up to `limits`. Only block_count ever changes.
+ */
 struct bdev {
 	char name[BDEV_NAME_SIZE];
 	const struct bdev_module *module;
@@ -131,9 +132,10 @@ struct bdev {
 	 */
 	bool write_cache;
 	bool allows_write_cache;
-	bool write_through;	/* The core gives every write an FUA. */
-	bool serialize_overlap; /* The module may tear a block, so the core keeps overlapping I/O apart. */
-	bool native_fua;	/* Otherwise the core follows an FUA with a flush. */
+	bool write_through;	/* The block layer gives every write an FUA. */
+	bool serialize_overlap; /* The module may tear a block, so the block layer keeps overlapping I/O
+				   apart. */
+	bool native_fua;	/* Otherwise the block layer follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
@@ -144,7 +146,7 @@ struct bdev {
 	/* The control thread's. */
 	struct bdev_claim *claim; /* NULL if there is none. */
 
-	/* The core's. An I/O of up to fast_path_max_blocks goes straight to the module. */
+	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */
 	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];
 	struct bdev_core *core;
 };
@@ -156,7 +158,8 @@ static inline bool bdev_is_native(const struct bdev *bdev, enum bdev_io_type typ
 	return bdev->io_types & BDEV_IO_BIT(type);
 }
 
-/* The core emulates what the module lacks. But its locks mean nothing to the other writers of a shared bdev.
+/* The block layer emulates what the module lacks. But its locks mean nothing to the other writers of a shared
+ * bdev.
  */
 static inline bool bdev_supports(const struct bdev *bdev, enum bdev_io_type type)
 {
@@ -251,7 +254,7 @@ struct bdev_channel {
 	void *state;	/* The module's. */
 	bool expedited; /* The bdev is on its way out: hold nothing back. */
 
-	/* The core's. */
+	/* The block layer's. */
 	uint32_t locks; /* A bit for each lock that is in force here. */
 	void (*submit)(void *state, struct bdev_io *io);
 	struct list in_flight; /* From bdev_submit() to `done`, oldest first. */
@@ -309,7 +312,7 @@ static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
  */
 int bdev_resubmit(struct bdev_io *io);
 
-/* I/O from the control thread, for metadata. Only the first group of `io` needs setting, without `done`. */
+/* I/O from the control thread, for metadata. The caller fills in `io` as usual, but for its `done`. */
 struct bdev_control_io {
 	struct bdev_io io;
 	void (*done)(struct bdev_control_io *control_io);

@@ -15,7 +15,7 @@
  * caller. */
 enum {
 	COMPLETION_SAVED_TYPE = 0x0f,
-	COMPLETION_FUA_FLUSH = 0x10,   /* It poses as the flush that follows it; its own type is saved. */
+	COMPLETION_FUA_FLUSH = 0x10,   /* Its type is saved while it runs as the flush that its FUA needs. */
 	COMPLETION_SPLIT_CHILD = 0x20, /* Only its parent is in flight, and is counted. */
 	COMPLETION_EMULATED = 0x40,    /* Only its reads and writes are counted. */
 	COMPLETION_SERIALIZED = 0x80,  /* Later I/O that overlaps it may be waiting. */

@@ -10,7 +10,7 @@
 #include "bdev/bdev.h"
 #include "reactor/runtime.h"
 
-/* The caller embeds these two. Their members are the core's. */
+/* The caller embeds these two. Their members are the block layer's. */
 struct bdev_drain {
 	struct reactor_iter iter;
 	struct list link;

@@ -1,4 +1,4 @@
-/* What a kind of block device implements, and what the core offers to it. */
+/* What a kind of block device implements, and what the block layer offers to it. */
 #pragma once
 
 #include <heddle/module.h>
@@ -51,8 +51,8 @@ int bdev_check_name(const char *name, struct error *error);
 
 /*
  * The module allocates a struct that starts with a zeroed struct bdev, and describes the device in that
- * first. A zero UUID becomes a random one, and a zero physical block size the block size. The core frees the
- * struct after `destroy`. After a failure it is still the module's.
+ * first. A zero UUID becomes a random one, and a zero physical block size the block size. The block layer
+ * frees the struct after `destroy`. After a failure it is still the module's.
  *
  * `bases` is NULL, or the names of the bdevs to stack it on, ending with NULL: see stack.h.
  */

@@ -8,7 +8,7 @@
 struct call {
 	json_t *params;	      /* Checked against the descriptor. */
 	json_t *saved;	      /* The parameters of the call that makes the object, as they will be saved. */
-	const json_t *parent; /* The same of the object above it, or NULL. */
+	const json_t *parent; /* The saved parameters of the parent object, or NULL. */
 	bool exists;	      /* The object was there before this call. */
 	bool is_restoring;
 	bool is_from_file; /* From the configuration file, which may be loaded at every start. */

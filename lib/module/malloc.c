@@ -380,4 +380,5 @@ static const struct handler handlers[] = {
 	{ 0 },
 };
 
+/* table.c finds it by the name in lib/meson.build. */
 struct module module_malloc = { .handlers = handlers };

@@ -35,7 +35,7 @@ int nvme_trtype_parse(enum nvme_trtype *trtype, const char *name, struct error *
 int nvme_adrfam_parse(enum nvme_adrfam *adrfam, const char *name, struct error *error);
 
 /*
- * Checks an address without any lookup, and gives it its one spelling: a numeric IP address as inet_ntop()
+ * Checks an address without any lookup, and puts it in canonical form: a numeric IP address as inet_ntop()
  * writes it, a PCI address as "0000:04:00.0", the port in decimal (4420 if empty). A missing adrfam is
  * taken from a numeric address; with a host name it stays NVME_ADRFAM_NONE. Returns 0 or -EINVAL.
  */

@@ -10,7 +10,8 @@ static inline enum io_kind io_kind_of(uint8_t opcode)
 	return opcode < IO_KINDS ? opcode : IO_KIND_OTHER;
 }
 
-/* For its reactor, its queue, and `view` if one admitted it. A cancelled command never had an outcome. */
+/* For its reactor, its queue, and `ns_channel` unless that is NULL. A cancelled command never had an outcome.
+ */
 static ALWAYS_INLINE void request_account(const struct request *request, enum io_kind kind,
 					  struct ns_channel *ns_channel, enum nvme_status status)
 {

@@ -100,7 +100,8 @@ static inline enum nvme_status request_check_in_capsule(const struct nvme_sgl *s
 /* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
 bool request_try_buffers(struct request *request);
 
-/* The usual case of that, on an I/O queue. After false, request_try_buffers() may still succeed. */
+/* The fast path of request_try_buffers(), on an I/O queue. After false, request_try_buffers() may still
+ * succeed. */
 static inline bool request_try_small_buffer(struct request *request)
 {
 	uint32_t length = request->length;
@@ -155,7 +156,7 @@ void request_dispatch(struct request *request, enum nvme_status status);
 
 void request_complete(struct request *request, enum nvme_status status);
 
-/* The last step of that. */
+/* The last step of request_complete(): hands the completion to the transport. */
 static inline void request_respond(struct request *request)
 {
 	if (BUILT_WITH_DEBUG_ASSERTIONS) {
@@ -166,7 +167,7 @@ static inline void request_respond(struct request *request)
 	request->queue->ops->respond(request);
 }
 
-/* Completes it without a word to the host, because its queue is closing. */
+/* Ends the request without sending a completion, because its queue is closing. */
 void request_cancel(struct request *request);
 
 /* A handler's answer if it calls request_reply() itself, later. It is no status: every flag is set. */
@@ -201,7 +202,7 @@ static inline enum nvme_status request_expect_length(struct request *request, ui
 	return REQUEST_SET_ERROR(request, NVME_STATUS_SGL_INVALID_LENGTH, dptr.sgl.length);
 }
 
-/* What holds for the data of every command. */
+/* The checks of a command's data pointer that apply to every opcode. */
 static ALWAYS_INLINE enum nvme_status request_check_data_pointer(struct request *request)
 {
 	enum nvme_direction direction = nvme_command_direction(&request->command);

@@ -11,7 +11,7 @@ struct request;
 struct port {
 	struct list link;
 	struct transport *transport;
-	struct nvme_address address; /* In its one spelling. */
+	struct nvme_address address; /* In canonical form. */
 	bool is_wildcard;
 	bool is_secure; /* Every connection begins with TLS. */
 	bool is_open;

@@ -56,7 +56,7 @@ static ALWAYS_INLINE struct ns_channel *io_find_rw(struct request *request, cons
 	return likely(ns_channel && !*status) ? ns_channel : NULL;
 }
 
-/* That as a command's `parse`. */
+/* io_find_rw() as a command's `parse`. */
 enum nvme_status io_parse_rw(struct request *request);
 
 /* BDEV_IO_FUA if the command or the controller asks for it. `control` is the command's field. */
@@ -81,7 +81,7 @@ static inline void io_prepare(struct request *request, enum bdev_io_type type, u
 	io->iov_count = iov_count;
 }
 
-/* For the next two. */
+/* Completes an I/O that the block layer has refused. */
 static inline void io_fail_if_refused(struct bdev_io *io, int result)
 {
 	if (unlikely(result < 0)) {

@@ -53,7 +53,8 @@ enum connection_state {
 	CONNECTION_NEW, /* Before ICReq. */
 	CONNECTION_OPEN,
 	CONNECTION_DRAINING,  /* Closing: it still sends completions, or a termination request. */
-	CONNECTION_LINGERING, /* All is sent. It waits for the peer's end, lest a reset destroy that. */
+	CONNECTION_LINGERING, /* All is sent. It waits for the peer to close, since a reset could drop sent
+				 data. */
 	CONNECTION_CLOSED,
 };
 

@@ -67,7 +67,7 @@ static void expect_capsule_data(struct connection *connection, struct slot *slot
 
 	/*
 	 * Pool buffers are warm, and known to devices. Only a plain write gets one: it needs nothing more, so
-	 * it never waits with a buffer in its hand.
+	 * it never waits while it holds a buffer.
 	 */
 	if (likely(command->opcode == NVME_NVM_WRITE && !(command->flags & NVME_FUSE) &&
 		   request->length == length && connection->queue.state == QUEUE_IO &&
