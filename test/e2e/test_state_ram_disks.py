@@ -4,6 +4,7 @@ import pytest
 
 from support import Export, free_port
 from support.control import NQN, address, entry, write_config
+from support.raw import reservations
 
 UUID = "11111111-2222-3333-4444-555555555555"
 GIVEN = {"uuid": "66666666-7777-8888-9999-aaaaaaaaaaaa", "nguid": "ab" * 16, "eui64": "cd" * 8}
@@ -53,3 +54,15 @@ def test_a_live_call_gets_the_identifiers_that_it_gives(target, connect):
     for call in calls(port, "ram", GIVEN):
         target.rpc(call["method"], **call["params"])
     assert identifiers(connect, port) == {bytes.fromhex(text.replace("-", "")) for text in GIVEN.values()}
+
+
+def test_the_reservations_of_the_earlier_disk_do_not_stop_the_next_start(make_target, connect, tmp_path):
+    port, saved = free_port(), tmp_path / "ptpl.json"
+    config = write_config(tmp_path / "config.json", *calls(port, "ram", {"ptpl_file": str(saved)}))
+    target = make_target("-c", config)
+    registration = reservations.register(0, new_key=1, persistence=reservations.PERSIST)
+    connect(Export(NQN, "127.0.0.1", port)).io.execute(*registration)
+    assert saved.exists()
+    target.kill()
+    target.start().rpc("framework_wait_init")
+    assert connect(Export(NQN, "127.0.0.1", port)).active_namespaces() == [1]
