@@ -400,8 +400,9 @@ static int check_update(const struct disk *disk, const json_t *params, const jso
 			return error_set(
 				error, -EEXIST,
 				"%s is exported already, as %s, and '%s' cannot change. To change it, "
-				"unexport the disk, and give its hosts and keys to export again",
-				disk->path, disk->nqn, name);
+				"unexport the disk, and give its hosts and keys to export again%s%s",
+				disk->path, disk->nqn, name,
+				uuid ? ". Hosts keep their disk with --uuid " : "", uuid ? uuid : "");
 	}
 	return 0;
 }

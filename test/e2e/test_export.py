@@ -71,6 +71,7 @@ def test_the_uuid_is_the_bdevs_and_cannot_change(target, disk):
     assert "uuid" not in requests[2]["namespace"]
     export(target, disk, "--uuid", given.upper())
     assert "'uuid' cannot change" in target.ctl("export", disk, "--uuid", UUID, status=1).stderr
+    assert f"with --uuid {given}" in target.ctl("export", disk, "--write-cache", status=1).stderr
 
 
 def test_a_write_cache_is_asked_for_only_by_its_flag(target, disk):

@@ -212,7 +212,8 @@ int file_sync(struct bdev_io *io)
 			continue;
 		disk->sync_error = code == ENOSPC || code == EDQUOT ? -code : -EIO;
 		log_error("bdev '%s': cannot sync %s: %s. Writes may be lost, so whatever needs a sync fails "
-			  "from now on; repair the storage, then delete the bdev and create it again",
+			  "from now on; repair the storage, then delete the bdev and create it again with "
+			  "the same uuid",
 			  disk->bdev.name, disk->options.filename, strerror(code));
 		break;
 	}

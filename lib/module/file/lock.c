@@ -10,6 +10,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/vfs.h>
+
+#include <linux/magic.h>
 
 #include "util/file.h"
 #include "util/text.h"
@@ -33,12 +36,21 @@ static bool lock_range(int fd, short type, off_t start, off_t length)
 	return fcntl(fd, F_OFD_SETLK, &lock) == 0;
 }
 
+/* There flock() is a lock on the whole byte range, which would stand in the way of our own. */
+static bool is_on_smb(int fd)
+{
+	struct statfs status;
+
+	return fstatfs(fd, &status) == 0 &&
+	       ((uint32_t)status.f_type == CIFS_SUPER_MAGIC || (uint32_t)status.f_type == SMB2_SUPER_MAGIC);
+}
+
 static bool take_locks(const struct open_file *handle, bool read_only)
 {
 	int fd = handle->fd;
 
 	/* On a device, flock() would only keep udev from it. */
-	if (!handle->is_device && flock(fd, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) < 0)
+	if (!handle->is_device && !is_on_smb(fd) && flock(fd, (read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) < 0)
 		return false;
 	if (!read_only)
 		return lock_range(fd, F_WRLCK, 0, 0);
