@@ -53,7 +53,7 @@ static const struct param get_subsystems[] = {
 static const struct param namespace[] = {
 	PARAM_U32("nsid", "-n", "Default: the lowest that is free."),
 	PARAM_STRING("bdev_name", NULL, "The bdev, which no other namespace may use.", .traits = REQUIRED),
-	PARAM_STRING("uuid", "-u", "Default: the bdev's."),
+	PARAM_STRING("uuid", "-u", "Default: the bdev's. A RAM disk gets a new one at every start."),
 	PARAM_STRING("nguid", "-g", "32 hexadecimal digits; all zeros for none. Default: the bdev's UUID."),
 	PARAM_STRING("eui64", "-e", "16 hexadecimal digits. Default: none."),
 	PARAM_U32("anagrpid", "-a", "The ANA group. Default: the NSID."),
