@@ -157,7 +157,7 @@ enum heddle_bdev_op {
  * call has the boolean parameter "write_cache" set, or a base has been allowed its cache.
  */
 #define HEDDLE_BDEV_WRITE_CACHE (1U << 1)
-#define HEDDLE_BDEV_DOES_FUA (1U << 2)	  /* Otherwise the daemon follows such a write with a flush. */
+#define HEDDLE_BDEV_DOES_FUA (1U << 2) /* Otherwise the daemon follows such a write with a flush. */
 #define HEDDLE_BDEV_UNMAPPED_READS_ZEROS (1U << 3)
 #define HEDDLE_BDEV_SHARED (1U << 4) /* Other machines write it too. */
 

@@ -296,11 +296,12 @@ static inline void bdev_io_pass_to_module(struct bdev_channel *channel, struct b
 static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 {
 	const struct bdev *bdev = channel->bdev;
-	uint32_t direct = atomic_load_explicit(&bdev->fast_path_max_blocks[io->type], memory_order_relaxed);
+	uint32_t max_blocks =
+		atomic_load_explicit(&bdev->fast_path_max_blocks[io->type], memory_order_relaxed);
 
-	/* A count of 0 wraps around, and so is not direct either. */
-	if (unlikely(io->block_count - 1 >= direct || !bdev_has_blocks(bdev, io->block, io->block_count) ||
-		     channel->locks) ||
+	/* A count of 0 wraps around, and so misses the fast path too. */
+	if (unlikely(io->block_count - 1 >= max_blocks ||
+		     !bdev_has_blocks(bdev, io->block, io->block_count) || channel->locks) ||
 	    trace_is_on(TRACE_BDEV))
 		return bdev_submit_slow(channel, io);
 	bdev_io_begin(channel, io);

@@ -78,7 +78,7 @@ void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_
 		      uint32_t io_limit);
 void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind kind, uint32_t limit);
 
-/* Once nothing is claimed. Returns false while a worker still has it: call again. */
+/* Once nothing is allocated. Returns false while a worker still has it: call again. */
 bool buffer_pool_stop(struct buffer_pool *pool);
 
 /* After the stop, on a thread that may block. */

@@ -145,7 +145,7 @@ void bdev_emulate_init(struct bdev_channel *channel);
 bool bdev_is_emulated(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_emulate(struct bdev_io *io);
 
-/* qos.c. An I/O that is admitted has begun, and is checked. */
+/* qos.c. An I/O that is submitted here has begun, and is checked. */
 void bdev_qos_init(struct bdev_channel *channel);
 bool bdev_qos_applies(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_qos_submit(struct bdev_io *io);

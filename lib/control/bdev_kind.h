@@ -4,7 +4,7 @@
 #include "bdev/module.h"
 #include "control/call.h"
 
-/* The common members of their struct object_kind. It needs an `make_key` too. */
+/* The common members of their struct object_kind. It needs a `make_key` too. */
 #define BDEV_KIND(of_module) \
 	.section = "bdev", .stage = STAGE_BDEV, .destroy = bdev_kind_destroy, .module = (of_module)
 

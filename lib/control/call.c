@@ -17,7 +17,7 @@ static bool is_dry_run;
 static uint64_t pass;
 
 /* Runs between the control thread's handlers. A failed allocation counts only against calls that ran. */
-static bool end_pass(struct reactor_poller *source)
+static bool end_pass(struct reactor_poller *poller)
 {
 	static unsigned int seen;
 
@@ -33,7 +33,7 @@ static bool end_pass(struct reactor_poller *source)
 	return false;
 }
 
-static bool allow_sleep(struct reactor_poller *source)
+static bool allow_sleep(struct reactor_poller *poller)
 {
 	return true;
 }
@@ -75,7 +75,7 @@ call_fn *call_run_function(const struct call *call)
 }
 
 struct call *call_new(const struct registration *registration,
-		      void (*finished)(struct call *call, int result), void *origin)
+		      void (*finished)(struct call *call, int result), void *finished_context)
 {
 	assert(on_control_thread());
 
@@ -87,7 +87,7 @@ struct call *call_new(const struct registration *registration,
 	call->handler = registration->handler;
 	call->allocation_failures = json_memory_failures();
 	call->finished = finished;
-	call->origin = origin;
+	call->finished_context = finished_context;
 	call_mark_active(call);
 	if (list_is_empty(&calls))
 		reactor_add_poller(runtime_control(), &passes);

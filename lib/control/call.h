@@ -45,7 +45,7 @@ struct call {
 	const char *spdk_message;
 	void (*next_step)(struct call *call, int result); /* NULL unless a step is running. */
 	void (*finished)(struct call *call, int result);
-	void *origin;
+	void *finished_context;
 };
 
 /*
@@ -91,7 +91,7 @@ bool calls_are_dry_run(void);
 
 /* NULL if there is no memory. `finished` is called once, and the call is freed after it. */
 struct call *call_new(const struct registration *registration,
-		      void (*finished)(struct call *call, int result), void *origin);
+		      void (*finished)(struct call *call, int result), void *finished_context);
 
 /* Calls `finished`, ahead of the call's end. */
 void call_reply(struct call *call, int result);

@@ -64,19 +64,19 @@ void dispatch_call(struct call *call, const json_t *params)
 static void reply(struct call *call, int result)
 {
 	if (result == 0 && call->lacks_result) {
-		rpc_reply_error(call->origin, -ENOMEM,
+		rpc_reply_error(call->finished_context, -ENOMEM,
 				"Cannot allocate memory for the answer; the call was carried out");
 		return;
 	}
 	if (result == 0) {
-		rpc_reply(call->origin, call->result ? json_incref(call->result) : json_true());
+		rpc_reply(call->finished_context, call->result ? json_incref(call->result) : json_true());
 		return;
 	}
 
 	int code = call_format_error(call);
 
 	log_info("%s failed: %s", call->method->name, call->error.message);
-	rpc_reply_error(call->origin, code, call->error.message);
+	rpc_reply_error(call->finished_context, code, call->error.message);
 }
 
 /* Returns the code of the refusal, or 0. */

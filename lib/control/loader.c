@@ -75,7 +75,7 @@ static void entry_finished(struct call *call, int result)
 
 	if (!loader.done)
 		return;
-	if (result < 0 && handle_failure(call->origin, &found, &call->error) < 0)
+	if (result < 0 && handle_failure(call->finished_context, &found, &call->error) < 0)
 		loader.done(NULL, &call->error);
 	else
 		reactor_defer(runtime_control(), &loader.task);

@@ -23,8 +23,8 @@ struct port {
 
 struct transport_ops {
 	enum nvme_trtype trtype;
-	uint32_t sgls;		    /* For Identify Controller. */
-	bool needs_no_registration; /* Not only the pools' buffers. */
+	uint32_t sgls;			   /* For Identify Controller. */
+	bool needs_no_memory_registration; /* It can send from outside the pools. */
 
 	/* On the control thread. Whether `create` would take these options, in a target with these pools. */
 	int (*check)(const struct transport_options *options, const struct bdev_pool_options *pools,

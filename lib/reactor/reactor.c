@@ -1,4 +1,4 @@
-/* The loop: one pass over messages, descriptors, sources, timers and tasks; and the way into sleep. */
+/* The loop: one pass over messages, descriptors, pollers, timers and tasks; and the way into sleep. */
 #include "reactor/reactor.h"
 
 #include <errno.h>
@@ -47,7 +47,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 	reactor->idle_spin = reactor->is_adaptive ? MODERATION_SPIN : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
-	list_init(&reactor->sources);
+	list_init(&reactor->pollers);
 	reactor->doorbell = (struct watch){ .ready = doorbell_rang, .fd = -1 };
 
 	reactor->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -127,16 +127,16 @@ void reactor_unwatch(struct reactor *reactor, struct watch *watch)
 	}
 }
 
-void reactor_add_poller(struct reactor *reactor, struct reactor_poller *source)
+void reactor_add_poller(struct reactor *reactor, struct reactor_poller *poller)
 {
-	list_append(&reactor->sources, &source->link);
+	list_append(&reactor->pollers, &poller->link);
 }
 
-void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *source)
+void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *poller)
 {
-	if (reactor->next_source == &source->link)
-		reactor->next_source = source->link.next;
-	list_remove(&source->link);
+	if (reactor->next_poller == &poller->link)
+		reactor->next_poller = poller->link.next;
+	list_remove(&poller->link);
 }
 
 static bool run_messages(struct reactor *reactor)
@@ -174,13 +174,13 @@ static bool run_watches(struct reactor *reactor)
 	return worked;
 }
 
-static struct reactor_poller *take_next_source(struct reactor *reactor)
+static struct reactor_poller *take_next_poller(struct reactor *reactor)
 {
-	struct list *link = reactor->next_source;
+	struct list *link = reactor->next_poller;
 
-	if (link == &reactor->sources)
+	if (link == &reactor->pollers)
 		return NULL;
-	reactor->next_source = link->next;
+	reactor->next_poller = link->next;
 	return container_of(link, struct reactor_poller, link);
 }
 
@@ -188,17 +188,17 @@ static bool run_pollers(struct reactor *reactor)
 {
 	bool worked = false;
 
-	reactor->next_source = reactor->sources.next;
-	for (struct reactor_poller *source; (source = take_next_source(reactor));)
-		worked |= source->poll(source);
+	reactor->next_poller = reactor->pollers.next;
+	for (struct reactor_poller *poller; (poller = take_next_poller(reactor));)
+		worked |= poller->poll(poller);
 	return worked;
 }
 
-static bool arm_sources(struct reactor *reactor)
+static bool arm_pollers(struct reactor *reactor)
 {
-	reactor->next_source = reactor->sources.next;
-	for (struct reactor_poller *source; (source = take_next_source(reactor));) {
-		if (!source->arm(source))
+	reactor->next_poller = reactor->pollers.next;
+	for (struct reactor_poller *poller; (poller = take_next_poller(reactor));) {
+		if (!poller->arm(poller))
 			return false;
 	}
 	return true;
@@ -285,7 +285,7 @@ static int wait_for_events(struct reactor *reactor)
 /* Returns true, without having slept, if the last look found work. */
 static bool sleep_until_work(struct reactor *reactor)
 {
-	if (!arm_sources(reactor))
+	if (!arm_pollers(reactor))
 		return false;
 	reactor->sleeping = true;
 	atomic_thread_fence(memory_order_seq_cst);

@@ -37,12 +37,12 @@ struct watch {
 /* Something in memory that is polled on every pass, such as a completion queue. */
 struct reactor_poller {
 	/* Returns whether it found work. */
-	bool (*poll)(struct reactor_poller *source);
+	bool (*poll)(struct reactor_poller *poller);
 	/*
 	 * Makes the next event wake the reactor through a watch; one more poll follows. Returns false if it
 	 * cannot, which keeps the reactor awake.
 	 */
-	bool (*arm)(struct reactor_poller *source);
+	bool (*arm)(struct reactor_poller *poller);
 	struct list link;
 };
 
@@ -76,8 +76,8 @@ struct reactor {
 	int event_count;
 	struct epoll_event events[REACTOR_EVENTS];
 	struct list tasks;
-	struct list sources;
-	struct list *next_source;
+	struct list pollers;
+	struct list *next_poller;
 	struct timer_heap timers;
 
 	/* Senders read and write these. */
@@ -137,6 +137,6 @@ int reactor_watch(struct reactor *reactor, struct watch *watch, uint32_t events)
 int reactor_change_watch(struct reactor *reactor, struct watch *watch, uint32_t events);
 void reactor_unwatch(struct reactor *reactor, struct watch *watch);
 
-/* A source may be removed at any time, also inside a poll. */
-void reactor_add_poller(struct reactor *reactor, struct reactor_poller *source);
-void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *source);
+/* A poller may be removed at any time, also inside a poll. */
+void reactor_add_poller(struct reactor *reactor, struct reactor_poller *poller);
+void reactor_remove_poller(struct reactor *reactor, struct reactor_poller *poller);

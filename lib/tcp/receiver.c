@@ -12,7 +12,7 @@
 #define DIRECT_DATA_SIZE (32 * KIB)
 #define DIRECT_SEGMENTS 64
 /* How far to read past such data: enough for some headers, but little of the next PDU's data. */
-#define NARROW_WINDOW (2 * KIB)
+#define SHORT_READ_SIZE (2 * KIB)
 
 void tcp_receiver_init(struct tcp_receiver *receiver, enum tcp_role role)
 {
@@ -24,7 +24,7 @@ void tcp_receiver_init(struct tcp_receiver *receiver, enum tcp_role role)
 
 	*receiver = (struct tcp_receiver){
 		.allowed_types = role == TCP_ROLE_CONTROLLER ? from_host : from_controller,
-		.window = SIZE_MAX,
+		.max_read_size = SIZE_MAX,
 	};
 }
 
@@ -99,7 +99,7 @@ static enum tcp_event begin_data(struct tcp_receiver *receiver, const struct nvm
 	receiver->state = receiver->padding_left ? TCP_IN_PADDING : TCP_IN_DATA;
 	receiver->destination.iov = NULL;
 	receiver->crc = 0;
-	receiver->window = receiver->data_length >= DIRECT_DATA_SIZE ? NARROW_WINDOW : SIZE_MAX;
+	receiver->max_read_size = receiver->data_length >= DIRECT_DATA_SIZE ? SHORT_READ_SIZE : SIZE_MAX;
 	return TCP_HEADER;
 }
 
@@ -245,7 +245,7 @@ static ssize_t read_direct(struct tcp_receiver *receiver, int fd, struct iovec s
 
 ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t size, struct tcp_input *input)
 {
-	size_t window = MIN(size, receiver->window);
+	size_t read_size = MIN(size, receiver->max_read_size);
 	size_t direct = 0;
 	ssize_t length;
 
@@ -256,15 +256,15 @@ ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t si
 	}
 	if (receiver->state == TCP_IN_DATA && receiver->destination.iov &&
 	    receiver->data_length >= DIRECT_DATA_SIZE)
-		length = read_direct(receiver, fd, (struct iovec){ scratch, window }, &direct);
+		length = read_direct(receiver, fd, (struct iovec){ scratch, read_size }, &direct);
 	else
-		length = recv(fd, scratch, window, MSG_DONTWAIT);
+		length = recv(fd, scratch, read_size, MSG_DONTWAIT);
 
 	*input = (struct tcp_input){ scratch, length > 0 ? (size_t)length - direct : 0 };
 	if (length <= 0)
 		return tcp_read_failure(length);
 	/* The next large PDU narrows it again. */
-	if (input->length == window && window < size)
-		receiver->window = window * 8;
+	if (input->length == read_size && read_size < size)
+		receiver->max_read_size = read_size * 8;
 	return length;
 }

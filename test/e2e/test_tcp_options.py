@@ -24,7 +24,7 @@ NO_LOCKED_MEMORY = ["prlimit", "--memlock=0", *without("ipc_lock")]
 
 @pytest.fixture
 def nic(tmp_path):
-    """A program with `env` goes on sending zero-copy as it would to a NIC, and gets no notice while `hold` exists."""
+    """A program with `env` sends zero-copy as it would to a NIC, and gets no notice while `hold` exists."""
     hold, seen = tmp_path / "hold", tmp_path / "seen"
     env = preloading(BUILD / "test/e2e/preload/libnotices.so")
     env |= {"NOTICES_HELD_BY": str(hold), "NOTICES_SEEN_IN": str(seen)}

@@ -20,7 +20,7 @@ static const struct handler *saving_handler(const struct registration *found)
 
 static void forward_result(struct call *saving, int result)
 {
-	struct call *call = saving->origin;
+	struct call *call = saving->finished_context;
 
 	if (result < 0) {
 		call->code = call_format_error(saving);

@@ -291,7 +291,8 @@ static int register_bdev(const void *symbol, const struct heddle_bdev_options *g
 			return error_set(error, -EINVAL, "the bdev has no name");
 		if (owner_find(options.name))
 			return error_set(error, -EEXIST, "the name '%s' is taken", options.name);
-		return module_bdev_create(module->declared.name, &options, (struct module_bdev_terms){ 0 }, bdev, error);
+		return module_bdev_create(module->declared.name, &options, (struct module_bdev_terms){ 0 },
+					  bdev, error);
 	}
 	return error_set(error, -EINVAL, "the module is not given as &heddle_module");
 }

@@ -29,7 +29,7 @@ struct identity_change {
 
 static struct identity_change *change_of(const struct call *call)
 {
-	return call->origin;
+	return call->finished_context;
 }
 
 static void finish(struct identity_change *change, const struct error *error)

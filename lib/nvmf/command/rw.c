@@ -115,7 +115,8 @@ static ALWAYS_INLINE struct ns_channel *find_for_fast_path(struct request *reque
 /* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
 static ALWAYS_INLINE bool try_get_read_buffer(struct request *request, const struct ns_channel *ns_channel)
 {
-	if (likely(!request->queue->ops->needs_no_registration || !ns_channel->bdev->reads_only_zeros) ||
+	if (likely(!request->queue->ops->needs_no_memory_registration ||
+		   !ns_channel->bdev->reads_only_zeros) ||
 	    request->length > sizeof(bdev_zeros))
 		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
 	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };

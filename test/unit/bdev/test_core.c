@@ -208,7 +208,8 @@ static void a_failed_child_fails_its_parent_and_stops_the_rest(void **state)
 
 static void fua_becomes_one_flush_after_the_last_child(void **state)
 {
-	struct strict_disk *disk = strict_disk((struct bdev){ .write_cache = true, .allows_write_cache = true, .limits.boundary = 1 });
+	struct strict_disk *disk = strict_disk(
+		(struct bdev){ .write_cache = true, .allows_write_cache = true, .limits.boundary = 1 });
 	struct request request;
 	struct user user;
 

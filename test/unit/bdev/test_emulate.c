@@ -19,7 +19,8 @@ static void fill(struct gated_disk *disk)
 
 static void a_long_copy_changes_its_blocks_and_no_others(void **state)
 {
-	struct gated_disk *disk = gated_disk_like("disk", (struct bdev){ .write_cache = true, .allows_write_cache = true });
+	struct gated_disk *disk =
+		gated_disk_like("disk", (struct bdev){ .write_cache = true, .allows_write_cache = true });
 	static char expected[GATED_BLOCKS][512];
 	struct request copy;
 	struct user user;
@@ -107,7 +108,8 @@ static void compare_and_write_tells_which_half_failed_and_always_unlocks(void **
 static void a_failed_flush_after_compare_and_write_is_a_failure_of_the_write(void **state)
 {
 	for (uint32_t is_native = 0; is_native < 2; is_native++) {
-		struct bdev description = { .write_cache = true, .allows_write_cache = true,
+		struct bdev description = { .write_cache = true,
+					    .allows_write_cache = true,
 					    .io_types = is_native << BDEV_IO_COMPARE_AND_WRITE };
 		struct gated_disk *disk = gated_disk_like(is_native ? "native" : "emulated", description);
 		struct request request;

@@ -62,7 +62,7 @@ static int stop(void **state)
 
 static void note_result(struct call *call, int result)
 {
-	*(int *)call->origin = result;
+	*(int *)call->finished_context = result;
 }
 
 /* Takes over `params`. */

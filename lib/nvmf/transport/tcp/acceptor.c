@@ -163,7 +163,7 @@ static void unbind_port(struct port *port)
 
 const struct transport_ops tcp_transport_ops = {
 	.trtype = NVME_TRTYPE_TCP,
-	.needs_no_registration = true,
+	.needs_no_memory_registration = true,
 	.sgls = NVME_SGLS_BYTE_ALIGNED | NVME_SGLS_OFFSET | NVME_SGLS_TRANSPORT,
 	.check = check_transport,
 	.create = create_transport,
