@@ -84,6 +84,10 @@ static int run_screen(struct client *client, struct samples *samples, uint64_t i
 
 static int show_live(struct client *client, struct samples *samples, uint64_t interval, struct error *error)
 {
+	/* Ask the terminal for its size. LINES and COLUMNS, which readline exports, would fix it. */
+	use_env(FALSE);
+	use_tioctl(TRUE);
+
 	SCREEN *screen = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? newterm(NULL, stdout, stdin) : NULL;
 
 	if (!screen)

@@ -85,7 +85,7 @@ def fills(width, height):
 
 def test_the_screen_fits_80_by_24_and_follows_the_terminals_size(loaded, cleanup):
     target, export = loaded
-    terminal = Terminal(cleanup, f"{HEDDLECTL} -s {target.socket} top -d 200", 80, 24)
+    terminal = Terminal(cleanup, f"LINES=24 COLUMNS=80 {HEDDLECTL} -s {target.socket} top -d 200", 80, 24)
     lines = terminal.wait_for(fills(80, 24), "a full screen")
     assert any(re.fullmatch(r"and \d+ more", line) for line in lines)
     assert sum(bool(re.match(r"\d+\.[12] +\d+ ~", line)) for line in lines) == 2
