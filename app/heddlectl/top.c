@@ -1,5 +1,6 @@
 /* top: the target's reactors, hosts, namespaces and queues, live on a terminal or once for a script. */
 #include <errno.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include <curses.h>
@@ -84,9 +85,9 @@ static int run_screen(struct client *client, struct samples *samples, uint64_t i
 
 static int show_live(struct client *client, struct samples *samples, uint64_t interval, struct error *error)
 {
-	/* Ask the terminal for its size. LINES and COLUMNS, which readline exports, would fix it. */
-	use_env(FALSE);
-	use_tioctl(TRUE);
+	/* With these, which readline exports, ncurses would never ask the terminal for its size. */
+	unsetenv("LINES");
+	unsetenv("COLUMNS");
 
 	SCREEN *screen = isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) ? newterm(NULL, stdout, stdin) : NULL;
 
