@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,9 +16,8 @@
 #include <rte_errno.h>
 #include <rte_log.h>
 
+#include "util/file.h"
 #include "util/log.h"
-
-#define HUGEPAGE_FOLDER "/sys/kernel/mm/hugepages/hugepages-"
 
 static bool eal_runs;
 
@@ -38,20 +36,17 @@ static bool can_map_hugepage(size_t size)
 	return usable;
 }
 
+/* The folder's name is hugepages-SIZEkB. */
+static int is_usable_size(const char *folder, void *unused)
+{
+	size_t size = strtoul(strrchr(folder, '-') + 1, NULL, 10) * KIB;
+
+	return size >= ENV_CHUNK_UNIT && can_map_hugepage(size);
+}
+
 static bool hugepages_are_usable(void)
 {
-	glob_t folders;
-	bool usable = false;
-
-	if (glob(HUGEPAGE_FOLDER "*kB", 0, NULL, &folders) != 0)
-		return false;
-	for (size_t i = 0; i < folders.gl_pathc && !usable; i++) {
-		size_t size = strtoul(folders.gl_pathv[i] + strlen(HUGEPAGE_FOLDER), NULL, 10) * KIB;
-
-		usable = size >= ENV_CHUNK_UNIT && can_map_hugepage(size);
-	}
-	globfree(&folders);
-	return usable;
+	return file_for_each("/sys/kernel/mm/hugepages", "hugepages-", is_usable_size, NULL) > 0;
 }
 
 static ssize_t log_eal_line(void *unused, const char *text, size_t length)

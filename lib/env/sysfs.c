@@ -1,6 +1,5 @@
 /* What sysfs says of a PCI device, and why VFIO cannot have it. */
 #include <errno.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,9 +7,11 @@
 #include <unistd.h>
 
 #include "env/vfio_private.h"
+#include "util/file.h"
 #include "util/text.h"
 
 #define NAME_SIZE 64
+#define MEMBER_LIST_SIZE 256
 #define PCI_BRIDGE_CLASS 0x0604
 
 static bool read_number(const char *address, const char *attribute, uint64_t *value)
@@ -90,26 +91,28 @@ int env_pci_explain_closed_group(const struct env_pci_device *device, const char
 	}
 }
 
+static int list_if_kernel_drives(const char *path, void *context)
+{
+	const char *address = basename(path);
+	char *list = context;
+	size_t used = strlen(list);
+	char driver[NAME_SIZE];
+	uint64_t class = 0;
+
+	read_link(address, "driver", driver);
+	read_number(address, "class", &class);
+	if (driver[0] && strcmp(driver, "vfio-pci") != 0 && class >> 8 != PCI_BRIDGE_CLASS)
+		snprintf(list + used, MEMBER_LIST_SIZE - used, " %s (%s)", address, driver);
+	return 0;
+}
+
 int env_pci_explain_shared_group(const struct env_pci_device *device, struct error *error)
 {
-	char pattern[PATH_MAX];
-	char others[256] = "";
-	glob_t members = { 0 };
+	char members[PATH_MAX];
+	char others[MEMBER_LIST_SIZE] = "";
 
-	snprintf(pattern, sizeof(pattern), ENV_PCI_FOLDER "/%s/iommu_group/devices/*", device->address);
-	glob(pattern, 0, NULL, &members);
-	for (size_t i = 0; i < members.gl_pathc; i++) {
-		const char *address = basename(members.gl_pathv[i]);
-		size_t used = strlen(others);
-		char driver[NAME_SIZE];
-		uint64_t class = 0;
-
-		read_link(address, "driver", driver);
-		read_number(address, "class", &class);
-		if (driver[0] && strcmp(driver, "vfio-pci") != 0 && class >> 8 != PCI_BRIDGE_CLASS)
-			snprintf(others + used, sizeof(others) - used, " %s (%s)", address, driver);
-	}
-	globfree(&members);
+	snprintf(members, sizeof(members), ENV_PCI_FOLDER "/%s/iommu_group/devices", device->address);
+	file_for_each(members, "", list_if_kernel_drives, others);
 	return error_set(error, -EBUSY,
 			 "its IOMMU group %d is not viable, since the kernel drives%s in it: unbind those, "
 			 "or move the device to another slot",

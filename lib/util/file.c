@@ -1,12 +1,14 @@
-/* Small files, read whole and replaced durably. */
+/* Small files, read whole and replaced durably, and the entries of a directory. */
 #include "util/file.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "util/text.h"
@@ -102,6 +104,25 @@ int file_check_replaceable(const char *path, struct error *error)
 	if (access(directory_of(path, copy), W_OK | X_OK) < 0)
 		return error_set_errno(error, -errno, "cannot write into the directory of %s", path);
 	return 0;
+}
+
+int file_for_each(const char *directory, const char *prefix, int (*visit)(const char *path, void *context),
+		  void *context)
+{
+	DIR *stream = opendir(directory);
+	char path[PATH_MAX];
+	int result = 0;
+
+	if (!stream)
+		return -errno;
+	for (const struct dirent *entry; result == 0 && (entry = readdir(stream));) {
+		if (entry->d_name[0] != '.' && strncmp(entry->d_name, prefix, strlen(prefix)) == 0) {
+			snprintf(path, sizeof(path), "%s/%s", directory, entry->d_name);
+			result = visit(path, context);
+		}
+	}
+	closedir(stream);
+	return result;
 }
 
 bool file_error_may_pass(int code)

@@ -1,4 +1,4 @@
-/* Small files, read whole and replaced durably. All of this blocks. */
+/* Small files, read whole and replaced durably, and the entries of a directory. All of this blocks. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +13,13 @@ int file_replace(const char *path, const void *data, size_t length, struct error
 
 /* Fails if file_replace() is bound to, because the directory is missing or cannot be written. */
 int file_check_replaceable(const char *path, struct error *error);
+
+/*
+ * Calls `visit` with the path of each entry of `directory` whose name starts with `prefix`, until it returns
+ * other than 0, and returns that. This stands in for glob(), which in glibc frees twice when memory runs out.
+ */
+int file_for_each(const char *directory, const char *prefix, int (*visit)(const char *path, void *context),
+		  void *context);
 
 /* Whether the next attempt may not meet this failure. It then says nothing of the file: use no default. */
 bool file_error_may_pass(int code);

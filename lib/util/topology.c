@@ -1,12 +1,12 @@
 /* Reading NUMA nodes from sysfs. */
 #include "util/topology.h"
 
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/file.h"
 #include "util/text.h"
 
 #define STACKED_INTERFACES 3
@@ -28,18 +28,33 @@ int topology_device_node(const char *path)
 	return -1;
 }
 
-static int common_node(const char *pattern)
-{
-	glob_t found;
-	int node = -1;
+/* The node that the interfaces below a bond, VLAN or bridge have in common, or -1. */
+struct lower_interfaces {
+	int depth;
+	int node;
+};
 
-	if (glob(pattern, GLOB_NOSORT, NULL, &found) == 0) {
-		node = topology_device_node(found.gl_pathv[0]);
-		for (size_t i = 1; i < found.gl_pathc && node >= 0; i++)
-			node = topology_device_node(found.gl_pathv[i]) == node ? node : -1;
-	}
-	globfree(&found);
-	return node;
+static int interface_node(const char *path, int depth);
+
+static int add_lower_interface(const char *path, void *context)
+{
+	struct lower_interfaces *lower = context;
+	int node = interface_node(path, lower->depth);
+
+	if (node < 0 || (lower->node >= 0 && lower->node != node))
+		return -1;
+	lower->node = node;
+	return 0;
+}
+
+static int interface_node(const char *path, int depth)
+{
+	struct lower_interfaces lower = { .depth = depth + 1, .node = -1 };
+	int node = topology_device_node(path);
+
+	if (node >= 0 || depth == STACKED_INTERFACES)
+		return node;
+	return file_for_each(path, "lower_", add_lower_interface, &lower) == 0 ? lower.node : -1;
 }
 
 int topology_interface_node(const char *root, const char *name)
@@ -47,14 +62,5 @@ int topology_interface_node(const char *root, const char *name)
 	char path[PATH_MAX];
 
 	snprintf(path, sizeof(path), "%s/sys/class/net/%s", root, name);
-
-	int node = topology_device_node(path);
-
-	for (int depth = 0; depth < STACKED_INTERFACES && node < 0; depth++) {
-		size_t length = strlen(path);
-
-		snprintf(path + length, sizeof(path) - length, "/lower_*");
-		node = common_node(path);
-	}
-	return node;
+	return interface_node(path, 0);
 }

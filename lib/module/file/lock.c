@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,7 +26,11 @@ enum {
 	QEMU_FORBIDS_RESIZING = 203,
 };
 
-#define BLOCK_DEVICES "/sys/block/"
+struct loop_search {
+	char path[PATH_MAX];
+	struct stat status;
+	char *name;
+};
 
 static bool lock_range(int fd, short type, off_t start, off_t length)
 {
@@ -71,35 +74,35 @@ static bool is_same(const char *backing, const char *path, const struct stat *ow
 	return status.st_dev == own->st_dev && status.st_ino == own->st_ino;
 }
 
+static int check_loop(const char *device, void *context)
+{
+	struct loop_search *search = context;
+	char attribute[PATH_MAX];
+	char backing[PATH_MAX];
+
+	snprintf(attribute, sizeof(attribute), "%s/loop/backing_file", device);
+
+	int code = text_read_line(backing, sizeof(backing), attribute);
+
+	if (code < 0)
+		return file_error_may_pass(code) ? code : 0;
+	text_copy(search->name, NAME_MAX, basename(device));
+	return is_same(backing, search->path, &search->status) ? -EBUSY : 0;
+}
+
 /* A loop device takes no lock. Returns -EBUSY, and its name, if one has the file. */
 static int find_loop(int fd, const char *filename, char name[NAME_MAX])
 {
-	char path[PATH_MAX];
-	char backing[PATH_MAX];
-	struct stat own;
-	glob_t loops;
+	struct loop_search search = { .name = name };
 
-	if (fstat(fd, &own) < 0)
+	if (fstat(fd, &search.status) < 0)
 		return -errno;
-	if (!realpath(filename, path))
+	if (!realpath(filename, search.path))
 		return errno == ENOENT ? 0 : -errno;
 
-	int result = glob(BLOCK_DEVICES "loop*/loop/backing_file", GLOB_NOSORT, NULL, &loops);
+	int result = file_for_each("/sys/block", "loop", check_loop, &search);
 
-	if (result != 0)
-		return result == GLOB_NOSPACE ? -ENOMEM : 0;
-	for (size_t i = 0; result == 0 && i < loops.gl_pathc; i++) {
-		const char *loop = loops.gl_pathv[i] + strlen(BLOCK_DEVICES);
-		int code = text_read_line(backing, sizeof(backing), loops.gl_pathv[i]);
-
-		snprintf(name, NAME_MAX, "%.*s", (int)strcspn(loop, "/"), loop);
-		if (file_error_may_pass(code))
-			result = code;
-		else if (code == 0 && is_same(backing, path, &own))
-			result = -EBUSY;
-	}
-	globfree(&loops);
-	return result;
+	return result == -EBUSY || file_error_may_pass(result) ? result : 0;
 }
 
 int file_lock(const struct open_file *handle, const struct bdev_file_options *options, struct error *error)
