@@ -606,10 +606,13 @@ def test_destroying_a_queue_waits_until_the_target_can_no_longer_fill_its_buffer
     scripted.script = [ignore]
     controller = initiator.connect(scripted.export, io_timeout_ms=300)
     queue = controller.queue()
+    start = time.monotonic()
     queue.submit(Op.READ, 0, 512)
     queue.poll()
     queue.close()
-    assert initiator.events(Event.DOWN) and scripted.count(Io.READ) == 1
+    assert time.monotonic() - start >= 0.25
+    initiator.wait_for(Event.DOWN)
+    assert scripted.count(Io.READ) == 1
 
 
 def test_errors_that_may_pass_are_retried_a_few_times_and_others_are_not(scripted, initiator):
