@@ -11,7 +11,6 @@ from support.rdma import env_prefix, export_rdma, shim
 
 ISOLATE_TARGETS = 2
 SIZE = 32768
-REFUSED = "the host gave a wrong key, address or length"
 REMOTE_WRITE, REMOTE_READ = 2, 4
 
 
@@ -34,16 +33,21 @@ class Backends:
             self.queues.append(connect(self.front.export_bdev(f"{name}n1")).io)
             self.queues[-1].read(0)
 
+    def transfers(self):
+        return re.findall(rf"transfer of {SIZE} bytes: (\d+ \d+)", self.backend.log)
+
     def last_transfer(self):
-        return re.findall(rf"transfer of {SIZE} bytes: (\d+ \d+)", self.backend.log)[-1]
+        return self.transfers()[-1]
 
     def check_refused(self, queue, where):
         """The next write's READ goes to `where`. It must fail, and the repeated write must be right."""
-        refusals, data = self.backend.log.count(REFUSED), os.urandom(SIZE)
+        earlier, data = len(self.transfers()), os.urandom(SIZE)
         self._stray.write_text(where)
         queue.write(0, data)
         assert not self._stray.exists()
-        assert self.backend.log.count(REFUSED) == refusals + 1
+        # The backend's log need not name the refusal, since the host's disconnect can overtake it.
+        stray, *repeats = self.transfers()[earlier:]
+        assert stray == where and repeats
         assert queue.read(0, SIZE // 512) == data
 
     def check_unfilled_read(self, queue):
