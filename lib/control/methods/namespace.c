@@ -1,7 +1,6 @@
 /* Namespaces, who sees them, and where their reservations persist. */
 #include "control/methods/namespace.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -21,6 +20,7 @@
 #include "nvmf/namespace.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
+#include "util/file.h"
 #include "util/text.h"
 
 #define RESERVATIONS "reservations-"
@@ -108,18 +108,19 @@ static bool list_reservations(json_t *names)
 	return true;
 }
 
+static int remove_unless_wanted(const char *path, void *wanted)
+{
+	if (!json_object_get(wanted, basename(path)))
+		unlink(path);
+	return 0;
+}
+
 void namespaces_sweep_reservations(void)
 {
 	json_t *wanted = json_object();
-	DIR *directory = list_reservations(wanted) ? opendir(state_directory()) : NULL;
 
-	for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-		if (strncmp(entry->d_name, RESERVATIONS, strlen(RESERVATIONS)) == 0 &&
-		    !json_object_get(wanted, entry->d_name))
-			unlinkat(dirfd(directory), entry->d_name, 0);
-	}
-	if (directory)
-		closedir(directory);
+	if (list_reservations(wanted))
+		file_for_each(state_directory(), RESERVATIONS, remove_unless_wanted, wanted);
 	json_decref(wanted);
 }
 
