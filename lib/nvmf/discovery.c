@@ -10,7 +10,7 @@
 /* It moves with the content and at no other time: hosts start over when it does. */
 static uint64_t generation;
 
-static bool is_established(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
+static bool is_admitted(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
 {
 	return !subsystem || subsystem_admits(subsystem, hostnqn);
 }
@@ -42,7 +42,7 @@ static void announce(const struct subsystem *subsystem, const char *changed_host
 void discovery_subsystem_changed(const struct subsystem *subsystem)
 {
 	if (subsystem->options.allow_any_host || !list_is_empty(&subsystem->hosts.all))
-		announce(subsystem, NULL, is_established);
+		announce(subsystem, NULL, is_admitted);
 }
 
 void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk)
@@ -58,7 +58,7 @@ void discovery_unlisted_hosts_changed(const struct subsystem *subsystem)
 
 void discovery_referrals_changed(void)
 {
-	announce(NULL, NULL, is_established);
+	announce(NULL, NULL, is_admitted);
 }
 
 static bool is_loopback(const char *traddr)
