@@ -14,6 +14,7 @@
 #include "nvme/nqn.h"
 #include "plan.h"
 #include "schema/methods/methods.h"
+#include "util/file.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
@@ -482,9 +483,7 @@ static int check_same_disk(const struct disk *disk, const char *saved, struct er
 
 	if (strcmp(disk->path, saved) == 0 || stat(disk->path, &ours) < 0)
 		return 0;
-	if (stat(saved, &theirs) == 0 &&
-	    (S_ISBLK(ours.st_mode) ? S_ISBLK(theirs.st_mode) && ours.st_rdev == theirs.st_rdev
-				   : ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino))
+	if (stat(saved, &theirs) == 0 && file_is_same(&ours, &theirs))
 		return 0;
 	return error_set(error, -EEXIST,
 			 "%s was exported when it led to another disk, which is %s now. Give that path to "

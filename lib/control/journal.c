@@ -17,6 +17,7 @@
 
 #include "schema/json_memory.h"
 #include "util/crc32c.h"
+#include "util/file.h"
 #include "util/log.h"
 
 #define NEW_FILE JOURNAL_FILE ".new"
@@ -425,7 +426,7 @@ static int follow_directory(struct journal *journal, struct error *error)
 
 	if (fstat(journal->directory_fd, &opened) < 0 || stat(path, &named) < 0)
 		return error_set_errno(error, -errno, "cannot write state file %s/" JOURNAL_FILE, path);
-	if (opened.st_dev == named.st_dev && opened.st_ino == named.st_ino)
+	if (file_is_same(&opened, &named))
 		return 0;
 
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

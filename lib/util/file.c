@@ -125,6 +125,13 @@ int file_for_each(const char *directory, const char *prefix, int (*visit)(const 
 	return result;
 }
 
+bool file_is_same(const struct stat *one, const struct stat *other)
+{
+	if (S_ISBLK(one->st_mode))
+		return S_ISBLK(other->st_mode) && one->st_rdev == other->st_rdev;
+	return one->st_dev == other->st_dev && one->st_ino == other->st_ino;
+}
+
 bool file_error_may_pass(int code)
 {
 	return code == -ENOMEM || code == -EMFILE || code == -ENFILE || code == -EIO;

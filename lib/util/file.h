@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "util/error.h"
 
@@ -20,6 +21,9 @@ int file_check_replaceable(const char *path, struct error *error);
  */
 int file_for_each(const char *directory, const char *prefix, int (*visit)(const char *path, void *context),
 		  void *context);
+
+/* Whether both are the same file, or nodes of the same block device. */
+bool file_is_same(const struct stat *one, const struct stat *other);
 
 /* Whether the next attempt may not meet this failure. It then says nothing of the file: use no default. */
 bool file_error_may_pass(int code);

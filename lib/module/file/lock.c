@@ -66,12 +66,9 @@ static bool is_same(const char *backing, const char *path, const struct stat *ow
 {
 	struct stat status;
 
-	if ((own->st_nlink == 1 && strcmp(basename(backing), basename(path)) != 0) ||
-	    stat(backing, &status) < 0)
+	if (own->st_nlink == 1 && strcmp(basename(backing), basename(path)) != 0)
 		return false;
-	if (S_ISBLK(own->st_mode))
-		return S_ISBLK(status.st_mode) && status.st_rdev == own->st_rdev;
-	return status.st_dev == own->st_dev && status.st_ino == own->st_ino;
+	return stat(backing, &status) == 0 && file_is_same(own, &status);
 }
 
 static int check_loop(const char *device, void *context)
