@@ -1,4 +1,4 @@
-/* Calls with EFFECT_CREATE. change.c calls these two in order, with the locks held. */
+/* Calls with EFFECT_CREATE. transaction.c calls these two in order, with the locks held. */
 #pragma once
 
 #include "control/call.h"

@@ -1,4 +1,4 @@
-/* Calls with EFFECT_DELETE. change.c calls this with the locks held. */
+/* Calls with EFFECT_DELETE. transaction.c calls this with the locks held. */
 #pragma once
 
 #include "control/call.h"

@@ -1,4 +1,4 @@
-/* Calls with EFFECT_SET or EFFECT_CHANGE. change.c calls these two in order, with the locks held. */
+/* Calls with EFFECT_SET or EFFECT_CHANGE. transaction.c calls these two in order, with the locks held. */
 #pragma once
 
 #include "control/call.h"
