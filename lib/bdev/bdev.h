@@ -58,7 +58,7 @@ struct bdev_io {
 	enum nvme_status status;
 	union {
 		uint32_t skipped_blocks; /* A seek: the blocks before the one found; all if there is none. */
-		bool has_matched; /* A compare and write that failed: it is known that the write did. */
+		bool compare_succeeded;	 /* A compare and write that failed in its write. */
 	};
 
 	/* The block layer's. */
@@ -116,7 +116,8 @@ struct bdev {
 	void *user; /* What the module's operations get. */
 	struct uuid uuid;
 	bool uuid_is_random;	 /* Random, or derived from one that is: the next start may bring another. */
-	bool may_have_lost_data; /* It starts empty, though hosts may know its UUID from an earlier start. */
+	bool is_recreated_empty; /* As a RAM disk after a restart: hosts may know its UUID, but its data is
+				    gone. */
 	uint8_t nguid[16];	 /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;

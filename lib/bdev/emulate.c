@@ -76,7 +76,7 @@ static void write_all(struct emulation *emulation)
 {
 	struct bdev_io *parent = emulation->parent;
 
-	parent->has_matched = true;
+	parent->compare_succeeded = true;
 	emulation->child = (struct bdev_io){ .type = BDEV_IO_WRITE,
 					     .flags = parent->flags,
 					     .iov_count = parent->iov_count,
@@ -209,7 +209,7 @@ void bdev_emulate(struct bdev_io *io)
 	struct emulation_queue *queue = &io->channel->core->emulation_queues[!!(io->state & STATE_OWNS_LOCK)];
 
 	io->completion_flags = COMPLETION_EMULATED;
-	io->has_matched = false;
+	io->compare_succeeded = false;
 	list_append(&queue->waiting, &io->link);
 	start_waiting(queue);
 }

@@ -94,7 +94,7 @@ static bool needs_flush(const struct bdev_io *io)
 static void follow_with_flush(struct bdev_io *io)
 {
 	if (io->type == BDEV_IO_COMPARE_AND_WRITE)
-		io->has_matched = true;
+		io->compare_succeeded = true;
 	io->completion_flags = COMPLETION_FUA_FLUSH | io->type;
 	io->state &= ~STATE_COMPLETED;
 	io->type = BDEV_IO_FLUSH;

@@ -186,7 +186,7 @@ int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bas
 			return error->code;
 		base->stacked = bdev;
 		list_append(&base->claim->users, &base->link);
-		bdev->may_have_lost_data |= base->bdev->may_have_lost_data && count == 1;
+		bdev->is_recreated_empty |= base->bdev->is_recreated_empty && count == 1;
 		bdev->layers = MAX(bdev->layers, base->bdev->layers + 1);
 	}
 	return 0;

@@ -194,8 +194,8 @@ int call_set_key(struct call *call, const char *format, ...)
 
 int call_format_error(struct call *call)
 {
-	int code = call->code ? call->code : call->handler->code;
-	const char *spdk_message = call->code ? call->spdk_message : call->handler->spdk_message;
+	int code = call->rpc_error_code ? call->rpc_error_code : call->handler->code;
+	const char *spdk_message = call->rpc_error_code ? call->spdk_message : call->handler->spdk_message;
 
 	/* Running out of memory is not an invalid parameter, so every method reports that errno. */
 	if (!code || call->error.code == -ENOMEM) {

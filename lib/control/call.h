@@ -34,14 +34,16 @@ struct call {
 	struct lock_set locks;
 	json_t *changes;
 	struct dependencies *dependencies; /* Of the entry that is being saved. */
-	bool has_new_object;
-	bool lacks_result;
+	bool has_new_object;		   /* The call has added its object, so a rollback removes it. */
+	bool result_alloc_failed;	   /* The call took effect, but its answer could not be allocated. */
 	bool has_replied;
-	struct error first_error;
+	struct error rollback_cause; /* Kept for the reply, since the rollback's steps overwrite `error`. */
 	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */
 	uint64_t last_pass;		  /* The last pass of the control thread that worked on the call. */
 	bool is_out_of_memory;
-	int code; /* In place of the handler's. */
+	/* If the code is not 0, these two replace the handler's `code` and `spdk_message` in an error reply.
+	 */
+	int rpc_error_code;
 	const char *spdk_message;
 	void (*next_step)(struct call *call, int result); /* NULL unless a step is running. */
 	void (*finished)(struct call *call, int result);

@@ -65,7 +65,7 @@ void commit_apply(struct call *call)
 
 void commit_note_failure(struct call *call)
 {
-	call->code = call->error.code;
+	call->rpc_error_code = call->error.code;
 	call->spdk_message = NULL;
 	error_prefix(&call->error, "nothing was changed");
 	log_limited(LOG_LEVEL_ERROR, "%s: %s", call->method->name, call->error.message);
@@ -87,9 +87,9 @@ void commit_rollback_done(struct call *call, int result)
 	if (result < 0) {
 		log_error("cannot take back a failed change of %s, so it and the saved state disagree: %s",
 			  key_describe(call->key, name), call->error.message);
-		error_prefix(&call->first_error, "the saved state may differ until this call is repeated");
+		error_prefix(&call->rollback_cause, "the saved state may differ until this call is repeated");
 	}
-	call->error = call->first_error;
+	call->error = call->rollback_cause;
 	commit_abort(call, call->error.code);
 }
 

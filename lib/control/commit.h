@@ -21,7 +21,7 @@ void commit_note_failure(struct call *call);
 /* Frees the object that commit_prepare() has added, if any, and finishes the call. */
 void commit_abort(struct call *call, int result);
 
-/* The last step of a rollback. It aborts the call with call->first_error, which caused the rollback. */
+/* The last step of a rollback. It aborts the call with call->rollback_cause, which caused the rollback. */
 void commit_rollback_done(struct call *call, int result);
 
 /*

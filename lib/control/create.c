@@ -72,7 +72,7 @@ static void create_saved(struct call *call, int result)
 		return;
 	}
 	commit_note_failure(call);
-	call->first_error = call->error;
+	call->rollback_cause = call->error;
 	call_run_step(call, call->handler->kind->destroy, commit_rollback_done);
 }
 

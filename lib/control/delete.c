@@ -21,14 +21,14 @@ static void delete_timed_out(struct timer *timer)
 	struct call *call = container_of(timer, struct call, timer);
 	char name[OBJECT_NAME_SIZE];
 
-	call->code =
+	call->rpc_error_code =
 		error_set(&call->error, -ETIMEDOUT,
 			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
 			  "land, and it stays in use until that ends",
 			  key_describe(call->key, name), DELETE_TIMEOUT_SECONDS);
 	call->spdk_message = NULL;
 	log_warning("%s", call->error.message);
-	call_reply(call, call->code);
+	call_reply(call, call->rpc_error_code);
 }
 
 static void mark_deleting(const struct call *call, bool is_deleting)

@@ -49,7 +49,7 @@ void dispatch_call(struct call *call, const json_t *params)
 	if (result < 0) {
 		bool is_for_bdevs = strncmp(call->method->name, "bdev_", strlen("bdev_")) == 0;
 
-		call->code = is_for_bdevs ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
+		call->rpc_error_code = is_for_bdevs ? RPC_INTERNAL_ERROR : RPC_INVALID_PARAMS;
 		call->spdk_message = "Invalid parameters";
 		call_finish(call, result);
 		return;
@@ -63,7 +63,7 @@ void dispatch_call(struct call *call, const json_t *params)
 
 static void reply(struct call *call, int result)
 {
-	if (result == 0 && call->lacks_result) {
+	if (result == 0 && call->result_alloc_failed) {
 		rpc_reply_error(call->finished_context, -ENOMEM,
 				"Cannot allocate memory for the answer; the call was carried out");
 		return;

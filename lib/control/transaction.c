@@ -47,7 +47,7 @@ static void check_and_start(struct call *call)
 
 	/* SPDK says this of an unknown subsystem also where other failures are "internal". */
 	if (result == -ENODEV && handler->code) {
-		call->code = RPC_INVALID_PARAMS;
+		call->rpc_error_code = RPC_INVALID_PARAMS;
 		call->spdk_message = "Invalid parameters";
 	}
 	call->changes = json_object();

@@ -56,7 +56,7 @@ static void update_ran(struct call *call, int result)
 		call_finish(call, 0);
 		return;
 	}
-	call->first_error = call->error;
+	call->rollback_cause = call->error;
 	json_object_foreach(call->changes, key, entry)
 		json_object_set(call->changes, key,
 				object_find(key)->entry ? object_find(key)->entry : json_null());

@@ -288,7 +288,7 @@ static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *optio
 	*bdev = (struct bdev){
 		.user = bdev,
 		.uuid = options->uuid,
-		.may_have_lost_data = options->may_have_lost_data,
+		.is_recreated_empty = options->is_recreated_empty,
 		.block_size = options->block_size,
 		.physical_block_size = options->physical_block_size,
 		.block_count = options->block_count,
@@ -362,7 +362,7 @@ static int create_malloc(struct call *call)
 		.physical_block_size = (uint32_t)call_number(call, "physical_block_size"),
 		.optimal_io_boundary = (uint32_t)call_number(call, "optimal_io_boundary"),
 		.numa_node = (int)call_number(call, "numa_id"),
-		.may_have_lost_data = call->is_restoring || call->is_from_file,
+		.is_recreated_empty = call->is_restoring || call->is_from_file,
 	};
 	struct bdev *bdev;
 

@@ -9,7 +9,7 @@ struct bdev_malloc_options {
 	uint32_t block_size;
 	uint32_t physical_block_size; /* 0 for the block size. */
 	uint32_t optimal_io_boundary; /* In blocks. It becomes limits.boundary. */
-	bool may_have_lost_data;      /* As in struct bdev. */
+	bool is_recreated_empty;      /* As in struct bdev. */
 	int numa_node;		      /* -1 for any. */
 	struct uuid uuid;	      /* Zero for a random one. */
 };

@@ -10,9 +10,9 @@
 /* It moves with the content and at no other time: hosts start over when it does. */
 static uint64_t generation;
 
-static bool is_admitted(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
+static bool is_host_allowed(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
 {
-	return !subsystem || subsystem_admits(subsystem, hostnqn);
+	return !subsystem || subsystem_host_allowed(subsystem, hostnqn);
 }
 
 static bool is_that_host(const struct subsystem *subsystem, const char *hostnqn, const char *changed_host)
@@ -42,7 +42,7 @@ static void announce(const struct subsystem *subsystem, const char *changed_host
 void discovery_subsystem_changed(const struct subsystem *subsystem)
 {
 	if (subsystem->options.allow_any_host || !list_is_empty(&subsystem->hosts.all))
-		announce(subsystem, NULL, is_admitted);
+		announce(subsystem, NULL, is_host_allowed);
 }
 
 void discovery_host_changed(const struct subsystem *subsystem, const char *hostnqn, bool has_psk)
@@ -58,7 +58,7 @@ void discovery_unlisted_hosts_changed(const struct subsystem *subsystem)
 
 void discovery_referrals_changed(void)
 {
-	announce(NULL, NULL, is_admitted);
+	announce(NULL, NULL, is_host_allowed);
 }
 
 static bool is_loopback(const char *traddr)
@@ -182,7 +182,7 @@ static const struct listener *next_listener(const struct controller *controller,
 	for (; subsystem; subsystem = list_next(all, subsystem, struct subsystem, link), previous = NULL) {
 		const struct list *head = &subsystem->listeners;
 
-		if (!subsystem_admits(subsystem, controller->hostnqn))
+		if (!subsystem_host_allowed(subsystem, controller->hostnqn))
 			continue;
 		for (struct list *link = previous ? previous->link.next : head->next; link != head;
 		     link = link->next) {

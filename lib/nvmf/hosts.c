@@ -51,7 +51,7 @@ struct allowed_host *subsystem_find_host(const struct subsystem *subsystem, cons
 	return host_list_find(&subsystem->hosts, nqn);
 }
 
-bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn)
+bool subsystem_host_allowed(const struct subsystem *subsystem, const char *hostnqn)
 {
 	return subsystem->options.allow_any_host || subsystem_find_host(subsystem, hostnqn);
 }

@@ -131,7 +131,7 @@ void request_dispatch(struct request *request, enum nvme_status status)
 static inline void start(struct request *request, enum nvme_status status)
 {
 	if (likely(!status))
-		request_exec(request);
+		rw_fast_path(request);
 	else
 		request_dispatch(request, status);
 }
@@ -170,7 +170,7 @@ void request_receive(struct request *request, enum nvme_status status)
 	request->is_cancelled = false;
 	request->has_waited = false;
 	request->received = queue->reactor->now;
-	request->error_location = REQUEST_NO_LOCATION;
+	request->error_location = REQUEST_NO_ERROR_LOCATION;
 	if (trace_any_is_on() && trace_is_on(queue->trace_group))
 		trace_and_start(request, status);
 	else

@@ -10,7 +10,8 @@
 #include "nvmf/queue.h"
 
 #define REQUEST_MAX_SEGMENTS (TARGET_MAX_IO_SIZE / BDEV_LARGE_BUFFER)
-#define REQUEST_NO_LOCATION 0xffff
+/* The error log's Parameter Error Location when no field of the command is at fault. */
+#define REQUEST_NO_ERROR_LOCATION 0xffff
 
 struct request;
 
@@ -19,7 +20,7 @@ struct command_type {
 	enum nvme_status (*parse)(struct request *request);
 	/* Ends, at once or later, in request_complete(). */
 	void (*execute)(struct request *request);
-	/* For what uses a namespace's data: the part of `execute` that comes after admission. */
+	/* For what uses a namespace's data: the part of `execute` that comes after ns_channel_enter(). */
 	void (*run)(struct request *request);
 	uint8_t denied_by; /* enum access */
 	bool writes;

@@ -174,7 +174,7 @@ enum nvme_ana_state listener_ana_state(const struct listener *listener, uint32_t
 struct listener *subsystem_listener_on(const struct subsystem *subsystem, const struct port *port);
 void listener_free(struct listener *listener);
 
-bool subsystem_admits(const struct subsystem *subsystem, const char *hostnqn);
+bool subsystem_host_allowed(const struct subsystem *subsystem, const char *hostnqn);
 
 /* Whom a connection's TLS identity names, and the keyring's entry that it was derived from. */
 struct tls_peer {

@@ -61,7 +61,8 @@ struct tcp_receiver {
 	uint32_t padding_left;
 	uint32_t data_left;
 	uint32_t crc;
-	size_t max_read_size;
+	size_t max_read_size; /* Into `scratch`. Small after a large PDU, so that the next one's data is not
+				 copied. */
 	struct iov_cursor destination;
 	uint32_t collected_length;
 	uint8_t collected[sizeof(union nvme_tcp_pdu)];

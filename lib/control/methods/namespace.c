@@ -217,7 +217,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
-	if (bdev->may_have_lost_data)
+	if (bdev->is_recreated_empty)
 		renew_identifiers(call, bdev, &options);
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");

@@ -23,7 +23,7 @@ static void forward_result(struct call *saving, int result)
 	struct call *call = saving->finished_context;
 
 	if (result < 0) {
-		call->code = call_format_error(saving);
+		call->rpc_error_code = call_format_error(saving);
 		call->error = saving->error;
 	}
 	call_finish(call, result);

@@ -232,8 +232,8 @@ static void reply(struct call *call, json_t *result)
 	const char *fault = NULL;
 
 	/* What the module has done stays done, also if there is no memory for its answer. */
-	call->lacks_result = !result && call_check_memory(call) < 0;
-	if (!result && !call->lacks_result)
+	call->result_alloc_failed = !result && call_check_memory(call) < 0;
+	if (!result && !call->result_alloc_failed)
 		fault = "its answer is not valid JSON or UTF-8";
 	else if (creates_bdev(call))
 		fault = "it has answered without heddle_bdev_create()";

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "auth/dhchap.h"
-#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/handshake_crypto.h"
+#include "nvmf/host_access.h"
 #include "nvmf/incident.h"
 
 /* Hosts ask for 4 KiB. An unauthenticated peer must not be able to take large buffers. */
@@ -152,7 +152,7 @@ static void succeed(struct request *request)
 	if (!done->dhchap.is_two_way)
 		queue->dhchap_keys.controller = 0;
 	/* The key may have been revoked since the transaction began. */
-	if (admission_check_queue(queue, &error) < 0) {
+	if (host_access_check_queue(queue, &error) < 0) {
 		log_refusal(queue, error.message);
 		close_queue(request, NVME_STATUS_AUTHENTICATION_REQUIRED);
 		return;

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "nvme/registers.h"
-#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
+#include "nvmf/host_access.h"
 
 /* A host may connect a QID again before we have seen its old connection end. */
 #define OLD_QUEUE_POLL (10 * MILLISECOND)
@@ -167,7 +167,7 @@ static enum nvme_status connect_on_control(struct request *request)
 		return refuse(request, &data, invalid_parameter(request, IN_DATA(subnqn)),
 			      "it has no listener on this address; see nvmf_subsystem_add_listener");
 	/* The status leaves the host free to try again, since a key's file may come back. */
-	if (admission_check_connect(request->queue, subsystem, data.hostnqn, &error) < 0)
+	if (host_access_check_connect(request->queue, subsystem, data.hostnqn, &error) < 0)
 		return refuse(request, &data, NVME_STATUS_CONNECT_INVALID_HOST, error.message);
 	if (from_le16(request->command.connect.qid) == 0)
 		return connect_admin_queue(request, subsystem, &data);

@@ -35,7 +35,7 @@ enum nvme_status fused_partner_status(const struct request *write, enum nvme_sta
 static void finish_pair(struct bdev_io *io)
 {
 	struct request *compare = request_of_io(io);
-	enum nvme_status status = io->has_matched ? NVME_STATUS_SUCCESS : io->status;
+	enum nvme_status status = io->compare_succeeded ? NVME_STATUS_SUCCESS : io->status;
 
 	compare->fused_partner->status = io->status;
 	compare_count(compare, status);
@@ -50,7 +50,7 @@ static void run_pair(struct request *compare)
 		   write->iov_count);
 	compare->io.flags = io_write_flags(write, write->command.rw.control);
 	compare->io.compare_iov = compare->iov;
-	compare->io.has_matched = false;
+	compare->io.compare_succeeded = false;
 	io_submit(compare, finish_pair);
 }
 

@@ -153,7 +153,7 @@ static OUT_OF_LINE void start_write(struct request *request)
 	submit_write(request);
 }
 
-void request_exec(struct request *request)
+void rw_fast_path(struct request *request)
 {
 	if (likely(request->command.opcode == NVME_NVM_READ))
 		start_read(request);

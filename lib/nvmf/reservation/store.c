@@ -150,7 +150,7 @@ int reservation_load(const struct namespace *ns, struct reservation_state *state
 	if (!state->persists || uuid_equal(&disk, &ns->bdev->uuid) || uuid_equal(&disk, &ns->options.uuid))
 		return 0;
 	/* Only a disk that forgets its data at every start has a new, random UUID each time. */
-	if (!ns->bdev->uuid_is_random && !ns->bdev->may_have_lost_data)
+	if (!ns->bdev->uuid_is_random && !ns->bdev->is_recreated_empty)
 		return check_owner(ns, &disk, error);
 	log_warning("%s holds the reservations of an earlier disk; bdev %s starts with none", path,
 		    ns->bdev->name);

@@ -92,13 +92,13 @@ static void compare_and_write_tells_which_half_failed_and_always_unlocks(void **
 
 	user_open(&user, &disk->bdev);
 	assert_int_equal(swap(&request, &user, 1, 2), NVME_STATUS_COMPARE_FAILURE);
-	assert_false(request.io.has_matched);
+	assert_false(request.io.compare_succeeded);
 	disk->failed_types = BDEV_IO_BIT(BDEV_IO_READ);
 	assert_int_equal(swap(&request, &user, 0, 2), NVME_STATUS_UNRECOVERED_READ_ERROR);
-	assert_false(request.io.has_matched);
+	assert_false(request.io.compare_succeeded);
 	disk->failed_types = BDEV_IO_BIT(BDEV_IO_WRITE);
 	assert_int_equal(swap(&request, &user, 0, 2), NVME_STATUS_WRITE_FAULT);
-	assert_true(request.io.has_matched);
+	assert_true(request.io.compare_succeeded);
 	disk->failed_types = 0;
 	assert_int_equal(swap(&request, &user, 0, 2), NVME_STATUS_SUCCESS);
 	assert_int_equal(disk->data[0][511], 2);
@@ -119,7 +119,7 @@ static void a_failed_flush_after_compare_and_write_is_a_failure_of_the_write(voi
 		user_open(&user, &disk->bdev);
 		assert_int_equal(swap(&request, &user, 0, 1), NVME_STATUS_WRITE_FAULT);
 		user_close(&user);
-		assert_true(request.io.has_matched);
+		assert_true(request.io.compare_succeeded);
 	}
 }
 

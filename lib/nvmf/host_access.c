@@ -1,5 +1,5 @@
 /* Whether a subsystem's rules let a connection in, and let it stay. */
-#include "nvmf/admission.h"
+#include "nvmf/host_access.h"
 
 #include <errno.h>
 #include <string.h>
@@ -62,7 +62,7 @@ static int check_rules(struct queue *queue, const struct subsystem *subsystem, c
 
 	if (check_tls(queue->tls_peer, subsystem, hostnqn, error) < 0)
 		return error->code;
-	if (!subsystem_admits(subsystem, hostnqn))
+	if (!subsystem_host_allowed(subsystem, hostnqn))
 		return error_set(error, -EACCES, "the host is not on its list; see nvmf_subsystem_add_host");
 	if (host && (host->keys.dhchap[0] || host->keys.psk[0]))
 		return 0;
@@ -70,8 +70,8 @@ static int check_rules(struct queue *queue, const struct subsystem *subsystem, c
 }
 
 /* A key that is missing must show here, since Linux gives a disk up after a failed authentication. */
-int admission_check_connect(struct queue *queue, const struct subsystem *subsystem, const char *hostnqn,
-			    struct error *error)
+int host_access_check_connect(struct queue *queue, const struct subsystem *subsystem, const char *hostnqn,
+			      struct error *error)
 {
 	const struct allowed_host *host = subsystem_find_host(subsystem, hostnqn);
 
@@ -85,7 +85,7 @@ int admission_check_connect(struct queue *queue, const struct subsystem *subsyst
 	return 0;
 }
 
-int admission_check_queue(struct queue *queue, struct error *error)
+int host_access_check_queue(struct queue *queue, struct error *error)
 {
 	const struct controller *controller = queue->controller;
 	const struct allowed_host *host = subsystem_find_host(controller->subsystem, controller->hostnqn);
@@ -107,7 +107,7 @@ static int check_controller(const struct controller *controller, struct error *e
 			continue;
 		if (info->is_authenticating
 			    ? check_rules(queue, controller->subsystem, controller->hostnqn, error)
-			    : admission_check_queue(queue, error))
+			    : host_access_check_queue(queue, error))
 			return error->code;
 	}
 	return 0;
