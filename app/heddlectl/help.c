@@ -115,7 +115,10 @@ static void describe_argument(const struct argument *argument, char line[LINE_SI
 	}
 	for (size_t i = 0, count = argument_spellings(argument, spellings); i < count; i++)
 		append(line, "%s%s", i ? ", " : "", spellings[i].text);
-	append(line, "%s", values[param->traits & CLI_MEMBER_LIST ? TYPE_STRINGS : param->type]);
+	if (param->traits & CLI_SIZE)
+		append(line, " SIZE");
+	else
+		append(line, "%s", values[param->traits & CLI_MEMBER_LIST ? TYPE_STRINGS : param->type]);
 }
 
 static void describe_usage(const struct method *method, char line[LINE_SIZE])

@@ -8,6 +8,7 @@
 #include "nvme/nqn.h"
 #include "schema/json_memory.h"
 #include "schema/words.h"
+#include "util/size.h"
 #include "util/text.h"
 
 static int parse_number(const char *text, json_t **value, struct error *error)
@@ -18,6 +19,16 @@ static int parse_number(const char *text, json_t **value, struct error *error)
 	if (!text_to_number(text + is_negative, INT64_MAX, &number))
 		return error_set(error, -EINVAL, "'%s' is no whole number, or too large", text);
 	*value = json_integer(is_negative ? -(json_int_t)number : (json_int_t)number);
+	return 0;
+}
+
+static int parse_bytes(const char *text, json_t **value, struct error *error)
+{
+	uint64_t bytes;
+
+	if (size_parse(text, &bytes, error) < 0)
+		return error->code;
+	*value = json_integer((json_int_t)bytes);
 	return 0;
 }
 
@@ -74,6 +85,8 @@ int value_parse(const struct param *param, const char *text, json_t **value, str
 
 	if (!text_is_printable(text))
 		return error_set(error, -EINVAL, "'%s' has a control character, or is not UTF-8", text);
+	if (param->traits & CLI_SIZE)
+		return parse_bytes(text, value, error);
 	if (param->type == TYPE_INTEGER)
 		return parse_number(text, value, error);
 	if ((param->traits & CLI_DISCOVERY) && strcmp(text, "discovery") == 0)

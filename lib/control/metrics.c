@@ -8,6 +8,7 @@
 #include <microhttpd.h>
 
 #include "control/counters.h"
+#include "control/module.h"
 #include "control/prometheus.h"
 #include "nvme/socket_address.h"
 #include "nvmf/transport.h"
@@ -63,6 +64,10 @@ static struct MHD_Response *make_report(void)
 
 	if (stream) {
 		prometheus_print(stream, report);
+		module_for_each(module) {
+			if (module->print_metrics)
+				module->print_metrics(stream);
+		}
 		is_whole = !ferror(stream);
 		is_whole &= fclose(stream) == 0 && text;
 	}

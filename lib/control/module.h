@@ -1,6 +1,8 @@
 /* A module brings a kind of bdev and its methods. It is built in (lib/module) or loaded (module_api/). */
 #pragma once
 
+#include <stdio.h>
+
 #include "bdev/examine.h"
 #include "control/method.h"
 
@@ -10,6 +12,8 @@ struct module {
 	const struct method *methods; /* Their descriptors. By default the built-in ones. */
 	const struct bdev_provider *provider;
 	struct bdev_examiner examiner;
+	/* Adds to each scrape of --metrics, with the functions of prometheus.h. It must not block. */
+	void (*print_metrics)(FILE *stream);
 	/* At the stop, once the deletion of every bdev has begun: lets go of what is no bdev. */
 	void (*shut_down)(void);
 

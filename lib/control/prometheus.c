@@ -2,6 +2,7 @@
 #include "control/prometheus.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 
 #include "schema/latency.h"
 #include "schema/schema.h"
@@ -64,15 +65,41 @@ static const struct metric reactor_metrics[] = {
 	  .series = { { "buffer_bytes_in_use", NULL } } },
 };
 
-static void print_label_value(FILE *stream, const json_t *value)
+static void print_escaped(FILE *stream, const char *text)
 {
-	if (json_is_integer(value))
-		fprintf(stream, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-	for (const char *text = json_string_value(value); text && *text; text++) {
+	for (; text && *text; text++) {
 		if (*text == '"' || *text == '\\' || *text == '\n')
 			fputc('\\', stream);
 		fputc(*text == '\n' ? 'n' : *text, stream);
 	}
+}
+
+void prometheus_begin(FILE *stream, const char *name, const char *type, const char *help)
+{
+	fprintf(stream, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+}
+
+void prometheus_sample(FILE *stream, const char *name, double value, ...)
+{
+	char separator = '{';
+	va_list labels;
+
+	fputs(name, stream);
+	va_start(labels, value);
+	for (const char *label; (label = va_arg(labels, const char *)); separator = ',') {
+		fprintf(stream, "%c%s=\"", separator, label);
+		print_escaped(stream, va_arg(labels, const char *));
+		fputc('"', stream);
+	}
+	va_end(labels);
+	fprintf(stream, "%s %.17g\n", separator == ',' ? "}" : "", value);
+}
+
+static void print_label_value(FILE *stream, const json_t *value)
+{
+	if (json_is_integer(value))
+		fprintf(stream, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+	print_escaped(stream, json_string_value(value));
 }
 
 /* Prints all of a sample but its value. */

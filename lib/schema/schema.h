@@ -29,6 +29,7 @@ enum param_trait {
 	CLI_DISCOVERY = 1 << 5,	  /* "discovery" stands for the discovery NQN. */
 	CLI_ALL = 1 << 6,	  /* In a list, "all" stands for every choice. */
 	CLI_MEMBER_LIST = 1 << 7, /* An object of booleans, typed as the list of those that are true. */
+	CLI_SIZE = 1 << 8,	  /* Bytes, which may be typed with a unit, as 20G. */
 };
 
 struct param {
@@ -90,6 +91,8 @@ struct method {
 #define PARAM_U16(...) PARAM_INTEGER(__VA_ARGS__, .maximum = UINT16_MAX)
 #define PARAM_U32(...) PARAM_INTEGER(__VA_ARGS__, .maximum = UINT32_MAX)
 #define PARAM_U64(...) PARAM_INTEGER(__VA_ARGS__, .maximum = INT64_MAX)
+#define PARAM_SIZE(...) PARAM_U64(__VA_ARGS__, .traits = CLI_SIZE)
+#define PARAM_REQUIRED_SIZE(...) PARAM_U64(__VA_ARGS__, .traits = CLI_SIZE | REQUIRED)
 #define PARAM_I32(...) PARAM_INTEGER(__VA_ARGS__, .minimum = INT32_MIN, .maximum = INT32_MAX)
 
 /* Fields for those macros. The help gets its "Default: ..." from them. Without one: 0, false or NULL. */
