@@ -1,11 +1,11 @@
 /* Linux numbers disks in the order in which it finds them. udev's links name the disk, or else its place. */
 #include "device_link.h"
 
-#include <glob.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "path_pattern.h"
 #include "util/macros.h"
 #include "util/text.h"
 
@@ -15,34 +15,39 @@ static const char *const patterns[] = {
 	"/dev/zvol/*",		 "/dev/disk/by-path/*",
 };
 
+struct search {
+	dev_t device;
+	char *link;
+	bool has_paths;
+};
+
 /* LVM's link follows from the data, which a host may overwrite, or copy to another disk. */
-static bool is_link_to(const char *path, dev_t device)
+static int take_if_link(const char *path, void *context)
 {
+	struct search *search = context;
 	struct stat status;
 
-	return !strstr(path, "/by-id/lvm-pv-uuid-") && stat(path, &status) == 0 && S_ISBLK(status.st_mode) &&
-	       status.st_rdev == device;
+	search->has_paths = true;
+	if (strstr(path, "/by-id/lvm-pv-uuid-") || stat(path, &status) < 0 || !S_ISBLK(status.st_mode) ||
+	    status.st_rdev != search->device)
+		return 0;
+	text_copy(search->link, PATH_MAX, path);
+	return 1;
 }
 
 /* It descends, since ZFS has a directory for each dataset above a volume. */
-static bool find_link(const char *top, dev_t device, char link[PATH_MAX])
+static bool find_link(const char *top, struct search *search)
 {
 	char pattern[NAME_MAX];
-	bool is_found = false;
-	glob_t paths;
 
 	text_copy(pattern, sizeof(pattern), top);
-	while (!is_found && strlen(pattern) + sizeof("/*") <= sizeof(pattern) &&
-	       glob(pattern, 0, NULL, &paths) == 0) {
-		for (size_t i = 0; !is_found && i < paths.gl_pathc; i++) {
-			is_found = is_link_to(paths.gl_pathv[i], device);
-			if (is_found)
-				text_copy(link, PATH_MAX, paths.gl_pathv[i]);
-		}
-		globfree(&paths);
+	do {
+		search->has_paths = false;
+		if (path_pattern_for_each("", pattern, take_if_link, search) > 0)
+			return true;
 		memcpy(pattern + strlen(pattern), "/*", sizeof("/*"));
-	}
-	return is_found;
+	} while (search->has_paths && strlen(pattern) + sizeof("/*") <= sizeof(pattern));
+	return false;
 }
 
 void device_link(const char *path, char link[PATH_MAX])
@@ -55,7 +60,7 @@ void device_link(const char *path, char link[PATH_MAX])
 	    !S_ISBLK(status.st_mode))
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
-		if (find_link(patterns[i], status.st_rdev, link))
+		if (find_link(patterns[i], &(struct search){ status.st_rdev, .link = link }))
 			return;
 	}
 }

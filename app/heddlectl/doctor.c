@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <strings.h>
 
+#include "bdev_info.h"
 #include "command.h"
 #include "host_keys.h"
 #include "util/text.h"
@@ -67,15 +68,6 @@ const char *exam_read(const struct exam *exam, char line[DOCTOR_TEXT_SIZE], cons
 	return line;
 }
 
-size_t exam_glob(const struct exam *exam, const char *pattern, glob_t *found)
-{
-	char whole[PATH_MAX];
-
-	snprintf(whole, sizeof(whole), "%s%s", exam->root, pattern);
-	*found = (glob_t){ 0 };
-	return glob(whole, 0, NULL, found) == 0 ? found->gl_pathc : 0;
-}
-
 bool exam_listens_on(const struct exam *exam, const char *trtype)
 {
 	json_t *subsystem;
@@ -118,8 +110,7 @@ static void check_faults(struct exam *exam)
 	size_t i;
 
 	json_array_foreach(exam->bdevs, i, bdev) {
-		void *driver = json_object_iter(json_object_get(bdev, "driver_specific"));
-		const char *fault = param_string(json_object_iter_value(driver), "fault");
+		const char *fault = bdev_info_string(bdev, "fault");
 
 		if (fault)
 			exam_problem(exam, "target", NULL, "%s", fault);

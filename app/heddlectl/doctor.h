@@ -1,7 +1,6 @@
 /* What the checks of `doctor` share. They only read. */
 #pragma once
 
-#include <glob.h>
 #include <sched.h>
 
 #include "schema/schema.h"
@@ -29,9 +28,6 @@ void exam_problem(struct exam *exam, const char *check, const char *remedy, cons
 /* The first line of a file below the root; empty if there is none. Returns `line`. */
 const char *exam_read(const struct exam *exam, char line[DOCTOR_TEXT_SIZE], const char *format, ...)
 	PRINTF_LIKE(3);
-
-/* The caller frees `found`, whose paths include the root. Returns their number. */
-size_t exam_glob(const struct exam *exam, const char *pattern, glob_t *found);
 
 bool exam_listens_on(const struct exam *exam, const char *trtype);
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "doctor.h"
+#include "path_pattern.h"
 #include "util/feature.h"
 #include "util/text.h"
 
@@ -41,26 +42,33 @@ static uint64_t read_field(const struct exam *exam, const char *directory, const
 	return value;
 }
 
-static size_t count_paths(const struct exam *exam, const char *pattern)
-{
-	glob_t found;
-	size_t count = exam_glob(exam, pattern, &found);
+struct count {
+	const char *text; /* What the first line must have, or NULL. */
+	size_t paths;
+};
 
-	globfree(&found);
-	return count;
+static int count_path(const char *path, void *context)
+{
+	struct count *count = context;
+	char line[DOCTOR_TEXT_SIZE];
+
+	count->paths +=
+		!count->text || (text_read_line(line, sizeof(line), path) == 0 && strstr(line, count->text));
+	return 0;
 }
 
 /* How many of the files have `text` in their first line. */
 static size_t count_with(const struct exam *exam, const char *pattern, const char *text)
 {
-	char line[DOCTOR_TEXT_SIZE];
-	size_t count = 0;
-	glob_t found;
+	struct count count = { .text = text };
 
-	for (size_t i = exam_glob(exam, pattern, &found); i-- > 0;)
-		count += text_read_line(line, sizeof(line), found.gl_pathv[i]) == 0 && strstr(line, text);
-	globfree(&found);
-	return count;
+	path_pattern_for_each(exam->root, pattern, count_path, &count);
+	return count.paths;
+}
+
+static size_t count_paths(const struct exam *exam, const char *pattern)
+{
+	return count_with(exam, pattern, NULL);
 }
 
 static bool pins_memory(const struct exam *exam)

@@ -1,4 +1,4 @@
-/* export and unexport: a file or a device as a subsystem of its own. Its names derive from its path. */
+/* export: a file or a device as a subsystem of its own. Its names derive from its path. */
 #include <ctype.h>
 #include <errno.h>
 #include <pwd.h>
@@ -8,6 +8,7 @@
 
 #include "command.h"
 #include "device_link.h"
+#include "disk.h"
 #include "image_format.h"
 #include "kernel_target.h"
 #include "nvme/address.h"
@@ -16,66 +17,8 @@
 #include "schema/methods/methods.h"
 #include "util/file.h"
 #include "util/text.h"
-#include "util/uuid.h"
 
 #define LOOPBACK "127.0.0.1"
-#define NAME_SIZE 64
-#define SERIAL_LENGTH 20
-#define PLAIN_PUNCTUATION "._-"
-
-struct disk {
-	char path[PATH_MAX];	 /* As typed, but absolute. */
-	char filename[PATH_MAX]; /* What the daemon opens. */
-	char bdev[NAME_SIZE];
-	char nqn[NVME_NQN_SIZE];
-	char serial[SERIAL_LENGTH + 1];
-	struct nvme_address address;
-	json_t *users; /* The subsystem's loopback_users. */
-};
-
-static struct uuid derive_uuid(const char *salt, const char *path)
-{
-	char text[PATH_MAX + NAME_SIZE];
-
-	snprintf(text, sizeof(text), "%s%s", salt, path);
-	return uuid_derive(text, strlen(text));
-}
-
-/* The file's name, and digits that depend on its whole path. unexport finds the bdev by it. */
-static void name_bdev(struct disk *disk)
-{
-	char digits[UUID_TEXT_SIZE];
-	struct uuid uuid = derive_uuid("", disk->path);
-
-	uuid_to_text(&uuid, digits);
-	snprintf(disk->bdev, sizeof(disk->bdev), "%.40s-%.8s", basename(disk->path), digits);
-	for (char *letter = disk->bdev; *letter; letter++) {
-		bool is_plain = isalnum((unsigned char)*letter) || strchr(PLAIN_PUNCTUATION, *letter);
-
-		*letter = is_plain ? (char)tolower((unsigned char)*letter) : '_';
-	}
-}
-
-/*
- * The UUID form is the specification's for whoever owns no domain. The machine is part of the UUID, because a
- * host that saw the same NQN on two machines would take them for two paths to one disk.
- */
-static void name_subsystem(struct disk *disk, const char *nqn)
-{
-	char machine[NAME_SIZE];
-	char text[UUID_TEXT_SIZE];
-
-	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !*machine)
-		gethostname(machine, sizeof(machine) - 1);
-	machine[sizeof(machine) - 1] = '\0';
-
-	struct uuid uuid = derive_uuid(machine, disk->path);
-
-	text_from_bytes(text, uuid.bytes, sizeof(uuid.bytes));
-	text_copy(disk->serial, sizeof(disk->serial), text);
-	uuid_to_text(&uuid, text);
-	snprintf(disk->nqn, sizeof(disk->nqn), "%s%s", nqn ? nqn : NVME_UUID_NQN_PREFIX, nqn ? "" : text);
-}
 
 /* "ADDRESS", "ADDRESS:PORT" or "[ADDRESS]:PORT". */
 static int read_address(const json_t *params, struct nvme_address *address, struct error *error)
@@ -239,83 +182,6 @@ static void print_connect_lines(const struct disk *disk, const json_t *params)
 			print_quoted("--dhchap-ctrl-secret", "TEXT_OF_THE_CONTROLLER_KEY");
 		putchar('\n');
 	}
-}
-
-/* The parameters of the first saved call of `method` in which the string at `object`.`name` is `wanted`. */
-static const json_t *find_call(const json_t *config, size_t *position, const char *method, const char *object,
-			       const char *name, const char *wanted)
-{
-	while (*position < json_array_size(config)) {
-		const json_t *entry = json_array_get(config, (*position)++);
-		const json_t *params = json_object_get(entry, "params");
-		const char *found = param_string(object ? json_object_get(params, object) : params, name);
-
-		if (found && strcmp(found, wanted) == 0 && strcmp(param_string(entry, "method"), method) == 0)
-			return params;
-	}
-	return NULL;
-}
-
-/* The saved configuration has pending objects too. */
-static int fetch_config(struct client *client, json_t **config, struct error *error)
-{
-	static const char *const sections[] = { "bdev", "nvmf" };
-	int result = 0;
-
-	*config = json_array();
-	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(sections); i++) {
-		json_t *section = client_query(client, "framework_get_config",
-					       json_pack("{s:s}", "name", sections[i]), error);
-
-		if (!section)
-			result = error->code;
-		else if (json_array_extend(*config, section) < 0)
-			result = error_set_errno(error, -ENOMEM, "cannot keep the configuration");
-		json_decref(section);
-	}
-	return result;
-}
-
-static const char *find_nqn(const json_t *config, const char *bdev)
-{
-	return param_string(
-		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", "namespace", "bdev_name", bdev),
-		"nqn");
-}
-
-static const json_t *find_bdev(const json_t *config, const char *name)
-{
-	return name ? find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", name) : NULL;
-}
-
-/* Its path may have changed, so only the forms of its name and its subsystem's serial number tell. */
-static bool is_export(const json_t *config, const json_t *bdev)
-{
-	const char *name = param_string(bdev, "name");
-	const char *digits = name ? strrchr(name, '-') : NULL;
-	const char *nqn = digits ? find_nqn(config, name) : NULL;
-	const json_t *subsystem =
-		nqn ? find_call(config, &(size_t){ 0 }, "nvmf_create_subsystem", NULL, "nqn", nqn) : NULL;
-	const char *serial = param_string(subsystem, "serial_number");
-
-	return serial && strspn(serial, "0123456789ABCDEF") == SERIAL_LENGTH &&
-	       strspn(digits + 1, "0123456789abcdef") == 8 && strlen(digits + 1) == 8;
-}
-
-/* The bdev of the export that serves the disk which is at the path now, or NULL. */
-static const json_t *find_by_filename(const json_t *config, const struct disk *disk)
-{
-	const char *const filenames[] = { disk->path, disk->filename };
-	const json_t *bdev;
-
-	for (size_t i = 0; i < ARRAY_SIZE(filenames); i++) {
-		for (size_t position = 0; (bdev = find_call(config, &position, "bdev_aio_create", NULL,
-							    "filename", filenames[i]));) {
-			if (is_export(config, bdev))
-				return bdev;
-		}
-	}
-	return NULL;
 }
 
 /* The saved call that gave the export's subsystem this host, or NULL. */
@@ -553,67 +419,6 @@ static int run_export(struct client *client, const json_t *params, struct error 
 	return result;
 }
 
-/* Sets disk->bdev. `what` is the subsystem's NQN, the path that export was given, or the disk's path now. */
-static int find_export(const json_t *config, const char *what, struct disk *disk, struct error *error)
-{
-	const json_t *namespace =
-		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", NULL, "nqn", what);
-	const json_t *bdev =
-		find_bdev(config, param_string(json_object_get(namespace, "namespace"), "bdev_name"));
-
-	if (!is_export(config, bdev)) {
-		if (plan_absolute_path(what, disk->path, error) < 0)
-			text_copy(disk->path, sizeof(disk->path), what);
-		device_link(disk->path, disk->filename);
-		name_bdev(disk);
-
-		const json_t *named = find_bdev(config, disk->bdev);
-
-		bdev = find_by_filename(config, disk);
-		if (bdev && named && bdev != named)
-			return error_set(
-				error, -EINVAL,
-				"%s was exported as bdev %s, but is the disk of bdev %s now; give the "
-				"NQN that status shows for the one to remove",
-				what, disk->bdev, param_string(bdev, "name"));
-		bdev = bdev ? bdev : named;
-	}
-	if (!bdev)
-		return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is",
-				 what);
-	text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
-	return 0;
-}
-
-/* A subsystem that was given more namespaces since then stays, with those. */
-static int remove_export(struct client *client, const json_t *config, const char *bdev, struct error *error)
-{
-	const char *nqn = find_nqn(config, bdev);
-	size_t namespaces = 0;
-
-	for (size_t position = 0;
-	     nqn && find_call(config, &position, "nvmf_subsystem_add_ns", NULL, "nqn", nqn);)
-		namespaces++;
-	if (namespaces == 1 &&
-	    client_call(client, "nvmf_delete_subsystem", json_pack("{s:s}", "nqn", nqn), NULL, error) < 0)
-		return error->code;
-	return client_call(client, "bdev_aio_delete", json_pack("{s:s}", "name", bdev), NULL, error);
-}
-
-static int run_unexport(struct client *client, const json_t *params, struct error *error)
-{
-	struct disk disk;
-	json_t *config;
-	int result = fetch_config(client, &config, error);
-
-	if (result == 0)
-		result = find_export(config, param_string(params, "file"), &disk, error);
-	if (result == 0)
-		result = remove_export(client, config, disk.bdev, error);
-	json_decref(config);
-	return result;
-}
-
 static const struct param export_params[] = {
 	PARAM_STRING("file", NULL, "A file or a block device.", .traits = REQUIRED),
 	PARAM_STRING("listen", NULL,
@@ -646,19 +451,8 @@ static const struct param export_params[] = {
 	{ 0 },
 };
 
-static const struct param unexport_params[] = {
-	PARAM_STRING("file", NULL, "What was exported, or its NQN.", .traits = REQUIRED),
-	{ 0 },
-};
-
 const struct command command_export = {
 	{ "export", .help = "Serve a file or a block device, or add to its export, and print how to connect.",
 	  .positionals = "file", .params = export_params },
 	run_export,
-};
-
-const struct command command_unexport = {
-	{ "unexport", .help = "Undo export. The data stays.", .positionals = "file",
-	  .params = unexport_params },
-	run_unexport,
 };

@@ -2,12 +2,13 @@
 #include "kernel_target.h"
 
 #include <errno.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "path_pattern.h"
+#include "util/file.h"
 #include "util/text.h"
 
 #define NVMET "/sys/kernel/config/nvmet"
@@ -20,39 +21,41 @@ static bool read_attribute(const char *directory, const char *name, char value[P
 	return text_read_line(value, PATH_MAX, path) == 0;
 }
 
-static bool serves(const char *namespace, const struct stat *wanted)
+struct search {
+	const char *path;
+	const struct stat *status;
+	struct error *error;
+};
+
+static int check_namespace(const char *namespace, void *context)
 {
+	const struct search *search = context;
 	char value[PATH_MAX];
 	struct stat status;
 
 	if (!read_attribute(namespace, "enable", value) || strcmp(value, "1") != 0 ||
-	    !read_attribute(namespace, "device_path", value) || stat(value, &status) < 0)
-		return false;
-	if (S_ISBLK(status.st_mode) && S_ISBLK(wanted->st_mode))
-		return status.st_rdev == wanted->st_rdev;
-	return status.st_dev == wanted->st_dev && status.st_ino == wanted->st_ino;
+	    !read_attribute(namespace, "device_path", value) || stat(value, &status) < 0 ||
+	    !file_is_same(&status, search->status))
+		return 0;
+	return error_set(search->error, -EBUSY,
+			 "nvmet still serves %s, as %s; disable that, or run 'nvmetcli clear'", search->path,
+			 namespace);
 }
 
 int kernel_target_check_unused(const char *path, const struct stat *status, struct error *error)
 {
-	glob_t namespaces;
-	int result = 0;
+	struct search search = { path, status, error };
 
 	if (access("/sys/module/nvmet", F_OK) == 0 && access(NVMET "/subsystems", R_OK) < 0)
 		return error_set(error, -EACCES,
 				 "nvmet is loaded and may still serve %s, but " NVMET
 				 " cannot be read; mount configfs there, or unload nvmet",
 				 path);
-	if (glob(NVMET "/subsystems/*/namespaces/*", GLOB_PERIOD, NULL, &namespaces) != 0)
-		return 0;
-	for (size_t i = 0; result == 0 && i < namespaces.gl_pathc; i++) {
-		if (serves(namespaces.gl_pathv[i], status))
-			result = error_set(
-				error, -EBUSY,
-				"nvmet still serves %s, as %s; disable that, or run 'nvmetcli clear'", path,
-				namespaces.gl_pathv[i]);
-	}
-	globfree(&namespaces);
+
+	int result = path_pattern_for_each(NVMET, "/subsystems/*/namespaces/*", check_namespace, &search);
+
+	if (result == -ENOMEM)
+		return error_set_errno(error, result, "cannot tell whether nvmet serves %s", path);
 	return result;
 }
 

@@ -1,275 +1,235 @@
-/* status: what is served, where, and to whom; what is still pending; and who was refused or dropped. */
-#include <pwd.h>
-#include <stdlib.h>
+/* status: collects the rows of its sections, filters them, and prints them. */
+#include "status.h"
+
+#include <errno.h>
+#include <stdarg.h>
 #include <string.h>
-#include <time.h>
 
 #include "command.h"
-#include "host_keys.h"
+#include "device_link.h"
+#include "plan.h"
 #include "table.h"
+#include "util/size.h"
 
-#define CELL_SIZE 320
-#define LIST_SIZE 4096
-#define INCIDENTS_SHOWN 20
+#define MAX_COLUMNS 12
 
-enum {
-	SUBSYSTEMS,
-	NAMESPACES,
-	LISTENERS,
-	ALLOWED,
-	HOSTS,
-	PENDING,
-	FAILING,
-	TABLES
+/* In the order in which they are printed. */
+static const struct status_section *const sections[] = {
+	&status_subsystems,
+	&status_namespaces,
+	&status_listeners,
+	&status_allowed_hosts,
+	&status_controllers,
+	/* What needs attention comes last, next to the prompt. */
+	&status_pending,
+	&status_failing,
+	&status_incidents,
 };
 
-static const char *number(char text[CELL_SIZE], int64_t value)
-{
-	snprintf(text, CELL_SIZE, "%lld", (long long)value);
-	return text;
-}
+struct filter {
+	const char *text;
+	char path[PATH_MAX]; /* The same as an absolute path, and as export would save it. */
+	char link[PATH_MAX];
+	json_t *nqns;
+	json_t *bdevs;
+};
 
-static const char *describe_size(char text[CELL_SIZE], const json_t *bdev)
-{
-	static const char *const units[] = { "KiB", "MiB", "GiB", "TiB", "PiB", "EiB" };
-	double size = (double)param_number(bdev, "num_blocks", 0) *
-		      (double)param_number(bdev, "block_size", 0) / KIB;
-	size_t unit = 0;
-
-	for (; size >= KIB && unit + 1 < ARRAY_SIZE(units); unit++)
-		size /= KIB;
-	snprintf(text, CELL_SIZE, "%.4g %s", size, units[unit]);
-	return text;
-}
-
-static const char *describe_driver(const json_t *bdev, const char *name)
-{
-	return param_string(
-		json_object_iter_value(json_object_iter(json_object_get(bdev, "driver_specific"))), name);
-}
-
-static const char *describe_backend(const json_t *bdev)
-{
-	const char *filename = describe_driver(bdev, "filename");
-
-	return filename ? filename : param_string(bdev, "product_name");
-}
-
-static void add_namespaces(struct table *table, const json_t *subsystem, const json_t *bdevs)
-{
-	char cells[3][CELL_SIZE];
-	json_t *namespace;
-	size_t i;
-
-	json_array_foreach(json_object_get(subsystem, "namespaces"), i, namespace) {
-		const json_t *bdev = json_object_get(bdevs, param_string(namespace, "bdev_name"));
-
-		table_row(table, param_string(subsystem, "nqn"),
-			  number(cells[0], param_number(namespace, "nsid", 0)), describe_size(cells[1], bdev),
-			  number(cells[2], param_number(bdev, "block_size", 0)),
-			  param_string(namespace, "bdev_name"), describe_backend(bdev));
-	}
-}
-
-static void add_listeners(struct table *table, const json_t *subsystem)
-{
-	json_t *address;
-	size_t i;
-
-	json_array_foreach(json_object_get(subsystem, "listen_addresses"), i, address)
-		table_row(table, param_string(subsystem, "nqn"), param_string(address, "trtype"),
-			  param_string(address, "traddr"), param_string(address, "trsvcid"));
-}
-
-/* A subsystem may be deleted between two queries. Then it has no hosts. */
-static size_t add_hosts(struct table *table, struct client *client, const char *nqn)
-{
-	struct error unused;
-	json_t *queues =
-		client_query(client, "nvmf_subsystem_get_qpairs", json_pack("{s:s}", "nqn", nqn), &unused);
-	size_t controllers = 0;
-	char cells[2][CELL_SIZE];
-
-	/* Each controller's admin queue comes first, and its I/O queues follow. */
-	for (size_t i = 0, next; i < json_array_size(queues); i = next, controllers++) {
-		const json_t *admin = json_array_get(queues, i);
-		int64_t cntlid = param_number(admin, "cntlid", 0);
-
-		for (next = i + 1; param_number(json_array_get(queues, next), "cntlid", -1) == cntlid;)
-			next++;
-		table_row(table, nqn, number(cells[0], cntlid), number(cells[1], (int64_t)(next - i - 1)),
-			  param_string(json_object_get(admin, "peer_address"), "traddr"),
-			  param_string(admin, "hostnqn"));
-	}
-	json_decref(queues);
-	return controllers;
-}
-
-static void append(char text[LIST_SIZE], const char *first, const char *second)
+void status_append(char text[STATUS_CELL_SIZE], const char *format, ...)
 {
 	size_t length = strlen(text);
+	va_list arguments;
 
-	snprintf(text + length, LIST_SIZE - length, "%s%s", first, second);
+	va_start(arguments, format);
+	vsnprintf(text + length, STATUS_CELL_SIZE - length, format, arguments);
+	va_end(arguments);
 }
 
-static void add_allowed_hosts(struct table *table, const json_t *subsystem, const json_t *keyring)
+const char *status_format_size(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
 {
-	json_t *host;
-	size_t i;
+	const json_t *bytes = json_object_get(row, member);
 
-	json_array_foreach(json_object_get(subsystem, "hosts"), i, host) {
-		const char *missing[HOST_KEYS];
-		size_t count = host_missing_keys(host, keyring, missing);
-		char text[LIST_SIZE] = "";
-		bool has_previous = param_string(host, "previous_psk") ||
-				    param_string(host, "previous_dhchap_key") ||
-				    param_string(host, "previous_dhchap_ctrlr_key");
-
-		append(text, host_authentication(host), has_previous ? "; old key still accepted" : "");
-		for (size_t key = 0; key < count; key++)
-			append(text, "; missing key ", missing[key]);
-		table_row(table, param_string(subsystem, "nqn"), param_string(host, "nqn"), text);
-	}
+	return json_is_integer(bytes) ? size_format((uint64_t)json_integer_value(bytes), text) : NULL;
 }
 
-static bool listens_only_on_loopback(const json_t *subsystem)
+static const char *format_plain(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
 {
-	json_t *address;
-	size_t i;
+	const json_t *value = json_object_get(row, member);
 
-	json_array_foreach(json_object_get(subsystem, "listen_addresses"), i, address) {
-		const char *traddr = param_string(address, "traddr");
-
-		if (strcmp(param_string(address, "trtype"), "TCP") != 0 ||
-		    (strncmp(traddr, "127.", strlen("127.")) != 0 && strcmp(traddr, "::1") != 0))
-			return false;
-	}
-	return true;
+	if (json_is_string(value))
+		status_append(text, "%s", json_string_value(value));
+	if (json_is_integer(value))
+		status_append(text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+	for (size_t i = 0; json_is_string(json_array_get(value, i)); i++)
+		status_append(text, "%s%s", i ? ", " : "", json_string_value(json_array_get(value, i)));
+	return *text ? text : NULL;
 }
 
-/* The limit on users holds only over loopback, so "any" stays where there is another way in. */
-static const char *describe_access(char text[LIST_SIZE], const json_t *subsystem)
+static bool print_table(const struct status_section *section, const json_t *rows, bool after_another)
 {
-	const json_t *users = json_object_get(subsystem, "loopback_users");
-	json_t *id;
-	size_t i;
-
-	if (!param_boolean(subsystem, "allow_any_host", false))
-		number(text, (int64_t)json_array_size(json_object_get(subsystem, "hosts")));
-	else
-		snprintf(text, LIST_SIZE, "%s", users && listens_only_on_loopback(subsystem) ? "" : "any");
-	if (users)
-		append(text, *text ? "; on loopback, " : "", "local users: root, the daemon's");
-	json_array_foreach(users, i, id) {
-		uid_t uid = (uid_t)strtoul(json_string_value(id), NULL, 10);
-		const struct passwd *user = getpwuid(uid);
-
-		if (uid != 0)
-			append(text, ", ", user ? user->pw_name : json_string_value(id));
-	}
-	return text;
-}
-
-static void add_subsystem(struct table tables[TABLES], struct client *client, const json_t *subsystem,
-			  const json_t *bdevs)
-{
-	const char *nqn = param_string(subsystem, "nqn");
-	size_t connected = add_hosts(&tables[HOSTS], client, nqn);
-	char access[LIST_SIZE];
-	char cell[CELL_SIZE];
-
-	add_namespaces(&tables[NAMESPACES], subsystem, bdevs);
-	add_listeners(&tables[LISTENERS], subsystem);
-	if (json_object_get(subsystem, "namespaces"))
-		table_row(&tables[SUBSYSTEMS], nqn, param_string(subsystem, "serial_number"),
-			  describe_access(access, subsystem), number(cell, (int64_t)connected));
-}
-
-static void print_tables(struct client *client, const json_t *subsystems, const json_t *bdevs,
-			 const json_t *pending)
-{
-	struct table tables[TABLES] = { 0 };
-	struct error unused;
-	json_t *keyring = client_query(client, "keyring_get_keys", json_object(), &unused);
-	json_t *by_name = json_object();
-	bool has_printed = false;
-	json_t *item;
-	size_t i;
-
-	table_row(&tables[SUBSYSTEMS], "SUBSYSTEM", "SERIAL", "ALLOWED HOSTS", "CONNECTED");
-	table_row(&tables[NAMESPACES], "NAMESPACE OF", "NSID", "SIZE", "BLOCK", "BDEV", "BACKEND");
-	table_row(&tables[LISTENERS], "LISTENER OF", "TRANSPORT", "ADDRESS", "PORT");
-	table_row(&tables[ALLOWED], "ALLOWED IN", "HOST", "AUTHENTICATION");
-	table_row(&tables[HOSTS], "CONNECTED TO", "CNTLID", "I/O QUEUES", "FROM", "HOST");
-	table_row(&tables[PENDING], "PENDING", "CAUSE");
-	table_row(&tables[FAILING], "FAILING", "CAUSE");
-	json_array_foreach(bdevs, i, item) {
-		json_object_set(by_name, param_string(item, "name"), item);
-		if (describe_driver(item, "fault"))
-			table_row(&tables[FAILING], param_string(item, "name"),
-				  describe_driver(item, "fault"));
-	}
-	json_array_foreach(subsystems, i, item) {
-		add_subsystem(tables, client, item, by_name);
-		add_allowed_hosts(&tables[ALLOWED], item, keyring);
-	}
-	json_array_foreach(pending, i, item)
-		table_row(&tables[PENDING], param_string(item, "object"), param_string(item, "cause"));
-	for (i = 0; i < TABLES; i++)
-		has_printed |= table_print(&tables[i], has_printed);
-	if (!has_printed)
-		puts("Nothing is exported. 'heddlectl export FILE' exports a disk.");
-	json_decref(by_name);
-	json_decref(keyring);
-}
-
-static void print_incidents(const json_t *incidents)
-{
-	size_t count = json_array_size(incidents);
+	char texts[MAX_COLUMNS][STATUS_CELL_SIZE];
+	const char *cells[MAX_COLUMNS];
 	struct table table = { 0 };
-	char cells[2][CELL_SIZE];
-	struct tm parts;
+	size_t count = 0;
 
-	table_row(&table, "LATELY", "TIMES", "EVENT", "PEER", "HOST", "SUBSYSTEM", "REASON");
-	for (size_t i = count - MIN(count, INCIDENTS_SHOWN); i < count; i++) {
-		const json_t *incident = json_array_get(incidents, i);
-		const char *hostnqn = param_string(incident, "hostnqn");
-		const char *subnqn = param_string(incident, "subnqn");
-		time_t when = param_number(incident, "time", 0);
+	for (; count < MAX_COLUMNS && section->columns[count].heading; count++)
+		cells[count] = section->columns[count].heading;
+	table_add(&table, cells, count);
+	for (size_t row = 0; row < json_array_size(rows); row++) {
+		for (size_t i = 0; i < count; i++) {
+			const struct status_column *column = &section->columns[i];
+			status_format_fn *format = column->format ? column->format : format_plain;
 
-		if (!localtime_r(&when, &parts) || !strftime(cells[0], CELL_SIZE, "%F %T", &parts))
-			continue;
-		table_row(&table, cells[0], number(cells[1], param_number(incident, "count", 0)),
-			  param_string(incident, "event"),
-			  param_string(json_object_get(incident, "peer_address"), "traddr"),
-			  hostnqn && *hostnqn ? hostnqn : NULL, subnqn && *subnqn ? subnqn : NULL,
-			  param_string(incident, "reason"));
+			texts[i][0] = '\0';
+			cells[i] = format(json_array_get(rows, row), column->member, texts[i]);
+		}
+		table_add(&table, cells, count);
 	}
-	table_print(&table, true);
+	return table_print(&table, after_another);
 }
 
-static int status(struct client *client, const json_t *params, struct error *error)
+static void print_tables(const json_t *report, const char *filter)
 {
-	json_t *subsystems = client_query(client, "nvmf_get_subsystems", json_object(), error);
-	json_t *bdevs = subsystems ? client_query(client, "bdev_get_bdevs", json_object(), error) : NULL;
-	json_t *pending = bdevs ? client_query(client, "heddle_get_pending", json_object(), error) : NULL;
-	json_t *incidents =
-		pending ? client_query(client, "heddle_get_incidents", json_object(), error) : NULL;
-	int result = incidents ? 0 : error->code;
+	bool has_printed = false;
 
-	if (incidents) {
-		print_tables(client, subsystems, bdevs, pending);
-		print_incidents(incidents);
+	for (size_t i = 0; i < ARRAY_SIZE(sections); i++) {
+		if (sections[i]->is_aside && !has_printed) {
+			puts(filter ? "Nothing matches. 'heddlectl status' shows all."
+				    : "Nothing is exported. 'heddlectl export FILE' exports a disk.");
+			has_printed = true;
+		}
+		has_printed |=
+			print_table(sections[i], json_object_get(report, sections[i]->name), has_printed);
 	}
-	json_decref(incidents);
-	json_decref(pending);
+}
+
+/* Filtering */
+
+static bool has_text(const struct filter *filter, json_t *row)
+{
+	const char *member;
+	json_t *value;
+
+	json_object_foreach(row, member, value) {
+		const char *text = json_string_value(value);
+
+		if (text && *text &&
+		    (strstr(text, filter->text) || strcmp(text, filter->path) == 0 ||
+		     strcmp(text, filter->link) == 0))
+			return true;
+	}
+	return false;
+}
+
+static bool is_in(const json_t *set, const json_t *row, const char *member)
+{
+	return param_string(row, member) && json_object_get(set, param_string(row, member));
+}
+
+static void add_to(json_t *set, const json_t *row, const char *member)
+{
+	if (param_string(row, member))
+		json_object_set_new(set, param_string(row, member), json_true());
+}
+
+/* A row that has the text brings in its whole subsystem, and that brings in the rows of its bdevs. */
+static void apply_filter(json_t *report, const char *text)
+{
+	struct filter filter = { .text = text, .nqns = json_object(), .bdevs = json_object() };
+	struct error unused;
+	json_t *rows, *row;
+	const char *name;
+	size_t i;
+
+	if (plan_absolute_path(text, filter.path, &unused) == 0)
+		device_link(filter.path, filter.link);
+	json_object_foreach(report, name, rows) {
+		json_array_foreach(rows, i, row) {
+			if (has_text(&filter, row))
+				add_to(filter.nqns, row, "nqn");
+		}
+	}
+	json_array_foreach(json_object_get(report, status_namespaces.name), i, row) {
+		if (is_in(filter.nqns, row, "nqn"))
+			add_to(filter.bdevs, row, "bdev");
+	}
+	json_object_foreach(report, name, rows) {
+		json_t *kept = json_array();
+
+		json_array_foreach(rows, i, row) {
+			if (has_text(&filter, row) || is_in(filter.nqns, row, "nqn") ||
+			    is_in(filter.bdevs, row, "bdev"))
+				json_array_append(kept, row);
+		}
+		json_object_set_new(report, name, kept);
+	}
+	json_decref(filter.nqns);
+	json_decref(filter.bdevs);
+}
+
+/* Collecting */
+
+static int fetch_shared(struct status *status, struct error *error)
+{
+	json_t *bdevs = NULL;
+	json_t *bdev;
+	size_t i;
+
+	status->subsystems = client_query(status->client, "nvmf_get_subsystems", json_object(), error);
+	if (status->subsystems)
+		bdevs = client_query(status->client, "bdev_get_bdevs", json_object(), error);
+	if (!bdevs)
+		return error->code;
+	status->bdevs = json_object();
+	json_array_foreach(bdevs, i, bdev)
+		json_object_set(status->bdevs, param_string(bdev, "name"), bdev);
 	json_decref(bdevs);
-	json_decref(subsystems);
+	return 0;
+}
+
+static int collect(struct client *client, json_t *report, struct error *error)
+{
+	struct status status = { .client = client };
+	int result = fetch_shared(&status, error);
+
+	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(sections); i++) {
+		if (json_object_set_new(report, sections[i]->name, json_array()) < 0)
+			result = error_set_errno(error, -ENOMEM, "cannot keep the answers");
+		else
+			result = sections[i]->collect(&status, json_object_get(report, sections[i]->name),
+						      error);
+	}
+	json_decref(status.bdevs);
+	json_decref(status.subsystems);
 	return result;
 }
 
+static int run_status(struct client *client, const json_t *params, struct error *error)
+{
+	const char *filter = param_string(params, "filter");
+	json_t *report = json_object();
+	int result = collect(client, report, error);
+
+	if (result == 0 && filter)
+		apply_filter(report, filter);
+	if (result == 0 && param_boolean(params, "json", false)) {
+		json_dumpf(report, stdout, JSON_INDENT(2));
+		putchar('\n');
+	} else if (result == 0) {
+		print_tables(report, filter);
+	}
+	json_decref(report);
+	return result;
+}
+
+static const struct param status_params[] = {
+	PARAM_STRING("filter", NULL,
+		     "Only the subsystems with this in an NQN, a path, a name or an address."),
+	PARAM_BOOLEAN("json", NULL, "Print one JSON object, with an array for each table."),
+	{ 0 },
+};
+
 const struct command command_status = {
-	{ "status", .help = "Show subsystems, namespaces, listeners, hosts, what is pending, and why hosts "
-			    "were dropped." },
-	status,
+	{ "status", .help = "Show what is served and to whom, what is pending, and why hosts were dropped.",
+	  .positionals = "filter", .params = status_params },
+	run_status,
 };

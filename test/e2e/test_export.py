@@ -243,3 +243,15 @@ def test_status_and_doctor_name_a_missing_key(target, tmp_path):
     assert cells(target, "ALLOWED IN")[0][2] == f"dhchap two-way; missing key {lost.name}"
     (finding,) = re.findall("PROBLEM.*needs the key.*", target.ctl("doctor", status=1).stdout)
     assert f"host {HOST_NQN} of {way.nqn} needs the key {lost.name}," in finding
+
+
+def test_status_filters_by_path_host_or_nqn_and_prints_json(target, disk):
+    mine, other = export(target, disk, "--allow-host", HOST_NQN), target.export("null")
+    for text in (mine.nqn, HOST_NQN, disk, f"../{disk.parent.name}/{disk.name}"):
+        shown = target.ctl("status", text, cwd=disk.parent).stdout
+        assert HOST_NQN in shown and str(disk) in shown and other.nqn not in shown
+    assert "Nothing matches" in target.ctl("status", "absent").stdout
+    report = json.loads(target.ctl("status", "--json", disk).stdout)
+    (namespace,) = report["namespaces"]
+    assert (namespace["nqn"], namespace["size"], namespace["backend"]) == (mine.nqn, MiB, str(disk))
+    assert [host["authentication"] for host in report["allowed_hosts"]] == ["none"]
