@@ -4,6 +4,7 @@ bdev_rig = declare_dependency(
   dependencies: module_dep)
 unit_tests += {
   'bdev/buffer': [files('test_buffer.c'), bdev_dep],
+  'bdev/copier': [files('test_copier.c'), bdev_rig],
   'bdev/core': [files('test_core.c'), bdev_rig],
   'bdev/emulate': [files('test_emulate.c'), bdev_rig],
   'bdev/file': [files('test_file.c'), bdev_rig],
