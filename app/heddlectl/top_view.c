@@ -89,8 +89,9 @@ static void name_queue(struct row *row, const json_t *before, const json_t *afte
 
 	snprintf(queue, sizeof(queue), "%d.%d", (int)param_number(after, "cntlid", 0),
 		 (int)param_number(after, "qid", 0));
-	row->kept = (size_t)snprintf(row->name, sizeof(row->name), "%-7s %4d ", queue,
-				     (int)param_number(after, "core", 0));
+	row->kept =
+		(size_t)snprintf(row->name, sizeof(row->name), "%-7s %4d %5d ", queue,
+				 (int)param_number(after, "core", 0), (int)param_number(after, "moves", 0));
 	snprintf(row->name + row->kept, sizeof(row->name) - row->kept, "%s %s", text_of(after, "subnqn"),
 		 text_of(json_object_get(after, "peer_address"), "traddr"));
 }
@@ -100,7 +101,7 @@ static const struct section sections[SECTIONS] = {
 	[HOSTS] = { "hosts", "HOST", { "hostnqn" }, name_host },
 	[NAMESPACES] = { "namespaces", "NAMESPACE", { "subnqn", "nsid" }, name_namespace },
 	[QUEUES] = { "connections",
-		     "QUEUE   CORE SUBSYSTEM, PEER",
+		     "QUEUE   CORE MOVES SUBSYSTEM, PEER",
 		     { "subnqn", "cntlid", "qid" },
 		     name_queue },
 };

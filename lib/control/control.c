@@ -10,6 +10,7 @@
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
 #include "control/methods/pools.h"
+#include "control/methods/scheduler.h"
 #include "control/methods/setting.h"
 #include "control/methods/subsystem.h"
 #include "control/metrics.h"
@@ -160,6 +161,7 @@ static void start_init(void)
 	struct error error;
 
 	phase_set_state(DAEMON_LOADING);
+	scheduler_apply_saved();
 	control.has_target = bdev_pools_start(&pools, &error) == 0 && target_start(&options, &error) == 0;
 	if (continue_startup(control.has_target ? NULL : &error))
 		loader_run(PHASE_RUNTIME, config_loaded);

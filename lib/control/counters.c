@@ -49,6 +49,8 @@ static json_t *report_reactors(void)
 		put_number(object, "sleeping_ns", reactor_sleep_time(reactor));
 		put_number(object, "sleeps", counter_get(&reactor->sleeps));
 		put_number(object, "io_queues", group.current_io_qpairs);
+		put_number(object, "queues_moved_in", group.moved_in);
+		put_number(object, "queues_moved_out", group.moved_out);
 		put_number(object, "buffer_bytes_in_use", group.buffer_bytes_in_use);
 		append(reactors, object, host_stats_of_reactor(i));
 	}
@@ -74,9 +76,10 @@ static void report_connections(json_t *connections, const struct controller *con
 			continue;
 		queue_info_add_totals(queue, &totals);
 		append(connections,
-		       json_pack("{s:s, s:s, s:i, s:i, s:i, s:o}", "subnqn", controller->subsystem->nqn,
+		       json_pack("{s:s, s:s, s:i, s:i, s:i, s:I, s:o}", "subnqn", controller->subsystem->nqn,
 				 "hostnqn", controller->hostnqn, "cntlid", controller->cntlid, "qid",
-				 queue->qid, "core", queue->reactor->core, "peer_address",
+				 queue->qid, "core", queue->reactor->core, "moves",
+				 (json_int_t)queue_info_moves(queue), "peer_address",
 				 address_to_json(&queue->peer)),
 		       &totals);
 	}

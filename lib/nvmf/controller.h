@@ -68,6 +68,7 @@ struct queue_info {
 	struct nvme_address peer;
 };
 
+uint64_t queue_info_moves(const struct queue_info *info);
 void queue_info_add_totals(const struct queue_info *info, struct io_totals *totals);
 
 /* The rest is private to lib/nvmf. */

@@ -9,17 +9,29 @@
 /* Longer data goes into large buffers. */
 #define GROUP_MAX_SMALL_BUFFERS 4
 
+/* What the scheduler has seen of a reactor in its last period. */
+struct group_load {
+	double busy; /* From 0 to 1. */
+	unsigned int periods_over_limit;
+	uint64_t queue_time;   /* The sum of its queues' costs. */
+	double per_queue_time; /* What one nanosecond of that stands for in `busy`. */
+	uint64_t busy_before;
+	uint64_t completed_before;
+};
+
 struct poll_group {
 	/* The reactor's. */
 	_Alignas(CACHE_LINE) struct reactor *reactor;
-	bool takes_connections; /* Constant. */
-	struct list held;	/* Commands that wait for a fence. */
+	bool takes_connections;	   /* Constant. */
+	atomic_bool measures_cost; /* The scheduler sets it while the reactor is near its limit. */
+	struct list held;	   /* Commands that wait for a fence. */
 	struct timer retry;
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;
 	struct io_totals retired; /* Of the queues that are gone. */
 	struct io_totals totals;
+	struct group_load load;
 };
 
 /* All on the control thread. The first comes after bdev_pools_start(), before a pool is used. */

@@ -75,6 +75,17 @@ void host_stats_remove_queue(struct queue *queue)
 	forget_absent_hosts(HOST_STATS_MAX_ABSENT);
 }
 
+void host_stats_move_queue(const struct queue *queue, struct poll_group *to)
+{
+	io_totals_add(&queue->group->retired, &queue->counters);
+	io_totals_subtract(&to->retired, &queue->counters);
+}
+
+const struct list *host_stats_queues(void)
+{
+	return &host_stats.queues;
+}
+
 void host_stats_clear(void)
 {
 	forget_absent_hosts(0);

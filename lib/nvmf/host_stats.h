@@ -8,6 +8,7 @@
 /* Hosts without a connection are remembered too, up to this many. */
 #define HOST_STATS_MAX_ABSENT 1024
 
+struct poll_group;
 struct queue;
 
 struct host_record {
@@ -30,3 +31,9 @@ const struct io_totals *host_stats_of_reactor(unsigned int index);
 void host_stats_add_queue(struct queue *queue);
 void host_stats_remove_queue(struct queue *queue);
 void host_stats_clear(void);
+
+/* It is about to change its reactor. What it has done so far stays the old one's. */
+void host_stats_move_queue(const struct queue *queue, struct poll_group *to);
+
+/* All I/O queues, by their host_stats_link. */
+const struct list *host_stats_queues(void);

@@ -54,7 +54,8 @@ static void leave_reactor(struct task *task)
 {
 	struct queue *queue = container_of(task, struct queue, drained);
 
-	assert(queue->is_closing && queue->references == 0 && list_is_empty(&queue->backend_writes));
+	assert(queue->is_closing && queue->references == 0);
+	queue_leave_reactor(queue);
 	reactor_send(runtime_control(), &queue->gone, on_gone);
 }
 
@@ -179,6 +180,11 @@ void queue_close(struct queue *queue, enum log_level level, const char *format, 
 	reactor_send(runtime_control(), &queue->closing, on_closing);
 }
 
+uint64_t queue_info_moves(const struct queue_info *info)
+{
+	return queue_of_info(info)->move.count;
+}
+
 void queue_info_add_totals(const struct queue_info *info, struct io_totals *totals)
 {
 	io_totals_add(totals, &queue_of_info(info)->counters);
@@ -218,9 +224,8 @@ void *queue_map_slots(size_t size)
 	return memory;
 }
 
-static void on_start(struct message *message)
+void queue_enter_reactor(struct queue *queue)
 {
-	struct queue *queue = container_of(message, struct queue, start);
 	unsigned int index = queue->reactor->index;
 
 	list_init(&queue->backend_writes);
@@ -230,6 +235,31 @@ static void on_start(struct message *message)
 	}
 	buffer_account_init(&queue->handshake_account, bdev_pool(index, BDEV_POOL_SMALL),
 			    BUFFER_QUOTA_HANDSHAKE);
+}
+
+void queue_leave_reactor(struct queue *queue)
+{
+	assert(list_is_empty(&queue->backend_writes) && !queue->first_fused);
+}
+
+void queue_set_group(struct queue *queue, struct poll_group *group)
+{
+	host_stats_move_queue(queue, group);
+	queue->group->queues.moved_out++;
+	group->queues.moved_in++;
+	--*current_count(queue);
+	queue->group = group;
+	++*current_count(queue);
+	queue->reactor = queue->info.reactor = group->reactor;
+	queue->binding.ns_channels =
+		subsystem_ns_channels(queue->controller->subsystem, group->reactor->index);
+}
+
+static void on_start(struct message *message)
+{
+	struct queue *queue = container_of(message, struct queue, start);
+
+	queue_enter_reactor(queue);
 	queue->ops->start(queue);
 }
 

@@ -10,6 +10,8 @@
 #include "nvmf/controller.h"
 #include "nvmf/group.h"
 #include "nvmf/incident.h"
+#include "nvmf/move.h"
+#include "nvmf/scheduler.h"
 #include "nvmf/transport.h"
 #include "util/log.h"
 #include "util/trace.h"
@@ -49,7 +51,7 @@ struct dhchap_serials {
 };
 
 struct queue {
-	/* The reactor's. Any thread may read the first four. */
+	/* The reactor's. The control thread may read the first four, and a move changes two of them. */
 	const struct transport_ops *ops;
 	const struct transport_options *options;
 	struct reactor *reactor;
@@ -99,6 +101,9 @@ struct queue {
 	uint16_t announced_sqsize;
 	struct list host_stats_link;
 	struct host_record *host_record;
+
+	struct queue_move move;
+	struct queue_cost cost;
 };
 
 /* For transports, on the control thread. */
@@ -141,7 +146,29 @@ static inline void queue_put(struct queue *queue)
  */
 bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool holds_buffers);
 
+/* Transports put these around their work on a queue. The clock is read only while the scheduler asks. */
+static inline uint64_t queue_cost_begin(const struct queue *queue)
+{
+	return unlikely(atomic_load_explicit(&queue->group->measures_cost, memory_order_relaxed))
+		       ? clock_now()
+		       : 0;
+}
+
+static inline void queue_cost_end(struct queue *queue, uint64_t begun)
+{
+	if (unlikely(begun))
+		counter_add(&queue->cost.time, clock_now() - begun);
+}
+
+/* For the core, on the queue's reactor: takes what it needs there, and gives that back once it has no
+ * request. */
+void queue_enter_reactor(struct queue *queue);
+void queue_leave_reactor(struct queue *queue);
+
 /* For the core, on the control thread. */
+
+/* For a connected I/O queue that has left its reactor. */
+void queue_set_group(struct queue *queue, struct poll_group *group);
 
 void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid);
 

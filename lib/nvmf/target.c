@@ -9,6 +9,7 @@
 #include "nvmf/host_stats.h"
 #include "nvmf/loopback.h"
 #include "nvmf/port.h"
+#include "nvmf/scheduler.h"
 #include "nvmf/subsystem.h"
 #include "util/defaults.h"
 #include "util/uuid.h"
@@ -90,5 +91,6 @@ void target_stop(done_fn *done, void *context)
 	target.stopped = done;
 	target.context = context;
 	target.is_draining = true;
+	scheduler_stop();
 	subsystems_stop();
 }

@@ -119,6 +119,8 @@ struct poll_group_stats {
 	uint64_t current_admin_qpairs;
 	uint64_t current_io_qpairs;
 	uint64_t current_unassociated_qpairs;
+	uint64_t moved_in;
+	uint64_t moved_out;
 	uint64_t completed_nvme_io;
 	uint64_t buffer_waits;
 	uint64_t buffer_bytes_in_use;

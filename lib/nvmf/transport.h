@@ -58,6 +58,17 @@ struct transport_ops {
 	 */
 	void (*shutdown)(struct queue *queue, bool gracefully);
 
+	/*
+	 * NULL if its queues cannot move. On the queue's reactor, and never once it is closing. After `pause`
+	 * the transport parks new commands, and is drained when the earlier ones have left it. Then `detach`
+	 * may take it off that reactor. `resume` attaches it to the present one if need be, and passes the
+	 * parked commands on.
+	 */
+	void (*pause)(struct queue *queue);
+	bool (*is_drained)(const struct queue *queue);
+	void (*detach)(struct queue *queue);
+	void (*resume)(struct queue *queue);
+
 	/* On the control thread, last. */
 	void (*free)(struct queue *queue);
 };

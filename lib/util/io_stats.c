@@ -1,15 +1,25 @@
 /* Reading of I/O counters. */
 #include "util/io_stats.h"
 
-void io_totals_add(struct io_totals *totals, const struct io_counters *counters)
+static void add_times(struct io_totals *totals, const struct io_counters *counters, uint64_t factor)
 {
 	for (int kind = 0; kind < IO_KINDS; kind++) {
-		totals->operations[kind] += counter_get(&counters->operations[kind]);
-		totals->bytes[kind] += counter_get(&counters->bytes[kind]);
+		totals->operations[kind] += factor * counter_get(&counters->operations[kind]);
+		totals->bytes[kind] += factor * counter_get(&counters->bytes[kind]);
 	}
-	totals->latency_total += counter_get(&counters->latency_total);
-	totals->errors += counter_get(&counters->errors);
-	totals->buffer_waits += counter_get(&counters->buffer_waits);
+	totals->latency_total += factor * counter_get(&counters->latency_total);
+	totals->errors += factor * counter_get(&counters->errors);
+	totals->buffer_waits += factor * counter_get(&counters->buffer_waits);
 	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
-		totals->latencies[bucket] += counter_get(&counters->latencies[bucket]);
+		totals->latencies[bucket] += factor * counter_get(&counters->latencies[bucket]);
+}
+
+void io_totals_add(struct io_totals *totals, const struct io_counters *counters)
+{
+	add_times(totals, counters, 1);
+}
+
+void io_totals_subtract(struct io_totals *totals, const struct io_counters *counters)
+{
+	add_times(totals, counters, UINT64_MAX);
 }

@@ -61,3 +61,6 @@ static inline void io_counters_add(struct io_counters *counters, enum io_kind ki
 
 /* Any thread. */
 void io_totals_add(struct io_totals *totals, const struct io_counters *counters);
+
+/* The totals wrap, and are right again once the same counters are added. */
+void io_totals_subtract(struct io_totals *totals, const struct io_counters *counters);

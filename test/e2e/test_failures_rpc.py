@@ -203,6 +203,7 @@ CASES = [
 ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
 NEEDS_AN_SSD = {"heddle_accept_ssd"}
+NEEDS_TWO_REACTORS = {"heddle_move_queue"}
 
 
 def without_figures(value):
@@ -318,7 +319,12 @@ def name_of(case):
 
 def test_every_method_has_a_case(make_target):
     target = make_target("--module", GUARD_MODULE)
-    swept = {name_of(case) for case in CASES + ONCE} | IN_THE_SWEEP_OF_THE_START | NEEDS_AN_SSD
+    swept = (
+        {name_of(case) for case in CASES + ONCE}
+        | IN_THE_SWEEP_OF_THE_START
+        | NEEDS_AN_SSD
+        | NEEDS_TWO_REACTORS
+    )
     assert swept == set(target.rpc("rpc_get_methods"))
 
 

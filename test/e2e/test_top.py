@@ -88,7 +88,7 @@ def test_the_screen_fits_80_by_24_and_follows_the_terminals_size(loaded, cleanup
     terminal = Terminal(cleanup, f"LINES=24 COLUMNS=80 {HEDDLECTL} -s {target.socket} top -d 200", 80, 24)
     lines = terminal.wait_for(fills(80, 24), "a full screen")
     assert any(re.fullmatch(r"and \d+ more", line) for line in lines)
-    assert sum(bool(re.match(r"\d+\.[12] +\d+ ~", line)) for line in lines) == 2
+    assert sum(bool(re.match(r"\d+\.[12] +\d+ +\d+ ~", line)) for line in lines) == 2
     terminal("resize-window", "-x", 140, "-y", 36)
     assert any(line.startswith(export.nqn) for line in terminal.wait_for(fills(140, 36), "a larger screen"))
     terminal("resize-window", "-x", 20, "-y", 3)

@@ -10,6 +10,7 @@
 #include "control/methods/next_start.h"
 #include "control/methods/observation.h"
 #include "control/methods/referral.h"
+#include "control/methods/scheduler.h"
 #include "control/methods/setting.h"
 #include "control/methods/stats.h"
 #include "control/methods/subsystem.h"
@@ -19,6 +20,8 @@
 
 static const struct handler *const handler_tables[] = {
 	bdev_handlers,
+
+	scheduler_handlers,
 
 	framework_handlers,   host_handlers,
 	keyring_handlers,     listener_handlers,

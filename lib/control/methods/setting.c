@@ -165,21 +165,8 @@ struct target_options settings_for_target(void)
 	return options;
 }
 
-static int get_scheduler(struct call *call)
-{
-	const struct method *setter = schema_find("framework_set_scheduler");
-	const json_t *saved = object_saved_params(SETTING "framework_set_scheduler");
-
-	return call_return(call,
-			   json_pack("{s:s, s:I, s:s, s:i}", "scheduler_name",
-				     method_string(setter, saved, "name"), "scheduler_period",
-				     (json_int_t)method_number(setter, saved, "period"), "isolated_core_mask",
-				     "0", "scheduling_core", runtime_reactor(0)->core));
-}
-
 static const struct object_kind nvmf = { "nvmf", STAGE_SETTING, .make_key = make_key };
 static const struct object_kind iobuf = { "iobuf", STAGE_SETTING, .make_key = make_key };
-static const struct object_kind scheduler = { "scheduler", STAGE_SETTING, .make_key = make_key };
 static const struct object_kind sock = { "sock", STAGE_SETTING, .make_key = make_key };
 static const struct object_kind sock_options = { "sock", STAGE_SETTING, .make_key = make_socket_options_key };
 static const struct object_kind accel = { "accel", STAGE_SETTING, .make_key = make_key };
@@ -192,8 +179,6 @@ const struct handler setting_handlers[] = {
 	{ "nvmf_set_max_subsystems", EFFECT_SET, &nvmf, .check = check_subsystem_limit },
 	{ "nvmf_set_crdt", EFFECT_SET, .kind = &nvmf },
 	{ "iobuf_set_options", EFFECT_SET, &iobuf, .check = check_pools },
-	{ "framework_set_scheduler", EFFECT_SET, .kind = &scheduler },
-	{ "framework_get_scheduler", .run = get_scheduler },
 	{ "sock_set_default_impl", EFFECT_SET, .kind = &sock },
 	{ "sock_impl_set_options", EFFECT_SET, .kind = &sock_options },
 	{ "accel_set_options", EFFECT_SET, .kind = &accel },

@@ -31,6 +31,31 @@ static const struct param set_for_next_start[] = {
 	{ 0 },
 };
 
+static const struct param scheduler[] = {
+	PARAM_STRING("name", NULL,
+		     "With static, queues stay on their reactors. The others move them by load.",
+		     .traits = REQUIRED, .choices = "static dynamic gscheduler", DEFAULT_STRING("dynamic")),
+	PARAM_INTEGER("period", "-p",
+		      "Microseconds between two looks at the load; at least 10000 are used. With 0, no queue "
+		      "moves.",
+		      DEFAULT_VALUE(250000), .minimum = -1, .maximum = INT64_MAX),
+	HINT_NUMBER("load_limit", NULL),
+	PARAM_INTEGER("core_limit", NULL,
+		      "Queues may leave a reactor that is busy for this percentage of its time.",
+		      DEFAULT_VALUE(80), .minimum = -1, .maximum = INT64_MAX),
+	HINT_NUMBER("core_busy", NULL),
+	HINT_STRING("mappings", NULL),
+	{ 0 },
+};
+
+static const struct param move_queue[] = {
+	PARAM_STRING("nqn", NULL, "The subsystem.", .traits = REQUIRED),
+	PARAM_U16("cntlid", NULL, "The controller's ID.", .traits = REQUIRED),
+	PARAM_U16("qid", NULL, "The I/O queue's ID.", .traits = REQUIRED),
+	PARAM_U16("core", NULL, "The core of its new reactor.", .traits = REQUIRED),
+	{ 0 },
+};
+
 static const struct param level[] = {
 	PARAM_STRING("level", NULL, "The least severe level that is logged. It is NOTICE at first.",
 		     .traits = REQUIRED, .choices = LOG_LEVELS),
@@ -117,6 +142,26 @@ const struct method schema_framework_methods[] = {
 		.help = "Show each reactor's core and load.",
 		.result = "{tick_rate, pid, reactors: [{lcore, numa_id, tid, busy, idle, in_interrupt, "
 			  "lw_threads}]}.",
+	},
+	{
+		.name = "framework_set_scheduler",
+		.help = "Choose whether TCP queues move from a busy reactor to one with room.",
+		.positionals = "name",
+		.params = scheduler,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "framework_get_scheduler",
+		.help = "Show the scheduler's settings.",
+		.result = "{scheduler_name, scheduler_period, isolated_core_mask, scheduling_core, "
+			  "core_limit}.",
+	},
+	{
+		.name = "heddle_move_queue",
+		.help = "Move a TCP queue to another reactor. The scheduler may move it again, unless it is "
+			"static.",
+		.positionals = "nqn cntlid qid core",
+		.params = move_queue,
 	},
 	{
 		.name = "thread_get_stats",

@@ -11,7 +11,8 @@ const struct method schema_observation_methods[] = {
 		.name = "heddle_get_counters",
 		.help = "Show the I/O of each reactor, host, connection, namespace and bdev.",
 		.result = "{time_ns, reactors: [{core, numa_id}], hosts: [{hostnqn}], connections: [{subnqn, "
-			  "hostnqn, cntlid, qid, core, peer_address}], namespaces: [{subnqn, nsid, bdev}], "
+			  "hostnqn, cntlid, qid, core, moves, peer_address}], namespaces: [{subnqn, nsid, "
+			  "bdev}], "
 			  "bdevs: [{bdev}]}. The time is of a monotonic clock. Each entry also has the "
 			  "counters of observability.md.",
 	},

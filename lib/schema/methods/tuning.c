@@ -1,17 +1,6 @@
 /* Descriptors of SPDK's tuning calls, which all its saved files hold. Most are for parts Heddle lacks. */
 #include "schema/methods/methods.h"
 
-static const struct param scheduler[] = {
-	PARAM_STRING("name", NULL, NULL, .traits = REQUIRED | NO_EFFECT,
-		     .choices = "static dynamic gscheduler", DEFAULT_STRING("static")),
-	HINT_NUMBER("period", "-p", DEFAULT_VALUE(1000000)),
-	HINT_NUMBER("load_limit", NULL),
-	HINT_NUMBER("core_limit", NULL),
-	HINT_NUMBER("core_busy", NULL),
-	HINT_STRING("mappings", NULL),
-	{ 0 },
-};
-
 static const struct param sock_options[] = {
 	PARAM_STRING("impl_name", "-i --impl", "Only the options of the default implementation apply.",
 		     .traits = REQUIRED, .choices = "posix uring ssl"),
@@ -84,19 +73,6 @@ static const struct param log_flag[] = {
 };
 
 const struct method schema_tuning_methods[] = {
-	{
-		.name = "framework_set_scheduler",
-		.help = "A queue stays on its reactor, which sleeps when idle.",
-		.positionals = "name",
-		.params = scheduler,
-		.phases = PHASE_ANY,
-		.no_effect = true,
-	},
-	{
-		.name = "framework_get_scheduler",
-		.help = "Show what framework_set_scheduler was given.",
-		.result = "{scheduler_name, scheduler_period, isolated_core_mask, scheduling_core}.",
-	},
 	{
 		.name = "sock_impl_set_options",
 		.help = "Set zero-copy send and the placement of connections, for TCP.",

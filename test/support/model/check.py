@@ -31,6 +31,7 @@ EFFECTS = {
     "frozen_bytes": faults.freeze,
     "severed_bytes": faults.sever,
     "fragments": faults.fragment,
+    "moves": faults.move_queues,
 }
 MOST_EXTRA_ROUNDS = 20
 MEMORY_NEEDS_SECONDS = 600
@@ -148,6 +149,8 @@ class Check:
 
     def _kinds(self):
         kinds = [kind for kind in faults.FAULTS if self.settings.storage or kind is not faults.cut_power]
+        if self.settings.trtype != "TCP" or len(self.sites[0].target.cores) < 2:
+            kinds.remove(faults.move_queues)
         return [kind for kind in kinds if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
 
     def _round(self, deals, calm=1.5):
@@ -267,6 +270,15 @@ class Check:
         for _ in range(rounds):
             self._round([(faults.sever, self.sites[0])], calm=0.05)
         assert self.counts["severed_bytes"], "no relay held a command"
+
+    def move_rounds(self, moves):
+        """Each round deals every fault, and moves queues from its first fault to its last."""
+        site = self.sites[0]
+        while self.counts["moves"] < moves:
+            deck = [deal for deal in self._deck() if deal[0] is not faults.move_queues]
+            for at in range(len(deck) - 1, -1, -3):
+                deck.insert(at, (faults.move_queues, site))
+            self._round(deck, calm=0.1)
 
     def summary(self):
         def listed(counts):

@@ -8,6 +8,7 @@ import signal
 import time
 
 from support.model.system import DISKS
+from support.moves import Mover
 from support.process import wait_until
 
 NAMESPACE_NOT_READY = {"nvme_sct": 0, "nvme_sc": 0x82}  # The library retries it, five times.
@@ -155,6 +156,13 @@ def cancel_io(site, rng, _):
     yield 0
 
 
+def move_queues(site, rng, _):
+    """Between the reactors, as fast as they go."""
+    with Mover(site.target) as mover:
+        yield 0.5 + _around_the_timeouts(rng) / 3
+    site.struck["moves"] += mover.moves
+
+
 def stop_process(site, rng, _):
     """SIGSTOP for the target or a host. Nothing may ask it anything meanwhile, so this sleeps."""
     process = rng.choice([site.target.process, rng.choice(site.hosts).process])
@@ -219,6 +227,7 @@ RESOURCES = {
     "cut": [0, 1],
     "initiator": [0, 1, 2],
     "process": [0],
+    "reactors": [0],
 }
 CONFIGURATION = {"namespace", "listener", "host", "subsystem"}
 FAULTS = {
@@ -237,6 +246,7 @@ FAULTS = {
     fragment: "pieces",
     reset_host: "initiator",
     cancel_io: "initiator",
+    move_queues: "reactors",
     stop_process: "process",
     kill_target: "process",
     restart_target: "process",

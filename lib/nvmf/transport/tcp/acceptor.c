@@ -175,5 +175,9 @@ const struct transport_ops tcp_transport_ops = {
 	.fetch = tcp_io_fetch,
 	.respond = tcp_io_respond,
 	.shutdown = connection_shut,
+	.pause = connection_pause,
+	.is_drained = connection_is_drained,
+	.detach = connection_detach,
+	.resume = connection_resume,
 	.free = connection_free,
 };

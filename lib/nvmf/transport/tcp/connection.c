@@ -2,6 +2,7 @@
 #include "nvmf/transport/tcp/connection.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -50,7 +51,7 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 		return NULL;
 	}
 	connection->in_capsule_buffers = (uint8_t *)connection->slots + slots_size;
-	connection->scratch = transport->scratch;
+	list_init(&connection->parked);
 	connection->watch.fd = fd;
 	if (is_secure && !handshake_create(connection, transport->tls)) {
 		connection_free(&connection->queue);
@@ -168,8 +169,10 @@ static void set_blocked(struct connection *connection, bool blocked)
 
 static void send_queued(struct connection *connection)
 {
+	uint64_t begun = queue_cost_begin(&connection->queue);
 	int result = tcp_sender_flush(&connection->sender, connection->watch.fd);
 
+	queue_cost_end(&connection->queue, begun);
 	if (unlikely(result < 0 && result != -EAGAIN)) {
 		lose_socket(connection, result);
 		return;
@@ -195,6 +198,7 @@ static void flush(struct task *task)
 static void receive(struct connection *connection)
 {
 	struct tcp_receiver *receiver = &connection->receiver;
+	uint64_t begun = queue_cost_begin(&connection->queue);
 	struct tcp_input input;
 	ssize_t length =
 		tcp_read(receiver, connection->watch.fd, connection->scratch, TCP_SCRATCH_SIZE, &input);
@@ -217,6 +221,7 @@ static void receive(struct connection *connection)
 		else
 			break;
 	}
+	queue_cost_end(&connection->queue, begun);
 	if (unlikely(connection->receiving))
 		connection_start_watchdog(connection);
 }
@@ -248,35 +253,88 @@ static void on_ready_with_zerocopy(struct watch *watch, uint32_t events)
 	on_ready(watch, events & ~EPOLLERR);
 }
 
-static void start_zerocopy(struct connection *connection)
+static void attach(struct connection *connection)
 {
-	const struct queue *queue = &connection->queue;
+	struct reactor *reactor = connection->queue.reactor;
 	struct tcp_transport *transport =
-		container_of(queue->options, struct tcp_transport, transport.options);
+		container_of(connection->queue.options, struct tcp_transport, transport.options);
 
-	connection->zerocopy->stats = &transport->stats[queue->reactor->index].zerocopy;
-	connection->sender.zerocopy = connection->zerocopy;
-	connection->sender.sent = zerocopy_on_sent;
-	connection->watch.ready = on_ready_with_zerocopy;
+	connection->is_detached = false;
+	connection->scratch = transport->scratch + reactor->index * TCP_SCRATCH_SIZE;
+	if (connection->zerocopy)
+		connection->zerocopy->stats = &transport->stats[reactor->index].zerocopy;
+
+	int result = reactor_watch(reactor, &connection->watch, READ_EVENTS);
+
+	if (result < 0)
+		lose_socket(connection, result);
 }
 
 void connection_start(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
-	connection->scratch += queue->reactor->index * TCP_SCRATCH_SIZE;
 	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
-	tcp_sender_init(&connection->sender, tcp_io_on_sent);
+	tcp_sender_init(&connection->sender, connection->zerocopy ? zerocopy_on_sent : tcp_io_on_sent);
+	connection->sender.zerocopy = connection->zerocopy;
 	connection->flush.run = flush;
-	connection->watch.ready = connection->tls ? handshake_on_ready : on_ready;
+	connection->watch.ready = connection->zerocopy ? on_ready_with_zerocopy : on_ready;
+	if (connection->tls)
+		connection->watch.ready = handshake_on_ready;
 	connection->watch.carries_io = true;
-	if (connection->zerocopy)
-		start_zerocopy(connection);
+	attach(connection);
+}
 
-	int result = reactor_watch(queue->reactor, &connection->watch, READ_EVENTS);
+void connection_pause(struct queue *queue)
+{
+	connection_of(queue)->is_paused = true;
+}
 
-	if (result < 0)
-		lose_socket(connection, result);
+/* A capsule may be half received, since the memory that it goes into is the connection's own. */
+bool connection_is_drained(const struct queue *queue)
+{
+	const struct connection *connection = connection_of(queue);
+
+	for (uint32_t i = 0; i < connection->slots_touched; i++) {
+		const struct slot *slot = &connection->slots[i];
+
+		if (slot->state > SLOT_PARKED || slot->request.allocation.buffers)
+			return false;
+	}
+	return tcp_sender_is_idle(&connection->sender) && !connection->is_blocked &&
+	       (!connection->zerocopy || tcp_zerocopy_is_idle(connection->zerocopy));
+}
+
+void connection_detach(struct queue *queue)
+{
+	struct connection *connection = connection_of(queue);
+
+	connection->is_detached = true;
+	reactor_unwatch(queue->reactor, &connection->watch);
+	timer_stop(&connection->watchdog);
+	task_cancel(&connection->flush);
+}
+
+/* What is parked counts as unread, so none of it may run once the host has left. */
+static bool has_peer_left(const struct connection *connection)
+{
+	struct pollfd socket = { .fd = connection->watch.fd, .events = POLLRDHUP };
+
+	return connection->peer_has_left ||
+	       (poll(&socket, 1, 0) > 0 && (socket.revents & (POLLRDHUP | POLLHUP)));
+}
+
+void connection_resume(struct queue *queue)
+{
+	struct connection *connection = connection_of(queue);
+
+	connection->is_paused = false;
+	if (connection->is_detached)
+		attach(connection);
+	connection_start_watchdog(connection);
+	if (!list_is_empty(&connection->parked) && has_peer_left(connection))
+		lose_socket(connection, -EPIPE);
+	tcp_io_pass_parked(connection);
 }
 
 void connection_end_handshake(struct connection *connection)
@@ -364,7 +422,10 @@ static void watch_over(struct timer *timer)
 
 void connection_start_watchdog(struct connection *connection)
 {
-	if (!timer_is_running(&connection->watchdog) && connection->state <= CONNECTION_OPEN)
-		reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD,
-				    watch_over);
+	if (timer_is_running(&connection->watchdog) || connection->state > CONNECTION_OPEN)
+		return;
+	reactor_start_timer(connection->queue.reactor, &connection->watchdog, QUEUE_WATCHDOG_PERIOD,
+			    watch_over);
+	if (connection->queue.state == QUEUE_IO)
+		scheduler_wake();
 }

@@ -26,6 +26,7 @@ struct tcp_transport {
 enum slot_state {
 	SLOT_FREE,
 	SLOT_IN_CAPSULE, /* Its capsule's data is arriving. The core does not know of it yet. */
+	SLOT_PARKED,	 /* It has come whole while the connection is paused. Nor does the core know of it. */
 	SLOT_FETCHING,	 /* It has sent R2T. */
 	SLOT_IN_CORE,
 	SLOT_RESPONDING,
@@ -70,6 +71,9 @@ struct connection {
 	bool is_blocked; /* The socket is full. */
 	bool peer_has_left;
 	bool is_terminating;
+	bool is_paused;
+	bool is_detached;   /* From every reactor. */
+	struct list parked; /* struct request, in the order of arrival. */
 
 	/*
 	 * One mapping: the slots, then room for each one's in-capsule data, which arrives whether or not the
@@ -108,6 +112,10 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 void connection_start(struct queue *queue);
 void connection_end_handshake(struct connection *connection);
 void connection_shut(struct queue *queue, bool gracefully);
+void connection_pause(struct queue *queue);
+bool connection_is_drained(const struct queue *queue);
+void connection_detach(struct queue *queue);
+void connection_resume(struct queue *queue);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
 
@@ -141,5 +149,7 @@ void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output);
 void tcp_io_fetch(struct request *request);
 void tcp_io_respond(struct request *request);
 
-/* Ends every command that waits for data from the host. */
+void tcp_io_pass_parked(struct connection *connection);
+
+/* Ends every command that waits for data from the host, or is parked. */
 void tcp_io_stop_receiving(struct connection *connection);

@@ -39,9 +39,31 @@ static void wait_for_peer(struct connection *connection, struct slot *slot, enum
 	slot->waiting_since = connection->queue.reactor->now;
 }
 
-static void pass_to_core(struct slot *slot)
+/* A second half goes on, since its first cannot end without it. So does a write that holds a pool buffer. */
+static OUT_OF_LINE bool try_to_park(struct connection *connection, struct slot *slot)
+{
+	if (list_is_empty(&connection->parked) &&
+	    (connection->queue.first_fused || slot->request.allocation.buffers))
+		return false;
+	slot->state = SLOT_PARKED;
+	slot->waiting_since = connection->queue.reactor->now;
+	list_append(&connection->parked, &slot->request.link);
+	return true;
+}
+
+void tcp_io_pass_parked(struct connection *connection)
+{
+	for (struct slot *slot; (slot = list_pop(&connection->parked, struct slot, request.link));) {
+		slot->state = SLOT_IN_CORE;
+		request_receive(&slot->request, slot->fault);
+	}
+}
+
+static void pass_to_core(struct connection *connection, struct slot *slot)
 {
 	debug_assert(slot->state == SLOT_FREE || slot->state == SLOT_IN_CAPSULE);
+	if (unlikely(connection->is_paused) && try_to_park(connection, slot))
+		return;
 	slot->state = SLOT_IN_CORE;
 	request_receive(&slot->request, slot->fault);
 }
@@ -71,6 +93,7 @@ static void expect_capsule_data(struct connection *connection, struct slot *slot
 	 */
 	if (likely(command->opcode == NVME_NVM_WRITE && !(command->flags & NVME_FUSE) &&
 		   request->length == length && connection->queue.state == QUEUE_IO &&
+		   !connection->is_paused &&
 		   (request_try_small_buffer(request) || request_try_buffers(request)))) {
 		tcp_receiver_deliver_to(&connection->receiver, (struct iov_cursor){ request->iov, 0 });
 		return;
@@ -115,7 +138,7 @@ static void on_command(struct connection *connection, const struct nvme_command 
 	if (in_capsule > 0)
 		expect_capsule_data(connection, slot, in_capsule);
 	else
-		pass_to_core(slot);
+		pass_to_core(connection, slot);
 }
 
 /* Returns the slot that the data is for, or NULL and the fault. */
@@ -194,7 +217,7 @@ void tcp_io_on_data(struct connection *connection)
 	if (unlikely(!connection->receiver.data_is_intact) && !slot->fault)
 		slot->fault = NVME_STATUS_TRANSIENT_TRANSPORT_ERROR;
 	if (slot->state == SLOT_IN_CAPSULE) {
-		pass_to_core(slot);
+		pass_to_core(connection, slot);
 	} else if (slot->received == slot->request.length) {
 		slot->state = SLOT_IN_CORE;
 		request_fetched(&slot->request, slot->fault);
@@ -226,7 +249,8 @@ void tcp_io_stop_receiving(struct connection *connection)
 	for (uint32_t i = 0; i < connection->slots_touched; i++) {
 		struct slot *slot = &connection->slots[i];
 
-		if (slot->state == SLOT_IN_CAPSULE) {
+		if (slot->state == SLOT_IN_CAPSULE || slot->state == SLOT_PARKED) {
+			list_remove_if_linked(&slot->request.link);
 			request_drop_buffers(&slot->request);
 			connection_put_slot(connection, slot);
 		} else if (slot->state == SLOT_FETCHING) {
