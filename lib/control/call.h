@@ -32,7 +32,7 @@ struct call {
 	const struct handler *handler;
 	char key[KEY_SIZE];
 	struct lock_set locks;
-	json_t *changes;
+	json_t *changes;		   /* What is being saved: see commit.h. */
 	struct dependencies *dependencies; /* Of the entry that is being saved. */
 	bool has_new_object;		   /* The call has added its object, so a rollback removes it. */
 	bool result_alloc_failed;	   /* The call took effect, but its answer could not be allocated. */

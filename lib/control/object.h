@@ -28,7 +28,7 @@ struct object {
 	bool is_restoring; /* A call is trying to restore it. */
 	char *cause;
 	uint64_t next_attempt;
-	struct list ready_link;
+	struct list ready_link; /* While it is queued for a restore because its base has appeared. */
 
 	struct list cascade_link;
 	struct hash_node by_key;

@@ -23,8 +23,10 @@ struct fence {
 	/* These change only when a controller comes or a queue closes, so they are cheap to read. */
 	struct overlap_table *writes; /* Made for the second controller, before `orders_writes` is set. */
 	atomic_bool orders_writes;
-	atomic_uint raised;	 /* The sum of the rest. */
-	atomic_uint everywhere;	 /* Queues whose reactors have yet to hear of a close, or to order writes. */
+	atomic_uint raised; /* The sum of the rest. */
+	/* Queues whose reactors have yet to hear of a close, or to order writes. They fence all namespaces.
+	 */
+	atomic_uint everywhere;
 	atomic_uint in_flight[]; /* Writes of closing queues, at NSID - 1. */
 };
 

@@ -63,8 +63,8 @@ static ALWAYS_INLINE bool request_is_fenced(const struct request *request)
 void ns_channel_execute(struct request *request);
 
 /*
- * Without any check. Until it leaves, the request must always have an I/O in the bdev, because a drain of the
- * bdev is what keeps the namespace open for it.
+ * Admits the request, which the caller has checked: it counts as in the backend. Until it leaves, it must
+ * always have an I/O in the bdev, because a drain of the bdev is what keeps the namespace open for it.
  */
 static inline void ns_channel_enter(struct ns_channel *ns_channel, struct request *request,
 				    const struct command_type *type)

@@ -70,7 +70,7 @@ struct connection {
 	struct task flush;
 	bool is_blocked; /* The socket is full. */
 	bool peer_has_left;
-	bool is_terminating;
+	bool is_terminating; /* A C2HTermReq is queued. */
 	bool is_paused;
 	bool is_detached;   /* From every reactor. */
 	struct list parked; /* struct request, in the order of arrival. */
