@@ -184,6 +184,18 @@ bool nvme_address_equal(const struct nvme_address *a, const struct nvme_address 
 	       strcmp(a->trsvcid, b->trsvcid) == 0;
 }
 
+bool nvme_traddr_is_loopback(const char *traddr)
+{
+	struct in6_addr ipv6;
+	struct in_addr ipv4;
+
+	if (inet_pton(AF_INET, traddr, &ipv4) == 1)
+		return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+	return inet_pton(AF_INET6, traddr, &ipv6) == 1 &&
+	       (IN6_IS_ADDR_LOOPBACK(&ipv6) ||
+		(IN6_IS_ADDR_V4MAPPED(&ipv6) && ipv6.s6_addr[12] == IN_LOOPBACKNET));
+}
+
 const char *nvme_address_format(const struct nvme_address *address, char text[NVME_ADDRESS_TEXT_SIZE])
 {
 	const char *format = strchr(address->traddr, ':') ? "%s [%s]:%s" : "%s %s:%s";

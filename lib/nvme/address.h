@@ -44,6 +44,9 @@ int nvme_address_normalize(struct nvme_address *address, struct error *error);
 /* For normalized addresses. */
 bool nvme_address_equal(const struct nvme_address *a, const struct nvme_address *b);
 
+/* Whether it is a numeric address in 127.0.0.0/8, also mapped to IPv6, or ::1. */
+bool nvme_traddr_is_loopback(const char *traddr);
+
 /* For messages: "TCP 127.0.0.1:4420", "RDMA [::1]:4420", "PCIe 0000:04:00.0". Returns `text`. */
 const char *nvme_address_format(const struct nvme_address *address, char text[NVME_ADDRESS_TEXT_SIZE]);
 

@@ -1,7 +1,6 @@
 /* What the discovery log shows to each host, and who is told when that changes. */
 #include "nvmf/discovery.h"
 
-#include <arpa/inet.h>
 #include <string.h>
 
 #include "nvmf/queue.h"
@@ -61,25 +60,14 @@ void discovery_referrals_changed(void)
 	announce(NULL, NULL, is_host_allowed);
 }
 
-static bool is_loopback(const char *traddr)
-{
-	struct in6_addr ipv6;
-	struct in_addr ipv4;
-
-	if (inet_pton(AF_INET, traddr, &ipv4) == 1)
-		return ntohl(ipv4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-	return inet_pton(AF_INET6, traddr, &ipv6) == 1 &&
-	       (IN6_IS_ADDR_LOOPBACK(&ipv6) ||
-		(IN6_IS_ADDR_V4MAPPED(&ipv6) && ipv6.s6_addr[12] == IN_LOOPBACKNET));
-}
-
 /* A host on another machine would dial its own loopback interface. */
 static bool can_reach(const struct queue *admin, const char *traddr)
 {
 	const struct queue_info *info = &admin->info;
 
-	return strcmp(info->peer.traddr, info->local.traddr) == 0 || is_loopback(info->local.traddr) ||
-	       is_loopback(info->peer.traddr) || !is_loopback(traddr);
+	return strcmp(info->peer.traddr, info->local.traddr) == 0 ||
+	       nvme_traddr_is_loopback(info->local.traddr) || nvme_traddr_is_loopback(info->peer.traddr) ||
+	       !nvme_traddr_is_loopback(traddr);
 }
 
 /* The address to give this host for a port, or NULL if the port is not for it. */

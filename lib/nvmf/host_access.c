@@ -33,7 +33,7 @@ static int check_tls(const struct tls_peer *peer, const struct subsystem *subsys
 
 static int check_user(struct queue *queue, const struct loopback_users *users, struct error *error)
 {
-	if (!users->is_limited || !address_is_loopback(&queue->info.local))
+	if (!users->is_limited || !nvme_traddr_is_loopback(queue->info.local.traddr))
 		return 0;
 
 	int result =

@@ -7,7 +7,6 @@
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "util/text.h"
@@ -50,11 +49,6 @@ static int query(uint8_t family, const struct inet_diag_sockid *id, uid_t *user)
 void loopback_prepare(void)
 {
 	query(AF_INET, &(struct inet_diag_sockid){ 0 }, &(uid_t){ 0 });
-}
-
-bool address_is_loopback(const struct nvme_address *address)
-{
-	return strncmp(address->traddr, "127.", strlen("127.")) == 0 || strcmp(address->traddr, "::1") == 0;
 }
 
 int loopback_find_user(const struct nvme_address *local, const struct nvme_address *peer, uid_t *user)

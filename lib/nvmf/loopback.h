@@ -9,8 +9,6 @@
 /* The first lookup may wait for Linux to load a module. This makes it, before anything is served. */
 void loopback_prepare(void);
 
-bool address_is_loopback(const struct nvme_address *address);
-
 /*
  * The owner of the peer's socket, which is root for the kernel's own. -ENOENT if no established TCP socket of
  * this network namespace has these two ends, or Linux has no tcp_diag.
