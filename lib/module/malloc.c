@@ -362,10 +362,12 @@ static int create_malloc(struct call *call)
 		.physical_block_size = (uint32_t)call_number(call, "physical_block_size"),
 		.optimal_io_boundary = (uint32_t)call_number(call, "optimal_io_boundary"),
 		.numa_node = (int)call_number(call, "numa_id"),
-		.is_recreated_empty = call->is_restoring || call->is_from_file,
+		.is_recreated_empty =
+			call->is_restoring || call->is_from_file || call_boolean(call, "renew_identifiers"),
 	};
 	struct bdev *bdev;
 
+	json_object_del(call->saved, "renew_identifiers");
 	if (param_uuid(call->params, "uuid", &options.uuid, &call->error) < 0 ||
 	    bdev_malloc_create(&options, &bdev, &call->error) < 0)
 		return call->error.code;

@@ -66,3 +66,21 @@ def test_the_reservations_of_the_earlier_disk_do_not_stop_the_next_start(make_ta
     target.kill()
     target.start().rpc("framework_wait_init")
     assert connect(Export(NQN, "127.0.0.1", port)).active_namespaces() == [1]
+
+
+@pytest.mark.parametrize("source", ["renew_identifiers", "file"])
+def test_live_calls_do_not_bring_back_the_identifiers_of_an_earlier_disk(
+    make_target, connect, tmp_path, source
+):
+    port = free_port()
+    ram, *rest = calls(port, "ram", GIVEN)
+    if source == "file":
+        target = make_target("-c", write_config(tmp_path / "config.json", ram))
+    else:
+        target = make_target()
+        target.rpc(ram["method"], **ram["params"], renew_identifiers=True)
+    for call in rest:
+        target.rpc(call["method"], **call["params"])
+    given = {bytes.fromhex(text.replace("-", "")) for text in (UUID, *GIVEN.values())}
+    assert not identifiers(connect, port) & given
+    assert "renew_identifiers" not in target.ctl("save_config").stdout

@@ -176,8 +176,7 @@ static int64_t choose_nsid(struct call *call)
 }
 
 /* A host that stayed up must not take an empty RAM disk for the one that it had before the restart. */
-static void renew_identifiers(const struct call *call, const struct bdev *bdev,
-			      struct namespace_options *options)
+static void renew_identifiers(const struct bdev *bdev, struct namespace_options *options)
 {
 	static struct uuid this_start;
 
@@ -186,15 +185,12 @@ static void renew_identifiers(const struct call *call, const struct bdev *bdev,
 
 	struct uuid parts[] = { this_start, bdev->uuid };
 	struct uuid uuid = bdev->uuid_is_random ? bdev->uuid : uuid_derive(parts, sizeof(parts));
-	bool is_repeated = call->is_restoring || call->is_from_file;
 	bool has_nguid = memcmp(options->nguid, &(struct uuid){ 0 }, sizeof(options->nguid)) != 0;
 
-	if (is_repeated || uuid_is_zero(&options->uuid))
-		options->uuid = uuid;
-	if (has_nguid ? is_repeated : !options->without_nguid)
+	options->uuid = uuid;
+	if (has_nguid || !options->without_nguid)
 		memcpy(options->nguid, uuid.bytes, sizeof(options->nguid));
-	if (is_repeated)
-		memset(options->eui64, 0, sizeof(options->eui64));
+	memset(options->eui64, 0, sizeof(options->eui64));
 }
 
 static int add_with(struct call *call, const char *ptpl_file)
@@ -218,7 +214,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
 	if (bdev->is_recreated_empty)
-		renew_identifiers(call, bdev, &options);
+		renew_identifiers(bdev, &options);
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
 	if (!options.nsid)
