@@ -13,6 +13,7 @@ import pytest
 
 from support import BUILD, KiB, MiB, RpcError, run, wait_until
 from support.control import pending, write_journal
+from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import modprobe, mounted, ram_disk, set_hugepages
 from support.raw import Io, Load, Status, command, nvme
 
@@ -264,6 +265,48 @@ def test_a_device_without_an_identifier_is_known_by_its_size(make_target, tmp_pa
         target.stop()
     with ram_disk() as base, loop_device(base):
         wait_for_refusal(target.start(), name)
+        target.stop()
+
+
+@contextlib.contextmanager
+def virtio_disk(ssd, qmp):
+    """A disk without a serial number, in the SSD's slot."""
+    modprobe("virtio_blk")
+    ssd.unplug()
+    node = f"plain{uuid.uuid4().hex[:8]}"
+    qmp("blockdev-add", driver="null-co", size=1 << 24, **{"node-name": node, "read-zeroes": True})
+    qmp("device_add", driver="virtio-blk-pci", id="plain", drive=node, bus=ssd.slot)
+    try:
+        wait_until((ssd.sysfs / "resource1").exists, "the disk to come")
+        ssd.bind("virtio-pci")
+        (disk,) = wait_until(lambda: list(ssd.sysfs.glob("virtio*/block/*")), "its block device")
+        wait_until(Path("/dev", disk.name).exists, "its node")
+        yield Path("/dev", disk.name)
+    finally:
+        qmp("device_del", id="plain")
+        wait_until(
+            lambda: all(child["name"] != "plain" for child in qmp("qom-list", path="/machine/peripheral")),
+            "the disk to go",
+        )
+        ssd.plug()
+
+
+@pytest.mark.full
+@pytest.mark.guest(**TWO_SSDS)
+def test_equal_disks_without_identifiers_are_told_apart_by_their_slots(make_target, switch, qmp, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    with virtio_disk(switch.twins[0], qmp) as first:
+        name, _ = target.create_bdev("aio", path=first)
+        target.stop()
+    with virtio_disk(switch.twins[1], qmp) as second:
+        assert second == first
+        target.start()
+        wait_until(lambda: f"slot:{switch.twins[1].address}" in target.log, "the refusal")
+        assert not target.rpc("bdev_get_bdevs")
+        target.stop()
+    with virtio_disk(switch.twins[0], qmp):
+        target.start()
+        assert wait_until(lambda: target.rpc("bdev_get_bdevs"), "the disk to be served")[0]["name"] == name
         target.stop()
 
 

@@ -8,10 +8,12 @@
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/statfs.h>
@@ -27,6 +29,8 @@
 
 #define ZFS_MAGIC 0x2fc12fc1
 #define BCACHEFS_MAGIC 0xca451a4e
+
+#define BLKZNAME _IOR(0x12, 125, char[256]) /* OpenZFS: the dataset of a volume. */
 
 #define SIZE_FACT "size:"
 
@@ -243,6 +247,39 @@ static bool add_loop(struct identity *identity, const struct open_file *handle, 
 	return has_file;
 }
 
+static bool has_form(const char *name, const char *pattern)
+{
+	return fnmatch(pattern, name, 0) == 0;
+}
+
+/* What outlasts a boot in a disk's sysfs path. The numbers of virtio devices and of SCSI hosts do not. */
+static void add_location(struct identity *identity, const struct open_file *handle)
+{
+	const char *slot = NULL;
+	const char *unit = NULL;
+	char path[PATH_MAX];
+	char value[256] = "";
+	char *rest = path;
+
+	snprintf(value, sizeof(value), "/sys/dev/block/%u:%u", major(handle->device), minor(handle->device));
+	if (note_call(identity, realpath(value, path) ? 0 : -1) < 0)
+		return;
+	if (has_form(path, "*/virtual/block/zd[0-9]*") && ioctl(handle->fd, BLKZNAME, value) == 0)
+		add_fact(identity, "dataset:%s", value);
+	if (read_of_disk(identity, handle->device, "device/image_id", value, sizeof(value)))
+		add_fact(identity, "image:%s", value);
+	for (const char *name; (name = strsep(&rest, "/"));) {
+		if (has_form(name, "*:??:??.?") || has_form(name, "vbd-*") || has_form(name, "*.virtio_mmio"))
+			slot = name;
+		else if (has_form(name, "[0-9]*:*:*:*"))
+			unit = strchr(name, ':') + 1;
+	}
+	if (slot)
+		add_fact(identity, "slot:%s", slot);
+	if (unit)
+		add_fact(identity, "unit:%s", unit);
+}
+
 /* Returns the same as add_file(). */
 static bool add_device(struct identity *identity, const struct open_file *handle, const char *path)
 {
@@ -262,10 +299,11 @@ static bool add_device(struct identity *identity, const struct open_file *handle
 
 	if (is_partition)
 		add(identity, "partition at %s\n", start);
-	if (identity->facts[0])
-		add_fact(identity, "start:%s", is_partition ? start : "0");
-	else if (note(identity, file_read_size(handle, &size)) == 0)
+	if (!identity->facts[0] && note(identity, file_read_size(handle, &size)) == 0) {
 		add_fact(identity, SIZE_FACT "%" PRIu64, size);
+		add_location(identity, handle);
+	}
+	add_fact(identity, "start:%s", is_partition ? start : "0");
 	return is_distinct;
 }
 
@@ -296,8 +334,12 @@ int file_identify(const struct open_file *handle, const struct bdev_file_options
 
 void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size)
 {
-	if (strncmp(identity, SIZE_FACT, strlen(SIZE_FACT)) == 0)
-		snprintf(identity, BDEV_FILE_IDENTITY_SIZE, SIZE_FACT "%" PRIu64, size);
+	char others[BDEV_FILE_IDENTITY_SIZE];
+
+	if (strncmp(identity, SIZE_FACT, strlen(SIZE_FACT)) != 0)
+		return;
+	text_copy(others, sizeof(others), identity + strcspn(identity, " "));
+	snprintf(identity, BDEV_FILE_IDENTITY_SIZE, SIZE_FACT "%" PRIu64 "%s", size, others);
 }
 
 static const char *next_fact(const char *fact)

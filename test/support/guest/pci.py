@@ -40,7 +40,8 @@ class Ssd:
         self.trid = f"trtype:PCIe traddr:{self.address}"
         self.sysfs = Path("/sys/bus/pci/devices", self.address)
         self._qmp = qmp
-        self._device = {"id": f"nvme{index}", "serial": f"lab{index}", "bus": f"port{index}"}
+        self.slot = f"port{index}"
+        self._device = {"id": f"nvme{index}", "serial": f"lab{index}", "bus": self.slot}
         self._device |= {"subsys": f"subsys{index}"}
         for name, value in (option.split("=") for option in options.split(",") if option):
             self._device[name] = int(value) if value.isdigit() else value  # QEMU 10 takes no number as text.
@@ -66,7 +67,7 @@ class Ssd:
             (self.sysfs / "driver/unbind").write_text(self.address)
         (self.sysfs / "driver_override").write_text("\n")
 
-    def _bind(self, driver):
+    def bind(self, driver):
         self.unbind()
         (self.sysfs / "driver_override").write_text(driver)
 
@@ -82,13 +83,13 @@ class Ssd:
 
     def bind_vfio(self):
         modprobe("vfio-pci", "vfio_iommu_type1")
-        self._bind("vfio-pci")
+        self.bind("vfio-pci")
         return self
 
     def bind_kernel(self):
         """Give it to the kernel's driver, and return the live Controller."""
         modprobe("nvme")
-        self._bind("nvme")
+        self.bind("nvme")
         controller = Controller(
             wait_until(lambda: list(self.sysfs.glob("nvme/nvme*")), "a controller")[0].name
         )
