@@ -31,7 +31,7 @@ static void disk_release(void *object)
 	free(disk);
 }
 
-static void release(struct job *job)
+void disk_release_job(struct job *job)
 {
 	disk_release(job->object);
 }
@@ -76,7 +76,7 @@ static void measured(struct job *job, const struct fault *fault)
 /* One at a time, and an answer that a later change has overtaken is dropped. */
 static void start_measuring(struct disk *disk)
 {
-	static const struct job_type measurement = { measure, measured, release };
+	static const struct job_type measurement = { measure, measured, disk_release_job };
 
 	disk->must_measure_again = disk->is_measuring;
 	if (disk->is_measuring)
@@ -119,7 +119,7 @@ static void grown(struct job *job, const struct fault *fault)
 
 void disk_resize(struct heddle_call *call)
 {
-	static const struct job_type growth = { grow, grown, release };
+	static const struct job_type growth = { grow, grown, disk_release_job };
 	const char *name = heddle_call_string(call, "name");
 	uint64_t mebibytes = heddle_call_number(call, "new_size", 0);
 	struct disk *disk = heddle_bdev_find(call, name);
@@ -147,6 +147,7 @@ static void stop(void *user)
 	struct disk *disk = user;
 
 	heddle_watch_destroy(disk->update_watch);
+	monitor_stop(disk);
 	disk->bdev = NULL;
 	disk->connection->disk_count--;
 }
@@ -184,6 +185,7 @@ static int publish(struct disk *disk, struct heddle_call *call)
 		.size = sizeof(ops),
 		.open_channel = io_open_channel,
 		.submit = io_submit,
+		.reconfigure = io_resume,
 		.expedite = io_expedite,
 		.close_channel = io_close_channel,
 		.stop = stop,
@@ -245,6 +247,8 @@ static void opened(struct job *job, const struct fault *fault)
 	int result = heddle_watch_create(heddle_control_loop(), disk->update_fd, header_changed, disk,
 					 &disk->update_watch);
 
+	if (result == 0 && !disk->is_read_only && !heddle_call_number(job->call, "single_gateway", false))
+		result = monitor_start(disk);
 	if (result < 0)
 		heddle_call_fail(job->call, result, "%s: cannot watch it: %s", disk->label,
 				 strerror(-result));
@@ -287,6 +291,7 @@ static int prepare(struct disk *disk, struct heddle_call *call, struct fault *fa
 
 	snprintf(disk->label, sizeof(disk->label), "rbd image %s/%s", pool_name, image_name);
 	disk->references = 1;
+	disk->monitor_fd = -1;
 	disk->block_size = (uint32_t)block_size;
 	disk->is_read_only = heddle_call_number(call, "read_only", false);
 	disk->pool_name = strdup(pool_name);
@@ -303,7 +308,7 @@ static int prepare(struct disk *disk, struct heddle_call *call, struct fault *fa
 
 void disk_create(struct heddle_call *call)
 {
-	static const struct job_type opening = { open_image, opened, release };
+	static const struct job_type opening = { open_image, opened, disk_release_job };
 	struct disk *disk = calloc(1, sizeof(*disk));
 	struct fault fault;
 

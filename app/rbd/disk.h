@@ -29,7 +29,16 @@ struct disk {
 	/* Set by fence_join(). */
 	char header[128]; /* The name of the image's header object. */
 	char cookie[128]; /* Of this gateway's lock on it. */
+	char pid_space[80];
 	bool has_joined;
+
+	/* monitor.c's. */
+	int monitor_fd; /* Readable when a reactor wants a check. -1 unless other gateways may write too. */
+	struct heddle_watch *monitor_watch;
+	atomic_bool is_checking;
+	uint64_t check_started;
+	_Atomic uint64_t checked; /* When the last check that succeeded had started. */
+	atomic_bool has_check_failed;
 
 	atomic_int last_error; /* Of I/O, so that a run of equal ones is logged once. */
 
@@ -41,7 +50,10 @@ struct disk {
 	bool must_measure_again;
 };
 
-/* disk.c: the methods. */
+/* disk.c: the `release` of a job that has a reference to its disk. */
+void disk_release_job(struct job *job);
+
+/* The methods. */
 void disk_create(struct heddle_call *call);
 void disk_resize(struct heddle_call *call);
 
@@ -55,9 +67,22 @@ void image_close(struct disk *disk);
 int fence_join(struct disk *disk, struct fault *fault);
 void fence_leave(struct disk *disk);
 
+/* Blocklists the gateways that have died or hang. It blocks too. Returns 0 or a negative errno. */
+int fence_others(const struct disk *disk);
+
+/* monitor.c. The first two are for the control thread, and the others for a reactor. */
+int monitor_start(struct disk *disk);
+void monitor_stop(struct disk *disk);
+uint64_t monitor_now(void);
+
+/* Whether a write that came at that time may go. If not, the channel's `reconfigure` follows a check. */
+bool monitor_allows_write(struct disk *disk, uint64_t arrived);
+
 /* io.c. It fills in what the bdev can do, for its block size. */
 void io_describe(struct heddle_bdev_info *info);
 int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **state);
 void io_submit(void *state, struct heddle_bdev_io *io);
+const char *io_describe_error(int code);
+void io_resume(void *state);
 void io_expedite(void *state);
 void io_close_channel(void *state);

@@ -9,13 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "disk.h"
 
 #define LOCK_NAME "heddle_gateway"
-#define LIST_SIZE 32768		 /* For each of the holders' names, cookies and addresses. */
-#define ANSWER_MS 5000		 /* The keep-alive time of Linux, whose hosts give a gateway up by then. */
+#define LIST_SIZE 32768	 /* For each of the holders' names, cookies and addresses. */
+#define ANSWER_SECONDS 3 /* Twice this is past Linux's keep-alive time, when hosts give a gateway up. */
+#define MAX_ROUNDS 8
 #define BLOCKLIST_SECONDS 604800 /* A hung gateway must be killed within this time. */
 
 /* Each is a series of strings. */
@@ -85,15 +87,20 @@ static bool has_exited(const struct holder *holder, const char *pid_space)
 	       kill((pid_t)strtol(holder->cookie + length, NULL, 10), 0) < 0 && errno == ESRCH;
 }
 
-static bool has_answered(const struct holder *holder, const struct answers *answers)
+static bool has_answered(uint64_t client_id, const struct answers *answers)
 {
-	const char *id = strchr(holder->client, '.');
-
-	for (size_t i = 0; id && i < answers->count; i++) {
-		if (answers->acks[i].notifier_id == strtoull(id + 1, NULL, 10))
+	for (size_t i = 0; i < answers->count; i++) {
+		if (answers->acks[i].notifier_id == client_id)
 			return true;
 	}
 	return false;
+}
+
+static uint64_t client_id(const struct holder *holder)
+{
+	const char *dot = strchr(holder->client, '.');
+
+	return dot ? strtoull(dot + 1, NULL, 10) : 0;
 }
 
 /* The lock goes only when the OSDs are bound to refuse its holder: they wait for the map that we have. */
@@ -117,7 +124,7 @@ static int ask_watchers(const struct disk *disk, struct answers *answers)
 	char *reply = NULL;
 	size_t length = 0;
 	size_t timeout_count;
-	int result = rados_notify2(disk->pool, disk->header, NULL, 0, ANSWER_MS, &reply, &length);
+	int result = rados_notify2(disk->pool, disk->header, NULL, 0, ANSWER_SECONDS * 1000, &reply, &length);
 
 	if (result >= 0 || (result == -ETIMEDOUT && reply))
 		result = rados_decode_notify_response(reply, length, &answers->acks, &answers->count,
@@ -137,27 +144,76 @@ static bool is_listed(struct holders *holders, const struct holder *holder)
 	return false;
 }
 
-/* A gateway watches for as long as it holds the lock, so only one that held it before and after is silent. */
+/* A gateway watches for as long as it holds the lock, so only one that still holds it can be silent. */
+static bool is_silent(struct holders *present, const struct holder *holder, const struct answers answers[2])
+{
+	return is_listed(present, holder) && !has_answered(client_id(holder), &answers[0]) &&
+	       !has_answered(client_id(holder), &answers[1]);
+}
+
+static void free_answers(struct answers *answers)
+{
+	rados_free_notify_response(answers->acks, answers->count, answers->timeouts);
+	*answers = (struct answers){ 0 };
+}
+
+/* If even our own answer is missing, the silence is the OSD's, and says nothing about the other gateways. */
+static int ask_until_heard(const struct disk *disk, struct answers *answers)
+{
+	for (int round = 0; round < MAX_ROUNDS; round++) {
+		int result = ask_watchers(disk, answers);
+
+		if (result < 0 || has_answered(rados_get_instance_id(disk->connection->rados), answers))
+			return result;
+		free_answers(answers);
+		sleep(1);
+	}
+	return -ETIMEDOUT;
+}
+
+static bool is_any_silent(struct holders *holders, const struct answers answers[2])
+{
+	for (ssize_t i = 0; i < holders->count; i++) {
+		struct holder holder = holder_at(holders, i);
+
+		if (is_silent(holders, &holder, answers))
+			return true;
+	}
+	return false;
+}
+
+/* One that misses a notification gets another, later: after an OSD's restart it may not be watching yet. */
 static int fence_silent(const struct disk *disk, struct holders *before, struct holders *after)
 {
-	struct answers answers = { 0 };
-	int result = ask_watchers(disk, &answers);
+	struct answers answers[2] = { 0 };
+	struct timespec second_round;
 
-	if (result < 0)
-		return result;
-	result = list_holders(disk, after);
+	clock_gettime(CLOCK_MONOTONIC, &second_round);
+	second_round.tv_sec += ANSWER_SECONDS;
+
+	int result = ask_until_heard(disk, &answers[0]);
+
+	if (result >= 0)
+		result = list_holders(disk, after);
+	if (result >= 0 && is_any_silent(after, answers)) {
+		clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &second_round, NULL);
+		result = ask_until_heard(disk, &answers[1]);
+		if (result >= 0)
+			result = list_holders(disk, after);
+	}
 	for (ssize_t i = 0; result >= 0 && i < before->count; i++) {
 		struct holder holder = holder_at(before, i);
 
-		if (is_listed(after, &holder) && !has_answered(&holder, &answers))
+		if (is_silent(after, &holder, answers))
 			result = fence(disk, &holder, "does not answer");
 	}
-	rados_free_notify_response(answers.acks, answers.count, answers.timeouts);
+	free_answers(&answers[0]);
+	free_answers(&answers[1]);
 	return result;
 }
 
 /* A predecessor on this machine is fenced first, which spares a restart the wait for its answer. */
-static int fence_others(const struct disk *disk, const char *pid_space)
+int fence_others(const struct disk *disk)
 {
 	struct holders *holders = malloc(2 * sizeof(*holders));
 	int result = holders ? list_holders(disk, holders) : -ENOMEM;
@@ -166,10 +222,10 @@ static int fence_others(const struct disk *disk, const char *pid_space)
 	for (ssize_t i = 0; result >= 0 && i < holders->count; i++) {
 		struct holder holder = holder_at(holders, i);
 
-		if (has_exited(&holder, pid_space))
+		if (has_exited(&holder, disk->pid_space))
 			result = fence(disk, &holder, "has ended without closing the image");
 		else
-			has_others = true;
+			has_others |= client_id(&holder) != rados_get_instance_id(disk->connection->rados);
 	}
 	if (result >= 0 && has_others)
 		result = fence_silent(disk, &holders[0], &holders[1]);
@@ -197,15 +253,14 @@ static int find_header(struct disk *disk)
 int fence_join(struct disk *disk, struct fault *fault)
 {
 	static atomic_uint serial;
-	char pid_space[80];
 
-	describe_pid_space(pid_space, sizeof(pid_space));
-	snprintf(disk->cookie, sizeof(disk->cookie), "%s%d %u", pid_space, getpid(), serial++);
+	describe_pid_space(disk->pid_space, sizeof(disk->pid_space));
+	snprintf(disk->cookie, sizeof(disk->cookie), "%s%d %u", disk->pid_space, getpid(), serial++);
 
 	int result = find_header(disk);
 
 	if (result >= 0)
-		result = fence_others(disk, pid_space);
+		result = fence_others(disk);
 	if (result >= 0)
 		result =
 			rados_lock_shared(disk->pool, disk->header, LOCK_NAME, disk->cookie, "", "", NULL, 0);

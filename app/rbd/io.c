@@ -15,11 +15,16 @@ struct channel {
 	struct disk *disk;
 	struct heddle_timer *cancel_timer;
 	atomic_uint outstanding;
+	struct transfer *held; /* Writes that wait for a check of the other gateways, oldest first. */
+	struct transfer **held_end;
 };
 
 struct transfer {
 	struct channel *channel;
 	struct heddle_bdev_io *io;
+	struct heddle_bdev_request request;
+	uint64_t arrived;
+	struct transfer *next_held;
 	ssize_t bytes_to_read;
 	/* Of a compare and write, which takes no vectors: what must be there, and what replaces it. */
 	char pair[];
@@ -64,6 +69,7 @@ int io_open_channel(void *user, struct heddle_bdev_channel *channel, void **stat
 		return result;
 	}
 	own->disk = user;
+	own->held_end = &own->held;
 	*state = own;
 	return 0;
 }
@@ -79,6 +85,11 @@ void io_close_channel(void *state)
 	free(state);
 }
 
+const char *io_describe_error(int code)
+{
+	return code == -EBLOCKLISTED ? "this gateway is on Ceph's blocklist; restart it" : strerror(-code);
+}
+
 static int result_of(const struct transfer *transfer, ssize_t returned)
 {
 	/* A read is cut short at the end of an image that has shrunk; the rest of its buffer is stale. */
@@ -91,9 +102,7 @@ static int result_of(const struct transfer *transfer, ssize_t returned)
 	if (code == -EILSEQ)
 		return code;
 	if (atomic_exchange(&disk->last_error, code) != code)
-		heddle_log(HEDDLE_LOG_ERROR, "%s: I/O fails: %s", disk->label,
-			   code == -EBLOCKLISTED ? "this gateway is on Ceph's blocklist; restart it"
-						 : strerror(-code));
+		heddle_log(HEDDLE_LOG_ERROR, "%s: I/O fails: %s", disk->label, io_describe_error(code));
 	if (code == -EBLOCKLISTED)
 		return INTERNAL_PATH_ERROR;
 	if (code == -EDQUOT)
@@ -123,9 +132,9 @@ static void gather(char *to, const struct iovec *iov)
 	}
 }
 
-static int start(struct transfer *transfer, const struct heddle_bdev_request *request,
-		 rbd_completion_t completion)
+static int start(struct transfer *transfer, rbd_completion_t completion)
 {
+	const struct heddle_bdev_request *request = &transfer->request;
 	const struct disk *disk = transfer->channel->disk;
 	rbd_image_t image = disk->image;
 	uint64_t offset = request->block * disk->block_size;
@@ -153,31 +162,76 @@ static int start(struct transfer *transfer, const struct heddle_bdev_request *re
 	}
 }
 
+static void fail(struct transfer *transfer, int result)
+{
+	transfer->channel->outstanding--;
+	heddle_bdev_io_complete(transfer->io, result);
+	free(transfer);
+}
+
+static void send_to_ceph(struct transfer *transfer)
+{
+	rbd_completion_t completion;
+	int result = rbd_aio_create_completion(transfer, complete, &completion);
+
+	if (result == 0) {
+		result = start(transfer, completion);
+		if (result >= 0)
+			return;
+		rbd_aio_release(completion);
+	}
+	fail(transfer, result);
+}
+
+void io_resume(void *state)
+{
+	struct channel *channel = state;
+	struct disk *disk = channel->disk;
+
+	for (struct transfer *first; (first = channel->held);) {
+		bool has_failed = disk->has_check_failed;
+		bool is_allowed = !has_failed && monitor_allows_write(disk, first->arrived);
+
+		if (!has_failed && !is_allowed)
+			return;
+		channel->held = first->next_held;
+		if (is_allowed)
+			send_to_ceph(first);
+		else
+			fail(first, INTERNAL_PATH_ERROR);
+	}
+	channel->held_end = &channel->held;
+}
+
+static bool must_hold(struct transfer *transfer)
+{
+	struct disk *disk = transfer->channel->disk;
+	uint32_t op = transfer->request.op;
+
+	if (disk->monitor_fd < 0 || op == HEDDLE_BDEV_READ || op == HEDDLE_BDEV_FLUSH)
+		return false;
+	transfer->arrived = monitor_now();
+	return !monitor_allows_write(disk, transfer->arrived) || transfer->channel->held;
+}
+
 void io_submit(void *state, struct heddle_bdev_io *io)
 {
 	struct heddle_bdev_request request = { .size = sizeof(request) };
 	struct channel *channel = state;
-	rbd_completion_t completion;
 	int result = heddle_bdev_io_get(io, &request);
+	size_t pair_size = request.op == HEDDLE_BDEV_COMPARE_AND_WRITE ? 2 * COMPARE_BYTES : 0;
+	struct transfer *transfer = result < 0 ? NULL : malloc(sizeof(*transfer) + pair_size);
 
-	if (result < 0) {
-		heddle_bdev_io_complete(io, result);
+	if (!transfer) {
+		heddle_bdev_io_complete(io, result < 0 ? result : -ENOMEM);
 		return;
 	}
-
-	struct transfer *transfer = malloc(
-		sizeof(*transfer) + (request.op == HEDDLE_BDEV_COMPARE_AND_WRITE ? 2 * COMPARE_BYTES : 0));
-
-	result = transfer ? rbd_aio_create_completion(transfer, complete, &completion) : -ENOMEM;
-	if (result == 0) {
-		*transfer = (struct transfer){ .channel = channel, .io = io };
-		channel->outstanding++;
-		result = start(transfer, &request, completion);
-		if (result >= 0)
-			return;
-		channel->outstanding--;
-		rbd_aio_release(completion);
+	*transfer = (struct transfer){ .channel = channel, .io = io, .request = request };
+	channel->outstanding++;
+	if (must_hold(transfer)) {
+		*channel->held_end = transfer;
+		channel->held_end = &transfer->next_held;
+	} else {
+		send_to_ceph(transfer);
 	}
-	free(transfer);
-	heddle_bdev_io_complete(io, result);
 }

@@ -234,7 +234,9 @@ struct heddle_bdev_options {
 	void *user;
 	/*
 	 * The first of these that is set gives the UUID: `uuid`, as text; one that is derived from
-	 * `identity`, the same on every machine; one derived from the bases'; a random one.
+	 * `identity`, the same on every machine; one derived from the bases'; a random one. If the creating
+	 * method has the string parameters "uuid" and "identity", the daemon saves both, and refuses to make
+	 * the bdev with another identity until the operator calls heddle_accept_disk.
 	 */
 	const char *uuid;
 	const char *identity;

@@ -128,6 +128,17 @@ def test_what_cannot_be_accepted_changes_nothing(target, state):
     assert read_journal(state) == saved
 
 
+def test_a_new_uuid_is_refused_while_hosts_would_see_an_old_one_through_layers(target, state):
+    name, path = target.create_bdev("aio")
+    (part,) = target.rpc("bdev_split_create", base_bdev=name, split_count=1)
+    target.export_bdev(part, namespace={"uuid": str(uuid.uuid4())})
+    target.kill()
+    path.unlink()
+    image(path)
+    target.start()
+    assert "of its own" in refusal(target, "heddle_accept_disk", name=name, new_uuid=True).message
+
+
 def test_an_entry_without_a_uuid_keeps_the_derived_one_and_is_guarded_from_then_on(
     make_target, state, tmp_path
 ):

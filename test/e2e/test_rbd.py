@@ -471,23 +471,6 @@ def test_io_waits_for_an_osd_that_is_restarted(cluster, gateway, connect):
         load.advance()
 
 
-@pytest.mark.full
-def test_a_hung_gateway_that_is_fenced_writes_nothing_when_it_wakes(cluster, make_gateway, connect):
-    image, hung = cluster.create_image(), make_gateway()
-    stale = connect(serve(hung, image)).io
-    stale.write(0, b"a" * 512)
-    (watcher,) = json.loads(cluster.rbd("status", image, "--format", "json"))["watchers"]
-    fresh = connect(serve(make_gateway(), image, 1)).io
-    with hung.process.frozen():
-        late = stale.submit_write(0, b"b" * 512)
-        cluster.run("ceph", "osd", "blocklist", "add", watcher["address"])
-        wait_until(lambda: watcher["address"] not in cluster.rbd("status", image), "the watcher to go")
-        fresh.write(0, b"c" * 512)
-    stale.wait(late, status=INTERNAL_PATH_ERROR)
-    assert fresh.read(0) == b"c" * 512
-    wait_until(lambda: "blocklist" in hung.log, "the cause in the log")
-
-
 def blocklist(cluster):
     return cluster.run("ceph", "osd", "blocklist", "ls")
 
@@ -517,13 +500,33 @@ def test_a_restarted_gateway_blocklists_its_killed_predecessor_and_no_other(clus
     assert connect(export).io.read(0) == b"a" * 512
 
 
-def test_a_gateway_that_starts_fences_one_that_hangs(cluster, make_gateway, connect):
+@pytest.mark.parametrize("sibling", ["serves", pytest.param("starts", marks=pytest.mark.full)])
+def test_a_gateway_fences_one_that_hangs_before_it_takes_the_retry(cluster, make_gateway, connect, sibling):
     image, hung = cluster.create_image(), make_gateway()
     stale = connect(serve(hung, image)).io
     stale.write(0, b"a" * 512)
+    export = serve(make_gateway(), image, 1) if sibling == "serves" else None
     with hung.process.frozen():
         late = stale.submit_write(0, b"b" * 512)
-        fresh = connect(serve(make_gateway(), image, 1)).io
+        fresh = connect(export or serve(make_gateway(), image, 1)).io
         fresh.write(0, b"c" * 512)
     stale.wait(late, status=INTERNAL_PATH_ERROR)
     assert fresh.read(0) == b"c" * 512
+    wait_until(lambda: "is on Ceph's blocklist; restart it" in hung.log, "the cause in the log")
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(("--new-uuid",), marks=pytest.mark.full)])
+def test_another_image_of_the_saved_name_is_served_only_once_it_is_accepted(cluster, gateway, flags):
+    image = cluster.create_image()
+    name = create_bdev(gateway, image)
+    (before,) = gateway.rpc("bdev_get_bdevs")
+    gateway.stop()
+    cluster.rbd("rename", image, image + "-old")
+    cluster.rbd("create", image, "--size", "16M")
+    gateway.start()
+    wait_until(lambda: f"heddlectl heddle_accept_disk '{name}'" in gateway.log, "the refusal")
+    assert not gateway.rpc("bdev_get_bdevs")
+    gateway.ctl("heddle_accept_disk", name, *flags)
+    (after,) = wait_until(lambda: gateway.rpc("bdev_get_bdevs"), "the image to open")
+    assert (after["uuid"] == before["uuid"]) == (not flags)
+    wait_until(lambda: '"identity"' in gateway.ctl("save_config").stdout, "the new identity to be saved")

@@ -4,8 +4,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "control/bdev_kind.h"
+#include "control/identity.h"
 #include "control/methods/params.h"
 #include "control/module_api/bdev.h"
 #include "control/owner.h"
@@ -305,41 +307,69 @@ static int record_bases(struct call *call, const char *const *names)
 	return 0;
 }
 
-static int create_bdev(struct call *call, const struct heddle_bdev_options *given, struct heddle_bdev **bdev)
+/* A method asks for a saved identity by having both parameters. */
+static bool saves_identity(const struct call *call, const struct heddle_bdev_options *options)
+{
+	return options->identity && schema_find_param(call->method->params, "uuid") &&
+	       schema_find_param(call->method->params, "identity");
+}
+
+static int check_identity(struct call *call, const struct heddle_bdev_options *options)
+{
+	const char *saved = param_string(call->params, "identity");
+
+	if (!saves_identity(call, options) || !saved || strcmp(saved, options->identity) == 0)
+		return 0;
+	return identity_report_mismatch(options->name, options->name, saved, options->identity,
+					call->is_restoring, &call->error);
+}
+
+static int create_bdev(struct call *call, const struct heddle_bdev_options *given,
+		       struct heddle_bdev_options *options, struct heddle_bdev **bdev)
 {
 	const char *module_name = method_of(call->handler)->module_name;
-	struct heddle_bdev_options options;
 
 	if (!creates_bdev(call))
 		return error_set(&call->error, -EINVAL, "a fault in module %s: this method creates no bdev",
 				 module_name);
-	if (module_bdev_import_options(module_name, given, &options, &call->error) < 0)
+	if (module_bdev_import_options(module_name, given, options, &call->error) < 0)
 		return call->error.code;
 	/* A given name stays as it is, since the options may point to it. */
-	if (!param_string(call->params, "name") && take_default_name(call, options.name) < 0)
+	if (!param_string(call->params, "name") && take_default_name(call, options->name) < 0)
 		return call->error.code;
-	if (record_bases(call, options.bases) < 0)
+	if (record_bases(call, options->bases) < 0)
 		return call->error.code;
-	options.name = param_string(call->params, "name");
+	options->name = param_string(call->params, "name");
+	if (check_identity(call, options) < 0)
+		return call->error.code;
 
 	struct module_bdev_terms terms = {
 		.needs_all_bases = bases(call->params),
 		.allows_write_cache = json_is_true(json_object_get(call->params, "write_cache")),
 	};
 
-	return module_bdev_create(module_name, &options, terms, bdev, &call->error);
+	return module_bdev_create(module_name, options, terms, bdev, &call->error);
 }
 
 int heddle_bdev_create(struct heddle_call *call, const struct heddle_bdev_options *options,
 		       struct heddle_bdev **bdev)
 {
 	struct call *own = (struct call *)call;
-	int result = create_bdev(own, options, bdev);
+	struct heddle_bdev_options imported;
+	int result = create_bdev(own, options, &imported, bdev);
 
-	if (result < 0)
+	if (result < 0) {
 		answer(own, result);
-	else
+	} else if (saves_identity(own, &imported)) {
+		struct bdev *created = bdev_find(imported.name);
+
+		drop_secrets(method_of(own->handler), own->saved);
+		identity_save(own, &created->uuid, imported.identity);
+		drop_texts(own);
+		identity_finish_creation(own, created);
+	} else {
 		succeed(own, json_incref(json_object_get(own->params, "name")));
+	}
 	return result;
 }
 

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "control/bdev_kind.h"
+#include "control/identity.h"
 #include "control/methods/params.h"
 #include "control/object.h"
 #include "control/result.h"
@@ -74,25 +75,6 @@ static bool is_file(const struct object *object)
 	       param_string(object_params(object), "filename");
 }
 
-/* Hosts would take the other data for the old disk. */
-static int check_renewable(struct call *call)
-{
-	const char *name = call_string(call, "name");
-	char user[OBJECT_NAME_SIZE];
-
-	for (const struct dependency *each = NULL; (each = dependency_next_on_name(name, each));) {
-		const json_t *params = object_params(each->object);
-		const json_t *namespace = json_object_get(params, "namespace");
-
-		if (param_string(params, "uuid") || param_string(namespace, "uuid") ||
-		    param_string(namespace, "nguid") || param_string(namespace, "eui64"))
-			return error_set(&call->error, -EBUSY,
-					 "%s has identifiers of its own, which would stay; remove it first",
-					 key_describe(each->object->key, user));
-	}
-	return 0;
-}
-
 static int check_active(struct call *call)
 {
 	const struct bdev *bdev = bdev_kind_find(call);
@@ -114,8 +96,6 @@ static int check_active(struct call *call)
 static int check_accept(struct call *call)
 {
 	const struct identity_change *change = change_of(call);
-	struct uuid uuid = uuid_random();
-	char text[UUID_TEXT_SIZE];
 
 	if (object_find(call->key)->state == OBJECT_ACTIVE) {
 		if (check_active(call) < 0)
@@ -125,11 +105,16 @@ static int check_accept(struct call *call)
 	}
 	json_object_set(call->saved, "filename", change->filename);
 	put_string(call->saved, "identity", change->identity);
-	if (!call_boolean(call, "new_uuid"))
-		return 0;
-	uuid_to_text(&uuid, text);
-	put_string(call->saved, "uuid", text);
-	return check_renewable(call);
+	return identity_renew_uuid(call);
+}
+
+/* Only a loaded module can identify its storage, so the next restore saves whichever it finds. */
+static int check_accept_loaded(struct call *call)
+{
+	if (object_find(call->key)->state == OBJECT_ACTIVE)
+		return check_active(call) < 0 ? call->error.code : CALL_NO_CHANGE;
+	json_object_del(call->saved, "identity");
+	return identity_renew_uuid(call);
 }
 
 static int reopen(struct call *call)
@@ -167,7 +152,7 @@ int file_accept(struct call *call)
 
 	if (!saved)
 		return object_report_missing(key, strlen(key), &call->error);
-	if (!is_file(object))
+	if (!is_file(object) && (call_string(call, "filename") || !param_string(saved, "identity")))
 		return error_set(&call->error, -ENODEV, "bdev '%s' is neither an aio nor a uring bdev",
 				 call_string(call, "name"));
 	if (param_make_absolute(call->params, "filename", &call->error) < 0)
@@ -181,8 +166,14 @@ int file_accept(struct call *call)
 	change->call = call;
 	change->handler = (struct handler){ call->handler->method, EFFECT_CHANGE, object->handler->kind,
 					    .check = check_accept, .run = reopen };
-	change->filename = json_incref(filename);
-	work_submit(runtime_control(), &change->work, identify_on_worker, identified);
+	if (is_file(object)) {
+		change->filename = json_incref(filename);
+		work_submit(runtime_control(), &change->work, identify_on_worker, identified);
+	} else {
+		change->handler.check = check_accept_loaded;
+		change->handler.run = NULL;
+		start_change(change);
+	}
 	return CALL_ASYNC;
 }
 

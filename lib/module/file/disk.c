@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "control/identity.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -39,17 +40,8 @@ static int check_identity(const struct bdev_file_options *options, const char *f
 {
 	if (file_identity_matches(options->identity, found))
 		return 0;
-	error_format(error, -EMEDIUMTYPE, "%.160s is another disk: it was [%.160s] and is now [%.160s]",
-		     options->filename, options->identity, found);
-	if (!options->is_saved)
-		return error_set(
-			error, -EMEDIUMTYPE,
-			"%s. To serve it, leave out 'identity', and 'uuid' too if it holds other data",
-			error->message);
-	return error_set(error, -EMEDIUMTYPE,
-			 "%s. To serve it, with --new-uuid if it holds other data, run: "
-			 "heddlectl heddle_accept_disk '%s'",
-			 error->message, options->name);
+	return identity_report_mismatch(options->name, options->filename, options->identity, found,
+					options->is_saved, error);
 }
 
 /* Fills in options->identity. The first check keeps us from locking a disk that is somebody else's. */

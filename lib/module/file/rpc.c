@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 
 #include "control/bdev_kind.h"
-#include "control/commit.h"
+#include "control/identity.h"
 #include "control/methods/params.h"
 #include "control/module.h"
 #include "control/object.h"
@@ -52,34 +52,19 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 	return result < 0 ? result : param_uuid(call->params, "uuid", &options->uuid, &call->error);
 }
 
-/* In the descriptor's order, so that a configuration is the same after it has been loaded again. */
-static void save_identity(struct call *call, const struct bdev *bdev)
-{
-	char uuid[UUID_TEXT_SIZE];
-	json_t *ordered;
-
-	uuid_to_text(&bdev->uuid, uuid);
-	put_string(call->saved, "uuid", uuid);
-	put_string(call->saved, "identity", bdev_file_options(bdev)->identity);
-	if (bdev_file_options(bdev)->force)
-		json_object_set_new(call->saved, "force", json_true());
-	if (schema_validate(call->method, call->saved, &ordered, &call->error) < 0)
-		return;
-	json_decref(call->saved);
-	call->saved = ordered;
-}
-
 static void file_created(void *context, struct bdev *bdev, const struct error *error)
 {
 	struct call *call = context;
 
+	if (!bdev) {
+		call_done(call, error);
+		return;
+	}
 	call_mark_active(call);
-	if (bdev)
-		save_identity(call, bdev);
-	if (bdev && call->is_restoring && !json_equal(call->saved, object_saved_params(call->key)))
-		commit_restored(call);
-	else
-		bdev_kind_created(call, bdev, error);
+	if (bdev_file_options(bdev)->force)
+		json_object_set_new(call->saved, "force", json_true());
+	identity_save(call, &bdev->uuid, bdev_file_options(bdev)->identity);
+	identity_finish_creation(call, bdev);
 }
 
 static int create_file(struct call *call, typeof(bdev_aio_create) *create)

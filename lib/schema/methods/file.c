@@ -77,7 +77,7 @@ const struct method schema_file_methods[] = {
 	},
 	{
 		.name = "heddle_accept_disk",
-		.help = "Serve the disk that has taken the place of an aio or uring bdev's own.",
+		.help = "Serve the disk that has taken the place of an aio, uring or rbd bdev's own.",
 		.positionals = "name",
 		.params = accept_params,
 	},

@@ -1,0 +1,90 @@
+/* Saving, renewing and reporting the identity of a bdev's storage. */
+#include "control/identity.h"
+
+#include <string.h>
+
+#include "control/bdev_kind.h"
+#include "control/cascade.h"
+#include "control/commit.h"
+#include "control/methods/params.h"
+#include "control/object.h"
+#include "control/result.h"
+
+/* In the descriptor's order, so that a configuration is the same after it has been loaded again. */
+void identity_save(struct call *call, const struct uuid *uuid, const char *identity)
+{
+	char text[UUID_TEXT_SIZE];
+	json_t *ordered;
+
+	uuid_to_text(uuid, text);
+	put_string(call->saved, "uuid", text);
+	put_string(call->saved, "identity", identity);
+	if (schema_validate(call->method, call->saved, &ordered, &call->error) < 0)
+		return;
+	json_decref(call->saved);
+	call->saved = ordered;
+}
+
+void identity_finish_creation(struct call *call, struct bdev *bdev)
+{
+	if (call->is_restoring && !json_equal(call->saved, object_saved_params(call->key)))
+		commit_restored(call);
+	else
+		bdev_kind_created(call, bdev, NULL);
+}
+
+static bool has_identifiers(const json_t *params)
+{
+	const json_t *namespace = json_object_get(params, "namespace");
+
+	return param_string(params, "uuid") || param_string(namespace, "uuid") ||
+	       param_string(namespace, "nguid") || param_string(namespace, "eui64");
+}
+
+/* Through any identifier that stays, however far above the bdev, hosts would take other data for the old. */
+static int check_users(struct call *call)
+{
+	json_t *users = json_object();
+	char name[OBJECT_NAME_SIZE];
+	const char *key;
+	json_t *unused;
+	int result = 0;
+
+	cascade_collect(call->key, users, NULL);
+	json_object_foreach(users, key, unused) {
+		if (strcmp(key, call->key) != 0 && has_identifiers(object_saved_params(key)))
+			result = error_set(&call->error, -EBUSY,
+					   "%s has identifiers of its own, which would stay; remove it first",
+					   key_describe(key, name));
+	}
+	json_decref(users);
+	return result;
+}
+
+int identity_renew_uuid(struct call *call)
+{
+	struct uuid uuid = uuid_random();
+	char text[UUID_TEXT_SIZE];
+
+	if (!call_boolean(call, "new_uuid"))
+		return 0;
+	uuid_to_text(&uuid, text);
+	put_string(call->saved, "uuid", text);
+	return check_users(call);
+}
+
+int identity_report_mismatch(const char *bdev_name, const char *storage, const char *saved, const char *found,
+			     bool is_restoring, struct error *error)
+{
+	error_format(error, -EMEDIUMTYPE, "%.160s is another disk: it was [%.160s] and is now [%.160s]",
+		     storage, saved, found);
+	if (!is_restoring)
+		return error_set(
+			error, -EMEDIUMTYPE,
+			"%s. To serve it, leave out 'identity', and 'uuid' too if it holds other data",
+			error->message);
+	return error_set(error, -EMEDIUMTYPE,
+			 "%s. To serve it, with --new-uuid if it holds other data, run: "
+			 "heddlectl heddle_accept_disk '%s'",
+			 error->message, bdev_name);
+}

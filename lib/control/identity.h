@@ -1,0 +1,18 @@
+/* The "uuid" and "identity" in a bdev's saved call. The second says which storage the first stands for. */
+#pragma once
+
+#include "bdev/bdev.h"
+#include "control/call.h"
+
+/* Adds both to the creation that is being saved. call->saved is then no longer call->params. */
+void identity_save(struct call *call, const struct uuid *uuid, const char *identity);
+
+/* Ends such a creation. A restore saves what an earlier release, or heddle_accept_disk, had left out. */
+void identity_finish_creation(struct call *call, struct bdev *bdev);
+
+/* For heddle_accept_disk's `check`: with "new_uuid", it puts one into call->saved. */
+int identity_renew_uuid(struct call *call);
+
+/* Fails with -EMEDIUMTYPE, naming both disks and the way to serve the new one. */
+int identity_report_mismatch(const char *bdev_name, const char *storage, const char *saved, const char *found,
+			     bool is_restoring, struct error *error);
