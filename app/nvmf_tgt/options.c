@@ -26,6 +26,10 @@ enum {
 	NO_HUGE,
 	NO_RPC_SERVER,
 	POLL_MODE,
+	RPC_HTTP,
+	RPC_HTTP_AUTH,
+	RPC_HTTP_CERT,
+	RPC_HTTP_KEY,
 	RPCS_ALLOWED,
 	SILENCE_NOTICES,
 	STATE_DIR,
@@ -51,6 +55,10 @@ static const struct flag flags[] = {
 	{ MODULE, "module", "FILE", "load a bdev module, by path or installed name; it may be repeated" },
 	{ 'r', "rpc-socket", "PATH", "the JSON-RPC socket (" SCHEMA_DEFAULT_SOCKET ")" },
 	{ NO_RPC_SERVER, "no-rpc-server", NULL, "have no such socket" },
+	{ RPC_HTTP, "rpc-http", "ADDRESS:PORT", "serve JSON-RPC over HTTP too, as for Cinder and spdk-csi" },
+	{ RPC_HTTP_AUTH, "rpc-http-auth", "FILE", "its USER:PASSWORD, which it requires" },
+	{ RPC_HTTP_CERT, "rpc-http-cert", "FILE", "serve HTTPS instead, with this PEM certificate" },
+	{ RPC_HTTP_KEY, "rpc-http-key", "FILE", "the certificate's private key" },
 	{ RPCS_ALLOWED, "rpcs-allowed", "LIST", "offer clients only these methods, separated by commas" },
 	{ WAIT_FOR_RPC, "wait-for-rpc", NULL, "take start-up settings until framework_start_init" },
 	{ 'm', "cpumask", "CORES", "a reactor on each: a mask, 0x3, or a list, [0,4-7] (the first core)" },
@@ -163,6 +171,14 @@ static bool apply_control(struct control_options *control, int code, const char 
 		control->state_directory = text;
 	else if (code == METRICS)
 		control->metrics = text;
+	else if (code == RPC_HTTP)
+		control->http = text;
+	else if (code == RPC_HTTP_AUTH)
+		control->http_credentials = text;
+	else if (code == RPC_HTTP_CERT)
+		control->http_certificate = text;
+	else if (code == RPC_HTTP_KEY)
+		control->http_private_key = text;
 	else if (code == RPCS_ALLOWED)
 		control->allowed_methods = text;
 	else if (code == IGNORE_ERRORS)
@@ -289,6 +305,20 @@ static void choose_first_core(cpu_set_t *cores)
 	CPU_SET(core, cores);
 }
 
+static int check_http(const struct control_options *control, struct error *error)
+{
+	if (control->http && !control->http_credentials)
+		return error_set(error, -EINVAL,
+				 "--rpc-http needs a password: add --rpc-http-auth FILE, with a line "
+				 "USER:PASSWORD in it");
+	if (!control->http_certificate != !control->http_private_key)
+		return error_set(error, -EINVAL, "HTTPS needs both --rpc-http-cert and --rpc-http-key");
+	if (!control->http && (control->http_credentials || control->http_certificate))
+		return error_set(error, -EINVAL,
+				 "the files for HTTP need a port: add --rpc-http ADDRESS:PORT");
+	return 0;
+}
+
 int options_parse(struct options *options, int count, char **arguments, struct error *error)
 {
 	struct control_options *control = &options->control;
@@ -316,7 +346,7 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 		options->trace_groups = 0;
 		log_set_level(LOG_LEVEL_WARNING);
 	}
-	if (control->wait_for_rpc && !control->socket)
+	if (control->wait_for_rpc && !control->socket && !control->http)
 		return error_set(error, -EINVAL, "--wait-for-rpc would wait for ever with --no-rpc-server");
-	return 0;
+	return check_http(control, error);
 }

@@ -6,6 +6,7 @@
 
 #include "bdev/bdev.h"
 #include "control/dispatch.h"
+#include "control/http_port.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
@@ -186,6 +187,8 @@ void control_start(done_fn *ended, void *context)
 			     ? rpc_server_serve(control.server, runtime_control(), dispatch_request, &error)
 			     : 0;
 
+	if (result == 0)
+		result = http_port_serve(dispatch_request, &error);
 	control.ended = ended;
 	control.context = context;
 	if (continue_startup(result < 0 ? &error : NULL))
@@ -259,7 +262,7 @@ int control_open(const struct control_options *options, struct error *error)
 	if (methods_register(error) < 0 || register_modules(options, error) < 0 ||
 	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
 	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
-	    subsystems_add_discovery(error) < 0)
+	    http_port_open(options, error) < 0 || subsystems_add_discovery(error) < 0)
 		return error->code;
 	return open_configuration(options, error);
 }
@@ -269,6 +272,7 @@ void control_close(void)
 	if (control.server)
 		rpc_server_close(control.server);
 	control.server = NULL;
+	http_port_close();
 	metrics_close();
 	loader_close();
 	objects_clear();

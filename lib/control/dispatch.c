@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "control/audit.h"
 #include "control/phase.h"
 #include "control/transaction.h"
 #include "util/log.h"
@@ -63,6 +64,8 @@ void dispatch_call(struct call *call, const json_t *params)
 
 static void reply(struct call *call, int result)
 {
+	if (result == 0)
+		audit_call(call, rpc_request_caller(call->finished_context));
 	if (result == 0 && call->result_alloc_failed) {
 		rpc_reply_error(call->finished_context, -ENOMEM,
 				"Cannot allocate memory for the answer; the call was carried out");
@@ -80,7 +83,8 @@ static void reply(struct call *call, int result)
 }
 
 /* Returns the code of the refusal, or 0. */
-static int check_callable(const struct registration *found, struct error *error)
+static int check_callable(const struct registration *found, const struct rpc_caller *caller,
+			  struct error *error)
 {
 	if (!found || !phase_allows_method(found->method)) {
 		if (found)
@@ -88,6 +92,10 @@ static int check_callable(const struct registration *found, struct error *error)
 		error_prefix(error, "Method not found");
 		return RPC_METHOD_NOT_FOUND;
 	}
+	if (found->handler->not_over_http && caller->http_user)
+		return error_set(error, RPC_METHOD_NOT_FOUND,
+				 "Method not found: %s is offered only on the Unix socket",
+				 found->method->name);
 	if (phase_failure())
 		return error_set(error, -ESHUTDOWN, "the target cannot start: %s", phase_failure()->message);
 	if (phase_state() == DAEMON_STOPPING)
@@ -128,7 +136,7 @@ void dispatch_request(struct rpc_request *request, const char *method, const jso
 	}
 
 	const struct registration *found = registry_find(method, &error);
-	int code = check_callable(found, &error);
+	int code = check_callable(found, rpc_request_caller(request), &error);
 
 	if (code) {
 		rpc_reply_error(request, code, error.message);

@@ -1,6 +1,7 @@
-control_deps = [rpc_dep, nvmf_dep, bdev_dep, dependency('libmicrohttpd')]
+control_deps = [rpc_dep, nvmf_dep, bdev_dep]
 control_lib = static_library('control',
   files(
+    'audit.c',
     'bdev_kind.c',
     'call.c',
     'cascade.c',
@@ -12,8 +13,10 @@ control_lib = static_library('control',
     'delete.c',
     'dependency.c',
     'dispatch.c',
+    'health.c',
+    'http_port.c',
     'identity.c',
-  'journal.c',
+    'journal.c',
     'loader.c',
     'lock.c',
     'methods/bdev.c',

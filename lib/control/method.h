@@ -97,6 +97,7 @@ struct handler {
 	/* Runs instead of `run` under --check, and touches nothing outside the process. May be async. */
 	call_fn *dry_run;
 	bool may_be_absent;  /* Deleting what is not there succeeds. */
+	bool not_over_http;  /* It gives more than control of the target, as by running a program. */
 	const void *context; /* For a handler that serves several methods. */
 
 	/* What SPDK's clients expect of a failure. Without a code: the errno, and its text. */

@@ -18,6 +18,10 @@ struct pci_filter {
 struct control_options {
 	const char *socket;
 	const char *allowed_methods; /* For clients, separated by commas. */
+	const char *http;	     /* ADDRESS:PORT. The next three are its files. */
+	const char *http_credentials;
+	const char *http_certificate;
+	const char *http_private_key;
 	const char *config;
 	const char *state_directory;
 	const char *metrics;			  /* ADDRESS:PORT */

@@ -187,6 +187,17 @@ void controller_reset(struct controller *controller)
 	access_update_controller(controller);
 }
 
+/* A wrong key was counted when it was refused. A host without one just leaves. */
+static void count_closing(const struct controller *controller, bool is_orderly)
+{
+	if (controller->admin->info.is_authenticating) {
+		if (!is_orderly)
+			incident_count(TOTAL_DHCHAP_FAILURES);
+	} else if (!controller->subsystem->is_discovery) {
+		incident_count(is_orderly ? TOTAL_ORDERLY_DISCONNECTS : TOTAL_LOST_CONTROLLERS);
+	}
+}
+
 void controller_close(struct controller *controller, bool gracefully, enum log_level level,
 		      const char *reason)
 {
@@ -200,6 +211,7 @@ void controller_close(struct controller *controller, bool gracefully, enum log_l
 	if (level <= LOG_LEVEL_NOTICE || !controller->subsystem->is_discovery)
 		incident_note(INCIDENT_DISCONNECTED, &controller->admin->info.peer, controller->hostnqn,
 			      controller->subsystem->nqn, reason);
+	count_closing(controller, gracefully || level > LOG_LEVEL_NOTICE);
 	controller->is_closing = true;
 	controller->admin = NULL;
 	list_remove(&controller->link);

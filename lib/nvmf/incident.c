@@ -1,6 +1,7 @@
 /* A fixed number of incidents, of which the oldest gives way. */
 #include "nvmf/incident.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "util/text.h"
@@ -8,6 +9,7 @@
 static struct incident storage[INCIDENTS_KEPT];
 static unsigned int used;
 static struct list incidents = LIST_INITIALIZER(incidents);
+static _Atomic uint64_t totals[INCIDENT_TOTALS];
 
 static void copy_name(char target[NVME_NQN_SIZE], const char *name)
 {
@@ -47,6 +49,7 @@ void incident_note(enum incident_kind kind, const struct nvme_address *peer, con
 {
 	struct incident fresh = { .kind = kind, .time = time(NULL), .count = 1, .peer = *peer };
 
+	totals[TOTAL_REFUSALS] += kind == INCIDENT_REFUSED;
 	copy_name(fresh.hostnqn, hostnqn);
 	copy_name(fresh.subnqn, subnqn);
 	text_escape(fresh.reason, sizeof(fresh.reason), reason);
@@ -60,4 +63,14 @@ void incident_note(enum incident_kind kind, const struct nvme_address *peer, con
 const struct list *target_incidents(void)
 {
 	return &incidents;
+}
+
+void incident_count(enum incident_total total)
+{
+	totals[total]++;
+}
+
+uint64_t incident_total(enum incident_total total)
+{
+	return totals[total];
 }

@@ -32,3 +32,17 @@ void incident_note(enum incident_kind kind, const struct nvme_address *peer, con
 
 /* Of struct incident, the oldest first. */
 const struct list *target_incidents(void);
+
+/* Since the start, for the metrics. incident_note() counts the refusals itself. */
+enum incident_total {
+	TOTAL_REFUSALS,
+	TOTAL_DHCHAP_FAILURES,
+	TOTAL_TLS_FAILURES,
+	TOTAL_ORDERLY_DISCONNECTS,
+	TOTAL_LOST_CONTROLLERS,
+	INCIDENT_TOTALS,
+};
+
+/* These two on any thread. */
+void incident_count(enum incident_total total);
+uint64_t incident_total(enum incident_total total);

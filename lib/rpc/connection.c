@@ -7,8 +7,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "rpc/request.h"
-
 #define READ_SIZE (64 * KIB)
 
 /* Past either, the client's requests wait in its socket. */
@@ -28,9 +26,9 @@ static void tell_of_no_memory(int fd)
 }
 
 /* Nothing more is read: after a mistake there is no telling where the next request begins. */
-static void refuse_stream(struct rpc_connection *connection, int code, const char *message)
+static void refuse_stream(struct rpc_connection *connection, struct error *error)
 {
-	rpc_requests_refuse(connection, code, message);
+	rpc_requests_refuse(&connection->session, error);
 	rpc_buffer_consume(&connection->input, rpc_buffer_length(&connection->input));
 	connection->frame = (struct frame){ 0 };
 	connection->input_ended = true;
@@ -38,7 +36,8 @@ static void refuse_stream(struct rpc_connection *connection, int code, const cha
 
 static bool has_room(const struct rpc_connection *connection)
 {
-	return connection->unanswered < MAX_UNANSWERED && rpc_buffer_length(&connection->output) < MAX_UNSENT;
+	return connection->session.unanswered < MAX_UNANSWERED &&
+	       rpc_buffer_length(&connection->session.output) < MAX_UNSENT;
 }
 
 /* Returns whether whole requests may be left in the buffer. */
@@ -50,7 +49,7 @@ static bool take_requests(struct rpc_connection *connection)
 	for (unsigned int taken = 0; rpc_buffer_length(input) > 0;) {
 		json_t *value;
 
-		if (taken == REQUESTS_PER_PASS || !has_room(connection) || connection->is_broken)
+		if (taken == REQUESTS_PER_PASS || !has_room(connection) || connection->session.is_broken)
 			return true;
 
 		ssize_t size = frame_next(&connection->frame, input->bytes + input->start,
@@ -58,17 +57,13 @@ static bool take_requests(struct rpc_connection *connection)
 
 		if (size == 0 && connection->input_ended)
 			size = error_set(&error, -EINVAL, "the connection ended inside a request");
-		if (size == -ENOMEM) {
-			refuse_stream(connection, -ENOMEM, error.message);
-		} else if (size < 0) {
-			error_prefix(&error, "Parse error");
-			refuse_stream(connection, RPC_PARSE_ERROR, error.message);
-		}
+		if (size < 0)
+			refuse_stream(connection, &error);
 		if (size <= 0)
 			break;
 		rpc_buffer_consume(input, (size_t)size);
 		if (value) {
-			rpc_request_accept(connection, value);
+			rpc_request_accept(&connection->session, value);
 			taken++;
 		}
 	}
@@ -80,7 +75,7 @@ static void receive(struct rpc_connection *connection)
 	struct rpc_buffer *input = &connection->input;
 
 	if (!rpc_buffer_reserve(input, READ_SIZE)) {
-		rpc_out_of_memory(connection);
+		rpc_out_of_memory(&connection->session);
 		return;
 	}
 
@@ -95,7 +90,7 @@ static void receive(struct rpc_connection *connection)
 /* What a client sent before it left is still carried out. Only its responses are dropped. */
 static void flush(struct rpc_connection *connection)
 {
-	struct rpc_buffer *output = &connection->output;
+	struct rpc_buffer *output = &connection->session.output;
 
 	while (rpc_buffer_length(output) > 0) {
 		ssize_t sent = send(connection->watch.fd, output->bytes + output->start,
@@ -127,8 +122,8 @@ static void wait_for(struct rpc_connection *connection, uint32_t events)
 		connection->events = events;
 		return;
 	}
-	connection->is_broken = true;
-	reactor_defer(reactor, &connection->task);
+	connection->session.is_broken = true;
+	reactor_defer(reactor, &connection->session.task);
 }
 
 static void close_socket(struct rpc_connection *connection)
@@ -146,9 +141,8 @@ static void free_connection(struct rpc_connection *connection)
 {
 	close_socket(connection);
 	list_remove(&connection->link);
-	task_cancel(&connection->task);
+	rpc_session_release(&connection->session);
 	free(connection->input.bytes);
-	free(connection->output.bytes);
 	free(connection);
 }
 
@@ -159,20 +153,21 @@ static bool has_hung_up(const struct rpc_connection *connection)
 
 static void work(struct task *task)
 {
-	struct rpc_connection *connection = container_of(task, struct rpc_connection, task);
+	struct rpc_connection *connection = container_of(task, struct rpc_connection, session.task);
 	bool has_backlog = take_requests(connection);
 
 	flush(connection);
 
-	bool has_output = rpc_buffer_length(&connection->output) > 0;
+	bool has_output = rpc_buffer_length(&connection->session.output) > 0;
 	bool is_drained = connection->input_ended && !has_backlog && !has_output;
 
-	if (connection->is_broken || (is_drained && (!connection->unanswered || has_hung_up(connection)))) {
-		connection->is_broken = true;
-		if (connection->lacks_memory && !has_output && connection->watch.fd >= 0)
+	if (connection->session.is_broken ||
+	    (is_drained && (!connection->session.unanswered || has_hung_up(connection)))) {
+		connection->session.is_broken = true;
+		if (connection->session.lacks_memory && !has_output && connection->watch.fd >= 0)
 			tell_of_no_memory(connection->watch.fd);
 		close_socket(connection);
-		if (connection->unanswered == 0)
+		if (connection->session.unanswered == 0)
 			free_connection(connection);
 		return;
 	}
@@ -190,7 +185,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 
 	if (connection->events & EPOLLIN)
 		receive(connection);
-	reactor_defer(connection->clients->reactor, &connection->task);
+	reactor_defer(connection->clients->reactor, &connection->session.task);
 }
 
 bool rpc_connection_open(struct rpc_clients *clients, int fd)
@@ -202,19 +197,20 @@ bool rpc_connection_open(struct rpc_clients *clients, int fd)
 	*connection = (struct rpc_connection){
 		.clients = clients,
 		.watch = { .ready = socket_ready, .fd = fd },
-		.task.run = work,
 	};
-	list_init(&connection->requests);
+	rpc_session_init(&connection->session, clients->reactor, clients->dispatch, work);
+	connection->session.caller.process.uid = (uid_t)-1;
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &connection->session.caller.process,
+		   &(socklen_t){ sizeof(struct ucred) });
 	list_append(&clients->connections, &connection->link);
 	clients->count++;
-	work(&connection->task);
+	work(&connection->session.task);
 	return true;
 }
 
 void rpc_connections_close(struct rpc_clients *clients)
 {
 	list_for_each_safe(struct rpc_connection, connection, &clients->connections, link) {
-		rpc_requests_free(connection);
 		flush(connection);
 		free_connection(connection);
 	}

@@ -89,3 +89,30 @@ ssize_t frame_next(struct frame *frame, const char *bytes, size_t length, json_t
 		return error_set_errno(error, -ENOMEM, "cannot read the request");
 	return *value ? (ssize_t)size : syntax_error(&syntax, error);
 }
+
+int frame_only(const char *bytes, size_t length, json_t **value, struct error *error)
+{
+	ssize_t size = 0;
+
+	*value = NULL;
+	for (size_t used = 0; used < length && size >= 0; used += (size_t)size) {
+		struct frame frame = { 0 };
+		json_t *next;
+
+		size = frame_next(&frame, bytes + used, length - used, &next, error);
+		if (size == 0)
+			size = error_set(error, -EINVAL, "the body ends inside a request");
+		if (next && *value) {
+			json_decref(next);
+			size = error_set(error, -EINVAL,
+					 "the body holds several requests; put them in an array");
+		} else if (next) {
+			*value = next;
+		}
+	}
+	if (size >= 0)
+		return *value ? 0 : error_set(error, -EINVAL, "the body holds no request");
+	json_decref(*value);
+	*value = NULL;
+	return (int)size;
+}

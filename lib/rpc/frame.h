@@ -24,3 +24,6 @@ struct frame {
  */
 ssize_t frame_next(struct frame *frame, const char *bytes, size_t length, json_t **value,
 		   struct error *error);
+
+/* For bytes that must hold one value, and nothing else but white space. Returns 0 or a negative errno. */
+int frame_only(const char *bytes, size_t length, json_t **value, struct error *error);

@@ -14,7 +14,7 @@
 /* A single request, or a batch with its current one. */
 struct rpc_request {
 	struct list link;
-	struct rpc_connection *connection;
+	struct rpc_session *session;
 	struct timer next_in_batch;
 	json_t *value;
 	size_t position;
@@ -23,28 +23,28 @@ struct rpc_request {
 };
 
 /* Takes over `value`. */
-static void write_response(struct rpc_connection *connection, struct rpc_buffer *buffer, json_t *id,
+static void write_response(struct rpc_session *session, struct rpc_buffer *buffer, json_t *id,
 			   const char *key, json_t *value)
 {
 	json_t *response = json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id", id, key, value);
 
 	if (json_dump_callback(response, rpc_buffer_append, buffer, JSON_COMPACT) < 0 || buffer->has_gap)
-		rpc_out_of_memory(connection);
+		rpc_out_of_memory(session);
 	json_decref(response);
 }
 
-static void write_text(struct rpc_connection *connection, struct rpc_buffer *buffer, const char *text)
+static void write_text(struct rpc_session *session, struct rpc_buffer *buffer, const char *text)
 {
 	if (rpc_buffer_append(text, strlen(text), buffer) < 0)
-		rpc_out_of_memory(connection);
+		rpc_out_of_memory(session);
 }
 
 /* Only whole responses go out. */
-static void send_response(struct rpc_connection *connection, const struct rpc_buffer *response)
+static void send_response(struct rpc_session *session, const struct rpc_buffer *response)
 {
-	if (!connection->is_broken &&
-	    rpc_buffer_append(response->bytes, rpc_buffer_length(response), &connection->output) < 0)
-		rpc_out_of_memory(connection);
+	if (!session->is_broken &&
+	    rpc_buffer_append(response->bytes, rpc_buffer_length(response), &session->output) < 0)
+		rpc_out_of_memory(session);
 }
 
 static json_t *error_object(int code, const char *message)
@@ -55,13 +55,16 @@ static json_t *error_object(int code, const char *message)
 	return json_pack("{s:i, s:s}", "code", code, "message", escaped);
 }
 
-void rpc_requests_refuse(struct rpc_connection *connection, int code, const char *message)
+void rpc_requests_refuse(struct rpc_session *session, struct error *error)
 {
+	int code = error->code == -ENOMEM ? -ENOMEM : RPC_PARSE_ERROR;
 	struct rpc_buffer response = { 0 };
 
-	write_response(connection, &response, NULL, "error", error_object(code, message));
-	write_text(connection, &response, "\n");
-	send_response(connection, &response);
+	if (code == RPC_PARSE_ERROR)
+		error_prefix(error, "Parse error");
+	write_response(session, &response, NULL, "error", error_object(code, error->message));
+	write_text(session, &response, "\n");
+	send_response(session, &response);
 	free(response.bytes);
 }
 
@@ -74,8 +77,8 @@ static void free_request(struct rpc_request *request)
 {
 	list_remove(&request->link);
 	timer_stop(&request->next_in_batch);
-	assert(request->connection->unanswered > 0);
-	request->connection->unanswered--;
+	assert(request->session->unanswered > 0);
+	request->session->unanswered--;
 	json_decref(request->value);
 	free(request->response.bytes);
 	free(request);
@@ -109,7 +112,7 @@ static void dispatch(struct rpc_request *request)
 			     MAX_BATCH_RESPONSE / MIB);
 	else {
 		request->id = id;
-		request->connection->clients->dispatch(request, method, params);
+		request->session->dispatch(request, method, params);
 		return;
 	}
 	error_prefix(&error, "Invalid request");
@@ -126,24 +129,24 @@ static void continue_batch(struct timer *timer)
 
 static void answer(struct rpc_request *request, const char *key, json_t *value)
 {
-	struct rpc_connection *connection = request->connection;
+	struct rpc_session *session = request->session;
 	struct rpc_buffer *response = &request->response;
 
 	if (request->id && is_batch(request))
-		write_text(connection, response, rpc_buffer_length(response) ? "," : "[");
+		write_text(session, response, rpc_buffer_length(response) ? "," : "[");
 	if (request->id)
-		write_response(connection, response, request->id, key, value);
+		write_response(session, response, request->id, key, value);
 	else
 		json_decref(value);
 	if (++request->position < json_array_size(request->value)) {
-		reactor_start_timer(connection->clients->reactor, &request->next_in_batch, 1, continue_batch);
+		reactor_start_timer(session->reactor, &request->next_in_batch, 1, continue_batch);
 		return;
 	}
 	if (rpc_buffer_length(response))
-		write_text(connection, response, is_batch(request) ? "]\n" : "\n");
-	send_response(connection, response);
+		write_text(session, response, is_batch(request) ? "]\n" : "\n");
+	send_response(session, response);
 	free_request(request);
-	reactor_defer(connection->clients->reactor, &connection->task);
+	reactor_defer(session->reactor, &session->task);
 }
 
 void rpc_reply(struct rpc_request *request, json_t *result)
@@ -159,23 +162,37 @@ void rpc_reply_error(struct rpc_request *request, int code, const char *message)
 	answer(request, "error", error_object(code, message));
 }
 
-void rpc_request_accept(struct rpc_connection *connection, json_t *value)
+void rpc_request_accept(struct rpc_session *session, json_t *value)
 {
 	struct rpc_request *request = malloc(sizeof(*request));
 
 	if (!request) {
 		json_decref(value);
-		rpc_out_of_memory(connection);
+		rpc_out_of_memory(session);
 		return;
 	}
-	*request = (struct rpc_request){ .connection = connection, .value = value };
-	list_append(&connection->requests, &request->link);
-	connection->unanswered++;
+	*request = (struct rpc_request){ .session = session, .value = value };
+	list_append(&session->requests, &request->link);
+	session->unanswered++;
 	dispatch(request);
 }
 
-void rpc_requests_free(struct rpc_connection *connection)
+const struct rpc_caller *rpc_request_caller(const struct rpc_request *request)
 {
-	list_for_each_safe(struct rpc_request, request, &connection->requests, link)
+	return &request->session->caller;
+}
+
+void rpc_session_init(struct rpc_session *session, struct reactor *reactor, rpc_dispatch_fn *dispatch_fn,
+		      void (*work)(struct task *task))
+{
+	*session = (struct rpc_session){ .reactor = reactor, .dispatch = dispatch_fn, .task.run = work };
+	list_init(&session->requests);
+}
+
+void rpc_session_release(struct rpc_session *session)
+{
+	list_for_each_safe(struct rpc_request, request, &session->requests, link)
 		free_request(request);
+	task_cancel(&session->task);
+	free(session->output.bytes);
 }

@@ -1,8 +1,11 @@
 /* A JSON-RPC 2.0 server on a Unix socket. It knows no method, lives on one reactor, and never blocks. */
 #pragma once
 
+#include <sys/socket.h>
+
 #include <jansson.h>
 
+#include "nvme/address.h"
 #include "reactor/reactor.h"
 
 #define RPC_MAX_CONNECTIONS 256
@@ -18,6 +21,12 @@ enum rpc_code {
 
 struct rpc_server;
 struct rpc_request;
+
+struct rpc_caller {
+	const char *http_user;	     /* NULL for a client of the socket. */
+	struct nvme_address address; /* Of a client over HTTP. */
+	struct ucred process;	     /* Of a client of the socket. */
+};
 
 /*
  * Every request gets exactly one reply, in this call or later, also if its client has gone. `method` and
@@ -35,6 +44,9 @@ int rpc_server_serve(struct rpc_server *server, struct reactor *reactor, rpc_dis
 
 /* Sends what it can, and removes the socket. Outside the reactor's loop, once every request is answered. */
 void rpc_server_close(struct rpc_server *server);
+
+/* Valid until the reply. */
+const struct rpc_caller *rpc_request_caller(const struct rpc_request *request);
 
 /* Takes over `result`. NULL stands for a failed allocation. */
 void rpc_reply(struct rpc_request *request, json_t *result);

@@ -47,6 +47,8 @@ struct param {
 	const char *choices;	     /* Separated by spaces, and matched in any letter case. */
 	const struct param *members; /* Of an object. Ends with an empty entry; NULL allows any. */
 
+	bool is_secret; /* Its value stays out of the log. */
+
 	/* Why it cannot be honoured. Then only false, 0 and the words in `harmless` pass. */
 	const char *refusal;
 	const char *harmless;

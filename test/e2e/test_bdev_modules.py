@@ -43,7 +43,7 @@ def probe(build):
 
 
 def create_probe(target, **params):
-    target.rpc("bdev_probe_join", settings={"monitor": "here"}, key="top secret")
+    target.rpc("bdev_probe_join", settings={"monitor": "here"}, key="top secret", pin="top secret")
     return target.rpc("bdev_probe_create", **params)
 
 
@@ -146,6 +146,7 @@ def test_a_modules_objects_are_restored_in_order_and_without_secrets(make_target
     assert before[0]["driver_specific"] == {"probe": {"monitor": "here"}}
     target.kill()
     assert "restoring a probe" not in target.log
+    assert "bdev_probe_join" in target.log and "top secret" not in target.log
     assert not any(b"top secret" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
     target.start()
     wait_until(lambda: target.rpc("bdev_get_bdevs") == before, "the bdevs to come back")

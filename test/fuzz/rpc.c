@@ -226,6 +226,21 @@ static void fuzz_stream(struct input input, size_t step)
 	json_decref(pieces);
 }
 
+/* As the body of a POST, it is taken only if a stream would give just that value. */
+static void fuzz_body(struct input input)
+{
+	json_t *values = frame_all(input, input.size);
+	struct error error;
+	json_t *value;
+
+	if (frame_only((const char *)input.data, input.size, &value, &error) == 0)
+		require(json_array_size(values) == 1 && json_equal(value, json_array_get(values, 0)));
+	else
+		require(!value && error.message[0]);
+	json_decref(value);
+	json_decref(values);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = { data, MIN(size, 32 * KIB) };
@@ -236,9 +251,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		json_memory_watch();
 		require(reactor_init(&reactor, NEVER, &error) == 0);
 	}
-	if (first & 1)
+	if (first & 1) {
 		fuzz_call(input);
-	else
+	} else {
 		fuzz_stream(input, first / 2);
+		fuzz_body(input);
+	}
 	return 0;
 }

@@ -69,6 +69,7 @@ static int import_param(struct param *param, const struct heddle_param *declared
 	*param = (struct param){
 		.name = declared->name,
 		.type = types[declared->type],
+		.is_secret = declared->flags & HEDDLE_PARAM_SECRET,
 		.traits = (declared->flags & HEDDLE_PARAM_REQUIRED ? REQUIRED : 0) |
 			  (declared->type == HEDDLE_PARAM_BOOLEAN ? CLI_SWITCH : 0),
 		.flags = declared->cli_flags,

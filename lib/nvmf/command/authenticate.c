@@ -38,6 +38,7 @@ static void log_refusal(const struct queue *queue, const char *reason)
 	log_limited(LOG_LEVEL_WARNING, "refused host %s at %s on subsystem %s, queue %u: %s",
 		    queue->controller->hostnqn, nvme_address_format(&queue->info.peer, peer),
 		    queue->controller->subsystem->nqn, queue->info.qid, reason);
+	incident_count(TOTAL_DHCHAP_FAILURES);
 	incident_note(INCIDENT_REFUSED, &queue->info.peer, queue->controller->hostnqn,
 		      queue->controller->subsystem->nqn, reason);
 }

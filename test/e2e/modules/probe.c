@@ -291,6 +291,7 @@ static const struct heddle_param cluster_params[] = {
 	{ "name", HEDDLE_PARAM_STRING, 0, NULL, "Default: cluster0." },
 	{ "settings", HEDDLE_PARAM_OBJECT, HEDDLE_PARAM_REQUIRED, NULL, "Anything." },
 	{ "key", HEDDLE_PARAM_STRING, HEDDLE_PARAM_SECRET, NULL, "A secret." },
+	{ "pin", HEDDLE_PARAM_STRING, HEDDLE_PARAM_SECRET, NULL, "One whose name does not say so." },
 	{ 0 },
 };
 

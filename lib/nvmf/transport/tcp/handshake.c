@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "nvmf/handshake_crypto.h"
+#include "nvmf/incident.h"
 #include "nvmf/transport/tcp/connection.h"
 
 struct handshake {
@@ -103,6 +104,8 @@ static void refuse(struct connection *connection, const struct error *error)
 	bool is_anonymous = !handshake->peer.names.hostnqn[0];
 	struct queue *queue = &connection->queue;
 
+	if (handshake->refusal.code || !is_anonymous)
+		incident_count(TOTAL_TLS_FAILURES);
 	if (handshake->refusal.code)
 		queue_close(queue, LOG_LEVEL_WARNING, "refused TLS: %s", handshake->refusal.message);
 	else
