@@ -51,6 +51,7 @@ control_lib = static_library('control',
     'readiness.c',
     'registry.c',
     'restore.c',
+    'space.c',
     'state.c',
     'update.c'),
   dependencies: control_deps)

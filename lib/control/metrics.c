@@ -8,6 +8,7 @@
 #include "control/health.h"
 #include "control/module.h"
 #include "control/prometheus.h"
+#include "control/space.h"
 #include "nvmf/transport.h"
 #include "reactor/runtime.h"
 #include "rpc/http_server.h"
@@ -23,6 +24,7 @@ static void print_all(FILE *stream)
 	prometheus_print(stream, report);
 	json_decref(report);
 	health_print(stream);
+	space_print_metrics(stream);
 	module_for_each(module) {
 		if (module->print_metrics)
 			module->print_metrics(stream);

@@ -163,6 +163,7 @@ CASES = [
     query("nvmf_discovery_get_referrals", REFERRAL),
     query("nvmf_get_transports", TRANSPORT),
     query("heddle_get_incidents", *EXPORT, STRANGER),
+    query("heddle_get_space", AIO),
     *(query(f"nvmf_subsystem_get_{what}", *BUSY, nqn=NQN) for what in ("listeners", "controllers", "qpairs")),
     *(query(name, *BUSY) for name in ("nvmf_get_subsystems", "nvmf_get_stats", "heddle_get_counters")),
     query("framework_get_config", *EXPORT, name="nvmf"),
@@ -287,7 +288,8 @@ class Stage:
         if response is None:
             assert point.kind == SYSTEM_CALL and point.call in ("epoll_ctl", "recv", "send")
         elif "result" in response:
-            assert without_figures(response["result"]) == without_figures(result)
+            is_reported = '"error": ' in json.dumps(response["result"])  # Of one entry in a list.
+            assert is_reported or without_figures(response["result"]) == without_figures(result)
         else:
             assert point.is_named_in(response["error"]["message"]), response
         # Whoever loses the connection is told that the call may have been carried out.

@@ -5,8 +5,9 @@ from errno import EKEYREJECTED
 
 import pytest
 
-from support import MiB, wait_until
+from support import MiB, run, wait_until
 from support.http_rpc import HttpRpc, basic
+from support.hung import HungStorage, needs_mounts
 from support.initiator import fails
 from support.keys import HOST_NQN, Key, admit
 from support.metrics import Metrics
@@ -85,3 +86,40 @@ def test_version_start_size_faults_and_pending_objects(make_target, metrics, con
     target.stop()
     target.start()
     assert metrics()["heddle_pending_objects"] == len(target.rpc("heddle_get_pending")) > 0
+
+
+def test_space_agrees_with_stat_and_df(make_target, metrics, connect):
+    target = make_target(*metrics.flags)
+    export, other = (target.export("aio", bdev={"name": name}) for name in ("disk", "other"))
+    target.create_bdev("null")
+    connect(export).io.write(0, b"x" * 65536)
+    mount_point, size = run("df", "-B1", "--output=target,size", export.path).stdout.split()[-2:]
+    disk, empty = target.rpc("heddle_get_space")
+    assert disk["allocated_bytes"] == export.path.stat().st_blocks * 512 > empty["allocated_bytes"]
+    assert (disk["file_system"], disk["file_system_bytes"], disk["is_stale"]) == (
+        mount_point,
+        int(size),
+        False,
+    )
+    assert 0 < disk["file_system_free_bytes"] < int(size)
+    assert metrics()['heddle_bdev_allocated_bytes{bdev="disk"}'] == disk["allocated_bytes"]
+    assert metrics.text().count(f'heddle_file_system_size_bytes{{file_system="{mount_point}"}} {size}\n') == 1
+    target.rpc("bdev_aio_delete", name=other.bdev)
+    assert [row["bdev"] for row in target.rpc("heddle_get_space")] == ["disk"]
+
+
+@needs_mounts
+def test_a_hung_file_system_holds_up_neither_the_space_of_others_nor_a_scrape(make_target, metrics, tmp_path):
+    with HungStorage("fuse", tmp_path) as storage:
+        target = make_target(*metrics.flags)
+        target.create_bdev("aio", path=storage.create(), name="hung")
+        target.create_bdev("aio", name="well")
+        with storage.hung():
+
+            def only_the_hung_is_stale():
+                return [row["is_stale"] for row in target.rpc("heddle_get_space")] == [True, False]
+
+            wait_until(only_the_hung_is_stale, "the other file to be measured")
+            assert 'heddle_bdev_allocated_bytes{bdev="well"}' in metrics()
+        wait_until(lambda: not target.rpc("heddle_get_space")[0]["is_stale"], "it to answer")
+        target.stop()

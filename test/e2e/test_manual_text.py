@@ -15,7 +15,7 @@ from support.reader import PROGRAMS
 # Programs of the system that the tests cannot ask for their flags, since they need not be installed.
 FOREIGN = {"apt", "install", "ip", "journalctl", "ldconfig", "modprobe", "nvmetcli", "systemctl", "truncate"}
 FOREIGN |= {"systemd-sysusers"}
-LANGUAGES = {"sh", "text", "c", "ini", "json", "meson", "python", "toml"}
+LANGUAGES = {"sh", "text", "c", "ini", "json", "meson", "python", "toml", "yaml"}
 
 # The descriptors make the reference, and test_heddlectl.py compares it with them.
 WRITTEN = [page for page in PAGES.values() if page.name != "rpc.md"]

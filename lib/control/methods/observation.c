@@ -5,6 +5,7 @@
 #include "control/counters.h"
 #include "control/methods/params.h"
 #include "control/result.h"
+#include "control/space.h"
 #include "nvmf/incident.h"
 #include "util/trace.h"
 
@@ -73,6 +74,7 @@ static int get_trace_info(struct call *call)
 const struct handler observation_handlers[] = {
 	{ "heddle_get_counters", .run = get_counters },
 	{ "heddle_get_incidents", .run = get_incidents },
+	{ "heddle_get_space", .run = space_get },
 	{ "trace_enable_tpoint_group", .run = enable_group, FAILS_AS_INVALID },
 	{ "trace_disable_tpoint_group", .run = disable_group, FAILS_AS_INVALID },
 	{ "trace_get_tpoint_group_mask", .run = get_group_mask },

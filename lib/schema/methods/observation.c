@@ -25,6 +25,14 @@ const struct method schema_observation_methods[] = {
 			"the reason is text for people.",
 	},
 	{
+		.name = "heddle_get_space",
+		.help = "Show the room that each bdev's file takes, and what its file system has left.",
+		.result = "An array of {bdev, filename, is_stale, size_bytes, allocated_bytes, file_system, "
+			  "file_system_bytes, file_system_free_bytes}. The last four are absent for a block "
+			  "device, and for a file that cannot be measured, which has error instead. A file "
+			  "system gets 1 s to answer; after that its last figures are given, with is_stale.",
+	},
+	{
 		.name = "trace_enable_tpoint_group",
 		.help = "Start tracing a group.",
 		.positionals = "name",
