@@ -1,6 +1,7 @@
 /* The block layer as its users see it: the registry, claims, channels and I/O. */
 #pragma once
 
+#include "bdev/qos.h"
 #include "nvme/status.h"
 #include "reactor/reactor.h"
 #include "util/iov.h"
@@ -79,6 +80,7 @@ struct bdev_io {
 			} scratch;
 		};
 		struct message message; /* To bring it back from another thread. */
+		struct qos_ticket ticket;
 	};
 
 	/* The block layer's, on a bdev with serialize_overlap. */
@@ -106,6 +108,13 @@ struct bdev_limits {
 	uint32_t max_blocks[BDEV_IO_TYPES];
 	uint32_t boundary; /* In blocks: no read or write crosses a multiple of it. */
 	uint16_t max_segments;
+};
+
+/* An I/O passes the rate limits in this order. */
+enum bdev_qos_scope {
+	BDEV_QOS_OWN,
+	BDEV_QOS_GROUP,
+	BDEV_QOS_SCOPES,
 };
 
 /* Any thread that has a claim behind it may read the members up to `limits`. Only block_count ever changes.
@@ -150,6 +159,10 @@ struct bdev {
 	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */
 	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];
 	struct bdev_core *core;
+
+	/* A reactor may use a limit that it finds here until the end of its pass. NULL is none. */
+	atomic_bool is_throttled;
+	struct qos_limit *_Atomic qos_limits[BDEV_QOS_SCOPES];
 };
 
 extern const char bdev_zeros[128 * KIB];
@@ -254,6 +267,7 @@ struct bdev_channel {
 	struct reactor *reactor;
 	void *state;	/* The module's. */
 	bool expedited; /* The bdev is on its way out: hold nothing back. */
+	struct bdev_accounts *accounts; /* For the buffers of a front end's commands. */
 
 	/* The block layer's. */
 	uint32_t locks; /* A bit for each lock that is in force here. */
@@ -272,6 +286,7 @@ void bdev_channel_close(struct bdev_channel *channel);
 
 /* For bdev_submit(): an I/O that is traced, or may not go straight to the module. */
 int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io);
+int bdev_submit_past_limits_slow(struct bdev_channel *channel, struct bdev_io *io);
 
 static inline void bdev_io_begin(struct bdev_channel *channel, struct bdev_io *io)
 {
@@ -289,12 +304,7 @@ static inline void bdev_io_pass_to_module(struct bdev_channel *channel, struct b
 	channel->submit(channel->state, io);
 }
 
-/*
- * After 0, `done` runs exactly once, on this reactor and never inside this call; until then the I/O, its
- * vectors and its buffers are the bdev's. What finds no resources is queued. Fails with -ERANGE beyond the
- * last block, -EROFS, -EOPNOTSUPP, or -EINVAL for no blocks or an overlapping copy.
- */
-static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
+static inline bool bdev_try_fast_path(struct bdev_channel *channel, struct bdev_io *io)
 {
 	const struct bdev *bdev = channel->bdev;
 	uint32_t max_blocks =
@@ -304,10 +314,26 @@ static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
 	if (unlikely(io->block_count - 1 >= max_blocks ||
 		     !bdev_has_blocks(bdev, io->block, io->block_count) || channel->locks) ||
 	    trace_is_on(TRACE_BDEV))
-		return bdev_submit_slow(channel, io);
+		return false;
 	bdev_io_begin(channel, io);
 	bdev_io_pass_to_module(channel, io);
-	return 0;
+	return true;
+}
+
+/*
+ * After 0, `done` runs exactly once, on this reactor and never inside this call; until then the I/O, its
+ * vectors and its buffers are the bdev's. What finds no resources is queued. Fails with -ERANGE beyond the
+ * last block, -EROFS, -EOPNOTSUPP, or -EINVAL for no blocks or an overlapping copy.
+ */
+static inline int bdev_submit(struct bdev_channel *channel, struct bdev_io *io)
+{
+	return likely(bdev_try_fast_path(channel, io)) ? 0 : bdev_submit_slow(channel, io);
+}
+
+/* The same for a front end that has taken the I/O through the bdev's `qos_limits`, before it had buffers. */
+static inline int bdev_submit_past_limits(struct bdev_channel *channel, struct bdev_io *io)
+{
+	return likely(bdev_try_fast_path(channel, io)) ? 0 : bdev_submit_past_limits_slow(channel, io);
 }
 
 /* Inside its `done`: submits the I/O again, as the next step of one operation. A drain waits for all steps.

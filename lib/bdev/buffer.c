@@ -6,7 +6,9 @@
 
 #include "util/log.h"
 
-#define ACCOUNTS_TO_FILL_A_QUOTA 4
+/* Parts of a quota. */
+#define SHARES 4
+#define LIGHT_SHARES 64
 #define GROWTH_RETRY_DELAY (100 * MILLISECOND)
 
 struct buffer_block {
@@ -81,11 +83,6 @@ static void grow(struct buffer_pool *pool)
 	work_submit(pool->reactor, &pool->growth, make_block, add_block);
 }
 
-static bool account_may_take(const struct buffer_account *account, uint32_t count)
-{
-	return account->held + count <= account->quota->account_limit || account->held == 0;
-}
-
 uint64_t buffer_pool_in_use(const struct buffer_pool *pool)
 {
 	uint64_t used = 0;
@@ -100,61 +97,124 @@ static bool pool_has(const struct buffer_pool *pool, uint32_t count)
 	return buffer_pool_in_use(pool) + count <= pool->count;
 }
 
-static bool may_use_reserve(const struct buffer_account *account)
+static enum buffer_rank rank_of(const struct buffer_account *account,
+				const struct buffer_account *bdev_account, uint32_t count)
 {
-	return account->quota->has_reserve && account->held == 0;
+	const struct buffer_quota *quota = account->quota;
+	uint64_t other = bdev_account ? bdev_account->held : account->held;
+	uint64_t least = MIN(account->held, other);
+
+	if (least == 0)
+		return BUFFER_RANK_RESERVE;
+	if (least + count > quota->share || MAX(account->held, other) + count > 2ULL * quota->share)
+		return BUFFER_RANKS;
+	return least + count <= quota->limit / LIGHT_SHARES ? BUFFER_RANK_LIGHT : BUFFER_RANK_HEAVY;
 }
 
-static bool quota_may_take(const struct buffer_account *account, uint32_t count)
+static bool quota_has(const struct buffer_quota *quota, enum buffer_rank rank, uint32_t count)
 {
-	return counter_get(&account->quota->used) + count <= account->quota->limit ||
-	       may_use_reserve(account);
+	return rank == BUFFER_RANK_RESERVE ||
+	       counter_get(&quota->used) + count <=
+		       (rank == BUFFER_RANK_LIGHT ? quota->limit : quota->heavy_limit);
 }
 
+/* Puts a leader in line for the pool, unless its own accounts stand in its way. It keeps a place it has. */
+static void update_turn(struct buffer_allocation *leader)
+{
+	struct buffer_account *account = leader->account;
+	enum buffer_rank rank = rank_of(account, leader->bdev_account, leader->count);
+
+	if (rank != leader->rank)
+		list_remove_if_linked(&leader->turn);
+	leader->rank = rank;
+	if (rank != BUFFER_RANKS && !list_is_linked(&leader->turn))
+		list_append(&account->quota->turns[rank], &leader->turn);
+}
+
+static struct buffer_account *account_at(const struct buffer_allocation *allocation, size_t index)
+{
+	return index == 0 ? allocation->account : allocation->bdev_account;
+}
+
+static void start_leading(struct buffer_allocation *leader)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(leader->memberships) && account_at(leader, i); i++) {
+		leader->memberships[i].leader = leader;
+		list_append(&account_at(leader, i)->leaders, &leader->memberships[i].link);
+	}
+	update_turn(leader);
+}
+
+static void stop_leading(struct buffer_allocation *leader)
+{
+	list_remove_if_linked(&leader->turn);
+	for (size_t i = 0; i < ARRAY_SIZE(leader->memberships) && account_at(leader, i); i++) {
+		struct buffer_account *account = account_at(leader, i);
+
+		list_remove(&leader->memberships[i].link);
+		if (list_is_empty(&account->leaders))
+			list_remove_if_linked(&account->changed_link);
+	}
+}
+
+static struct buffer_allocation *next_in_ring(const struct buffer_allocation *allocation)
+{
+	return container_of(allocation->link.next, struct buffer_allocation, link);
+}
+
+/* A successor goes to the end of the line, so the rings take turns. */
 static void stop_waiting(struct buffer_allocation *allocation)
 {
 	assert(allocation->account->pool->waiting > 0);
-	list_remove(&allocation->link);
 	allocation->account->pool->waiting--;
+	if (list_is_linked(&allocation->memberships[0].link)) {
+		if (next_in_ring(allocation) != allocation)
+			start_leading(next_in_ring(allocation));
+		stop_leading(allocation);
+	}
+	list_remove(&allocation->link);
 }
 
-/* Gives the account a turn if only the pool can stand in the way of its first allocation. */
-static void update_turn(struct buffer_account *account)
+static struct buffer_allocation *find_leader(const struct buffer_account *account,
+					     const struct buffer_account *bdev_account)
 {
-	struct buffer_allocation *first = list_first(&account->allocations, struct buffer_allocation, link);
-
-	if (!first || !account_may_take(account, first->count)) {
-		list_remove_if_linked(&account->turn);
-	} else if (may_use_reserve(account)) {
-		/* Ahead of those that the quota's limit stops. */
-		list_remove_if_linked(&account->turn);
-		list_prepend(&account->quota->waiters, &account->turn);
-	} else if (!list_is_linked(&account->turn)) {
-		list_append(&account->quota->waiters, &account->turn);
+	if (bdev_account && list_is_empty(&bdev_account->leaders))
+		return NULL;
+	list_for_each(struct buffer_membership, membership, &account->leaders, link) {
+		if (membership->leader->bdev_account == bdev_account)
+			return membership->leader;
 	}
-	if (!list_is_empty(&account->quota->waiters))
-		reactor_defer(account->pool->reactor, &account->pool->serve);
+	return NULL;
+}
+
+static struct buffer_allocation *first_in_line(const struct buffer_quota *quota)
+{
+	struct buffer_allocation *leader = NULL;
+
+	for (enum buffer_rank rank = 0; rank < BUFFER_RANKS && !leader; rank++)
+		leader = list_first(&quota->turns[rank], struct buffer_allocation, turn);
+	return leader;
 }
 
 /* It stops at the first allocation that does not fit, so that small ones cannot starve a large one. */
 static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 {
-	for (struct buffer_account *account;
-	     (account = list_pop(&quota->waiters, struct buffer_account, turn));) {
-		struct buffer_allocation *allocation =
-			container_of(account->allocations.next, struct buffer_allocation, link);
-		bool is_within_limit = quota_may_take(account, allocation->count);
+	for (struct buffer_allocation *leader; (leader = first_in_line(quota));) {
+		enum buffer_rank rank = leader->rank;
 
-		if (!is_within_limit || !pool_has(pool, allocation->count)) {
-			list_prepend(&quota->waiters, &account->turn);
-			if (is_within_limit)
-				grow(pool);
+		/* Its accounts may have taken more since it got in line. */
+		update_turn(leader);
+		if (leader->rank != rank)
+			continue;
+		if (!quota_has(quota, rank, leader->count))
+			return;
+		if (!pool_has(pool, leader->count)) {
+			grow(pool);
 			return;
 		}
-		stop_waiting(allocation);
-		buffer_allocation_take(allocation, account, allocation->count);
-		update_turn(account);
-		allocation->granted(allocation);
+		buffer_allocation_take(leader, leader->account, leader->count);
+		stop_waiting(leader);
+		leader->granted(leader);
 	}
 }
 
@@ -162,6 +222,11 @@ static void serve(struct task *task)
 {
 	struct buffer_pool *pool = container_of(task, struct buffer_pool, serve);
 
+	for (struct buffer_account *account;
+	     (account = list_pop(&pool->changed, struct buffer_account, changed_link));) {
+		list_for_each(struct buffer_membership, membership, &account->leaders, link)
+			update_turn(membership->leader);
+	}
 	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
 		serve_quota(pool, &pool->quotas[kind]);
 }
@@ -171,7 +236,8 @@ void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind ki
 	struct buffer_quota *quota = &pool->quotas[kind];
 
 	quota->limit = MAX(quota->limit, limit);
-	quota->account_limit = (uint32_t)quota->limit / ACCOUNTS_TO_FILL_A_QUOTA;
+	quota->share = (uint32_t)quota->limit / SHARES;
+	quota->heavy_limit = quota->limit - quota->share;
 }
 
 void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
@@ -179,8 +245,11 @@ void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_
 {
 	*pool = (struct buffer_pool){ .reactor = reactor, .buffer_size = buffer_size, .serve.run = serve };
 	list_init(&pool->blocks);
-	for (int kind = 0; kind < BUFFER_QUOTAS; kind++)
-		list_init(&pool->quotas[kind].waiters);
+	list_init(&pool->changed);
+	for (int kind = 0; kind < BUFFER_QUOTAS; kind++) {
+		for (enum buffer_rank rank = 0; rank < BUFFER_RANKS; rank++)
+			list_init(&pool->quotas[kind].turns[rank]);
+	}
 	buffer_pool_raise_limit(pool, BUFFER_QUOTA_IO, io_limit);
 }
 
@@ -200,29 +269,60 @@ void buffer_pool_destroy(struct buffer_pool *pool)
 	}
 }
 
-bool buffer_others_wait(const struct buffer_account *account)
+static bool ring_has(const struct buffer_allocation *leader,
+		     bool (*matches)(const struct buffer_allocation *waiter, const void *context),
+		     const void *context)
 {
-	const struct list *turns = &account->quota->waiters;
+	const struct buffer_allocation *waiter = leader;
 
-	return !list_is_empty(turns) && (turns->next != &account->turn || turns->previous != &account->turn);
+	while (!matches(waiter, context)) {
+		waiter = next_in_ring(waiter);
+		if (waiter == leader)
+			return false;
+	}
+	return true;
+}
+
+bool buffer_is_awaited(const struct buffer_allocation *holder,
+		       bool (*matches)(const struct buffer_allocation *waiter, const void *context),
+		       const void *context)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(holder->memberships) && account_at(holder, i); i++) {
+		list_for_each(struct buffer_membership, membership, &account_at(holder, i)->leaders, link) {
+			if (ring_has(membership->leader, matches, context))
+				return true;
+		}
+	}
+	for (enum buffer_rank rank = 0; rank < BUFFER_RANKS; rank++) {
+		list_for_each(struct buffer_allocation, leader, &holder->account->quota->turns[rank], turn) {
+			if (ring_has(leader, matches, context))
+				return true;
+		}
+	}
+	return false;
 }
 
 void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
 			 enum buffer_quota_kind kind)
 {
 	*account = (struct buffer_account){ .pool = pool, .quota = &pool->quotas[kind] };
-	list_init(&account->allocations);
+	list_init(&account->leaders);
 }
 
 bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,
 			   uint32_t count)
 {
-	const struct buffer_quota *quota = account->quota;
+	enum buffer_rank rank = rank_of(account, allocation->bdev_account, count);
 
-	if (unlikely(!list_is_empty(&quota->waiters) || !list_is_empty(&account->allocations) ||
-		     !pool_has(account->pool, count) || !quota_may_take(account, count) ||
-		     !account_may_take(account, count)))
+	if (unlikely(rank == BUFFER_RANKS || !quota_has(account->quota, rank, count) ||
+		     !pool_has(account->pool, count)))
 		return false;
+	if (unlikely(account->pool->waiting)) {
+		const struct buffer_allocation *first = first_in_line(account->quota);
+
+		if ((first && first->rank <= rank) || find_leader(account, allocation->bdev_account))
+			return false;
+	}
 	buffer_allocation_take(allocation, account, count);
 	return true;
 }
@@ -230,13 +330,20 @@ bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_a
 void buffer_allocation_wait(struct buffer_allocation *allocation, struct buffer_account *account,
 			    uint32_t count, void (*granted)(struct buffer_allocation *allocation))
 {
+	struct buffer_allocation *leader = find_leader(account, allocation->bdev_account);
+
 	allocation->account = account;
 	allocation->count = count;
 	allocation->granted = granted;
-	list_append(&account->allocations, &allocation->link);
 	account->pool->waiting++;
 	counter_add(&account->pool->waits, 1);
-	update_turn(account);
+	if (leader) {
+		list_append(&leader->link, &allocation->link);
+		return;
+	}
+	list_init(&allocation->link);
+	start_leading(allocation);
+	reactor_defer(account->pool->reactor, &account->pool->serve);
 }
 
 void buffer_allocation_split(struct buffer_allocation *from, struct buffer_allocation *to)
@@ -245,19 +352,24 @@ void buffer_allocation_split(struct buffer_allocation *from, struct buffer_alloc
 
 	while ((*last)->next)
 		last = &(*last)->next;
-	*to = (struct buffer_allocation){ .account = from->account, .buffers = *last, .count = 1 };
+	*to = (struct buffer_allocation){
+		.account = from->account, .bdev_account = from->bdev_account, .buffers = *last, .count = 1
+	};
 	*last = NULL;
 	from->count--;
 }
 
 void buffer_allocation_make_way(struct buffer_allocation *allocation)
 {
-	struct buffer_account *account = allocation->account;
+	struct buffer_pool *pool = allocation->account->pool;
 
 	if (list_is_linked(&allocation->link))
 		stop_waiting(allocation);
-	update_turn(account);
-	/* While the pool cannot grow, another quota may wait for these very buffers. */
-	if (timer_is_running(&account->pool->retry))
-		reactor_defer(account->pool->reactor, &account->pool->serve);
+	for (size_t i = 0; i < ARRAY_SIZE(allocation->memberships) && account_at(allocation, i); i++) {
+		struct buffer_account *account = account_at(allocation, i);
+
+		if (!list_is_empty(&account->leaders) && !list_is_linked(&account->changed_link))
+			list_append(&pool->changed, &account->changed_link);
+	}
+	reactor_defer(pool->reactor, &pool->serve);
 }

@@ -1,6 +1,9 @@
 /*
- * A reactor's pool of equal buffers. It grows in chunks up to a limit, and serves waiting accounts in
- * turn. Everything here runs on that reactor, and nothing blocks.
+ * A reactor's pool of equal buffers, and the accounts of who holds them. The pool grows in chunks. Everything
+ * here runs on that reactor, and nothing blocks.
+ *
+ * A command's buffers are charged to two accounts, its host's and its bdev's. Whichever holds less decides
+ * the command's rank, so a hung bdev does not stop its host elsewhere, nor a slow host its bdev.
  */
 #pragma once
 
@@ -26,13 +29,20 @@ enum buffer_quota_kind {
 	BUFFER_QUOTAS,
 };
 
+/* By what the lighter of an allocation's accounts holds. Those that wait are served in this order. */
+enum buffer_rank {
+	BUFFER_RANK_RESERVE, /* Nothing. It is served even beyond the quota's limit. */
+	BUFFER_RANK_LIGHT,   /* Little. The last quarter of the quota is kept for these. */
+	BUFFER_RANK_HEAVY,
+	BUFFER_RANKS, /* It waits for its own accounts to return buffers. */
+};
+
 struct buffer_quota {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
-	uint32_t account_limit; /* An account that holds nothing may go past it. */
-	bool has_reserve; /* Such an account may go past `limit` too, so no other account can stop it. */
-	struct list
-		waiters; /* Accounts whose first allocation waits for the pool, not for their own limit. */
+	uint64_t heavy_limit;
+	uint32_t share; /* The most for the lighter account. The other may hold twice that. */
+	struct list turns[BUFFER_RANKS]; /* Leaders that wait only for the pool. */
 };
 
 struct buffer_pool {
@@ -47,6 +57,7 @@ struct buffer_pool {
 
 	struct reactor *reactor;
 	struct task serve;
+	struct list changed; /* Accounts with waiters that have returned buffers. */
 	struct list blocks;
 	struct work growth;
 	struct buffer_block *grown;
@@ -54,26 +65,37 @@ struct buffer_pool {
 	struct timer retry;
 };
 
-/* What one connection or bdev channel holds of one pool, and waits for. */
+/* What one host, bdev or connection holds of one pool, and waits for. */
 struct buffer_account {
 	struct buffer_pool *pool;
 	struct buffer_quota *quota;
 	uint32_t held;
-	struct list allocations; /* Those that wait, oldest first. */
-	struct list turn;
+	struct list leaders; /* struct buffer_membership */
+	struct list changed_link;
+};
+
+struct buffer_membership {
+	struct list link;
+	struct buffer_allocation *leader;
 };
 
 /* All of a request's buffers. It has them all, or none. A zeroed allocation has none and does not wait. */
 struct buffer_allocation {
 	struct buffer_account *account;
+	/* The owner may set this before it asks for buffers. It is of the same quota as `account`. */
+	struct buffer_account *bdev_account;
 	struct buffer *buffers;
 	uint32_t count;
-	void (*granted)(struct buffer_allocation *allocation);
+
+	/* Those that wait with the same accounts form a ring. Its oldest is the leader, and stands for all. */
+	uint8_t rank;
 	struct list link;
+	struct list turn;
+	struct buffer_membership memberships[2];
+	void (*granted)(struct buffer_allocation *allocation);
 };
 
-/* No allocation may be for more buffers than its quota's limit. Any thread may call this before the first
- * use. */
+/* Any thread may call these before the first use. */
 void buffer_pool_init(struct buffer_pool *pool, struct reactor *reactor, uint32_t buffer_size,
 		      uint32_t io_limit);
 void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind kind, uint32_t limit);
@@ -87,8 +109,10 @@ void buffer_pool_destroy(struct buffer_pool *pool);
 /* Any thread. */
 uint64_t buffer_pool_in_use(const struct buffer_pool *pool);
 
-/* Whether another account waits for the pool. */
-bool buffer_others_wait(const struct buffer_account *account);
+/* Whether an allocation that `matches` waits for the pool, or for one of the accounts of `holder`. */
+bool buffer_is_awaited(const struct buffer_allocation *holder,
+		       bool (*matches)(const struct buffer_allocation *waiter, const void *context),
+		       const void *context);
 
 void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
 			 enum buffer_quota_kind kind);
@@ -107,6 +131,8 @@ static inline void buffer_allocation_take(struct buffer_allocation *allocation,
 
 	counter_add(&account->quota->used, count);
 	account->held += count;
+	if (likely(allocation->bdev_account))
+		allocation->bdev_account->held += count;
 	for (uint32_t i = 1; i < count; i++)
 		last = last->next;
 	pool->free = last->next;
@@ -116,14 +142,15 @@ static inline void buffer_allocation_take(struct buffer_allocation *allocation,
 	allocation->buffers = first;
 }
 
-/* The usual case of buffer_allocation_try(). After false, that may still succeed. */
+/* The usual case of buffer_allocation_try(), with a `bdev_account`. After false, that may still succeed. */
 static inline bool buffer_allocation_try_one(struct buffer_allocation *allocation,
 					     struct buffer_account *account)
 {
 	const struct buffer_quota *quota = account->quota;
 
 	if (unlikely(account->pool->waiting || !account->pool->free ||
-		     account->held >= quota->account_limit || counter_get(&quota->used) >= quota->limit))
+		     account->held + allocation->bdev_account->held >= 2 * quota->share ||
+		     counter_get(&quota->used) >= quota->heavy_limit))
 		return false;
 	buffer_allocation_take(allocation, account, 1);
 	return true;
@@ -164,6 +191,8 @@ static inline void buffer_allocation_release(struct buffer_allocation *allocatio
 	pool->free = first;
 	allocation->buffers = NULL;
 	account->held -= count;
+	if (likely(allocation->bdev_account))
+		allocation->bdev_account->held -= count;
 	counter_add(&account->quota->used, -(uint64_t)count);
 	if (unlikely(pool->waiting))
 		buffer_allocation_make_way(allocation);

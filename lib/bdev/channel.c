@@ -15,6 +15,7 @@ void bdev_channel_free(struct bdev_channel *channel)
 		bdev_children_free(channel);
 		free(channel->core->split_children);
 	}
+	bdev_accounts_retire(channel->accounts);
 	free(channel->core);
 	free(channel);
 }
@@ -29,7 +30,6 @@ static void init_core(struct bdev_channel *channel)
 	list_init(&core->free_children);
 	list_init(&core->nomem_ios);
 	bdev_emulate_init(channel);
-	bdev_qos_init(channel);
 }
 
 static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *reactor)
@@ -49,7 +49,8 @@ static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *re
 	channel->core = calloc(1, sizeof(*channel->core) + bdev->core->base_count * sizeof(void *));
 	if (channel->core)
 		init_core(channel);
-	if (!channel->core || bdev_split_init(channel) < 0 || bdev_children_init(channel) < 0) {
+	channel->accounts = bdev_accounts_create(reactor->index);
+	if (!channel->core || !channel->accounts || bdev_split_init(channel) < 0 || bdev_children_init(channel) < 0) {
 		bdev_channel_free(channel);
 		return NULL;
 	}
@@ -149,7 +150,8 @@ void bdev_channel_reconfigure(struct bdev_channel *channel)
 	if (channel->core->users == 0)
 		return;
 	channel->expedited = channel->bdev->core->expedited;
-	bdev_qos_reconfigure(channel);
+	if (channel->expedited)
+		bdev_qos_expedite(channel);
 	if (ops->reconfigure)
 		ops->reconfigure(channel->state);
 	expedite_if_due(channel);

@@ -28,6 +28,8 @@ enum {
 	STATE_AWAITED = 1 << 2, /* By a drain. */
 	STATE_LOCKED_OUT = 1 << 3,
 	STATE_FORCED_FUA = 1 << 4, /* The flag is not its caller's. */
+	STATE_THROTTLED = 1 << 5,  /* It waits for a rate limit. */
+	STATE_PASSED_LIMITS = 1 << 6,
 	STATE_COMPLETED = BDEV_IO_STATE_COMPLETED,
 };
 
@@ -78,8 +80,8 @@ struct bdev_core {
 	struct list waiting_locks;
 	struct bdev_overlaps *overlaps; /* NULL without serialize_overlap. */
 
-	_Atomic uint64_t rate_limits[BDEV_RATES];
-	_Atomic uint64_t rate_spent_until[BDEV_RATES]; /* The time up to which the allowance is given out. */
+	struct qos_group *qos_group;
+	struct list qos_group_link;
 
 	struct bdev_on_reactor reactors[];
 };
@@ -91,14 +93,6 @@ struct type_counters {
 	struct counter max_latency;
 	struct counter inverse_min_latency; /* Its complement, so that 0 means none yet. */
 	struct counter errors;
-};
-
-/* Reads and writes wait apart, so that a limit on one does not hold up the other. */
-struct qos_queue {
-	struct list waiting;
-	struct timer timer; /* Runs while the first in line has been charged, and waits for its start time. */
-	uint64_t credit[BDEV_RATES];
-	struct bdev_channel *channel;
 };
 
 /* I/Os that wait for a scratch buffer. Those of a lock's holder wait apart from those that it holds back. */
@@ -114,8 +108,6 @@ struct bdev_channel_core {
 	struct bdev_channel *channel;
 	unsigned int users;
 	bool has_called_expedite;
-
-	struct qos_queue qos_queues[2];
 
 	struct list locked_out; /* I/Os that wait for the end of a lock. */
 	struct list drains;
@@ -145,11 +137,12 @@ void bdev_emulate_init(struct bdev_channel *channel);
 bool bdev_is_emulated(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_emulate(struct bdev_io *io);
 
-/* qos.c. An I/O that is submitted here has begun, and is checked. */
-void bdev_qos_init(struct bdev_channel *channel);
+/* throttle.c. An I/O that is submitted here has begun, and is checked. */
 bool bdev_qos_applies(const struct bdev *bdev, enum bdev_io_type type);
 void bdev_qos_submit(struct bdev_io *io);
-void bdev_qos_reconfigure(struct bdev_channel *channel);
+void bdev_qos_expedite(struct bdev_channel *channel);
+void bdev_lift_limits(struct bdev *bdev);
+void qos_groups_undefine_all(void);
 
 /* lock.c */
 void bdev_lock_submit(struct bdev_io *io);

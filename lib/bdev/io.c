@@ -71,9 +71,14 @@ int bdev_submit_slow(struct bdev_channel *channel, struct bdev_io *io)
 	return submit(channel, io, 0);
 }
 
+int bdev_submit_past_limits_slow(struct bdev_channel *channel, struct bdev_io *io)
+{
+	return submit(channel, io, STATE_PASSED_LIMITS);
+}
+
 int bdev_resubmit(struct bdev_io *io)
 {
-	return submit(io->channel, io, io->state & (STATE_AWAITED | STATE_OWNS_LOCK));
+	return submit(io->channel, io, io->state & (STATE_AWAITED | STATE_OWNS_LOCK | STATE_PASSED_LIMITS));
 }
 
 int bdev_submit_locked(struct bdev_channel *channel, struct bdev_io *io)

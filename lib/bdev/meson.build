@@ -18,7 +18,8 @@ bdev_lib = static_library('bdev',
     'registry.c',
     'split.c',
     'stack.c',
-    'stats.c'),
+    'stats.c',
+    'throttle.c'),
   include_directories: public_include,
   dependencies: bdev_deps)
 bdev_dep = declare_dependency(link_with: bdev_lib, include_directories: public_include, dependencies: bdev_deps)

@@ -9,6 +9,7 @@
 
 struct reactor_pools {
 	_Alignas(CACHE_LINE) struct buffer_pool of_kind[BDEV_POOLS];
+	struct list retired_accounts;
 	struct timer stop;
 };
 
@@ -40,7 +41,7 @@ int bdev_pools_start(const struct bdev_pool_options *options, struct error *erro
 		buffer_pool_init(bdev_pool(i, BDEV_POOL_SCRATCH), runtime_reactor(i), BDEV_LARGE_BUFFER,
 				 BDEV_SCRATCH_BUFFERS);
 		bdev_pool(i, BDEV_POOL_SCRATCH)->context_size = BDEV_SCRATCH_CONTEXT;
-		bdev_pool(i, BDEV_POOL_SCRATCH)->quotas[BUFFER_QUOTA_IO].has_reserve = true;
+		list_init(&pools.all[i].retired_accounts);
 	}
 	return 0;
 }
@@ -53,6 +54,36 @@ const struct bdev_pool_options *bdev_pool_options(void)
 struct buffer_pool *bdev_pool(unsigned int reactor_index, enum bdev_pool_kind kind)
 {
 	return &pools.all[reactor_index].of_kind[kind];
+}
+
+struct bdev_accounts *bdev_accounts_create(unsigned int reactor_index)
+{
+	struct bdev_accounts *accounts = malloc(sizeof(*accounts));
+
+	for (enum bdev_pool_kind kind = 0; accounts && kind < BDEV_DATA_POOLS; kind++)
+		buffer_account_init(&accounts->of_kind[kind], bdev_pool(reactor_index, kind), BUFFER_QUOTA_IO);
+	return accounts;
+}
+
+static void free_idle_accounts(struct reactor_pools *own)
+{
+	list_for_each_safe(struct bdev_accounts, accounts, &own->retired_accounts, link) {
+		if (accounts->of_kind[BDEV_POOL_SMALL].held + accounts->of_kind[BDEV_POOL_LARGE].held == 0) {
+			list_remove(&accounts->link);
+			free(accounts);
+		}
+	}
+}
+
+void bdev_accounts_retire(struct bdev_accounts *accounts)
+{
+	if (!accounts)
+		return;
+
+	struct reactor_pools *own = &pools.all[accounts->of_kind->pool->reactor->index];
+
+	list_append(&own->retired_accounts, &accounts->link);
+	free_idle_accounts(own);
 }
 
 bool bdev_pools_lack_memory(void)
@@ -71,6 +102,7 @@ static void try_to_stop(struct timer *timer)
 	struct reactor_pools *own = container_of(timer, struct reactor_pools, stop);
 	bool stopped = true;
 
+	free_idle_accounts(own);
 	for (enum bdev_pool_kind kind = 0; kind < BDEV_POOLS; kind++)
 		stopped &= buffer_pool_stop(&own->of_kind[kind]);
 	if (stopped)

@@ -314,6 +314,7 @@ void bdev_reconfigure(struct bdev *bdev)
 static void expedite(struct bdev *bdev)
 {
 	bdev->core->expedited = true;
+	bdev_lift_limits(bdev);
 	bdev_reconfigure(bdev);
 }
 
@@ -436,5 +437,6 @@ void bdev_delete_all(done_fn *done, void *context)
 	bdev_work_begin();
 	while (!list_is_empty(&registry.all))
 		bdev_delete(bdev_at(registry.all.previous), NULL, NULL);
+	qos_groups_undefine_all();
 	bdev_work_end();
 }

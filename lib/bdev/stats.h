@@ -1,4 +1,4 @@
-/* I/O statistics and rate limits of a bdev. For the control thread; neither pauses I/O. */
+/* I/O statistics of a bdev. For the control thread; reading them does not pause I/O. */
 #pragma once
 
 #include "bdev/bdev.h"
@@ -35,15 +35,3 @@ bool bdev_get_channel_stats(struct bdev *bdev, unsigned int reactor_index, enum 
 
 /* Since the bdev was made, whatever has been reset. */
 void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals);
-
-enum bdev_rate {
-	BDEV_RATE_OPERATIONS, /* Reads and writes. */
-	BDEV_RATE_BYTES,
-	BDEV_RATE_READ_BYTES,
-	BDEV_RATE_WRITE_BYTES,
-	BDEV_RATES,
-};
-
-/* Per second, over all reactors together; 0 is no limit. It may be changed under I/O. */
-void bdev_set_rate_limit(struct bdev *bdev, enum bdev_rate rate, uint64_t limit);
-uint64_t bdev_get_rate_limit(const struct bdev *bdev, enum bdev_rate rate);

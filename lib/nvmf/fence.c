@@ -28,10 +28,11 @@ static void add_write(struct request *request, uint64_t admitted)
 	overlap_add(binding->fence->writes, &request->overlap);
 }
 
-static void enrol_writes(const struct list *requests, const struct queue *queue)
+static void enrol_writes(const struct list *requests)
 {
 	list_for_each(struct request, request, requests, link) {
-		if (request->queue == queue && request->type->writes && !request->is_ordered_write)
+		if (request->type->writes && !request->is_ordered_write &&
+		    (request->wait == REQUEST_DOES_NOT_WAIT || request->iov_count > 0))
 			add_write(request, 0);
 	}
 }
@@ -42,8 +43,9 @@ static void enrol(struct message *message)
 	struct enrolment *enrolment = container_of(message, struct enrolment, message);
 	struct queue *queue = enrolment->queue;
 
-	enrol_writes(&queue->backend_writes, queue);
-	enrol_writes(&queue->group->held, queue);
+	enrol_writes(&queue->backend_writes);
+	enrol_writes(&queue->held);
+	enrol_writes(&queue->waiting);
 	queue->binding.fence->everywhere--;
 	queue->binding.fence->raised--;
 	free(enrolment);

@@ -27,7 +27,7 @@ static void init_group(struct poll_group *group, struct reactor *reactor,
 	group->reactor = reactor;
 	group->takes_connections =
 		CPU_COUNT(&options->cores) == 0 || CPU_ISSET(reactor->core, &options->cores);
-	list_init(&group->held);
+	list_init(&group->open_queues);
 	buffer_pool_raise_limit(small, BUFFER_QUOTA_HANDSHAKE, HANDSHAKE_BUFFERS);
 	buffer_pool_raise_limit(small, BUFFER_QUOTA_ADMIN, ADMIN_SMALL_BUFFERS);
 	buffer_pool_raise_limit(small, BUFFER_QUOTA_IO, GROUP_MAX_SMALL_BUFFERS);
@@ -54,7 +54,7 @@ int groups_create(const struct target_options *options, struct error *error)
 
 static void stop_group(struct reactor_iter *iter, struct reactor *reactor)
 {
-	timer_stop(&groups.all[reactor->index].retry);
+	assert(list_is_empty(&groups.all[reactor->index].open_queues));
 	for_each_reactor_continue(iter);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bdev/pool.h"
+#include "nvmf/host_stats.h"
 #include "nvmf/target.h"
 #include "reactor/runtime.h"
 #include "util/io_stats.h"
@@ -24,8 +25,8 @@ struct poll_group {
 	_Alignas(CACHE_LINE) struct reactor *reactor;
 	bool takes_connections;	   /* Constant. */
 	atomic_bool measures_cost; /* The scheduler sets it while the reactor is near its limit. */
-	struct list held;	   /* Commands that wait for a fence. */
-	struct timer retry;
+	struct list open_queues;
+	struct host_channel other_hosts; /* For the queues without a host's record. */
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;
@@ -37,7 +38,7 @@ struct poll_group {
 /* All on the control thread. The first comes after bdev_pools_start(), before a pool is used. */
 int groups_create(const struct target_options *options, struct error *error);
 
-/* Once every queue is gone, the first takes them off the reactors and frees them. The second only frees. */
+/* Once every queue is gone. The first waits until the reactors have let go of them, the second only frees. */
 void groups_stop(void (*done)(void));
 void groups_free(void);
 

@@ -1,15 +1,18 @@
 /* A host's or a reactor's figures are the sum of its queues' counters, past and present. */
 #include "nvmf/host_stats.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "nvmf/queue.h"
+#include "util/cache_line.h"
 #include "util/text.h"
 
 static struct {
 	struct list queues;
 	struct list hosts;
+	struct hash_table by_nqn;
 	struct list absent; /* The longest absent first. */
 	unsigned int absent_count;
 } host_stats = {
@@ -18,23 +21,69 @@ static struct {
 	.absent = LIST_INITIALIZER(host_stats.absent),
 };
 
-/* NULL if there is no memory. The host then goes uncounted, which is better than refusing it. */
+static struct host_record *find_host(const char *nqn)
+{
+	return hash_entry(hash_find_string(&host_stats.by_nqn, nqn), struct host_record, by_nqn);
+}
+
+/* NULL if there is no memory. */
 static struct host_record *find_or_add_host(const char *nqn)
 {
-	list_for_each(struct host_record, known, &host_stats.hosts, link) {
-		if (strcmp(known->nqn, nqn) == 0)
-			return known;
-	}
+	struct host_record *host = find_host(nqn);
 
-	struct host_record *host = calloc(1, sizeof(*host));
-
+	if (host)
+		return host;
+	host = calloc_lines(1, sizeof(*host) + runtime_reactor_count() * sizeof(host->channels[0]));
 	if (host) {
 		text_copy(host->nqn, sizeof(host->nqn), nqn);
 		list_append(&host_stats.hosts, &host->link);
+		hash_add_string(&host_stats.by_nqn, &host->by_nqn, host->nqn);
 	}
 	return host;
 }
 
+static void forget_host(struct host_record *host)
+{
+	qos_limit_retire(host->channels[0].limit);
+	hash_remove(&host_stats.by_nqn, &host->by_nqn);
+	list_remove(&host->link);
+	free(host);
+}
+
+/* It may free the host. */
+static void update_absence(struct host_record *host)
+{
+	host_stats.absent_count -= list_is_linked(&host->absent_link);
+	list_remove_if_linked(&host->absent_link);
+	if (host->io_queues > 0 || host->channels[0].limit)
+		return;
+	list_append(&host_stats.absent, &host->absent_link);
+	if (host_stats.absent_count < HOST_STATS_MAX_ABSENT)
+		host_stats.absent_count++;
+	else
+		forget_host(list_pop(&host_stats.absent, struct host_record, absent_link));
+}
+
+int host_set_qos(const char *nqn, const struct qos_settings *settings)
+{
+	struct host_record *host = find_host(nqn);
+	struct qos_limit *old = host ? host->channels[0].limit : NULL;
+	struct qos_limit *limit;
+
+	if (qos_limit_matches(old, settings))
+		return 0;
+	if (qos_limit_create(settings, &limit) < 0 || !(host = find_or_add_host(nqn))) {
+		qos_limit_retire(limit);
+		return -ENOMEM;
+	}
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
+		host->channels[i].limit = limit;
+	qos_limit_retire(old);
+	update_absence(host);
+	return 0;
+}
+
+/* Without memory for its record, a host goes uncounted. That is better than refusing it. */
 void host_stats_add_queue(struct queue *queue)
 {
 	struct host_record *host = queue->host_record = find_or_add_host(queue->controller->hostnqn);
@@ -43,19 +92,7 @@ void host_stats_add_queue(struct queue *queue)
 	if (!host)
 		return;
 	host->io_queues++;
-	host_stats.absent_count -= list_is_linked(&host->absent_link);
-	list_remove_if_linked(&host->absent_link);
-}
-
-static void forget_absent_hosts(unsigned int keep)
-{
-	for (; host_stats.absent_count > keep; host_stats.absent_count--) {
-		struct host_record *host = list_pop(&host_stats.absent, struct host_record, absent_link);
-
-		if (host)
-			list_remove(&host->link);
-		free(host);
-	}
+	update_absence(host);
 }
 
 void host_stats_remove_queue(struct queue *queue)
@@ -68,11 +105,8 @@ void host_stats_remove_queue(struct queue *queue)
 		return;
 	io_totals_add(&host->retired, &queue->counters);
 	assert(host->io_queues > 0);
-	if (--host->io_queues > 0)
-		return;
-	list_append(&host_stats.absent, &host->absent_link);
-	host_stats.absent_count++;
-	forget_absent_hosts(HOST_STATS_MAX_ABSENT);
+	host->io_queues--;
+	update_absence(host);
 }
 
 void host_stats_move_queue(const struct queue *queue, struct poll_group *to)
@@ -88,7 +122,10 @@ const struct list *host_stats_queues(void)
 
 void host_stats_clear(void)
 {
-	forget_absent_hosts(0);
+	list_for_each_safe(struct host_record, host, &host_stats.hosts, link)
+		forget_host(host);
+	list_init(&host_stats.absent);
+	host_stats.absent_count = 0;
 }
 
 const struct list *host_stats_collect(void)

@@ -1,15 +1,28 @@
-/* The I/O of each host and each reactor, added up from their queues. On the control thread. */
+/*
+ * What is kept for each host, whatever its subsystems: its accounts, its rate limit, and its I/O as added up
+ * from its queues. The same sums for each reactor. On the control thread.
+ */
 #pragma once
 
+#include "bdev/pool.h"
+#include "bdev/qos.h"
 #include "nvme/nqn.h"
+#include "util/hash.h"
 #include "util/io_stats.h"
 #include "util/list.h"
 
-/* Hosts without a connection are remembered too, up to this many. */
+/* Hosts without a connection are remembered too: all that have a rate limit, and this many others. */
 #define HOST_STATS_MAX_ABSENT 1024
 
 struct poll_group;
 struct queue;
+
+/* A host on one reactor, which owns this. Its closing queues count too. */
+struct host_channel {
+	_Alignas(CACHE_LINE) struct qos_limit *_Atomic limit; /* The control thread sets it. */
+	unsigned int commands;
+	struct buffer_account accounts[BDEV_DATA_POOLS];
+};
 
 struct host_record {
 	struct list link;
@@ -19,7 +32,12 @@ struct host_record {
 
 	struct io_totals retired;
 	struct list absent_link;
+	struct hash_node by_nqn;
+	struct host_channel channels[]; /* By reactor. */
 };
+
+/* Whether or not the host is connected. Returns 0 or -ENOMEM. Lifting all limits cannot fail. */
+int host_set_qos(const char *nqn, const struct qos_settings *settings);
 
 /* Reads every queue's counters, without pausing I/O. Returns the list of struct host_record. */
 const struct list *host_stats_collect(void);

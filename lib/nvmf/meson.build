@@ -1,6 +1,7 @@
 nvmf_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp_dep]
 nvmf_sources = files(
   'access.c',
+  'admission.c',
   'host_access.c',
   'host_stats.c',
   'command/admin.c',

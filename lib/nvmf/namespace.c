@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "nvmf/ns_channel.h"
+#include "nvmf/admission.h"
 #include "nvmf/reservation/store.h"
 #include "util/cache_line.h"
 
@@ -124,7 +124,11 @@ static void close_channels(struct bdev_drain *drain)
 /* The access bytes do not stop a closing controller, whose Flush of all namespaces may yet come here. */
 static void hide_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
-	*ns_channel_entry(container_of(iter, struct namespace, iter), reactor) = NULL;
+	struct namespace *ns = container_of(iter, struct namespace, iter);
+
+	*ns_channel_entry(ns, reactor) = NULL;
+	if (ns->ns_channels[reactor->index].channel)
+		admission_fail_waiting(&ns->ns_channels[reactor->index]);
 	for_each_reactor_continue(iter);
 }
 
@@ -217,6 +221,8 @@ static void open_channel(struct reactor_iter *iter, struct reactor *reactor)
 		int result = bdev_channel_open(ns->bdev, reactor, &ns_channel->channel);
 
 		if (result == 0) {
+			ns_channel->accounts = ns_channel->channel->accounts->of_kind;
+			list_init(&ns_channel->waiting);
 			*ns_channel_entry(ns, reactor) = ns_channel;
 		} else {
 			ns_channel->channel = NULL;

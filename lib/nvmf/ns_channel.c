@@ -1,18 +1,23 @@
 /* Admission of commands to a namespace, and their wait at a fence. */
 #include "nvmf/ns_channel.h"
 
-/* A fence or an overlap is rare, and ends on another reactor, so held commands simply look again. */
-#define FENCE_RETRY_DELAY (500 * MICROSECOND)
+/*
+ * A fence or an overlap is rare, and ends on another reactor, so held commands simply look again. Behind a
+ * hung backend there may be thousands, so they do that less often as they grow old.
+ */
+#define SHORTEST_RETRY_DELAY (500 * MICROSECOND)
+#define LONGEST_RETRY_DELAY (50 * MILLISECOND)
+#define AGE_PER_RETRY_DELAY 8
 
 static void retry_held(struct timer *timer)
 {
-	struct poll_group *group = container_of(timer, struct poll_group, retry);
+	struct queue *queue = container_of(timer, struct queue, held_retry);
 	struct list held;
 
 	list_init(&held);
-	list_append_all(&held, &group->held);
+	list_append_all(&held, &queue->held);
 	for (struct request *request; (request = list_pop(&held, struct request, link));) {
-		if (request->queue->is_closing)
+		if (queue->is_closing)
 			request_cancel(request);
 		else
 			ns_channel_execute(request);
@@ -21,12 +26,15 @@ static void retry_held(struct timer *timer)
 
 static void hold(struct request *request)
 {
-	struct poll_group *group = request->queue->group;
+	struct queue *queue = request->queue;
+	uint64_t now = queue->reactor->now;
+	uint64_t delay = (now - request->received) / AGE_PER_RETRY_DELAY;
 
-	list_append(&group->held, &request->link);
+	delay = MIN(MAX(delay, SHORTEST_RETRY_DELAY), LONGEST_RETRY_DELAY);
+	list_append(&queue->held, &request->link);
 	request_trace(request, TRACE_HELD);
-	if (!timer_is_running(&group->retry))
-		reactor_start_timer(group->reactor, &group->retry, FENCE_RETRY_DELAY, retry_held);
+	if (!timer_is_running(&queue->held_retry) || queue->held_retry.deadline > now + delay)
+		reactor_start_timer(queue->reactor, &queue->held_retry, delay, retry_held);
 }
 
 void ns_channel_execute(struct request *request)

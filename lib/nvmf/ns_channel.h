@@ -15,6 +15,8 @@ struct ns_channel {
 	const struct bdev *bdev;
 	uint64_t generation; /* Tells apart the namespaces that have had one NSID. */
 	uint32_t block_size;
+	struct buffer_account *accounts; /* The channel's, by pool. */
+	struct list waiting;		 /* Requests, for their admission. */
 
 	/* The control thread reads these. SMART counts a Compare as a read too, and a Copy as both. */
 	struct io_counters counters; /* Of the commands that were admitted. */
@@ -30,14 +32,22 @@ static inline unsigned int request_access(const struct request *request)
 	return atomic_load_explicit(access, memory_order_relaxed);
 }
 
+/* Whether or not the host may use it. NULL if there is none. */
+static inline struct ns_channel *ns_channel_named(const struct request *request)
+{
+	const struct queue_binding *binding = &request->queue->binding;
+	uint32_t index = from_le32(request->command.nsid) - 1;
+
+	return likely(index < binding->max_nsid) ? binding->ns_channels[index] : NULL;
+}
+
 /* The namespace that the command names, or NULL and the reason why it cannot be used. */
 static ALWAYS_INLINE struct ns_channel *
 ns_channel_find(struct request *request, const struct command_type *type, enum nvme_status *status)
 {
 	const struct queue_binding *binding = &request->queue->binding;
 	uint32_t index = from_le32(request->command.nsid) - 1;
-	struct ns_channel *ns_channel =
-		likely(index < binding->max_nsid) ? binding->ns_channels[index] : NULL;
+	struct ns_channel *ns_channel = ns_channel_named(request);
 	unsigned int denial = ns_channel ? request_access(request) & type->denied_by : ACCESS_HIDDEN;
 
 	if (likely(ns_channel && !denial)) {

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "nvme/registers.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/fence.h"
 #include "nvmf/handshake_crypto.h"
@@ -65,6 +66,7 @@ static void stop_intake(struct queue *queue, bool gracefully)
 	queue->is_closing = true;
 	fence_count_writes(queue);
 	requests_cancel_waiting(queue);
+	admission_count_commands(queue);
 	queue->ops->shutdown(queue, gracefully);
 }
 
@@ -190,21 +192,10 @@ void queue_info_add_totals(const struct queue_info *info, struct io_totals *tota
 	io_totals_add(totals, &queue_of_info(info)->counters);
 }
 
-/* Whether it holds buffers that another connection waits for. */
-static bool starves_others(const struct queue *queue)
-{
-	for (enum bdev_pool_kind kind = 0; kind < QUEUE_POOLS; kind++) {
-		if ((queue->accounts[kind].held && buffer_others_wait(&queue->accounts[kind])) ||
-		    (queue->admin_accounts[kind].held && buffer_others_wait(&queue->admin_accounts[kind])))
-			return true;
-	}
-	return queue->handshake_account.held && buffer_others_wait(&queue->handshake_account);
-}
-
 bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool holds_buffers)
 {
 	if (waited < STALL_LIMIT &&
-	    (silence < STALL_LIMIT_WHILE_OTHERS_WAIT || !(holds_buffers || starves_others(queue))))
+	    (silence < STALL_LIMIT_WHILE_OTHERS_WAIT || !(holds_buffers || admission_holds_up_others(queue))))
 		return false;
 	queue_close(queue, LOG_LEVEL_WARNING,
 		    "for %u s the host has not sent or read a command's data or response",
@@ -226,20 +217,14 @@ void *queue_map_slots(size_t size)
 
 void queue_enter_reactor(struct queue *queue)
 {
-	unsigned int index = queue->reactor->index;
-
 	list_init(&queue->backend_writes);
-	for (enum bdev_pool_kind kind = 0; kind < QUEUE_POOLS; kind++) {
-		buffer_account_init(&queue->accounts[kind], bdev_pool(index, kind), BUFFER_QUOTA_IO);
-		buffer_account_init(&queue->admin_accounts[kind], bdev_pool(index, kind), BUFFER_QUOTA_ADMIN);
-	}
-	buffer_account_init(&queue->handshake_account, bdev_pool(index, BDEV_POOL_SMALL),
-			    BUFFER_QUOTA_HANDSHAKE);
+	admission_open(queue);
 }
 
 void queue_leave_reactor(struct queue *queue)
 {
 	assert(list_is_empty(&queue->backend_writes) && !queue->first_fused);
+	admission_close(queue);
 }
 
 void queue_set_group(struct queue *queue, struct poll_group *group)
@@ -299,7 +284,7 @@ void queue_accept(struct queue *queue, struct port *port, const union socket_add
 	queue->options = &port->transport->options;
 	queue->group = group;
 	queue->reactor = queue->info.reactor = queue->group->reactor;
-	queue->references = 2; /* The transport's, and one until `close` has come. */
+	queue->references = QUEUE_OWN_REFERENCES;
 	queue->has_flow_control = true;
 	queue->trace_group = port->address.trtype == NVME_TRTYPE_RDMA ? TRACE_NVMF_RDMA : TRACE_NVMF_TCP;
 	queue->drained.run = leave_reactor;

@@ -25,8 +25,8 @@
 /* For all up to the end of authentication. Linux opens every I/O connection before it uses any. */
 #define QUEUE_HANDSHAKE_SECONDS 30
 
-/* A queue uses the small and the large pool. */
-#define QUEUE_POOLS (BDEV_POOL_LARGE + 1)
+/* Those of an open queue without requests: the transport's, and one until `close` has come. */
+#define QUEUE_OWN_REFERENCES 2
 
 enum queue_state {
 	QUEUE_NEW,
@@ -69,9 +69,20 @@ struct queue {
 	struct request *first_fused;	/* It waits for its second half. */
 	struct counter last_keep_alive; /* When it came, or 0. The control thread reads this. */
 	struct queue_binding binding;
-	struct buffer_account accounts[QUEUE_POOLS];
-	struct buffer_account admin_accounts[QUEUE_POOLS];
+	struct host_channel *host;
+
+	/* For admission.c. The lists are of requests. */
+	unsigned int counted_commands; /* Its part of its host's `commands`. */
+	bool is_deep;		       /* It had more than a few commands when the last one came. */
+	struct task turn;
+	struct list backlog; /* They wait for that turn. */
+	struct list waiting; /* For a rate limit, or for buffers. */
+	struct list held;    /* For a fence. */
+	struct timer held_retry;
+	struct buffer_account admin_accounts[BDEV_DATA_POOLS];
 	struct buffer_account handshake_account; /* With the small pool. */
+	struct list group_link;
+
 	struct task drained;
 	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
 	enum log_level close_level;  /* If the reactor began the closing. */

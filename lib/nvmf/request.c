@@ -3,6 +3,7 @@
 
 #include "bdev/lock.h"
 #include "nvmf/accounting.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/admin.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/command/fused.h"
@@ -51,61 +52,16 @@ void request_use_allocation(struct request *request)
 	request->iov_count = count;
 }
 
-static struct buffer_account *choose_account(struct request *request, uint32_t *count)
+static void on_admitted(struct request *request)
 {
-	struct queue *queue = request->queue;
-	struct buffer_account *accounts = queue->state == QUEUE_IO ? queue->accounts : queue->admin_accounts;
+	bool lacks_data = request->length > 0 && request->iov_count == 0;
 
-	if (request->length <= GROUP_MAX_SMALL_BUFFERS * BDEV_SMALL_BUFFER) {
-		*count = DIV_ROUND_UP(request->length, BDEV_SMALL_BUFFER);
-		return unlikely(queue->state < QUEUE_ADMIN) ? &queue->handshake_account
-							    : &accounts[BDEV_POOL_SMALL];
-	}
-	*count = DIV_ROUND_UP(request->length, BDEV_LARGE_BUFFER);
-	return &accounts[BDEV_POOL_LARGE];
-}
-
-bool request_try_buffers(struct request *request)
-{
-	uint32_t count;
-	struct buffer_account *account = choose_account(request, &count);
-
-	if (!buffer_allocation_try(&request->allocation, account, count))
-		return false;
-	request_use_allocation(request);
-	return true;
-}
-
-static void fetch_or_execute(struct request *request)
-{
-	if (nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER)
+	if (lacks_data)
+		request_use_allocation(request);
+	if (lacks_data && nvme_command_direction(&request->command) == NVME_DATA_TO_CONTROLLER)
 		request_fetch(request);
 	else
 		request->type->execute(request);
-}
-
-static void on_buffers(struct buffer_allocation *allocation)
-{
-	struct request *request = container_of(allocation, struct request, allocation);
-
-	request_use_allocation(request);
-	fetch_or_execute(request);
-}
-
-void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
-			      void (*granted)(struct buffer_allocation *allocation))
-{
-	request->has_waited = true;
-	request_trace(request, TRACE_BUFFER_WAIT);
-	buffer_allocation_wait(&request->allocation, account, count, granted);
-}
-
-static void wait_for_buffers(struct request *request)
-{
-	uint32_t count;
-	struct buffer_account *account = choose_account(request, &count);
-
-	request_wait_for_buffers(request, account, count, on_buffers);
 }
 
 void request_dispatch(struct request *request, enum nvme_status status)
@@ -120,12 +76,8 @@ void request_dispatch(struct request *request, enum nvme_status status)
 
 	if (unlikely(status))
 		request_complete(request, status);
-	else if (request->length == 0 || request->iov_count > 0)
-		request->type->execute(request);
-	else if (likely(request_try_buffers(request)))
-		fetch_or_execute(request);
 	else
-		wait_for_buffers(request);
+		admission_start(request, on_admitted);
 }
 
 static inline void start(struct request *request, enum nvme_status status)
@@ -295,27 +247,23 @@ static bool has_cid(const struct request *request, int cid)
 /* Takes a waiting request off its list. A `cid` of -1 matches any. */
 static struct request *take_waiting(struct queue *queue, int cid)
 {
-	struct buffer_account *accounts[] = { &queue->accounts[BDEV_POOL_SMALL],
-					      &queue->accounts[BDEV_POOL_LARGE],
-					      &queue->admin_accounts[BDEV_POOL_SMALL],
-					      &queue->admin_accounts[BDEV_POOL_LARGE],
-					      &queue->handshake_account };
+	struct list *admitting[] = { &queue->backlog, &queue->waiting };
 	struct request *first_fused = queue->first_fused;
 
 	if (first_fused && has_cid(first_fused, cid)) {
 		queue->first_fused = NULL;
 		return first_fused;
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++) {
-		list_for_each(struct request, request, &accounts[i]->allocations, allocation.link) {
+	for (size_t i = 0; i < ARRAY_SIZE(admitting); i++) {
+		list_for_each(struct request, request, admitting[i], link) {
 			if (has_cid(request, cid)) {
-				buffer_allocation_release(&request->allocation);
+				admission_withdraw(request);
 				return request;
 			}
 		}
 	}
-	list_for_each(struct request, request, &queue->group->held, link) {
-		if (request->queue == queue && has_cid(request, cid)) {
+	list_for_each(struct request, request, &queue->held, link) {
+		if (has_cid(request, cid)) {
 			list_remove(&request->link);
 			return request;
 		}

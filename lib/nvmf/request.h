@@ -27,6 +27,23 @@ struct command_type {
 	uint16_t oncs; /* The bit that offers it, if it is optional. */
 };
 
+enum request_wait {
+	REQUEST_DOES_NOT_WAIT,
+	REQUEST_WAITS_FOR_LIMIT,
+	REQUEST_WAITS_FOR_TURN,
+	REQUEST_WAITS_FOR_BUFFERS,
+};
+
+/* For admission.c. */
+struct request_admission {
+	struct ns_channel *ns_channel; /* NULL if it uses no namespace's data. */
+	struct list link;	       /* Among that one's waiting requests. */
+	enum bdev_pool_kind pool;
+	uint32_t buffers;
+	void (*admitted)(struct request *request);
+	struct qos_ticket ticket;
+};
+
 /* Embedded by the transport, zeroed before its first use, and reusable after request_release(). */
 struct request {
 	/* The transport sets these. */
@@ -42,10 +59,10 @@ struct request {
 	bool is_cancelled;  /* Its queue is closing, and no completion is to be sent. */
 	bool has_waited;    /* For buffers. */
 	bool is_unanswered; /* Only kept with debug assertions. */
+	uint8_t wait;	    /* enum request_wait */
 	uint64_t result;
 	uint64_t received; /* When. */
 	const struct command_type *type;
-	struct buffer_allocation allocation;
 
 	/* What it does to a namespace. */
 	uint64_t generation;	       /* Of the namespace that it was parsed for. */
@@ -58,7 +75,9 @@ struct request {
 	struct request *fused_partner; /* The other half of a fused pair. */
 	struct bdev_io io;
 
+	struct buffer_allocation allocation;
 	struct iovec iov[REQUEST_MAX_SEGMENTS];
+	struct request_admission admission;
 
 	/* For the rarer commands. */
 	struct overlap_entry overlap;
@@ -96,23 +115,6 @@ static inline enum nvme_status request_check_in_capsule(const struct nvme_sgl *s
 	if (unlikely(length == 0 || length > present - offset))
 		return NVME_STATUS_SGL_INVALID_LENGTH | NVME_STATUS_DNR;
 	return NVME_STATUS_SUCCESS;
-}
-
-/* Lets in-capsule data go straight into pool buffers, if that needs no wait. Sets `iov` on success. */
-bool request_try_buffers(struct request *request);
-
-/* The fast path of request_try_buffers(), on an I/O queue. After false, request_try_buffers() may still
- * succeed. */
-static inline bool request_try_small_buffer(struct request *request)
-{
-	uint32_t length = request->length;
-
-	if (length > BDEV_SMALL_BUFFER ||
-	    !buffer_allocation_try_one(&request->allocation, &request->queue->accounts[BDEV_POOL_SMALL]))
-		return false;
-	request->iov[0] = (struct iovec){ request->allocation.buffers->data, length };
-	request->iov_count = 1;
-	return true;
 }
 
 void request_fetched(struct request *request, enum nvme_status status);
@@ -231,13 +233,9 @@ static inline void request_fetch(struct request *request)
 	request->queue->ops->fetch(request);
 }
 
-/* `granted` comes later, for the request's allocation. */
-void request_wait_for_buffers(struct request *request, struct buffer_account *account, uint32_t count,
-			      void (*granted)(struct buffer_allocation *allocation));
-
 /* Points `iov` at the allocation's buffers. */
 void request_use_allocation(struct request *request);
 
-/* These end requests that wait only for us: for buffers, for a fence or lock, or for a second half. */
+/* These end requests that wait only for us: for admission, for a fence or lock, or for a second half. */
 void requests_cancel_waiting(struct queue *queue);
 bool request_abort_waiting(struct queue *queue, uint16_t cid);

@@ -21,6 +21,8 @@ struct port {
 	void *endpoint;	    /* The transport's. */
 };
 
+typedef void request_visitor(struct request *request, bool waits_for_peer, void *context);
+
 struct transport_ops {
 	enum nvme_trtype trtype;
 	uint32_t sgls;			   /* For Identify Controller. */
@@ -57,6 +59,10 @@ struct transport_ops {
 	 * for a bounded time to send the completions that are still to come.
 	 */
 	void (*shutdown)(struct queue *queue, bool gracefully);
+	/* The turn that admission_request_turn() asked for has come. May be NULL. */
+	void (*take_turn)(struct queue *queue);
+	/* Visits each request that has not been released. The visitor changes nothing. */
+	void (*for_each_request)(struct queue *queue, request_visitor *visit, void *context);
 
 	/*
 	 * NULL if its queues cannot move. On the queue's reactor, and never once it is closing. After `pause`

@@ -1,4 +1,4 @@
-/* The loop: one pass over messages, descriptors, pollers, timers and tasks; and the way into sleep. */
+/* The loop: one pass over messages, descriptors, pollers, timers, tasks and turns; and the way into sleep. */
 #include "reactor/reactor.h"
 
 #include <errno.h>
@@ -21,6 +21,7 @@
 /* Bounds, so that nothing that renews itself starves the rest. */
 #define MESSAGES_PER_PASS 256
 #define TASK_ROUNDS_PER_PASS 4
+#define TURN_TIME_PER_PASS (250 * MICROSECOND)
 
 /* The kernel's struct epoll_params and its two requests, which older headers lack. */
 struct busy_poll {
@@ -47,6 +48,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 	reactor->idle_spin = reactor->is_adaptive ? MODERATION_SPIN : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
+	list_init(&reactor->turns);
 	list_init(&reactor->pollers);
 	reactor->doorbell = (struct watch){ .ready = doorbell_rang, .fd = -1 };
 
@@ -235,15 +237,37 @@ static bool run_tasks(struct reactor *reactor)
 	return round > 0;
 }
 
+static bool run_turns(struct reactor *reactor)
+{
+	if (list_is_empty(&reactor->turns))
+		return false;
+
+	uint64_t end = reactor->now + TURN_TIME_PER_PASS;
+
+	for (struct task *turn; (turn = list_pop(&reactor->turns, struct task, link));) {
+		reactor->turn = turn;
+		reactor->turn_bytes = 0;
+		turn->run(turn);
+		run_tasks(reactor);
+		if (list_is_empty(&reactor->turns) || (reactor->now = clock_now()) >= end)
+			break;
+	}
+	reactor->turn = NULL;
+	return true;
+}
+
 /* Returns whether there was work. */
 static bool run_pass(struct reactor *reactor)
 {
+	reactor->turn_bytes = 0;
+
 	bool worked = run_messages(reactor);
 
 	worked |= run_watches(reactor);
 	worked |= run_pollers(reactor);
 	worked |= run_timers(reactor);
 	worked |= run_tasks(reactor);
+	worked |= run_turns(reactor);
 	return worked;
 }
 

@@ -18,6 +18,9 @@
 
 #define REACTOR_EVENTS 32
 
+/* The data that a turn should move at most. Less costs system calls, and more keeps others waiting. */
+#define REACTOR_TURN_BYTES (512 * KIB)
+
 /* An idle spin that is left out while the load does not need it: see moderation.h. */
 #define REACTOR_ADAPTIVE_SPIN (NEVER - 1)
 
@@ -76,6 +79,9 @@ struct reactor {
 	int event_count;
 	struct epoll_event events[REACTOR_EVENTS];
 	struct list tasks;
+	struct list turns;	 /* struct task */
+	const struct task *turn; /* The one that runs, or whose tasks do. */
+	uint64_t turn_bytes;	 /* Moved in that turn, or else in this pass. Its user counts these. */
 	struct list pollers;
 	struct list *next_poller;
 	struct timer_heap timers;
@@ -121,6 +127,17 @@ static inline void reactor_defer(struct reactor *reactor, struct task *task)
 	debug_assert(on_reactor(reactor));
 	if (!list_is_linked(&task->link))
 		list_append(&reactor->tasks, &task->link);
+}
+
+/*
+ * For bulk work, in steps of about REACTOR_TURN_BYTES. Turns run in order at the end of a pass, each followed
+ * by its tasks. Those that do not fit a short time wait for the next pass, so all other work goes first.
+ */
+static inline void reactor_request_turn(struct reactor *reactor, struct task *turn)
+{
+	debug_assert(on_reactor(reactor));
+	if (!list_is_linked(&turn->link))
+		list_append(&reactor->turns, &turn->link);
 }
 
 static inline void task_cancel(struct task *task)

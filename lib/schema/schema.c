@@ -13,6 +13,7 @@
 const struct method_group schema_groups[] = {
 	{ "Block devices of any kind", schema_bdev_methods },
 	BUILT_BDEV_MODULES(MODULE_GROUP) /* Each entry ends with its comma. */
+	{ "Rate limits", schema_qos_methods },
 	{ "Transports and discovery", schema_transport_methods },
 	{ "Subsystems", schema_subsystem_methods },
 	{ "Keys", schema_keyring_methods },

@@ -161,11 +161,11 @@ static bool add_output(struct batch *batch, const struct tcp_output *output, siz
 		*(le32 *)batch->staged_end = output->data_digest;
 		add_staged(batch, NVME_TCP_DIGEST_SIZE, skip - data_skip);
 	}
-	return batch->bytes < BATCH_BYTES && batch->count < BATCH_SEGMENTS - 1 &&
+	return batch->count < BATCH_SEGMENTS - 1 &&
 	       batch->staged_end + MAX_STAGED_PER_PDU <= batch->stage + STAGE_SIZE;
 }
 
-static void fill_batch(struct batch *batch, const struct tcp_sender *sender)
+static void fill_batch(struct batch *batch, const struct tcp_sender *sender, size_t limit)
 {
 	size_t skip = sender->first_sent;
 
@@ -173,7 +173,8 @@ static void fill_batch(struct batch *batch, const struct tcp_sender *sender)
 	batch->bytes = 0;
 	batch->staged_end = batch->stage;
 	list_for_each(struct tcp_output, output, &sender->queue, link) {
-		if (!add_output(batch, output, skip))
+		if ((unlikely(batch->bytes >= limit) && output->data_length > 0) ||
+		    !add_output(batch, output, skip))
 			break;
 		skip = 0;
 	}
@@ -194,11 +195,13 @@ static void retire(struct tcp_sender *sender, size_t length)
 	sender->first_sent = (uint32_t)length;
 }
 
-static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *batch)
+static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *batch, uint64_t end)
 {
 	while (!tcp_sender_is_idle(sender)) {
 		if (!sender->has_backlog) {
-			fill_batch(batch, sender);
+			if (sender->bytes >= end)
+				return -EINPROGRESS;
+			fill_batch(batch, sender, MIN(end - sender->bytes, BATCH_BYTES));
 
 			ssize_t length = tls_encrypt(sender->tls, batch->iov, batch->bytes);
 
@@ -232,14 +235,17 @@ static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct batch 
 				 : sendmsg(fd, &message, flags);
 }
 
-int tcp_sender_flush(struct tcp_sender *sender, int fd)
+int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 {
+	uint64_t end = sender->bytes + limit;
 	struct batch batch;
 
 	if (unlikely(sender->tls))
-		return flush_through_tls(sender, fd, &batch);
+		return flush_through_tls(sender, fd, &batch, end);
 	while (!tcp_sender_is_idle(sender)) {
-		fill_batch(&batch, sender);
+		if (sender->bytes >= end)
+			return -EINPROGRESS;
+		fill_batch(&batch, sender, MIN(end - sender->bytes, BATCH_BYTES));
 
 		ssize_t length = send_batch(sender, fd, &batch);
 
@@ -251,6 +257,11 @@ int tcp_sender_flush(struct tcp_sender *sender, int fd)
 			return -EAGAIN;
 	}
 	return 0;
+}
+
+int tcp_sender_flush(struct tcp_sender *sender, int fd)
+{
+	return tcp_sender_flush_some(sender, fd, SIZE_MAX / 2);
 }
 
 struct tcp_output *tcp_sender_take_back(struct tcp_sender *sender)

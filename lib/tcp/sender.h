@@ -43,6 +43,9 @@ void tcp_sender_queue(struct tcp_sender *sender, struct tcp_output *output, stru
 
 #define TCP_NO_DATA ((struct iov_cursor){ NULL, 0 })
 
+/* Like tcp_sender_flush(), but it begins no PDU's data after `limit` bytes. Then it returns -EINPROGRESS. */
+int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit);
+
 /* Returns 0 when the queue is empty, -EAGAIN if the socket is full, or another negative errno. */
 int tcp_sender_flush(struct tcp_sender *sender, int fd);
 

@@ -66,6 +66,8 @@ ADMISSION = call("nvmf_subsystem_add_host", nqn=NQN, host=HOST, dhchap_key="key"
 OLD_KEY = call("nvmf_subsystem_set_keys", nqn=NQN, host=HOST, dhchap_key="key")
 NEW_KEY = call("nvmf_subsystem_set_keys", nqn=NQN, host=HOST, dhchap_key="twin")
 REVOCATION = call("heddle_revoke_previous_keys", nqn=NQN, host=HOST)
+QOS_GROUP = call("heddle_qos_set_group", name="tenant", rw_ios_per_sec=10)
+QOS_HOST = call("heddle_qos_set_host", host=HOST, rw_ios_per_sec=10)
 REFERRAL = call("nvmf_discovery_add_referral", address="$address")
 REMOTE = {"name": "Nvme0", "trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "$port", "subnqn": "$remote"}
 ATTACH = call("bdev_nvme_attach_controller", **REMOTE, reconnect_delay_sec=1, ctrlr_loss_timeout_sec=-1)
@@ -102,6 +104,10 @@ CASES = [
         [call("bdev_null_delete", name="base"), NULL],
     ),
     change("bdev_set_qos_limit", "rw_ios_per_sec", 0, 2000, NULL, name="base"),
+    change("bdev_set_qos_limit", "group", "", "tenant", NULL, QOS_GROUP, name="base"),
+    *pair(QOS_GROUP, call("heddle_qos_delete_group", name="tenant")),
+    *pair(QOS_HOST, call("heddle_qos_delete_host", host=HOST)),
+    query("heddle_qos_get_limits", QOS_GROUP, QOS_HOST),
     change(
         "bdev_delay_update_latency",
         "latency_us",

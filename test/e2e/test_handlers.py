@@ -54,7 +54,7 @@ def test_handlers_and_descriptors_agree(descriptors):
         # Read directly, through a helper and through tables; and written.
         (NULL, '"new_size"', '"newsize"', f"check_resize: 'newsize' {UNKNOWN}"),
         (METHODS + "host.c", 'saved, "psk"', 'saved, "pks"', f"read_keys: 'pks' {UNKNOWN}"),
-        (METHODS + "bdev.c", '"r_mbytes_per_sec", MIB', '"r_mbytes", MIB', f"'r_mbytes' {UNKNOWN}"),
+        (METHODS + "qos.c", '"r_mbytes_per_sec", MIB', '"r_mbytes", MIB', f"'r_mbytes' {UNKNOWN}"),
         ("lib/schema/nvme.c", '"hostsvcid"', '"hostsvc"', f"'hostsvc' {UNKNOWN}"),
         (NULL, 'call->saved, "uuid"', 'call->saved, "uid"', f"'uid' {UNKNOWN}"),
         # Of another method: in another file, and of the same kind.

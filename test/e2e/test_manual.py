@@ -184,13 +184,15 @@ def test_security(read, disk):
     reader.skip()  # The commands for Linux run in the guest.
 
 
-def test_bdevs(read, disk):
-    reader = read("bdevs.md")
+def test_isolation(read, disk):
+    reader = read("isolation.md")
     reader.type("nvmf_tgt &")
     reader.type("heddlectl bdev_aio_create disk.img Disk0")
     reader.follow()
     limits = ask(reader, "bdev_get_bdevs")[0]["assigned_rate_limits"]
-    assert (limits["rw_ios_per_sec"], limits["w_mbytes_per_sec"]) == (20000, 100)
+    assert (limits["rw_ios_per_sec"], limits["w_mbytes_per_sec"]) == (250, 100)
+    limits = ask(reader, "heddle_qos_get_limits")
+    assert (limits["bdevs"][0]["group"], limits["hosts"][0]["rw_mbytes_per_sec"]) == ("tenant1", 500)
 
 
 @pytest.mark.skipif(not ceph.MODULE.exists(), reason="the Ceph module is not built")

@@ -112,21 +112,31 @@ def test_a_pool_for_one_io_serves_200_connections_past_a_peer_that_never_reads(m
     reads = [queue.submit_read(512 * number, 512) for number, queue in enumerate(queues)]
     finish_all(queues)
     assert [read.data for read in reads] == contents
-    assert target.log.count("has not sent or read a command's data") == 1
+    deaf.close()
     wait_until_all_is_returned(target)
 
 
-def test_a_backend_that_holds_the_whole_pool_leaves_admin_commands_and_small_io_alone(make_cramped, connect):
+def test_a_backend_that_holds_the_whole_pool_leaves_all_other_commands_alone(make_cramped, connect):
     target = make_cramped(256 * KiB)
     slow = export_slow(target, read=3600)
     connect(slow).io.submit_read(0, 512)
     wait_until(lambda: buffer_use(target)[0] == 256 * KiB, "the pool to be taken")
     host = connect(target.export())
-    large = host.add_queue().submit_read(0, 256)
+    assert host.add_queue().read(0, 256) == bytes(128 * KiB)
     host.get_log(nvme.Log.SMART, 128 * KiB)
     assert host.add_queue().read(0, 32) == bytes(16 * KiB)
-    target.rpc("bdev_delay_delete", name=slow.bdev)
-    host.io.wait(large)
+
+
+@pytest.mark.full
+def test_a_silent_queue_is_closed_when_another_of_its_host_waits_for_its_buffers(make_cramped, connect):
+    target = make_cramped(256 * KiB)
+    host = connect(target.export())
+    silent, other = host.add_queue(), host.add_queue()
+    silent.wait_r2t(silent.submit_write(0, bytes(256 * KiB), hold=True))
+    start = time.monotonic()
+    other.read(0, 512)
+    assert time.monotonic() - start < 29, "that is the limit for a queue that stops nobody"
+    assert target.log.count("has not sent or read a command's data") == 1
 
 
 @pytest.mark.parametrize("kind", sizes("aio", "malloc"))

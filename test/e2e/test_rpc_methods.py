@@ -236,7 +236,7 @@ def test_rate_limits_add_up_and_a_null_device_grows(target):
     target.rpc("bdev_set_qos_limit", name="null", w_mbytes_per_sec=7, r_mbytes_per_sec=0)
     target.rpc("bdev_null_resize", name="null", new_size=32)
     (bdev,) = target.rpc("bdev_get_bdevs")
-    assert list(bdev["assigned_rate_limits"].values()) == [2000, 0, 0, 7]
+    assert list(bdev["assigned_rate_limits"].values()) == [1500, 0, 0, 7]
     assert bdev["num_blocks"] == 32 * MiB // 512
 
 

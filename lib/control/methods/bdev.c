@@ -1,27 +1,15 @@
-/* The methods for bdevs of every kind: listing, waiting, and rate limits. */
+/* The methods for bdevs of every kind: listing and waiting. */
 #include "control/methods/bdev.h"
 
 #include "bdev/examine.h"
 #include "bdev/module.h"
-#include "bdev/stats.h"
+#include "bdev/throttle.h"
 #include "control/call.h"
-#include "control/methods/params.h"
+#include "control/methods/qos.h"
 #include "control/result.h"
 #include "reactor/runtime.h"
 
 #define APPEARANCE_POLL (20 * MILLISECOND)
-#define IOPS_STEP 1000
-
-/* By enum bdev_rate. */
-static const struct {
-	const char *name;
-	uint64_t unit;
-} rates[BDEV_RATES] = {
-	{ "rw_ios_per_sec", 1 },
-	{ "rw_mbytes_per_sec", MIB },
-	{ "r_mbytes_per_sec", MIB },
-	{ "w_mbytes_per_sec", MIB },
-};
 
 static json_t *describe_io_types(const struct bdev *bdev)
 {
@@ -52,15 +40,6 @@ static json_t *describe_io_types(const struct bdev *bdev)
 	return types;
 }
 
-static json_t *describe_rates(const struct bdev *bdev)
-{
-	json_t *limits = json_object();
-
-	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++)
-		put_number(limits, rates[rate].name, bdev_get_rate_limit(bdev, rate) / rates[rate].unit);
-	return limits;
-}
-
 static json_t *describe_driver(const struct bdev *bdev)
 {
 	json_t *driver = bdev->module->describe ? bdev->module->describe(bdev) : NULL;
@@ -87,7 +66,7 @@ static json_t *describe(const struct bdev *bdev)
 	put_number(object, "optimal_write_size", bdev->hints.optimal_write_size);
 	put_number(object, "preferred_unmap_alignment", bdev->hints.preferred_unmap_alignment);
 	put_number(object, "preferred_unmap_granularity", bdev->hints.preferred_unmap_granularity);
-	json_object_set_new(object, "assigned_rate_limits", describe_rates(bdev));
+	json_object_set_new(object, "assigned_rate_limits", qos_describe_rates(bdev_qos(bdev)));
 	put_boolean(object, "claimed", bdev->claim);
 	if (bdev->claim)
 		put_string(object, "claim_type", "exclusive_write");
@@ -162,49 +141,8 @@ static int wait_for_examine(struct call *call)
 	return CALL_ASYNC;
 }
 
-static int make_limits_key(struct call *call)
-{
-	return call_set_key(call, "limits\t%s", param_resolve_bdev(call->params, "name"));
-}
-
-static const json_t *limited_bdev(const json_t *params)
-{
-	return json_object_get(params, "name");
-}
-
-static int check_limits(struct call *call)
-{
-	if (json_object_size(call->params) > 1)
-		return 0;
-	return error_set(&call->error, -EINVAL, "no limit is given: name one of %s, %s, %s and %s",
-			 rates[0].name, rates[1].name, rates[2].name, rates[3].name);
-}
-
-static int set_limits(struct call *call)
-{
-	struct bdev *bdev;
-
-	if (bdev_lookup(param_string(call->saved, "name"), &bdev, &call->error) < 0)
-		return call->error.code;
-	for (enum bdev_rate rate = 0; rate < BDEV_RATES; rate++) {
-		uint64_t limit = (uint64_t)param_number(call->saved, rates[rate].name, 0) * rates[rate].unit;
-
-		bdev_set_rate_limit(bdev, rate,
-				    rate == BDEV_RATE_OPERATIONS ? ROUND_UP(limit, IOPS_STEP) : limit);
-	}
-	return 0;
-}
-
-static const struct object_kind limits_kind = {
-	.section = "bdev",
-	.stage = STAGE_BDEV_SETTING,
-	.make_key = make_limits_key,
-	.bases = limited_bdev,
-};
-
 const struct handler bdev_handlers[] = {
 	{ "bdev_get_bdevs", .run = get_bdevs },
 	{ "bdev_wait_for_examine", .run = wait_for_examine },
-	{ "bdev_set_qos_limit", EFFECT_SET, &limits_kind, .check = check_limits, .run = set_limits },
 	{ 0 },
 };

@@ -9,6 +9,7 @@
 #include "control/methods/namespace.h"
 #include "control/methods/next_start.h"
 #include "control/methods/observation.h"
+#include "control/methods/qos.h"
 #include "control/methods/referral.h"
 #include "control/methods/scheduler.h"
 #include "control/methods/setting.h"
@@ -20,6 +21,8 @@
 
 static const struct handler *const handler_tables[] = {
 	bdev_handlers,
+
+	qos_handlers,
 
 	scheduler_handlers,
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "nvme/registers.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/fabrics.h"
 #include "nvmf/host_access.h"
 
@@ -188,6 +189,7 @@ static void finish_connect(struct request *request)
 			queue->state = QUEUE_AUTHENTICATING;
 		queue->sq_size = from_le16(connect->sqsize) + 1U;
 		queue->sq_head = 1;
+		admission_bind_host(queue);
 		queue->has_flow_control = !(connect->cattr & NVME_CATTR_DISABLE_SQ_FLOW);
 	}
 	request_complete(request, request->status);

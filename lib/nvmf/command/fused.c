@@ -2,6 +2,7 @@
 #include "nvmf/command/fused.h"
 
 #include "nvme/identify.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/compare.h"
 #include "nvmf/command/io.h"
 
@@ -74,15 +75,14 @@ struct request *fused_fetched(struct request *request, enum nvme_status *status)
 	return request->type == &pair_command ? request : partner;
 }
 
-static void fetch_pair(struct buffer_allocation *allocation)
+static void fetch_pair(struct request *compare)
 {
-	struct request *compare = container_of(allocation, struct request, allocation);
 	struct request *write = compare->fused_partner;
 	bool fetch_compare = compare->is_fetching = compare->iov_count == 0;
 	bool fetch_write = write->is_fetching = write->iov_count == 0;
 
 	if (fetch_write) {
-		buffer_allocation_split(allocation, &write->allocation);
+		buffer_allocation_split(&compare->allocation, &write->allocation);
 		request_use_allocation(write);
 	}
 	if (fetch_compare) {
@@ -97,18 +97,12 @@ static void fetch_pair(struct buffer_allocation *allocation)
 static void start_pair(struct request *compare, struct request *write)
 {
 	enum bdev_pool_kind kind = compare->length <= BDEV_SMALL_BUFFER ? BDEV_POOL_SMALL : BDEV_POOL_LARGE;
-	struct buffer_account *account = &compare->queue->accounts[kind];
 	uint32_t count = (compare->iov_count == 0) + (write->iov_count == 0);
 
 	compare->type = &pair_command;
 	compare->fused_partner = write;
 	write->fused_partner = compare;
-	if (count == 0)
-		ns_channel_execute(compare);
-	else if (buffer_allocation_try(&compare->allocation, account, count))
-		fetch_pair(&compare->allocation);
-	else
-		request_wait_for_buffers(compare, account, count, fetch_pair);
+	admission_start_with(compare, kind, count, count > 0 ? fetch_pair : ns_channel_execute);
 }
 
 /* For a half that is right in itself. */

@@ -2,6 +2,7 @@
 #include "nvmf/command/rw.h"
 
 #include "nvmf/accounting.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/io.h"
 
 /* request_complete() for the usual outcome. */
@@ -31,6 +32,13 @@ static void finish_write(struct bdev_io *io)
 	finish(request_of_io(io), IO_KIND_WRITE);
 }
 
+/* Admission has seen to the bdev's rate limits. */
+static ALWAYS_INLINE void submit(struct request *request, void (*done)(struct bdev_io *io))
+{
+	request->io.done = done;
+	io_fail_if_refused(&request->io, bdev_submit_past_limits(request->ns_channel->channel, &request->io));
+}
+
 static ALWAYS_INLINE void prepare_read(struct request *request)
 {
 	io_prepare(request, BDEV_IO_READ, request->first_block, request->block_count, request->iov,
@@ -40,7 +48,7 @@ static ALWAYS_INLINE void prepare_read(struct request *request)
 static ALWAYS_INLINE void submit_read(struct request *request)
 {
 	prepare_read(request);
-	io_submit(request, finish_read);
+	submit(request, finish_read);
 }
 
 static ALWAYS_INLINE void submit_write(struct request *request)
@@ -48,7 +56,7 @@ static ALWAYS_INLINE void submit_write(struct request *request)
 	io_prepare(request, BDEV_IO_WRITE, request->first_block, request->block_count, request->iov,
 		   request->iov_count);
 	request->io.flags = io_write_flags(request, request->command.rw.control);
-	io_submit(request, finish_write);
+	submit(request, finish_write);
 }
 
 static void read_after_flush(struct bdev_io *io)
@@ -71,7 +79,7 @@ static void run_read(struct request *request)
 	/* With FUA the data must come from the medium, so it has to be there first. */
 	if (is_fua(request) && request->ns_channel->bdev->write_cache) {
 		io_prepare(request, BDEV_IO_FLUSH, 0, 0, NULL, 0);
-		io_submit(request, read_after_flush);
+		submit(request, read_after_flush);
 	} else {
 		submit_read(request);
 	}
@@ -109,7 +117,9 @@ static ALWAYS_INLINE struct ns_channel *find_for_fast_path(struct request *reque
 
 	struct ns_channel *ns_channel = io_find_rw(request, type, &status);
 
-	return likely(ns_channel && !request_is_fenced(request)) ? ns_channel : NULL;
+	if (unlikely(!ns_channel || request_is_fenced(request) || admission_has_limits(queue, ns_channel)))
+		return NULL;
+	return ns_channel;
 }
 
 /* What is known to be zeros needs no buffer: it is sent from memory that nobody can write. */
@@ -118,7 +128,8 @@ static ALWAYS_INLINE bool try_get_read_buffer(struct request *request, const str
 	if (likely(!request->queue->ops->needs_no_memory_registration ||
 		   !ns_channel->bdev->reads_only_zeros) ||
 	    request->length > sizeof(bdev_zeros))
-		return likely(request_try_small_buffer(request)) || request_try_buffers(request);
+		return likely(admission_try_small_buffer(request, ns_channel)) ||
+		       admission_try_buffers(request, ns_channel);
 	request->iov[0] = (struct iovec){ (void *)bdev_zeros, request->length };
 	request->iov_count = 1;
 	return true;

@@ -25,17 +25,6 @@ static const struct param reset_iostat[] = {
 	{ 0 },
 };
 
-#define PARAM_RATE(name, help) PARAM_INTEGER(name, NULL, help, .maximum = INT64_MAX / MIB)
-
-static const struct param set_qos_limit[] = {
-	PARAM_BDEV_NAME,
-	PARAM_RATE("rw_ios_per_sec", "Reads and writes a second, rounded up to a multiple of 1000."),
-	PARAM_RATE("rw_mbytes_per_sec", "MiB a second, read and written."),
-	PARAM_RATE("r_mbytes_per_sec", "MiB read a second."),
-	PARAM_RATE("w_mbytes_per_sec", "MiB written a second."),
-	{ 0 },
-};
-
 const struct method schema_bdev_methods[] = {
 	{
 		.name = "bdev_get_bdevs",
@@ -61,13 +50,6 @@ const struct method schema_bdev_methods[] = {
 		.name = "bdev_reset_iostat",
 		.help = "Reset I/O statistics.",
 		.params = reset_iostat,
-	},
-	{
-		.name = "bdev_set_qos_limit",
-		.old_name = "set_bdev_qos_limit",
-		.help = "Limit a bdev's rate. 0 lifts a limit, and one that is left out stays.",
-		.positionals = "name",
-		.params = set_qos_limit,
 	},
 	{ 0 },
 };

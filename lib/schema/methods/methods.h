@@ -6,6 +6,7 @@
 #include "util/defaults.h"
 
 extern const struct method schema_bdev_methods[];
+extern const struct method schema_qos_methods[];
 extern const struct method schema_transport_methods[];
 extern const struct method schema_subsystem_methods[];
 extern const struct method schema_keyring_methods[];

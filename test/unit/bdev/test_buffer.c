@@ -4,9 +4,9 @@
 #include "bdev/buffer.h"
 #include "reactor/runtime.h"
 
-#define BUFFER_SIZE (128 * KIB)
-#define IO_LIMIT 40
-#define ADMIN_LIMIT 4
+#define BUFFER_SIZE (32 * KIB)
+#define IO_LIMIT 128
+#define ADMIN_LIMIT 8
 
 static struct buffer_pool pool;
 static struct buffer_allocation *grants[64];
@@ -71,48 +71,85 @@ static int destroy_pool(void **state)
 	return 0;
 }
 
-static void waiting_connections_are_served_in_turn(void **state)
+static void init_accounts(struct buffer_account *accounts, size_t count)
 {
-	struct buffer_account accounts[3];
-	struct buffer_allocation allocations[4] = { 0 };
-	struct buffer_allocation all = { 0 };
-
-	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++)
+	for (size_t i = 0; i < count; i++)
 		buffer_account_init(&accounts[i], &pool, BUFFER_QUOTA_IO);
-	allocation(&all, &accounts[2], IO_LIMIT);
-	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
-		allocation(&allocations[i], &accounts[i / 2], 1);
-	assert_true(buffer_others_wait(&accounts[2]));
+}
 
-	grant_count = 0;
-	buffer_allocation_release(&all);
-	settle();
-	assert_int_equal(grant_count, 4);
-	assert_ptr_equal(grants[1], &allocations[2]);
-	assert_ptr_equal(grants[2], &allocations[1]);
-	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
+/* Returns whether it got them. */
+static bool command(struct buffer_allocation *command, struct buffer_account *host,
+		    struct buffer_account *bdev, uint32_t count)
+{
+	*command = (struct buffer_allocation){ .bdev_account = bdev };
+	allocation(command, host, count);
+	return command->buffers;
+}
+
+static void release_all(struct buffer_allocation *allocations, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
 		buffer_allocation_release(&allocations[i]);
 }
 
-static void neither_a_greedy_connection_nor_full_io_blocks_the_rest(void **state)
+static void waiting_hosts_are_served_in_turn(void **state)
 {
-	struct buffer_account greedy;
-	struct buffer_account other;
-	struct buffer_account admin;
-	struct buffer_allocation allocations[4] = { 0 };
+	struct buffer_account hosts[3];
+	struct buffer_allocation first[3] = { 0 };
+	struct buffer_allocation later[4] = { 0 };
 
-	buffer_account_init(&greedy, &pool, BUFFER_QUOTA_IO);
-	buffer_account_init(&other, &pool, BUFFER_QUOTA_IO);
+	init_accounts(hosts, ARRAY_SIZE(hosts));
+	for (size_t i = 0; i < ARRAY_SIZE(first); i++)
+		assert_true(command(&first[i], &hosts[i], NULL, i == 0 ? IO_LIMIT : 4));
+	for (size_t i = 0; i < ARRAY_SIZE(later); i++)
+		assert_false(command(&later[i], &hosts[1 + i / 2], NULL, 1));
+
+	grant_count = 0;
+	buffer_allocation_release(&first[0]);
+	settle();
+	assert_int_equal(grant_count, 4);
+	assert_ptr_equal(grants[1], &later[2]);
+	assert_ptr_equal(grants[2], &later[1]);
+	release_all(first, ARRAY_SIZE(first));
+	release_all(later, ARRAY_SIZE(later));
+}
+
+static void a_full_host_and_bdev_leave_each_other_a_share_with_others(void **state)
+{
+	struct buffer_account hosts[2];
+	struct buffer_account bdevs[3];
+	struct buffer_allocation commands[9] = { 0 };
+
+	init_accounts(hosts, ARRAY_SIZE(hosts));
+	init_accounts(bdevs, ARRAY_SIZE(bdevs));
+	assert_true(command(&commands[0], &hosts[0], &bdevs[0], IO_LIMIT / 4));
+	assert_false(command(&commands[1], &hosts[0], &bdevs[0], 1));
+	assert_true(command(&commands[2], &hosts[0], &bdevs[1], 1));
+	assert_true(command(&commands[3], &hosts[0], &bdevs[1], IO_LIMIT / 4 - 1));
+	assert_true(command(&commands[4], &hosts[1], &bdevs[0], 1));
+	assert_true(command(&commands[5], &hosts[1], &bdevs[0], IO_LIMIT / 8));
+	/* The first host has half of the pool, and gets only the reserve of a third bdev. */
+	assert_true(command(&commands[6], &hosts[0], &bdevs[2], 1));
+	assert_false(command(&commands[7], &hosts[0], &bdevs[2], 1));
+	release_all(commands, ARRAY_SIZE(commands));
+}
+
+static void the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own(void **state)
+{
+	struct buffer_account hosts[3];
+	struct buffer_account admin;
+	struct buffer_allocation commands[7] = { 0 };
+
+	init_accounts(hosts, ARRAY_SIZE(hosts));
 	buffer_account_init(&admin, &pool, BUFFER_QUOTA_ADMIN);
-	allocation(&allocations[0], &greedy, IO_LIMIT / 4);
-	allocation(&allocations[1], &greedy, 1);
-	assert_null(allocations[1].buffers);
-	allocation(&allocations[2], &other, IO_LIMIT - IO_LIMIT / 4);
-	assert_non_null(allocations[2].buffers);
-	allocation(&allocations[3], &admin, 1);
-	assert_non_null(allocations[3].buffers);
-	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
-		buffer_allocation_release(&allocations[i]);
+	assert_true(command(&commands[0], &hosts[0], NULL, IO_LIMIT * 3 / 4));
+	assert_true(command(&commands[1], &hosts[1], NULL, IO_LIMIT / 64));
+	assert_false(command(&commands[2], &hosts[1], NULL, 1));
+	assert_true(command(&commands[3], &hosts[2], NULL, 1));
+	assert_true(command(&commands[4], &hosts[2], NULL, IO_LIMIT / 64 - 1));
+	assert_true(command(&commands[5], &admin, NULL, 1));
+	assert_true(command(&commands[6], &admin, NULL, ADMIN_LIMIT / 4 - 1));
+	release_all(commands, ARRAY_SIZE(commands));
 }
 
 /* Returns the number of buffers that are held, having checked that no two allocations share one. */
@@ -134,34 +171,37 @@ static uint32_t count_held(const struct buffer_allocation *allocations, size_t c
 	return held;
 }
 
-static void random_claims_get_all_or_nothing_and_never_wait_for_an_idle_pool(void **state)
+static void random_commands_get_all_or_nothing_and_whoever_holds_nothing_never_waits(void **state)
 {
-	struct buffer_account accounts[5];
-	struct buffer_allocation allocations[30] = { 0 };
+	struct buffer_account hosts[5];
+	struct buffer_account bdevs[5];
+	struct buffer_allocation commands[100] = { 0 };
+	const uint32_t most = 8;
 	uint64_t seed = 1;
 
-	for (size_t i = 0; i < ARRAY_SIZE(accounts); i++)
-		buffer_account_init(&accounts[i], &pool, BUFFER_QUOTA_IO);
+	init_accounts(hosts, ARRAY_SIZE(hosts));
+	init_accounts(bdevs, ARRAY_SIZE(bdevs));
 	for (int step = 0; step < 20000; step++) {
-		struct buffer_allocation *chosen = &allocations[random_below(&seed, ARRAY_SIZE(allocations))];
-		uint64_t most = step % 7 ? 4 : IO_LIMIT;
+		struct buffer_allocation *chosen = &commands[random_below(&seed, ARRAY_SIZE(commands))];
 
 		if (chosen->buffers || list_is_linked(&chosen->link))
 			buffer_allocation_release(chosen);
 		else
-			allocation(chosen, &accounts[random_below(&seed, ARRAY_SIZE(accounts))],
-				   1 + (uint32_t)random_below(&seed, most));
+			command(chosen, &hosts[random_below(&seed, ARRAY_SIZE(hosts))],
+				&bdevs[random_below(&seed, ARRAY_SIZE(bdevs))],
+				1 + (uint32_t)random_below(&seed, most));
 		settle();
 
-		uint32_t held = count_held(allocations, ARRAY_SIZE(allocations));
+		uint32_t held = count_held(commands, ARRAY_SIZE(commands));
 
-		assert_in_range(held, 0, IO_LIMIT);
+		assert_in_range(held, 0, IO_LIMIT + most * (ARRAY_SIZE(hosts) + ARRAY_SIZE(bdevs)));
 		assert_int_equal(buffer_pool_in_use(&pool), held);
-		for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
-			assert_true(held > 0 || !list_is_linked(&allocations[i].link));
+		for (const struct buffer_allocation *each = commands; each < commands + ARRAY_SIZE(commands);
+		     each++)
+			assert_true(!list_is_linked(&each->link) ||
+				    (each->account->held > 0 && each->bdev_account->held > 0));
 	}
-	for (size_t i = 0; i < ARRAY_SIZE(allocations); i++)
-		buffer_allocation_release(&allocations[i]);
+	release_all(commands, ARRAY_SIZE(commands));
 }
 
 #define POOL_TEST(name) cmocka_unit_test_setup_teardown(name, make_pool, destroy_pool)
@@ -169,9 +209,10 @@ static void random_claims_get_all_or_nothing_and_never_wait_for_an_idle_pool(voi
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		POOL_TEST(waiting_connections_are_served_in_turn),
-		POOL_TEST(neither_a_greedy_connection_nor_full_io_blocks_the_rest),
-		POOL_TEST(random_claims_get_all_or_nothing_and_never_wait_for_an_idle_pool),
+		POOL_TEST(waiting_hosts_are_served_in_turn),
+		POOL_TEST(a_full_host_and_bdev_leave_each_other_a_share_with_others),
+		POOL_TEST(the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own),
+		POOL_TEST(random_commands_get_all_or_nothing_and_whoever_holds_nothing_never_waits),
 	};
 
 	return cmocka_run_group_tests(tests, start, stop);

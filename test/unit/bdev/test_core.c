@@ -6,6 +6,7 @@
 
 #include "bdev/module.h"
 #include "bdev/stats.h"
+#include "bdev/throttle.h"
 
 #define BLOCKS 4096UL
 #define NO_BLOCK UINT64_MAX
@@ -254,13 +255,21 @@ static void statistics_count_what_users_sent_on_all_reactors(void **state)
 	assert_int_equal(stats.types[BDEV_IO_WRITE].errors, 0);
 }
 
+static void set_limit(struct bdev *bdev, enum qos_rate rate, uint64_t limit)
+{
+	struct qos_settings settings = { 0 };
+
+	settings.rates[rate] = limit;
+	assert_int_equal(bdev_set_qos(bdev, &settings, NULL), 0);
+}
+
 /* Returns how long it took, from before the limit was set. Only a lower bound holds on any machine. */
-static uint64_t run_limited(struct user *user, enum bdev_rate rate, uint64_t limit, enum bdev_io_type type)
+static uint64_t run_limited(struct user *user, enum qos_rate rate, uint64_t limit, enum bdev_io_type type)
 {
 	static struct request requests[101];
 	uint64_t start = clock_now();
 
-	bdev_set_rate_limit(user->claim.bdev, rate, limit);
+	set_limit(user->claim.bdev, rate, limit);
 	rig_settle();
 	for (unsigned int i = 0; i < ARRAY_SIZE(requests); i++) {
 		request_init(&requests[i], user, type, 2UL * i, 2, buffer + 1024UL * i);
@@ -268,7 +277,7 @@ static uint64_t run_limited(struct user *user, enum bdev_rate rate, uint64_t lim
 	}
 	for (unsigned int i = 0; i < ARRAY_SIZE(requests); i++)
 		assert_int_equal(request_wait(&requests[i]), NVME_STATUS_SUCCESS);
-	bdev_set_rate_limit(user->claim.bdev, rate, 0);
+	set_limit(user->claim.bdev, rate, 0);
 	return clock_now() - start;
 }
 
@@ -277,9 +286,9 @@ static void a_rate_limit_holds_over_all_reactors_together(void **state)
 	struct user user;
 
 	user_open(&user, rig_ram_disk("disk", BLOCKS));
-	assert_true(run_limited(&user, BDEV_RATE_OPERATIONS, 1000, BDEV_IO_READ) >= 100 * MILLISECOND);
-	assert_true(run_limited(&user, BDEV_RATE_BYTES, 1024000, BDEV_IO_WRITE) >= 100 * MILLISECOND);
-	assert_true(run_limited(&user, BDEV_RATE_READ_BYTES, 1024000, BDEV_IO_READ) >= 100 * MILLISECOND);
+	assert_true(run_limited(&user, QOS_OPERATIONS, 1000, BDEV_IO_READ) >= 100 * MILLISECOND);
+	assert_true(run_limited(&user, QOS_BYTES, 1024000, BDEV_IO_WRITE) >= 100 * MILLISECOND);
+	assert_true(run_limited(&user, QOS_READ_BYTES, 1024000, BDEV_IO_READ) >= 100 * MILLISECOND);
 	user_close(&user);
 }
 
@@ -291,7 +300,7 @@ static void held_writes_let_reads_pass_and_go_when_the_limit_or_the_bdev_does(vo
 
 	user_open(&user, bdev);
 	for (int deletes = 0; deletes < 2; deletes++) {
-		bdev_set_rate_limit(bdev, BDEV_RATE_WRITE_BYTES, 1);
+		set_limit(bdev, QOS_WRITE_BYTES, 1);
 		rig_settle();
 		assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 8, buffer), NVME_STATUS_SUCCESS);
 		request_init(&held, &user, BDEV_IO_WRITE, 0, 8, buffer);
@@ -301,7 +310,7 @@ static void held_writes_let_reads_pass_and_go_when_the_limit_or_the_bdev_does(vo
 		if (deletes)
 			bdev_delete(bdev, NULL, NULL);
 		else
-			bdev_set_rate_limit(bdev, BDEV_RATE_WRITE_BYTES, GIB);
+			set_limit(bdev, QOS_WRITE_BYTES, GIB);
 		assert_int_equal(request_wait(&held), NVME_STATUS_SUCCESS);
 	}
 	user_close(&user);

@@ -115,6 +115,7 @@ void rdma_io_init(struct rdma_connection *connection);
 void rdma_io_on_completions(struct rdma_poller *poller, const struct ibv_wc *completions, int count);
 void rdma_io_fetch(struct request *request);
 void rdma_io_respond(struct request *request);
+void rdma_io_for_each_request(struct queue *queue, request_visitor *visit, void *context);
 void rdma_io_drop_backlog(struct rdma_connection *connection);
 
 /* Once the queue pair is destroyed: ends every command that waited for it. */

@@ -226,6 +226,7 @@ static OUT_OF_LINE void on_sent(struct rdma_connection *connection, const struct
 		retire(connection, rdma_line_pop(posted), connection->last_progress);
 	while (unlikely(!list_is_empty(&connection->backlog)) && connection->free_slots)
 		start_command(connection, list_pop(&connection->backlog, struct rdma_receive, link));
+	admission_count_commands(&connection->queue);
 	if ((connection->to_read.first || connection->to_send.first) && connection->state <= RDMA_FINISHING)
 		reactor_defer(reactor, &connection->flush);
 }
@@ -340,6 +341,27 @@ void rdma_io_respond(struct request *request)
 		post_soon(connection, &connection->to_send, slot);
 	else
 		respond_without_data(connection, slot);
+}
+
+/* A slot that is neither free nor in a line is the core's. */
+void rdma_io_for_each_request(struct queue *queue, request_visitor *visit, void *context)
+{
+	struct rdma_connection *connection = rdma_connection_of(queue);
+	struct rdma_slot *lists[] = { connection->free_slots, connection->to_read.first,
+				      connection->to_send.first, connection->posted.first };
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		for (struct rdma_slot *slot = lists[i]; slot; slot = slot->next) {
+			slot->is_on_a_list = true;
+			if (lists[i] != connection->free_slots)
+				visit(&slot->request, true, context);
+		}
+	}
+	for (uint32_t i = 0; i < connection->slots_touched; i++) {
+		if (!connection->slots[i].is_on_a_list)
+			visit(&connection->slots[i].request, false, context);
+		connection->slots[i].is_on_a_list = false;
+	}
 }
 
 void rdma_io_abandon(struct rdma_connection *connection)

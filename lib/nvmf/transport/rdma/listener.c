@@ -361,5 +361,6 @@ const struct transport_ops rdma_transport_ops = {
 	.fetch = rdma_io_fetch,
 	.respond = rdma_io_respond,
 	.shutdown = rdma_connection_shut,
+	.for_each_request = rdma_io_for_each_request,
 	.free = rdma_connection_free,
 };

@@ -1,7 +1,7 @@
 /* Room for one command, until the device has sent its response; and the lines in which such slots wait. */
 #pragma once
 
-#include "nvmf/request.h"
+#include "nvmf/admission.h"
 
 struct rdma_slot {
 	_Alignas(CACHE_LINE) struct rdma_slot *next; /* Free, waiting to be posted, or posted. */
@@ -11,6 +11,7 @@ struct rdma_slot {
 	uint64_t waiting_since; /* For the peer. */
 	uint32_t reads;		/* Its RDMA READs that are posted. */
 	bool ends_queue;
+	bool is_on_a_list; /* Only while the requests are visited. */
 	struct request request;
 };
 

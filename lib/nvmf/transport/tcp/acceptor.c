@@ -179,5 +179,7 @@ const struct transport_ops tcp_transport_ops = {
 	.is_drained = connection_is_drained,
 	.detach = connection_detach,
 	.resume = connection_resume,
+	.take_turn = connection_take_turn,
+	.for_each_request = connection_for_each_request,
 	.free = connection_free,
 };

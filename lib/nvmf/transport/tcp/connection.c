@@ -15,6 +15,9 @@
 #define SLOTS_BEFORE_CONNECT 8
 #define TRANSFER_TAGS (UINT16_MAX + 1U)
 
+/* After a read of this size that ends within a PDU, more is likely to be there. */
+#define LONG_READ (64 * KIB)
+
 #define READ_EVENTS (EPOLLIN | EPOLLRDHUP)
 
 static void prepare_zerocopy(struct connection *connection, int fd)
@@ -169,11 +172,17 @@ static void set_blocked(struct connection *connection, bool blocked)
 
 static void send_queued(struct connection *connection)
 {
-	uint64_t begun = queue_cost_begin(&connection->queue);
-	int result = tcp_sender_flush(&connection->sender, connection->watch.fd);
+	struct queue *queue = &connection->queue;
+	uint64_t before = connection->sender.bytes;
+	uint64_t begun = queue_cost_begin(queue);
+	int result = tcp_sender_flush_some(&connection->sender, connection->watch.fd, REACTOR_TURN_BYTES);
 
-	queue_cost_end(&connection->queue, begun);
-	if (unlikely(result < 0 && result != -EAGAIN)) {
+	queue_cost_end(queue, begun);
+	queue->reactor->turn_bytes += connection->sender.bytes - before;
+	admission_count_commands(queue);
+	if (unlikely(result == -EINPROGRESS)) {
+		admission_request_turn(queue);
+	} else if (unlikely(result < 0 && result != -EAGAIN)) {
 		lose_socket(connection, result);
 		return;
 	}
@@ -191,8 +200,22 @@ static void flush(struct task *task)
 {
 	struct connection *connection = container_of(task, struct connection, flush);
 
-	if (!connection->is_blocked)
+	if (connection->is_blocked)
+		return;
+	if (admission_may_run(&connection->queue))
 		send_queued(connection);
+	else
+		admission_request_turn(&connection->queue);
+}
+
+/* A command is work, however little of it there is to read. */
+static void count_received(struct connection *connection, size_t length, uint32_t commands)
+{
+	struct queue *queue = &connection->queue;
+
+	queue->reactor->turn_bytes += MAX(length, (uint64_t)commands * BDEV_SMALL_BUFFER);
+	if (commands > 0)
+		admission_note_depth(queue);
 }
 
 static void receive(struct connection *connection)
@@ -208,7 +231,11 @@ static void receive(struct connection *connection)
 		return;
 	}
 	connection->bytes_received += (uint64_t)length;
-	/* One read a pass, so that every connection has its turn. What comes while closing is dropped. */
+
+	uint32_t busy_before = connection->slots_busy;
+	bool is_long = (size_t)length >= LONG_READ && input.length > 0;
+
+	/* One read a turn. What comes while closing is dropped. */
 	while (likely(connection->state <= CONNECTION_OPEN)) {
 		enum tcp_event event = tcp_receive(receiver, &input);
 
@@ -222,8 +249,36 @@ static void receive(struct connection *connection)
 			break;
 	}
 	queue_cost_end(&connection->queue, begun);
-	if (unlikely(connection->receiving))
-		connection_start_watchdog(connection);
+	count_received(connection, (size_t)length,
+		       connection->slots_busy - MIN(busy_before, connection->slots_busy));
+	if (likely(!connection->receiving))
+		return;
+	connection_start_watchdog(connection);
+	if (is_long && !admission_goes_first(&connection->queue)) {
+		connection->events |= EPOLLIN;
+		admission_request_turn(&connection->queue);
+	}
+}
+
+static void handle_events(struct connection *connection)
+{
+	uint32_t events = connection->events;
+
+	connection->events = 0;
+	if (unlikely(events & EPOLLOUT))
+		send_queued(connection);
+	if ((events & ~EPOLLOUT) && connection->state != CONNECTION_CLOSED)
+		receive(connection);
+}
+
+void connection_take_turn(struct queue *queue)
+{
+	struct connection *connection = connection_of(queue);
+
+	if (connection->state != CONNECTION_CLOSED)
+		handle_events(connection);
+	if (connection->state < CONNECTION_LINGERING)
+		connection_send_soon(connection);
 }
 
 static void on_ready(struct watch *watch, uint32_t events)
@@ -233,10 +288,11 @@ static void on_ready(struct watch *watch, uint32_t events)
 	/* The host may already be retrying elsewhere what is still unread here, so none of that may run. */
 	if (unlikely(events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
 		connection->peer_has_left = true;
-	if (unlikely(events & EPOLLOUT))
-		send_queued(connection);
-	if ((events & ~EPOLLOUT) && connection->state != CONNECTION_CLOSED)
-		receive(connection);
+	connection->events |= events;
+	if (connection->peer_has_left || admission_may_run(&connection->queue))
+		handle_events(connection);
+	else
+		admission_request_turn(&connection->queue);
 }
 
 /* Here EPOLLERR stands for a notice. A broken connection has EPOLLHUP too. */
@@ -376,6 +432,19 @@ void connection_terminate(struct connection *connection, struct tcp_fault fault)
 				     MIN(receiver->pdu_length, MAX(receiver->pdu->header.hlen, 8U)));
 	queue_close(&connection->queue, LOG_LEVEL_WARNING, "the host sent %s (%s)", fault.reason,
 		    tcp_fes_name(fault.status));
+}
+
+void connection_for_each_request(struct queue *queue, request_visitor *visit, void *context)
+{
+	struct connection *connection = connection_of(queue);
+
+	for (struct slot *slot = connection->slots; slot < connection->slots + connection->slots_touched;
+	     slot++) {
+		if (slot->state == SLOT_IN_CAPSULE || slot->state == SLOT_PARKED)
+			slot->request.received = slot->waiting_since;
+		if (slot->state != SLOT_FREE)
+			visit(&slot->request, slot->state != SLOT_IN_CORE && slot->state != SLOT_PARKED, context);
+	}
 }
 
 /* Since when the oldest command has waited for the host to send or to read; NEVER if none does. */

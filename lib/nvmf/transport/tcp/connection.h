@@ -1,7 +1,7 @@
 /* The target's end of an NVMe/TCP connection. Private to this folder. */
 #pragma once
 
-#include "nvmf/request.h"
+#include "nvmf/admission.h"
 #include "nvmf/transport/tcp/stats.h"
 #include "tcp/receiver.h"
 #include "tcp/sender.h"
@@ -68,6 +68,7 @@ struct connection {
 	struct slot *receiving; /* Whose data the current PDU carries. */
 	struct tcp_sender sender;
 	struct task flush;
+	uint32_t events; /* Those of the socket that wait for the queue's turn. */
 	bool is_blocked; /* The socket is full. */
 	bool peer_has_left;
 	bool is_terminating; /* A C2HTermReq is queued. */
@@ -116,6 +117,8 @@ void connection_pause(struct queue *queue);
 bool connection_is_drained(const struct queue *queue);
 void connection_detach(struct queue *queue);
 void connection_resume(struct queue *queue);
+void connection_take_turn(struct queue *queue);
+void connection_for_each_request(struct queue *queue, request_visitor *visit, void *context);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
 

@@ -93,8 +93,7 @@ static void expect_capsule_data(struct connection *connection, struct slot *slot
 	 */
 	if (likely(command->opcode == NVME_NVM_WRITE && !(command->flags & NVME_FUSE) &&
 		   request->length == length && connection->queue.state == QUEUE_IO &&
-		   !connection->is_paused &&
-		   (request_try_small_buffer(request) || request_try_buffers(request)))) {
+		   !connection->is_paused && admission_try_capsule_buffers(request))) {
 		tcp_receiver_deliver_to(&connection->receiver, (struct iov_cursor){ request->iov, 0 });
 		return;
 	}

@@ -1,0 +1,102 @@
+/*
+ * What a command passes between parsing and its data: the rate limits of its host and its bdev, its queue's
+ * turn, and the buffer pool. It holds no pool buffer before the last. All on the queue's reactor.
+ */
+#pragma once
+
+#include "nvmf/ns_channel.h"
+
+/* A host with no more than this many commands on a reactor never waits for a turn. */
+#define ADMISSION_FEW_COMMANDS 4
+
+/* Opens the queue's accounts on queue->reactor. It has no requests at the first call, nor at the second. */
+void admission_open(struct queue *queue);
+void admission_close(struct queue *queue);
+
+/* From now on its I/O is charged to queue->host_record. */
+void admission_bind_host(struct queue *queue);
+
+static ALWAYS_INLINE bool admission_has_limits(const struct queue *queue, const struct ns_channel *ns_channel)
+{
+	return unlikely(atomic_load_explicit(&queue->host->limit, memory_order_relaxed)) ||
+	       unlikely(atomic_load_explicit(&ns_channel->bdev->is_throttled, memory_order_relaxed));
+}
+
+/* For a request without limits. These set `iov` if the buffers need no wait. The first is the usual case. */
+static ALWAYS_INLINE bool admission_try_small_buffer(struct request *request,
+						     const struct ns_channel *ns_channel)
+{
+	uint32_t length = request->length;
+
+	request->allocation.bdev_account = &ns_channel->accounts[BDEV_POOL_SMALL];
+	if (length > BDEV_SMALL_BUFFER ||
+	    !buffer_allocation_try_one(&request->allocation, &request->queue->host->accounts[BDEV_POOL_SMALL]))
+		return false;
+	request->iov[0] = (struct iovec){ request->allocation.buffers->data, length };
+	request->iov_count = 1;
+	return true;
+}
+
+bool admission_try_buffers(struct request *request, const struct ns_channel *ns_channel);
+
+/* The same for a Write whose in-capsule data is about to arrive on an I/O queue. It is not parsed yet. */
+static inline bool admission_try_capsule_buffers(struct request *request)
+{
+	const struct ns_channel *ns_channel = ns_channel_named(request);
+
+	return likely(ns_channel && !admission_has_limits(request->queue, ns_channel)) &&
+	       (admission_try_small_buffer(request, ns_channel) || admission_try_buffers(request, ns_channel));
+}
+
+/* For a request that is parsed. `admitted` comes at once or later, when `allocation` has `count` buffers. */
+void admission_start_with(struct request *request, enum bdev_pool_kind pool, uint32_t count,
+			  void (*admitted)(struct request *request));
+
+/* The same, with the buffers for its own data, unless it has that. */
+void admission_start(struct request *request, void (*admitted)(struct request *request));
+
+/* Takes a request out of the queue's `waiting` or `backlog`. The caller completes it. */
+void admission_withdraw(struct request *request);
+
+/* Fails the requests that wait to use a namespace that is gone. */
+void admission_fail_waiting(struct ns_channel *ns_channel);
+
+/* Whether it holds buffers, at its host's pace, that a command of another queue waits for. */
+bool admission_holds_up_others(struct queue *queue);
+
+/* For transports, after a batch of commands has come or gone: keeps the host's count of them up to date. */
+static inline void admission_count_commands(struct queue *queue)
+{
+	unsigned int commands = likely(queue->state == QUEUE_IO && !queue->is_closing)
+					? queue->references - QUEUE_OWN_REFERENCES
+					: 0;
+
+	queue->host->commands += commands - queue->counted_commands;
+	queue->counted_commands = commands;
+}
+
+/* The same when they have come. */
+static inline void admission_note_depth(struct queue *queue)
+{
+	admission_count_commands(queue);
+	queue->is_deep = queue->counted_commands > ADMISSION_FEW_COMMANDS;
+}
+
+static inline bool admission_goes_first(const struct queue *queue)
+{
+	return !queue->is_deep && queue->host->commands <= ADMISSION_FEW_COMMANDS;
+}
+
+/* Whether the queue may move data now. If not, it has to request its turn. */
+static inline bool admission_may_run(const struct queue *queue)
+{
+	const struct reactor *reactor = queue->reactor;
+
+	return admission_goes_first(queue) || reactor->turn == &queue->turn ||
+	       (list_is_empty(&reactor->turns) && reactor->turn_bytes < REACTOR_TURN_BYTES);
+}
+
+static inline void admission_request_turn(struct queue *queue)
+{
+	reactor_request_turn(queue->reactor, &queue->turn);
+}
