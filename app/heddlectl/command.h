@@ -20,6 +20,8 @@ extern const struct command command_trace;
 extern const struct command command_doctor;
 extern const struct command command_import_nvmet;
 extern const struct command command_gen_key;
+extern const struct command command_diff;
+extern const struct command command_apply;
 extern const struct command command_save_config;
 extern const struct command command_load_config;
 extern const struct command command_save_subsystem_config;

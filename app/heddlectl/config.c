@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "undo.h"
 
 static int print_json(json_t *value, const json_t *params, struct error *error)
 {
@@ -130,28 +131,41 @@ static json_t *fetch_methods(struct client *client, bool only_current, struct er
 			    json_pack("{s:b, s:b}", "current", only_current, "include_aliases", true), error);
 }
 
+static int send_entry(struct undo *undo, const json_t *entry, struct error *error)
+{
+	const char *method = param_string(entry, "method");
+	json_t *params = json_object_get(entry, "params");
+
+	if (strcmp(method, "framework_start_init") == 0 || strcmp(method, "framework_wait_init") == 0 ||
+	    undo_call(undo, method, params ? json_incref(params) : json_object(), error) == 0)
+		return 0;
+	return name_entry_in_error(entry, error);
+}
+
 /* Sends the entries that the target takes now, and sets them to null. Returns 1 in its start-up phase. */
 static int send_allowed(struct client *client, json_t *entries, struct error *error)
 {
 	json_t *allowed = fetch_methods(client, true, error);
 	int result = allowed ? has_string(allowed, "framework_start_init") : error->code;
+	struct undo undo;
 
+	if (result >= 0 && undo_begin(&undo, client, NULL, error) < 0)
+		result = error->code;
+	if (result < 0) {
+		json_decref(allowed);
+		return result;
+	}
 	for (size_t i = 0; result >= 0 && i < json_array_size(entries); i++) {
 		const json_t *entry = json_array_get(entries, i);
-		const char *method = param_string(entry, "method");
-		json_t *params = json_object_get(entry, "params");
 
-		if (!has_string(allowed, method))
+		if (!has_string(allowed, param_string(entry, "method")))
 			continue;
-		if (strcmp(method, "framework_start_init") != 0 &&
-		    strcmp(method, "framework_wait_init") != 0 &&
-		    client_call(client, method, params ? json_incref(params) : json_object(), NULL, error) <
-			    0)
-			result = name_entry_in_error(entry, error);
+		if (send_entry(&undo, entry, error) < 0)
+			result = error->code;
 		json_array_set_new(entries, i, json_null());
 	}
 	json_decref(allowed);
-	return result;
+	return undo_end(&undo, result);
 }
 
 static int load_entries(struct client *client, json_t *entries, bool starts_target, struct error *error)

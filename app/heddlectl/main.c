@@ -28,6 +28,8 @@ const struct command *const commands[] = {
 	&command_doctor,
 	&command_import_nvmet,
 	&command_gen_key,
+	&command_diff,
+	&command_apply,
 	&command_save_config,
 	&command_load_config,
 	&command_save_subsystem_config,

@@ -1,19 +1,12 @@
-/* A transport cannot be deleted, so it stays. The rest goes with its bdev or its subsystem. */
+/* The calls are collected first, so that a slip in the last one sends none. */
 #include "plan.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "command.h"
-
-/* A method, the one that undoes it, and the parameter which that takes over. */
-static const char *const undoings[][3] = {
-	{ "bdev_aio_create", "bdev_aio_delete", "name" },
-	{ "keyring_file_add_key", "keyring_file_remove_key", "name" },
-	{ "nvmf_create_subsystem", "nvmf_delete_subsystem", "nqn" },
-	{ "nvmf_discovery_add_referral", "nvmf_discovery_remove_referral", "address" },
-};
+#include "schema/schema.h"
+#include "undo.h"
 
 void plan_add(struct plan *plan, const char *method, json_t *params)
 {
@@ -24,48 +17,23 @@ void plan_add(struct plan *plan, const char *method, json_t *params)
 		plan->is_incomplete = true;
 }
 
-static void undo(struct client *client, const json_t *step)
-{
-	struct error error;
-
-	for (size_t i = 0; i < ARRAY_SIZE(undoings); i++) {
-		const char *const *undoing = undoings[i];
-		json_t *value = json_object_get(json_object_get(step, "params"), undoing[2]);
-
-		if (strcmp(undoing[0], param_string(step, "method")) == 0 &&
-		    client_call(client, undoing[1], json_pack("{s:O}", undoing[2], value), NULL, &error) < 0)
-			complain("cannot take back %s: %s", undoing[0], error.message);
-	}
-}
-
-/* Keys go last, since one that a host names cannot be removed. */
-static void undo_all(struct client *client, const json_t *steps, size_t count)
-{
-	for (int takes_keys = 0; takes_keys <= 1; takes_keys++) {
-		for (size_t i = count; i-- > 0;) {
-			const json_t *step = json_array_get(steps, i);
-
-			if ((strcmp(param_string(step, "method"), "keyring_file_add_key") == 0) == takes_keys)
-				undo(client, step);
-		}
-	}
-}
-
 static int run(const json_t *steps, struct client *client, struct error *error)
 {
-	for (size_t done = 0; done < json_array_size(steps); done++) {
-		const json_t *step = json_array_get(steps, done);
+	struct undo undo;
+	int result = 0;
+
+	if (undo_begin(&undo, client, NULL, error) < 0)
+		return error->code;
+	for (size_t i = 0; result == 0 && i < json_array_size(steps); i++) {
+		const json_t *step = json_array_get(steps, i);
 		const char *method = param_string(step, "method");
 
-		if (client_call(client, method, json_incref(json_object_get(step, "params")), NULL, error) ==
-			    0 ||
-		    (strcmp(method, "nvmf_create_transport") == 0 &&
-		     strstr(error->message, "already exists")))
-			continue;
-		undo_all(client, steps, done);
-		return error->code;
+		result = undo_call(&undo, method, json_incref(json_object_get(step, "params")), error);
+		if (result < 0 && strcmp(method, "nvmf_create_transport") == 0 &&
+		    strstr(error->message, "already exists"))
+			result = 0;
 	}
-	return 0;
+	return undo_end(&undo, result);
 }
 
 int plan_finish(struct plan *plan, int result, struct client *client, struct error *error)

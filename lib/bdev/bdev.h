@@ -124,10 +124,11 @@ struct bdev {
 	const struct bdev_module *module;
 	void *user; /* What the module's operations get. */
 	struct uuid uuid;
-	bool uuid_is_random;	 /* Random, or derived from one that is: the next start may bring another. */
-	bool is_recreated_empty; /* As a RAM disk after a restart: hosts may know its UUID, but its data is
-				    gone. */
-	uint8_t nguid[16];	 /* These two are zero unless the device has its own. */
+	bool uuid_is_random;	  /* Random, or derived from one that is: the next start may bring another. */
+	bool is_recreated_empty;  /* As a RAM disk after a restart: hosts may know its UUID, but its data is
+				     gone. */
+	uint32_t ram_disk_number; /* With that: it tells the RAM disks of one process apart. */
+	uint8_t nguid[16];	  /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;
 	uint32_t physical_block_size;

@@ -187,6 +187,7 @@ int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bas
 		base->stacked = bdev;
 		list_append(&base->claim->users, &base->link);
 		bdev->is_recreated_empty |= base->bdev->is_recreated_empty && count == 1;
+		bdev->ram_disk_number += base->bdev->ram_disk_number;
 		bdev->layers = MAX(bdev->layers, base->bdev->layers + 1);
 	}
 	return 0;

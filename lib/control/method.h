@@ -75,6 +75,7 @@ struct object_kind {
 	const struct bdev_provider *provider;
 	/* Creations of all kinds that name the same lock go one at a time. */
 	const char *shared_lock;
+	bool holds_data; /* Deleting it destroys data, so `heddlectl apply` never does. */
 	/* The parent's key names no object, as with a controller's paths. Deleting it deletes them all. */
 	bool has_no_parent;
 };

@@ -54,6 +54,11 @@ enum method_phase phase_current(void)
 	return phase.state <= DAEMON_WAITING ? PHASE_STARTUP : PHASE_RUNTIME;
 }
 
+const char *phase_config_file(void)
+{
+	return phase.options->config;
+}
+
 bool phase_allows_method(const struct method *method)
 {
 	const char *list = phase.options->allowed_methods;

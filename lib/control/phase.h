@@ -27,6 +27,9 @@ void phase_set_failure(const struct error *error);
 /* The state as SPDK's two phases. */
 enum method_phase phase_current(void);
 
+/* The file of -c, or NULL. */
+const char *phase_config_file(void);
+
 /* Whether --rpcs-allowed lets clients call it. */
 bool phase_allows_method(const struct method *method);
 

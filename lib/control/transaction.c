@@ -92,7 +92,7 @@ static json_t *locks_needed(const struct call *call)
 	const char *base;
 
 	add_root(names, call->key);
-	if (may_create && kind->shared_lock)
+	if ((may_create || kind->stage == STAGE_TRANSPORT) && kind->shared_lock)
 		add_root(names, kind->shared_lock);
 	for (size_t i = 0; may_create && (base = dependency_base_name(kind, call->params, i)); i++)
 		add_bdev(names, base, effect);

@@ -283,12 +283,14 @@ static int check_options(const struct bdev_malloc_options *options, const char *
 
 static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *options)
 {
+	static uint32_t count;
 	uint32_t longest = (uint32_t)(MAX_WORKER_LENGTH / options->block_size);
 
 	*bdev = (struct bdev){
 		.user = bdev,
 		.uuid = options->uuid,
 		.is_recreated_empty = options->is_recreated_empty,
+		.ram_disk_number = ++count,
 		.block_size = options->block_size,
 		.physical_block_size = options->physical_block_size,
 		.block_count = options->block_count,
@@ -374,7 +376,8 @@ static int create_malloc(struct call *call)
 	return call_return(call, json_string(options.name));
 }
 
-static const struct object_kind malloc_kind = { BDEV_KIND(&malloc_module), .make_key = make_malloc_key };
+static const struct object_kind malloc_kind = { BDEV_KIND(&malloc_module), .make_key = make_malloc_key,
+						.holds_data = true };
 
 static const struct handler handlers[] = {
 	{ "bdev_malloc_create", EFFECT_CREATE, &malloc_kind, .run = create_malloc, .dry_run = create_malloc },

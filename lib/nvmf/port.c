@@ -125,6 +125,7 @@ int port_get(const struct nvme_address *address, bool is_secure, struct port **r
 	list_init(&port->queues);
 	list_append(&ports.bound, &port->link);
 	ports.count++;
+	port->transport->ports++;
 	port->id = ++ports.last_id;
 	port->listeners = 1;
 	if (ports.may_open && open_port(port, error) < 0) {
@@ -151,6 +152,7 @@ void port_free_if_unused(struct port *port)
 {
 	if (port->listeners > 0 || !list_is_empty(&port->queues))
 		return;
+	port->transport->ports--;
 	free(port);
 	assert(ports.count > 0);
 	ports.count--;

@@ -94,6 +94,7 @@ struct transport {
 	enum nvme_trtype trtype;
 	struct transport_options options;
 	const struct transport_ops *ops;
+	unsigned int ports; /* With those whose queues are still closing. */
 };
 
 struct transport_options transport_default_options(void);

@@ -72,6 +72,7 @@ REFERRAL = call("nvmf_discovery_add_referral", address="$address")
 REMOTE = {"name": "Nvme0", "trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "$port", "subnqn": "$remote"}
 ATTACH = call("bdev_nvme_attach_controller", **REMOTE, reconnect_delay_sec=1, ctrlr_loss_timeout_sec=-1)
 KEYED_ATTACH = call(ATTACH[0], **ATTACH[1], hostnqn=HOST_NQN, dhchap_key="key")
+TIMEOUT = call("bdev_nvme_set_options", timeout_us=9000000)
 VISITOR = call("a host connects")
 STRANGER = call("a host is refused")
 EXPORT = [TRANSPORT, AIO, SUBSYSTEM, NAMESPACE, LISTENER]
@@ -173,6 +174,11 @@ CASES = [
     *(query(f"nvmf_subsystem_get_{what}", *BUSY, nqn=NQN) for what in ("listeners", "controllers", "qpairs")),
     *(query(name, *BUSY) for name in ("nvmf_get_subsystems", "nvmf_get_stats", "heddle_get_counters")),
     query("framework_get_config", *EXPORT, name="nvmf"),
+    query("heddle_get_objects", *EXPORT),
+    query("heddle_get_objects", NULL, config=[{"method": DELAY[0], "params": DELAY[1]}, {"method": "x"}]),
+    query("heddle_get_state"),
+    Case(call("heddle_delete_transport", trtype="TCP"), [TRANSPORT], [TRANSPORT]),
+    Case(call("heddle_delete_setting", method=TIMEOUT[0]), [TIMEOUT], [TIMEOUT]),
     query("heddle_get_descriptor", name="nvmf_subsystem_add_ns"),
     query("spdk_kill_instance", sig_name="SIGUSR1"),
     *map(query, ["rpc_get_methods", "spdk_get_version", "heddle_get_pending", "thread_get_stats"]),

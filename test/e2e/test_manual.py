@@ -116,6 +116,16 @@ def test_configuration(read, port, tmp_path):
     verify(reader, port)
 
 
+def test_apply(read, port, tmp_path):
+    reader = read("apply.md", {"export disk.img": f"export disk.img --listen 127.0.0.1:{port}"})
+    reader.follow("save_config")
+    foretold = reader.follow("diff")
+    assert ": readonly default -> true" in foretold
+    assert foretold == reader.follow("apply") + "the target differs\n"
+    assert reader.follow("--prune") == ""
+    assert not ask(reader, "bdev_get_bdevs")[0]["supported_io_types"]["write"]
+
+
 def test_migration(read, port, disk, tmp_path):
     """A Heddle that serves what SPDK has saved stands in for SPDK."""
     reader = read("migration.md")

@@ -8,6 +8,7 @@
 #include "control/methods/listener.h"
 #include "control/methods/namespace.h"
 #include "control/methods/next_start.h"
+#include "control/methods/objects.h"
 #include "control/methods/observation.h"
 #include "control/methods/qos.h"
 #include "control/methods/referral.h"
@@ -25,6 +26,8 @@ static const struct handler *const handler_tables[] = {
 	qos_handlers,
 
 	scheduler_handlers,
+
+	objects_handlers,
 
 	framework_handlers,   host_handlers,
 	keyring_handlers,     listener_handlers,

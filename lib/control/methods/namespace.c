@@ -183,7 +183,8 @@ static void renew_identifiers(const struct bdev *bdev, struct namespace_options 
 	if (uuid_is_zero(&this_start))
 		this_start = uuid_random();
 
-	struct uuid parts[] = { this_start, bdev->uuid };
+	struct uuid parts[] = { this_start, bdev->uuid,
+				uuid_derive(&bdev->ram_disk_number, sizeof(bdev->ram_disk_number)) };
 	struct uuid uuid = bdev->uuid_is_random ? bdev->uuid : uuid_derive(parts, sizeof(parts));
 	bool has_nguid = memcmp(options->nguid, &(struct uuid){ 0 }, sizeof(options->nguid)) != 0;
 

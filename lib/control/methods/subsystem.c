@@ -8,6 +8,7 @@
 #include "control/call.h"
 #include "control/object.h"
 #include "nvmf/subsystem.h"
+#include "schema/export.h"
 #include "util/text.h"
 
 #define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN
@@ -71,21 +72,13 @@ static int read_limits(struct call *call, struct subsystem_options *options)
 	return 0;
 }
 
-/* An earlier release's export gave no loopback_users, but a model and a serial number of its own. */
-static bool is_older_export(const json_t *params)
-{
-	const struct method *method = schema_find("nvmf_create_subsystem");
-
-	return strcmp(method_string(method, params, "model_number"), "Heddle") == 0 &&
-	       strspn(method_string(method, params, "serial_number"), "0123456789ABCDEF") == 20;
-}
-
 static int read_users(const json_t *params, struct loopback_users *users, struct error *error)
 {
 	const json_t *list = json_object_get(params, "loopback_users");
 	uint64_t id;
 
-	*users = (struct loopback_users){ .is_limited = list || is_older_export(params) };
+	/* The export of 0.1.0 gave no loopback_users. */
+	*users = (struct loopback_users){ .is_limited = list || schema_is_export(params) };
 	if (json_array_size(list) > ARRAY_SIZE(users->ids))
 		return error_set(error, -EINVAL, "'loopback_users' has more than %zu users",
 				 ARRAY_SIZE(users->ids));

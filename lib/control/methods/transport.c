@@ -1,6 +1,9 @@
 /* Transports and their options. */
 #include "control/methods/transport.h"
 
+#include <stdio.h>
+#include <string.h>
+
 #include "control/call.h"
 #include "control/methods/pools.h"
 #include "control/object.h"
@@ -126,6 +129,27 @@ static struct transport *find_transport(const char *name)
 	return nvme_trtype_parse(&trtype, name, &unused) < 0 ? NULL : transport_find(trtype);
 }
 
+/* Ports go on for a moment after their last listener, until their connections have closed. */
+static int check_unused(struct call *call)
+{
+	const char *trtype = call_string(call, "trtype");
+	const struct transport *transport = find_transport(trtype);
+	char prefix[KEY_SIZE];
+	char name[OBJECT_NAME_SIZE];
+
+	snprintf(prefix, sizeof(prefix), "\tlistener\t%s ", trtype);
+	object_for_each(object, STAGE_LISTENER) {
+		if (strstr(object->key, prefix))
+			return error_set(&call->error, -EBUSY,
+					 "transport %s is in use by %s; remove that first", trtype,
+					 key_describe(object->key, name));
+	}
+	if (transport && transport->ports > 0)
+		return error_set(&call->error, -EAGAIN,
+				 "transport %s still has connections that are closing; try again", trtype);
+	return 0;
+}
+
 static int destroy_transport(struct call *call)
 {
 	transport_destroy(find_transport(param_string(call->saved, "trtype")));
@@ -210,6 +234,7 @@ const struct handler transport_next_start_handler = { "nvmf_create_transport", E
 const struct handler transport_handlers[] = {
 	{ "nvmf_create_transport", EFFECT_CREATE, &transport_kind, .check = check_transport,
 	  .run = create_transport, .dry_run = create_transport, .code = RPC_INTERNAL_ERROR },
+	{ "heddle_delete_transport", EFFECT_DELETE, &transport_kind, .check = check_unused },
 	{ "nvmf_get_transports", .run = get_transports },
 	{ 0 },
 };

@@ -56,6 +56,18 @@ static const struct param move_queue[] = {
 	{ 0 },
 };
 
+static const struct param entry[] = {
+	PARAM_STRING("method", NULL, "A method.", .traits = REQUIRED),
+	PARAM_OBJECT("params", NULL, "Its parameters. For a setting, the required ones are enough."),
+	{ 0 },
+};
+
+static const struct param get_objects[] = {
+	PARAM_OBJECTS("config", NULL, "Calls, none of which is run. Default: the objects that exist.",
+		      .members = entry),
+	{ 0 },
+};
+
 static const struct param level[] = {
 	PARAM_STRING("level", NULL, "The least severe level that is logged. It is NOTICE at first.",
 		     .traits = REQUIRED, .choices = LOG_LEVELS),
@@ -136,6 +148,27 @@ const struct method schema_framework_methods[] = {
 			"the next start. Needs --state-dir.",
 		.positionals = "method params",
 		.params = set_for_next_start,
+	},
+	{
+		.name = "heddle_delete_setting",
+		.help = "Take a setting, or rate limits that are all lifted, out of the configuration. A "
+			"start-up "
+			"setting stays in effect until the next start, and needs --state-dir.",
+		.positionals = "method params",
+		.params = entry,
+	},
+	{
+		.name = "heddle_get_objects",
+		.help = "Tell which object each call is about, and what that depends on.",
+		.result =
+			"{objects: [{object, method, params} or {error}]}. Other members are for heddlectl, "
+			"and may change.",
+		.params = get_objects,
+	},
+	{
+		.name = "heddle_get_state",
+		.help = "Show where the configuration is saved, and which file -c named.",
+		.result = "{state_directory, config}. Each is left out if there is none.",
 	},
 	{
 		.name = "framework_get_reactors",

@@ -72,6 +72,11 @@ static const struct param create_transport[] = {
 	{ 0 },
 };
 
+static const struct param delete_transport[] = {
+	PARAM_STRING("trtype", NULL, "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
+	{ 0 },
+};
+
 static const struct param get_transports[] = {
 	PARAM_STRING("trtype", NULL, "Only this one."),
 	PARAM_TARGET("-t"),
@@ -149,10 +154,15 @@ static const struct param iobuf_options[] = {
 const struct method schema_transport_methods[] = {
 	{
 		.name = "nvmf_create_transport",
-		.help = "Start a transport. It cannot be deleted; heddle_set_for_next_start changes its "
-			"options.",
+		.help = "Start a transport. heddle_set_for_next_start changes its options.",
 		.params = create_transport,
 		.ignores_unknown = true,
+	},
+	{
+		.name = "heddle_delete_transport",
+		.help = "Delete a transport that no listener uses.",
+		.positionals = "trtype",
+		.params = delete_transport,
 	},
 	{
 		.name = "nvmf_get_transports",

@@ -1,0 +1,46 @@
+/*
+ * The objects of a configuration, as heddle_get_objects gives them (lib/control/describe.c). A set of
+ * objects is a JSON object with their keys as its names. doc/state.md lists the keys.
+ */
+#pragma once
+
+#include "client.h"
+#include "schema/schema.h"
+
+/* {objects: the set that the target has, changers}. A new reference, or NULL. */
+json_t *objects_fetch(struct client *client, struct error *error);
+
+/* A new array with a description for each {method, params}; or NULL. */
+json_t *objects_describe(struct client *client, const json_t *entries, struct error *error);
+
+static inline const char *object_key(const json_t *object)
+{
+	return param_string(object, "key");
+}
+
+static inline json_t *object_params(const json_t *object)
+{
+	return json_object_get(object, "params");
+}
+
+static inline bool object_has(const json_t *object, const char *flag)
+{
+	return param_boolean(object, flag, false);
+}
+
+bool object_is(const json_t *object, const char *method);
+
+/* Its parameters, or a namespace's own. */
+json_t *object_fields(const json_t *object);
+
+/* The length of the first noun and name of a key. */
+size_t object_root_length(const char *key);
+
+/* A new array with the keys, or roots of keys, of the objects without which it cannot exist. */
+json_t *object_needs(const json_t *object);
+
+/* For a set of keys. */
+static inline void set_add(json_t *set, const char *key)
+{
+	json_object_set_new(set, key, json_true());
+}
