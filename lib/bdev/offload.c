@@ -8,6 +8,18 @@ static void run_job(struct work *work)
 	job->result = job->offload->run(job->io);
 }
 
+static void finish_job(struct work *work);
+
+static void start_job(struct bdev_offload_job *job)
+{
+	struct reactor *origin = job->io->channel->reactor;
+
+	if (job->offload->pool)
+		worker_pool_submit(job->offload->pool, origin, &job->work, run_job, finish_job);
+	else
+		work_submit(origin, &job->work, run_job, finish_job);
+}
+
 static void finish_job(struct work *work)
 {
 	struct bdev_offload_job *job = container_of(work, struct bdev_offload_job, work);
@@ -20,7 +32,7 @@ static void finish_job(struct work *work)
 	pthread_mutex_unlock(&offload->lock);
 
 	if (next)
-		work_submit(next->channel->reactor, work, run_job, finish_job);
+		start_job(job);
 	offload->done(io, result);
 }
 
@@ -40,7 +52,7 @@ void bdev_offload(struct bdev_offload *offload, struct bdev_io *io)
 	pthread_mutex_unlock(&offload->lock);
 
 	if (job)
-		work_submit(io->channel->reactor, &job->work, run_job, finish_job);
+		start_job(job);
 }
 
 void bdev_offload_init(struct bdev_offload *offload, unsigned int width, int (*run)(struct bdev_io *io),

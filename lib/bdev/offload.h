@@ -1,4 +1,4 @@
-/* One disk's queue for the workers. Only a few of its I/Os go at a time, so a stuck disk leaves some free. */
+/* One disk's queue for workers. Only a few of its I/Os go at a time, so a stuck disk holds few threads. */
 #pragma once
 
 #include "bdev/module.h"
@@ -17,6 +17,7 @@ struct bdev_offload {
 	int (*run)(struct bdev_io *io);
 	void (*done)(struct bdev_io *io, int result);
 	unsigned int width;
+	struct worker_pool *pool; /* NULL for the common one. Set it after the initialization. */
 
 	/* Only reactors take it, for a few instructions, and only on the way to or from a worker. */
 	pthread_mutex_t lock;

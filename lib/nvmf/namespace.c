@@ -400,7 +400,7 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 	ns->context = context;
 	*nsid = settled.nsid;
 	if (ns->options.ptpl_file)
-		work_submit(runtime_control(), &ns->load, load_reservations, open_channels);
+		work_submit_isolated(runtime_control(), &ns->load, load_reservations, open_channels);
 	else
 		open_channels(&ns->load);
 	return 0;

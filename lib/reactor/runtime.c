@@ -8,13 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "reactor/descriptor.h"
 #include "reactor/worker.h"
 #include "util/cpuset.h"
+#include "util/log.h"
 #include "util/trace.h"
-
-#define MIN_WORKERS 16U
-#define MAX_WORKERS 128U
-#define WORKERS_PER_REACTOR 4U
 
 struct pinned {
 	struct reactor reactor;
@@ -95,6 +93,15 @@ static void leave_cores(const cpu_set_t *cores)
 		sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
+/* Every worker wakes reactors, and logs. */
+static void for_each_worker_descriptor(void (*visit)(int fd))
+{
+	visit(log_descriptor());
+	visit(control.doorbell.fd);
+	for (unsigned int i = 0; i < reactor_count; i++)
+		visit(reactors[i].reactor.doorbell.fd);
+}
+
 static int start_threads(const struct runtime_options *options, struct error *error)
 {
 	unsigned int count = (unsigned int)CPU_COUNT(&options->cores);
@@ -116,7 +123,8 @@ static int start_threads(const struct runtime_options *options, struct error *er
 			nanosleep(&(struct timespec){ .tv_nsec = 50 * MICROSECOND }, NULL);
 	}
 	leave_cores(&options->cores);
-	return workers_start(MIN(MAX(count * WORKERS_PER_REACTOR, MIN_WORKERS), MAX_WORKERS), error);
+	for_each_worker_descriptor(descriptor_share);
+	return workers_start(error);
 }
 
 int runtime_start(const struct runtime_options *options, struct error *error)
@@ -143,6 +151,7 @@ static void quit_pinned(struct message *message)
 void runtime_stop(void)
 {
 	workers_stop();
+	for_each_worker_descriptor(descriptor_unshare);
 	for (unsigned int i = 0; i < reactor_count; i++)
 		reactor_send(&reactors[i].reactor, &reactors[i].quit, quit_pinned);
 	for (unsigned int i = 0; i < reactor_count; i++)

@@ -1,4 +1,7 @@
-/* A bounded pool of threads for whatever can block. Nobody waits for it in line. */
+/*
+ * Pools of threads for whatever can block. Before a pool's last idle worker begins a piece of work, it starts
+ * another, so work does not wait behind work that hangs. Spare workers end after a while.
+ */
 #pragma once
 
 #include "reactor/reactor.h"
@@ -12,14 +15,32 @@ struct work {
 };
 
 /*
- * Calls `run` on a worker, then `done` on `origin`. Any thread; it cannot fail and does not block. The pool
- * is shared, so keep only a few items of one kind in it: a stuck disk must not occupy every worker.
+ * Calls `run` on a worker, then `done` on `origin`. Any thread; it cannot fail and does not block. Each piece
+ * takes a thread, so bound how many of one kind there are. Files that may hang do not belong here.
  */
 void work_submit(struct reactor *origin, struct work *work, void (*run)(struct work *work),
 		 void (*done)(struct work *work));
 
-unsigned int worker_count(void);
+/* The same for work that opens a path which may hang. It has none of the caller's descriptors. */
+void work_submit_isolated(struct reactor *origin, struct work *work, void (*run)(struct work *work),
+			  void (*done)(struct work *work));
 
-/* For the runtime. The workers inherit the caller's affinity. Stop them when all work is done. */
-int workers_start(unsigned int count, struct error *error);
+/*
+ * Workers for one disk, with a descriptor table of their own: see descriptor.h. `extra_fd`, unless it is -1,
+ * moves into that table. On a worker. Returns NULL on failure.
+ */
+struct worker_pool *worker_pool_create(int extra_fd, struct error *error);
+
+/* Any thread, after the last submission. The pool ends once its work is done; nobody waits for that. */
+void worker_pool_release(struct worker_pool *pool);
+
+/* As work_submit(). If `done` is NULL, the work is its owner's again as soon as `run` has begun. */
+void worker_pool_submit(struct worker_pool *pool, struct reactor *origin, struct work *work,
+			void (*run)(struct work *work), void (*done)(struct work *work));
+
+/*
+ * For the runtime. The workers inherit the caller's affinity and signal mask. Stop them when all pools are
+ * released. Work that still hangs then is left behind, and its `done` is never called.
+ */
+int workers_start(struct error *error);
 void workers_stop(void);

@@ -86,7 +86,7 @@ static void emit(enum log_level level, const char *text)
 
 	length += text_escape(line + length, sizeof(line) - length, text);
 	line[length++] = '\n';
-	if (write(pipe_ends[1] >= 0 ? pipe_ends[1] : STDERR_FILENO, line, length) < 0)
+	if (write(log_descriptor(), line, length) < 0)
 		dropped++;
 }
 
@@ -174,6 +174,11 @@ int log_start(struct error *error)
 	}
 	pthread_setname_np(writer, "log");
 	return 0;
+}
+
+int log_descriptor(void)
+{
+	return pipe_ends[1] >= 0 ? pipe_ends[1] : STDERR_FILENO;
 }
 
 void log_stop(void)

@@ -22,6 +22,9 @@ enum log_level {
 int log_start(struct error *error);
 void log_stop(void);
 
+/* The descriptor that log_write() uses. */
+int log_descriptor(void);
+
 /* The rest may be called on any thread. */
 void log_set_level(enum log_level level);
 enum log_level log_get_level(void);

@@ -1,5 +1,5 @@
 rig = declare_dependency(sources: files('rig.c', 'wire.c'), dependencies: module_dep,
-  link_args: '-Wl,--wrap=clock_gettime,--wrap=work_submit')
+  link_args: '-Wl,--wrap=clock_gettime,--wrap=work_submit,--wrap=work_submit_isolated')
 relay = declare_dependency(link_args: '-Wl,--wrap=socket,--wrap=connect,--wrap=tcp_socket_prepare,--wrap=epoll_wait')
 
 # Each harness, with its further sources and what it links. Its inputs are in corpus/NAME.txt.

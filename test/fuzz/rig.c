@@ -68,6 +68,8 @@ void __wrap_work_submit(struct reactor *origin, struct work *work, void (*run)(s
 	reactor_send(origin, &work->message, finish_work);
 }
 
+typeof(work_submit) __wrap_work_submit_isolated __attribute__((alias("__wrap_work_submit")));
+
 static bool end_pass(struct reactor_poller *source)
 {
 	reactor_quit(container_of(source, struct loop, stop)->reactor);

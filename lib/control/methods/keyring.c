@@ -66,7 +66,7 @@ static int add(struct call *call)
 		return error_set_errno(&call->error, -ENOMEM, "cannot read a key");
 	reading->call = call;
 	reading->path = path;
-	work_submit(runtime_control(), &reading->work, read_key, key_read);
+	work_submit_isolated(runtime_control(), &reading->work, read_key, key_read);
 	return CALL_ASYNC;
 }
 

@@ -168,7 +168,7 @@ int file_accept(struct call *call)
 					    .check = check_accept, .run = reopen };
 	if (is_file(object)) {
 		change->filename = json_incref(filename);
-		work_submit(runtime_control(), &change->work, identify_on_worker, identified);
+		work_submit_isolated(runtime_control(), &change->work, identify_on_worker, identified);
 	} else {
 		change->handler.check = check_accept_loaded;
 		change->handler.run = NULL;

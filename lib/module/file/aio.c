@@ -1,7 +1,7 @@
 /*
- * The libaio engine. io_submit() can block, on a hole or a lock, so a reactor asks with RWF_NOWAIT. What is
- * turned down, a worker submits to the same context; it still completes on the reactor, and so the queue
- * depth is not that of the workers.
+ * The libaio engine. A reactor submits to a block device with RWF_NOWAIT. Whatever that turns down, and all
+ * I/O of a file, the disk's workers submit to the reactor's context. It still completes on the reactor, and
+ * so the queue depth is not that of the workers.
  */
 #include "module/file/disk.h"
 
@@ -11,6 +11,11 @@
 #include <sys/eventfd.h>
 
 #include <libaio.h>
+
+#include "reactor/descriptor.h"
+
+#define MAX_SUBMISSIONS 4
+#define STUCK_AFTER (50 * MILLISECOND)
 
 /* An I/O's scratch. From a worker, the kernel's event and the worker's return come in either order. */
 enum {
@@ -25,6 +30,8 @@ enum {
 struct aio_ring {
 	struct file_ring ring;
 	io_context_t context;
+	struct timer watchdog; /* It runs while there is I/O. */
+	bool is_stuck;
 };
 
 static struct aio_ring *aio_ring_of(struct file_ring *ring)
@@ -32,9 +39,8 @@ static struct aio_ring *aio_ring_of(struct file_ring *ring)
 	return container_of(ring, struct aio_ring, ring);
 }
 
-static void describe(struct iocb *iocb, struct bdev_io *io, int flags)
+static void describe(struct iocb *iocb, struct bdev_io *io, int fd, int flags)
 {
-	int fd = file_disk_of(io)->handle.fd;
 	long long offset = (long long)bdev_io_offset(io);
 
 	if (io->type == BDEV_IO_READ)
@@ -45,13 +51,47 @@ static void describe(struct iocb *iocb, struct bdev_io *io, int flags)
 	iocb->data = io;
 }
 
-static int submit_on_worker(struct bdev_io *io)
+/* Each result is 1 if the kernel has taken that I/O, and otherwise a negative errno. */
+static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int flags, int *results)
 {
-	struct iocb iocb;
-	struct iocb *list = &iocb;
+	io_context_t context = aio_ring_of(file_channel_of(ios[0]->channel)->ring)->context;
+	struct iocb iocbs[FILE_RING_BATCH];
+	struct iocb *list[FILE_RING_BATCH];
 
-	describe(&iocb, io, 0);
-	return io_submit(aio_ring_of(file_channel_of(io->channel)->ring)->context, 1, &list);
+	for (unsigned int i = 0; i < count; i++) {
+		list[i] = &iocbs[i];
+		results[i] = 1;
+		describe(list[i], ios[i], fd, flags);
+	}
+	/* The call stops at the first that it rejects, and says why only if that is the very first. */
+	for (unsigned int taken = 0; taken < count;) {
+		int result = io_submit(context, count - taken, list + taken);
+
+		if (result > 0)
+			taken += (unsigned int)result;
+		else
+			results[taken++] = result;
+	}
+}
+
+static void submit_on_worker(struct bdev_io **ios, unsigned int count, int *results)
+{
+	struct file_disk *disk = file_disk_of(ios[0]);
+
+	if (file_check(disk) == 0) {
+		submit_all(ios, count, disk->handle.fd, 0, results);
+		return;
+	}
+	for (unsigned int i = 0; i < count; i++)
+		results[i] = -ENODATA;
+}
+
+static int submit_one(struct bdev_io *io)
+{
+	int result;
+
+	submit_on_worker(&io, 1, &result);
+	return result;
 }
 
 static void worker_returned(struct bdev_io *io, int result)
@@ -64,57 +104,121 @@ static void worker_returned(struct bdev_io *io, int result)
 		file_ring_finish(io, (int64_t)io->scratch.number >> STAGE_BITS);
 }
 
+static void submit_batch(struct work *work)
+{
+	struct file_batch *batch = container_of(work, struct file_batch, work);
+
+	submit_on_worker(batch->ios, batch->count, batch->results);
+}
+
+static void batch_submitted(struct work *work);
+
+static void start_batch(struct file_batch *batch)
+{
+	if (batch->count > 0 || list_is_empty(&batch->waiting))
+		return;
+	while (batch->count < FILE_RING_BATCH && !list_is_empty(&batch->waiting))
+		batch->ios[batch->count++] = list_pop(&batch->waiting, struct bdev_io, link);
+	worker_pool_submit(file_disk_of(batch->ios[0])->workers, batch->ios[0]->channel->reactor,
+			   &batch->work, submit_batch, batch_submitted);
+}
+
+static void batch_submitted(struct work *work)
+{
+	struct file_batch *batch = container_of(work, struct file_batch, work);
+
+	for (unsigned int i = 0; i < batch->count; i++)
+		worker_returned(batch->ios[i], batch->results[i]);
+	batch->count = 0;
+	start_batch(batch);
+}
+
+static void start_batches(struct file_channel *own)
+{
+	for (unsigned int i = 0; i < ARRAY_SIZE(own->batches); i++)
+		start_batch(&own->batches[i]);
+}
+
+/* start_batches() must follow. */
 static void leave_to_worker(struct bdev_io *io)
 {
 	struct file_disk *disk = file_disk_of(io);
 
-	if (!disk->handle.direct) {
-		/* io_submit() would do all the work before it returns anyway. */
-		file_ring_finish(io, -EAGAIN);
-		return;
-	}
 	io->scratch.number = AWAITS_BOTH;
-	bdev_offload(&disk->submissions, io);
+	if (disk->handle.queues_io)
+		list_append(&file_channel_of(io->channel)->batches[io->type].waiting, &io->link);
+	else if (disk->handle.direct)
+		bdev_offload(&disk->submissions, io);
+	else /* io_submit() would do all the work before it returns anyway. */
+		file_ring_finish(io, -EAGAIN);
 }
 
 static void take_result(struct bdev_io *io, long result)
 {
-	/* A file system that knows no RWF_NOWAIT says the one, or for buffered writes the other. */
-	bool refused = result == -EOPNOTSUPP || result == -EINVAL;
+	struct file_channel *own = file_channel_of(io->channel);
+	bool refused = result == -EOPNOTSUPP; /* The device's driver does not know RWF_NOWAIT. */
 
 	if (io->scratch.number == AWAITS_BOTH) {
 		io->scratch.number = (uint64_t)result << STAGE_BITS | AWAITS_WORKER;
 	} else if (io->scratch.number == ASKED_NOT_TO_WAIT && (refused || result == -EAGAIN)) {
-		file_channel_of(io->channel)->nowait_refused[io->type] |= refused;
+		own->nowait_refused |= refused;
 		leave_to_worker(io);
+		start_batches(own);
 	} else {
 		file_ring_finish(io, result);
 	}
 }
 
+static void set_stuck(struct aio_ring *own, bool is_stuck)
+{
+	if (own->is_stuck != is_stuck)
+		file_reaper_note_stuck(is_stuck);
+	own->is_stuck = is_stuck;
+}
+
+static void look_for_stuck_io(struct timer *watchdog)
+{
+	struct aio_ring *own = container_of(watchdog, struct aio_ring, watchdog);
+	struct reactor *reactor = own->ring.reactor;
+	bool is_stuck = false;
+
+	list_for_each(struct file_channel, each, &own->ring.channels, open_link) {
+		const struct bdev_io *oldest =
+			list_first(&each->channel->in_flight, struct bdev_io, in_flight);
+
+		is_stuck |= each->in_kernel > 0 && oldest && oldest->started + STUCK_AFTER <= reactor->now;
+	}
+	set_stuck(own, is_stuck);
+	if (own->ring.in_kernel > 0)
+		reactor_start_timer(reactor, watchdog, is_stuck ? SECOND : STUCK_AFTER, look_for_stuck_io);
+}
+
+static void aio_stop_ring(struct file_ring *ring)
+{
+	timer_stop(&aio_ring_of(ring)->watchdog);
+	set_stuck(aio_ring_of(ring), false);
+}
+
 static void aio_submit(struct file_ring *ring, struct bdev_io **ios, unsigned int count)
 {
-	struct iocb iocbs[FILE_RING_BATCH];
-	struct iocb *list[FILE_RING_BATCH];
-	int prepared = 0;
+	struct file_channel *own = file_channel_of(ios[0]->channel);
+	const struct file_disk *disk = file_disk_of(ios[0]);
+	int results[FILE_RING_BATCH];
 
-	for (unsigned int i = 0; i < count; i++) {
-		if (file_channel_of(ios[i]->channel)->nowait_refused[ios[i]->type]) {
+	if (!timer_is_running(&aio_ring_of(ring)->watchdog))
+		reactor_start_timer(ring->reactor, &aio_ring_of(ring)->watchdog, STUCK_AFTER,
+				    look_for_stuck_io);
+	if (!disk->handle.is_device || !disk->handle.direct || own->nowait_refused) {
+		for (unsigned int i = 0; i < count; i++)
 			leave_to_worker(ios[i]);
-			continue;
-		}
-		ios[i]->scratch.number = ASKED_NOT_TO_WAIT;
-		list[prepared] = &iocbs[prepared];
-		describe(list[prepared++], ios[i], RWF_NOWAIT);
+		start_batches(own);
+		return;
 	}
-	/* The call stops at the first that it rejects, and says why only if that is the very first. */
-	for (int taken = 0; taken < prepared;) {
-		int result = io_submit(aio_ring_of(ring)->context, prepared - taken, list + taken);
-
-		if (result > 0)
-			taken += result;
-		else
-			take_result(list[taken++]->data, result);
+	submit_all(ios, count, disk->reactor_fd, RWF_NOWAIT, results);
+	for (unsigned int i = 0; i < count; i++) {
+		ios[i]->scratch.number = ASKED_NOT_TO_WAIT;
+		if (results[i] <= 0)
+			take_result(ios[i], results[i]);
 	}
 }
 
@@ -141,8 +245,10 @@ static struct file_ring *aio_create_ring(struct error *error)
 	if (result == 0) {
 		own->ring.watch =
 			(struct watch){ .ready = reap, .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) };
-		if (own->ring.watch.fd >= 0)
+		if (own->ring.watch.fd >= 0) {
+			descriptor_share(own->ring.watch.fd);
 			return &own->ring;
+		}
 		result = -errno;
 		io_destroy(own->context);
 	}
@@ -156,9 +262,10 @@ static struct file_ring *aio_create_ring(struct error *error)
 	return NULL;
 }
 
-static void aio_prepare_disk(struct file_disk *disk)
+static int aio_open_disk(struct file_disk *disk, struct error *error)
 {
-	bdev_offload_init(&disk->submissions, worker_count() / 4, submit_on_worker, worker_returned);
+	file_offload_init(disk, &disk->submissions, MAX_SUBMISSIONS, submit_one, worker_returned);
+	return 0;
 }
 
 static struct file_ring *aio_rings[CPU_SETSIZE];
@@ -168,7 +275,8 @@ static const struct file_engine aio_engine = {
 	.rings = aio_rings,
 	.watch_events = EPOLLIN | EPOLLET,
 	.create_ring = aio_create_ring,
-	.prepare_disk = aio_prepare_disk,
+	.open_disk = aio_open_disk,
+	.stop_ring = aio_stop_ring,
 	.submit = aio_submit,
 };
 

@@ -10,8 +10,6 @@
 
 #include <linux/fs.h>
 
-#include "util/log.h"
-
 #define BUFFER_SIZE MIB
 #define BUFFER_ALIGNMENT 4096U
 
@@ -190,32 +188,4 @@ int file_run_blocking(struct bdev_io *io)
 	if (io->type == BDEV_IO_UNMAP)
 		return unmap(io);
 	return io->type == BDEV_IO_COPY ? copy(io) : write_zeroes(io);
-}
-
-/*
- * Syncs run one at a time, so any that began after the flush came has ended, and has done its work. The
- * kernel reports a failed write-back once and drops the data: a later success would be a lie.
- */
-int file_sync(struct bdev_io *io)
-{
-	struct file_disk *disk = file_disk_of(io);
-
-	if (file_check(disk) < 0)
-		return -ENODATA;
-	if (disk->sync_error || disk->syncs_begun != io->scratch.number)
-		return disk->sync_error;
-	disk->syncs_begun++;
-	while (fdatasync(disk->handle.sync_fd) < 0) {
-		int code = errno;
-
-		if (code == EINTR)
-			continue;
-		disk->sync_error = code == ENOSPC || code == EDQUOT ? -code : -EIO;
-		log_error("bdev '%s': cannot sync %s: %s. Writes may be lost, so whatever needs a sync fails "
-			  "from now on; repair the storage, then delete the bdev and create it again with "
-			  "the same uuid",
-			  disk->bdev.name, disk->options.filename, strerror(code));
-		break;
-	}
-	return disk->sync_error;
 }

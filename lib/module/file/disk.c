@@ -1,35 +1,29 @@
-/* A file bdev's life on the control thread: opened, rescanned and closed, each on a worker. */
+/* A file bdev's life on the control thread: it is opened and closed on workers of its own. */
 #include "module/file/disk.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "control/identity.h"
+#include "reactor/descriptor.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #define RETRY_PERIOD (20 * MILLISECOND)
 
+/* Less than a deletion may take, which waits for the opening. A stop has less patience. */
+#define OPEN_TIMEOUT (20 * SECOND)
+#define OPEN_TIMEOUT_WHEN_STOPPING (1 * SECOND)
+
 /* So that a worker is back soon, and a huge command takes turns with the others. */
 #define MAX_UNMAP_LENGTH GIB
 #define MAX_FILL_LENGTH (16 * MIB)
 
-struct rescan {
-	struct work work;
-	struct file_disk *disk;
-	struct bdev_file_options options;
-	struct open_file reopened; /* Its inode is 0 in a mere rescan. */
-	struct error error;
-	uint64_t size;
-	done_fn *done;
-	void *context;
-};
-
 static struct list open_disks = LIST_INITIALIZER(open_disks);
+static struct list abandoned_disks = LIST_INITIALIZER(abandoned_disks); /* Their opening still hangs. */
 
 static struct file_disk *disk_of_work(struct work *work)
 {
@@ -44,14 +38,15 @@ static int check_identity(const struct bdev_file_options *options, const char *f
 					options->is_saved, error);
 }
 
-/* Fills in options->identity. The first check keeps us from locking a disk that is somebody else's. */
-static int open_checked(struct bdev_file_options *options, struct open_file *handle, struct uuid *uuid,
-			struct error *error)
+/* The first check keeps us from locking a disk that is somebody else's. */
+int file_open_checked(struct bdev_file_options *options, struct open_file *handle, struct uuid *uuid,
+		      struct error *error)
 {
 	char found[BDEV_FILE_IDENTITY_SIZE];
 
-	if (options->identity[0] && (bdev_file_identify(options->filename, found, error) < 0 ||
-				     check_identity(options, found, error) < 0))
+	if (options->identity[0] && options->fd <= 0 &&
+	    (bdev_file_identify(options->filename, found, error) < 0 ||
+	     check_identity(options, found, error) < 0))
 		return error->code;
 	if (file_open(handle, options, error) < 0)
 		return error->code;
@@ -66,38 +61,95 @@ static int open_checked(struct bdev_file_options *options, struct open_file *han
 	return 0;
 }
 
-static void open_on_worker(struct work *work)
+static void prepare_on_worker(struct work *work)
 {
 	struct file_disk *disk = disk_of_work(work);
+	int fd = disk->options.fd > 0 ? disk->options.fd : -1;
+
+	if (file_rings_create(disk->engine, &disk->open_error) == 0)
+		disk->workers = worker_pool_create(fd, &disk->open_error);
+	if (!disk->workers && fd >= 0)
+		close(fd);
+}
+
+static void close_inherited(struct file_disk *disk)
+{
+	if (disk->options.fd > 0)
+		close(disk->options.fd);
+	disk->options.fd = 0;
+}
+
+static void close_on_worker(struct work *work)
+{
+	struct file_disk *disk = disk_of_work(work);
+
+	if (disk->engine->close_disk)
+		disk->engine->close_disk(disk);
+	if (disk->bdev.name[0])
+		file_sync_for_closing(disk);
+	file_remove_canary(disk);
+	if (disk->is_open)
+		file_close(&disk->handle);
+	close_inherited(disk);
+}
+
+static int open_disk(struct file_disk *disk)
+{
 	struct bdev_file_options *options = &disk->options;
 
-	disk->open_result = file_rings_create(disk->engine, &disk->open_error);
-	if (disk->open_result == 0)
-		disk->open_result = open_checked(options, &disk->handle, &disk->bdev.uuid, &disk->open_error);
-	if (disk->open_result < 0)
-		return;
+	if (file_open_checked(options, &disk->handle, &disk->bdev.uuid, &disk->open_error) < 0)
+		return disk->open_error.code;
+	disk->is_open = true;
+	close_inherited(disk);
 	if (!uuid_is_zero(&options->uuid))
 		disk->bdev.uuid = options->uuid;
 	options->force = disk->handle.may_tear;
 	if (!disk->handle.direct)
 		log_notice("bdev '%s': %s takes no direct I/O of %u bytes, so it goes through the page cache",
 			   options->name, options->filename, disk->handle.block_size);
+	file_place_canary(disk, disk->handle.size);
+	file_recall_failed_sync(disk);
+	return disk->engine->open_disk(disk, &disk->open_error);
 }
 
-/* Hosts may leave without a flush. */
-void file_disk_destroy(void *user)
+static void open_on_worker(struct work *work)
 {
-	const struct file_disk *disk = user;
+	struct file_disk *disk = disk_of_work(work);
 
-	if (disk->open_result == 0 && !disk->options.read_only && fdatasync(disk->handle.fd) < 0)
-		log_error("bdev '%s': cannot sync %s: %s", disk->options.name, disk->options.filename,
-			  strerror(errno));
-	file_close(&disk->handle);
+	disk->open_result = open_disk(disk);
+	if (!atomic_exchange(&disk->is_awaited, false)) {
+		close_on_worker(work);
+	} else if (disk->open_result == 0) {
+		if (disk->handle.is_device)
+			descriptor_send(disk->handle.fd, &disk->reactor_fd);
+		if (disk->worker_wake_fd >= 0)
+			descriptor_send(disk->worker_wake_fd, &disk->wake_fd);
+	}
 }
 
-static void close_on_worker(struct work *work)
+/* The workers' descriptors are closed last, since the last close of a device may wait. */
+static void start_closing(struct file_disk *disk, void (*done)(struct work *work))
 {
-	file_disk_destroy(disk_of_work(work));
+	if (disk->reactor_fd >= 0)
+		close(disk->reactor_fd);
+	if (disk->wake_fd >= 0)
+		close(disk->wake_fd);
+	worker_pool_submit(disk->workers, runtime_control(), &disk->work, close_on_worker, done);
+}
+
+static void closed(struct work *work)
+{
+	worker_pool_release(disk_of_work(work)->workers);
+	bdev_closed(&disk_of_work(work)->bdev);
+}
+
+void file_disk_close(void *user)
+{
+	struct file_disk *disk = user;
+
+	list_remove(&disk->link);
+	disk->is_deleted_for_good = !bdev_is_shutting_down();
+	start_closing(disk, closed);
 }
 
 static void describe(struct file_disk *disk)
@@ -132,23 +184,29 @@ static void describe(struct file_disk *disk)
 	bdev->limits.max_blocks[BDEV_IO_COPY] = MAX_FILL_LENGTH / handle->block_size;
 }
 
+static void report_failure(struct file_disk *disk, const struct error *error)
+{
+	if (disk->workers)
+		worker_pool_release(disk->workers);
+	disk->created(disk->context, NULL, error);
+	bdev_work_end();
+}
+
 static void creation_failed(struct work *work)
 {
 	struct file_disk *disk = disk_of_work(work);
 
-	disk->created(disk->context, NULL, &disk->open_error);
+	report_failure(disk, &disk->open_error);
 	free(disk);
-	bdev_work_end();
 }
 
 static void register_disk(struct file_disk *disk)
 {
 	describe(disk);
 	file_offloads_init(disk);
-	disk->open_result = bdev_register(&disk->bdev, &disk->engine->module, disk->options.name, NULL,
-					  &disk->open_error);
-	if (disk->open_result < 0) {
-		work_submit(runtime_control(), &disk->work, close_on_worker, creation_failed);
+	if (bdev_register(&disk->bdev, &disk->engine->module, disk->options.name, NULL, &disk->open_error) <
+	    0) {
+		start_closing(disk, creation_failed);
 		return;
 	}
 	list_append(&open_disks, &disk->link);
@@ -171,29 +229,89 @@ static bool is_held_by_us(struct file_disk *disk)
 	return false;
 }
 
-static void start_opening(struct timer *retry);
+static void receive_descriptors(struct file_disk *disk)
+{
+	descriptors_receive();
+
+	int code = MIN(disk->handle.is_device ? disk->reactor_fd : 0,
+		       disk->worker_wake_fd >= 0 ? disk->wake_fd : 0);
+
+	if (code < 0)
+		disk->open_result =
+			error_set_errno(&disk->open_error, code, "cannot open %s", disk->options.filename);
+}
+
+static void start_opening(struct timer *timer);
 
 static void opened(struct work *work)
 {
 	struct file_disk *disk = disk_of_work(work);
 	struct reactor *control = runtime_control();
 
+	timer_stop(&disk->timer);
+	if (list_is_linked(&disk->link)) {
+		list_remove(&disk->link);
+		free(disk);
+		return;
+	}
+	if (disk->open_result == 0)
+		receive_descriptors(disk);
 	if (disk->open_result == 0) {
 		register_disk(disk);
-	} else if (disk->open_result == -EBUSY && !is_held_by_us(disk) && control->now < disk->give_up_at &&
-		   !bdev_is_shutting_down()) {
+	} else if (disk->open_result == -EBUSY && !disk->is_open && !is_held_by_us(disk) &&
+		   control->now < disk->give_up_at && !bdev_is_shutting_down()) {
 		/* A target that was killed holds the file until its last write has landed. */
-		reactor_start_timer(control, &disk->retry, RETRY_PERIOD, start_opening);
+		reactor_start_timer(control, &disk->timer, RETRY_PERIOD, start_opening);
 	} else {
 		error_prefix(&disk->open_error, "bdev '%s'", disk->options.name);
-		creation_failed(work);
+		start_closing(disk, creation_failed);
 	}
 }
 
-static void start_opening(struct timer *retry)
+static int report_hung(const struct bdev_file_options *options, struct error *error)
 {
-	work_submit(runtime_control(), &container_of(retry, struct file_disk, retry)->work, open_on_worker,
-		    opened);
+	return error_set(
+		error, -ETIMEDOUT,
+		"bdev '%s': cannot open %s: its storage does not answer, or its file system is frozen",
+		options->name, options->filename);
+}
+
+/* The opening cannot be cancelled. It is left to close what it finds, so that calls need not wait for it. */
+static void watch_opening(struct timer *timer)
+{
+	struct file_disk *disk = container_of(timer, struct file_disk, timer);
+	struct reactor *control = runtime_control();
+	struct error error;
+
+	if (!bdev_is_shutting_down() && control->now < disk->opening_since + OPEN_TIMEOUT) {
+		reactor_start_timer(control, timer, OPEN_TIMEOUT_WHEN_STOPPING, watch_opening);
+	} else if (atomic_exchange(&disk->is_awaited, false)) {
+		list_append(&abandoned_disks, &disk->link);
+		report_hung(&disk->options, &error);
+		report_failure(disk, &error);
+	}
+}
+
+static void start_opening(struct timer *timer)
+{
+	struct file_disk *disk = container_of(timer, struct file_disk, timer);
+
+	disk->is_awaited = true;
+	disk->opening_since = runtime_control()->now;
+	reactor_start_timer(runtime_control(), timer, OPEN_TIMEOUT_WHEN_STOPPING, watch_opening);
+	worker_pool_submit(disk->workers, runtime_control(), &disk->work, open_on_worker, opened);
+}
+
+static void prepared(struct work *work)
+{
+	struct file_disk *disk = disk_of_work(work);
+
+	if (disk->workers) {
+		start_opening(&disk->timer);
+		return;
+	}
+	error_prefix(&disk->open_error, "bdev '%s'", disk->options.name);
+	creation_failed(work);
 }
 
 int file_disk_create(const struct file_engine *engine, const struct bdev_file_options *options,
@@ -205,12 +323,19 @@ int file_disk_create(const struct file_engine *engine, const struct bdev_file_op
 	if (bdev_check_name(options->name, error) < 0 ||
 	    (options->block_size && bdev_check_block_size(options->name, options->block_size, error) < 0))
 		return error->code;
+	/* Another attempt would only add a thread to the one that waits. */
+	list_for_each(struct file_disk, other, &abandoned_disks, link) {
+		if (strcmp(other->options.filename, options->filename) == 0)
+			return report_hung(options, error);
+	}
 
 	struct file_disk *disk = calloc(1, sizeof(*disk) + name_size + filename_size);
 
 	if (!disk)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", options->name);
 	disk->engine = engine;
+	disk->reactor_fd = disk->wake_fd = disk->worker_wake_fd = -1;
+	pthread_mutex_init(&disk->canary.lock, NULL);
 	disk->options = *options;
 	disk->options.name = memcpy(disk->texts, options->name, name_size);
 	disk->options.filename = memcpy(disk->texts + name_size, options->filename, filename_size);
@@ -219,13 +344,8 @@ int file_disk_create(const struct file_engine *engine, const struct bdev_file_op
 	disk->created = created;
 	disk->context = context;
 	bdev_work_begin();
-	start_opening(&disk->retry);
+	work_submit(runtime_control(), &disk->work, prepare_on_worker, prepared);
 	return 0;
-}
-
-void file_disk_stop(void *user)
-{
-	list_remove(&((struct file_disk *)user)->link);
 }
 
 const struct bdev_file_options *bdev_file_options(const struct bdev *bdev)
@@ -246,117 +366,4 @@ json_t *file_disk_describe(const struct bdev *bdev)
 			 options->filename, "block_size_override", options->block_size != 0, "readonly",
 			 bdev->read_only, "fallocate", !options->no_fallocate, "nowait", options->nowait,
 			 "fault", has_fault ? escaped : NULL);
-}
-
-static void rescan_on_worker(struct work *work)
-{
-	struct rescan *rescan = container_of(work, struct rescan, work);
-	int result = file_read_size(&rescan->disk->handle, &rescan->size);
-
-	if (result < 0)
-		error_format_errno(&rescan->error, result, "cannot read the size of %s",
-				   rescan->options.filename);
-}
-
-/* Reactors read the handle without a lock, so the new file takes the old one's descriptor and must fit it. */
-static void reopen_on_worker(struct work *work)
-{
-	struct rescan *rescan = container_of(work, struct rescan, work);
-	const struct open_file *old = &rescan->disk->handle;
-	struct open_file *new = &rescan->reopened;
-	const char *path = rescan->options.filename;
-	struct uuid unused;
-	struct error error;
-
-	if (open_checked(&rescan->options, new, &unused, &error) < 0) {
-		rescan->error = error;
-		return;
-	}
-	if (new->is_device || old->is_device || new->direct != old->direct ||
-	    new->memory_alignment > old->memory_alignment || new->length_alignment > old->length_alignment ||
-	    new->can_deallocate < old->can_deallocate || (old->dsync_alignment && !new->dsync_alignment))
-		error_format(&rescan->error, -EINVAL,
-			     "%s is on another kind of storage now; restart the target, then accept it",
-			     path);
-	else if (dup3(new->fd, old->fd, O_CLOEXEC) < 0 ||
-		 (old->sync_fd != old->fd && dup3(new->sync_fd, old->sync_fd, O_CLOEXEC) < 0))
-		error_format_errno(&rescan->error, -errno, "cannot open %s", path);
-	rescan->size = new->size;
-	file_close(new);
-}
-
-static int take_over_size(struct file_disk *disk, const struct rescan *rescan, struct error *error)
-{
-	struct bdev *bdev = &disk->bdev;
-	const char *path = disk->options.filename;
-
-	if (bdev_is_deleted(bdev))
-		return error_set(error, -ENODEV, "bdev '%s' is being deleted", bdev->name);
-	if (rescan->error.code < 0)
-		return error_set(error, rescan->error.code, "bdev '%s': %s", bdev->name,
-				 rescan->error.message);
-	if (rescan->reopened.inode) {
-		disk->handle.device = rescan->reopened.device;
-		disk->handle.inode = rescan->reopened.inode;
-		memcpy(disk->options.identity, rescan->options.identity, sizeof(disk->options.identity));
-	} else if (disk->fault == FILE_UNLINKED) {
-		return file_report_fault(disk, error);
-	}
-	if (rescan->size >= bdev->block_size) {
-		bdev_resize(bdev, rescan->size / bdev->block_size);
-		file_identity_resize(disk->options.identity, rescan->size);
-		disk->fault = FILE_INTACT;
-		return 0;
-	}
-	if (!disk->handle.is_device)
-		return error_set(error, -EINVAL,
-				 "bdev '%s': %s is now smaller than one block; delete the bdev", bdev->name,
-				 path);
-	log_warning("bdev '%s' is deleted, because %s is gone", bdev->name, path);
-	bdev_delete(bdev, NULL, NULL);
-	return 0;
-}
-
-static void rescanned(struct work *work)
-{
-	struct rescan *rescan = container_of(work, struct rescan, work);
-	struct file_disk *disk = rescan->disk;
-	struct error error;
-
-	rescan->done(rescan->context, take_over_size(disk, rescan, &error) < 0 ? &error : NULL);
-	free(rescan);
-	bdev_put(&disk->bdev);
-}
-
-static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, void *context,
-			struct error *error)
-{
-	struct rescan *rescan = calloc(1, sizeof(*rescan));
-
-	if (!rescan)
-		return error_set_errno(error, -ENOMEM, "bdev '%s'", bdev->name);
-	rescan->disk = container_of(bdev, struct file_disk, bdev);
-	rescan->options = rescan->disk->options;
-	if (identity)
-		text_copy(rescan->options.identity, sizeof(rescan->options.identity), identity);
-	rescan->done = done;
-	rescan->context = context;
-	bdev_get(bdev);
-	work_submit(runtime_control(), &rescan->work, identity ? reopen_on_worker : rescan_on_worker,
-		    rescanned);
-	return 0;
-}
-
-int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error)
-{
-	if (bdev->module->ops.submit != file_submit)
-		return error_set(error, -ENODEV, "bdev %s has no file to look at: it is a %s bdev",
-				 bdev->name, bdev_module_name(bdev));
-	return start_rescan(bdev, NULL, done, context, error);
-}
-
-int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, void *context,
-		     struct error *error)
-{
-	return start_rescan(bdev, identity, done, context, error);
 }

@@ -1,4 +1,9 @@
-/* What the files behind the aio and uring modules share. */
+/*
+ * What the files behind the aio and uring modules share. A disk has workers of its own, and its descriptors
+ * are valid only there. A reactor itself submits only to block devices: no file system honours RWF_NOWAIT all
+ * the way down. Linux AIO waits out a freeze in spite of it, FUSE waits for room among its requests, and
+ * ext4 and XFS wait for their metadata, for room in their disk's queue, and for the sync of RWF_DSYNC.
+ */
 #pragma once
 
 #include <sys/stat.h>
@@ -17,6 +22,7 @@ struct open_file {
 	int sync_fd; /* The same as `fd` unless writes to a file take RWF_DSYNC. */
 	bool is_device;
 	bool direct;
+	bool queues_io; /* A submission usually returns before its I/O has ended. */
 	bool can_deallocate;
 	bool may_tear;		   /* Its blocks are larger than what the storage writes whole. */
 	bool has_name;		   /* A file that had a link when it was opened. */
@@ -30,32 +36,47 @@ struct open_file {
 	ino_t inode;
 };
 
-/* What has happened to a file under its bdev. All I/O fails until the operator has dealt with it. */
-enum file_fault {
-	FILE_INTACT,
-	FILE_SHRUNK,
-	FILE_UNLINKED,
+/* A private copy of the file's last page, which the kernel drops when the file is cut. */
+struct file_canary {
+	pthread_mutex_t lock; /* Among those who place it. */
+	void *page;
+	_Atomic uint32_t value; /* What the page begins with; 0 while there is none. */
 };
 
 struct file_disk {
 	struct bdev bdev;
 	struct open_file handle;
 	const struct file_engine *engine;
+	struct worker_pool *workers;
+	bool is_open;
+	struct uring_disk *uring;
+	int worker_wake_fd;
 
-	struct bdev_offload submissions; /* The engine's own: those that the kernel would not take at once. */
-	struct bdev_offload transfers;	 /* Reads and writes from start to end. */
+	/* In the main table: a block device, and -1 for a file; what wakes the worker that serves `uring`. */
+	int reactor_fd;
+	int wake_fd;
+
+	struct bdev_offload submissions;  /* Those of aio that may each take as long as their I/O. */
+	struct bdev_offload transfers;	  /* Reads and writes from start to end. */
 	struct bdev_offload blocking_ops; /* Unmap, write zeroes, copy and seeks. */
 	struct bdev_offload syncs;	  /* One at a time. */
 	_Atomic uint64_t syncs_begun;
 	int sync_error; /* Once set, it stays. */
-	_Atomic enum file_fault fault;
+
+	/* What has happened to a file under its bdev. All I/O fails meanwhile. */
+	atomic_bool has_shrunk; /* Until a rescan. */
+	atomic_bool is_replaced;
+	struct file_canary canary;
 
 	/* The control thread's. */
 	struct list link;
 	struct bdev_file_options options;
-	struct work work; /* The opening. */
-	struct timer retry;
+	struct work work; /* The opening, and the closing. */
+	struct timer timer;
 	uint64_t give_up_at;
+	uint64_t opening_since;
+	atomic_bool is_awaited; /* The end of the opening is. Whoever clears this decides. */
+	bool is_deleted_for_good;
 	int open_result;
 	struct error open_error;
 	bdev_created_fn *created;
@@ -63,12 +84,25 @@ struct file_disk {
 	char texts[]; /* The options' name and filename. */
 };
 
+/* What a worker is submitting for one channel of aio, and what came meanwhile. */
+struct file_batch {
+	struct work work;
+	struct list waiting;
+	unsigned int count;
+	struct bdev_io *ios[FILE_RING_BATCH];
+	int results[FILE_RING_BATCH];
+};
+
 struct file_channel {
 	struct file_ring *ring;
-	struct list link; /* In the ring's `channels_waiting`, while `waiting` has I/O. */
+	struct bdev_channel *channel;
+	struct list open_link;	      /* In the ring's `channels`. */
+	bool uses_ring;		      /* Its I/O takes room there. */
+	struct file_batch batches[2]; /* Reads go on while writes wait for a frozen file system. */
+	struct list link;	      /* In the ring's `channels_waiting`, while `waiting` has I/O. */
 	struct list waiting;
 	unsigned int in_kernel;
-	bool nowait_refused[2]; /* For BDEV_IO_READ and BDEV_IO_WRITE. */
+	bool nowait_refused;
 
 	/* Flushes share a sync, but only one that begins after they came. */
 	struct bdev_io *leading_flush;
@@ -84,7 +118,7 @@ struct file_ring {
 	struct watch watch;
 	struct task submit;
 	struct list channels_waiting;
-	unsigned int channels;
+	struct list channels;
 	unsigned int in_kernel;
 };
 
@@ -92,12 +126,17 @@ struct file_engine {
 	struct bdev_module module;
 	struct file_ring **rings; /* By reactor. */
 	uint32_t watch_events;
+	bool has_ring_per_file;
 
 	/* On a worker. Sets watch.fd and watch.ready. Returns NULL on failure. */
 	struct file_ring *(*create_ring)(struct error *error);
-	/* May be NULL. On the control thread. */
-	void (*prepare_disk)(struct file_disk *disk);
-	/* Ends each with file_ring_finish(), at once or later. */
+	/* On the disk's worker. The second may be NULL, and is also called if the first was not, or has
+	 * failed. */
+	int (*open_disk)(struct file_disk *disk, struct error *error);
+	void (*close_disk)(struct file_disk *disk);
+	/* May be NULL. On its reactor, when its last channel closes. */
+	void (*stop_ring)(struct file_ring *ring);
+	/* They are of one channel. Ends each with file_ring_finish(), at once or later. */
 	void (*submit)(struct file_ring *ring, struct bdev_io **ios, unsigned int count);
 };
 
@@ -125,11 +164,12 @@ static inline int file_rw_flags(const struct bdev_io *io)
 /* disk.c: on the control thread. */
 int file_disk_create(const struct file_engine *engine, const struct bdev_file_options *options,
 		     bdev_created_fn *created, void *context, struct error *error);
-void file_disk_stop(void *user);
+void file_disk_close(void *user);
 json_t *file_disk_describe(const struct bdev *bdev);
 
-/* The same file, on a worker. */
-void file_disk_destroy(void *user);
+/* The same file, on a worker. Opens what `options` name if it has their identity, and fills that in. */
+int file_open_checked(struct bdev_file_options *options, struct open_file *handle, struct uuid *uuid,
+		      struct error *error);
 
 /* open.c: on a worker. -EBUSY, with `device` and `inode` set, while somebody else holds the file. */
 int file_open(struct open_file *handle, const struct bdev_file_options *options, struct error *error);
@@ -149,10 +189,12 @@ bool file_identity_matches(const char *saved, const char *found);
 /* The identity of a device that has no identifier is its size. Any other stays as it is. */
 void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size);
 
-/* fault.c: on any thread, before I/O. Returns -ENODATA if the file has a fault. */
+/* fault.c: on a worker. The check comes before I/O, and returns -ENODATA if the file has a fault. */
 int file_check(struct file_disk *disk);
+void file_place_canary(struct file_disk *disk, uint64_t size);
+void file_remove_canary(struct file_disk *disk);
 
-/* Returns 0 if there is no fault. */
+/* On any thread. Returns 0 if there is no fault. */
 int file_report_fault(const struct file_disk *disk, struct error *error);
 
 /* Reads an attribute of a block device in sysfs, or of the disk that holds it. False if absent or empty. */
@@ -161,7 +203,18 @@ bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t
 /* blocking.c: on a worker. Each returns 0 or a negative errno. */
 int file_transfer(struct bdev_io *io);
 int file_run_blocking(struct bdev_io *io);
-int file_sync(struct bdev_io *io);
+
+/* sync.c: the first two on a worker, the third on the control thread, the rest on a reactor. */
+void file_recall_failed_sync(struct file_disk *disk);
+void file_sync_for_closing(struct file_disk *disk);
+void file_syncs_init(struct file_disk *disk);
+void file_complete_after_sync(struct bdev_io *io);
+
+/* reaper.c: on a worker, before any disk has workers. */
+int file_reaper_prepare(struct error *error);
+
+/* On a reactor, whenever it changes whether aio's I/O has been in the kernel for long. */
+void file_reaper_note_stuck(bool is_stuck);
 
 /* ring.c. The first on a worker, the second on the control thread, the rest on a reactor. */
 int file_rings_create(const struct file_engine *engine, struct error *error);
@@ -173,11 +226,18 @@ void file_submit(void *state, struct bdev_io *io);
 /* `result` is a count of bytes or a negative errno. What is short, or would block, goes to a worker. */
 void file_ring_finish(struct bdev_io *io, long result);
 
+static inline void file_offload_init(struct file_disk *disk, struct bdev_offload *offload, unsigned int width,
+				     int (*run)(struct bdev_io *io),
+				     void (*done)(struct bdev_io *io, int result))
+{
+	bdev_offload_init(offload, width, run, done);
+	offload->pool = disk->workers;
+}
+
 #define FILE_MODULE(module_name, product)                                                             \
 	{                                                                                             \
 		.name = (module_name), .product_name = (product),                                     \
 		.ops.state_size = sizeof(struct file_channel), .ops.open_channel = file_open_channel, \
 		.ops.close_channel = file_close_channel, .ops.submit = file_submit,                   \
-		.ops.stop = file_disk_stop, .ops.destroy = file_disk_destroy,                         \
-		.describe = file_disk_describe,                                                       \
+		.ops.close = file_disk_close, .describe = file_disk_describe,                         \
 	}

@@ -7,54 +7,168 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <linux/futex.h>
+#include <linux/magic.h>
 
 #include "util/log.h"
 
 int file_report_fault(const struct file_disk *disk, struct error *error)
 {
-	enum file_fault fault = disk->fault;
+	bool is_replaced = disk->is_replaced;
 	char method[32] = "heddle_accept_disk";
 
-	if (fault == FILE_INTACT)
+	if (!is_replaced && !disk->has_shrunk)
 		return 0;
-	if (fault == FILE_SHRUNK)
+	if (!is_replaced)
 		snprintf(method, sizeof(method), "bdev_%s_rescan", disk->engine->module.name);
 	return error_set(error, -ENODATA,
 			 "bdev '%s' fails all I/O, because %s %s. To go on with what is there now, run: "
 			 "heddlectl %s '%s'",
 			 disk->bdev.name, disk->options.filename,
-			 fault == FILE_SHRUNK ? "has shrunk" : "was deleted or replaced", method,
-			 disk->bdev.name);
+			 is_replaced ? "was deleted or replaced" : "has shrunk", method, disk->bdev.name);
 }
 
-/* It asks only for what the kernel has in memory, so it does not wait for a file server. */
-static enum file_fault find_fault(const struct file_disk *disk)
+/*
+ * The canary tells of a file that was cut and has grown again. Linux drops the private copy of a page when a
+ * truncation reaches it, but not for a write or a hole. Only system calls touch the page, so that its loss
+ * raises no SIGBUS.
+ */
+
+/* Other file systems may ask a server inside mmap(), while the whole address space is locked. */
+static bool may_map(const struct open_file *handle)
+{
+	struct statfs status;
+
+	if (handle->is_device || fstatfs(handle->fd, &status) < 0)
+		return false;
+
+	uint32_t type = (uint32_t)status.f_type;
+
+	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+	       type == TMPFS_MAGIC;
+}
+
+/* A mapping keeps its open file, which therefore must not be the one that has the locks. */
+static int open_again(const struct open_file *handle)
+{
+	char path[48];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", handle->fd);
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOATIME);
+
+	return fd < 0 && errno == EPERM ? open(path, O_RDONLY | O_CLOEXEC) : fd;
+}
+
+static bool store(void *page, uint32_t value)
+{
+	int fd = eventfd(value, EFD_CLOEXEC | EFD_NONBLOCK);
+	bool is_stored = fd >= 0 && eventfd_read(fd, page) == 0;
+
+	if (fd >= 0)
+		close(fd);
+	return is_stored;
+}
+
+static void map_canary(struct file_canary *canary, int fd, off_t offset)
+{
+	size_t page_size = (size_t)getpagesize();
+	uint32_t value;
+
+	/* The read does the waiting, and updates the access time, before any lock is taken. */
+	posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+	if (pread(fd, &value, 1, offset) != 1)
+		return;
+
+	/* In the place of the last one, which another worker may be looking at. */
+	void *page = mmap(canary->page, page_size, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | (canary->page ? MAP_FIXED : 0), fd, offset);
+
+	if (page == MAP_FAILED)
+		return;
+	if (!canary->page)
+		canary->page = page;
+	madvise(page, page_size, MADV_RANDOM);
+	if (getrandom(&value, sizeof(value), 0) == sizeof(value) && store(page, value))
+		canary->value = value;
+	posix_fadvise(fd, offset, (off_t)page_size, POSIX_FADV_DONTNEED);
+}
+
+void file_place_canary(struct file_disk *disk, uint64_t size)
+{
+	uint64_t served = size - size % disk->handle.block_size;
+	int fd = served > 0 && may_map(&disk->handle) ? open_again(&disk->handle) : -1;
+
+	pthread_mutex_lock(&disk->canary.lock);
+	disk->canary.value = 0;
+	if (fd >= 0) {
+		map_canary(&disk->canary, fd, (off_t)(served - 1 - (served - 1) % (uint64_t)getpagesize()));
+		close(fd);
+	}
+	pthread_mutex_unlock(&disk->canary.lock);
+}
+
+void file_remove_canary(struct file_disk *disk)
+{
+	if (disk->canary.page)
+		munmap(disk->canary.page, (size_t)getpagesize());
+}
+
+/* A requeue of no waiters only compares the word. */
+static bool has_lost_canary(const struct file_canary *canary)
+{
+	uint32_t value = canary->value;
+
+	return value &&
+	       syscall(SYS_futex, canary->page, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, canary->page, value) < 0 &&
+	       (errno == EAGAIN || errno == EFAULT) && canary->value == value;
+}
+
+/* A file that is only renamed is served on. */
+static bool has_successor(const char *path, const struct statx *own)
+{
+	struct statx other;
+
+	return statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, STATX_INO, &other) == 0 &&
+	       (other.stx_ino != own->stx_ino || other.stx_dev_major != own->stx_dev_major ||
+		other.stx_dev_minor != own->stx_dev_minor);
+}
+
+static void set_fault(struct file_disk *disk, atomic_bool *fault, bool is_present)
+{
+	struct error error;
+
+	if (*fault != is_present && atomic_exchange(fault, is_present) != is_present && is_present &&
+	    file_report_fault(disk, &error) < 0)
+		log_error("%s", error.message);
+}
+
+/* A block device refuses by itself what lies beyond its end. A file server is not asked for attributes. */
+int file_check(struct file_disk *disk)
 {
 	const struct open_file *handle = &disk->handle;
 	uint64_t size = disk->bdev.block_count * handle->block_size;
+	unsigned int wanted = STATX_SIZE | STATX_NLINK | STATX_INO;
 	struct statx status;
 
-	if (statx(handle->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE | STATX_NLINK, &status) < 0)
-		return FILE_INTACT;
-	if (handle->has_name && (status.stx_mask & STATX_NLINK) && status.stx_nlink == 0)
-		return FILE_UNLINKED;
-	return (status.stx_mask & STATX_SIZE) && status.stx_size < size ? FILE_SHRUNK : FILE_INTACT;
-}
-
-/* A block device refuses by itself what lies beyond its end. */
-int file_check(struct file_disk *disk)
-{
-	if (disk->handle.is_device)
+	if (handle->is_device)
 		return 0;
+	if (statx(handle->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &status) == 0) {
+		bool is_deleted =
+			handle->has_name && (status.stx_mask & STATX_NLINK) && status.stx_nlink == 0;
 
-	enum file_fault known = disk->fault;
-	enum file_fault found = find_fault(disk);
-	struct error error;
-
-	if (likely(known == FILE_INTACT && found == FILE_INTACT))
-		return 0;
-	if (found > known && atomic_compare_exchange_strong(&disk->fault, &known, found) &&
-	    file_report_fault(disk, &error) < 0)
-		log_error("%s", error.message);
-	return -ENODATA;
+		set_fault(disk, &disk->is_replaced,
+			  is_deleted || has_successor(disk->options.filename, &status));
+		if (((status.stx_mask & STATX_SIZE) && status.stx_size < size) ||
+		    has_lost_canary(&disk->canary))
+			set_fault(disk, &disk->has_shrunk, true);
+	}
+	return disk->has_shrunk || disk->is_replaced ? -ENODATA : 0;
 }

@@ -29,6 +29,9 @@ struct bdev_file_options {
 	bool no_fallocate;  /* SPDK's "fallocate": false. No unmap, and zeros are written out. */
 	bool nowait;	    /* Only reported back: no I/O ever waits on a reactor. */
 	uint64_t lock_wait; /* Nanoseconds to wait for another holder to let go; 0 for the default. */
+	int fd; /* If positive, the file as bdev_file_dup() gave it. After 0 from the creation, it is the
+		   disk's. */
+	const char *state_directory; /* Where a failed sync is recorded, or NULL. Not copied. */
 };
 
 /* After 0, `created` follows, never inside the call. The options are copied. */
@@ -47,6 +50,9 @@ int bdev_file_identify(const char *path, char identity[BDEV_FILE_IDENTITY_SIZE],
 /* Goes on with the file that has its path now, and has this identity. After 0, `done` follows. */
 int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, void *context,
 		     struct error *error);
+
+/* Duplicates the open file, with its locks. After 0, `done` follows with a descriptor or a negative errno. */
+int bdev_file_dup(struct bdev *bdev, void (*done)(void *context, int fd), void *context, struct error *error);
 
 /* Takes over a new size, or deletes the bdev if its device is gone. After 0, `done` follows. */
 int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error);

@@ -8,8 +8,11 @@ module_sources += files(
   'identity.c',
   'lock.c',
   'open.c',
+  'reaper.c',
+  'rescan.c',
   'ring.c',
-  'rpc.c')
+  'rpc.c',
+  'sync.c')
 if features['uring']
   module_sources += files('uring.c')
 endif

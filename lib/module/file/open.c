@@ -6,9 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <linux/fs.h>
+#include <linux/magic.h>
 
 #include "util/defaults.h"
 #include "util/file.h"
@@ -55,11 +57,12 @@ static int refuse_opening(const struct bdev_file_options *options, int code, str
 			 options->read_only ? "reading" : "reading and writing", strerror(-code), remedy);
 }
 
-static int find(struct open_file *handle, const char *path, struct error *error)
+static int find(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
 {
+	const char *path = options->filename;
 	struct stat status;
 
-	if (stat(path, &status) < 0)
+	if ((options->fd > 0 ? fstat(options->fd, &status) : stat(path, &status)) < 0)
 		return error_set_errno(error, -errno, "cannot open %s", path);
 	if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
 		return error_set(error, -EINVAL, "%s is neither a regular file nor a block device", path);
@@ -76,7 +79,7 @@ int bdev_file_identify(const char *path, char identity[BDEV_FILE_IDENTITY_SIZE],
 	struct open_file handle = { .fd = -1 };
 	struct uuid unused;
 
-	if (find(&handle, path, error) < 0)
+	if (find(&handle, &options, error) < 0)
 		return error->code;
 	handle.fd = open(path, O_RDONLY | O_CLOEXEC);
 	if (handle.fd < 0)
@@ -94,10 +97,12 @@ static int open_exclusively(struct open_file *handle, const struct bdev_file_opt
 {
 	const char *path = options->filename;
 
-	if (find(handle, path, error) < 0)
+	if (find(handle, options, error) < 0)
 		return error->code;
-	handle->fd = open(path, (options->read_only ? O_RDONLY : O_RDWR) | (handle->is_device ? O_EXCL : 0) |
-					O_CLOEXEC);
+
+	int flags = (options->read_only ? O_RDONLY : O_RDWR) | (handle->is_device ? O_EXCL : 0) | O_CLOEXEC;
+
+	handle->fd = options->fd > 0 ? fcntl(options->fd, F_DUPFD_CLOEXEC, 0) : open(path, flags);
 	if (handle->fd < 0 && errno == EBUSY)
 		return error_set(
 			error, -EBUSY,
@@ -187,6 +192,14 @@ static uint32_t max_block_size(const struct open_file *handle)
 	return MAX((uint32_t)disk_number(handle->device, "queue/physical_block_size", PAGE), PAGE);
 }
 
+static bool is_on_ext4_or_xfs(const struct open_file *handle)
+{
+	struct statfs status;
+
+	return fstatfs(handle->fd, &status) == 0 &&
+	       (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC);
+}
+
 static int examine(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
 {
 	int result = file_read_size(handle, &handle->size);
@@ -211,6 +224,7 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 	handle->direct =
 		IS_POWER_OF_TWO(handle->memory_alignment) && IS_POWER_OF_TWO(handle->length_alignment) &&
 		handle->length_alignment <= handle->block_size && fcntl(handle->fd, F_SETFL, O_DIRECT) == 0;
+	handle->queues_io = handle->direct && (handle->is_device || is_on_ext4_or_xfs(handle));
 	if (!handle->direct)
 		handle->memory_alignment = handle->length_alignment = 1;
 	if (!handle->direct || options->write_cache || options->read_only)
@@ -222,12 +236,12 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
  */
 static void open_for_syncs(struct open_file *handle)
 {
-	char path[32];
+	char path[48];
 
 	handle->sync_fd = handle->fd;
 	if (!handle->dsync_alignment || handle->is_device)
 		return;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle->fd);
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", handle->fd);
 
 	int fd = open(path, O_RDWR | O_CLOEXEC);
 

@@ -10,6 +10,7 @@
 #include "util/log.h"
 
 #define MAX_BLOCKING_OPS 2
+#define MIN_SHARE 4
 
 static void complete(struct bdev_io *io, int result)
 {
@@ -33,36 +34,6 @@ static void complete(struct bdev_io *io, int result)
 	bdev_io_complete_errno(io, result);
 }
 
-static void start_sync(struct file_channel *own)
-{
-	struct bdev_io *io = own->leading_flush = list_pop(&own->next_flushes, struct bdev_io, link);
-
-	if (!io)
-		return;
-	list_append_all(&own->following_flushes, &own->next_flushes);
-	io->scratch.number = own->syncs_at_last_flush;
-	bdev_offload(&file_disk_of(io)->syncs, io);
-}
-
-static void sync_done(struct bdev_io *io, int result)
-{
-	struct file_channel *own = file_channel_of(io->channel);
-
-	for (; io; io = list_pop(&own->following_flushes, struct bdev_io, link))
-		bdev_io_complete_errno(io, result);
-	start_sync(own);
-}
-
-static void complete_after_sync(struct bdev_io *io)
-{
-	struct file_channel *own = file_channel_of(io->channel);
-
-	own->syncs_at_last_flush = file_disk_of(io)->syncs_begun;
-	list_append(&own->next_flushes, &io->link);
-	if (!own->leading_flush)
-		start_sync(own);
-}
-
 /* For I/O that did not take RWF_DSYNC. The block layer follows an unmap with a flush by itself. */
 static void finish(struct bdev_io *io, int result)
 {
@@ -70,60 +41,55 @@ static void finish(struct bdev_io *io, int result)
 		io->type == BDEV_IO_WRITE || io->type == BDEV_IO_WRITE_ZEROES || io->type == BDEV_IO_COPY;
 
 	if (result == 0 && writes && (io->flags & BDEV_IO_FUA))
-		complete_after_sync(io);
+		file_complete_after_sync(io);
 	else
 		complete(io, result);
 }
 
 void file_offloads_init(struct file_disk *disk)
 {
-	bdev_offload_init(&disk->transfers, worker_count() / 4, file_transfer, finish);
-	bdev_offload_init(&disk->blocking_ops, MAX_BLOCKING_OPS, file_run_blocking, finish);
-	bdev_offload_init(&disk->syncs, 1, file_sync, sync_done);
-	if (disk->engine->prepare_disk)
-		disk->engine->prepare_disk(disk);
+	file_offload_init(disk, &disk->transfers, BDEV_OFFLOAD_MAX_WIDTH, file_transfer, finish);
+	file_offload_init(disk, &disk->blocking_ops, MAX_BLOCKING_OPS, file_run_blocking, finish);
+	file_syncs_init(disk);
 }
 
-/* A disk gets no more of the ring than it leaves free, so one that is stuck cannot take it all. */
+/* A disk gets no more of the ring than it leaves free. */
 static bool may_submit(const struct file_channel *own)
 {
-	return !list_is_empty(&own->waiting) && own->in_kernel < FILE_RING_DEPTH - own->ring->in_kernel;
+	return !list_is_empty(&own->waiting) &&
+	       (!own->uses_ring || own->in_kernel < FILE_RING_DEPTH - own->ring->in_kernel);
 }
 
-/* Once for all that a disk submits in one pass. A worker fails them, since a completion may close `own`. */
-static void check_waiting(struct file_channel *own)
+static void submit_of_channel(struct file_channel *own)
 {
-	struct file_disk *disk = file_disk_of(container_of(own->waiting.next, struct bdev_io, link));
+	struct file_ring *ring = own->ring;
+	struct bdev_io *batch[FILE_RING_BATCH];
 
-	if (likely(file_check(disk) == 0))
-		return;
-	for (struct bdev_io *io; (io = list_pop(&own->waiting, struct bdev_io, link));)
-		bdev_offload(&disk->transfers, io);
+	while (may_submit(own)) {
+		unsigned int count = 0;
+
+		for (; count < FILE_RING_BATCH && may_submit(own); count++) {
+			batch[count] = list_pop(&own->waiting, struct bdev_io, link);
+			own->in_kernel++;
+			ring->in_kernel += own->uses_ring;
+		}
+		ring->engine->submit(ring, batch, count);
+	}
+	/* Enough disks that are stuck take the whole ring. The others then do without it. */
+	for (struct bdev_io *io;
+	     own->in_kernel < MIN_SHARE && (io = list_pop(&own->waiting, struct bdev_io, link));)
+		bdev_offload(&file_disk_of(io)->transfers, io);
 }
 
 static void submit_waiting(struct task *task)
 {
 	struct file_ring *ring = container_of(task, struct file_ring, submit);
-	struct bdev_io *batch[FILE_RING_BATCH];
-	unsigned int count = 0;
 
 	list_for_each_safe(struct file_channel, own, &ring->channels_waiting, link) {
-		if (may_submit(own))
-			check_waiting(own);
-		while (may_submit(own)) {
-			batch[count++] = list_pop(&own->waiting, struct bdev_io, link);
-			own->in_kernel++;
-			ring->in_kernel++;
-			if (count == FILE_RING_BATCH) {
-				ring->engine->submit(ring, batch, count);
-				count = 0;
-			}
-		}
+		submit_of_channel(own);
 		if (list_is_empty(&own->waiting))
 			list_remove(&own->link);
 	}
-	if (count > 0)
-		ring->engine->submit(ring, batch, count);
 }
 
 void file_ring_finish(struct bdev_io *io, long result)
@@ -133,8 +99,8 @@ void file_ring_finish(struct bdev_io *io, long result)
 
 	debug_assert(own->in_kernel > 0);
 	own->in_kernel--;
-	debug_assert(ring->in_kernel > 0);
-	ring->in_kernel--;
+	debug_assert(ring->in_kernel >= own->uses_ring);
+	ring->in_kernel -= own->uses_ring;
 	if (!list_is_empty(&ring->channels_waiting))
 		reactor_defer(ring->reactor, &ring->submit);
 
@@ -169,7 +135,7 @@ void file_submit(void *state, struct bdev_io *io)
 	struct file_disk *disk = file_disk_of(io);
 
 	if (io->type == BDEV_IO_FLUSH) {
-		complete_after_sync(io);
+		file_complete_after_sync(io);
 	} else if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE) {
 		bdev_offload(&disk->blocking_ops, io);
 	} else if (!kernel_takes(&disk->handle, io)) {
@@ -184,19 +150,24 @@ void file_submit(void *state, struct bdev_io *io)
 
 int file_open_channel(void *user, struct bdev_channel *channel, void **state)
 {
-	const struct file_engine *engine = ((const struct file_disk *)user)->engine;
+	const struct file_disk *disk = user;
+	const struct file_engine *engine = disk->engine;
 	struct file_channel *own = *state;
 	struct file_ring *ring = engine->rings[channel->reactor->index];
 
-	if (ring->channels == 0) {
+	if (list_is_empty(&ring->channels)) {
 		int result = reactor_watch(channel->reactor, &ring->watch, engine->watch_events);
 
 		if (result < 0)
 			return result;
 		ring->reactor = channel->reactor;
 	}
-	ring->channels++;
+	list_append(&ring->channels, &own->open_link);
 	own->ring = ring;
+	own->channel = channel;
+	own->uses_ring = disk->handle.is_device || !engine->has_ring_per_file;
+	for (unsigned int i = 0; i < ARRAY_SIZE(own->batches); i++)
+		list_init(&own->batches[i].waiting);
 	list_init(&own->waiting);
 	list_init(&own->following_flushes);
 	list_init(&own->next_flushes);
@@ -205,11 +176,14 @@ int file_open_channel(void *user, struct bdev_channel *channel, void **state)
 
 void file_close_channel(void *state)
 {
-	struct file_ring *ring = ((struct file_channel *)state)->ring;
+	struct file_channel *own = state;
+	struct file_ring *ring = own->ring;
 
-	debug_assert(ring->channels > 0);
-	if (--ring->channels > 0)
+	list_remove(&own->open_link);
+	if (!list_is_empty(&ring->channels))
 		return;
+	if (ring->engine->stop_ring)
+		ring->engine->stop_ring(ring);
 	task_cancel(&ring->submit);
 	reactor_unwatch(ring->reactor, &ring->watch);
 }
@@ -218,10 +192,12 @@ void file_close_channel(void *state)
 int file_rings_create(const struct file_engine *engine, struct error *error)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	int result = 0;
 
 	pthread_mutex_lock(&lock);
-	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+
+	int result = file_reaper_prepare(error);
+
+	for (unsigned int i = 0; result == 0 && i < runtime_reactor_count(); i++) {
 		if (engine->rings[i])
 			continue;
 
@@ -234,6 +210,7 @@ int file_rings_create(const struct file_engine *engine, struct error *error)
 		ring->engine = engine;
 		ring->watch.carries_io = true;
 		ring->submit.run = submit_waiting;
+		list_init(&ring->channels);
 		list_init(&ring->channels_waiting);
 		engine->rings[i] = ring;
 	}

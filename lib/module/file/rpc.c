@@ -45,6 +45,7 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
 		.default_uuid = default_uuid(call),
 		.is_saved = call->is_restoring,
+		.state_directory = state_directory(),
 		.force = call_boolean(call, "force") || call->is_restoring,
 	};
 	if (call_string(call, "identity"))

@@ -164,7 +164,7 @@ static enum nvme_status start_change(struct namespace *ns, struct request *reque
 	enum nvme_status status = compute_state(job);
 
 	if (!status && (job->next.persists || ns->reservation.state.persists)) {
-		work_submit(runtime_control(), &job->save, save, finish_save);
+		work_submit_isolated(runtime_control(), &job->save, save, finish_save);
 		status = REQUEST_PENDING;
 	} else if (!status) {
 		status = put_in_force(job);

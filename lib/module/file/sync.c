@@ -1,0 +1,127 @@
+/* Syncs: how commands share them, and how a failed one is remembered. */
+#include "module/file/disk.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/file.h"
+#include "util/log.h"
+
+#define REMEDY "repair the storage, then delete the bdev and create it again with the same uuid"
+
+/*
+ * Hosts outlive a restart. With a write cache, a Flush that succeeded then would vouch for writes that were
+ * acknowledged and lost, so an empty file in the state directory records the failure.
+ */
+static bool name_record(const struct file_disk *disk, char path[PATH_MAX])
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	if (!disk->options.write_cache || !disk->options.state_directory)
+		return false;
+	uuid_to_text(&disk->bdev.uuid, uuid);
+	snprintf(path, PATH_MAX, "%s/failed-sync-%s", disk->options.state_directory, uuid);
+	return true;
+}
+
+void file_recall_failed_sync(struct file_disk *disk)
+{
+	char path[PATH_MAX];
+
+	if (!name_record(disk, path))
+		return;
+	if (!disk->options.is_saved) {
+		unlink(path);
+	} else if (access(path, F_OK) == 0) {
+		disk->sync_error = -EIO;
+		log_error("bdev '%s': a sync of %s failed before this start. Writes may be lost, so whatever "
+			  "needs "
+			  "a sync still fails; " REMEDY,
+			  disk->options.name, disk->options.filename);
+	}
+}
+
+/* The kernel reports a failed write-back once and drops the data: a later success would be a lie. */
+static void sync_or_fail(struct file_disk *disk)
+{
+	char path[PATH_MAX];
+	struct error error;
+	int code;
+
+	do
+		code = fdatasync(disk->handle.sync_fd) < 0 ? errno : 0;
+	while (code == EINTR);
+	if (code == 0)
+		return;
+	disk->sync_error = code == ENOSPC || code == EDQUOT ? -code : -EIO;
+	log_error(
+		"bdev '%s': cannot sync %s: %s. Writes may be lost, so whatever needs a sync fails from now "
+		"on; " REMEDY,
+		disk->bdev.name, disk->options.filename, strerror(code));
+	if (name_record(disk, path) && file_replace(path, "", 0, &error) < 0)
+		log_error("bdev '%s': a restart will forget the failed sync: %s", disk->bdev.name,
+			  error.message);
+}
+
+/* Hosts may leave without a flush. */
+void file_sync_for_closing(struct file_disk *disk)
+{
+	char path[PATH_MAX];
+
+	if (!disk->options.read_only)
+		sync_or_fail(disk);
+	if (disk->is_deleted_for_good && disk->sync_error && name_record(disk, path))
+		unlink(path);
+}
+
+/* Syncs run one at a time, so any that began after the flush came has ended, and has done its work. */
+static int sync_on_worker(struct bdev_io *io)
+{
+	struct file_disk *disk = file_disk_of(io);
+
+	if (file_check(disk) < 0)
+		return -ENODATA;
+	if (!disk->sync_error && disk->syncs_begun == io->scratch.number) {
+		disk->syncs_begun++;
+		sync_or_fail(disk);
+	}
+	return disk->sync_error;
+}
+
+static void start_sync(struct file_channel *own)
+{
+	struct bdev_io *io = own->leading_flush = list_pop(&own->next_flushes, struct bdev_io, link);
+
+	if (!io)
+		return;
+	list_append_all(&own->following_flushes, &own->next_flushes);
+	io->scratch.number = own->syncs_at_last_flush;
+	bdev_offload(&file_disk_of(io)->syncs, io);
+}
+
+static void sync_done(struct bdev_io *io, int result)
+{
+	struct file_channel *own = file_channel_of(io->channel);
+
+	for (; io; io = list_pop(&own->following_flushes, struct bdev_io, link))
+		bdev_io_complete_errno(io, result);
+	start_sync(own);
+}
+
+void file_complete_after_sync(struct bdev_io *io)
+{
+	struct file_channel *own = file_channel_of(io->channel);
+
+	own->syncs_at_last_flush = file_disk_of(io)->syncs_begun;
+	list_append(&own->next_flushes, &io->link);
+	if (!own->leading_flush)
+		start_sync(own);
+}
+
+void file_syncs_init(struct file_disk *disk)
+{
+	file_offload_init(disk, &disk->syncs, 1, sync_on_worker, sync_done);
+}

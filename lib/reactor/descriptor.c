@@ -1,0 +1,139 @@
+/* close_range() makes a table, since containers forbid unshare(). A socket pair leads back to the main one.
+ */
+#include "reactor/descriptor.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "util/macros.h"
+
+/* For each reactor its doorbell and an engine's eventfd, and a few more. */
+#define MAX_SHARED (2 * CPU_SETSIZE + 16)
+
+/* ThreadSanitizer knows a descriptor by its number alone, and would see races between the tables. */
+#ifdef __SANITIZE_THREAD__
+#define MAY_ISOLATE false
+#else
+#define MAY_ISOLATE true
+#endif
+
+union one_descriptor {
+	struct cmsghdr header;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int shared[MAX_SHARED];
+static unsigned int shared_count;
+static int sockets[2] = { -1, -1 }; /* The control thread's end, and the workers'. */
+
+int descriptors_start(void)
+{
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
+		return -errno;
+	descriptor_share(sockets[1]);
+	return 0;
+}
+
+void descriptors_stop(void)
+{
+	if (sockets[0] < 0)
+		return;
+	descriptor_unshare(sockets[1]);
+	close(sockets[0]);
+	close(sockets[1]);
+	sockets[0] = sockets[1] = -1;
+}
+
+void descriptor_share(int fd)
+{
+	pthread_mutex_lock(&lock);
+	assert(shared_count < MAX_SHARED);
+	shared[shared_count++] = fd;
+	pthread_mutex_unlock(&lock);
+}
+
+void descriptor_unshare(int fd)
+{
+	pthread_mutex_lock(&lock);
+	for (unsigned int i = 0; i < shared_count; i++) {
+		if (shared[i] == fd)
+			shared[i] = shared[--shared_count];
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+/* The highest descriptor to keep that is less than `limit`. */
+static int kept_below(int limit, int extra_fd)
+{
+	int highest = extra_fd < limit ? MAX(extra_fd, STDERR_FILENO) : STDERR_FILENO;
+
+	for (unsigned int i = 0; i < shared_count; i++) {
+		if (shared[i] < limit)
+			highest = MAX(highest, shared[i]);
+	}
+	return highest;
+}
+
+bool descriptors_isolate(int extra_fd)
+{
+	pthread_mutex_lock(&lock);
+
+	int kept = kept_below(INT_MAX, extra_fd);
+	bool is_isolated =
+		MAY_ISOLATE && close_range((unsigned int)kept + 1, UINT_MAX, CLOSE_RANGE_UNSHARE) == 0;
+
+	for (int next; is_isolated && kept > STDERR_FILENO; kept = next) {
+		next = kept_below(kept, extra_fd);
+		if (next + 1 < kept)
+			close_range((unsigned int)next + 1, (unsigned int)kept - 1, 0);
+	}
+	pthread_mutex_unlock(&lock);
+	return is_isolated;
+}
+
+/* A message is the address of `copy`, with the descriptor attached. */
+void descriptor_send(int fd, int *copy)
+{
+	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof(fd)),
+						     .cmsg_level = SOL_SOCKET,
+						     .cmsg_type = SCM_RIGHTS } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ &copy, sizeof(copy) },
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = sizeof(control) };
+
+	memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
+	*copy = -EMFILE; /* It stays if the main table has no room. */
+	if (sendmsg(sockets[1], &message, MSG_NOSIGNAL) < 0)
+		*copy = -errno;
+}
+
+void descriptors_receive(void)
+{
+	for (;;) {
+		union one_descriptor control;
+		int *copy = NULL;
+		int left;
+		struct msghdr message = { .msg_iov = &(struct iovec){ &copy, sizeof(copy) },
+					  .msg_iovlen = 1,
+					  .msg_control = &control,
+					  .msg_controllen = sizeof(control) };
+		ssize_t length = recvmsg(sockets[0], &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+		/* No message may be left, since its `copy` is about to be freed. */
+		if (length < 0 && ioctl(sockets[0], FIONREAD, &left) == 0 && left > 0)
+			continue;
+		if (length <= 0)
+			return;
+		if (CMSG_FIRSTHDR(&message))
+			memcpy(copy, CMSG_DATA(&control.header), sizeof(*copy));
+	}
+}
