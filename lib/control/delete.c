@@ -15,20 +15,34 @@
 
 #define DELETE_TIMEOUT_SECONDS 30
 
-/* The caller gets an error. The deletion goes on, since what a backend holds cannot be freed. */
+/* The caller gets an error. A deletion that has begun goes on, since what a backend holds cannot be freed. */
 static void delete_timed_out(struct timer *timer)
 {
 	struct call *call = container_of(timer, struct call, timer);
+	bool has_begun = call->changes != NULL;
+	const char *format =
+		!has_begun ? "%s is not deleted: after %d s an earlier call on it still waits for its storage"
+		: lock_set_is_held(&call->locks)
+			? "%s is not deleted yet: after %d s the state directory has not taken the change; "
+			  "the deletion goes on if it does"
+			: "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
+			  "land, and it stays in use until that ends";
 	char name[OBJECT_NAME_SIZE];
 
-	call->rpc_error_code =
-		error_set(&call->error, -ETIMEDOUT,
-			  "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
-			  "land, and it stays in use until that ends",
-			  key_describe(call->key, name), DELETE_TIMEOUT_SECONDS);
+	call->rpc_error_code = error_set(&call->error, -ETIMEDOUT, format, key_describe(call->key, name),
+					 DELETE_TIMEOUT_SECONDS);
 	call->spdk_message = NULL;
 	log_warning("%s", call->error.message);
-	call_reply(call, call->rpc_error_code);
+	if (has_begun)
+		call_reply(call, call->rpc_error_code);
+	else
+		call_finish(call, call->rpc_error_code);
+}
+
+void delete_start_timer(struct call *call)
+{
+	reactor_start_timer(runtime_control(), &call->timer, DELETE_TIMEOUT_SECONDS * SECOND,
+			    delete_timed_out);
 }
 
 static void mark_deleting(const struct call *call, bool is_deleting)
@@ -66,8 +80,6 @@ static void delete_saved(struct call *call, int result)
 	}
 	commit_apply(call);
 	lock_set_release(&call->locks);
-	reactor_start_timer(runtime_control(), &call->timer, DELETE_TIMEOUT_SECONDS * SECOND,
-			    delete_timed_out);
 	call_run_step(call, is_live ? call->handler->kind->destroy : NULL, delete_destroyed);
 }
 

@@ -4,3 +4,6 @@
 #include "control/call.h"
 
 void delete_start(struct call *call);
+
+/* Before the call waits for its locks. It is then answered within 30 s, whatever hangs. */
+void delete_start_timer(struct call *call);

@@ -123,8 +123,11 @@ void transaction_start(struct call *call)
 {
 	int result = call_result_or_enomem(call, call->handler->kind->make_key(call));
 
-	if (result < 0)
+	if (result < 0) {
 		call_finish(call, result);
-	else
-		take_locks(&call->locks.granted);
+		return;
+	}
+	if (call->handler->effect == EFFECT_DELETE)
+		delete_start_timer(call);
+	take_locks(&call->locks.granted);
 }

@@ -43,6 +43,7 @@ struct controller {
 	bool is_closing;
 
 	uint32_t cc;
+	uint64_t shutdown_number;
 	bool is_fatal;
 	bool is_reset; /* The host has cleared CC.EN, and has not set it again. */
 	struct features features;

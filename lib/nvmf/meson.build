@@ -42,6 +42,7 @@ nvmf_sources = files(
   'reservation/state.c',
   'reservation/store.c',
   'scheduler.c',
+  'shutdown.c',
   'subsystem.c',
   'target.c',
   'transport.c',

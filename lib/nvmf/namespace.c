@@ -78,7 +78,7 @@ void namespace_free_if_unused(struct namespace *ns)
 	done_fn *done = ns->done;
 	void *context = ns->context;
 
-	if (!ns->is_drained || reservation_is_busy(&ns->reservation))
+	if (!ns->is_drained || reservation_is_busy(&ns->reservation) || ns->flush.running)
 		return;
 	namespace_add_smart_totals(ns, &subsystem->retired);
 	subsystem->by_nsid[ns->options.nsid - 1] = NULL;

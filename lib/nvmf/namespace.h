@@ -3,6 +3,7 @@
 
 #include "bdev/lock.h"
 #include "nvmf/reservation/reservation.h"
+#include "nvmf/shutdown.h"
 #include "nvmf/subsystem.h"
 #include "util/io_stats.h"
 
@@ -44,6 +45,7 @@ struct namespace
 	struct work load;
 	struct reactor_iter iter;
 	struct bdev_drain drain;
+	struct shutdown_flush flush;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */
 	bool is_drained;
 	struct error failure; /* Of the opening. */
@@ -78,7 +80,7 @@ void namespace_add_io_totals(const struct namespace *ns, struct io_totals *total
 /* Removes it, in whatever state it is. */
 void namespace_discard(struct namespace *ns);
 
-/* Frees it if it has drained and no reservation command still uses it. */
+/* Frees it if it has drained and no reservation command or shutdown still uses it. */
 void namespace_free_if_unused(struct namespace *ns);
 
 void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals *totals);

@@ -70,7 +70,6 @@ static void flush_next_namespace(struct request *request)
 
 		if (!ns_channel || (access & ACCESS_HIDDEN))
 			continue;
-		/* ANA states and reservations stop a Flush, but not a shutdown. */
 		if (access & request->type->denied_by) {
 			if (!request->status)
 				request->status = access_status(access & request->type->denied_by);
@@ -84,7 +83,7 @@ static void flush_next_namespace(struct request *request)
 	request_complete(request, request->status);
 }
 
-void io_flush_all(struct request *request)
+static void flush_all(struct request *request)
 {
 	request->step = 0;
 	request->status = NVME_STATUS_SUCCESS;
@@ -103,7 +102,7 @@ static enum nvme_status parse_flush(struct request *request)
 static void execute_flush(struct request *request)
 {
 	if (from_le32(request->command.nsid) == NVME_NSID_ALL)
-		io_flush_all(request);
+		flush_all(request);
 	else
 		ns_channel_execute(request);
 }

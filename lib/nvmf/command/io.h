@@ -107,10 +107,4 @@ static inline void io_submit_next(struct request *request, void (*done)(struct b
 /* The `done` of a command's last I/O. */
 void io_complete(struct bdev_io *io);
 
-/*
- * Flushes the controller's namespaces, and completes the request. One that denies the request's type is left
- * out, and fails the request. On any queue.
- */
-void io_flush_all(struct request *request);
-
 #define request_of_io(pointer) container_of(pointer, struct request, io)

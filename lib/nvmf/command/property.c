@@ -2,7 +2,7 @@
 #include "nvme/identify.h"
 #include "nvmf/command/admin.h"
 #include "nvmf/command/fabrics.h"
-#include "nvmf/command/io.h"
+#include "nvmf/shutdown.h"
 
 /* A reset waits for the I/O that backends still have. */
 #define READY_TIMEOUT (30000 / NVME_TIMEOUT_UNIT_MS)
@@ -22,9 +22,14 @@ static uint32_t read_csts(const struct controller *controller)
 
 	if (controller->cc & NVME_CC_EN ? !controller->is_fatal : draining)
 		csts |= NVME_CSTS_RDY;
-	if (controller->cc & NVME_CC_SHN)
-		csts |= nvme_field(NVME_CSTS_SHST, draining ? NVME_SHST_OCCURRING : NVME_SHST_COMPLETE);
-	return csts;
+	if (!(controller->cc & NVME_CC_SHN))
+		return csts;
+
+	enum shutdown_state state = shutdown_state(controller);
+	bool is_complete = !draining && state == SHUTDOWN_FLUSHED;
+
+	return csts | (state == SHUTDOWN_FAILED ? NVME_CSTS_CFS : 0) |
+	       nvme_field(NVME_CSTS_SHST, is_complete ? NVME_SHST_COMPLETE : NVME_SHST_OCCURRING);
 }
 
 static enum nvme_status get_on_control(struct request *request)
@@ -89,19 +94,11 @@ static enum nvme_status set_on_control(struct request *request)
 		controller->is_fatal = !is_supported(cc);
 	if (before & ~cc & NVME_CC_EN)
 		controller_reset(controller);
-	if (cc & NVME_CC_SHN)
+	if (cc & NVME_CC_SHN) {
 		controller_close_io_queues(controller);
+		shutdown_start(controller);
+	}
 	return NVME_STATUS_SUCCESS;
-}
-
-/* After a shutdown the host may take it that the power can go. */
-static void flush_if_shutting_down(struct request *request)
-{
-	if (request->status == NVME_STATUS_SUCCESS &&
-	    (from_le64(request->command.property.value) & NVME_CC_SHN))
-		io_flush_all(request);
-	else
-		request_complete(request, request->status);
 }
 
 static enum nvme_status parse_property(struct request *request)
@@ -120,7 +117,7 @@ static void execute_get(struct request *request)
 
 static void execute_set(struct request *request)
 {
-	request_run_on_control(request, set_on_control, flush_if_shutting_down);
+	request_run_on_control(request, set_on_control, NULL);
 }
 
 const struct command_type property_get_command = { .parse = parse_property, .execute = execute_get };
