@@ -266,8 +266,8 @@ void bdev_release(struct bdev_claim *claim);
 struct bdev_channel {
 	struct bdev *bdev;
 	struct reactor *reactor;
-	void *state;	/* The module's. */
-	bool expedited; /* The bdev is on its way out: hold nothing back. */
+	void *state;			/* The module's. */
+	bool expedited;			/* The bdev is on its way out: hold nothing back. */
 	struct bdev_accounts *accounts; /* For the buffers of a front end's commands. */
 
 	/* The block layer's. */

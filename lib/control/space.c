@@ -178,7 +178,7 @@ static void start_next(struct timer *timer)
 	if (current) {
 		current->is_running = true;
 		reactor_start_timer(runtime_control(), &slow_timer, SLOW_AFTER, start_next);
-		work_submit(runtime_control(), &current->work, measure, measured);
+		work_submit_isolated(runtime_control(), &current->work, measure, measured);
 	}
 }
 

@@ -15,7 +15,7 @@ import pytest
 
 from support import MiB, RpcError, run, wait_until
 from support.control import entry, failed_start, pending, read_journal, refusal, write_config, write_journal
-from support.raw import Status
+from support.raw import Status, nvme
 from support.raw import reservations as r
 
 ENGINES = ["aio", "uring"]
@@ -209,6 +209,48 @@ def test_a_write_does_not_grow_a_truncated_file_again(target, connect, kind):
     follow_advice(target, target.ctl("status").stdout)
     io.write(16000, b"y" * 512)
     assert "FAILING" not in target.ctl("status").stdout
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+@pytest.mark.parametrize("left", [0, MiB, 16 * MiB - 4096])
+def test_a_file_that_is_cut_and_regrown_between_two_commands_fails_its_io(target, connect, kind, left):
+    export = target.export(kind)
+    io, last = connect(export).io, export.size // 512 - 8
+    for _ in range(2):
+        # None of these is a cut, though they change the last page or the size.
+        io.write(last, b"x" * 4096)
+        io.execute(*nvme.deallocate([(0, last + 8)]))
+        io.write(0, b"x" * 4096)
+        io.execute(*nvme.copy(last, [(0, 8)]))
+        os.truncate(export.path, export.size + MiB)
+        os.truncate(export.path, export.size)
+        assert io.read(last) == b"x" * 512
+
+        os.truncate(export.path, left)
+        os.truncate(export.path, export.size)
+        io.read(last, status=Status.UNRECOVERED_READ_ERROR)
+        assert_fails(io, io.submit_write(0, b"y" * 512))
+        follow_advice(target, target.ctl("status").stdout)
+        assert io.read(last) == bytes(512)
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_renamed_file_is_served_only_while_no_other_has_its_path(target, connect, tmp_path, kind):
+    export = target.export(kind, path=image(tmp_path / "disk"))
+    io = connect(export).io
+    moved = export.path.rename(tmp_path / "moved")
+    io.write(0, b"x" * 512)
+    image(export.path, b"b")
+    assert_fails(io, io.submit_write(0, b"y" * 512))
+    io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    moved.replace(export.path)
+    assert io.read(0) == b"x" * 512
+
+    export.path.rename(moved)
+    image(export.path, b"b")
+    io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    follow_advice(target, target.ctl("status").stdout)
+    assert io.read(0) == b"b" * 512
 
 
 @pytest.mark.parametrize("kind", ENGINES)

@@ -13,12 +13,16 @@ from support import KiB, MiB, RpcClient, RpcError, wait_until
 from support.control import HOST, pending
 from support.hung import KINDS, HungStorage, needs_mounts
 from support.raw import Host, Io, Status, command, nvme
+from support.raw.host import CC_ENABLE
+from support.raw.nvme import Property
 
 pytestmark = needs_mounts
 
 ENGINES = ["aio", "uring"]
 DISK_SIZE = MiB
 DEPTH = 127
+NORMAL_SHUTDOWN = 1 << 14
+FATAL, OCCURRING, COMPLETE = 1 << 1, 1 << 2, 2 << 2
 
 
 def cases(*short):
@@ -144,3 +148,117 @@ def test_after_a_kill_the_next_target_serves_the_healthy_disks(
     old.wait(-signal.SIGKILL)
     wait_until(lambda: not pending(new), "all to be restored")
     check_served(export)
+
+
+@pytest.fixture
+def fuse(cleanup, tmp_path):
+    return cleanup.enter_context(HungStorage("fuse", tmp_path))
+
+
+def shutdown_status(host):
+    return host.get_property(Property.CSTS) & (FATAL | OCCURRING | COMPLETE)
+
+
+def test_a_shutdown_is_answered_at_once_and_completes_after_its_flush(fuse, target, connect):
+    export = target.export("aio", path=fuse.create(), bdev={"write_cache": True})
+    hosts = [connect(export) for _ in range(3)]
+    with fuse.hung():
+        for host in hosts:
+            host.set_property(Property.CC, CC_ENABLE | NORMAL_SHUTDOWN)
+        hosts.pop().close()
+        assert [shutdown_status(host) for host in hosts] == [OCCURRING] * 2
+    for host in hosts:
+        wait_until(lambda host=host: shutdown_status(host) == COMPLETE, "the shutdown")
+
+
+def test_a_shutdown_whose_flush_fails_does_not_complete(fuse, target, connect):
+    host = connect(target.export("aio", path=fuse.create(), bdev={"write_cache": True}))
+    fuse.fail_next_sync()
+    host.set_property(Property.CC, CC_ENABLE | NORMAL_SHUTDOWN)
+    wait_until(lambda: shutdown_status(host) == FATAL | OCCURRING, "the fatal status")
+
+
+@pytest.mark.parametrize("write_cache", [True, False])
+def test_a_failed_sync_outlasts_a_restart_if_it_lost_acknowledged_writes(
+    fuse, make_target, connect, tmp_path, write_cache
+):
+    target, flush = make_target("--state-dir", tmp_path / "state"), command(Io.FLUSH, 1)
+    export = target.export("aio", path=fuse.create(), bdev={"write_cache": write_cache})
+    fuse.fail_next_sync()
+    connect(export).io.write(0, b"x" * 512, flags=nvme.FUA, status=Status.WRITE_FAULT)
+    for end in (target.kill, target.stop):
+        end()
+        target.start()
+        connect(export).io.execute(flush, status=Status.WRITE_FAULT if write_cache else Status.SUCCESS)
+
+    uuid = target.rpc("bdev_get_bdevs")[0]["uuid"]
+    target.rpc("bdev_aio_delete", name=export.bdev)
+    assert not list((tmp_path / "state").glob("failed-sync-*"))
+    export = target.export("aio", path=export.path, bdev={"write_cache": write_cache, "uuid": uuid})
+    connect(export).io.execute(flush)
+
+
+def test_a_stop_does_not_wait_for_an_opening_that_hangs(cleanup, make_target, tmp_path):
+    storage = cleanup.enter_context(HungStorage("frozen", tmp_path))
+    old, new = (make_target("--state-dir", tmp_path / "state", start=first) for first in (True, False))
+    healthy, path = old.export("aio"), storage.create()
+    with storage.hung(), RpcClient(old.socket) as client:
+        client.send("bdev_aio_create", name="stuck", filename=str(path))
+        wait_until(lambda: f":{path.stat().st_ino} " in Path("/proc/locks").read_text(), "the opening")
+        old.process.send_signal(signal.SIGTERM)
+        assert client.receive()["error"]["code"] == -errno.ETIMEDOUT
+        wait_until(lambda: is_unlocked(tmp_path / "state"), "the old target to let go of its state")
+        new.start()
+        check_served(healthy)
+    old.wait(0)
+
+
+@pytest.mark.full
+def test_deletions_and_openings_are_answered_whatever_hangs(cleanup, make_target, connect, tmp_path):
+    """They run side by side, since each takes its whole time."""
+    storage = cleanup.enter_context(HungStorage("frozen", tmp_path))
+    state = storage.create().with_name("state")
+    busy, restarted, saving = (make_target("--state-dir", each) for each in (tmp_path / "a", tmp_path / "b", state))
+    export = busy.export("aio", path=storage.create())
+    names = [export.bdev, restarted.create_bdev("uring", path=storage.create())[0], saving.create_bdev("null")[0]]
+    late, _ = restarted.create_bdev("aio", path=storage.create())
+    healthy, unopened = saving.export("malloc"), storage.create()
+    restarted.stop()
+    with storage.hung():
+        fill(connect(export).io, 1)
+        restarted.start()
+        calls = [
+            (busy, "bdev_aio_delete", {"name": names[0]}, "a backend still has I/O"),
+            (busy, "bdev_aio_create", {"name": "new", "filename": str(unopened)}, "does not answer"),
+            (restarted, "bdev_uring_delete", {"name": names[1]}, None),
+            (saving, "bdev_null_delete", {"name": names[2]}, "the state directory has not taken"),
+            (saving, "bdev_null_delete", {"name": names[2]}, "an earlier call"),
+        ]
+        clients = [cleanup.enter_context(RpcClient(target.socket)) for target, *_ in calls]
+        for client, (target, method, params, _) in zip(clients, calls, strict=True):
+            client.send(method, **params)
+            target.redial()  # It has read the call by the time that it answers a new client.
+        check_served(healthy)
+        for client, (*_, cause) in zip(clients, calls, strict=True):
+            answer = client.receive()
+            assert cause in answer["error"]["message"] if cause else answer["result"]
+        with pytest.raises(RpcError, match="does not answer"):
+            busy.create_bdev("aio", path=unopened)
+        assert any("does not answer" in cause for cause in pending(restarted).values())
+    wait_until(lambda: "has ended" in busy.log and "has ended" in saving.log, "the deletions to end")
+    wait_until(lambda: not pending(restarted), "the disk to be opened")
+    assert [bdev["name"] for bdev in restarted.rpc("bdev_get_bdevs")] == [late]
+    busy.create_bdev("aio", path=unopened)
+
+
+@pytest.mark.full
+def test_a_stop_ends_in_spite_of_stuck_io(fuse, make_target, connect, tmp_path):
+    old, new = (make_target("--state-dir", tmp_path / "state", start=first) for first in (True, False))
+    healthy, export = old.export("aio"), old.export("aio", path=fuse.create())
+    with fuse.hung():
+        fill(connect(export).io, 1)
+        old.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: is_unlocked(tmp_path / "state"), "the old target to let go of its state")
+        new.start()
+        check_served(healthy)
+    old.wait(1)

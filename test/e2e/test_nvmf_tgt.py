@@ -6,6 +6,7 @@ import re
 import resource
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -135,7 +136,7 @@ def test_ports_open_last(tmp_path, connect):
     with disk.open() as holder:
         fcntl.flock(holder, fcntl.LOCK_EX)
         with Process(NVMF_TGT, "--no-rpc-server", "--no-huge", "-c", config) as process:
-            wait_until(lambda: str(early) in run("ls", "-l", f"/proc/{process.pid}/fd", status=None).stdout)
+            wait_until(lambda: f":{early.stat().st_ino} " in Path("/proc/locks").read_text())
             assert not is_listening(port)
             fcntl.flock(holder, fcntl.LOCK_UN)
             wait_until(lambda: is_listening(port), "the port to open")

@@ -2,7 +2,8 @@
 
 usage: fuse_server.py FOLDER MOUNT_POINT...
 
-Every mount shows the files of FOLDER. It reads the lines "hang" and "resume", and answers each with a line.
+Every mount shows the files of FOLDER. It reads the lines "hang", "resume" and "fail", and answers each.
+After "fail", the next sync fails.
 While it hangs it still takes requests, since then not even SIGKILL ends the wait of those who made them.
 """
 
@@ -26,6 +27,7 @@ class Files:
     def __init__(self, folder):
         self._descriptors = [-1, os.open(folder, os.O_RDONLY)]  # By node.
         self._nodes = {}
+        self.fails_next_sync = False
 
     def _attributes(self, node):
         status = os.fstat(self._descriptors[node])
@@ -51,6 +53,9 @@ class Files:
             if opcode == READ:
                 return os.pread(self._descriptors[node], size, offset)
             return struct.pack("I4x", os.pwrite(self._descriptors[node], body[40:], offset))
+        if opcode == FSYNC and self.fails_next_sync:
+            self.fails_next_sync = False
+            raise OSError(errno.EIO, "as asked")
         if opcode in (OPEN, STATFS, RELEASE, FSYNC, FLUSH):
             return bytes({OPEN: 16, STATFS: 80}.get(opcode, 0))
         raise OSError(errno.ENOSYS, "not implemented")
@@ -95,6 +100,7 @@ def main():
             if key.fd == 0:
                 for channel, request in held or []:
                     files.serve(channel, request)
+                files.fails_next_sync = data == b"fail\n"
                 held = [] if data == b"hang\n" else None
                 print("done", flush=True)
             elif held is None:

@@ -105,6 +105,10 @@ class HungStorage(contextlib.ExitStack):
         self._server.stdin.write(line)
         assert self._server.stdout.readline() == b"done\n"
 
+    def fail_next_sync(self):
+        assert self.kind == "fuse"
+        self._tell(b"fail\n")
+
     @contextlib.contextmanager
     def hung(self):
         with contextlib.ExitStack() as stack:

@@ -138,9 +138,11 @@ class Process:
 
     def cpu_seconds(self, with_waits=False):
         """Processor time used so far by the threads that are alive; or also that spent waiting for one."""
-        tasks = Path(f"/proc/{self.pid}/task").iterdir()
-        times = [(task / "schedstat").read_text().split()[: 1 + with_waits] for task in tasks]
-        return sum(int(each) for thread in times for each in thread) / 1e9
+        nanoseconds = 0
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            with contextlib.suppress(OSError):  # The thread has ended.
+                nanoseconds += sum(map(int, (task / "schedstat").read_text().split()[: 1 + with_waits]))
+        return nanoseconds / 1e9
 
     def resident_bytes(self, field="VmRSS"):
         return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
