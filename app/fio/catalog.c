@@ -98,6 +98,12 @@ static int make_path(const struct catalog *catalog, const char *transport, const
 	path->options.host_nqn = NULL;
 	if (nvme_transport_id_parse(&path->id, transport, error))
 		return error->code;
+	if (param_string(params, "subnqn"))
+		text_copy(path->id.subnqn, sizeof(path->id.subnqn), param_string(params, "subnqn"));
+	if (param_string(params, "hostnqn"))
+		text_copy(path->id.hostnqn, sizeof(path->id.hostnqn), param_string(params, "hostnqn"));
+	if (path->id.priority)
+		path->options.socket_priority = path->id.priority;
 	if (!path->id.hostnqn[0])
 		text_copy(path->id.hostnqn, sizeof(path->id.hostnqn), catalog->defaults.id.hostnqn);
 	return 0;
@@ -248,15 +254,14 @@ int catalog_resolve(const struct catalog *catalog, const char *file_name, struct
 		*attachment = *found;
 		return 0;
 	}
-	if (strcasestr(file_name, "trtype=") || strcasestr(file_name, "trtype:"))
+	if (nvme_is_uri(file_name) || strcasestr(file_name, "trtype=") || strcasestr(file_name, "trtype:"))
 		return resolve_transport(catalog, file_name, attachment, nsid, error);
 	if (catalog->count)
 		return error_set(error, -ENODEV, "%s has no such bdev; its bdevs have names such as %sn1",
 				 catalog->path, catalog->attachments[0].name);
 	if (catalog->path)
 		return error_set(error, -ENODEV, "%s attaches no controller", catalog->path);
-	return error_set(
-		error, -EINVAL,
-		"not a transport string such as trtype=TCP traddr=127.0.0.1 subnqn=NQN ns=1, and for "
-		"the name of a bdev spdk_json_conf is missing");
+	return error_set(error, -EINVAL,
+			 "not a transport string such as nvme+tcp://127.0.0.1:4420/NQN/1, and for "
+			 "the name of a bdev spdk_json_conf is missing");
 }

@@ -132,5 +132,7 @@ int host_read_settings(struct host_settings *settings, struct heddle_connect_opt
 	if (apply_options(settings, known, &cause) < 0 || apply_security(settings, known, &cause) < 0 ||
 	    nvme_transport_id_parse(&settings->endpoint.id, transport ? transport : "", &cause) < 0)
 		return host_export_error(error, &cause);
+	if (!known->socket_priority)
+		settings->endpoint.tuning.priority = settings->endpoint.id.priority;
 	return 0;
 }

@@ -8,6 +8,7 @@
 #define NVME_TRSVCID_SIZE 33
 #define NVME_ADDRESS_TEXT_SIZE 304
 #define NVME_TRANSPORT_TEXT_SIZE 1024
+#define NVME_URI_SIZE 3200 /* Every byte of two NQNs and two addresses may be encoded. */
 
 struct nvme_address {
 	enum nvme_trtype trtype;
@@ -24,6 +25,7 @@ struct nvme_transport_id {
 	char hostaddr[NVME_TRADDR_SIZE];
 	char hostsvcid[NVME_TRSVCID_SIZE];
 	uint32_t nsid;
+	uint32_t priority; /* Of its sockets. */
 };
 
 /* "TCP", "RDMA", "PCIe"; "IPv4", "IPv6", "IB". Never NULL. */
@@ -51,12 +53,18 @@ bool nvme_traddr_is_loopback(const char *traddr);
 const char *nvme_address_format(const struct nvme_address *address, char text[NVME_ADDRESS_TEXT_SIZE]);
 
 /*
- * Reads "key:value" or "key=value" pairs, separated by white space. trtype and traddr are required, and
- * the address comes out normalized. Returns 0 or -EINVAL.
+ * Reads a URI such as nvme+tcp://HOST:PORT/NQN/NSID, or "key:value" or "key=value" pairs, separated by white
+ * space. trtype and traddr are required, and the address comes out normalized. Returns 0 or -EINVAL.
  */
 int nvme_transport_id_parse(struct nvme_transport_id *id, const char *text, struct error *error);
 
-/* Writes the path that it names, so without hostnqn and ns. */
+/* Whether it begins as a URI does. */
+bool nvme_is_uri(const char *text);
+
+/* Writes all of it as a URI, and returns `text`. */
+const char *nvme_transport_id_format_uri(char text[NVME_URI_SIZE], const struct nvme_transport_id *id);
+
+/* Writes the path that it names, so without hostnqn, ns and priority. */
 void nvme_transport_id_format(char text[NVME_TRANSPORT_TEXT_SIZE], const struct nvme_transport_id *id);
 
 /* A PCIe path is named by its address alone. */

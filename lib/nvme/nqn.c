@@ -1,22 +1,10 @@
-/* The check of an NVMe Qualified Name's form (NVMe 2.0 base, section 4.5). */
+/* The check of a name for a subsystem or a host. */
 #include "nvme/nqn.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
 #include "util/text.h"
-
-static bool has_nqn_form(const char *nqn)
-{
-	static const char form[] = "nqn.####-##.";
-
-	for (size_t i = 0; form[i]; i++) {
-		if (form[i] == '#' ? !isdigit((unsigned char)nqn[i]) : nqn[i] != form[i])
-			return false;
-	}
-	return nqn[strlen(form)] != '\0';
-}
 
 int nvme_nqn_check_text(const char *nqn, struct error *error)
 {
@@ -32,12 +20,8 @@ int nvme_nqn_check_text(const char *nqn, struct error *error)
 
 int nvme_nqn_check(const char *nqn, struct error *error)
 {
-	if (nvme_nqn_check_text(nqn, error) < 0)
-		return error->code;
-	if (!has_nqn_form(nqn))
+	if (nqn[0] == '\0')
 		return error_set(error, -EINVAL,
-				 "'%s' is not an NQN: write nqn.YYYY-MM.DOMAIN:NAME, such as "
-				 "nqn.2016-06.io.spdk:cnode1",
-				 nqn);
-	return 0;
+				 "the NQN is empty: give one such as nqn.2016-06.io.spdk:cnode1");
+	return nvme_nqn_check_text(nqn, error);
 }

@@ -9,10 +9,10 @@
 #define NVME_UUID_NQN_PREFIX "nqn.2014-08.org.nvmexpress:uuid:"
 
 /*
- * Takes "nqn.YYYY-MM." and any printable UTF-8 after it: real hosts break the rules for the domain. It
+ * Takes any printable UTF-8, not only the specification's form: nvmet serves names such as "backups". It
  * reads at most NVME_NQN_SIZE bytes, so `nqn` may be a peer's unterminated field. Returns 0 or -EINVAL.
  */
 int nvme_nqn_check(const char *nqn, struct error *error);
 
-/* The same, but of any form, and even empty. */
+/* The same, but it may be empty. */
 int nvme_nqn_check_text(const char *nqn, struct error *error);

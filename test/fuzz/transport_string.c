@@ -4,51 +4,24 @@
 #include "nvme/socket_address.h"
 #include "util/text.h"
 
-static void add_pair(FILE *stream, const char *key, const char *value)
-{
-	require(text_is_printable(value));
-	if (value[0])
-		fprintf(stream, "%s:%s ", key, value);
-}
-
-static char *spell(const struct nvme_transport_id *id)
-{
-	char *text;
-	size_t size;
-	FILE *stream = open_memstream(&text, &size);
-
-	require(stream);
-	add_pair(stream, "trtype", nvme_trtype_name(id->address.trtype));
-	add_pair(stream, "adrfam", id->address.adrfam ? nvme_adrfam_name(id->address.adrfam) : "");
-	add_pair(stream, "traddr", id->address.traddr);
-	add_pair(stream, "trsvcid", id->address.trsvcid);
-	add_pair(stream, "subnqn", id->subnqn);
-	add_pair(stream, "hostnqn", id->hostnqn);
-	add_pair(stream, "hostaddr", id->hostaddr);
-	add_pair(stream, "hostsvcid", id->hostsvcid);
-	if (id->nsid)
-		fprintf(stream, "ns:%u", id->nsid);
-	require(fclose(stream) == 0);
-	return text;
-}
-
 static void check_spelling(const struct nvme_transport_id *id)
 {
 	char shown[NVME_ADDRESS_TEXT_SIZE];
 	struct nvme_transport_id again;
 	struct error error;
-	char *first = spell(id);
+	char first[NVME_URI_SIZE];
+	char second[NVME_URI_SIZE];
 
-	require(nvme_transport_id_parse(&again, first, &error) == 0);
-
-	char *second = spell(&again);
-
-	require(strcmp(first, second) == 0);
+	require(nvme_transport_id_parse(&again, nvme_transport_id_format_uri(first, id), &error) == 0);
+	require(strcmp(first, nvme_transport_id_format_uri(second, &again)) == 0);
+	require(again.nsid == id->nsid && strcmp(again.hostnqn, id->hostnqn) == 0);
+	nvme_transport_id_format(first, id);
+	if (strlen(first) < NVME_TRANSPORT_TEXT_SIZE - 1)
+		require(nvme_transport_id_parse(&again, first, &error) == 0 &&
+			nvme_transport_id_same_path(id, &again));
 	require(nvme_address_equal(&id->address, &again.address));
 	require(strstr(nvme_address_format(&id->address, shown), id->address.traddr));
 	require(strstr(shown, id->address.trsvcid));
-	free(first);
-	free(second);
 }
 
 /* The conversion is numeric and asks no resolver. A zone would make it look for an interface. */

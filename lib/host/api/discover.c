@@ -60,7 +60,7 @@ static int read_log(struct heddle_controller *controller, struct nvme_log_discov
 	return result < 0 ? result : host_fail(error, -EAGAIN, "the discovery log keeps changing: try again");
 }
 
-/* White space in a field would add keys of the peer's choice to the transport string. */
+/* White space in an address would add keys of the peer's choice to the transport string. */
 static bool is_one_word(const char *text)
 {
 	return text_is_printable(text) && !strchr(text, ' ');
@@ -77,7 +77,7 @@ static int report(const struct nvme_discovery_entry *entry, const struct nvme_tr
 	text_unpad(id.address.trsvcid, entry->trsvcid, sizeof(entry->trsvcid));
 	text_unpad(id.subnqn, entry->subnqn, NVME_NQN_MAX_LENGTH);
 	if ((entry->trtype != NVME_TRTYPE_TCP && entry->trtype != NVME_TRTYPE_RDMA) ||
-	    !is_one_word(id.subnqn) || !is_one_word(id.address.traddr) ||
+	    !text_is_printable(id.subnqn) || !is_one_word(id.address.traddr) ||
 	    nvme_address_normalize(&id.address, &ignored) < 0)
 		return 0;
 	/* A host name leaves the family open. */

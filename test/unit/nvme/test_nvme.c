@@ -74,16 +74,15 @@ static void the_upper_format_bits_count_only_beyond_16_formats(void **state)
 	assert_ptr_equal(nvme_current_lba_format(&data), &data.lbaf[17]);
 }
 
-static void an_nqn_needs_its_prefix_but_no_proper_domain(void **state)
+static void an_nqn_is_any_printable_name(void **state)
 {
-	static const char *const bad[] = {
-		"", "cnode1", "nqn.2016-06.", "nqn.16-06.a:b", "nqn.2016-06.a\nb", "nqn.2016-06.a\xff"
-	};
+	static const char *const bad[] = { "", "a\tb", "nqn.2016-06.a\nb", "nqn.2016-06.a\xff" };
 	char field[NVME_NQN_SIZE];
 	struct error error;
 
 	assert_int_equal(nvme_nqn_check(NVME_DISCOVERY_NQN, &error), 0);
 	assert_int_equal(nvme_nqn_check("nqn.2014-08.local:nvme:esxi-1", &error), 0);
+	assert_int_equal(nvme_nqn_check("my backups", &error), 0);
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
 		assert_int_equal(nvme_nqn_check(bad[i], &error), -EINVAL);
 	memset(field, 'a', sizeof(field));
@@ -113,6 +112,35 @@ static void every_key_of_a_transport_string_is_read(void **state)
 	assert_string_equal(id.hostaddr, "::1");
 	assert_string_equal(id.hostsvcid, "5");
 	assert_int_equal(id.nsid, 7);
+}
+
+static void a_uri_says_what_the_pairs_do_and_is_written_back(void **state)
+{
+	static const char *const cases[][3] = {
+		{ "nvme+tcp://127.0.0.1:4421/nqn.a:b/7",
+		  "trtype:TCP traddr:127.0.0.1 trsvcid:4421 subnqn:nqn.a:b ns:7" },
+		{ " NVMe+RDMA://[0::1]/a%2fb\r\n", "trtype:RDMA traddr:::1 subnqn:a/b",
+		  "nvme+rdma://[::1]:4420/a%2Fb" },
+		{ "nvme+tcp://[fe80::1%25lo]:1", "trtype:TCP traddr:fe80::1%lo trsvcid:1" },
+		{ "nvme+tcp://localhost/", "trtype:TCP traddr:localhost", "nvme+tcp://localhost:4420" },
+		{ "nvme+tcp://localhost:1//2?adrfam=IPv6&hostnqn=h:%26&priority=3",
+		  "trtype:TCP traddr:localhost trsvcid:1 ns:2 adrfam:IPv6 hostnqn:h:& priority:3" },
+		{ "nvme+pcie://0000:04:00.0/2", "trtype:PCIe traddr:4:0.0 ns:2" },
+	};
+	struct nvme_transport_id from_uri;
+	struct nvme_transport_id from_pairs;
+	char text[NVME_URI_SIZE];
+	struct error error;
+
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		const char *written = cases[i][2] ? cases[i][2] : cases[i][0];
+
+		assert_int_equal(nvme_transport_id_parse(&from_uri, cases[i][0], &error), 0);
+		assert_int_equal(nvme_transport_id_parse(&from_pairs, cases[i][1], &error), 0);
+		assert_true(nvme_transport_id_same_path(&from_uri, &from_pairs));
+		assert_string_equal(nvme_transport_id_format_uri(text, &from_uri), written);
+		assert_string_equal(nvme_transport_id_format_uri(text, &from_pairs), written);
+	}
 }
 
 static void an_address_has_one_spelling(void **state)
@@ -154,6 +182,16 @@ static void a_bad_transport_string_gets_its_key_and_cause(void **state)
 		{ "trtype:TCP traddr:::1 trsvcid:65536", "trsvcid '65536' is not a port" },
 		{ "trtype:TCP traddr:::1 ns:0", "ns '0' is not a namespace ID" },
 		{ "trtype:TCP traddr:::1 subnqn:a\033b", "subnqn 'a\\x1" },
+		{ "nvme+tcp:/a", "is not one word of the form" },
+		{ "nvme+tcp://a/my disk", "is not one word of the form" },
+		{ "nvme+fc://a", "trtype 'fc' is not supported" },
+		{ "nvme+tcp:///n", "traddr has no value" },
+		{ "nvme+tcp://::1/n", "put an IPv6 address in brackets" },
+		{ "nvme+tcp://a/n%2", "subnqn has a '%' that encodes no character" },
+		{ "nvme+tcp://a/n%00", "subnqn has a '%' that encodes no character" },
+		{ "nvme+tcp://a/n%0a", "has a control character" },
+		{ "nvme+tcp://a/n/1/2", "ns '1/2' is not a namespace ID" },
+		{ "nvme+tcp://a/n?subnqn=m", "subnqn is given twice" },
 		{ "trtype:PCIe traddr:0000:04:20.0", "is not a PCI address" },
 		{ "trtype:PCIe traddr:0:0:0:0:0", "is not a PCI address" },
 	};
@@ -174,8 +212,9 @@ int main(void)
 		cmocka_unit_test(a_status_is_named_for_its_kind_of_command),
 		cmocka_unit_test(fields_and_doorbells_follow_cap),
 		cmocka_unit_test(the_upper_format_bits_count_only_beyond_16_formats),
-		cmocka_unit_test(an_nqn_needs_its_prefix_but_no_proper_domain),
+		cmocka_unit_test(an_nqn_is_any_printable_name),
 		cmocka_unit_test(every_key_of_a_transport_string_is_read),
+		cmocka_unit_test(a_uri_says_what_the_pairs_do_and_is_written_back),
 		cmocka_unit_test(an_address_has_one_spelling),
 		cmocka_unit_test(a_bad_transport_string_gets_its_key_and_cause),
 	};
