@@ -42,18 +42,16 @@ static bool has_identifiers(const json_t *params)
 }
 
 /* Through any identifier that stays, however far above the bdev, hosts would take other data for the old. */
-static int check_users(struct call *call)
+int identity_check_users(json_t *users, struct error *error)
 {
-	json_t *users = json_object();
 	char name[OBJECT_NAME_SIZE];
 	const char *key;
 	json_t *unused;
 	int result = 0;
 
-	cascade_collect(call->key, users, NULL);
 	json_object_foreach(users, key, unused) {
-		if (strcmp(key, call->key) != 0 && has_identifiers(object_saved_params(key)))
-			result = error_set(&call->error, -EBUSY,
+		if (has_identifiers(object_saved_params(key)))
+			result = error_set(error, -EBUSY,
 					   "%s has identifiers of its own, which would stay; remove it first",
 					   key_describe(key, name));
 	}
@@ -70,7 +68,12 @@ int identity_renew_uuid(struct call *call)
 		return 0;
 	uuid_to_text(&uuid, text);
 	put_string(call->saved, "uuid", text);
-	return check_users(call);
+
+	json_t *users = json_object();
+
+	cascade_collect(call->key, users, NULL);
+	json_object_del(users, call->key);
+	return identity_check_users(users, &call->error);
 }
 
 int identity_report_mismatch(const char *bdev_name, const char *storage, const char *saved, const char *found,

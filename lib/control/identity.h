@@ -10,6 +10,9 @@ void identity_save(struct call *call, const struct uuid *uuid, const char *ident
 /* Ends such a creation. A restore saves what an earlier release, or heddle_accept_disk, had left out. */
 void identity_finish_creation(struct call *call, struct bdev *bdev);
 
+/* Fails if one of the objects, whose keys are in `users`, has identifiers of its own. Takes over `users`. */
+int identity_check_users(json_t *users, struct error *error);
+
 /* For heddle_accept_disk's `check`: with "new_uuid", it puts one into call->saved. */
 int identity_renew_uuid(struct call *call);
 

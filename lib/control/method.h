@@ -73,6 +73,8 @@ struct object_kind {
 	const struct bdev_module *module; /* If set, a bdev of another module is not this kind's. */
 	/* NULL if it creates no bdev, or only the one in its key "bdev\tNAME". */
 	const struct bdev_provider *provider;
+	/* Optional. Fails with the cause if an active object holds back the bdev of this name. */
+	int (*explain_missing)(const char *bdev_name, struct error *error);
 	/* Creations of all kinds that name the same lock go one at a time. */
 	const char *shared_lock;
 	bool holds_data; /* Deleting it destroys data, so `heddlectl apply` never does. */

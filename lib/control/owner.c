@@ -83,6 +83,9 @@ int owner_check_bdev(const char *bdev_name, struct error *error)
 	/* Under --check, not every object creates its bdevs. */
 	if (is_saved && (bdev_find(bdev_name) || (owner && calls_are_dry_run())))
 		return 0;
+	if (owner && owner->handler->kind->explain_missing &&
+	    owner->handler->kind->explain_missing(bdev_name, error) < 0)
+		return error->code;
 	return error_set(error, -ENODEV, "bdev %s does not exist; bdev_get_bdevs lists them", bdev_name);
 }
 

@@ -8,8 +8,9 @@
 
 int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_SIZE], struct error *error)
 {
-	static const char *const keys[] = { "trtype", "adrfam",	 "traddr",   "trsvcid",
-					    "subnqn", "hostnqn", "hostaddr", "hostsvcid" };
+	static const char *const keys[] = {
+		"trtype", "adrfam", "traddr", "trsvcid", "hostaddr", "hostsvcid"
+	};
 
 	text[0] = '\0';
 	for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {

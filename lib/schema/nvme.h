@@ -7,7 +7,8 @@
 
 #define SCHEMA_NVME_TRANSPORT_SIZE 2048
 
-/* The path of an attach or a detach as a transport string, which is not yet checked. */
+/* The addresses of an attach or a detach as a transport string, not yet checked. NQNs may have spaces, and
+ * are left out. */
 int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_SIZE], struct error *error);
 
 /*

@@ -215,7 +215,7 @@ CASES = [
 # These cannot be undone, so each attempt has a process of its own.
 ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
-NEEDS_AN_SSD = {"heddle_accept_ssd"}
+NEEDS_OTHER_STORAGE = {"heddle_accept_ssd", "heddle_accept_namespace"}
 NEEDS_TWO_REACTORS = {"heddle_move_queue"}
 
 
@@ -336,7 +336,7 @@ def test_every_method_has_a_case(make_target):
     swept = (
         {name_of(case) for case in CASES + ONCE}
         | IN_THE_SWEEP_OF_THE_START
-        | NEEDS_AN_SSD
+        | NEEDS_OTHER_STORAGE
         | NEEDS_TWO_REACTORS
     )
     assert swept == set(target.rpc("rpc_get_methods"))

@@ -391,7 +391,7 @@ def test_a_bad_job_is_refused_by_name(fio, options, message):
         ),
         (config_text(attach("A", NOBODY, psk="key0")), "psk"),
         (config_text(attach("A", NOBODY, subnq="x")), "subnq"),
-        (config_text(attach("A", NOBODY, subnqn="x traddr:y")), "has a space"),
+        (config_text(attach("A", NOBODY, hostaddr="x traddr:y")), "has a space"),
         (config_text(*[attach("A", NOBODY, multipath="disable")] * 2), "config[1]"),
         ('{"subsystems": [\n“', "line 2"),
         ("[Malloc]\nNumberOfLuns 1\n", "line 1: [Malloc] is not supported"),

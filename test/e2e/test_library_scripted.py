@@ -277,7 +277,7 @@ def test_bad_requests_say_what_is_wrong(make_scripted, initiator):
     with fails(EINVAL, "flags"):
         initiator.connect(scripted.export, flags=1 << 20)
     with fails(EINVAL, "host NQN"):
-        initiator.connect(scripted.export, host_nqn="me")
+        initiator.connect(scripted.export, host_nqn="two\nlines")
     with fails(ECONNREFUSED, "check that the target is running"):
         initiator.connect(f"trtype:TCP traddr:127.0.0.1 trsvcid:{free_port()} subnqn:{NQN}")
     initiator.register(4096, 8192)

@@ -107,7 +107,7 @@ def test_namespaces_are_followed_and_keep_their_identifiers(backend, target, ini
     attach(target, disk)
     add_namespace(backend, disk.nqn, "M", nsid=7, nguid=NGUID, eui64=EUI64)
     bdev = wait_until(lambda: bdevs(target).get("Nvme0n7"))
-    assert (bdev["product_name"], bdev["uuid"]) == ("NVMe disk", bdevs(backend)["M"]["uuid"])
+    assert (bdev["product_name"], bdev["uuid"]) == ("NVMe disk", "01020304-0506-0708-090a-0b0c0d0e0f10")
     (way,) = bdev["driver_specific"]["nvme"]
     assert (way["trid"], way["ns_data"]["id"]) == (path(disk), 7)
     identity = initiator.connect(target.export_bdev("Nvme0n7")).admin(0x06, 4096, nsid=1)[1]

@@ -173,7 +173,7 @@ BAD_ENTRIES = {
     "bdev": (namespace("other"), "bdev other does not exist"),
     "nsid": (namespace("spare", nsid=1), "1 (of .* is taken|exists)"),
     "claimed": (namespace("null"), f"subsystem {NQN}"),
-    "nqn": (entry("nvmf_create_subsystem", nqn="cnode2"), "cnode2"),
+    "nqn": (entry("nvmf_create_subsystem", nqn="n" * 224), "longer than 223"),
     "subsystem": (
         entry("nvmf_subsystem_add_host", nqn=NQN + "0", host=HOST),
         f"subsystem {NQN}0 does not exist",

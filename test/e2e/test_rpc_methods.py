@@ -85,7 +85,7 @@ def test_failures_keep_spdks_codes_and_words_name_the_cause_and_change_nothing(t
         ("nvmf_create_transport", {"trtype": "tcp"}, -32603, "Transport type 'TCP' already exists"),
         ("nvmf_get_transports", {"trtype": "FC"}, -19, "No such device.*FC"),
         ("nvmf_create_subsystem", {"nqn": NQN}, -32603, f"Unable to create subsystem {NQN}"),
-        ("nvmf_create_subsystem", {"nqn": "bad"}, -32603, "Unable to create subsystem bad"),
+        ("nvmf_create_subsystem", {"nqn": "n" * 224}, -32603, "Unable to create subsystem nnn"),
         ("nvmf_create_subsystem", {"nqn": OTHER, "serial_number": "x" * 21}, -32602, "serial_number.*20"),
         ("nvmf_create_subsystem", {"nqn": OTHER, "tgt_name": "second"}, -32602, "tgt_name"),
         ("nvmf_get_subsystems", {"nqn": OTHER}, -19, f"No such device.*{OTHER}"),

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "module/nvme/remote.h"
 #include "nvme/address.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
@@ -88,6 +89,13 @@ static void put_context(struct work *work)
 		nvme_context_put();
 }
 
+static void release(struct nvme_controller *controller)
+{
+	json_decref(controller->base.namespaces);
+	free(controller->base.duplicates.entries);
+	free(controller);
+}
+
 static void free_controller(struct work *work)
 {
 	struct nvme_controller *controller = container_of(work, struct nvme_controller, free_work);
@@ -95,8 +103,7 @@ static void free_controller(struct work *work)
 	if (controller->done)
 		controller->done(controller->done_context,
 				 controller->failure.code ? &controller->failure : NULL);
-	free(controller->base.duplicates.entries);
-	free(controller);
+	release(controller);
 	bdev_work_end();
 }
 
@@ -178,10 +185,18 @@ static void reconfigure(struct nvme_controller *controller)
 		return;
 	if (drop_lost_paths(controller)) {
 		nvme_disks_update(controller, &logged);
+		if (controller->has_unsaved_namespaces)
+			controller->namespaces_changed(&controller->base);
+		controller->has_unsaved_namespaces = false;
 		return;
 	}
 	log_error("controller '%s' is lost, and its bdevs are deleted", controller->base.name);
 	leave(controller);
+}
+
+void bdev_nvme_update_bdevs(struct bdev_nvme *nvme)
+{
+	reconfigure(controller_of(nvme));
 }
 
 static void handle_events(struct message *message)
@@ -246,7 +261,7 @@ static void finish_attaching(struct nvme_attachment *attachment)
 		controller->is_remote |= attachment->is_remote;
 	if (!error->code && is_first && nvme_links_create(controller, error) == 0)
 		nvme_disks_update(controller, error);
-	controller->detects_duplicates = false;
+	controller->detects_duplicates = controller->requires_namespaces = false;
 	if (error->code && is_first) {
 		controller->failure = *error;
 		bdev_nvme_detach(&controller->base, outcome->done, outcome->context);
@@ -305,21 +320,38 @@ void bdev_nvme_cancel(const char *name)
 		abandon(attachment);
 }
 
-static struct nvme_controller *add_controller(const char *name, const struct bdev_nvme_duplicates *duplicates)
+static int copy_options(struct nvme_controller *controller, const struct bdev_nvme_options *options,
+			struct error *error)
+{
+	controller->base.allows_write_cache = options->allows_write_cache;
+	controller->base.prefers_uuid = options->prefers_uuid;
+	controller->requires_namespaces = options->requires_namespaces;
+	controller->namespaces_changed = options->namespaces_changed;
+	controller->detects_duplicates = !options->duplicates;
+	for (size_t i = 0; options->duplicates && i < options->duplicates->count; i++) {
+		const struct bdev_nvme_duplicate *entry = &options->duplicates->entries[i];
+
+		if (bdev_nvme_duplicates_add(&controller->base.duplicates, entry->nsid, entry->ids) < 0)
+			return error_set_errno(error, -ENOMEM, "cannot attach");
+	}
+	controller->base.namespaces = json_object();
+	if (!controller->base.namespaces)
+		return error_set_errno(error, -ENOMEM, "cannot attach");
+	return nvme_remote_load(controller->base.namespaces, options->namespaces, error);
+}
+
+static struct nvme_controller *add_controller(const char *name, const struct bdev_nvme_options *options,
+					      struct error *error)
 {
 	struct nvme_controller *controller = calloc(1, sizeof(*controller));
 
-	if (!controller)
+	if (!controller) {
+		error_format_errno(error, -ENOMEM, "controller '%s'", name);
 		return NULL;
-	controller->detects_duplicates = !duplicates;
-	for (size_t i = 0; duplicates && i < duplicates->count; i++) {
-		const struct bdev_nvme_duplicate *entry = &duplicates->entries[i];
-
-		if (bdev_nvme_duplicates_add(&controller->base.duplicates, entry->nsid, entry->ids) < 0) {
-			free(controller->base.duplicates.entries);
-			free(controller);
-			return NULL;
-		}
+	}
+	if (copy_options(controller, options, error) < 0) {
+		release(controller);
+		return NULL;
 	}
 	text_copy(controller->base.name, sizeof(controller->base.name), name);
 	list_init(&controller->disks);
@@ -330,8 +362,7 @@ static struct nvme_controller *add_controller(const char *name, const struct bde
 }
 
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     const struct bdev_nvme_duplicates *duplicates, bool allows_write_cache, done_fn *done,
-		     void *context, struct error *error)
+		     const struct bdev_nvme_options *bdevs, done_fn *done, void *context, struct error *error)
 {
 	struct nvme_controller *controller = find(name);
 	struct nvme_transport_id id;
@@ -345,14 +376,13 @@ int bdev_nvme_attach(const char *name, const char *transport, const struct heddl
 
 	struct nvme_attachment *attachment = malloc(sizeof(*attachment));
 
-	if (attachment && !controller) {
-		controller = add_controller(name, duplicates);
-		if (controller)
-			controller->base.allows_write_cache = allows_write_cache;
-	}
-	if (!attachment || !controller) {
-		free(attachment);
+	if (!attachment)
 		return error_set_errno(error, -ENOMEM, "controller '%s'", name);
+	if (!controller)
+		controller = add_controller(name, bdevs, error);
+	if (!controller) {
+		free(attachment);
+		return error->code;
 	}
 	*attachment = (struct nvme_attachment){
 		.controller = controller,

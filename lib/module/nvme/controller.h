@@ -34,8 +34,11 @@ struct nvme_controller {
 	struct nvme_link *links; /* By reactor. NULL until the first path is up. */
 	struct list disks;	 /* Also those that are being deleted. */
 	struct nvme_attachment *attachment;
-	bool is_remote;		 /* It has had a path over a fabric, so others may use its namespaces too. */
-	bool detects_duplicates; /* Only during its first attach, since only that is saved. */
+	bool is_remote;		  /* It has had a path over a fabric, so others may use its namespaces too. */
+	bool detects_duplicates;  /* Only during its first attach, since only that is saved. */
+	bool requires_namespaces; /* Likewise. */
+	bool has_unsaved_namespaces;
+	void (*namespaces_changed)(const struct bdev_nvme *nvme);
 
 	struct message event_message;
 	atomic_bool has_events;
@@ -54,6 +57,7 @@ struct nvme_disk {
 	struct nvme_controller *controller;
 	struct heddle_namespace *ns;
 	struct uuid serial_key;	 /* Stands for its subsystem, model, serial number and NSID. */
+	struct uuid own_uuid;	 /* The namespace's UUID if it may use that, and otherwise the bdev's. */
 	unsigned int duplicates; /* enum bdev_nvme_id */
 };
 

@@ -5,6 +5,7 @@
 
 #include "module/nvme/controller.h"
 #include "module/nvme/listing.h"
+#include "module/nvme/remote.h"
 #include "util/log.h"
 
 static void stop(void *user)
@@ -129,7 +130,13 @@ int nvme_disks_update(struct nvme_controller *controller, struct error *error)
 	}
 	for (struct heddle_namespace *ns = NULL; (ns = heddle_namespace_next(handle, ns));) {
 		heddle_namespace_get_info(ns, &info);
-		if (!find_disk(controller, ns) && add_disk(controller, ns, &info, &refusal) < 0)
+		if (find_disk(controller, ns))
+			continue;
+		if (controller->requires_namespaces &&
+		    nvme_remote_require(&controller->base, &info, error) < 0)
+			return error->code;
+		if (!nvme_remote_withhold(&controller->base, &info) &&
+		    add_disk(controller, ns, &info, &refusal) < 0)
 			log_limited(LOG_LEVEL_WARNING, "%s", refusal.message);
 	}
 	if (!refusal.code || !list_is_empty(&controller->disks))

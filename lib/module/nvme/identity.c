@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "module/nvme/controller.h"
+#include "module/nvme/remote.h"
 #include "util/log.h"
 
 /*
@@ -43,7 +44,7 @@ static struct uuid derive_uuid(const struct nvme_controller *controller,
 	return uuid_derive(name, strlen(name));
 }
 
-/* The UUID is its own, or else its NGUID as SPDK takes it, or else derived. */
+/* As in SPDK, the bdev's UUID is the namespace's NGUID, or else its UUID. Without either it is derived. */
 static void set_identifiers(struct nvme_disk *disk, const struct heddle_namespace_info *ns,
 			    unsigned int duplicates)
 {
@@ -57,6 +58,9 @@ static void set_identifiers(struct nvme_disk *disk, const struct heddle_namespac
 		memcpy(bdev->uuid.bytes, bdev->nguid, sizeof(bdev->nguid));
 	if (uuid_is_zero(&bdev->uuid))
 		bdev->uuid = derive_uuid(disk->controller, ns, duplicates);
+	disk->own_uuid = bdev->uuid;
+	if (!disk->controller->base.prefers_uuid && memcmp(bdev->nguid, none, sizeof(none)) != 0)
+		memcpy(bdev->uuid.bytes, bdev->nguid, sizeof(bdev->nguid));
 }
 
 static bool is_set_and_equal(const uint8_t *ours, const uint8_t *theirs, size_t size)
@@ -94,7 +98,7 @@ static unsigned int find_duplicates(const struct nvme_disk *disk, const struct h
 				return nvme_disk_of(bdev)->duplicates;
 			ids |= BDEV_NVME_ID_SERIAL;
 		}
-		ids |= common_ids(ns, &bdev->uuid, bdev->nguid, bdev->eui64);
+		ids |= common_ids(ns, &nvme_disk_of(bdev)->own_uuid, bdev->nguid, bdev->eui64);
 	}
 	/* By the serial number alone, since new firmware may change the rest of the key. */
 	heddle_controller_get_info(disk->controller->base.handle, &info);
@@ -139,7 +143,7 @@ static int record_identifiers(const struct nvme_disk *disk, const struct heddle_
 	heddle_controller_get_info(disk->controller->base.handle, &info);
 	record->key = key;
 	record->duplicates = disk->duplicates;
-	record->uuid = disk->bdev.uuid;
+	record->uuid = disk->own_uuid;
 	memcpy(record->serial, info.serial, sizeof(record->serial));
 	memcpy(record->nguid, disk->bdev.nguid, sizeof(record->nguid));
 	memcpy(record->eui64, disk->bdev.eui64, sizeof(record->eui64));
@@ -212,9 +216,15 @@ int nvme_disk_identify(struct nvme_disk *disk, const struct heddle_namespace_inf
 	if (controller->detects_duplicates && !disk->bdev.shared && detect_duplicates(disk, ns, name) < 0)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	set_identifiers(disk, ns, disk->duplicates);
+	if (disk->bdev.shared)
+		nvme_remote_restore(&controller->base, ns, &disk->bdev);
 	if (check_uuid(disk, name, error) < 0)
 		return error->code;
-	if (!disk->bdev.shared && record_identifiers(disk, ns) < 0)
+
+	int changed = disk->bdev.shared ? nvme_remote_record(&controller->base, ns, &disk->bdev) : 0;
+
+	controller->has_unsaved_namespaces |= changed > 0;
+	if (changed < 0 || (!disk->bdev.shared && record_identifiers(disk, ns) < 0))
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	return 0;
 }

@@ -1,2 +1,13 @@
 module_deps += host_dep
-module_sources += files('context.c', 'controller.c', 'disk.c', 'identity.c', 'io.c', 'listing.c', 'rpc.c')
+module_sources += files(
+  'accept.c',
+  'attach.c',
+  'context.c',
+  'controller.c',
+  'disk.c',
+  'identity.c',
+  'io.c',
+  'listing.c',
+  'path.c',
+  'remote.c',
+  'rpc.c')

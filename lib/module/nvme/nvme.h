@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/heddle.h>
+#include <jansson.h>
 
 #include "bdev/bdev.h"
 
@@ -31,7 +32,20 @@ struct bdev_nvme {
 	struct heddle_controller *handle;
 	enum heddle_policy policy;
 	struct bdev_nvme_duplicates duplicates;
+	json_t *namespaces; /* See remote.h. */
+	bool prefers_uuid;
 	bool allows_write_cache;
+};
+
+/* What only a controller's first path decides. It is copied. */
+struct bdev_nvme_options {
+	/* With NULL it finds them, by comparing an SSD with those that are there. */
+	const struct bdev_nvme_duplicates *duplicates;
+	const json_t *namespaces; /* The parameter of that name, or NULL. */
+	bool requires_namespaces; /* The attach fails if one of them has been replaced. */
+	bool prefers_uuid;	  /* A bdev's UUID is the namespace's, even if that has an NGUID. */
+	bool allows_write_cache;
+	void (*namespaces_changed)(const struct bdev_nvme *nvme);
 };
 
 struct bdev_nvme *bdev_nvme_find(const char *name);
@@ -46,13 +60,13 @@ struct bdev_nvme *bdev_nvme_of(const struct bdev *bdev, const struct heddle_name
  * Attaches a controller, or adds a path to the one of this name; one at a time for each name. The options'
  * strings must last until `done`, which follows a result of 0. The controller goes by itself, with its bdevs,
  * once all of its paths are lost.
- *
- * A new controller copies `duplicates`. With NULL it finds them, by comparing an SSD with those that are
- * there. Only a new controller takes `allows_write_cache`.
  */
 int bdev_nvme_attach(const char *name, const char *transport, const struct heddle_connect_options *options,
-		     const struct bdev_nvme_duplicates *duplicates, bool allows_write_cache, done_fn *done,
-		     void *context, struct error *error);
+		     const struct bdev_nvme_options *bdevs, done_fn *done, void *context,
+		     struct error *error);
+
+/* Makes the bdevs of those namespaces that can be served now. */
+void bdev_nvme_update_bdevs(struct bdev_nvme *nvme);
 
 /* Deletes its bdevs, then shuts it down. `done` may be NULL, and is never called inside this call. */
 void bdev_nvme_detach(struct bdev_nvme *nvme, done_fn *done, void *context);

@@ -45,6 +45,15 @@ static const struct param duplicate_ids[] = {
 	{ 0 },
 };
 
+static const struct param namespaces[] = {
+	PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED),
+	PARAM_STRING("identity", NULL, "What the target must report for it. Default: what it does."),
+	PARAM_STRING("uuid", NULL, "The UUID of its bdev. Default: see uuid_source."),
+	PARAM_STRING("nguid", NULL, "The NGUID of its bdev. Default: its own."),
+	PARAM_STRING("eui64", NULL, "The EUI64 of its bdev. Default: its own."),
+	{ 0 },
+};
+
 static const struct param attach_controller[] = {
 	PARAM_STRING("name", "-b", "The controller's name. Its bdevs are NAMEn1, NAMEn2 and so on.",
 		     .traits = REQUIRED, .maximum = 200),
@@ -72,6 +81,15 @@ static const struct param attach_controller[] = {
 		      .members = duplicate_ids),
 	PARAM_STRING("serial_number", NULL,
 		     "PCIe: refuse an SSD with another. Default: the SSD's, which is saved. Not in SPDK."),
+	PARAM_OBJECTS("namespaces", NULL,
+		      "TCP and RDMA: refuse other namespaces under these IDs. Default: those that are found, "
+		      "which are saved. Not in SPDK.",
+		      .members = namespaces),
+	PARAM_STRING(
+		"uuid_source", NULL,
+		"Which becomes a bdev's UUID if its namespace has both. Default: nguid, as in SPDK, which "
+		"lacks this parameter.",
+		.choices = "nguid uuid"),
 	PARAM_BOOLEAN("write_cache", NULL,
 		      "Acknowledge writes that are only in the controller's volatile cache. Not in SPDK."),
 	HINT_NUMBER("num_io_queues", NULL),
@@ -82,6 +100,12 @@ static const struct param attach_controller[] = {
 static const struct param accept_ssd[] = {
 	PARAM_STRING("name", NULL, "The controller's name.", .traits = REQUIRED),
 	PARAM_STRING("serial_number", NULL, "That of the SSD which is there now.", .traits = REQUIRED),
+	{ 0 },
+};
+
+static const struct param accept_namespace[] = {
+	PARAM_STRING("name", NULL, "The bdev's name, such as Nvme0n1.", .traits = REQUIRED, .maximum = 220),
+	PARAM_BOOLEAN("new_uuid", NULL, "It has other data, so hosts must see its own identifiers."),
 	{ 0 },
 };
 
@@ -168,6 +192,13 @@ const struct method schema_nvme_methods[] = {
 		.help = "Serve the SSD that has taken the PCI address of a pending controller.",
 		.positionals = "name serial_number",
 		.params = accept_ssd,
+	},
+	{
+		.name = "heddle_accept_namespace",
+		.help = "Serve the remote namespace that has taken the place of a saved one, as the same "
+			"disk.",
+		.positionals = "name",
+		.params = accept_namespace,
 	},
 	{
 		.name = "bdev_nvme_detach_controller",

@@ -207,7 +207,8 @@ def _observe(site):
     sections = [section["subsystem"] for section in rpc("framework_get_subsystems")]
     calls = [call for name in sections for call in rpc("framework_get_config", name=name)]
     for call in calls:
-        call.get("params", {}).pop("identity", None)
+        for learned in ("identity", "namespaces", "uuid_source"):
+            call.get("params", {}).pop(learned, None)
     served = {
         "calls": {json.dumps(call, sort_keys=True).replace('"', "'"): True for call in calls},
         "bdevs": {bdev["name"]: {key: bdev[key] for key in BDEV_FIELDS} for bdev in rpc("bdev_get_bdevs")},
