@@ -19,6 +19,7 @@ extern const struct command command_top;
 extern const struct command command_trace;
 extern const struct command command_doctor;
 extern const struct command command_import_nvmet;
+extern const struct command command_upgrade;
 extern const struct command command_gen_key;
 extern const struct command command_diff;
 extern const struct command command_apply;

@@ -27,6 +27,7 @@ const struct command *const commands[] = {
 	&command_trace,
 	&command_doctor,
 	&command_import_nvmet,
+	&command_upgrade,
 	&command_gen_key,
 	&command_diff,
 	&command_apply,

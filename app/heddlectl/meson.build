@@ -40,6 +40,7 @@ heddlectl = executable('heddlectl',
     'trace_summary.c',
     'undo.c',
     'unexport.c',
+    'upgrade.c',
     'value.c'),
   dependencies: [auth_dep, schema_dep, nvme_dep, dependency('ncurses')],
   install: true)

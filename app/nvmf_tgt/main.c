@@ -8,9 +8,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "control/upgrade/successor.h"
 #include "module/table.h"
 #include "notify.h"
 #include "options.h"
+#include "parent.h"
 #include "stop.h"
 #include "util/log.h"
 #include "util/trace.h"
@@ -74,7 +76,7 @@ static int run(const struct options *options, int signal_fd, struct error *error
 {
 	trace_configure(&options->runtime.cores, (uint32_t)options->trace_entries);
 	if (control_open(&options->control, error) < 0 ||
-	    trace_set_groups(options->trace_groups, error) < 0) {
+	    (!successor_is_taking_over() && trace_set_groups(options->trace_groups, error) < 0)) {
 		control_close();
 		return error->code;
 	}
@@ -97,6 +99,7 @@ int main(int count, char **arguments)
 	struct options options;
 	struct error error;
 
+	parent_run_if_asked();
 	if (open_standard_descriptors(&error) < 0) {
 		log_error("%s", error.message);
 		return EXIT_FAILURE;
@@ -110,7 +113,12 @@ int main(int count, char **arguments)
 		return result < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 	options.control.builtin_modules = builtin_modules;
 	options.control.ready = notify_ready;
+	options.control.arguments = arguments;
+	options.control.prepare_upgrade = parent_prepare_upgrade;
+	options.control.replaced = parent_note_replaced;
+	options.control.took_over = parent_adopt;
 	set_limits(&options);
+	successor_begin();
 
 	/* A check that was cut short has not passed. */
 	int signal_fd = stop_catch_signals(options.control.check_only ? EXIT_FAILURE : EXIT_SUCCESS);
@@ -119,10 +127,13 @@ int main(int count, char **arguments)
 			       : log_start(&error);
 	if (result == 0)
 		result = run(&options, signal_fd, &error);
+	if (result < 0 && successor_is_taking_over())
+		successor_refuse(&error);
 	if (result < 0)
 		log_error("%s", error.message);
 	else if (options.control.check_only)
 		printf("%s is valid\n", options.control.config);
 	log_stop();
+	parent_stay_if_needed();
 	return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -4,7 +4,7 @@ foreach name : ['bdev_*', 'call_*', 'control_loop', 'log', 'timer_*', 'watch_*',
   module_exports += '-Wl,--export-dynamic-symbol=heddle_' + name
 endforeach
 
-nvmf_tgt = executable('nvmf_tgt', files('main.c', 'notify.c', 'options.c', 'stop.c'),
+nvmf_tgt = executable('nvmf_tgt', files('main.c', 'notify.c', 'options.c', 'parent.c', 'stop.c'),
   dependencies: [module_dep, env_dep],
   link_whole: control_lib,
   link_args: module_exports + bind_now,

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -55,4 +56,12 @@ void notify_ready(void)
 void notify_stopping(void)
 {
 	notify("STOPPING=1");
+}
+
+void notify_main_pid(pid_t pid)
+{
+	char state[32];
+
+	snprintf(state, sizeof(state), "MAINPID=%d", pid);
+	notify(state);
 }

@@ -18,6 +18,8 @@
 static sigset_t stopping;
 static int notice_fd;
 static atomic_bool may_drain;
+static atomic_int caught;
+static atomic_int forwards_to;
 static volatile sig_atomic_t exit_status;
 
 static void end(int number)
@@ -48,6 +50,9 @@ static void *await_signal(void *unused)
 	int number = SIGTERM;
 
 	sigwait(&stopping, &number);
+	caught = number;
+	if (forwards_to)
+		kill(forwards_to, number);
 	eventfd_write(notice_fd, (eventfd_t)number);
 	sleep(START_TIMEOUT_SECONDS);
 	if (!may_drain)
@@ -100,4 +105,11 @@ int stop_catch_signals(int early_status)
 void stop_expect_drain(void)
 {
 	may_drain = true;
+}
+
+void stop_forward_to(pid_t successor)
+{
+	forwards_to = successor;
+	if (caught)
+		kill(successor, caught);
 }

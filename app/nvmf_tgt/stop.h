@@ -1,6 +1,8 @@
 /* The signals that stop the daemon, and the deadline by which it has ended whatever its threads wait for. */
 #pragma once
 
+#include <sys/types.h>
+
 /*
  * Before any other thread starts. Returns an eventfd that gets the number of the first such signal, or a
  * negative errno. `early_status` is the exit status if that comes while the start waits for its input.
@@ -9,3 +11,6 @@ int stop_catch_signals(int early_status);
 
 /* The start has got to where there may be something to drain. */
 void stop_expect_drain(void);
+
+/* After an upgrade: a signal that has come, or still comes, is meant for that process. */
+void stop_forward_to(pid_t successor);

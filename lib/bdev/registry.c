@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/handover.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -157,6 +158,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 		  const char *const *bases, struct error *error)
 {
 	assert(on_control_thread());
+	bdev_take_over(bdev, name);
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
 		bdev->uuid_is_random = true;

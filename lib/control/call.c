@@ -95,9 +95,18 @@ struct call *call_new(const struct registration *registration,
 	return call;
 }
 
+const struct call *calls_find_other(const struct call *own)
+{
+	list_for_each(struct call, call, &calls, link) {
+		if (call != own && !call->outlasts_stop)
+			return call;
+	}
+	return NULL;
+}
+
 static void report_if_idle(void)
 {
-	if (!when_idle || !list_is_empty(&calls))
+	if (!when_idle || calls_find_other(NULL))
 		return;
 	reactor_defer(runtime_control(), when_idle);
 	when_idle = NULL;

@@ -24,6 +24,7 @@ struct call {
 	struct timer timer;
 	uint64_t deadline;
 	void (*cancel)(struct call *call);
+	bool outlasts_stop; /* The stop does not wait for it. */
 
 	/* The rest is not for handlers. */
 	struct list link;
@@ -125,6 +126,9 @@ int call_result_or_enomem(struct call *call, int result);
 
 /* Rewrites call->error as SPDK's clients expect it, and returns the code for JSON-RPC. */
 int call_format_error(struct call *call);
+
+/* The oldest call but `own`, or NULL. */
+const struct call *calls_find_other(const struct call *own);
 
 /* Cancels the calls that only wait. `idle` runs once no call is left, never inside this function. */
 void calls_drain(struct task *idle);

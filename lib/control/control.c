@@ -21,6 +21,8 @@
 #include "control/phase.h"
 #include "control/restore.h"
 #include "control/state.h"
+#include "control/upgrade/successor.h"
+#include "control/upgrade/upgrade.h"
 #include "nvmf/target.h"
 #include "reactor/runtime.h"
 #include "schema/json_memory.h"
@@ -54,6 +56,10 @@ static void pools_stopped(void *unused, const struct error *error)
 
 static void bdevs_deleted(void *unused, const struct error *error)
 {
+	struct error failure;
+
+	if (upgrade_hand_over(&failure) < 0)
+		phase_set_failure(&failure);
 	bdev_pools_stop(pools_stopped, NULL);
 }
 
@@ -78,6 +84,9 @@ void control_stop(void)
 {
 	if (phase_state() == DAEMON_STOPPING)
 		return;
+	if (successor_is_taking_over())
+		successor_refuse(phase_failure() ? phase_failure()
+						 : &(struct error){ -EINTR, "it was told to stop" });
 	metrics_close();
 	loader_stop();
 	restore_stop();
@@ -100,6 +109,20 @@ static bool continue_startup(const struct error *error)
 
 /* Starting */
 
+static bool take_over(void)
+{
+	struct error error;
+
+	if (!continue_startup(successor_adopt(&error) < 0 ? &error : NULL))
+		return false;
+	control.options.took_over();
+	successor_finish();
+	if (control.server)
+		rpc_server_pause(control.server, false);
+	upgrade_note_end();
+	return true;
+}
+
 static void open_ports(void)
 {
 	struct error error;
@@ -107,7 +130,8 @@ static void open_ports(void)
 	if (control.options.check_only) {
 		control_stop();
 	} else if (continue_startup(metrics_serve(&error) < 0 || target_open_ports(&error) < 0 ? &error
-											       : NULL)) {
+											       : NULL) &&
+		   (!successor_is_taking_over() || take_over())) {
 		log_notice("ready");
 		set_state(DAEMON_SERVING);
 	}
@@ -172,27 +196,12 @@ static void settings_loaded(void *unused, const struct error *error)
 {
 	if (!continue_startup(error))
 		return;
-	if (!control.options.wait_for_rpc) {
+	if (!control.options.wait_for_rpc || successor_is_taking_over()) {
 		start_init();
 		return;
 	}
 	log_notice("waiting for framework_start_init");
 	set_state(DAEMON_WAITING);
-}
-
-void control_start(done_fn *ended, void *context)
-{
-	struct error error;
-	int result = control.server
-			     ? rpc_server_serve(control.server, runtime_control(), dispatch_request, &error)
-			     : 0;
-
-	if (result == 0)
-		result = http_port_serve(dispatch_request, &error);
-	control.ended = ended;
-	control.context = context;
-	if (continue_startup(result < 0 ? &error : NULL))
-		loader_run(PHASE_STARTUP, settings_loaded);
 }
 
 static int open_configuration(const struct control_options *options, struct error *error)
@@ -202,6 +211,11 @@ static int open_configuration(const struct control_options *options, struct erro
 
 	if (directory && state_open(directory, &entries, error) < 0)
 		return error->code;
+	if (successor_is_taking_over()) {
+		state_start_saving();
+		return restore_load(entries ? entries : successor_entries(), directory ? directory : "",
+				    error);
+	}
 	control.is_seeding = directory && !entries && options->config;
 	if (!control.is_seeding)
 		state_start_saving();
@@ -250,6 +264,15 @@ static int register_modules(const struct control_options *options, struct error 
 	return 0;
 }
 
+static int open_sockets_and_state(const struct control_options *options, struct error *error)
+{
+	if ((options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
+	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
+	    http_port_open(options, error) < 0)
+		return error->code;
+	return open_configuration(options, error);
+}
+
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
@@ -257,14 +280,31 @@ int control_open(const struct control_options *options, struct error *error)
 	json_memory_watch();
 	dependencies_init();
 	restore_init();
+	upgrade_init(&control.options, &control.server, control_stop);
 	if (options->check_only)
 		calls_set_dry_run();
 	if (methods_register(error) < 0 || register_modules(options, error) < 0 ||
-	    (options->socket && rpc_server_open(options->socket, &control.server, error) < 0) ||
-	    (options->metrics && metrics_open(options->metrics, error) < 0) ||
-	    http_port_open(options, error) < 0 || subsystems_add_discovery(error) < 0)
+	    subsystems_add_discovery(error) < 0)
 		return error->code;
-	return open_configuration(options, error);
+	return successor_is_taking_over() ? successor_check_configuration(error)
+					  : open_sockets_and_state(options, error);
+}
+
+void control_start(done_fn *ended, void *context)
+{
+	struct error error;
+	int result = 0;
+
+	if (successor_is_taking_over() && (result = successor_receive_state(&error)) == 0)
+		result = open_sockets_and_state(&control.options, &error);
+	if (result == 0 && control.server)
+		result = rpc_server_serve(control.server, runtime_control(), dispatch_request, &error);
+	if (result == 0)
+		result = http_port_serve(dispatch_request, &error);
+	control.ended = ended;
+	control.context = context;
+	if (continue_startup(result < 0 ? &error : NULL))
+		loader_run(PHASE_STARTUP, settings_loaded);
 }
 
 void control_close(void)

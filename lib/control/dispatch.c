@@ -98,6 +98,9 @@ static int check_callable(const struct registration *found, const struct rpc_cal
 				 found->method->name);
 	if (phase_failure())
 		return error_set(error, -ESHUTDOWN, "the target cannot start: %s", phase_failure()->message);
+	if (phase_is_upgrading())
+		return error_set(error, -EAGAIN,
+				 "the target is being upgraded; call again on a new connection");
 	if (phase_state() == DAEMON_STOPPING)
 		return error_set(error, -ESHUTDOWN, "the target is stopping");
 	if (method_allows(found->method, phase_current()))

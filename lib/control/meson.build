@@ -56,6 +56,10 @@ control_lib = static_library('control',
     'restore.c',
     'space.c',
     'state.c',
+    'upgrade/channel.c',
+    'upgrade/child.c',
+    'upgrade/successor.c',
+    'upgrade/upgrade.c',
     'update.c'),
   dependencies: control_deps)
 control_dep = declare_dependency(link_with: control_lib, dependencies: control_deps)

@@ -14,6 +14,14 @@ struct module {
 	struct bdev_examiner examiner;
 	/* Adds to each scrape of --metrics, with the functions of prometheus.h. It must not block. */
 	void (*print_metrics)(FILE *stream);
+	/*
+	 * An upgrade closes every bdev and opens it again in the new process. These two are for what that
+	 * would lose. The first comes under load, and calls `done` at once or later. It comes again with
+	 * `is_last` when no call can change the configuration any more, and then adds to `handover_outgoing`.
+	 * The second comes in the process that goes on, also while a `done` is still owed.
+	 */
+	void (*prepare_upgrade)(bool is_last, done_fn *done, void *context);
+	void (*upgrade_ended)(void);
 	/* At the stop, once the deletion of every bdev has begun: lets go of what is no bdev. */
 	void (*shut_down)(void);
 

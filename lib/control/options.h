@@ -3,6 +3,9 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <sys/types.h>
+
+struct error;
 
 #define CONTROL_MAX_MODULES 32
 #define CONTROL_MAX_PCI_DEVICES 256
@@ -28,6 +31,13 @@ struct control_options {
 	const char *modules[CONTROL_MAX_MODULES]; /* To load. */
 	struct module *const *builtin_modules;	  /* Ends with NULL. */
 	void (*ready)(void); /* Called when the ports are open, and when --wait-for-rpc begins to wait. */
+
+	/* For an upgrade: the command line, and what the program does for its process ID. */
+	char *const *arguments;
+	int (*prepare_upgrade)(struct error *error); /* It may add to `handover_outgoing`. */
+	void (*replaced)(pid_t successor);	     /* In the old process, as it lets go. */
+	void (*took_over)(void);		     /* In the new one, while it has `handover_incoming`. */
+
 	struct pci_filter pci;
 	bool ignore_config_errors;
 	bool wait_for_rpc;

@@ -10,6 +10,7 @@ static struct {
 	const struct control_options *options;
 	void (*start_init)(void);
 	enum daemon_state state;
+	bool is_upgrading;
 	struct error failure;
 	struct list waiting_calls;
 } phase = { .waiting_calls = LIST_INITIALIZER(phase.waiting_calls) };
@@ -47,6 +48,16 @@ const struct error *phase_failure(void)
 void phase_set_failure(const struct error *error)
 {
 	phase.failure = *error;
+}
+
+void phase_set_upgrading(bool is_upgrading)
+{
+	phase.is_upgrading = is_upgrading;
+}
+
+bool phase_is_upgrading(void)
+{
+	return phase.is_upgrading;
 }
 
 enum method_phase phase_current(void)

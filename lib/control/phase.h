@@ -24,6 +24,10 @@ void phase_set_state(enum daemon_state state);
 const struct error *phase_failure(void);
 void phase_set_failure(const struct error *error);
 
+/* While an upgrade passes the configuration on, no call may begin. */
+void phase_set_upgrading(bool is_upgrading);
+bool phase_is_upgrading(void);
+
 /* The state as SPDK's two phases. */
 enum method_phase phase_current(void);
 

@@ -393,6 +393,13 @@ void restore_stop(void)
 	timer_stop(&restore.scan);
 }
 
+void restore_suspend(bool is_suspended)
+{
+	restore.is_running = !is_suspended && !restore.is_stopped;
+	timer_stop(&restore.scan);
+	restore_schedule_retry();
+}
+
 void restore_schedule_retry(void)
 {
 	if (restore.has_pending)

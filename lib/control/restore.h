@@ -16,6 +16,9 @@ int restore_load(const json_t *entries, const char *directory, struct error *err
 void restore_start(void (*done)(void));
 void restore_stop(void);
 
+/* For an upgrade: no attempt begins meanwhile, unless a call or a bdev's arrival brings it about. */
+void restore_suspend(bool is_suspended);
+
 /* After a creation is saved: starts the objects that wait for its bdevs, or lets it wait for its own bases.
  */
 void restore_note_created(struct object *object, bool lacks_base);

@@ -73,5 +73,8 @@ static inline void *env_chunk_value(const struct env_chunk *chunk, const struct 
 void *env_map(size_t size, int numa_node);
 void env_unmap(void *address, size_t size);
 
+/* Replaces a part of such a mapping by fresh memory. Returns 0 or a negative errno. */
+int env_map_again(void *address, size_t size, int numa_node);
+
 /* The machine's memory in bytes, or the limit of this process's control group if that is less. */
 uint64_t env_memory_size(void);

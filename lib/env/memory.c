@@ -1,6 +1,7 @@
 /* Ordinary memory: mapping it, and how much there is. */
 #include "env/env.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,6 +26,22 @@ static void prefer_node(void *address, size_t size, int numa_node)
 	mbind(address, size, MPOL_PREFERRED, nodes, MAX_NODES + 1, 0);
 }
 
+static void advise(void *address, size_t size, int numa_node)
+{
+	madvise(address, size, MADV_HUGEPAGE);
+	madvise(address, size, MADV_DONTDUMP); /* A core file is no place for users' data. */
+	prefer_node(address, size, numa_node);
+}
+
+int env_map_again(void *address, size_t size, int numa_node)
+{
+	if (mmap(address, size, PROT_READ | PROT_WRITE,
+		 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
+		return -errno;
+	advise(address, size, numa_node);
+	return 0;
+}
+
 void *env_map(size_t size, int numa_node)
 {
 	if (size == 0 || size > SIZE_MAX / 2)
@@ -43,9 +60,7 @@ void *env_map(size_t size, int numa_node)
 	if (head > 0)
 		munmap(start, head);
 	munmap(address + size, ENV_CHUNK_UNIT - head);
-	madvise(address, size, MADV_HUGEPAGE);
-	madvise(address, size, MADV_DONTDUMP); /* A core file is no place for users' data. */
-	prefer_node(address, size, numa_node);
+	advise(address, size, numa_node);
 	return address;
 }
 

@@ -21,7 +21,10 @@
 #include "control/object.h"
 #include "control/result.h"
 #include "env/env.h"
+#include "env/shareable.h"
 #include "reactor/runtime.h"
+#include "util/handover.h"
+#include "util/log.h"
 
 #define MAX_INLINE_LENGTH (128 * KIB)
 /* Giving pages back holds a lock that page faults on the reactors may need. */
@@ -31,13 +34,24 @@
 /* A stripe holds whole blocks of any size. Its lock also serves the stripes a multiple of STRIPES away. */
 #define STRIPE_SIZE (64 * KIB)
 #define STRIPES 1024U
-#define GIVE_BACK_SIZE (2 * MIB) /* So that a transparent hugepage goes as a whole. */
+/* So that a transparent hugepage goes as a whole, and what goes at once is all shared or all private. */
+#define GIVE_BACK_SIZE ENV_CHUNK_UNIT
 
 struct ram_disk {
 	struct bdev bdev;
 	char *memory;
 	size_t size;
 	struct bdev_offload offload;
+
+	/* For an upgrade its memory moves into a file, from the start on, and afterwards back. */
+	int shared_fd;
+	_Atomic size_t shared_size; /* It changes only under the locks of the unit at that offset. */
+	struct work conversion;
+	bool is_converting;
+	bool converts_to_shared;
+	int conversion_result;
+	bool is_handed_over;
+
 	_Atomic uint32_t sequences[STRIPES]; /* Odd while the stripe is locked. */
 };
 
@@ -65,13 +79,13 @@ static void clear(char *data, size_t length)
 		memset(data, 0, length);
 }
 
-static void clear_and_give_back(char *data, size_t length)
+static void clear_and_give_back(char *data, size_t length, bool is_shared)
 {
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
 	size_t head = MIN(-(uintptr_t)data % page, length);
 	size_t middle = (length - head) / page * page;
 
-	if (madvise(data + head, middle, MADV_DONTNEED) < 0)
+	if (madvise(data + head, middle, is_shared ? MADV_REMOVE : MADV_DONTNEED) < 0)
 		middle = 0;
 	clear(data, head);
 	clear(data + head + middle, length - head - middle);
@@ -147,21 +161,32 @@ static size_t try_stripe(const struct bdev_io *io, uint64_t done)
 	return length;
 }
 
-/* Only here does a holder wait for further locks, and it takes them in their order. */
+/* Within one GIVE_BACK_SIZE. Only here does a holder wait for further locks, and it takes them in their
+ * order. */
+static void lock_range(struct ram_disk *disk, uint64_t offset, size_t length)
+{
+	for (uint64_t stripe = offset - offset % STRIPE_SIZE; stripe < offset + length;
+	     stripe += STRIPE_SIZE) {
+		while (!try_lock(sequence_of(disk, stripe)))
+			sched_yield();
+	}
+}
+
+static void unlock_range(struct ram_disk *disk, uint64_t offset, size_t length)
+{
+	for (uint64_t stripe = offset - offset % STRIPE_SIZE; stripe < offset + length; stripe += STRIPE_SIZE)
+		unlock(sequence_of(disk, stripe));
+}
+
 static size_t give_back_next(const struct bdev_io *io, uint64_t done)
 {
 	struct ram_disk *disk = disk_of(io);
 	uint64_t offset = bdev_io_offset(io) + done;
 	size_t length = MIN(bdev_io_length(io) - done, GIVE_BACK_SIZE - offset % GIVE_BACK_SIZE);
-	uint64_t first = offset - offset % STRIPE_SIZE;
 
-	for (uint64_t stripe = first; stripe < offset + length; stripe += STRIPE_SIZE) {
-		while (!try_lock(sequence_of(disk, stripe)))
-			sched_yield();
-	}
-	clear_and_give_back(disk->memory + offset, length);
-	for (uint64_t stripe = first; stripe < offset + length; stripe += STRIPE_SIZE)
-		unlock(sequence_of(disk, stripe));
+	lock_range(disk, offset, length);
+	clear_and_give_back(disk->memory + offset, length, offset < disk->shared_size);
+	unlock_range(disk, offset, length);
 	return length;
 }
 
@@ -245,7 +270,11 @@ static void malloc_destroy(void *user)
 {
 	struct ram_disk *disk = user;
 
-	env_unmap(disk->memory, disk->size);
+	/* Hosts are waiting, and the process is about to end. */
+	if (!disk->is_handed_over)
+		env_unmap(disk->memory, disk->size);
+	if (disk->shared_fd >= 0)
+		close(disk->shared_fd);
 	total_size -= disk->size;
 }
 
@@ -320,7 +349,12 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 	init_bdev(&disk->bdev, options);
 	bdev_offload_init(&disk->offload, 2, run_on_worker, bdev_io_complete_errno);
 	disk->size = options->block_count * options->block_size;
-	disk->memory = env_map(disk->size, options->numa_node);
+	disk->shared_fd = handover_take_descriptor(handover_find(&handover_incoming, "ram-disk %s", name));
+	disk->shared_size = disk->shared_fd < 0 ? 0 : ROUND_UP(disk->size, ENV_CHUNK_UNIT);
+	if (disk->shared_fd >= 0)
+		disk->memory = env_share_map(disk->shared_fd, disk->size);
+	else if (!handover_find(&handover_incoming, "ram-disk %s", name))
+		disk->memory = env_map(disk->size, options->numa_node);
 
 	int result = disk->memory ? bdev_register(&disk->bdev, &malloc_module, name, NULL, error)
 				  : error_set_errno(error, -ENOMEM, "bdev '%s': cannot map its memory", name);
@@ -328,12 +362,148 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 	if (result < 0) {
 		if (disk->memory)
 			env_unmap(disk->memory, disk->size);
+		if (disk->shared_fd >= 0)
+			close(disk->shared_fd);
 		free(disk);
 		return result;
 	}
 	total_size += disk->size;
 	*created = &disk->bdev;
 	return 0;
+}
+
+/* Upgrades */
+
+#define UNITS_PER_WORK 16
+
+static struct {
+	bool is_wanted;
+	bool is_last;
+	unsigned int converting;
+	done_fn *done;
+	void *context;
+} sharing;
+
+#define for_each_disk(disk) \
+	for (struct ram_disk *disk = next_disk(bdev_first()); disk; disk = next_disk(bdev_next(&disk->bdev)))
+
+static struct ram_disk *next_disk(struct bdev *bdev)
+{
+	while (bdev && bdev->module != &malloc_module)
+		bdev = bdev_next(bdev);
+	return bdev ? container_of(bdev, struct ram_disk, bdev) : NULL;
+}
+
+static bool is_converted(const struct ram_disk *disk, bool to_shared)
+{
+	return to_shared ? disk->shared_size >= disk->size : disk->shared_size == 0;
+}
+
+static void convert_on_worker(struct work *work)
+{
+	struct ram_disk *disk = container_of(work, struct ram_disk, conversion);
+	bool to_shared = disk->converts_to_shared;
+	int result = 0;
+
+	for (int i = 0; i < UNITS_PER_WORK && result == 0 && !is_converted(disk, to_shared); i++) {
+		size_t offset = disk->shared_size - (to_shared ? 0 : ENV_CHUNK_UNIT);
+
+		lock_range(disk, offset, ENV_CHUNK_UNIT);
+		result = to_shared ? env_share_unit(disk->memory, offset, disk->shared_fd)
+				   : env_unshare_unit(disk->memory, offset, disk->shared_fd,
+						      disk->bdev.numa_node);
+		if (result == 0)
+			disk->shared_size = offset + (to_shared ? ENV_CHUNK_UNIT : 0);
+		unlock_range(disk, offset, ENV_CHUNK_UNIT);
+	}
+	disk->conversion_result = result;
+}
+
+static void report_sharing(const struct error *error)
+{
+	done_fn *done = sharing.done;
+
+	if (!done || (!error && sharing.converting > 0))
+		return;
+	sharing.done = NULL;
+	if (!error && sharing.is_last) {
+		for_each_disk(disk) {
+			disk->is_handed_over = true;
+			handover_add_descriptor(
+				&handover_outgoing,
+				handover_add(&handover_outgoing, NULL, 0, "ram-disk %s", disk->bdev.name),
+				disk->shared_fd);
+		}
+	}
+	done(sharing.context, error);
+}
+
+static void fail_conversion(const struct ram_disk *disk, int code)
+{
+	struct error error;
+
+	error_format_errno(&error, code, "bdev '%s': cannot move its memory for an upgrade", disk->bdev.name);
+	log_limited(LOG_LEVEL_WARNING, "%s", error.message);
+	report_sharing(&error);
+}
+
+static void convert(struct ram_disk *disk);
+
+static void converted(struct work *work)
+{
+	struct ram_disk *disk = container_of(work, struct ram_disk, conversion);
+
+	disk->is_converting = false;
+	sharing.converting--;
+	if (disk->conversion_result < 0)
+		fail_conversion(disk, disk->conversion_result);
+	if (!bdev_is_deleted(&disk->bdev) &&
+	    (disk->conversion_result == 0 || disk->converts_to_shared != sharing.is_wanted))
+		convert(disk);
+	bdev_put(&disk->bdev);
+	report_sharing(NULL);
+}
+
+static void convert(struct ram_disk *disk)
+{
+	if (disk->is_converting)
+		return;
+	if (!sharing.is_wanted && disk->shared_size == 0 && disk->shared_fd >= 0) {
+		close(disk->shared_fd);
+		disk->shared_fd = -1;
+	}
+	if (is_converted(disk, sharing.is_wanted))
+		return;
+	if (disk->shared_fd < 0 && (disk->shared_fd = env_share_open(disk->size)) < 0) {
+		fail_conversion(disk, disk->shared_fd);
+		return;
+	}
+	disk->is_converting = true;
+	disk->converts_to_shared = sharing.is_wanted;
+	sharing.converting++;
+	bdev_get(&disk->bdev);
+	work_submit(runtime_control(), &disk->conversion, convert_on_worker, converted);
+}
+
+static void prepare_upgrade(bool is_last, done_fn *done, void *context)
+{
+	sharing.is_wanted = true;
+	sharing.is_last = is_last;
+	sharing.done = done;
+	sharing.context = context;
+	for_each_disk(disk)
+		convert(disk);
+	report_sharing(NULL);
+}
+
+static void upgrade_ended(void)
+{
+	sharing.is_wanted = false;
+	sharing.done = NULL;
+	for_each_disk(disk) {
+		disk->is_handed_over = false;
+		convert(disk);
+	}
 }
 
 /* Methods */
@@ -386,4 +556,6 @@ static const struct handler handlers[] = {
 };
 
 /* table.c finds it by the name in lib/meson.build. */
-struct module module_malloc = { .handlers = handlers };
+struct module module_malloc = { .handlers = handlers,
+				.prepare_upgrade = prepare_upgrade,
+				.upgrade_ended = upgrade_ended };

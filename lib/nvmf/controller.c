@@ -102,7 +102,12 @@ void controller_set_keep_alive(struct controller *controller, uint32_t milliseco
 		granted = controller->options->min_kato;
 	controller->features.keep_alive_ms = (uint32_t)granted;
 	controller->restarted = runtime_control()->now;
-	reactor_start_timer(runtime_control(), &controller->keep_alive, 0, check_keep_alive);
+	controller_check_keep_alive_after(controller, 0);
+}
+
+void controller_check_keep_alive_after(struct controller *controller, uint64_t delay)
+{
+	reactor_start_timer(runtime_control(), &controller->keep_alive, delay, check_keep_alive);
 }
 
 static void free_controller(struct controller *controller)

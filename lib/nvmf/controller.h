@@ -97,3 +97,6 @@ void controller_note_progress(struct controller *controller);
 
 /* Restarts the timer. The time is raised to the transport's minimum and granularity. */
 void controller_set_keep_alive(struct controller *controller, uint32_t milliseconds);
+
+/* Moves the next look at the timer, but not its expiry. */
+void controller_check_keep_alive_after(struct controller *controller, uint64_t delay);

@@ -253,3 +253,13 @@ void discovery_write_log(struct controller *controller, struct page *page)
 	}
 	page->position = start + cursor->count * entry_size;
 }
+
+uint64_t discovery_generation(void)
+{
+	return generation;
+}
+
+void discovery_set_generation(uint64_t value)
+{
+	generation = value;
+}

@@ -27,4 +27,8 @@ void discovery_unlisted_hosts_changed(const struct subsystem *subsystem);
 
 void discovery_referrals_changed(void);
 
+/* The log's generation counter, for a hand-over. */
+uint64_t discovery_generation(void);
+void discovery_set_generation(uint64_t value);
+
 void discovery_write_log(struct controller *controller, struct page *page);

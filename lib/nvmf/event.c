@@ -20,11 +20,6 @@ static const struct {
 	[EVENT_RESERVATION] = { NVME_AER_RESERVATION_LOG, 0 },
 };
 
-struct notification {
-	struct list link;
-	struct nvme_log_reservation_notification log;
-};
-
 void events_init(struct events *events)
 {
 	*events = (struct events){ 0 };

@@ -19,6 +19,11 @@ enum event {
 	EVENT_KINDS,
 };
 
+struct notification {
+	struct list link;
+	struct nvme_log_reservation_notification log;
+};
+
 struct events {
 	struct list requests; /* Asynchronous Event Requests that wait. */
 	unsigned int request_count;

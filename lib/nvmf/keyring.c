@@ -5,10 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/handover.h"
 #include "util/text.h"
 
 static struct list entries = LIST_INITIALIZER(entries);
 static struct hash_table by_name;
+static struct hash_table by_serial;
 static uint64_t last_serial;
 
 const struct keyring_entry *keyring_find(const char *name)
@@ -54,6 +56,7 @@ int keyring_add(const char *name, const struct auth_key *key, struct error *erro
 	entry->serial = ++last_serial;
 	list_append(&entries, &entry->link);
 	hash_add_string(&by_name, &entry->by_name, entry->name);
+	hash_add(&by_serial, &entry->by_serial, &entry->serial, sizeof(entry->serial));
 	return 0;
 }
 
@@ -61,6 +64,7 @@ static void free_entry(struct keyring_entry *entry)
 {
 	list_remove(&entry->link);
 	hash_remove(&by_name, &entry->by_name);
+	hash_remove(&by_serial, &entry->by_serial);
 	auth_key_wipe(&entry->key);
 	free(entry);
 }
@@ -77,4 +81,39 @@ void keyring_clear(void)
 {
 	list_for_each_safe(struct keyring_entry, entry, &entries, link)
 		free_entry(entry);
+}
+
+const char *keyring_name(uint64_t serial)
+{
+	const struct keyring_entry *entry =
+		hash_entry(hash_find(&by_serial, &serial, sizeof(serial)), struct keyring_entry, by_serial);
+
+	return entry ? entry->name : "";
+}
+
+void keyring_hand_over(void)
+{
+	list_for_each(struct keyring_entry, entry, &entries, link) {
+		struct handover_item *item =
+			handover_add(&handover_outgoing, NULL, SECRET_SIZE, "key %s", entry->name);
+
+		if (item)
+			auth_key_format(&entry->key, (char *)item->data);
+	}
+}
+
+int keyring_take_over(const char *name, struct error *error)
+{
+	const char *text = handover_record(handover_find(&handover_incoming, "key %s", name), SECRET_SIZE);
+	struct auth_key key;
+
+	if (!text || text[SECRET_SIZE - 1] != '\0')
+		return -ENOENT;
+
+	int result = auth_key_parse(&key, text, AUTH_KEY_NONE, error);
+
+	if (result == 0)
+		result = keyring_add(name, &key, error);
+	auth_key_wipe(&key);
+	return result;
 }

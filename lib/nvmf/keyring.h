@@ -9,6 +9,7 @@
 struct keyring_entry {
 	struct list link;
 	struct hash_node by_name;
+	struct hash_node by_serial;
 	char name[KEY_NAME_SIZE];
 	struct auth_key key;
 	uint64_t serial; /* No other entry ever has the same. */
@@ -29,3 +30,11 @@ const struct keyring_entry *keyring_get(const char *name, enum auth_key_type typ
 
 /* 0 if there is no such key. */
 uint64_t keyring_serial(const char *name);
+
+/* Empty if no key has this serial. */
+const char *keyring_name(uint64_t serial);
+
+/* For an upgrade: a key's file may have changed or gone since it was read. The second is -ENOENT without the
+ * key. */
+void keyring_hand_over(void);
+int keyring_take_over(const char *name, struct error *error);

@@ -89,7 +89,7 @@ static void pause_queue(struct message *message)
 	queue->references++;
 	queue->move.deadline = queue->reactor->now + TIMEOUT;
 	if (!queue->is_closing)
-		queue->ops->pause(queue);
+		queue->ops->pause(queue, true);
 	poll_drain(&queue->move.poll);
 }
 

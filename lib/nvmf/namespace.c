@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "nvmf/admission.h"
+#include "nvmf/handover/handover.h"
 #include "nvmf/reservation/store.h"
 #include "util/cache_line.h"
 
@@ -206,6 +207,7 @@ static void finish_opening(struct reactor_iter *iter)
 		begin_removal(ns);
 		return;
 	}
+	namespace_take_over_state(ns);
 	advertise(ns);
 	ns->done = NULL;
 	if (done)
@@ -382,6 +384,8 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 
 	if (settle_options(subsystem, bdev, &settled, error) < 0)
 		return error->code;
+
+	namespace_take_over_options(subsystem, bdev, &settled);
 
 	struct namespace *ns = allocate(subsystem, bdev, &settled);
 

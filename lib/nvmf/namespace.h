@@ -48,7 +48,8 @@ struct namespace
 	struct shutdown_flush flush;
 	bool is_unwanted; /* It is to be removed as soon as it has opened. */
 	bool is_drained;
-	struct error failure; /* Of the opening. */
+	bool is_known_to_hosts; /* As it is now, from before an upgrade. */
+	struct error failure;	/* Of the opening. */
 	done_fn *done;
 	void *context;
 };

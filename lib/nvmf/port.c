@@ -159,6 +159,11 @@ void port_free_if_unused(struct port *port)
 	target_settle();
 }
 
+const struct list *target_ports(void)
+{
+	return &ports.bound;
+}
+
 bool ports_are_gone(void)
 {
 	return ports.count == 0;

@@ -13,4 +13,7 @@ void port_free_if_unused(struct port *port);
 /* In any spelling. NULL if the target does not listen there. */
 struct port *port_find(const struct nvme_address *address);
 
+/* Of struct port: those that have a listener. */
+const struct list *target_ports(void);
+
 bool ports_are_gone(void);

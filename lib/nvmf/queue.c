@@ -277,8 +277,8 @@ void queue_report_refusal(enum nvme_trtype trtype, const union socket_address *p
 	incident_note(INCIDENT_REFUSED, &address, "", "", reason);
 }
 
-void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
-		  const union socket_address *peer, struct poll_group *group)
+void queue_register(struct queue *queue, struct port *port, const union socket_address *local,
+		    const union socket_address *peer, struct poll_group *group)
 {
 	queue->ops = port->transport->ops;
 	queue->options = &port->transport->options;
@@ -297,7 +297,18 @@ void queue_accept(struct queue *queue, struct port *port, const union socket_add
 	unconnected++;
 	reactor_start_timer(runtime_control(), &queue->connect_deadline, QUEUE_HANDSHAKE_SECONDS * SECOND,
 			    miss_connect_deadline);
+}
+
+void queue_start(struct queue *queue)
+{
 	reactor_send(queue->reactor, &queue->start, on_start);
+}
+
+void queue_accept(struct queue *queue, struct port *port, const union socket_address *local,
+		  const union socket_address *peer, struct poll_group *group)
+{
+	queue_register(queue, port, local, peer, group);
+	queue_start(queue);
 }
 
 void queue_attach(struct queue *queue, struct controller *controller, uint16_t qid)

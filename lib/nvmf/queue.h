@@ -50,6 +50,14 @@ struct dhchap_serials {
 	uint64_t controller;
 };
 
+/* For handover/. The control thread's. */
+struct queue_handover {
+	bool is_paused;
+	bool is_saved; /* Its socket is the next process's. The reactor may read this. */
+	struct message pause;
+	struct message resume;
+};
+
 struct queue {
 	/* The reactor's. The control thread may read the first four, and a move changes two of them. */
 	const struct transport_ops *ops;
@@ -115,6 +123,7 @@ struct queue {
 
 	struct queue_move move;
 	struct queue_cost cost;
+	struct queue_handover handover;
 };
 
 /* For transports, on the control thread. */
@@ -177,6 +186,11 @@ void queue_enter_reactor(struct queue *queue);
 void queue_leave_reactor(struct queue *queue);
 
 /* For the core, on the control thread. */
+
+/* The two halves of queue_accept(). Between them its reactor does not know of it. */
+void queue_register(struct queue *queue, struct port *port, const union socket_address *local,
+		    const union socket_address *peer, struct poll_group *group);
+void queue_start(struct queue *queue);
 
 /* For a connected I/O queue that has left its reactor. */
 void queue_set_group(struct queue *queue, struct poll_group *group);

@@ -239,6 +239,22 @@ void request_run_on_control(struct request *request, enum nvme_status (*handler)
 	reactor_send(runtime_control(), &request->message, on_control);
 }
 
+static bool waits_to_start(const struct request *request)
+{
+	return request->wait != REQUEST_DOES_NOT_WAIT || request->is_fetching;
+}
+
+bool request_has_started(const struct request *request)
+{
+	const struct request *partner = request->fused_partner;
+
+	if (request->queue->state == QUEUE_ADMIN &&
+	    request->command.opcode == NVME_ADMIN_ASYNC_EVENT_REQUEST && list_is_linked(&request->link))
+		return false;
+	return request != request->queue->first_fused && !waits_to_start(request) &&
+	       !(partner && waits_to_start(partner));
+}
+
 static bool has_cid(const struct request *request, int cid)
 {
 	return cid < 0 || from_le16(request->command.cid) == cid;

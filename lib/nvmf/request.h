@@ -117,6 +117,12 @@ static inline enum nvme_status request_check_in_capsule(const struct nvme_sgl *s
 	return NVME_STATUS_SUCCESS;
 }
 
+/*
+ * For a hand-over, while the reactors are halted. False if it has had no effect yet, and only waits: for us,
+ * for the other half of its pair, or for an event.
+ */
+bool request_has_started(const struct request *request);
+
 void request_fetched(struct request *request, enum nvme_status status);
 
 static inline bool request_returns_data(const struct request *request)

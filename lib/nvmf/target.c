@@ -42,12 +42,17 @@ const struct nvme_instance *target_instance(void)
 	return &target.instance;
 }
 
+void target_set_instance(const uint8_t uuid[16])
+{
+	memcpy(target.instance.uuid, uuid, sizeof(target.instance.uuid));
+}
+
 int target_start(const struct target_options *options, struct error *error)
 {
 	struct uuid instance = uuid_random();
 
 	target.instance = (struct nvme_instance){ .signature = NVME_INSTANCE_SIGNATURE };
-	memcpy(target.instance.uuid, instance.bytes, sizeof(instance.bytes));
+	target_set_instance(instance.bytes);
 	target.options = *options;
 	loopback_prepare();
 	if (groups_create(options, error) < 0)

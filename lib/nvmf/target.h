@@ -62,6 +62,7 @@ int target_open_ports(struct error *error);
 /* For the rest of lib/nvmf: a subsystem or a port has been freed, which a stop may be waiting for. */
 void target_settle(void);
 const struct nvme_instance *target_instance(void);
+void target_set_instance(const uint8_t uuid[16]);
 
 /* The names and defaults are those of SPDK's nvmf_create_transport. */
 struct transport_options {

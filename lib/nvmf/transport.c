@@ -5,6 +5,7 @@
 
 #include "nvme/identify.h"
 #include "nvmf/group.h"
+#include "nvmf/handover/handover.h"
 #include "util/defaults.h"
 #include "util/feature.h"
 
@@ -123,6 +124,7 @@ int transport_create(enum nvme_trtype trtype, const struct transport_options *op
 	if (transport_find(trtype))
 		return error_set(error, -EEXIST, "Transport type '%s' already exists",
 				 nvme_trtype_name(trtype));
+	transport_fit_hosts(trtype, &settled);
 	if (check_options(&settled, error) < 0 || groups_fit_io(settled.max_io_size, error) < 0 ||
 	    ops->create(&settled, &transport, error) < 0)
 		return error->code;

@@ -4,6 +4,8 @@
 #include "nvme/socket_address.h"
 #include "nvmf/target.h"
 
+struct handover_reader;
+struct handover_writer;
 struct queue;
 struct request;
 
@@ -22,6 +24,13 @@ struct port {
 };
 
 typedef void request_visitor(struct request *request, bool waits_for_peer, void *context);
+
+/* Of a paused queue, for a hand-over. */
+enum queue_readiness {
+	QUEUE_IS_READY,
+	QUEUE_HAS_STARTED_COMMANDS,
+	QUEUE_WAITS_FOR_HOST, /* It can be closed, but not saved. */
+};
 
 struct transport_ops {
 	enum nvme_trtype trtype;
@@ -70,10 +79,19 @@ struct transport_ops {
 	 * may take it off that reactor. `resume` attaches it to the present one if need be, and passes the
 	 * parked commands on.
 	 */
-	void (*pause)(struct queue *queue);
+	void (*pause)(struct queue *queue, bool keeps_reading);
 	bool (*is_drained)(const struct queue *queue);
 	void (*detach)(struct queue *queue);
 	void (*resume)(struct queue *queue);
+
+	/*
+	 * NULL if its queues cannot be handed over. On the control thread, the first two while the reactors
+	 * are halted. `save` changes nothing, and returns the socket. `restore` makes a queue that is zeroed,
+	 * paused and detached, and takes over `fd` if it succeeds. It returns 0, -EBADMSG or -ENOMEM.
+	 */
+	enum queue_readiness (*readiness)(const struct queue *queue);
+	int (*save)(const struct queue *queue, struct handover_writer *writer);
+	int (*restore)(struct port *port, struct handover_reader *reader, int fd, struct queue **queue);
 
 	/* On the control thread, last. */
 	void (*free)(struct queue *queue);

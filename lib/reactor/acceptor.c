@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "util/handover.h"
 #include "util/log.h"
 
 #define ACCEPTS_PER_PASS 64
@@ -18,6 +19,9 @@ static struct {
 	int fd;
 	unsigned int users;
 } spare = { .fd = -1 };
+
+static struct list acceptors = LIST_INITIALIZER(acceptors);
+static bool are_paused;
 
 static void take_spare(void)
 {
@@ -63,7 +67,7 @@ static void resume(struct timer *timer)
 {
 	struct acceptor *acceptor = container_of(timer, struct acceptor, pause);
 
-	reactor_change_watch(acceptor->reactor, &acceptor->watch, EPOLLIN);
+	reactor_change_watch(acceptor->reactor, &acceptor->watch, are_paused ? 0 : EPOLLIN);
 }
 
 /* The newcomer stays in the backlog, so without a pause this would spin. */
@@ -84,7 +88,7 @@ static void accept_connections(struct watch *watch, uint32_t events)
 
 	/* Another thread may have taken its number while it was closed. */
 	take_spare();
-	for (int i = 0; i < ACCEPTS_PER_PASS && result == 0; i++) {
+	for (int i = 0; i < ACCEPTS_PER_PASS && result == 0 && !are_paused; i++) {
 		result = accept_one(acceptor, false);
 		if (result == -EMFILE || result == -ENFILE) {
 			drop_spare();
@@ -99,17 +103,61 @@ static void accept_connections(struct watch *watch, uint32_t events)
 void acceptor_init(struct acceptor *acceptor, const struct acceptor_ops *ops, int fd)
 {
 	*acceptor = (struct acceptor){ .ops = ops, .watch = { .ready = accept_connections, .fd = fd } };
+	list_append(&acceptors, &acceptor->link);
 	spare.users++;
 	take_spare();
+}
+
+void acceptors_pause(bool is_paused)
+{
+	if (are_paused == is_paused)
+		return;
+	are_paused = is_paused;
+	list_for_each(struct acceptor, acceptor, &acceptors, link) {
+		if (acceptor->reactor)
+			resume(&acceptor->pause);
+	}
+}
+
+static const char *name_address(const union socket_address *address, char text[NVME_ADDRESS_TEXT_SIZE])
+{
+	struct nvme_address converted;
+
+	socket_address_to_nvme(address, NVME_TRTYPE_TCP, &converted);
+	return nvme_address_format(&converted, text);
+}
+
+void acceptors_hand_over(void)
+{
+	char text[NVME_ADDRESS_TEXT_SIZE];
+
+	list_for_each(struct acceptor, acceptor, &acceptors, link) {
+		union socket_address address = { 0 };
+
+		if (getsockname(acceptor->watch.fd, &address.any, &(socklen_t){ sizeof(address) }) < 0)
+			handover_outgoing.failure = -errno;
+		else if (address.any.sa_family != AF_UNIX)
+			handover_add_descriptor(&handover_outgoing,
+						handover_add(&handover_outgoing, NULL, 0, "listener %s",
+							     name_address(&address, text)),
+						acceptor->watch.fd);
+	}
 }
 
 int acceptor_bind(struct acceptor *acceptor, const struct acceptor_ops *ops, union socket_address *address,
 		  bool is_dual_stack)
 {
 	socklen_t length = socket_address_length(address);
-	int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	char text[NVME_ADDRESS_TEXT_SIZE];
+	int fd = handover_take_descriptor(
+		handover_find(&handover_incoming, "listener %s", name_address(address, text)));
 	const int on = 1;
 
+	if (fd >= 0) {
+		acceptor_init(acceptor, ops, fd);
+		return 0;
+	}
+	fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	if (fd < 0)
 		return -errno;
 	/* A restarted target must get its port back at once. */
@@ -134,7 +182,7 @@ int acceptor_listen(struct acceptor *acceptor)
 
 int acceptor_start(struct acceptor *acceptor, struct reactor *reactor)
 {
-	int result = reactor_watch(reactor, &acceptor->watch, EPOLLIN);
+	int result = reactor_watch(reactor, &acceptor->watch, are_paused ? 0 : EPOLLIN);
 
 	if (result == 0)
 		acceptor->reactor = reactor;
@@ -146,6 +194,7 @@ void acceptor_close(struct acceptor *acceptor)
 	if (!acceptor->ops)
 		return;
 	timer_stop(&acceptor->pause);
+	list_remove(&acceptor->link);
 	if (acceptor->reactor)
 		reactor_unwatch(acceptor->reactor, &acceptor->watch);
 	close(acceptor->watch.fd);

@@ -27,6 +27,7 @@ struct acceptor {
 	struct reactor *reactor;	/* NULL until it is started. */
 	struct watch watch;
 	struct timer pause;
+	struct list link;
 };
 
 /* Those that can fail return 0 or a negative errno. */
@@ -44,3 +45,9 @@ int acceptor_start(struct acceptor *acceptor, struct reactor *reactor);
 
 /* At any stage, also twice. */
 void acceptor_close(struct acceptor *acceptor);
+
+/* For an upgrade. While all acceptors are paused, newcomers wait in the kernel. */
+void acceptors_pause(bool is_paused);
+
+/* Adds every IP socket to `handover_outgoing`, where the next process's acceptor_bind() finds it. */
+void acceptors_hand_over(void);

@@ -7,6 +7,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "util/handover.h"
+
 #define READ_SIZE (64 * KIB)
 
 /* Past either, the client's requests wait in its socket. */
@@ -36,7 +38,7 @@ static void refuse_stream(struct rpc_connection *connection, struct error *error
 
 static bool has_room(const struct rpc_connection *connection)
 {
-	return connection->session.unanswered < MAX_UNANSWERED &&
+	return !connection->clients->are_paused && connection->session.unanswered < MAX_UNANSWERED &&
 	       rpc_buffer_length(&connection->session.output) < MAX_UNSENT;
 }
 
@@ -174,7 +176,7 @@ static void work(struct task *task)
 
 	/* The socket is writable, so asking for that brings us back in the next pass. */
 	bool resumes = has_backlog && has_room(connection);
-	bool reads = !connection->input_ended && !has_backlog;
+	bool reads = !connection->input_ended && !has_backlog && !connection->clients->are_paused;
 
 	wait_for(connection, (reads ? EPOLLIN : 0) | (has_output || resumes ? EPOLLOUT : 0));
 }
@@ -183,7 +185,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct rpc_connection *connection = container_of(watch, struct rpc_connection, watch);
 
-	if (connection->events & EPOLLIN)
+	if ((connection->events & EPOLLIN) && !connection->clients->are_paused)
 		receive(connection);
 	reactor_defer(connection->clients->reactor, &connection->session.task);
 }
@@ -206,6 +208,44 @@ bool rpc_connection_open(struct rpc_clients *clients, int fd)
 	clients->count++;
 	work(&connection->session.task);
 	return true;
+}
+
+void rpc_connections_hand_over(const struct rpc_clients *clients)
+{
+	list_for_each(struct rpc_connection, connection, &clients->connections, link) {
+		const struct rpc_buffer *input = &connection->input;
+		size_t length = rpc_buffer_length(input);
+
+		if (!connection->session.is_broken && rpc_buffer_length(&connection->session.output) == 0)
+			handover_add_descriptor(&handover_outgoing,
+						handover_add(&handover_outgoing,
+							     length ? input->bytes + input->start : NULL,
+							     length, "rpc-client %d", connection->watch.fd),
+						connection->watch.fd);
+	}
+}
+
+void rpc_connections_take_over(struct rpc_clients *clients)
+{
+	list_for_each(struct handover_item, item, &handover_incoming.items, link) {
+		if (!handover_is_kind(item, "rpc-client ") || item->fd < 0 ||
+		    !rpc_connection_open(clients, item->fd))
+			continue;
+		handover_take_descriptor(item);
+
+		struct rpc_connection *connection =
+			container_of(clients->connections.previous, struct rpc_connection, link);
+		struct rpc_buffer *input = &connection->input;
+
+		if (item->size == 0)
+			continue;
+		if (!rpc_buffer_reserve(input, item->size)) {
+			rpc_out_of_memory(&connection->session);
+			continue;
+		}
+		memcpy(input->bytes + input->end, item->data, item->size);
+		input->end += item->size;
+	}
 }
 
 void rpc_connections_close(struct rpc_clients *clients)

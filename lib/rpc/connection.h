@@ -9,6 +9,7 @@ struct rpc_clients {
 	rpc_dispatch_fn *dispatch;
 	struct list connections;
 	unsigned int count; /* Of those whose socket is open. */
+	bool are_paused;
 };
 
 struct rpc_connection {
@@ -24,4 +25,9 @@ struct rpc_connection {
 
 /* Takes over `fd`, unless there is no memory. */
 bool rpc_connection_open(struct rpc_clients *clients, int fd);
+
+/* These two are for an upgrade. A client goes with what it has sent, unless it has yet to read an answer. */
+void rpc_connections_hand_over(const struct rpc_clients *clients);
+void rpc_connections_take_over(struct rpc_clients *clients);
+
 void rpc_connections_close(struct rpc_clients *clients);

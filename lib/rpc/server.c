@@ -14,6 +14,7 @@
 
 #include "reactor/acceptor.h"
 #include "rpc/connection.h"
+#include "util/handover.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -111,6 +112,41 @@ static int start_listening(struct rpc_server *server, struct error *error)
 	return result < 0 ? error_set_errno(error, result, "cannot listen on RPC socket %s", path) : 0;
 }
 
+void rpc_server_pause(struct rpc_server *server, bool is_paused)
+{
+	server->clients.are_paused = is_paused;
+	list_for_each(struct rpc_connection, connection, &server->clients.connections, link)
+		reactor_defer(server->clients.reactor, &connection->session.task);
+}
+
+void rpc_server_hand_over(const struct rpc_server *server)
+{
+	struct handover *items = &handover_outgoing;
+
+	handover_add_descriptor(items, handover_add(items, NULL, 0, "rpc-socket"), server->acceptor.watch.fd);
+	handover_add_descriptor(items, handover_add(items, NULL, 0, "rpc-lock"), server->lock_fd);
+	rpc_connections_hand_over(&server->clients);
+}
+
+static bool take_over(struct rpc_server *server)
+{
+	int fd = handover_take_descriptor(handover_find(&handover_incoming, "rpc-socket"));
+
+	if (fd < 0)
+		return false;
+	acceptor_init(&server->acceptor, &clients_ops, fd);
+	server->lock_fd = handover_take_descriptor(handover_find(&handover_incoming, "rpc-lock"));
+	server->is_bound = server->clients.are_paused = true;
+	return true;
+}
+
+void rpc_server_disown(struct rpc_server *server)
+{
+	server->is_bound = false;
+	close(server->lock_fd);
+	server->lock_fd = -1;
+}
+
 int rpc_server_open(const char *path, struct rpc_server **opened, struct error *error)
 {
 	struct rpc_server *server = malloc(sizeof(*server));
@@ -124,6 +160,8 @@ int rpc_server_open(const char *path, struct rpc_server **opened, struct error *
 	if (!*path || !text_copy(server->address.sun_path, sizeof(server->address.sun_path), path))
 		result = error_set(error, -EINVAL, "RPC socket '%s': the path must have 1 to %zu bytes", path,
 				   sizeof(server->address.sun_path) - 1);
+	else if (take_over(server))
+		result = 0;
 	else if ((result = take_lock(server, error)) == 0)
 		result = start_listening(server, error);
 	if (result < 0)
@@ -142,6 +180,7 @@ int rpc_server_serve(struct rpc_server *server, struct reactor *reactor, rpc_dis
 		return error_set_errno(error, result, "cannot serve RPC socket %s", server->address.sun_path);
 	server->clients.reactor = reactor;
 	server->clients.dispatch = dispatch;
+	rpc_connections_take_over(&server->clients);
 	return 0;
 }
 

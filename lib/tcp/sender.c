@@ -235,6 +235,18 @@ static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct batch 
 				 : sendmsg(fd, &message, flags);
 }
 
+static OUT_OF_LINE int send_unsent(struct tcp_sender *sender, int fd)
+{
+	struct iovec *unsent = &sender->unsent;
+	ssize_t length = send(fd, unsent->iov_base, unsent->iov_len, MSG_DONTWAIT | MSG_NOSIGNAL);
+
+	if (length < 0)
+		return errno == EINTR ? -EAGAIN : -errno;
+	*unsent = (struct iovec){ (uint8_t *)unsent->iov_base + length, unsent->iov_len - (size_t)length };
+	sender->has_backlog = unsent->iov_len > 0;
+	return sender->has_backlog ? -EAGAIN : 0;
+}
+
 int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 {
 	uint64_t end = sender->bytes + limit;
@@ -242,6 +254,12 @@ int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 
 	if (unlikely(sender->tls))
 		return flush_through_tls(sender, fd, &batch, end);
+	if (unlikely(sender->has_backlog)) {
+		int result = send_unsent(sender, fd);
+
+		if (result < 0)
+			return result;
+	}
 	while (!tcp_sender_is_idle(sender)) {
 		if (sender->bytes >= end)
 			return -EINPROGRESS;
@@ -262,6 +280,28 @@ int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 int tcp_sender_flush(struct tcp_sender *sender, int fd)
 {
 	return tcp_sender_flush_some(sender, fd, SIZE_MAX / 2);
+}
+
+size_t tcp_sender_copy_unsent(const struct tcp_sender *sender, uint8_t *target)
+{
+	size_t total = sender->unsent.iov_len;
+	size_t skip = sender->first_sent;
+	struct batch batch;
+
+	if (target && total > 0)
+		memcpy(target, sender->unsent.iov_base, total);
+	list_for_each(struct tcp_output, output, &sender->queue, link) {
+		for (; skip < from_le32(output->header->plen); skip += batch.bytes) {
+			batch.count = batch.bytes = 0;
+			batch.staged_end = batch.stage;
+			add_output(&batch, output, skip);
+			if (target)
+				iov_gather(&(struct iov_cursor){ batch.iov, 0 }, target + total, batch.bytes);
+			total += batch.bytes;
+		}
+		skip = 0;
+	}
+	return total;
 }
 
 struct tcp_output *tcp_sender_take_back(struct tcp_sender *sender)

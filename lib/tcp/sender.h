@@ -28,7 +28,8 @@ struct tcp_sender {
 	void (*sent)(struct tcp_sender *sender, struct tcp_output *output);
 	struct list queue;
 	uint32_t first_sent; /* Bytes of the first PDU that have left. */
-	bool has_backlog;    /* Of TLS records that the kernel has not taken. */
+	bool has_backlog;    /* Of TLS records that the kernel has not taken, or of `unsent`. */
+	struct iovec unsent; /* An earlier process's bytes, which go before any PDU. */
 };
 
 /* `sent` comes once the kernel, or TLS, has a whole PDU. It may queue more, but must not flush. */
@@ -57,6 +58,17 @@ static inline bool tcp_sender_is_idle(const struct tcp_sender *sender)
 static inline bool tcp_output_is_queued(const struct tcp_output *output)
 {
 	return list_is_linked(&output->link);
+}
+
+/* For a hand-over, without TLS. The first returns the number of bytes, and copies them unless `target` is
+ * NULL. */
+size_t tcp_sender_copy_unsent(const struct tcp_sender *sender, uint8_t *target);
+
+/* They must stay unchanged until the sender is idle. */
+static inline void tcp_sender_set_unsent(struct tcp_sender *sender, void *bytes, size_t length)
+{
+	sender->unsent = (struct iovec){ bytes, length };
+	sender->has_backlog = true;
 }
 
 /* For closing: takes the first queued PDU off without sending it, or returns NULL. Flush no more after it. */

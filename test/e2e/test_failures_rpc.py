@@ -169,6 +169,7 @@ CASES = [
     *pair(REFERRAL, call("nvmf_discovery_remove_referral", address="$address")),
     query("nvmf_discovery_get_referrals", REFERRAL),
     query("nvmf_get_transports", TRANSPORT),
+    query("heddle_get_upgrade_effects", *BUSY),
     query("heddle_get_incidents", *EXPORT, STRANGER),
     query("heddle_get_space", AIO),
     *(query(f"nvmf_subsystem_get_{what}", *BUSY, nqn=NQN) for what in ("listeners", "controllers", "qpairs")),
@@ -217,6 +218,7 @@ ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
 NEEDS_OTHER_STORAGE = {"heddle_accept_ssd", "heddle_accept_namespace"}
 NEEDS_TWO_REACTORS = {"heddle_move_queue"}
+ENDS_THE_PROCESS = {"heddle_upgrade"}  # test_upgrade_faults.py has its failures.
 
 
 def without_figures(value):
@@ -338,6 +340,7 @@ def test_every_method_has_a_case(make_target):
         | IN_THE_SWEEP_OF_THE_START
         | NEEDS_OTHER_STORAGE
         | NEEDS_TWO_REACTORS
+        | ENDS_THE_PROCESS
     )
     assert swept == set(target.rpc("rpc_get_methods"))
 

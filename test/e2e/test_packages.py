@@ -118,10 +118,14 @@ def test_after_a_crash_the_service_comes_back_with_its_export(machine, disk):
     machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
 
 
-def test_installing_over_a_running_service_restarts_it_with_its_export(machine, disk):
-    before = show(machine, "MainPID")
-    machine("dpkg -i /packages/heddle_*.deb")
-    assert show(machine, "MainPID") != before
+@pytest.mark.parametrize("command", ["dpkg -i /packages/heddle_*.deb", "systemctl reload heddle"])
+def test_installing_over_a_running_service_or_reloading_it_upgrades_it_in_place(machine, disk, command):
+    machine("heddlectl bdev_malloc_create -b Ram 1 512")
+    before = show(machine, "MainPID"), machine("heddlectl bdev_get_bdevs -b Ram").stdout
+    machine(command)
+    assert show(machine, "MainPID") not in (before[0], "0")
+    assert machine("heddlectl bdev_get_bdevs -b Ram").stdout == before[1]  # A restart would renew its UUID.
+    machine("heddlectl bdev_malloc_delete Ram")
     machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
 
 

@@ -8,7 +8,13 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-HANDLERS = ["lib/control/methods/*.c", "lib/control/bdev_kind.[ch]", "lib/module/**/*.c", "lib/schema/nvme.c"]
+HANDLERS = [
+    "lib/control/methods/*.c",
+    "lib/control/bdev_kind.[ch]",
+    "lib/control/upgrade/upgrade.c",
+    "lib/module/**/*.c",
+    "lib/schema/nvme.c",
+]
 CALLERS = ["lib/control/*.c", "lib/schema/ini.c", "app/heddlectl/*.c"]  # Only their method names are checked.
 
 TYPES = ("string", "number", "boolean")

@@ -188,6 +188,11 @@ class Target:
             self._changes.append({"method": method, "params": params} if params else {"method": method})
         return result
 
+    def call(self, method, /, **params):
+        """Like rpc(), for a call that restart() must not repeat."""
+        __tracebackhide__ = True
+        return self._client(method, **params)
+
     def rpc_batch(self, requests):
         """Send whole requests as one batch, and return the responses."""
         self._client.socket.sendall(json.dumps(requests).encode())

@@ -60,6 +60,11 @@ static int add(struct call *call)
 	if (path[0] != '/')
 		return error_set(&call->error, -EINVAL, "'path' must be the absolute path of a key's file");
 
+	int result = keyring_take_over(param_string(call->saved, "name"), &call->error);
+
+	if (result != -ENOENT)
+		return result;
+
 	struct reading *reading = calloc(1, sizeof(*reading));
 
 	if (!reading)

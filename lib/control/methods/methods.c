@@ -19,9 +19,10 @@
 #include "control/methods/subsystem_listing.h"
 #include "control/methods/transport.h"
 #include "control/registry.h"
+#include "control/upgrade/upgrade.h"
 
 static const struct handler *const handler_tables[] = {
-	bdev_handlers,
+	bdev_handlers,	      upgrade_handlers,
 
 	qos_handlers,
 

@@ -5,6 +5,7 @@ module_sources += files(
   'blocking.c',
   'disk.c',
   'fault.c',
+  'handover.c',
   'identity.c',
   'lock.c',
   'open.c',

@@ -158,6 +158,7 @@ static void duplicate_on_worker(struct work *work)
 {
 	struct duplication *duplication = container_of(work, struct duplication, work);
 
+	file_check(duplication->disk);
 	descriptor_send(duplication->disk->handle.fd, &duplication->fd);
 }
 

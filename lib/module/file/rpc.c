@@ -1,6 +1,7 @@
 /* The methods for aio and uring bdevs. */
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "control/bdev_kind.h"
 #include "control/identity.h"
@@ -12,6 +13,7 @@
 #include "control/state.h"
 #include "module/file/accept.h"
 #include "module/file/file.h"
+#include "module/file/handover.h"
 #include "util/defaults.h"
 #include "util/feature.h"
 #include "util/text.h"
@@ -74,7 +76,13 @@ static int create_file(struct call *call, typeof(bdev_aio_create) *create)
 
 	if (read_options(call, &options) < 0)
 		return call->error.code;
-	return call_async(create(&options, file_created, call, &call->error));
+	options.fd = file_take_over(options.name);
+
+	int result = create(&options, file_created, call, &call->error);
+
+	if (result < 0 && options.fd > 0)
+		close(options.fd);
+	return call_async(result);
 }
 
 static int create_aio(struct call *call)
@@ -134,4 +142,6 @@ static const struct handler handlers[] = {
 	{ 0 },
 };
 
-struct module module_file = { .handlers = handlers };
+struct module module_file = { .handlers = handlers,
+			      .prepare_upgrade = file_prepare_upgrade,
+			      .upgrade_ended = file_upgrade_ended };

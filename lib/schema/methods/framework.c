@@ -68,6 +68,15 @@ static const struct param get_objects[] = {
 	{ 0 },
 };
 
+static const struct param upgrade[] = {
+	PARAM_STRING(
+		"program", NULL,
+		"The absolute path of the new nvmf_tgt. Default: the path that the target was started from."),
+	PARAM_INTEGER("timeout_ms", NULL, "How long calls and backends may take to finish.",
+		      DEFAULT_VALUE(2000), .minimum = 1, .maximum = 600000),
+	{ 0 },
+};
+
 static const struct param level[] = {
 	PARAM_STRING("level", NULL, "The least severe level that is logged. It is NOTICE at first.",
 		     .traits = REQUIRED, .choices = LOG_LEVELS),
@@ -169,6 +178,18 @@ const struct method schema_framework_methods[] = {
 		.name = "heddle_get_state",
 		.help = "Show where the configuration is saved, and which file -c named.",
 		.result = "{state_directory, config}. Each is left out if there is none.",
+	},
+	{
+		.name = "heddle_upgrade",
+		.help = "Replace the daemon by a new process, which takes over its hosts' connections.",
+		.result = "{pid, connections_kept, connections_closed, pause_ms}.",
+		.positionals = "program",
+		.params = upgrade,
+	},
+	{
+		.name = "heddle_get_upgrade_effects",
+		.help = "Show which hosts would have to reconnect after heddle_upgrade.",
+		.result = "{controllers_kept, reconnecting: [{subnqn, hostnqn, peer_address, reason}]}.",
 	},
 	{
 		.name = "framework_get_reactors",

@@ -181,5 +181,8 @@ const struct transport_ops tcp_transport_ops = {
 	.resume = connection_resume,
 	.take_turn = connection_take_turn,
 	.for_each_request = connection_for_each_request,
+	.readiness = connection_readiness,
+	.save = connection_save,
+	.restore = connection_restore,
 	.free = connection_free,
 };

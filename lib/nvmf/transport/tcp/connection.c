@@ -31,7 +31,8 @@ static void prepare_zerocopy(struct connection *connection, int fd)
 	connection->slot_count += connection->zerocopy->allowance;
 }
 
-struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
+static struct connection *create(const struct tcp_transport *transport, int fd, bool is_secure,
+				 uint32_t least_slots)
 {
 	const struct transport_options *options = &transport->transport.options;
 	struct connection *connection = calloc_lines(1, sizeof(*connection));
@@ -41,6 +42,7 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	connection->slot_count = MAX(options->max_queue_depth, options->max_aq_depth);
 	if (target_options()->zerocopy && !is_secure)
 		prepare_zerocopy(connection, fd);
+	connection->slot_count = MAX(connection->slot_count, least_slots);
 	connection->in_capsule_stride =
 		ROUND_UP(MAX(options->in_capsule_data_size, NVME_ADMIN_IN_CAPSULE_SIZE), BDEV_SMALL_BUFFER);
 
@@ -55,6 +57,9 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	}
 	connection->in_capsule_buffers = (uint8_t *)connection->slots + slots_size;
 	list_init(&connection->parked);
+	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
+	tcp_sender_init(&connection->sender, connection->zerocopy ? zerocopy_on_sent : tcp_io_on_sent);
+	connection->sender.zerocopy = connection->zerocopy;
 	connection->watch.fd = fd;
 	if (is_secure && !handshake_create(connection, transport->tls)) {
 		connection_free(&connection->queue);
@@ -63,10 +68,29 @@ struct connection *connection_create(const struct tcp_transport *transport, int 
 	return connection;
 }
 
+struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure)
+{
+	return create(transport, fd, is_secure, 0);
+}
+
+struct connection *connection_create_with_slots(const struct tcp_transport *transport, int fd,
+						uint32_t least_slots)
+{
+	return create(transport, fd, false, least_slots);
+}
+
+static void free_restored(struct connection *connection)
+{
+	if (connection->restored.iov_base)
+		munmap(connection->restored.iov_base, connection->restored.iov_len);
+	connection->restored.iov_base = NULL;
+}
+
 void connection_free(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
+	free_restored(connection);
 	tls_free(connection->tls);
 	free(connection->handshake);
 	free(connection->zerocopy);
@@ -116,9 +140,9 @@ static void finish_closing(struct timer *timer)
 		zerocopy_release_completed(connection);
 	}
 	/* The kernel would go on trying to deliver to a peer that does not read. */
-	if (connection->is_blocked)
+	if (connection->is_blocked && !connection->queue.handover.is_saved)
 		tcp_socket_abort(connection->watch.fd);
-	else
+	else if (!connection->queue.handover.is_saved)
 		close(connection->watch.fd);
 	for (struct tcp_output *output; (output = tcp_sender_take_back(&connection->sender));)
 		tcp_io_on_sent(&connection->sender, output);
@@ -155,14 +179,21 @@ static void lose_socket(struct connection *connection, int code)
 	close_socket(connection);
 }
 
+static int change_events(struct connection *connection)
+{
+	uint32_t events = (connection->stops_reading ? EPOLLRDHUP : READ_EVENTS) |
+			  (connection->is_blocked ? EPOLLOUT : 0);
+
+	return reactor_change_watch(connection->queue.reactor, &connection->watch, events);
+}
+
 static void set_blocked(struct connection *connection, bool blocked)
 {
 	if (likely(connection->is_blocked == blocked))
 		return;
 	connection->is_blocked = blocked;
 
-	int result = reactor_change_watch(connection->queue.reactor, &connection->watch,
-					  blocked ? READ_EVENTS | EPOLLOUT : READ_EVENTS);
+	int result = change_events(connection);
 
 	if (result < 0)
 		lose_socket(connection, result);
@@ -330,20 +361,31 @@ void connection_start(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
-	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
-	tcp_sender_init(&connection->sender, connection->zerocopy ? zerocopy_on_sent : tcp_io_on_sent);
-	connection->sender.zerocopy = connection->zerocopy;
 	connection->flush.run = flush;
 	connection->watch.ready = connection->zerocopy ? on_ready_with_zerocopy : on_ready;
 	if (connection->tls)
 		connection->watch.ready = handshake_on_ready;
 	connection->watch.carries_io = true;
-	attach(connection);
+	if (!connection->is_detached)
+		attach(connection);
 }
 
-void connection_pause(struct queue *queue)
+static void set_reading(struct connection *connection, bool reads)
+{
+	if (connection->stops_reading != reads)
+		return;
+	connection->stops_reading = !reads;
+
+	int result = change_events(connection);
+
+	if (result < 0)
+		lose_socket(connection, result);
+}
+
+void connection_pause(struct queue *queue, bool keeps_reading)
 {
 	connection_of(queue)->is_paused = true;
+	set_reading(connection_of(queue), keeps_reading);
 }
 
 /* A capsule may be half received, since the memory that it goes into is the connection's own. */
@@ -387,7 +429,11 @@ void connection_resume(struct queue *queue)
 	connection->is_paused = false;
 	if (connection->is_detached)
 		attach(connection);
+	set_reading(connection, true);
+	if (queue->is_closing)
+		return;
 	connection_start_watchdog(connection);
+	connection_send_soon(connection);
 	if (!list_is_empty(&connection->parked) && has_peer_left(connection))
 		lose_socket(connection, -EPIPE);
 	tcp_io_pass_parked(connection);
@@ -413,7 +459,7 @@ void connection_shut(struct queue *queue, bool gracefully)
 
 	connection->state = CONNECTION_DRAINING;
 	tcp_io_stop_receiving(connection);
-	if (!has_more_to_say) {
+	if (!has_more_to_say || connection->is_detached) {
 		close_socket(connection);
 		return;
 	}
@@ -443,7 +489,8 @@ void connection_for_each_request(struct queue *queue, request_visitor *visit, vo
 		if (slot->state == SLOT_IN_CAPSULE || slot->state == SLOT_PARKED)
 			slot->request.received = slot->waiting_since;
 		if (slot->state != SLOT_FREE)
-			visit(&slot->request, slot->state != SLOT_IN_CORE && slot->state != SLOT_PARKED, context);
+			visit(&slot->request, slot->state != SLOT_IN_CORE && slot->state != SLOT_PARKED,
+			      context);
 	}
 }
 
@@ -464,6 +511,8 @@ static uint64_t longest_stall(const struct connection *connection)
 static void give_back_pages(struct connection *connection)
 {
 	madvise(connection->slots, connection->mapped_size, MADV_DONTNEED);
+	if (tcp_sender_is_idle(&connection->sender))
+		free_restored(connection);
 	connection->slots_touched = 0;
 	connection->free_slots = NULL;
 }

@@ -47,6 +47,11 @@ struct slot {
 	} data_pdu;
 	struct nvme_tcp_capsule_resp response;
 	struct request request;
+	/* For a command from an earlier process, until the core has it. */
+	bool is_restored;
+	bool is_counted;      /* In the queue's head pointer. */
+	struct slot *partner; /* The other half of its pair, while one of them gathers its data. */
+
 	uint64_t zerocopy_mark; /* The mark of its data, if that was sent without a copy. */
 };
 
@@ -73,6 +78,7 @@ struct connection {
 	bool peer_has_left;
 	bool is_terminating; /* A C2HTermReq is queued. */
 	bool is_paused;
+	bool stops_reading; /* Only while it is paused. */
 	bool is_detached;   /* From every reactor. */
 	struct list parked; /* struct request, in the order of arrival. */
 
@@ -94,6 +100,9 @@ struct connection {
 	uint64_t bytes_at_last_check;
 	uint64_t last_progress;
 
+	struct iovec restored; /* A mapping for the data that came in a hand-over. */
+
+	uint32_t zerocopy_next; /* The kernel's count, while this process does not use zero-copy. */
 	struct tcp_zerocopy *zerocopy;
 	struct list
 		zerocopy_waiters; /* The last outputs of answered commands whose data the kernel still has. */
@@ -108,12 +117,14 @@ struct connection {
 #define connection_of(pointer) container_of(pointer, struct connection, queue)
 #define slot_of(pointer) container_of(pointer, struct slot, request)
 
-/* connection.c. The first is for the control thread, and takes over `fd` if it succeeds. */
+/* connection.c. The first two are for the control thread, and take over `fd` if they succeed. */
 struct connection *connection_create(const struct tcp_transport *transport, int fd, bool is_secure);
+struct connection *connection_create_with_slots(const struct tcp_transport *transport, int fd,
+						uint32_t least_slots);
 void connection_start(struct queue *queue);
 void connection_end_handshake(struct connection *connection);
 void connection_shut(struct queue *queue, bool gracefully);
-void connection_pause(struct queue *queue);
+void connection_pause(struct queue *queue, bool keeps_reading);
 bool connection_is_drained(const struct queue *queue);
 void connection_detach(struct queue *queue);
 void connection_resume(struct queue *queue);
@@ -138,6 +149,11 @@ static inline void connection_send_soon(struct connection *connection)
 bool handshake_create(struct connection *connection, struct tls_context *context);
 void handshake_on_ready(struct watch *watch, uint32_t events);
 
+/* handover.c */
+enum queue_readiness connection_readiness(const struct queue *queue);
+int connection_save(const struct queue *queue, struct handover_writer *writer);
+int connection_restore(struct port *port, struct handover_reader *reader, int fd, struct queue **queue);
+
 /* placement.c, on the control thread: the reactor for a connection that has just been accepted. */
 struct poll_group *placement_choose(struct tcp_transport *transport, int fd, int family);
 
@@ -151,6 +167,9 @@ void tcp_io_on_data(struct connection *connection);
 void tcp_io_on_sent(struct tcp_sender *sender, struct tcp_output *output);
 void tcp_io_fetch(struct request *request);
 void tcp_io_respond(struct request *request);
+
+/* Lets the `length` bytes of a capsule's data go into the connection's memory for that slot. */
+void tcp_io_use_own_room(struct connection *connection, struct slot *slot, uint32_t length);
 
 void tcp_io_pass_parked(struct connection *connection);
 

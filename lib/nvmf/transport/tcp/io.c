@@ -51,12 +51,41 @@ static OUT_OF_LINE bool try_to_park(struct connection *connection, struct slot *
 	return true;
 }
 
+static void pass_late(struct slot *slot)
+{
+	struct queue *queue = slot->request.queue;
+
+	if (slot->is_counted && queue->sq_size > 0)
+		queue->sq_head = (queue->sq_head + queue->sq_size - 1) % queue->sq_size;
+	slot->is_restored = slot->is_counted = false;
+	slot->partner = NULL;
+	slot->state = SLOT_IN_CORE;
+	request_receive(&slot->request, slot->fault);
+}
+
 void tcp_io_pass_parked(struct connection *connection)
 {
-	for (struct slot *slot; (slot = list_pop(&connection->parked, struct slot, request.link));) {
-		slot->state = SLOT_IN_CORE;
-		request_receive(&slot->request, slot->fault);
-	}
+	for (struct slot *slot; (slot = list_pop(&connection->parked, struct slot, request.link));)
+		pass_late(slot);
+}
+
+/* It has come before a first half that may be waiting now, so it must not part that from its second. */
+static OUT_OF_LINE void finish_restored_fetch(struct queue *queue, struct slot *slot)
+{
+	struct request *waiting = queue->first_fused;
+	struct slot *partner = slot->partner;
+	bool is_second = partner && (slot->request.command.flags & NVME_FUSE) == NVME_FUSE_SECOND;
+
+	slot->state = SLOT_PARKED;
+	if (partner && partner->state == SLOT_FETCHING)
+		return;
+	queue->first_fused = NULL;
+	if (!partner)
+		slot->request.command.flags &= ~NVME_FUSE;
+	pass_late(is_second ? partner : slot);
+	if (partner)
+		pass_late(is_second ? slot : partner);
+	queue->first_fused = waiting;
 }
 
 static void pass_to_core(struct connection *connection, struct slot *slot)
@@ -75,6 +104,19 @@ static enum nvme_status check_sgl(const struct nvme_sgl *sgl, uint32_t in_capsul
 	if (likely(sgl->type == NVME_SGL_TRANSPORT && in_capsule == 0) || (length == 0 && in_capsule == 0))
 		return NVME_STATUS_SUCCESS;
 	return request_check_in_capsule(sgl, in_capsule);
+}
+
+void tcp_io_use_own_room(struct connection *connection, struct slot *slot, uint32_t length)
+{
+	struct request *request = &slot->request;
+	const struct nvme_command *command = &request->command;
+	uint8_t *room = connection->in_capsule_buffers +
+			(size_t)(slot - connection->slots) * connection->in_capsule_stride;
+
+	request->iov[0] = (struct iovec){ room + from_le64(command->dptr.sgl.address), request->length };
+	request->iov[1] = (struct iovec){ room, length };
+	request->iov_count = 1;
+	tcp_receiver_deliver_to(&connection->receiver, (struct iov_cursor){ &request->iov[1], 0 });
 }
 
 static void expect_capsule_data(struct connection *connection, struct slot *slot, uint32_t length)
@@ -98,13 +140,7 @@ static void expect_capsule_data(struct connection *connection, struct slot *slot
 		return;
 	}
 
-	uint8_t *room = connection->in_capsule_buffers +
-			(size_t)(slot - connection->slots) * connection->in_capsule_stride;
-
-	request->iov[0] = (struct iovec){ room + from_le64(command->dptr.sgl.address), request->length };
-	request->iov[1] = (struct iovec){ room, length };
-	request->iov_count = 1;
-	tcp_receiver_deliver_to(&connection->receiver, (struct iov_cursor){ &request->iov[1], 0 });
+	tcp_io_use_own_room(connection, slot, length);
 }
 
 static uint32_t in_capsule_limit(const struct queue *queue, const struct nvme_command *command)
@@ -217,6 +253,9 @@ void tcp_io_on_data(struct connection *connection)
 		slot->fault = NVME_STATUS_TRANSIENT_TRANSPORT_ERROR;
 	if (slot->state == SLOT_IN_CAPSULE) {
 		pass_to_core(connection, slot);
+	} else if (unlikely(slot->is_restored)) {
+		if (slot->received == slot->request.length)
+			finish_restored_fetch(&connection->queue, slot);
 	} else if (slot->received == slot->request.length) {
 		slot->state = SLOT_IN_CORE;
 		request_fetched(&slot->request, slot->fault);
@@ -248,7 +287,8 @@ void tcp_io_stop_receiving(struct connection *connection)
 	for (uint32_t i = 0; i < connection->slots_touched; i++) {
 		struct slot *slot = &connection->slots[i];
 
-		if (slot->state == SLOT_IN_CAPSULE || slot->state == SLOT_PARKED) {
+		if (slot->state == SLOT_IN_CAPSULE || slot->state == SLOT_PARKED || slot->is_restored) {
+			slot->is_restored = false;
 			list_remove_if_linked(&slot->request.link);
 			request_drop_buffers(&slot->request);
 			connection_put_slot(connection, slot);

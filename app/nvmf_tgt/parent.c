@@ -1,0 +1,166 @@
+/*
+ * The parent and the daemon share a socket, which each daemon hands to the next. An old daemon writes its
+ * successor's ID there. When the parent is killed the socket closes, and the daemon kills itself.
+ */
+#include "parent.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "notify.h"
+#include "reactor/runtime.h"
+#include "stop.h"
+#include "util/handover.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#define VARIABLE "HEDDLE_PARENT_SOCKET"
+
+static struct {
+	bool is_successor;
+	int own_end; /* In the first process only. */
+	struct watch daemon_end;
+	pid_t successor;
+} parent = { .own_end = -1, .daemon_end.fd = -1 };
+
+static _Noreturn void end_like(int status)
+{
+	if (WIFSIGNALED(status)) {
+		sigset_t none;
+
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+		signal(WTERMSIG(status), SIG_DFL);
+		sigemptyset(&none);
+		sigprocmask(SIG_SETMASK, &none, NULL);
+		raise(WTERMSIG(status));
+	}
+	_exit(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+}
+
+/* A daemon that was replaced just as it was told to stop may not have passed that on. */
+static void follow(int fd, pid_t *daemon, int stop_signal)
+{
+	for (pid_t next; recv(fd, &next, sizeof(next), MSG_DONTWAIT) == sizeof(next);) {
+		*daemon = next;
+		if (stop_signal)
+			kill(next, stop_signal);
+	}
+}
+
+static _Noreturn void wait_for_daemon(int fd)
+{
+	sigset_t signals;
+	int stop_signal = 0;
+	pid_t daemon = 0;
+	int status;
+
+	/* The daemon has left the signals that stop it blocked. */
+	sigprocmask(SIG_SETMASK, NULL, &signals);
+	sigaddset(&signals, SIGCHLD);
+	sigprocmask(SIG_SETMASK, &signals, NULL);
+	for (;;) {
+		pid_t ended = waitpid(-1, &status, WNOHANG);
+
+		follow(fd, &daemon, stop_signal);
+		if (ended < 0 || daemon <= 0)
+			_exit(EXIT_FAILURE);
+		if (ended == daemon)
+			end_like(status);
+
+		int number = ended > 0 ? SIGCHLD : sigwaitinfo(&signals, NULL);
+
+		if (number > 0 && number != SIGCHLD) {
+			stop_signal = number;
+			follow(fd, &daemon, 0);
+			kill(daemon, number);
+		}
+	}
+}
+
+void parent_run_if_asked(void)
+{
+	const char *text = getenv(VARIABLE);
+	uint64_t fd;
+
+	if (!text || !text_to_number(text, INT32_MAX, &fd))
+		return;
+	prctl(PR_SET_NAME, "nvmf_tgt-parent");
+	close_range(STDERR_FILENO + 1, (unsigned int)fd - 1, 0);
+	close_range((unsigned int)fd + 1, ~0U, 0);
+	wait_for_daemon((int)fd);
+}
+
+static bool is_main_process_of_service(void)
+{
+	const char *text = getenv("SYSTEMD_EXEC_PID");
+	uint64_t pid;
+
+	return getenv("NOTIFY_SOCKET") && text && text_to_number(text, INT32_MAX, &pid) &&
+	       (pid_t)pid == getpid();
+}
+
+int parent_prepare_upgrade(struct error *error)
+{
+	int ends[2];
+
+	if (!parent.is_successor && parent.own_end < 0 && !is_main_process_of_service()) {
+		if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+		    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+			return error_set_errno(error, -errno, "cannot prepare to wait for the new process");
+		parent.own_end = ends[0];
+		parent.daemon_end.fd = ends[1];
+	}
+	if (parent.daemon_end.fd >= 0)
+		handover_add_descriptor(&handover_outgoing,
+					handover_add(&handover_outgoing, NULL, 0, "parent"),
+					parent.daemon_end.fd);
+	return 0;
+}
+
+void parent_note_replaced(pid_t successor)
+{
+	parent.successor = successor;
+	if (parent.daemon_end.fd >= 0)
+		send(parent.daemon_end.fd, &successor, sizeof(successor), MSG_NOSIGNAL);
+	else
+		notify_main_pid(successor);
+	stop_forward_to(successor);
+}
+
+static void die_with_parent(struct watch *watch, uint32_t events)
+{
+	kill(getpid(), SIGKILL);
+}
+
+void parent_adopt(void)
+{
+	parent.is_successor = true;
+	parent.daemon_end = (struct watch){
+		.ready = die_with_parent,
+		.fd = handover_take_descriptor(handover_find(&handover_incoming, "parent")),
+	};
+	if (parent.daemon_end.fd >= 0 && reactor_watch(runtime_control(), &parent.daemon_end, EPOLLRDHUP) < 0)
+		log_warning("there is no memory to watch the parent process, so the target would outlive it");
+}
+
+void parent_stay_if_needed(void)
+{
+	static char name[] = "nvmf_tgt-parent";
+	char variable[sizeof(VARIABLE) + 16];
+
+	if (parent.own_end < 0 || !parent.successor)
+		return;
+	/* A fresh image of the program gives all memory back. */
+	snprintf(variable, sizeof(variable), VARIABLE "=%d", parent.own_end);
+	if (fcntl(parent.own_end, F_SETFD, 0) == 0 && putenv(variable) == 0)
+		execv("/proc/self/exe", (char *[]){ name, NULL });
+	wait_for_daemon(parent.own_end);
+}

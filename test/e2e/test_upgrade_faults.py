@@ -1,0 +1,168 @@
+"""Upgrades that fail: a bad program, a backend that hangs, and either process killed at each message."""
+
+import contextlib
+import fcntl
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from support import BUILD, NVMF_TGT, RpcClient, RpcError, wait_until
+from support.backends import export_slow, put_in_backend, set_write_latency
+from support.process import preloading
+from support.raw import Load
+from support.upgrade import AwkwardLoad, daemon_pid, daemons, upgrade
+
+HELLO, CONFIGURATION, READY, STATE, LOADED, GO, SERVING = range(7)
+
+
+@pytest.fixture
+def faults(tmp_path):
+    (tmp_path / "faults").mkdir()
+    return tmp_path / "faults"
+
+
+@pytest.fixture
+def target(make_target, tmp_path, faults):
+    environment = preloading(BUILD / "test/e2e/preload/libupgrade_faults.so")
+    return make_target(
+        "--state-dir", tmp_path / "state", env=environment | {"HEDDLE_UPGRADE_FAULTS": str(faults)}
+    )
+
+
+def script(path, text, mode=0o755):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(mode)
+    return path
+
+
+def test_a_bad_program_changes_nothing_and_the_command_says_why(target, connect, tmp_path):
+    with Load(connect(target.export()).io) as load:
+        for program, reason in [
+            (tmp_path / "missing", "No such file"),
+            (tmp_path, "is not a program"),
+            (script(tmp_path / "open", "", 0o757), "others must not be able to write it"),
+            (script(tmp_path / "quits", "exit 3"), "ended with status 3"),
+            (
+                script(tmp_path / "babbles", "echo not a hand-over, but long enough for a header >&3"),
+                "broke off",
+            ),
+            (script(tmp_path / "flags", f"exec {NVMF_TGT} --nonsense"), "ended with status 2"),
+        ]:
+            assert reason in target.ctl("upgrade", program, status=1).stderr
+        load.advance()
+    assert daemons(target) == [target.pid]
+
+
+def test_another_version_is_refused_and_a_restart_offered(target, faults):
+    (faults / f"version-{HELLO}").touch()
+    assert "hand-over version 1001" in (said := target.ctl("upgrade", status=1).stderr)
+    assert "Restart the target" in said
+    assert daemons(target) == [target.pid]
+
+
+def test_a_program_that_lacks_a_method_refuses_before_any_pause(make_target, tmp_path):
+    target = make_target("--module", BUILD / "test/e2e/modules/libguard.so")
+    target.rpc("bdev_guard_create", name="guard", base_bdev_name=target.create_bdev()[0])
+    with pytest.raises(RpcError, match=r"runs as before.*refuses: bdev guard"):
+        upgrade(target, program=str(script(tmp_path / "plain", f"exec {NVMF_TGT} -r {target.socket}")))
+    upgrade(target)
+    assert len(target.rpc("bdev_get_bdevs")) == 2
+
+
+def test_a_backend_that_does_not_drain_pauses_nobody(target, connect):
+    slow = export_slow(target, write=3600)
+    io = connect(slow).io
+    write = put_in_backend(io)
+    with Load(connect(target.export()).io) as load:
+        assert (
+            f"bdev '{slow.bdev}' has not finished"
+            in target.ctl("upgrade", "--timeout-ms", 300, status=1).stderr
+        )
+        load.advance()
+    set_write_latency(target, slow, 0)
+    io.wait(write)
+    assert daemons(target) == [target.pid]
+    upgrade(target)
+    assert io.read(0) == b"x" * 512
+
+
+def test_a_file_that_was_deleted_is_not_passed_on_as_sound(target):
+    target.export("aio").path.unlink()
+    assert "was deleted or replaced" in target.ctl("upgrade", status=1).stderr
+
+
+def test_a_stop_ends_an_upgrade_that_is_under_way(target, faults):
+    (faults / f"stop-before-{READY}").touch()
+    with RpcClient(target.socket) as client:
+        client.send("heddle_upgrade")
+        wait_until(lambda: not any(faults.iterdir()), "the new process to be stopped")
+        target.stop()
+        assert "told to stop" in client.receive()["error"]["message"]
+    assert not daemons(target)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [f"kill-{when}-{message}" for message in (HELLO, READY) for when in ("before", "after")]
+    + [f"kill-before-{LOADED}"],
+)
+def test_hosts_notice_nothing_if_the_new_process_dies_before_it_has_taken_over(
+    target, connect, faults, fault
+):
+    hosts = [connect(target.export(kind)) for kind in ("malloc", "uring")]
+    (faults / fault).touch()
+    with contextlib.ExitStack() as stack:
+        loads = [stack.enter_context(AwkwardLoad(host.io, 0)) for host in hosts]
+        with pytest.raises(RpcError, match=r"not upgraded.*killed by signal 9"):
+            upgrade(target)
+        for load in loads:
+            load.advance()
+        pid = daemon_pid(target)
+        wait_until(lambda: daemons(target) == [pid], "one daemon")
+        assert Path(f"/proc/{pid}/comm").read_text() == "nvmf_tgt\n"
+        upgrade(target)
+        for load in loads:
+            load.advance()
+
+
+def is_locked(path):
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def test_a_file_stays_locked_between_the_two_processes(target, faults):
+    export = target.export("aio")
+    (faults / f"stop-before-{STATE}").touch()
+    with RpcClient(target.socket) as client:
+        client.send("heddle_upgrade")
+        wait_until(lambda: ") T " in Path(f"/proc/{target.pid}/stat").read_text(), "the old process to stop")
+        was_locked = is_locked(export.path)
+        os.kill(target.pid, signal.SIGCONT)
+        assert "result" in client.receive()
+    assert was_locked and is_locked(export.path)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        f"kill-{when}-{message}"
+        for message in (CONFIGURATION, STATE, GO, SERVING)
+        for when in ("before", "after")
+    ],
+)
+def test_any_other_kill_is_a_crash_that_loses_nothing_and_leaves_no_writer(target, connect, faults, fault):
+    export = target.export("uring")
+    (faults / fault).touch()
+    with Load(connect(export).io, may_close=True) as load:
+        target.ctl("upgrade", status=None)
+        target.wait(-signal.SIGKILL)
+        wait_until(lambda: not daemons(target), "both processes to end")
+    load.check_file(export.path)
+    target.start()
+    assert len(connect(export).io.read(0)) == 512

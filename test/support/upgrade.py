@@ -1,0 +1,105 @@
+"""Upgrading a target under test, and hosts that leave it in every state."""
+
+import contextlib
+import random
+import threading
+import time
+from pathlib import Path
+
+from support.process import wait_until
+from support.raw import Io, nvme
+from support.units import KiB
+
+
+def upgrade(target, **params):
+    """Returns the method's result. The target's `pid` stays that of the first process."""
+    __tracebackhide__ = True
+    return target.call("heddle_upgrade", **{"timeout_ms": 30_000} | params)
+
+
+def daemon_pid(target):
+    return target.rpc("framework_get_reactors")["pid"]
+
+
+def daemons(target):
+    """The processes that have the target's command line, and so are not the parent of an upgraded one."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            words = path.read_bytes().split(b"\0")
+            if bytes(target.socket) in words and b"-r" in words:
+                found.append(int(path.parent.name))
+    return found
+
+
+class AwkwardLoad:
+    """Inside a `with` block a thread verifies I/O that is nearly always in mid-flight.
+
+    Each round has a write whose R2T stays open, a fused pair with one half's data missing, and a capsule that
+    is sent in pieces. It uses 64 KiB from `lba` on. `slowest` is the longest wait for an answer, in seconds.
+    """
+
+    def __init__(self, queue, lba, pause=0.002):
+        self.rounds, self.slowest = 0, 0.0
+        self._queue, self._lba, self._pause = queue, lba, pause
+        self._random = random.Random(lba)
+        self._error, self._stopping = None, False
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, kind, *_):
+        self._stopping = True
+        self._thread.join()
+        if self._error and not kind:
+            raise self._error
+
+    def advance(self):
+        goal = self.rounds + 2
+        wait_until(lambda: self.rounds >= goal or self._error, "the load to go on")
+        if self._error:
+            raise self._error
+
+    def _run(self):
+        try:
+            counter = bytes(512)
+            self._queue.write(self._lba, counter)
+            while not self._stopping:
+                counter = self._round(counter)
+                self.rounds += 1
+        except Exception as error:
+            self._error = error
+
+    def _timed(self, wait, *arguments):
+        start = time.monotonic()
+        result = wait(*arguments)
+        self.slowest = max(self.slowest, time.monotonic() - start)
+        return result
+
+    def _dribble(self, data):
+        cuts = sorted(self._random.randrange(limit) for limit in (80, len(data), len(data)))
+        for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
+            self._queue.send(data[start:end])
+            time.sleep(self._pause)
+
+    def _round(self, counter):
+        queue, lba = self._queue, self._lba
+        new, small, large = (self._random.randbytes(size) for size in (512, 4 * KiB, 48 * KiB))
+        held = queue.submit_write(lba + 16, large, hold=True)
+        holds = self._random.choice([(True, False), (False, True), (True, True)])
+        pair = queue.submit_pair(lba, counter, new, hold=holds)
+        waiting = [request for request, hold in zip(pair, holds, strict=True) if hold]
+        for request in (held, *waiting):
+            self._timed(queue.wait_r2t, request)
+        capsule = queue.prepare(nvme.blocks(Io.WRITE, lba + 8, 8), small)
+        self._dribble(capsule.capsule)
+        self._dribble(queue.h2c_data(held.cid, held.unanswered[0], 0, large))
+        for request in self._random.sample(waiting, len(waiting)):
+            queue.release(request)
+        for request in (held, capsule, *pair):
+            self._timed(queue.wait, request)
+        assert self._timed(queue.read, lba, 112)[:512] == new
+        assert self._timed(queue.read, lba + 8, 104) == small + large
+        return new
