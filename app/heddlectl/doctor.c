@@ -162,10 +162,13 @@ static void ask_target(struct exam *exam, struct client *client)
 
 	json_t *pending = client_query(client, "heddle_get_pending", json_object(), &error);
 	json_t *keyring = client_query(client, "keyring_get_keys", json_object(), &error);
+	json_t *counters = client_query(client, "heddle_get_counters", json_object(), &error);
 
 	check_pending(exam, pending);
 	check_faults(exam);
 	check_keys(exam, keyring);
+	check_io(exam, counters);
+	json_decref(counters);
 	json_decref(keyring);
 	json_decref(pending);
 }

@@ -34,5 +34,6 @@ bool exam_listens_on(const struct exam *exam, const char *trtype);
 /* The PCI address of the SSD behind a bdev, or NULL. */
 const char *exam_pci_address(const json_t *bdev);
 
+void check_io(struct exam *exam, const json_t *counters);
 void check_machine(struct exam *exam);
 void check_placement(struct exam *exam);

@@ -5,14 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "in_flight.h"
 #include "schema/latency.h"
 #include "schema/schema.h"
 #include "util/clock.h"
 
 #define CELL_SIZE 16
-#define FIGURES_WIDTH 42
+#define FIGURES_WIDTH 46
+#define STUCK_SECONDS 1
 
 enum {
+	STUCK, /* Shown only if it has rows, which are those of namespaces and hosts. */
 	REACTORS,
 	HOSTS,
 	NAMESPACES,
@@ -28,6 +31,7 @@ struct row {
 	double bytes;
 	double errors;
 	double waits;
+	struct in_flight in_flight;
 	double p99; /* In microseconds; 0 without I/O. */
 };
 
@@ -97,6 +101,7 @@ static void name_queue(struct row *row, const json_t *before, const json_t *afte
 }
 
 static const struct section sections[SECTIONS] = {
+	[STUCK] = { .heading = "STUCK" },
 	[REACTORS] = { "reactors", "CORE     BUSY  SPIN SLEEP QUEUES", { "core" }, name_reactor },
 	[HOSTS] = { "hosts", "HOST", { "hostnqn" }, name_host },
 	[NAMESPACES] = { "namespaces", "NAMESPACE", { "subnqn", "nsid" }, name_namespace },
@@ -154,6 +159,7 @@ static void fill_row(struct row *row, const json_t *before, const json_t *after,
 	row->errors = growth(before, after, "errors") / seconds;
 	row->waits = growth(before, after, "buffer_waits") / seconds;
 	row->p99 = find_p99(before, after);
+	row->in_flight = in_flight_read(after);
 }
 
 static int compare_rows(const void *first, const void *second)
@@ -205,16 +211,24 @@ static void shorten(struct row *row, size_t width)
 	row->name[width] = '\0';
 }
 
-static void put_row(struct screen *screen, struct row *row, int name_width)
+#define FIGURES "%-*.*s %6s %7s %7s %7s %6s %7s"
+#define STUCK_FIGURES "%-*.*s %6s %9s  %s"
+
+static void put_row(struct screen *screen, const struct section *section, struct row *row, int name_width)
 {
 	char text[2 * TOP_MAX_WIDTH];
-	char cells[5][CELL_SIZE];
+	char cells[6][CELL_SIZE];
 
 	shorten(row, (size_t)name_width);
-	snprintf(text, sizeof(text), "%-*s %7s %7s %8s %7s %8s", name_width, row->name,
-		 brief(cells[0], row->iops), brief(cells[1], row->bytes / MIB),
-		 row->p99 > 0 ? brief(cells[2], row->p99) : "-", brief(cells[3], row->errors),
-		 brief(cells[4], row->waits));
+	snprintf(cells[5], CELL_SIZE, "%d", (int)row->in_flight.commands);
+	if (section == &sections[STUCK])
+		snprintf(text, sizeof(text), STUCK_FIGURES, name_width, name_width, row->name, cells[5],
+			 brief(cells[0], row->in_flight.oldest), row->in_flight.reason);
+	else
+		snprintf(text, sizeof(text), FIGURES, name_width, name_width, row->name, cells[5],
+			 brief(cells[0], row->iops), brief(cells[1], row->bytes / MIB),
+			 row->p99 > 0 ? brief(cells[2], row->p99) : "-", brief(cells[3], row->errors),
+			 brief(cells[4], row->waits));
 	put(screen, text, false);
 }
 
@@ -223,15 +237,19 @@ static void put_section(struct screen *screen, const struct section *section, st
 {
 	char text[2 * TOP_MAX_WIDTH];
 
-	snprintf(text, sizeof(text), "%-*.*s %7s %7s %8s %7s %8s", name_width, name_width, section->heading,
-		 "IOPS", "MiB/s", "P99 us", "ERR/s", "WAIT/s");
+	if (section == &sections[STUCK])
+		snprintf(text, sizeof(text), STUCK_FIGURES, name_width, name_width, section->heading, "DEPTH",
+			 "OLDEST s", "WAITS FOR");
+	else
+		snprintf(text, sizeof(text), FIGURES, name_width, name_width, section->heading, "DEPTH",
+			 "IOPS", "MiB/s", "P99 us", "ERR/s", "WAIT/s");
 	put(screen, text, true);
 
 	bool tells_of_more = shown < count && shown > 1;
 
 	shown -= tells_of_more;
 	for (size_t i = 0; i < shown; i++)
-		put_row(screen, &rows[i], name_width);
+		put_row(screen, section, &rows[i], name_width);
 	if (tells_of_more) {
 		snprintf(text, sizeof(text), "and %zu more", count - shown);
 		put(screen, text, false);
@@ -265,10 +283,24 @@ static struct row *make_rows(const struct section *section, const json_t *before
 	return rows;
 }
 
+static struct row *pick_stuck(struct row *const rows[SECTIONS], size_t counts[SECTIONS])
+{
+	struct row *stuck = calloc(counts[NAMESPACES] + counts[HOSTS] + 1, sizeof(*stuck));
+
+	counts[STUCK] = 0;
+	for (int i = NAMESPACES; stuck && i >= HOSTS; i--) {
+		for (size_t row = 0; row < counts[i]; row++) {
+			if (rows[i][row].in_flight.oldest >= STUCK_SECONDS)
+				stuck[counts[STUCK]++] = rows[i][row];
+		}
+	}
+	return stuck;
+}
+
 /* Deals the lines out one by one, so that what a short table leaves goes to the others. */
 static void share_lines(const size_t counts[SECTIONS], int height, size_t shown[SECTIONS])
 {
-	int left = height ? height - SECTIONS : INT32_MAX;
+	int left = height ? height - SECTIONS + (counts[STUCK] == 0) : INT32_MAX;
 
 	for (bool has_grown = true; has_grown;) {
 		has_grown = false;
@@ -291,17 +323,19 @@ void top_view_draw(const json_t *before, const json_t *after, int width, int hei
 	size_t shown[SECTIONS] = { 0 };
 	size_t longest = strlen(sections[REACTORS].heading);
 
-	for (int i = 0; i < SECTIONS; i++) {
+	for (int i = REACTORS; i < SECTIONS; i++) {
 		rows[i] = make_rows(&sections[i], before, after, &counts[i]);
 		for (size_t row = 0; row < counts[i]; row++)
 			longest = MAX(longest, strlen(rows[i][row].name));
 	}
+	rows[STUCK] = pick_stuck(rows, counts);
 
 	int name_width = width ? MAX(screen.width - FIGURES_WIDTH, CELL_SIZE) : (int)longest;
 
 	share_lines(counts, height, shown);
 	for (int i = 0; i < SECTIONS; i++) {
-		put_section(&screen, &sections[i], rows[i], counts[i], shown[i], name_width);
+		if (i != STUCK || counts[i] > 0)
+			put_section(&screen, &sections[i], rows[i], counts[i], shown[i], name_width);
 		free(rows[i]);
 	}
 }

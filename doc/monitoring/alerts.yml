@@ -32,6 +32,21 @@ groups:
           summary: "{{ $labels.bdev }} on {{ $labels.instance }} has a fault"
           description: "`heddlectl status` gives the cause and the remedy."
 
+      - alert: HeddleDiskHung
+        expr: heddle_bdev_hung == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.bdev }} on {{ $labels.instance }} does not answer"
+          description: Look at its device, file system or cluster, and at the kernel's log.
+
+      - alert: HeddleCommandsStuck
+        expr: heddle_namespace_oldest_command_seconds > 10
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commands for {{ $labels.bdev }} on {{ $labels.instance }} wait for: {{ $labels.reason }}"
+          description: Hosts may time out. `heddlectl doctor` names them, with the remedy.
+
       - alert: HeddleDiskErrors
         expr: increase(heddle_bdev_errors_total[5m]) > 0
         labels: {severity: warning}

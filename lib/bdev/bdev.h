@@ -276,6 +276,7 @@ struct bdev_channel {
 	struct list in_flight; /* From bdev_submit() to `done`, oldest first. */
 	struct list completed;
 	struct task completion_task;
+	struct timer watchdog; /* The slow path starts it. */
 	struct bdev_channel_core *core;
 };
 
@@ -313,7 +314,8 @@ static inline bool bdev_try_fast_path(struct bdev_channel *channel, struct bdev_
 
 	/* A count of 0 wraps around, and so misses the fast path too. */
 	if (unlikely(io->block_count - 1 >= max_blocks ||
-		     !bdev_has_blocks(bdev, io->block, io->block_count) || channel->locks) ||
+		     !bdev_has_blocks(bdev, io->block, io->block_count) || channel->locks ||
+		     !timer_is_running(&channel->watchdog)) ||
 	    trace_is_on(TRACE_BDEV))
 		return false;
 	bdev_io_begin(channel, io);

@@ -106,7 +106,7 @@ static enum buffer_rank rank_of(const struct buffer_account *account,
 
 	if (least == 0)
 		return BUFFER_RANK_RESERVE;
-	if (least + count > quota->share || MAX(account->held, other) + count > 2ULL * quota->share)
+	if (least + count > quota->share || MAX(account->held, other) + count > 2 * quota->share)
 		return BUFFER_RANKS;
 	return least + count <= quota->limit / LIGHT_SHARES ? BUFFER_RANK_LIGHT : BUFFER_RANK_HEAVY;
 }
@@ -196,6 +196,13 @@ static struct buffer_allocation *first_in_line(const struct buffer_quota *quota)
 	return leader;
 }
 
+static void take(struct buffer_allocation *allocation, struct buffer_account *account, uint32_t count)
+{
+	buffer_allocation_take(allocation, account, count);
+	if (allocation->bdev_account)
+		allocation->bdev_account->held += count;
+}
+
 /* It stops at the first allocation that does not fit, so that small ones cannot starve a large one. */
 static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 {
@@ -212,7 +219,7 @@ static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 			grow(pool);
 			return;
 		}
-		buffer_allocation_take(leader, leader->account, leader->count);
+		take(leader, leader->account, leader->count);
 		stop_waiting(leader);
 		leader->granted(leader);
 	}
@@ -236,7 +243,7 @@ void buffer_pool_raise_limit(struct buffer_pool *pool, enum buffer_quota_kind ki
 	struct buffer_quota *quota = &pool->quotas[kind];
 
 	quota->limit = MAX(quota->limit, limit);
-	quota->share = (uint32_t)quota->limit / SHARES;
+	quota->share = quota->limit / SHARES;
 	quota->heavy_limit = quota->limit - quota->share;
 }
 
@@ -323,7 +330,7 @@ bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_a
 		if ((first && first->rank <= rank) || find_leader(account, allocation->bdev_account))
 			return false;
 	}
-	buffer_allocation_take(allocation, account, count);
+	take(allocation, account, count);
 	return true;
 }
 

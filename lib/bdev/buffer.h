@@ -41,7 +41,7 @@ struct buffer_quota {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
 	uint64_t heavy_limit;
-	uint32_t share; /* The most for the lighter account. The other may hold twice that. */
+	uint64_t share; /* The most for the lighter account. The other may hold twice that. */
 	struct list turns[BUFFER_RANKS]; /* Leaders that wait only for the pool. */
 };
 
@@ -87,7 +87,8 @@ struct buffer_allocation {
 	struct buffer *buffers;
 	uint32_t count;
 
-	/* Those that wait with the same accounts form a ring. Its oldest is the leader, and stands for all. */
+	/* Those that wait with the same accounts form a ring. Its oldest is the leader, and stands for all.
+	 */
 	uint8_t rank;
 	struct list link;
 	struct list turn;
@@ -121,7 +122,7 @@ void buffer_account_init(struct buffer_account *account, struct buffer_pool *poo
 bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,
 			   uint32_t count);
 
-/* The caller knows that they are free. */
+/* For the functions here. They are free, and the caller charges `bdev_account`. */
 static inline void buffer_allocation_take(struct buffer_allocation *allocation,
 					  struct buffer_account *account, uint32_t count)
 {
@@ -131,8 +132,6 @@ static inline void buffer_allocation_take(struct buffer_allocation *allocation,
 
 	counter_add(&account->quota->used, count);
 	account->held += count;
-	if (likely(allocation->bdev_account))
-		allocation->bdev_account->held += count;
 	for (uint32_t i = 1; i < count; i++)
 		last = last->next;
 	pool->free = last->next;
@@ -142,17 +141,20 @@ static inline void buffer_allocation_take(struct buffer_allocation *allocation,
 	allocation->buffers = first;
 }
 
-/* The usual case of buffer_allocation_try(), with a `bdev_account`. After false, that may still succeed. */
+/* The usual case of buffer_allocation_try(). After false, that may still succeed. */
 static inline bool buffer_allocation_try_one(struct buffer_allocation *allocation,
-					     struct buffer_account *account)
+					     struct buffer_account *account,
+					     struct buffer_account *bdev_account)
 {
 	const struct buffer_quota *quota = account->quota;
 
+	/* While all together hold less than a share, so does each account. */
 	if (unlikely(account->pool->waiting || !account->pool->free ||
-		     account->held + allocation->bdev_account->held >= 2 * quota->share ||
-		     counter_get(&quota->used) >= quota->heavy_limit))
+		     counter_get(&quota->used) >= quota->share))
 		return false;
 	buffer_allocation_take(allocation, account, 1);
+	allocation->bdev_account = bdev_account;
+	bdev_account->held++;
 	return true;
 }
 

@@ -50,7 +50,8 @@ static struct bdev_channel *create_channel(struct bdev *bdev, struct reactor *re
 	if (channel->core)
 		init_core(channel);
 	channel->accounts = bdev_accounts_create(reactor->index);
-	if (!channel->core || !channel->accounts || bdev_split_init(channel) < 0 || bdev_children_init(channel) < 0) {
+	if (!channel->core || !channel->accounts || bdev_split_init(channel) < 0 ||
+	    bdev_children_init(channel) < 0) {
 		bdev_channel_free(channel);
 		return NULL;
 	}
@@ -138,6 +139,7 @@ void bdev_channel_close(struct bdev_channel *channel)
 	if (--channel->core->users > 0)
 		return;
 	assert(list_is_empty(&channel->in_flight));
+	bdev_stop_watchdog(channel);
 	if (ops->close_channel)
 		ops->close_channel(channel->state);
 	close_bases(channel);

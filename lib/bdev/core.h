@@ -5,11 +5,13 @@
 #include "bdev/module.h"
 #include "bdev/pool.h"
 #include "bdev/stats.h"
+#include "util/defaults.h"
 #include "util/hash.h"
 
 #define BDEV_SPLIT_CHILDREN 32
 #define BDEV_SPLIT_SEGMENTS 16
 #define BDEV_MAX_LOCKS 32
+#define BDEV_HUNG_TIME (BDEV_HUNG_SECONDS * SECOND)
 
 /* In bdev_io.completion_flags: what happens when the I/O is completed. 0 counts it and hands it back to its
  * caller. */
@@ -83,6 +85,9 @@ struct bdev_core {
 	struct qos_group *qos_group;
 	struct list qos_group_link;
 
+	atomic_uint hung_channels;
+	_Atomic uint64_t hung_since;
+
 	struct bdev_on_reactor reactors[];
 };
 
@@ -120,6 +125,13 @@ struct bdev_channel_core {
 
 	struct list free_children; /* For I/O to the bases. They grow to the greatest depth seen. */
 	struct list nomem_ios;
+
+	/* The module's oldest I/O at the watchdog's last look. It may be gone, and is only compared. */
+	const struct bdev_io *suspect;
+	uint64_t suspect_started;
+	uint64_t suspected_since;
+	bool is_hung;
+	struct io_waits waits;
 
 	struct bdev_stats at_reset; /* The control thread's. */
 
@@ -163,6 +175,10 @@ void bdev_split_child_completed(struct bdev_io *io);
 /* channel.c */
 void bdev_channel_reconfigure(struct bdev_channel *channel);
 void bdev_channel_free(struct bdev_channel *channel);
+
+/* watchdog.c */
+void bdev_start_watchdog(struct bdev_channel *channel);
+void bdev_stop_watchdog(struct bdev_channel *channel);
 
 /* child.c */
 int bdev_children_init(struct bdev_channel *channel);

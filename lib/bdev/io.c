@@ -55,6 +55,8 @@ static int submit(struct bdev_channel *channel, struct bdev_io *io, uint8_t stat
 	assert(channel->core->users > 0);
 	if (result < 0)
 		return result;
+	if (!timer_is_running(&channel->watchdog))
+		bdev_start_watchdog(channel);
 	bdev_io_begin(channel, io);
 	io->state = state | STATE_NOT_STARTED;
 	if (bdev_is_emulated(channel->bdev, io->type)) {

@@ -20,7 +20,8 @@ bdev_lib = static_library('bdev',
     'split.c',
     'stack.c',
     'stats.c',
-    'throttle.c'),
+    'throttle.c',
+    'watchdog.c'),
   include_directories: public_include,
   dependencies: bdev_deps)
 bdev_dep = declare_dependency(link_with: bdev_lib, include_directories: public_include, dependencies: bdev_deps)

@@ -61,7 +61,8 @@ struct bdev_accounts *bdev_accounts_create(unsigned int reactor_index)
 	struct bdev_accounts *accounts = malloc(sizeof(*accounts));
 
 	for (enum bdev_pool_kind kind = 0; accounts && kind < BDEV_DATA_POOLS; kind++)
-		buffer_account_init(&accounts->of_kind[kind], bdev_pool(reactor_index, kind), BUFFER_QUOTA_IO);
+		buffer_account_init(&accounts->of_kind[kind], bdev_pool(reactor_index, kind),
+				    BUFFER_QUOTA_IO);
 	return accounts;
 }
 

@@ -49,7 +49,8 @@ void bdev_pools_stop(done_fn *done, void *context);
 /* Any thread. Only that reactor may use the pool, but any may read its counters. */
 struct buffer_pool *bdev_pool(unsigned int reactor_index, enum bdev_pool_kind kind);
 
-/* On that reactor. NULL if there is no memory. The second frees them once they hold nothing; none may wait. */
+/* On that reactor. NULL if there is no memory. The second frees them once they hold nothing; none may wait.
+ */
 struct bdev_accounts *bdev_accounts_create(unsigned int reactor_index);
 void bdev_accounts_retire(struct bdev_accounts *accounts);
 

@@ -167,7 +167,8 @@ static void retire_on_reactor(struct reactor_iter *iter, struct reactor *reactor
 
 	for (struct qos_queue *queue = queues; queue < queues + 2; queue++) {
 		timer_stop(&queue->timer);
-		for (struct qos_ticket *ticket; (ticket = list_pop(&queue->waiting, struct qos_ticket, link));)
+		for (struct qos_ticket *ticket;
+		     (ticket = list_pop(&queue->waiting, struct qos_ticket, link));)
 			ticket->resume(ticket);
 	}
 	for_each_reactor_continue(iter);

@@ -87,6 +87,7 @@ static void add_channel_totals(const struct bdev_channel *channel, struct io_tot
 	}
 	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
 		totals->latencies[bucket] += counter_get(&channel->core->latencies[bucket]);
+	io_waits_add(&totals->waits, &channel->core->waits);
 }
 
 void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals)
@@ -96,5 +97,26 @@ void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals)
 
 		if (channel)
 			add_channel_totals(channel, totals);
+	}
+}
+
+bool bdev_io_is_throttled(const struct bdev_io *io)
+{
+	return io->state & STATE_THROTTLED;
+}
+
+void bdev_count_waits(const struct reactor *reactor)
+{
+	for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
+		const struct bdev_channel *channel = bdev->core->reactors[reactor->index].channel;
+
+		if (!channel)
+			continue;
+		list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
+			if (!(io->completion_flags & COMPLETION_EMULATED))
+				io_waits_note(&channel->core->waits,
+					      bdev_io_is_throttled(io) ? IO_WAIT_RATE_LIMIT : IO_WAIT_BACKEND,
+					      reactor->now - io->started);
+		}
 	}
 }

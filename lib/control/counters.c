@@ -5,11 +5,27 @@
 #include "bdev/stats.h"
 #include "control/methods/params.h"
 #include "control/result.h"
+#include "nvmf/census.h"
 #include "nvmf/controller.h"
 #include "nvmf/host_stats.h"
 #include "nvmf/namespace.h"
 #include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
+
+static void put_waits(json_t *object, const struct io_waits *waits)
+{
+	static const char *const members[IO_WAITS][2] = {
+		[IO_WAIT_BACKEND] = { "in_flight_backend", "oldest_backend_ns" },
+		[IO_WAIT_BUFFERS] = { "in_flight_buffers", "oldest_buffers_ns" },
+		[IO_WAIT_RATE_LIMIT] = { "in_flight_rate_limit", "oldest_rate_limit_ns" },
+		[IO_WAIT_PEER] = { "in_flight_peer", "oldest_peer_ns" },
+	};
+
+	for (enum io_wait reason = 0; reason < IO_WAITS; reason++) {
+		put_number(object, members[reason][0], waits->commands[reason]);
+		put_number(object, members[reason][1], waits->oldest[reason]);
+	}
+}
 
 /* Appends `object`, with the totals added to it. */
 static void append(json_t *array, json_t *object, const struct io_totals *totals)
@@ -23,6 +39,7 @@ static void append(json_t *array, json_t *object, const struct io_totals *totals
 	put_number(object, "bytes_written", totals->bytes[IO_KIND_WRITE]);
 	put_number(object, "errors", totals->errors);
 	put_number(object, "buffer_waits", totals->buffer_waits);
+	put_waits(object, &totals->waits);
 	put_number(object, "latency_total_ns", totals->latency_total);
 	for (unsigned int bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
 		if (totals->latencies[bucket] > 0)
@@ -106,13 +123,17 @@ static json_t *report_bdevs(void)
 		struct io_totals totals = { 0 };
 
 		bdev_add_totals(bdev, &totals);
-		append(bdevs, json_pack("{s:s}", "bdev", bdev->name), &totals);
+		append(bdevs, json_pack("{s:s, s:b}", "bdev", bdev->name, "hung", bdev_is_hung(bdev)),
+		       &totals);
 	}
 	return bdevs;
 }
 
 json_t *counters_report(void)
 {
+	if (census_take() < 0)
+		return NULL;
+
 	json_int_t now = (json_int_t)clock_now();
 	const struct list *hosts = host_stats_collect();
 	json_t *connections = json_array();

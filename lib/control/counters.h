@@ -3,5 +3,5 @@
 
 #include <jansson.h>
 
-/* On the control thread, while the target runs. It does not pause I/O. */
+/* On the control thread, while the target runs. It waits for a pass of each reactor. NULL without memory. */
 json_t *counters_report(void);

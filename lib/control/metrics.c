@@ -17,10 +17,13 @@
 #define MAX_CONNECTIONS 16
 #define CONTENT_TYPE "text/plain; version=0.0.4; charset=utf-8"
 
-static void print_all(FILE *stream)
+/* Returns false if there is no memory for the counters. */
+static bool print_all(FILE *stream)
 {
 	json_t *report = counters_report();
 
+	if (!report)
+		return false;
 	prometheus_print(stream, report);
 	json_decref(report);
 	health_print(stream);
@@ -29,6 +32,7 @@ static void print_all(FILE *stream)
 		if (module->print_metrics)
 			module->print_metrics(stream);
 	}
+	return true;
 }
 
 /* Without memory for all of it, the connection is closed: a missing series would end an alert. */
@@ -41,9 +45,8 @@ static enum MHD_Result send_report(struct MHD_Connection *connection)
 
 	if (!stream)
 		return MHD_NO;
-	print_all(stream);
 
-	bool is_whole = !ferror(stream) && failures == json_memory_failures();
+	bool is_whole = print_all(stream) && !ferror(stream) && failures == json_memory_failures();
 	enum MHD_Result result = MHD_NO;
 
 	if (fclose(stream) == 0 && text && is_whole)

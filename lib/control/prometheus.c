@@ -29,7 +29,7 @@ struct metric {
 	const char *name;
 	const char *type;
 	const char *help;
-	struct series series[4];
+	struct series series[5];
 	bool is_time;
 };
 
@@ -46,11 +46,24 @@ static const struct metric io_metrics[] = {
 	{ "transferred_bytes_total", "counter", "Bytes of the reads and writes that succeeded.",
 	  .series = { { "bytes_read", "operation=\"read\"" }, { "bytes_written", "operation=\"write\"" } } },
 	{ "errors_total", "counter", "Commands that failed.", .series = { { "errors", NULL } } },
+	{ "commands_in_flight", "gauge", "Commands that have come and not ended, by what they wait for.",
+	  .series = { { "in_flight_backend", "reason=\"backend\"" },
+		      { "in_flight_buffers", "reason=\"buffers\"" },
+		      { "in_flight_rate_limit", "reason=\"rate_limit\"" },
+		      { "in_flight_peer", "reason=\"peer\"" } } },
+	{ "oldest_command_seconds", "gauge", "The age of the oldest of those.",
+	  .series = { { "oldest_backend_ns", "reason=\"backend\"" },
+		      { "oldest_buffers_ns", "reason=\"buffers\"" },
+		      { "oldest_rate_limit_ns", "reason=\"rate_limit\"" },
+		      { "oldest_peer_ns", "reason=\"peer\"" } },
+	  .is_time = true },
 };
 
 static const struct metric buffer_waits = { "buffer_waits_total", "counter",
 					    "Commands that had to wait for buffers.",
 					    .series = { { "buffer_waits", NULL } } };
+static const struct metric hung = { "hung", "gauge", "1 while its backend leaves an I/O unanswered.",
+				    .series = { { "hung", NULL } } };
 static const struct metric io_queues = { "io_queues", "gauge", "Connected I/O queues.",
 					 .series = { { "io_queues", NULL } } };
 
@@ -139,8 +152,10 @@ static void print_metric(FILE *stream, const json_t *report, const struct family
 	print_heading(stream, family, metric->name, metric->type, metric->help);
 	json_array_foreach(json_object_get(report, family->array), i, entry) {
 		for (const struct series *series = metric->series; series->member; series++) {
+			const json_t *value = json_object_get(entry, series->member);
+
 			print_name(stream, family, metric->name, entry, series->label);
-			print_value(stream, (uint64_t)param_number(entry, series->member, 0),
+			print_value(stream, json_is_true(value) ? 1 : (uint64_t)json_integer_value(value),
 				    metric->is_time);
 		}
 	}
@@ -191,4 +206,5 @@ void prometheus_print(FILE *stream, const json_t *report)
 	print_metric(stream, report, &hosts, &io_queues);
 	print_family(stream, report, &namespaces);
 	print_family(stream, report, &bdevs);
+	print_metric(stream, report, &bdevs, &hung);
 }

@@ -169,10 +169,10 @@ static void pass_limits(struct request *request)
 	const struct queue *queue = request->queue;
 
 	while (ticket->passed < count_limits(request)) {
-		struct qos_limit *limit =
-			ticket->passed < HOST_LIMITS
-				? queue->host->limit
-				: request->admission.ns_channel->bdev->qos_limits[ticket->passed - HOST_LIMITS];
+		struct qos_limit *limit = ticket->passed < HOST_LIMITS
+						  ? queue->host->limit
+						  : request->admission.ns_channel->bdev
+							    ->qos_limits[ticket->passed - HOST_LIMITS];
 
 		if (qos_pass(limit, queue->reactor, ticket))
 			continue;
@@ -207,9 +207,9 @@ void admission_start_with(struct request *request, enum bdev_pool_kind pool, uin
 		pass_turn(request);
 		return;
 	}
-	admission->ticket = (struct qos_ticket){
-		.resume = resume_limits, .bytes = request->length, .is_write = request->type->writes
-	};
+	admission->ticket = (struct qos_ticket){ .resume = resume_limits,
+						 .bytes = request->length,
+						 .is_write = request->type->writes };
 	pass_limits(request);
 }
 

@@ -18,8 +18,9 @@ void admission_bind_host(struct queue *queue);
 
 static ALWAYS_INLINE bool admission_has_limits(const struct queue *queue, const struct ns_channel *ns_channel)
 {
-	return unlikely(atomic_load_explicit(&queue->host->limit, memory_order_relaxed)) ||
-	       unlikely(atomic_load_explicit(&ns_channel->bdev->is_throttled, memory_order_relaxed));
+	/* One branch for both. */
+	return unlikely((uintptr_t)atomic_load_explicit(&queue->host->limit, memory_order_relaxed) |
+			atomic_load_explicit(&ns_channel->bdev->is_throttled, memory_order_relaxed));
 }
 
 /* For a request without limits. These set `iov` if the buffers need no wait. The first is the usual case. */
@@ -28,9 +29,9 @@ static ALWAYS_INLINE bool admission_try_small_buffer(struct request *request,
 {
 	uint32_t length = request->length;
 
-	request->allocation.bdev_account = &ns_channel->accounts[BDEV_POOL_SMALL];
 	if (length > BDEV_SMALL_BUFFER ||
-	    !buffer_allocation_try_one(&request->allocation, &request->queue->host->accounts[BDEV_POOL_SMALL]))
+	    !buffer_allocation_try_one(&request->allocation, &request->queue->host->accounts[BDEV_POOL_SMALL],
+				       &ns_channel->accounts[BDEV_POOL_SMALL]))
 		return false;
 	request->iov[0] = (struct iovec){ request->allocation.buffers->data, length };
 	request->iov_count = 1;
@@ -45,7 +46,8 @@ static inline bool admission_try_capsule_buffers(struct request *request)
 	const struct ns_channel *ns_channel = ns_channel_named(request);
 
 	return likely(ns_channel && !admission_has_limits(request->queue, ns_channel)) &&
-	       (admission_try_small_buffer(request, ns_channel) || admission_try_buffers(request, ns_channel));
+	       (admission_try_small_buffer(request, ns_channel) ||
+		admission_try_buffers(request, ns_channel));
 }
 
 /* For a request that is parsed. `admitted` comes at once or later, when `allocation` has `count` buffers. */

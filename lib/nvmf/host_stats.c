@@ -45,6 +45,7 @@ static struct host_record *find_or_add_host(const char *nqn)
 static void forget_host(struct host_record *host)
 {
 	qos_limit_retire(host->channels[0].limit);
+	list_remove_if_linked(&host->absent_link);
 	hash_remove(&host_stats.by_nqn, &host->by_nqn);
 	list_remove(&host->link);
 	free(host);
@@ -61,7 +62,7 @@ static void update_absence(struct host_record *host)
 	if (host_stats.absent_count < HOST_STATS_MAX_ABSENT)
 		host_stats.absent_count++;
 	else
-		forget_host(list_pop(&host_stats.absent, struct host_record, absent_link));
+		forget_host(container_of(host_stats.absent.next, struct host_record, absent_link));
 }
 
 int host_set_qos(const char *nqn, const struct qos_settings *settings)
@@ -124,7 +125,6 @@ void host_stats_clear(void)
 {
 	list_for_each_safe(struct host_record, host, &host_stats.hosts, link)
 		forget_host(host);
-	list_init(&host_stats.absent);
 	host_stats.absent_count = 0;
 }
 
@@ -135,9 +135,9 @@ const struct list *host_stats_collect(void)
 	list_for_each(struct host_record, host, &host_stats.hosts, link)
 		host->totals = host->retired;
 	list_for_each(struct queue, queue, &host_stats.queues, host_stats_link) {
-		io_totals_add(&queue->group->totals, &queue->counters);
+		queue_info_add_totals(&queue->info, &queue->group->totals);
 		if (queue->host_record)
-			io_totals_add(&queue->host_record->totals, &queue->counters);
+			queue_info_add_totals(&queue->info, &queue->host_record->totals);
 	}
 	return &host_stats.hosts;
 }

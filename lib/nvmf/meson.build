@@ -2,6 +2,7 @@ nvmf_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp
 nvmf_sources = files(
   'access.c',
   'admission.c',
+  'census.c',
   'host_access.c',
   'host_stats.c',
   'command/admin.c',

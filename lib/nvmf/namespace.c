@@ -42,8 +42,10 @@ void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals 
 
 void namespace_add_io_totals(const struct namespace *ns, struct io_totals *totals)
 {
-	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
 		io_totals_add(totals, &ns->ns_channels[i].counters);
+		io_waits_add(&totals->waits, &ns->ns_channels[i].waits);
+	}
 }
 
 /* Two namespaces with one file, in whatever subsystems, would overwrite each other's reservations. */

@@ -23,6 +23,7 @@ struct ns_channel {
 	struct counter compares;
 	struct counter blocks_compared;
 	struct counter copies;
+	struct io_waits waits;
 };
 
 static inline unsigned int request_access(const struct request *request)

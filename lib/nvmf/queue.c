@@ -190,6 +190,7 @@ uint64_t queue_info_moves(const struct queue_info *info)
 void queue_info_add_totals(const struct queue_info *info, struct io_totals *totals)
 {
 	io_totals_add(totals, &queue_of_info(info)->counters);
+	io_waits_add(&totals->waits, &queue_of_info(info)->waits);
 }
 
 bool queue_close_if_stalled(struct queue *queue, uint64_t waited, uint64_t silence, bool holds_buffers)

@@ -93,7 +93,8 @@ struct queue {
 
 	struct task drained;
 	struct io_counters counters; /* Of an I/O queue. The control thread reads them. */
-	enum log_level close_level;  /* If the reactor began the closing. */
+	struct io_waits waits;
+	enum log_level close_level; /* If the reactor began the closing. */
 	char close_reason[INCIDENT_REASON_SIZE];
 
 	struct message start;

@@ -2,6 +2,7 @@
  */
 #include "reactor/halt.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "reactor/runtime.h"
@@ -130,16 +131,33 @@ bool reactor_call(struct reactor *reactor, halt_fn *run, void *context, uint64_t
 	return conduct(halt, 1, timeout, &was_in_time) == 1;
 }
 
-bool reactors_halt(const struct halt_steps *steps, void *context, uint64_t timeout)
+/* Returns whether all have come in time. */
+static bool meet_all(struct halt *halt, uint64_t timeout)
 {
-	struct halt *halt = create(steps, context, runtime_reactor_count());
 	bool has_met;
 
-	if (!halt)
-		return false;
-	halt->keeps_reactors = true;
 	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
 		invite(halt, i, runtime_reactor(i));
 	conduct(halt, runtime_reactor_count(), timeout, &has_met);
 	return has_met;
+}
+
+int reactors_call(halt_fn *run, void *context, uint64_t timeout)
+{
+	struct halt *halt = create(&(struct halt_steps){ .before = run }, context, runtime_reactor_count());
+
+	if (!halt)
+		return -ENOMEM;
+	meet_all(halt, timeout);
+	return 0;
+}
+
+bool reactors_halt(const struct halt_steps *steps, void *context, uint64_t timeout)
+{
+	struct halt *halt = create(steps, context, runtime_reactor_count());
+
+	if (!halt)
+		return false;
+	halt->keeps_reactors = true;
+	return meet_all(halt, timeout);
 }

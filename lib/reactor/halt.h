@@ -12,6 +12,9 @@ typedef void halt_fn(struct reactor *reactor, void *context);
  * does. */
 bool reactor_call(struct reactor *reactor, halt_fn *run, void *context, uint64_t timeout);
 
+/* The same for all reactors at once; the late ones are left out. Returns 0 or -ENOMEM. */
+int reactors_call(halt_fn *run, void *context, uint64_t timeout);
+
 /* Each may be NULL. */
 struct halt_steps {
 	halt_fn *before;	       /* On each reactor, as it stops. */

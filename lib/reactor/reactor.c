@@ -21,7 +21,13 @@
 /* Bounds, so that nothing that renews itself starves the rest. */
 #define MESSAGES_PER_PASS 256
 #define TASK_ROUNDS_PER_PASS 4
-#define TURN_TIME_PER_PASS (250 * MICROSECOND)
+
+/*
+ * After its first turn, a pass gives to turns this many times what it has spent on other work. So what goes
+ * first waits little, and yet cannot take more than an eighth of the time, unless there is much of it.
+ */
+#define TURN_TIME_FACTOR 7
+#define MOST_TURN_TIME (500 * MICROSECOND)
 
 /* The kernel's struct epoll_params and its two requests, which older headers lack. */
 struct busy_poll {
@@ -237,12 +243,13 @@ static bool run_tasks(struct reactor *reactor)
 	return round > 0;
 }
 
-static bool run_turns(struct reactor *reactor)
+static bool run_turns(struct reactor *reactor, uint64_t pass_start)
 {
 	if (list_is_empty(&reactor->turns))
 		return false;
+	reactor->now = clock_now();
 
-	uint64_t end = reactor->now + TURN_TIME_PER_PASS;
+	uint64_t end = reactor->now + MIN(TURN_TIME_FACTOR * (reactor->now - pass_start), MOST_TURN_TIME);
 
 	for (struct task *turn; (turn = list_pop(&reactor->turns, struct task, link));) {
 		reactor->turn = turn;
@@ -259,6 +266,8 @@ static bool run_turns(struct reactor *reactor)
 /* Returns whether there was work. */
 static bool run_pass(struct reactor *reactor)
 {
+	uint64_t start = reactor->now;
+
 	reactor->turn_bytes = 0;
 
 	bool worked = run_messages(reactor);
@@ -267,7 +276,7 @@ static bool run_pass(struct reactor *reactor)
 	worked |= run_pollers(reactor);
 	worked |= run_timers(reactor);
 	worked |= run_tasks(reactor);
-	worked |= run_turns(reactor);
+	worked |= run_turns(reactor, start);
 	return worked;
 }
 

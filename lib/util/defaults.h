@@ -15,6 +15,9 @@
 /* How long an NVMe bdev's I/O waits for a path that is retried for ever. */
 #define BDEV_NVME_DEFAULT_FAST_FAIL_SEC 60
 
+/* A bdev counts as hung when an I/O has had no answer for so long. */
+#define BDEV_HUNG_SECONDS 5
+
 #define BDEV_FILE_DEFAULT_BLOCK_SIZE 512
 
 #define TARGET_DEFAULT_MAX_SUBSYSTEMS 1024

@@ -1,6 +1,8 @@
 /* Reading of I/O counters. */
 #include "util/io_stats.h"
 
+static uint64_t census;
+
 static void add_times(struct io_totals *totals, const struct io_counters *counters, uint64_t factor)
 {
 	for (int kind = 0; kind < IO_KINDS; kind++) {
@@ -22,4 +24,25 @@ void io_totals_add(struct io_totals *totals, const struct io_counters *counters)
 void io_totals_subtract(struct io_totals *totals, const struct io_counters *counters)
 {
 	add_times(totals, counters, UINT64_MAX);
+}
+
+void io_waits_forget_all(void)
+{
+	census++;
+}
+
+void io_waits_note(struct io_waits *waits, enum io_wait reason, uint64_t age)
+{
+	if (waits->census != census)
+		*waits = (struct io_waits){ .census = census };
+	waits->commands[reason]++;
+	waits->oldest[reason] = MAX(waits->oldest[reason], age);
+}
+
+void io_waits_add(struct io_waits *sum, const struct io_waits *waits)
+{
+	for (enum io_wait reason = 0; waits->census == census && reason < IO_WAITS; reason++) {
+		sum->commands[reason] += waits->commands[reason];
+		sum->oldest[reason] = MAX(sum->oldest[reason], waits->oldest[reason]);
+	}
 }

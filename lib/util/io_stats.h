@@ -27,7 +27,23 @@ struct io_counters {
 	struct counter latencies[LATENCY_BUCKETS];
 };
 
-/* The same as plain values. */
+/* What a command in flight waits for. */
+enum io_wait {
+	IO_WAIT_BACKEND,
+	IO_WAIT_BUFFERS,
+	IO_WAIT_RATE_LIMIT,
+	IO_WAIT_PEER,
+	IO_WAITS,
+};
+
+/* The commands in flight at one moment. A reactor writes these only while the control thread waits for it. */
+struct io_waits {
+	uint64_t census; /* The figures of an earlier one count as zero. */
+	uint64_t commands[IO_WAITS];
+	uint64_t oldest[IO_WAITS]; /* The age in nanoseconds. */
+};
+
+/* The counters as plain values. */
 struct io_totals {
 	uint64_t operations[IO_KINDS];
 	uint64_t bytes[IO_KINDS];
@@ -35,6 +51,7 @@ struct io_totals {
 	uint64_t errors;
 	uint64_t buffer_waits;
 	uint64_t latencies[LATENCY_BUCKETS];
+	struct io_waits waits;
 };
 
 /* Every latency in the bucket is below this many nanoseconds. */
@@ -64,3 +81,8 @@ void io_totals_add(struct io_totals *totals, const struct io_counters *counters)
 
 /* The totals wrap, and are right again once the same counters are added. */
 void io_totals_subtract(struct io_totals *totals, const struct io_counters *counters);
+
+/* The first begins a new census. The last adds to a sum that began as zero. */
+void io_waits_forget_all(void);
+void io_waits_note(struct io_waits *waits, enum io_wait reason, uint64_t age);
+void io_waits_add(struct io_waits *sum, const struct io_waits *waits);

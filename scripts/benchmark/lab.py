@@ -20,6 +20,7 @@ PROGRAMS = {
         "engine": "app/fio/libheddle-fio.so",
         "floor": "test/bench/floor",
         "core": "test/bench/core",
+        "probe": "test/bench/probe",
     },
     SPDK: {"target": "nvmf_tgt", "perf": "spdk_nvme_perf", "engine": "spdk_bdev"},
 }

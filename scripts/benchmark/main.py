@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmark import cases, config, curves, report, table
+from benchmark import cases, config, curves, isolation, report, table
 from benchmark.errors import BenchError
 from benchmark.lab import ROOT, Lab, open_lab
 from benchmark.results import Results
@@ -25,6 +25,7 @@ PARTS: dict[str, Callable[[Session], None]] = {
     "load": curves.cpu_against_load,
     "tracing": curves.tracing,
     "reactors": curves.reactors,
+    "isolation": isolation.run,
     "latency": cases.latency,
     "target-scaling": cases.target_scaling,
     "initiator-scaling": cases.initiator_scaling,

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from benchmark.results import Point, Results, RowResult
+from benchmark.results import Isolation, Point, Results, RowResult
 from benchmark.workload import MIB, Sample, size_text
 
 TITLES = {
@@ -131,6 +131,34 @@ def points_table(points: list[Point]) -> str:
     return grid(headings + (["Target machine's cores", "IOPS per such core"] if whole else []), lines)
 
 
+def isolation_line(result: Isolation) -> list[str]:
+    def times(*values: float | None, unit: int = 1) -> str:
+        return " / ".join("none" if value is None else microseconds(value / unit) for value in values)
+
+    greedy = result.greedy_keeps is not None
+    return [
+        *(result.case, result.stack, size_text(result.size)),
+        *(times(*result.alone_median_us), times(*result.median_us), times(result.median_ratio)),
+        *(times(result.alone_p99_us, result.p99_us), times(result.longest_us, unit=1000)),
+        f"{result.greedy_keeps:.0%} of {count(result.greedy_mib_per_second)} MiB/s" if greedy else "",
+        times(result.connect_us, result.rpc_us, result.restart_us, unit=1000),
+        VERDICTS[result.met],
+    ]
+
+
+def isolation_table(results: list[Isolation]) -> str:
+    headings = [
+        "Neighbour",
+        "Stack",
+        "Size",
+        "Median µs alone (read / write / flush)",
+        "Beside",
+        "Worst ratio",
+    ]
+    headings += ["p99 µs alone / beside", "Longest ms", "Greedy keeps", "Connect / RPC / restart ms", "Goal"]
+    return grid(headings, [isolation_line(result) for result in results])
+
+
 def quoted(text: str) -> str:
     """Text from users and other programs stays text."""
     return "".join(f"    {line}\n" for line in text.splitlines())
@@ -163,10 +191,13 @@ def whole(results: Results, pictures: dict[str, list[str]]) -> str:
     if results.reactors:
         lines = [[name, str(spread)] for name, spread in results.reactors.items()]
         blocks += ["## Two reactors\n", grid(["Without a network", "Work ÷ that of one (range)"], lines)]
+    if results.isolation:
+        blocks += ["## Isolation\n", isolation_table(results.isolation)]
     if results.left_out:
         blocks += ["## Left out\n", quoted("\n".join(results.left_out))]
     return "\n".join(blocks)
 
 
 def summary(results: Results) -> str:
-    return ratio_table(results.table) if results.table else ""
+    isolation = isolation_table(results.isolation) if results.isolation else ""
+    return (ratio_table(results.table) if results.table else "") + isolation

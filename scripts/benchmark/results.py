@@ -55,6 +55,27 @@ class Point:
 
 
 @dataclass
+class Isolation:
+    """A healthy host beside one neighbour. Lists are by read, write and flush, and None is no answer."""
+
+    case: str
+    stack: str
+    size: int
+    alone_median_us: list[float | None]
+    median_us: list[float | None]
+    median_ratio: float | None  # This and the next three are the worst of the three commands.
+    alone_p99_us: float | None
+    p99_us: float | None
+    longest_us: float | None
+    greedy_mib_per_second: float | None  # Alone. These two are None for the other neighbours.
+    greedy_keeps: float | None
+    connect_us: float | None
+    rpc_us: float | None
+    restart_us: float | None
+    met: bool = False
+
+
+@dataclass
 class Results:
     command: list[str]
     date: str
@@ -64,6 +85,7 @@ class Results:
     points: list[Point] = field(default_factory=list)
     tracing: dict[str, Spread] = field(default_factory=dict)
     reactors: dict[str, Spread] = field(default_factory=dict)
+    isolation: list[Isolation] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
     error: str | None = None
 

@@ -1,2 +1,3 @@
 executable('floor', 'floor.c', dependencies: tcp_dep)
 executable('core', 'core.c', dependencies: module_dep)
+executable('probe', 'probe.c', dependencies: [heddle_dep, util_dep])

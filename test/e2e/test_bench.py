@@ -11,6 +11,7 @@ import pytest
 from support import BUILD, HEDDLE_PERF, NVMF_TGT, ROOT, Process, free_port, run, wait_until
 from support.bench import Bench, block_size, check_sample, seen, toml
 from support.guest.outside import why_no_guest
+from support.hung import needs_mounts
 from support.sshd import sshd
 
 pytestmark = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="each side needs a core")
@@ -168,6 +169,21 @@ def test_a_bad_flag_is_refused_by_its_value(bench, flags):
 def test_the_core_serves_reads_over_the_in_process_transport():
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[:2]))
     assert float(run(BUILD / "test/bench/core", f"[{cores}]", 10000).stdout) > 0
+
+
+@needs_mounts
+def test_isolation_has_every_figure_beside_a_hung_disk_and_a_greedy_host(bench):
+    results = bench.run(f"isolation {TINY} --no-plots")["isolation"]
+    assert [(each["case"], each["size"]) for each in results] == [
+        (case, size) for case in ("hung-disk", "greedy-writes") for size in (4096, 131072)
+    ]
+    for each in results:
+        ratios = [b / a for a, b in zip(each["alone_median_us"], each["median_us"], strict=True)]
+        assert each["median_ratio"] == max(ratios)
+        assert max(each["median_us"]) <= each["p99_us"] <= each["longest_us"]
+        assert each["connect_us"] and each["rpc_us"]
+        assert (each["greedy_keeps"] is not None) == each["case"].startswith("greedy")
+    assert "| hung-disk " in (bench.output / "report.md").read_text()
 
 
 @pytest.mark.full

@@ -6,7 +6,17 @@ import pytest
 
 from support.observe import findings
 
-CHECKS = {"target", "hugepages", "locked memory", "open files", "IOMMU", "VFIO", "RDMA", "socket limits"}
+CHECKS = {
+    "target",
+    "stuck I/O",
+    "hugepages",
+    "locked memory",
+    "open files",
+    "IOMMU",
+    "VFIO",
+    "RDMA",
+    "socket limits",
+}
 CHECKS |= {"CPU governor", "shared cores", "NUMA"}
 LIMITS = "Max open files  {files}  {files}  files\nMax locked memory  {locked}  {locked}  bytes\n"
 CPU = "sys/devices/system/cpu/cpu{first}"

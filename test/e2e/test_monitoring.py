@@ -29,6 +29,8 @@ CASES = {
     "HeddleRestarting": ("heddle_start_time_seconds", 3, "1 2 3 4", "1 2 3 3"),
     "HeddleObjectsPending": ("heddle_pending_objects", 3, "0 1 1 1", "0 0 1 1"),
     "HeddleDiskFailing": ("heddle_bdev_failing", 1, "0 1", "1 0"),
+    "HeddleDiskHung": ("heddle_bdev_hung", 1, "0 1", "1 0"),
+    "HeddleCommandsStuck": ("heddle_namespace_oldest_command_seconds", 2, "0 11 11", "0 11 10"),
     "HeddleDiskErrors": ("heddle_bdev_errors_total", 9, "0x7 1 1", "0 1x9"),
     "HeddleFileSystemLow": ("heddle_file_system_free_bytes", 6, "9x6", "10x6", FILE_SYSTEM),
     "HeddleFileSystemFull": ("heddle_file_system_free_bytes", 1, "50 1", "50 2", FILE_SYSTEM),

@@ -23,7 +23,9 @@ def limit(target, scope, exports, identity, **rates):
     if scope == "group":
         target.rpc("heddle_qos_set_group", name="tenant", **rates)
     for export in exports:
-        target.rpc("bdev_set_qos_limit", name=export.bdev, **(rates if scope == "bdev" else {"group": "tenant"}))
+        target.rpc(
+            "bdev_set_qos_limit", name=export.bdev, **(rates if scope == "bdev" else {"group": "tenant"})
+        )
 
 
 def pass_barrier(queue):

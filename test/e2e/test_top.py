@@ -38,6 +38,7 @@ def test_once_prints_every_row_with_rates_that_agree(loaded):
     assert (len(hosts), len(namespaces)) == (2, 32)
     assert namespaces[1][:2] == [f"{export.nqn}/1", export.bdev]
     iops, mebibytes, p99 = map(float, namespaces[1][-5:-2])
+    assert 0 <= int(namespaces[1][-6]) <= 2 and namespaces[2][-6] == "0"
     assert mebibytes == pytest.approx(iops / 256, abs=0.1) and p99 > 0
     assert [int(row[0]) for row in reactors[1:]] == sorted(int(row[1]) for row in queues[1:]) == target.cores
     assert all(sum(int(cell[:-1]) for cell in row[1:4]) in (99, 100, 101) for row in reactors[1:])
@@ -77,7 +78,7 @@ def fills(width, height):
             [line.split()[0] for line in headings] == HEADINGS
             and {len(line) for line in headings} == {width}
             and sum(map(bool, lines)) == height
-            and any(re.search(r"busy/1 \S+ +[1-9]", line) for line in lines)
+            and any(re.search(r"busy/1 \S+ +\d +[1-9]", line) for line in lines)
         )
 
     return holds

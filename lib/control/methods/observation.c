@@ -11,7 +11,10 @@
 
 static int get_counters(struct call *call)
 {
-	return call_return(call, counters_report());
+	json_t *report = counters_report();
+
+	return report ? call_return(call, report)
+		      : error_set_errno(&call->error, -ENOMEM, "cannot read the counters");
 }
 
 static int get_incidents(struct call *call)

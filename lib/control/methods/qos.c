@@ -32,7 +32,8 @@ json_t *qos_describe_rates(const struct qos_settings *settings)
 
 static struct qos_settings read_settings(const json_t *saved)
 {
-	struct qos_settings settings = { .burst = (uint64_t)param_number(saved, "burst_ms", 0) * MILLISECOND };
+	struct qos_settings settings = { .burst =
+						 (uint64_t)param_number(saved, "burst_ms", 0) * MILLISECOND };
 
 	for (enum qos_rate rate = 0; rate < QOS_RATES; rate++)
 		settings.rates[rate] = (uint64_t)param_number(saved, rates[rate].name, 0) * rates[rate].unit;
@@ -81,7 +82,8 @@ static int check_bdev_limit(struct call *call)
 	snprintf(key, sizeof(key), GROUP_KEY, group);
 	if (object_find(key))
 		return 0;
-	return error_set(&call->error, -ENOENT, "there is no group '%s'; heddle_qos_set_group makes it", group);
+	return error_set(&call->error, -ENOENT, "there is no group '%s'; heddle_qos_set_group makes it",
+			 group);
 }
 
 static int set_bdev_limit(struct call *call)
@@ -120,7 +122,8 @@ static int set_group_limit(struct call *call)
 static int check_group_is_empty(struct call *call)
 {
 	object_for_each(object, STAGE_BDEV_SETTING) {
-		const char *group = object->handler->kind == &bdev_kind ? group_of(object_params(object)) : NULL;
+		const char *group =
+			object->handler->kind == &bdev_kind ? group_of(object_params(object)) : NULL;
 
 		if (group && strcmp(group, call_string(call, "name")) == 0)
 			return error_set(&call->error, -EBUSY,
@@ -187,14 +190,15 @@ static json_t *list_limits(const struct object_kind *kind, const char *name)
 
 static int get_limits(struct call *call)
 {
-	return call_return(call, json_pack("{s:o, s:o, s:o}", "bdevs", list_limits(&bdev_kind, "name"), "groups",
-					   list_limits(&group_kind, "name"), "hosts",
+	return call_return(call, json_pack("{s:o, s:o, s:o}", "bdevs", list_limits(&bdev_kind, "name"),
+					   "groups", list_limits(&group_kind, "name"), "hosts",
 					   list_limits(&host_kind, "host")));
 }
 
 const struct handler qos_handlers[] = {
 	{ "bdev_set_qos_limit", EFFECT_SET, &bdev_kind, .check = check_bdev_limit, .run = set_bdev_limit },
-	{ "heddle_qos_set_group", EFFECT_SET, &group_kind, .check = check_any_is_given, .run = set_group_limit },
+	{ "heddle_qos_set_group", EFFECT_SET, &group_kind, .check = check_any_is_given,
+	  .run = set_group_limit },
 	{ "heddle_qos_delete_group", EFFECT_DELETE, &group_kind, .check = check_group_is_empty },
 	{ "heddle_qos_set_host", EFFECT_SET, &host_kind, .check = check_any_is_given, .run = set_host_limit },
 	{ "heddle_qos_delete_host", EFFECT_DELETE, &host_kind, .may_be_absent = false },

@@ -4,14 +4,14 @@
 #define MAX_BURST_MS 86400000
 
 #define PARAM_RATE(name, help) PARAM_INTEGER(name, NULL, help, .maximum = INT64_MAX / MIB)
-#define PARAMS_LIMIT                                                                                \
-	PARAM_RATE("rw_ios_per_sec", "Reads and writes a second."),                                 \
-		PARAM_RATE("rw_mbytes_per_sec", "MiB a second, read and written."),                 \
-		PARAM_RATE("r_mbytes_per_sec", "MiB read a second."),                               \
-		PARAM_RATE("w_mbytes_per_sec", "MiB written a second."),                            \
-		PARAM_INTEGER("burst_ms", NULL,                                                     \
+#define PARAMS_LIMIT                                                                                 \
+	PARAM_RATE("rw_ios_per_sec", "Reads and writes a second."),                                  \
+		PARAM_RATE("rw_mbytes_per_sec", "MiB a second, read and written."),                  \
+		PARAM_RATE("r_mbytes_per_sec", "MiB read a second."),                                \
+		PARAM_RATE("w_mbytes_per_sec", "MiB written a second."),                             \
+		PARAM_INTEGER("burst_ms", NULL,                                                      \
 			      "What is not used of these rates is kept for this many milliseconds, " \
-			      "and may be used at any speed.",                                      \
+			      "and may be used at any speed.",                                       \
 			      .maximum = MAX_BURST_MS)
 #define PARAM_GROUP_NAME PARAM_STRING("name", NULL, "The group's name.", .traits = REQUIRED, .maximum = 255)
 #define PARAM_LIMITED_HOST PARAM_STRING("host", NULL, "The host's NQN.", .traits = REQUIRED)
@@ -66,7 +66,8 @@ const struct method schema_qos_methods[] = {
 	{
 		.name = "heddle_qos_get_limits",
 		.help = "List the rate limits.",
-		.result = "{bdevs: [{name, group}], groups: [{name}], hosts: [{host}]}. Each entry also has the "
+		.result = "{bdevs: [{name, group}], groups: [{name}], hosts: [{host}]}. Each entry also has "
+			  "the "
 			  "four rates and burst_ms.",
 	},
 	{ 0 },

@@ -298,7 +298,12 @@ static void handle_events(struct connection *connection)
 	connection->events = 0;
 	if (unlikely(events & EPOLLOUT))
 		send_queued(connection);
-	if ((events & ~EPOLLOUT) && connection->state != CONNECTION_CLOSED)
+	if (!(events & ~EPOLLOUT) || connection->state == CONNECTION_CLOSED)
+		return;
+	receive(connection);
+	/* That read may have been short on purpose, and the next pass is behind the turns of others. */
+	if (unlikely(connection->receiving) && !list_is_empty(&connection->queue.reactor->turns) &&
+	    admission_goes_first(&connection->queue))
 		receive(connection);
 }
 

@@ -1,0 +1,73 @@
+/* Notices a bdev whose module has stopped answering. A channel is watched only while it has I/O in flight. */
+#include <inttypes.h>
+
+#include "bdev/core.h"
+#include "util/log.h"
+
+#define WATCHDOG_PERIOD SECOND
+
+/* NULL if the module has none. What waits for a rate limit or a lock is not the module's. */
+static const struct bdev_io *oldest_started(const struct bdev_channel *channel)
+{
+	list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
+		if (!(io->state & STATE_NOT_STARTED))
+			return io;
+	}
+	return NULL;
+}
+
+/* The first reactor to see it hang says so, and the last to see it answer. */
+static void set_hung(struct bdev_channel *channel, bool is_hung)
+{
+	struct bdev_core *core = channel->bdev->core;
+	uint64_t now = channel->reactor->now;
+
+	if (channel->core->is_hung == is_hung)
+		return;
+	channel->core->is_hung = is_hung;
+	if (is_hung && core->hung_channels++ == 0) {
+		core->hung_since = channel->core->suspect_started;
+		log_warning("bdev '%s' has hung: an I/O has had no answer for %" PRIu64 " s",
+			    channel->bdev->name, (now - channel->core->suspect_started) / SECOND);
+	} else if (!is_hung && --core->hung_channels == 0) {
+		log_notice("bdev '%s' has recovered after %" PRIu64 " s", channel->bdev->name,
+			   (now - MIN(core->hung_since, now)) / SECOND);
+	}
+}
+
+/* An I/O may be old because of its wait for a limit, so it also has to be seen in the module for long. */
+static void check(struct timer *timer)
+{
+	struct bdev_channel *channel = container_of(timer, struct bdev_channel, watchdog);
+	struct bdev_channel_core *core = channel->core;
+	const struct bdev_io *oldest = oldest_started(channel);
+	uint64_t now = channel->reactor->now;
+
+	if (oldest != core->suspect || (oldest && oldest->started != core->suspect_started)) {
+		core->suspect = oldest;
+		core->suspect_started = oldest ? oldest->started : 0;
+		core->suspected_since = now;
+	}
+	if (!oldest || now - oldest->started < BDEV_HUNG_TIME)
+		set_hung(channel, false);
+	else if (now - core->suspected_since >= BDEV_HUNG_TIME - WATCHDOG_PERIOD)
+		set_hung(channel, true);
+	if (!list_is_empty(&channel->in_flight))
+		bdev_start_watchdog(channel);
+}
+
+void bdev_start_watchdog(struct bdev_channel *channel)
+{
+	reactor_start_timer(channel->reactor, &channel->watchdog, WATCHDOG_PERIOD, check);
+}
+
+void bdev_stop_watchdog(struct bdev_channel *channel)
+{
+	timer_stop(&channel->watchdog);
+	set_hung(channel, false);
+}
+
+bool bdev_is_hung(const struct bdev *bdev)
+{
+	return bdev->core->hung_channels > 0;
+}

@@ -1,0 +1,9 @@
+/* Counting the commands in flight on request, so that the I/O path need not keep count. */
+#pragma once
+
+/*
+ * On the control thread, which waits for the reactors. Afterwards the totals of queues, hosts, reactors,
+ * namespaces and bdevs have their `waits`. A reactor that does not answer in time is left out. Returns 0 or
+ * -ENOMEM.
+ */
+int census_take(void);

@@ -1,0 +1,202 @@
+"""No disk or host stalls another, and what is stuck says so. See also test_hung_storage.py."""
+
+import os
+import re
+
+import pytest
+
+from support import KiB, MiB, Process, wait_until
+from support.backends import export_slow, latencies
+from support.crowd import finish_all
+from support.metrics import Metrics
+from support.neighbours import DEPTH, DISK_SIZE, Neighbour, export_many, flood
+from support.observe import findings
+from support.perf import perf_command
+from support.raw import Host, Identity, Io, Status, command
+
+POOLS = (16 + 64) * MiB
+HOUR = 3600
+
+
+def counters(target, kind):
+    return target.rpc("heddle_get_counters")[kind]
+
+
+def in_flight(entry):
+    """By reason, where there are any."""
+    return {key[10:]: count for key, count in entry.items() if key.startswith("in_flight_") and count}
+
+
+def wait_until_received(target, count):
+    wait_until(lambda: sum(in_flight(counters(target, "reactors")[0]).values()) >= count, "the commands")
+
+
+def held_bytes(target):
+    return counters(target, "reactors")[0]["buffer_bytes_in_use"]
+
+
+def check_served(target, export, identity=None):
+    """A new host, whose commands wait for nobody else's."""
+    with Host(export, identity) as host:
+        for size in (4 * KiB, 16 * KiB, 128 * KiB):
+            data = os.urandom(size)
+            host.io.write(0, data)
+            host.io.execute(command(Io.FLUSH, 1))
+            assert host.io.read(0, size // 512) == data
+    target.rpc("nvmf_subsystem_add_host", nqn=export.nqn, host=Identity().nqn)
+
+
+def create_hung(target):
+    base, _ = target.create_bdev("null", DISK_SIZE)
+    return target.rpc("bdev_delay_create", base_bdev_name=base, name=f"hung_{base}", **latencies(HOUR, HOUR))
+
+
+def export_hung(target, count):
+    return export_many(target, [create_hung(target) for _ in range(count)])
+
+
+@pytest.mark.parametrize(
+    ("disks", "hosts", "share"), [(1, 1, 1 / 4), (64, 1, 1 / 2), (1, 64, 1 / 2), (64, 64, 1)]
+)
+def test_hung_disks_hold_their_share_and_one_command_each(target, cleanup, disks, hosts, share):
+    healthy, hung = target.export(), export_hung(target, disks)
+    neighbour = cleanup.enter_context(Neighbour(hung, 64, hosts, disks, is_mixed=True))
+    neighbour.start()
+    wait_until_received(target, 64 * DEPTH * 3 // 4)
+    check_served(target, healthy)
+    check_served(target, healthy, neighbour.identities[0])
+    assert held_bytes(target) <= share * POOLS + (disks + hosts) * (128 + 4) * KiB
+
+
+def test_retries_over_new_connections_take_no_more(target, cleanup):
+    healthy, hung = target.export(), export_hung(target, 1)
+    neighbour = cleanup.enter_context(Neighbour(hung, 4, is_mixed=True))
+    for _ in range(12):
+        neighbour.start()
+        check_served(target, healthy)
+    assert 0 < held_bytes(target) <= POOLS / 4
+
+
+def test_a_hung_disk_leaves_its_hosts_queue_a_whole_share_for_another(target, connect):
+    host = connect(export_many(target, [create_hung(target), create_hung(target), target.create_bdev()[0]]))
+    for _ in range(3):
+        flood(host.add_queue())
+    wait_until(
+        lambda: in_flight(counters(target, "namespaces")[0]) == {"backend": 128, "buffers": 3 * DEPTH - 128}
+    )
+    assert host.io.read(0, 256, nsid=3) == bytes(128 * KiB)
+    flood(host.add_queue(), nsid=2)
+    wait_until(lambda: in_flight(counters(target, "namespaces")[1]) == {"backend": DEPTH})
+
+
+@pytest.mark.parametrize("kind", ["limited", "slow", "never reading"])
+def test_32_queues_that_take_their_time_stall_neither_their_disk_nor_another(target, cleanup, kind):
+    healthy, shared = target.export(), target.export(size=DISK_SIZE)
+    neighbour = cleanup.enter_context(Neighbour(shared, 32, rate=4 * MiB if kind == "slow" else 0))
+    if kind == "limited":
+        target.rpc("heddle_qos_set_host", host=neighbour.identities[0].nqn, rw_ios_per_sec=1)
+    neighbour.start()
+    reason = "rate_limit" if kind == "limited" else "peer"
+    wait_until(lambda: in_flight(counters(target, "hosts")[0]).get(reason, 0) >= 100, "commands to wait")
+    for export in (healthy, shared):
+        neighbour.step()
+        check_served(target, export)
+    assert held_bytes(target) <= (128 * KiB if kind == "limited" else 16 * MiB)
+    assert "has not sent or read" not in target.log
+
+
+def test_a_disk_can_be_deleted_while_a_peer_leaves_its_data_unread(target, connect):
+    export = target.export(size=DISK_SIZE)
+    host = connect(export)
+    queues = [host.add_queue() for _ in range(3)]
+    for queue in queues:
+        flood(queue)
+    wait_until(lambda: in_flight(counters(target, "hosts")[0]).get("peer") == 128, "the share to be taken")
+    last = list(queues[-1].outstanding.values())[-1]
+    target.rpc("bdev_malloc_delete", name=export.bdev)
+    assert held_bytes(target) > 0
+    finish_all(queues)
+    assert last.status == Status.INVALID_NAMESPACE
+    wait_until(lambda: held_bytes(target) == 0, "every buffer to return")
+
+
+def test_a_host_with_one_command_overtakes_what_a_greedy_one_sent_before(target, connect):
+    """Its write changes the blocks that all of those read, so their data shows how many came first."""
+    export = target.export()
+    greedy, modest = connect(export), connect(export).io
+    queues = [greedy.add_queue() for _ in range(4)]
+    for queue in queues:  # The pool grows.
+        flood(queue)
+    finish_all(queues)
+    modest.read(0)
+    with target.process.frozen():
+        reads = [queue.submit_read(0, 256) for queue in queues for _ in range(DEPTH)]
+        write = modest.submit_write(0, b"x" * 512)
+    modest.wait(write)
+    finish_all(queues)
+    assert sum(read.data[0] == 0 for read in reads) <= 8
+
+
+@pytest.mark.parametrize("pattern", ["read", "write"])
+def test_hosts_and_calls_are_served_beside_a_greedy_one(target, pattern):
+    healthy, busy = target.export(), target.export()
+    with Process(*perf_command(f"-q 508 -P 4 -o 128k -w {pattern} -t 60 -E", busy)):
+        wait_until(lambda: counters(target, "namespaces")[1][f"{pattern}s"] > 1000, "the load")
+        check_served(target, healthy)
+
+
+def test_each_reason_for_waiting_is_counted(make_target, connect):
+    metrics = Metrics()
+    target, identity = make_target(*metrics.flags, cores=2), Identity()
+    slow, silent, limited = export_slow(target, read=HOUR), target.export(), target.export()
+    target.rpc("bdev_set_qos_limit", name=limited.bdev, r_mbytes_per_sec=1, rw_ios_per_sec=1)
+    hosts = [connect(export, identity) for export in (slow, silent, limited)]
+    for _ in range(2):
+        hosts[0].add_queue().submit_read(0)
+    hosts[1].io.wait_r2t(hosts[1].io.submit_write(0, bytes(8 * KiB), hold=True))
+    flood(hosts[2].io)
+    wait_until(lambda: in_flight(counters(target, "hosts")[0]).get("rate_limit", 0) > DEPTH // 2)
+    report = target.rpc("heddle_get_counters")
+    (host,) = report["hosts"]
+    backend, peer, rate_limit = map(in_flight, report["namespaces"])
+    assert (backend, peer) == ({"backend": 2}, {"peer": 1})
+    assert in_flight(host) == backend | peer | {"rate_limit": rate_limit["rate_limit"]}
+    assert [in_flight(each) for each in report["connections"][:3]] == [{"backend": 1}] * 2 + [peer]
+    assert {each["bdev"]: in_flight(each) for each in report["bdevs"] if in_flight(each)} == {
+        slow.bdev: backend
+    }
+    assert host["oldest_backend_ns"] > 0 == host["oldest_buffers_ns"]
+    assert f'heddle_host_commands_in_flight{{hostnqn="{identity.nqn}",reason="peer"}} 1\n' in metrics.text()
+    target.rpc("bdev_delay_delete", name=slow.bdev)
+    wait_until(lambda: "backend" not in in_flight(counters(target, "hosts")[0]), "the count to fall")
+
+
+def test_a_disk_that_hangs_is_named_once_and_so_is_its_recovery(make_target, connect):
+    metrics = Metrics()
+    target = make_target(*metrics.flags, cores=2)
+    export, limited = export_slow(target, read=HOUR), target.export()
+    target.rpc("bdev_set_qos_limit", name=limited.bdev, rw_ios_per_sec=1)
+    assert {verdict for verdict, _, _ in findings(target)["stuck I/O"]} == {"ok"}
+    flood(connect(limited).io)
+    host = connect(export)
+    queues = [host.add_queue() for _ in range(2)]
+    for queue in queues:
+        queue.submit_read(0)
+    wait_until(lambda: f"bdev '{export.bdev}' has hung" in target.log, "the warning")
+
+    found = [(verdict, text) for verdict, text, _ in findings(target)["stuck I/O"]]
+    assert [text.split(":")[0] for verdict, text in found if verdict == "PROBLEM"] == [
+        f"bdev {export.bdev} has hung"
+    ]
+    assert any(limited.nqn in text and text.endswith("waits for a rate limit") for _, text in found)
+    stuck = target.ctl("top", "--once", "--interval", "10").stdout.split("\n\n")[0]
+    assert re.search(rf"(?m)^{export.nqn}/1 {export.bdev} +2 +\d+\.\d  the backend$", stuck)
+    assert re.search(rf"(?m)^{host.identity.nqn} +2 ", stuck)
+    assert f'heddle_bdev_hung{{bdev="{export.bdev}"}} 1\n' in metrics.text()
+
+    for kind in ("avg_read", "p99_read"):
+        target.rpc("bdev_delay_update_latency", delay_bdev_name=export.bdev, latency_type=kind, latency_us=0)
+    finish_all(queues)
+    wait_until(lambda: f"bdev '{export.bdev}' has recovered" in target.log, "the notice")
+    assert (target.log.count("has hung"), target.log.count("has recovered")) == (1, 1)
+    assert f'heddle_bdev_hung{{bdev="{export.bdev}"}} 0\n' in metrics.text()
