@@ -286,6 +286,8 @@ int control_open(const struct control_options *options, struct error *error)
 	if (methods_register(error) < 0 || register_modules(options, error) < 0 ||
 	    subsystems_add_discovery(error) < 0)
 		return error->code;
+	if (successor_is_taking_over() && http_port_check(options, error) < 0)
+		return error->code;
 	return successor_is_taking_over() ? successor_check_configuration(error)
 					  : open_sockets_and_state(options, error);
 }

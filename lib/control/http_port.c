@@ -16,21 +16,26 @@ static bool is_loopback(const union socket_address *address)
 	return ntohl(address->ipv4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-static int open_port(const struct control_options *options, struct error *error)
+static int read_files(const struct control_options *options, struct error *error)
 {
 	const struct rpc_http_files files = { options->http_credentials, options->http_certificate,
 					      options->http_private_key };
+
+	return rpc_http_create("--rpc-http", &files, &http, error);
+}
+
+static int open_port(const struct control_options *options, struct error *error)
+{
 	union socket_address address;
 
-	if (http_parse_address(options->http, &address, error) < 0 ||
-	    rpc_http_create("--rpc-http", &files, &http, error) < 0)
+	if (http_parse_address(options->http, &address, error) < 0 || read_files(options, error) < 0)
 		return error->code;
 
 	int result = rpc_http_listen(http, &address);
 
 	if (result < 0)
 		return port_explain_errno(error, result);
-	if (!files.certificate && !is_loopback(&address))
+	if (!options->http_certificate && !is_loopback(&address))
 		log_warning("the password of --rpc-http crosses the network in clear text; give "
 			    "--rpc-http-cert and --rpc-http-key for HTTPS");
 	return 0;
@@ -53,6 +58,20 @@ void http_port_close(void)
 	if (http)
 		rpc_http_close(http);
 	http = NULL;
+}
+
+int http_port_check(const struct control_options *options, struct error *error)
+{
+	bool has_failed =
+		options->http && (read_files(options, error) < 0 || rpc_http_check(http, error) < 0);
+
+	http_port_close();
+	return has_failed ? error_prefix(error, "--rpc-http") : 0;
+}
+
+bool http_port_pause(bool is_paused)
+{
+	return http && rpc_http_pause(http, is_paused);
 }
 
 uint64_t http_port_failed_logins(void)

@@ -127,7 +127,8 @@ static enum MHD_Result respond(struct exchange *exchange)
 	if (exchange->session.is_broken)
 		return refuse(exchange->connection, &no_memory);
 	return http_respond(exchange->connection, length ? MHD_HTTP_OK : MHD_HTTP_NO_CONTENT,
-			    "application/json", length ? output->bytes : "", length, NULL, NULL);
+			    "application/json", length ? output->bytes : "", length,
+			    exchange->http->server.is_paused ? MHD_HTTP_HEADER_CONNECTION : NULL, "close");
 }
 
 static void resume(struct exchange *exchange)
@@ -223,6 +224,8 @@ static void completed(void *unused, struct MHD_Connection *connection, void **st
 	if (!exchange)
 		return;
 	assert(!list_is_linked(&exchange->link));
+	if (code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+		http_server_note_idle(&exchange->http->server, connection);
 	rpc_session_release(&exchange->session);
 	free(exchange->body.bytes);
 	free(exchange);
@@ -308,6 +311,17 @@ int rpc_http_serve(struct rpc_http *http, struct reactor *reactor, rpc_dispatch_
 {
 	http->dispatch = dispatch;
 	return http_server_serve(&http->server, reactor, error);
+}
+
+int rpc_http_check(struct rpc_http *http, struct error *error)
+{
+	return http_server_check(&http->server, error);
+}
+
+bool rpc_http_pause(struct rpc_http *http, bool is_paused)
+{
+	http_server_pause(&http->server, is_paused);
+	return http_server_count_clients(&http->server) > 0;
 }
 
 uint64_t rpc_http_failed_logins(const struct rpc_http *http)

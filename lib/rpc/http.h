@@ -22,6 +22,13 @@ int rpc_http_listen(struct rpc_http *http, union socket_address *address);
 int rpc_http_serve(struct rpc_http *http, struct reactor *reactor, rpc_dispatch_fn *dispatch,
 		   struct error *error);
 
+/* Whether it could serve with its certificate and key. */
+int rpc_http_check(struct rpc_http *http, struct error *error);
+
+/* A paused port lets newcomers wait, and closes each connection after its response. Returns whether any is
+ * left. */
+bool rpc_http_pause(struct rpc_http *http, bool is_paused);
+
 /* How many requests came with a wrong user or password. */
 uint64_t rpc_http_failed_logins(const struct rpc_http *http);
 

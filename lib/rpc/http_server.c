@@ -14,7 +14,7 @@
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
 struct http_client {
-	struct list link; /* While it may be evicted. */
+	struct list link; /* In `untrusted` or in `idle`, or in neither during a trusted request. */
 	int fd;
 	bool is_evicted;
 };
@@ -101,13 +101,43 @@ static void track_client(void *context, struct MHD_Connection *connection, void 
 	}
 }
 
+static struct http_client *client_of(struct MHD_Connection *connection)
+{
+	return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 void http_server_trust(struct MHD_Connection *connection)
 {
-	struct http_client *client =
-		MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+	struct http_client *client = client_of(connection);
 
 	if (client && list_is_linked(&client->link))
 		list_remove(&client->link);
+}
+
+void http_server_note_idle(struct http_server *server, struct MHD_Connection *connection)
+{
+	struct http_client *client = client_of(connection);
+
+	if (client && !list_is_linked(&client->link) && !client->is_evicted)
+		list_append(&server->idle, &client->link);
+}
+
+void http_server_pause(struct http_server *server, bool is_paused)
+{
+	server->is_paused = is_paused;
+	reactor_change_watch(server->reactor, &server->acceptor.watch, is_paused ? 0 : EPOLLIN);
+	if (!is_paused)
+		return;
+	/* A request that has arrived is still answered. */
+	http_server_run(server);
+	for (struct http_client *client; (client = list_pop(&server->idle, struct http_client, link));)
+		shutdown(client->fd, SHUT_RD);
+}
+
+unsigned int http_server_count_clients(const struct http_server *server)
+{
+	return MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)->num_connections -
+	       server->evicted;
 }
 
 /* The library then finds the connection ended, and closes it. */
@@ -130,11 +160,7 @@ static const char *adopt(struct acceptor *acceptor, int fd, const union socket_a
 
 	/* Those that have left must not count. */
 	http_server_run(server);
-
-	unsigned int count =
-		MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_CURRENT_CONNECTIONS)->num_connections;
-
-	if (count - server->evicted >= server->max_connections && !evict_one(server)) {
+	if (http_server_count_clients(server) >= server->max_connections && !evict_one(server)) {
 		snprintf(reason, sizeof(reason), "at most %u may be connected to %s", server->max_connections,
 			 server->name);
 		return reason;
@@ -160,6 +186,7 @@ int http_server_open(struct http_server *server, union socket_address *address)
 	server->acceptor_ops =
 		(struct acceptor_ops){ .name = server->name, .adopt = adopt, .refuse = refuse };
 	list_init(&server->untrusted);
+	list_init(&server->idle);
 
 	int result = acceptor_bind(&server->acceptor, &server->acceptor_ops, address, true);
 
@@ -199,10 +226,9 @@ static struct MHD_Daemon *start_daemon(struct http_server *server)
 		server->certificate ? tls : &tls[ARRAY_SIZE(tls) - 1], MHD_OPTION_END);
 }
 
-int http_server_serve(struct http_server *server, struct reactor *reactor, struct error *error)
+static int start_or_explain(struct http_server *server, struct error *error)
 {
 	errno = 0;
-	server->reactor = reactor;
 	server->daemon = start_daemon(server);
 	if (!server->daemon && server->certificate && errno != ENOMEM && errno != EMFILE)
 		return error_set(error, -EINVAL,
@@ -212,6 +238,24 @@ int http_server_serve(struct http_server *server, struct reactor *reactor, struc
 	if (!server->daemon)
 		return error_set_errno(error, errno ? -errno : -EIO, "cannot start the HTTP server for %s",
 				       server->name);
+	return 0;
+}
+
+int http_server_check(struct http_server *server, struct error *error)
+{
+	int result = start_or_explain(server, error);
+
+	if (result == 0)
+		MHD_stop_daemon(server->daemon);
+	server->daemon = NULL;
+	return result;
+}
+
+int http_server_serve(struct http_server *server, struct reactor *reactor, struct error *error)
+{
+	if (start_or_explain(server, error) < 0)
+		return error->code;
+	server->reactor = reactor;
 	server->watch = (struct watch){
 		.ready = on_ready,
 		.fd = MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd,

@@ -26,6 +26,8 @@ struct http_server {
 	struct watch watch;
 	struct timer timer;
 	struct list untrusted;
+	struct list idle; /* Trusted clients between two requests. */
+	bool is_paused;
 	unsigned int evicted; /* Those that the library has not closed yet. */
 	char library_message[256];
 };
@@ -43,8 +45,16 @@ void http_server_run(struct http_server *server);
 /* At any stage, also twice. No connection may be suspended. */
 void http_server_close(struct http_server *server);
 
-/* Keeps the client from being evicted. */
+/* The first keeps the client from being evicted. The second says that such a client has its response. */
 void http_server_trust(struct MHD_Connection *connection);
+void http_server_note_idle(struct http_server *server, struct MHD_Connection *connection);
+
+/* While it is paused, newcomers wait in the kernel, and the connections of idle clients are closed. */
+void http_server_pause(struct http_server *server, bool is_paused);
+unsigned int http_server_count_clients(const struct http_server *server);
+
+/* Whether http_server_serve() would take the certificate and the key. It needs no socket. */
+int http_server_check(struct http_server *server, struct error *error);
 
 /* Queues a response with a copy of `body`. `header` is one more header's name, or NULL. */
 enum MHD_Result http_respond(struct MHD_Connection *connection, unsigned int status, const char *content_type,

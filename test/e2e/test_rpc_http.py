@@ -6,11 +6,14 @@ import os
 import socket
 import ssl
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support import NVMF_TGT, MiB, RpcError, run, wait_until
 from support.http_rpc import PASSWORD, USER, HttpRpc, basic, make_certificate, write_private
+from support.upgrade import upgrade
 
 LIMIT = 256
 
@@ -178,3 +181,40 @@ def test_a_start_without_a_good_password_or_certificate_fails_and_says_why(web, 
     assert "space" in refusal(*web.flags)
     web.credentials.chmod(0o640)
     assert "chmod 600" in refusal(*web.flags)
+
+
+@both_schemes
+def test_no_call_fails_across_an_upgrade_and_none_can_start_one(target, web, cleanup):
+    with pytest.raises(RpcError, match="only on the Unix socket"):
+        web("heddle_upgrade")
+    idle = cleanup.enter_context(contextlib.closing(web.connect()))
+    idle.request("POST", "/", CREATE, basic())
+    idle.getresponse().read()
+    stop, pids = threading.Event(), set()
+
+    def keep_calling():
+        while not stop.is_set():
+            pids.add(web("framework_get_reactors")["pid"])
+
+    with ThreadPoolExecutor(1) as caller:
+        calling = caller.submit(keep_calling)
+        try:
+            wait_until(lambda: pids, "a call")
+            pid = upgrade(target)["pid"]
+            wait_until(lambda: pid in pids or calling.done(), "a call of the new process")
+        finally:
+            stop.set()
+    calling.result()
+    assert len(pids) == 2 and idle.sock.recv(1) == b""
+
+
+@pytest.mark.parametrize("web", [True], indirect=True)
+def test_an_upgrade_is_refused_while_a_file_of_the_port_is_bad(target, web, tmp_path):
+    web.credentials.chmod(0o644)
+    with pytest.raises(RpcError, match=r"runs as before.*chmod 600"):
+        upgrade(target)
+    web.credentials.chmod(0o600)
+    make_certificate(tmp_path, "other")[1].rename(tmp_path / "tls.key")
+    with pytest.raises(RpcError, match=r"runs as before.*belong together"):
+        upgrade(target)
+    assert web("framework_get_reactors")["pid"] == target.pid

@@ -11,6 +11,7 @@
 
 #include "bdev/handover.h"
 #include "control/call.h"
+#include "control/http_port.h"
 #include "control/methods/params.h"
 #include "control/module.h"
 #include "control/phase.h"
@@ -144,6 +145,12 @@ static void hold(bool is_holding)
 	scheduler_suspend(is_holding);
 }
 
+/* They cannot be handed over, and most would not repeat a call that was refused. */
+static int await_http_clients(struct error *error)
+{
+	return http_port_pause(true) && step_time() < HANDSHAKE_WAIT ? STEP_WAITS : 0;
+}
+
 static int await_calls(struct error *error)
 {
 	const struct call *other = calls_find_other(upgrade.call);
@@ -243,8 +250,8 @@ static int save_hosts(struct error *error)
 }
 
 static step_fn *const steps[] = {
-	prepare_slowly, await_calls,	  prepare_finally, start_child, configure_child,
-	probe_backends, await_handshakes, save_unchanging, save_hosts,
+	prepare_slowly,	 await_http_clients, await_calls,      prepare_finally, start_child,
+	configure_child, probe_backends,     await_handshakes, save_unchanging, save_hosts,
 };
 
 static void give_up(struct error *error)
@@ -255,6 +262,7 @@ static void give_up(struct error *error)
 	if (upgrade.is_paused)
 		target_resume();
 	acceptors_pause(false);
+	http_port_pause(false);
 	hold(false);
 	child_end(&upgrade.child, NULL);
 	handover_clear(&handover_outgoing);
