@@ -8,6 +8,7 @@ bdev_modules = [
   'delay',
   'error',
   'split',
+  'lvol',
 ]
 
 # In the order of the layers: a folder may include only from the rows above its own.

@@ -117,7 +117,8 @@ enum bdev_qos_scope {
 	BDEV_QOS_SCOPES,
 };
 
-/* Any thread that has a claim behind it may read the members up to `limits`. Only block_count ever changes.
+/* Any thread that has a claim behind it may read the members up to `limits`. Only block_count and read_only
+ * ever change.
  */
 struct bdev {
 	char name[BDEV_NAME_SIZE];
@@ -135,7 +136,7 @@ struct bdev {
 	_Atomic uint64_t block_count;
 	int numa_node;	   /* -1 for none in particular. */
 	uint32_t io_types; /* BDEV_IO_BIT() of what the module does itself. */
-	bool read_only;
+	atomic_bool read_only;
 	/*
 	 * A completed write is volatile until a flush. The module sets it if that is true of its device. The
 	 * registration turns it into write_through, unless the operator has allowed the cache, here or in a
@@ -155,7 +156,11 @@ struct bdev {
 	struct bdev_limits limits;
 
 	/* The control thread's. */
-	struct bdev_claim *claim; /* NULL if there is none. */
+	struct bdev_claim *claim;   /* NULL if there is none. */
+	char *alias;		    /* A second name, or NULL. */
+	struct bdev *indirect_base; /* NULL, or what it lies on through another claimant, such as a store. */
+	bool is_blank;	    /* It began without data, as a RAM disk does, and has had no user since. */
+	bool skips_examine; /* Only hosts have written it. */
 
 	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */
 	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];
@@ -192,7 +197,7 @@ static inline bool bdev_has_blocks(const struct bdev *bdev, uint64_t first, uint
 
 /* The registry: on the control thread. A bdev that is being deleted is not in it. */
 
-/* By name, or by UUID as text. NULL if there is none. */
+/* By name, alias, or UUID as text. NULL if there is none. */
 struct bdev *bdev_find(const char *name);
 
 /* The same, with -ENODEV and a message. */
@@ -218,6 +223,9 @@ void bdev_register_notifier(struct bdev_notifier *notifier);
 /* "malloc", and SPDK's "Malloc disk". */
 const char *bdev_module_name(const struct bdev *bdev);
 const char *bdev_product_name(const struct bdev *bdev);
+
+/* Gives the blocks that take space, and returns whether it is thin. Otherwise they are all of its blocks. */
+bool bdev_count_allocated(const struct bdev *bdev, uint64_t *blocks);
 
 /*
  * Takes it out of the registry at once, and tells its claimant. `done`, which may be NULL, comes once the
@@ -250,6 +258,8 @@ enum bdev_event {
 struct bdev_claim {
 	const char *owner; /* For messages, such as "subsystem nqn.2016-06.io.spdk:cnode1". Not copied. */
 	void (*event)(struct bdev_claim *claim, enum bdev_event event);
+	/* NULL, or for an owner that is no bdev: the bdevs that go with this one. As bdev_next_stacked(). */
+	struct bdev *(*next_stacked)(const struct bdev_claim *claim, const struct bdev *previous);
 	struct bdev *bdev;
 };
 

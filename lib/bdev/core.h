@@ -58,6 +58,7 @@ struct bdev_core {
 	struct bdev *bdev;
 	struct list link;
 	struct hash_node by_name;
+	struct hash_node by_alias;
 	struct hash_node by_uuid;
 	unsigned int references;
 	bool deleted;

@@ -28,13 +28,18 @@ bool bdev_is_examining(void)
 	return examinations > 0;
 }
 
+bool bdev_may_examine(const struct bdev *bdev)
+{
+	return !bdev->core->deleted && !bdev->claim && !bdev->skips_examine && (!filter || filter(bdev));
+}
+
 static void ask_next_examiner(struct task *task)
 {
 	struct bdev_core *core = container_of(task, struct bdev_core, examine);
 	struct bdev *bdev = core->bdev;
 
 	core->examiner = core->examiner->next;
-	if (core->examiner != &examiners && !core->deleted && !bdev->claim && (!filter || filter(bdev))) {
+	if (core->examiner != &examiners && bdev_may_examine(bdev)) {
 		const struct bdev_examiner *examiner =
 			container_of(core->examiner, struct bdev_examiner, link);
 

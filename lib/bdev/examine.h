@@ -21,4 +21,7 @@ void bdev_examine_done(struct bdev *bdev);
 /* It is asked before each examiner's turn. Without one, every bdev is examined. */
 void bdev_set_examine_filter(bool (*may_examine)(const struct bdev *bdev));
 
+/* An examiner asks again when it has read the bdev, since it may have been given to a host meanwhile. */
+bool bdev_may_examine(const struct bdev *bdev);
+
 bool bdev_is_examining(void);

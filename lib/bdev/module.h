@@ -14,6 +14,8 @@ struct bdev_module {
 	struct heddle_bdev_ops ops; /* <heddle/module.h> describes them. Their `size` is not needed here. */
 	/* Its "driver_specific" in bdev_get_bdevs. May be NULL. */
 	json_t *(*describe)(const struct bdev *bdev);
+	/* May be NULL. Returns whether the bdev is thin, and then how many of its blocks take space. */
+	bool (*count_allocated)(const struct bdev *bdev, uint64_t *blocks);
 	bool shares_bases; /* Its bdevs may have a base in common, as partitions do. */
 };
 
@@ -61,6 +63,12 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 
 /* Tells the claimant, if the count differs. */
 void bdev_resize(struct bdev *bdev, uint64_t block_count);
+
+/* Replaces its alias. Fails as bdev_check_name() does, or with -ENOMEM, and then it has none. */
+int bdev_set_alias(struct bdev *bdev, const char *alias, struct error *error);
+
+/* For good. Writes that have been submitted may still reach the module. */
+void bdev_set_read_only(struct bdev *bdev);
 
 /* Has `reconfigure` called soon for every open channel: a setting that held I/O depends on has changed. */
 void bdev_reconfigure(struct bdev *bdev);

@@ -16,6 +16,7 @@
 static struct {
 	struct list all;
 	struct hash_table by_name;
+	struct hash_table by_alias;
 	struct hash_table by_uuid;
 	bool expedited;
 	struct list notifiers;
@@ -40,6 +41,9 @@ struct bdev *bdev_find(const char *name)
 
 	if (node)
 		return container_of(node, struct bdev_core, by_name)->bdev;
+	node = hash_find_string(&registry.by_alias, name);
+	if (node)
+		return container_of(node, struct bdev_core, by_alias)->bdev;
 	return uuid_from_text(&uuid, name) ? find_by_uuid(&uuid) : NULL;
 }
 
@@ -74,6 +78,12 @@ const char *bdev_module_name(const struct bdev *bdev)
 const char *bdev_product_name(const struct bdev *bdev)
 {
 	return bdev->module->product_name;
+}
+
+bool bdev_count_allocated(const struct bdev *bdev, uint64_t *blocks)
+{
+	*blocks = bdev->block_count;
+	return bdev->module->count_allocated && bdev->module->count_allocated(bdev, blocks);
 }
 
 int bdev_check_name(const char *name, struct error *error)
@@ -186,6 +196,34 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	}
 	bdev_start_examining(bdev);
 	return 0;
+}
+
+static void drop_alias(struct bdev *bdev)
+{
+	if (bdev->alias)
+		hash_remove(&registry.by_alias, &bdev->core->by_alias);
+	free(bdev->alias);
+	bdev->alias = NULL;
+}
+
+int bdev_set_alias(struct bdev *bdev, const char *alias, struct error *error)
+{
+	if (bdev->alias && strcmp(bdev->alias, alias) == 0)
+		return 0;
+	drop_alias(bdev);
+	if (bdev_check_name(alias, error) < 0)
+		return error->code;
+	bdev->alias = strdup(alias);
+	if (!bdev->alias)
+		return error_set_errno(error, -ENOMEM, "bdev '%s'", alias);
+	hash_add_string(&registry.by_alias, &bdev->core->by_alias, bdev->alias);
+	return 0;
+}
+
+void bdev_set_read_only(struct bdev *bdev)
+{
+	bdev->read_only = true;
+	bdev_update_fast_path(bdev);
 }
 
 void bdev_register_notifier(struct bdev_notifier *notifier)
@@ -365,6 +403,7 @@ void bdev_release(struct bdev_claim *claim)
 	assert(on_control_thread() && bdev->claim == claim);
 	claim->bdev = NULL;
 	bdev->claim = NULL;
+	bdev->is_blank = false;
 	start_next_iteration(bdev->core);
 }
 
@@ -380,6 +419,7 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 	assert(on_control_thread() && !core->deleted);
 	hash_remove(&registry.by_name, &core->by_name);
 	hash_remove(&registry.by_uuid, &core->by_uuid);
+	drop_alias(bdev);
 	list_remove(&core->link);
 	core->deleted = true;
 	core->done = done;

@@ -198,7 +198,9 @@ struct bdev *bdev_next_stacked(const struct bdev *base, const struct bdev *previ
 	const struct base_claim *claim = claim_on(base);
 
 	if (!claim)
-		return NULL;
+		return base->claim && base->claim->next_stacked
+			       ? base->claim->next_stacked(base->claim, previous)
+			       : NULL;
 
 	const struct list *link = &claim->users;
 
@@ -232,6 +234,8 @@ void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid 
 		.physical_block_size = base->physical_block_size,
 		.block_count = base->block_count,
 		.numa_node = base->numa_node,
+		.is_blank = base->is_blank,
+		.skips_examine = base->skips_examine,
 		.io_types = base->io_types | BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES),
 		.read_only = base->read_only,
 		.write_cache = base->write_cache,

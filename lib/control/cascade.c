@@ -105,12 +105,28 @@ static void add_users_of_object(struct cascade *cascade, const struct object *ob
 		add_users_of_bdev(cascade, bdev);
 }
 
+static void add_users_of_unsaved_bdev(struct cascade *cascade, const char *name)
+{
+	const struct bdev *bdev = bdev_find(name);
+	char key[KEY_SIZE];
+
+	owner_key(name, key);
+	if (cascade->locks)
+		json_object_set_new(cascade->locks, key, json_true());
+	if (bdev)
+		add_users_of_bdev(cascade, bdev);
+	dependency_for_each_on_name(dependency, name)
+		add_dependent(cascade, dependency);
+}
+
 void cascade_collect(const char *key, json_t *changes, json_t *locks)
 {
 	struct cascade cascade = { .objects = LIST_INITIALIZER(cascade.objects),
 				   .bdevs = json_object(),
 				   .locks = locks };
 
+	if (strncmp(key, UNSAVED_BDEV_KEY, strlen(UNSAVED_BDEV_KEY)) == 0)
+		add_users_of_unsaved_bdev(&cascade, key + strlen(UNSAVED_BDEV_KEY));
 	add_object(&cascade, object_find(key));
 	add_descendants(&cascade, key);
 	list_for_each(struct object, object, &cascade.objects, cascade_link) {

@@ -27,6 +27,8 @@ static void add_owners(json_t *roots, const char *bdev_name)
 		json_array_append_new(roots, json_string(key));
 		return;
 	}
+	if (bdev->indirect_base)
+		add_owners(roots, bdev->indirect_base->name);
 	for (unsigned int i = 0; i < bdev_base_count(bdev); i++) {
 		if (bdev_base(bdev, i))
 			add_owners(roots, bdev_base(bdev, i)->name);

@@ -60,6 +60,7 @@ control_lib = static_library('control',
     'upgrade/child.c',
     'upgrade/successor.c',
     'upgrade/upgrade.c',
+    'unsaved.c',
     'update.c'),
   dependencies: control_deps)
 control_dep = declare_dependency(link_with: control_lib, dependencies: control_deps)

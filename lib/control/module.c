@@ -9,6 +9,10 @@ int module_register(struct module *module, struct error *error)
 {
 	if (registry_add(module->handlers, module->methods, error) < 0)
 		return error->code;
+	for (const struct handler *const *more = module->more_handlers; more && *more; more++) {
+		if (registry_add(*more, module->methods, error) < 0)
+			return error->code;
+	}
 	list_append(&modules, &module->link);
 	if (module->examiner.examine)
 		bdev_add_examiner(&module->examiner);

@@ -9,7 +9,8 @@
 /* All of it is for the control thread, and all but `handlers` may be left out. */
 struct module {
 	const struct handler *handlers;
-	const struct method *methods; /* Their descriptors. By default the built-in ones. */
+	const struct handler *const *more_handlers; /* Further lists, and then NULL. */
+	const struct method *methods;		    /* Their descriptors. By default the built-in ones. */
 	const struct bdev_provider *provider;
 	struct bdev_examiner examiner;
 	/* Adds to each scrape of --metrics, with the functions of prometheus.h. It must not block. */

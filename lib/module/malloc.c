@@ -319,6 +319,7 @@ static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *optio
 		.user = bdev,
 		.uuid = options->uuid,
 		.is_recreated_empty = options->is_recreated_empty,
+		.is_blank = true,
 		.ram_disk_number = ++count,
 		.block_size = options->block_size,
 		.physical_block_size = options->physical_block_size,

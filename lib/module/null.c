@@ -55,6 +55,7 @@ int bdev_null_create(const struct bdev_null_options *options, struct bdev **crea
 			    BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP) | BDEV_SEEK_TYPES,
 		.unmapped_reads_zeros = true,
 		.reads_only_zeros = true,
+		.is_blank = true,
 		.hints = options->hints,
 	};
 

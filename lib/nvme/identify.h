@@ -199,6 +199,7 @@ static inline uint64_t nvme_instance_expiry(uint64_t keep_alive)
 	return keep_alive + keep_alive / 4;
 }
 
+#define NVME_NSFEAT_THINP 0x01
 #define NVME_NSFEAT_NSABP 0x02
 #define NVME_NSFEAT_OPTPERF 0x10
 

@@ -342,7 +342,8 @@ def test_every_method_has_a_case(make_target):
         | NEEDS_TWO_REACTORS
         | ENDS_THE_PROCESS
     )
-    assert swept == set(target.rpc("rpc_get_methods"))
+    # test_lvol_failures.py has the methods for volumes.
+    assert swept == {name for name in target.rpc("rpc_get_methods") if "_lvol_" not in name}
 
 
 @pytest.mark.parametrize("case", CASES, ids=name_of)

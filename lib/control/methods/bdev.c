@@ -53,8 +53,8 @@ static json_t *describe(const struct bdev *bdev)
 
 	uuid_to_text(&bdev->uuid, uuid);
 
-	json_t *object = json_pack("{s:s, s:[s], s:s}", "name", bdev->name, "aliases", uuid, "product_name",
-				   bdev_product_name(bdev));
+	json_t *object = json_pack("{s:s, s:[s], s:s}", "name", bdev->name, "aliases", bdev->alias ?: uuid,
+				   "product_name", bdev_product_name(bdev));
 
 	put_number(object, "block_size", bdev->block_size);
 	put_number(object, "num_blocks", bdev->block_count);

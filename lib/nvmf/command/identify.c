@@ -140,6 +140,7 @@ static void describe_namespace(const struct controller *controller, const struct
 	const struct bdev *bdev = ns->bdev;
 	unsigned int access = controller->access[ns->options.nsid - 1];
 	struct nvme_identify_independent_namespace common;
+	uint64_t allocated;
 
 	describe_independently(controller, ns, &common);
 	data->nmic = common.nmic;
@@ -148,8 +149,10 @@ static void describe_namespace(const struct controller *controller, const struct
 	data->nsattr = common.nsattr;
 
 	data->nsze = data->ncap = to_le64(bdev->block_count);
+	if (bdev_count_allocated(bdev, &allocated))
+		data->nsfeat |= NVME_NSFEAT_THINP;
 	if (!(access & (ACCESS_ANA_INACCESSIBLE | ACCESS_ANA_LOST)))
-		data->nuse = data->nsze;
+		data->nuse = to_le64(allocated);
 	data->lbaf[0].lbads = (uint8_t)__builtin_ctz(bdev->block_size);
 	memcpy(data->nguid, ns->options.nguid, sizeof(data->nguid));
 	memcpy(data->eui64, ns->options.eui64, sizeof(data->eui64));

@@ -1,0 +1,248 @@
+/* The ranges are counted first. Then they are fetched in batches, and the block layer's copier does each
+ * batch. */
+#include "module/lvol/copy.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "bdev/copier.h"
+#include "bdev/module.h"
+#include "module/lvol/ranges.h"
+
+#define BATCH_RANGES 16384
+#define MAX_ENDED 1024 /* Results that nobody has asked for. */
+
+struct copy {
+	struct list link;
+	struct lvol_copy_status status;
+	struct lvol_copy_options options;
+	struct bdev_claim claim;
+	struct lvol_range_search search;
+	struct bdev_copier *copier;
+	bool should_stop;
+	size_t next_range;
+	uint64_t total_bytes;
+	uint64_t passed_bytes; /* In the batches before this one. */
+};
+
+static struct list running = LIST_INITIALIZER(running);
+static struct list ended = LIST_INITIALIZER(ended);
+static size_t ended_count;
+static bool keeps_results = true;
+
+static void hold(struct lvol_volume *volume)
+{
+	if (!volume)
+		return;
+	volume->copies++;
+	bdev_get(&volume->bdev);
+}
+
+static void let_go(struct lvol_volume *volume)
+{
+	if (!volume)
+		return;
+	volume->copies--;
+	bdev_put(&volume->bdev);
+}
+
+static void forget(struct copy *copy)
+{
+	list_remove(&copy->link);
+	ended_count--;
+	free(copy);
+}
+
+static void end(struct copy *copy)
+{
+	copy->status.has_ended = true;
+	let_go(copy->options.source);
+	let_go(copy->options.base);
+	bdev_release(&copy->claim);
+	free(copy->search.ranges);
+	list_remove(&copy->link);
+	list_append(&ended, &copy->link);
+	if (++ended_count > MAX_ENDED || !keeps_results)
+		forget(list_first(&ended, struct copy, link));
+}
+
+static uint64_t next_range(void *context, uint64_t *block)
+{
+	struct copy *copy = context;
+	uint32_t block_size = copy->options.source->bdev.block_size;
+
+	for (; copy->next_range < copy->search.count; copy->next_range++) {
+		const struct lvol_range *range = &copy->search.ranges[copy->next_range];
+		uint64_t last = (range->offset + range->length) / block_size;
+
+		if (*block < last) {
+			*block = MAX(*block, range->offset / block_size);
+			return last - *block;
+		}
+	}
+	return 0;
+}
+
+static void progressed(void *context, const struct bdev_copier_progress *progress)
+{
+	struct copy *copy = context;
+	unsigned __int128 bytes =
+		copy->passed_bytes + progress->passed_blocks * copy->options.source->bdev.block_size;
+
+	if (copy->total_bytes > 0)
+		copy->status.copied_clusters = (uint64_t)(MIN(bytes, copy->total_bytes) *
+							  copy->status.total_clusters / copy->total_bytes);
+}
+
+static void batch_copied(void *context, const struct bdev_copier_progress *progress,
+			 const struct error *error)
+{
+	struct copy *copy = context;
+
+	copy->copier = NULL;
+	if (error) {
+		copy->status.error = *error;
+		end(copy);
+		return;
+	}
+	progressed(copy, progress);
+	copy->passed_bytes += copy->search.bytes;
+	lvol_find_ranges(copy->options.source->engine, &copy->search);
+}
+
+static void batch_found(struct lvol_command *command)
+{
+	struct copy *copy = container_of(command, struct copy, search.command);
+	struct bdev *source = &copy->options.source->bdev;
+	struct bdev_copier_options options = { .source = source,
+					       .destination = copy->options.destination,
+					       .end = source->block_count,
+					       .mode = BDEV_COPIER_COPY,
+					       .next_range = next_range,
+					       .progressed = progressed,
+					       .done = batch_copied,
+					       .context = copy };
+
+	copy->next_range = 0;
+	if (copy->search.count == 0)
+		copy->status.copied_clusters = copy->status.total_clusters;
+	else if (copy->should_stop)
+		error_format(&copy->status.error, -ENODEV, "one of its bdevs has been deleted");
+	else if (bdev_copier_start(&options, &copy->copier, &copy->status.error) == 0)
+		return;
+	end(copy);
+}
+
+static void counted(struct lvol_command *command)
+{
+	struct copy *copy = container_of(command, struct copy, search.command);
+
+	copy->total_bytes = copy->search.bytes;
+	copy->status.total_clusters = copy->search.clusters;
+	copy->options.started(copy->options.context, copy->status.id);
+	copy->search.offset = 0;
+	copy->search.capacity = BATCH_RANGES;
+	copy->search.ranges = malloc(BATCH_RANGES * sizeof(*copy->search.ranges));
+	copy->search.command.done = batch_found;
+	if (copy->search.ranges) {
+		lvol_find_ranges(copy->options.source->engine, &copy->search);
+	} else {
+		error_format_errno(&copy->status.error, -ENOMEM, "cannot list the ranges");
+		end(copy);
+	}
+}
+
+static void stop(struct copy *copy)
+{
+	copy->should_stop = true;
+	if (copy->copier)
+		bdev_copier_stop(copy->copier);
+}
+
+static void destination_changed(struct bdev_claim *claim, enum bdev_event event)
+{
+	if (event == BDEV_EVENT_REMOVED)
+		stop(container_of(claim, struct copy, claim));
+}
+
+static void bdev_removed(struct bdev *bdev)
+{
+	const struct lvol_volume *volume = lvol_volume_of(bdev);
+
+	list_for_each(struct copy, copy, &running, link) {
+		if (volume && (volume == copy->options.source || volume == copy->options.base))
+			stop(copy);
+	}
+}
+
+static int check_destination(const struct bdev *source, const struct bdev *destination, struct error *error)
+{
+	if (destination->read_only)
+		return error_set(error, -EROFS, "bdev '%s' is read-only", destination->name);
+	if (destination->block_size != source->block_size || destination->block_count < source->block_count)
+		return error_set(error, -EINVAL,
+				 "bdev '%s' must have at least %" PRIu64 " blocks of %u bytes",
+				 destination->name, source->block_count, source->block_size);
+	return 0;
+}
+
+int lvol_copy_start(const struct lvol_copy_options *options, struct error *error)
+{
+	static struct bdev_notifier notifier = { .removed = bdev_removed };
+	static uint32_t last_id;
+
+	if (check_destination(&options->source->bdev, options->destination, error) < 0)
+		return error->code;
+
+	struct copy *copy = calloc(1, sizeof(*copy));
+
+	if (!copy)
+		return error_set_errno(error, -ENOMEM, "cannot start the copy");
+	copy->claim = (struct bdev_claim){ .owner = "a copy of a volume", .event = destination_changed };
+	if (bdev_claim(options->destination, &copy->claim, error) < 0) {
+		free(copy);
+		return error->code;
+	}
+	keeps_results = true;
+	copy->options = *options;
+	copy->status.id = ++last_id;
+	hold(options->source);
+	hold(options->base);
+	list_append(&running, &copy->link);
+	bdev_register_notifier(&notifier);
+	copy->search = (struct lvol_range_search){ .command.done = counted,
+						   .layer = options->source->layer,
+						   .other = options->base ? options->base->layer : NULL,
+						   .is_shallow = options->is_shallow };
+	lvol_find_ranges(options->source->engine, &copy->search);
+	return 0;
+}
+
+static struct copy *find(const struct list *copies, uint32_t id)
+{
+	list_for_each(struct copy, copy, copies, link) {
+		if (copy->status.id == id)
+			return copy;
+	}
+	return NULL;
+}
+
+bool lvol_copy_check(uint32_t id, struct lvol_copy_status *status)
+{
+	struct copy *copy = find(&running, id) ?: find(&ended, id);
+
+	if (!copy)
+		return false;
+	*status = copy->status;
+	if (status->has_ended)
+		forget(copy);
+	return true;
+}
+
+void lvol_copies_forget(void)
+{
+	keeps_results = false;
+	list_for_each_safe(struct copy, copy, &ended, link)
+		forget(copy);
+}
