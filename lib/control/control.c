@@ -7,6 +7,7 @@
 #include "bdev/bdev.h"
 #include "control/dispatch.h"
 #include "control/http_port.h"
+#include "control/late_flush.h"
 #include "control/loader.h"
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
@@ -65,6 +66,7 @@ static void bdevs_deleted(void *unused, const struct error *error)
 
 static void target_stopped(void *unused, const struct error *error)
 {
+	late_flush_cancel();
 	bdev_delete_all(bdevs_deleted, NULL);
 	module_for_each(module) {
 		if (module->shut_down)
@@ -92,6 +94,7 @@ void control_stop(void)
 	restore_stop();
 	set_state(DAEMON_STOPPING);
 	bdev_expedite_all();
+	late_flush_schedule();
 	control.idle.run = tear_down;
 	if (!control.is_saving_seed)
 		calls_drain(&control.idle);

@@ -79,18 +79,22 @@ static int start_pinned(struct pinned *pinned, int core, uint64_t idle_spin, str
 	return 0;
 }
 
-/* A polling reactor would make whatever shares its core wait for a time slice. */
-static void leave_cores(const cpu_set_t *cores)
+/*
+ * A polling reactor would make whatever shares its core wait for a time slice. But the workers of disks
+ * submit for all reactors, so with fewer cores than those they would be the bottleneck.
+ */
+static void leave_cores(const cpu_set_t *cores, cpu_set_t *disk_cores)
 {
-	cpu_set_t allowed;
-	cpu_set_t taken;
+	cpu_set_t others;
 
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
-		return;
-	CPU_AND(&taken, &allowed, cores);
-	CPU_XOR(&allowed, &allowed, &taken);
-	if (CPU_COUNT(&allowed) > 0)
-		sched_setaffinity(0, sizeof(allowed), &allowed);
+	if (sched_getaffinity(0, sizeof(*disk_cores), disk_cores) < 0)
+		*disk_cores = *cores;
+	CPU_AND(&others, disk_cores, cores);
+	CPU_XOR(&others, disk_cores, &others);
+	if (CPU_COUNT(&others) > 0)
+		sched_setaffinity(0, sizeof(others), &others);
+	if (CPU_COUNT(&others) >= CPU_COUNT(cores))
+		*disk_cores = others;
 }
 
 /* Every worker wakes reactors, and logs. */
@@ -105,6 +109,7 @@ static void for_each_worker_descriptor(void (*visit)(int fd))
 static int start_threads(const struct runtime_options *options, struct error *error)
 {
 	unsigned int count = (unsigned int)CPU_COUNT(&options->cores);
+	cpu_set_t disk_cores;
 
 	control.index = count;
 	reactors = aligned_alloc(CACHE_LINE, count * sizeof(*reactors));
@@ -122,9 +127,9 @@ static int start_threads(const struct runtime_options *options, struct error *er
 		while (reactors[i].reactor.thread_id == 0)
 			nanosleep(&(struct timespec){ .tv_nsec = 50 * MICROSECOND }, NULL);
 	}
-	leave_cores(&options->cores);
+	leave_cores(&options->cores, &disk_cores);
 	for_each_worker_descriptor(descriptor_share);
-	return workers_start(error);
+	return workers_start(&disk_cores, error);
 }
 
 int runtime_start(const struct runtime_options *options, struct error *error)

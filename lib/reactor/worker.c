@@ -57,6 +57,7 @@ static struct worker_pool *common_pool;
 static struct worker_pool *isolated_pool;
 static atomic_uint outside_work; /* The threads of all pools that are not inside a `run`. */
 static atomic_bool stopped;
+static cpu_set_t cores_of_disks;
 
 static void *run_worker(void *argument);
 
@@ -192,6 +193,8 @@ static void *run_first_isolated(void *argument)
 	struct worker_pool *pool = argument;
 
 	pool->has_own_table = descriptors_isolate(pool->extra_fd);
+	if (pool->kind == &disk_kind)
+		sched_setaffinity(0, sizeof(cores_of_disks), &cores_of_disks);
 	ask_for_short_slice();
 	sem_post(&pool->isolated);
 	return run_worker(pool);
@@ -266,13 +269,14 @@ void work_submit_isolated(struct reactor *origin, struct work *work, void (*run)
 	worker_pool_submit(isolated_pool, origin, work, run, done);
 }
 
-int workers_start(struct error *error)
+int workers_start(const cpu_set_t *disk_cores, struct error *error)
 {
 	int result = descriptors_start();
 
 	if (result < 0)
 		return error_set_errno(error, result, "cannot start a worker thread");
 	stopped = false;
+	cores_of_disks = *disk_cores;
 	common_pool = create_pool(&common_kind, -1, error);
 	isolated_pool = common_pool ? create_pool(&isolated_kind, -1, error) : NULL;
 	if (isolated_pool)

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include <sched.h>
+
 #include "reactor/reactor.h"
 
 /* Embedded in the object that it is about, and untouched until `done`. */
@@ -39,8 +41,9 @@ void worker_pool_submit(struct worker_pool *pool, struct reactor *origin, struct
 			void (*run)(struct work *work), void (*done)(struct work *work));
 
 /*
- * For the runtime. The workers inherit the caller's affinity and signal mask. Stop them when all pools are
- * released. Work that still hangs then is left behind, and its `done` is never called.
+ * For the runtime. Disks' workers run on `disk_cores`. The others inherit the caller's affinity, and all its
+ * signal mask. Stop them when all pools are released. Work that still hangs then is left behind, and its
+ * `done` is never called.
  */
-int workers_start(struct error *error);
+int workers_start(const cpu_set_t *disk_cores, struct error *error);
 void workers_stop(void);

@@ -9,7 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
+
+#include <linux/openat2.h>
 
 #include "util/text.h"
 
@@ -122,6 +126,27 @@ int file_for_each(const char *directory, const char *prefix, int (*visit)(const 
 		}
 	}
 	closedir(stream);
+	return result;
+}
+
+int file_stat_cached(const char *path, struct stat *status)
+{
+	struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_CACHED };
+	int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+	unsigned int wanted = STATX_TYPE | STATX_INO | STATX_SIZE;
+	struct statx found = { 0 };
+
+	if (fd < 0)
+		return -errno;
+
+	int result = statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &found) < 0 ? -errno : 0;
+
+	close(fd);
+	*status = (struct stat){ .st_mode = found.stx_mode,
+				 .st_size = (off_t)found.stx_size,
+				 .st_ino = found.stx_ino,
+				 .st_dev = makedev(found.stx_dev_major, found.stx_dev_minor),
+				 .st_rdev = makedev(found.stx_rdev_major, found.stx_rdev_minor) };
 	return result;
 }
 

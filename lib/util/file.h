@@ -22,6 +22,13 @@ int file_check_replaceable(const char *path, struct error *error);
 int file_for_each(const char *directory, const char *prefix, int (*visit)(const char *path, void *context),
 		  void *context);
 
+/*
+ * The exception: this does not wait for storage. It is stat() from what the kernel has in memory, and fills
+ * in the mode, size, inode and device numbers. Returns 0, -EAGAIN if a file system would have to be asked, or
+ * another errno.
+ */
+int file_stat_cached(const char *path, struct stat *status);
+
 /* Whether both are the same file, or nodes of the same block device. */
 bool file_is_same(const struct stat *one, const struct stat *other);
 

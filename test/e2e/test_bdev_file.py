@@ -2,7 +2,9 @@
 
 import fcntl
 import os
+import tempfile
 import uuid
+from pathlib import Path
 
 import pytest
 
@@ -107,3 +109,31 @@ def test_a_read_only_file_is_announced_and_unchanged(target, connect):
     assert host.namespace().nsattr & 1
     host.io.write(0, b"x" * 512, status=Status.WRITE_PROTECTED)
     assert export.path.read_bytes() == bytes(MiB)
+
+
+@pytest.mark.parametrize("kind", ENGINES)
+def test_a_reactor_reads_tmpfs_itself_unless_the_file_has_changed(cleanup, target, connect, kind):
+    def read_by_reactor():
+        (reactor,) = target.rpc("framework_get_reactors")["reactors"]
+        return int(Path(f"/proc/{target.pid}/task/{reactor['tid']}/io").read_text().split()[1])
+
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
+    path, data = folder / "disk", os.urandom(128 * KiB)
+    path.write_bytes(data)
+    export = target.export(kind, path=path)
+    io, before = connect(export).io, read_by_reactor()
+    assert io.read(0, 256) == data
+    assert read_by_reactor() - before >= len(data)
+
+    path.write_bytes(bytes(len(data)))
+    io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    target.rpc(f"bdev_{kind}_rescan", name=export.bdev)
+    assert io.read(0) == bytes(512)
+
+    moved = path.rename(folder / "moved")
+    path.write_bytes(data)
+    io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    target.rpc("heddle_accept_disk", name=export.bdev)
+    assert io.read(0, 256) == data
+    with moved.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,7 +12,7 @@ import pytest
 from support import KiB, MiB, RpcClient, RpcError, wait_until
 from support.control import HOST, pending
 from support.hung import KINDS, HungStorage, needs_mounts
-from support.raw import Host, Io, Status, command, nvme
+from support.raw import Host, Identity, Io, Status, command, nvme
 from support.raw.host import CC_ENABLE
 from support.raw.nvme import Property
 
@@ -44,7 +44,7 @@ def export_disks(target, storage, engine, count):
 
 
 def fill(queue, nsid, depth=DEPTH):
-    """Commands of every kind that goes another way to the kernel. No two overlap, so none waits for another."""
+    """Commands of every kind that goes another way to the kernel. None overlaps another."""
     requests = []
     for index in range(depth - 1):
         lba = 8 * index
@@ -83,7 +83,9 @@ def check_served(export):
 
 
 @cases(("aio", "fuse", 64, 8), ("uring", "fuse", 1, 1), ("aio", "frozen", 1, 1), ("uring", "disk", 2, 1))
-def test_healthy_disks_and_calls_go_on(cleanup, make_target, connect, tmp_path, engine, kind, disks, file_systems):
+def test_healthy_disks_and_calls_go_on(
+    cleanup, make_target, connect, tmp_path, engine, kind, disks, file_systems
+):
     storage = cleanup.enter_context(HungStorage(kind, tmp_path, file_systems))
     target = make_target("--state-dir", tmp_path / "state")
     healthy = [target.export(each) for each in (*ENGINES, "malloc")]
@@ -218,9 +220,15 @@ def test_deletions_and_openings_are_answered_whatever_hangs(cleanup, make_target
     """They run side by side, since each takes its whole time."""
     storage = cleanup.enter_context(HungStorage("frozen", tmp_path))
     state = storage.create().with_name("state")
-    busy, restarted, saving = (make_target("--state-dir", each) for each in (tmp_path / "a", tmp_path / "b", state))
+    busy, restarted, saving = (
+        make_target("--state-dir", each) for each in (tmp_path / "a", tmp_path / "b", state)
+    )
     export = busy.export("aio", path=storage.create())
-    names = [export.bdev, restarted.create_bdev("uring", path=storage.create())[0], saving.create_bdev("null")[0]]
+    names = [
+        export.bdev,
+        restarted.create_bdev("uring", path=storage.create())[0],
+        saving.create_bdev("null")[0],
+    ]
     late, _ = restarted.create_bdev("aio", path=storage.create())
     healthy, unopened = saving.export("malloc"), storage.create()
     restarted.stop()
@@ -252,13 +260,51 @@ def test_deletions_and_openings_are_answered_whatever_hangs(cleanup, make_target
 
 
 @pytest.mark.full
-def test_a_stop_ends_in_spite_of_stuck_io(fuse, make_target, connect, tmp_path):
+def test_a_stop_flushes_the_other_disks_and_ends_in_spite_of_stuck_io(
+    cleanup, make_target, connect, tmp_path
+):
+    stuck, other = (cleanup.enter_context(HungStorage("fuse", tmp_path / name)) for name in "ab")
     old, new = (make_target("--state-dir", tmp_path / "state", start=first) for first in (True, False))
-    healthy, export = old.export("aio"), old.export("aio", path=fuse.create())
-    with fuse.hung():
+    healthy, export = old.export("aio"), old.export("aio", path=stuck.create())
+    cached = old.export("aio", path=other.create(), bdev={"write_cache": True})
+    other.fail_next_sync()  # The log then shows that there was one.
+    with stuck.hung():
         fill(connect(export).io, 1)
         old.process.send_signal(signal.SIGTERM)
         wait_until(lambda: is_unlocked(tmp_path / "state"), "the old target to let go of its state")
+        assert f"bdev '{cached.bdev}': cannot sync" in old.log
         new.start()
         check_served(healthy)
     old.wait(1)
+
+
+def test_a_file_opens_beside_a_loop_device_whose_file_has_its_name_and_hangs(cleanup, target, tmp_path):
+    storage = cleanup.enter_context(HungStorage("device", tmp_path))
+    backing = Path("/sys/block", storage.create().name, "loop/backing_file").read_text().strip()
+    path = tmp_path / Path(backing).name
+    path.write_bytes(bytes(4 * KiB))
+    with storage.hung():
+        target.create_bdev("aio", path=path)
+
+
+@pytest.mark.parametrize(
+    ("engine", "queues"),
+    [("uring", 8), *(pytest.param(each, 64, marks=pytest.mark.full) for each in ENGINES)],
+)
+def test_a_host_that_retries_over_new_connections_holds_up_nobody(fuse, target, connect, engine, queues):
+    """Its old commands stay in the backend, and with them all the buffers that it may have."""
+    healthy = target.export(engine)
+    export, identity = target.export(engine, path=fuse.create(16 * MiB)), Identity()
+    with fuse.hung():
+        for attempt in range(4):
+            with Host(export, identity) as host:
+                for _ in range(queues):
+                    queue = host.add_queue()
+                    queue.submit_write(256 * (DEPTH - 1), bytes([attempt]) * 4 * KiB)
+                    for index in range(DEPTH - 1):
+                        queue.submit_read(256 * index, 256)
+                check_served(healthy)
+        check_served(healthy)
+        threads = len(os.listdir(f"/proc/{target.pid}/task"))
+        assert threads < 64
+    check_served(export)

@@ -1,8 +1,9 @@
 """A FUSE server that stops answering on request. It is a process of its own: see hung.py.
 
-usage: fuse_server.py FOLDER MOUNT_POINT...
+usage: fuse_server.py SECONDS FOLDER MOUNT_POINT...
 
-Every mount shows the files of FOLDER. It reads the lines "hang", "resume" and "fail", and answers each.
+Every mount shows the files of FOLDER, whose names and attributes the kernel may keep for SECONDS.
+It reads the lines "hang", "resume" and "fail", and answers each.
 After "fail", the next sync fails.
 While it hangs it still takes requests, since then not even SIGKILL ends the wait of those who made them.
 """
@@ -19,12 +20,12 @@ RELEASE, FSYNC, FLUSH, INIT = 18, 20, 25, 26
 UNANSWERED = {2, 36, 42}  # FORGET, INTERRUPT and BATCH_FORGET.
 ASYNC_READ, BIG_WRITES, ASYNC_DIO = 1 << 0, 1 << 5, 1 << 15  # As libfuse has them by default.
 MAX_WRITE = 128 * 1024
-VALID_SECONDS = 1
 REQUEST = struct.Struct("IIQQ16x")
 
 
 class Files:
-    def __init__(self, folder):
+    def __init__(self, seconds, folder):
+        self._seconds = seconds
         self._descriptors = [-1, os.open(folder, os.O_RDONLY)]  # By node.
         self._nodes = {}
         self.fails_next_sync = False
@@ -39,7 +40,7 @@ class Files:
             self._descriptors.append(os.open(name, os.O_RDWR, dir_fd=self._descriptors[1]))
             self._nodes[name] = len(self._descriptors) - 1
         node = self._nodes[name]
-        return struct.pack("Q8xQQ8x", node, VALID_SECONDS, VALID_SECONDS) + self._attributes(node)
+        return struct.pack("Q8xQQ8x", node, self._seconds, self._seconds) + self._attributes(node)
 
     def answer(self, opcode, node, body):
         if opcode == INIT:
@@ -47,7 +48,7 @@ class Files:
         if opcode == LOOKUP:
             return self._look_up(body.rstrip(b"\0"))
         if opcode in (GETATTR, SETATTR):
-            return struct.pack("Q8x", VALID_SECONDS) + self._attributes(node)
+            return struct.pack("Q8x", self._seconds) + self._attributes(node)
         if opcode in (READ, WRITE):
             offset, size = struct.unpack_from("8xQI", body)
             if opcode == READ:
@@ -83,8 +84,8 @@ def mount(point):
 
 
 def main():
-    files, selector, held = Files(sys.argv[1]), selectors.DefaultSelector(), None
-    for channel in [0, *map(mount, sys.argv[2:])]:
+    files, selector, held = Files(int(sys.argv[1]), sys.argv[2]), selectors.DefaultSelector(), None
+    for channel in [0, *map(mount, sys.argv[3:])]:
         selector.register(channel, selectors.EVENT_READ)
     print("mounted", flush=True)
     while True:

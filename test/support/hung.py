@@ -60,7 +60,9 @@ class HungStorage(contextlib.ExitStack):
         return self._directory / name
 
     def _start_server(self):
-        program = [sys.executable, "-I", Path(__file__).with_name("fuse_server.py")]
+        # I/O of a file gets as far as the server, and every look at a loop device's file waits.
+        cached_seconds = "3600" if self.kind == "fuse" else "0"
+        program = [sys.executable, "-I", Path(__file__).with_name("fuse_server.py"), cached_seconds]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
         self._server = self.enter_context(subprocess.Popen([*program, self._backing, *self._mounts], **pipes))
         self.callback(run, "umount", "--lazy", "--no-canonicalize", *self._mounts)

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <linux/magic.h>
+
 #include "control/identity.h"
 #include "reactor/descriptor.h"
 #include "reactor/runtime.h"
@@ -107,6 +109,10 @@ static int open_disk(struct file_disk *disk)
 	if (!disk->handle.direct)
 		log_notice("bdev '%s': %s takes no direct I/O of %u bytes, so it goes through the page cache",
 			   options->name, options->filename, disk->handle.block_size);
+	disk->may_map = disk->handle.is_local;
+	disk->is_read_by_reactors = disk->handle.file_system == TMPFS_MAGIC;
+	disk->first_device = disk->handle.device;
+	disk->first_inode = disk->handle.inode;
 	file_place_canary(disk, disk->handle.size);
 	file_recall_failed_sync(disk);
 	return disk->engine->open_disk(disk, &disk->open_error);
@@ -120,7 +126,7 @@ static void open_on_worker(struct work *work)
 	if (!atomic_exchange(&disk->is_awaited, false)) {
 		close_on_worker(work);
 	} else if (disk->open_result == 0) {
-		if (disk->handle.is_device)
+		if (disk->handle.is_device || disk->is_read_by_reactors)
 			descriptor_send(disk->handle.fd, &disk->reactor_fd);
 		if (disk->worker_wake_fd >= 0)
 			descriptor_send(disk->worker_wake_fd, &disk->wake_fd);
@@ -233,7 +239,7 @@ static void receive_descriptors(struct file_disk *disk)
 {
 	descriptors_receive();
 
-	int code = MIN(disk->handle.is_device ? disk->reactor_fd : 0,
+	int code = MIN(disk->handle.is_device || disk->is_read_by_reactors ? disk->reactor_fd : 0,
 		       disk->worker_wake_fd >= 0 ? disk->wake_fd : 0);
 
 	if (code < 0)

@@ -1,8 +1,9 @@
 /*
  * What the files behind the aio and uring modules share. A disk has workers of its own, and its descriptors
- * are valid only there. A reactor itself submits only to block devices: no file system honours RWF_NOWAIT all
- * the way down. Linux AIO waits out a freeze in spite of it, FUSE waits for room among its requests, and
- * ext4 and XFS wait for their metadata, for room in their disk's queue, and for the sync of RWF_DSYNC.
+ * are valid only there. A reactor itself submits only to block devices, and reads tmpfs: no file system
+ * honours RWF_NOWAIT all the way down. Linux AIO waits out a freeze in spite of it, FUSE waits for room among
+ * its requests, and ext4 and XFS wait for their metadata, for room in their disk's queue, and for the sync of
+ * RWF_DSYNC.
  */
 #pragma once
 
@@ -21,6 +22,8 @@ struct open_file {
 	int fd;
 	int sync_fd; /* The same as `fd` unless writes to a file take RWF_DSYNC. */
 	bool is_device;
+	uint32_t file_system; /* A file's f_type; 0 for a device, or if it is unknown. */
+	bool is_local;	      /* On ext4, XFS, Btrfs or tmpfs. */
 	bool direct;
 	bool queues_io; /* A submission usually returns before its I/O has ended. */
 	bool can_deallocate;
@@ -52,21 +55,26 @@ struct file_disk {
 	struct uring_disk *uring;
 	int worker_wake_fd;
 
-	/* In the main table: a block device, and -1 for a file; what wakes the worker that serves `uring`. */
+	/* In the main table, or -1: a block device or a file on tmpfs; what wakes the worker that serves
+	 * `uring`. */
 	int reactor_fd;
 	int wake_fd;
+	atomic_bool is_read_by_reactors; /* On tmpfs, until the file that `reactor_fd` has is replaced. */
+	dev_t first_device;
+	ino_t first_inode;
 
 	struct bdev_offload submissions;  /* Those of aio that may each take as long as their I/O. */
 	struct bdev_offload transfers;	  /* Reads and writes from start to end. */
 	struct bdev_offload blocking_ops; /* Unmap, write zeroes, copy and seeks. */
 	struct bdev_offload syncs;	  /* One at a time. */
 	_Atomic uint64_t syncs_begun;
-	int sync_error; /* Once set, it stays. */
+	atomic_int sync_error; /* Once set, it stays. */
 
 	/* What has happened to a file under its bdev. All I/O fails meanwhile. */
 	atomic_bool has_shrunk; /* Until a rescan. */
 	atomic_bool is_replaced;
 	struct file_canary canary;
+	atomic_bool may_map;
 
 	/* The control thread's. */
 	struct list link;
@@ -103,6 +111,8 @@ struct file_channel {
 	struct list waiting;
 	unsigned int in_kernel;
 	bool nowait_refused;
+	bool looks_intact; /* A file on tmpfs, in the pass of `checked_at`. */
+	uint64_t checked_at;
 
 	/* Flushes share a sync, but only one that begins after they came. */
 	struct bdev_io *leading_flush;
@@ -194,6 +204,9 @@ int file_check(struct file_disk *disk);
 void file_place_canary(struct file_disk *disk, uint64_t size);
 void file_remove_canary(struct file_disk *disk);
 
+/* On any thread. */
+bool file_has_lost_canary(const struct file_disk *disk);
+
 /* On any thread. Returns 0 if there is no fault. */
 int file_report_fault(const struct file_disk *disk, struct error *error);
 
@@ -209,6 +222,9 @@ void file_recall_failed_sync(struct file_disk *disk);
 void file_sync_for_closing(struct file_disk *disk);
 void file_syncs_init(struct file_disk *disk);
 void file_complete_after_sync(struct bdev_io *io);
+
+/* tmpfs.c: on a reactor. Returns whether it has completed the read. */
+bool file_read_on_reactor(struct bdev_io *io);
 
 /* reaper.c: on a worker, before any disk has workers. */
 int file_reaper_prepare(struct error *error);

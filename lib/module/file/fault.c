@@ -10,12 +10,10 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
-#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <linux/futex.h>
-#include <linux/magic.h>
 
 #include "util/log.h"
 
@@ -40,20 +38,6 @@ int file_report_fault(const struct file_disk *disk, struct error *error)
  * truncation reaches it, but not for a write or a hole. Only system calls touch the page, so that its loss
  * raises no SIGBUS.
  */
-
-/* Other file systems may ask a server inside mmap(), while the whole address space is locked. */
-static bool may_map(const struct open_file *handle)
-{
-	struct statfs status;
-
-	if (handle->is_device || fstatfs(handle->fd, &status) < 0)
-		return false;
-
-	uint32_t type = (uint32_t)status.f_type;
-
-	return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
-	       type == TMPFS_MAGIC;
-}
 
 /* A mapping keeps its open file, which therefore must not be the one that has the locks. */
 static int open_again(const struct open_file *handle)
@@ -101,10 +85,11 @@ static void map_canary(struct file_canary *canary, int fd, off_t offset)
 	posix_fadvise(fd, offset, (off_t)page_size, POSIX_FADV_DONTNEED);
 }
 
+/* Other file systems may ask a server inside mmap(), while the whole address space is locked. */
 void file_place_canary(struct file_disk *disk, uint64_t size)
 {
 	uint64_t served = size - size % disk->handle.block_size;
-	int fd = served > 0 && may_map(&disk->handle) ? open_again(&disk->handle) : -1;
+	int fd = served > 0 && disk->may_map ? open_again(&disk->handle) : -1;
 
 	pthread_mutex_lock(&disk->canary.lock);
 	disk->canary.value = 0;
@@ -122,8 +107,9 @@ void file_remove_canary(struct file_disk *disk)
 }
 
 /* A requeue of no waiters only compares the word. */
-static bool has_lost_canary(const struct file_canary *canary)
+bool file_has_lost_canary(const struct file_disk *disk)
 {
+	const struct file_canary *canary = &disk->canary;
 	uint32_t value = canary->value;
 
 	return value &&
@@ -166,8 +152,7 @@ int file_check(struct file_disk *disk)
 
 		set_fault(disk, &disk->is_replaced,
 			  is_deleted || has_successor(disk->options.filename, &status));
-		if (((status.stx_mask & STATX_SIZE) && status.stx_size < size) ||
-		    has_lost_canary(&disk->canary))
+		if (((status.stx_mask & STATX_SIZE) && status.stx_size < size) || file_has_lost_canary(disk))
 			set_fault(disk, &disk->has_shrunk, true);
 	}
 	return disk->has_shrunk || disk->is_replaced ? -ENODATA : 0;

@@ -39,6 +39,11 @@ static int add_file(const struct file_disk *disk, int fd, struct error *error)
 		return error_set_errno(error, fd, "bdev '%s': cannot pass its file on", disk->bdev.name);
 	if (file_report_fault(disk, error) < 0)
 		return error->code;
+	if (disk->sync_error && disk->options.write_cache && !disk->options.state_directory)
+		return error_set(error, -EIO,
+				 "bdev '%s' has had a failed sync, which only a state directory passes on; "
+				 "delete it first",
+				 disk->bdev.name);
 
 	struct handover_item *item = handover_add(&handover_outgoing, NULL, 0, "file %s", disk->bdev.name);
 

@@ -29,6 +29,7 @@ enum {
 struct loop_search {
 	char path[PATH_MAX];
 	struct stat status;
+	bool is_local;
 	char *name;
 };
 
@@ -62,13 +63,19 @@ static bool take_locks(const struct open_file *handle, bool read_only)
 }
 
 /* Another file may be on a file system that hangs, so it is looked at only if its name allows a match. */
-static bool is_same(const char *backing, const char *path, const struct stat *own)
+static bool is_same(const char *backing, const char *path, const struct stat *own, bool is_local)
 {
 	struct stat status;
 
 	if (own->st_nlink == 1 && strcmp(basename(backing), basename(path)) != 0)
 		return false;
-	return stat(backing, &status) == 0 && file_is_same(own, &status);
+
+	int result = file_stat_cached(backing, &status);
+
+	/* The loop device keeps its path in memory. Only a file server would be asked, and we are on none. */
+	if (result == -EAGAIN && is_local)
+		return strcmp(backing, path) == 0;
+	return (result == 0 || stat(backing, &status) == 0) && file_is_same(own, &status);
 }
 
 static int check_loop(const char *device, void *context)
@@ -84,15 +91,15 @@ static int check_loop(const char *device, void *context)
 	if (code < 0)
 		return file_error_may_pass(code) ? code : 0;
 	text_copy(search->name, NAME_MAX, basename(device));
-	return is_same(backing, search->path, &search->status) ? -EBUSY : 0;
+	return is_same(backing, search->path, &search->status, search->is_local) ? -EBUSY : 0;
 }
 
 /* A loop device takes no lock. Returns -EBUSY, and its name, if one has the file. */
-static int find_loop(int fd, const char *filename, char name[NAME_MAX])
+static int find_loop(const struct open_file *handle, const char *filename, char name[NAME_MAX])
 {
-	struct loop_search search = { .name = name };
+	struct loop_search search = { .is_local = handle->is_device || handle->is_local, .name = name };
 
-	if (fstat(fd, &search.status) < 0)
+	if (fstat(handle->fd, &search.status) < 0)
 		return -errno;
 	if (!realpath(filename, search.path))
 		return errno == ENOENT ? 0 : -errno;
@@ -116,7 +123,7 @@ int file_lock(const struct open_file *handle, const struct bdev_file_options *op
 			path);
 	}
 
-	int result = options->read_only ? 0 : find_loop(handle->fd, path, loop);
+	int result = options->read_only ? 0 : find_loop(handle, path, loop);
 
 	if (result == -EBUSY)
 		return error_set(error, result,

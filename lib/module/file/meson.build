@@ -13,7 +13,8 @@ module_sources += files(
   'rescan.c',
   'ring.c',
   'rpc.c',
-  'sync.c')
+  'sync.c',
+  'tmpfs.c')
 if features['uring']
   module_sources += files('uring.c')
 endif

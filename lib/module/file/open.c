@@ -91,6 +91,16 @@ int bdev_file_identify(const char *path, char identity[BDEV_FILE_IDENTITY_SIZE],
 	return result;
 }
 
+static void find_file_system(struct open_file *handle)
+{
+	struct statfs status;
+	uint32_t type = !handle->is_device && fstatfs(handle->fd, &status) == 0 ? (uint32_t)status.f_type : 0;
+
+	handle->file_system = type;
+	handle->is_local = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
+			   type == TMPFS_MAGIC;
+}
+
 /* O_EXCL and the locks last as long as any I/O on the descriptor, even past the end of the process. */
 static int open_exclusively(struct open_file *handle, const struct bdev_file_options *options,
 			    struct error *error)
@@ -111,6 +121,7 @@ static int open_exclusively(struct open_file *handle, const struct bdev_file_opt
 			path);
 	if (handle->fd < 0)
 		return refuse_opening(options, -errno, error);
+	find_file_system(handle);
 	return file_lock(handle, options, error);
 }
 
@@ -192,14 +203,6 @@ static uint32_t max_block_size(const struct open_file *handle)
 	return MAX((uint32_t)disk_number(handle->device, "queue/physical_block_size", PAGE), PAGE);
 }
 
-static bool is_on_ext4_or_xfs(const struct open_file *handle)
-{
-	struct statfs status;
-
-	return fstatfs(handle->fd, &status) == 0 &&
-	       (status.f_type == EXT4_SUPER_MAGIC || status.f_type == XFS_SUPER_MAGIC);
-}
-
 static int examine(struct open_file *handle, const struct bdev_file_options *options, struct error *error)
 {
 	int result = file_read_size(handle, &handle->size);
@@ -224,7 +227,8 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 	handle->direct =
 		IS_POWER_OF_TWO(handle->memory_alignment) && IS_POWER_OF_TWO(handle->length_alignment) &&
 		handle->length_alignment <= handle->block_size && fcntl(handle->fd, F_SETFL, O_DIRECT) == 0;
-	handle->queues_io = handle->direct && (handle->is_device || is_on_ext4_or_xfs(handle));
+	handle->queues_io = handle->direct && (handle->is_device || handle->file_system == EXT4_SUPER_MAGIC ||
+					       handle->file_system == XFS_SUPER_MAGIC);
 	if (!handle->direct)
 		handle->memory_alignment = handle->length_alignment = 1;
 	if (!handle->direct || options->write_cache || options->read_only)

@@ -77,7 +77,8 @@ static void stop_reaper(void)
 
 static void follow_changes(struct work *work)
 {
-	for (unsigned int seen = reaper.changes; seen > 0; seen = reaper.changes -= seen) {
+	for (unsigned int seen = reaper.changes; seen > 0;
+	     seen = atomic_fetch_sub(&reaper.changes, seen) - seen) {
 		bool is_needed = reaper.stuck_rings > 0;
 
 		if (is_needed && !reaper.pid)

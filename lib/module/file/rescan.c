@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <linux/magic.h>
+
 #include "reactor/descriptor.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
@@ -44,6 +46,13 @@ static void rescan_on_worker(struct work *work)
 	file_check(rescan->disk);
 }
 
+static void adopt(struct file_disk *disk, const struct open_file *new)
+{
+	disk->is_read_by_reactors = false;
+	disk->may_map = new->is_local;
+	file_place_canary(disk, new->size);
+}
+
 /* Reactors read the handle without a lock, so the new file takes the old one's descriptor and must fit it. */
 static void reopen_on_worker(struct work *work)
 {
@@ -68,7 +77,7 @@ static void reopen_on_worker(struct work *work)
 		 (old->sync_fd != old->fd && dup3(new->sync_fd, old->sync_fd, O_CLOEXEC) < 0))
 		error_format_errno(&rescan->error, -errno, "cannot open %s", path);
 	else
-		file_place_canary(rescan->disk, new->size);
+		adopt(rescan->disk, new);
 	rescan->size = new->size;
 	file_close(new);
 }
@@ -116,6 +125,31 @@ static void rescanned(struct work *work)
 	bdev_put(&disk->bdev);
 }
 
+/*
+ * On a common worker, which has the main table. It frees a replaced file on tmpfs. A reactor may be about to
+ * read it, so the number stays taken, by something that cannot be read.
+ */
+static void drop_first_file(struct work *work)
+{
+	const struct file_disk *disk = container_of(work, struct rescan, work)->disk;
+	int fd = open("/", O_PATH | O_CLOEXEC);
+
+	if (fd < 0)
+		return;
+	dup3(fd, disk->reactor_fd, O_CLOEXEC);
+	close(fd);
+}
+
+static void reopened(struct work *work)
+{
+	const struct file_disk *disk = container_of(work, struct rescan, work)->disk;
+
+	if (disk->handle.file_system == TMPFS_MAGIC && !disk->is_read_by_reactors)
+		work_submit(runtime_control(), work, drop_first_file, rescanned);
+	else
+		rescanned(work);
+}
+
 static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, void *context,
 			struct error *error)
 {
@@ -131,7 +165,7 @@ static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, 
 	rescan->context = context;
 	bdev_get(bdev);
 	worker_pool_submit(rescan->disk->workers, runtime_control(), &rescan->work,
-			   identity ? reopen_on_worker : rescan_on_worker, rescanned);
+			   identity ? reopen_on_worker : rescan_on_worker, identity ? reopened : rescanned);
 	return 0;
 }
 

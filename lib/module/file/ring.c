@@ -134,6 +134,8 @@ void file_submit(void *state, struct bdev_io *io)
 	struct file_channel *own = state;
 	struct file_disk *disk = file_disk_of(io);
 
+	if (io->type == BDEV_IO_READ && disk->is_read_by_reactors && file_read_on_reactor(io))
+		return;
 	if (io->type == BDEV_IO_FLUSH) {
 		file_complete_after_sync(io);
 	} else if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE) {

@@ -134,7 +134,7 @@ static void serve(struct work *work)
 			continue;
 		}
 		/* First, since the disk may be gone once its last I/O is back. */
-		goes_on = (own->unfinished -= count) > 0;
+		goes_on = atomic_fetch_sub(&own->unfinished, count) > count;
 		for (struct bdev_io *io; (io = list_pop(&finished, struct bdev_io, link));)
 			reactor_send(io->channel->reactor, &io->message, finish_on_reactor);
 	}

@@ -259,6 +259,35 @@ static void a_locked_file_is_waited_for_but_not_forever(void **state)
 	close(holder);
 }
 
+static void note_descriptor(void *context, int fd)
+{
+	*(int *)context = fd;
+}
+
+static void a_duplicate_keeps_the_locks_and_opens_the_file_whatever_its_path(void **state)
+{
+	struct bdev *bdev = create((struct bdev_file_options){ 0 });
+	int other = open(path, O_RDONLY | O_CLOEXEC);
+	struct error error;
+	struct user user;
+	int fd = 0;
+
+	assert_int_equal(bdev_file_dup(bdev, note_descriptor, &fd, &error), 0);
+	rig_until(fd);
+	assert_true(fd > 0);
+	rig_delete(bdev);
+	assert_int_equal(flock(other, LOCK_SH | LOCK_NB), -1);
+
+	bdev = create((struct bdev_file_options){ .filename = "/nonexistent", .fd = fd });
+	user_open(&user, bdev);
+	assert_int_equal(user_do(&user, BDEV_IO_WRITE, 0, 8, buffer), NVME_STATUS_SUCCESS);
+	user_close(&user);
+	assert_int_equal(flock(other, LOCK_SH | LOCK_NB), -1);
+	rig_delete(bdev);
+	rig_until(flock(other, LOCK_SH | LOCK_NB) == 0);
+	close(other);
+}
+
 static struct uuid uuid_of(const char *filename)
 {
 	struct bdev *bdev = create((struct bdev_file_options){ .filename = filename });
@@ -385,6 +414,7 @@ int main(void)
 		engine_test(aio, holes_are_punched_unless_fallocate_is_off),
 		engine_test(aio, flushes_share_a_sync_but_never_one_that_began_before_them),
 		engine_test(aio, a_locked_file_is_waited_for_but_not_forever),
+		engine_test(aio, a_duplicate_keeps_the_locks_and_opens_the_file_whatever_its_path),
 		engine_test(aio, the_uuid_follows_the_file_and_not_its_name),
 		engine_test(aio, a_read_only_file_takes_no_change),
 		engine_test(aio, what_is_no_disk_is_refused_by_name),

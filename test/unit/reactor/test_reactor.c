@@ -145,6 +145,27 @@ static void more_work_than_the_ring_holds_runs_elsewhere_and_returns(void **stat
 	free(jobs);
 }
 
+static pthread_barrier_t all_running;
+
+static void wait_for_the_others(struct work *work)
+{
+	pthread_barrier_wait(&all_running);
+	run_job(work);
+}
+
+static void work_does_not_wait_behind_work_that_hangs(void **state)
+{
+	static struct job jobs[100];
+
+	jobs_left = ARRAY_SIZE(jobs);
+	pthread_barrier_init(&all_running, NULL, ARRAY_SIZE(jobs));
+	for (unsigned int i = 0; i < ARRAY_SIZE(jobs); i++)
+		(i % 2 ? work_submit : work_submit_isolated)(runtime_control(), &jobs[i].work,
+							     wait_for_the_others, finish_job);
+	reactor_run(runtime_control());
+	pthread_barrier_destroy(&all_running);
+}
+
 static void quit_control(struct timer *timer)
 {
 	reactor_quit(runtime_control());
@@ -179,6 +200,7 @@ int main(void)
 		cmocka_unit_test(an_overflowing_mailbox_keeps_each_senders_order),
 		cmocka_unit_test(for_each_reactor_wakes_every_sleeping_reactor_on_its_core),
 		cmocka_unit_test(more_work_than_the_ring_holds_runs_elsewhere_and_returns),
+		cmocka_unit_test(work_does_not_wait_behind_work_that_hangs),
 		cmocka_unit_test(a_timer_is_not_early_nor_starved_by_an_endless_task),
 	};
 

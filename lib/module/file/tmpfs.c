@@ -1,0 +1,37 @@
+/* A file on tmpfs is memory, like a RAM disk, and reading it takes no lock. So a reactor reads it itself. */
+#include "module/file/disk.h"
+
+#include <limits.h>
+
+#include "util/file.h"
+
+/* Whatever is unusual is left to the workers, whose check decides. */
+static bool looks_intact(const struct file_disk *disk)
+{
+	struct stat status;
+
+	return disk->is_read_by_reactors && !disk->has_shrunk && !disk->is_replaced &&
+	       file_stat_cached(disk->options.filename, &status) == 0 &&
+	       status.st_dev == disk->first_device && status.st_ino == disk->first_inode &&
+	       (uint64_t)status.st_size >= disk->bdev.block_count * disk->bdev.block_size &&
+	       !file_has_lost_canary(disk);
+}
+
+bool file_read_on_reactor(struct bdev_io *io)
+{
+	struct file_channel *own = file_channel_of(io->channel);
+	const struct file_disk *disk = file_disk_of(io);
+	uint64_t now = io->channel->reactor->now;
+
+	/* Once for all the reads of a pass. */
+	if (own->checked_at != now) {
+		own->checked_at = now;
+		own->looks_intact = looks_intact(disk);
+	}
+	if (!own->looks_intact || io->iov_count > IOV_MAX ||
+	    (uint64_t)preadv(disk->reactor_fd, io->iov, io->iov_count, (off_t)bdev_io_offset(io)) !=
+		    bdev_io_length(io))
+		return false;
+	bdev_io_complete(io, NVME_STATUS_SUCCESS);
+	return true;
+}
