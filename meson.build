@@ -49,6 +49,7 @@ summary('DPDK', libdpdk.version() + (dpdk_is_static ? ', static' : ', shared'), 
 libibverbs = dependency('libibverbs', required: get_option('rdma'))
 librdmacm = dependency('librdmacm', required: get_option('rdma'))
 liburing = dependency('liburing', required: get_option('uring'))
+avahi = dependency('avahi-client', required: get_option('mdns'))
 # No has_headers: meson would remember a missing header for good, also once its package is installed.
 librbd = cc.find_library('rbd', required: get_option('rbd'))
 
@@ -64,6 +65,7 @@ features = {
   'rdma': libibverbs.found() and librdmacm.found(),
   'pcie': get_option('pcie').allowed(),
   'uring': liburing.found(),
+  'mdns': avahi.found(),
   'rbd': librbd.found(),
   'fio': fio.allowed(),
 }

@@ -238,7 +238,7 @@ static int read_positional(struct parser *parser, const char *word)
 {
 	for (size_t i = 0; i < parser->count; i++) {
 		if (parser->arguments[i].position == parser->positionals) {
-			parser->positionals++;
+			parser->positionals += !(parser->arguments[i].param->traits & CLI_REST);
 			return store_text(parser, &parser->arguments[i], word);
 		}
 	}

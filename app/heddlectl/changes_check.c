@@ -8,7 +8,6 @@
 
 #include "changes.h"
 #include "nvme/nqn.h"
-#include "schema/words.h"
 #include "util/uuid.h"
 
 #define MIN_BLOCK_SIZE 512
@@ -99,18 +98,24 @@ static bool will_exist(const struct check *check, const json_t *base)
 }
 
 /* An object that stays as it is may have lost its key earlier. */
-static void check_keys(struct check *check, const json_t *object, bool is_touched)
+static void check_named(struct check *check, const json_t *object, bool is_touched)
 {
+	static const char *const names[][3] = {
+		{ "psk", "key", "key" },
+		{ "dhchap_key", "key", "key" },
+		{ "dhchap_ctrlr_key", "key", "key" },
+		{ "group", "qos_group", "group" },
+	};
 	char key[CHANGES_TEXT_SIZE];
-	char word[WORD_SIZE];
 
-	for (const char *list = "psk dhchap_key dhchap_ctrlr_key"; words_next(&list, word);) {
-		if (!param_string(object_params(object), word))
-			continue;
-		snprintf(key, sizeof(key), "key\t%s", param_string(object_params(object), word));
-		if (!json_object_get(check->final, key) &&
+	for (size_t i = 0; schema_find(param_string(object, "method")) && i < ARRAY_SIZE(names); i++) {
+		const char *name = param_string(json_object_get(object, "significant"), names[i][0]);
+
+		snprintf(key, sizeof(key), "%s\t%s", names[i][1], name ? name : "");
+		if (name && !json_object_get(check->final, key) &&
 		    (is_touched || json_object_get(check->changes->live, key)))
-			add_problem(check, object, "the file lacks the key that '%s' names", word);
+			add_problem(check, object, "the file lacks the %s that '%s' names", names[i][2],
+				    names[i][0]);
 	}
 }
 
@@ -224,7 +229,7 @@ void changes_check(struct changes *changes)
 		bool is_touched =
 			json_object_get(check.created, key) || json_object_get(changes->updates, key);
 
-		check_keys(&check, object, is_touched);
+		check_named(&check, object, is_touched);
 		if (is_touched)
 			check_object(&check, object);
 	}

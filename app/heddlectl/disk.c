@@ -1,28 +1,23 @@
-/* The derived names never change, since hosts know their disks by them. */
+/* A path may have changed since the export, or lead to another disk by now. */
 #include "disk.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "schema/schema.h"
+#include "device_link.h"
+#include "plan.h"
+#include "util/file.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
-static struct uuid derive_uuid(const char *salt, const char *path)
-{
-	char text[PATH_MAX + NAME_SIZE];
-
-	snprintf(text, sizeof(text), "%s%s", salt, path);
-	return uuid_derive(text, strlen(text));
-}
-
-/* The file's name, and digits that depend on its whole path. unexport finds the bdev by it. */
+/* The file's name, and digits that depend on its whole path. Saved configurations have it, so it never
+ * changes. */
 void name_bdev(struct disk *disk)
 {
 	char digits[UUID_TEXT_SIZE];
-	struct uuid uuid = derive_uuid("", disk->path);
+	struct uuid uuid = uuid_derive(disk->path, strlen(disk->path));
 
 	uuid_to_text(&uuid, digits);
 	snprintf(disk->bdev, sizeof(disk->bdev), "%.40s-%.8s", basename(disk->path), digits);
@@ -33,100 +28,82 @@ void name_bdev(struct disk *disk)
 	}
 }
 
-/*
- * The UUID form is the specification's for whoever owns no domain. The machine is part of the UUID, because a
- * host that saw the same NQN on two machines would take them for two paths to one disk.
- */
-void name_subsystem(struct disk *disk, const char *nqn)
+static bool find_by_name(struct disk *disk, struct client *client, const json_t *config, const char *name)
 {
-	char machine[NAME_SIZE];
-	char text[UUID_TEXT_SIZE];
+	struct error unused;
+	json_t *bdevs = client_query(client, "bdev_get_bdevs", json_pack("{s:s}", "name", name), &unused);
+	const char *found = param_string(json_array_get(bdevs, 0), "name");
 
-	if (text_read_line(machine, sizeof(machine), "/etc/machine-id") < 0 || !*machine)
-		gethostname(machine, sizeof(machine) - 1);
-	machine[sizeof(machine) - 1] = '\0';
-
-	struct uuid uuid = derive_uuid(machine, disk->path);
-
-	text_from_bytes(text, uuid.bytes, sizeof(uuid.bytes));
-	text_copy(disk->serial, sizeof(disk->serial), text);
-	uuid_to_text(&uuid, text);
-	snprintf(disk->nqn, sizeof(disk->nqn), "%s%s", nqn ? nqn : NVME_UUID_NQN_PREFIX, nqn ? "" : text);
+	/* One that is pending is not listed. */
+	if (!found && (saved_find_namespace(config, name) || saved_find_file(config, "name", name, NULL)))
+		found = name;
+	if (found)
+		text_copy(disk->bdev, sizeof(disk->bdev), found);
+	disk->has_bdev = found;
+	json_decref(bdevs);
+	return disk->has_bdev;
 }
 
-/* The parameters of the first saved call of `method` in which the string at `object`.`name` is `wanted`. */
-const json_t *find_call(const json_t *config, size_t *position, const char *method, const char *object,
-			const char *name, const char *wanted)
+static bool is_same_file(const char *one, const char *other)
 {
-	while (*position < json_array_size(config)) {
-		const json_t *entry = json_array_get(config, (*position)++);
-		const json_t *params = json_object_get(entry, "params");
-		const char *found = param_string(object ? json_object_get(params, object) : params, name);
+	struct stat first, second;
 
-		if (found && strcmp(found, wanted) == 0 && strcmp(param_string(entry, "method"), method) == 0)
-			return params;
+	return strcmp(one, other) == 0 ||
+	       (stat(one, &first) == 0 && stat(other, &second) == 0 && file_is_same(&first, &second));
+}
+
+/* It looks at no other disk's path, since that file system may hang. */
+static const json_t *find_by_filename(const json_t *config, const struct disk *disk)
+{
+	char real[PATH_MAX];
+	const char *const filenames[] = { disk->path, disk->filename, realpath(disk->path, real) };
+	const json_t *bdev = NULL;
+
+	for (size_t i = 0; !bdev && i < ARRAY_SIZE(filenames); i++)
+		bdev = saved_find_file(config, "filename", filenames[i], NULL);
+	return bdev;
+}
+
+int disk_find(struct disk *disk, struct client *client, const json_t *config, const char *typed,
+	      struct error *error)
+{
+	struct stat status;
+	bool exists = stat(typed, &status) == 0;
+
+	*disk = (struct disk){ 0 };
+	if (config && (!exists || S_ISDIR(status.st_mode)) && find_by_name(disk, client, config, typed))
+		return 0;
+	if (plan_absolute_path(typed, disk->path, error) < 0) {
+		if (!saved_find_file(config, "filename", typed, NULL))
+			return error->code;
+		text_copy(disk->path, sizeof(disk->path), typed);
 	}
-	return NULL;
+	device_link(disk->path, disk->filename);
+	name_bdev(disk);
+
+	const json_t *named = saved_find_file(config, "name", disk->bdev, NULL);
+	const json_t *bdev = find_by_filename(config, disk);
+
+	if (named && named != bdev &&
+	    (bdev || (exists && !is_same_file(disk->path, param_string(named, "filename")))))
+		disk->former = named;
+	if (bdev)
+		text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
+	disk->has_bdev = bdev || named;
+	return 0;
 }
 
-/* The saved configuration has pending objects too. */
-int fetch_config(struct client *client, json_t **config, struct error *error)
+int disk_find_bdev(struct disk *disk, struct client *client, const json_t *config, const char *typed,
+		   struct error *error)
 {
-	static const char *const sections[] = { "bdev", "nvmf" };
-	int result = 0;
-
-	*config = json_array();
-	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(sections); i++) {
-		json_t *section = client_query(client, "framework_get_config",
-					       json_pack("{s:s}", "name", sections[i]), error);
-
-		if (!section)
-			result = error->code;
-		else if (json_array_extend(*config, section) < 0)
-			result = error_set_errno(error, -ENOMEM, "cannot keep the configuration");
-		json_decref(section);
-	}
-	return result;
-}
-
-const char *find_nqn(const json_t *config, const char *bdev)
-{
-	return param_string(
-		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", "namespace", "bdev_name", bdev),
-		"nqn");
-}
-
-const json_t *find_bdev(const json_t *config, const char *name)
-{
-	return name ? find_call(config, &(size_t){ 0 }, "bdev_aio_create", NULL, "name", name) : NULL;
-}
-
-/* Its path may have changed, so only the forms of its name and its subsystem's serial number tell. */
-bool is_export(const json_t *config, const json_t *bdev)
-{
-	const char *name = param_string(bdev, "name");
-	const char *digits = name ? strrchr(name, '-') : NULL;
-	const char *nqn = digits ? find_nqn(config, name) : NULL;
-	const json_t *subsystem =
-		nqn ? find_call(config, &(size_t){ 0 }, "nvmf_create_subsystem", NULL, "nqn", nqn) : NULL;
-	const char *serial = param_string(subsystem, "serial_number");
-
-	return serial && strspn(serial, "0123456789ABCDEF") == SERIAL_LENGTH &&
-	       strspn(digits + 1, "0123456789abcdef") == 8 && strlen(digits + 1) == 8;
-}
-
-/* The bdev of the export that serves the disk which is at the path now, or NULL. */
-const json_t *find_by_filename(const json_t *config, const struct disk *disk)
-{
-	const char *const filenames[] = { disk->path, disk->filename };
-	const json_t *bdev;
-
-	for (size_t i = 0; i < ARRAY_SIZE(filenames); i++) {
-		for (size_t position = 0; (bdev = find_call(config, &position, "bdev_aio_create", NULL,
-							    "filename", filenames[i]));) {
-			if (is_export(config, bdev))
-				return bdev;
-		}
-	}
-	return NULL;
+	if (disk_find(disk, client, config, typed, error) < 0 || !disk->has_bdev)
+		return error_set(error, -ENOENT, "%s was not exported, and is no bdev; status shows what is",
+				 typed);
+	if (disk->former && strcmp(param_string(disk->former, "name"), disk->bdev) != 0)
+		return error_set(
+			error, -EINVAL,
+			"%s was exported as bdev %s, but is the disk of bdev %s now; give the bdev that "
+			"you mean",
+			typed, param_string(disk->former, "name"), disk->bdev);
+	return 0;
 }

@@ -10,6 +10,7 @@
 #include "command.h"
 #include "host_keys.h"
 #include "util/text.h"
+#include "warnings.h"
 
 static void print_finding(const char *verdict, const char *check, const char *remedy, const char *format,
 			  va_list arguments)
@@ -140,6 +141,26 @@ static void check_keys(struct exam *exam, const json_t *keyring)
 	}
 }
 
+static void check_warnings(struct exam *exam, struct client *client)
+{
+	struct error unused;
+	json_t *space = client_query(client, "heddle_get_space", json_object(), &unused);
+	json_t *warnings = warnings_collect(client, space);
+	json_t *warning;
+	size_t i;
+
+	json_array_foreach(warnings, i, warning) {
+		if (param_boolean(warning, "is_problem", false))
+			exam_problem(exam, "target", param_string(warning, "remedy"), "%s",
+				     param_string(warning, "warning"));
+		else
+			exam_note("target", param_string(warning, "remedy"), "%s",
+				  param_string(warning, "warning"));
+	}
+	json_decref(warnings);
+	json_decref(space);
+}
+
 static void ask_target(struct exam *exam, struct client *client)
 {
 	struct error error;
@@ -169,6 +190,7 @@ static void ask_target(struct exam *exam, struct client *client)
 	check_keys(exam, keyring);
 	check_io(exam, counters);
 	json_decref(counters);
+	check_warnings(exam, client);
 	json_decref(keyring);
 	json_decref(pending);
 }

@@ -1,385 +1,158 @@
-/* export: a file or a device as a subsystem of its own. Its names derive from its path. */
-#include <ctype.h>
+/* export: a file, a device or a bdev as a namespace. The listener comes last, when all else is in place. */
+#include "export.h"
+
 #include <errno.h>
-#include <pwd.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "command.h"
-#include "device_link.h"
-#include "disk.h"
+#include "image.h"
 #include "image_format.h"
 #include "kernel_target.h"
-#include "nvme/address.h"
-#include "nvme/nqn.h"
-#include "plan.h"
 #include "schema/methods/methods.h"
-#include "util/file.h"
+#include "schema/words.h"
+#include "state_folder.h"
+#include "util/size.h"
 #include "util/text.h"
 
-#define LOOPBACK "127.0.0.1"
+#define MDNS_WAIT_MS 5000
+#define MDNS_POLL_MS 50
 
-/* "ADDRESS", "ADDRESS:PORT" or "[ADDRESS]:PORT". */
-static int read_address(const json_t *params, struct nvme_address *address, struct error *error)
+#define BDEV_FLAGS "name block_size readonly uuid write_cache"
+#define LIMIT_FLAGS "rw_ios_per_sec rw_mbytes_per_sec r_mbytes_per_sec w_mbytes_per_sec burst_ms group"
+
+static const char *name_of(const struct disk *disk)
 {
-	const char *text = method_string(&command_export.method, params, "listen");
-	const char *trtype = method_string(&command_export.method, params, "trtype");
-	const char *colon = strrchr(text, ':');
-	bool has_port = colon && (text[0] == '[' ? colon[-1] == ']' : colon == strchr(text, ':'));
-	size_t length = has_port ? (size_t)(colon - text) : strlen(text);
-	bool has_brackets = length >= 2 && text[0] == '[' && text[length - 1] == ']';
-
-	*address = (struct nvme_address){ 0 };
-	snprintf(address->traddr, sizeof(address->traddr), "%.*s", (int)length - 2 * has_brackets,
-		 text + has_brackets);
-	if (strcmp(address->traddr, "localhost") == 0)
-		text_copy(address->traddr, sizeof(address->traddr), LOOPBACK);
-	text_copy(address->trsvcid, sizeof(address->trsvcid), has_port ? colon + 1 : "");
-	if (nvme_trtype_parse(&address->trtype, trtype, error) < 0)
-		return error->code;
-	return nvme_address_normalize(address, error) < 0 ? error_prefix(error, "--listen %s", text) : 0;
+	return *disk->path ? disk->path : disk->bdev;
 }
 
-/* The daemon would refuse them too, but in SPDK's words, which call it an internal error. */
-static int check_nqns(const json_t *params, struct error *error)
-{
-	json_t *host;
-	size_t i;
+/* Finding and checking */
 
-	if (param_string(params, "nqn") && nvme_nqn_check(param_string(params, "nqn"), error) < 0)
-		return error_prefix(error, "--nqn");
-	json_array_foreach(json_object_get(params, "allow_host"), i, host) {
-		if (nvme_nqn_check(json_string_value(host), error) < 0)
-			return error_prefix(error, "--allow-host");
+static int64_t lowest_free_nsid(const struct export *export)
+{
+	json_t *taken = json_object();
+	char text[WORD_SIZE];
+	int64_t nsid = 0;
+
+	saved_for_each(namespace, export->config, "nvmf_subsystem_add_ns", "nqn", export->nqn) {
+		snprintf(text, sizeof(text), "%lld", (long long)saved_nsid(namespace));
+		json_object_set_new(taken, text, json_true());
 	}
+	do
+		snprintf(text, sizeof(text), "%lld", (long long)++nsid);
+	while (json_object_get(taken, text));
+	json_decref(taken);
+	return nsid;
+}
+
+/* The UUID form of an NQN is the specification's for whoever owns no domain. */
+static void find_subsystem(struct export *export)
+{
+	const json_t *namespace =
+		export->disk.has_bdev ? saved_find_namespace(export->config, export->disk.bdev) : NULL;
+	const char *nqn = param_string(namespace ? namespace : export->params, "nqn");
+	struct uuid uuid = export_derive_uuid(&export->disk);
+	char text[UUID_TEXT_SIZE];
+
+	uuid_to_text(&uuid, text);
+	snprintf(export->nqn, sizeof(export->nqn), "%s%s", nqn ? nqn : NVME_UUID_NQN_PREFIX, nqn ? "" : text);
+	export->subsystem = saved_find(export->config, "nvmf_create_subsystem", "nqn", export->nqn);
+	export->is_served = namespace;
+	export->nsid = namespace ? saved_nsid(namespace)
+				 : param_number(export->params, "nsid", lowest_free_nsid(export));
+	export->ana_group = param_number(json_object_get(namespace, "namespace"), "anagrpid", 0);
+	if (!export->ana_group)
+		export->ana_group = export->nsid;
+}
+
+static bool differs(const struct export *export, const char *flag, const json_t *saved)
+{
+	const json_t *given = json_object_get(export->params, flag);
+
+	if (strcmp(flag, "uuid") == 0 && given && json_is_string(saved))
+		return strcasecmp(json_string_value(given), json_string_value(saved)) != 0;
+	return export_has(export, flag) && !json_equal(given, saved);
+}
+
+/* The first flag that asks for another value of what is fixed when a bdev or a subsystem is made; or NULL. */
+static const char *find_fixed(const struct export *export, char flag[WORD_SIZE])
+{
+	const json_t *bdev = saved_find_file(export->config, "name", export->disk.bdev, NULL);
+	const json_t *subsystem = export->subsystem;
+
+	for (const char *list = BDEV_FLAGS; export->disk.has_bdev && words_next(&list, flag);) {
+		if (differs(export, flag, json_object_get(bdev, flag)))
+			return flag;
+	}
+	for (const char *list = "nqn min_cntlid max_cntlid"; subsystem && words_next(&list, flag);) {
+		if (differs(export, flag, json_object_get(subsystem, flag)))
+			return flag;
+	}
+	if (subsystem && !param_boolean(subsystem, "ana_reporting", false) &&
+	    (export_has(export, "ana") || export_has(export, "ana_state")))
+		return "ana";
+	return param_number(export->params, "nsid", export->nsid) != export->nsid ? "nsid" : NULL;
+}
+
+static int check_update(const struct export *export, struct error *error)
+{
+	const struct disk *disk = &export->disk;
+	char word[WORD_SIZE];
+	const char *flag = find_fixed(export, word);
+
+	/* A change of access that is meant for the disk at the path must not open another one. */
+	if (disk->former && strcmp(param_string(disk->former, "name"), disk->bdev) == 0)
+		return error_set(
+			error, -EEXIST,
+			"%s was exported when it led to another disk, which is %s now. Give that path to "
+			"change its export, or export this disk by %s",
+			disk->path, param_string(disk->former, "filename"),
+			strcmp(disk->path, disk->filename) != 0 ? disk->filename : "another path");
+	if (!export->is_served && !export_has(export, "nqn") &&
+	    saved_find(export->config, "nvmf_subsystem_add_ns", "nqn", export->nqn))
+		return error_set(
+			error, -EEXIST,
+			"the subsystem that is named after %s has other disks; to join them, give --nqn %s",
+			name_of(disk), export->nqn);
+	if (flag && export->is_served)
+		return error_set(
+			error, -EEXIST,
+			"%s is exported already, as %s, and '%s' cannot change. To change it, unexport "
+			"the disk, and give its hosts and keys to export again",
+			name_of(disk), export->nqn, flag);
+	if (flag)
+		return error_set(error, -EEXIST, "%s %s exists already, and its '%s' cannot change",
+				 words_find(BDEV_FLAGS, flag) >= 0 ? "bdev" : "subsystem",
+				 words_find(BDEV_FLAGS, flag) >= 0 ? disk->bdev : export->nqn, flag);
 	return 0;
-}
-
-static bool has_keys(const json_t *params)
-{
-	return param_string(params, "dhchap_key") || param_string(params, "dhchap_ctrlr_key") ||
-	       param_string(params, "psk");
-}
-
-/* Only over TCP can the daemon tell which user has connected. */
-static int check_access(const json_t *params, const struct nvme_address *address, struct error *error)
-{
-	bool has_hosts = json_object_get(params, "allow_host");
-	bool has_any = param_boolean(params, "allow_any_host", false);
-	bool is_loopback = strcmp(address->traddr, LOOPBACK) == 0 || strcmp(address->traddr, "::1") == 0;
-
-	if (has_any && (has_hosts || json_object_get(params, "allow_user")))
-		return error_set(error, -EINVAL, "give either %s or --allow-any-host, not both",
-				 has_hosts ? "--allow-host" : "--allow-user");
-	if (has_keys(params) && !has_hosts)
-		return error_set(error, -EINVAL, "a key belongs to a host; add --allow-host with its NQN");
-	if (has_hosts || has_any || (is_loopback && address->trtype == NVME_TRTYPE_TCP))
-		return 0;
-	return error_set(error, -EPERM,
-			 "whoever reaches %s could read and write the disk; add --allow-host with the host's "
-			 "NQN (its /etc/nvme/hostnqn), or --allow-any-host",
-			 address->traddr);
-}
-
-static int read_users(const json_t *params, struct disk *disk, struct error *error)
-{
-	bool has_any = param_boolean(params, "allow_any_host", false);
-	json_t *name;
-	size_t i;
-
-	disk->users = json_pack("[o]", has_any ? json_string("any") : json_sprintf("%u", client_user()));
-	json_array_foreach(json_object_get(params, "allow_user"), i, name) {
-		const struct passwd *user = getpwnam(json_string_value(name));
-		uint64_t id = user ? user->pw_uid : 0;
-
-		if (!user && !text_to_number(json_string_value(name), UINT32_MAX - 1, &id))
-			return error_set(error, -ENOENT, "--allow-user: there is no user '%s'",
-					 json_string_value(name));
-		if (json_array_append_new(disk->users, json_sprintf("%u", (uid_t)id)) < 0)
-			return error_set_errno(error, -ENOMEM, "--allow-user");
-	}
-	return 0;
-}
-
-static json_t *host_params(const struct disk *disk, const json_t *host, const json_t *params)
-{
-	return json_pack("{s:s, s:O, s:s*, s:s*, s:s*}", "nqn", disk->nqn, "host", host, "dhchap_key",
-			 param_string(params, "dhchap_key"), "dhchap_ctrlr_key",
-			 param_string(params, "dhchap_ctrlr_key"), "psk", param_string(params, "psk"));
-}
-
-static void plan_listener(struct plan *plan, const struct disk *disk, bool is_secure)
-{
-	const char *trtype = nvme_trtype_name(disk->address.trtype);
-
-	plan_add(plan, "nvmf_create_transport", json_pack("{s:s}", "trtype", trtype));
-	plan_add(plan, "nvmf_subsystem_add_listener",
-		 json_pack("{s:s, s:{s:s, s:s, s:s}, s:o*}", "nqn", disk->nqn, "listen_address", "trtype",
-			   trtype, "traddr", disk->address.traddr, "trsvcid", disk->address.trsvcid,
-			   "secure_channel", is_secure ? json_true() : NULL));
-}
-
-static json_t *true_if_set(const json_t *params, const char *name)
-{
-	return param_boolean(params, name, false) ? json_true() : NULL;
-}
-
-/* The listener comes last, so that the disk is never open to more hosts than it will be. */
-static void plan_export(struct plan *plan, const struct disk *disk, const json_t *params)
-{
-	const json_t *hosts = json_object_get(params, "allow_host");
-
-	plan_add(plan, "bdev_aio_create",
-		 json_pack("{s:s, s:s, s:O*, s:O, s:s*, s:o*, s:o*}", "name", disk->bdev, "filename",
-			   disk->filename, "block_size", json_object_get(params, "block_size"), "readonly",
-			   json_object_get(params, "readonly"), "uuid", param_string(params, "uuid"), "force",
-			   true_if_set(params, "force"), "write_cache", true_if_set(params, "write_cache")));
-	plan_add(plan, "nvmf_create_subsystem",
-		 json_pack("{s:s, s:s, s:s, s:b, s:O}", "nqn", disk->nqn, "serial_number", disk->serial,
-			   "model_number", "Heddle", "allow_any_host", !hosts, "loopback_users",
-			   disk->users));
-	for (size_t i = 0; i < json_array_size(hosts); i++)
-		plan_add(plan, "nvmf_subsystem_add_host",
-			 host_params(disk, json_array_get(hosts, i), params));
-	plan_add(plan, "nvmf_subsystem_add_ns",
-		 json_pack("{s:s, s:{s:s}}", "nqn", disk->nqn, "namespace", "bdev_name", disk->bdev));
-	plan_listener(plan, disk, param_string(params, "psk"));
-}
-
-/* The line is meant to be pasted into a shell. */
-static void print_quoted(const char *flag, const char *text)
-{
-	bool is_plain = true;
-
-	for (const char *letter = text; *letter; letter++)
-		is_plain &= isalnum((unsigned char)*letter) || strchr(PLAIN_PUNCTUATION ":%", *letter);
-	printf(" %s %s", flag, is_plain ? text : "'");
-	for (const char *letter = text; !is_plain && *letter; letter++)
-		printf(*letter == '\'' ? "'\\%c'" : "%c", *letter);
-	if (!is_plain)
-		putchar('\'');
-}
-
-static void print_connect_lines(const struct disk *disk, const json_t *params)
-{
-	const json_t *hosts = json_object_get(params, "allow_host");
-	const struct nvme_address *address = &disk->address;
-	bool is_wildcard = strcmp(address->traddr, "0.0.0.0") == 0 || strcmp(address->traddr, "::") == 0;
-
-	for (size_t i = 0; i < MAX(json_array_size(hosts), 1); i++) {
-		printf("nvme connect -t %s", address->trtype == NVME_TRTYPE_RDMA ? "rdma" : "tcp");
-		print_quoted("-a", is_wildcard ? "ADDRESS_OF_THIS_MACHINE" : address->traddr);
-		print_quoted("-s", address->trsvcid);
-		print_quoted("-n", disk->nqn);
-		if (hosts)
-			print_quoted("-q", json_string_value(json_array_get(hosts, i)));
-		if (param_string(params, "psk"))
-			fputs(" --tls", stdout);
-		if (param_string(params, "dhchap_key"))
-			print_quoted("--dhchap-secret", "TEXT_OF_THE_KEY");
-		if (param_string(params, "dhchap_ctrlr_key"))
-			print_quoted("--dhchap-ctrl-secret", "TEXT_OF_THE_CONTROLLER_KEY");
-		putchar('\n');
-	}
-}
-
-/* The saved call that gave the export's subsystem this host, or NULL. */
-static const json_t *find_host(const json_t *config, const struct disk *disk, const char *hostnqn)
-{
-	const json_t *host;
-
-	for (size_t position = 0;
-	     (host = find_call(config, &position, "nvmf_subsystem_add_host", NULL, "host", hostnqn));) {
-		if (strcmp(param_string(host, "nqn"), disk->nqn) == 0)
-			break;
-	}
-	return host;
-}
-
-/* A host keeps each key that is not given anew. */
-static void plan_host_update(struct plan *plan, const struct disk *disk, const json_t *host,
-			     const json_t *params, const json_t *config)
-{
-	const json_t *saved = find_host(config, disk, json_string_value(host));
-
-	if (!saved) {
-		plan_add(plan, "nvmf_subsystem_add_host", host_params(disk, host, params));
-	} else if (has_keys(params)) {
-		json_t *keys = host_params(disk, host, params);
-
-		plan->is_incomplete |= json_object_update_missing(keys, (json_t *)saved) < 0;
-		plan_add(plan, "nvmf_subsystem_set_keys", host_params(disk, host, keys));
-		json_decref(keys);
-	}
-}
-
-/* Whether it listens at the address. Without --listen any address will do, and disk->address becomes it. */
-static bool find_listener(const json_t *config, struct disk *disk, const json_t *params)
-{
-	bool is_secure = param_string(params, "psk");
-	const json_t *listener;
-	struct error ignored;
-
-	for (size_t position = 0; (listener = find_call(config, &position, "nvmf_subsystem_add_listener",
-							NULL, "nqn", disk->nqn));) {
-		const json_t *saved = json_object_get(listener, "listen_address");
-		struct nvme_address address = { 0 };
-
-		text_copy(address.traddr, sizeof(address.traddr), param_string(saved, "traddr"));
-		text_copy(address.trsvcid, sizeof(address.trsvcid),
-			  param_string(saved, "trsvcid") ? param_string(saved, "trsvcid") : "");
-		if (nvme_trtype_parse(&address.trtype, param_string(saved, "trtype"), &ignored) < 0 ||
-		    nvme_address_normalize(&address, &ignored) < 0 ||
-		    (is_secure && !param_boolean(listener, "secure_channel", false)))
-			continue;
-		if (!param_string(params, "listen") || nvme_address_equal(&address, &disk->address)) {
-			disk->address = address;
-			return true;
-		}
-	}
-	return false;
-}
-
-/* Anything but the subsystem's listeners and hosts is fixed when it is first exported. */
-static int check_update(const struct disk *disk, const json_t *params, const json_t *config,
-			struct error *error)
-{
-	static const char *const access[] = { "file",	    "listen",		"trtype",
-					      "allow_host", "allow_user",	"allow_any_host",
-					      "dhchap_key", "dhchap_ctrlr_key", "psk",
-					      "force" };
-	const json_t *bdev = find_bdev(config, disk->bdev);
-	const char *uuid = param_string(bdev, "uuid");
-	const char *name;
-	json_t *value;
-
-	json_object_foreach((json_t *)params, name, value) {
-		bool is_fine =
-			json_is_false(value) || json_equal(value, json_object_get(bdev, name)) ||
-			(strcmp(name, "nqn") == 0 && strcmp(json_string_value(value), disk->nqn) == 0) ||
-			(strcmp(name, "uuid") == 0 && uuid &&
-			 strcasecmp(json_string_value(value), uuid) == 0);
-
-		for (size_t i = 0; i < ARRAY_SIZE(access); i++)
-			is_fine |= strcmp(name, access[i]) == 0;
-		if (!is_fine)
-			return error_set(
-				error, -EEXIST,
-				"%s is exported already, as %s, and '%s' cannot change. To change it, "
-				"unexport the disk, and give its hosts and keys to export again%s%s",
-				disk->path, disk->nqn, name,
-				uuid ? ". Hosts keep their disk with --uuid " : "", uuid ? uuid : "");
-	}
-	return 0;
-}
-
-static bool has_host_with_psk(const json_t *config, const struct disk *disk)
-{
-	const json_t *host;
-
-	for (size_t position = 0;
-	     (host = find_call(config, &position, "nvmf_subsystem_add_host", NULL, "nqn", disk->nqn));) {
-		if (param_string(host, "psk"))
-			return true;
-	}
-	return false;
-}
-
-static bool is_open_to_all_users(const json_t *subsystem)
-{
-	const char *first =
-		json_string_value(json_array_get(json_object_get(subsystem, "loopback_users"), 0));
-
-	return first && strcmp(first, "any") == 0;
-}
-
-/* It loosens only what a flag names. The listener comes last, as in a first export. */
-static int plan_update(struct plan *plan, struct disk *disk, const json_t *params, const json_t *config,
-		       struct error *error)
-{
-	const json_t *hosts = json_object_get(params, "allow_host");
-	const json_t *subsystem =
-		find_call(config, &(size_t){ 0 }, "nvmf_create_subsystem", NULL, "nqn", disk->nqn);
-	bool has_any = param_boolean(params, "allow_any_host", false);
-	bool listens = find_listener(config, disk, params);
-
-	if (check_update(disk, params, config, error) < 0)
-		return error->code;
-	if (!listens && !param_string(params, "psk") && has_host_with_psk(config, disk))
-		return error_set(error, -EINVAL, "%s is exported with TLS; give --allow-host and --psk again",
-				 disk->path);
-	if (!listens && param_string(params, "psk") && !param_string(params, "listen"))
-		return error_set(error, -EINVAL, "%s is exported without TLS; give --listen a port for TLS",
-				 disk->path);
-	for (size_t i = 0; i < json_array_size(hosts); i++)
-		plan_host_update(plan, disk, json_array_get(hosts, i), params, config);
-	if ((hosts || has_any) && has_any != param_boolean(subsystem, "allow_any_host", false))
-		plan_add(plan, "nvmf_subsystem_allow_any_host",
-			 json_pack("{s:s, s:b}", "nqn", disk->nqn, "allow_any_host", has_any));
-	/* What --allow-any-host gave to all local users, --allow-host takes back. */
-	if (has_any || json_object_get(params, "allow_user") || (hosts && is_open_to_all_users(subsystem)))
-		plan_add(plan, "heddle_set_loopback_users",
-			 json_pack("{s:s, s:O}", "nqn", disk->nqn, "loopback_users", disk->users));
-	if (!listens)
-		plan_listener(plan, disk, param_string(params, "psk"));
-	if (plan->steps || plan->is_incomplete)
-		return 0;
-	return error_set(error, -EEXIST, "%s is exported already, as %s", disk->path, disk->nqn);
 }
 
 /* Only for a first export: after that, hosts may write any header on a raw disk. */
-static int check_format(const struct disk *disk, const json_t *params, struct error *error)
+static int check_format(const struct export *export, struct error *error)
 {
-	const char *format = param_boolean(params, "force", false) ? NULL : image_format(disk->path);
+	const char *path = export->disk.path;
+	const char *format;
 
+	if (export_has(export, "force") || export->disk.has_bdev)
+		return 0;
+
+	int result = image_format(path, &format);
+
+	if (result == -EACCES || result == -EPERM)
+		return error_set(
+			error, result,
+			"cannot read %s to see that it is a raw disk, and no qcow2, VMDK or VHDX image; "
+			"run as a user who can, or add --force",
+			path);
 	if (!format)
 		return 0;
 	return error_set(error, -EINVAL,
 			 "%s is a %s image, and hosts would see that format instead of the disk in it. "
 			 "Convert it with 'qemu-img convert -O raw'; or, if it is a raw disk to which a host "
 			 "wrote this header, add --force",
-			 disk->path, format);
-}
-
-/* A change of access that is meant for the disk at the path must not open another one. */
-static int check_same_disk(const struct disk *disk, const char *saved, struct error *error)
-{
-	struct stat ours, theirs;
-
-	if (strcmp(disk->path, saved) == 0 || stat(disk->path, &ours) < 0)
-		return 0;
-	if (stat(saved, &theirs) == 0 && file_is_same(&ours, &theirs))
-		return 0;
-	return error_set(error, -EEXIST,
-			 "%s was exported when it led to another disk, which is %s now. Give that path to "
-			 "change its export, or export this disk by %s",
-			 disk->path, saved,
-			 strcmp(disk->path, disk->filename) != 0 ? disk->filename : "another path");
-}
-
-static int plan_export_or_update(struct plan *plan, struct disk *disk, const json_t *params,
-				 const json_t *config, struct error *error)
-{
-	const json_t *bdev = find_by_filename(config, disk);
-
-	if (bdev)
-		text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
-	else
-		bdev = find_bdev(config, disk->bdev);
-
-	const char *nqn = bdev ? find_nqn(config, disk->bdev) : NULL;
-
-	if (nqn) {
-		text_copy(disk->nqn, sizeof(disk->nqn), nqn);
-		if (check_same_disk(disk, param_string(bdev, "filename"), error) < 0)
-			return error->code;
-		return plan_update(plan, disk, params, config, error);
-	}
-	if (check_format(disk, params, error) < 0)
-		return error->code;
-	plan_export(plan, disk, params);
-	return 0;
+			 path, format);
 }
 
 /* Unlike an import, an export gives no cause to suspect nvmet, so it goes ahead where it cannot tell. */
@@ -390,69 +163,261 @@ static bool is_served_by_nvmet(const char *path, struct error *error)
 	return stat(path, &status) == 0 && kernel_target_check_unused(path, &status, error) == -EBUSY;
 }
 
-static int run_export(struct client *client, const json_t *params, struct error *error)
+/* The disk */
+
+/* The same command line may be run again, so an image that has the size will do. */
+static int make_image(struct export *export, struct error *error)
 {
-	struct disk disk;
-	struct plan plan = { 0 };
-	json_t *config = NULL;
+	const struct disk *disk = &export->disk;
+	uint64_t size = (uint64_t)param_number(export->params, "size", 0);
+	char text[SIZE_TEXT_SIZE];
+	struct stat status;
 
-	if (read_address(params, &disk.address, error) < 0 || check_nqns(params, error) < 0 ||
-	    check_access(params, &disk.address, error) < 0 ||
-	    plan_absolute_path(param_string(params, "file"), disk.path, error) < 0 ||
-	    is_served_by_nvmet(disk.path, error))
-		return error->code;
-	device_link(disk.path, disk.filename);
-	name_bdev(&disk);
-	name_subsystem(&disk, param_string(params, "nqn"));
+	if (!export_has(export, "size"))
+		return 0;
+	if (lstat(disk->path, &status) < 0 && !disk->has_bdev) {
+		if (export->client->is_dry_run)
+			return 0;
+		if (image_create(export->client, disk->path, size, error) < 0)
+			return error->code;
+		return json_array_append_new(export->made_files, json_string(disk->path)) < 0
+			       ? error_set_errno(error, -ENOMEM, "%s", disk->path)
+			       : 0;
+	}
+	if (stat(disk->path, &status) < 0 || !S_ISREG(status.st_mode))
+		return error_set(error, -EINVAL, "--size makes an image file, and %s is something else",
+				 name_of(disk));
+	if ((uint64_t)status.st_size != size)
+		return error_set(error, -EEXIST,
+				 "%s exists, and has %s. Leave --size out; resize grows a disk", disk->path,
+				 size_format((uint64_t)status.st_size, text));
+	return 0;
+}
 
-	int result = read_users(params, &disk, error);
+static json_t *true_if_set(const struct export *export, const char *flag)
+{
+	return export_has(export, flag) ? json_true() : NULL;
+}
 
-	if (result == 0 && !client->is_dry_run)
-		result = fetch_config(client, &config, error);
-	if (result == 0)
-		result = plan_export_or_update(&plan, &disk, params, config, error);
-	json_decref(config);
-	result = plan_finish(&plan, result, client, error);
-	json_decref(disk.users);
-	if (result == 0 && !client->is_dry_run)
-		print_connect_lines(&disk, params);
+/* Storage that was exported before gets the UUID that hosts knew, unless another disk has that by now. */
+static int create_bdev(struct export *export, struct error *error)
+{
+	struct disk *disk = &export->disk;
+	json_t *earlier =
+		export_has(export, "uuid") ? NULL : state_folder_recall(export->state_folder, disk->filename);
+	int result = -EMEDIUMTYPE;
+
+	if (export_has(export, "name"))
+		text_copy(disk->bdev, sizeof(disk->bdev), param_string(export->params, "name"));
+
+	json_t *params = json_pack(
+		"{s:s, s:s, s:O*, s:b, s:s*, s:o*, s:o*}", "name", disk->bdev, "filename", disk->filename,
+		"block_size", json_object_get(export->params, "block_size"), "readonly",
+		export_has(export, "readonly"), "uuid", param_string(export->params, "uuid"), "force",
+		true_if_set(export, "force"), "write_cache", true_if_set(export, "write_cache"));
+
+	if (earlier && !saved_find_file(export->config, "uuid", param_string(earlier, "uuid"), NULL) &&
+	    json_object_update_missing(earlier, params) == 0)
+		result = undo_call(&export->undo, "bdev_aio_create", json_incref(earlier), error);
+	if (result == -EMEDIUMTYPE)
+		result = undo_call(&export->undo, "bdev_aio_create", json_incref(params), error);
+	json_decref(params);
+	json_decref(earlier);
 	return result;
 }
 
+static int set_limits(struct export *export, struct error *error)
+{
+	json_t *params = json_pack("{s:s}", "name", export->disk.bdev);
+	char flag[WORD_SIZE];
+
+	for (const char *list = LIMIT_FLAGS; words_next(&list, flag);) {
+		if (export_has(export, flag))
+			json_object_set(params, flag, json_object_get(export->params, flag));
+	}
+	if (json_object_size(params) != 1)
+		return undo_call(&export->undo, "bdev_set_qos_limit", params, error);
+	json_decref(params);
+	return 0;
+}
+
+/* Before the namespace is added, so that no host sees it in another state. */
+static int set_ana_state(struct export *export, struct error *error)
+{
+	if (!export->listens || !export_has(export, "ana_state"))
+		return 0;
+
+	json_t *params = export_listener_params(export->nqn, &export->address);
+
+	json_object_update_new(params,
+			       json_pack("{s:s, s:I}", "ana_state", param_string(export->params, "ana_state"),
+					 "anagrpid", (json_int_t) export->ana_group));
+	return undo_call(&export->undo, "nvmf_subsystem_listener_set_ana_state", params, error);
+}
+
+static int add_namespace(struct export *export, struct error *error)
+{
+	return undo_call(&export->undo, "nvmf_subsystem_add_ns",
+			 json_pack("{s:s, s:{s:s, s:I}}", "nqn", export->nqn, "namespace", "bdev_name",
+				   export->disk.bdev, "nsid", (json_int_t) export->nsid),
+			 error);
+}
+
+static int carry_out(struct export *export, struct error *error)
+{
+	if (make_image(export, error) < 0 || (!export->disk.has_bdev && create_bdev(export, error) < 0) ||
+	    set_limits(export, error) < 0 || export_admit(export, error) < 0 ||
+	    set_ana_state(export, error) < 0 || (!export->is_served && add_namespace(export, error) < 0))
+		return error->code;
+	return export_listen(export, error);
+}
+
+/* A file stays if its object could not be taken back, or if the target cannot be asked. */
+static void remove_made_files(const struct export *export)
+{
+	struct error unused;
+	json_t *config = json_array_size(export->made_files) ? saved_fetch(export->client, &unused) : NULL;
+
+	for (size_t i = 0; config && i < json_array_size(export->made_files); i++) {
+		const char *path = json_string_value(json_array_get(export->made_files, i));
+
+		if (!saved_find_file(config, "filename", path, NULL) &&
+		    !saved_find(config, "keyring_file_add_key", "path", path))
+			unlink(path);
+	}
+	json_decref(config);
+}
+
+static int export_one(struct export *export, const char *typed, struct error *error)
+{
+	if (disk_find(&export->disk, export->client, export->config, typed, error) < 0 ||
+	    is_served_by_nvmet(export->disk.path, error))
+		return error->code;
+	find_subsystem(export);
+	if (check_update(export, error) < 0 || export_check_access(export, error) < 0 ||
+	    check_format(export, error) < 0 || undo_begin(&export->undo, export->client, NULL, error) < 0)
+		return error->code;
+	if (undo_end(&export->undo, carry_out(export, error)) < 0) {
+		remove_made_files(export);
+		return error->code;
+	}
+	return export->client->is_dry_run ? 0 : export_print(export, error);
+}
+
+/* Avahi takes about a second to make sure that the names are free. */
+static void report_mdns(struct client *client)
+{
+	struct error unused;
+
+	for (unsigned int waited = 0; waited < MDNS_WAIT_MS; waited += MDNS_POLL_MS) {
+		json_t *mdns = client_query(client, "heddle_get_mdns", json_object(), &unused);
+		bool is_settled = !mdns || strcmp(param_string(mdns, "state"), "announcing") != 0;
+
+		if (param_string(mdns, "cause"))
+			complain("%s", param_string(mdns, "cause"));
+		json_decref(mdns);
+		if (is_settled)
+			return;
+		usleep(MDNS_POLL_MS * 1000);
+	}
+}
+
+static int run_export(struct client *client, const json_t *params, struct error *error)
+{
+	const json_t *files = json_object_get(params, "file");
+	struct export common = { .client = client, .params = params };
+	int result = export_read_access(&common, error);
+
+	if (result == 0 && json_array_size(files) > 1 &&
+	    (export_has(&common, "uuid") || export_has(&common, "name") || export_has(&common, "nsid")))
+		result = error_set(error, -EINVAL, "--uuid, --name and --nsid are for one disk");
+	if (result == 0 && !client->is_dry_run)
+		result = state_folder_find(client, common.state_folder, error);
+	for (size_t i = 0; result == 0 && i < json_array_size(files); i++) {
+		struct export export = common;
+
+		export.made_files = json_array();
+		export.config = client->is_dry_run ? NULL : saved_fetch(client, error);
+		result = export.config || client->is_dry_run
+				 ? export_one(&export, json_string_value(json_array_get(files, i)), error)
+				 : error->code;
+		json_decref(export.config);
+		json_decref(export.made_files);
+	}
+	if (result < 0 || client->is_dry_run)
+		return result;
+	if (!*common.state_folder)
+		complain("this export ends with the target, which has no --state-dir");
+	if (export_has(&common, "mdns"))
+		report_mdns(client);
+	return 0;
+}
+
+#define PARAM_SWITCH(name, help) PARAM_BOOLEAN(name, NULL, help, .traits = CLI_SWITCH)
+
 static const struct param export_params[] = {
-	PARAM_STRING("file", NULL, "A file or a block device.", .traits = REQUIRED),
-	PARAM_STRING("listen", NULL,
-		     "ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. " LOOPBACK
-		     " and ::1 are open to the kernel, root, the daemon's user and you. Any other address "
-		     "needs one of the next two.",
-		     DEFAULT_STRING(LOOPBACK ":" NVME_DEFAULT_PORT)),
+	PARAM_STRINGS("file", NULL, "Files, block devices, or bdevs such as POOL/VOLUME.",
+		      .traits = REQUIRED | CLI_REST),
+	PARAM_SIZE("size", NULL, "Create the file as a sparse image of this size, such as 20G."),
+	PARAM_STRING(
+		"listen", NULL,
+		"ADDRESS, ADDRESS:PORT, [ADDRESS]:PORT or :PORT. 127.0.0.1 and ::1 are open to the kernel, "
+		"root, the daemon's user and you. Any other address needs one of the next two.",
+		DEFAULT_STRING("127.0.0.1:" NVME_DEFAULT_PORT)),
 	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
-	PARAM_BOOLEAN("allow_any_host", NULL, "Let every host and every local user connect.",
-		      .traits = CLI_SWITCH),
+	PARAM_SWITCH("allow_any_host", "Let every host and every local user connect."),
 	PARAM_STRINGS("allow_user", NULL,
 		      "Another local user who may connect over loopback. It may be repeated."),
-	PARAM_DHCHAP_KEY,
-	PARAM_DHCHAP_CTRLR_KEY,
-	PARAM_PSK(NULL),
+	PARAM_SWITCH("dhchap", "Give each --allow-host a DH-HMAC-CHAP key, unless it has one, and print it."),
+	PARAM_SWITCH("dhchap_two_way", "The same, and a key that the target proves to the host."),
+	PARAM_SWITCH("tls", "The same with a key for TLS, which the listener then demands."),
+	PARAM_STRING("key_dir", NULL,
+		     "Where new keys are kept. Default: keys, in the target's state directory."),
+	PARAM_STRING("dhchap_key", NULL, "A key of yours that the hosts must prove: its file, or its name."),
+	PARAM_STRING("dhchap_ctrlr_key", NULL, "The same for the key that the target proves."),
+	PARAM_STRING("psk", NULL, "The same for TLS."),
 	PARAM_STRING("trtype", "-t", "The transport.", DEFAULT_STRING("TCP"), .choices = "TCP RDMA"),
-	PARAM_STRING("nqn", NULL, "Default: the UUID form, derived from the machine and the path."),
+	PARAM_BOOLEAN("discovery", NULL,
+		      "Answer discovery on TCP port " EXPORT_DISCOVERY_PORT
+		      " too, if that is free. Default: with TCP."),
+	PARAM_SWITCH("mdns", "Announce discovery by mDNS, through Avahi, as for nvme-stas."),
+	PARAM_STRING(
+		"nqn", NULL,
+		"The subsystem, which several disks may share. Default: one for this disk, named after the "
+		"machine and the path."),
+	PARAM_U32("nsid", NULL, "The disk's number in it. Default: the lowest that is free.", .minimum = 1),
+	PARAM_SWITCH("ana", "Report ANA states, by which hosts choose among paths."),
+	PARAM_STRING("ana_state", NULL, "The disk's state at this address. It implies --ana.",
+		     .choices = ANA_STATES),
+	PARAM_U16("min_cntlid", NULL,
+		  "The lowest controller ID. Targets that share an NQN need ranges of their own."),
+	PARAM_U16("max_cntlid", NULL, "The highest controller ID."),
+	PARAM_STRING("name", NULL, "The bdev's name. Default: derived from the path.",
+		     .maximum = DISK_NAME_SIZE - 1),
 	PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),
-	PARAM_BOOLEAN("readonly", NULL, "Refuse writes.", .traits = CLI_SWITCH),
+	PARAM_SWITCH("readonly", "Refuse writes."),
 	PARAM_STRING(
 		"uuid", NULL,
-		"The disk's UUID, as to keep it after a move. Default: one that follows from the storage."),
-	PARAM_BOOLEAN("write_cache", NULL,
-		      "Acknowledge writes before they are durable. A power cut may lose them.",
-		      .traits = CLI_SWITCH),
-	PARAM_BOOLEAN("force", NULL,
-		      "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, and allow a block "
-		      "size above both 4096 and the storage's physical one.",
-		      .traits = CLI_SWITCH),
+		"The disk's UUID, as to keep it after a move. Default: the one that it had here, or one that "
+		"follows from the storage."),
+	PARAM_SWITCH("write_cache", "Acknowledge writes before they are durable. A power cut may lose them."),
+	PARAM_U64("rw_ios_per_sec", NULL, "Limit its reads and writes a second. 0 lifts a limit."),
+	PARAM_U64("rw_mbytes_per_sec", NULL, "Limit the MiB a second that are read and written."),
+	PARAM_U64("r_mbytes_per_sec", NULL, "Limit the MiB a second that are read."),
+	PARAM_U64("w_mbytes_per_sec", NULL, "Limit the MiB a second that are written."),
+	PARAM_U64("burst_ms", NULL,
+		  "What it does not use of these limits is kept for this many milliseconds."),
+	PARAM_STRING("group", NULL, "A group of heddle_qos_set_group, whose limits it shares."),
+	PARAM_SWITCH("uri", "Print the URI for libheddle, heddle-perf and fio in place of the nvme command."),
+	PARAM_SWITCH("force",
+		     "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, and allow a block "
+		     "size above both 4096 and the storage's physical one."),
 	{ 0 },
 };
 
 const struct command command_export = {
-	{ "export", .help = "Serve a file or a block device, or add to its export, and print how to connect.",
+	{ "export",
+	  .help = "Serve a file, a block device or a bdev, or update its export, and print how to connect.",
 	  .positionals = "file", .params = export_params },
 	run_export,
 };

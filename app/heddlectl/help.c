@@ -135,6 +135,7 @@ static void describe_usage(const struct method *method, char line[LINE_SIZE])
 				continue;
 			append(line, arguments[i].param->traits & REQUIRED ? " %s" : " [%s]",
 			       argument_label(&arguments[i], label));
+			append(line, "%s", arguments[i].param->traits & CLI_REST ? "..." : "");
 			positionals++;
 		}
 	}

@@ -1,6 +1,7 @@
 /* Each format is known by how its file begins. */
 #include "image_format.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -18,20 +19,21 @@ static const struct {
 	{ "VHDX", "vhdxfile" },
 };
 
-const char *image_format(const char *path)
+int image_format(const char *path, const char **format)
 {
 	char start[32] = "";
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 
+	*format = NULL;
 	if (fd < 0)
-		return NULL;
+		return -errno;
 
 	ssize_t length = pread(fd, start, sizeof(start), 0);
 
 	close(fd);
 	for (size_t i = 0; length > 0 && i < ARRAY_SIZE(formats); i++) {
 		if (memcmp(start, formats[i].magic, strlen(formats[i].magic)) == 0)
-			return formats[i].name;
+			*format = formats[i].name;
 	}
-	return NULL;
+	return 0;
 }

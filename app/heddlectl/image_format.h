@@ -1,5 +1,5 @@
 /* Telling the image files of virtual machines from raw disks. */
 #pragma once
 
-/* "qcow2", "VMDK" or "VHDX". NULL for anything else, and for what cannot be read. */
-const char *image_format(const char *path);
+/* *format is "qcow2", "VMDK" or "VHDX", or NULL for anything else. Fails if it cannot open the file. */
+int image_format(const char *path, const char **format);

@@ -8,6 +8,7 @@
 
 #include "arguments.h"
 #include "command.h"
+#include "disk_paths.h"
 #include "help.h"
 #include "schema/config.h"
 #include "schema/descriptor.h"
@@ -22,6 +23,7 @@
 const struct command *const commands[] = {
 	&command_export,
 	&command_unexport,
+	&command_resize,
 	&command_status,
 	&command_top,
 	&command_trace,
@@ -131,6 +133,10 @@ static int run_step(const json_t *step, struct error *error)
 	const struct command *command = find_command(name);
 	json_t *params = json_object_get(step, "params");
 	json_t *result = NULL;
+
+	if (!command)
+		disk_paths_resolve(&client, name, params);
+
 	int code = command ? command->run(&client, params, error)
 			   : client_call(&client, name, json_incref(params), &result, error);
 

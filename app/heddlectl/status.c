@@ -20,9 +20,13 @@ static const struct status_section *const sections[] = {
 	&status_listeners,
 	&status_allowed_hosts,
 	&status_controllers,
+	&status_limits,
+	&status_images,
+	&status_file_systems,
 	/* What needs attention comes last, next to the prompt. */
 	&status_pending,
 	&status_failing,
+	&status_warnings,
 	&status_incidents,
 };
 
@@ -125,6 +129,18 @@ static bool is_in(const json_t *set, const json_t *row, const char *member)
 	return param_string(row, member) && json_object_get(set, param_string(row, member));
 }
 
+static bool has_any_of(const json_t *bdevs, const json_t *row)
+{
+	json_t *name;
+	size_t i;
+
+	json_array_foreach(json_object_get(row, "bdevs"), i, name) {
+		if (json_is_string(name) && json_object_get(bdevs, json_string_value(name)))
+			return true;
+	}
+	return false;
+}
+
 static void add_to(json_t *set, const json_t *row, const char *member)
 {
 	if (param_string(row, member))
@@ -157,7 +173,8 @@ static void apply_filter(json_t *report, const char *text)
 
 		json_array_foreach(rows, i, row) {
 			if (has_text(&filter, row) || is_in(filter.nqns, row, "nqn") ||
-			    is_in(filter.bdevs, row, "bdev"))
+			    is_in(filter.bdevs, row, "bdev") || has_any_of(filter.bdevs, row) ||
+			    strcmp(name, status_warnings.name) == 0)
 				json_array_append(kept, row);
 		}
 		json_object_set_new(report, name, kept);
@@ -179,6 +196,7 @@ static int fetch_shared(struct status *status, struct error *error)
 		bdevs = client_query(status->client, "bdev_get_bdevs", json_object(), error);
 	if (!bdevs)
 		return error->code;
+	status->space = client_query(status->client, "heddle_get_space", json_object(), &(struct error){ 0 });
 	status->bdevs = json_object();
 	json_array_foreach(bdevs, i, bdev)
 		json_object_set(status->bdevs, param_string(bdev, "name"), bdev);
@@ -198,6 +216,7 @@ static int collect(struct client *client, json_t *report, struct error *error)
 			result = sections[i]->collect(&status, json_object_get(report, sections[i]->name),
 						      error);
 	}
+	json_decref(status.space);
 	json_decref(status.bdevs);
 	json_decref(status.subsystems);
 	return result;

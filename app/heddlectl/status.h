@@ -11,6 +11,7 @@
 struct status {
 	struct client *client;
 	json_t *subsystems; /* From nvmf_get_subsystems. */
+	json_t *space;	    /* From heddle_get_space. */
 	json_t *bdevs;	    /* From bdev_get_bdevs, as an object with the names as its keys. */
 };
 
@@ -28,7 +29,7 @@ struct status_section {
 	const struct status_column *columns; /* Ends with an empty entry. */
 	/*
 	 * Appends an object for each row. The filter keeps a row with the subsystem in its "nqn", or with the
-	 * bdev in its "bdev".
+	 * bdev in its "bdev" or among its "bdevs".
 	 */
 	int (*collect)(const struct status *status, json_t *rows, struct error *error);
 	bool is_aside; /* With no other rows than these, nothing is exported. */
@@ -47,6 +48,10 @@ extern const struct status_section status_namespaces;
 extern const struct status_section status_listeners;
 extern const struct status_section status_allowed_hosts;
 extern const struct status_section status_controllers;
+extern const struct status_section status_limits;
+extern const struct status_section status_images;
+extern const struct status_section status_file_systems;
+extern const struct status_section status_warnings;
 extern const struct status_section status_pending;
 extern const struct status_section status_failing;
 extern const struct status_section status_incidents;

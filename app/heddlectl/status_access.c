@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "host_keys.h"
+#include "nvme/address.h"
 #include "status.h"
 
 static bool listens_only_on_loopback(const json_t *subsystem)
@@ -14,8 +15,7 @@ static bool listens_only_on_loopback(const json_t *subsystem)
 	json_array_foreach(json_object_get(subsystem, "listen_addresses"), i, address) {
 		const char *traddr = param_string(address, "traddr");
 
-		if (strcmp(param_string(address, "trtype"), "TCP") != 0 ||
-		    (strncmp(traddr, "127.", strlen("127.")) != 0 && strcmp(traddr, "::1") != 0))
+		if (strcmp(param_string(address, "trtype"), "TCP") != 0 || !nvme_traddr_is_loopback(traddr))
 			return false;
 	}
 	return true;
@@ -86,26 +86,75 @@ const struct status_section status_subsystems = {
 	.collect = collect_subsystems,
 };
 
+/* The states of those ANA groups that have a namespace. */
+static json_t *describe_states(const json_t *subsystem, const json_t *listener)
+{
+	const json_t *groups = json_object_get(listener, "ana_states");
+	json_t *states = groups ? json_array() : NULL;
+	json_t *namespace;
+	size_t i;
+
+	json_array_foreach(groups ? json_object_get(subsystem, "namespaces") : NULL, i, namespace) {
+		const json_t *group =
+			json_array_get(groups, (size_t)param_number(namespace, "anagrpid", 0) - 1);
+
+		json_array_append_new(states,
+				      json_pack("{s:O, s:O}", "nsid", json_object_get(namespace, "nsid"),
+						"ana_state", json_object_get(group, "ana_state")));
+	}
+	return states;
+}
+
 static int collect_listeners(const struct status *status, json_t *rows, struct error *error)
 {
-	json_t *subsystem, *address;
+	json_t *subsystem, *listener;
 	size_t i, j;
 
 	json_array_foreach(status->subsystems, i, subsystem) {
-		json_array_foreach(json_object_get(subsystem, "listen_addresses"), j, address) {
-			json_t *row = json_pack("{s:s}", "nqn", param_string(subsystem, "nqn"));
+		json_t *listeners = ask_about(status, "nvmf_subsystem_get_listeners", subsystem);
 
-			json_object_update(row, address);
+		json_array_foreach(listeners, j, listener) {
+			json_t *row = json_pack("{s:s, s:b, s:o*}", "nqn", param_string(subsystem, "nqn"),
+						"tls", param_boolean(listener, "secure_channel", false),
+						"ana", describe_states(subsystem, listener));
+
+			json_object_update(row, json_object_get(listener, "address"));
 			json_array_append_new(rows, row);
 		}
+		json_decref(listeners);
 	}
 	return 0;
 }
 
+static const char *format_transport(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
+{
+	status_append(text, "%s%s", param_string(row, member),
+		      param_boolean(row, "tls", false) ? "+TLS" : "");
+	return text;
+}
+
+/* One word if all its namespaces have the same state. */
+static const char *format_states(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
+{
+	const json_t *states = json_object_get(row, member);
+	const char *first = param_string(json_array_get(states, 0), "ana_state");
+	bool is_uniform = true;
+	json_t *state;
+	size_t i;
+
+	json_array_foreach(states, i, state) {
+		is_uniform &= strcmp(param_string(state, "ana_state"), first) == 0;
+		status_append(text, "%s%d %s", i ? ", " : "", (int)param_number(state, "nsid", 0),
+			      param_string(state, "ana_state"));
+	}
+	return is_uniform ? first : text;
+}
+
 const struct status_section status_listeners = {
 	.name = "listeners",
-	.columns = STATUS_COLUMNS({ "LISTENER OF", "nqn", NULL }, { "TRANSPORT", "trtype", NULL },
-				  { "ADDRESS", "traddr", NULL }, { "PORT", "trsvcid", NULL }),
+	.columns = STATUS_COLUMNS({ "LISTENER OF", "nqn", NULL }, { "TRANSPORT", "trtype", format_transport },
+				  { "ADDRESS", "traddr", NULL }, { "PORT", "trsvcid", NULL },
+				  { "ANA", "ana", format_states }),
 	.collect = collect_listeners,
 };
 

@@ -1,8 +1,10 @@
 /* The sections of `status` about what is pending or failing, and who was refused or dropped. */
+#include <string.h>
 #include <time.h>
 
 #include "bdev_info.h"
 #include "status.h"
+#include "warnings.h"
 
 #define INCIDENTS_SHOWN 20
 
@@ -66,6 +68,11 @@ static json_t *describe_incident(const json_t *incident)
 			 json_object_get(incident, "reason"));
 }
 
+static bool is_refusal(const json_t *incident)
+{
+	return strcmp(param_string(incident, "event"), "refused") == 0;
+}
+
 static int collect_incidents(const struct status *status, json_t *rows, struct error *error)
 {
 	json_t *incidents = client_query(status->client, "heddle_get_incidents", json_object(), error);
@@ -73,8 +80,18 @@ static int collect_incidents(const struct status *status, json_t *rows, struct e
 
 	if (!incidents)
 		return error->code;
-	for (size_t i = count - MIN(count, INCIDENTS_SHOWN); i < count; i++)
-		json_array_append_new(rows, describe_incident(json_array_get(incidents, i)));
+	size_t refusals = 0;
+
+	for (size_t i = 0; i < count; i++)
+		refusals += is_refusal(json_array_get(incidents, i));
+
+	/* Each kind has lines of its own, so that many disconnects do not hide a refusal. */
+	size_t left[] = { count - refusals, refusals };
+
+	for (size_t i = 0; i < count; i++) {
+		if (left[is_refusal(json_array_get(incidents, i))]-- <= INCIDENTS_SHOWN)
+			json_array_append_new(rows, describe_incident(json_array_get(incidents, i)));
+	}
 	json_decref(incidents);
 	return 0;
 }
@@ -86,5 +103,21 @@ const struct status_section status_incidents = {
 				  { "HOST", "hostnqn", NULL }, { "SUBSYSTEM", "nqn", NULL },
 				  { "REASON", "reason", NULL }),
 	.collect = collect_incidents,
+	.is_aside = true,
+};
+
+static int collect_warnings(const struct status *status, json_t *rows, struct error *error)
+{
+	json_t *warnings = warnings_collect(status->client, status->space);
+
+	json_array_extend(rows, warnings);
+	json_decref(warnings);
+	return 0;
+}
+
+const struct status_section status_warnings = {
+	.name = "warnings",
+	.columns = STATUS_COLUMNS({ "WARNING", "warning", NULL }, { "REMEDY", "remedy", NULL }),
+	.collect = collect_warnings,
 	.is_aside = true,
 };

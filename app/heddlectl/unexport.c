@@ -1,80 +1,298 @@
-/* unexport: stops serving a disk, and leaves its data. */
+/* unexport: stops serving disks or subsystems, whoever made them, and leaves the data. */
 #include <errno.h>
+#include <string.h>
 
 #include "command.h"
-#include "device_link.h"
-#include "disk.h"
-#include "plan.h"
-#include "util/text.h"
+#include "export.h"
+#include "objects.h"
+#include "schema/export.h"
+#include "schema/json_memory.h"
+#include "schema/words.h"
+#include "state_folder.h"
 
-/* Sets disk->bdev. `what` is the subsystem's NQN, the path that export was given, or the disk's path now. */
-static int find_export(const json_t *config, const char *what, struct disk *disk, struct error *error)
+struct unexport {
+	struct client *client;
+	json_t *config;
+	json_t *subsystems; /* A set of the NQNs that go as a whole. */
+	json_t *namespaces; /* A set of the bdevs whose namespaces go. */
+	json_t *bdevs;	    /* A set of the bdevs that go too, if they are files or devices. */
+};
+
+/* Choosing */
+
+static void choose_subsystem(struct unexport *unexport, const char *nqn)
 {
-	const json_t *namespace =
-		find_call(config, &(size_t){ 0 }, "nvmf_subsystem_add_ns", NULL, "nqn", what);
-	const json_t *bdev =
-		find_bdev(config, param_string(json_object_get(namespace, "namespace"), "bdev_name"));
-
-	if (!is_export(config, bdev)) {
-		if (plan_absolute_path(what, disk->path, error) < 0)
-			text_copy(disk->path, sizeof(disk->path), what);
-		device_link(disk->path, disk->filename);
-		name_bdev(disk);
-
-		const json_t *named = find_bdev(config, disk->bdev);
-
-		bdev = find_by_filename(config, disk);
-		if (bdev && named && bdev != named)
-			return error_set(
-				error, -EINVAL,
-				"%s was exported as bdev %s, but is the disk of bdev %s now; give the "
-				"NQN that status shows for the one to remove",
-				what, disk->bdev, param_string(bdev, "name"));
-		bdev = bdev ? bdev : named;
+	set_add(unexport->subsystems, nqn);
+	saved_for_each(namespace, unexport->config, "nvmf_subsystem_add_ns", "nqn", nqn) {
+		set_add(unexport->namespaces, saved_bdev_name(namespace));
+		set_add(unexport->bdevs, saved_bdev_name(namespace));
 	}
-	if (!bdev)
-		return error_set(error, -ENOENT, "%s was not exported by that name; status shows what is",
-				 what);
-	text_copy(disk->bdev, sizeof(disk->bdev), param_string(bdev, "name"));
+}
+
+static int choose(struct unexport *unexport, const char *typed, struct error *error)
+{
+	struct disk disk;
+
+	if (saved_find(unexport->config, "nvmf_create_subsystem", "nqn", typed)) {
+		choose_subsystem(unexport, typed);
+		return 0;
+	}
+	if (disk_find_bdev(&disk, unexport->client, unexport->config, typed, error) < 0)
+		return error->code;
+	if (!saved_find_namespace(unexport->config, disk.bdev))
+		return error_set(error, -ENOENT, "%s was not exported: bdev %s is in no subsystem", typed,
+				 disk.bdev);
+	set_add(unexport->namespaces, disk.bdev);
+	if (*disk.path)
+		set_add(unexport->bdevs, disk.bdev);
 	return 0;
 }
 
-/* A subsystem that was given more namespaces since then stays, with those. */
-static int remove_export(struct client *client, const json_t *config, const char *bdev, struct error *error)
+/* A subsystem goes with its last disk. */
+static void choose_emptied(struct unexport *unexport)
 {
-	const char *nqn = find_nqn(config, bdev);
-	size_t namespaces = 0;
+	json_t *with_others = json_object();
 
-	for (size_t position = 0;
-	     nqn && find_call(config, &position, "nvmf_subsystem_add_ns", NULL, "nqn", nqn);)
-		namespaces++;
-	if (namespaces == 1 &&
-	    client_call(client, "nvmf_delete_subsystem", json_pack("{s:s}", "nqn", nqn), NULL, error) < 0)
+	saved_for_each(namespace, unexport->config, "nvmf_subsystem_add_ns", NULL, NULL) {
+		if (!json_object_get(unexport->namespaces, saved_bdev_name(namespace)))
+			set_add(with_others, param_string(namespace, "nqn"));
+	}
+	saved_for_each(namespace, unexport->config, "nvmf_subsystem_add_ns", NULL, NULL) {
+		if (!json_object_get(with_others, param_string(namespace, "nqn")))
+			set_add(unexport->subsystems, param_string(namespace, "nqn"));
+	}
+	json_decref(with_others);
+}
+
+/* Hosts that are connected */
+
+/* `namespace` is NULL for the subsystem as a whole. */
+static bool sees(const json_t *config, const json_t *namespace, const char *hostnqn)
+{
+	if (!param_boolean(json_object_get(namespace, "namespace"), "no_auto_visible", false))
+		return true;
+	saved_for_each(viewer, config, "nvmf_ns_add_host", "host", hostnqn) {
+		if (json_equal(json_object_get(viewer, "nqn"), json_object_get(namespace, "nqn")) &&
+		    param_number(viewer, "nsid", 0) == saved_nsid(namespace))
+			return true;
+	}
+	return false;
+}
+
+/* Names them, and returns how many controllers they have. */
+static int report_hosts(const struct unexport *unexport, const char *nqn, const json_t *namespace,
+			struct error *error)
+{
+	json_t *queues = client_query(unexport->client, "nvmf_subsystem_get_qpairs",
+				      json_pack("{s:s}", "nqn", nqn), error);
+	json_t *queue;
+	int count = 0;
+	size_t i;
+
+	/* A subsystem that is pending has no hosts. */
+	if (!queues)
+		return unexport->client->stream ? 0 : error->code;
+	json_array_foreach(queues, i, queue) {
+		if (param_number(queue, "qid", 0) != 0 ||
+		    !sees(unexport->config, namespace, param_string(queue, "hostnqn")))
+			continue;
+		complain("host %s at %s is connected to %s", param_string(queue, "hostnqn"),
+			 param_string(json_object_get(queue, "peer_address"), "traddr"), nqn);
+		count++;
+	}
+	json_decref(queues);
+	return count;
+}
+
+static int check_unused(const struct unexport *unexport, struct error *error)
+{
+	int result = 0;
+	int count = 0;
+	const char *nqn;
+	json_t *unused;
+
+	json_object_foreach(unexport->subsystems, nqn, unused) {
+		if ((result = report_hosts(unexport, nqn, NULL, error)) < 0)
+			return result;
+		count += result;
+	}
+	saved_for_each(namespace, unexport->config, "nvmf_subsystem_add_ns", NULL, NULL) {
+		nqn = param_string(namespace, "nqn");
+		if (json_object_get(unexport->subsystems, nqn) ||
+		    !json_object_get(unexport->namespaces, saved_bdev_name(namespace)))
+			continue;
+		if ((result = report_hosts(unexport, nqn, namespace, error)) < 0)
+			return result;
+		count += result;
+	}
+	if (count == 0)
+		return 0;
+	return error_set(
+		error, -EBUSY,
+		"nothing was changed, since a host may be using the disk. Unmount it and disconnect; or "
+		"add --force, which makes that host's I/O wait or fail");
+}
+
+/* Removing */
+
+static int remove_bdev(const struct unexport *unexport, const char *name, const char *folder,
+		       struct error *error)
+{
+	const char *deleter;
+	const json_t *saved = saved_find_file(unexport->config, "name", name, &deleter);
+	struct error forgotten;
+
+	if (!saved)
+		return 0;
+	if (state_folder_remember(folder, saved, &forgotten) < 0)
+		complain("%s; so the next export needs --uuid", forgotten.message);
+	if (client_call(unexport->client, deleter, json_pack("{s:s}", "name", name), NULL, error) < 0)
 		return error->code;
-	return client_call(client, "bdev_aio_delete", json_pack("{s:s}", "name", bdev), NULL, error);
+	if (param_string(saved, "uuid"))
+		complain("%s had the UUID %s; hosts keep a disk that is moved or restored if export gets "
+			 "that as --uuid",
+			 param_string(saved, "filename"), param_string(saved, "uuid"));
+	return 0;
+}
+
+static int remove_chosen(const struct unexport *unexport, struct error *error)
+{
+	char folder[PATH_MAX];
+	const char *name;
+	json_t *unused;
+
+	if (state_folder_find(unexport->client, folder, error) < 0)
+		return error->code;
+	json_object_foreach(unexport->subsystems, name, unused) {
+		if (client_call(unexport->client, "nvmf_delete_subsystem", json_pack("{s:s}", "nqn", name),
+				NULL, error) < 0)
+			return error->code;
+	}
+	saved_for_each(namespace, unexport->config, "nvmf_subsystem_add_ns", NULL, NULL) {
+		name = param_string(namespace, "nqn");
+		if (json_object_get(unexport->namespaces, saved_bdev_name(namespace)) &&
+		    !json_object_get(unexport->subsystems, name) &&
+		    client_call(
+			    unexport->client, "nvmf_subsystem_remove_ns",
+			    json_pack("{s:s, s:I}", "nqn", name, "nsid", (json_int_t)saved_nsid(namespace)),
+			    NULL, error) < 0)
+			return error->code;
+	}
+	json_object_foreach(unexport->bdevs, name, unused) {
+		if (remove_bdev(unexport, name, folder, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
+/* What export has added for all disks together */
+
+/* The daemon refuses to remove a key that another host still has. */
+static void remove_keys_of(const struct unexport *unexport, const json_t *host)
+{
+	char use[WORD_SIZE];
+	struct error unused;
+
+	for (const char *uses = EXPORT_KEY_USES; words_next(&uses, use);) {
+		const char *name = param_string(host, use);
+		const json_t *key = saved_find(unexport->config, "keyring_file_add_key", "name", name);
+
+		if (key && strncmp(name, EXPORT_KEY_PREFIX, strlen(EXPORT_KEY_PREFIX)) == 0 &&
+		    client_call(unexport->client, "keyring_file_remove_key", json_pack("{s:s}", "name", name),
+				NULL, &unused) == 0)
+			complain("the %s of %s stays in %s", use, param_string(host, "host"),
+				 param_string(key, "path"));
+	}
+}
+
+/* Whether a disk that export served was at the address, and none is there now. */
+static bool is_abandoned(const struct unexport *unexport, const struct nvme_address *discovery)
+{
+	bool is_wildcard = strcmp(discovery->traddr, "0.0.0.0") == 0 || strcmp(discovery->traddr, "::") == 0;
+	struct nvme_address address;
+	bool was_used = false;
+
+	saved_for_each(listener, unexport->config, "nvmf_subsystem_add_listener", NULL, NULL) {
+		const char *nqn = param_string(listener, "nqn");
+
+		if (!saved_address(listener, &address) || strcmp(nqn, NVME_DISCOVERY_NQN) == 0 ||
+		    (!is_wildcard && strcmp(address.traddr, discovery->traddr) != 0))
+			continue;
+		if (!json_object_get(unexport->subsystems, nqn))
+			return false;
+		was_used = was_used || schema_is_export(saved_find(unexport->config, "nvmf_create_subsystem",
+								   "nqn", nqn));
+	}
+	return was_used && !saved_find(unexport->config, "nvmf_discovery_add_referral", NULL, NULL);
+}
+
+static int clean_up(const struct unexport *unexport, struct error *error)
+{
+	struct nvme_address address;
+
+	saved_for_each(host, unexport->config, "nvmf_subsystem_add_host", NULL, NULL) {
+		if (json_object_get(unexport->subsystems, param_string(host, "nqn")))
+			remove_keys_of(unexport, host);
+	}
+	saved_for_each(listener, unexport->config, "nvmf_subsystem_add_listener", "nqn", NVME_DISCOVERY_NQN) {
+		if (saved_address(listener, &address) &&
+		    strcmp(address.trsvcid, EXPORT_DISCOVERY_PORT) == 0 && is_abandoned(unexport, &address) &&
+		    client_call(unexport->client, "nvmf_subsystem_remove_listener",
+				export_listener_params(NVME_DISCOVERY_NQN, &address), NULL, error) < 0)
+			return error->code;
+	}
+	return 0;
+}
+
+static int run(struct unexport *unexport, const json_t *params, struct error *error)
+{
+	json_t *typed;
+	size_t i;
+
+	json_array_foreach(json_object_get(params, "file"), i, typed) {
+		if (choose(unexport, json_string_value(typed), error) < 0)
+			return error->code;
+	}
+	if (param_boolean(params, "all", false)) {
+		saved_for_each(subsystem, unexport->config, "nvmf_create_subsystem", NULL, NULL)
+			choose_subsystem(unexport, param_string(subsystem, "nqn"));
+	}
+	choose_emptied(unexport);
+	if (json_memory_failures() > 0)
+		return error_set_errno(error, -ENOMEM, "cannot read the configuration");
+	if ((!param_boolean(params, "force", false) && check_unused(unexport, error) < 0) ||
+	    remove_chosen(unexport, error) < 0)
+		return error->code;
+	return clean_up(unexport, error);
 }
 
 static int run_unexport(struct client *client, const json_t *params, struct error *error)
 {
-	struct disk disk;
-	json_t *config;
-	int result = fetch_config(client, &config, error);
+	if (param_boolean(params, "all", false) == (json_object_get(params, "file") != NULL))
+		return error_set(error, -EINVAL, "give either what to unexport, or --all");
 
-	if (result == 0)
-		result = find_export(config, param_string(params, "file"), &disk, error);
-	if (result == 0)
-		result = remove_export(client, config, disk.bdev, error);
-	json_decref(config);
+	struct unexport unexport = { client, saved_fetch(client, error), json_object(), json_object(),
+				     json_object() };
+	int result = unexport.config ? run(&unexport, params, error) : error->code;
+
+	json_decref(unexport.config);
+	json_decref(unexport.subsystems);
+	json_decref(unexport.namespaces);
+	json_decref(unexport.bdevs);
 	return result;
 }
 
 static const struct param unexport_params[] = {
-	PARAM_STRING("file", NULL, "What was exported, or its NQN.", .traits = REQUIRED),
+	PARAM_STRINGS("file", NULL,
+		      "Disks, by their paths or bdevs; or subsystems with all their disks, by their NQNs.",
+		      .traits = CLI_REST),
+	PARAM_BOOLEAN("all", NULL, "Every subsystem.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("force", NULL, "Also while hosts are connected.", .traits = CLI_SWITCH),
 	{ 0 },
 };
 
 const struct command command_unexport = {
-	{ "unexport", .help = "Undo export. The data stays.", .positionals = "file",
+	{ "unexport", .help = "Stop serving disks. The data stays.", .positionals = "file",
 	  .params = unexport_params },
 	run_unexport,
 };

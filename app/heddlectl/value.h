@@ -6,5 +6,5 @@
 /* *value is a new reference, or NULL if there is no memory. */
 int value_parse(const struct param *param, const char *text, json_t **value, struct error *error);
 
-/* MiB, which may have a fraction, as a count of blocks. */
+/* MiB, which may have a fraction, or a size with a unit, as a count of blocks. */
 int value_parse_size(const char *text, int64_t block_size, json_t **value, struct error *error);

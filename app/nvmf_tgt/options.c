@@ -339,6 +339,11 @@ int options_parse(struct options *options, int count, char **arguments, struct e
 	if (control->check_only) {
 		struct control_options check = { .config = control->config, .check_only = true };
 
+		if (control->state_directory)
+			fprintf(stderr,
+				"A start reads %s only while %s is empty; heddlectl apply brings it into "
+				"effect later.\n",
+				control->config, control->state_directory);
 		memcpy(check.modules, control->modules, sizeof(check.modules));
 		*control = check;
 		options->env.no_huge = true;

@@ -154,6 +154,19 @@ static int choose(const uint8_t *offered, size_t count, unsigned int allowed)
 	return best;
 }
 
+/*
+ * The smallest, but for the null group. Each queue does an exchange, which costs eleven times as much in
+ * ffdhe8192 as in ffdhe2048. It makes no key for the data, and only keeps a recording from being of use.
+ */
+static int choose_group(const uint8_t *offered, size_t count, unsigned int allowed)
+{
+	for (unsigned int group = NVME_AUTH_GROUP_NULL + 1; allowed >> group; group++) {
+		if (contains(allowed, group) && memchr(offered, (int)group, count))
+			return (int)group;
+	}
+	return choose(offered, count, allowed);
+}
+
 static void send_challenge(struct dhchap *dhchap, enum nvme_auth_hash hash, enum nvme_auth_group group)
 {
 	size_t size = auth_hash_size(hash);
@@ -182,7 +195,7 @@ static void take_offer(struct dhchap *dhchap, const struct nvme_auth_descriptor 
 	}
 
 	int hash = choose(offer->hashes, offer->halen, dhchap->settings.hashes & AUTH_ALL_HASHES);
-	int group = choose(offer->groups, offer->dhlen, dhchap->settings.groups & AUTH_ALL_GROUPS);
+	int group = choose_group(offer->groups, offer->dhlen, dhchap->settings.groups & AUTH_ALL_GROUPS);
 
 	if (hash < 0)
 		fail(dhchap, NVME_AUTH_HASH_UNUSABLE, "the host offers none of dhchap_digests");

@@ -225,7 +225,8 @@ static int open_configuration(const struct control_options *options, struct erro
 	if (entries) {
 		log_notice("using the state in %s%s%s%s", directory, options->config ? "; " : "",
 			   options->config ? options->config : "",
-			   options->config ? " is not read, since -c seeds an empty state directory only"
+			   options->config ? " is not read, since -c seeds an empty state directory only; "
+					     "heddlectl apply brings it into effect"
 					   : "");
 		if (restore_load(entries, directory, error) < 0)
 			return error->code;
@@ -240,6 +241,8 @@ static int open_configuration(const struct control_options *options, struct erro
 			   options->config ? options->config : "");
 	else if (options->config && !options->check_only)
 		log_notice("using the configuration in %s; changes are not saved", options->config);
+	else if (!options->check_only)
+		log_notice("nothing is saved without --state-dir");
 	return options->config ? loader_open(options->config, options->ignore_config_errors, error) : 0;
 }
 

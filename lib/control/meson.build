@@ -1,5 +1,6 @@
-control_deps = [rpc_dep, nvmf_dep, bdev_dep]
+control_deps = [rpc_dep, nvmf_dep, bdev_dep, avahi]
 control_lib = static_library('control',
+  avahi.found() ? files('avahi.c') : [],
   files(
     'audit.c',
     'bdev_kind.c',
@@ -26,6 +27,7 @@ control_lib = static_library('control',
     'methods/host.c',
     'methods/keyring.c',
     'methods/listener.c',
+    'methods/mdns.c',
     'methods/methods.c',
     'methods/namespace.c',
     'methods/next_start.c',

@@ -30,6 +30,7 @@ enum param_trait {
 	CLI_ALL = 1 << 6,	  /* In a list, "all" stands for every choice. */
 	CLI_MEMBER_LIST = 1 << 7, /* An object of booleans, typed as the list of those that are true. */
 	CLI_SIZE = 1 << 8,	  /* Bytes, which may be typed with a unit, as 20G. */
+	CLI_REST = 1 << 9,	  /* The last positional one: a list of all the remaining words. */
 };
 
 struct param {

@@ -9,6 +9,7 @@
 #define MISSING_RDMA FEATURE_MISSING("RDMA", "rdma")
 #define MISSING_PCIE FEATURE_MISSING("PCIe", "pcie")
 #define MISSING_URING FEATURE_MISSING("io_uring", "uring")
+#define MISSING_MDNS FEATURE_MISSING("mDNS", "mdns")
 #define MISSING_RBD FEATURE_MISSING("Ceph module", "rbd")
 
 /* For whoever names one of the Ceph module's methods while it is not loaded. */

@@ -45,7 +45,7 @@ def disk(tmp_path):
 
 
 def export(target, disk, *flags, **options):
-    words = shlex.split(target.ctl("export", disk, *flags, **options).stdout.splitlines()[0])
+    words = shlex.split(target.ctl("export", disk, *flags, **options).stdout.splitlines()[-1])
     return Export(*(words[words.index(flag) + 1] for flag in ("-n", "-a")), int(words[words.index("-s") + 1]))
 
 

@@ -15,24 +15,27 @@ from support.raw import Host, Identity, Load
 
 DISKS, SUBSYSTEMS, PORTS, NSIDS = range(6), range(3), range(3), (1, 2, 3, 4)
 HOSTS = range(3)
+STATES = ("optimized", "non_optimized")
 WITHOUT_KEY = 0  # The host that does the I/O.
 
 # Each choice, and the values that it may take. None: the object is absent.
-CHOICES = {("disk", n): [None, "aio", "aio", "aio", "cached", "uring", "null"] for n in DISKS}
+CHOICES = {("disk", n): [None, *["aio"] * 6, "cached", "uring", "null"] for n in DISKS}
 CHOICES |= {("layer", n): [None, None, None, "delay", "error", "split"] for n in DISKS}
 CHOICES |= {("latency", n): [1e-6, 2e-6] for n in DISKS}
 CHOICES |= {("size", n): [2048, 4096] for n in DISKS}
 CHOICES |= {("limit", n): [None, {"rw_ios_per_sec": 90000}, {"r_mbytes_per_sec": 900}] for n in DISKS}
+CHOICES |= {("tenant", n): [None, None, "a", "b"] for n in DISKS}
+CHOICES |= {("rate", name): [0, 80000, 90000] for name in ("a", "b", "host")}
 CHOICES |= {("place", n): [None, *((s, nsid) for s in SUBSYSTEMS for nsid in NSIDS)] for n in DISKS}
 CHOICES |= {("group", n): [None, 1, 2] for n in DISKS}
 CHOICES |= {("viewers", n): [None, None, (0,), (0, 1), (1,)] for n in DISKS}
-CHOICES |= {("subsystem", s): [None, "A", "A", "A", "A", "B"] for s in SUBSYSTEMS}
+CHOICES |= {("subsystem", s): [None, *["A"] * 8, "B"] for s in SUBSYSTEMS}
 CHOICES |= {("open", s): [False, True] for s in SUBSYSTEMS}
 CHOICES |= {("users", s): [None, ["1000"], ["any"]] for s in SUBSYSTEMS}
-CHOICES |= {("host", s, WITHOUT_KEY): [None, ()] for s in SUBSYSTEMS}
+CHOICES |= {("host", s, WITHOUT_KEY): [None, (), (), ()] for s in SUBSYSTEMS}
 CHOICES |= {("host", s, h): [None, (), (0,), (1,), (0, 1), (1, 0)] for s in SUBSYSTEMS for h in HOSTS[1:]}
-CHOICES |= {("listener", s, p): [None, "optimized", "non_optimized"] for s in SUBSYSTEMS for p in PORTS}
-CHOICES |= {("second", s, p): [None, "optimized", "non_optimized"] for s in SUBSYSTEMS for p in PORTS}
+CHOICES |= {("listener", s, p): [None, *STATES] for s in SUBSYSTEMS for p in PORTS}
+CHOICES |= {("second", s, p): [None, *STATES] for s in SUBSYSTEMS for p in PORTS}
 CHOICES |= {("key", k): [0, 0, 1] for k in (0, 1)}
 CHOICES |= {("referral",): [None, False, True], ("discovery",): [None, False], ("timeout",): [None, 1, 2]}
 
@@ -104,10 +107,18 @@ class World:
             yield entry("bdev_nvme_set_options", timeout_us=choices["timeout",] * 10**7)
         for k in (0, 1):
             yield entry("keyring_file_add_key", name=f"key{k}", path=str(self.keys[choices["key", k]].path))
-        for n in filter(lambda n: choices["disk", n], DISKS):
+        disks = [n for n in DISKS if choices["disk", n]]
+        for name in sorted({choices["tenant", n] for n in disks} - {None}):
+            yield entry("heddle_qos_set_group", name=name, rw_ios_per_sec=choices["rate", name])
+        if choices["rate", "host"]:
+            yield entry("heddle_qos_set_host", host=f"{HOST}0", rw_ios_per_sec=choices["rate", "host"])
+        for n in disks:
             yield from self.bdevs(choices, n)[0]
-            if choices["limit", n]:
-                yield entry("bdev_set_qos_limit", name=f"disk{n}", **choices["limit", n])
+            limit = (choices["limit", n] or {}) | (
+                {"group": choices["tenant", n]} if choices["tenant", n] else {}
+            )
+            if limit:
+                yield entry("bdev_set_qos_limit", name=f"disk{n}", **limit)
         yield entry("nvmf_create_transport", trtype="TCP")
         if choices["referral",] is not None:
             yield entry(
@@ -155,12 +166,13 @@ def observe(target):
     seen["saved"] = [call for call in saved if call["method"] in telling]
     fields = [call["params"]["namespace"] for call in saved if call["method"] == "nvmf_subsystem_add_ns"]
     seen["masked"] = [each["bdev_name"] for each in fields if each.get("no_auto_visible")]
+    seen["limits"] = target.rpc("heddle_qos_get_limits")
     return unordered(seen)
 
 
 def change(generator, choices):
     """Mostly a few choices, so that much stays; sometimes all."""
-    share = generator.choice([0.05, 0.1, 0.2, 1]) if choices else 1
+    share = generator.choice([0.05, 0.1, 0.1, 0.2, 0.3, 1]) if choices else 1
     return {
         name: generator.choice(values) if generator.random() < share else choices[name]
         for name, values in CHOICES.items()
@@ -180,7 +192,7 @@ def verified_io(exports):
 
 
 @pytest.mark.parametrize(
-    ("seed", "pairs"), [(1, 12), *(pytest.param(seed, 50, marks=pytest.mark.full) for seed in range(2, 12))]
+    ("seed", "pairs"), [(1, 20), *(pytest.param(seed, 50, marks=pytest.mark.full) for seed in range(2, 12))]
 )
 def test_random_pairs_under_io_end_as_a_fresh_start_does(make_target, tmp_path, cleanup, seed, pairs):
     generator, world = random.Random(seed), World(tmp_path)
@@ -216,7 +228,7 @@ def test_random_pairs_under_io_end_as_a_fresh_start_does(make_target, tmp_path, 
     target.start().rpc("framework_wait_init")
     assert observe(target) == results[path], "the state has it too"
     target.stop()
-    assert loads >= pairs // 3
+    assert loads >= pairs // 2
     for path, result in results.items():
         fresh = make_target("-c", path, cores=2)
         assert observe(fresh) == result, path.name

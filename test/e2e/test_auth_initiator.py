@@ -36,7 +36,7 @@ def export(target, keys):
 def test_every_queue_authenticates_also_after_a_restart(target, export, keys, initiator):
     queue = initiator.connect(export, host_nqn=HOST_NQN, **texts(**keys)).queue()
     check_data_paths(queue)
-    assert algorithms_in_use(target, export) == [("sha512", "ffdhe8192")] * 2
+    assert algorithms_in_use(target, export) == [("sha512", "ffdhe2048")] * 2
     target.restart()
     initiator.wait_for(Event.UP)
     check_data_paths(queue)

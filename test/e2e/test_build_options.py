@@ -11,7 +11,7 @@ from support.promises import abi
 
 pytestmark = [pytest.mark.xdist_group("bare build"), pytest.mark.timeout(900)]
 
-FEATURES = ["rdma", "pcie", "uring", "rbd", "fio"]
+FEATURES = ["rdma", "pcie", "uring", "mdns", "rbd", "fio"]
 CLANG = {"CC": "ccache clang" if shutil.which("ccache") else "clang"}
 ADDRESSES = {
     "rdma": {"trtype": "RDMA", "traddr": "127.0.0.1", "trsvcid": "4420", "subnqn": "nqn.2016-06.io.spdk:a"},
@@ -67,7 +67,7 @@ def test_nothing_that_is_left_out_is_built_or_needed(application, programs):
     library = programs.parent / "lib/host/libheddle.so"
     dynamic = run("readelf", "--dynamic", programs / "nvmf_tgt/nvmf_tgt", library).stdout
     assert "libssl" in dynamic
-    assert [name for name in ("ibverbs", "rdmacm", "liburing", "librbd") if name in dynamic] == []
+    assert [name for name in ("ibverbs", "rdmacm", "liburing", "avahi", "librbd") if name in dynamic] == []
     assert b"librte_eal" not in library.read_bytes()
 
 
@@ -78,6 +78,7 @@ def test_nothing_that_is_left_out_is_built_or_needed(application, programs):
         ("rdma", "bdev_nvme_attach_controller", {"name": "A", **ADDRESSES["rdma"]}),
         ("pcie", "bdev_nvme_attach_controller", {"name": "A", **ADDRESSES["pcie"]}),
         ("uring", "bdev_uring_create", {"name": "A", "filename": str(ROOT / "absent")}),
+        ("mdns", "nvmf_publish_mdns_prr", {}),
         ("rbd", "bdev_rbd_create", {}),
     ],
 )

@@ -84,7 +84,7 @@ FAULTS = [
 
 @pytest.fixture
 def examine(make_target, tmp_path_factory):
-    target = make_target(cores=2)
+    target = make_target("--state-dir", tmp_path_factory.mktemp("state"), cores=2)
     device = target.export("aio").path.stat().st_dev
     names = {"pid": target.pid, "first": target.cores[0], "second": target.cores[1]}
     names |= {"disk": f"{os.major(device)}:{os.minor(device)}"}

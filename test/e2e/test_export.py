@@ -71,7 +71,6 @@ def test_the_uuid_is_the_bdevs_and_cannot_change(target, disk):
     assert "uuid" not in requests[2]["namespace"]
     export(target, disk, "--uuid", given.upper())
     assert "'uuid' cannot change" in target.ctl("export", disk, "--uuid", UUID, status=1).stderr
-    assert f"with --uuid {given}" in target.ctl("export", disk, "--write-cache", status=1).stderr
 
 
 def test_a_write_cache_is_asked_for_only_by_its_flag(target, disk):
@@ -115,11 +114,11 @@ def test_a_path_that_another_disk_took_does_not_open_the_first(target, disk):
     assert "loopback_users" in target.rpc("nvmf_get_subsystems", nqn=way.nqn)[0]
 
 
-def test_unexport_leaves_what_export_did_not_make(target, disk):
-    target.rpc("bdev_aio_create", name="vol-12345678", filename=str(disk))
-    way = target.export_bdev("vol-12345678")
-    for name in (disk, way.nqn):
-        assert "was not exported" in target.ctl("unexport", name, status=1).stderr
+@pytest.mark.parametrize("by_nqn", [False, True])
+def test_unexport_takes_what_other_calls_made(target, disk, by_nqn):
+    way = target.export("uring", path=disk)
+    target.ctl("unexport", way.nqn if by_nqn else disk)
+    assert target.rpc("bdev_get_bdevs") == [] and len(target.rpc("nvmf_get_subsystems")) == 1
 
 
 @pytest.fixture
@@ -185,10 +184,10 @@ def test_disks_that_trade_kernel_names_keep_their_exports(make_target, connect, 
     target.start().rpc("framework_wait_init")
     assert connect(Export(nqn, "127.0.0.1", port)).io.read(0) == b"a" * 512
     assert nqn in ctl("export", "/dev/sdb", "--allow-host", HOST_NQN).stdout
-    assert "give the NQN" in ctl("unexport", "/dev/sda", status=1).stderr
+    assert "give the bdev" in ctl("unexport", "/dev/sda", status=1).stderr
     ctl("unexport", "/dev/disk/by-id/b")
     assert "by /dev/disk/by-id/b" in ctl("export", "/dev/sda", "--allow-any-host", status=1).stderr
-    ctl("unexport", "/dev/sda")
+    ctl("unexport", "--force", "/dev/sda")
     assert saved_bdevs(target) == []
 
 

@@ -178,6 +178,8 @@ CASES = [
     query("heddle_get_objects", *EXPORT),
     query("heddle_get_objects", NULL, config=[{"method": DELAY[0], "params": DELAY[1]}, {"method": "x"}]),
     query("heddle_get_state"),
+    *pair(call("nvmf_publish_mdns_prr"), call("nvmf_stop_mdns_prr")),
+    query("heddle_get_mdns", call("nvmf_publish_mdns_prr")),
     Case(call("heddle_delete_transport", trtype="TCP"), [TRANSPORT], [TRANSPORT]),
     Case(call("heddle_delete_setting", method=TIMEOUT[0]), [TIMEOUT], [TIMEOUT]),
     query("heddle_get_descriptor", name="nvmf_subsystem_add_ns"),

@@ -50,7 +50,7 @@ def test_results_are_json_unless_raw(target):
         ("stauts", "did you mean 'status'?"),
         ("status -s rpc.sock", "option goes before the command"),
         ("bdev_null_create a 1", "BLOCK_SIZE is missing"),
-        ("bdev_null_create a 1G 512", "a number of MiB"),
+        ("bdev_null_create a 1Q 512", "a number of MiB"),
         ("bdev_null_create a 1 0", "BLOCK_SIZE must be more than 0"),
         ("bdev_null_delete a b", "'b' is one argument too many"),
         ("nvmf_create_transport -t", "-t needs a value"),
@@ -150,8 +150,8 @@ def test_export_makes_a_disk_and_unexport_undoes_it(target, connect, disk, by_nq
     before, listen = snapshot(target), f"127.0.0.1:{free_port()}"
     way, _ = export(target, disk.name, "--listen", listen, cwd=disk.parent)
     assert connect(way).io.read(0) == b"d" * 512
-    assert "exported already" in target.ctl("export", disk, "--listen", listen, status=1).stderr
-    target.ctl("unexport", way.nqn if by_nqn else disk)
+    assert export(target, disk, "--listen", listen)[0] == way
+    target.ctl("unexport", "--force", way.nqn if by_nqn else disk)
     assert snapshot(target) == before
     assert disk.read_bytes() == b"d" * 65536
     assert "was not exported" in target.ctl("unexport", disk, status=1).stderr
@@ -178,7 +178,7 @@ def test_export_names_the_flag_that_has_no_nqn(disk, flag):
 
 @pytest.mark.parametrize("flags", [[], ["--listen", "localhost"]])
 def test_export_listens_on_loopback_by_default(disk, flags):
-    listener = run(HEDDLECTL, "--dry-run", "export", disk, *flags).stdout.split("Request:\n")[-1]
+    listener = run(HEDDLECTL, "--dry-run", "export", disk, *flags).stdout.split("Request:\n")[-2]
     assert json.loads(listener)["params"]["listen_address"] == {
         "trtype": "TCP",
         "traddr": "127.0.0.1",
@@ -215,7 +215,7 @@ def test_status_shows_who_uses_what(target, connect):
     assert [row[1:] for row in rows] == [
         ["S1", "any", "1"],
         ["1", "16", "MiB", "512", way.bdev, str(way.path)],
-        ["TCP", "127.0.0.1", str(way.port)],
+        ["TCP", "127.0.0.1", str(way.port), "-"],
         [str(host.cntlid), "1", "127.0.0.1", HOST],
     ]
 

@@ -87,24 +87,29 @@ def count(reader, what):
     return sum(bdev[f"num_{what}_ops"] for bdev in ask(reader, "bdev_get_iostat")["bdevs"])
 
 
-def test_configuration(read, port, tmp_path):
-    (tmp_path / "other.img").write_bytes(bytes(MiB))
+def test_export(read, port):
+    own = f"--listen :{port} --no-discovery"
     reader = read(
-        "configuration.md",
+        "export.md",
         {
-            "50 export disk.img": f"50 export disk.img --listen 127.0.0.1:{port}",
+            "--size 1G": f"--size 1G {own}",
+            "10G": f"10G {own}",
             "--listen 192.0.2.1": f"--listen 192.0.2.2:{port}",
-            "/dev/disk/by-id/DISK": "other.img",
         },
     )
     assert "-n nqn.2014-08.org.nvmexpress:uuid:" in reader.follow("export disk.img")
     verify(reader, port)
     assert re.search(r"1 GiB .*/disk.img", reader.follow("status"))
+    assert "bytes_written" in reader.follow("bdev_get_iostat")
     assert reader.follow("--allow-host").endswith(" -q nqn.2014-08.com.example:host1\n")
-    reader.follow("unexport")
+    assert " --dhchap-ctrl-secret DHHC-1:" in reader.follow("--dhchap-two-way")
+    assert reader.follow("+512M") == "disk.img: 2 GiB -> 2.5 GiB\n"
+    reader.follow()
     assert ask(reader, "bdev_get_bdevs") == []
 
-    reader.stop_targets()
+
+def test_configuration(read, port, disk):
+    reader = read("configuration.md")
     reader.type("nvmf_tgt &")
     reader.follow("<<EOF")
     verify(reader, port)
@@ -117,7 +122,7 @@ def test_configuration(read, port, tmp_path):
 
 
 def test_apply(read, port, tmp_path):
-    reader = read("apply.md", {"export disk.img": f"export disk.img --listen 127.0.0.1:{port}"})
+    reader = read("apply.md", {"export disk.img": f"export disk.img --listen :{port} --no-discovery"})
     reader.follow("save_config")
     foretold = reader.follow("diff")
     assert ": readonly default -> true" in foretold

@@ -45,8 +45,7 @@ def machine(release, packages, tmp_path_factory):
 def disk(machine):
     """The transport string of /srv/heddle/disk.img."""
     machine("install -d -o heddle /srv/heddle; systemctl restart heddle")
-    machine("truncate -s 16M /srv/heddle/disk.img; chown heddle /srv/heddle/disk.img")
-    nqn = machine("heddlectl export /srv/heddle/disk.img").stdout.split()[-1]
+    nqn = machine("heddlectl export /srv/heddle/disk.img --size 16M").stdout.split()[-1]
     yield f"trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{nqn}"
     machine("heddlectl unexport /srv/heddle/disk.img; rm /srv/heddle/disk.img")
 

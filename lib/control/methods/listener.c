@@ -5,11 +5,13 @@
 #include <string.h>
 
 #include "control/call.h"
+#include "control/methods/mdns.h"
 #include "control/methods/params.h"
 #include "control/methods/subsystem.h"
 #include "control/methods/transport.h"
 #include "control/object.h"
 #include "control/result.h"
+#include "nvmf/transport.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
 
@@ -92,6 +94,7 @@ static int add(struct call *call)
 	struct listener *listener = container_of(subsystem->listeners.previous, struct listener, link);
 
 	call->context = listener;
+	mdns_listeners_changed(subsystem->nqn);
 	put_string(json_object_get(call->saved, "listen_address"), "trsvcid", listener->address.trsvcid);
 	for (size_t i = 0; i < json_array_size(groups); i++) {
 		const json_t *group = json_array_get(groups, i);
@@ -128,6 +131,7 @@ static int remove_listener(struct call *call)
 		return call->error.code;
 	if (!subsystem || !subsystem_find_listener(subsystem, &address))
 		return 0;
+	mdns_listeners_changed(subsystem->nqn);
 	return call_async(subsystem_remove_listener(subsystem, &address, call_done, call, &call->error));
 }
 
@@ -204,8 +208,9 @@ static json_t *describe(const struct subsystem *subsystem, const struct listener
 		json_array_append_new(groups,
 				      json_pack("{s:i, s:s}", "ana_group", i + 1, "ana_state", state));
 	}
-	return json_pack("{s:o, s:o*}", "address", listeners_describe_address(subsystem, listener),
-			 "ana_states", groups);
+	return json_pack("{s:o, s:o*, s:o*}", "address", listeners_describe_address(subsystem, listener),
+			 "ana_states", groups, "secure_channel",
+			 listener->port->is_secure ? json_true() : NULL);
 }
 
 static int get_listeners(struct call *call)

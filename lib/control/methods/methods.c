@@ -6,6 +6,7 @@
 #include "control/methods/host.h"
 #include "control/methods/keyring.h"
 #include "control/methods/listener.h"
+#include "control/methods/mdns.h"
 #include "control/methods/namespace.h"
 #include "control/methods/next_start.h"
 #include "control/methods/objects.h"
@@ -29,6 +30,8 @@ static const struct handler *const handler_tables[] = {
 	scheduler_handlers,
 
 	objects_handlers,
+
+	mdns_handlers,
 
 	framework_handlers,   host_handlers,
 	keyring_handlers,     listener_handlers,

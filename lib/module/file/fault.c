@@ -20,12 +20,12 @@
 int file_report_fault(const struct file_disk *disk, struct error *error)
 {
 	bool is_replaced = disk->is_replaced;
-	char method[32] = "heddle_accept_disk";
+	char method[48] = "heddle_accept_disk";
 
 	if (!is_replaced && !disk->has_shrunk)
 		return 0;
 	if (!is_replaced)
-		snprintf(method, sizeof(method), "bdev_%s_rescan", disk->engine->module.name);
+		snprintf(method, sizeof(method), "bdev_%s_rescan --shrink", disk->engine->module.name);
 	return error_set(error, -ENODATA,
 			 "bdev '%s' fails all I/O, because %s %s. To go on with what is there now, run: "
 			 "heddlectl %s '%s'",

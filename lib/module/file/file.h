@@ -55,4 +55,4 @@ int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, voi
 int bdev_file_dup(struct bdev *bdev, void (*done)(void *context, int fd), void *context, struct error *error);
 
 /* Takes over a new size, or deletes the bdev if its device is gone. After 0, `done` follows. */
-int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error);
+int bdev_file_rescan(struct bdev *bdev, bool may_shrink, done_fn *done, void *context, struct error *error);

@@ -21,6 +21,7 @@ struct rescan {
 	struct open_file reopened; /* Its inode is 0 in a mere rescan. */
 	struct error error;
 	uint64_t size;
+	bool may_shrink;
 	done_fn *done;
 	void *context;
 };
@@ -100,6 +101,11 @@ static int take_over_size(struct file_disk *disk, const struct rescan *rescan, s
 		return file_report_fault(disk, error);
 	}
 	if (rescan->size >= bdev->block_size) {
+		if (rescan->size / bdev->block_size < bdev->block_count && bdev->claim && !rescan->may_shrink)
+			return error_set(error, -EBUSY,
+					 "bdev '%s' is in use, and %s is smaller than it was. Hosts lose "
+					 "what was at its end; to go on all the same, add --shrink",
+					 bdev->name, path);
 		bdev_resize(bdev, rescan->size / bdev->block_size);
 		file_identity_resize(disk->options.identity, rescan->size);
 		disk->has_shrunk = disk->is_replaced = false;
@@ -150,8 +156,8 @@ static void reopened(struct work *work)
 		rescanned(work);
 }
 
-static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, void *context,
-			struct error *error)
+static int start_rescan(struct bdev *bdev, const char *identity, bool may_shrink, done_fn *done,
+			void *context, struct error *error)
 {
 	struct rescan *rescan = calloc(1, sizeof(*rescan));
 
@@ -161,6 +167,7 @@ static int start_rescan(struct bdev *bdev, const char *identity, done_fn *done, 
 	rescan->options = rescan->disk->options;
 	if (identity)
 		text_copy(rescan->options.identity, sizeof(rescan->options.identity), identity);
+	rescan->may_shrink = may_shrink;
 	rescan->done = done;
 	rescan->context = context;
 	bdev_get(bdev);
@@ -177,15 +184,16 @@ static int check_is_file(const struct bdev *bdev, struct error *error)
 	return 0;
 }
 
-int bdev_file_rescan(struct bdev *bdev, done_fn *done, void *context, struct error *error)
+int bdev_file_rescan(struct bdev *bdev, bool may_shrink, done_fn *done, void *context, struct error *error)
 {
-	return check_is_file(bdev, error) < 0 ? error->code : start_rescan(bdev, NULL, done, context, error);
+	return check_is_file(bdev, error) < 0 ? error->code
+					      : start_rescan(bdev, NULL, may_shrink, done, context, error);
 }
 
 int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, void *context,
 		     struct error *error)
 {
-	return start_rescan(bdev, identity, done, context, error);
+	return start_rescan(bdev, identity, true, done, context, error);
 }
 
 static void duplicate_on_worker(struct work *work)

@@ -125,7 +125,8 @@ static int rescan(struct call *call)
 
 	if (bdev_lookup(call_string(call, "name"), &bdev, &call->error) < 0)
 		return call->error.code;
-	return call_async(bdev_file_rescan(bdev, file_rescanned, call, &call->error));
+	return call_async(
+		bdev_file_rescan(bdev, call_boolean(call, "shrink"), file_rescanned, call, &call->error));
 }
 
 static const struct object_kind aio_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key };

@@ -22,6 +22,12 @@ static const struct param accept_params[] = {
 	{ 0 },
 };
 
+static const struct param rescan_params[] = {
+	PARAM_BDEV_NAME,
+	PARAM_BOOLEAN("shrink", NULL, "Take over a smaller size too, though the bdev is in use."),
+	{ 0 },
+};
+
 static const struct param uring_create[] = { PARAMS_FILE, { 0 } };
 
 static const struct param aio_create[] = {
@@ -47,7 +53,7 @@ const struct method schema_file_methods[] = {
 		.name = "bdev_aio_rescan",
 		.help = "Take over a new size of the file or device.",
 		.positionals = "name",
-		.params = schema_name_params,
+		.params = rescan_params,
 	},
 	{
 		.name = "bdev_aio_delete",
@@ -67,7 +73,7 @@ const struct method schema_file_methods[] = {
 		.name = "bdev_uring_rescan",
 		.help = "Take over a new size of the file or device.",
 		.positionals = "name",
-		.params = schema_name_params,
+		.params = rescan_params,
 	},
 	{
 		.name = "bdev_uring_delete",

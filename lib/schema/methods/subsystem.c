@@ -282,7 +282,7 @@ const struct method schema_subsystem_methods[] = {
 	{
 		.name = "nvmf_subsystem_get_listeners",
 		.help = "List a subsystem's listeners.",
-		.result = "An array of {address, ana_states: [{ana_group, ana_state}]}.",
+		.result = "An array of {address, ana_states: [{ana_group, ana_state}], secure_channel}.",
 		.positionals = "nqn",
 		.params = nqn_only,
 	},

@@ -196,6 +196,21 @@ const struct method schema_transport_methods[] = {
 		.params = target_only,
 	},
 	{
+		.name = "nvmf_publish_mdns_prr",
+		.help = "Announce the discovery subsystem's TCP listeners by mDNS, through Avahi.",
+		.params = target_only,
+	},
+	{
+		.name = "nvmf_stop_mdns_prr",
+		.help = "Withdraw that announcement.",
+		.params = target_only,
+	},
+	{
+		.name = "heddle_get_mdns",
+		.help = "Show what mDNS announces.",
+		.result = "{state, addresses, cause}. The state is off, announcing, announced or failed.",
+	},
+	{
 		.name = "nvmf_set_config",
 		.old_name = "set_nvmf_target_config",
 		.help = "Choose the serving reactors and the discovery filter.",

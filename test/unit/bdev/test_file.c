@@ -326,7 +326,7 @@ static int rescan(struct bdev *bdev, off_t size)
 	int outcome = 0;
 
 	assert_int_equal(truncate(path, size), 0);
-	assert_int_equal(bdev_file_rescan(bdev, rig_note_done, &outcome, &error), 0);
+	assert_int_equal(bdev_file_rescan(bdev, true, rig_note_done, &outcome, &error), 0);
 	rig_until(outcome);
 	return outcome;
 }

@@ -1,6 +1,7 @@
 /* Telling the image files of virtual machines from raw disks. */
 #include "unit.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,8 +16,9 @@ static const char *format_of(const char *content, size_t length)
 	assert_int_equal(write(fd, content, length), length);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 
-	const char *format = image_format(path);
+	const char *format;
 
+	assert_int_equal(image_format(path, &format), 0);
 	close(fd);
 	return format ? format : "raw";
 }
@@ -37,8 +39,12 @@ static void anything_else_is_raw(void **state)
 	assert_string_equal(FORMAT_OF(""), "raw");
 	assert_string_equal(FORMAT_OF("QFI"), "raw");
 	assert_string_equal(FORMAT_OF("\0\0\0\0vhdxfile"), "raw");
-	assert_null(image_format("/no/such"));
-	assert_null(image_format("/"));
+
+	const char *format;
+
+	assert_int_equal(image_format("/no/such", &format), -ENOENT);
+	assert_int_equal(image_format("/", &format), 0);
+	assert_null(format);
 }
 
 int main(void)
