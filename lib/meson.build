@@ -9,6 +9,7 @@ bdev_modules = [
   'error',
   'split',
   'lvol',
+  'raid',
 ]
 
 # In the order of the layers: a folder may include only from the rows above its own.

@@ -10,6 +10,7 @@
 #include "util/error.h"
 
 #define CLIENT_DEFAULT_TIMEOUT 60 /* In seconds. */
+#define CLIENT_METHOD_NOT_FOUND (-32601)
 
 struct client {
 	const char *socket; /* NULL to look for the target at the usual places. */

@@ -15,6 +15,7 @@ extern const struct command *const commands[];
 extern const struct command command_export;
 extern const struct command command_unexport;
 extern const struct command command_resize;
+extern const struct command command_move;
 extern const struct command command_status;
 extern const struct command command_top;
 extern const struct command command_trace;

@@ -6,6 +6,7 @@
 #include <stdarg.h>
 #include <strings.h>
 
+#include "arrays.h"
 #include "bdev_info.h"
 #include "command.h"
 #include "host_keys.h"
@@ -187,6 +188,7 @@ static void ask_target(struct exam *exam, struct client *client)
 
 	check_pending(exam, pending);
 	check_faults(exam);
+	check_arrays(exam, client);
 	check_keys(exam, keyring);
 	check_io(exam, counters);
 	json_decref(counters);

@@ -24,6 +24,7 @@ const struct command *const commands[] = {
 	&command_export,
 	&command_unexport,
 	&command_resize,
+	&command_move,
 	&command_status,
 	&command_top,
 	&command_trace,

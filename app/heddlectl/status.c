@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "arrays.h"
 #include "command.h"
 #include "device_link.h"
 #include "plan.h"
@@ -23,6 +24,8 @@ static const struct status_section *const sections[] = {
 	&status_limits,
 	&status_images,
 	&status_file_systems,
+	&status_arrays,
+	&status_moves,
 	/* What needs attention comes last, next to the prompt. */
 	&status_pending,
 	&status_failing,

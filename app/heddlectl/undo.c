@@ -12,7 +12,6 @@
 #include "schema/json_memory.h"
 
 /* Those of JSON-RPC and SPDK for a method that the target lacks, and for one in the start-up phase. */
-#define METHOD_NOT_FOUND (-32601)
 #define INVALID_STATE (-1)
 
 static const int interruptions[] = { SIGINT, SIGTERM, SIGHUP, SIGPIPE };
@@ -22,7 +21,7 @@ int undo_begin(struct undo *undo, struct client *client, const json_t *fetched, 
 	json_t *own = fetched || client->is_dry_run ? NULL : objects_fetch(client, error);
 	sigset_t blocked;
 
-	if (!fetched && !own && !client->is_dry_run && error->code != METHOD_NOT_FOUND &&
+	if (!fetched && !own && !client->is_dry_run && error->code != CLIENT_METHOD_NOT_FOUND &&
 	    error->code != INVALID_STATE)
 		return error->code;
 	*undo = (struct undo){

@@ -75,6 +75,20 @@ static int parse_in_units(const char *text, uint64_t unit, json_t **value, struc
 	return 0;
 }
 
+static json_t *parse_spaced_list(const char *text)
+{
+	static const char separators[] = " \t\n";
+	json_t *list = json_array();
+
+	while (*(text += strspn(text, separators))) {
+		size_t length = strcspn(text, separators);
+
+		json_array_append_new(list, json_stringn(text, length));
+		text += length;
+	}
+	return list;
+}
+
 static json_t *parse_list(const struct param *param, const char *text)
 {
 	json_t *list = json_array();
@@ -140,6 +154,8 @@ int value_parse(const struct param *param, const char *text, json_t **value, str
 		*value = json_string(text);
 	else if (param->traits & CLI_REST)
 		*value = json_pack("[s]", text);
+	else if (param->traits & CLI_SPACED_LIST)
+		*value = parse_spaced_list(text);
 	else if (param->type == TYPE_STRINGS)
 		*value = parse_list(param, text);
 	else if (param->traits & CLI_MEMBER_LIST)

@@ -149,6 +149,8 @@ struct bdev {
 				   apart. */
 	bool native_fua;	/* Otherwise the block layer follows an FUA with a flush. */
 	bool unmapped_reads_zeros;
+	bool is_in_memory; /* It never hangs, and loses its data when it is deleted. */
+
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
 	unsigned int layers; /* How many bdevs lie below it, by the longest way. */

@@ -48,6 +48,7 @@ struct bdev_copier_options {
 	 * time. */
 	struct bdev *yields_to;
 	uint64_t bytes_per_second; /* Of data that is read. 0 is no limit. */
+	bool is_past_limits;	   /* The rate limits of the two sides are meant for hosts alone. */
 	uint32_t window_size;	   /* In bytes. 0 for BDEV_COPIER_WINDOW. */
 
 	/*

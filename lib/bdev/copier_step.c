@@ -114,7 +114,8 @@ static void submit(struct bdev_copier *copier, enum side side, enum bdev_io_type
 
 	int result = copier->lock_state == LOCKED && copier->sides[side] == copier->options.locked
 			     ? bdev_submit_locked(copier->channels[side], io)
-			     : bdev_submit(copier->channels[side], io);
+		     : copier->options.is_past_limits ? bdev_submit_past_limits(copier->channels[side], io)
+						      : bdev_submit(copier->channels[side], io);
 
 	if (result < 0) {
 		io->status = bdev_status_from_errno(result, type);

@@ -25,6 +25,10 @@ void bdev_set_examine_filter(bool (*may_examine)(const struct bdev *bdev))
 
 bool bdev_is_examining(void)
 {
+	list_for_each(struct bdev_examiner, examiner, &examiners, link) {
+		if (examiner->is_busy && examiner->is_busy())
+			return true;
+	}
 	return examinations > 0;
 }
 

@@ -9,6 +9,8 @@ struct bdev_examiner {
 	 * later, with bdev_examine_done(). The examiners take turns until the bdev is claimed.
 	 */
 	void (*examine)(const struct bdev_examiner *examiner, struct bdev *bdev);
+	/* May be NULL. Whether it is about to make a bdev of what it has found otherwise. */
+	bool (*is_busy)(void);
 	struct list link;
 };
 

@@ -139,6 +139,30 @@ void bdev_drain(struct bdev *bdev, struct bdev_drain *drain, struct reactor *ori
 	for_each_reactor(&drain->iter, drain_on_reactor, origin, finish_drain);
 }
 
+static void layer_drained(struct bdev_drain *drain)
+{
+	bdev_put(drain->bdev);
+	drain->bdev = drain->lower;
+	drain->lower = NULL;
+	if (drain->bdev)
+		for_each_reactor(&drain->iter, drain_on_reactor, runtime_control(), finish_drain);
+	else
+		drain->stack_drained(drain);
+}
+
+void bdev_drain_stack(struct bdev *upper, struct bdev *lower, struct bdev_drain *drain,
+		      void (*drained)(struct bdev_drain *drain))
+{
+	*drain = (struct bdev_drain){ .bdev = upper ? upper : lower,
+				      .drained = layer_drained,
+				      .lower = upper ? lower : NULL,
+				      .stack_drained = drained };
+	if (upper)
+		bdev_get(upper);
+	bdev_get(lower);
+	for_each_reactor(&drain->iter, drain_on_reactor, runtime_control(), finish_drain);
+}
+
 /* Locking */
 
 static struct bdev_lock *lock_of(struct reactor_iter *iter)

@@ -17,6 +17,8 @@ struct bdev_drain {
 	struct bdev *bdev;
 	const struct bdev_lock *lock; /* If set, it waits only for what conflicts with that. */
 	void (*drained)(struct bdev_drain *drain);
+	struct bdev *lower; /* These two are for bdev_drain_stack(). */
+	void (*stack_drained)(struct bdev_drain *drain);
 };
 
 struct bdev_lock {
@@ -33,6 +35,10 @@ struct bdev_lock {
 /* Waits for every I/O that was submitted before, and maybe for some later ones. It holds no I/O back. */
 void bdev_drain(struct bdev *bdev, struct bdev_drain *drain, struct reactor *origin,
 		void (*drained)(struct bdev_drain *drain));
+
+/* On the control thread: drains `upper`, which may be NULL, and then `lower`. It holds references itself. */
+void bdev_drain_stack(struct bdev *upper, struct bdev *lower, struct bdev_drain *drain,
+		      void (*drained)(struct bdev_drain *drain));
 
 /*
  * Holds back new writes to these blocks, and waits for earlier ones, also if another lock holds them. Locks

@@ -11,7 +11,7 @@
 #include "control/restore.h"
 
 /* An object that is not active yet would lose its bdev, and might get it back at the next start. */
-static int check_not_reserved(const char *bdev_name, struct error *error)
+int create_check_not_reserved(const char *bdev_name, struct error *error)
 {
 	const struct bdev *bdev = bdev_find(bdev_name);
 	char name[OBJECT_NAME_SIZE];
@@ -39,7 +39,7 @@ static int check_bases(struct call *call)
 		return 0;
 	for (size_t i = 0;
 	     result == 0 && kind->claims_bases && (base = dependency_base_name(kind, call->saved, i)); i++)
-		result = check_not_reserved(base, &call->error);
+		result = create_check_not_reserved(base, &call->error);
 	return result;
 }
 

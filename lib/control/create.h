@@ -7,3 +7,6 @@
 /* `object` has the call's key, or is NULL. */
 int create_check(struct call *call, const struct object *object);
 void create_start(struct call *call);
+
+/* Fails with -EBUSY if a pending object is to claim this bdev. */
+int create_check_not_reserved(const char *bdev_name, struct error *error);

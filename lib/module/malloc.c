@@ -319,7 +319,6 @@ static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *optio
 		.user = bdev,
 		.uuid = options->uuid,
 		.is_recreated_empty = options->is_recreated_empty,
-		.is_blank = true,
 		.ram_disk_number = ++count,
 		.block_size = options->block_size,
 		.physical_block_size = options->physical_block_size,
@@ -329,6 +328,7 @@ static void init_bdev(struct bdev *bdev, const struct bdev_malloc_options *optio
 			    BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES) | BDEV_IO_BIT(BDEV_IO_UNMAP) |
 			    BDEV_IO_BIT(BDEV_IO_COPY),
 		.unmapped_reads_zeros = true,
+		.is_in_memory = true,
 		.limits.boundary = options->optimal_io_boundary,
 		.limits.max_blocks = { [BDEV_IO_WRITE_ZEROES] = longest,
 				       [BDEV_IO_UNMAP] = longest,
@@ -351,6 +351,7 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 	bdev_offload_init(&disk->offload, 2, run_on_worker, bdev_io_complete_errno);
 	disk->size = options->block_count * options->block_size;
 	disk->shared_fd = handover_take_descriptor(handover_find(&handover_incoming, "ram-disk %s", name));
+	disk->bdev.is_blank = disk->shared_fd < 0;
 	disk->shared_size = disk->shared_fd < 0 ? 0 : ROUND_UP(disk->size, ENV_CHUNK_UNIT);
 	if (disk->shared_fd >= 0)
 		disk->memory = env_share_map(disk->shared_fd, disk->size);

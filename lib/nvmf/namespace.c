@@ -9,6 +9,7 @@
 
 #include "nvmf/admission.h"
 #include "nvmf/handover/handover.h"
+#include "nvmf/redirect.h"
 #include "nvmf/reservation/store.h"
 #include "util/cache_line.h"
 
@@ -46,6 +47,11 @@ void namespace_add_io_totals(const struct namespace *ns, struct io_totals *total
 		io_totals_add(totals, &ns->ns_channels[i].counters);
 		io_waits_add(&totals->waits, &ns->ns_channels[i].waits);
 	}
+}
+
+bool namespace_has_ptpl_file(const char *path)
+{
+	return hash_find_string(&ptpl_files, path);
 }
 
 /* Two namespaces with one file, in whatever subsystems, would overwrite each other's reservations. */
@@ -135,11 +141,32 @@ static void hide_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 	for_each_reactor_continue(iter);
 }
 
+struct bdev *namespace_filter(const struct namespace *ns)
+{
+	return ns->redirect ? ns->redirect->filter : NULL;
+}
+
+void namespace_drain(struct namespace *ns, struct bdev_drain *drain,
+		     void (*drained)(struct bdev_drain *drain))
+{
+	bdev_drain_stack(namespace_filter(ns), ns->bdev, drain, drained);
+}
+
+void namespace_continue_removal(struct namespace *ns)
+{
+	namespace_drain(ns, &ns->drain, close_channels);
+}
+
 static void drain(struct reactor_iter *iter)
 {
 	struct namespace *ns = container_of(iter, struct namespace, iter);
 
-	bdev_drain(ns->bdev, &ns->drain, runtime_control(), close_channels);
+	if (ns->redirect) {
+		ns->redirect->is_removed = true;
+		ns->redirect->removed(ns->redirect);
+	} else {
+		namespace_continue_removal(ns);
+	}
 }
 
 static void begin_removal(struct namespace *ns)
@@ -166,6 +193,14 @@ void namespace_remove(struct namespace *ns, done_fn *done, void *context)
 	begin_removal(ns);
 }
 
+void namespace_announce_change(const struct namespace *ns)
+{
+	list_for_each(struct controller, controller, &ns->subsystem->controllers, link) {
+		if (access_is_visible(controller, ns))
+			event_namespace_changed(controller, ns->options.nsid);
+	}
+}
+
 static void on_bdev_event(struct bdev_claim *claim, enum bdev_event event)
 {
 	struct namespace *ns = container_of(claim, struct namespace, claim);
@@ -177,10 +212,16 @@ static void on_bdev_event(struct bdev_claim *claim, enum bdev_event event)
 		namespace_discard(ns);
 		return;
 	}
-	list_for_each(struct controller, controller, &ns->subsystem->controllers, link) {
-		if (access_is_visible(controller, ns))
-			event_namespace_changed(controller, ns->options.nsid);
-	}
+	namespace_announce_change(ns);
+}
+
+struct namespace *namespace_of_bdev(const struct bdev *bdev)
+{
+	struct namespace *ns = bdev->claim && bdev->claim->event == on_bdev_event
+				       ? container_of(bdev->claim, struct namespace, claim)
+				       : NULL;
+
+	return ns && ns->state == NAMESPACE_LIVE ? ns : NULL;
 }
 
 static void advertise(struct namespace *ns)
@@ -339,7 +380,7 @@ static int settle_options(const struct subsystem *subsystem, const struct bdev *
 		return error->code;
 	if (uuid_is_zero(&options->uuid))
 		options->uuid = bdev->uuid;
-	if (is_zero(options->eui64, sizeof(options->eui64)))
+	if (!options->without_eui64 && is_zero(options->eui64, sizeof(options->eui64)))
 		memcpy(options->eui64, bdev->eui64, sizeof(options->eui64));
 	if (!options->without_nguid && is_zero(options->nguid, sizeof(options->nguid)))
 		memcpy(options->nguid, bdev->nguid, sizeof(options->nguid));

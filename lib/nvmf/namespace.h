@@ -15,7 +15,9 @@ struct namespace_options {
 	uint8_t eui64[8];
 	uint32_t anagrpid;
 	bool no_auto_visible;
-	bool without_nguid;    /* For a disk taken over from nvmet, which reported none. */
+	bool without_nguid; /* For a disk taken over from nvmet, which reported none. */
+	bool without_eui64;
+	bool is_exclusive;     /* No other machine uses its bdev, although that is shared. */
 	const char *ptpl_file; /* Where reservations persist; NULL if they cannot. */
 };
 
@@ -46,7 +48,8 @@ struct namespace
 	struct reactor_iter iter;
 	struct bdev_drain drain;
 	struct shutdown_flush flush;
-	bool is_unwanted; /* It is to be removed as soon as it has opened. */
+	struct redirect *redirect; /* NULL unless it is being moved. */
+	bool is_unwanted;	   /* It is to be removed as soon as it has opened. */
 	bool is_drained;
 	bool is_known_to_hosts; /* As it is now, from before an upgrade. */
 	struct error failure;	/* Of the opening. */
@@ -68,6 +71,12 @@ void namespace_remove(struct namespace *ns, done_fn *done, void *context);
 /* Finds only what hosts see. */
 struct namespace *namespace_find(const struct subsystem *subsystem, uint32_t nsid);
 
+/* NULL unless hosts see the bdev as a namespace. */
+struct namespace *namespace_of_bdev(const struct bdev *bdev);
+
+/* Whether a namespace keeps its reservations there. */
+bool namespace_has_ptpl_file(const char *path);
+
 /* -EINVAL without no_auto_visible. Showing or hiding twice is no error, as in SPDK. */
 int namespace_show_to_host(struct namespace *ns, const char *hostnqn, bool visible, struct error *error);
 
@@ -82,6 +91,18 @@ void namespace_add_io_totals(const struct namespace *ns, struct io_totals *total
 void namespace_discard(struct namespace *ns);
 
 /* Frees it if it has drained and no reservation command or shutdown still uses it. */
+/* For redirect.c. */
+void namespace_continue_removal(struct namespace *ns);
+void namespace_announce_change(const struct namespace *ns);
+
+/* NULL, or the bdev that takes its I/O in place of its own while it is being moved. */
+struct bdev *namespace_filter(const struct namespace *ns);
+
+/* Waits for the commands that it has admitted. */
+void namespace_drain(struct namespace *ns, struct bdev_drain *drain,
+		     void (*drained)(struct bdev_drain *drain));
+
+/* Frees it if it has drained and no reservation command still uses it. */
 void namespace_free_if_unused(struct namespace *ns);
 
 void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals *totals);

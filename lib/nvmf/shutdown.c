@@ -27,7 +27,8 @@ static void start_flush(struct namespace *ns)
 {
 	ns->flush.running = ns->flush.wanted;
 	ns->flush.io.io = (struct bdev_io){ .type = BDEV_IO_FLUSH };
-	bdev_submit_from_control(ns->bdev, &ns->flush.io, flushed);
+	bdev_submit_from_control(namespace_filter(ns) ? namespace_filter(ns) : ns->bdev, &ns->flush.io,
+				 flushed);
 }
 
 /* ANA states and reservations stop a Flush, but not a shutdown. */

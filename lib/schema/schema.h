@@ -24,13 +24,14 @@ enum param_trait {
 	NUMBER_TOO = 1 << 2, /* A string that may be given as a number: a port. */
 
 	/* How rpc.py reads a command line. */
-	CLI_SWITCH = 1 << 3,	  /* A boolean that is sent also when its flag is absent. */
-	CLI_MEBIBYTES = 1 << 4,	  /* A count of blocks, typed as MiB. */
-	CLI_DISCOVERY = 1 << 5,	  /* "discovery" stands for the discovery NQN. */
-	CLI_ALL = 1 << 6,	  /* In a list, "all" stands for every choice. */
-	CLI_MEMBER_LIST = 1 << 7, /* An object of booleans, typed as the list of those that are true. */
-	CLI_SIZE = 1 << 8,	  /* Bytes, which may be typed with a unit, as 20G. */
-	CLI_REST = 1 << 9,	  /* The last positional one: a list of all the remaining words. */
+	CLI_SWITCH = 1 << 3,	   /* A boolean that is sent also when its flag is absent. */
+	CLI_MEBIBYTES = 1 << 4,	   /* A count of blocks, typed as MiB. */
+	CLI_DISCOVERY = 1 << 5,	   /* "discovery" stands for the discovery NQN. */
+	CLI_ALL = 1 << 6,	   /* In a list, "all" stands for every choice. */
+	CLI_MEMBER_LIST = 1 << 7,  /* An object of booleans, typed as the list of those that are true. */
+	CLI_SIZE = 1 << 8,	   /* Bytes, which may be typed with a unit, as 20G. */
+	CLI_REST = 1 << 9,	   /* The last positional one: a list of all the remaining words. */
+	CLI_SPACED_LIST = 1 << 12, /* Spaces separate its strings, as commas do in the others. */
 };
 
 struct param {

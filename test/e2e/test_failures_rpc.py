@@ -75,6 +75,9 @@ KEYED_ATTACH = call(ATTACH[0], **ATTACH[1], hostnqn=HOST_NQN, dhchap_key="key")
 TIMEOUT = call("bdev_nvme_set_options", timeout_us=9000000)
 VISITOR = call("a host connects")
 STRANGER = call("a host is refused")
+MEMBERS = [call("bdev_null_create", name=name, num_blocks=8192, block_size=512) for name in ("left", "right")]
+STRIPE = call("bdev_raid_create", name="md", raid_level="0", strip_size_kb=4, base_bdevs=["left", "right"])
+WAITING_MIRROR = call("bdev_raid_create", name="md", raid_level="1", base_bdevs=["left", "absent"])
 EXPORT = [TRANSPORT, AIO, SUBSYSTEM, NAMESPACE, LISTENER]
 BUSY = [*EXPORT, VISITOR]
 
@@ -104,6 +107,16 @@ CASES = [
         [NULL],
         [call("bdev_null_delete", name="base"), NULL],
     ),
+    *pair(STRIPE, call("bdev_raid_delete", name="md"), *MEMBERS),
+    *pair(
+        call("bdev_raid_remove_base_bdev", name="left"),
+        call("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="left"),
+        *MEMBERS,
+        WAITING_MIRROR,
+    ),
+    query("bdev_raid_get_bdevs", *MEMBERS, STRIPE, category="all"),
+    query("heddle_raid_stop_scrub", *MEMBERS, STRIPE, name="md"),
+    query("heddle_get_moves"),
     change("bdev_set_qos_limit", "rw_ios_per_sec", 0, 2000, NULL, name="base"),
     change("bdev_set_qos_limit", "group", "", "tenant", NULL, QOS_GROUP, name="base"),
     *pair(QOS_GROUP, call("heddle_qos_delete_group", name="tenant")),
@@ -219,6 +232,12 @@ CASES = [
 ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
 NEEDS_OTHER_STORAGE = {"heddle_accept_ssd", "heddle_accept_namespace"}
+IN_THE_SWEEPS_OF_ARRAYS = {
+    "heddle_raid_start",
+    "heddle_raid_start_scrub",
+    "heddle_start_move",
+    "heddle_cancel_move",
+}
 NEEDS_TWO_REACTORS = {"heddle_move_queue"}
 ENDS_THE_PROCESS = {"heddle_upgrade"}  # test_upgrade_faults.py has its failures.
 
@@ -340,6 +359,7 @@ def test_every_method_has_a_case(make_target):
     swept = (
         {name_of(case) for case in CASES + ONCE}
         | IN_THE_SWEEP_OF_THE_START
+        | IN_THE_SWEEPS_OF_ARRAYS
         | NEEDS_OTHER_STORAGE
         | NEEDS_TWO_REACTORS
         | ENDS_THE_PROCESS

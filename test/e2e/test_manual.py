@@ -6,12 +6,13 @@ Each test gives its targets a socket and a port of their own, in place of the de
 import contextlib
 import json
 import re
+import shlex
 import shutil
 import socket
 
 import pytest
 
-from support import HEDDLECTL, NVMF_TGT, ROOT, SANITIZED, MiB, ceph, free_port, spdk_rpc
+from support import HEDDLECTL, NVMF_TGT, ROOT, SANITIZED, MiB, ceph, free_port, spdk_rpc, wait_until
 from support.control import without_identifiers
 from support.fio import Fio
 from support.installed import COUNTS_LINES, Installed
@@ -219,9 +220,25 @@ def test_the_examples_of_each_kind_of_bdev(make_target, tmp_path):
     assert "ceph" in target.ctl(*examples.pop("rbd").split(), status=1).stderr
     for kind, example in examples.items():
         (tmp_path / kind).write_bytes(bytes(MiB))
-        target.ctl(*(tmp_path / kind if word.startswith("/") else word for word in example.split()))
+        target.ctl(*(tmp_path / kind if word.startswith("/") else word for word in shlex.split(example)))
     names = {bdev["name"] for bdev in target.rpc("bdev_get_bdevs")}
     assert {"Null0", "Ram0", "Disk0", "Disk1", "Disk0p3", "Slow0", "EE_Slow0"} <= names
+
+
+def test_arrays(read, disk, port, tmp_path):
+    reader = read("arrays.md", {"export disk.img": f"export disk.img --listen 127.0.0.1:{port}"})
+    reader.type(f"nvmf_tgt --state-dir {tmp_path}/state &")
+
+    def wait_until_whole():
+        wait_until(lambda: not ask(reader, "bdev_raid_get_bdevs")[0]["degraded"], "the rebuild")
+
+    assert re.search(r"Mirror +raid1", reader.follow("heddlectl status"))
+    wait_until_whole()
+    reader.follow("bdev_raid_add_base_bdev")
+    wait_until_whole()
+    assert '"scrub"' in reader.follow("bdev_raid_get_bdevs")
+    assert "Moved to bdev moved.img" in reader.follow("heddlectl move")
+    verify(reader, port)
 
 
 def test_protocol(read):

@@ -1,134 +1,178 @@
-"""Moving TCP queues between reactors: by request, and by load."""
+"""Moving an exported disk under I/O."""
 
-import os
+import json
+import random
+import signal
 
 import pytest
 
-from support import KiB, Process, RpcClient, RpcError, wait_until
-from support.keys import HOST_NQN
-from support.model import Check, Settings
-from support.moves import Mover, are_apart, gather, io_queues, move, move_away
-from support.perf import perf_command
-from support.raw import Load, nvme
-from support.tls import secure_export, tls_key
+from support import HEDDLECTL, KiB, MiB, Process, wait_until
+from support.arrays import Mirror, move_of, wait_moved
+from support.observe import findings
+from support.raw import Identity, Load
+from support.raw import reservations as pr
+from support.raw.nvme import Status
+from support.rpc import RpcError
+
+DATA = random.Random(1).randbytes(4 * MiB)
+DATA_LBA = 4 * MiB // 512
 
 
 @pytest.fixture
-def target(make_target):
-    target = make_target(cores=2)
-    target.rpc("framework_set_scheduler", name="static")
-    return target
+def kept(make_target, tmp_path):
+    return make_target("--state-dir", tmp_path / "state", cores=2)
 
 
-def move_the_queue(target):
-    (queue,) = io_queues(target.rpc)
-    move_away(target.rpc, queue, target.cores)
+@pytest.fixture
+def disk(kept, tmp_path):
+    path = tmp_path / "old.img"
+    with path.open("wb") as file:
+        file.truncate(16 * MiB)
+        file.seek(4 * MiB)
+        file.write(DATA)
+    return kept.export("aio", path=path)
 
 
-def begin_move(target, client):
-    (queue,) = io_queues(target.rpc)
-    core = next(core for core in target.cores if core != queue["core"])
-    client.send("heddle_move_queue", nqn=queue["subnqn"], cntlid=queue["cntlid"], qid=queue["qid"], core=core)
+def served_by(target, export):
+    (subsystem,) = target.rpc("nvmf_get_subsystems", nqn=export.nqn)
+    return subsystem["namespaces"][0]["bdev_name"]
 
 
-@pytest.mark.parametrize("kind", ["malloc", "uring"])
-def test_verified_io_goes_on_while_its_queue_moves(target, connect, kind):
-    io = connect(target.export(kind), header_digest=True, data_digest=True).io
-    with Load(io) as load, Mover(target) as mover:
-        wait_until(lambda: mover.moves >= 50, "50 moves")
+def has_the_data(host):
+    return all(host.io.read(DATA_LBA + at // 512, 256) == DATA[at:][: 128 * KiB] for at in (0, 3 * MiB))
+
+
+def reserve(host):
+    host.io.execute(*pr.register(pr.REGISTER, new_key=7, persistence=pr.PERSIST))
+    host.io.execute(*pr.acquire(pr.ACQUIRE, 7, pr.WRITE_EXCLUSIVE))
+
+
+def start_slowly(target, disk, destination, **params):
+    target.rpc("heddle_start_move", name=disk.bdev, destination=destination, max_bandwidth_mb_sec=1, **params)
+
+
+@pytest.mark.parametrize("place", ["file", "remote"])
+def test_a_disk_moves_under_io_with_its_identity_reservations_and_limits(
+    kept, make_target, connect, disk, tmp_path, place
+):
+    identity, destination = Identity(), tmp_path / "new.img"
+    path = destination
+    if place == "remote":
+        far = make_target().export("aio", 16 * MiB)
+        destination, path = f"nvme+tcp://{far.address}:{far.port}/{far.nqn}", far.path
+    kept.rpc("bdev_set_qos_limit", name=disk.bdev, rw_ios_per_sec=10**6)
+    host = connect(disk, identity)
+    before = host.descriptors(), host.namespace().nsze
+    reserve(host)
+    with Load(host.io) as load:
+        output = kept.ctl("move", disk.path, destination)
         load.advance()
-    counters = target.rpc("heddle_get_counters")
-    (queue,) = counters["connections"]
-    assert queue["moves"] == mover.moves
-    for name, total in [("queues_moved_in", mover.moves), ("writes", queue["writes"])]:
-        shares = [reactor[name] for reactor in counters["reactors"]]
-        assert sum(shares) == total and all(shares)
-    assert f" {mover.moves} " in target.ctl("top", "--once").stdout.splitlines()[-1]
+    assert "Moved to bdev" in output.stdout
+    load.check_file(path)
+    assert path.read_bytes()[4 * MiB :] == DATA + bytes(8 * MiB) and path.stat().st_blocks * 512 < 6 * MiB
+    (bdev,) = kept.rpc("bdev_get_bdevs")
+    assert bdev["name"] == served_by(kept, disk) and bdev["assigned_rate_limits"]["rw_ios_per_sec"] == 10**6
+    disk.path.unlink()
+    for is_restarted in (False, True):
+        if is_restarted:
+            kept.kill()
+            kept.start()
+        other = connect(disk)
+        assert (other.descriptors(), other.namespace().nsze) == before and has_the_data(other)
+        other.io.write(0, bytes(512), status=Status.RESERVATION_CONFLICT)
 
 
-def test_a_capsule_may_be_cut_anywhere_by_a_move(target, connect):
-    io = connect(target.export(), header_digest=True, data_digest=True).io
-    io.write(0, bytes(512))
-    for cut in (3, 40, 74):
-        data = os.urandom(4096)
-        write = io.prepare(nvme.blocks(nvme.Io.WRITE, 0, 8, 1), data)
-        io.send(write.capsule[:cut])
-        move_the_queue(target)
-        io.send(write.capsule[cut:])
-        io.wait(write)
-        assert io.read(0, 8) == data
+def test_ctrl_c_cancels_a_move_and_leaves_nothing_of_it(kept, connect, disk, tmp_path):
+    with Load(connect(disk).io) as load:
+        with Process(
+            HEDDLECTL, "-s", kept.socket, "move", disk.nqn, tmp_path / "new.img", "--bandwidth", 1
+        ) as mover:
+            wait_until(lambda: "%" in mover.output, "some progress")
+            (row,) = json.loads(kept.ctl("status", "--json").stdout)["moves"]
+            assert (row["bdev"], row["state"]) == (disk.bdev, "copying") and "MOVING" in kept.ctl(
+                "status"
+            ).stdout
+            mover.send_signal(signal.SIGINT)
+            mover.wait(1)
+            assert "stays where it is: the move was cancelled" in mover.output
+        load.advance()
+    assert not (tmp_path / "new.img").exists()
+    assert [bdev["name"] for bdev in kept.rpc("bdev_get_bdevs")] == [disk.bdev]
+    load.check_file(disk.path)
 
 
-def test_a_queue_that_does_not_drain_stays_and_goes_on(target, connect):
-    io = connect(target.export()).io
-    held = io.submit_write(0, b"h" * 16 * KiB, hold=True)
-    io.wait_r2t(held)
-    (before,) = io_queues(target.rpc)
-    with RpcClient(target.socket) as client:
-        begin_move(target, client)
-        pair = io.submit_pair(100, bytes(512), b"p" * 512)
-        assert "has not finished its commands" in client.receive()["error"]["message"]
-    io.release(held)
-    for request in (held, *pair):
-        io.wait(request)
-    assert io_queues(target.rpc)[0]["core"] == before["core"]
-    assert io.read(0) + io.read(100) == b"h" * 512 + b"p" * 512
+@pytest.mark.parametrize("fault", ["failure", "pending", "deletion"])
+def test_a_destination_that_is_lost_ends_the_move_and_not_the_io(kept, connect, disk, fault):
+    base, _ = kept.create_bdev("aio")
+    kept.rpc("bdev_error_create", base_name=base)
+    with Load(connect(disk).io) as load:
+        start_slowly(kept, disk, f"EE_{base}", io_timeout_ms=300)
+        if fault == "deletion":
+            kept.rpc("bdev_aio_delete", name=base)
+        else:
+            kept.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="write", error_type=fault)
+        ended = wait_moved(kept, disk.bdev)
+        load.advance()
+    assert ended["state"] == "failed" and "destination was lost" in ended["cause"]
+    assert served_by(kept, disk) == disk.bdev
+    load.check_file(disk.path)
 
 
-def test_a_queue_may_close_while_it_moves(target, connect):
-    host = connect(target.export())
-    host.io.wait_r2t(host.io.submit_write(0, bytes(16 * KiB), hold=True))
-    with RpcClient(target.socket) as client:
-        begin_move(target, client)
-        host.close()
-        assert "error" in client.receive()
-    wait_until(lambda: not io_queues(target.rpc), "the queue to go")
+@pytest.mark.parametrize("end", ["kill", "stop", "remove"])
+def test_a_move_that_is_cut_short_leaves_the_disk_on_its_source(kept, connect, disk, end):
+    destination, _ = kept.create_bdev("aio")
+    start_slowly(kept, disk, destination)
+    connect(disk).io.write(1, b"x" * 512)
+    if end == "remove":
+        kept.rpc("nvmf_subsystem_remove_ns", nqn=disk.nqn, nsid=1)
+        assert wait_moved(kept, disk.bdev)["state"] == "cancelled"
+        kept.add_namespace(disk.nqn, disk.bdev)
+    else:
+        getattr(kept, end)()
+        kept.start()
+    host = connect(disk)
+    assert served_by(kept, disk) == disk.bdev and host.io.read(1) == b"x" * 512 and has_the_data(host)
+    assert not kept.rpc("bdev_get_bdevs", name=destination)[0]["claimed"]
 
 
-def test_a_tls_queue_moves(target, tmp_path):
-    psk = tls_key(tmp_path)
-    export = secure_export(target, psk=psk)
-    flags = f"-q 8 -o 16384 -w randrw -M 50 -t 1 --verify --psk-path {psk.path}"
-    with (
-        Mover(target, pause=0.005) as mover,
-        Process(*perf_command(flags, f"{export.trid} hostnqn:{HOST_NQN}")) as perf,
-    ):
-        perf.wait()
-    assert mover.moves > 0
-    assert "left without" not in target.log
+def test_a_larger_destination_shows_none_of_its_old_data(kept, connect, disk, tmp_path):
+    path = tmp_path / "used.img"
+    path.write_bytes(b"s" * 17 * MiB)
+    assert "holds data; give --force" in kept.ctl("move", disk.bdev, path, status=1).stderr
+    assert path.read_bytes() == b"s" * 17 * MiB
+    kept.ctl("move", disk.bdev, path, "--force")
+    assert path.read_bytes() == disk.path.read_bytes() + bytes(MiB)
+    assert connect(disk).namespace().nsze == 17 * MiB // 512
 
 
-def test_what_cannot_move_is_refused_with_the_reason(target, connect):
-    host = connect(target.export())
-    host.add_queue()
-    (queue,) = io_queues(target.rpc)
-    for changes, core, reason in [
-        ({"qid": 0}, target.cores[0], "admin queues stay"),
-        ({"qid": 9}, target.cores[0], "with a queue 9"),
-        ({}, 4000, "core 4000 has no reactor"),
+def test_a_move_that_would_harm_hosts_is_refused(kept, target, disk):
+    for params, text in [
+        ({"kind": "aio", "size": MiB}, "needs 16777216"),
+        ({"kind": "aio", "block_size": 4096}, "blocks of 4096"),
+        ({"kind": "aio", "write_cache": True}, "write cache"),
+        ({"kind": "malloc"}, "would not keep"),
+        ({"kind": "null"}, "would not keep"),
     ]:
-        with pytest.raises(RpcError, match=reason):
-            move(target.rpc, queue | changes, core)
+        with pytest.raises(RpcError, match=text):
+            start_slowly(kept, disk, kept.create_bdev(**params)[0])
+    with pytest.raises(RpcError, match="in use"):
+        start_slowly(kept, disk, disk.bdev)
+    assert "write ./typo" in kept.ctl("move", disk.bdev, "typo", status=1).stderr
+    start_slowly(kept, disk, kept.create_bdev("aio")[0])
+    with pytest.raises(RpcError, match="being moved"):
+        start_slowly(kept, disk, kept.create_bdev("aio")[0])
+    kept.ctl("move", disk.path, "--cancel")
+    assert wait_moved(kept, disk.bdev)["state"] == "cancelled"
+    with pytest.raises(RpcError, match="no --state-dir"):
+        start_slowly(target, target.export("aio"), target.create_bdev("aio")[0])
 
 
-def test_two_busy_queues_on_one_reactor_part_unless_the_scheduler_is_static(target):
-    export = target.export()
-    with Process(*perf_command("-q 32 -o 131072 -w randread -t 50 -P 2 -I -H", export)):
-        wait_until(lambda: gather(target, 2), "two queues")
-        target.rpc("framework_set_scheduler", name="static", period=20_000, core_limit=30)
-        reads = io_queues(target.rpc)[0]["reads"]
-        wait_until(lambda: io_queues(target.rpc)[0]["reads"] > reads + 2000, "I/O")
-        assert not are_apart(target)
-        target.rpc("framework_set_scheduler", name="dynamic")
-        wait_until(lambda: are_apart(target), "the queues to part")
-
-
-def test_the_scheduler_is_on_by_default(make_target):
-    assert make_target().rpc("framework_get_scheduler")["scheduler_name"] == "dynamic"
-
-
-@pytest.mark.full
-def test_ten_thousand_moves_lose_nothing_under_every_fault(tmp_path):
-    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
-        check.move_rounds(10_000)
-    print(check.summary())
+def test_a_disk_moves_onto_a_mirror_whose_state_shows_in_status_and_doctor(kept, connect, disk):
+    mirror = Mirror(kept, size=17 * MiB, superblock=True)
+    kept.rpc("nvmf_delete_subsystem", nqn=mirror.export.nqn)
+    kept.rpc("heddle_start_move", name=disk.bdev, destination="md")
+    wait_moved(kept, disk.bdev)
+    assert move_of(kept, disk.bdev)["copied_bytes"] == len(DATA) and has_the_data(connect(disk))
+    mirror.unplug(0)
+    assert "degraded  EE_m0 (missing), EE_m1" in kept.ctl("status").stdout
+    assert "md is degraded: EE_m0 is missing" in str(findings(kept))

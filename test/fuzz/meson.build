@@ -11,6 +11,7 @@ harnesses = {
   'initiator_stream': [[], [rig, relay]],
   'journal': [[], control_dep],
   'rpc': ['calls.c', [rpc_dep, nvme_dep]],
+  'superblock': [[], module_dep],
   'target_stream': ['peer.c', rig],
   'transport_string': [[], nvme_dep],
 }

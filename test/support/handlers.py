@@ -104,7 +104,7 @@ def parse(path, text):
             opening = tokens.index("(")
             arguments = [item[-1] for item in split(tokens, opening)]
             yield Definition(path, tokens[opening - 1], tokens, tokens[0] == "static", arguments)
-        elif depth == 0 and token == ";" and "=" in tokens:
+        elif depth == 0 and token == ";" and "=" in tokens and tokens[0] != "_Static_assert":
             name = re.search(r"(\w+) (?:\[[^]]*\] )*=", " ".join(tokens))[1]
             yield Definition(path, name, tokens, tokens[0] == "static")
         if is_function or (depth == 0 and token == ";"):

@@ -79,9 +79,11 @@ static struct namespace *lookup(struct call *call)
 
 static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_SIZE])
 {
+	const char *first_bdev = param_string(fields(saved), "moved_from");
 	char text[KEY_SIZE];
 
-	snprintf(text, sizeof(text), "%s\t%s", param_string(saved, "nqn"), needed_bdev(saved));
+	snprintf(text, sizeof(text), "%s\t%s", param_string(saved, "nqn"),
+		 first_bdev ? first_bdev : needed_bdev(saved));
 
 	struct uuid uuid = uuid_derive(text, strlen(text));
 
@@ -202,6 +204,8 @@ static int add_with(struct call *call, const char *ptpl_file)
 		.nsid = (uint32_t)param_number(params, "nsid", 0),
 		.anagrpid = (uint32_t)param_number(params, "anagrpid", 0),
 		.no_auto_visible = param_boolean(params, "no_auto_visible", false),
+		.without_eui64 = param_string(params, "moved_from") != NULL,
+		.is_exclusive = param_boolean(params, "exclusive", false),
 		.ptpl_file = ptpl_file,
 	};
 	struct error *error = &call->error;
@@ -255,8 +259,8 @@ static int add_with_state(struct call *call, const struct bdev *bdev)
 	name_reservations(call->saved, name);
 	snprintf(context->reservations, sizeof(context->reservations), "%s/%s", state_directory(), name);
 
-	/* With a claimed bdev the call is about to fail, and the file may be in use. */
-	if (bdev->claim || call->is_restoring) {
+	/* With a claimed bdev, or the file of a namespace that has moved, the call is about to fail. */
+	if (bdev->claim || call->is_restoring || namespace_has_ptpl_file(context->reservations)) {
 		int result = add_with(call, context->reservations);
 
 		free(context);

@@ -184,7 +184,6 @@ const struct handler setting_handlers[] = {
 	{ "accel_set_options", EFFECT_SET, .kind = &accel },
 	{ "keyring_linux_set_options", EFFECT_SET, .kind = &keyring },
 	{ "bdev_set_options", EFFECT_SET, .kind = &bdev },
-	{ "bdev_raid_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_iscsi_set_options", EFFECT_SET, .kind = &bdev },
 	{ "bdev_nvme_set_hotplug", EFFECT_SET, .kind = &late_bdev },
 	{ 0 },

@@ -31,7 +31,8 @@ void reservation_init(struct reservation *reservation)
 bool reservation_is_offered(const struct namespace *ns, const struct transport_options *options)
 {
 	/* Another gateway in front of the same disk would not know of them. */
-	return (io_offered_commands(options) & NVME_ONCS_RESERVATIONS) && !ns->bdev->shared;
+	return (io_offered_commands(options) & NVME_ONCS_RESERVATIONS) &&
+	       (!ns->bdev->shared || ns->options.is_exclusive);
 }
 
 static bool is_feature(const struct request *request)
@@ -89,7 +90,7 @@ static enum nvme_status put_in_force(struct reservation_job *job)
 	    (from_le32(command->cdw10) & NVME_RESERVATION_ACTION) != NVME_RACQA_PREEMPT_AND_ABORT)
 		return NVME_STATUS_SUCCESS;
 	/* What has not been admitted yet will meet the new access. What has cannot be called back. */
-	bdev_drain(ns->bdev, &job->drain, runtime_control(), finish_abort);
+	namespace_drain(ns, &job->drain, finish_abort);
 	return REQUEST_PENDING;
 }
 

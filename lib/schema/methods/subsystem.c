@@ -60,6 +60,9 @@ static const struct param namespace[] = {
 	PARAM_STRING("ptpl_file", "-p", "Where reservations persist. Default: in the state directory."),
 	PARAM_BOOLEAN("no_auto_visible", "-i", "Show it only to the hosts of nvmf_ns_add_host.",
 		      .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("exclusive", NULL, "No other machine uses the remote bdev, so offer reservations."),
+	PARAM_STRING("moved_from", NULL,
+		     "Set by a move: the first bdev, which names the file of reservations.", .maximum = 255),
 	HINT_SWITCH("hide_metadata", "-N"),
 	{ 0 },
 };

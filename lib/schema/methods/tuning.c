@@ -46,12 +46,6 @@ static const struct param bdev_options[] = {
 	{ 0 },
 };
 
-static const struct param raid_options[] = {
-	HINT_NUMBER("process_window_size_kb", "-w"),
-	HINT_NUMBER("process_max_bandwidth_mb_sec", "-b"),
-	{ 0 },
-};
-
 static const struct param iscsi_options[] = { HINT_NUMBER("timeout_sec", "-t"), { 0 } };
 
 static const struct param nvme_hotplug[] = {
@@ -98,13 +92,6 @@ const struct method schema_tuning_methods[] = {
 		.help = "I/O needs no pool of descriptors.",
 		.params = bdev_options,
 		.phases = PHASE_STARTUP,
-		.no_effect = true,
-	},
-	{
-		.name = "bdev_raid_set_options",
-		.help = "There is no RAID bdev.",
-		.params = raid_options,
-		.phases = PHASE_ANY,
 		.no_effect = true,
 	},
 	{

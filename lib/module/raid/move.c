@@ -1,0 +1,541 @@
+/*
+ * Moving a namespace to another bdev. A mirror of the two that saves nothing takes the namespace's I/O, and
+ * rebuilds the destination. Then one change of the saved state makes that the disk. Until the change is saved
+ * the source has every write, and from before it is saved the destination has.
+ */
+#include "module/raid/move.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "control/create.h"
+#include "control/dispatch.h"
+#include "control/owner.h"
+#include "control/result.h"
+#include "control/state.h"
+#include "module/raid/array.h"
+#include "nvmf/redirect.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#define ZEROES_SIZE (64 * MIB)
+#define ENDED_MOVES_KEPT 32
+
+enum {
+	SOURCE,
+	DESTINATION
+};
+
+enum move_step {
+	MOVE_OPENING,
+	MOVE_ZEROING, /* What the destination has beyond the source's size. */
+	MOVE_ENTERING,
+	MOVE_COPYING,
+	MOVE_SAVING,
+	MOVE_LEAVING,
+	MOVE_RELEASING,
+	MOVE_ENDED,
+};
+
+struct move {
+	struct list link;
+	char names[2][BDEV_NAME_SIZE];
+	char nqn[NVME_NQN_SIZE];
+	uint32_t nsid;
+	bool is_forced;
+	enum move_step step;
+	struct error error; /* -ECANCELED after a cancellation. */
+	struct call *call;  /* The one that started it, until it is answered. */
+
+	struct raid *array;
+	struct bdev *destination;
+	struct bdev_claim filter_claim;
+	struct redirect redirect;
+	uint64_t zeroed_to;
+	uint64_t copied_bytes;
+};
+
+static struct list moves = LIST_INITIALIZER(moves);
+
+static struct move *move_of(struct redirect *redirect)
+{
+	return container_of(redirect, struct move, redirect);
+}
+
+static void answer(struct move *move)
+{
+	struct call *call = move->call;
+
+	move->call = NULL;
+	if (call)
+		call_done(call, move->error.code ? &move->error : NULL);
+}
+
+/* Takes effect at the next look, unless the change is being saved by then. */
+static void fail(struct move *move, int code, const char *cause)
+{
+	if (!move->error.code && move->step < MOVE_SAVING)
+		error_format(&move->error, code, "%s", cause);
+	raid_wake(move->array);
+}
+
+/* The end */
+
+static void report_end(struct move *move)
+{
+	move->step = MOVE_ENDED;
+	if (move->error.code)
+		log_warning("bdev '%s' stays where it is, and has not moved to bdev '%s': %s",
+			    move->names[SOURCE], move->names[DESTINATION], move->error.message);
+	else
+		log_notice("namespace %u of %s has moved from bdev '%s' to bdev '%s'", move->nsid, move->nqn,
+			   move->names[SOURCE], move->names[DESTINATION]);
+}
+
+static void released(void *context, const struct error *unused)
+{
+	struct move *move = context;
+
+	move->array = NULL;
+	report_end(move);
+	answer(move);
+	if (!list_is_linked(&move->link))
+		free(move);
+}
+
+static void left(struct redirect *redirect, int result)
+{
+	struct move *move = move_of(redirect);
+
+	move->step = MOVE_RELEASING;
+	move->copied_bytes = move->array->process.copied_bytes;
+	move->array->changed = NULL;
+	raid_delete(move->array, released, move);
+	if (move->filter_claim.bdev)
+		bdev_release(&move->filter_claim);
+}
+
+static void leave(struct move *move, uint32_t kept)
+{
+	struct raid *array = move->array;
+	struct raid_disk *disk = array->members[kept].disk;
+	struct bdev *bdev = kept == SOURCE ? move->redirect.origin : move->destination;
+
+	move->step = MOVE_LEAVING;
+	array->pinned_members = RAID_BIT(kept);
+	array->holds_process = true;
+	if (array->has_record)
+		raid_drop(array, !kept, "the move has ended");
+	if (kept == DESTINATION)
+		bdev_release(&disk->claim);
+	redirect_end(&move->redirect, bdev, left);
+}
+
+/* Saving */
+
+static void saved(struct call *call, int result)
+{
+	struct move *move = call->finished_context;
+
+	if (result < 0) {
+		move->error = call->error;
+		move->error.code = -EIO;
+	} else if (bdev_is_deleted(move->destination)) {
+		/* The saved state says that it is the disk, so hosts must not go on with the source. */
+		error_format(&move->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
+			     move->names[DESTINATION]);
+		namespace_discard(move->redirect.ns);
+	}
+	leave(move, move->error.code ? SOURCE : DESTINATION);
+}
+
+static void put_bytes(json_t *object, const char *name, const uint8_t *bytes, size_t size)
+{
+	char text[2 * sizeof(struct uuid) + 1];
+
+	text_from_bytes(text, bytes, size);
+	put_string(object, name, text);
+}
+
+/* What hosts know of the disk no longer follows from its bdev. */
+static int rewrite_namespace(struct call *call)
+{
+	const struct move *move = call->finished_context;
+	struct namespace *ns = move->redirect.ns;
+	json_t *saved_ns = json_object_get(call->saved, "namespace");
+	char uuid[UUID_TEXT_SIZE];
+
+	if (ns->state != NAMESPACE_LIVE)
+		return error_set(&call->error, -ENODEV, "its namespace was removed");
+	if (owner_check_bdev(move->names[DESTINATION], &call->error) < 0)
+		return call->error.code;
+	if (!param_string(saved_ns, "moved_from"))
+		json_object_set(saved_ns, "moved_from", json_object_get(saved_ns, "bdev_name"));
+	put_string(saved_ns, "bdev_name", move->destination->name);
+	uuid_to_text(&ns->options.uuid, uuid);
+	put_string(saved_ns, "uuid", uuid);
+	put_bytes(saved_ns, "nguid", ns->options.nguid, sizeof(ns->options.nguid));
+	put_bytes(saved_ns, "eui64", ns->options.eui64, sizeof(ns->options.eui64));
+	ns->options.is_exclusive |= !ns->bdev->shared && move->destination->shared;
+	if (ns->options.is_exclusive)
+		put_boolean(saved_ns, "exclusive", true);
+	return 0;
+}
+
+/* Takes over `params`. */
+static void start_call(struct move *move, const struct registration *registration, json_t *params,
+		       void (*finished)(struct call *call, int result))
+{
+	struct call *call = params ? call_new(registration, finished, move) : NULL;
+
+	if (call) {
+		dispatch_call(call, params);
+	} else {
+		error_format_errno(&move->error, -ENOMEM, "cannot save the change");
+		leave(move, SOURCE);
+	}
+	json_decref(params);
+}
+
+/* It is a change like any other of the namespace, under the same locks, but no client can ask for it. */
+static void save_namespace(struct move *move)
+{
+	static struct handler handler = { .effect = EFFECT_CHANGE, .check = rewrite_namespace };
+	struct error unused;
+	static struct method method = { .name = "the move" };
+
+	method.params = schema_find("nvmf_subsystem_remove_ns")->params;
+	handler.kind = registry_find("nvmf_subsystem_add_ns", &unused)->handler->kind;
+	start_call(move, &(struct registration){ &method, &handler },
+		   json_pack("{s:s, s:I}", "nqn", move->nqn, "nsid", (json_int_t)move->nsid), saved);
+}
+
+static void limits_saved(struct call *call, int result)
+{
+	if (result < 0)
+		saved(call, result);
+	else
+		save_namespace(call->finished_context);
+}
+
+static void save(struct move *move)
+{
+	char key[KEY_SIZE];
+	struct error unused;
+
+	move->step = MOVE_SAVING;
+	move->array->pinned_members = RAID_BIT(SOURCE) | RAID_BIT(DESTINATION);
+	snprintf(key, sizeof(key), "limits\t%s", move->redirect.origin->name);
+	if (!object_saved_params(key)) {
+		save_namespace(move);
+		return;
+	}
+
+	json_t *limits = json_deep_copy(object_saved_params(key));
+
+	if (json_object_set_new(limits, "name", json_string(move->destination->name)) < 0) {
+		json_decref(limits);
+		limits = NULL;
+	}
+	start_call(move, registry_find("bdev_set_qos_limit", &unused), limits, limits_saved);
+}
+
+/* The steps before */
+
+static void entered(struct redirect *redirect, int result)
+{
+	struct move *move = move_of(redirect);
+
+	move->step = MOVE_COPYING;
+	move->array->holds_process = result < 0;
+	if (result < 0)
+		fail(move, result, strerror(-result));
+	else if (!move->error.code)
+		answer(move);
+	raid_wake(move->array);
+}
+
+/* Hosts will see those blocks, which may hold anybody's data. */
+static void zero_the_rest(struct move *move, struct raid_disk *disk)
+{
+	const struct bdev *bdev = disk->bdev;
+	uint64_t length = MIN(bdev->block_count * bdev->block_size - move->zeroed_to, ZEROES_SIZE);
+
+	if (disk->io)
+		return;
+	if (disk->io_status) {
+		fail(move, -EIO, "the destination has failed a write");
+	} else if (length > 0) {
+		raid_disk_io(disk, BDEV_IO_WRITE_ZEROES, move->zeroed_to, NULL, length);
+		move->zeroed_to += length;
+		answer(move);
+	} else {
+		move->step = MOVE_ENTERING;
+		redirect_through(&move->redirect, move->array->bdev, entered);
+	}
+}
+
+static void on_filter_event(struct bdev_claim *claim, enum bdev_event event)
+{
+	raid_wake(container_of(claim, struct move, filter_claim)->array);
+}
+
+static void take_filter(struct move *move)
+{
+	struct raid *array = move->array;
+	struct error error;
+
+	move->filter_claim = (struct bdev_claim){ .owner = array->owner, .event = on_filter_event };
+	move->zeroed_to = array->record.block_count * array->record.block_size;
+	move->step = MOVE_ZEROING;
+	if (bdev_claim(array->bdev, &move->filter_claim, &error) < 0)
+		fail(move, error.code, error.message);
+	else if (!move->is_forced && !array->members[DESTINATION].disk->starts_with_zeros)
+		fail(move, -EEXIST, "the destination holds data; give --force to overwrite it");
+}
+
+static void notice_failure(struct move *move)
+{
+	const struct raid *array = move->array;
+	char cause[ERROR_MESSAGE_SIZE];
+
+	if (array->refusal.code) {
+		fail(move, array->refusal.code, array->refusal.message);
+	} else if (array->process.cause[0]) {
+		fail(move, -EIO, array->process.cause);
+	} else if (move->step == MOVE_OPENING) {
+		if (array->cause[0])
+			fail(move, -ENODEV, array->cause);
+		else if (runtime_control()->now >= array->patience_ends)
+			fail(move, -ETIMEDOUT, "one of the two bdevs does not answer");
+		raid_wake_at(move->array, array->patience_ends);
+	} else if (!array->members[DESTINATION].disk) {
+		snprintf(cause, sizeof(cause), "the destination was lost: %s",
+			 array->members[DESTINATION].cause);
+		fail(move, -EIO, cause);
+	} else if (move->redirect.origin->block_count != array->record.block_count) {
+		fail(move, -EINVAL, "it was resized meanwhile");
+	}
+}
+
+static void look_at(struct raid *array)
+{
+	struct move *move = array->user;
+
+	if (move->step == MOVE_ENTERING || move->step >= MOVE_SAVING)
+		return;
+	if (!move->error.code)
+		notice_failure(move);
+	if (move->step == MOVE_OPENING && array->state == RAID_ONLINE && !move->error.code &&
+	    array->members[DESTINATION].disk)
+		take_filter(move);
+	if (move->error.code)
+		leave(move, SOURCE);
+	else if (move->step == MOVE_ZEROING)
+		zero_the_rest(move, array->members[DESTINATION].disk);
+	else if (move->step == MOVE_COPYING &&
+		 array->record.entries[DESTINATION].state == RAID_MEMBER_IN_SYNC && !bdev_is_shutting_down())
+		save(move);
+}
+
+static void namespace_removed(struct redirect *redirect)
+{
+	fail(move_of(redirect), -ECANCELED,
+	     bdev_is_shutting_down() ? "the target was stopped" : "its namespace was removed");
+}
+
+/* Methods */
+
+static int check_kinds(const struct namespace *ns, const struct bdev *destination, bool is_forced,
+		       struct error *error)
+{
+	const struct bdev *source = ns->bdev;
+
+	if (source->read_only)
+		return error_set(error, -EROFS,
+				 "it is read-only, and would become writable; copy it instead");
+	if (destination->reads_only_zeros || (destination->is_in_memory && !source->is_in_memory))
+		return error_set(error, -EINVAL, "the destination would not keep its data");
+	if (destination->write_cache && !source->write_cache)
+		return error_set(
+			error, -EINVAL,
+			"the destination has a write cache, of which its hosts know nothing; create it "
+			"without write_cache");
+	if (source->shared && !ns->options.is_exclusive && !is_forced)
+		return error_set(
+			error, -EBUSY,
+			"other machines may write it too, and their writes would be left behind; give "
+			"--force if none does");
+	if (bdev_supports(source, BDEV_IO_COMPARE_AND_WRITE) &&
+	    !bdev_supports(destination, BDEV_IO_COMPARE_AND_WRITE) && !is_forced)
+		return error_set(
+			error, -EOPNOTSUPP,
+			"the destination has no Compare and Write, which ESXi needs; give --force if no "
+			"host does");
+	return 0;
+}
+
+static int check_move(const struct namespace *ns, const struct bdev *destination, bool is_forced,
+		      struct error *error)
+{
+	if (!ns)
+		return error_set(error, -EINVAL,
+				 "it is no namespace's bdev. To replace a member of an array, "
+				 "use bdev_raid_add_base_bdev");
+	if (ns->redirect)
+		return error_set(error, -EBUSY, "it is being moved");
+	if (!state_directory())
+		return error_set(
+			error, -EINVAL,
+			"the target has no --state-dir, so it would serve the source again after a restart");
+	if (bdev_check_unclaimed(destination, error) < 0 || owner_check_bdev(destination->name, error) < 0 ||
+	    create_check_not_reserved(destination->name, error) < 0)
+		return error->code;
+
+	struct raid_record wanted = { .block_size = ns->bdev->block_size,
+				      .entries[0].data_size = ns->bdev->block_count };
+
+	if (raid_check_fit(&wanted, 0, destination, error) < 0)
+		return error->code;
+	return check_kinds(ns, destination, is_forced, error);
+}
+
+static void forget_ended(const char *source)
+{
+	unsigned int ended = 0;
+
+	list_for_each(struct move, move, &moves, link)
+		ended += move->step == MOVE_ENDED;
+	list_for_each_safe(struct move, move, &moves, link) {
+		if (move->step == MOVE_ENDED &&
+		    (!source || ended > ENDED_MOVES_KEPT || strcmp(move->names[SOURCE], source) == 0)) {
+			list_remove(&move->link);
+			free(move);
+			ended--;
+		}
+	}
+}
+
+void moves_forget(void)
+{
+	forget_ended(NULL);
+	while (!list_is_empty(&moves))
+		list_remove(moves.next);
+}
+
+static void open_mirror(struct move *move, struct call *call, struct namespace *ns)
+{
+	struct raid *array = move->array;
+	struct bdev *bdevs[] = { ns->bdev, move->destination };
+	struct error error;
+
+	array->user = move;
+	array->changed = look_at;
+	array->holds_process = true;
+	array->pinned_members = RAID_BIT(SOURCE);
+	array->bandwidth = (uint64_t)call_number(call, "max_bandwidth_mb_sec") * MIB;
+	for (uint32_t side = SOURCE; side <= DESTINATION; side++) {
+		text_copy(move->names[side], BDEV_NAME_SIZE, bdevs[side]->name);
+		text_copy(array->members[side].name, BDEV_NAME_SIZE, bdevs[side]->name);
+		if (!raid_attach(array, bdevs[side], side == DESTINATION, &error))
+			fail(move, error.code, error.message);
+	}
+	forget_ended(ns->bdev->name);
+	list_append(&moves, &move->link);
+}
+
+int move_start(struct call *call)
+{
+	struct error *error = &call->error;
+	struct bdev *source, *destination;
+	char name[BDEV_NAME_SIZE];
+
+	if (bdev_lookup(call_string(call, "name"), &source, error) < 0 ||
+	    bdev_lookup(call_string(call, "destination"), &destination, error) < 0)
+		return error->code;
+
+	struct namespace *ns = namespace_of_bdev(source);
+
+	if (check_move(ns, destination, call_boolean(call, "force"), error) < 0)
+		return error_prefix(error, "cannot move bdev '%s'", source->name);
+
+	struct move *move = calloc(1, sizeof(*move));
+
+	if (!move)
+		return error_set_errno(error, -ENOMEM, "cannot move bdev '%s'", source->name);
+	snprintf(name, sizeof(name), "move of %s", source->name);
+	if (!text_is_printable(name))
+		snprintf(name, sizeof(name), "move of namespace %" PRIu64, ns->generation);
+	*move = (struct move){ .nsid = ns->options.nsid,
+			       .is_forced = call_boolean(call, "force"),
+			       .call = call,
+			       .destination = destination,
+			       .redirect.removed = namespace_removed };
+	text_copy(move->nqn, sizeof(move->nqn), ns->subsystem->nqn);
+	move->array = raid_new(
+		&(struct raid_options){ .name = name,
+					.level = RAID_LEVEL_1,
+					.member_count = 2,
+					.timeout = (uint64_t)call_number(call, "io_timeout_ms") * MILLISECOND,
+					.is_move = true },
+		error);
+	if (!move->array || redirect_begin(&move->redirect, ns) < 0) {
+		if (move->array)
+			raid_delete(move->array, NULL, NULL);
+		free(move);
+		return error_set_errno(error, -ENOMEM, "cannot move bdev '%s'", source->name);
+	}
+	move->redirect.filter_owns_lock = &move->array->owns_member_lock;
+	open_mirror(move, call, ns);
+	return CALL_ASYNC;
+}
+
+int move_cancel(struct call *call)
+{
+	const struct bdev *bdev = bdev_find(call_string(call, "name"));
+
+	list_for_each(struct move, move, &moves, link) {
+		if (!bdev || move->step >= MOVE_RELEASING || strcmp(move->names[SOURCE], bdev->name) != 0)
+			continue;
+		if (move->step >= MOVE_SAVING && !move->error.code)
+			return error_set(&call->error, -EALREADY,
+					 "bdev '%s' is all copied, and is being switched over", bdev->name);
+		fail(move, -ECANCELED, "the move was cancelled");
+		return 0;
+	}
+	return error_set(&call->error, -ENOENT, "bdev '%s' is not being moved", call_string(call, "name"));
+}
+
+/* A destination that hangs is released only when it answers, but the move is over before. */
+static const char *state_name(const struct move *move)
+{
+	bool has_ended = move->step == MOVE_ENDED ||
+			 (move->step == MOVE_RELEASING && move->array->members[DESTINATION].cause[0] &&
+			  move->error.code != -ECANCELED);
+
+	if (!has_ended)
+		return move->step >= MOVE_SAVING    ? "switching"
+		       : move->step == MOVE_COPYING ? "copying"
+						    : "preparing";
+	return !move->error.code ? "done" : move->error.code == -ECANCELED ? "cancelled" : "failed";
+}
+
+int move_list(struct call *call)
+{
+	call_return(call, json_array());
+	list_for_each(struct move, move, &moves, link) {
+		json_t *object = json_pack("{s:s, s:s, s:s, s:I, s:s}", "name", move->names[SOURCE],
+					   "destination", move->names[DESTINATION], "nqn", move->nqn, "nsid",
+					   (json_int_t)move->nsid, "state", state_name(move));
+
+		if (move->step == MOVE_COPYING && move->array->process.copier)
+			json_object_set_new(object, "progress", raid_describe_progress(move->array));
+		put_number(object, "copied_bytes",
+			   move->step < MOVE_RELEASING ? raid_copied_bytes(move->array) : move->copied_bytes);
+		if (move->error.code)
+			json_object_set_new(object, "cause", json_string(move->error.message));
+		json_array_append_new(call->result, object);
+	}
+	return 0;
+}

@@ -1,0 +1,335 @@
+"""Mirrors whose members fail, hang, vanish and return, and whose target is killed."""
+
+import random
+import shutil
+
+import pytest
+
+from support import KiB, MiB, wait_until
+from support.arrays import FAULTY, Mirror, describe, read_superblock, wait_in_sync, write_at
+from support.raw import Load
+from support.raw.nvme import Status
+from support.rpc import RpcError
+
+GiB = 1024 * MiB
+A, B, C = (bytes([letter]) * 512 for letter in b"abc")
+both_ways = pytest.mark.parametrize("superblock", [True, False], ids=["superblock", "state directory"])
+
+
+@pytest.fixture
+def kept(make_target, tmp_path):
+    return make_target("--state-dir", tmp_path / "state", cores=2)
+
+
+def copied(target):
+    return wait_in_sync(target, "md")["copied_bytes"]
+
+
+def test_a_block_that_fails_to_read_comes_from_the_other_member_and_is_rewritten(target, connect):
+    mirror = Mirror(target)
+    io = connect(mirror.export).io
+    io.write(7, A)
+    mirror.write(0, 7, B)
+    mirror.inject(0, "read")
+    while not mirror.describe()["rewritten_reads"]:
+        assert io.read(7) == A
+    assert mirror.read(0, 7) == A and mirror.states() == ["in_sync"] * 2
+    for member in range(2):
+        mirror.inject(member, "read")
+    io.read(7, status=Status.INTERNAL_ERROR)
+
+
+@both_ways
+def test_a_member_that_fails_a_write_is_never_read_until_it_has_caught_up(kept, connect, superblock):
+    mirror = Mirror(kept, superblock=superblock)
+    io = connect(mirror.export).io
+    io.write(0, A)
+    mirror.inject(0, "all", num=10**6)
+    io.write(0, B)
+    assert mirror.states() == ["faulty", "in_sync"]
+    kept.kill()
+    kept.start()
+    assert connect(mirror.export).io.read(0) == B
+    assert 0 < copied(kept) <= 64 * KiB and mirror.is_equal()
+
+
+def test_the_last_member_is_kept_and_its_errors_reach_the_host(target, connect):
+    mirror = Mirror(target, superblock=True)
+    io = connect(mirror.export).io
+    io.write(0, A)
+    for member in range(2):
+        mirror.inject(member, "write")
+    io.write(0, B, status=Status.INTERNAL_ERROR)
+    io.write(0, C)
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == mirror.read(1, 0) == C
+
+
+@pytest.mark.parametrize("hung", ["read", "write", "superblock"])
+def test_io_goes_on_without_a_member_that_hangs_and_its_late_write_does_no_harm(kept, connect, hung):
+    mirror = Mirror(kept, superblock=True, io_timeout_ms=300)
+    io = connect(mirror.export).io
+    if hung != "superblock":
+        io.write(0, A)
+    mirror.inject(0, "read" if hung == "read" else "write", "pending")
+    while hung == "read" and mirror.states()[0] == "in_sync":
+        assert io.read(0) == A
+    io.write(0, B)
+    io.write(0, C)
+    assert (
+        mirror.states()[0] == "faulty"
+        and "did not answer" in mirror.describe()["base_bdevs_list"][0]["cause"]
+    )
+    mirror.mend(0)
+    mirror.wait_in_sync()
+    assert io.read(0) == C and mirror.is_equal()
+
+
+def test_hosts_do_not_wait_with_a_rebuild_whose_target_hangs(kept, connect):
+    mirror = Mirror(kept, io_timeout_ms=300)
+    io = connect(mirror.export).io
+    io.write(0, A)
+    kept.rpc("bdev_raid_remove_base_bdev", name="EE_m1")
+    mirror.inject(1, "write", "pending")
+    kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_m1")
+    wait_until(lambda: mirror.states()[1] == "faulty", "the member to be dropped")
+    io.write(0, B)
+    mirror.mend(1)
+    mirror.wait_in_sync()
+    assert mirror.read(1, 0) == B
+
+
+@both_ways
+def test_a_crash_resyncs_the_regions_that_were_written_and_a_stop_none(kept, connect, superblock):
+    mirror = Mirror(kept, superblock=superblock)
+    far = 40 * MiB // 512
+    connect(mirror.export).io.write(far, A * 8)
+    kept.stop()
+    kept.start()
+    assert copied(kept) == 0
+    connect(mirror.export).io.write(0, A * 8)
+    kept.kill()
+    mirror.write(1, 1, B)
+    kept.start()
+    assert 0 < copied(kept) <= 64 * KiB and mirror.is_equal()
+
+
+def test_what_was_read_during_a_resync_is_still_there_when_its_member_goes(kept, connect):
+    mirror = Mirror(kept, superblock=True)
+    io = connect(mirror.export).io
+    for lba in range(0, 16 * MiB // 512, 256):
+        io.write(lba, A * 256)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1)
+    kept.kill()
+    mirror.write(0, 32_000, B)
+    kept.start()
+    io = connect(mirror.export).io
+    assert io.read(32_000) == B and mirror.describe()["process"]["type"] == "resync"
+    mirror.unplug(0)
+    assert io.read(32_000) == B
+
+
+@both_ways
+@pytest.mark.parametrize("writes", [300, pytest.param(10_000, marks=pytest.mark.full)])
+def test_a_member_that_returns_gets_only_what_it_missed(kept, connect, superblock, writes):
+    mirror = Mirror(kept, size=1024 * GiB, block_size=4096, superblock=superblock)
+    io, rng = connect(mirror.export).io, random.Random(3)
+    mirror.unplug(1)
+    written = {lba: rng.randbytes(4096) for lba in rng.sample(range(mirror.export.size // 4096), writes)}
+    lbas = list(written)
+    for first in range(0, writes, 100):
+        for request in [io.submit_write(lba, written[lba]) for lba in lbas[first : first + 100]]:
+            io.wait(request)
+    kept.stop()
+    kept.start()
+    # Data all around, as on a disk that cannot tell its holes.
+    for lba in lbas:
+        first = max(lba - 16, 0)
+        around = range(first, min(lba + 16, mirror.export.size // 4096))
+        mirror.write(0, first, b"".join(written.get(each, b"n" * 4096) for each in around))
+    mirror.plug(1)
+    print(f"{copied(kept)} bytes copied after {writes} writes")
+    assert 0.9 * writes * 64 * KiB < copied(kept) <= writes * 64 * KiB
+    assert all(mirror.read(1, lba) == data for lba, data in written.items())
+
+
+def test_a_member_with_a_write_cache_gets_again_what_it_may_have_lost(kept, connect):
+    mirror = Mirror(kept, superblock=True, bdev={"write_cache": True})
+    connect(mirror.export).io.write(9, A)
+    mirror.unplug(1)
+    mirror.write(1, 9, bytes(512))
+    mirror.plug(1)
+    mirror.wait_in_sync()
+    assert mirror.read(1, 9) == A
+
+
+@both_ways
+def test_a_rebuild_skips_holes_keeps_its_limit_and_resumes(kept, connect, superblock):
+    mirror = Mirror(kept, size=64 * GiB, superblock=superblock)
+    io, data = connect(mirror.export).io, random.Random(4).randbytes(128 * KiB)
+    for lba in range(0, 8 * MiB // 512, 256):
+        io.write(lba, data)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=128)
+    kept.rpc("bdev_raid_remove_base_bdev", name="EE_m1")
+    new, mirror.paths[1] = kept.create_bdev("aio", 64 * GiB)
+    kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev=new)
+    with pytest.raises(RpcError, match="only member of array 'md' that has all data"):
+        kept.rpc("bdev_raid_remove_base_bdev", name="EE_m0")
+    wait_until(lambda: mirror.describe()["copied_bytes"] >= 256 * KiB, "some progress")
+    process = mirror.describe()["process"]
+    assert (process["type"], process["target"]) == ("rebuild", new) and process["progress"][
+        "seconds_left"
+    ] > 0
+    kept.stop()
+    kept.start()
+    assert mirror.describe()["process"]["progress"]["blocks"] >= 512
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    assert copied(kept) <= 8 * MiB - 256 * KiB
+    assert mirror.read(1, 0, 16384) == data * 64 and mirror.paths[1].stat().st_blocks * 512 < 10 * MiB
+
+
+@both_ways
+def test_a_mirror_starts_degraded_only_from_a_member_that_is_up_to_date(kept, connect, superblock):
+    mirror = Mirror(kept, superblock=superblock)
+    connect(mirror.export).io.write(0, A)
+    kept.stop()
+    mirror.hide(0)
+    kept.start()
+    assert mirror.states() == ["missing", "in_sync"]
+    connect(mirror.export).io.write(0, B)
+    kept.kill()
+    mirror.hide(0)
+    mirror.hide(1)
+    kept.start()
+    assert "'EE_m1' is missing, and no other is up to date" in mirror.describe()["cause"]
+    mirror.hide(1)
+    mirror.wait_in_sync()
+    wait_until(lambda: not kept.rpc("heddle_get_pending"), "the namespace")
+    assert connect(mirror.export).io.read(0) == B and mirror.is_equal()
+
+
+def run_alone(make_target, connect, mirror, number, data):
+    """On a machine that knows nothing of the array."""
+    target = make_target()
+    name, _ = target.create_bdev("aio", path=mirror.paths[number])
+    target.rpc("bdev_wait_for_examine")
+    assert "may have newer data" in describe(target, "md")["cause"]
+    if number:
+        target.rpc("heddle_raid_start", name="md", base_bdev=name)
+    else:
+        target.rpc("bdev_raid_remove_base_bdev", name=describe(target, "md")["base_bdevs_list"][1]["name"])
+    connect(target.export_bdev("md")).io.write(0, data)
+    target.stop()
+
+
+def test_members_that_have_both_run_alone_need_the_operators_choice(kept, make_target, connect):
+    mirror = Mirror(kept, superblock=True)
+    kept.stop()
+    run_alone(make_target, connect, mirror, 0, A)
+    run_alone(make_target, connect, mirror, 1, B)
+    kept.start()
+    array = mirror.describe()
+    assert array["state"] == "configuring" and "'EE_m0' and 'EE_m1' have each run without" in array["cause"]
+    assert (mirror.read(0, 0), mirror.read(1, 0)) == (A, B)
+    kept.ctl("heddle_raid_start", "md", "EE_m1")
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == mirror.read(1, 0) == B
+
+
+def test_a_member_that_has_run_elsewhere_is_overwritten_only_on_request(kept, make_target, connect):
+    mirror = Mirror(kept, superblock=True)
+    mirror.unplug(1)
+    run_alone(make_target, connect, mirror, 1, B)
+    mirror.plug(1)
+    wait_until(
+        lambda: "has run without" in mirror.describe()["base_bdevs_list"][1].get("cause", ""), "a refusal"
+    )
+    assert mirror.read(1, 0) == B
+    kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_m1")
+    mirror.wait_in_sync()
+    assert mirror.is_equal()
+
+
+def test_an_old_copy_of_a_member_is_rebuilt_whole(kept, connect, tmp_path):
+    mirror = Mirror(kept, size=2 * MiB, superblock=True)
+    kept.stop()
+    shutil.copy(mirror.paths[0], tmp_path / "old")
+    kept.start()
+    connect(mirror.export).io.write(0, A)
+    kept.stop()
+    write_at(mirror.paths[0], 0, (tmp_path / "old").read_bytes())
+    kept.start()
+    assert connect(mirror.export).io.read(0) == A
+    mirror.wait_in_sync()
+    assert mirror.is_equal()
+
+
+def test_a_new_array_on_the_members_of_a_degraded_one_starts_from_the_current_one(kept, connect):
+    mirror = Mirror(kept)
+    mirror.unplug(0)
+    connect(mirror.export).io.write(0, A)
+    kept.rpc("bdev_raid_delete", name="md")
+    mirror.plug(0)
+    kept.rpc("bdev_raid_create", **mirror.params)
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == mirror.read(1, 0) == A
+
+
+def test_a_mirror_with_no_state_is_copied_whole_at_each_start(target):
+    mirror = Mirror(target)
+    target.kill()
+    mirror.write(0, 3, A)
+    mirror.write(1, 90_000, B)
+    target.restart()
+    mirror.wait_in_sync()
+    assert mirror.read(1, 3) == A and mirror.is_equal() and "even if it is stale" in target.log
+
+
+def test_a_remote_member_that_is_lost_rejoins_when_its_target_is_back(kept, make_target, connect, tmp_path):
+    remote = make_target("--state-dir", tmp_path / "remote")
+    far = remote.export("aio", 8 * MiB)
+    timeouts = {"ctrlr_loss_timeout_sec": 1, "reconnect_delay_sec": 1}
+    kept.rpc("bdev_nvme_attach_controller", name="Far", subnqn=far.nqn, **far.listen_address, **timeouts)
+    near, path = kept.create_bdev("aio", 8 * MiB)
+    members = ["Farn1", near]
+    kept.rpc(
+        "bdev_raid_create", name="md", raid_level="1", base_bdevs=members, superblock=True, io_timeout_ms=300
+    )
+    wait_in_sync(kept, "md")
+    with Load(connect(kept.export_bdev("md")).io) as load:
+        remote.kill()
+        wait_until(lambda: describe(kept, "md")["base_bdevs_list"][0]["state"] == "missing", "the loss")
+        load.advance()
+        assert read_superblock(path).entries[0].state == FAULTY
+        remote.start()
+        wait_in_sync(kept, "md")
+    assert path.read_bytes()[MiB:] == far.path.read_bytes()[MiB:]
+
+
+@pytest.mark.full
+def test_regions_are_cleaned_when_the_writes_have_ended(kept, connect):
+    mirror = Mirror(kept, superblock=True)
+    connect(mirror.export).io.write(40 * MiB // 512, A)
+    assert read_superblock(mirror.paths[1]).dirty == [2]
+    wait_until(lambda: not read_superblock(mirror.paths[1]).dirty, "the region to be cleaned")
+
+
+@pytest.mark.parametrize("kind", ["aio", "malloc"])
+def test_an_upgrade_keeps_what_a_mirror_knows_even_without_a_state_directory(target, connect, kind):
+    stale, current = (target.create_bdev(kind, 4 * MiB)[0] for _ in range(2))
+    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[stale, current])
+    wait_in_sync(target, "md")
+    host = connect(target.export_bdev("md"))
+    identifiers = host.descriptors()
+    target.rpc("bdev_raid_remove_base_bdev", name=stale)
+    for lba in range(0, 8192, 256):
+        host.io.write(lba, A * 256)
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=128)
+    target.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev=stale)
+    wait_until(lambda: describe(target, "md")["copied_bytes"], "some progress")
+    target.ctl("upgrade")
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    assert host.io.read(8191) == A and host.descriptors() == identifiers
+    assert copied(target) < 4 * MiB
+    target.rpc("bdev_raid_remove_base_bdev", name=current)
+    assert host.io.read(8191) == A
