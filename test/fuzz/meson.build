@@ -1,5 +1,6 @@
 rig = declare_dependency(sources: files('rig.c', 'wire.c'), dependencies: module_dep,
   link_args: '-Wl,--wrap=clock_gettime,--wrap=work_submit,--wrap=work_submit_isolated')
+halt = declare_dependency(link_args: '-Wl,--wrap=reactors_halt')
 relay = declare_dependency(link_args: '-Wl,--wrap=socket,--wrap=connect,--wrap=tcp_socket_prepare,--wrap=epoll_wait')
 
 # Each harness, with its further sources and what it links. Its inputs are in corpus/NAME.txt.
@@ -7,12 +8,13 @@ harnesses = {
   'auth': [[], auth_dep],
   'commands': ['peer.c', rig],
   'config': ['calls.c', [schema_dep, nvme_dep]],
+  'handover': [['peer.c', 'streams.c'], [rig, halt]],
   'ini': ['calls.c', [schema_dep, nvme_dep]],
   'initiator_stream': [[], [rig, relay]],
   'journal': [[], control_dep],
   'rpc': ['calls.c', [rpc_dep, nvme_dep]],
   'superblock': [[], module_dep],
-  'target_stream': ['peer.c', rig],
+  'target_stream': [['peer.c', 'streams.c'], rig],
   'transport_string': [[], nvme_dep],
 }
 
