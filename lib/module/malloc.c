@@ -47,6 +47,7 @@ struct ram_disk {
 	int shared_fd;
 	_Atomic size_t shared_size; /* It changes only under the locks of the unit at that offset. */
 	struct work conversion;
+	struct list conversion_link;
 	bool is_converting;
 	bool converts_to_shared;
 	int conversion_result;
@@ -289,7 +290,8 @@ static const struct bdev_module malloc_module = {
 
 static int check_options(const struct bdev_malloc_options *options, const char *name, struct error *error)
 {
-	uint64_t memory = env_memory_size();
+	/* What an earlier process has held fits. */
+	uint64_t memory = handover_find(&handover_incoming, "ram-disk %s", name) ? UINT64_MAX : env_memory_size();
 	uint64_t taken = total_size;
 	char node[PATH_MAX];
 
@@ -377,14 +379,21 @@ int bdev_malloc_create(const struct bdev_malloc_options *options, struct bdev **
 /* Upgrades */
 
 #define UNITS_PER_WORK 16
+#define CONVERSIONS_AT_ONCE 2
+
+/* The hosts first catch up on the pause. */
+#define UNSHARE_DELAY (500 * MILLISECOND)
 
 static struct {
 	bool is_wanted;
 	bool is_last;
-	unsigned int converting;
+	unsigned int converting; /* With those that wait. */
+	unsigned int on_workers;
+	struct list waiting;
+	struct timer unshare;
 	done_fn *done;
 	void *context;
-} sharing;
+} sharing = { .waiting = LIST_INITIALIZER(sharing.waiting) };
 
 #define for_each_disk(disk) \
 	for (struct ram_disk *disk = next_disk(bdev_first()); disk; disk = next_disk(bdev_next(&disk->bdev)))
@@ -450,6 +459,7 @@ static void fail_conversion(const struct ram_disk *disk, int code)
 }
 
 static void convert(struct ram_disk *disk);
+static void start_conversions(void);
 
 static void converted(struct work *work)
 {
@@ -457,13 +467,25 @@ static void converted(struct work *work)
 
 	disk->is_converting = false;
 	sharing.converting--;
+	sharing.on_workers--;
 	if (disk->conversion_result < 0)
 		fail_conversion(disk, disk->conversion_result);
 	if (!bdev_is_deleted(&disk->bdev) &&
 	    (disk->conversion_result == 0 || disk->converts_to_shared != sharing.is_wanted))
 		convert(disk);
 	bdev_put(&disk->bdev);
+	start_conversions();
 	report_sharing(NULL);
+}
+
+static void start_conversions(void)
+{
+	struct ram_disk *disk;
+
+	while (sharing.on_workers < CONVERSIONS_AT_ONCE && (disk = list_pop(&sharing.waiting, struct ram_disk, conversion_link))) {
+		sharing.on_workers++;
+		work_submit(runtime_control(), &disk->conversion, convert_on_worker, converted);
+	}
 }
 
 static void convert(struct ram_disk *disk)
@@ -484,11 +506,13 @@ static void convert(struct ram_disk *disk)
 	disk->converts_to_shared = sharing.is_wanted;
 	sharing.converting++;
 	bdev_get(&disk->bdev);
-	work_submit(runtime_control(), &disk->conversion, convert_on_worker, converted);
+	list_append(&sharing.waiting, &disk->conversion_link);
+	start_conversions();
 }
 
 static void prepare_upgrade(bool is_last, done_fn *done, void *context)
 {
+	timer_stop(&sharing.unshare);
 	sharing.is_wanted = true;
 	sharing.is_last = is_last;
 	sharing.done = done;
@@ -498,14 +522,19 @@ static void prepare_upgrade(bool is_last, done_fn *done, void *context)
 	report_sharing(NULL);
 }
 
+static void unshare_all(struct timer *timer)
+{
+	for_each_disk(disk)
+		convert(disk);
+}
+
 static void upgrade_ended(void)
 {
 	sharing.is_wanted = false;
 	sharing.done = NULL;
-	for_each_disk(disk) {
+	for_each_disk(disk)
 		disk->is_handed_over = false;
-		convert(disk);
-	}
+	reactor_start_timer(runtime_control(), &sharing.unshare, UNSHARE_DELAY, unshare_all);
 }
 
 /* Methods */
