@@ -17,17 +17,33 @@ struct probe {
 	struct list link;
 	struct bdev *bdev;
 	struct bdev_drain drain;
+	struct bdev_control_io flush;
 };
 
 static struct list probes = LIST_INITIALIZER(probes);
 
-static void end_probe(struct bdev_drain *drain)
+static void end_probe(struct probe *probe)
 {
-	struct probe *probe = container_of(drain, struct probe, drain);
-
 	list_remove(&probe->link);
 	bdev_put(probe->bdev);
 	free(probe);
+}
+
+static void flushed(struct bdev_control_io *flush)
+{
+	end_probe(container_of(flush, struct probe, flush));
+}
+
+/* So the close, for which hosts wait, finds little to write back. */
+static void drained(struct bdev_drain *drain)
+{
+	struct probe *probe = container_of(drain, struct probe, drain);
+
+	probe->flush.io.type = BDEV_IO_FLUSH;
+	if (probe->bdev->write_cache)
+		bdev_submit_from_control(probe->bdev, &probe->flush, flushed);
+	else
+		end_probe(probe);
 }
 
 int bdevs_start_probe(void)
@@ -40,7 +56,7 @@ int bdevs_start_probe(void)
 		probe->bdev = bdev;
 		bdev_get(bdev);
 		list_append(&probes, &probe->link);
-		bdev_drain(bdev, &probe->drain, runtime_control(), end_probe);
+		bdev_drain(bdev, &probe->drain, runtime_control(), drained);
 	}
 	return 0;
 }

@@ -15,11 +15,13 @@
 #include "control/owner.h"
 #include "control/readiness.h"
 #include "reactor/runtime.h"
+#include "util/handover.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #define RETRY_INTERVAL (1 * SECOND)
 #define SCAN_INTERVAL (100 * MILLISECOND) /* While some attempts are still running. */
+#define EXAMINE_POLL_INTERVAL MILLISECOND /* In an upgrade, since hosts are waiting. */
 #define STARTUP_TIMEOUT (2 * SECOND)
 
 static struct {
@@ -173,6 +175,9 @@ static void attempt_finished(struct call *call, int result)
 
 	assert(restore.attempts > 0);
 	restore.attempts--;
+	/* Paused hosts would get errors from what is left pending, so only a standstill ends their wait. */
+	if (restore.done && result == 0 && !list_is_empty(&handover_incoming.items))
+		restore.deadline = clock_now() + STARTUP_TIMEOUT;
 	schedule_scan(restore.attempts == 0 && is_urgent ? 1 : SCAN_INTERVAL);
 	if (!object)
 		return;
@@ -373,7 +378,9 @@ static void run_scan(struct timer *timer)
 		restore.done = NULL;
 		done();
 	}
-	if (restore.done || restore.has_pending)
+	if (restore.done && restore.attempts == 0 && !list_is_empty(&handover_incoming.items))
+		schedule_scan(EXAMINE_POLL_INTERVAL);
+	else if (restore.done || restore.has_pending)
 		schedule_scan(restore.done ? SCAN_INTERVAL : RETRY_INTERVAL);
 }
 

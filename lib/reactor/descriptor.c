@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
@@ -71,9 +72,9 @@ void descriptor_unshare(int fd)
 }
 
 /* The highest descriptor to keep that is less than `limit`. */
-static int kept_below(int limit, int extra_fd)
+static int kept_below(int limit)
 {
-	int highest = extra_fd < limit ? MAX(extra_fd, STDERR_FILENO) : STDERR_FILENO;
+	int highest = STDERR_FILENO;
 
 	for (unsigned int i = 0; i < shared_count; i++) {
 		if (shared[i] < limit)
@@ -82,41 +83,23 @@ static int kept_below(int limit, int extra_fd)
 	return highest;
 }
 
-bool descriptors_isolate(int extra_fd)
-{
-	pthread_mutex_lock(&lock);
-
-	int kept = kept_below(INT_MAX, extra_fd);
-	bool is_isolated =
-		MAY_ISOLATE && close_range((unsigned int)kept + 1, UINT_MAX, CLOSE_RANGE_UNSHARE) == 0;
-
-	for (int next; is_isolated && kept > STDERR_FILENO; kept = next) {
-		next = kept_below(kept, extra_fd);
-		if (next + 1 < kept)
-			close_range((unsigned int)next + 1, (unsigned int)kept - 1, 0);
-	}
-	pthread_mutex_unlock(&lock);
-	return is_isolated;
-}
-
-/* A message is the address of `copy`, with the descriptor attached. */
-void descriptor_send(int fd, int *copy)
+/* A message is an address, with the descriptor attached. */
+static int send_with(int socket, int fd, int *address)
 {
 	union one_descriptor control = { .header = { .cmsg_len = CMSG_LEN(sizeof(fd)),
 						     .cmsg_level = SOL_SOCKET,
 						     .cmsg_type = SCM_RIGHTS } };
-	struct msghdr message = { .msg_iov = &(struct iovec){ &copy, sizeof(copy) },
+	struct msghdr message = { .msg_iov = &(struct iovec){ &address, sizeof(address) },
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
 				  .msg_controllen = sizeof(control) };
 
 	memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));
-	*copy = -EMFILE; /* It stays if the main table has no room. */
-	if (sendmsg(sockets[1], &message, MSG_NOSIGNAL) < 0)
-		*copy = -errno;
+	return sendmsg(socket, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
 }
 
-void descriptors_receive(void)
+/* Stores each descriptor at its message's address, which is left alone if the table has no room. */
+static void receive_all(int socket)
 {
 	for (;;) {
 		union one_descriptor control;
@@ -126,14 +109,66 @@ void descriptors_receive(void)
 					  .msg_iovlen = 1,
 					  .msg_control = &control,
 					  .msg_controllen = sizeof(control) };
-		ssize_t length = recvmsg(sockets[0], &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+		ssize_t length = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
 		/* No message may be left, since its `copy` is about to be freed. */
-		if (length < 0 && ioctl(sockets[0], FIONREAD, &left) == 0 && left > 0)
+		if (length < 0 && ioctl(socket, FIONREAD, &left) == 0 && left > 0)
 			continue;
 		if (length <= 0)
 			return;
 		if (CMSG_FIRSTHDR(&message))
 			memcpy(copy, CMSG_DATA(&control.header), sizeof(*copy));
 	}
+}
+
+static bool unshare_table(void)
+{
+	int kept = kept_below(INT_MAX);
+
+	if (close_range((unsigned int)kept + 1, UINT_MAX, CLOSE_RANGE_UNSHARE) < 0)
+		return false;
+	for (int next; kept > STDERR_FILENO; kept = next) {
+		next = kept_below(kept);
+		if (next + 1 < kept)
+			close_range((unsigned int)next + 1, (unsigned int)kept - 1, 0);
+	}
+	return true;
+}
+
+/*
+ * `extra_fd` goes through the socket. To keep it in place, the kernel would copy all that is below it, and after an
+ * upgrade that is every other disk's file.
+ */
+bool descriptors_isolate(int extra_fd)
+{
+	int copy = -1;
+
+	pthread_mutex_lock(&lock);
+
+	bool is_isolated = MAY_ISOLATE && (extra_fd < 0 || send_with(sockets[0], extra_fd, &copy) == 0) && unshare_table();
+
+	if (extra_fd >= 0)
+		receive_all(sockets[1]);
+	pthread_mutex_unlock(&lock);
+	if (copy >= 0 && copy != extra_fd) {
+		if (is_isolated)
+			dup3(copy, extra_fd, O_CLOEXEC);
+		close(copy);
+	}
+	return is_isolated;
+}
+
+void descriptor_send(int fd, int *copy)
+{
+	*copy = -EMFILE; /* It stays if the main table has no room. */
+
+	int result = send_with(sockets[1], fd, copy);
+
+	if (result < 0)
+		*copy = result;
+}
+
+void descriptors_receive(void)
+{
+	receive_all(sockets[0]);
 }

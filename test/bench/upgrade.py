@@ -68,7 +68,7 @@ def run_upgrades(target, count, between):
         assert result["connections_closed"] == 0, result
         pauses.append(result["pause_ms"])
         between()
-        assert not target.rpc("heddle_get_incidents")
+        assert not (incidents := target.rpc("heddle_get_incidents")), (incidents, pauses)
     assert {(queue["subnqn"], queue["cntlid"], queue["qid"]) for queue in io_queues(target.rpc)} == queues
     return (
         f"{count} upgrades with {result['connections_kept']} connections, none lost; "

@@ -14,6 +14,8 @@ import pytest
 from support import NVMF_TGT, KiB, MiB, Process, RpcClient, free_port, wait_until
 from support.backends import controller_ids, export_slow, put_in_backend
 from support.keys import HOST_NQN, Key, admit, algorithms_in_use
+from support.lvol import Store, pattern
+from support.model import Check, Settings
 from support.perf import perf_command
 from support.raw import Feature, Identity, Io, Load, Log, Queue, Status, command, nvme
 from support.raw import reservations as pr
@@ -268,6 +270,57 @@ def test_a_ram_disk_keeps_its_data_and_identity_and_ends_in_private_memory(targe
     assert target.rpc("bdev_get_bdevs") == before
     status = Path(f"/proc/{daemon_pid(target)}/status").read_text()
     assert int(status.split("RssAnon:")[1].split()[0]) * KiB < 256 * MiB
+
+
+@pytest.mark.parametrize("kind", ["aio", "malloc"])
+def test_volumes_and_their_snapshots_carry_over(target, connect, kind):
+    store = Store(target, connect, kind=kind)
+    disk = store.disk("volume")
+    disk.write(8 * MiB, pattern(1))
+    store.snapshot("volume", "before")
+    with Load(disk.io) as load:
+        for _ in range(2):
+            upgrade(target)
+            load.advance()
+    assert disk.read(8 * MiB) == store.open("before").read(8 * MiB) == pattern(1)
+
+
+def test_commands_that_wait_for_a_rate_limit_do_not_hold_it_up(target, connect):
+    export = target.export()
+    io = connect(export).io
+    target.rpc("bdev_set_qos_limit", name=export.bdev, rw_ios_per_sec=1)
+    writes = [io.submit_write(lba, bytes([lba]) * 512) for lba in range(100)]
+    io.wait(writes[0])
+    upgrade(target, timeout_ms=10_000)
+    target.rpc("bdev_set_qos_limit", name=export.bdev, rw_ios_per_sec=0)
+    for write in writes:
+        io.wait(write)
+    assert io.read(0, 100) == b"".join(bytes([lba]) * 512 for lba in range(100))
+
+
+def test_a_disk_on_another_target_carries_over(make_target, target, connect):
+    remote = make_target().export()
+    (name,) = target.rpc("bdev_nvme_attach_controller", name="Far", subnqn=remote.nqn, **remote.listen_address)
+    with Load(connect(target.export_bdev(name)).io) as load:
+        assert "Will connect anew during the pause: NVMe controller Far at 127.0.0.1" in target.ctl("upgrade").stdout
+        load.advance()
+
+
+def test_upgrades_leave_no_descriptor_behind(target, connect):
+    for kind in ("null", "aio", "uring"):
+        connect(target.export(kind)).add_queue()
+    counts = []
+    for _ in range(3):
+        upgrade(target)
+        counts.append(len(os.listdir(f"/proc/{daemon_pid(target)}/fd")))
+    assert len(set(counts)) == 1
+
+
+@pytest.mark.full
+def test_a_hundred_upgrades_lose_nothing_under_every_fault(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False)) as check:
+        check.upgrade_rounds(100)
+    print(check.summary())
 
 
 def test_saved_settings_apply_where_the_hosts_allow_it(make_target, connect, tmp_path):

@@ -10,6 +10,7 @@ import pytest
 
 from support import BUILD, NVMF_TGT, RpcClient, RpcError, wait_until
 from support.backends import export_slow, put_in_backend, set_write_latency
+from support.hung import HungStorage, needs_mounts
 from support.process import preloading
 from support.raw import Load
 from support.upgrade import AwkwardLoad, daemon_pid, daemons, upgrade
@@ -91,6 +92,19 @@ def test_a_backend_that_does_not_drain_pauses_nobody(target, connect):
 def test_a_file_that_was_deleted_is_not_passed_on_as_sound(target):
     target.export("aio").path.unlink()
     assert "was deleted or replaced" in target.ctl("upgrade", status=1).stderr
+
+
+@needs_mounts
+def test_storage_that_hangs_while_it_is_idle_pauses_nobody(cleanup, make_target, connect, tmp_path):
+    storage = cleanup.enter_context(HungStorage("fuse", tmp_path))
+    target = make_target()
+    target.export("aio", path=storage.create())
+    with Load(connect(target.export()).io) as load:
+        with storage.hung():
+            assert "runs as before" in target.ctl("upgrade", "--timeout-ms", 300, status=1).stderr
+            load.advance()
+        upgrade(target)
+        load.advance()
 
 
 def test_a_stop_ends_an_upgrade_that_is_under_way(target, faults):

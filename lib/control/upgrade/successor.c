@@ -21,6 +21,8 @@
 #include "util/text.h"
 #include "util/trace.h"
 
+#define LOW_DESCRIPTORS 128
+
 static struct {
 	bool is_taking_over;
 	struct upgrade_settings settings;
@@ -93,7 +95,7 @@ void successor_begin(void)
 
 	/* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
 	int highest =
-		fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC, (int)MIN(successor.settings.descriptors, INT_MAX / 2) * 2);
+		fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC, (int)MIN(successor.settings.descriptors, INT_MAX / 4) * 2 + LOW_DESCRIPTORS);
 
 	if (highest >= 0)
 		close(highest);
@@ -148,8 +150,16 @@ int successor_receive_state(struct error *error)
 	if (trace_set_groups(successor.settings.trace_groups, error) < 0)
 		log_warning("tracing is off: %s", error->message);
 
+	/* What the disks' workers share must get low numbers, since each copies the table up to the highest. */
+	int low[LOW_DESCRIPTORS];
+
+	for (int i = 0; i < LOW_DESCRIPTORS; i++)
+		low[i] = fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC, 0);
+
 	int result = exchange(CHANNEL_READY, CHANNEL_STATE, &handover_incoming, error);
 
+	for (int i = 0; i < LOW_DESCRIPTORS && low[i] >= 0; i++)
+		close(low[i]);
 	runtime_control()->now = clock_now();
 	return result;
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
 #include <linux/magic.h>
@@ -199,8 +200,11 @@ int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, voi
 static void duplicate_on_worker(struct work *work)
 {
 	struct duplication *duplication = container_of(work, struct duplication, work);
+	struct statfs unused;
 
+	/* These ask the storage, so one that hangs while it is idle shows here, and not while hosts wait. */
 	file_check(duplication->disk);
+	fstatfs(duplication->disk->handle.fd, &unused);
 	descriptor_send(duplication->disk->handle.fd, &duplication->fd);
 }
 

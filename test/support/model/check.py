@@ -149,6 +149,7 @@ class Check:
 
     def _kinds(self):
         kinds = [kind for kind in faults.FAULTS if self.settings.storage or kind is not faults.cut_power]
+        kinds.remove(faults.upgrade_target)
         if self.settings.trtype != "TCP" or len(self.sites[0].target.cores) < 2:
             kinds.remove(faults.move_queues)
         return [kind for kind in kinds if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
@@ -278,6 +279,16 @@ class Check:
             deck = [deal for deal in self._deck() if deal[0] is not faults.move_queues]
             for at in range(len(deck) - 1, -1, -3):
                 deck.insert(at, (faults.move_queues, site))
+            self._round(deck, calm=0.1)
+
+    def upgrade_rounds(self, upgrades):
+        """Each round deals the faults that leave the processes alone, with an upgrade after every other one."""
+        site = self.sites[0]
+        self._baselines.clear()  # The first upgrade turns the target's process into the parent.
+        while self.counts["upgrades"] < upgrades:
+            deck = [deal for deal in self._deck() if faults.FAULTS[deal[0]] != "process"]
+            for at in range(len(deck), -1, -2):
+                deck.insert(at, (faults.upgrade_target, site))
             self._round(deck, calm=0.1)
 
     def summary(self):

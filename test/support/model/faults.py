@@ -4,12 +4,15 @@ Durations are in keep-alive times. A fault draws all its random numbers whatever
 always gives the same schedule.
 """
 
+import contextlib
 import signal
 import time
 
 from support.model.system import DISKS
 from support.moves import Mover
 from support.process import wait_until
+from support.rpc import RpcError
+from support.upgrade import upgrade
 
 NAMESPACE_NOT_READY = {"nvme_sct": 0, "nvme_sc": 0x82}  # The library retries it, five times.
 
@@ -163,6 +166,14 @@ def move_queues(site, rng, _):
     site.struck["moves"] += mover.moves
 
 
+def upgrade_target(site, rng, _):
+    """It is refused while a backend holds I/O. Only upgrade_rounds() deals it, since it changes the process."""
+    with contextlib.suppress(RpcError):
+        upgrade(site.target, timeout_ms=200)
+        site.struck["upgrades"] += 1
+    yield 0
+
+
 def stop_process(site, rng, _):
     """SIGSTOP for the target or a host. Nothing may ask it anything meanwhile, so this sleeps."""
     process = rng.choice([site.target.process, rng.choice(site.hosts).process])
@@ -247,6 +258,7 @@ FAULTS = {
     reset_host: "initiator",
     cancel_io: "initiator",
     move_queues: "reactors",
+    upgrade_target: "process",
     stop_process: "process",
     kill_target: "process",
     restart_target: "process",
