@@ -3,7 +3,8 @@
 
 #include "bdev/bdev.h"
 
-/* Drains and flushes every bdev, without holding I/O back. The second gives one that has not finished yet, or NULL. */
+/* Drains and flushes every bdev, without holding I/O back. The second gives one that has not finished yet, or
+ * NULL. */
 int bdevs_start_probe(void);
 const struct bdev *bdevs_find_unanswered(void);
 

@@ -291,7 +291,8 @@ static const struct bdev_module malloc_module = {
 static int check_options(const struct bdev_malloc_options *options, const char *name, struct error *error)
 {
 	/* What an earlier process has held fits. */
-	uint64_t memory = handover_find(&handover_incoming, "ram-disk %s", name) ? UINT64_MAX : env_memory_size();
+	uint64_t memory =
+		handover_find(&handover_incoming, "ram-disk %s", name) ? UINT64_MAX : env_memory_size();
 	uint64_t taken = total_size;
 	char node[PATH_MAX];
 
@@ -482,7 +483,8 @@ static void start_conversions(void)
 {
 	struct ram_disk *disk;
 
-	while (sharing.on_workers < CONVERSIONS_AT_ONCE && (disk = list_pop(&sharing.waiting, struct ram_disk, conversion_link))) {
+	while (sharing.on_workers < CONVERSIONS_AT_ONCE &&
+	       (disk = list_pop(&sharing.waiting, struct ram_disk, conversion_link))) {
 		sharing.on_workers++;
 		work_submit(runtime_control(), &disk->conversion, convert_on_worker, converted);
 	}

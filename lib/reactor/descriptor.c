@@ -136,8 +136,8 @@ static bool unshare_table(void)
 }
 
 /*
- * `extra_fd` goes through the socket. To keep it in place, the kernel would copy all that is below it, and after an
- * upgrade that is every other disk's file.
+ * `extra_fd` goes through the socket. To keep it in place, the kernel would copy all that is below it, and
+ * after an upgrade that is every other disk's file.
  */
 bool descriptors_isolate(int extra_fd)
 {
@@ -145,7 +145,8 @@ bool descriptors_isolate(int extra_fd)
 
 	pthread_mutex_lock(&lock);
 
-	bool is_isolated = MAY_ISOLATE && (extra_fd < 0 || send_with(sockets[0], extra_fd, &copy) == 0) && unshare_table();
+	bool is_isolated = MAY_ISOLATE && (extra_fd < 0 || send_with(sockets[0], extra_fd, &copy) == 0) &&
+			   unshare_table();
 
 	if (extra_fd >= 0)
 		receive_all(sockets[1]);

@@ -1,11 +1,11 @@
 #!/usr/bin/python3
 """Measure what hosts see of upgrades, and how soon the scheduler parts two busy connections.
 
-load: upgrades under verified load on 64 I/O connections with digests. heddle-perf has 56 of them. The others are
-nearly always in the middle of a PDU, an R2T or a fused pair.
+load: upgrades under verified load on 64 I/O connections with digests. heddle-perf has 56 of them.
+The others are nearly always in the middle of a PDU, an R2T or a fused pair.
 
-crowd: upgrades with many subsystems, each with a bdev and a host that has one I/O connection. heddle-perf loads one
-more subsystem, and every host reads after each upgrade.
+crowd: upgrades with many subsystems, each with a bdev and a host with one I/O connection. heddle-perf
+loads one more subsystem, and every host reads after each upgrade.
 
 apart: two busy connections are put on one reactor, under the scheduler's defaults.
 
@@ -118,7 +118,9 @@ def measure_apart(stack, options):
             times.append(time.monotonic() - start)
             time.sleep(options.steady_seconds)
             moves = sum(queue["moves"] for queue in io_queues(target.rpc)) - forced
-            print(f"apart: after {times[-1]:.2f} s; {moves} moves in all after {options.steady_seconds} s more")
+            print(
+                f"apart: after {times[-1]:.2f} s; {moves} moves in all after {options.steady_seconds} s more"
+            )
 
 
 def main():

@@ -300,9 +300,14 @@ def test_commands_that_wait_for_a_rate_limit_do_not_hold_it_up(target, connect):
 
 def test_a_disk_on_another_target_carries_over(make_target, target, connect):
     remote = make_target().export()
-    (name,) = target.rpc("bdev_nvme_attach_controller", name="Far", subnqn=remote.nqn, **remote.listen_address)
+    (name,) = target.rpc(
+        "bdev_nvme_attach_controller", name="Far", subnqn=remote.nqn, **remote.listen_address
+    )
     with Load(connect(target.export_bdev(name)).io) as load:
-        assert "Will connect anew during the pause: NVMe controller Far at 127.0.0.1" in target.ctl("upgrade").stdout
+        assert (
+            "Will connect anew during the pause: NVMe controller Far at 127.0.0.1"
+            in target.ctl("upgrade").stdout
+        )
         load.advance()
 
 

@@ -1,8 +1,10 @@
 /*
- * The reader of an upgrade's hand-over. Hosts bring the target into any state, which is saved, packed, damaged and
- * restored, and then they go on. A hand-over without damage must be taken whole, and the answers stay well-formed.
+ * The reader of an upgrade's hand-over. Hosts bring the target into any state, which is saved, packed,
+ * damaged and restored, and then they go on. A hand-over without damage must be taken whole, and the answers
+ * stay well-formed.
  *
- * After the bytes of streams_begin() come rounds: a count of steps, those steps, a count of edits, and those edits.
+ * After the bytes of streams_begin() come rounds: a count of steps, those steps, a count of edits, and those
+ * edits.
  */
 #include <unistd.h>
 

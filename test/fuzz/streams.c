@@ -1,4 +1,5 @@
-/* A step is a byte with the connection in its two low bits and the action above them, and what that action takes. */
+/* A step is a byte with the connection in its two low bits and the action above them, and what that action
+ * takes. */
 #include "streams.h"
 
 #include "peer.h"
@@ -185,7 +186,8 @@ void streams_end(void)
 	static struct peer bystander;
 
 	rig_settle();
-	require(peer_connect(&bystander, &(struct peer_options){ .hostnqn = BYSTANDER, .subnqn = RIG_SUBNQN }));
+	require(peer_connect(&bystander,
+			     &(struct peer_options){ .hostnqn = BYSTANDER, .subnqn = RIG_SUBNQN }));
 	wire_close(&bystander.wire);
 	for (size_t i = 0; i < CONNECTIONS; i++)
 		hang_up(i);

@@ -94,8 +94,8 @@ void successor_begin(void)
 		prctl(PR_SET_NAME, basename(successor.program));
 
 	/* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
-	int highest =
-		fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC, (int)MIN(successor.settings.descriptors, INT_MAX / 4) * 2 + LOW_DESCRIPTORS);
+	int highest = fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC,
+			    (int)MIN(successor.settings.descriptors, INT_MAX / 4) * 2 + LOW_DESCRIPTORS);
 
 	if (highest >= 0)
 		close(highest);
@@ -150,7 +150,8 @@ int successor_receive_state(struct error *error)
 	if (trace_set_groups(successor.settings.trace_groups, error) < 0)
 		log_warning("tracing is off: %s", error->message);
 
-	/* What the disks' workers share must get low numbers, since each copies the table up to the highest. */
+	/* What the disks' workers share must get low numbers, since each copies the table up to the highest.
+	 */
 	int low[LOW_DESCRIPTORS];
 
 	for (int i = 0; i < LOW_DESCRIPTORS; i++)

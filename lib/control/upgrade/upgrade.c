@@ -251,7 +251,8 @@ static int save_hosts(struct error *error)
 
 /* The child is started before the files are collected, since it would close them, and a close can hang. */
 static step_fn *const steps[] = {
-	prepare_slowly, await_http_clients, await_calls, start_child, configure_child, probe_backends, prepare_finally, await_handshakes, save_unchanging, save_hosts,
+	prepare_slowly, await_http_clients, await_calls,      start_child,     configure_child,
+	probe_backends, prepare_finally,    await_handshakes, save_unchanging, save_hosts,
 };
 
 static void give_up(struct error *error)

@@ -282,7 +282,7 @@ class Check:
             self._round(deck, calm=0.1)
 
     def upgrade_rounds(self, upgrades):
-        """Each round deals the faults that leave the processes alone, with an upgrade after every other one."""
+        """Each round deals the faults that leave the processes alone, and upgrades between them."""
         site = self.sites[0]
         self._baselines.clear()  # The first upgrade turns the target's process into the parent.
         while self.counts["upgrades"] < upgrades:

@@ -167,7 +167,7 @@ def move_queues(site, rng, _):
 
 
 def upgrade_target(site, rng, _):
-    """It is refused while a backend holds I/O. Only upgrade_rounds() deals it, since it changes the process."""
+    """It is refused while a backend holds I/O. Only upgrade_rounds() deals it, as the process changes."""
     with contextlib.suppress(RpcError):
         upgrade(site.target, timeout_ms=200)
         site.struck["upgrades"] += 1
