@@ -17,6 +17,22 @@ extern const struct command command_unexport;
 extern const struct command command_resize;
 extern const struct command command_move;
 extern const struct command command_status;
+extern const struct command command_pool_create;
+extern const struct command command_pool_list;
+extern const struct command command_pool_grow;
+extern const struct command command_pool_warn;
+extern const struct command command_pool_attach;
+extern const struct command command_pool_detach;
+extern const struct command command_pool_delete;
+extern const struct command command_volume_create;
+extern const struct command command_volume_list;
+extern const struct command command_volume_resize;
+extern const struct command command_volume_snapshot;
+extern const struct command command_volume_clone;
+extern const struct command command_volume_revert;
+extern const struct command command_volume_delete;
+extern const struct command command_volume_backup;
+extern const struct command command_volume_changes;
 extern const struct command command_top;
 extern const struct command command_trace;
 extern const struct command command_doctor;
@@ -29,6 +45,9 @@ extern const struct command command_save_config;
 extern const struct command command_load_config;
 extern const struct command command_save_subsystem_config;
 extern const struct command command_load_subsystem_config;
+
+/* "create" for the command "pool create" and the group "pool". NULL for a command outside the group. */
+const char *command_verb(const struct command *command, const char *group);
 
 /* Prints "heddlectl: " and the text, escaped, on standard error. */
 void complain(const char *format, ...) PRINTF_LIKE(1);

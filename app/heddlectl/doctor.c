@@ -10,6 +10,7 @@
 #include "bdev_info.h"
 #include "command.h"
 #include "host_keys.h"
+#include "status_pools.h"
 #include "util/text.h"
 #include "warnings.h"
 
@@ -193,6 +194,7 @@ static void ask_target(struct exam *exam, struct client *client)
 	check_io(exam, counters);
 	json_decref(counters);
 	check_warnings(exam, client);
+	check_pools(exam, client);
 	json_decref(keyring);
 	json_decref(pending);
 }

@@ -12,13 +12,20 @@ _heddlectl() {
 			;;
 		esac
 	done
-	if [[ -n $command ]]; then
+	# The second word of a command such as "pool create".
+	words=$("$1" --complete | sed -n "s/^${command//[^a-z]/} //p")
+	if [[ $words ]] && ((index + 1 < COMP_CWORD)); then
+		command+=" ${COMP_WORDS[index + 1]}" words=''
+	fi
+	if [[ $words ]]; then
+		:
+	elif [[ -n $command ]]; then
 		words=$("$1" --complete "$command" "$3")
 		[[ $2 == -* || $words != -* ]] || return 0
 	elif [[ $2 == -* ]]; then
 		words='-s -t -r --dry-run --raw --help --version'
 	else
-		words=$("$1" --complete)
+		words=$("$1" --complete | cut -d ' ' -f 1 | uniq)
 	fi
 	mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")
 }

@@ -169,6 +169,20 @@ void help_print_method(const struct method *method)
 	}
 }
 
+void help_print_group(const char *group)
+{
+	bool is_first = true;
+
+	for (size_t i = 0; commands[i]; i++) {
+		if (!command_verb(commands[i], group))
+			continue;
+		if (!is_first)
+			putchar('\n');
+		help_print_method(&commands[i]->method);
+		is_first = false;
+	}
+}
+
 static void print_row(const struct argument *argument)
 {
 	static const char *const types[] = {

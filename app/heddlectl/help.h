@@ -7,6 +7,7 @@ void help_print_overview(void);
 void help_print_method(const struct method *method);
 
 /* doc/rpc.md. */
+void help_print_group(const char *group);
 void help_print_reference(void);
 
 /* The words that may follow: with no method, every name; otherwise its flags, or the choices of `last`. */

@@ -26,6 +26,22 @@ const struct command *const commands[] = {
 	&command_resize,
 	&command_move,
 	&command_status,
+	&command_pool_create,
+	&command_pool_list,
+	&command_pool_grow,
+	&command_pool_warn,
+	&command_pool_attach,
+	&command_pool_detach,
+	&command_pool_delete,
+	&command_volume_create,
+	&command_volume_list,
+	&command_volume_resize,
+	&command_volume_snapshot,
+	&command_volume_clone,
+	&command_volume_revert,
+	&command_volume_delete,
+	&command_volume_backup,
+	&command_volume_changes,
 	&command_top,
 	&command_trace,
 	&command_doctor,
@@ -67,6 +83,23 @@ static const struct command *find_command(const char *name)
 	return NULL;
 }
 
+const char *command_verb(const struct command *command, const char *group)
+{
+	const char *name = command->method.name;
+	size_t length = strlen(group);
+
+	return strncmp(name, group, length) == 0 && name[length] == ' ' ? name + length + 1 : NULL;
+}
+
+static bool is_group(const char *word)
+{
+	for (size_t i = 0; commands[i]; i++) {
+		if (command_verb(commands[i], word))
+			return true;
+	}
+	return false;
+}
+
 static const struct method *find_built_in(const char *name)
 {
 	return find_command(name) ? &find_command(name)->method : schema_find(name);
@@ -88,6 +121,30 @@ static int read_arguments(const struct method *method, char *const *words, json_
 	return *step ? 0 : error_set_errno(error, -ENOMEM, "%s", method->name);
 }
 
+/* For a command of two words, such as "pool create". Without the second word, all of them are explained. */
+static int read_group_command(char *const *words, json_t **step, struct error *error)
+{
+	struct suggestion suggestion = { .typed = words[1] };
+	const char *verb;
+
+	if (!words[1] || words_find("-h --help help", words[1]) >= 0) {
+		help_print_group(words[0]);
+		return 0;
+	}
+	for (size_t i = 0; commands[i]; i++) {
+		if (!(verb = command_verb(commands[i], words[0])))
+			continue;
+		if (strcmp(verb, words[1]) == 0)
+			return read_arguments(&commands[i]->method, words + 2, step, error);
+		suggestion_offer(&suggestion, verb);
+	}
+	if (suggestion.best)
+		return error_set(error, -EINVAL, "there is no command '%s %s'; did you mean '%s %s'?",
+				 words[0], words[1], words[0], suggestion.best);
+	return error_set(error, -EINVAL, "there is no command '%s %s'; '%s --help' lists them", words[0],
+			 words[1], words[0]);
+}
+
 /* A name that is not built in may be that of a loaded module's method. */
 static int read_command(char *const *words, json_t **step, struct error *error)
 {
@@ -98,6 +155,8 @@ static int read_command(char *const *words, json_t **step, struct error *error)
 	*step = NULL;
 	if (built_in)
 		return read_arguments(built_in, words + 1, step, error);
+	if (is_group(words[0]))
+		return read_group_command(words, step, error);
 
 	json_t *descriptor =
 		client_query(&client, "heddle_get_descriptor", json_pack("{s:s}", "name", words[0]), error);

@@ -45,8 +45,13 @@ static int grow(struct client *client, const json_t *bdev, const char *text, str
 		return client_call(client,
 				   json_object_get(driver, "uring") ? "bdev_uring_rescan" : "bdev_aio_rescan",
 				   json_pack("{s:s}", "name", name), NULL, error);
-	return error_set(error, -ENOTSUP, "bdev %s is a %s; resize takes files and block devices", name,
-			 param_string(bdev, "product_name"));
+	if (json_object_get(driver, "lvol"))
+		return text ? client_call(client, "bdev_lvol_resize",
+					  json_pack("{s:s, s:I}", "name", name, "size", (json_int_t)size),
+					  NULL, error)
+			    : error_set(error, -EINVAL, "a volume needs its new size, such as 40G or +5G");
+	return error_set(error, -ENOTSUP, "bdev %s is a %s; resize takes files, block devices and volumes",
+			 name, param_string(bdev, "product_name"));
 }
 
 static json_t *fetch_bdev(struct client *client, const char *name, struct error *error)

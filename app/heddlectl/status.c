@@ -9,6 +9,7 @@
 #include "command.h"
 #include "device_link.h"
 #include "plan.h"
+#include "status_pools.h"
 #include "table.h"
 #include "util/size.h"
 
@@ -22,6 +23,7 @@ static const struct status_section *const sections[] = {
 	&status_allowed_hosts,
 	&status_controllers,
 	&status_limits,
+	&status_pools,
 	&status_images,
 	&status_file_systems,
 	&status_arrays,
@@ -29,6 +31,7 @@ static const struct status_section *const sections[] = {
 	/* What needs attention comes last, next to the prompt. */
 	&status_pending,
 	&status_failing,
+	&status_unloaded_pools,
 	&status_warnings,
 	&status_incidents,
 };
@@ -223,6 +226,32 @@ static int collect(struct client *client, json_t *report, struct error *error)
 	json_decref(status.bdevs);
 	json_decref(status.subsystems);
 	return result;
+}
+
+json_t *status_collect_section(struct client *client, const struct status_section *section,
+			       struct error *error)
+{
+	struct status status = { .client = client };
+	json_t *rows = json_array();
+	int result = rows ? fetch_shared(&status, error)
+			  : error_set_errno(error, -ENOMEM, "cannot keep the answers");
+
+	if (result < 0 || section->collect(&status, rows, error) < 0) {
+		json_decref(rows);
+		rows = NULL;
+	}
+	json_decref(status.bdevs);
+	json_decref(status.subsystems);
+	return rows;
+}
+
+bool status_print_section(const struct status_section *section, const json_t *rows, bool as_json)
+{
+	if (!as_json)
+		return print_table(section, rows, false);
+	json_dumpf(rows, stdout, JSON_INDENT(2));
+	putchar('\n');
+	return true;
 }
 
 static int run_status(struct client *client, const json_t *params, struct error *error)

@@ -43,6 +43,12 @@ status_format_fn status_format_size;
 /* Adds to a cell. */
 void status_append(char text[STATUS_CELL_SIZE], const char *format, ...) PRINTF_LIKE(2);
 
+/* One section by itself. The first gives its rows, or NULL. The second says whether it has printed anything.
+ */
+json_t *status_collect_section(struct client *client, const struct status_section *section,
+			       struct error *error);
+bool status_print_section(const struct status_section *section, const json_t *rows, bool as_json);
+
 extern const struct status_section status_subsystems;
 extern const struct status_section status_namespaces;
 extern const struct status_section status_listeners;

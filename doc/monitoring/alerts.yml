@@ -69,6 +69,34 @@ groups:
           summary: "{{ $labels.file_system }} on {{ $labels.instance }} is nearly full"
           description: Writes to the unallocated parts of its images are about to fail. Make room.
 
+      - alert: HeddlePoolLow
+        expr: (heddle_pool_size_bytes - heddle_pool_free_bytes) / heddle_pool_size_bytes >= heddle_pool_warning_ratio
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} full"
+          description: Grow it with `heddlectl pool grow`, delete snapshots, or run fstrim on the hosts.
+
+      - alert: HeddlePoolFull
+        expr: increase(heddle_pool_refused_writes_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} refuses writes"
+          description: It is full. Grow it with `heddlectl pool grow`, or delete volumes or snapshots.
+
+      - alert: HeddleVolumesDamaged
+        expr: heddle_pool_damaged_volumes > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} on {{ $labels.instance }} has {{ $value }} damaged volumes"
+          description: They are offline. `heddlectl volume list` names them.
+
+      - alert: HeddlePoolNotLoaded
+        expr: heddle_unloaded_pools > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has found a pool that it cannot load"
+          description: "`heddlectl status` gives the cause."
+
       - alert: HeddleAuthenticationFailing
         expr: round(increase(heddle_authentication_failures_total[10m])) > 2
         labels: {severity: warning}

@@ -127,6 +127,9 @@ def test_help_is_a_command_too(command):
         ("export --allow", ["--allow-host", "--allow-any-host", "--allow-user"]),
         ("nvmf_create_transport -t T", ["TCP"]),
         ("export di", []),
+        ("poo", ["pool"]),
+        ("volume re", ["resize", "revert"]),
+        ("volume resize tank/a --sh", ["--shrink"]),
     ],
 )
 def test_bash_completes(typed, offered):

@@ -15,6 +15,7 @@ import pytest
 from support import HEDDLECTL, NVMF_TGT, ROOT, SANITIZED, MiB, ceph, free_port, spdk_rpc, wait_until
 from support.control import without_identifiers
 from support.fio import Fio
+from support.http_rpc import USER, HttpRpc
 from support.installed import COUNTS_LINES, Installed
 from support.manual import PAGES
 from support.reader import Reader
@@ -327,3 +328,34 @@ def test_contributing(read, tmp_path):
     (tmp_path / "doc").mkdir()
     read("CONTRIBUTING.md").follow()
     assert (tmp_path / "doc/rpc.md").read_text() == (ROOT / "doc/rpc.md").read_text()
+
+
+def test_pools(read, port, tmp_path):
+    reader = read(
+        "pools.md", {"heddlectl export tank/vm1": f"heddlectl export tank/vm1 --listen 127.0.0.1:{port}"}
+    )
+    assert reader.follow("heddlectl export").startswith("nvme connect ")
+    verify(reader, port)
+    volumes, pools = reader.page.blocks("text")
+
+    def shape(table):
+        return [re.split(r"  +", line)[:2] for line in table.splitlines()]
+
+    assert shape(reader.follow("volume list")) == shape(volumes)
+    reader.follow("@monday vm1.img")
+    assert "Only the changes" in reader.follow("@tuesday vm1.img")
+    assert " data\n" in reader.follow("volume changes")
+    assert shape(reader.follow("pool list")) == shape(pools)
+    assert "tank" in reader.follow("pool attach")
+    reader.follow()
+    assert ask(reader, "bdev_get_bdevs") == []
+
+
+def test_orchestrators(read, port, tmp_path):
+    reader = read("orchestrators.md", {":8000": f":{port}"})
+    reader.follow()
+    user, password = (tmp_path / "http.auth").read_text().strip().split(":")
+    (tmp_path / "client").mkdir()
+    web = HttpRpc(tmp_path / "client", password=password)
+    web.port, web.certificate = port, tmp_path / "http.crt"
+    assert user == USER and [pool["name"] for pool in web("bdev_lvol_get_lvstores")] == ["tank"]

@@ -12,6 +12,7 @@ from support import ROOT, Process, free_port, run, wait_until
 from support.manual import PAGES
 from support.metrics import Metrics, get
 from support.paths import CACHE
+from support.pools import create_pool
 from support.raw import Load
 
 RULES = ROOT / "doc/monitoring/alerts.yml"
@@ -21,6 +22,7 @@ PROMETHEUS, PROMTOOL = CACHE / "prometheus", CACHE / "promtool"
 pytestmark = pytest.mark.skipif(not PROMETHEUS.exists(), reason="scripts/test fetches Prometheus")
 
 FILE_SYSTEM = {"heddle_file_system_size_bytes": "100x60"}
+POOL = {"heddle_pool_size_bytes": "100x60", "heddle_pool_warning_ratio": "0.8x60"}
 
 # For each alert: a series with a sample a minute, values that fire it at the minute given, values that
 # just do not, and any other series that it needs.
@@ -34,6 +36,10 @@ CASES = {
     "HeddleDiskErrors": ("heddle_bdev_errors_total", 9, "0x7 1 1", "0 1x9"),
     "HeddleFileSystemLow": ("heddle_file_system_free_bytes", 6, "9x6", "10x6", FILE_SYSTEM),
     "HeddleFileSystemFull": ("heddle_file_system_free_bytes", 1, "50 1", "50 2", FILE_SYSTEM),
+    "HeddlePoolLow": ("heddle_pool_free_bytes", 1, "50 20", "50 21", POOL),
+    "HeddlePoolFull": ("heddle_pool_refused_writes_total", 9, "0x7 1 1", "0 1x9"),
+    "HeddleVolumesDamaged": ("heddle_pool_damaged_volumes", 1, "0 1", "1 0"),
+    "HeddlePoolNotLoaded": ("heddle_unloaded_pools", 1, "0 1", "1 0"),
     "HeddleAuthenticationFailing": ("heddle_authentication_failures_total", 12, "0x9 1 2 3", "0x9 1 2 2"),
     "HeddleHostsRefused": ("heddle_refusals_total", 20, "0+6x20", "0+6x10 60x10"),
     "HeddleHostsLost": (
@@ -103,6 +109,8 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_data(make_target, conn
     cleanup.enter_context(prometheus.process)
     target = make_target(*metrics.flags)
     io = connect(target.export("aio")).io
+    create_pool(target)
+    target.ctl("volume", "create", "tank/a", "1G")
     doomed = target.export("aio")
     wait_until(lambda: "ready to receive" in prometheus.process.output, "Prometheus")
     wait_until(lambda: prometheus.query("heddle_file_system_free_bytes"), "two scrapes")

@@ -15,6 +15,7 @@ harnesses = {
   'rpc': ['calls.c', [rpc_dep, nvme_dep]],
   'superblock': [[], module_dep],
   'target_stream': [['peer.c', 'streams.c'], rig],
+  'size': [[], util_dep],
   'transport_string': [[], nvme_dep],
 }
 

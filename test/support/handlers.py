@@ -174,7 +174,8 @@ class Code:
 
 
 def read_sources(root, patterns):
-    paths = sorted(path for pattern in patterns for path in root.glob(pattern))
+    # A module's metrics read the results of methods, and no parameters.
+    paths = sorted(path for pattern in patterns for path in root.glob(pattern) if path.name != "metrics.c")
     return {str(path.relative_to(root)): path.read_text() for path in paths}
 
 

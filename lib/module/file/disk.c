@@ -169,6 +169,7 @@ static void describe(struct file_disk *disk)
 		IS_POWER_OF_TWO(handle->physical_block_size) ? handle->physical_block_size : 0;
 	bdev->block_count = handle->size / handle->block_size;
 	bdev->numa_node = -1;
+	bdev->skips_examine = disk->options.skips_examine;
 	bdev->read_only = disk->options.read_only;
 	bdev->io_types = BDEV_IO_BIT(BDEV_IO_READ) | (handle->is_device ? 0 : BDEV_SEEK_TYPES);
 	if (bdev->read_only)

@@ -25,7 +25,8 @@ struct bdev_file_options {
 	bool is_saved;				/* So that failure can be mended with heddle_accept_disk. */
 	bool force;				/* Allows blocks that a loss of power may tear. */
 	bool read_only;
-	bool write_cache;   /* Writes may complete before they are durable. */
+	bool write_cache; /* Writes may complete before they are durable. */
+	bool skips_examine;
 	bool no_fallocate;  /* SPDK's "fallocate": false. No unmap, and zeros are written out. */
 	bool nowait;	    /* Only reported back: no I/O ever waits on a reactor. */
 	uint64_t lock_wait; /* Nanoseconds to wait for another holder to let go; 0 for the default. */

@@ -43,6 +43,7 @@ static int read_options(struct call *call, struct bdev_file_options *options)
 		.read_only = method_boolean(aio, call->params, "readonly"),
 		.write_cache = call_boolean(call, "write_cache"),
 		.no_fallocate = !method_boolean(aio, call->params, "fallocate"),
+		.skips_examine = !method_boolean(aio, call->params, "examine"),
 		.nowait = method_boolean(aio, call->params, "nowait"),
 		.lock_wait = call->is_restoring ? RESTORE_LOCK_WAIT : 0,
 		.default_uuid = default_uuid(call),

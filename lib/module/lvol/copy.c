@@ -134,6 +134,18 @@ static void batch_found(struct lvol_command *command)
 	end(copy);
 }
 
+/* Nothing is known of the destination, so the copier gets the holes too, and deallocates them there. */
+static void copy_all(struct copy *copy)
+{
+	const struct bdev *source = &copy->options.source->bdev;
+	uint64_t size = source->block_count * source->block_size;
+
+	copy->search.ranges[0] = (struct lvol_range){ .length = size };
+	copy->search.count = size > 0;
+	copy->total_bytes = copy->search.bytes = copy->search.offset = size;
+	batch_found(&copy->search.command);
+}
+
 static void counted(struct lvol_command *command)
 {
 	struct copy *copy = container_of(command, struct copy, search.command);
@@ -145,7 +157,9 @@ static void counted(struct lvol_command *command)
 	copy->search.capacity = BATCH_RANGES;
 	copy->search.ranges = malloc(BATCH_RANGES * sizeof(*copy->search.ranges));
 	copy->search.command.done = batch_found;
-	if (copy->search.ranges) {
+	if (copy->search.ranges && !copy->options.base && !copy->options.is_shallow) {
+		copy_all(copy);
+	} else if (copy->search.ranges) {
 		lvol_find_ranges(copy->options.source->engine, &copy->search);
 	} else {
 		error_format_errno(&copy->status.error, -ENOMEM, "cannot list the ranges");

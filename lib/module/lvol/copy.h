@@ -14,7 +14,7 @@ struct lvol_copy_status {
 
 struct lvol_copy_options {
 	struct lvol_volume *source;
-	struct lvol_volume *base; /* What the destination holds already. NULL for zeros. */
+	struct lvol_volume *base; /* What the destination holds already. NULL if that is unknown. */
 	bool is_shallow;	  /* In place of that: the clusters that the source itself holds. */
 	struct bdev *destination;
 	/* When its size is known. Never inside lvol_copy_start(). */

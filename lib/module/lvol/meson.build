@@ -19,6 +19,7 @@ module_sources += files(
   'life.c',
   'load.c',
   'log.c',
+  'metrics.c',
   'operation.c',
   'plan.c',
   'ranges.c',

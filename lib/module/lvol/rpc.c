@@ -5,6 +5,7 @@
 #include "module/lvol/copy.h"
 #include "module/lvol/describe.h"
 #include "module/lvol/load.h"
+#include "module/lvol/metrics.h"
 #include "module/lvol/plan.h"
 #include "module/lvol/rpc_call.h"
 #include "module/lvol/rpc_copy.h"
@@ -265,5 +266,6 @@ struct module module_lvol = {
 	.handlers = handlers,
 	.more_handlers = (const struct handler *const[]){ lvol_store_handlers, lvol_copy_handlers, NULL },
 	.examiner.examine = lvol_examine,
+	.print_metrics = lvol_print_metrics,
 	.shut_down = lvol_copies_forget,
 };

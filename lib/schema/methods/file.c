@@ -34,6 +34,9 @@ static const struct param aio_create[] = {
 	PARAMS_FILE,
 	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
 	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks.", DEFAULT_VALUE(true)),
+	PARAM_BOOLEAN("examine", NULL,
+		      "Look in it for a volume store or an array. Turn it off for a host's data.",
+		      DEFAULT_VALUE(true)),
 	HINT_SWITCH("nowait", "--no-wait"),
 	{ 0 },
 };

@@ -241,9 +241,10 @@ const struct method schema_lvol_methods[] = {
 		.help = "Begin to copy those ranges to a bdev that holds the earlier snapshot's contents.",
 		.result = "An object with the `operation_id` for bdev_lvol_check_shallow_copy.",
 		.positionals = "src_lvol_name dst_bdev_name",
-		.params = PARAMS(PARAM_VOLUME("src_lvol_name", "The later snapshot"), PARAM_DESTINATION,
-				 PARAM_STRING("base_lvol_name", NULL,
-					      "The earlier snapshot. Without it, the bdev must hold zeros.")),
+		.params =
+			PARAMS(PARAM_VOLUME("src_lvol_name", "The later snapshot"), PARAM_DESTINATION,
+			       PARAM_STRING("base_lvol_name", NULL,
+					    "The earlier snapshot. Without it, the whole volume is copied.")),
 	},
 	{
 		.name = "bdev_lvol_start_shallow_copy",

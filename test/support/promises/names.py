@@ -134,7 +134,7 @@ def flags():
     for name in re.search(r"\{(.*?)\}", help_of(*setup))[1].split(","):
         yield from _command(f"heddle-setup {name}", help_of(*setup, name))
     with _target_with_every_method() as target:
-        for name in {*target.ctl("--complete").stdout.split(), *target.rpc("rpc_get_methods")}:
+        for name in {*target.ctl("--complete").stdout.splitlines(), *target.rpc("rpc_get_methods")}:
             yield from _command(f"heddlectl {name}", target.ctl(name, "--help").stdout)
 
 
