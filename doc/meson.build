@@ -18,7 +18,7 @@ custom_target('index.md',
 subdir('man')
 
 # The tests build these again, against an installed copy. Here they meet the project's warnings and linters.
-foreach name : ['event_loop', 'threads', 'write_read']
+foreach name : ['event_loop', 'read_disk', 'threads', 'write_read']
   executable(name, 'examples' / name + '.c',
     dependencies: [heddle_dep, dependency('threads')],
     build_by_default: not meson.is_subproject())

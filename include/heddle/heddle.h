@@ -126,7 +126,11 @@ enum heddle_event_type {
 	HEDDLE_EVENT_PATH_DOWN,		  /* It has failed. UP or LOST follows. */
 	HEDDLE_EVENT_PATH_LOST,		  /* It is no longer retried, or its device has been removed. */
 	HEDDLE_EVENT_CONTROLLER_LOST,	  /* Every path is lost: all I/O fails. */
+	HEDDLE_EVENT_DISCOVERY_CHANGED,	  /* Of a discovery service: see heddle_controller_discover(). */
 };
+
+/* A constant such as "path down", or "unknown event" for a later version's. Any thread; never blocks. */
+HEDDLE_API const char *heddle_event_name(uint32_t type);
 
 /* It and its strings are valid during the callback. Later versions may add members. */
 struct heddle_event {
@@ -187,20 +191,24 @@ struct heddle_connect_options {
 };
 
 /*
- * Connects, once, to the subsystem that `transport` names, and reads its namespaces. The string is SPDK's:
- *     trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:nqn.2016-06.io.spdk:cnode1
- *     trtype:PCIe traddr:0000:04:00.0
- * Further keys are hostaddr, hostsvcid, hostnqn (if the options have none) and ns (which has no effect).
- * Any thread; blocks.
+ * Connects, once, to the subsystem that `transport` names, and reads its namespaces. The string is a URI, or
+ * SPDK's list of keys:
+ *     nvme+tcp://127.0.0.1:4420/nqn.2016-06.io.spdk:cnode1/1
+ *     nvme+pcie://0000:04:00.0
+ *     trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:nqn.2016-06.io.spdk:cnode1 ns:1
+ * Further keys, in a URI as its query, are hostaddr, hostsvcid, and hostnqn and priority if the options have
+ * none. The namespace's ID is for heddle_namespace_default(). Without the subsystem's NQN, discovery must
+ * list exactly one subsystem on that port. Any thread; blocks.
  */
 HEDDLE_API int heddle_connect(struct heddle_context *context, const char *transport,
 			      const struct heddle_connect_options *options,
 			      struct heddle_controller **controller, struct heddle_error *error);
 
 /*
- * The same without the wait. After 0, *controller is set and `done` is called once; until then the controller
- * may only be disconnected, which cancels the attempt. It must be disconnected after a failure too.
- * Any thread; blocks only to look up a host name (not a numeric address) or to open a PCIe device.
+ * The same without the wait, and without discovery. After 0, *controller is set and `done` is called once;
+ * until then the controller may only be disconnected, which cancels the attempt. It must be disconnected
+ * after a failure too. Any thread; blocks only to look up a host name (not a numeric address) or to open a
+ * PCIe device.
  */
 HEDDLE_API int heddle_connect_start(struct heddle_context *context, const char *transport,
 				    const struct heddle_connect_options *options, heddle_done_fn *done,
@@ -295,13 +303,21 @@ HEDDLE_API int heddle_discover(struct heddle_context *context, const char *trans
 			       const struct heddle_connect_options *options, heddle_discovery_fn *found,
 			       void *user, struct heddle_error *error);
 
+/*
+ * The same for a controller that is connected to a discovery service's NQN. Such a controller reports
+ * HEDDLE_EVENT_DISCOVERY_CHANGED once, and again after each call of this. The log may also have changed while
+ * its path was down. Any thread; blocks.
+ */
+HEDDLE_API int heddle_controller_discover(struct heddle_controller *controller, heddle_discovery_fn *found,
+					  void *user, struct heddle_error *error);
+
 /* ---- Paths ---- */
 
 /*
  * Connects one more path, of any transport, to the controller's subsystem; its queues then use it too. A path
  * to another subsystem or SSD, or on which a namespace has other identifiers, is refused with -EXDEV, and one
  * that is there already with -EALREADY. NULL options mean the controller's; the host's identity and the event
- * callback are always the controller's. Any thread; blocks.
+ * callback are always the controller's, and so is the subsystem's NQN if it is left out. Any thread; blocks.
  */
 HEDDLE_API int heddle_path_add(struct heddle_controller *controller, const char *transport,
 			       const struct heddle_connect_options *options, struct heddle_error *error);
@@ -371,6 +387,13 @@ HEDDLE_API int heddle_path_get_info(const struct heddle_controller *controller, 
  * back with the same identifiers. Any thread; never blocks.
  */
 HEDDLE_API struct heddle_namespace *heddle_namespace_find(struct heddle_controller *controller, uint32_t id);
+
+/*
+ * The one whose ID the controller's transport string gave, or without an ID the first. NULL if there is none,
+ * and then `error` says so. Any thread; never blocks.
+ */
+HEDDLE_API struct heddle_namespace *heddle_namespace_default(struct heddle_controller *controller,
+							     struct heddle_error *error);
 
 /* The one with the next higher ID, or NULL. A NULL `previous` gives the first. Any thread; never blocks. */
 HEDDLE_API struct heddle_namespace *heddle_namespace_next(struct heddle_controller *controller,
@@ -627,6 +650,27 @@ struct heddle_queue_counters {
 /* The queue's thread; never blocks. */
 HEDDLE_API int heddle_queue_get_counters(const struct heddle_queue *queue,
 					 struct heddle_queue_counters *counters);
+
+/* ---- Blocking I/O ---- */
+
+/*
+ * Submits one I/O and waits for it. Returns 0, an error of heddle_queue_submit(), or the `error` of
+ * `completion`, which may be NULL. Fails with -EBUSY if the queue has other I/O outstanding. The queue's
+ * thread; blocks.
+ */
+HEDDLE_API int heddle_queue_execute(struct heddle_queue *queue, const struct heddle_io *io,
+				    struct heddle_completion *completion, struct heddle_error *error);
+
+/*
+ * The same for the common operations. They transfer all `length` bytes and return 0, or fail. `length` and
+ * `offset` are multiples of the block size. The queue's thread; they block.
+ */
+HEDDLE_API int heddle_read(struct heddle_queue *queue, struct heddle_namespace *ns, void *buffer,
+			   size_t length, uint64_t offset, struct heddle_error *error);
+HEDDLE_API int heddle_write(struct heddle_queue *queue, struct heddle_namespace *ns, const void *buffer,
+			    size_t length, uint64_t offset, struct heddle_error *error);
+HEDDLE_API int heddle_flush(struct heddle_queue *queue, struct heddle_namespace *ns,
+			    struct heddle_error *error);
 
 #ifdef __cplusplus
 }

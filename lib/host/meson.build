@@ -46,6 +46,7 @@ host_sources = files(
   'multipath/sync.c',
 
   'api/admin.c',
+  'api/blocking.c',
   'api/completion.c',
   'api/context.c',
   'api/controller.c',

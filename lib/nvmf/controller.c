@@ -16,6 +16,9 @@
 /* For a discovery controller whose host sends no Keep Alive. */
 #define DISCOVERY_IDLE_LIMIT (120 * SECOND)
 
+/* A timer that is this late shows that the target itself has not run. */
+#define PAUSE_THRESHOLD (250 * MILLISECOND)
+
 struct controller *controller_find(const struct subsystem *subsystem, uint16_t cntlid)
 {
 	list_for_each(struct controller, controller, &subsystem->controllers, link) {
@@ -81,6 +84,11 @@ static void check_keep_alive(struct timer *timer)
 		return;
 	if (now < since + limit)
 		reactor_start_timer(runtime_control(), timer, since + limit - now, check_keep_alive);
+	else if (now > timer->deadline + PAUSE_THRESHOLD)
+		controller_close(
+			controller, false, LOG_LEVEL_WARNING,
+			"Keep Alive expired while this target was paused or starved of CPU; the host may "
+			"be healthy");
 	else
 		controller_close(controller, false, LOG_LEVEL_WARNING,
 				 "Keep Alive expired; the host or the network has stopped");

@@ -147,6 +147,15 @@ def test_a_hosts_timer_may_run_an_eighth_late(connect, impatient):
     assert time.monotonic() - start > 0.9
 
 
+def test_a_target_that_was_paused_does_not_blame_its_host(target, connect, impatient):
+    host = connect(impatient)
+    host.set_feature(Feature.KEEP_ALIVE_TIMER, 1000)
+    with target.process.frozen():
+        time.sleep(1.8)  # The pause itself, which outlasts the timer.
+    host.admin.expect_close()
+    assert "expired while this target was paused" in target.log
+
+
 def test_keep_alive_keeps_a_controller_and_traffic_does_not(target, connect, impatient):
     unlimited = connect(impatient, kato=0)
     polite, busy = connect(impatient, kato=3000), connect(impatient, kato=3000)

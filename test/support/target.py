@@ -11,6 +11,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from support.net import address_family, free_port
 from support.paths import HEDDLECTL, NVMF_TGT
@@ -55,6 +56,12 @@ class Export:
     def trid(self):
         """The transport string of heddle-perf's -r and of the library."""
         return f"{self.discovery_trid} subnqn:{self.nqn}"
+
+    @property
+    def uri(self):
+        """The same with the NSID, as one word."""
+        host = f"[{self.address}]" if ":" in self.address else self.address
+        return f"nvme+{self.trtype.lower()}://{host}:{self.port}/{quote(self.nqn, safe=':')}/{self.nsid}"
 
 
 def core_list(count):

@@ -1,4 +1,4 @@
-/* The cause of a failed I/O, in words. */
+/* The cause of a failed I/O, and the type of an event, in words. */
 #include <stdio.h>
 
 #include "host/multipath/controller.h"
@@ -25,4 +25,20 @@ void heddle_completion_describe(const struct heddle_controller *controller,
 				     : host_errno_text(completion->error));
 	}
 	snprintf(text, size, "%s%s", unknown ? "outcome unknown: " : "", cause.message);
+}
+
+const char *heddle_event_name(uint32_t type)
+{
+	static const char *const names[] = {
+		[HEDDLE_EVENT_NAMESPACE_ADDED] = "namespace added",
+		[HEDDLE_EVENT_NAMESPACE_REMOVED] = "namespace removed",
+		[HEDDLE_EVENT_NAMESPACE_CHANGED] = "namespace changed",
+		[HEDDLE_EVENT_PATH_UP] = "path up",
+		[HEDDLE_EVENT_PATH_DOWN] = "path down",
+		[HEDDLE_EVENT_PATH_LOST] = "path lost",
+		[HEDDLE_EVENT_CONTROLLER_LOST] = "controller lost",
+		[HEDDLE_EVENT_DISCOVERY_CHANGED] = "discovery changed",
+	};
+
+	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "unknown event";
 }

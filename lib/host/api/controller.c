@@ -77,18 +77,6 @@ int host_connect_controller(struct heddle_context *context, const struct host_se
 	return result;
 }
 
-int heddle_connect(struct heddle_context *context, const char *transport,
-		   const struct heddle_connect_options *options, struct heddle_controller **controller,
-		   struct heddle_error *error)
-{
-	struct heddle_connect_options known;
-	struct host_settings settings HOST_WIPED;
-	int result = host_read_settings(&settings, &known, transport, options, error);
-
-	*controller = NULL;
-	return result < 0 ? result : host_connect_controller(context, &settings, &known, controller, error);
-}
-
 int heddle_connect_start(struct heddle_context *context, const char *transport,
 			 const struct heddle_connect_options *options, heddle_done_fn *done, void *user,
 			 struct heddle_controller **controller, struct heddle_error *error)
@@ -169,6 +157,12 @@ int heddle_controller_set_keys(struct heddle_controller *controller, const char 
 	return result < 0 ? result : host_wait_for(&wait, error);
 }
 
+static void complete_path(const struct heddle_controller *controller, struct nvme_transport_id *id)
+{
+	if (id->address.trtype != NVME_TRTYPE_PCIE && !id->subnqn[0])
+		text_copy(id->subnqn, sizeof(id->subnqn), controller->settings.endpoint.id.subnqn);
+}
+
 int heddle_path_add_start(struct heddle_controller *controller, const char *transport,
 			  const struct heddle_connect_options *options, heddle_done_fn *done, void *user,
 			  struct heddle_error *error)
@@ -180,14 +174,15 @@ int heddle_path_add_start(struct heddle_controller *controller, const char *tran
 
 	if (result < 0)
 		return result;
-	if (!options) {
-		struct nvme_transport_id id = settings.endpoint.id;
 
-		pthread_mutex_lock(&controller->subsystem.loop->lock);
+	struct nvme_transport_id id = settings.endpoint.id;
+
+	pthread_mutex_lock(&controller->subsystem.loop->lock);
+	if (!options)
 		settings = controller->settings;
-		pthread_mutex_unlock(&controller->subsystem.loop->lock);
-		settings.endpoint.id = id;
-	}
+	complete_path(controller, &id);
+	pthread_mutex_unlock(&controller->subsystem.loop->lock);
+	settings.endpoint.id = id;
 	if (add_path(controller, &settings, done, user, &cause) < 0)
 		return export_path_error(&settings.endpoint.id, &cause, error);
 	return 0;
@@ -228,6 +223,7 @@ int heddle_path_remove(struct heddle_controller *controller, const char *transpo
 	if (nvme_transport_id_parse(&id, transport ? transport : "", &cause) < 0)
 		return host_export_error(error, &cause);
 	pthread_mutex_lock(&controller->subsystem.loop->lock);
+	complete_path(controller, &id);
 
 	int result = remove_path(controller, &id, &cause);
 

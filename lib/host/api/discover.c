@@ -1,4 +1,4 @@
-/* Reads a discovery service's log. */
+/* Reads a discovery service's log, also to find the subsystem that a connect leaves open. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -89,6 +89,35 @@ static int report(const struct nvme_discovery_entry *entry, const struct nvme_tr
 				   (entry->treq & NVME_TREQ_SECURE_CHANNEL) == NVME_TREQ_REQUIRED });
 }
 
+static int report_all(const struct nvme_log_discovery *log, const struct nvme_transport_id *asked,
+		      heddle_discovery_fn *found, void *user)
+{
+	int result = 0;
+
+	for (size_t i = 0; result == 0 && i < from_le64(log->numrec); i++)
+		result = report(&log->entries[i], asked, found, user);
+	return result;
+}
+
+int heddle_controller_discover(struct heddle_controller *controller, heddle_discovery_fn *found, void *user,
+			       struct heddle_error *error)
+{
+	struct nvme_log_discovery *log = NULL;
+
+	pthread_mutex_lock(&controller->subsystem.loop->lock);
+
+	struct nvme_transport_id asked = controller->settings.endpoint.id;
+
+	pthread_mutex_unlock(&controller->subsystem.loop->lock);
+
+	int result = read_log(controller, &log, error);
+
+	if (result == 0)
+		result = report_all(log, &asked, found, user);
+	free(log);
+	return result;
+}
+
 int heddle_discover(struct heddle_context *context, const char *transport,
 		    const struct heddle_connect_options *options, heddle_discovery_fn *found, void *user,
 		    struct heddle_error *error)
@@ -117,8 +146,68 @@ int heddle_discover(struct heddle_context *context, const char *transport,
 		return result;
 	result = read_log(controller, &log, error);
 	heddle_disconnect(controller);
-	for (size_t i = 0; result == 0 && i < from_le64(log->numrec); i++)
-		result = report(&log->entries[i], id, found, user);
+	if (result == 0)
+		result = report_all(log, id, found, user);
 	free(log);
 	return result;
+}
+
+struct search {
+	struct nvme_transport_id *id;
+	char other[NVME_NQN_SIZE];
+};
+
+static int note_entry(void *user, const struct heddle_discovery_entry *entry)
+{
+	struct search *search = user;
+	struct nvme_transport_id listed;
+	struct error ignored;
+
+	if (entry->type != HEDDLE_DISCOVERY_SUBSYSTEM ||
+	    nvme_transport_id_parse(&listed, entry->transport, &ignored) < 0 ||
+	    listed.address.trtype != search->id->address.trtype ||
+	    strcmp(listed.address.trsvcid, search->id->address.trsvcid) != 0)
+		return 0;
+	if (!search->id->subnqn[0])
+		text_copy(search->id->subnqn, sizeof(search->id->subnqn), listed.subnqn);
+	else if (strcmp(search->id->subnqn, listed.subnqn) != 0)
+		text_copy(search->other, sizeof(search->other), listed.subnqn);
+	return 0;
+}
+
+/* The caller may write, so the choice must not be a guess. */
+static int find_subsystem(struct heddle_context *context, const char *transport,
+			  const struct heddle_connect_options *options, struct nvme_transport_id *id,
+			  struct heddle_error *error)
+{
+	struct search search = { .id = id };
+	char address[NVME_ADDRESS_TEXT_SIZE];
+	int result = heddle_discover(context, transport, options, note_entry, &search, error);
+
+	nvme_address_format(&id->address, address);
+	if (result < 0)
+		return result;
+	if (!id->subnqn[0])
+		return host_fail(error, -ENODEV,
+				 "%s: discovery lists no subsystem for this host on this port", address);
+	if (search.other[0])
+		return host_fail(error, -EINVAL,
+				 "%s: there are several subsystems, such as %s and %s: add subnqn", address,
+				 id->subnqn, search.other);
+	return 0;
+}
+
+int heddle_connect(struct heddle_context *context, const char *transport,
+		   const struct heddle_connect_options *options, struct heddle_controller **controller,
+		   struct heddle_error *error)
+{
+	struct heddle_connect_options known;
+	struct host_settings settings HOST_WIPED;
+	struct nvme_transport_id *id = &settings.endpoint.id;
+	int result = host_read_settings(&settings, &known, transport, options, error);
+
+	*controller = NULL;
+	if (result == 0 && id->address.trtype != NVME_TRTYPE_PCIE && !id->subnqn[0])
+		result = find_subsystem(context, transport, options, id, error);
+	return result < 0 ? result : host_connect_controller(context, &settings, &known, controller, error);
 }

@@ -11,6 +11,24 @@ struct heddle_namespace *heddle_namespace_find(struct heddle_controller *control
 	return ns;
 }
 
+struct heddle_namespace *heddle_namespace_default(struct heddle_controller *controller,
+						  struct heddle_error *error)
+{
+	pthread_mutex_lock(&controller->subsystem.loop->lock);
+
+	uint32_t id = controller->settings.endpoint.id.nsid;
+	struct heddle_namespace *ns = id ? host_namespace_find(&controller->subsystem, id)
+					 : host_namespace_find_from(&controller->subsystem, 0);
+
+	if (!ns && id)
+		host_fail(error, -ENODEV, "%s has no namespace %u", controller->subsystem.info.subsystem_nqn,
+			  id);
+	else if (!ns)
+		host_fail(error, -ENODEV, "%s has no namespace", controller->subsystem.info.subsystem_nqn);
+	pthread_mutex_unlock(&controller->subsystem.loop->lock);
+	return ns;
+}
+
 struct heddle_namespace *heddle_namespace_next(struct heddle_controller *controller,
 					       const struct heddle_namespace *previous)
 {

@@ -1,4 +1,6 @@
 /* The public calls that create and destroy queues. io.c has those of the I/O path. */
+#include "host/api/queue.h"
+
 #include "host/api/context.h"
 #include "host/multipath/sync.h"
 
@@ -45,22 +47,26 @@ int heddle_queue_create(struct heddle_controller *controller, const struct heddl
 	return 0;
 }
 
-static void drain(struct heddle_queue *queue)
+void host_queue_sleep(struct heddle_queue *queue)
 {
 	struct heddle_context *context = host_context_of(host_controller_of(queue->subsystem));
 	struct pollfd fds[] = { { queue->epoll_fd, POLLIN, 0 },
 				{ context->threaded ? -1 : context->loop.epoll_fd, POLLIN, 0 } };
+	/* As unsigned numbers, HEDDLE_FOREVER is the longest. */
+	unsigned int service_ms = (unsigned int)heddle_context_service(context);
+	unsigned int queue_ms = (unsigned int)heddle_queue_arm(queue);
+
+	poll(fds, ARRAY_SIZE(fds), (int)MIN(service_ms, queue_ms));
+}
+
+static void drain(struct heddle_queue *queue)
+{
 	struct heddle_completion completions[32];
 
 	heddle_queue_cancel(queue, NULL);
 	while (heddle_queue_poll(queue, completions, ARRAY_SIZE(completions)),
-	       queue->counters.outstanding > 0) {
-		/* As unsigned numbers, HEDDLE_FOREVER is the longest. */
-		unsigned int service_ms = (unsigned int)heddle_context_service(context);
-		unsigned int queue_ms = (unsigned int)heddle_queue_arm(queue);
-
-		poll(fds, ARRAY_SIZE(fds), (int)MIN(service_ms, queue_ms));
-	}
+	       queue->counters.outstanding > 0)
+		host_queue_sleep(queue);
 }
 
 void heddle_queue_destroy(struct heddle_queue *queue)

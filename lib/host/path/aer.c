@@ -20,6 +20,7 @@ static void event_arrived(struct host_admin *admin, int failure)
 		aer->ctrlr->rescan_at = host_ctrlr_now(aer->ctrlr) + RESCAN_DELAY;
 	}
 	aer->ctrlr->needs_ana_log |= event == NVME_AER_ANA_CHANGE;
+	aer->ctrlr->has_new_discovery_log |= event == NVME_AER_DISCOVERY_CHANGE;
 	submit(aer);
 }
 
@@ -41,7 +42,7 @@ static void events_configured(struct host_sequence *sequence)
 void host_aer_start(struct host_aer *aer, struct host_sequence *sequence, host_step_fn *done)
 {
 	uint32_t events = from_le32(sequence->ctrlr->identify.oaes) &
-			  (NVME_AEC_NAMESPACE_CHANGED | NVME_AEC_ANA_CHANGE);
+			  (NVME_AEC_NAMESPACE_CHANGED | NVME_AEC_ANA_CHANGE | NVME_AEC_DISCOVERY_CHANGE);
 
 	aer->ctrlr = sequence->ctrlr;
 	host_sequence_begin(sequence, aer, done);

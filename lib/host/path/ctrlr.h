@@ -53,6 +53,7 @@ struct host_ctrlr {
 	/* What an event, a status or the application has shown to be out of date. */
 	bool needs_scan;
 	bool needs_ana_log;
+	bool has_new_discovery_log;
 	uint64_t rescan_at; /* When `needs_scan` is set once more. 0 for never. */
 
 	/* Read while it initializes. */

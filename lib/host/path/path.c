@@ -18,7 +18,9 @@ static struct host_path *path_of(struct host_sequence *sequence)
 
 static void post_event(struct host_path *path, struct host_event *slot, enum heddle_event_type type)
 {
-	const char *message = type == HEDDLE_EVENT_PATH_UP ? "" : path->ctrlr.last_error.message;
+	const char *message = type == HEDDLE_EVENT_PATH_DOWN || type == HEDDLE_EVENT_PATH_LOST
+				      ? path->ctrlr.last_error.message
+				      : "";
 
 	if (host_path_is_attached(path))
 		host_event_post(
@@ -170,12 +172,20 @@ static void io_initialized(struct host_sequence *sequence)
 	host_aer_start(&path_of(sequence)->aer, sequence, aer_started);
 }
 
+static void initialized_without_io(struct host_sequence *sequence)
+{
+	go_live(path_of(sequence));
+}
+
+/* A discovery service sends events only to a host that stays, which it knows by its Keep Alive. */
 static void initialize_io(struct host_sequence *sequence)
 {
 	if (host_init_has_io(sequence->ctrlr))
 		host_init_io(sequence, io_initialized);
+	else if (host_ctrlr_is_fabrics(sequence->ctrlr) && sequence->ctrlr->settings.keep_alive)
+		host_aer_start(&path_of(sequence)->aer, sequence, initialized_without_io);
 	else
-		go_live(path_of(sequence));
+		initialized_without_io(sequence);
 }
 
 static void ctrlr_enabled(struct host_sequence *sequence)
@@ -313,6 +323,9 @@ static uint64_t service_admin(struct host_path *path)
 		ctrlr->needs_scan = true;
 		ctrlr->rescan_at = 0;
 	}
+	if (ctrlr->has_new_discovery_log)
+		post_event(path, &path->discovery_event, HEDDLE_EVENT_DISCOVERY_CHANGED);
+	ctrlr->has_new_discovery_log = false;
 	if (ctrlr->state == HOST_CTRLR_LIVE && !host_sequence_is_running(&path->sequence))
 		start_next_sequence(path);
 	if (host_ctrlr_is_open(ctrlr))

@@ -70,7 +70,7 @@ struct host_path {
 	bool removing;
 	bool removal_started; /* The service thread has acted on `removing`. */
 
-	struct host_event up_event, down_event, lost_event;
+	struct host_event up_event, down_event, lost_event, discovery_event;
 	struct host_work free_work; /* Runs after its events. */
 };
 

@@ -59,10 +59,13 @@ static int open_endpoint(struct host_memory *memory, const struct host_endpoint_
 
 static int connect_error(int code, struct error *error)
 {
-	return error_set(error, code, "cannot connect: %s%s", host_errno_text(code),
-			 code == -ECONNREFUSED
-				 ? "; check that the target is running and listens on this address"
-				 : "");
+	const char *hint = "";
+
+	if (code == -ECONNREFUSED)
+		hint = "; check that the target is running and listens on this address";
+	else if (code == -ECONNRESET) /* It was accepted, and closed before anything had been sent. */
+		hint = HOST_TCP_LIMIT_HINT;
+	return error_set(error, code, "cannot connect: %s%s", host_errno_text(code), hint);
 }
 
 /* Returns a socket that is connecting. */

@@ -23,6 +23,8 @@ struct host_tcp_command {
 	uint64_t zerocopy_mark; /* The mark of the last data that was sent without a copy. */
 };
 
+#define HOST_TCP_LIMIT_HINT "; the target may be short of descriptors or memory: see its log"
+
 enum host_tcp_state {
 	HOST_TCP_CONNECTING,
 	HOST_TCP_TLS_HANDSHAKE,

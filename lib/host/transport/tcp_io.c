@@ -315,6 +315,16 @@ static int handle_input(struct host_tcp_queue *queue, struct tcp_input *input, s
 	return 0;
 }
 
+/* An I/O queue follows an admin queue that has worked, so it cannot lack TLS. */
+static const char *guess_cause(const struct host_tcp_queue *queue)
+{
+	if (queue->state != HOST_TCP_INITIALIZING)
+		return "";
+	if (queue->is_admin && !queue->tls)
+		return " at once; if it requires TLS, give psk; if not, its log may name a limit";
+	return " at once" HOST_TCP_LIMIT_HINT;
+}
+
 static int fail_connection(struct host_tcp_queue *queue, int code, struct error *error)
 {
 	/* After an error such as a timeout has been reported by a send, a read sees a mere end. */
@@ -322,9 +332,7 @@ static int fail_connection(struct host_tcp_queue *queue, int code, struct error 
 		code = queue->send_error;
 	if (code == -EPIPE || code == -ECONNRESET)
 		return error_set(error, -ECONNRESET, "the target closed the connection%s",
-				 queue->state == HOST_TCP_INITIALIZING && !queue->tls
-					 ? " at once; if it requires TLS, give psk"
-					 : "");
+				 guess_cause(queue));
 	if (code == -EBADMSG)
 		return error_set(error, code, "a TLS record was damaged, or the target says that one was");
 	return error_set(error, code, "the connection failed: %s", host_errno_text(code));
