@@ -59,12 +59,9 @@ bool attachment_uses_pcie(const struct attachment *attachment)
 /* Not through fio's log, which is not made for threads that fio did not start. */
 static void show_event(void *user, const struct heddle_event *event)
 {
-	if (event->type == HEDDLE_EVENT_PATH_DOWN)
-		fprintf(stderr, "heddle: path down: %s\n", event->message);
-	else if (event->type == HEDDLE_EVENT_PATH_UP)
-		fprintf(stderr, "heddle: path up: %s\n", event->transport);
-	else if (event->type == HEDDLE_EVENT_PATH_LOST)
-		fprintf(stderr, "heddle: path lost: %s\n", event->message);
+	if (event->transport[0])
+		fprintf(stderr, "heddle: %s: %s\n", heddle_event_name(event->type),
+			event->message[0] ? event->message : event->transport);
 }
 
 static struct heddle_connect_options options_of(const struct attachment_path *path,
@@ -82,51 +79,6 @@ static struct heddle_connect_options options_of(const struct attachment_path *pa
 	return options;
 }
 
-struct discovered {
-	const struct nvme_address *address;
-	char subnqn[NVME_NQN_SIZE];
-	char other[NVME_NQN_SIZE];
-};
-
-static int note_entry(void *user, const struct heddle_discovery_entry *entry)
-{
-	struct discovered *found = user;
-	struct nvme_transport_id id;
-	struct error ignored;
-
-	if (entry->type != HEDDLE_DISCOVERY_SUBSYSTEM ||
-	    nvme_transport_id_parse(&id, entry->transport, &ignored) ||
-	    id.address.trtype != found->address->trtype ||
-	    strcmp(id.address.trsvcid, found->address->trsvcid) != 0)
-		return 0;
-	if (!found->subnqn[0])
-		text_copy(found->subnqn, sizeof(found->subnqn), id.subnqn);
-	else if (strcmp(found->subnqn, id.subnqn) != 0)
-		text_copy(found->other, sizeof(found->other), id.subnqn);
-	return 0;
-}
-
-/* SPDK's examples leave subnqn out. A job may write, so the choice must not be a guess. */
-static int find_subnqn(struct nvme_transport_id *id, struct heddle_context *context,
-		       const struct heddle_connect_options *options, struct error *error)
-{
-	struct discovered found = { .address = &id->address };
-	char transport[HEDDLE_TRANSPORT_SIZE];
-	struct heddle_error cause;
-
-	nvme_transport_id_format(transport, id);
-	if (heddle_discover(context, transport, options, note_entry, &found, &cause))
-		return error_from_library(error, &cause);
-	if (!found.subnqn[0])
-		return error_set(error, -ENODEV, "discovery lists no subsystem for this host on this port");
-	if (found.other[0])
-		return error_set(error, -EINVAL,
-				 "there are several subsystems, such as %s and %s: add subnqn", found.subnqn,
-				 found.other);
-	text_copy(id->subnqn, sizeof(id->subnqn), found.subnqn);
-	return 0;
-}
-
 static int connect_with_keys(const struct attachment_path *path, char keys[KEY_USES][SECRET_SIZE],
 			     struct heddle_context *context, struct heddle_controller **controller,
 			     struct error *error)
@@ -136,8 +88,8 @@ static int connect_with_keys(const struct attachment_path *path, char keys[KEY_U
 	char transport[HEDDLE_TRANSPORT_SIZE];
 	struct heddle_error cause;
 
-	if (nvme_transport_id_needs_discovery(&id) && find_subnqn(&id, context, &options, error))
-		return error->code;
+	if (nvme_transport_id_needs_discovery(&id))
+		id.subnqn[0] = '\0';
 	nvme_transport_id_format(transport, &id);
 	if (*controller ? heddle_path_add(*controller, transport, &options, &cause)
 			: heddle_connect(context, transport, &options, controller, &cause))

@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "schema/missing.h"
 #include "schema/nvme.h"
 #include "schema/words.h"
 #include "shared.h"
+#include "util/log.h"
 #include "util/text.h"
 
 /* They matter to the daemon, but there is nothing here for them to change. */
@@ -57,6 +59,7 @@ static int set_socket_options(struct catalog *catalog, const json_t *params, str
 static int set_socket_kind(struct catalog *catalog, const json_t *params, struct error *error)
 {
 	catalog->prefers_uring = strcmp(param_string(params, "impl_name"), "uring") == 0;
+	catalog->requires_tls = strcmp(param_string(params, "impl_name"), "ssl") == 0;
 	return 0;
 }
 
@@ -153,6 +156,9 @@ static int attach_controller(struct catalog *catalog, const json_t *params, stru
 	    find_keys(catalog, &path.security, params, error) ||
 	    (attachment && check_new_path(attachment, &path, params, error)))
 		return error->code;
+	if (catalog->requires_tls && path.id.address.trtype == NVME_TRTYPE_TCP &&
+	    !path.security.key_files[KEY_PSK][0])
+		return error_set(error, -ENOKEY, "sock_set_default_impl asks for TLS, so it needs a psk");
 	if (!attachment)
 		attachment = add_controller(catalog, name);
 	if (!attachment)
@@ -174,6 +180,38 @@ static int set_multipath_policy(struct catalog *catalog, const json_t *params, s
 	return 0;
 }
 
+static int note_strings(json_t *set, json_t *value)
+{
+	int result = json_is_string(value) ? json_object_set(set, json_string_value(value), json_true()) : 0;
+	const char *key;
+	json_t *each;
+	size_t i;
+
+	json_array_foreach(value, i, each)
+		result |= note_strings(set, each);
+	json_object_foreach(value, key, each)
+		result |= note_strings(set, each);
+	return result;
+}
+
+/* Returns 1. The entry may stack a bdev on a namespace, whose data "filename=*" must then leave alone. */
+static int skip_call(struct catalog *catalog, const char *name, const json_t *params, struct error *error)
+{
+	if (!strstr(name, "create") && !strstr(name, "construct") && !strstr(name, "_add_"))
+		return 1;
+	if (!catalog->claimed)
+		catalog->claimed = json_object();
+	return note_strings(catalog->claimed, (json_t *)params)
+		       ? error_set_errno(error, -ENOMEM, "cannot skip it")
+		       : 1;
+}
+
+bool catalog_is_claimed(const struct catalog *catalog, const char *bdev_name)
+{
+	return json_object_get(catalog->claimed, bdev_name);
+}
+
+/* Returns 1 for an entry that the engine has no use for. */
 static int follow_call(struct catalog *catalog, const char *name, const json_t *params, struct error *error)
 {
 	static const struct {
@@ -193,10 +231,11 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 
 	while (method && index < ARRAY_SIZE(served) && strcmp(method->name, served[index].name) != 0)
 		index++;
+	if (!method && !missing_is_spdks(name))
+		return error_set(error, -ENOSYS, "neither Heddle nor SPDK has this method");
 	if (!method || (index == ARRAY_SIZE(served) && !method->no_effect &&
 			words_find(DAEMON_SETTINGS, method->name) < 0))
-		return error_set(error, -EOPNOTSUPP,
-				 "the fio engine serves only NVMe controllers; remove this entry");
+		return skip_call(catalog, name, params, error);
 
 	int result = schema_validate(method, params, &checked, error);
 
@@ -210,16 +249,21 @@ static int follow_call(struct catalog *catalog, const char *name, const json_t *
 
 int catalog_read(const struct thread_data *td, struct catalog *catalog, struct error *error)
 {
-	const json_t *entries = shared_config(td, catalog->path, error);
+	bool is_first;
+	const json_t *entries = shared_config(td, catalog->path, &is_first, error);
 
 	if (!entries)
 		return error->code;
 	for (size_t i = 0; i < json_array_size(entries); i++) {
 		const json_t *entry = json_array_get(entries, i);
 		const char *method = param_string(entry, "method");
+		int result = follow_call(catalog, method, json_object_get(entry, "params"), error);
 
-		if (follow_call(catalog, method, json_object_get(entry, "params"), error))
+		if (result < 0)
 			return error_prefix(error, "%s: %s", param_string(entry, "where"), method);
+		if (result > 0 && is_first)
+			log_warning("%s: %s is skipped: the fio engine serves only NVMe controllers",
+				    param_string(entry, "where"), method);
 	}
 	return 0;
 }
@@ -227,6 +271,7 @@ int catalog_read(const struct thread_data *td, struct catalog *catalog, struct e
 void catalog_free(struct catalog *catalog)
 {
 	free(catalog->attachments);
+	json_decref(catalog->claimed);
 	json_decref(catalog->key_files);
 	json_decref(catalog->sockets);
 	json_decref(catalog->timeouts);

@@ -15,12 +15,17 @@ struct catalog {
 	size_t count;
 	json_t *key_files;  /* By the names of their keys. */
 	json_t *sockets;    /* The parameters of sock_impl_set_options, by implementation. */
+	json_t *claimed;    /* The strings in the skipped entries that create something, as keys. */
 	bool prefers_uring; /* Otherwise those of posix apply. */
+	bool requires_tls;
 };
 
 /* Reads the file at catalog->path, JSON or INI. Free the catalog after a failure too. */
 int catalog_read(const struct thread_data *td, struct catalog *catalog, struct error *error);
 void catalog_free(struct catalog *catalog);
+
+/* Whether an entry that was skipped puts something on this bdev. */
+bool catalog_is_claimed(const struct catalog *catalog, const char *bdev_name);
 
 /* *nsid becomes 0 if the name leaves it open. */
 int catalog_resolve(const struct catalog *catalog, const char *file_name, struct attachment *attachment,

@@ -2,9 +2,9 @@
 #include "job.h"
 
 #include <poll.h>
-#include <smalloc.h>
 #include <sys/mman.h>
 
+#include "file_names.h"
 #include "shared.h"
 #include "util/library_error.h"
 
@@ -57,25 +57,32 @@ static bool names_every_bdev(const struct thread_data *td)
 	return td->o.nr_files == 1 && strcmp(td->files[0]->file_name, "*") == 0;
 }
 
-static int add_bdev(struct thread_data *td, const struct attachment *attachment, uint32_t nsid,
-		    struct error *error)
+static int add_bdev(struct thread_data *td, const char *name, struct error *error)
 {
-	char name[ATTACHMENT_NAME_SIZE + 16];
-
-	snprintf(name, sizeof(name), "%sn%u", attachment->name, nsid);
 	if (!names_every_bdev(td)) {
 		td->o.open_files += !fio_option_is_set(&td->o, open_files);
 		add_file(td, name, 0, 1);
 		return 0;
 	}
+	return file_rename(td->files[0], name, error);
+}
 
-	char *copy = smalloc_strdup(name);
+static bool fits_block_sizes(const struct thread_data *td, uint32_t block_size)
+{
+	return (!td_read(td) || td->o.min_bs[DDIR_READ] % block_size == 0) &&
+	       (!td_write(td) || td->o.min_bs[DDIR_WRITE] % block_size == 0) &&
+	       (!td_trim(td) || td->o.min_bs[DDIR_TRIM] % block_size == 0);
+}
 
-	if (!copy)
-		return error_set_errno(error, -ENOMEM, "cannot add %s", name);
-	sfree(td->files[0]->file_name);
-	td->files[0]->file_name = copy;
-	return 0;
+/* Why the job cannot use a namespace that it has not named, or NULL. */
+static const char *find_obstacle(const struct thread_data *td, const struct catalog *catalog,
+				 const char *name, const struct namespace_size *size)
+{
+	if (size->has_metadata)
+		return "it has metadata";
+	if (!fits_block_sizes(td, size->block_size))
+		return "bs is not a multiple of its block size";
+	return catalog_is_claimed(catalog, name) ? "an entry that the engine has skipped uses it" : NULL;
 }
 
 /* As in SPDK, "filename=*" stands for every bdev of the configuration file. */
@@ -91,10 +98,20 @@ static int expand_star(struct thread_data *td, const struct catalog *catalog, st
 		if (shared_survey(td, attachment, &sizes, &count, error))
 			return error_prefix(error, "%s", attachment->name);
 		for (size_t j = 0; j < count; j++) {
-			if (add_bdev(td, attachment, sizes[j].id, error))
+			char name[ATTACHMENT_NAME_SIZE + 16];
+
+			snprintf(name, sizeof(name), "%sn%u", attachment->name, sizes[j].id);
+
+			const char *obstacle = find_obstacle(td, catalog, name, &sizes[j]);
+
+			if (obstacle)
+				fprintf(stderr, "heddle: %s is left out: %s\n", name, obstacle);
+			else if (add_bdev(td, name, error))
 				return error->code;
 		}
 	}
+	if (catalog->count && names_every_bdev(td))
+		return error_set(error, -ENODEV, "%s has no bdev that this job can use", catalog->path);
 	return 0;
 }
 
@@ -105,11 +122,13 @@ static int check_colons(const struct thread_data *td, const struct catalog *cata
 		const char *before = td->files[i - 1]->file_name;
 		const char *name = td->files[i]->file_name;
 
-		if (strcasestr(before, "trtype") && !strcasestr(name, "trtype"))
+		if (strcasestr(before, "trtype") && !strcasestr(name, "trtype") && !nvme_is_uri(name))
 			return error_set(
 				error, -EINVAL,
 				"fio has split the file name at the colon between '%s' and '%s': write "
-				"key=value, \\: for a colon in a value, and PCI addresses with dots",
+				"a URI such as nvme+tcp://HOST:PORT/NQN/1; or key=value, \\: for a colon in "
+				"a "
+				"value, and PCI addresses with dots",
 				before, name);
 	}
 	return 0;
@@ -117,9 +136,7 @@ static int check_colons(const struct thread_data *td, const struct catalog *cata
 
 static int measure_files(struct thread_data *td, const struct catalog *catalog, struct error *error)
 {
-	if (expand_star(td, catalog, error))
-		return error->code;
-	if (check_colons(td, catalog, error))
+	if (expand_star(td, catalog, error) || check_colons(td, catalog, error) || file_names_mend(td, error))
 		return error->code;
 	for (unsigned int i = 0; i < td->files_index; i++) {
 		if (measure_file(td, catalog, td->files[i], error))
@@ -246,7 +263,7 @@ static int init(struct thread_data *td)
 		return job_fail(td, &error);
 	}
 	if (settings_load(td, &job->catalog, &error) || shared_context_get(&job->context, &error) ||
-	    expand_star(td, &job->catalog, &error))
+	    expand_star(td, &job->catalog, &error) || file_names_mend(td, &error))
 		return job_fail(td, &error);
 	for (unsigned int i = 0; i < td->files_index; i++) {
 		if (open_file(td, td->files[i]))

@@ -244,7 +244,9 @@ static int list_namespaces(struct entry *entry, struct error *error)
 			return error_set_errno(error, -ENOMEM, "cannot list the namespaces");
 		heddle_namespace_get_info(ns, &info);
 		entry->sizes = sizes;
-		entry->sizes[entry->size_count++] = (struct namespace_size){ info.id, info.capacity };
+		entry->sizes[entry->size_count++] =
+			(struct namespace_size){ info.id, info.block_size, info.capacity,
+						 info.metadata_size > 0 };
 	}
 	return 0;
 }
@@ -335,12 +337,14 @@ static const json_t *read_config(const struct thread_data *td, const char *path,
 	return NULL;
 }
 
-const json_t *shared_config(const struct thread_data *td, const char *path, struct error *error)
+const json_t *shared_config(const struct thread_data *td, const char *path, bool *is_first,
+			    struct error *error)
 {
 	pthread_mutex_lock(&lock);
 
 	const json_t *calls = json_object_get(configs, path);
 
+	*is_first = !calls;
 	if (!calls)
 		calls = read_config(td, path, error);
 	pthread_mutex_unlock(&lock);

@@ -10,7 +10,9 @@
 
 struct namespace_size {
 	uint32_t id;
+	uint32_t block_size;
 	uint64_t bytes;
+	bool has_metadata;
 };
 
 int shared_context_get(struct heddle_context **context, struct error *error);
@@ -36,4 +38,5 @@ int shared_survey(const struct thread_data *td, const struct attachment *attachm
  * The calls of a configuration file, or NULL. They are kept for good, since it may be a pipe; jobs that are
  * forked inherit what fio's first process has read.
  */
-const json_t *shared_config(const struct thread_data *td, const char *path, struct error *error);
+const json_t *shared_config(const struct thread_data *td, const char *path, bool *is_first,
+			    struct error *error);

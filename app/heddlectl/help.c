@@ -1,11 +1,13 @@
 /* Help for the terminal, the reference page, and bash's completions. */
 #include "help.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "arguments.h"
 #include "command.h"
+#include "schema/missing.h"
 #include "util/feature.h"
 
 #define TERMINAL_WIDTH 80
@@ -223,6 +225,18 @@ static void print_section(const struct method *method)
 		print_row(&arguments[i]);
 }
 
+static void print_missing(void)
+{
+	puts("\n## SPDK's methods that Heddle lacks\n\n"
+	     "These are of every release since 20.01. A call fails with -32601, unless it is marked as "
+	     "skipped.\n"
+	     "Then it succeeds with a notice, also in a file or a script.\n\n"
+	     "| Why | Methods |\n|---|---|");
+	for (const struct missing_group *group = missing_groups; group->methods; group++)
+		printf("| %s%c%s | %s |\n", group->is_skipped ? "Skipped. " : "", toupper(group->reason[0]),
+		       group->reason + 1, group->methods);
+}
+
 void help_print_reference(void)
 {
 	puts("# RPC reference\n\n"
@@ -239,6 +253,7 @@ void help_print_reference(void)
 		for (const struct method *method = group->methods; method->name; method++)
 			print_section(method);
 	}
+	print_missing();
 }
 
 static void print_name(const struct method *method, void *unused)

@@ -1,4 +1,5 @@
 /* import-nvmet: turns a file of `nvmetcli save` into calls, so that hosts reconnect to the same disks. */
+#include <arpa/inet.h>
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,7 +7,8 @@
 #include "command.h"
 #include "kernel_target.h"
 #include "key_file.h"
-#include "plan.h"
+#include "nvme/socket_address.h"
+#include "plan_check.h"
 #include "schema/config.h"
 #include "schema/words.h"
 #include "util/defaults.h"
@@ -24,6 +26,7 @@ struct import {
 	bool assumes_no_keys;
 	bool is_dry_run;
 	json_t *key_files; /* For each path, whether this import made the file. */
+	json_t *devices;   /* The identities of the files and devices so far, as keys. */
 	struct plan plan;
 	struct error *error;
 };
@@ -93,6 +96,25 @@ static int add_each(struct import *import, const json_t *parent, const char *nam
 	return 0;
 }
 
+/* What nvmet takes and the target does not, though its --check opens nothing and so cannot know. */
+static int check_storage(struct import *import, const char *path, const struct stat *status)
+{
+	bool is_device = S_ISBLK(status->st_mode);
+	char identity[64];
+
+	if (S_ISREG(status->st_mode) && status->st_size < MIN(status->st_blksize, LARGEST_FILE_BLOCK))
+		return error_set(import->error, -EINVAL, "%s is smaller than one block", path);
+	snprintf(identity, sizeof(identity), "%ju %ju",
+		 (uintmax_t)(is_device ? status->st_rdev : status->st_dev),
+		 (uintmax_t)(is_device ? 0 : status->st_ino));
+	if (json_object_get(import->devices, identity))
+		return error_set(import->error, -EBUSY,
+				 "%s is in another namespace too; Heddle serves a disk as only one", path);
+	if (json_object_set(import->devices, identity, json_true()) < 0)
+		import->plan.is_incomplete = true;
+	return 0;
+}
+
 /* nvmet gives a file the block size of its file system, up to 4096 bytes, and a device its own, as we do. */
 static int add_namespace(struct import *import, const json_t *subsystem, const json_t *namespace)
 {
@@ -115,6 +137,8 @@ static int add_namespace(struct import *import, const json_t *subsystem, const j
 		return import->error->code;
 	if (stat(path, &status) < 0)
 		return error_set_errno(import->error, -errno, "cannot find %s", path);
+	if (check_storage(import, path, &status) < 0)
+		return import->error->code;
 	/* A dry run is the check before nvmet is stopped. */
 	if (!import->is_dry_run && kernel_target_check_unused(path, &status, import->error) < 0)
 		return import->error->code;
@@ -181,8 +205,13 @@ static int store_key(struct import *import, const char *name, const struct auth_
 	if (json_object_get(import->key_files, path))
 		return 0;
 
-	bool is_new = !import->is_dry_run && !key_file_holds(path, key);
+	bool is_there = key_file_holds(path, key);
+	bool is_new = !import->is_dry_run && !is_there;
 
+	if (import->is_dry_run && !is_there && access(path, F_OK) == 0)
+		return error_set(import->error, -EEXIST, "%s holds another key", path);
+	if (import->is_dry_run && !is_there && access(import->key_directory, W_OK) < 0)
+		return error_set_errno(import->error, -errno, "cannot make %s", path);
 	if (is_new && key_file_create(path, key, import->error) < 0)
 		return import->error->code;
 	if (json_object_set_new(import->key_files, path, json_boolean(is_new)) < 0)
@@ -349,44 +378,93 @@ static json_t *convert_states(const json_t *port, const json_t *subsystem)
 	return states;
 }
 
+/* nvmet leaves IPV6_V6ONLY to the kernel's default, so its TCP port on :: takes IPv4 too. Ours does not. */
+static bool takes_both_families(const json_t *address)
+{
+	const char *traddr = param_string(address, "traddr");
+	struct in6_addr binary;
+	char only[8];
+
+	return has_word(address, "trtype", "tcp") && traddr && inet_pton(AF_INET6, traddr, &binary) == 1 &&
+	       IN6_IS_ADDR_UNSPECIFIED(&binary) &&
+	       (text_read_line(only, sizeof(only), "/proc/sys/net/ipv6/bindv6only") < 0 ||
+		strcmp(only, "1") != 0);
+}
+
+static void plan_listener(struct import *import, const json_t *port, const json_t *subsystem, json_t *address)
+{
+	plan_add(&import->plan, "nvmf_subsystem_add_listener",
+		 json_pack("{s:O, s:o, s:o}", "nqn", json_object_get(subsystem, "nqn"), "listen_address",
+			   address, "ana_states", convert_states(port, subsystem)));
+}
+
 static int add_listener(struct import *import, const json_t *port, const json_t *nqn)
 {
+	const json_t *address = json_object_get(port, "addr");
 	json_t *subsystem;
 	size_t i;
 
 	json_array_foreach(json_object_get(import->root, "subsystems"), i, subsystem) {
 		if (!json_equal(json_object_get(subsystem, "nqn"), nqn))
 			continue;
-		plan_add(&import->plan, "nvmf_subsystem_add_listener",
-			 json_pack("{s:O, s:o, s:o}", "nqn", nqn, "listen_address",
-				   convert_address(json_object_get(port, "addr")), "ana_states",
-				   convert_states(port, subsystem)));
+		plan_listener(import, port, subsystem, convert_address(address));
+		if (takes_both_families(address))
+			plan_listener(import, port, subsystem,
+				      json_pack("{s:s, s:s, s:s, s:O*}", "trtype", "tcp", "adrfam", "ipv4",
+						"traddr", "0.0.0.0", "trsvcid",
+						json_object_get(address, "trsvcid")));
 		return 0;
 	}
 	return error_set(import->error, -EINVAL, "it names no subsystem of the file");
+}
+
+/* Takes over `params`. */
+static void plan_once(struct import *import, const char *method, json_t *params)
+{
+	json_t *step;
+	size_t i;
+
+	json_array_foreach(import->plan.steps, i, step) {
+		if (json_equal(json_object_get(step, "params"), params)) {
+			json_decref(params);
+			return;
+		}
+	}
+	plan_add(&import->plan, method, params);
+}
+
+/* Only the address is tried, since nvmet has the port during a dry run. The target checks its form. */
+static int check_local(const json_t *address, struct error *error)
+{
+	struct nvme_address local = { .trtype = NVME_TRTYPE_TCP, .trsvcid = "0" };
+	union socket_address binary;
+	struct error ignored;
+
+	if (!param_string(address, "traddr") ||
+	    !text_copy(local.traddr, sizeof(local.traddr), param_string(address, "traddr")) ||
+	    nvme_address_normalize(&local, &ignored) < 0 ||
+	    socket_address_from_nvme(&binary, &local, &ignored) < 0)
+		return 0;
+
+	int fd = socket(binary.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	int code = fd < 0 || bind(fd, &binary.any, socket_address_length(&binary)) < 0 ? -errno : 0;
+
+	if (fd >= 0)
+		close(fd);
+	return code ? error_set_errno(error, code, "cannot listen on %s", local.traddr) : 0;
 }
 
 /* Here referrals are not a port's own, so one that several ports have is added once. */
 static int add_referral(struct import *import, const json_t *port, const json_t *referral)
 {
 	int is_enabled = read_switch(referral, "enable", false, import->error);
-	json_t *step;
-	size_t i;
 
 	if (is_enabled <= 0)
 		return is_enabled;
 	if (check_address(json_object_get(referral, "addr"), import->error) < 0)
 		return import->error->code;
-
-	json_t *params = json_pack("{s:o}", "address", convert_address(json_object_get(referral, "addr")));
-
-	json_array_foreach(import->plan.steps, i, step) {
-		if (json_equal(json_object_get(step, "params"), params)) {
-			json_decref(params);
-			return 0;
-		}
-	}
-	plan_add(&import->plan, "nvmf_discovery_add_referral", params);
+	plan_once(import, "nvmf_discovery_add_referral",
+		  json_pack("{s:o}", "address", convert_address(json_object_get(referral, "addr"))));
 	return 0;
 }
 
@@ -396,8 +474,11 @@ static int add_port(struct import *import, const json_t *root, const json_t *por
 
 	if (check_address(address, import->error) < 0)
 		return import->error->code;
-	plan_add(&import->plan, "nvmf_create_transport",
-		 json_pack("{s:O}", "trtype", json_object_get(address, "trtype")));
+	if (import->is_dry_run && json_array_size(json_object_get(port, "subsystems")) > 0 &&
+	    check_local(address, import->error) < 0)
+		return import->error->code;
+	plan_once(import, "nvmf_create_transport",
+		  json_pack("{s:s}", "trtype", has_word(address, "trtype", "tcp") ? "tcp" : "rdma"));
 	if (add_each(import, port, "referrals", add_referral) < 0)
 		return import->error->code;
 	return add_each(import, port, "subsystems", add_listener);
@@ -410,7 +491,9 @@ static int plan_import(struct import *import)
 				 "it must have 'ports' and 'subsystems', as nvmetcli saves it");
 	if (add_each(import, import->root, "subsystems", add_subsystem) < 0)
 		return import->error->code;
-	return add_each(import, import->root, "ports", add_port);
+	if (add_each(import, import->root, "ports", add_port) < 0)
+		return import->error->code;
+	return import->is_dry_run ? plan_check(&import->plan, import->error) : 0;
 }
 
 static void remove_new_files(json_t *key_files)
@@ -438,6 +521,7 @@ static int import_nvmet(struct client *client, const json_t *params, struct erro
 		.assumes_no_keys = json_is_true(json_object_get(params, "assume_no_keys")),
 		.is_dry_run = client->is_dry_run,
 		.key_files = json_object(),
+		.devices = json_object(),
 		.error = error,
 	};
 	int result = plan_finish(&import.plan, plan_import(&import), client, error);
@@ -449,6 +533,7 @@ static int import_nvmet(struct client *client, const json_t *params, struct erro
 		printf("Subsystems imported: %zu. 'heddlectl status' shows them.\n",
 		       json_array_size(json_object_get(root, "subsystems")));
 	}
+	json_decref(import.devices);
 	json_decref(import.key_files);
 	json_decref(root);
 	return result;

@@ -13,6 +13,7 @@
 #include "schema/config.h"
 #include "schema/descriptor.h"
 #include "schema/json_memory.h"
+#include "schema/missing.h"
 #include "script.h"
 #include "util/feature.h"
 #include "util/text.h"
@@ -158,13 +159,19 @@ static int read_command(char *const *words, json_t **step, struct error *error)
 	if (is_group(words[0]))
 		return read_group_command(words, step, error);
 
+	if (missing_is_skipped(words[0])) {
+		complain("%s " MISSING_SKIP_NOTICE, words[0]);
+		return 0;
+	}
+
 	json_t *descriptor =
 		client_query(&client, "heddle_get_descriptor", json_pack("{s:s}", "name", words[0]), error);
 	const char *suggestion = help_suggest(words[0]);
 
 	if (descriptor && descriptor_from_json(descriptor, &fetched) == 0)
 		result = read_arguments(&fetched, words + 1, step, error);
-	else if (!descriptor && strstr(words[0], RBD_METHOD_PREFIX) == words[0])
+	else if (!descriptor &&
+		 (strstr(words[0], RBD_METHOD_PREFIX) == words[0] || missing_check(words[0], error) < 0))
 		result = error->code;
 	else if (suggestion)
 		result = error_set(error, -EINVAL, "there is no command '%s'; did you mean '%s'?", words[0],
@@ -236,11 +243,13 @@ static int read_script(char *text, json_t *steps, struct error *error)
 {
 	struct script script = { .next = text, .next_line = 1 };
 	char *words[SCRIPT_MAX_WORDS];
-	json_t *step;
+	json_t *step = NULL;
 	int result;
 
 	while ((result = script_next(&script, words, error)) > 0) {
-		result = read_command(words, &step, error);
+		result = script_skip_client(words, client.socket, error);
+		if (result >= 0)
+			result = read_command(words + result, &step, error);
 		if (result == 0 && step &&
 		    (json_object_set_new(step, "line", json_integer(script.line)) |
 		     json_array_append_new(steps, step)))

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "schema/words.h"
+
 /* LF, CRLF and a CR alone each end a line. */
 static size_t line_end_length(const char *text)
 {
@@ -84,4 +86,20 @@ int script_next(struct script *script, char *words[SCRIPT_MAX_WORDS], struct err
 	}
 	words[count] = NULL;
 	return count;
+}
+
+int script_skip_client(char *const *words, const char *socket, struct error *error)
+{
+	int count = words[1] && strcmp(words[0], "sudo") == 0;
+
+	if (!words[count + 1] ||
+	    words_find("rpc.py spdk-rpc heddlectl $rpc $rpc_py", basename(words[count])) < 0)
+		return 0;
+	count++;
+	if (strcmp(words[count], "-s") != 0 || !words[count + 1] || !words[count + 2])
+		return count;
+	if (socket && strcmp(socket, words[count + 1]) == 0)
+		return count + 2;
+	return error_set(error, -EINVAL, "it is for the socket %s; give heddlectl the same -s",
+			 words[count + 1]);
 }

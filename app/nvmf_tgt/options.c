@@ -70,10 +70,13 @@ static const struct flag flags[] = {
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
 	{ 'u', "no-pci", NULL, "attach no PCI device" },
 	{ 'A', "pci-allowed", "ADDRESS", "attach only this one; it may be repeated" },
+	{ 'W', "pci-whitelist", "ADDRESS", "the same" },
 	{ 'B', "pci-blocked", "ADDRESS", "never attach this one; it may be repeated" },
+	{ 'B', "pci-blacklist", "ADDRESS", "the same" },
 	{ VF_TOKEN, "vfio-vf-token", "UUID", "refused: devices are opened without a token" },
 	{ METRICS, "metrics", "ADDRESS:PORT", "serve Prometheus metrics there, at /metrics" },
 	{ 'e', "tpoint-group", "GROUPS", "trace: nvmf_tcp, nvmf_rdma, bdev, nvme_pcie or all; with commas" },
+	{ 'e', "tpoint-group-mask", "GROUPS", "the same" },
 	{ TRACE_ENTRIES, "num-trace-entries", "COUNT", "the events that each reactor's trace keeps (65536)" },
 	{ 'L', "logflag", "FLAG", "log everything, whatever the flag" },
 	{ SILENCE_NOTICES, "silence-noticelog", NULL, "log only warnings and errors" },
@@ -81,6 +84,8 @@ static const struct flag flags[] = {
 	{ 'v', "version", NULL, "print the version" },
 	{ 'h', "help", NULL, "print this" },
 	{ 'p', "main-core", "CORE", NULL },
+	{ 'p', "master-core", "CORE", NULL },
+	{ NO_EFFECT_FLAG, "max-delay", "MICROSECONDS", NULL },
 	{ NO_EFFECT_FLAG, "disable-cpumask-locks", NULL, NULL },
 	{ 's', "mem-size", "MB", NULL },
 	{ NO_EFFECT_FLAG, "huge-dir", "DIR", NULL },
@@ -226,6 +231,8 @@ static int apply(struct options *options, const struct flag *flag, const char *t
 	case 'A':
 	case 'B':
 		return parse_pci(&options->control.pci, flag->code, text, error);
+	case 'W':
+		return parse_pci(&options->control.pci, 'A', text, error);
 	case VF_TOKEN:
 		return error_set(error, -ENOTSUP, "Heddle opens devices without a token; leave it out");
 	case NO_HUGE:

@@ -21,6 +21,13 @@ struct search {
 	struct error *error;
 };
 
+/* As spdk_nvme_perf does. If nothing is left to load, the last cause becomes the failure. */
+static void skip(struct search *search, const struct error *cause)
+{
+	fprintf(stderr, "heddle-perf: skipping: %s\n", cause->message);
+	search->disks->last_skipped = *cause;
+}
+
 static void show_event(void *user, const struct heddle_event *event)
 {
 	if (event->type == HEDDLE_EVENT_PATH_DOWN)
@@ -82,6 +89,10 @@ static int check_fit(const struct disk *disk, const struct options *options, str
 	if (options->io_size > info->capacity)
 		return error_set(error, -EINVAL, "%s: -o %" PRIu64 " is more than its %" PRIu64 " bytes",
 				 disk->name, options->io_size, info->capacity);
+	if (options->read_percent < 100 && (info->flags & HEDDLE_NAMESPACE_READ_ONLY))
+		return error_set(error, -EROFS, "%s is write protected", disk->name);
+	if (options->trims && !(info->flags & HEDDLE_NAMESPACE_CAN_DEALLOCATE))
+		return error_set(error, -EOPNOTSUPP, "%s cannot deallocate", disk->name);
 	return 0;
 }
 
@@ -90,6 +101,7 @@ static int add_disk(struct search *search, const struct nvme_transport_id *id,
 {
 	struct disk *disk = malloc(sizeof(*disk));
 	struct uuid random = uuid_random();
+	struct error cause;
 
 	if (!disk)
 		return error_set_errno(search->error, -ENOMEM, "cannot add a namespace");
@@ -98,11 +110,16 @@ static int add_disk(struct search *search, const struct nvme_transport_id *id,
 	};
 	heddle_namespace_get_info(ns, &disk->info);
 	name_disk(disk);
+	if (check_fit(disk, search->options, &cause)) {
+		skip(search, &cause);
+		free(disk);
+		return 0;
+	}
 	memcpy(&disk->tag, random.bytes, sizeof(disk->tag));
 	disk->original = find_original(search->disks, disk);
 	list_append(&search->disks->list, &disk->link);
 	search->disks->count++;
-	return check_fit(disk, search->options, search->error);
+	return 0;
 }
 
 static void announce(const struct nvme_transport_id *id)
@@ -167,12 +184,19 @@ static int attach_entry(void *user, const struct heddle_discovery_entry *entry)
 	if (entry->type != HEDDLE_DISCOVERY_SUBSYSTEM)
 		return 0;
 	if (nvme_transport_id_parse(&id, entry->transport, search->error)) {
-		fprintf(stderr, "heddle-perf: skipping a discovery entry: %s\n", search->error->message);
+		error_prefix(search->error, "a discovery entry");
+		skip(search, search->error);
 		return 0;
 	}
 	if (id.address.trtype != search->wanted.address.trtype)
 		return 0;
-	return attach(search, entry->transport, &id) ? 1 : 0;
+	if (attach(search, entry->transport, &id) == 0)
+		return 0;
+	if (search->error->code == -ENOMEM)
+		return 1;
+	skip(search, search->error);
+	search->found++;
+	return 0;
 }
 
 static int discover(struct search *search, const char *transport)
@@ -208,7 +232,8 @@ static int open_transport(struct disks *disks, const struct options *options, co
 		.dhchap_key = options->dhchap_key,
 		.dhchap_ctrlr_key = options->dhchap_ctrlr_key,
 		.zerocopy_threshold = (uint32_t)options->zerocopy_threshold,
-		.socket_priority = (uint32_t)options->socket_priority,
+		.socket_priority =
+			options->socket_priority ? (uint32_t)options->socket_priority : wanted->priority,
 		.busy_poll_usecs = (uint32_t)options->busy_poll_usecs,
 		.busy_poll_budget = (uint32_t)options->busy_poll_budget,
 		.transport_tos = (uint32_t)options->transport_tos,
@@ -238,7 +263,10 @@ int disks_open(struct disks *disks, const struct options *options, struct error 
 		if (open_transport(disks, options, options->transports[i], error))
 			return error->code;
 	}
-	return 0;
+	if (disks->count > 0)
+		return 0;
+	*error = disks->last_skipped;
+	return error_prefix(error, "nothing is left to load");
 }
 
 void disks_close(struct disks *disks)

@@ -26,6 +26,7 @@ struct disks {
 	struct heddle_context *context;
 	struct list list;
 	size_t count;
+	struct error last_skipped;
 };
 
 /* Close them after a failure too. */

@@ -94,7 +94,7 @@ static void init_slot(struct job *job, size_t index, size_t stride, size_t piece
 	slot->queue = index % options->queues;
 	slot->io = (struct heddle_io){ .ns = job->disk->ns, .length = options->io_size, .user = slot };
 	if (!pieces) {
-		slot->io.buffer = buffer;
+		slot->io.buffer = options->trims ? NULL : buffer;
 		return;
 	}
 
@@ -178,7 +178,10 @@ static void fail(struct job *job, const struct error *error)
 static void name_io(const struct slot *slot, struct error *error)
 {
 	error_prefix(error, "%s of %" PRIu64 " bytes at offset %" PRIu64,
-		     slot->io.op == HEDDLE_OP_READ ? "read" : "write", slot->io.length, slot->io.offset);
+		     slot->io.op == HEDDLE_OP_READ    ? "read"
+		     : slot->io.op == HEDDLE_OP_WRITE ? "write"
+						      : "trim",
+		     slot->io.length, slot->io.offset);
 }
 
 static struct stamp stamp_of(const struct job *job, const struct slot *slot)
@@ -304,7 +307,11 @@ static inline void submit_load(struct job *job, struct slot *slot, uint64_t now)
 		unit = unit_after(job, unit);
 	job->cursor = unit_after(job, unit);
 	job->ios_left--;
-	submit(job, slot, read ? HEDDLE_OP_READ : HEDDLE_OP_WRITE, unit, now);
+	submit(job, slot,
+	       read		? HEDDLE_OP_READ
+	       : options->trims ? HEDDLE_OP_DEALLOCATE
+				: HEDDLE_OP_WRITE,
+	       unit, now);
 }
 
 static void submit_read_back(struct job *job, struct slot *slot)

@@ -85,16 +85,19 @@ static int set_count(struct options *options, const struct flag *flag, const cha
 static int set_pattern(struct options *options, const struct flag *flag, const char *value,
 		       struct error *error)
 {
-	static const char *const patterns[] = { "read", "write", "rw", "randread", "randwrite", "randrw" };
+	static const char *const patterns[] = { "read",	     "write",  "rw",   "randread",
+						"randwrite", "randrw", "trim", "randtrim" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
 		if (strcmp(value, patterns[i]) == 0) {
 			options->pattern = value;
 			options->random = strstr(value, "rand") != NULL;
+			options->trims = strstr(value, "trim") != NULL;
 			return 0;
 		}
 	}
-	return error_set(error, -EINVAL, "'%s' is not one of read, write, rw, randread, randwrite, randrw",
+	return error_set(error, -EINVAL,
+			 "'%s' is not one of read, write, rw, randread, randwrite, randrw, trim, randtrim",
 			 value);
 }
 
@@ -187,7 +190,8 @@ static const struct flag flags[] = {
 	  RANGE(depth, 1, 65535) },
 	{ 'o', "io-size", "BYTES", set_size, "size of each I/O, such as 4096 or 128k",
 	  RANGE(io_size, 1, GIB) },
-	{ 'w', "io-pattern", "NAME", set_pattern, .help = "read, write, rw, randread, randwrite or randrw" },
+	{ 'w', "io-pattern", "NAME", set_pattern,
+	  .help = "read, write, rw or trim, or one of them after rand" },
 	{ 'M', "rwmixread", "PERCENT", set_number, "share of reads in rw and randrw",
 	  RANGE(read_percent, 0, 100) },
 	{ 't', "time", "SECONDS", set_number, "how long to measure", RANGE(seconds, 1, INT32_MAX) },
@@ -254,6 +258,9 @@ static const struct flag flags[] = {
 
 	{ 'S', "default-sock-impl", "IMPL", set_socket_kind,
 	  .help = "ssl needs --psk-path; posix and uring have no effect" },
+	{ 'n', "num-io-queues", "N", set_number, "the older form of -P", RANGE(queues, 1, 65535) },
+	{ 0, "skip-errors", "N", set_number, "the older form of -Q", RANGE(error_interval, 1, UINT32_MAX) },
+	{ 'G', "enable-debug", NULL, NO_EFFECT },
 	{ 's', "hugemem-size", "MB", NO_EFFECT },
 	{ 'g', "mem-single-seg", NULL, NO_EFFECT },
 	{ 'i', "shmem-grp-id", "ID", NO_EFFECT },
@@ -278,6 +285,7 @@ static const struct flag flags[] = {
 	{ 'y', "tpoint-group-mask", "", REFUSED("the initiator has no trace points") },
 	{ 0, "env-context", "", REFUSED("no options are passed to DPDK") },
 	{ 0, "enable-ktls", NULL, REFUSED("TLS runs in the process; leave this out") },
+	{ 0, "psk-key", "", REFUSED("put an NVMeTLSkey-1 key into a file, and give --psk-path") },
 	{ 0, "psk-identity", "", REFUSED("the identity follows from hostnqn and subnqn in -r") },
 	{ 0, "vfio-vf-token", "", REFUSED("devices that need a VF token cannot be used") },
 };
@@ -380,6 +388,9 @@ static int check(struct options *options, struct error *error)
 		return require('r', error);
 	if ((options->tls_version || options->psk_identity_version) && !options->psk[0])
 		return error_set(error, -EINVAL, "TLS needs a key: give --psk-path");
+	if (options->trims && (options->verify || options->io_unit_size))
+		return error_set(error, -EINVAL, "-w %s has no data, so it cannot go with --verify or -O",
+				 options->pattern);
 	if (options->io_count && options->warmup_seconds)
 		return error_set(error, -EINVAL, "-d counts from the first I/O, so it cannot go with -a");
 	if (options->io_count_is_percent && options->io_count > 100)
@@ -446,6 +457,7 @@ void options_print_help(void)
 	     "\n"
 	     "Loads NVMe namespaces and reports IOPS and latency. Patterns that write destroy their data.\n"
 	     "\n"
+	     "  -r nvme+tcp://127.0.0.1:4420/NQN/1\n"
 	     "  -r 'trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:NQN ns:1'\n"
 	     "  -r 'trtype:PCIe traddr:0000:04:00.0'\n"
 	     "\n"

@@ -14,6 +14,7 @@ struct options {
 	cpu_set_t cores;
 	const char *pattern;
 	bool random;
+	bool trims; /* In place of each write. */
 	uint64_t read_percent;
 	uint64_t depth; /* For each job, over all of its queues. */
 	uint64_t io_size;

@@ -11,6 +11,8 @@
 #include "control/audit.h"
 #include "control/phase.h"
 #include "control/transaction.h"
+#include "schema/missing.h"
+#include "schema/words.h"
 #include "util/log.h"
 
 struct queued_request {
@@ -39,12 +41,31 @@ static void finish_query(struct call *call, int result)
 	call_finish(call, call_result_or_enomem(call, result));
 }
 
+static bool names_another_target(const struct call *call, const json_t *params)
+{
+	const struct param *param = schema_find_param(call->method->params, "tgt_name");
+	const char *name = param_string(params, "tgt_name");
+
+	return param && name && words_find(param->choices, name) < 0;
+}
+
 void dispatch_call(struct call *call, const json_t *params)
 {
 	int result = schema_validate(call->method, params, &call->params, &call->error);
 
 	if (result == -ENOMEM) {
 		call_finish(call, result);
+		return;
+	}
+	if (result < 0 && names_another_target(call, params)) {
+		call->rpc_error_code = RPC_INTERNAL_ERROR;
+		call_finish(call,
+			    error_set(&call->error, -ENODEV,
+				      strcmp(call->method->name, "nvmf_create_subsystem") == 0
+					      ? "Unable to find target %.64s: 'tgt_name' can only be nvmf_tgt"
+					      : "Unable to find a target. 'tgt_name' is '%.64s', but can "
+						"only be nvmf_tgt",
+				      param_string(params, "tgt_name")));
 		return;
 	}
 	if (result < 0) {
@@ -141,6 +162,11 @@ void dispatch_request(struct rpc_request *request, const char *method, const jso
 	const struct registration *found = registry_find(method, &error);
 	int code = check_callable(found, rpc_request_caller(request), &error);
 
+	if (!found && missing_is_skipped(method)) {
+		log_limited(LOG_LEVEL_NOTICE, "%s " MISSING_SKIP_NOTICE, method);
+		rpc_reply(request, json_true());
+		return;
+	}
 	if (code) {
 		rpc_reply_error(request, code, error.message);
 		return;

@@ -14,9 +14,36 @@ static struct {
 	bool ignores_errors;
 	enum method_phase phase;
 	size_t next;
+	unsigned int problems;
+	struct error first_problem;
 	struct task task;
 	done_fn *done;
 } loader;
+
+/* --check goes on, so that one run shows every entry that is wrong. */
+static int note_problem(const struct error *error)
+{
+	if (!calls_are_dry_run() || error->code == -ENOMEM)
+		return error->code;
+	if (loader.problems++ == 0)
+		loader.first_problem = *error;
+	if (loader.problems == 2)
+		log_error("%s", loader.first_problem.message);
+	if (loader.problems >= 2)
+		log_error("%s", error->message);
+	return 0;
+}
+
+static const struct error *sum_up(struct error *error)
+{
+	if (loader.phase == PHASE_STARTUP || loader.problems == 0)
+		return NULL;
+	*error = loader.first_problem;
+	if (loader.problems > 1)
+		error_format(error, error->code, "%u entries are wrong; some may follow from earlier ones",
+			     loader.problems);
+	return error;
+}
 
 /* Going on without a host's entry could admit that host without its key, if any host is allowed. */
 static int handle_failure(const json_t *entry, const struct registration *found, struct error *error)
@@ -27,7 +54,7 @@ static int handle_failure(const json_t *entry, const struct registration *found,
 		error_prefix(error, "%s", found->method->name);
 	error_prefix(error, "%s", param_string(entry, "where"));
 	if (!loader.ignores_errors || (kind && kind->stage == STAGE_HOST))
-		return error->code;
+		return note_problem(error);
 	log_warning("%s; the entry is skipped", error->message);
 	return 0;
 }
@@ -107,7 +134,7 @@ static void run_next(struct task *task)
 		}
 		return;
 	}
-	loader.done(NULL, NULL);
+	loader.done(NULL, sum_up(&error));
 }
 
 void loader_run(enum method_phase phase, done_fn *done)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "schema/missing.h"
 #include "schema/words.h"
 #include "util/feature.h"
 
@@ -38,7 +39,7 @@ const struct registration *registry_find(const char *name, struct error *error)
 	const struct registration *found = find(name);
 	struct suggestion suggestion = { .typed = name };
 
-	if (found)
+	if (found || missing_check(name, error) < 0)
 		return found;
 	for (const struct registration *entry = registry_all(); entry->method; entry++)
 		suggestion_offer(&suggestion, entry->method->name);

@@ -10,7 +10,6 @@
 #include "util/feature.h"
 
 #define MIN_IO_SIZE 8192
-#define MAX_QUEUE_DEPTH 65535
 #define MAX_ADMIN_QUEUE_DEPTH 4096
 #define MAX_IO_QUEUES 65534
 
@@ -60,10 +59,8 @@ static int check_options(const struct transport_options *options, struct error *
 		const char *name;
 		uint32_t value, lowest, highest;
 	} ranges[] = {
-		{ "max_queue_depth", options->max_queue_depth, 2, MAX_QUEUE_DEPTH },
 		{ "max_io_qpairs_per_ctrlr", options->max_io_qpairs_per_ctrlr, 1, MAX_IO_QUEUES },
 		{ "max_io_size", options->max_io_size, MIN_IO_SIZE, TARGET_MAX_IO_SIZE },
-		{ "max_aq_depth", options->max_aq_depth, NVME_ADMIN_QUEUE_SIZE, MAX_ADMIN_QUEUE_DEPTH },
 		{ "kas", options->kas, 1, UINT16_MAX },
 		{ "min_kato", options->min_kato, 1, UINT32_MAX },
 	};
@@ -92,11 +89,18 @@ static const struct transport_ops *find_type(enum nvme_trtype trtype, struct err
 	return NULL;
 }
 
-/* No command could use a larger capsule, and Identify counts in units of 16. */
+/*
+ * Hosts learn these limits and keep to them, so a value that SPDK takes can be brought into range. No command
+ * could use a capsule above max_io_size, and Identify counts it in units of 16.
+ */
 static struct transport_options settle_options(const struct transport_options *options)
 {
 	struct transport_options settled = *options;
 
+	if (IS_POWER_OF_TWO(settled.max_io_size))
+		settled.max_io_size = MIN(settled.max_io_size, TARGET_MAX_IO_SIZE);
+	settled.max_queue_depth = MAX(settled.max_queue_depth, 2);
+	settled.max_aq_depth = MIN(MAX(settled.max_aq_depth, NVME_ADMIN_QUEUE_SIZE), MAX_ADMIN_QUEUE_DEPTH);
 	settled.in_capsule_data_size = MIN(settled.in_capsule_data_size, settled.max_io_size);
 	settled.in_capsule_data_size -= settled.in_capsule_data_size % NVME_CAPSULE_UNIT;
 	return settled;

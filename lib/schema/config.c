@@ -11,9 +11,14 @@
 
 #include "schema/ini.h"
 #include "schema/json_memory.h"
+#include "schema/missing.h"
+#include "schema/older.h"
+#include "schema/schema.h"
 #include "schema/words.h"
+#include "util/log.h"
 
 #define SPACE " \t\r\n"
+#define SHAPE "{\"method\": NAME, \"params\": {...}}"
 #define WHERE_SIZE (PATH_MAX + 64)
 
 static const char *name_of(const char *path)
@@ -161,16 +166,54 @@ int config_read_json(const char *path, json_t **value, struct error *error)
 	return result;
 }
 
+/* JSON has no comments, so people write a member such as "_comment". */
+static void remove_comments(json_t *value)
+{
+	const char *name;
+	json_t *member;
+	void *next;
+	size_t i;
+
+	json_array_foreach(value, i, member)
+		remove_comments(member);
+	json_object_foreach_safe(value, next, name, member) {
+		if (strncmp(name, "_comment", strlen("_comment")) == 0 || strcmp(name, "comment") == 0)
+			json_object_del(value, name);
+		else
+			remove_comments(member);
+	}
+}
+
+static int check_shape(json_t *entry, const char *where, struct error *error)
+{
+	const char *name;
+	json_t *member;
+
+	json_object_foreach(entry, name, member) {
+		if (strcmp(name, "method") != 0 && strcmp(name, "params") != 0)
+			return error_set(error, -EINVAL, "%s must be " SHAPE ", but has '%.64s'", where,
+					 name);
+	}
+	return param_string(entry, "method") ? 0 : error_set(error, -EINVAL, "%s must be " SHAPE, where);
+}
+
 static int add_entry(json_t *entries, json_t *entry, const char *where, struct error *error)
 {
-	json_t *params = NULL;
-	json_error_t shape;
-	const char *method;
+	bool has_members = json_object_size(entry) > 0;
 
-	if (json_unpack_ex(entry, &shape, JSON_STRICT, "{s:s, s?o}", "method", &method, "params", &params) <
-	    0)
-		return error_set(error, -EINVAL, "%s must be {\"method\": NAME, \"params\": {...}}: %s",
-				 where, shape.text);
+	remove_comments(entry);
+	if (has_members && json_object_size(entry) == 0)
+		return 0;
+	if (check_shape(entry, where, error) < 0)
+		return error->code;
+
+	const char *method = param_string(entry, "method");
+	json_t *params = json_object_get(entry, "params");
+
+	if (missing_is_skipped(method)) {
+		log_limited(LOG_LEVEL_NOTICE, "%s: %s " MISSING_SKIP_NOTICE, where, method);
+		return 0;
+	}
 
 	/* A file's name need not be UTF-8. */
 	json_t *call = json_pack("{s:s, s:O*, s:o}", "method", method, "params", params, "where",
@@ -241,6 +284,8 @@ static int parse_entries(json_t *entries, const char *path, char *text, struct e
 	if (result == 0)
 		result = add_sections(entries, root, name_of(path), error);
 	json_decref(root);
+	if (result == 0 && older_files_convert(entries) < 0)
+		return error_set_errno(error, -ENOMEM, "%s", name_of(path));
 	return result;
 }
 

@@ -11,6 +11,7 @@
  * Makes *entries a new array of the file's calls, in order. Each is an object with "method", "params" (as
  * written, if there are any) and "where", such as "tgt.json: subsystems[1].config[4]". Nothing is checked
  * against descriptors. An error names the file, and the line or the path of the entry. "-" is standard input.
+ * Entries that missing_is_skipped() are left out, with a notice in the log, and older forms are converted.
  */
 int config_read(const char *path, json_t **entries, struct error *error);
 

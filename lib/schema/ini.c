@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "schema/words.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #define SPACE " \t\r\n"
@@ -14,10 +15,15 @@
 
 #define HINTS "RetryCount NvmeRetryCount AdminPollRate IOPollRate HotplugPollRate DelayCmdSubmit"
 
+/* These only tune SPDK, but for the settings that choose PCI devices. */
+#define TUNING_SECTIONS "[Global] [Bdev] [Ioat] [Gpt]"
+#define PCI_SETTINGS "NoPci PciWhitelist PciBlacklist"
+
 struct parser {
 	const char *path;
 	int line;
 	bool in_section;
+	bool is_tuning;
 	json_t *entries;
 	json_t *options; /* The parameters of the first entry. They hold wherever in the file they stand. */
 	const char *hostnqn;
@@ -153,6 +159,27 @@ static int check_characters(char *line, struct error *error)
 	return 0;
 }
 
+static int begin_section(struct parser *parser, const char *name, int count)
+{
+	parser->in_section = true;
+	parser->is_tuning = words_find(TUNING_SECTIONS, name) >= 0;
+	if (count == 1 && (parser->is_tuning || strcasecmp(name, "[Nvme]") == 0))
+		return 0;
+	return error_set(parser->error, -ENOTSUP,
+			 "%s is not supported: only [Nvme] is. Make a JSON file with `rpc.py save_config` "
+			 "while SPDK runs, or with scripts/config_converter.py of SPDK 20.10",
+			 name);
+}
+
+static int skip_setting(struct parser *parser, const char *key)
+{
+	if (words_find(PCI_SETTINGS, key) >= 0)
+		return error_set(parser->error, -ENOTSUP, "%s is not supported: give nvmf_tgt -u, -A or -B",
+				 key);
+	log_limited(LOG_LEVEL_NOTICE, "%s, line %d: %s has no effect", parser->path, parser->line, key);
+	return 0;
+}
+
 static int read_line(struct parser *parser, char *line)
 {
 	char *words[MAX_WORDS];
@@ -166,15 +193,12 @@ static int read_line(struct parser *parser, char *line)
 
 	if (count <= 0)
 		return count;
-	if (words[0][0] == '[') {
-		if (strcasecmp(words[0], "[Nvme]") != 0 || count > 1)
-			return error_set(parser->error, -ENOTSUP, "%s is not supported: only [Nvme] is",
-					 words[0]);
-		parser->in_section = true;
-		return 0;
-	}
+	if (words[0][0] == '[')
+		return begin_section(parser, words[0], count);
 	if (!parser->in_section)
 		return error_set(parser->error, -EINVAL, "%s stands before [Nvme]", words[0]);
+	if (parser->is_tuning)
+		return skip_setting(parser, words[0]);
 	return read_setting(parser, words, count);
 }
 

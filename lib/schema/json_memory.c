@@ -7,6 +7,7 @@
 #include "schema/json_memory.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 struct input {
@@ -54,6 +55,13 @@ static size_t read_input(void *buffer, size_t size, void *context)
 	return 1;
 }
 
+/* jansson's words for this one name a flag of its own. */
+static void reword(json_error_t *syntax)
+{
+	if (json_error_code(syntax) == json_error_null_character)
+		snprintf(syntax->text, sizeof(syntax->text) - 1, "a string has \\u0000; remove it");
+}
+
 int json_memory_parse(const char *text, size_t length, size_t flags, json_t **value, json_error_t *syntax)
 {
 	struct input input = { text, text + length, failures };
@@ -65,6 +73,8 @@ int json_memory_parse(const char *text, size_t length, size_t flags, json_t **va
 		*value = json_load_callback(read_input, &input, flags, syntax);
 	free(spare);
 	spare = NULL;
+	if (!*value && syntax && input.failures == failures)
+		reword(syntax);
 	if (input.failures == failures)
 		return *value ? 0 : -EINVAL;
 	json_decref(*value);

@@ -18,7 +18,8 @@ int schema_nvme_transport(const json_t *params, char text[SCHEMA_NVME_TRANSPORT_
 void schema_nvme_options(const json_t *defaults, const json_t *attach,
 			 struct heddle_connect_options *options);
 
-/* From sock_impl_set_options, which may be NULL. */
+/* From sock_impl_set_options, which may be NULL. `name` is the parameter of one side. */
+bool schema_zerocopy(const json_t *sockets, const char *name);
 uint32_t schema_zerocopy_threshold(const json_t *sockets);
 void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options);
 

@@ -20,8 +20,9 @@ enum param_type {
 
 enum param_trait {
 	REQUIRED = 1 << 0,
-	NO_EFFECT = 1 << 1,  /* One of SPDK's tuning hints: accepted, saved, and otherwise unused. */
-	NUMBER_TOO = 1 << 2, /* A string that may be given as a number: a port. */
+	NO_EFFECT = 1 << 1,   /* One of SPDK's tuning hints: accepted, saved, and otherwise unused. */
+	NUMBER_TOO = 1 << 2,  /* A string that may be given as a number: a port. */
+	BOOLEAN_TOO = 1 << 9, /* A number that an older SPDK took as a boolean. */
 
 	/* How rpc.py reads a command line. */
 	CLI_SWITCH = 1 << 3,	   /* A boolean that is sent also when its flag is absent. */
@@ -36,6 +37,7 @@ enum param_trait {
 
 struct param {
 	const char *name;
+	const char *old_name;
 	enum param_type type;
 	unsigned int traits;
 	/*

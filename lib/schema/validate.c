@@ -75,6 +75,8 @@ static json_t *check_integer(const struct param *param, const json_t *value, con
 		json_is_real(value) && real > -0x1p53 && real < 0x1p53 && real == (double)(int64_t)real;
 	int64_t number = is_whole ? (int64_t)real : json_integer_value(value);
 
+	if (json_is_boolean(value) && (param->traits & BOOLEAN_TOO))
+		return json_integer(json_is_true(value));
 	if (!json_is_integer(value) && !is_whole)
 		return wrong_type(path, "a whole number", value, error);
 	if (number >= param->minimum && number <= param->maximum)
@@ -171,6 +173,8 @@ static int check_name(const struct param *params, const char *name, const char *
 	if (schema_find_param(params, name))
 		return 0;
 	params_for_each(param, params) {
+		if (param->old_name && strcmp(param->old_name, name) == 0)
+			return 0;
 		/* Ignoring a misplaced no_auto_visible would show a disk to every host. */
 		if (param->type == TYPE_OBJECT && schema_find_param(param->members, name))
 			return error_set(error, -EINVAL, "'%s%s' belongs inside '%s'", prefix, name,
@@ -212,7 +216,10 @@ static json_t *check_object(const struct param *params, const json_t *object, co
 	json_t *checked = json_object();
 
 	params_for_each(param, params) {
-		if (check_member(param, json_object_get(object, param->name), prefix, checked, error) < 0) {
+		value = json_object_get(object, param->name);
+		if (!value && param->old_name)
+			value = json_object_get(object, param->old_name);
+		if (check_member(param, value, prefix, checked, error) < 0) {
 			json_decref(checked);
 			return NULL;
 		}

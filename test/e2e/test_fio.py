@@ -385,9 +385,12 @@ def test_a_bad_job_is_refused_by_name(fio, options, message):
     ("text", "message"),
     [
         (config_text(attach("A", NOBODY)), "has no such bdev; its bdevs have names such as An1"),
+        (config_text({"method": "bdev_nvme_atach"}), "config[0]: bdev_nvme_atach: neither Heddle nor SPDK"),
         (
-            config_text({"method": "bdev_malloc_create"}),
-            "config[0]: bdev_malloc_create: the fio engine serves",
+            config_text(
+                {"method": "sock_set_default_impl", "params": {"impl_name": "ssl"}}, attach("A", NOBODY)
+            ),
+            "asks for TLS",
         ),
         (config_text(attach("A", NOBODY, psk="key0")), "psk"),
         (config_text(attach("A", NOBODY, subnq="x")), "subnq"),

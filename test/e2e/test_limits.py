@@ -30,11 +30,8 @@ def text(length, start=""):
 # The method, its other parameters, the parameter, its last good value and the first bad one.
 PARAMETERS = [
     ("nvmf_create_transport", TCP, "max_queue_depth", 65535, 65536),
-    ("nvmf_create_transport", TCP, "max_queue_depth", 2, 1),
-    ("nvmf_create_transport", TCP, "max_aq_depth", 4096, 4097),
-    ("nvmf_create_transport", TCP, "max_aq_depth", 32, 31),
     ("nvmf_create_transport", TCP, "max_io_qpairs_per_ctrlr", 65534, 65535),
-    ("nvmf_create_transport", TCP, "max_io_size", 4 * MiB, 8 * MiB),
+    ("nvmf_create_transport", TCP, "max_io_size", 4 * MiB, 5 * MiB),
     ("nvmf_create_transport", TCP, "max_io_size", 8 * KiB, 4 * KiB),
     ("nvmf_create_subsystem", {}, "nqn", *text(223, NQN)),
     ("nvmf_create_subsystem", SUBSYSTEM, "serial_number", *text(20)),

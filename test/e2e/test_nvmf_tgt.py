@@ -159,7 +159,7 @@ def test_a_file_from_windows_with_loose_spelling_loads(make_target, tmp_path):
 
 
 BAD_ENTRIES = {
-    "method": (entry("bdev_ocf_create", size=1), "Heddle has no method 'bdev_ocf_create'"),
+    "method": (entry("bdev_crypto_create", name="c"), "'bdev_crypto_create' is a method of SPDK that"),
     "type": (
         entry("bdev_malloc_create", num_blocks="8", block_size=512),
         "'num_blocks' must be a whole number",

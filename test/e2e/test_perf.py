@@ -246,7 +246,7 @@ def test_what_cannot_be_loaded_is_named(target):
         ("-q 1 -o 512 -w rw -t 1", "-M (--rwmixread): missing"),
         ("-q 0", "-q (--io-depth): '0' is not a number from 1 to 65535"),
         ("-o 4x", "-o (--io-size): '4x' is not a number"),
-        ("-w trim", "'trim' is not one of read"),
+        ("-w erase", "'erase' is not one of read"),
         ("-c [1000]", "-c (--core-mask)"),
         ("-F 1.2", "-F (--zipf): not supported"),
         ("-S vpp", "'vpp' is not supported"),

@@ -58,7 +58,6 @@ static void check_members(const struct param *params, const json_t *object)
 /* No value may turn into another key of the transport string. */
 static void check_attach(const json_t *params)
 {
-	const char *subnqn = param_string(params, "subnqn");
 	char text[SCHEMA_NVME_TRANSPORT_SIZE];
 	struct nvme_transport_id id;
 	struct error error;
@@ -66,7 +65,7 @@ static void check_attach(const json_t *params)
 	schema_nvme_options(NULL, params, &(struct heddle_connect_options){ 0 });
 	if (succeeded(schema_nvme_transport(params, text, &error), &error) &&
 	    succeeded(nvme_transport_id_parse(&id, text, &error), &error))
-		require(id.nsid == 0 && strcmp(id.subnqn, subnqn ? subnqn : "") == 0);
+		require(id.nsid == 0 && !id.subnqn[0] && !id.hostnqn[0]);
 }
 
 json_t *check_call(const struct method *method, const json_t *params, struct error *error)

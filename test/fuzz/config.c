@@ -7,6 +7,7 @@
 
 #include "calls.h"
 #include "schema/config.h"
+#include "util/log.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -15,6 +16,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	json_t *entries;
 	char path[32];
 
+	log_set_level(LOG_LEVEL_ERROR);
 	require(fd >= 0 && write(fd, data, size) == (ssize_t)size);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	if (succeeded(config_read(path, &entries, &error), &error))

@@ -5,6 +5,7 @@
 
 #include "calls.h"
 #include "schema/ini.h"
+#include "util/log.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
@@ -13,6 +14,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	json_t *entries = json_array();
 	struct error error;
 
+	log_set_level(LOG_LEVEL_ERROR);
 	ini_recognize(text);
 	if (succeeded(ini_add_entries(entries, "bdev.conf", text, &error), &error))
 		check_entries(entries);

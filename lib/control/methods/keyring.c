@@ -163,6 +163,10 @@ int keys_read(struct call *call, struct key_texts *texts)
 		const struct keyring_entry *entry =
 			name ? keyring_get(name, uses[i].type, &call->error) : NULL;
 
+		if (name && !entry && strchr(name, '/'))
+			return error_set(&call->error, call->error.code,
+					 "'%s' must name a key, not a file: %s", uses[i].parameter,
+					 call->error.message);
 		if (name && !entry)
 			return error_prefix(&call->error, "'%s'", uses[i].parameter);
 		if (entry && texts)

@@ -7,6 +7,7 @@
 #include "control/call.h"
 #include "control/methods/mdns.h"
 #include "control/methods/params.h"
+#include "control/methods/setting.h"
 #include "control/methods/subsystem.h"
 #include "control/methods/transport.h"
 #include "control/object.h"
@@ -72,7 +73,11 @@ static int check_add(struct call *call)
 	const json_t *groups = json_object_get(call->params, "ana_states");
 	int result = read_state(call->params) == NVME_ANA_OPTIMIZED ? 0 : check_group(call, 0);
 
-	if (is_secure(call->params) && param_boolean(call->parent, "allow_any_host", false))
+	/* Saved, so that no later setting takes TLS away from it. */
+	if (strcmp(settings_socket_kind(), "ssl") == 0 && !call_string(call, "sock_impl") &&
+	    strcmp(param_string(json_object_get(call->params, "listen_address"), "trtype"), "TCP") == 0)
+		put_boolean(call->saved, "secure_channel", true);
+	if (is_secure(call->saved) && param_boolean(call->parent, "allow_any_host", false))
 		return error_set(&call->error, -EINVAL,
 				 "secure_channel admits only hosts that have a psk; turn allow_any_host off");
 	for (size_t i = 0; result == 0 && i < json_array_size(groups); i++)

@@ -116,13 +116,18 @@ static int check_subsystem_limit(struct call *call)
 			 read_subsystem_limit(call->saved), count_subsystems());
 }
 
-const json_t *settings_for_sockets(void)
+const char *settings_socket_kind(void)
 {
 	const json_t *saved = object_saved_params(SETTING "sock_set_default_impl");
-	const char *name = method_string(schema_find("sock_set_default_impl"), saved, "impl_name");
+
+	return method_string(schema_find("sock_set_default_impl"), saved, "impl_name");
+}
+
+const json_t *settings_for_sockets(void)
+{
 	char key[KEY_SIZE];
 
-	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", name);
+	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", settings_socket_kind());
 	return object_saved_params(key);
 }
 
@@ -131,7 +136,7 @@ static void read_sockets(const json_t *params, struct target_options *options)
 	const struct method *method = schema_find("sock_impl_set_options");
 	int64_t placement = method_number(method, params, "enable_placement_id");
 
-	options->zerocopy = method_boolean(method, params, "enable_zerocopy_send_server");
+	options->zerocopy = schema_zerocopy(params, "enable_zerocopy_send_server");
 	options->zerocopy_threshold = schema_zerocopy_threshold(params);
 	if (placement >= PLACEMENT_NONE && placement <= PLACEMENT_CPU)
 		options->placement = (enum placement)placement;

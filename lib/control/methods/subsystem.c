@@ -96,6 +96,21 @@ static int read_users(const json_t *params, struct loopback_users *users, struct
 	return 0;
 }
 
+static int check_creation(struct call *call)
+{
+	int64_t lowest = call_number(call, "min_cntlid");
+	int64_t highest = call_number(call, "max_cntlid");
+
+	if (lowest >= 1 && lowest <= highest && highest <= NVME_CNTLID_MAX)
+		return 0;
+	call->rpc_error_code = RPC_INVALID_PARAMS;
+	return error_set(&call->error, -EINVAL,
+			 "Invalid cntlid range [%" PRId64 "-%" PRId64
+			 "]: min_cntlid to max_cntlid must be a range "
+			 "within 1 to %d",
+			 lowest, highest, NVME_CNTLID_MAX);
+}
+
 static int create(struct call *call)
 {
 	struct subsystem_options options = subsystem_default_options();
@@ -173,8 +188,8 @@ static int set_users(struct call *call)
 static const struct object_kind kind = { "nvmf", STAGE_SUBSYSTEM, .make_key = make_key, .destroy = destroy };
 
 const struct handler subsystem_handlers[] = {
-	{ "nvmf_create_subsystem", EFFECT_CREATE, &kind, .run = create, .dry_run = create,
-	  .code = RPC_INTERNAL_ERROR },
+	{ "nvmf_create_subsystem", EFFECT_CREATE, &kind, .check = check_creation, .run = create,
+	  .dry_run = create, .code = RPC_INTERNAL_ERROR },
 	{ "nvmf_delete_subsystem", EFFECT_DELETE, &kind, .check = check_deletion, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_allow_any_host", EFFECT_CHANGE, &kind, .check = check_allow_any_host,
 	  .run = set_allow_any_host, FAILS_AS_INVALID },

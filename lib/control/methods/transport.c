@@ -12,6 +12,7 @@
 #include "nvme/identify.h"
 #include "schema/methods/methods.h"
 #include "schema/words.h"
+#include "util/log.h"
 
 static int make_transport_key(struct call *call)
 {
@@ -111,6 +112,24 @@ int transports_check_pools(const struct bdev_pool_options *pools, struct error *
 	return 0;
 }
 
+static void note_clamped(struct call *call, const struct transport_options *settled)
+{
+	const struct {
+		const char *name;
+		uint32_t value;
+	} limits[] = { { "max_queue_depth", settled->max_queue_depth },
+		       { "max_io_size", settled->max_io_size },
+		       { "max_aq_depth", settled->max_aq_depth },
+		       { "in_capsule_data_size", settled->in_capsule_data_size } };
+
+	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
+		if (call_number(call, limits[i].name) != limits[i].value)
+			log_notice("transport %s: %s %lld is out of range, so %u is used",
+				   call_string(call, "trtype"), limits[i].name,
+				   (long long)call_number(call, limits[i].name), limits[i].value);
+	}
+}
+
 static int create_transport(struct call *call)
 {
 	struct transport_options options = read_options(call->params);
@@ -118,7 +137,10 @@ static int create_transport(struct call *call)
 
 	if (nvme_trtype_parse(&trtype, call_string(call, "trtype"), &call->error) < 0)
 		return call->error.code;
-	return transport_create(trtype, &options, &call->error);
+	if (transport_create(trtype, &options, &call->error) < 0)
+		return call->error.code;
+	note_clamped(call, &transport_find(trtype)->options);
+	return 0;
 }
 
 static struct transport *find_transport(const char *name)

@@ -42,6 +42,10 @@ int nvme_check_attach(struct call *call)
 			return error_set(&call->error, -EINVAL,
 					 "every path of controller '%s' must have the same hostnqn", name);
 	}
+	if (strcmp(settings_socket_kind(), "ssl") == 0 && strcmp(call_string(call, "trtype"), "TCP") == 0 &&
+	    !call_string(call, "psk"))
+		return error_set(&call->error, -ENOKEY,
+				 "sock_set_default_impl asks for TLS, so it needs a psk");
 	if (nvme_remote_load(NULL, json_object_get(call->params, "namespaces"), &call->error) < 0)
 		return call->error.code;
 	return keys_read(call, NULL);

@@ -85,11 +85,9 @@ static const struct param attach_controller[] = {
 		      "TCP and RDMA: refuse other namespaces under these IDs. Default: those that are found, "
 		      "which are saved. Not in SPDK.",
 		      .members = namespaces),
-	PARAM_STRING(
-		"uuid_source", NULL,
-		"Which becomes a bdev's UUID if its namespace has both. Default: nguid, as in SPDK, which "
-		"lacks this parameter.",
-		.choices = "nguid uuid"),
+	PARAM_STRING("uuid_source", NULL,
+		     "With uuid, a bdev takes its namespace's UUID even if that has an NGUID. Not in SPDK.",
+		     .choices = "nguid uuid"),
 	PARAM_BOOLEAN("write_cache", NULL,
 		      "Acknowledge writes that are only in the controller's volatile cache. Not in SPDK."),
 	HINT_NUMBER("num_io_queues", NULL),
@@ -153,7 +151,7 @@ static const struct param set_options[] = {
 	HINT_NUMBER("rdma_cm_event_timeout_ms", NULL),
 	PARAM_DHCHAP_DIGESTS,
 	PARAM_DHCHAP_DHGROUPS,
-	HINT_BOOLEAN("rdma_umr_per_io", NULL),
+	HINT_BOOLEAN("rdma_umr_per_io", "--enable-rdma-umr-per-io !--disable-rdma-umr-per-io"),
 	HINT_NUMBER("tcp_connect_timeout_ms", NULL),
 	HINT_SWITCH("enable_flush", NULL),
 	PARAM_PATH_CHOICE,

@@ -34,6 +34,7 @@ const struct method schema_observation_methods[] = {
 	},
 	{
 		.name = "trace_enable_tpoint_group",
+		.old_name = "enable_tpoint_group",
 		.help = "Start tracing a group.",
 		.positionals = "name",
 		.params = group,
@@ -41,6 +42,7 @@ const struct method schema_observation_methods[] = {
 	},
 	{
 		.name = "trace_disable_tpoint_group",
+		.old_name = "disable_tpoint_group",
 		.help = "Stop tracing a group. What was recorded can still be read.",
 		.positionals = "name",
 		.params = group,
@@ -48,6 +50,7 @@ const struct method schema_observation_methods[] = {
 	},
 	{
 		.name = "trace_get_tpoint_group_mask",
+		.old_name = "get_tpoint_group_mask",
 		.help = "Show which groups are traced.",
 		.result = "{tpoint_group_mask, and for each group: {enabled, mask}}.",
 		.phases = PHASE_ANY,

@@ -5,7 +5,8 @@
 #define PARAM_PASSTHROUGH(name) PARAM_BOOLEAN(name, NULL, NULL, .refusal = NO_PASSTHROUGH)
 
 const struct param schema_address_params[] = {
-	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
+	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA",
+		     .old_name = "transport"),
 	PARAM_STRING("adrfam", "-f", "Default: that of traddr.", .choices = "IPv4 IPv6 IB"),
 	PARAM_STRING("traddr", "-a", "An IP address.", .traits = REQUIRED, .maximum = 256),
 	PARAM_STRING("trsvcid", "-s", "The port.", DEFAULT_STRING(NVME_DEFAULT_PORT), .traits = NUMBER_TOO,
@@ -23,9 +24,10 @@ static const struct param create_transport[] = {
 		  .minimum = 2),
 	PARAM_U32("in_capsule_data_size", "-c", "Bytes that may come with a command.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_IN_CAPSULE_DATA_SIZE)),
-	PARAM_U32("max_io_size", "-i", "Bytes in a command, a power of two.",
+	PARAM_U32("max_io_size", "-i", "Bytes in a command, a power of two. More than 4 MiB counts as 4 MiB.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_MAX_IO_SIZE)),
-	PARAM_U32("max_aq_depth", "-a", "Commands in an admin queue.",
+	PARAM_U32("max_aq_depth", "-a",
+		  "Commands in an admin queue. It is brought into the range from 32 to 4096.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_MAX_AQ_DEPTH)),
 	PARAM_U16("kas", NULL, "The keep-alive timer's step, in 100 ms.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_KAS), .minimum = 1),
@@ -38,7 +40,8 @@ static const struct param create_transport[] = {
 	PARAM_BOOLEAN("c2h_success", "!-o !--c2h-success",
 		      "TCP: complete a read with its last data. The flag turns it off.",
 		      DEFAULT_VALUE(TRANSPORT_DEFAULT_C2H_SUCCESS), .traits = CLI_SWITCH),
-	PARAM_U32("sock_priority", "-y", "TCP: the sockets' SO_PRIORITY, from 0 to 6."),
+	PARAM_U32("sock_priority", "-y",
+		  "TCP: the sockets' SO_PRIORITY, from 0 to 16. Above 6 it needs CAP_NET_ADMIN."),
 	PARAM_INTEGER("busy_poll_usecs", NULL,
 		      "TCP: how long a reactor polls the NIC's queue before it sleeps.", DEFAULT_VALUE(0),
 		      .maximum = 1000000),

@@ -1,33 +1,37 @@
 /* Descriptors of SPDK's tuning calls, which all its saved files hold. Most are for parts Heddle lacks. */
 #include "schema/methods/methods.h"
 
+#define ONE_KEY_EACH "each host has a key of its own; give it as psk"
+
 static const struct param sock_options[] = {
 	PARAM_STRING("impl_name", "-i --impl", "Only the options of the default implementation apply.",
 		     .traits = REQUIRED, .choices = "posix uring ssl"),
 	HINT_NUMBER("recv_buf_size", "-r"),
 	HINT_NUMBER("send_buf_size", "-s"),
-	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe"),
-	HINT_BOOLEAN("enable_quickack", "--quickack"),
+	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe !--disable-recv-pipe"),
+	HINT_BOOLEAN("enable_quickack", "--quickack !--disable-quickack"),
 	PARAM_INTEGER("enable_placement_id", "-p",
 		      "Choose a connection's reactor by 1, its NIC's queue, or 2, the core that takes its "
 		      "packets. With 0, only the load counts.",
-		      DEFAULT_VALUE(0), .minimum = -1, .maximum = INT64_MAX),
-	PARAM_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server",
+		      DEFAULT_VALUE(0), .traits = BOOLEAN_TOO, .minimum = -1, .maximum = INT64_MAX),
+	PARAM_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server !--disable-zerocopy-send-server",
 		      "Send to hosts with MSG_ZEROCOPY.", DEFAULT_VALUE(false)),
-	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client",
+	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client !--disable-zerocopy-send-client",
 		      "The same for what NVMe bdevs write.", DEFAULT_VALUE(false)),
+	PARAM_BOOLEAN("enable_zerocopy_send", "!--disable-zerocopy-send", "The older form of both."),
 	PARAM_INTEGER("zerocopy_threshold", NULL, "A send with less data is copied.",
 		      DEFAULT_ALSO_FOR_ZERO(TCP_ZEROCOPY_DEFAULT_THRESHOLD), .minimum = -1,
 		      .maximum = INT64_MAX),
 	HINT_NUMBER("tls_version", NULL),
-	HINT_BOOLEAN("enable_ktls", "--ktls"),
+	HINT_BOOLEAN("enable_ktls", "--ktls !--disable-ktls"),
+	PARAM_STRING("psk_key", NULL, NULL, .refusal = ONE_KEY_EACH),
+	PARAM_STRING("psk_identity", NULL, NULL, .refusal = ONE_KEY_EACH),
 	{ 0 },
 };
 
 static const struct param sock_default[] = {
-	PARAM_STRING("impl_name", "-i --impl", NULL, .traits = REQUIRED, .harmless = "posix uring",
-		     DEFAULT_STRING("posix"),
-		     .refusal = "TLS is chosen with a listener's secure_channel, and with psk"),
+	PARAM_STRING("impl_name", "-i --impl", "With ssl, each new TCP listener and attach needs TLS.",
+		     .traits = REQUIRED, .choices = "posix uring ssl", DEFAULT_STRING("posix")),
 	{ 0 },
 };
 
@@ -40,7 +44,10 @@ static const struct param accel_options[] = {
 static const struct param bdev_options[] = {
 	HINT_NUMBER("bdev_io_pool_size", "-p"),
 	HINT_NUMBER("bdev_io_cache_size", "-c"),
-	HINT_BOOLEAN("bdev_auto_examine", "--auto-examine"),
+	HINT_BOOLEAN("bdev_auto_examine",
+		     "--auto-examine -e --enable-auto-examine !-d !--disable-auto-examine"),
+	HINT_NUMBER("small_buf_pool_size", "-s"),
+	HINT_NUMBER("large_buf_pool_size", "-l"),
 	HINT_NUMBER("iobuf_small_cache_size", NULL),
 	HINT_NUMBER("iobuf_large_cache_size", NULL),
 	{ 0 },

@@ -89,7 +89,7 @@ static void each_mistake_is_named(void **state)
 		{ "nvmf_create_subsystem", "{'nqn': 'n', 'passthrough': true}", "'passthrough' is not",
 		  -ENOTSUP },
 		{ "nvmf_create_subsystem", "{'nqn': 'n', 'passthrough': 'false'}", "true or false", -EINVAL },
-		{ "sock_set_default_impl", "{'impl_name': 'posix '}", "is 'posix ', but", -ENOTSUP },
+		{ "nvmf_set_config", "{'dup_host_policy': 'allow '}", "is 'allow ', but", -ENOTSUP },
 		{ "sock_impl_set_options", "{'impl_name': 'psoix'}", "is 'psoix', but", -EINVAL },
 		{ "nvmf_subsystem_add_host", "{'nqn': 'n', 'host': 'h', 'dhchap_kye': 'k'}", "'dhchap_key'?",
 		  -EINVAL },

@@ -8,7 +8,7 @@
 #include "tcp/socket.h"
 #include "util/cache_line.h"
 
-#define HIGHEST_UNPRIVILEGED_PRIORITY 6
+#define HIGHEST_PRIORITY 16 /* As in SPDK. */
 
 struct endpoint {
 	struct acceptor acceptor;
@@ -38,9 +38,9 @@ static void set_busy_poll(struct tcp_tuning tuning)
 static int check_transport(const struct transport_options *options, const struct bdev_pool_options *pools,
 			   struct error *error)
 {
-	if (options->sock_priority > HIGHEST_UNPRIVILEGED_PRIORITY)
+	if (options->sock_priority > HIGHEST_PRIORITY)
 		return error_set(error, -EINVAL, "sock_priority is %u; it must be from 0 to %d",
-				 options->sock_priority, HIGHEST_UNPRIVILEGED_PRIORITY);
+				 options->sock_priority, HIGHEST_PRIORITY);
 
 	struct tcp_tuning tuning = tuning_of(options);
 
