@@ -103,12 +103,14 @@ static enum buffer_rank rank_of(const struct buffer_account *account,
 	const struct buffer_quota *quota = account->quota;
 	uint64_t other = bdev_account ? bdev_account->held : account->held;
 	uint64_t least = MIN(account->held, other);
+	uint64_t most = MAX(account->held, other);
 
 	if (least == 0)
 		return BUFFER_RANK_RESERVE;
-	if (least + count > quota->share || MAX(account->held, other) + count > 2 * quota->share)
-		return BUFFER_RANKS;
-	return least + count <= quota->limit / LIGHT_SHARES ? BUFFER_RANK_LIGHT : BUFFER_RANK_HEAVY;
+	if (least + count <= quota->limit / LIGHT_SHARES)
+		return most + count <= quota->share * 5 / 2 ? BUFFER_RANK_LIGHT : BUFFER_RANKS;
+	return least + count <= quota->share && most + count <= quota->share * 2 ? BUFFER_RANK_HEAVY
+										 : BUFFER_RANKS;
 }
 
 static bool quota_has(const struct buffer_quota *quota, enum buffer_rank rank, uint32_t count)
@@ -131,6 +133,11 @@ static void update_turn(struct buffer_allocation *leader)
 		list_append(&account->quota->turns[rank], &leader->turn);
 }
 
+static size_t count_accounts(const struct buffer_allocation *allocation)
+{
+	return allocation->bdev_account ? 2 : 1;
+}
+
 static struct buffer_account *account_at(const struct buffer_allocation *allocation, size_t index)
 {
 	return index == 0 ? allocation->account : allocation->bdev_account;
@@ -138,7 +145,7 @@ static struct buffer_account *account_at(const struct buffer_allocation *allocat
 
 static void start_leading(struct buffer_allocation *leader)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(leader->memberships) && account_at(leader, i); i++) {
+	for (size_t i = 0; i < count_accounts(leader); i++) {
 		leader->memberships[i].leader = leader;
 		list_append(&account_at(leader, i)->leaders, &leader->memberships[i].link);
 	}
@@ -148,7 +155,7 @@ static void start_leading(struct buffer_allocation *leader)
 static void stop_leading(struct buffer_allocation *leader)
 {
 	list_remove_if_linked(&leader->turn);
-	for (size_t i = 0; i < ARRAY_SIZE(leader->memberships) && account_at(leader, i); i++) {
+	for (size_t i = 0; i < count_accounts(leader); i++) {
 		struct buffer_account *account = account_at(leader, i);
 
 		list_remove(&leader->memberships[i].link);
@@ -282,6 +289,9 @@ static bool ring_has(const struct buffer_allocation *leader,
 {
 	const struct buffer_allocation *waiter = leader;
 
+	/* It waits only for the pool to grow. */
+	if (leader->rank == BUFFER_RANK_RESERVE && !timer_is_running(&leader->account->pool->retry))
+		return false;
 	while (!matches(waiter, context)) {
 		waiter = next_in_ring(waiter);
 		if (waiter == leader)
@@ -294,7 +304,7 @@ bool buffer_is_awaited(const struct buffer_allocation *holder,
 		       bool (*matches)(const struct buffer_allocation *waiter, const void *context),
 		       const void *context)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(holder->memberships) && account_at(holder, i); i++) {
+	for (size_t i = 0; i < count_accounts(holder); i++) {
 		list_for_each(struct buffer_membership, membership, &account_at(holder, i)->leaders, link) {
 			if (ring_has(membership->leader, matches, context))
 				return true;
@@ -372,7 +382,7 @@ void buffer_allocation_make_way(struct buffer_allocation *allocation)
 
 	if (list_is_linked(&allocation->link))
 		stop_waiting(allocation);
-	for (size_t i = 0; i < ARRAY_SIZE(allocation->memberships) && account_at(allocation, i); i++) {
+	for (size_t i = 0; i < count_accounts(allocation); i++) {
 		struct buffer_account *account = account_at(allocation, i);
 
 		if (!list_is_empty(&account->leaders) && !list_is_linked(&account->changed_link))

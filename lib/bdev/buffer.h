@@ -41,7 +41,8 @@ struct buffer_quota {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
 	uint64_t heavy_limit;
-	uint64_t share; /* The most for the lighter account. The other may hold twice that. */
+	uint64_t share; /* The most for the lighter account. The other may hold twice that, or a little more
+			   if the rank is light. */
 	struct list turns[BUFFER_RANKS]; /* Leaders that wait only for the pool. */
 };
 

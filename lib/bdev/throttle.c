@@ -199,9 +199,10 @@ void bdev_qos_submit(struct bdev_io *io)
 		bdev_lock_submit(io);
 		return;
 	}
-	io->ticket = (struct qos_ticket){ .resume = pass_limits,
-					  .bytes = bdev_io_length(io),
-					  .is_write = io->type != BDEV_IO_READ };
+	io->ticket.resume = pass_limits;
+	io->ticket.bytes = bdev_io_length(io);
+	io->ticket.is_write = io->type != BDEV_IO_READ;
+	io->ticket.passed = 0;
 	pass_limits(&io->ticket);
 }
 

@@ -280,6 +280,7 @@ static struct request *take_waiting(struct queue *queue, int cid)
 	}
 	list_for_each(struct request, request, &queue->held, link) {
 		if (has_cid(request, cid)) {
+			assert(!request->ns_channel);
 			list_remove(&request->link);
 			return request;
 		}

@@ -19,7 +19,7 @@
 #define REACTOR_EVENTS 32
 
 /* The data that a turn should move at most. Less costs system calls, and more keeps others waiting. */
-#define REACTOR_TURN_BYTES (512 * KIB)
+#define REACTOR_TURN_BYTES (256 * KIB)
 
 /* An idle spin that is left out while the load does not need it: see moderation.h. */
 #define REACTOR_ADAPTIVE_SPIN (NEVER - 1)

@@ -50,6 +50,12 @@ def summarize(case: str, stack: str, size: int, runs: list[Any]) -> Isolation:
         return [figure(runs, side, size, command, name) for command in COMMANDS]
 
     alone, beside = each("alone", "median"), each("beside", "median")
+    sides = [
+        (run, side)
+        for run in runs
+        for side in ("at_start", "beside")
+        if side == "beside" or str(size) in run[side]
+    ]
     rates = [run["greedy_mib_per_second"][str(size)] for run in runs if "greedy_mib_per_second" in run]
     result = Isolation(
         case=case,
@@ -60,7 +66,9 @@ def summarize(case: str, stack: str, size: int, runs: list[Any]) -> Isolation:
         median_ratio=worst(b / a if a and b else None for a, b in zip(alone, beside, strict=True)),
         alone_p99_us=worst(each("alone", "p99")),
         p99_us=worst(each("beside", "p99")),
-        longest_us=worst(figure([run], "beside", size, name, "longest") for run in runs for name in COMMANDS),
+        longest_us=worst(
+            figure([run], side, size, name, "longest") for run, side in sides for name in COMMANDS
+        ),
         greedy_mib_per_second=statistics.median(rate["alone"] for rate in rates) if rates else None,
         greedy_keeps=statistics.median(rate["beside"] / rate["alone"] for rate in rates) if rates else None,
         connect_us=worst(run["connect"] for run in runs),

@@ -21,6 +21,7 @@ from support import BUILD, NVMF_TGT, KiB, MiB, Process, RpcClient, Target, wait_
 from support.neighbours import DISK_SIZE, Neighbour, export_many
 from support.perf import perf_command
 from support.raw import Closed, Host, Identity
+from support.raw.queue import Queue
 
 SIZES = (4 * KiB, 128 * KiB)
 TIMEOUT = 5
@@ -64,7 +65,7 @@ def timed(action):
 
 def kill(target):
     if target.process:
-        target.process.kill()
+        target.process.send_signal(signal.SIGKILL)
         target.wait(status=None)
 
 
@@ -73,7 +74,7 @@ class Run(contextlib.ExitStack):
         super().__init__()
         self.options = options
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="heddle-bench-")))
-        self.result = {"alone": {}, "beside": {}}
+        self.result = {"alone": {}, "at_start": {}, "beside": {}}
 
     def make_target(self):
         flags = SPDK_FLAGS if self.options.spdk else ["--state-dir", self.directory / "state"]
@@ -132,13 +133,11 @@ class Run(contextlib.ExitStack):
         self.result["restart"] = timed(lambda: self.restart(target, successor))
 
     def measure_beside(self, neighbour):
-        """The first run includes the neighbour's start."""
-        self.enter_context(neighbour)
-        for size in reversed(SIZES):
-            probe = self.start_probe(size)
-            if not neighbour.queues:
-                neighbour.start()
-            self.finish_probe(probe, "beside", size, neighbour.step)
+        probe = self.start_probe(SIZES[-1])
+        self.enter_context(neighbour).start()
+        self.finish_probe(probe, "at_start", SIZES[-1], neighbour.step)
+        for size in SIZES:
+            self.finish_probe(self.start_probe(size), "beside", size, neighbour.step)
 
     def beside_hung(self, disks, file_systems, settings):
         from support.hung import HungStorage  # Only these cases need pytest.
@@ -163,7 +162,7 @@ class Run(contextlib.ExitStack):
 
     def beside_greedy(self, target, export):
         def moved():
-            (bdev,) = target.rpc("bdev_get_iostat", name=export.bdev)["bdevs"]
+            (bdev,) = [each for each in target.rpc("bdev_get_iostat")["bdevs"] if each["name"] == export.bdev]
             return bdev["bytes_read"] + bdev["bytes_written"], time.monotonic()
 
         def rate_during(action):
@@ -203,7 +202,7 @@ class Run(contextlib.ExitStack):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=[*CASES, "list"])
-    parser.add_argument("--seconds", type=float, default=1, help="of each of the four measurements")
+    parser.add_argument("--seconds", type=float, default=1, help="of each measurement")
     parser.add_argument("--program", type=Path, default=NVMF_TGT)
     parser.add_argument("--spdk", action="store_true", help="the program is SPDK's")
     parser.add_argument("--cores", type=int, nargs="+", default=sorted(os.sched_getaffinity(0))[:3])
@@ -211,6 +210,7 @@ def main():
     if options.case == "list":
         print(*CASES)
         return
+    Queue.checks_sqid = not options.spdk
     signal.signal(signal.SIGALRM, expire)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.sched_setaffinity(0, options.cores[1:2] or options.cores)

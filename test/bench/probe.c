@@ -27,7 +27,7 @@ static struct series {
 	{ .name = "read", .op = HEDDLE_OP_READ },
 };
 
-static void fail(const char *message)
+static _Noreturn void fail(const char *message)
 {
 	fprintf(stderr, "probe: %s\n", message);
 	_exit(1);

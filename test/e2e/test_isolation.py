@@ -56,7 +56,7 @@ def export_hung(target, count):
 
 
 @pytest.mark.parametrize(
-    ("disks", "hosts", "share"), [(1, 1, 1 / 4), (64, 1, 1 / 2), (1, 64, 1 / 2), (64, 64, 1)]
+    ("disks", "hosts", "share"), [(1, 1, 1 / 4), (64, 1, 5 / 8), (1, 64, 5 / 8), (64, 64, 1)]
 )
 def test_hung_disks_hold_their_share_and_one_command_each(target, cleanup, disks, hosts, share):
     healthy, hung = target.export(), export_hung(target, disks)

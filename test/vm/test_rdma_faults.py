@@ -15,7 +15,7 @@ from support.initiator import Event, Op, fails
 from support.perf import perf_command
 from support.raw import nvme
 from support.raw.nvme import Io, Status
-from support.rdma import Peer, RawHost, counters, export_rdma, queue_count, resources, shim
+from support.rdma import HOST_NQN, Peer, RawHost, counters, export_rdma, queue_count, resources, shim
 from support.target import Export
 
 SMALL_SRQ = {"max_srq_depth": 16}
@@ -120,6 +120,27 @@ def test_a_host_that_takes_no_responses_is_dropped_when_others_wait(make_target,
     assert good.execute(largest, good.keyed(16384))[0] == Status.SUCCESS
     stalled.wait_disconnected()
     assert "has not sent or read a command's data or response" in target.log
+
+
+def test_a_deaf_host_and_a_limited_one_stall_no_other_and_are_counted(make_target, initiator, rdma, cleanup):
+    def waiting(reason):
+        return target.rpc("heddle_get_counters")["namespaces"][0][f"in_flight_{reason}"]
+
+    target = small_pools(make_target)
+    export = export_rdma(target, rdma, transport=SMALL_SRQ)
+    healthy = initiator.connect(export).queue()
+    deaf = cleanup.enter_context(RawHost(export)).add_queue()
+    for _ in range(3):
+        deaf.send(nvme.blocks(Io.READ, 0, 32), deaf.keyed(16384), receive=False)
+    wait_until(lambda: (waiting("peer"), waiting("buffers")) == (1, 2), "the pool to be taken")
+    target.rpc("heddle_qos_set_host", host=HOST_NQN, rw_ios_per_sec=1)
+    for _ in range(24):
+        deaf.send(WRITE, data=bytes(4096), receive=False)
+    wait_until(lambda: waiting("rate_limit") > 8, "the writes to wait")
+    data = os.urandom(16384)
+    healthy.write(65536, data)
+    assert healthy.read(65536, len(data)) == data
+    assert "has not sent or read" not in target.log
 
 
 @pytest.mark.full

@@ -38,6 +38,8 @@ class Request:
 class Queue(pdu.Connection):
     """An initialized connection; connect() makes a queue of it. For one thread at a time."""
 
+    checks_sqid = True  # SPDK answers an I/O queue's Connect with SQID 0.
+
     def __init__(self, export, **options):
         super().__init__(export)
         self.export = export
@@ -119,7 +121,7 @@ class Queue(pdu.Connection):
         request.result, request.sqhd, sqid, _, status = struct.unpack_from("<QHHHH", received.header, 8)
         request.crd, request.more, request.dnr = status >> 12 & 3, bool(status >> 14 & 1), bool(status >> 15)
         self._finish(request, status >> 1 & 0x7FF)
-        assert sqid == self.qid or request.status, f"SQID {sqid} on queue {self.qid}"
+        assert sqid == self.qid or request.status or not self.checks_sqid, f"SQID {sqid} on queue {self.qid}"
 
     def _on_data(self, request, received):
         offset, length = struct.unpack_from("<II", received.header, 12)

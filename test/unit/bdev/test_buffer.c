@@ -128,9 +128,10 @@ static void a_full_host_and_bdev_leave_each_other_a_share_with_others(void **sta
 	assert_true(command(&commands[3], &hosts[0], &bdevs[1], IO_LIMIT / 4 - 1));
 	assert_true(command(&commands[4], &hosts[1], &bdevs[0], 1));
 	assert_true(command(&commands[5], &hosts[1], &bdevs[0], IO_LIMIT / 8));
-	/* The first host has half of the pool, and gets only the reserve of a third bdev. */
+	/* The first host has half of the pool, and gets only a little for a third bdev. */
 	assert_true(command(&commands[6], &hosts[0], &bdevs[2], 1));
-	assert_false(command(&commands[7], &hosts[0], &bdevs[2], 1));
+	assert_true(command(&commands[7], &hosts[0], &bdevs[2], IO_LIMIT / 64 - 1));
+	assert_false(command(&commands[8], &hosts[0], &bdevs[2], 1));
 	release_all(commands, ARRAY_SIZE(commands));
 }
 

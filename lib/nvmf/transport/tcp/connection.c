@@ -205,8 +205,10 @@ static void send_queued(struct connection *connection)
 {
 	struct queue *queue = &connection->queue;
 	uint64_t before = connection->sender.bytes;
+	uint64_t end =
+		queue->reactor->turn == &queue->turn ? connection->turn_end : before + REACTOR_TURN_BYTES;
 	uint64_t begun = queue_cost_begin(queue);
-	int result = tcp_sender_flush_some(&connection->sender, connection->watch.fd, REACTOR_TURN_BYTES);
+	int result = tcp_sender_flush_some(&connection->sender, connection->watch.fd, end - MIN(before, end));
 
 	queue_cost_end(queue, begun);
 	queue->reactor->turn_bytes += connection->sender.bytes - before;
@@ -311,6 +313,7 @@ void connection_take_turn(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
+	connection->turn_end = connection->sender.bytes + REACTOR_TURN_BYTES;
 	if (connection->state != CONNECTION_CLOSED)
 		handle_events(connection);
 	if (connection->state < CONNECTION_LINGERING)

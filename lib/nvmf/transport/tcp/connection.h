@@ -73,8 +73,9 @@ struct connection {
 	struct slot *receiving; /* Whose data the current PDU carries. */
 	struct tcp_sender sender;
 	struct task flush;
-	uint32_t events; /* Those of the socket that wait for the queue's turn. */
-	bool is_blocked; /* The socket is full. */
+	uint32_t events;   /* Those of the socket that wait for the queue's turn. */
+	uint64_t turn_end; /* What the sender's `bytes` may come to in that turn. */
+	bool is_blocked;   /* The socket is full. */
 	bool peer_has_left;
 	bool is_terminating; /* A C2HTermReq is queued. */
 	bool is_paused;
