@@ -68,23 +68,9 @@ static int plan(struct client *client, const json_t *params, const json_t *entri
 	return report_problems(changes, error);
 }
 
-/* A base that does not exist yet may be one that a module is about to find on a new bdev. */
-static int wait_for_bases(struct client *client, const json_t *object, struct error *error)
+static int run_step(struct undo *undo, const json_t *step, struct error *error)
 {
-	json_t *base;
-	size_t i;
-
-	json_array_foreach(json_object_get(object, "bases"), i, base) {
-		if (!object_has(base, "exists"))
-			return client_call(client, "bdev_wait_for_examine", json_object(), NULL, error);
-	}
-	return 0;
-}
-
-static int run_step(struct undo *undo, const struct changes *changes, const json_t *step, struct error *error)
-{
-	const json_t *wanted = json_object_get(changes->wanted, object_key(step));
-	int result = wait_for_bases(undo->client, wanted, error);
+	int result = 0;
 	const json_t *calls = json_object_get(step, "calls");
 
 	for (size_t i = 0; result == 0 && i < json_array_size(calls); i++) {
@@ -94,8 +80,8 @@ static int run_step(struct undo *undo, const struct changes *changes, const json
 				   error);
 	}
 	if (result < 0)
-		return error_prefix(error, "cannot %s %s, so the earlier steps were taken back",
-				    param_string(step, "action"), param_string(step, "object"));
+		return error_prefix(error, "cannot %s %s", param_string(step, "action"),
+				    param_string(step, "object"));
 	set_add(undo->keys, object_key(step));
 	return 0;
 }
@@ -109,7 +95,7 @@ static int run_steps(struct client *client, const json_t *fetched, const struct 
 	if (undo_begin(&undo, client, fetched, error) < 0)
 		return error->code;
 	for (size_t i = 0; result == 0 && i < json_array_size(changes->steps); i++)
-		result = run_step(&undo, changes, json_array_get(changes->steps, i), error);
+		result = run_step(&undo, json_array_get(changes->steps, i), error);
 	return undo_end(&undo, result);
 }
 

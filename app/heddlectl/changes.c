@@ -295,7 +295,7 @@ static void add_removal(struct changes *changes, struct order *order, const json
 
 	if (object_has(live, "holds_data") && !changes->is_undo)
 		changes_add_problem(changes, live,
-				    "removing it%s%s%s would destroy its data, which apply never does; "
+				    "removing it%s%s%s may destroy its data, which apply never does; "
 				    "delete it with %s, or have it in the file as it is",
 				    *why ? " (" : "", why, *why ? ")" : "",
 				    param_string(json_object_get(live, "deletion"), "method"));

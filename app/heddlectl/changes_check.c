@@ -17,6 +17,7 @@ struct check {
 	json_t *final;	  /* The objects that there will be, also by their roots. */
 	json_t *created;  /* The keys of those that a step creates. */
 	json_t *claims;	  /* {the name of a bdev: the first object that claims it} */
+	json_t *moved;	  /* {the name of a bdev: the namespace that was moved away from it} */
 	json_t *prefixes; /* An array with the starts of the names of the bdevs that are to come. */
 	bool may_find_bdevs;
 };
@@ -72,6 +73,9 @@ static void collect(struct check *check)
 
 		if (!json_object_get(changes->going, key))
 			add_final(check, wanted ? wanted : object);
+		if (param_string(object_fields(object), "moved_from"))
+			json_object_set(check->moved, param_string(object_fields(object), "moved_from"),
+					object);
 	}
 	json_object_foreach(check->created, key, object)
 		add_final(check, json_object_get(changes->wanted, key));
@@ -203,6 +207,21 @@ static void check_values(struct check *check, const json_t *object)
 		   param_string(fields, object_is(object, "keyring_file_add_key") ? "path" : "filename"));
 }
 
+/* The disk that `heddlectl move` has left has the same UUID, and the data of that time. */
+static void check_not_moved(struct check *check, const json_t *object)
+{
+	const json_t *wanted = object_fields(object);
+	const char *name = param_string(wanted, "bdev_name");
+	const json_t *moved = name ? json_object_get(check->moved, name) : NULL;
+
+	if (moved && !param_string(wanted, "moved_from"))
+		add_problem(
+			check, object,
+			"its disk was moved from bdev %s to %s, so hosts would get old data; bring the file "
+			"up to date from save_config",
+			name, param_string(object_fields(moved), "bdev_name"));
+}
+
 static void check_object(struct check *check, const json_t *object)
 {
 	const char *key = param_string(object, "parent");
@@ -210,6 +229,7 @@ static void check_object(struct check *check, const json_t *object)
 
 	check_needs(check, object);
 	check_values(check, object);
+	check_not_moved(check, object);
 	if (object_is(parent, "nvmf_create_subsystem"))
 		check_in_subsystem(check, object, object_params(parent));
 	if (object_is(parent, "nvmf_subsystem_add_ns") &&
@@ -219,8 +239,8 @@ static void check_object(struct check *check, const json_t *object)
 
 void changes_check(struct changes *changes)
 {
-	struct check check = { changes, json_object(), json_object(), json_object(),
-			       .prefixes = json_array() };
+	struct check check = { changes,	      json_object(), json_object(),
+			       json_object(), json_object(), .prefixes = json_array() };
 	const char *key;
 	json_t *object;
 
@@ -234,6 +254,7 @@ void changes_check(struct changes *changes)
 			check_object(&check, object);
 	}
 	json_decref(check.prefixes);
+	json_decref(check.moved);
 	json_decref(check.claims);
 	json_decref(check.created);
 	json_decref(check.final);

@@ -9,8 +9,8 @@
 #define FOUND_PARAMS "uuid identity split_size_mb split_size_blocks"
 #define FOUND_NVME_PARAMS "serial_number duplicate_ids uuid_source namespaces"
 
-/* The first three are checks of the storage at its creation. The key has the addresses, in one spelling. */
-#define IGNORED_PARAMS "identity namespaces force listen_address address"
+/* The first four are checks of the storage at its creation. The key has the addresses, in one spelling. */
+#define IGNORED_PARAMS "identity namespaces force examine listen_address address"
 
 #define DHCHAP_PARAMS "dhchap_key dhchap_ctrlr_key"
 #define PREVIOUS_PARAMS "previous_psk previous_dhchap_key previous_dhchap_ctrlr_key"
@@ -49,6 +49,7 @@ static void normalize_users(const json_t *object, json_t *values)
 static json_t *values_of(const json_t *object)
 {
 	json_t *values = json_copy(json_object_get(object, "significant"));
+	const char *level = param_string(object_params(object), "raid_level");
 	char word[WORD_SIZE];
 
 	json_object_update(values, json_object_get(json_object_get(object, "significant"), "namespace"));
@@ -57,6 +58,8 @@ static json_t *values_of(const json_t *object)
 		json_object_del(values, word);
 	if (json_equal(json_object_get(values, "anagrpid"), json_object_get(values, "nsid")))
 		json_object_del(values, "anagrpid");
+	if (level && strncmp(level, "raid", strlen("raid")) == 0)
+		json_object_set_new(values, "raid_level", json_string(level + strlen("raid")));
 	if (object_is(object, "nvmf_create_subsystem"))
 		normalize_users(object, values);
 	return values;

@@ -296,8 +296,21 @@ static void offer_names(const struct method *method, void *suggestion)
 
 const char *help_suggest(const char *typed)
 {
+	/* What other programs call it. */
+	static const char *const synonyms[][2] = {
+		{ "list ls show info", "status" },
+		{ "grow extend", "resize" },
+		{ "stop shutdown quit", "spdk_kill_instance SIGTERM" },
+		{ "reload", "apply" },
+		{ "version", "--version" },
+		{ "clear_config clear", "unexport --all" },
+	};
 	struct suggestion suggestion = { .typed = typed };
 
+	for (size_t i = 0; i < ARRAY_SIZE(synonyms); i++) {
+		if (words_find(synonyms[i][0], typed) >= 0)
+			return synonyms[i][1];
+	}
 	visit_all(offer_names, &suggestion);
 	return suggestion.best;
 }

@@ -142,12 +142,16 @@ static int show_trace(struct client *client, const json_t *params, struct error 
 	if (find_file(client, params, path, error) < 0 || trace_read(path, &trace, error) < 0)
 		return error->code;
 
+	if (client->stream)
+		trace_set_bdevs(client_query(client, "bdev_get_bdevs", json_object(), &(struct error){ 0 }));
+
 	int result = timeline ? write_timeline(&trace, timeline, error) : 0;
 
 	if (result == 0 && summary)
 		result = trace_print_summary(&trace, error);
 	if (!timeline && !summary)
 		print_events(&trace);
+	trace_set_bdevs(NULL);
 	trace_free(&trace);
 	return result;
 }

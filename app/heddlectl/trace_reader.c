@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/text.h"
+
 #include "nvme/command.h"
 
 #define MAX_RINGS 4096
@@ -218,6 +220,38 @@ const char *command_name(const struct event *begin)
 	return opcode < ARRAY_SIZE(of_nvm) && of_nvm[opcode] ? of_nvm[opcode] : "other";
 }
 
+/* {the start of a UUID: the bdev's name, or null if several share it} */
+static json_t *bdev_names;
+
+void trace_set_bdevs(json_t *bdevs)
+{
+	json_t *bdev;
+	size_t i;
+
+	json_decref(bdev_names);
+	bdev_names = bdevs ? json_object() : NULL;
+	json_array_foreach(bdevs, i, bdev) {
+		const char *uuid = json_string_value(json_object_get(bdev, "uuid"));
+		size_t length = strcspn(uuid, "-");
+
+		json_object_setn(bdev_names, uuid, length,
+				 json_object_getn(bdev_names, uuid, length) ? json_null()
+									    : json_object_get(bdev, "name"));
+	}
+	json_decref(bdevs);
+}
+
+static const char *describe_bdev(uint32_t id, char text[BDEV_TEXT_SIZE])
+{
+	snprintf(text, BDEV_TEXT_SIZE, "%08" PRIx32, id);
+
+	const char *name = json_string_value(json_object_get(bdev_names, text));
+
+	if (name)
+		text_escape(text, BDEV_TEXT_SIZE, name);
+	return text;
+}
+
 const char *command_describe(const struct event *begin, char text[COMMAND_TEXT_SIZE])
 {
 	const struct trace_entry *entry = &begin->entry;
@@ -231,6 +265,9 @@ const char *command_describe(const struct event *begin, char text[COMMAND_TEXT_S
 	if (event_group(begin) != TRACE_BDEV)
 		used += snprintf(text + used, COMMAND_TEXT_SIZE - used, " qid %u cid %u nsid %u", entry->qid,
 				 entry->cid, entry->nsid);
+	else
+		used += snprintf(text + used, COMMAND_TEXT_SIZE - used, " bdev %s",
+				 describe_bdev(entry->bdev, (char[BDEV_TEXT_SIZE]){ 0 }));
 	snprintf(text + used, COMMAND_TEXT_SIZE - used, " block %" PRIu64 " bytes %u", entry->block,
 		 entry->length);
 	return text;

@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include <jansson.h>
+
 #include "util/error.h"
 #include "util/trace_file.h"
 
@@ -44,7 +46,12 @@ static inline bool event_is_from_host(const struct event *event)
 const char *event_name(const struct event *event);
 const char *stage_name(enum trace_event stage);
 
-#define COMMAND_TEXT_SIZE 128
+/* From now on commands name their bdevs, of which the trace has only the UUIDs' starts. Takes over
+ * bdev_get_bdevs. */
+void trace_set_bdevs(json_t *bdevs);
+
+#define BDEV_TEXT_SIZE 64
+#define COMMAND_TEXT_SIZE (128 + BDEV_TEXT_SIZE)
 
 /* For a TRACE_BEGIN event: "read", and then "read cntlid 1 qid 1 cid 7 nsid 1 block 8 bytes 4096". */
 const char *command_name(const struct event *begin);

@@ -63,7 +63,16 @@ static int send_call(struct client *client, const char *name, const json_t *para
 
 	if (method && schema_find_param(method->params, "renew_identifiers"))
 		json_object_set_new(copy, "renew_identifiers", json_true());
-	return client_call(client, name, copy, result, error);
+
+	int code = client_call(client, name, json_incref(copy), result, error);
+
+	/* A module may be about to find that bdev on one that has just been made, as a volume in its store.
+	 */
+	if (code < 0 && strstr(error->message, "does not exist; bdev_get_bdevs") &&
+	    client_call(client, "bdev_wait_for_examine", json_object(), NULL, &(struct error){ 0 }) == 0)
+		code = client_call(client, name, json_incref(copy), result, error);
+	json_decref(copy);
+	return code;
 }
 
 /* The daemon may have chosen a name or an NSID. A wrapper's parameters are the call that counts. */

@@ -209,6 +209,7 @@ static inline void bdev_io_trace_begin(const struct bdev_channel *channel, const
 	if (trace_is_on(TRACE_BDEV))
 		trace_record(TRACE_BDEV, TRACE_BEGIN, io,
 			     &(struct trace_entry){ .opcode = io->type,
+						    .bdev = trace_bdev_id(channel->bdev->uuid.bytes),
 						    .block = io->block,
 						    .length = (uint32_t)MIN(length, UINT32_MAX) });
 }

@@ -35,12 +35,26 @@ static void add_owners(json_t *roots, const char *bdev_name)
 	}
 }
 
+/* An array finds its members by itself, so its kind has no `bases`. It cannot outlast them all the same. */
+static const json_t *members_of(const struct object_kind *kind, const json_t *params)
+{
+	return kind->bases ? NULL : json_object_get(params, "base_bdevs");
+}
+
+static const char *base_name(const struct object_kind *kind, const json_t *params, size_t index)
+{
+	const json_t *members = members_of(kind, params);
+
+	return members ? json_string_value(json_array_get(members, index))
+		       : dependency_base_name(kind, params, index);
+}
+
 static json_t *describe_bases(const struct object_kind *kind, const json_t *params)
 {
 	json_t *bases = json_array();
 	const char *name;
 
-	for (size_t i = 0; (name = dependency_base_name(kind, params, i)); i++) {
+	for (size_t i = 0; (name = base_name(kind, params, i)); i++) {
 		json_t *owners = json_array();
 
 		add_owners(owners, name);
@@ -70,8 +84,8 @@ static json_t *describe(const struct registration *found, const struct object_ki
 
 	if (!kind->has_no_parent && key_parent_length(key))
 		json_object_set_new(described, "parent", json_stringn(key, key_parent_length(key)));
-	put_if_true(described, "claims_bases", kind->claims_bases);
-	put_if_true(described, "waits_for_bases", kind->waits_for_bases);
+	put_if_true(described, "claims_bases", kind->claims_bases || members_of(kind, params));
+	put_if_true(described, "waits_for_bases", kind->waits_for_bases || members_of(kind, params));
 	put_if_true(described, "is_bdev", kind->stage == STAGE_BDEV);
 	put_if_true(described, "names_bdevs", kind->provider);
 	put_if_true(described, "only_at_start", found && !method_allows(found->method, PHASE_RUNTIME));

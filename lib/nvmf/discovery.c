@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "nvmf/incident.h"
 #include "nvmf/queue.h"
 #include "util/text.h"
 
@@ -212,6 +213,24 @@ static void rewind_cursor(struct discovery_cursor *cursor)
 	cursor->referral = NULL;
 }
 
+/* `nvme connect-all` under a wrong host NQN finds nothing, and says nothing. */
+static void note_if_all_is_hidden(const struct controller *controller)
+{
+	bool has_hidden = false;
+
+	list_for_each(struct subsystem, subsystem, target_subsystems(), link) {
+		if (subsystem->is_discovery || list_is_empty(&subsystem->listeners))
+			continue;
+		if (subsystem_host_allowed(subsystem, controller->hostnqn))
+			return;
+		has_hidden = true;
+	}
+	if (has_hidden)
+		incident_note(INCIDENT_REFUSED, &controller->admin->info.peer, controller->hostnqn,
+			      NVME_DISCOVERY_NQN,
+			      "discovery shows it no subsystem, since it is on no list of hosts");
+}
+
 static struct discovery_cursor *current_cursor(struct controller *controller)
 {
 	struct discovery_cursor *cursor = &controller->discovery;
@@ -219,6 +238,8 @@ static struct discovery_cursor *current_cursor(struct controller *controller)
 	/* When the target stops, it closes the controllers, and frees listeners without a new generation. */
 	if (cursor->is_valid && cursor->generation == generation && !controller->is_closing)
 		return cursor;
+	if (!cursor->is_valid)
+		note_if_all_is_hidden(controller);
 	*cursor = (struct discovery_cursor){ .is_valid = true, .generation = generation };
 	while (advance(controller, cursor))
 		cursor->count++;

@@ -47,7 +47,10 @@ struct trace_entry {
 		uint16_t cid;
 		uint16_t status; /* With TRACE_END. */
 	};
-	uint32_t nsid;
+	union {
+		uint32_t nsid;
+		uint32_t bdev; /* For bdev: trace_bdev_id(). */
+	};
 	uint32_t length; /* In bytes. */
 	union {
 		uint64_t block;
@@ -55,6 +58,12 @@ struct trace_entry {
 		uint64_t on_since;
 	};
 };
+
+/* The first eight digits of a bdev's UUID. */
+static inline uint32_t trace_bdev_id(const uint8_t uuid[16])
+{
+	return (uint32_t)uuid[0] << 24 | (uint32_t)uuid[1] << 16 | (uint32_t)uuid[2] << 8 | uuid[3];
+}
 
 struct trace_ring {
 	/* Entries ever written. The next goes to this, modulo the ring's size. */

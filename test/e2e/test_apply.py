@@ -270,6 +270,58 @@ def test_paths_of_a_controller_come_and_go_under_its_namespace(make_target, targ
     assert "lacks bdev nn1" in problems(target, *served, flags="--prune")[0]
 
 
+def test_a_volume_is_found_with_its_base_and_outlasts_it(target, connect, tmp_path):
+    name, path = target.create_bdev("aio", 64 * MiB)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=name, lvs_name="pool")
+    target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="vm", size_in_mib=4)
+    way = Export(NQN, "127.0.0.1", free_port())
+    served = [TRANSPORT, SUBSYSTEM, namespace("pool/vm"), listener(way.port)]
+
+    def base(**params):
+        return entry("bdev_aio_create", name=name, filename=str(path), block_size=512, **params)
+
+    apply(target, base(), *served)
+    io = connect(way).io
+    io.write(0, data := b"v" * io.block_size(1))
+    assert "lacks bdev" in problems(target, *served, flags="--prune")[0]
+    assert len(apply(target, base(write_cache=True), *served)) == 4
+    assert connect(way).io.read(0) == data
+    apply(target, flags="--prune")
+    apply(target, base(), *served)
+    assert connect(way).io.read(0) == data
+
+
+@pytest.mark.parametrize("superblock", [False, True])
+def test_an_array_is_made_but_never_made_anew(make_target, connect, tmp_path, busy_port, superblock):
+    def files(**params):
+        return [entry("bdev_aio_create", name=name, filename=str(tmp_path / name), **params) for name in "ab"]
+
+    def array(*members, level="raid1"):
+        return entry("bdev_raid_create", name="m", raid_level=level, base_bdevs=members, superblock=superblock)
+
+    for name in "ab":
+        (tmp_path / name).write_bytes(bytes(4 * MiB))
+    target, way = make_target("--state-dir", tmp_path / "state"), Export(NQN, "127.0.0.1", free_port())
+    served, empty = [TRANSPORT, SUBSYSTEM, namespace("m"), listener(way.port)], snapshot(target)
+    (line,) = ctl(target, "apply", *files(), array("a", "b"), *served, listener(busy_port), status=1).stderr.splitlines()
+    assert "in use" in line and snapshot(target) == empty
+    apply(target, *files(), array("a", "b"), *served)
+    connect(way).io.write(0, b"m" * 512)
+    assert apply(target, *files(), array("a", "b", level="1"), *served, flags="--prune") == []
+    for entries in ([*files(), array("b", "a"), *served], [*files(write_cache=True), array("a", "b"), *served], []):
+        (line,) = ctl(target, "apply --prune", *entries, status=1).stderr.splitlines()[:-1]
+        assert "bdev m" in line and "destroy its data" in line
+    assert connect(way).io.read(0) == b"m" * 512
+
+
+def test_a_file_from_before_a_move_is_refused(make_target, tmp_path, aio):
+    target = make_target("--state-dir", tmp_path / "state")
+    apply(target, aio(), SUBSYSTEM, namespace("a"))
+    target.ctl("move", "a", tmp_path / "moved.img")
+    assert "would get old data" in problems(target, aio(), SUBSYSTEM, namespace("a"))[0]
+    assert target.ctl("diff", "--prune", "-", input=target.ctl("save_config").stdout).stdout == ""
+
+
 def test_a_loaded_modules_bdev_is_created_changed_and_removed(make_target):
     target = make_target("--module", BUILD / "test/e2e/modules/libguard.so")
     guard = {"name": "g", "base_bdev_name": "a"}

@@ -375,3 +375,23 @@ def test_status_and_doctor_tell_of_a_file_system_that_is_full(make_target, conne
         MiB * 3 / 4,
     )
     assert re.search(f"PROBLEM.*{small} is full", target.ctl("doctor", status=1).stdout)
+
+
+def test_a_host_that_discovery_shows_nothing_is_an_incident(target, connect, listen):
+    way = export(target, "a.img", "--size", "1M", *listen, "--allow-host", HOST).way
+    for name in (HOST, OTHER_HOST):
+        host = connect(way, Identity(name), discovery=True)
+        assert len(host.discovery_entries()) == (name == HOST)
+    (incident,) = report(target)["incidents"]
+    assert (incident["hostnqn"], incident["count"]) == (OTHER_HOST, 1) and "no list" in incident["reason"]
+
+
+def test_a_volume_is_exported_grown_and_left(target, connect, listen, tmp_path):
+    base, _ = target.create_bdev("aio", 64 * MiB)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="pool")
+    target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="vm", size_in_mib=4)
+    host = connect(export(target, "pool/vm", *listen).way)
+    target.ctl("resize", "pool/vm", "+4M")
+    assert host.namespace().nsze << host.namespace().lbads == 8 * MiB
+    target.ctl("unexport", "--force", "pool/vm")
+    assert len(target.rpc("bdev_lvol_get_lvols")) == 1

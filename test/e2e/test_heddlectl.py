@@ -50,6 +50,8 @@ def test_results_are_json_unless_raw(target):
         ("stauts", "did you mean 'status'?"),
         ("status -s rpc.sock", "option goes before the command"),
         ("bdev_null_create a 1", "BLOCK_SIZE is missing"),
+        ("stop", "did you mean 'spdk_kill_instance SIGTERM'"),
+        ("bdev_split_create a 2 -s 1k", "no multiple of 1 MiB"),
         ("bdev_null_create a 1Q 512", "a number of MiB"),
         ("bdev_null_create a 1 0", "BLOCK_SIZE must be more than 0"),
         ("bdev_null_delete a b", "'b' is one argument too many"),

@@ -238,7 +238,9 @@ def test_check_leaves_a_running_target_and_the_state_alone(target, connect, tmp_
     config = tmp_path / "c.json"
     config.write_text(target.ctl("save_config").stdout)
     done = run(NVMF_TGT, "--check", "-c", config, "-r", target.socket, "--state-dir", tmp_path / "state")
-    assert (done.stdout, done.stderr) == (f"{config} is valid\n", "")
+    assert done.stdout == f"{config} is valid\n"
+    (note,) = done.stderr.splitlines()
+    assert "heddlectl apply" in note
     assert not (tmp_path / "state").exists()
     assert connect(export).active_namespaces() == [1]
 

@@ -26,6 +26,8 @@ def test_a_slow_device_shows_in_the_backend_stage(make_target):
         max(("buffer wait", "fetching", "backend", "sending"), key=lambda name: tcp[name].share) == "backend"
     )
     assert stages(summary, "bdev")["total"].commands == 400  # The delay device and its base.
+    names = [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")]
+    assert re.search(r"device +\w+ bdev (\S+) block", summary)[1] in names
     assert re.search(
         r"^ +[\d.]+ +\d+ +\S.* read cntlid \d+ qid 1 cid \d+ nsid 1 block \d+ bytes 4096$", summary, re.M
     )
@@ -75,6 +77,8 @@ def test_groups_are_switched_while_it_runs(target, connect):
         "bdev",
         "submitted",
         "read",
+        "bdev",
+        target.rpc("bdev_get_bdevs")[0]["name"],
         "block",
         "7",
         "bytes",

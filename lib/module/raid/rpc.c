@@ -555,7 +555,7 @@ static int make_key(struct call *call)
 }
 
 static const struct object_kind kind = {
-	.section = "bdev", .stage = STAGE_BDEV, .make_key = make_key, .destroy = destroy
+	.section = "bdev", .stage = STAGE_BDEV, .make_key = make_key, .destroy = destroy, .holds_data = true
 };
 static const struct object_kind options_kind = { "bdev", STAGE_SETTING, .make_key = make_options_key };
 

@@ -11,8 +11,7 @@ static const struct param malloc_create[] = {
 	PARAM_I32("numa_id", "-n", "The NUMA node of its memory, or -1 for any.", DEFAULT_VALUE(-1)),
 	PARAM_BOOLEAN("renew_identifiers", NULL,
 		      "It replaces an earlier RAM disk, so hosts get new identifiers whatever is given. "
-		      "A restore, -c and load_config imply it.",
-		      .traits = CLI_SWITCH),
+		      "A restore, -c and load_config imply it."),
 	PARAMS_METADATA,
 	HINT_SWITCH("md_interleave", "-i"),
 	{ 0 },
