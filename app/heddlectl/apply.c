@@ -107,6 +107,8 @@ static int compare(struct client *client, const json_t *params, bool applies, st
 	if (config_read(param_string(params, "file"), &entries, error) < 0)
 		return error->code;
 
+	objects_skip_examine(entries);
+
 	json_t *fetched = objects_fetch(client, error);
 
 	changes_init(&changes, fetched);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "command.h"
+#include "objects.h"
 #include "undo.h"
 
 static int print_json(json_t *value, const json_t *params, struct error *error)
@@ -174,6 +175,7 @@ static int load_entries(struct client *client, json_t *entries, bool starts_targ
 	int result = offered ? check_entries(entries, offered, error) : error->code;
 
 	json_decref(offered);
+	objects_skip_examine(entries);
 	if (result == 0)
 		result = send_allowed(client, entries, error);
 	if (result == 1 && starts_target &&

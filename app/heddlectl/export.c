@@ -148,6 +148,12 @@ static int check_format(const struct export *export, struct error *error)
 			path);
 	if (!format)
 		return 0;
+	if (strcmp(format, IMAGE_FORMAT_POOL) == 0 || strcmp(format, IMAGE_FORMAT_MEMBER) == 0)
+		return error_set(
+			error, -EINVAL,
+			"%s is %s, which hosts would overwrite. Open it with bdev_aio_create, and export "
+			"what that finds; or, if it is a raw disk to which a host wrote this, add --force",
+			path, format);
 	return error_set(error, -EINVAL,
 			 "%s is a %s image, and hosts would see that format instead of the disk in it. "
 			 "Convert it with 'qemu-img convert -O raw'; or, if it is a raw disk to which a host "
@@ -216,6 +222,8 @@ static int create_bdev(struct export *export, struct error *error)
 		export_has(export, "readonly"), "uuid", param_string(export->params, "uuid"), "force",
 		true_if_set(export, "force"), "write_cache", true_if_set(export, "write_cache"));
 
+	/* Whatever a host has written on it, it must not be taken for a pool before the namespace has it. */
+	json_object_set_new(params, "examine", json_false());
 	if (earlier && !saved_find_file(export->config, "uuid", param_string(earlier, "uuid"), NULL) &&
 	    json_object_update_missing(earlier, params) == 0)
 		result = undo_call(&export->undo, "bdev_aio_create", json_incref(earlier), error);

@@ -17,6 +17,8 @@ static const struct {
 	{ "VMDK", "COWD" },		     /* The same of ESXi. */
 	{ "VMDK", "# Disk DescriptorFile" }, /* Text that names the files with the data. */
 	{ "VHDX", "vhdxfile" },
+	{ IMAGE_FORMAT_POOL, "HEDDLEVS" },
+	{ IMAGE_FORMAT_MEMBER, "HEDLRAID" },
 };
 
 int image_format(const char *path, const char **format)

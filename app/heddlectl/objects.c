@@ -63,6 +63,29 @@ json_t *objects_describe(struct client *client, const json_t *entries, struct er
 	return described;
 }
 
+void objects_skip_examine(json_t *entries)
+{
+	json_t *exported = json_object();
+	json_t *entry;
+	size_t i;
+
+	json_array_foreach(entries, i, entry) {
+		if (object_is(entry, "nvmf_subsystem_add_ns") &&
+		    param_string(object_fields(entry), "bdev_name"))
+			set_add(exported, param_string(object_fields(entry), "bdev_name"));
+	}
+	json_array_foreach(entries, i, entry) {
+		const struct method *method =
+			param_string(entry, "method") ? schema_find(param_string(entry, "method")) : NULL;
+		const char *name = param_string(object_params(entry), "name");
+
+		if (method && schema_find_param(method->params, "examine") && name &&
+		    json_object_get(exported, name) && !json_object_get(object_params(entry), "examine"))
+			json_object_set_new(object_params(entry), "examine", json_false());
+	}
+	json_decref(exported);
+}
+
 bool object_is(const json_t *object, const char *method)
 {
 	return param_string(object, "method") && strcmp(param_string(object, "method"), method) == 0;

@@ -13,6 +13,12 @@ json_t *objects_fetch(struct client *client, struct error *error);
 /* A new array with a description for each {method, params}; or NULL. */
 json_t *objects_describe(struct client *client, const json_t *entries, struct error *error);
 
+/*
+ * Keeps the daemon from looking for a pool or an array in the files that these {method, params} give to
+ * hosts. It would do so between their bdevs' creation and their namespaces'.
+ */
+void objects_skip_examine(json_t *entries);
+
 static inline const char *object_key(const json_t *object)
 {
 	return param_string(object, "key");

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "schema/schema.h"
+#include "objects.h"
 #include "undo.h"
 
 void plan_add(struct plan *plan, const char *method, json_t *params)
@@ -41,6 +41,7 @@ int plan_finish(struct plan *plan, int result, struct client *client, struct err
 	if (result == 0 && plan->is_incomplete)
 		result = error_set(error, -ENOMEM,
 				   "cannot make the requests: no memory, or a name that is not UTF-8");
+	objects_skip_examine(plan->steps);
 	if (result == 0)
 		result = run(plan->steps, client, error);
 	json_decref(plan->steps);

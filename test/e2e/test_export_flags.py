@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from support import DISCOVERY_NQN, HEDDLE_PERF, HEDDLECTL, Export, MiB, free_port, run, wait_until
-from support.control import HOST, NQN, UUID, refusal, snapshot
+from support.control import HOST, NQN, UUID, entry, refusal, snapshot, write_config
 from support.keys import Key
 from support.raw import Identity, Queue, Status
 from support.users import DAEMON, run_as
@@ -395,3 +395,20 @@ def test_a_volume_is_exported_grown_and_left(target, connect, listen, tmp_path):
     assert host.namespace().nsze << host.namespace().lbads == 8 * MiB
     target.ctl("unexport", "--force", "pool/vm")
     assert len(target.rpc("bdev_lvol_get_lvols")) == 1
+
+
+@pytest.mark.parametrize("way", ["export", "apply", "load_config"])
+def test_a_pool_that_a_host_wrote_stays_the_hosts(target, listen, tmp_path, way):
+    base, path = target.create_bdev("aio", 64 * MiB)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="guests")
+    target.rpc("bdev_aio_delete", name=base)
+    entries = [entry("bdev_aio_create", name="a", filename=str(path)), entry("bdev_wait_for_examine")]
+    entries += [entry("nvmf_create_subsystem", nqn=NQN)]
+    entries += [entry("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "a"})]
+    if way == "export":
+        assert "is a pool of volumes" in refused(target, "export", path, *listen)
+        export(target, path, *listen, "--force")
+    else:
+        target.ctl(way, *["-"] * (way == "apply"), input=write_config(tmp_path / "c.json", *entries).read_text())
+    target.rpc("bdev_wait_for_examine")
+    assert target.rpc("bdev_lvol_get_lvstores") == [] and len(report(target)["namespaces"]) == 1
