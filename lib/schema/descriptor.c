@@ -8,7 +8,9 @@
 
 /* By enum param_type, and by the bits of enum param_trait. */
 #define TYPES "string boolean integer object strings objects"
-#define TRAITS "required no_effect number_too switch mebibytes discovery all member_list size boolean_too"
+#define TRAITS                                                                                            \
+	"required no_effect number_too switch mebibytes discovery all member_list size rest spaced_list " \
+	"boolean_too"
 
 static json_t *params_to_json(const struct param *params)
 {

@@ -20,9 +20,9 @@ enum param_type {
 
 enum param_trait {
 	REQUIRED = 1 << 0,
-	NO_EFFECT = 1 << 1,   /* One of SPDK's tuning hints: accepted, saved, and otherwise unused. */
-	NUMBER_TOO = 1 << 2,  /* A string that may be given as a number: a port. */
-	BOOLEAN_TOO = 1 << 9, /* A number that an older SPDK took as a boolean. */
+	NO_EFFECT = 1 << 1,    /* One of SPDK's tuning hints: accepted, saved, and otherwise unused. */
+	NUMBER_TOO = 1 << 2,   /* A string that may be given as a number: a port. */
+	BOOLEAN_TOO = 1 << 11, /* A number that an older SPDK took as a boolean. */
 
 	/* How rpc.py reads a command line. */
 	CLI_SWITCH = 1 << 3,	   /* A boolean that is sent also when its flag is absent. */
@@ -32,7 +32,7 @@ enum param_trait {
 	CLI_MEMBER_LIST = 1 << 7,  /* An object of booleans, typed as the list of those that are true. */
 	CLI_SIZE = 1 << 8,	   /* Bytes, which may be typed with a unit, as 20G. */
 	CLI_REST = 1 << 9,	   /* The last positional one: a list of all the remaining words. */
-	CLI_SPACED_LIST = 1 << 12, /* Spaces separate its strings, as commas do in the others. */
+	CLI_SPACED_LIST = 1 << 10, /* Spaces separate its strings, as commas do in the others. */
 };
 
 struct param {
