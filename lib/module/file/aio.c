@@ -79,7 +79,11 @@ static void submit_on_worker(struct bdev_io **ios, unsigned int count, int *resu
 	struct file_disk *disk = file_disk_of(ios[0]);
 
 	if (file_check(disk) == 0) {
-		submit_all(ios, count, disk->handle.fd, 0, results);
+		unsigned int first = count >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : count;
+
+		submit_all(ios, first, disk->handle.fd, 0, results);
+		if (first < count)
+			submit_all(ios + first, count - first, disk->handle.fd, 0, results + first);
 		return;
 	}
 	for (unsigned int i = 0; i < count; i++)

@@ -17,6 +17,9 @@
 #define FILE_RING_DEPTH 512U
 #define FILE_RING_BATCH 64U
 
+/* The disk sees nothing of a call before its end. So a worker submits this many first, and then the rest. */
+#define FILE_FIRST_SUBMISSION 8U
+
 /* An open file or block device. */
 struct open_file {
 	int fd;
