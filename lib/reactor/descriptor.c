@@ -9,7 +9,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -39,6 +38,7 @@ int descriptors_start(void)
 {
 	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) < 0)
 		return -errno;
+	fcntl(sockets[0], F_SETFL, O_NONBLOCK);
 	descriptor_share(sockets[1]);
 	return 0;
 }
@@ -104,18 +104,20 @@ static void receive_all(int socket)
 	for (;;) {
 		union one_descriptor control;
 		int *copy = NULL;
-		int left;
 		struct msghdr message = { .msg_iov = &(struct iovec){ &copy, sizeof(copy) },
 					  .msg_iovlen = 1,
 					  .msg_control = &control,
 					  .msg_controllen = sizeof(control) };
-		ssize_t length = recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-		/* No message may be left, since its `copy` is about to be freed. */
-		if (length < 0 && ioctl(socket, FIONREAD, &left) == 0 && left > 0)
+		if (recvmsg(sockets[0], &message, MSG_CMSG_CLOEXEC) <= 0) {
+			int code = errno;
+
+			/* No message may be left, since its `copy` is about to be freed. */
+			if (code == EAGAIN || read(sockets[0], &copy, sizeof(copy)) <= 0)
+				return;
+			*copy = -code;
 			continue;
-		if (length <= 0)
-			return;
+		}
 		if (CMSG_FIRSTHDR(&message))
 			memcpy(copy, CMSG_DATA(&control.header), sizeof(*copy));
 	}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import KiB, MiB, RpcClient, RpcError, wait_until
+from support import KiB, MiB, RpcClient, RpcError, run, wait_until
 from support.control import HOST, pending
 from support.hung import KINDS, HungStorage, needs_mounts
 from support.raw import Host, Identity, Io, Status, command, nvme
@@ -150,6 +150,19 @@ def test_after_a_kill_the_next_target_serves_the_healthy_disks(
     old.wait(-signal.SIGKILL)
     wait_until(lambda: not pending(new), "all to be restored")
     check_served(export)
+
+
+def test_a_killed_target_lets_go_of_a_healthy_file_system(cleanup, make_target, connect, tmp_path):
+    """Only the kernel holds its I/O, so all its threads end."""
+    stuck, other = (cleanup.enter_context(HungStorage(kind, tmp_path)) for kind in ("device", "frozen"))
+    target, path = make_target(), other.create()
+    target.create_bdev("aio", path=path)
+    io = connect(target.export("aio", path=stuck.create())).io
+    with stuck.hung():
+        io.submit_write(0, bytes(4 * KiB))
+        wait_until(lambda: has_reaper(target), "the target to notice that its I/O is stuck")
+        target.kill()
+        wait_until(lambda: run("umount", path.parent, status=None).returncode == 0, "it to let go")
 
 
 @pytest.fixture

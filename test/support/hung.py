@@ -85,7 +85,7 @@ class HungStorage(contextlib.ExitStack):
         lazy = "nodiscard,lazy_itable_init=1,lazy_journal_init=1"
         run("mkfs.ext4", "-q", "-b", 4096, "-E", lazy, self._backing / image.name)
         run("mount", "-o", "noinit_itable", self._attach(image), point)
-        self.callback(run, "umount", "--lazy", point)
+        self.callback(run, "umount", "--lazy", point, status=None)
         return point
 
     def create(self, size=MiB):

@@ -239,6 +239,8 @@ static void reap(struct watch *watch, uint32_t ready)
 		for (int i = 0; i < count; i++)
 			take_result(events[i].data, (long)events[i].res);
 	} while (count == FILE_RING_BATCH || count == -EINTR);
+	if (own->is_stuck && own->ring.in_kernel == 0)
+		aio_stop_ring(&own->ring);
 }
 
 static struct file_ring *aio_create_ring(struct error *error)

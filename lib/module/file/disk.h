@@ -232,6 +232,9 @@ bool file_read_on_reactor(struct bdev_io *io);
 /* reaper.c: on a worker, before any disk has workers. */
 int file_reaper_prepare(struct error *error);
 
+/* On any thread, with NULL for one of them. It unmaps these pages, which would keep file systems mounted. */
+void file_reaper_swap_page(void *old, void *new);
+
 /* On a reactor, whenever it changes whether aio's I/O has been in the kernel for long. */
 void file_reaper_note_stuck(bool is_stuck);
 

@@ -77,8 +77,10 @@ static void map_canary(struct file_canary *canary, int fd, off_t offset)
 
 	if (page == MAP_FAILED)
 		return;
-	if (!canary->page)
+	if (!canary->page) {
 		canary->page = page;
+		file_reaper_swap_page(NULL, page);
+	}
 	madvise(page, page_size, MADV_RANDOM);
 	if (getrandom(&value, sizeof(value), 0) == sizeof(value) && store(page, value))
 		canary->value = value;
@@ -102,8 +104,10 @@ void file_place_canary(struct file_disk *disk, uint64_t size)
 
 void file_remove_canary(struct file_disk *disk)
 {
-	if (disk->canary.page)
-		munmap(disk->canary.page, (size_t)getpagesize());
+	if (!disk->canary.page)
+		return;
+	file_reaper_swap_page(disk->canary.page, NULL);
+	munmap(disk->canary.page, (size_t)getpagesize());
 }
 
 /* A requeue of no waiters only compares the word. */

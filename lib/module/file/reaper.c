@@ -21,24 +21,33 @@
 #include "reactor/descriptor.h"
 #include "util/log.h"
 
+#define MAX_PAGES 4096
+
 static struct {
 	int pipe[2]; /* Every table has the end for writing, and nobody writes. */
 	atomic_int stuck_rings;
 	atomic_uint changes; /* Those that `work` has yet to follow. */
 	struct work work;
 	pid_t pid;
+	size_t page_size;
+	void *_Atomic pages[MAX_PAGES];
 	_Alignas(64) char stack[64 * KIB];
 } reaper = { .pipe = { -1, -1 } };
 
 /* It borrows a worker's thread-local storage, so it makes only bare system calls, and does not return. */
 __attribute__((no_sanitize("address", "undefined"))) static int wait_for_end(void *unused)
 {
+	bool has_ended = false;
 	char byte;
 
 	syscall(SYS_prctl, PR_SET_NAME, "aio_reaper", 0, 0, 0);
 	syscall(SYS_setsid);
 	if (syscall(SYS_dup3, reaper.pipe[0], 0, 0) == 0 && syscall(SYS_close_range, 1, UINT_MAX, 0) == 0)
-		syscall(SYS_read, 0, &byte, 1);
+		has_ended = syscall(SYS_read, 0, &byte, 1) == 0;
+	for (size_t i = 0; has_ended && i < MAX_PAGES; i++) {
+		if (reaper.pages[i])
+			syscall(SYS_munmap, reaper.pages[i], reaper.page_size);
+	}
 	return (int)syscall(SYS_exit, 0);
 }
 
@@ -95,12 +104,24 @@ void file_reaper_note_stuck(bool is_stuck)
 		work_submit(NULL, &reaper.work, follow_changes, NULL);
 }
 
+void file_reaper_swap_page(void *old, void *new)
+{
+	for (size_t i = 0; i < MAX_PAGES; i++) {
+		void *expected = old;
+
+		if (reaper.pages[i] == old &&
+		    atomic_compare_exchange_strong(&reaper.pages[i], &expected, new))
+			return;
+	}
+}
+
 int file_reaper_prepare(struct error *error)
 {
 	if (reaper.pipe[0] >= 0)
 		return 0;
 	if (pipe2(reaper.pipe, O_CLOEXEC) < 0)
 		return error_set_errno(error, -errno, "cannot set up asynchronous I/O");
+	reaper.page_size = (size_t)getpagesize();
 	descriptor_share(reaper.pipe[1]);
 	return 0;
 }

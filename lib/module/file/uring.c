@@ -89,7 +89,8 @@ static unsigned int take_arrivals(struct uring_disk *own, struct list *finished)
 		}
 		describe(&own->uring, io, own->disk->handle.fd, 0);
 		own->in_kernel++;
-		if (count == FILE_FIRST_SUBMISSION && own->unfinished >= own->in_kernel + FILE_FIRST_SUBMISSION)
+		if (count == FILE_FIRST_SUBMISSION &&
+		    own->unfinished >= own->in_kernel + FILE_FIRST_SUBMISSION)
 			submit_entries(&own->uring);
 	}
 	return fault ? count : 0;
