@@ -97,6 +97,36 @@ groups:
           summary: "{{ $labels.instance }} has found a pool that it cannot load"
           description: "`heddlectl status` gives the cause."
 
+      - alert: HeddleArrayOffline
+        expr: heddle_array_online == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Array {{ $labels.array }} on {{ $labels.instance }} is offline"
+          description: "`heddlectl status` names the members that it lacks."
+
+      - alert: HeddleMirrorDegraded
+        expr: heddle_array_members - heddle_array_members_in_sync > 0 and heddle_array_online == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.array }} on {{ $labels.instance }} lacks {{ $value }} of its members"
+          description: "`heddlectl status` shows a rebuild's progress. Without one, replace the member."
+
+      - alert: HeddleMirrorUnreliable
+        expr: round(increase(heddle_array_members_dropped_total[1h])) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.array }} on {{ $labels.instance }} keeps dropping a member"
+          description: The member rejoins each time, but is failing. The target's log names it.
+
+      - alert: HeddleMirrorDiffers
+        expr: heddle_array_scrub_different_blocks > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The members of {{ $labels.array }} on {{ $labels.instance }} differ in {{ $value }} blocks"
+          description: A scrub has found that. Check the disks, and then run a scrub that repairs.
+
       - alert: HeddleAuthenticationFailing
         expr: round(increase(heddle_authentication_failures_total[10m])) > 2
         labels: {severity: warning}

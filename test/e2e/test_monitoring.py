@@ -8,7 +8,8 @@ import urllib.parse
 
 import pytest
 
-from support import ROOT, Process, free_port, run, wait_until
+from support import ROOT, MiB, Process, free_port, run, wait_until
+from support.arrays import wait_in_sync
 from support.manual import PAGES
 from support.metrics import Metrics, get
 from support.paths import CACHE
@@ -22,6 +23,7 @@ PROMETHEUS, PROMTOOL = CACHE / "prometheus", CACHE / "promtool"
 pytestmark = pytest.mark.skipif(not PROMETHEUS.exists(), reason="scripts/test fetches Prometheus")
 
 FILE_SYSTEM = {"heddle_file_system_size_bytes": "100x60"}
+MIRROR = {"heddle_array_members": "2x60", "heddle_array_online": "1x60"}
 POOL = {"heddle_pool_size_bytes": "100x60", "heddle_pool_warning_ratio": "0.8x60"}
 
 # For each alert: a series with a sample a minute, values that fire it at the minute given, values that
@@ -40,6 +42,10 @@ CASES = {
     "HeddlePoolFull": ("heddle_pool_refused_writes_total", 9, "0x7 1 1", "0 1x9"),
     "HeddleVolumesDamaged": ("heddle_pool_damaged_volumes", 1, "0 1", "1 0"),
     "HeddlePoolNotLoaded": ("heddle_unloaded_pools", 1, "0 1", "1 0"),
+    "HeddleArrayOffline": ("heddle_array_online", 2, "1 0 0", "1 1 0"),
+    "HeddleMirrorDegraded": ("heddle_array_members_in_sync", 3, "2 1 1 1", "2 2 1 1", MIRROR),
+    "HeddleMirrorUnreliable": ("heddle_array_members_dropped_total", 60, "0x57 1 2 3", "0x57 1 2 2"),
+    "HeddleMirrorDiffers": ("heddle_array_scrub_different_blocks", 1, "0 1", "1 0"),
     "HeddleAuthenticationFailing": ("heddle_authentication_failures_total", 12, "0x9 1 2 3", "0x9 1 2 2"),
     "HeddleHostsRefused": ("heddle_refusals_total", 20, "0+6x20", "0+6x10 60x10"),
     "HeddleHostsLost": (
@@ -103,12 +109,28 @@ class Prometheus:
         return self.ask("query", query=expression)["result"]
 
 
+def create_mirrors(target):
+    """One that has been scrubbed, and one whose rebuild would take two minutes."""
+
+    def create(name, first):
+        members = [first, target.create_bdev("aio", 128 * MiB)[0]]
+        target.rpc("bdev_raid_create", name=name, raid_level="raid1", base_bdevs=members)
+
+    create("scrubbed", target.create_bdev("aio", MiB)[0])
+    wait_in_sync(target, "scrubbed")
+    target.ctl("heddle_raid_start_scrub", "scrubbed")
+    wait_in_sync(target, "scrubbed")
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1)
+    create("rebuilding", target.create_bdev("malloc", 128 * MiB)[0])
+
+
 def test_every_query_of_the_dashboard_and_the_rules_finds_data(make_target, connect, cleanup, tmp_path):
     metrics = Metrics()
     prometheus = Prometheus(tmp_path, metrics.address)
     cleanup.enter_context(prometheus.process)
     target = make_target(*metrics.flags)
     io = connect(target.export("aio")).io
+    create_mirrors(target)
     create_pool(target)
     target.ctl("volume", "create", "tank/a", "1G")
     doomed = target.export("aio")
