@@ -202,7 +202,6 @@ static int fetch_shared(struct status *status, struct error *error)
 		bdevs = client_query(status->client, "bdev_get_bdevs", json_object(), error);
 	if (!bdevs)
 		return error->code;
-	status->space = client_query(status->client, "heddle_get_space", json_object(), &(struct error){ 0 });
 	status->bdevs = json_object();
 	json_array_foreach(bdevs, i, bdev)
 		json_object_set(status->bdevs, param_string(bdev, "name"), bdev);
@@ -215,6 +214,8 @@ static int collect(struct client *client, json_t *report, struct error *error)
 	struct status status = { .client = client };
 	int result = fetch_shared(&status, error);
 
+	if (result == 0)
+		status.space = client_query(client, "heddle_get_space", json_object(), &(struct error){ 0 });
 	for (size_t i = 0; result == 0 && i < ARRAY_SIZE(sections); i++) {
 		if (json_object_set_new(report, sections[i]->name, json_array()) < 0)
 			result = error_set_errno(error, -ENOMEM, "cannot keep the answers");

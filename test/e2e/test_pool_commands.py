@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import signal
 
 import pytest
 
-from support import MiB
+from support import HEDDLECTL, MiB, Process, wait_until
+from support.backends import latencies
 from support.metrics import Metrics
 from support.observe import findings
 from support.pools import create_pool, export_volume, listed
@@ -93,6 +95,7 @@ def test_slips_are_named_and_lose_nothing(target, ctl, refusal, host, tmp_path):
         "pool create other missing.img": "--size creates",
         "pool create other tiny.img --size 1M": "too few",
         "pool create tank second.img --size 64M": "exists",
+        f"pool create other {'./' * 200}data.img": "holds data",
         "pool attach data.img": "holds no pool",
         "pool grow tank 100M": "would lose data",
         "pool delete tank --force": "tank/a is exported",
@@ -220,6 +223,45 @@ def test_a_backup_copies_only_the_changes_and_only_onto_the_right_image(target, 
     assert "is gone" in refusal("volume backup tank/a@one a.img")
     os.removexattr(image, "user.heddle.snapshot")
     assert "holds data" in refusal("volume backup tank/a@one a.img")
+
+
+def test_an_interrupted_backup_leaves_no_bdev_and_the_next_copies_everything(
+    target, ctl, refusal, connect, tmp_path
+):
+    ram, _ = target.create_bdev(size=64 * MiB)
+    target.rpc("bdev_delay_create", name="slow", base_bdev_name=ram, **latencies())
+    ctl("pool create tank slow")
+    ctl("volume create tank/a 32M")
+    io = connect(export_volume(target, "tank/a")).io
+    ctl("volume snapshot tank/a empty")
+    ctl("volume backup tank/a@empty a.img")
+    for number in range(32):
+        io.write(number * 2048, b"x" * 4096)
+    ctl("volume snapshot tank/a one")
+    bdevs = len(target.rpc("bdev_get_bdevs"))
+
+    def set_read_latency(microseconds):
+        for kind in ("avg_read", "p99_read"):
+            target.rpc(
+                "bdev_delay_update_latency",
+                delay_bdev_name="slow",
+                latency_type=kind,
+                latency_us=microseconds,
+            )
+
+    set_read_latency(60_000_000)
+    with Process(
+        HEDDLECTL, "-s", target.socket, "volume", "backup", "tank/a@one", tmp_path / "a.img"
+    ) as backup:
+        wait_until(lambda: target.log.count("heddle_lvol_start_copy_changes") == 2, "the copy to start")
+        backup.send_signal(signal.SIGINT)
+        wait_until(lambda: len(target.rpc("bdev_get_bdevs")) == bdevs, "the image's bdev to go")
+        set_read_latency(0)
+        backup.wait(1)
+        assert "incomplete" in backup.output
+    assert "whole backup" in refusal("volume backup tank/a@one a.img --since empty")
+    assert "Only the changes" not in ctl("volume backup tank/a@one a.img")
+    assert (tmp_path / "a.img").read_bytes() == (b"x" * 4096).ljust(MiB, b"\0") * 32
 
 
 def test_a_pool_that_a_host_has_written_is_not_loaded_from_its_backup(target, ctl, host, tmp_path):

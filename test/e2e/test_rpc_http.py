@@ -1,6 +1,7 @@
 """JSON-RPC over HTTP and HTTPS: nothing happens without the password, and no client holds up another."""
 
 import contextlib
+import http.client
 import json
 import os
 import socket
@@ -152,6 +153,20 @@ def test_https_takes_no_clear_text_and_no_old_tls(target, web):
         plain.sendall(b"POST / HTTP/1.1\r\nHost: x\r\n\r\n")
         assert b"HTTP" not in plain.recv(100)
     assert web("bdev_get_bdevs") == []
+
+
+def test_a_failed_allocation_or_system_call_costs_one_request_at_most(make_target, web, failures):
+    target = make_target(*web.flags, "--no-huge", env=failures.environment)
+    version = web("spdk_get_version")
+
+    def attempt(point):
+        with point, contextlib.suppress(ConnectionError, http.client.HTTPException):
+            response = web.post(json.dumps(request("spdk_get_version")))
+            answer = json.loads(response.data) if response.status == 200 else {"error": response.status}
+            assert answer.get("result") == version or (point.error and "error" in answer)
+        assert web("spdk_get_version") == version
+
+    failures.sweep(attempt, target.process)
 
 
 def test_a_credentials_file_from_an_editor_works(make_target, web):
