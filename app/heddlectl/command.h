@@ -24,6 +24,7 @@ extern const struct command command_pool_warn;
 extern const struct command command_pool_attach;
 extern const struct command command_pool_detach;
 extern const struct command command_pool_delete;
+extern const struct command command_pool_check;
 extern const struct command command_volume_create;
 extern const struct command command_volume_list;
 extern const struct command command_volume_resize;

@@ -34,6 +34,7 @@ const struct command *const commands[] = {
 	&command_pool_attach,
 	&command_pool_detach,
 	&command_pool_delete,
+	&command_pool_check,
 	&command_volume_create,
 	&command_volume_list,
 	&command_volume_resize,

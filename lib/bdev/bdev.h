@@ -162,6 +162,7 @@ struct bdev {
 	char *alias;		    /* A second name, or NULL. */
 	struct bdev *indirect_base; /* NULL, or what it lies on through another claimant, such as a store. */
 	bool is_blank;	    /* It began without data, as a RAM disk does, and has had no user since. */
+	bool must_examine;  /* The operator has asked for it. */
 	bool skips_examine; /* Only hosts have written it. */
 
 	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */

@@ -76,6 +76,7 @@ struct bdev_core {
 	unsigned int base_count;
 
 	struct task examine;
+	bool examines_again;
 	struct list *examiner; /* The one whose turn it is. */
 
 	/* The first reactor grants the locks. Another reads an entry while its own bit for that is set. */

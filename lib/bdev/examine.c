@@ -5,6 +5,7 @@
 
 static struct list examiners = LIST_INITIALIZER(examiners);
 static bool (*filter)(const struct bdev *bdev);
+static void (*all_examined)(void);
 static unsigned int examinations;
 
 void bdev_add_examiner(struct bdev_examiner *examiner)
@@ -23,6 +24,11 @@ void bdev_set_examine_filter(bool (*may_examine)(const struct bdev *bdev))
 	filter = may_examine;
 }
 
+void bdev_on_all_examined(void (*callback)(void))
+{
+	all_examined = callback;
+}
+
 bool bdev_is_examining(void)
 {
 	list_for_each(struct bdev_examiner, examiner, &examiners, link) {
@@ -34,7 +40,8 @@ bool bdev_is_examining(void)
 
 bool bdev_may_examine(const struct bdev *bdev)
 {
-	return !bdev->core->deleted && !bdev->claim && !bdev->skips_examine && (!filter || filter(bdev));
+	return !bdev->core->deleted && !bdev->claim && (!bdev->skips_examine || bdev->must_examine) &&
+	       (!filter || filter(bdev));
 }
 
 static void ask_next_examiner(struct task *task)
@@ -51,8 +58,12 @@ static void ask_next_examiner(struct task *task)
 		return;
 	}
 	core->examiner = NULL;
-	examinations--;
+	if (core->examines_again)
+		bdev_start_examining(bdev);
+	core->examines_again = false;
 	bdev_put(bdev);
+	if (--examinations == 0 && all_examined)
+		all_examined();
 }
 
 void bdev_examine_done(struct bdev *bdev)
@@ -70,4 +81,13 @@ void bdev_start_examining(struct bdev *bdev)
 	bdev->core->examiner = &examiners;
 	bdev->core->examine.run = ask_next_examiner;
 	reactor_defer(runtime_control(), &bdev->core->examine);
+}
+
+void bdev_examine(struct bdev *bdev)
+{
+	bdev->must_examine = true;
+	if (bdev->core->examiner)
+		bdev->core->examines_again = true;
+	else
+		bdev_start_examining(bdev);
 }

@@ -26,4 +26,10 @@ void bdev_set_examine_filter(bool (*may_examine)(const struct bdev *bdev));
 /* An examiner asks again when it has read the bdev, since it may have been given to a host meanwhile. */
 bool bdev_may_examine(const struct bdev *bdev);
 
+/* Examines it again, even if it has skips_examine. */
+void bdev_examine(struct bdev *bdev);
+
 bool bdev_is_examining(void);
+
+/* `callback` runs whenever that turns false. */
+void bdev_on_all_examined(void (*callback)(void));

@@ -9,6 +9,7 @@
 #include "control/http_port.h"
 #include "control/late_flush.h"
 #include "control/loader.h"
+#include "control/methods/examine.h"
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
 #include "control/methods/pools.h"
@@ -253,7 +254,7 @@ static bool may_examine(const struct bdev *bdev)
 		if (dependency->object->handler->kind->stage != STAGE_BDEV_SETTING)
 			return false;
 	}
-	return !calls_are_dry_run();
+	return !calls_are_dry_run() && !loader_will_use(bdev) && examine_is_wanted(bdev);
 }
 
 static int register_modules(const struct control_options *options, struct error *error)

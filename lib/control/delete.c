@@ -13,8 +13,6 @@
 #include "reactor/runtime.h"
 #include "util/log.h"
 
-#define DELETE_TIMEOUT_SECONDS 30
-
 /* The caller gets an error. A deletion that has begun goes on, since what a backend holds cannot be freed. */
 static void delete_timed_out(struct timer *timer)
 {

@@ -3,11 +3,17 @@
 
 #include <string.h>
 
+#include "bdev/examine.h"
+#include "control/bdev_kind.h"
+#include "control/dependency.h"
 #include "control/dispatch.h"
 #include "reactor/runtime.h"
 #include "schema/config.h"
 #include "schema/json_memory.h"
 #include "util/log.h"
+
+#define EXAMINE_POLL (2 * MILLISECOND)
+#define EXAMINE_TIMEOUT (30 * SECOND)
 
 static struct {
 	json_t *entries;
@@ -18,6 +24,9 @@ static struct {
 	struct error first_problem;
 	struct task task;
 	done_fn *done;
+	json_t *bases; /* The names of the bdevs that its entries use. */
+	struct timer wait;
+	uint64_t deadline;
 } loader;
 
 /* --check goes on, so that one run shows every entry that is wrong. */
@@ -59,6 +68,32 @@ static int handle_failure(const json_t *entry, const struct registration *found,
 	return 0;
 }
 
+static void note_bases(const struct object_kind *kind, const json_t *params)
+{
+	char text[UUID_TEXT_SIZE];
+	struct uuid uuid;
+	const char *name;
+
+	for (size_t i = 0;
+	     kind && kind->stage != STAGE_BDEV_SETTING && (name = dependency_base_name(kind, params, i));
+	     i++) {
+		if (uuid_from_text(&uuid, name)) {
+			uuid_to_text(&uuid, text);
+			name = text;
+		}
+		json_object_set_new(loader.bases, name, json_true());
+	}
+}
+
+bool loader_will_use(const struct bdev *bdev)
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	uuid_to_text(&bdev->uuid, uuid);
+	return json_object_get(loader.bases, bdev->name) || json_object_get(loader.bases, uuid) ||
+	       (bdev->alias && json_object_get(loader.bases, bdev->alias));
+}
+
 /* Returns 1 for an entry that is to be run. */
 static int check_entry(const json_t *entry, struct error *error)
 {
@@ -67,6 +102,7 @@ static int check_entry(const json_t *entry, struct error *error)
 
 	if (!found || schema_validate(found->method, json_object_get(entry, "params"), &checked, error) < 0)
 		return handle_failure(entry, found, error);
+	note_bases(found->handler->kind, checked);
 	json_decref(checked);
 
 	/* These two would wait for the loading to end, so they are skipped. */
@@ -80,6 +116,7 @@ int loader_open(const char *path, bool ignore_errors, struct error *error)
 	int result = config_read(path, &loader.entries, error);
 
 	loader.ignores_errors = ignore_errors;
+	loader.bases = json_object();
 	for (size_t i = 0; result >= 0 && i < json_array_size(loader.entries); i++) {
 		result = check_entry(json_array_get(loader.entries, i), error);
 		if (result == 0)
@@ -93,7 +130,8 @@ int loader_open(const char *path, bool ignore_errors, struct error *error)
 void loader_close(void)
 {
 	json_decref(loader.entries);
-	loader.entries = NULL;
+	json_decref(loader.bases);
+	loader.entries = loader.bases = NULL;
 }
 
 static void entry_finished(struct call *call, int result)
@@ -106,6 +144,40 @@ static void entry_finished(struct call *call, int result)
 		loader.done(NULL, &call->error);
 	else
 		reactor_defer(runtime_control(), &loader.task);
+}
+
+/* --check opens no disk, so it takes on trust what is named as a volume is. */
+static void stand_in_for_volume(const char *name)
+{
+	struct uuid uuid;
+	struct error unused;
+
+	if (!uuid_from_text(&uuid, name) && !strchr(name, '/'))
+		return;
+	log_warning("bdev '%s' is taken to be a volume, which the check cannot look for", name);
+	bdev_create_placeholder(name, 512, NULL, &unused);
+}
+
+/* A bdev that the entry needs may be about to be found on another. */
+static bool must_wait(const struct handler *handler, const json_t *params)
+{
+	bool lacks_base = !handler->kind; /* A call that makes no object names none. */
+	const char *name;
+
+	for (size_t i = 0; handler->kind && (name = dependency_base_name(handler->kind, params, i)); i++) {
+		if (!bdev_find(name) && calls_are_dry_run() && !handler->kind->waits_for_bases)
+			stand_in_for_volume(name);
+		lacks_base |= !bdev_find(name) && !handler->kind->waits_for_bases;
+	}
+	if (!lacks_base || !bdev_is_examining())
+		return false;
+	loader.deadline = loader.deadline ?: runtime_control()->now + EXAMINE_TIMEOUT;
+	return runtime_control()->now < loader.deadline;
+}
+
+static void try_again(struct timer *timer)
+{
+	reactor_defer(runtime_control(), &loader.task);
 }
 
 static void run_next(struct task *task)
@@ -122,6 +194,11 @@ static void run_next(struct task *task)
 
 		if (method_allows(found->method, PHASE_STARTUP) != (loader.phase == PHASE_STARTUP))
 			continue;
+		if (must_wait(found->handler, json_object_get(entry, "params"))) {
+			loader.next--;
+			reactor_start_timer(runtime_control(), &loader.wait, EXAMINE_POLL, try_again);
+			return;
+		}
 
 		struct call *call = call_new(found, entry_finished, entry);
 
@@ -134,6 +211,8 @@ static void run_next(struct task *task)
 		}
 		return;
 	}
+	if (loader.phase != PHASE_STARTUP)
+		json_object_clear(loader.bases);
 	loader.done(NULL, sum_up(&error));
 }
 
@@ -150,4 +229,5 @@ void loader_stop(void)
 {
 	loader.done = NULL;
 	task_cancel(&loader.task);
+	timer_stop(&loader.wait);
 }

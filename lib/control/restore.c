@@ -312,12 +312,19 @@ static void run_ready(struct task *task)
 		attempt(object);
 }
 
+static void all_examined(void)
+{
+	if (restore.done)
+		schedule_scan(1);
+}
+
 void restore_init(void)
 {
 	static struct bdev_notifier notifier = { .added = wake_users_of_bdev };
 
 	restore.run_ready.run = run_ready;
 	bdev_register_notifier(&notifier);
+	bdev_on_all_examined(all_examined);
 }
 
 void restore_note_created(struct object *object, bool lacks_base)

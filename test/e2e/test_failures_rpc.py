@@ -142,6 +142,7 @@ CASES = [
     query("bdev_get_iostat", *BUSY),
     query("bdev_reset_iostat", *BUSY),
     query("bdev_wait_for_examine"),
+    Case(call("bdev_examine", name="base"), [NULL], [call("bdev_null_delete", name="base"), NULL]),
     *pair(ATTACH, call("bdev_nvme_detach_controller", **REMOTE)),
     query("bdev_nvme_get_controllers", ATTACH),
     query("bdev_nvme_reset_controller", ATTACH, name="Nvme0"),

@@ -17,6 +17,7 @@ harnesses = {
   'target_stream': [['peer.c', 'streams.c'], rig],
   'size': [[], util_dep],
   'transport_string': [[], nvme_dep],
+  'volume_store': [[], lvol_format_dep],
 }
 
 foreach name, parts : harnesses

@@ -5,7 +5,7 @@ from support.paths import BUILD, HEDDLE_PERF, HEDDLECTL, NVMF_TGT, ROOT, SANITIZ
 from support.process import Process, run, wait_until
 from support.rpc import RpcClient, RpcError
 from support.target import DISCOVERY_NQN, Export, Target
-from support.units import KiB, MiB
+from support.units import GiB, KiB, MiB
 
 __all__ = [
     "BUILD",
@@ -16,6 +16,7 @@ __all__ = [
     "ROOT",
     "SANITIZED",
     "Export",
+    "GiB",
     "KiB",
     "MiB",
     "Process",

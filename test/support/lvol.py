@@ -54,14 +54,17 @@ class Disk:
         for request in waiting:
             self.io.wait(request)
 
+    def submit_deallocate(self, offset, length):
+        return self.io.submit(*nvme.deallocate([(self._blocks(offset), self._blocks(length))]))
+
     def deallocate(self, offset, length):
-        self.io.execute(*nvme.deallocate([(self._blocks(offset), self._blocks(length))]))
+        self.io.wait(self.submit_deallocate(offset, length))
 
     def write_zeroes(self, offset, length):
         self.io.execute(nvme.blocks(Io.WRITE_ZEROES, self._blocks(offset), self._blocks(length)))
 
     def flush(self, status=Status.SUCCESS):
-        self.io.execute(nvme.command(Io.FLUSH, 1), status=status)
+        return self.io.execute(nvme.command(Io.FLUSH, 1), status=status)
 
 
 class Store:
@@ -71,6 +74,15 @@ class Store:
         self.target, self._connect, self.name = target, connect, name
         self.base, self.path = (base, None) if base else target.create_bdev(kind, size, **(bdev or {}))
         self.uuid = target.rpc("bdev_lvol_create_lvstore", bdev_name=self.base, lvs_name=name, **params)
+
+    @classmethod
+    def find(cls, target, connect, path, name="lvs"):
+        """The store that a file holds."""
+        store = cls.__new__(cls)
+        store.target, store._connect, store.name = target, connect, name
+        store.base, store.path = target.create_bdev("aio", path=path)
+        target.rpc("bdev_wait_for_examine")
+        return store
 
     def __truediv__(self, name):
         return f"{self.name}/{name}"
@@ -112,7 +124,7 @@ class Store:
         wait_until(lambda: self.info()["num_copying_volumes"] == 0, "the background copies to end")
 
     def base_stats(self):
-        return self.target.rpc("bdev_get_iostat", name=self.base)["bdevs"][0]
+        return next(each for each in self.target.rpc("bdev_get_iostat")["bdevs"] if each["name"] == self.base)
 
     def reload(self, end="kill"):
         """For a target with a state directory."""

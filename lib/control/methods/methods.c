@@ -2,6 +2,7 @@
 #include "control/methods/methods.h"
 
 #include "control/methods/bdev.h"
+#include "control/methods/examine.h"
 #include "control/methods/framework.h"
 #include "control/methods/host.h"
 #include "control/methods/keyring.h"
@@ -23,7 +24,8 @@
 #include "control/upgrade/upgrade.h"
 
 static const struct handler *const handler_tables[] = {
-	bdev_handlers,	      upgrade_handlers,
+	bdev_handlers,	      examine_handlers,
+	upgrade_handlers,
 
 	qos_handlers,
 

@@ -6,6 +6,7 @@
 #include "module/lvol/checkpoint.h"
 
 #include "module/lvol/log.h"
+#include "module/lvol/writer.h"
 
 #define PAGES_PER_STEP 16U
 #define MIN_INTERVAL 2048U /* Pages. */
@@ -105,11 +106,16 @@ static struct lvol_layer *append_next(struct lvol_engine *engine, struct lvol_la
 	return layer;
 }
 
-static void try_later(struct lvol_waiter *waiter, int result)
+/* It can lack only memory. What is in the queue is written meanwhile, which frees some. */
+static bool reserve(struct lvol_engine *engine, size_t bytes)
 {
+	if (lvol_log_reserve_spare(engine, bytes) == 0)
+		return true;
+	lvol_writer_run(engine);
+	lvol_writer_pause(engine);
+	return false;
 }
 
-/* Without memory it waits for the next progress, which the timer's seal brings at the latest. */
 static void step(struct lvol_engine *engine)
 {
 	struct lvol_checkpoint *checkpoint = &engine->checkpoint;
@@ -122,10 +128,8 @@ static void step(struct lvol_engine *engine)
 	while (layer && log->next_sequence - first < PAGES_PER_STEP) {
 		uint64_t before = log->next_sequence;
 
-		if (lvol_log_reserve_spare(engine, bytes) < 0) {
-			lvol_engine_block(engine, &checkpoint->waiter, try_later);
+		if (!reserve(engine, bytes))
 			return;
-		}
 		layer = append_next(engine, layer);
 		if (!layer)
 			checkpoint->mark.layer = UINT64_MAX;
@@ -143,7 +147,7 @@ static bool begin(struct lvol_engine *engine)
 {
 	size_t layers = engine->metadata.by_id.count;
 
-	if (lvol_log_reserve_spare(engine, (layers + 1) * sizeof(struct lvol_layer_record)) < 0)
+	if (!reserve(engine, (layers + 1) * sizeof(struct lvol_layer_record)))
 		return false;
 	lvol_log_close_page(engine);
 	engine->checkpoint.mark =

@@ -34,8 +34,7 @@ struct lvol_mirrored_write {
 };
 
 struct lvol_log {
-	uint64_t start;		 /* The pages from here on must not be overwritten. */
-	uint64_t first_sequence; /* Of this epoch. */
+	uint64_t start; /* The pages from here on must not be overwritten. */
 	uint64_t next_sequence;
 	uint64_t last_record; /* Its page. */
 	uint64_t reached[LVOL_LEVELS];

@@ -48,7 +48,8 @@ struct lvol_disk_superblock {
 	le64 start_sequence;
 	le64 start_position;
 	le64 durable_sequence;
-	uint8_t reserved[96];
+	le64 epoch_sequence;
+	uint8_t reserved[88];
 	struct {
 		le32 first;
 		le32 count;
@@ -71,6 +72,7 @@ struct lvol_superblock {
 	uint64_t start_sequence; /* The first page to replay, and its place in the ring. */
 	uint64_t start_position;
 	uint64_t durable_sequence; /* The log reaches at least so far. */
+	uint64_t epoch_sequence;   /* The first page of this epoch. */
 	struct {
 		uint32_t first;
 		uint32_t count;

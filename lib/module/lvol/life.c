@@ -73,7 +73,7 @@ static void take_over(struct lvol_engine *engine, const struct lvol_reader *read
 	uint64_t last = reader->next_sequence - 1;
 
 	log->start = superblock->start_sequence;
-	log->first_sequence = log->next_sequence = reader->next_sequence;
+	log->next_sequence = reader->next_sequence;
 	log->last_record = last;
 	log->last_layers = reader->replay.last_layers;
 	log->reached[LVOL_WRITTEN] = log->reached[LVOL_FLUSHED] = last;
@@ -122,6 +122,7 @@ static void start_at_home(struct message *message)
 
 	take_over(engine, start->reader);
 	engine->metadata.superblock.epoch++;
+	engine->metadata.superblock.epoch_sequence = log->next_sequence;
 	log->hold_until = UINT64_MAX;
 
 	int result = lvol_space_resize(engine, count, count) ?: undo_writes(engine, &start->reader->replay);
@@ -169,7 +170,7 @@ static void end_flushed(struct lvol_waiter *waiter, int result)
 {
 	struct lvol_engine *engine = container_of(waiter, struct lvol_command, waiter)->engine;
 
-	if (result < 0 || waiter->sequence < engine->log.first_sequence) {
+	if (result < 0 || waiter->sequence < engine->metadata.superblock.epoch_sequence) {
 		end_saved(waiter, result);
 		return;
 	}

@@ -10,7 +10,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
-#include "bdev/module.h"
+#include "bdev/stack.h"
 #include "module/lvol/plan.h"
 #include "module/lvol/volume.h"
 #include "util/log.h"
@@ -411,10 +411,18 @@ static void marked(struct lvol_operation *operation, const struct error *error)
 	}
 }
 
+/* What is stacked on a volume, such as a part of it, is examined only if the volume may be. */
+static const struct lvol_volume *volume_below(const struct bdev *bdev)
+{
+	while (bdev && !lvol_volume_of(bdev))
+		bdev = bdev_base_count(bdev) == 1 ? bdev_base(bdev, 0) : NULL;
+	return lvol_volume_of(bdev);
+}
+
 static void probed_for_creation(struct bdev_control_io *probe)
 {
 	struct load *load = container_of(probe, struct load, probe);
-	const struct lvol_volume *volume = lvol_volume_of(load->base);
+	const struct lvol_volume *volume = volume_below(load->base);
 
 	if (check_contents(load) == 0 &&
 	    lvol_store_check_name(NULL, load->superblock.name, &load->error) == 0)
@@ -427,12 +435,13 @@ static void probed_for_creation(struct bdev_control_io *probe)
 	lvol_store_set_name(load->store, load->superblock.name);
 	load->marking.plan = lvol_plan_set_examined;
 	load->marking.done = marked;
-	load->marking.volume = load->base->uuid;
 	load->marking.flag = true;
-	if (volume)
+	if (volume) {
+		load->marking.volume = volume->bdev.uuid;
 		lvol_operation_submit(volume->store, &load->marking);
-	else
+	} else {
 		marked(&load->marking, NULL);
+	}
 }
 
 static int describe_store(const struct bdev *base, const struct lvol_store_options *options,
@@ -467,6 +476,11 @@ int lvol_store_create(struct bdev *base, const struct lvol_store_options *option
 	if (lvol_store_check_name(NULL, options->name, error) < 0 || check_base(base, error) < 0 ||
 	    bdev_check_unclaimed(base, error) < 0 || describe_store(base, options, &superblock, error) < 0)
 		return error->code;
+	if (base->skips_examine && !base->must_examine && !volume_below(base))
+		return error_set(error, -EINVAL,
+				 "bdev '%s' is never examined, so a store on it would not be found again; "
+				 "create it with examine",
+				 base->name);
 	if (base->read_only)
 		return error_set(error, -EROFS, "bdev '%s' is read-only", base->name);
 

@@ -337,6 +337,10 @@ static void fail_all(struct list *operations, const struct error *error)
 	for (struct lvol_operation *operation;
 	     (operation = list_pop(operations, struct lvol_operation, link));) {
 		operation->error = *error;
+		if (operation->has_committed)
+			error_prefix(&operation->error,
+				     "the change is made, but the volume needs its old parent until a "
+				     "copy is done");
 		complete(operation);
 	}
 }

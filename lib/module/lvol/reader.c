@@ -135,15 +135,20 @@ static size_t move_window(struct scan *scan, uint64_t sequence)
 	return 0;
 }
 
-/* A page of an earlier epoch than its predecessor's was left behind by a crash. */
+/*
+ * A crash may leave pages beyond the log's end, whole or torn. A later torn write may even complete one.
+ * Their epoch gives them away.
+ */
 static bool is_valid(const struct scan *scan, const struct lvol_page *page, uint64_t sequence)
 {
+	const struct lvol_superblock *superblock = &scan->metadata->superblock;
 	const struct lvol_page_header *header = &page->header;
+	uint64_t earliest = sequence >= superblock->epoch_sequence ? superblock->epoch : scan->epoch;
 
-	return from_le64(header->sequence) == sequence && from_le64(header->epoch) >= scan->epoch &&
-	       from_le64(header->epoch) <= scan->metadata->superblock.epoch &&
+	return from_le64(header->sequence) == sequence && from_le64(header->epoch) >= earliest &&
+	       from_le64(header->epoch) <= superblock->epoch &&
 	       from_le64(header->durable_sequence) < sequence && header->previous_count <= LVOL_PAGE_LAYERS &&
-	       uuid_equal(&header->store, &scan->metadata->superblock.uuid) &&
+	       uuid_equal(&header->store, &superblock->uuid) &&
 	       from_le32(header->checksum) == lvol_page_checksum(page);
 }
 
@@ -295,7 +300,7 @@ static int read_log(struct scan *scan)
 
 		if (page)
 			result = take_page(scan, page, sequence);
-		else if (scan->unreadable[0][index] || scan->unreadable[1][index] ||
+		else if ((scan->unreadable[0][index] && scan->unreadable[1][index]) ||
 			 was_durable(scan, sequence))
 			result = lose_page(scan, sequence);
 		else

@@ -226,7 +226,8 @@ static int delete_volume(struct call *call)
 {
 	struct lvol_rpc rpc = { .operation = { .plan = lvol_plan_delete,
 					       .flag = call_boolean(call, "force") },
-				.code = RPC_INTERNAL_ERROR };
+				.code = RPC_INTERNAL_ERROR,
+				.deletes = true };
 
 	return submit_for(call, call_string(call, "name"), rpc);
 }

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "control/delete.h"
+
 int lvol_rpc_find_store(struct call *call, const char *uuid, const char *name, struct lvol_store **store)
 {
 	struct uuid parsed;
@@ -60,6 +62,16 @@ static void cancel(struct call *call)
 	lvol_operation_cancel(&((struct lvol_rpc *)call->context)->operation);
 }
 
+static void deletion_timed_out(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+
+	call_reply(call, error_set(&call->error, -ETIMEDOUT,
+				   "after %d s the store still waits for its storage; the deletion goes on "
+				   "when that answers",
+				   DELETE_TIMEOUT_SECONDS));
+}
+
 int lvol_rpc_submit(struct call *call, const struct lvol_rpc *model)
 {
 	struct lvol_rpc *rpc = malloc(sizeof(*rpc));
@@ -73,6 +85,9 @@ int lvol_rpc_submit(struct call *call, const struct lvol_rpc *model)
 	rpc->operation.done = operation_done;
 	call->context = rpc;
 	call->cancel = cancel;
+	if (rpc->deletes)
+		reactor_start_timer(runtime_control(), &call->timer, DELETE_TIMEOUT_SECONDS * SECOND,
+				    deletion_timed_out);
 	lvol_operation_submit(rpc->store, &rpc->operation);
 	return CALL_ASYNC;
 }

@@ -16,6 +16,7 @@ struct lvol_rpc {
 	void (*succeeded)(struct lvol_rpc *rpc);
 	int code; /* What SPDK gives for a failure of the operation. 0 for the errno. */
 	bool creates;
+	bool deletes; /* Then the call is answered in time, whatever hangs. */
 	struct call *call;
 };
 

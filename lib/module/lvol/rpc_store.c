@@ -71,6 +71,7 @@ static int delete_store(struct call *call)
 {
 	struct lvol_rpc rpc = { .operation.plan = lvol_plan_delete_store,
 				.succeeded = store_deleted,
+				.deletes = true,
 				.code = RPC_INVALID_PARAMS };
 
 	if (find_store(call, &rpc.store) < 0)

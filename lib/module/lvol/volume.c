@@ -142,7 +142,6 @@ static void describe(struct lvol_volume *volume, const struct lvol_node *node)
 		.write_cache = base->write_cache,
 		.allows_write_cache = base->write_cache,
 		.unmapped_reads_zeros = true,
-		.skips_examine = !lvol_node_has(node, LVOL_EXAMINED),
 		.indirect_base = store->base,
 		.layers = base->layers + 1,
 		.hints = { .preferred_write_granularity = subcluster,
@@ -193,6 +192,7 @@ int lvol_volume_update(struct lvol_store *store, struct lvol_node *node, struct 
 	if (!volume)
 		return error->code;
 	volume->layer = node->layer;
+	volume->bdev.skips_examine = !lvol_node_has(node, LVOL_EXAMINED);
 	if (lvol_node_has(node, LVOL_READ_ONLY) && !volume->bdev.read_only)
 		bdev_set_read_only(&volume->bdev);
 	bdev_resize(&volume->bdev,

@@ -20,13 +20,18 @@ static void retry(struct timer *timer)
 	lvol_engine_progress(container_of(timer, struct lvol_engine, log.retry_timer));
 }
 
+void lvol_writer_pause(struct lvol_engine *engine)
+{
+	reactor_start_timer(engine->home, &engine->log.retry_timer, RETRY_DELAY, retry);
+}
+
 /* The pages stay in the queue, so the base catches up with the memory once it works again. */
 static void fail(struct lvol_engine *engine, const char *action, enum nvme_status status)
 {
 	log_limited(LOG_LEVEL_ERROR,
 		    "volume store '%s' cannot %s: %s; changes fail until its base works again",
 		    engine->metadata.superblock.name, action, nvme_status_name(status));
-	reactor_start_timer(engine->home, &engine->log.retry_timer, RETRY_DELAY, retry);
+	lvol_writer_pause(engine);
 	lvol_engine_kick(engine);
 	for (enum lvol_level level = 0; level < LVOL_LEVELS; level++)
 		lvol_waiters_resume(&engine->log.waiters[level], -EIO);

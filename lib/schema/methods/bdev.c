@@ -35,6 +35,11 @@ const struct method schema_bdev_methods[] = {
 		.params = get_bdevs,
 	},
 	{
+		.name = "bdev_examine",
+		.help = "Look for a store or an array on a bdev, now and at each start, unless it is in use.",
+		.params = PARAMS(PARAM_BASE("name", "-b")),
+	},
+	{
 		.name = "bdev_wait_for_examine",
 		.help = "Wait until the modules have examined every new bdev for their formats.",
 	},

@@ -38,7 +38,7 @@ static const struct param create[] = {
 	PARAMS_STORE("uuid"),
 	PARAM_NEW_NAME("lvol_name", "The volume's"),
 	PARAMS_VOLUME_SIZE,
-	PARAM_BOOLEAN("thin_provision", "-t", "Reserve no space for it."),
+	PARAM_BOOLEAN("thin_provision", "-t", "Reserve no space for it.", .traits = CLI_SWITCH),
 	PARAM_STRING("clear_method", "-c",
 		     "What happens to its clusters when they are freed. Default: the store's.",
 		     .choices = CLEAR_METHODS),

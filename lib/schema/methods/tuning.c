@@ -44,8 +44,9 @@ static const struct param accel_options[] = {
 static const struct param bdev_options[] = {
 	HINT_NUMBER("bdev_io_pool_size", "-p"),
 	HINT_NUMBER("bdev_io_cache_size", "-c"),
-	HINT_BOOLEAN("bdev_auto_examine",
-		     "--auto-examine -e --enable-auto-examine !-d !--disable-auto-examine"),
+	PARAM_BOOLEAN("bdev_auto_examine",
+		      "--auto-examine -e --enable-auto-examine !-d !--disable-auto-examine",
+		      "Whether to look for a store or an array on each new bdev.", DEFAULT_VALUE(true)),
 	HINT_NUMBER("small_buf_pool_size", "-s"),
 	HINT_NUMBER("large_buf_pool_size", "-l"),
 	HINT_NUMBER("iobuf_small_cache_size", NULL),

@@ -1,4 +1,5 @@
-/* The reactors append to the journal. The test's thread follows behind, and keeps what is durable at its place. */
+/* The reactors append to the journal. The test's thread follows behind, and keeps what is durable at its
+ * place. */
 #include "crash_disk.h"
 
 #include <stdlib.h>
@@ -10,7 +11,7 @@
 #define UNFINISHED UINT32_MAX
 
 struct command {
-	struct list link; /* Among the volatile writes. */
+	struct list link;  /* Among the volatile writes. */
 	uint32_t times[2]; /* Of its start and its end. */
 	bool is_flush;
 	bool is_fua;
@@ -140,8 +141,8 @@ static const struct bdev_module module = {
 	.ops = { .submit = submit, .open_channel = open_channel, .state_size = sizeof(struct channel) },
 };
 
-struct crash_disk *crash_disk_create(size_t count, size_t capacity, const char *const *sectors, bool has_cache,
-				     uint64_t seed)
+struct crash_disk *crash_disk_create(size_t count, size_t capacity, const char *const *sectors,
+				     bool has_cache, uint64_t seed)
 {
 	struct crash_disk *disk = malloc(sizeof(*disk));
 	struct error error;

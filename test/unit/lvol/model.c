@@ -1,6 +1,6 @@
 /*
- * After each round, every moment of it is a crash: the disk's image is read as a store, and compared with the world.
- * Sometimes the model goes on from such an image, so recoveries crash too.
+ * After each round, every moment of it is a crash: the disk's image is read as a store, and compared with the
+ * world. Sometimes the model goes on from such an image, so recoveries crash too.
  */
 #include "model.h"
 
@@ -44,7 +44,8 @@ static void restart(struct model *model, struct remains *remains)
 	model->changed = 0;
 	model->has_cache ^= model_below(model, 8) == 0;
 	rig_delete(crash_disk_bdev(old));
-	model->disk = crash_disk_create(count, model->capacity, remains->sectors, model->has_cache, random_next(&model->seed));
+	model->disk = crash_disk_create(count, model->capacity, remains->sectors, model->has_cache,
+					random_next(&model->seed));
 	crash_disk_free(old);
 	rig_until(!bdev_is_examining());
 	model->store = lvol_store_find_name("store");
@@ -57,13 +58,19 @@ static bool crash_at(struct model *model, uint32_t moment, bool restarts)
 {
 	enum crash crash = model_below(model, 4) ? CRASH_POWER : CRASH_KILL;
 	struct remains remains;
-	const char *fault = remains_open(&remains, crash_disk_cut(model->disk, crash, &model->seed), model->capacity);
+	const char *fault =
+		remains_open(&remains, crash_disk_cut(model->disk, crash, &model->seed), model->capacity);
 
-	if (!fault && moment < model->changed && !remains_compare(&remains, &model->before, crash, moment)) {
-		if (restarts)
+	if (!fault && (fault = remains_compare(&remains, &model->world, crash, moment)) &&
+	    moment < model->changed) {
+		struct error changed = remains.complaint;
+
+		fault = remains_compare(&remains, &model->before, crash, moment);
+		if (fault)
+			error_prefix(&remains.complaint, "with the operation, %s; without it",
+				     changed.message);
+		else if (restarts)
 			model->world = model->before;
-	} else if (!fault) {
-		fault = remains_compare(&remains, &model->world, crash, moment);
 	}
 	model_counts.cuts++;
 	if (fault)
@@ -132,14 +139,16 @@ static void set_up(struct model *model, uint64_t seed)
 				 .next_tag = TAG_FIRST };
 
 	size_t count = sectors_for(model, 8 + model_below(model, 16));
-	struct lvol_store_options options = { .name = "store", .cluster_size = model->cluster_sectors * SECTOR };
+	struct lvol_store_options options = { .name = "store",
+					      .cluster_size = model->cluster_sectors * SECTOR };
 
 	/* With the smallest clusters, growth extends the log. */
 	model->capacity = count + (size_t)(model->cluster_sectors == 8 ? 500 : 8) * model->cluster_sectors;
 	make_outside_parent(model);
 	model->disk = crash_disk_create(count, model->capacity, NULL, model->has_cache, seed);
 	rig_until(!bdev_is_examining());
-	assert_int_equal(lvol_store_create(crash_disk_bdev(model->disk), &options, created, model, &error), 0);
+	assert_int_equal(lvol_store_create(crash_disk_bdev(model->disk), &options, created, model, &error),
+			 0);
 	rig_until(model->store);
 	while (crash_disk_advance(model->disk, UINT32_MAX))
 		continue;

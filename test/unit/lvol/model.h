@@ -40,7 +40,8 @@ static inline uint32_t model_below(struct model *model, uint64_t limit)
 	return (uint32_t)random_below(&model->seed, limit);
 }
 
-#define model_fail(model, ...) ((model)->failure.code ? (void)0 : error_format(&(model)->failure, -1, __VA_ARGS__))
+#define model_fail(model, ...) \
+	((model)->failure.code ? (void)0 : error_format(&(model)->failure, -1, __VA_ARGS__))
 
 /* NULL if there is none. */
 struct volume *model_pick(struct model *model, bool (*fits)(const struct volume *volume));

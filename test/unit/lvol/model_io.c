@@ -1,4 +1,5 @@
-/* The I/Os of one round share no sector, but they do share subclusters and clusters, and come from both reactors. */
+/* The I/Os of one round share no sector, but they do share subclusters and clusters, and come from both
+ * reactors. */
 #include "model.h"
 
 #include <stdlib.h>
@@ -37,7 +38,8 @@ static void submit(struct message *message)
 	struct host_io *host_io = container_of(message, struct host_io, message);
 	struct bdev_channel *channel;
 
-	if (bdev_channel_open(host_io->bdev, host_io->reactor, &channel) < 0 || bdev_submit(channel, &host_io->io) < 0)
+	if (bdev_channel_open(host_io->bdev, host_io->reactor, &channel) < 0 ||
+	    bdev_submit(channel, &host_io->io) < 0)
 		abort();
 }
 
@@ -75,11 +77,12 @@ static void check_read(struct model *model, const struct host_io *read)
 		struct sector *sector = &read->volume->sectors[number];
 		uint32_t tag = sector_tag(read->data + (size_t)i * SECTOR, number);
 
-		if (sector->count > 1 && sector_last(sector)->safe[CRASH_KILL] == NOT_YET && sector_last(sector)->tag != tag)
+		if (sector->count > 1 && sector_last(sector)->safe[CRASH_KILL] == NOT_YET &&
+		    sector_last(sector)->tag != tag)
 			sector->count--;
 		if (read->io.status || sector_last(sector)->tag != tag)
-			model_fail(model, "sector %u of %s reads as tag %u, not %u", number, read->volume->name, tag,
-				   sector_last(sector)->tag);
+			model_fail(model, "sector %u of %s reads as tag %u, not %u", number,
+				   read->volume->name, tag, sector_last(sector)->tag);
 	}
 }
 
@@ -117,11 +120,12 @@ static bool is_writable(const struct volume *volume)
 	return volume->size > 0 && !volume->is_read_only;
 }
 
-static bool is_in_the_way(const struct host_io *ios, size_t count, const struct volume *volume, uint32_t first,
-			  uint32_t end)
+static bool is_in_the_way(const struct host_io *ios, size_t count, const struct volume *volume,
+			  uint32_t first, uint32_t end)
 {
 	for (const struct host_io *other = ios; other < ios + count; other++) {
-		if (other->volume == volume && other->io.block < end && first < other->io.block + other->io.block_count)
+		if (other->volume == volume && other->io.block < end &&
+		    first < other->io.block + other->io.block_count)
 			return true;
 	}
 	for (uint32_t number = first; number < end; number++) {
@@ -141,15 +145,16 @@ static void begin_write(struct model *model, struct host_io *write)
 		struct sector *sector = &write->volume->sectors[write->io.block + i];
 
 		sector_stamp(write->data + (size_t)i * SECTOR, tag, (uint32_t)write->io.block + i);
-		sector->versions[sector->count++] = (struct version){ tag, crash_disk_now(), { NOT_YET, NOT_YET } };
+		sector->versions[sector->count++] =
+			(struct version){ tag, crash_disk_now(), { NOT_YET, NOT_YET } };
 	}
 }
 
 static bool choose(struct model *model, struct host_io *ios, size_t count)
 {
-	static const enum bdev_io_type types[] = { BDEV_IO_WRITE, BDEV_IO_WRITE, BDEV_IO_WRITE, BDEV_IO_WRITE,
-						   BDEV_IO_WRITE, BDEV_IO_UNMAP, BDEV_IO_WRITE_ZEROES, BDEV_IO_READ,
-						   BDEV_IO_READ };
+	static const enum bdev_io_type types[] = { BDEV_IO_WRITE,	 BDEV_IO_WRITE, BDEV_IO_WRITE,
+						   BDEV_IO_WRITE,	 BDEV_IO_WRITE, BDEV_IO_UNMAP,
+						   BDEV_IO_WRITE_ZEROES, BDEV_IO_READ,	BDEV_IO_READ };
 	const uint32_t units[] = { 1, 8, 8, 8, model->cluster_sectors };
 	enum bdev_io_type type = types[model_below(model, ARRAY_SIZE(types))];
 	struct volume *volume = model_pick(model, type == BDEV_IO_READ ? has_sectors : is_writable);

@@ -29,7 +29,7 @@ static bool attempt(struct model *model, struct lvol_operation *operation, int e
 	*operation = own.operation;
 	if (own.outcome < 0 && own.outcome != excuse)
 		model_fail(model, "%s", operation->error.message);
-	if (own.outcome < 0)
+	if (own.outcome < 0 && !operation->has_committed)
 		return false;
 	model_counts.operations++;
 	model->before = model->world;
@@ -115,7 +115,8 @@ static void freeze(struct model *model, struct volume *volume)
 {
 	for (struct sector *sector = volume->sectors; sector < volume->sectors + MAX_SECTORS; sector++) {
 		for (enum crash crash = CRASH_KILL; crash <= CRASH_POWER; crash++)
-			sector_last(sector)->safe[crash] = MIN(sector_last(sector)->safe[crash], model->changed);
+			sector_last(sector)->safe[crash] =
+				MIN(sector_last(sector)->safe[crash], model->changed);
 	}
 }
 
@@ -160,7 +161,9 @@ static void clone_snapshot(struct model *model)
 	if (!volume || !parent)
 		return;
 
-	struct lvol_operation operation = { .plan = lvol_plan_clone, .volume = parent->uuid, .name = volume->name };
+	struct lvol_operation operation = { .plan = lvol_plan_clone,
+					    .volume = parent->uuid,
+					    .name = volume->name };
 
 	if (!attempt(model, &operation, 0))
 		return;
@@ -214,7 +217,8 @@ static void rename_volume(struct model *model)
 
 	snprintf(name, sizeof(name), "v%u", model->next_tag++);
 
-	struct volume *volume = attempt_on(model, NULL, (struct lvol_operation){ .plan = lvol_plan_rename, .name = name }, 0);
+	struct volume *volume =
+		attempt_on(model, NULL, (struct lvol_operation){ .plan = lvol_plan_rename, .name = name }, 0);
 
 	if (volume)
 		memcpy(volume->name, name, sizeof(name));
@@ -222,7 +226,8 @@ static void rename_volume(struct model *model)
 
 static void set_read_only(struct model *model)
 {
-	struct volume *volume = attempt_on(model, is_writable, (struct lvol_operation){ .plan = lvol_plan_set_read_only }, 0);
+	struct volume *volume =
+		attempt_on(model, is_writable, (struct lvol_operation){ .plan = lvol_plan_set_read_only }, 0);
 
 	if (volume) {
 		volume->is_read_only = true;
@@ -233,7 +238,8 @@ static void set_read_only(struct model *model)
 
 static void inflate(struct model *model)
 {
-	struct volume *volume = attempt_on(model, NULL, (struct lvol_operation){ .plan = lvol_plan_inflate }, -ENOSPC);
+	struct volume *volume =
+		attempt_on(model, NULL, (struct lvol_operation){ .plan = lvol_plan_inflate }, -ENOSPC);
 
 	if (volume) {
 		volume->origin = (struct uuid){ 0 };
@@ -252,7 +258,8 @@ static struct uuid origin_of(const struct model *model, const struct uuid *uuid)
 
 static void decouple(struct model *model)
 {
-	struct volume *volume = attempt_on(model, is_clone, (struct lvol_operation){ .plan = lvol_plan_decouple }, -ENOSPC);
+	struct volume *volume =
+		attempt_on(model, is_clone, (struct lvol_operation){ .plan = lvol_plan_decouple }, -ENOSPC);
 
 	if (volume)
 		volume->origin = origin_of(model, &volume->origin);
@@ -265,7 +272,8 @@ static void delete_volume(struct model *model, struct volume *volume, bool force
 	if (!attempt(model, &operation, force ? 0 : -EPERM))
 		return;
 	volume->exists = false;
-	for (struct volume *other = model->world.volumes; other < model->world.volumes + MAX_VOLUMES; other++) {
+	for (struct volume *other = model->world.volumes; other < model->world.volumes + MAX_VOLUMES;
+	     other++) {
 		if (uuid_equal(&other->origin, &volume->uuid))
 			other->origin = volume->origin;
 	}
@@ -282,10 +290,11 @@ static void delete_any(struct model *model)
 static void revert(struct model *model)
 {
 	const struct volume *parent = model_pick(model, is_read_only);
-	struct volume *volume =
-		parent ? attempt_on(model, is_writable,
-				    (struct lvol_operation){ .plan = lvol_plan_revert, .other = parent->uuid }, -ENOSPC)
-		       : NULL;
+	struct volume *volume = parent ? attempt_on(model, is_writable,
+						    (struct lvol_operation){ .plan = lvol_plan_revert,
+									     .other = parent->uuid },
+						    -ENOSPC)
+				       : NULL;
 
 	if (volume)
 		become_clone(volume, parent);
@@ -300,10 +309,11 @@ static bool is_untouched(const struct volume *volume)
 static void set_parent(struct model *model)
 {
 	const struct volume *parent = model_pick(model, is_read_only);
-	struct volume *volume =
-		parent ? attempt_on(model, is_untouched,
-				    (struct lvol_operation){ .plan = lvol_plan_set_parent, .other = parent->uuid }, -EINVAL)
-		       : NULL;
+	struct volume *volume = parent ? attempt_on(model, is_untouched,
+						    (struct lvol_operation){ .plan = lvol_plan_set_parent,
+									     .other = parent->uuid },
+						    -EINVAL)
+				       : NULL;
 
 	if (volume)
 		become_clone(volume, parent);
@@ -350,17 +360,19 @@ static void list_changes(struct model *model)
 
 		bool is_listed = next < search.count && number * SECTOR >= ranges[next].offset;
 
-		if (is_listed ? ranges[next].is_zero && tag != TAG_ZEROS : tag != sector_last(&earlier->sectors[number])->tag)
+		if (is_listed ? ranges[next].is_zero && tag != TAG_ZEROS
+			      : tag != sector_last(&earlier->sectors[number])->tag)
 			model_fail(model, "the changes from %s to %s are wrong", earlier->name, later->name);
 	}
 }
 
 void model_do_operation(struct model *model)
 {
-	static void (*const operations[])(struct model *model) = {
-		create,	       create,	      snapshot,	  snapshot,   snapshot,	  clone_snapshot, clone_snapshot, clone_outside,
-		resize,	       rename_volume, set_read_only, inflate, decouple, decouple, delete_any,	  delete_any,
-		delete_any,    delete_any, delete_any,   revert,	  set_parent, grow,	  list_changes, list_changes,
+	static void (*const operations[])(struct model * model) = {
+		create,		create,	       snapshot,   snapshot,	  snapshot,	 clone_snapshot,
+		clone_snapshot, clone_outside, resize,	   rename_volume, set_read_only, inflate,
+		decouple,	decouple,      delete_any, delete_any,	  delete_any,	 delete_any,
+		delete_any,	revert,	       set_parent, grow,	  list_changes,	 list_changes,
 	};
 
 	operations[model_below(model, ARRAY_SIZE(operations))](model);
@@ -370,7 +382,8 @@ void model_check_for_leaks(struct model *model)
 {
 	struct lvol_operation operation = { .plan = lvol_plan_create,
 					    .name = "all",
-					    .size = (uint64_t)model->store->data_clusters * model->store->cluster_size };
+					    .size = (uint64_t)model->store->data_clusters *
+						    model->store->cluster_size };
 
 	for (struct volume *volume; !model->failure.code && (volume = model_pick(model, NULL));)
 		delete_volume(model, volume, true);

@@ -28,8 +28,8 @@ static _Atomic enum bug {
 } bug;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
-#define WRAP(type, name, ...)             \
-	type __real_##name(__VA_ARGS__);  \
+#define WRAP(type, name, ...)            \
+	type __real_##name(__VA_ARGS__); \
 	type __wrap_##name(__VA_ARGS__); \
 	type __wrap_##name(__VA_ARGS__)
 
@@ -47,7 +47,8 @@ WRAP(void, lvol_log_wait, struct lvol_engine *engine, enum lvol_level level, uin
 WRAP(void, lvol_log_sync, struct lvol_engine *engine, enum lvol_level level, struct lvol_waiter *waiter,
      resume_fn *resume)
 {
-	__real_lvol_log_sync(engine, bug == COMMITS_WITHOUT_A_FLUSH && level == LVOL_FLUSHED ? LVOL_WRITTEN : level,
+	__real_lvol_log_sync(engine,
+			     bug == COMMITS_WITHOUT_A_FLUSH && level == LVOL_FLUSHED ? LVOL_WRITTEN : level,
 			     waiter, resume);
 }
 
@@ -73,7 +74,8 @@ WRAP(void, lvol_log_append_range, struct lvol_engine *engine, enum lvol_record_t
 		__real_lvol_log_append_range(engine, type, layer, index, first, count);
 }
 
-WRAP(void, lvol_log_append_cluster, struct lvol_engine *engine, const struct lvol_layer *layer, uint32_t index)
+WRAP(void, lvol_log_append_cluster, struct lvol_engine *engine, const struct lvol_layer *layer,
+     uint32_t index)
 {
 	if (bug != CHECKPOINT_OMITS_CLUSTERS || index != 0)
 		__real_lvol_log_append_cluster(engine, layer, index);
@@ -103,10 +105,16 @@ static void no_crash_loses_shows_or_leaks_anything(void **state)
 		if (failure)
 			fail_msg("%s", failure);
 	}
-	print_message("%" PRIu64 " operations, %" PRIu64 " writes to a full store, %" PRIu64 " crashes, %" PRIu64
-		      " restarts that undid %" PRIu64 " writes\n",
-		      model_counts.operations, model_counts.full_writes, model_counts.cuts, model_counts.restarts,
-		      model_counts.undone_writes);
+	print_message("%" PRIu64 " operations, %" PRIu64 " writes to a full store, %" PRIu64
+		      " crashes, %" PRIu64 " restarts that undid %" PRIu64 " writes\n",
+		      model_counts.operations, model_counts.full_writes, model_counts.cuts,
+		      model_counts.restarts, model_counts.undone_writes);
+}
+
+/* There two torn writes of one page, before and after a restart, add up to the first. */
+static void a_page_that_a_crash_has_cut_off_stays_away(void **state)
+{
+	assert_null(model_run(179, 20));
 }
 
 static void each_planted_bug_is_found(void **state)
@@ -128,6 +136,7 @@ int main(void)
 	static struct bdev_examiner examiner = { .examine = lvol_examine };
 	const struct CMUnitTest tests[] = {
 		rig_test(no_crash_loses_shows_or_leaks_anything),
+		rig_test(a_page_that_a_crash_has_cut_off_stays_away),
 		rig_test(each_planted_bug_is_found),
 	};
 

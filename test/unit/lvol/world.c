@@ -32,8 +32,8 @@ void sector_set(struct sector *sector, uint32_t tag)
 void world_forget(struct world *world, uint32_t moment)
 {
 	for (struct volume *volume = world->volumes; volume < world->volumes + MAX_VOLUMES; volume++) {
-		for (struct sector *sector = volume->sectors; volume->exists && sector < volume->sectors + MAX_SECTORS;
-		     sector++) {
+		for (struct sector *sector = volume->sectors;
+		     volume->exists && sector < volume->sectors + MAX_SECTORS; sector++) {
 			uint32_t first = sector->count - 1;
 
 			while (first > 0 && sector->versions[first].safe[CRASH_POWER] > moment)
@@ -41,7 +41,8 @@ void world_forget(struct world *world, uint32_t moment)
 			if (first == 0)
 				continue;
 			sector->count -= first;
-			memmove(sector->versions, sector->versions + first, sector->count * sizeof(struct version));
+			memmove(sector->versions, sector->versions + first,
+				sector->count * sizeof(struct version));
 		}
 	}
 }
@@ -65,7 +66,8 @@ static void read_image(struct lvol_reader *reader, struct lvol_transfer *transfe
 
 	for (const struct lvol_transfer *transfer = transfers; transfer < transfers + count; transfer++) {
 		for (size_t done = 0; done < transfer->length; done += SECTOR)
-			memcpy((char *)transfer->data + done, remains->sectors[(transfer->offset + done) / SECTOR], SECTOR);
+			memcpy((char *)transfer->data + done,
+			       remains->sectors[(transfer->offset + done) / SECTOR], SECTOR);
 	}
 }
 
@@ -90,7 +92,8 @@ const char *remains_open(struct remains *remains, const char *const *sectors, si
 	struct lvol_metadata *metadata = &remains->metadata;
 
 	lvol_metadata_init(metadata);
-	remains->reader = (struct lvol_reader){ .size = count * SECTOR, .read = read_image, .report = note_report };
+	remains->reader =
+		(struct lvol_reader){ .size = count * SECTOR, .read = read_image, .report = note_report };
 	remains->sectors = sectors;
 	remains->complaint.code = 0;
 	if (lvol_read_store(&remains->reader, metadata, &remains->complaint) < 0 || remains->complaint.code)
@@ -101,7 +104,8 @@ const char *remains_open(struct remains *remains, const char *const *sectors, si
 		if (layer->description.flags & LVOL_EXTERNAL)
 			layer->external = (struct lvol_disk *)remains;
 	}
-	return metadata->committed > metadata->geometry.data_clusters ? "more is reserved than there is" : NULL;
+	return metadata->committed > metadata->geometry.data_clusters ? "more is reserved than there is"
+								      : NULL;
 }
 
 void remains_close(struct remains *remains)
@@ -134,17 +138,20 @@ static uint32_t tag_at(const struct remains *remains, const struct lvol_layer *l
 	return extent.source == LVOL_SOURCE_ZEROS ? TAG_ZEROS : TAG_OUTSIDE;
 }
 
-static bool is_described_by(const struct remains *remains, const struct lvol_layer *layer, const struct volume *volume)
+static bool is_described_by(const struct remains *remains, const struct lvol_layer *layer,
+			    const struct volume *volume)
 {
 	const struct lvol_description *description = &layer->description;
 	const struct lvol_layer *origin = lvol_layer_find(&remains->metadata, description->origin);
 
 	return uuid_equal(&description->uuid, &volume->uuid) && description->size == volume->size &&
 	       !(description->flags & LVOL_READ_ONLY) == !volume->is_read_only &&
-	       (origin ? uuid_equal(&origin->description.uuid, &volume->origin) : uuid_is_zero(&volume->origin));
+	       (origin ? uuid_equal(&origin->description.uuid, &volume->origin)
+		       : uuid_is_zero(&volume->origin));
 }
 
-const char *remains_compare(struct remains *remains, const struct world *world, enum crash crash, uint32_t moment)
+const char *remains_compare(struct remains *remains, const struct world *world, enum crash crash,
+			    uint32_t moment)
 {
 	int unexpected = 0;
 
@@ -156,22 +163,26 @@ const char *remains_compare(struct remains *remains, const struct world *world, 
 		if (!volume->exists)
 			continue;
 		if (!layer || !is_described_by(remains, layer, volume)) {
-			error_format(&remains->complaint, -1, "volume %s is missing or different", volume->name);
+			error_format(&remains->complaint, -1, "volume %s is %s", volume->name,
+				     layer ? "different" : "missing");
 			return remains->complaint.message;
 		}
 		unexpected--;
-		for (uint32_t number = 0; number < volume->size * (remains->metadata.cluster_size / SECTOR); number++) {
+		for (uint32_t number = 0; number < volume->size * (remains->metadata.cluster_size / SECTOR);
+		     number++) {
 			const struct sector *sector = &volume->sectors[number];
 			uint32_t tag = tag_at(remains, layer, number);
 
 			if (may_show(sector, tag, crash, moment))
 				continue;
-			error_format(&remains->complaint, -1, "sector %u of %s has tag %u, where %u was written last", number,
+			error_format(&remains->complaint, -1,
+				     "sector %u of %s has tag %u, where %u was written last", number,
 				     volume->name, tag, sector->versions[sector->count - 1].tag);
 			return remains->complaint.message;
 		}
 	}
-	return unexpected ? "a deleted volume is there" : NULL;
+	error_format(&remains->complaint, -1, "there is a volume too many");
+	return unexpected ? remains->complaint.message : NULL;
 }
 
 void remains_adopt(struct remains *remains, struct world *world)

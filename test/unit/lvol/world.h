@@ -1,4 +1,5 @@
-/* What the model expects of a store: its volumes, and what each sector may hold after a crash at a given moment. */
+/* What the model expects of a store: its volumes, and what each sector may hold after a crash at a given
+ * moment. */
 #pragma once
 
 #include "crash_disk.h"
@@ -10,7 +11,12 @@
 #define NOT_YET UINT32_MAX
 
 /* A sector is filled with its tag and its number. */
-enum { TAG_ZEROS, TAG_OUTSIDE, TAG_FIRST, TAG_GARBAGE = INT32_MAX };
+enum {
+	TAG_ZEROS,
+	TAG_OUTSIDE,
+	TAG_FIRST,
+	TAG_GARBAGE = INT32_MAX
+};
 
 /* The moments are crash_disk_now()'s. */
 struct version {
@@ -61,7 +67,8 @@ struct remains {
 
 /* These two return NULL, or what is wrong. remains_close() follows in any case. */
 const char *remains_open(struct remains *remains, const char *const *sectors, size_t count);
-const char *remains_compare(struct remains *remains, const struct world *world, enum crash crash, uint32_t moment);
+const char *remains_compare(struct remains *remains, const struct world *world, enum crash crash,
+			    uint32_t moment);
 void remains_close(struct remains *remains);
 
 /* After a comparison has passed: each sector has only the version that the image shows. */

@@ -1,0 +1,198 @@
+#!/usr/bin/python3
+"""Measure a volume store on a file, and with --spdk SPDK's too.
+
+first:  512 random 4 KiB writes right after a snapshot of a full volume, and the base's I/O for them
+mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100 snapshots
+calls:  snapshot, clone, and snapshot with inflate, of a volume that has data in each cluster of 100 GiB
+load:   the load after a kill of a 1 TiB store whose 1,000 volumes have data in each cluster, and its memory
+
+Hosts use loopback TCP at depth 32. Files have write_cache, since SPDK never syncs. It needs 10 GiB of disk.
+The exit status is 1 if a goal is missed.
+"""
+
+import argparse
+import contextlib
+import itertools
+import os
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from support import GiB, MiB, Target
+from support.lvol import PAGE, Store, pattern
+from support.perf import perf_json
+from support.raw import Host
+from support.target import core_list
+
+CLUSTER = 4 * MiB
+missed = []
+
+
+def goal(text, holds):
+    print(text + ("" if holds else "  MISSED"), flush=True)
+    if not holds:
+        missed.append(text)
+
+
+@contextlib.contextmanager
+def started(options, program=None):
+    """Gives a target, the parameters of its files, and a way to connect."""
+    flags = {"program": program} if program else {}
+    arguments = ("--no-huge", "-s", "1024", "--no-pci") if program else ()
+    with contextlib.ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory(dir=options.directory))
+        target = stack.enter_context(Target(directory, *arguments, **flags)).start()
+        target.rpc("framework_wait_init")
+        file = {"block_size": PAGE} | ({} if program else {"write_cache": True})
+        yield target, file, lambda export: stack.enter_context(Host(export))
+
+
+def perf(export, flags):
+    return perf_json(f"-c [{core_list(2)[1]}] {flags}", export)["total"]["iops"]
+
+
+def fill(export):
+    perf(export, f"-q 16 -o 128k -w write -d {export.size // (128 * 1024)} -t 600")
+    os.sync()
+
+
+def thin_volume(store, name, size):
+    params = {"lvs_name": store.name, "lvol_name": name, "size_in_mib": size // MiB, "thin_provision": True}
+    store.target.rpc("bdev_lvol_create", **params)
+    return store.target.export_bdev(store / name)
+
+
+def first_writes(options, program):
+    with started(options, program) as (target, file, connect):
+        store = Store(target, connect, 3 * options.size, bdev=file)
+        export = thin_volume(store, "a", options.size)
+        fill(export)
+        store.snapshot("a", "s")
+        before = store.base_stats()
+        iops = perf(export, "-q 32 -o 4k -w randwrite -d 512 -t 600")
+        after = store.base_stats()
+    return iops, *((after[key] - before[key]) / MiB for key in ("bytes_read", "bytes_written"))
+
+
+def first(options):
+    text = "first writes, {}: {:,.0f} IOPS, {:.1f} MiB read, {:.2f} MiB written"
+    ours = first_writes(options, None)
+    goal(text.format("Heddle", *ours), ours[1] == 0 and ours[2] <= 5)
+    if options.spdk:
+        theirs = first_writes(options, options.spdk)
+        ratio = ours[0] / theirs[0]
+        goal(text.format("SPDK", *theirs) + f"; Heddle has {ratio:.0f} times its IOPS", ratio >= 50)
+
+
+def mapped_iops(options, program):
+    """The median for each case and pattern. The file and the volume take turns."""
+    runs = {}
+
+    def compare(case, way, export, plain):
+        pair = [(case, export), (f"file beside {case}", plain)]
+        for number in range(options.runs):
+            for name, each in pair[:: -1 if number % 2 else 1]:
+                runs.setdefault((name, way), []).append(perf(each, f"-q 32 -o 4k -w {way} -t {options.seconds}"))
+
+    with started(options, program) as (target, file, connect):
+        plain = target.export_bdev(target.create_bdev("aio", options.size, **file)[0])
+        store = Store(target, connect, 2 * options.size + 101 * 4 * CLUSTER, bdev=file)
+        export = thin_volume(store, "a", options.size)
+        fill(plain)
+        fill(export)
+        for way in ("randread", "randwrite"):
+            compare("volume", way, export, plain)
+        for number in range(100):
+            store.snapshot("a", f"s{number}")
+            perf(export, "-q 1 -o 4k -w randwrite -d 4 -t 600")
+        compare("100 snapshots", "randread", export, plain)
+        fill(export)
+        compare("100 snapshots", "randwrite", export, plain)
+    return {key: statistics.median(values) for key, values in runs.items()}
+
+
+def mapped(options):
+    ours = mapped_iops(options, None)
+    theirs = mapped_iops(options, options.spdk) if options.spdk else {}
+    for key in itertools.product(("volume", "100 snapshots"), ("randread", "randwrite")):
+        share = ours[key] / ours[f"file beside {key[0]}", key[1]]
+        text = f"{key[0]}, {key[1]}: {ours[key]:,.0f} IOPS, {share:.0%} of the file's"
+        text += f"; SPDK {theirs[key]:,.0f}" if theirs else ""
+        goal(text, share >= 0.9 and ours[key] >= theirs.get(key, 0))
+
+
+def touch_clusters(io, size, nsid=1):
+    data = pattern(0)
+    for first_offset in range(0, size, 64 * CLUSTER):
+        offsets = range(first_offset, min(first_offset + 64 * CLUSTER, size), CLUSTER)
+        for request in [io.submit_write(offset // PAGE, data, nsid) for offset in offsets]:
+            io.wait(request)
+
+
+def milliseconds(*steps):
+    start = time.perf_counter()
+    for step in steps:
+        step()
+    return (time.perf_counter() - start) * 1000
+
+
+def calls(options):
+    size = 50 * options.size
+    with started(options) as (target, file, connect):
+        store = Store(target, connect, 4 * size, bdev=file)
+        touch_clusters(connect(thin_volume(store, "a", size)).io, size)
+        for name, *steps in [
+            ("snapshot", lambda: store.snapshot("a", "s")),
+            ("clone", lambda: store.clone("s", "b")),
+            ("snapshot with inflate", lambda: store.snapshot("a", "t"), lambda: store.do("inflate", "a")),
+        ]:
+            taken = milliseconds(*steps)
+            goal(f"{name} of {size / GiB:.0f} GiB: {taken:.1f} ms", taken < 100)
+
+
+def load(options):
+    size = options.size // 2
+    with started(options) as (target, file, connect):
+        store = Store(target, connect, 1024 * size, bdev=file)
+        export = target.export_bdev(store.create("v1", size), max_namespaces=1000)
+        for number in range(2, 1001):
+            target.add_namespace(export.nqn, store.create(f"v{number}", size))
+        io = connect(export).io
+        for nsid in range(1, 1001):
+            touch_clusters(io, size, nsid)
+        target.kill()
+        empty = target.start().process.resident_bytes()
+        taken = milliseconds(
+            lambda: target.create_bdev("aio", path=store.path, name=store.base, **file),
+            lambda: target.rpc("bdev_wait_for_examine"),
+        )
+        memory = (target.process.resident_bytes() - empty) / MiB
+        info = store.info()
+        tebibytes = (info["total_data_clusters"] - info["free_clusters"]) * CLUSTER / (1024 * GiB)
+        read = store.base_stats()["bytes_read"] / MiB
+    goal(f"load of {info['num_volumes']} volumes: {taken:.0f} ms, {read:.0f} MiB read", taken < 1000)
+    goal(f"memory: {memory:.1f} MiB for {tebibytes:.3f} TiB mapped", memory <= 64 * tebibytes)
+
+
+def main():
+    parts = {each.__name__: each for each in (first, mapped, calls, load)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
+    parser.add_argument("--spdk", type=Path, help="SPDK's nvmf_tgt")
+    parser.add_argument("--directory", default="/var/tmp", help="where the files are made")
+    parser.add_argument("--mib", type=int, default=2048, help="a full volume's size; the other sizes follow")
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=2)
+    options = parser.parse_args()
+    options.size = options.mib * MiB
+    for name in options.only or parts:
+        parts[name](options)
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
