@@ -332,7 +332,8 @@ def test_contributing(read, tmp_path):
 
 def test_pools(read, port, tmp_path):
     reader = read(
-        "pools.md", {"heddlectl export tank/vm1": f"heddlectl export tank/vm1 --listen 127.0.0.1:{port}"}
+        "pools.md",
+        {"heddlectl export tank/vm1": f"heddlectl export tank/vm1 --no-discovery --listen 127.0.0.1:{port}"},
     )
     assert reader.follow("heddlectl export").startswith("nvme connect ")
     verify(reader, port)

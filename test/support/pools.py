@@ -20,5 +20,5 @@ def listed(target, noun):
 
 def export_volume(target, alias):
     port = free_port()
-    target.ctl("export", alias, "--listen", f"127.0.0.1:{port}")
+    target.ctl("export", alias, "--no-discovery", "--listen", f"127.0.0.1:{port}")
     return Export(listed(target, "volume")[alias]["nqn"], "127.0.0.1", port)
