@@ -56,7 +56,11 @@ def summarize(case: str, stack: str, size: int, runs: list[Any]) -> Isolation:
         for side in ("at_start", "beside")
         if side == "beside" or str(size) in run[side]
     ]
-    rates = [run["greedy_mib_per_second"][str(size)] for run in runs if "greedy_mib_per_second" in run]
+    rates = [
+        run["greedy_mib_per_second"][str(size)]
+        for run in runs
+        if str(size) in run.get("greedy_mib_per_second", {})
+    ]
     result = Isolation(
         case=case,
         stack=stack,

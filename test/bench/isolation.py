@@ -56,7 +56,7 @@ def timed(action):
     signal.setitimer(signal.ITIMER_REAL, TIMEOUT)
     try:
         action()
-    except ExpiredError:
+    except (ExpiredError, Closed, ConnectionError):
         return None
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -139,6 +139,10 @@ class Run(contextlib.ExitStack):
         for size in SIZES:
             self.finish_probe(self.start_probe(size), "beside", size, neighbour.step)
 
+    def tolerating_the_peer(self):
+        """A target that takes no more connections is a result, unless it is ours."""
+        return contextlib.suppress(*((AssertionError, OSError, Closed) if self.options.spdk else ()))
+
     def beside_hung(self, disks, file_systems, settings):
         from support.hung import HungStorage  # Only these cases need pytest.
 
@@ -152,12 +156,8 @@ class Run(contextlib.ExitStack):
         neighbour = Neighbour(export_many(target, files), namespaces=disks, is_mixed=True, **settings)
         self.measure_alone()
         with storage.hung():
-            try:
+            with self.tolerating_the_peer():
                 self.measure_beside(neighbour)
-            except (AssertionError, OSError, Closed):
-                # A target that takes no more connections is a result, unless it is ours.
-                if not self.options.spdk:
-                    raise
             self.measure_management(target, successor)
 
     def beside_greedy(self, target, export):
@@ -192,10 +192,11 @@ class Run(contextlib.ExitStack):
         if self.options.case == "rate-limited":
             target.rpc("bdev_set_qos_limit", name=export.bdev, rw_mbytes_per_sec=10)
         self.measure_alone()
-        if settings:
-            self.measure_beside(Neighbour(export, **settings))
-        else:
-            self.beside_greedy(target, export)
+        with self.tolerating_the_peer():
+            if settings:
+                self.measure_beside(Neighbour(export, **settings))
+            else:
+                self.beside_greedy(target, export)
         self.measure_management(target, successor)
 
 
