@@ -49,7 +49,8 @@ struct bdev_copier_options {
 	struct bdev *yields_to;
 	uint64_t bytes_per_second; /* Of data that is read. 0 is no limit. */
 	bool is_past_limits;	   /* The rate limits of the two sides are meant for hosts alone. */
-	uint32_t window_size;	   /* In bytes. 0 for BDEV_COPIER_WINDOW. */
+	uint32_t min_copy_size; /* In bytes. Less data is copied with the hole after it, which saves steps. */
+	uint32_t window_size;	/* In bytes. 0 for BDEV_COPIER_WINDOW. */
 
 	/*
 	 * NULL for all blocks. Otherwise it moves *block forward to the next one that is wanted, and returns

@@ -273,7 +273,8 @@ static void found_source_hole(struct bdev_copier *copier)
 		return;
 
 	/* A host may have deallocated the block since the last seek. */
-	uint32_t count = MAX(copier->io.skipped_blocks, 1);
+	uint32_t least = MAX(copier->options.min_copy_size / copier->block_size, 1);
+	uint32_t count = MIN(MAX(copier->io.skipped_blocks, least), copier->step.count);
 
 	copier->step.data_end = copier->step.block + count;
 	start_window(copier, count);

@@ -119,10 +119,11 @@ static void finish(struct reactor_iter *iter)
 	struct redirect *redirect = redirect_of(iter);
 	struct namespace *ns = redirect->ns;
 
-	if (ns->bdev != redirect->origin) {
+	if (ns->bdev->block_count != redirect->origin->block_count ||
+	    ns->bdev->unmapped_reads_zeros != redirect->origin->unmapped_reads_zeros)
 		namespace_announce_change(ns);
+	if (ns->bdev != redirect->origin)
 		bdev_put(redirect->origin);
-	}
 	free(redirect->channels);
 	ns->redirect = NULL;
 	if (redirect->is_removed)

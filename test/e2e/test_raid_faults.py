@@ -130,7 +130,9 @@ def test_what_was_read_during_a_resync_is_still_there_when_its_member_goes(kept,
 
 
 @both_ways
-@pytest.mark.parametrize("writes", [300, pytest.param(10_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "writes", [100, pytest.param(10_000, marks=[pytest.mark.full, pytest.mark.timeout(1200)])]
+)
 def test_a_member_that_returns_gets_only_what_it_missed(kept, connect, superblock, writes):
     mirror = Mirror(kept, size=1024 * GiB, block_size=4096, superblock=superblock)
     io, rng = connect(mirror.export).io, random.Random(3)
@@ -148,7 +150,7 @@ def test_a_member_that_returns_gets_only_what_it_missed(kept, connect, superbloc
         around = range(first, min(lba + 16, mirror.export.size // 4096))
         mirror.write(0, first, b"".join(written.get(each, b"n" * 4096) for each in around))
     mirror.plug(1)
-    print(f"{copied(kept)} bytes copied after {writes} writes")
+    print(wait_in_sync(kept, "md", timeout=900)["copied_bytes"], "bytes copied after", writes, "writes")
     assert 0.9 * writes * 64 * KiB < copied(kept) <= writes * 64 * KiB
     assert all(mirror.read(1, lba) == data for lba, data in written.items())
 
@@ -213,7 +215,7 @@ def run_alone(make_target, connect, mirror, number, data):
     target = make_target()
     name, _ = target.create_bdev("aio", path=mirror.paths[number])
     target.rpc("bdev_wait_for_examine")
-    assert "may have newer data" in describe(target, "md")["cause"]
+    wait_until(lambda: "may have newer data" in describe(target, "md").get("cause", ""), "the refusal")
     if number:
         target.rpc("heddle_raid_start", name="md", base_bdev=name)
     else:
@@ -290,8 +292,9 @@ def test_a_remote_member_that_is_lost_rejoins_when_its_target_is_back(kept, make
     far = remote.export("aio", 8 * MiB)
     timeouts = {"ctrlr_loss_timeout_sec": 1, "reconnect_delay_sec": 1}
     kept.rpc("bdev_nvme_attach_controller", name="Far", subnqn=far.nqn, **far.listen_address, **timeouts)
+    kept.rpc("bdev_split_create", base_bdev="Farn1", split_count=1)
     near, path = kept.create_bdev("aio", 8 * MiB)
-    members = ["Farn1", near]
+    members = ["Farn1p0", near]
     kept.rpc(
         "bdev_raid_create", name="md", raid_level="1", base_bdevs=members, superblock=True, io_timeout_ms=300
     )

@@ -78,12 +78,12 @@ def member_states(target, name):
     return [member["state"] for member in describe(target, name)["base_bdevs_list"]]
 
 
-def wait_in_sync(target, name):
+def wait_in_sync(target, name, **options):
     def is_whole():
         array = describe(target, name)
         return array["state"] == "online" and not array["degraded"] and "process" not in array and array
 
-    return wait_until(is_whole, f"array {name} to be in sync")
+    return wait_until(is_whole, f"array {name} to be in sync", **options)
 
 
 def move_of(target, name):

@@ -15,6 +15,7 @@ from support import KiB, MiB, RpcError, run, wait_until
 from support.control import HOST, NQN, snapshot, write_journal
 from support.guest.kernel import modprobe, ram_disk, write_attributes
 from support.model import Check, Settings, faults
+from support.model.arrays import ArrayCheck
 from support.raw import Identity, Io, Status, command, nvme, reservations
 from support.raw.host import CC_ENABLE
 from support.raw.nvme import Feature, Property
@@ -267,6 +268,18 @@ def test_the_model_holds_through_power_cuts_unless_the_cache_is_allowed(cleanup,
         Check(tmp_path, 1, settings) as check,
     ):
         check.kill_rounds(20 if write_cache else 3, fault=faults.cut_power)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(900)
+def test_mirrors_and_moves_lose_nothing_in_power_cuts(cleanup, tmp_path):
+    """The members and the state directory lose their power together."""
+    storage = Disk(cleanup, tmp_path / "mount", size=48 * MiB)
+    settings = Settings(steady_target=False, threads=1, keep_alive=2, pause=0.05, storage=storage)
+    with ArrayCheck(tmp_path, 1, settings) as check:
+        check.array_rounds(2)
+        check.switch_rounds(1)
+    print(check.summary())
 
 
 def test_a_file_with_shared_extents_keeps_direct_io(cleanup, target, connect, tmp_path):

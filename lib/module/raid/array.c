@@ -252,8 +252,11 @@ static void look_at(struct task *task)
 		array->state = RAID_CLOSED;
 		bdev_closed(array->bdev);
 	}
-	if (array->state == RAID_CLOSED && !array->bdev && !array->is_deleting)
+	if (array->state == RAID_CLOSED && !array->bdev && !array->is_deleting) {
+		/* The disks that are left are not to blame. */
+		raid_for_each_disk(disk, array) disk->backoff = 0;
 		unassemble(array);
+	}
 	answer_waiters(array);
 	if (array->changed)
 		array->changed(array);

@@ -17,6 +17,7 @@
 #define RAID_PATIENCE (10 * SECOND) /* For a disk that may be about to appear, or to answer. */
 #define RAID_OPTIONS_KEY "setting\tbdev_raid_set_options"
 #define RAID_EMPTY_NAME "removed_base_bdev_" /* And the slot's number, as SPDK saves it. */
+#define RAID_MAX_DEPTH 16 /* For a walk through saved objects, which may wait for each other in a circle. */
 #define RAID_NO_SLOT UINT32_MAX
 #define RAID_BIT(slot) (1U << (slot))
 
@@ -295,6 +296,11 @@ static inline bool raid_is_mirror(const struct raid *array)
 	return array->options.level == RAID_LEVEL_1;
 }
 
+static inline bool raid_is_member(const struct raid_disk *disk)
+{
+	return disk->state == RAID_DISK_JOINING || disk->state == RAID_DISK_ACTIVE;
+}
+
 /* array.c */
 const struct list *raid_all(void);
 struct raid *raid_find(const char *name);
@@ -407,7 +413,7 @@ struct raid_channel {
 	struct timer retry;
 };
 
-void raid_mirror_submit(void *state, struct bdev_io *io);
+void raid_mirror_submit(void *state, struct bdev_io *parent);
 void raid_mirror_reconfigure(void *state);
 void raid_mirror_close_channel(void *state);
 void raid_stripe_submit(void *state, struct bdev_io *io);

@@ -14,7 +14,6 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#define MAX_DEPTH 16 /* Saved objects may wait for each other in a circle. */
 #define MEMBER_POLL (10 * MILLISECOND)
 
 struct assembly {
@@ -65,7 +64,7 @@ static bool is_untried(const char *bdev_name, unsigned int depth)
 {
 	const struct object *owner = owner_find(bdev_name);
 
-	if (!owner || owner->state == OBJECT_ACTIVE || owner->cause || depth > MAX_DEPTH)
+	if (!owner || owner->state == OBJECT_ACTIVE || owner->cause || depth > RAID_MAX_DEPTH)
 		return false;
 
 	const char *base = dependency_base_name(owner->handler->kind, object_params(owner), 0);

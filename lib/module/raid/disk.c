@@ -338,9 +338,7 @@ static void start_was_read(struct raid_disk *disk)
 void raid_advance_disks(struct raid *array)
 {
 	list_for_each_safe(struct raid_disk, disk, &array->disks, link) {
-		bool is_member = disk->state == RAID_DISK_JOINING || disk->state == RAID_DISK_ACTIVE;
-
-		if (disk->is_removed && !is_member) {
+		if (disk->is_removed && !raid_is_member(disk)) {
 			raid_release_disk(disk);
 		} else if (disk->state == RAID_DISK_READING && !disk->io) {
 			start_was_read(disk);

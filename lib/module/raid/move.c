@@ -420,8 +420,8 @@ static void forget_ended(const char *source)
 void moves_forget(void)
 {
 	forget_ended(NULL);
-	while (!list_is_empty(&moves))
-		list_remove(moves.next);
+	list_for_each_safe(struct move, move, &moves, link)
+		list_remove(&move->link);
 }
 
 static void open_mirror(struct move *move, struct call *call, struct namespace *ns)

@@ -9,6 +9,7 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#define MIN_COPY_SIZE (64 * KIB)
 #define SAVE_INTERVAL (2 * SECOND)
 #define RETRY_DELAY (5 * SECOND)
 
@@ -195,6 +196,7 @@ static void start(struct raid *array, enum raid_process_type type, uint32_t sour
 		.yields_to = array->bdev,
 		.is_past_limits = array->options.is_move,
 		.bytes_per_second = bandwidth(array),
+		.min_copy_size = MIN_COPY_SIZE,
 		.window_size = window_size(),
 		.next_range = scrubs ? NULL : next_range,
 		.progressed = progressed,

@@ -321,7 +321,7 @@ static int check_addition(struct call *call)
 
 	/* It may have come back by itself a moment ago. */
 	if (held && held->array == array && !held->is_released) {
-		if (held->state != RAID_DISK_UNREAD)
+		if (raid_is_member(held))
 			return CALL_NO_CHANGE;
 	} else if (bdev_check_unclaimed(bdev, error) < 0 ||
 		   create_check_not_reserved(bdev->name, error) < 0) {
@@ -377,7 +377,7 @@ static int add(struct call *call)
 	if (strcmp(waiting->earlier_name, bdev->name) != 0)
 		raid_release_named(array, waiting->earlier_name);
 	text_copy(array->members[slot].name, BDEV_NAME_SIZE, bdev->name);
-	if (disk->state == RAID_DISK_OPENING || disk->state == RAID_DISK_UNREAD) {
+	if (!raid_is_member(disk)) {
 		disk->slot = slot;
 		disk->is_added = array->state == RAID_ONLINE;
 		disk->read_at = 0;
@@ -411,8 +411,10 @@ static int make_removal_key(struct call *call)
 
 static int find_removed(struct call *call, struct raid **array, uint32_t *slot)
 {
-	if (lookup(call->key + strlen(BDEV_KEY), array, &call->error) < 0)
-		return call->error.code;
+	int result = lookup(call->key + strlen(BDEV_KEY), array, &call->error);
+
+	if (result < 0)
+		return result;
 	*slot = raid_slot_named(*array, call_string(call, "name"));
 	if (*slot == RAID_NO_SLOT)
 		return error_set(&call->error, -ENODEV, "bdev '%s' is no member of array '%s' any more",
@@ -429,7 +431,7 @@ static int find_removed(struct call *call, struct raid **array, uint32_t *slot)
 static int check_removal(struct call *call)
 {
 	struct raid *array;
-	uint32_t slot;
+	uint32_t slot = RAID_NO_SLOT;
 
 	if (find_removed(call, &array, &slot) < 0)
 		return call->error.code;
@@ -445,7 +447,7 @@ static void removed(struct call *call, struct raid *array)
 static int remove_member(struct call *call)
 {
 	struct raid *array;
-	uint32_t slot;
+	uint32_t slot = RAID_NO_SLOT;
 	struct waiting_call *waiting =
 		find_removed(call, &array, &slot) < 0 ? NULL : prepare_wait(call, removed);
 
@@ -591,7 +593,7 @@ static void shut_down(void)
 }
 
 struct module module_raid = { .handlers = handlers,
-			      .examiner = { raid_examine, raid_is_any_starting },
+			      .examiner = { .examine = raid_examine, .is_busy = raid_is_any_starting },
 			      .print_metrics = raid_print_metrics,
 			      .prepare_upgrade = raid_prepare_upgrade,
 			      .shut_down = shut_down };

@@ -56,10 +56,30 @@ static bool is_made_by(const struct object *owner, const char *method)
 	       strcmp(owner->handler->method, method) == 0;
 }
 
+/* The owner of the missing bdev at the bottom of a stack. What is saved on top waits for that from now on. */
+static const struct object *find_lost_owner(const char *bdev_name)
+{
+	struct object *owner = owner_find(bdev_name);
+
+	for (unsigned int depth = 0; owner && owner->handler->kind->waits_for_bases && depth < RAID_MAX_DEPTH;
+	     depth++) {
+		const char *base = dependency_base_name(owner->handler->kind, object_params(owner), 0);
+
+		if (!base || bdev_find(base) || owner->is_deleting)
+			return NULL;
+		if (owner->state == OBJECT_ACTIVE) {
+			restore_set_pending(owner, "its base was lost, and an array waits for it");
+			restore_schedule_retry();
+		}
+		owner = owner_find(base);
+	}
+	return owner;
+}
+
 /* A controller that has gone by itself is attached again, as after a start. */
 static void retry_lost_controller(struct raid *array, const char *bdev_name)
 {
-	const struct object *owner = owner_find(bdev_name);
+	const struct object *owner = find_lost_owner(bdev_name);
 	char root[KEY_SIZE];
 
 	if (!is_made_by(owner, "bdev_nvme_attach_controller"))

@@ -40,11 +40,13 @@ MEMORY_NEEDS_SECONDS = 600
 class Check:
     """Use it in a `with` block: soak() or other rounds, and then summary(). A failure names the seed."""
 
+    site_class, fault_resources, resources = Site, faults.FAULTS, faults.RESOURCES
+
     def __init__(self, directory, seed, settings=None, deadline=DEADLINE):
         self._stack = contextlib.ExitStack()
         self.seed, self.settings, self.deadline = seed, settings or Settings(), deadline
         names = ["mortal", "steady"][: 1 + self.settings.steady_target]
-        self.sites = [Site(name, directory, self.settings) for name in names]
+        self.sites = [self.site_class(name, directory, self.settings) for name in names]
         self.dealt = collections.Counter()
         self.history = collections.deque(maxlen=60)
         self.samples = collections.defaultdict(list)  # Of each process, at each audit.
@@ -131,8 +133,8 @@ class Check:
             self._pass_time(max(due) - self._now + 1e-9)
 
     def _deal(self, fault, site):
-        resource = faults.FAULTS[fault]
-        which = self._rng.choice(faults.RESOURCES[resource])
+        resource = self.fault_resources[fault]
+        which = self._rng.choice(self.resources[resource])
 
         def is_in_the_way(entry):
             both = {entry.resource, resource}

@@ -85,7 +85,7 @@ class Site(contextlib.ExitStack):
 
     def open(self, seed):
         self.directory.mkdir()
-        flags = ["--no-huge", "--state-dir", self.directory / "state"]
+        flags = ["--no-huge", "--state-dir", self._state_directory()]
         cores = min(2, len(os.sched_getaffinity(0)))
         self.target = self.enter_context(
             Target(self.directory, *flags, cores=cores, program=self.settings.program)
@@ -96,6 +96,9 @@ class Site(contextlib.ExitStack):
         for number in range(len(self.host_nqns)):
             host = Host(f"host {number} of {self.name}", seed=seed, **self._host_settings(number))
             self.hosts.append(self.enter_context(host))
+
+    def _state_directory(self):
+        return self.directory / "state"
 
     def _configure(self):
         target = self.target.start("--wait-for-rpc")
@@ -108,11 +111,14 @@ class Site(contextlib.ExitStack):
         blocks = 1 + REGION_BLOCKS * self.settings.threads * len(self.host_nqns)
         for nsid, (kind, block_size) in DISKS.items():
             size = (blocks * block_size + MiB) // (64 * KiB) * (64 * KiB)
-            params = {} if kind == "malloc" else self._make_file(nsid, size)
-            target.create_bdev(kind, size, block_size, name=f"disk{nsid}", **params)
-            target.rpc("bdev_delay_create", base_bdev_name=f"disk{nsid}", name=f"slow{nsid}", **latencies())
-            target.rpc("bdev_error_create", base_name=f"slow{nsid}")
+            self._make_disk(nsid, kind, size, block_size)
         self.create_subsystem()
+
+    def _make_disk(self, nsid, kind, size, block_size):
+        params = {} if kind == "malloc" else self._make_file(nsid, size)
+        self.target.create_bdev(kind, size, block_size, name=f"disk{nsid}", **params)
+        self.target.rpc("bdev_delay_create", base_bdev_name=f"disk{nsid}", name=f"slow{nsid}", **latencies())
+        self.target.rpc("bdev_error_create", base_name=f"slow{nsid}")
 
     def _make_file(self, nsid, size):
         storage = self.settings.storage
