@@ -101,6 +101,7 @@ static int check_update(const struct export *export, struct error *error)
 	const struct disk *disk = &export->disk;
 	char word[WORD_SIZE];
 	const char *flag = find_fixed(export, word);
+	const json_t *moved = saved_find(export->config, "nvmf_subsystem_add_ns", "moved_from", disk->bdev);
 
 	/* A change of access that is meant for the disk at the path must not open another one. */
 	if (disk->former && strcmp(param_string(disk->former, "name"), disk->bdev) == 0)
@@ -110,6 +111,12 @@ static int check_update(const struct export *export, struct error *error)
 			"change its export, or export this disk by %s",
 			disk->path, param_string(disk->former, "filename"),
 			strcmp(disk->path, disk->filename) != 0 ? disk->filename : "another path");
+	if (moved && !disk->has_bdev && !export_has(export, "uuid"))
+		return error_set(
+			error, -EEXIST,
+			"%s was moved to bdev %s, and would get the same UUID. To serve its old data as "
+			"another disk, give --uuid a new one from uuidgen",
+			name_of(disk), saved_bdev_name(moved));
 	if (!export->is_served && !export_has(export, "nqn") &&
 	    saved_find(export->config, "nvmf_subsystem_add_ns", "nqn", export->nqn))
 		return error_set(
@@ -140,6 +147,10 @@ static int check_format(const struct export *export, struct error *error)
 
 	int result = image_format(path, &format);
 
+	if (result == -ENOENT && !export_has(export, "size") && !export->client->is_dry_run)
+		return error_set(error, result,
+				 "%s does not exist, and no bdev has that name; --size creates an image",
+				 path);
 	if (result == -EACCES || result == -EPERM)
 		return error_set(
 			error, result,
@@ -225,6 +236,7 @@ static int create_bdev(struct export *export, struct error *error)
 	/* Whatever a host has written on it, it must not be taken for a pool before the namespace has it. */
 	json_object_set_new(params, "examine", json_false());
 	if (earlier && !saved_find_file(export->config, "uuid", param_string(earlier, "uuid"), NULL) &&
+	    !saved_find(export->config, "nvmf_subsystem_add_ns", "uuid", param_string(earlier, "uuid")) &&
 	    json_object_update_missing(earlier, params) == 0)
 		result = undo_call(&export->undo, "bdev_aio_create", json_incref(earlier), error);
 	if (result == -EMEDIUMTYPE)

@@ -62,15 +62,15 @@ static json_t *read_unexported(const char *path)
 	return json_object();
 }
 
-static int add_unexported(const char *path, const json_t *saved, struct error *error)
+static int add_unexported(const char *path, const json_t *saved, const char *uuid, struct error *error)
 {
 	const char *filename = param_string(saved, "filename");
 	json_t *all = read_unexported(path);
 
 	json_object_del(all, filename);
-	json_object_set_new(all, filename,
-			    json_pack("{s:s, s:s}", "uuid", param_string(saved, "uuid"), "identity",
-				      param_string(saved, "identity")));
+	json_object_set_new(
+		all, filename,
+		json_pack("{s:s, s:s}", "uuid", uuid, "identity", param_string(saved, "identity")));
 	while (json_object_size(all) > UNEXPORTED_KEPT)
 		json_object_del(all, json_object_iter_key(json_object_iter(all)));
 
@@ -84,13 +84,12 @@ static int add_unexported(const char *path, const json_t *saved, struct error *e
 }
 
 /* A size alone does not tell one device from another. */
-int state_folder_remember(const char *folder, const json_t *saved, struct error *error)
+int state_folder_remember(const char *folder, const json_t *saved, const char *uuid, struct error *error)
 {
 	const char *identity = param_string(saved, "identity");
 	char path[PATH_MAX];
 
-	if (!*folder || !identity || !param_string(saved, "uuid") ||
-	    strncmp(identity, "size:", strlen("size:")) == 0)
+	if (!*folder || !identity || strncmp(identity, "size:", strlen("size:")) == 0)
 		return 0;
 	snprintf(path, sizeof(path), "%s/" UNEXPORTED ".lock", folder);
 	state_folder_enter(folder);
@@ -102,7 +101,7 @@ int state_folder_remember(const char *folder, const json_t *saved, struct error 
 
 	snprintf(path, sizeof(path), "%s/" UNEXPORTED, folder);
 	if (result == 0)
-		result = add_unexported(path, saved, error);
+		result = add_unexported(path, saved, uuid, error);
 	if (lock >= 0)
 		close(lock);
 	state_folder_leave();

@@ -27,10 +27,11 @@ static json_t *describe_namespace(const char *nqn, const json_t *namespace, cons
 	char backend[STATUS_CELL_SIZE] = "";
 
 	describe_backend(bdevs, bdev, backend);
-	return json_pack("{s:s, s:O, s:O, s:I, s:O*, s:s, s:s*}", "nqn", nqn, "nsid",
+	return json_pack("{s:s, s:O, s:O, s:I, s:O*, s:s, s:s*, s:s*}", "nqn", nqn, "nsid",
 			 json_object_get(namespace, "nsid"), "uuid", json_object_get(namespace, "uuid"),
 			 "size", (json_int_t)bdev_info_size(bdev), "block_size",
-			 json_object_get(bdev, "block_size"), "bdev", name, "backend", backend);
+			 json_object_get(bdev, "block_size"), "bdev", name, "alias", bdev_info_alias(bdev),
+			 "backend", backend);
 }
 
 static int collect_namespaces(const struct status *status, json_t *rows, struct error *error)
@@ -46,11 +47,16 @@ static int collect_namespaces(const struct status *status, json_t *rows, struct 
 	return 0;
 }
 
+static const char *format_bdev(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
+{
+	return param_string(row, param_string(row, "alias") ? "alias" : member);
+}
+
 const struct status_section status_namespaces = {
 	.name = "namespaces",
 	.columns = STATUS_COLUMNS({ "NAMESPACE OF", "nqn", NULL }, { "NSID", "nsid", NULL },
 				  { "SIZE", "size", status_format_size }, { "BLOCK", "block_size", NULL },
-				  { "BDEV", "bdev", NULL }, { "BACKEND", "backend", NULL }),
+				  { "BDEV", "bdev", format_bdev }, { "BACKEND", "backend", NULL }),
 	.collect = collect_namespaces,
 };
 
@@ -101,11 +107,20 @@ static int collect_limits(const struct status *status, json_t *rows, struct erro
 {
 	struct error unused;
 	json_t *limits = client_query(status->client, "heddle_qos_get_limits", json_object(), &unused);
+	json_t *row;
+	size_t i;
 
 	add_limits(rows, json_object_get(limits, "groups"), "group", "name");
 	add_members(rows, json_object_get(limits, "bdevs"));
 	add_limits(rows, json_object_get(limits, "bdevs"), "bdev", "name");
 	add_limits(rows, json_object_get(limits, "hosts"), "host", "host");
+	json_array_foreach(rows, i, row) {
+		const char *name = param_string(row, "bdev");
+		const char *alias = name ? bdev_info_alias(json_object_get(status->bdevs, name)) : NULL;
+
+		if (alias)
+			json_object_set_new(row, "alias", json_string(alias));
+	}
 	json_decref(limits);
 	return 0;
 }
@@ -114,7 +129,7 @@ static const char *format_limited(const json_t *row, const char *member, char te
 {
 	const char *kind = param_string(row, member);
 
-	status_append(text, "%s %s", kind, param_string(row, kind));
+	status_append(text, "%s %s", kind, format_bdev(row, kind, text));
 	if (strcmp(kind, "bdev") == 0 && param_string(row, "group"))
 		status_append(text, " in group %s", param_string(row, "group"));
 	return text;

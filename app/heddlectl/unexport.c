@@ -144,14 +144,20 @@ static int remove_bdev(const struct unexport *unexport, const char *name, const 
 
 	if (!saved)
 		return 0;
-	if (state_folder_remember(folder, saved, &forgotten) < 0)
+
+	/* The namespace has a UUID of its own after a move, and hosts know the disk by that. */
+	const char *own = param_string(
+		json_object_get(saved_find_namespace(unexport->config, name), "namespace"), "uuid");
+	const char *uuid = own ? own : param_string(saved, "uuid");
+
+	if (uuid && state_folder_remember(folder, saved, uuid, &forgotten) < 0)
 		complain("%s; so the next export needs --uuid", forgotten.message);
 	if (client_call(unexport->client, deleter, json_pack("{s:s}", "name", name), NULL, error) < 0)
 		return error->code;
-	if (param_string(saved, "uuid"))
+	if (uuid)
 		complain("%s had the UUID %s; hosts keep a disk that is moved or restored if export gets "
 			 "that as --uuid",
-			 param_string(saved, "filename"), param_string(saved, "uuid"));
+			 param_string(saved, "filename"), uuid);
 	return 0;
 }
 

@@ -138,14 +138,15 @@ static int parse_pair(const char *text, json_t **value, struct error *error)
 
 int value_parse(const struct param *param, const char *text, json_t **value, struct error *error)
 {
+	uint64_t unit = unit_of(param);
 	json_error_t syntax;
 
 	if (!text_is_printable(text))
 		return error_set(error, -EINVAL, "'%s' has a control character, or is not UTF-8", text);
 	if (param->traits & CLI_SIZE)
 		return parse_bytes(text, value, error);
-	if (param->type == TYPE_INTEGER && unit_of(param) && has_unit(text))
-		return parse_in_units(text, unit_of(param), value, error);
+	if (param->type == TYPE_INTEGER && unit && has_unit(text))
+		return parse_in_units(text, unit, value, error);
 	if (param->type == TYPE_INTEGER)
 		return parse_number(text, value, error);
 	if ((param->traits & CLI_DISCOVERY) && strcmp(text, "discovery") == 0)

@@ -297,18 +297,26 @@ def test_an_array_is_made_but_never_made_anew(make_target, connect, tmp_path, bu
         return [entry("bdev_aio_create", name=name, filename=str(tmp_path / name), **params) for name in "ab"]
 
     def array(*members, level="raid1"):
-        return entry("bdev_raid_create", name="m", raid_level=level, base_bdevs=members, superblock=superblock)
+        return entry(
+            "bdev_raid_create", name="m", raid_level=level, base_bdevs=members, superblock=superblock
+        )
 
     for name in "ab":
         (tmp_path / name).write_bytes(bytes(4 * MiB))
     target, way = make_target("--state-dir", tmp_path / "state"), Export(NQN, "127.0.0.1", free_port())
     served, empty = [TRANSPORT, SUBSYSTEM, namespace("m"), listener(way.port)], snapshot(target)
-    (line,) = ctl(target, "apply", *files(), array("a", "b"), *served, listener(busy_port), status=1).stderr.splitlines()
+    (line,) = ctl(
+        target, "apply", *files(), array("a", "b"), *served, listener(busy_port), status=1
+    ).stderr.splitlines()
     assert "in use" in line and snapshot(target) == empty
     apply(target, *files(), array("a", "b"), *served)
     connect(way).io.write(0, b"m" * 512)
     assert apply(target, *files(), array("a", "b", level="1"), *served, flags="--prune") == []
-    for entries in ([*files(), array("b", "a"), *served], [*files(write_cache=True), array("a", "b"), *served], []):
+    for entries in (
+        [*files(), array("b", "a"), *served],
+        [*files(write_cache=True), array("a", "b"), *served],
+        [],
+    ):
         (line,) = ctl(target, "apply --prune", *entries, status=1).stderr.splitlines()[:-1]
         assert "bdev m" in line and "destroy its data" in line
     assert connect(way).io.read(0) == b"m" * 512

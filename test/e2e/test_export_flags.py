@@ -392,6 +392,7 @@ def test_a_volume_is_exported_grown_and_left(target, connect, listen, tmp_path):
     target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="vm", size_in_mib=4)
     host = connect(export(target, "pool/vm", *listen).way)
     target.ctl("resize", "pool/vm", "+4M")
+    assert re.search(r"8 MiB +\d+ +pool/vm ", target.ctl("status", "pool/vm").stdout)
     assert host.namespace().nsze << host.namespace().lbads == 8 * MiB
     target.ctl("unexport", "--force", "pool/vm")
     assert len(target.rpc("bdev_lvol_get_lvols")) == 1
@@ -409,6 +410,19 @@ def test_a_pool_that_a_host_wrote_stays_the_hosts(target, listen, tmp_path, way)
         assert "is a pool of volumes" in refused(target, "export", path, *listen)
         export(target, path, *listen, "--force")
     else:
-        target.ctl(way, *["-"] * (way == "apply"), input=write_config(tmp_path / "c.json", *entries).read_text())
+        target.ctl(
+            way, *["-"] * (way == "apply"), input=write_config(tmp_path / "c.json", *entries).read_text()
+        )
     target.rpc("bdev_wait_for_examine")
     assert target.rpc("bdev_lvol_get_lvstores") == [] and len(report(target)["namespaces"]) == 1
+
+
+def test_a_moved_disk_keeps_its_uuid_and_its_old_copy_does_not_get_it(target, listen):
+    assert "--size creates" in refused(target, "export", "a.img")
+    export(target, "a.img", "--size", "1M", "--nqn", NQN, *listen)
+    (before,) = report(target)["namespaces"]
+    target.ctl("move", "a.img", "./b.img")
+    assert "was moved" in refused(target, "export", "a.img", *listen)
+    assert before["uuid"] in target.ctl("unexport", "b.img").stderr
+    export(target, "b.img", *listen)
+    assert report(target)["namespaces"][0]["uuid"] == before["uuid"]
