@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "command.h"
+#include "schema/words.h"
 #include "util/text.h"
 
 #define METHOD_NOT_FOUND (-32601) /* Of JSON-RPC. */
@@ -61,6 +62,34 @@ static void tell_of_backends(struct client *client)
 	json_decref(controllers);
 }
 
+static void tell_of_copies(struct client *client)
+{
+	struct error unused;
+	json_t *moves = client_query(client, "heddle_get_moves", json_object(), &unused);
+	json_t *arrays = client_query(client, "bdev_raid_get_bdevs", json_pack("{s:s}", "category", "online"), &unused);
+	json_t *entry;
+	size_t i;
+
+	json_array_foreach(moves, i, entry) {
+		const char *state = param_string(entry, "state");
+
+		if (state && words_find("preparing copying", state) >= 0) {
+			print_escaped("Will end, and must be started again: the move of ", param_string(entry, "name"));
+			putchar('\n');
+		}
+	}
+	json_array_foreach(arrays, i, entry) {
+		const char *process = param_string(json_object_get(entry, "process"), "type");
+
+		if (process && words_find("scrub", process) >= 0) {
+			print_escaped("Will end, and must be started again: the scrub of ", param_string(entry, "name"));
+			putchar('\n');
+		}
+	}
+	json_decref(moves);
+	json_decref(arrays);
+}
+
 /* Symbolic links stay, so that the next upgrade follows them anew. */
 static json_t *absolute(const char *path)
 {
@@ -84,6 +113,7 @@ static int upgrade(struct client *client, const json_t *params, struct error *er
 						 "this target cannot be upgraded while it runs; restart it")
 				       : error->code;
 		tell_of_backends(client);
+		tell_of_copies(client);
 		fflush(stdout);
 	}
 	if (param_boolean(params, "check", false))

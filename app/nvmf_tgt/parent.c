@@ -115,6 +115,7 @@ int parent_prepare_upgrade(struct error *error)
 		if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
 		    socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
 			return error_set_errno(error, -errno, "cannot prepare to wait for the new process");
+		signal(SIGCHLD, SIG_DFL);
 		parent.own_end = ends[0];
 		parent.daemon_end.fd = ends[1];
 	}

@@ -93,6 +93,9 @@ struct transport_ops {
 	int (*save)(const struct queue *queue, struct handover_writer *writer);
 	int (*restore)(struct port *port, struct handover_reader *reader, int fd, struct queue **queue);
 
+	/* NULL with those. On its reactor, after `shutdown`: it stops trying to send what is left. */
+	void (*abandon)(struct queue *queue);
+
 	/* On the control thread, last. */
 	void (*free)(struct queue *queue);
 };

@@ -135,6 +135,8 @@ static bool take_over(struct rpc_server *server)
 	if (fd < 0)
 		return false;
 	acceptor_init(&server->acceptor, &clients_ops, fd);
+	/* So that SO_PEERCRED gives clients this process. */
+	acceptor_listen(&server->acceptor);
 	server->lock_fd = handover_take_descriptor(handover_find(&handover_incoming, "rpc-lock"));
 	server->is_bound = server->clients.are_paused = true;
 	return true;

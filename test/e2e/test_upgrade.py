@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support import NVMF_TGT, KiB, MiB, Process, RpcClient, free_port, wait_until
+from support.arrays import Mirror, describe
 from support.backends import controller_ids, export_slow, put_in_backend
 from support.keys import HOST_NQN, Key, admit, algorithms_in_use
 from support.lvol import Store, pattern
@@ -285,6 +286,23 @@ def test_volumes_and_their_snapshots_carry_over(target, connect, kind):
     assert disk.read(8 * MiB) == store.open("before").read(8 * MiB) == pattern(1)
 
 
+def test_a_mirror_needs_no_resync_and_the_command_names_the_scrub_and_move_that_end(make_target, connect, tmp_path):
+    target = make_target("--state-dir", tmp_path / "state")
+    mirror = Mirror(target, size=32 * MiB, superblock=True)
+    (tmp_path / "moving.img").write_bytes(os.urandom(16 * MiB))
+    export = target.export("aio", path=tmp_path / "moving.img")
+    with Load(connect(mirror.export).io) as load:
+        target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=128)
+        target.rpc("heddle_raid_start_scrub", name="md")
+        target.rpc("heddle_start_move", name=export.bdev, destination=target.create_bdev("aio")[0])
+        said = target.ctl("upgrade").stdout
+        load.advance()
+    assert "the scrub of md" in said and f"the move of {export.bdev}" in said
+    assert mirror.states() == ["in_sync"] * 2 and describe(target, "md")["copied_bytes"] == 0
+    assert mirror.is_equal()
+    assert connect(export).io.read(0) == export.path.read_bytes()[:512]
+
+
 def test_commands_that_wait_for_a_rate_limit_do_not_hold_it_up(target, connect):
     export = target.export()
     io = connect(export).io
@@ -322,6 +340,7 @@ def test_upgrades_leave_no_descriptor_behind(target, connect):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(3600)
 def test_a_hundred_upgrades_lose_nothing_under_every_fault(tmp_path):
     with Check(tmp_path, 1, Settings(steady_target=False)) as check:
         check.upgrade_rounds(100)

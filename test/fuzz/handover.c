@@ -82,7 +82,12 @@ static void restore(bool is_damaged)
 	}
 	if (is_damaged)
 		streams_deafen();
-	require(succeeded(target_restore_connections(!is_damaged, &error), &error) || is_damaged);
+
+	bool is_whole = succeeded(target_restore_connections(!is_damaged, &error), &error);
+
+	if (!is_whole && !is_damaged)
+		fprintf(stderr, "%s\n", error.message);
+	require(is_whole || is_damaged);
 	target_resume();
 	list_for_each_safe(struct handover_item, item, &handover_incoming.items, link)
 		handover_remove(&handover_incoming, item);
@@ -92,6 +97,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct input input = { data, size };
 	struct handover_image image;
+	bool is_damaged = false; /* What was taken with damage may not pass a second time. */
 
 	streams_begin(&input);
 	for (int round = 0; input.size > 0 && round < MAX_ROUNDS; round++) {
@@ -107,7 +113,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		unpack(&image);
 		for (unsigned int i = 0; !edits_image && i < edits; i++)
 			edit_item(&input);
-		restore(edits > 0);
+		is_damaged |= edits > 0;
+		restore(is_damaged);
 	}
 	streams_end();
 	return 0;

@@ -1,18 +1,25 @@
 """Moving a target's I/O queues between its reactors."""
 
-import itertools
+import contextlib
 import threading
 
 from support.rpc import RpcClient, RpcError
+
+
+TURNS = 8  # Moves of one queue before the list of queues is read again.
 
 
 def io_queues(rpc):
     return rpc("heddle_get_counters")["connections"]
 
 
+def move_params(queue, core):
+    return {"nqn": queue["subnqn"], "cntlid": queue["cntlid"], "qid": queue["qid"], "core": core}
+
+
 def move(rpc, queue, core):
     """`queue` is an entry of io_queues()."""
-    rpc("heddle_move_queue", nqn=queue["subnqn"], cntlid=queue["cntlid"], qid=queue["qid"], core=core)
+    rpc("heddle_move_queue", **move_params(queue, core))
 
 
 def move_away(rpc, queue, cores):
@@ -35,7 +42,7 @@ def are_apart(target):
 
 
 class Mover:
-    """Inside a `with` block a thread moves every queue in turn, also across restarts of the target."""
+    """Inside a `with` block a thread moves every queue, also across restarts of the target."""
 
     def __init__(self, target, pause=0.0):
         self.moves = 0
@@ -53,17 +60,23 @@ class Mover:
 
     def _run(self):
         while not self._stopping.wait(0.002):
-            try:
-                with RpcClient(self._target.socket) as client:
-                    self._move_all(client)
-            except (OSError, RpcError, AssertionError):
-                continue  # The target is down, or the queue has closed or did not drain.
+            # The target may be down.
+            with contextlib.suppress(OSError, RpcError), RpcClient(self._target.socket) as client:
+                self._move_all(client)
 
     def _move_all(self, client):
-        queues = io_queues(client)
-        for queue in itertools.takewhile(lambda _: not self._stopping.wait(self._pause), queues):
-            try:
-                move_away(client, queue, self._target.cores)
-                self.moves += 1
-            except RpcError:
-                continue
+        """Each queue goes back and forth on its own, so that one which does not drain holds up no other."""
+        moving = {}
+
+        def send(queue, turns):
+            queue["core"] = next(core for core in self._target.cores if core != queue["core"])
+            moving[client.send("heddle_move_queue", **move_params(queue, queue["core"]))] = queue, turns
+
+        for queue in io_queues(client):
+            send(queue, TURNS)
+        while moving:
+            response = client.receive()
+            queue, turns = moving.pop(response["id"])
+            self.moves += "result" in response
+            if "result" in response and turns > 1 and not self._stopping.wait(self._pause):
+                send(queue, turns - 1)

@@ -222,3 +222,13 @@ def test_setup_reserves_hugepages_by_node():
     counts = sorted(Path("/sys/devices/system/node").glob("node*/hugepages/hugepages-2048kB/nr_hugepages"))
     assert [int(count.read_text()) for count in counts] == [0, 3]
     assert "no node 2" in run_setup("hugepages", 6, "--node", 2, status=1)
+
+
+@pytest.mark.full
+def test_an_upgrade_resets_the_ssd_and_its_host_stays_connected(ssds, target, linux_host, kernel_log):
+    attach(target, ssds[0].bind_vfio())
+    with FioLoad(linux_host.connect(target.export_bdev("Nvme0n1")).namespace(1)) as load:
+        said = target.ctl("upgrade", "--timeout-ms", 30_000).stdout
+        load.advance()
+    assert f"SSD Nvme0 at {ssds[0].address}" in said and "closed 0" in said
+    assert "Reconnecting" not in kernel_log.text

@@ -6,7 +6,8 @@ import pytest
 
 from support import Process, run, wait_until
 from support.guest.kernel import mounted, ram_disk
-from support.guest.linux_host import fio_verify_command
+from support.guest.linux_host import FioLoad, fio_verify_command
+from support.rdma import export_rdma
 from support.upgrade import upgrade
 
 
@@ -39,3 +40,11 @@ def test_the_kernel_notices_nothing_of_upgrades_under_fio_on_ext4(
         run("e2fsck", "-fn", controller.namespace())
         controller.disconnect()
         target.stop()
+
+
+@pytest.mark.full
+def test_an_rdma_host_reconnects_and_finds_its_ram_disk(make_target, linux_host, rdma):
+    target = make_target()
+    with FioLoad(linux_host.connect(export_rdma(target, rdma)).namespace()) as load:
+        assert "Will reconnect (RDMA)" in target.ctl("upgrade", "--timeout-ms", 30_000).stdout
+        load.advance()

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bdev/handover.h"
 #include "control/call.h"
@@ -30,6 +31,7 @@
 #define OWN_PROGRAM "/proc/self/exe"
 #define START_TIMEOUT (30 * SECOND)
 #define LOAD_TIMEOUT (20 * SECOND)
+#define CLOSE_TIMEOUT (30 * SECOND)
 #define HANDSHAKE_WAIT SECOND
 #define POLL_PERIOD MILLISECOND
 #define DRAIN_POLL_PERIOD (200 * MICROSECOND)
@@ -284,6 +286,15 @@ static void cancel(struct call *call)
 	give_up(&error);
 }
 
+/* As in any stop. The disk may still be written, so the new process must not have it. */
+static void miss_close_deadline(struct timer *timer)
+{
+	log_error("a backend did not close in time for the upgrade; ending without it");
+	child_end(&upgrade.child, NULL);
+	log_stop();
+	_exit(EXIT_FAILURE);
+}
+
 static void run_steps(struct timer *timer)
 {
 	struct error error;
@@ -308,6 +319,7 @@ static void run_steps(struct timer *timer)
 	upgrade.is_stopping = true;
 	upgrade.call->cancel = NULL;
 	upgrade.call->outlasts_stop = true;
+	reactor_start_timer(runtime_control(), timer, CLOSE_TIMEOUT, miss_close_deadline);
 	upgrade.stop();
 }
 
@@ -368,6 +380,7 @@ int upgrade_hand_over(struct error *error)
 
 	if (!upgrade.is_stopping)
 		return 0;
+	timer_stop(&upgrade.poll);
 	state_close();
 	if (load_child(&failure) < 0) {
 		blame_child(&failure);

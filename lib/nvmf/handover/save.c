@@ -322,8 +322,13 @@ static void close_own_queues(struct reactor *reactor, void *context)
 	if (!((const struct saving *)context)->is_done)
 		return;
 	for_each_queue(queue) {
-		if (queue->reactor == reactor && queue->handover.is_paused)
+		if (queue->reactor != reactor || !queue->ops->abandon)
+			continue;
+		if (queue->handover.is_paused)
 			queue_close(queue, LOG_LEVEL_DEBUG, "the target is being upgraded");
+		/* All hosts would wait while one does not read its last answers. */
+		if (queue->is_closing)
+			queue->ops->abandon(queue);
 	}
 }
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from support.model import faults, trend
 from support.model.system import PATHS, Settings, Site
+from support.moves import Mover
 from support.paths import SANITIZED, THREAD_SANITIZED
 from support.process import DEADLINE, wait_until
 from support.units import KiB
@@ -156,17 +157,18 @@ class Check:
             kinds.remove(faults.move_queues)
         return [kind for kind in kinds if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
 
-    def _round(self, deals, calm=1.5):
+    def _round(self, deals, calm=1.5, during=None):
         """Deal pairs of a fault and a site, let all of them end, and audit."""
         for host in self._hosts():
             host.order("g")
         for host in self._hosts():
             wait_until(lambda host=host: host.order().resting == 0, f"{host.name} to go on", self.deadline)
-        self._pass_time(calm)
-        for fault, site in deals:
-            self._pass_time(self._rng.expovariate(10))
-            self._deal(fault, site)
-        self._mend(lambda _: True)
+        with during or contextlib.nullcontext():
+            self._pass_time(calm)
+            for fault, site in deals:
+                self._pass_time(self._rng.expovariate(10))
+                self._deal(fault, site)
+            self._mend(lambda _: True)
         self._audit()
         self.rounds += 1
 
@@ -275,13 +277,12 @@ class Check:
         assert self.counts["severed_bytes"], "no relay held a command"
 
     def move_rounds(self, moves):
-        """Each round deals every fault, and moves queues from its first fault to its last."""
+        """Each round deals every fault, and moves queues all the while."""
         site = self.sites[0]
         while self.counts["moves"] < moves:
-            deck = [deal for deal in self._deck() if deal[0] is not faults.move_queues]
-            for at in range(len(deck) - 1, -1, -3):
-                deck.insert(at, (faults.move_queues, site))
-            self._round(deck, calm=0.1)
+            mover = Mover(site.target, pause=0.001)
+            self._round([deal for deal in self._deck() if deal[0] is not faults.move_queues], during=mover)
+            site.struck["moves"] += mover.moves
 
     def upgrade_rounds(self, upgrades):
         """Each round deals the faults that leave the processes alone, and upgrades between them."""

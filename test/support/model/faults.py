@@ -160,8 +160,8 @@ def cancel_io(site, rng, _):
 
 
 def move_queues(site, rng, _):
-    """Between the reactors, as fast as they go."""
-    with Mover(site.target) as mover:
+    """Back and forth between the reactors."""
+    with Mover(site.target, pause=0.002) as mover:
         yield 0.5 + _around_the_timeouts(rng) / 3
     site.struck["moves"] += mover.moves
 

@@ -184,5 +184,6 @@ const struct transport_ops tcp_transport_ops = {
 	.readiness = connection_readiness,
 	.save = connection_save,
 	.restore = connection_restore,
+	.abandon = connection_abandon,
 	.free = connection_free,
 };

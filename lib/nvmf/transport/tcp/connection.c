@@ -476,6 +476,11 @@ void connection_shut(struct queue *queue, bool gracefully)
 	connection_send_soon(connection);
 }
 
+void connection_abandon(struct queue *queue)
+{
+	close_socket(connection_of(queue));
+}
+
 void connection_terminate(struct connection *connection, struct tcp_fault fault)
 {
 	const struct tcp_receiver *receiver = &connection->receiver;

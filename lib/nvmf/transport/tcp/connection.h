@@ -131,6 +131,7 @@ void connection_detach(struct queue *queue);
 void connection_resume(struct queue *queue);
 void connection_take_turn(struct queue *queue);
 void connection_for_each_request(struct queue *queue, request_visitor *visit, void *context);
+void connection_abandon(struct queue *queue);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
 
