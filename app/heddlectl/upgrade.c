@@ -66,7 +66,8 @@ static void tell_of_copies(struct client *client)
 {
 	struct error unused;
 	json_t *moves = client_query(client, "heddle_get_moves", json_object(), &unused);
-	json_t *arrays = client_query(client, "bdev_raid_get_bdevs", json_pack("{s:s}", "category", "online"), &unused);
+	json_t *arrays = client_query(client, "bdev_raid_get_bdevs", json_pack("{s:s}", "category", "online"),
+				      &unused);
 	json_t *entry;
 	size_t i;
 
@@ -74,7 +75,8 @@ static void tell_of_copies(struct client *client)
 		const char *state = param_string(entry, "state");
 
 		if (state && words_find("preparing copying", state) >= 0) {
-			print_escaped("Will end, and must be started again: the move of ", param_string(entry, "name"));
+			print_escaped("Will end, and must be started again: the move of ",
+				      param_string(entry, "name"));
 			putchar('\n');
 		}
 	}
@@ -82,7 +84,8 @@ static void tell_of_copies(struct client *client)
 		const char *process = param_string(json_object_get(entry, "process"), "type");
 
 		if (process && words_find("scrub", process) >= 0) {
-			print_escaped("Will end, and must be started again: the scrub of ", param_string(entry, "name"));
+			print_escaped("Will end, and must be started again: the scrub of ",
+				      param_string(entry, "name"));
 			putchar('\n');
 		}
 	}

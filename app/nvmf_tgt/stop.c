@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -19,7 +20,9 @@ static sigset_t stopping;
 static int notice_fd;
 static atomic_bool may_drain;
 static atomic_int caught;
-static atomic_int forwards_to;
+static atomic_bool is_retiring;
+static sem_t has_stopped_waiting;
+static pthread_t thread;
 static volatile sig_atomic_t exit_status;
 
 static void end(int number)
@@ -47,12 +50,17 @@ static void give_up(int status, const char *message)
 
 static void *await_signal(void *unused)
 {
+	sigset_t awaited = stopping;
 	int number = SIGTERM;
 
-	sigwait(&stopping, &number);
-	caught = number;
-	if (forwards_to)
-		kill(forwards_to, number);
+	sigaddset(&awaited, SIGRTMIN);
+	do
+		sigwait(&awaited, &number);
+	while (number == SIGRTMIN && !is_retiring);
+	caught = number == SIGRTMIN ? 0 : number;
+	sem_post(&has_stopped_waiting);
+	while (!caught)
+		pause();
 	eventfd_write(notice_fd, (eventfd_t)number);
 	sleep(START_TIMEOUT_SECONDS);
 	if (!may_drain)
@@ -64,10 +72,10 @@ static void *await_signal(void *unused)
 
 static int start_thread(void)
 {
-	pthread_t thread;
 	sigset_t all;
 	sigset_t saved;
 
+	sem_init(&has_stopped_waiting, 0, 0);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	int result = pthread_create(&thread, NULL, await_signal, NULL);
@@ -107,9 +115,13 @@ void stop_expect_drain(void)
 	may_drain = true;
 }
 
+/* Otherwise the thread could take a signal just as the process ends, and nobody would hear of it. */
 void stop_forward_to(pid_t successor)
 {
-	forwards_to = successor;
+	is_retiring = true;
+	pthread_kill(thread, SIGRTMIN);
+	while (sem_wait(&has_stopped_waiting) < 0)
+		continue;
 	if (caught)
 		kill(successor, caught);
 }

@@ -12,5 +12,5 @@ int stop_catch_signals(int early_status);
 /* The start has got to where there may be something to drain. */
 void stop_expect_drain(void);
 
-/* After an upgrade: a signal that has come, or still comes, is meant for that process. */
+/* After an upgrade: passes on a signal that has come. Later ones stay pending, for parent.c. */
 void stop_forward_to(pid_t successor);

@@ -286,7 +286,9 @@ def test_volumes_and_their_snapshots_carry_over(target, connect, kind):
     assert disk.read(8 * MiB) == store.open("before").read(8 * MiB) == pattern(1)
 
 
-def test_a_mirror_needs_no_resync_and_the_command_names_the_scrub_and_move_that_end(make_target, connect, tmp_path):
+def test_a_mirror_needs_no_resync_and_the_command_names_the_scrub_and_move_that_end(
+    make_target, connect, tmp_path
+):
     target = make_target("--state-dir", tmp_path / "state")
     mirror = Mirror(target, size=32 * MiB, superblock=True)
     (tmp_path / "moving.img").write_bytes(os.urandom(16 * MiB))
@@ -386,6 +388,13 @@ def test_the_first_process_id_stands_for_the_target(target):
     upgrade(target)
     os.kill(daemon_pid(target), signal.SIGKILL)
     target.wait(-signal.SIGKILL)
+
+
+def test_a_stop_right_after_an_upgrade_is_not_lost(target):
+    for _ in range(5):
+        upgrade(target)
+        target.stop()
+        target.start()
 
 
 def test_systemd_is_told_the_new_process_and_the_old_one_ends(make_target, tmp_path):

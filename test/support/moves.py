@@ -5,7 +5,6 @@ import threading
 
 from support.rpc import RpcClient, RpcError
 
-
 TURNS = 8  # Moves of one queue before the list of queues is read again.
 
 
