@@ -109,11 +109,11 @@ static void receive_all(int socket)
 					  .msg_control = &control,
 					  .msg_controllen = sizeof(control) };
 
-		if (recvmsg(sockets[0], &message, MSG_CMSG_CLOEXEC) <= 0) {
+		if (recvmsg(socket, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0) {
 			int code = errno;
 
 			/* No message may be left, since its `copy` is about to be freed. */
-			if (code == EAGAIN || read(sockets[0], &copy, sizeof(copy)) <= 0)
+			if (code == EAGAIN || read(socket, &copy, sizeof(copy)) <= 0)
 				return;
 			*copy = -code;
 			continue;
