@@ -96,7 +96,9 @@ def mapped_iops(options, program):
         pair = [(case, export), (f"file beside {case}", plain)]
         for number in range(options.runs):
             for name, each in pair[:: -1 if number % 2 else 1]:
-                runs.setdefault((name, way), []).append(perf(each, f"-q 32 -o 4k -w {way} -t {options.seconds}"))
+                runs.setdefault((name, way), []).append(
+                    perf(each, f"-q 32 -o 4k -w {way} -t {options.seconds}")
+                )
 
     with started(options, program) as (target, file, connect):
         plain = target.export_bdev(target.create_bdev("aio", options.size, **file)[0])
@@ -180,7 +182,9 @@ def load(options):
 
 def main():
     parts = {each.__name__: each for each in (first, mapped, calls, load)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--only", choices=parts, action="append", help="run this part; may be repeated")
     parser.add_argument("--spdk", type=Path, help="SPDK's nvmf_tgt")
     parser.add_argument("--directory", default="/var/tmp", help="where the files are made")

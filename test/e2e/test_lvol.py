@@ -37,7 +37,11 @@ def test_stores_and_volumes_are_described_as_by_spdk(target, store):
     uuid = target.rpc("bdev_lvol_create", uuid=store.uuid, lvol_name="a", size_in_mib=5)
     (bdev,) = target.rpc("bdev_get_bdevs", name="lvs/a")
     assert (bdev["name"], bdev["uuid"], bdev["aliases"]) == (uuid, uuid, ["lvs/a"])
-    assert (bdev["product_name"], bdev["num_blocks"], store.free) == ("Logical Volume", 2 * CLUSTER // 512, 29)
+    assert (bdev["product_name"], bdev["num_blocks"], store.free) == (
+        "Logical Volume",
+        2 * CLUSTER // 512,
+        29,
+    )
     assert store.details("a") == {
         "lvol_store_uuid": store.uuid,
         "base_bdev": store.base,
@@ -50,7 +54,9 @@ def test_stores_and_volumes_are_described_as_by_spdk(target, store):
     store.snapshot("a", "s")
     store.clone("s", "b")
     assert (store.details("s")["clones"], store.details("b")["base_snapshot"]) == (["a", "b"], "s")
-    assert store.volumes()["a"].items() >= {"uuid": uuid, "is_clone": True, "is_thin_provisioned": True}.items()
+    assert (
+        store.volumes()["a"].items() >= {"uuid": uuid, "is_clone": True, "is_thin_provisioned": True}.items()
+    )
 
     target.rpc("bdev_lvol_rename", old_name=uuid, new_name="c")
     target.rpc("bdev_lvol_rename_lvstore", old_name="lvs", new_name="new")
@@ -94,7 +100,9 @@ def test_failures_have_the_codes_and_words_of_spdk(target, store):
     ]:
         error = refusal(target, f"bdev_lvol_{method}", **params)
         assert (error.code, os.strerror(number) in str(error)) == (code or -number, True), (method, error)
-    assert "Lvol store x not found" in str(refusal(target, "bdev_lvol_rename_lvstore", old_name="x", new_name="y"))
+    assert "Lvol store x not found" in str(
+        refusal(target, "bdev_lvol_rename_lvstore", old_name="x", new_name="y")
+    )
     assert list(store.volumes()) == ["a", "s", "b"]
 
 
@@ -212,7 +220,11 @@ def test_a_replica_is_rebuilt_by_a_shallow_copy_and_set_parent(target, store):
     store.snapshot("a", "s2")
     store.create("b")
     started = target.rpc("bdev_lvol_start_shallow_copy", src_lvol_name="lvs/s2", dst_bdev_name="lvs/b")
-    assert wait_for_copy(target, **started) == {"state": "complete", "copied_clusters": 1, "total_clusters": 1}
+    assert wait_for_copy(target, **started) == {
+        "state": "complete",
+        "copied_clusters": 1,
+        "total_clusters": 1,
+    }
     replica = store.open("b")
     assert (replica.read(0), replica.read(CLUSTER, 2 * PAGE)) == (ZEROS, pattern(2) + pattern(3))
     target.rpc("bdev_lvol_set_parent", lvol_name="lvs/b", parent_name="lvs/s1")
@@ -225,8 +237,12 @@ def test_a_clone_of_a_bdev_is_degraded_without_it_until_it_is_inflated(target, s
     target.create_bdev("aio", path=path, name="image")
     target.rpc("bdev_lvol_clone_bdev", bdev="image", lvs_name="lvs", clone_name="a")
     store.open("a").write(512, pattern(2, 512))
-    assert store.details("a")["external_snapshot_name"] == target.rpc("bdev_get_bdevs", name="image")[0]["uuid"]
-    assert "in use by its clones" in str(refusal(target, "bdev_split_create", base_bdev="image", split_count=1))
+    assert (
+        store.details("a")["external_snapshot_name"] == target.rpc("bdev_get_bdevs", name="image")[0]["uuid"]
+    )
+    assert "in use by its clones" in str(
+        refusal(target, "bdev_split_create", base_bdev="image", split_count=1)
+    )
 
     target.rpc("bdev_aio_delete", name="image")
     wait_until(lambda: store.volumes()["a"]["is_degraded"], "the clone to go offline")
@@ -236,7 +252,9 @@ def test_a_clone_of_a_bdev_is_degraded_without_it_until_it_is_inflated(target, s
     target.rpc("bdev_get_bdevs", name="lvs/a", timeout=60000)
     store.do("inflate", "a")
     target.rpc("bdev_aio_delete", name="image")
-    assert store.open("a").read(0, 2 * PAGE) == pattern(1)[:512] + pattern(2, 512) + pattern(1)[1024:] + pattern(1)
+    assert store.open("a").read(0, 2 * PAGE) == pattern(1)[:512] + pattern(2, 512) + pattern(1)[
+        1024:
+    ] + pattern(1)
 
 
 @pytest.mark.parametrize("what", ["volume", "store", "base"])
@@ -269,7 +287,9 @@ def test_a_store_in_a_volume_comes_back(target, store, connect):
     assert (len(target.rpc("bdev_lvol_get_lvstores")), disk.host.active_namespaces()) == (1, [])
 
 
-@pytest.mark.parametrize(("signature", "words"), [(b"SPDKBLOB", "SPDK's"), (b"HEDDLEVS", "superblocks are bad")])
+@pytest.mark.parametrize(
+    ("signature", "words"), [(b"SPDKBLOB", "SPDK's"), (b"HEDDLEVS", "superblocks are bad")]
+)
 def test_a_base_with_a_store_is_formatted_only_by_force(target, signature, words):
     path = target.directory / "disk"
     path.write_bytes(signature.ljust(16 * MiB, b"\0"))

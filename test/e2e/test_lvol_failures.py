@@ -70,10 +70,7 @@ def ask(target, point, method):
 
 @pytest.mark.parametrize(
     "method",
-    [
-        name if name == "bdev_lvol_snapshot" else pytest.param(name, marks=pytest.mark.full)
-        for name in CASES
-    ],
+    [name if name == "bdev_lvol_snapshot" else pytest.param(name, marks=pytest.mark.full) for name in CASES],
 )
 def test_a_call_is_whole_or_changes_nothing(failures, make_target, method):
     target = make_target(env=failures.environment)

@@ -1,4 +1,4 @@
-"""A store that an earlier build has written still loads. To record one for a new version, set HEDDLE_RECORD=1."""
+"""A store that an earlier build has written still loads. HEDDLE_RECORD=1 records a sample that is missing."""
 
 import lzma
 import os

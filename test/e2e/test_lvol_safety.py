@@ -41,7 +41,9 @@ def failing_store(target, connect):
 
 
 def inject(store, io_type, count=1 << 30):
-    store.target.rpc("bdev_error_inject_error", name=store.base, io_type=io_type, error_type="failure", num=count)
+    store.target.rpc(
+        "bdev_error_inject_error", name=store.base, io_type=io_type, error_type="failure", num=count
+    )
 
 
 def test_flush_and_fua_reach_the_base(target, connect):
@@ -171,7 +173,10 @@ def test_a_load_reads_only_the_metadata_in_use_in_large_reads(target, connect):
     store = Store(target, connect, 1024 * GiB, bdev=CACHED, clear_method="none")
     params = {"lvs_name": "lvs", "size": GiB, "thin_provision": True}
     target.rpc_batch(
-        [{"id": n, "method": "bdev_lvol_create", "params": params | {"lvol_name": f"v{n}"}} for n in range(520)]
+        [
+            {"id": n, "method": "bdev_lvol_create", "params": params | {"lvol_name": f"v{n}"}}
+            for n in range(520)
+        ]
     )
     store.reload()
     read = store.base_stats()
@@ -330,7 +335,9 @@ def test_a_file_exports_volumes_and_leaves_the_disks_of_hosts_alone(make_target,
     entries = [entry("bdev_aio_create", name="given", filename=str(tmp_path / "given"))]
     entries += [entry("bdev_aio_create", name="base", filename=str(guest_image))]
     entries += [entry("nvmf_create_subsystem", nqn=nqn)]
-    entries += [entry("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": n}) for n in ("guest/a", "given")]
+    entries += [
+        entry("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": n}) for n in ("guest/a", "given")
+    ]
     config = write_config(tmp_path / "config.json", *entries)
     run(NVMF_TGT, "--check", "-c", config)
     target = make_target("-c", config)

@@ -70,7 +70,9 @@ class Disk:
 class Store:
     """A store on a new bdev of `target`, or on `base`. Its methods take bare names."""
 
-    def __init__(self, target, connect, size=128 * MiB, kind="aio", name="lvs", base=None, bdev=None, **params):
+    def __init__(
+        self, target, connect, size=128 * MiB, kind="aio", name="lvs", base=None, bdev=None, **params
+    ):
         self.target, self._connect, self.name = target, connect, name
         self.base, self.path = (base, None) if base else target.create_bdev(kind, size, **(bdev or {}))
         self.uuid = target.rpc("bdev_lvol_create_lvstore", bdev_name=self.base, lvs_name=name, **params)

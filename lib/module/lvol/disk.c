@@ -140,14 +140,14 @@ static int take_segments(struct child *child, const struct lvol_io *io)
 
 	for (size_t left = io->length; left > 0; left -= child->segments[count++].iov_len) {
 		if (unlikely(count == child->capacity)) {
-			struct iovec *more = malloc(2 * count * sizeof(*more));
+			struct iovec *more = malloc((2 * count + INLINE_SEGMENTS) * sizeof(*more));
 
 			if (!more)
 				return -ENOMEM;
 			memcpy(more, child->segments, count * sizeof(*more));
 			free_segments(child);
 			child->segments = more;
-			child->capacity = 2 * count;
+			child->capacity = 2 * count + INLINE_SEGMENTS;
 		}
 		child->segments[count] = iov_next(&cursor, left);
 	}

@@ -37,11 +37,12 @@ static void end_pending(struct lvol_fill *fill)
 
 void lvol_fills_expire(struct lvol_engine *engine)
 {
-	for (struct lvol_fill *fill; (fill = list_first(&engine->unsealed, struct lvol_fill, waiter.link)) &&
-				     fill->waiter.sequence <= engine->log.reached[LVOL_SEALED];
-	     free(fill)) {
+	list_for_each_safe(struct lvol_fill, fill, &engine->unsealed, waiter.link) {
+		if (fill->waiter.sequence > engine->log.reached[LVOL_SEALED])
+			break;
 		list_remove(&fill->waiter.link);
 		end_pending(fill);
+		free(fill);
 	}
 }
 
@@ -203,7 +204,7 @@ static int begin_pending(struct lvol_fill *fill)
 		/* An empty cluster may wait for the next try, whereas retiring it would count as progress. */
 		if (result != -EAGAIN)
 			lvol_space_trim(engine, request->layer, request->index);
-		return result ?: -ENOMEM;
+		return result < 0 ? result : -ENOMEM;
 	}
 	cluster->pending->count += bitmap_fill(cluster->pending->bits, request->first, request->count, true);
 	engine->unsealed_count++;

@@ -5,6 +5,8 @@
  */
 #include "module/lvol/lookup.h"
 
+#include <assert.h>
+
 static ALWAYS_INLINE uint64_t generation_of(const struct lvol_metadata *metadata)
 {
 	return atomic_load_explicit(&metadata->generation, memory_order_acquire);
@@ -105,8 +107,10 @@ bool lvol_differs(const struct lvol_metadata *metadata, const struct lvol_layer 
 	extent->length = theirs.length;
 	if (extent->source != theirs.source)
 		return true;
-	if (extent->source == LVOL_SOURCE_EXTERNAL)
+	if (extent->source == LVOL_SOURCE_EXTERNAL) {
+		assert(extent->layer && theirs.layer);
 		return extent->layer->external != theirs.layer->external;
+	}
 	return extent->source == LVOL_SOURCE_BASE && extent->offset != theirs.offset;
 }
 

@@ -134,6 +134,7 @@ static int get_changes(struct call *call)
 
 	if (find_pair(call, call_string(call, "name"), call_string(call, "base_name"), &volume, &base) < 0)
 		return call->error.code;
+	assert(volume);
 
 	struct listing *listing = malloc(sizeof(*listing) + capacity * sizeof(listing->ranges[0]));
 

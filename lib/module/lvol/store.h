@@ -64,7 +64,7 @@ struct lvol_store *lvol_store_find_name(const char *name);
 struct lvol_store *lvol_store_find_uuid(const struct uuid *uuid);
 
 /* By its UUID or by STORE/NAME, also if it has no bdev. Fails with -ENODEV. */
-int lvol_find(const char *name, struct lvol_store **store, struct lvol_node **node, struct error *error);
+int lvol_find(const char *name, struct lvol_store **found, struct lvol_node **node, struct error *error);
 
 /* -EINVAL, or -EEXIST if a store but `self` has it. */
 int lvol_store_check_name(const struct lvol_store *self, const char *name, struct error *error);
