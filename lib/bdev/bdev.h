@@ -217,6 +217,7 @@ struct bdev *bdev_next(const struct bdev *bdev);
 struct bdev_notifier {
 	void (*added)(struct bdev *bdev);
 	void (*removed)(struct bdev *bdev);
+	void (*resized)(struct bdev *bdev);
 	struct list link;
 };
 

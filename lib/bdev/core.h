@@ -1,6 +1,7 @@
 /* What the files of the bdev core share, and nobody else sees. */
 #pragma once
 
+#include "bdev/histogram.h"
 #include "bdev/lock.h"
 #include "bdev/module.h"
 #include "bdev/pool.h"
@@ -56,6 +57,7 @@ struct bdev_on_reactor {
 
 struct bdev_core {
 	struct bdev *bdev;
+	_Atomic(struct bdev_histogram *) histogram; /* NULL unless it is enabled. */
 	struct list link;
 	struct hash_node by_name;
 	struct hash_node by_alias;

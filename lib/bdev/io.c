@@ -157,6 +157,8 @@ void bdev_process_completions(struct task *task)
 {
 	struct bdev_channel *channel = container_of(task, struct bdev_channel, completion_task);
 	struct bdev_channel_core *core = channel->core;
+	struct bdev_histogram *histogram =
+		atomic_load_explicit(&channel->bdev->core->histogram, memory_order_acquire);
 	uint64_t now = channel->reactor->now;
 	struct list due;
 
@@ -166,6 +168,8 @@ void bdev_process_completions(struct task *task)
 		if (unlikely(io->completion_flags | (io->flags & BDEV_IO_FUA)) && complete_indirect(io))
 			continue;
 		count_io(core, io, now);
+		if (unlikely(histogram))
+			bdev_histogram_count(histogram, io, now - io->started);
 		trace_end(TRACE_BDEV, io, io->status);
 		list_remove(&io->in_flight);
 		io->done(io);

@@ -239,6 +239,10 @@ void bdev_resize(struct bdev *bdev, uint64_t block_count)
 	log_notice("bdev '%s' resized from %" PRIu64 " to %" PRIu64 " blocks", bdev->name, bdev->block_count,
 		   block_count);
 	bdev->block_count = block_count;
+	list_for_each(struct bdev_notifier, notifier, &registry.notifiers, link) {
+		if (notifier->resized)
+			notifier->resized(bdev);
+	}
 	if (bdev->claim && !bdev->core->deleted)
 		bdev->claim->event(bdev->claim, BDEV_EVENT_RESIZED);
 }
@@ -281,6 +285,7 @@ static void finish_deletion(struct work *work)
 	if (core->done)
 		core->done(core->context, NULL);
 	free(core->bdev);
+	free(core->histogram);
 	free(core->overlaps);
 	free(core);
 	bdev_work_end();

@@ -12,6 +12,7 @@
 #include "control/methods/examine.h"
 #include "control/methods/methods.h"
 #include "control/methods/namespace.h"
+#include "control/methods/notify.h"
 #include "control/methods/pools.h"
 #include "control/methods/scheduler.h"
 #include "control/methods/setting.h"
@@ -286,6 +287,7 @@ int control_open(const struct control_options *options, struct error *error)
 	phase_init(&control.options, start_init);
 	json_memory_watch();
 	dependencies_init();
+	notify_init();
 	restore_init();
 	upgrade_init(&control.options, &control.server, control_stop);
 	if (options->check_only)

@@ -65,19 +65,15 @@ const struct missing_group missing_groups[] = {
 	{ "nvme bdevs lack this function",
 	  "bdev_nvme_add_error_injection bdev_nvme_apply_firmware bdev_nvme_cuse_register "
 	  "bdev_nvme_cuse_unregister bdev_nvme_disable_controller bdev_nvme_enable_controller "
-	  "bdev_nvme_get_controller_health_info bdev_nvme_get_discovery_info bdev_nvme_get_io_paths "
 	  "bdev_nvme_get_mdns_discovery_info bdev_nvme_get_path_iostat bdev_nvme_get_transport_statistics "
 	  "bdev_nvme_opal_init bdev_nvme_opal_revert bdev_nvme_remove_error_injection bdev_nvme_send_cmd "
-	  "bdev_nvme_set_preferred_path bdev_nvme_start_discovery bdev_nvme_start_mdns_discovery "
-	  "bdev_nvme_stop_discovery bdev_nvme_stop_mdns_discovery",
+	  "bdev_nvme_set_preferred_path bdev_nvme_start_mdns_discovery bdev_nvme_stop_mdns_discovery",
 	  false },
 	{ "it is about a part of SPDK that Heddle does not have",
-	  "bdev_enable_histogram bdev_get_histogram bdev_get_histogram_borders env_dpdk_get_mem_stats "
-	  "framework_get_governor framework_get_pci_devices iobuf_get_stats net_get_interfaces "
-	  "net_interface_add_ip_address net_interface_delete_ip_address notify_get_notifications "
-	  "notify_get_types nvmf_subsystem_set_options sock_get_default_impl sock_impl_get_options "
-	  "thread_get_io_channels thread_get_pollers trace_clear trace_clear_tpoint_mask "
-	  "trace_set_tpoint_mask",
+	  "bdev_get_histogram_borders env_dpdk_get_mem_stats framework_get_governor "
+	  "framework_get_pci_devices iobuf_get_stats net_get_interfaces net_interface_add_ip_address "
+	  "net_interface_delete_ip_address nvmf_subsystem_set_options thread_get_io_channels "
+	  "thread_get_pollers trace_clear trace_clear_tpoint_mask trace_set_tpoint_mask",
 	  false },
 	{ 0 },
 };

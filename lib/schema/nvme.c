@@ -42,11 +42,11 @@ static int64_t inherit(const json_t *defaults, const json_t *attach, const char 
 	return param_number(json_object_get(attach, name) ? attach : defaults, name, 0);
 }
 
-bool schema_zerocopy(const json_t *sockets, const char *name)
+bool schema_zerocopy(const struct method *method, const json_t *sockets, const char *name)
 {
 	if (!json_object_get(sockets, name) && json_object_get(sockets, "enable_zerocopy_send"))
 		return param_boolean(sockets, "enable_zerocopy_send", false);
-	return method_boolean(schema_find("sock_impl_set_options"), sockets, name);
+	return method_boolean(method, sockets, name);
 }
 
 uint32_t schema_zerocopy_threshold(const json_t *sockets)
@@ -56,7 +56,7 @@ uint32_t schema_zerocopy_threshold(const json_t *sockets)
 
 void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options)
 {
-	if (!schema_zerocopy(sockets, "enable_zerocopy_send_client"))
+	if (!schema_zerocopy(schema_find("sock_impl_set_options"), sockets, "enable_zerocopy_send_client"))
 		return;
 	options->flags |= HEDDLE_CONNECT_ZEROCOPY;
 	if (schema_zerocopy_threshold(sockets))

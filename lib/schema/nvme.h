@@ -19,7 +19,7 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach,
 			 struct heddle_connect_options *options);
 
 /* From sock_impl_set_options, which may be NULL. `name` is the parameter of one side. */
-bool schema_zerocopy(const json_t *sockets, const char *name);
+bool schema_zerocopy(const struct method *method, const json_t *sockets, const char *name);
 uint32_t schema_zerocopy_threshold(const json_t *sockets);
 void schema_nvme_sockets(const json_t *sockets, struct heddle_connect_options *options);
 

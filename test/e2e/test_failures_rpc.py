@@ -145,6 +145,14 @@ CASES = [
     Case(call("bdev_examine", name="base"), [NULL], [call("bdev_null_delete", name="base"), NULL]),
     *pair(ATTACH, call("bdev_nvme_detach_controller", **REMOTE)),
     query("bdev_nvme_get_controllers", ATTACH),
+    query("bdev_nvme_get_io_paths", ATTACH),
+    query("bdev_nvme_get_controller_health_info", ATTACH, name="Nvme0"),
+    query("bdev_nvme_get_discovery_info"),
+    change("bdev_enable_histogram", "enable", False, True, NULL, name="base"),
+    query("bdev_get_histogram", NULL, call("bdev_enable_histogram", name="base", enable=True), name="base"),
+    query("notify_get_notifications", NULL),
+    *map(query, ["notify_get_types", "sock_get_default_impl"]),
+    query("sock_impl_get_options", impl_name="posix"),
     query("bdev_nvme_reset_controller", ATTACH, name="Nvme0"),
     change("bdev_nvme_set_keys", "dhchap_key", "key", "twin", KEY, TWIN_KEY, KEYED_ATTACH, name="Nvme0"),
     change(
@@ -232,6 +240,7 @@ CASES = [
 # These cannot be undone, so each attempt has a process of its own.
 ONCE = [Case(TRANSPORT), Case(call("trace_enable_tpoint_group", name="all"))]
 IN_THE_SWEEP_OF_THE_START = {"framework_start_init"}
+GOES_ON_AFTER_ITS_ANSWER = {"bdev_nvme_start_discovery", "bdev_nvme_stop_discovery"}
 NEEDS_OTHER_STORAGE = {"heddle_accept_ssd", "heddle_accept_namespace"}
 IN_THE_SWEEPS_OF_ARRAYS = {
     "heddle_raid_start",
@@ -362,6 +371,7 @@ def test_every_method_has_a_case(make_target):
         | IN_THE_SWEEP_OF_THE_START
         | IN_THE_SWEEPS_OF_ARRAYS
         | NEEDS_OTHER_STORAGE
+        | GOES_ON_AFTER_ITS_ANSWER
         | NEEDS_TWO_REACTORS
         | ENDS_THE_PROCESS
     )

@@ -191,11 +191,7 @@ def test_each_method_of_spdk_is_either_served_or_listed_as_lacking(target):
     sources = spdk_rpc().parents[1].glob("lib/*/site-packages/spdk/cli/*.py")
     theirs = {name for path in sources for name in re.findall(r"args\.client\.(\w+)\(", path.read_text())}
     assert len(theirs) > 200
-    assert {
-        name
-        for name in theirs - served - set(listed)
-        if not name.startswith(("bdev_rbd_", "bdev_raid_", "bdev_examine"))
-    } == set()
+    assert {name for name in theirs - served - set(listed) if not name.startswith("bdev_rbd_")} == set()
     error = refusal(target, "bdev_crypto_create")
     assert error.code == -32601 and "a method of SPDK that Heddle lacks" in error.message
     assert "a method of SPDK that Heddle lacks" in target.ctl("bdev_crypto_create", status=2).stderr

@@ -4,12 +4,14 @@
 #include "control/methods/bdev.h"
 #include "control/methods/examine.h"
 #include "control/methods/framework.h"
+#include "control/methods/histogram.h"
 #include "control/methods/host.h"
 #include "control/methods/keyring.h"
 #include "control/methods/listener.h"
 #include "control/methods/mdns.h"
 #include "control/methods/namespace.h"
 #include "control/methods/next_start.h"
+#include "control/methods/notify.h"
 #include "control/methods/objects.h"
 #include "control/methods/observation.h"
 #include "control/methods/qos.h"
@@ -28,6 +30,8 @@ static const struct handler *const handler_tables[] = {
 	upgrade_handlers,
 
 	qos_handlers,
+
+	histogram_handlers,   notify_handlers,
 
 	scheduler_handlers,
 

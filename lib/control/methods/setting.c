@@ -9,6 +9,7 @@
 #include "control/methods/pools.h"
 #include "control/methods/transport.h"
 #include "control/object.h"
+#include "control/result.h"
 #include "nvmf/target.h"
 #include "reactor/runtime.h"
 #include "schema/nvme.h"
@@ -123,12 +124,41 @@ const char *settings_socket_kind(void)
 	return method_string(schema_find("sock_set_default_impl"), saved, "impl_name");
 }
 
-const json_t *settings_for_sockets(void)
+static const json_t *saved_socket_options(const char *kind)
 {
 	char key[KEY_SIZE];
 
-	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", settings_socket_kind());
+	snprintf(key, sizeof(key), SETTING "sock_impl_set_options %s", kind);
 	return object_saved_params(key);
+}
+
+const json_t *settings_for_sockets(void)
+{
+	return saved_socket_options(settings_socket_kind());
+}
+
+static int get_socket_kind(struct call *call)
+{
+	return call_return(call, json_pack("{s:s}", "impl_name", settings_socket_kind()));
+}
+
+static int get_socket_options(struct call *call)
+{
+	static const char *const numbers[] = { "recv_buf_size", "send_buf_size", "enable_placement_id",
+					       "zerocopy_threshold", "tls_version" };
+	static const char *const hints[] = { "enable_recv_pipe", "enable_quickack", "enable_ktls" };
+	static const char *const sides[] = { "enable_zerocopy_send_server", "enable_zerocopy_send_client" };
+	const struct method *method = schema_find("sock_impl_set_options");
+	const json_t *saved = saved_socket_options(call_string(call, "impl_name"));
+
+	call_return(call, json_object());
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		put_number(call->result, numbers[i], (uint64_t)method_number(method, saved, numbers[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(hints); i++)
+		put_boolean(call->result, hints[i], method_boolean(method, saved, hints[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(sides); i++)
+		put_boolean(call->result, sides[i], schema_zerocopy(method, saved, sides[i]));
+	return 0;
 }
 
 static void read_sockets(const json_t *params, struct target_options *options)
@@ -136,7 +166,7 @@ static void read_sockets(const json_t *params, struct target_options *options)
 	const struct method *method = schema_find("sock_impl_set_options");
 	int64_t placement = method_number(method, params, "enable_placement_id");
 
-	options->zerocopy = schema_zerocopy(params, "enable_zerocopy_send_server");
+	options->zerocopy = schema_zerocopy(method, params, "enable_zerocopy_send_server");
 	options->zerocopy_threshold = schema_zerocopy_threshold(params);
 	if (placement >= PLACEMENT_NONE && placement <= PLACEMENT_CPU)
 		options->placement = (enum placement)placement;
@@ -186,6 +216,8 @@ const struct handler setting_handlers[] = {
 	{ "iobuf_set_options", EFFECT_SET, &iobuf, .check = check_pools },
 	{ "sock_set_default_impl", EFFECT_SET, .kind = &sock },
 	{ "sock_impl_set_options", EFFECT_SET, .kind = &sock_options },
+	{ "sock_get_default_impl", .run = get_socket_kind },
+	{ "sock_impl_get_options", .run = get_socket_options },
 	{ "accel_set_options", EFFECT_SET, .kind = &accel },
 	{ "keyring_linux_set_options", EFFECT_SET, .kind = &keyring },
 	{ "bdev_set_options", EFFECT_SET, .kind = &bdev },

@@ -116,14 +116,14 @@ static void namespaces_saved(struct call *call, int result)
 }
 
 /* The call has the controller's lock before any that could use a new bdev. */
-void nvme_save_namespaces(const struct bdev_nvme *nvme)
+bool nvme_save_namespaces(const struct bdev_nvme *nvme)
 {
 	static const struct handler handler = { "bdev_nvme_attach_controller", EFFECT_CHANGE, &nvme_path_kind,
 						.check = check_namespaces };
 	const struct registration registration = { schema_find(handler.method), &handler };
 
-	if (phase_state() == DAEMON_STOPPING)
-		return;
+	if (phase_state() == DAEMON_STOPPING || phase_is_upgrading())
+		return false;
 
 	json_t *params = json_pack("{s:s}", "name", nvme->name);
 	struct call *call = params ? call_new(&registration, namespaces_saved, NULL) : NULL;
@@ -131,8 +131,9 @@ void nvme_save_namespaces(const struct bdev_nvme *nvme)
 	if (!call) {
 		log_warning("controller '%s': no memory to save the identity of its namespaces", nvme->name);
 		json_decref(params);
-		return;
+		return false;
 	}
 	call->params = params;
 	transaction_start(call);
+	return true;
 }

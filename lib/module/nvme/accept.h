@@ -11,5 +11,6 @@ call_fn nvme_check_accept_ssd;
 call_fn nvme_check_accept_namespace;
 call_fn nvme_accept_namespace;
 
-/* Brings the controller's saved paths up to date with its `namespaces`, in the background. */
-void nvme_save_namespaces(const struct bdev_nvme *nvme);
+/* Brings the controller's saved paths up to date with its `namespaces`, in the background. False if it cannot
+ * now. */
+bool nvme_save_namespaces(const struct bdev_nvme *nvme);

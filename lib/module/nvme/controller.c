@@ -124,7 +124,8 @@ static void disconnected(void *user, const struct heddle_error *error)
 
 void nvme_controller_continue(struct nvme_controller *controller)
 {
-	if (!controller->is_leaving || controller->is_disconnecting || !list_is_empty(&controller->disks) ||
+	if (!controller->is_leaving || controller->is_disconnecting || controller->holds > 0 ||
+	    !list_is_empty(&controller->disks) ||
 	    (controller->attachment && !controller->attachment->worker_is_done))
 		return;
 	controller->is_disconnecting = true;
@@ -142,8 +143,21 @@ static void leave(struct nvme_controller *controller)
 		list_remove(&controller->link);
 		hash_remove(&by_name, &controller->by_name);
 		nvme_disks_delete(controller);
+		if (controller->holds > 0)
+			heddle_controller_reset_start(controller->base.handle, NULL, NULL, NULL);
 	}
 	nvme_controller_continue(controller);
+}
+
+void bdev_nvme_hold(struct bdev_nvme *nvme)
+{
+	controller_of(nvme)->holds++;
+}
+
+void bdev_nvme_release(struct bdev_nvme *nvme)
+{
+	controller_of(nvme)->holds--;
+	nvme_controller_continue(controller_of(nvme));
 }
 
 void bdev_nvme_detach(struct bdev_nvme *nvme, done_fn *done, void *context)
@@ -186,8 +200,8 @@ static void reconfigure(struct nvme_controller *controller)
 	if (drop_lost_paths(controller)) {
 		nvme_disks_update(controller, &logged);
 		if (controller->has_unsaved_namespaces)
-			controller->namespaces_changed(&controller->base);
-		controller->has_unsaved_namespaces = false;
+			controller->has_unsaved_namespaces =
+				!controller->namespaces_changed(&controller->base);
 		return;
 	}
 	log_error("controller '%s' is lost, and its bdevs are deleted", controller->base.name);

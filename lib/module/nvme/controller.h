@@ -38,11 +38,12 @@ struct nvme_controller {
 	bool detects_duplicates;  /* Only during its first attach, since only that is saved. */
 	bool requires_namespaces; /* Likewise. */
 	bool has_unsaved_namespaces;
-	void (*namespaces_changed)(const struct bdev_nvme *nvme);
+	bool (*namespaces_changed)(const struct bdev_nvme *nvme); /* Returns false to be told again. */
 
 	struct message event_message;
 	atomic_bool has_events;
 
+	unsigned int holds;
 	bool is_leaving;
 	bool is_disconnecting;
 	struct work free_work;

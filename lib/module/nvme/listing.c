@@ -13,6 +13,13 @@ static void put_foreign_text(json_t *object, const char *name, const char *text)
 	put_string(object, name, escaped);
 }
 
+void nvme_put_product(json_t *object, const struct heddle_controller_info *info)
+{
+	put_foreign_text(object, "model_number", info->model);
+	put_foreign_text(object, "serial_number", info->serial);
+	put_foreign_text(object, "firmware_revision", info->firmware);
+}
+
 static json_t *describe_trid(const struct heddle_path_info *path, struct nvme_transport_id *id)
 {
 	struct error ignored;
@@ -80,9 +87,7 @@ static json_t *describe_bdev_path(const struct heddle_controller_info *info,
 
 	if (id.address.trtype == NVME_TRTYPE_PCIE)
 		put_string(entry, "pci_address", id.address.traddr);
-	put_foreign_text(controller, "model_number", info->model);
-	put_foreign_text(controller, "serial_number", info->serial);
-	put_foreign_text(controller, "firmware_revision", info->firmware);
+	nvme_put_product(controller, info);
 	put_foreign_text(controller, "subnqn", info->subsystem_nqn);
 	json_object_set_new(entry, "ctrlr_data", controller);
 	json_object_set_new(entry, "vs",
@@ -112,4 +117,42 @@ json_t *nvme_describe_bdev(const struct bdev *bdev)
 	return json_pack("{s:o, s:s, s:s*}", "nvme", paths, "mp_policy",
 			 uses_all ? "active_active" : "active_passive", "selector",
 			 uses_all ? selector : NULL);
+}
+
+/* As the library chooses. Lower is better, and 0 takes no I/O. */
+static unsigned int rank_of(const struct heddle_path_info *path)
+{
+	return path->state == HEDDLE_PATH_LIVE && path->ana_state <= HEDDLE_ANA_NON_OPTIMIZED
+		       ? path->ana_state
+		       : 0;
+}
+
+void nvme_add_io_paths(json_t *paths, const struct bdev *bdev)
+{
+	struct heddle_path_info path = { .size = sizeof(path) };
+	const struct heddle_namespace *ns;
+	const struct bdev_nvme *nvme = bdev_nvme_of(bdev, &ns);
+	unsigned int best = HEDDLE_ANA_NON_OPTIMIZED;
+	bool has_current = false;
+
+	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, ns, &path) == 0; index++)
+		best = rank_of(&path) ? MIN(best, rank_of(&path)) : best;
+	for (unsigned int index = 0; heddle_path_get_info(nvme->handle, index, ns, &path) == 0; index++) {
+		bool is_current = rank_of(&path) == best &&
+				  (!has_current || nvme->policy != HEDDLE_POLICY_ACTIVE_PASSIVE);
+		struct nvme_transport_id id;
+
+		if (path.ana_state == HEDDLE_ANA_ABSENT)
+			continue;
+
+		json_t *transport = describe_trid(&path, &id);
+
+		has_current |= is_current;
+		json_object_del(transport, "subnqn");
+		json_array_append_new(
+			paths, json_pack("{s:s, s:i, s:b, s:b, s:b, s:o}", "bdev_name", bdev->name, "cntlid",
+					 (int)path.controller_id, "current", is_current, "connected",
+					 path.state == HEDDLE_PATH_LIVE, "accessible",
+					 path.ana_state <= HEDDLE_ANA_NON_OPTIMIZED, "transport", transport));
+	}
 }

@@ -45,7 +45,7 @@ struct bdev_nvme_options {
 	bool requires_namespaces; /* The attach fails if one of them has been replaced. */
 	bool prefers_uuid;	  /* A bdev's UUID is the namespace's, even if that has an NGUID. */
 	bool allows_write_cache;
-	void (*namespaces_changed)(const struct bdev_nvme *nvme);
+	bool (*namespaces_changed)(const struct bdev_nvme *nvme); /* Returns false to be told again. */
 };
 
 struct bdev_nvme *bdev_nvme_find(const char *name);
@@ -76,6 +76,10 @@ void bdev_nvme_detach_all(void);
 
 /* Makes an attach of this name that is still waiting for its peer fail soon. */
 void bdev_nvme_cancel(const char *name);
+
+/* Keeps `handle` valid for a worker. A detach meanwhile resets the controller, and waits for the release. */
+void bdev_nvme_hold(struct bdev_nvme *nvme);
+void bdev_nvme_release(struct bdev_nvme *nvme);
 
 int bdev_nvme_reset(struct bdev_nvme *nvme, done_fn *done, void *context, struct error *error);
 void bdev_nvme_set_policy(struct bdev_nvme *nvme, enum heddle_policy policy);

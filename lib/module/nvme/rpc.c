@@ -4,12 +4,16 @@
 
 #include "control/methods/keyring.h"
 #include "control/methods/params.h"
+#include "control/methods/stats.h"
 #include "control/module.h"
 #include "control/owner.h"
 #include "module/nvme/accept.h"
 #include "module/nvme/attach.h"
+#include "module/nvme/discovery.h"
+#include "module/nvme/health.h"
 #include "module/nvme/listing.h"
 #include "module/nvme/path.h"
+#include "reactor/runtime.h"
 #include "schema/nvme.h"
 
 #define OPTIONS_KEY "setting\tbdev_nvme_set_options"
@@ -26,6 +30,24 @@ static int get_controllers(struct call *call)
 	while ((nvme = bdev_nvme_next(nvme)))
 		json_array_append_new(call->result, nvme_describe_controller(nvme));
 	return 0;
+}
+
+static int get_io_paths(struct call *call)
+{
+	const char *name = call_string(call, "name");
+	json_t *paths = json_array();
+	json_t *groups = json_array();
+
+	for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
+		if (bdev_nvme_of(bdev, NULL) && (!name || strcmp(name, bdev->name) == 0))
+			nvme_add_io_paths(paths, bdev);
+	}
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++)
+		json_array_append_new(groups,
+				      json_pack("{s:o, s:O}", "thread", stats_thread_name(runtime_reactor(i)),
+						"io_paths", paths));
+	json_decref(paths);
+	return call_return(call, json_pack("{s:o}", "poll_groups", groups));
 }
 
 static void cancel_operation(struct call *call)
@@ -150,6 +172,8 @@ static const struct handler handlers[] = {
 	  .run = nvme_accept_namespace, .context = &nvme_names_a_bdev },
 	{ "bdev_nvme_detach_controller", EFFECT_DELETE, .kind = &nvme_path_kind },
 	{ "bdev_nvme_get_controllers", .run = get_controllers },
+	{ "bdev_nvme_get_io_paths", .run = get_io_paths },
+	{ "bdev_nvme_get_controller_health_info", .run = nvme_get_health },
 	{ "bdev_nvme_reset_controller", .run = reset },
 	{ "bdev_nvme_set_keys", EFFECT_CHANGE, &nvme_path_kind, .check = check_keys, .run = set_keys },
 	{ "bdev_nvme_set_multipath_policy", EFFECT_SET, &policy_kind, .check = check_policy,
@@ -158,6 +182,24 @@ static const struct handler handlers[] = {
 	{ 0 },
 };
 
+/* No call could change the configuration during the upgrade. */
+static void upgrade_ended(void)
+{
+	for (struct bdev_nvme *nvme = NULL, *next = bdev_nvme_next(NULL); (nvme = next);) {
+		next = bdev_nvme_next(nvme);
+		bdev_nvme_update_bdevs(nvme);
+	}
+}
+
+static void shut_down(void)
+{
+	nvme_discovery_end_all();
+	bdev_nvme_detach_all();
+}
+
 struct module module_nvme = { .handlers = handlers,
+			      .more_handlers =
+				      (const struct handler *const[]){ nvme_discovery_handlers, NULL },
 			      .provider = &nvme_provider,
-			      .shut_down = bdev_nvme_detach_all };
+			      .upgrade_ended = upgrade_ended,
+			      .shut_down = shut_down };

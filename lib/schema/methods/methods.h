@@ -24,6 +24,10 @@ BUILT_BDEV_MODULES(DECLARE_MODULE_METHODS)
 #define LOG_LEVELS "ERROR WARNING NOTICE INFO DEBUG"
 #define ONCS_NAMES "nvmcmps nvmdsmsv nvmwzsv reservs nvmcpys"
 
+/* In the order of enum bdev_io_type. */
+#define BDEV_IO_TYPE_NAMES \
+	"read write flush write_zeroes unmap copy compare_and_write compare seek_data seek_hole"
+
 #define STATS_RESET_MODES "none maxmin error all"
 #define SIGNAL_NAMES "SIGINT SIGTERM SIGQUIT SIGHUP SIGKILL SIGUSR1"
 

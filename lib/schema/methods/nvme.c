@@ -88,6 +88,9 @@ static const struct param attach_controller[] = {
 	PARAM_STRING("uuid_source", NULL,
 		     "With uuid, a bdev takes its namespace's UUID even if that has an NGUID. Not in SPDK.",
 		     .choices = "nguid uuid"),
+	PARAM_STRING("discovery", NULL,
+		     "The discovery service that has found this path, and may remove it. Not in SPDK.",
+		     .maximum = 190),
 	PARAM_BOOLEAN("write_cache", NULL,
 		      "Acknowledge writes that are only in the controller's volatile cache. Not in SPDK."),
 	HINT_NUMBER("num_io_queues", NULL),
@@ -175,6 +178,36 @@ static const struct param set_keys[] = {
 	{ 0 },
 };
 
+static const struct param get_io_paths[] = { PARAM_STRING("name", "-n", "Only this bdev's."), { 0 } };
+
+static const struct param get_health[] = {
+	PARAM_STRING("name", "-c", "The controller.", .traits = REQUIRED),
+	{ 0 },
+};
+
+static const struct param start_discovery[] = {
+	PARAM_STRING("name", "-b", "Its name. The controllers are NAME0, NAME1 and so on.",
+		     .traits = REQUIRED, .maximum = 190),
+	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
+	PARAM_STRING("traddr", "-a", "An IP address or a host name.", .traits = REQUIRED, .maximum = 256),
+	PARAM_STRING("adrfam", "-f", "The address family.", .choices = "IPv4 IPv6"),
+	PARAM_STRING("trsvcid", "-s", "The port.", DEFAULT_STRING("8009"), .traits = NUMBER_TOO,
+		     .maximum = 32),
+	PARAM_STRING("subnqn", NULL, "The service's NQN, if it is not the well-known one.", .maximum = 223),
+	PARAM_STRING("hostnqn", "-q", "The host NQN.", .maximum = 223),
+	PARAM_BOOLEAN("wait_for_attach", "-w", "Answer only when each path of the log has been tried.",
+		      .traits = CLI_SWITCH),
+	PARAM_INTEGER("attach_timeout_ms", "-T", "The same, but fail and detach all after this long.",
+		      .maximum = INT32_MAX),
+	RECONNECT_PARAMS,
+	{ 0 },
+};
+
+static const struct param stop_discovery[] = {
+	PARAM_STRING("name", "-b", "The service's name.", .traits = REQUIRED),
+	{ 0 },
+};
+
 const char schema_nvme_title[] = "NVMe controllers as block devices";
 
 const struct method schema_nvme_methods[] = {
@@ -212,6 +245,37 @@ const struct method schema_nvme_methods[] = {
 		.help = "List the controllers.",
 		.result = "An array with the name of each, and the address and state of its paths.",
 		.params = get_controllers,
+	},
+	{
+		.name = "bdev_nvme_get_io_paths",
+		.help = "Show the paths of each bdev, and which of them take its I/O.",
+		.result = "{poll_groups: [{thread, io_paths: [{bdev_name, cntlid, current, connected, "
+			  "accessible, "
+			  "transport}]}]}. Each reactor has the same.",
+		.params = get_io_paths,
+	},
+	{
+		.name = "bdev_nvme_get_controller_health_info",
+		.help = "Read a controller's SMART log.",
+		.result = "{model_number, serial_number, critical_warning, temperature_celsius, "
+			  "percentage_used, "
+			  "data_units_read, media_errors, ...}.",
+		.params = get_health,
+	},
+	{
+		.name = "bdev_nvme_start_discovery",
+		.help = "Attach all that a discovery service lists, and follow its changes.",
+		.params = start_discovery,
+	},
+	{
+		.name = "bdev_nvme_stop_discovery",
+		.help = "Stop following a discovery service, and detach the paths that it found.",
+		.params = stop_discovery,
+	},
+	{
+		.name = "bdev_nvme_get_discovery_info",
+		.help = "List the discovery services.",
+		.result = "An array of {name, trid, referrals: [{trid}]}.",
 	},
 	{
 		.name = "bdev_nvme_reset_controller",

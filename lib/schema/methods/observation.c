@@ -6,7 +6,56 @@ static const struct param group[] = {
 	{ 0 },
 };
 
+static const struct param enable_histogram[] = {
+	PARAM_BDEV_NAME,
+	PARAM_BOOLEAN("enable", "--histogram -e !-d !--disable", "Start an empty histogram, or end it.",
+		      .traits = REQUIRED),
+	PARAM_STRING("opc", "-o", "Count only this type of I/O.", .choices = BDEV_IO_TYPE_NAMES),
+	PARAM_INTEGER("granularity", NULL, "Each power of two has 2 to this power of buckets.",
+		      DEFAULT_VALUE(7), .maximum = 10),
+	PARAM_U64("min_nsec", NULL, "Shorter latencies may share the first bucket.", DEFAULT_VALUE(1000)),
+	PARAM_U64("max_nsec", NULL, "Longer latencies may share the last bucket.",
+		  DEFAULT_VALUE(INT64_C(120000000000))),
+	{ 0 },
+};
+
+static const struct param get_notifications[] = {
+	PARAM_U64("id", "-i", "The first event to show."),
+	PARAM_U64("max", "-n", "The most events to show.", DEFAULT_VALUE(1024)),
+	{ 0 },
+};
+
 const struct method schema_observation_methods[] = {
+	{
+		.name = "bdev_enable_histogram",
+		.old_name = "enable_bdev_histogram",
+		.help = "Count a bdev's latencies in a histogram.",
+		.positionals = "name",
+		.params = enable_histogram,
+	},
+	{
+		.name = "bdev_get_histogram",
+		.old_name = "get_bdev_histogram",
+		.help = "Show a bdev's histogram, as SPDK's histogram.py reads it.",
+		.result = "{histogram, granularity, min_range, max_range, tsc_rate}. The first is base64 of "
+			  "64-bit "
+			  "little-endian counts.",
+		.positionals = "name",
+		.params = schema_name_params,
+	},
+	{
+		.name = "notify_get_types",
+		.old_name = "get_notification_types",
+		.help = "List the types of event.",
+		.result = "An array of names.",
+	},
+	{
+		.name = "notify_get_notifications",
+		.old_name = "get_notifications",
+		.help = "Show which bdevs have come, gone or been resized. The last 1024 events are kept.",
+		.result = "An array of {type, ctx, id}, where ctx is the bdev's name.",
+		.params = get_notifications,
+	},
 	{
 		.name = "heddle_get_counters",
 		.help = "Show the I/O of each reactor, host, connection, namespace and bdev.",

@@ -53,8 +53,9 @@ static const struct param set_options[] = {
 	PARAM_INTEGER("process_window_size_kb", "-w",
 		      "KiB that are locked and copied at a time; at most 65536 are used.", .minimum = -1,
 		      .maximum = INT64_MAX, DEFAULT_VALUE(1024)),
-	PARAM_INTEGER("process_max_bandwidth_mb_sec", "-b", "MiB/s for each array. Default: 0, no limit.",
-		      .minimum = -1, .maximum = INT64_MAX),
+	PARAM_INTEGER("process_max_bandwidth_mb_sec", "-b",
+		      "MiB/s for each array. With 0, or left out, there is no limit.", .minimum = -1,
+		      .maximum = INT64_MAX),
 	{ 0 },
 };
 

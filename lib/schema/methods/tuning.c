@@ -35,6 +35,12 @@ static const struct param sock_default[] = {
 	{ 0 },
 };
 
+static const struct param sock_kind[] = {
+	PARAM_STRING("impl_name", "-i --impl", "The implementation.", .traits = REQUIRED,
+		     .choices = "posix uring ssl"),
+	{ 0 },
+};
+
 static const struct param accel_options[] = {
 	HINT_NUMBER("small_cache_size", NULL), HINT_NUMBER("large_cache_size", NULL),
 	HINT_NUMBER("task_count", NULL),       HINT_NUMBER("sequence_count", NULL),
@@ -86,6 +92,19 @@ const struct method schema_tuning_methods[] = {
 		.help = "Choose whose sock_impl_set_options apply. There is one socket layer.",
 		.params = sock_default,
 		.phases = PHASE_STARTUP,
+	},
+	{
+		.name = "sock_impl_get_options",
+		.help = "Show what sock_impl_set_options has set, and the defaults.",
+		.result = "An object with its parameters. One without effect is 0 or false until it is set.",
+		.params = sock_kind,
+		.phases = PHASE_ANY,
+	},
+	{
+		.name = "sock_get_default_impl",
+		.help = "Show what sock_set_default_impl has chosen.",
+		.result = "{impl_name}.",
+		.phases = PHASE_ANY,
 	},
 	{
 		.name = "accel_set_options",
