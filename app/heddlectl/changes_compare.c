@@ -45,6 +45,17 @@ static void normalize_users(const json_t *object, json_t *values)
 	}
 }
 
+static json_t *names_of_bases(const json_t *object)
+{
+	json_t *names = json_array();
+	json_t *base;
+	size_t i;
+
+	json_array_foreach(json_object_get(object, "bases"), i, base)
+		json_array_append(names, json_object_get(base, "name"));
+	return names;
+}
+
 /* A new object with the parameters that count, a namespace's among them. */
 static json_t *values_of(const json_t *object)
 {
@@ -58,6 +69,8 @@ static json_t *values_of(const json_t *object)
 		json_object_del(values, word);
 	if (json_equal(json_object_get(values, "anagrpid"), json_object_get(values, "nsid")))
 		json_object_del(values, "anagrpid");
+	if (json_object_get(values, "base_bdevs"))
+		json_object_set_new(values, "base_bdevs", names_of_bases(object));
 	if (level && strncmp(level, "raid", strlen("raid")) == 0)
 		json_object_set_new(values, "raid_level", json_string(level + strlen("raid")));
 	if (object_is(object, "nvmf_create_subsystem"))

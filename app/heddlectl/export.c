@@ -147,10 +147,6 @@ static int check_format(const struct export *export, struct error *error)
 
 	int result = image_format(path, &format);
 
-	if (result == -ENOENT && !export_has(export, "size") && !export->client->is_dry_run)
-		return error_set(error, result,
-				 "%s does not exist, and no bdev has that name; --size creates an image",
-				 path);
 	if (result == -EACCES || result == -EPERM)
 		return error_set(
 			error, result,
@@ -243,6 +239,8 @@ static int create_bdev(struct export *export, struct error *error)
 		result = undo_call(&export->undo, "bdev_aio_create", json_incref(params), error);
 	json_decref(params);
 	json_decref(earlier);
+	if (result == -ENOENT && !export_has(export, "size"))
+		return error_set(error, result, "%s; --size creates an image", error->message);
 	return result;
 }
 

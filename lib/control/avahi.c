@@ -210,7 +210,7 @@ static void take_addresses(AvahiWatch *watch, int fd, AvahiWatchEvent events, vo
 
 static void *run(void *unused)
 {
-	int code;
+	int code = AVAHI_ERR_FAILURE;
 
 	pthread_setname_np(pthread_self(), "mdns");
 	for (;;) {

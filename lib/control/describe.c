@@ -57,6 +57,8 @@ static json_t *describe_bases(const struct object_kind *kind, const json_t *para
 	for (size_t i = 0; (name = base_name(kind, params, i)); i++) {
 		json_t *owners = json_array();
 
+		/* It may be saved by its UUID. */
+		name = bdev_find(name) ? bdev_find(name)->name : name;
 		add_owners(owners, name);
 		json_array_append_new(bases, json_pack("{s:s, s:b, s:o}", "name", name, "exists",
 						       bdev_find(name) != NULL, "owners", owners));
