@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from support import MiB, RpcClient, wait_until
+from support import MiB, RpcClient, RpcError, wait_until
 from support.lvol import Store, wait_for_copy
 
 STORE = {"lvs_name": "lvs"}
@@ -74,15 +74,16 @@ def ask(target, point, method):
 )
 def test_a_call_is_whole_or_changes_nothing(failures, make_target, method):
     target = make_target(env=failures.environment)
-    outcomes = []
+    outcomes, copies = [], []
 
     def attempt(point):
         store = prepare(target)
         before = state(target)
         response = ask(target, point, method)
-        result = response.get("result")
-        if isinstance(result, dict) and "operation_id" in result:
-            wait_for_copy(target, **result)
+        # A copy's result is kept until it is asked for, also if the answer to its start was lost.
+        with contextlib.suppress(RpcError):
+            wait_for_copy(target, len(copies) + 1)
+            copies.append(response)
         if not outcomes:
             outcomes.append(state(target))
         message = response.get("error", {}).get("message", "")
