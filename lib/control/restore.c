@@ -44,6 +44,7 @@ static void set_cause(struct object *object, const char *cause)
 {
 	char name[OBJECT_NAME_SIZE];
 
+	assert(cause);
 	if (object->cause && strcmp(object->cause, cause) == 0)
 		return;
 	log_limited(LOG_LEVEL_WARNING, "%s is pending: %s", key_describe(object->key, name), cause);
