@@ -65,14 +65,18 @@ json_t *objects_describe(struct client *client, const json_t *entries, struct er
 
 void objects_skip_examine(json_t *entries)
 {
-	json_t *exported = json_object();
+	json_t *used = json_object();
 	json_t *entry;
 	size_t i;
 
 	json_array_foreach(entries, i, entry) {
+		const json_t *members = json_object_get(object_params(entry), "base_bdevs");
+
+		for (size_t slot = 0; json_is_string(json_array_get(members, slot)); slot++)
+			set_add(used, json_string_value(json_array_get(members, slot)));
 		if (object_is(entry, "nvmf_subsystem_add_ns") &&
 		    param_string(object_fields(entry), "bdev_name"))
-			set_add(exported, param_string(object_fields(entry), "bdev_name"));
+			set_add(used, param_string(object_fields(entry), "bdev_name"));
 	}
 	json_array_foreach(entries, i, entry) {
 		const struct method *method =
@@ -80,10 +84,10 @@ void objects_skip_examine(json_t *entries)
 		const char *name = param_string(object_params(entry), "name");
 
 		if (method && schema_find_param(method->params, "examine") && name &&
-		    json_object_get(exported, name) && !json_object_get(object_params(entry), "examine"))
+		    json_object_get(used, name) && !json_object_get(object_params(entry), "examine"))
 			json_object_set_new(object_params(entry), "examine", json_false());
 	}
-	json_decref(exported);
+	json_decref(used);
 }
 
 bool object_is(const json_t *object, const char *method)

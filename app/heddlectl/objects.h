@@ -15,7 +15,7 @@ json_t *objects_describe(struct client *client, const json_t *entries, struct er
 
 /*
  * Keeps the daemon from looking for a pool or an array in the files that these {method, params} give to
- * hosts. It would do so between their bdevs' creation and their namespaces'.
+ * hosts or to an array. It would do so between their bdevs' creation and the call that uses them.
  */
 void objects_skip_examine(json_t *entries);
 
