@@ -2,6 +2,7 @@
 """Compare a file bdev's durable writes with those of fio with sync=dsync on the same file.
 
 Both write 4 KiB at random, at depth 32, and take turns to go first. The bdev is written over loopback TCP.
+It also counts the cache flushes of the disk beneath, which nothing else should use meanwhile.
 The exit status is 1 if the median of the pairs is below fio's IOPS for any engine and layout.
 """
 
@@ -45,20 +46,34 @@ def heddle_iops(target, path, engine, seconds):
     return report["total"]["iops"]
 
 
+def flushes(path):
+    """Those that the disk beneath a file has done; 0 if there is no single disk."""
+    device = path.stat().st_dev
+    counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+    if counters.with_name("partition").exists():
+        counters = counters.resolve().parents[1] / "stat"
+    return int(counters.read_text().split()[15]) if counters.exists() else 0
+
+
 def measure(target, path, engine, layout, options):
     """Returns the median ratio."""
     iops = {fio_iops: [], heddle_iops: []}
+    flushed = dict.fromkeys(iops, 0)
     lay_out(path, layout)
     for pair in range(options.pairs):
         for way in list(iops)[:: -1 if pair % 2 else 1]:
             if layout == "sparse":
                 lay_out(path, layout)
+            flushed[way] -= flushes(path)
             iops[way].append(way(target, path, engine, options.seconds))
+            flushed[way] += flushes(path)
     ratios = [ours / theirs for ours, theirs in zip(iops[heddle_iops], iops[fio_iops], strict=True)]
     median = statistics.median(ratios)
+    theirs, ours = (100 * flushed[way] / (sum(iops[way]) * options.seconds) for way in iops)
     print(
         f"{engine}, {layout}: fio {statistics.median(iops[fio_iops]):,.0f} IOPS, "
-        f"Heddle {median:.2f} of that ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"Heddle {median:.2f} of that ({min(ratios):.2f} to {max(ratios):.2f}); "
+        f"flushes for 100 writes: fio {theirs:.1f}, Heddle {ours:.1f}",
         flush=True,
     )
     return median
