@@ -16,6 +16,26 @@
 
 static const int interruptions[] = { SIGINT, SIGTERM, SIGHUP, SIGPIPE };
 
+static const char *bdev_of_namespace(const json_t *params)
+{
+	return param_string(json_object_get(params, "namespace"), "bdev_name");
+}
+
+static json_t *list_served(json_t *objects)
+{
+	json_t *served = json_object();
+	const char *key;
+	json_t *object;
+
+	json_object_foreach(objects, key, object) {
+		const json_t *params = object_params(object);
+
+		if (object_is(object, "nvmf_subsystem_add_ns") && bdev_of_namespace(params))
+			json_object_set(served, bdev_of_namespace(params), json_object_get(params, "nqn"));
+	}
+	return served;
+}
+
 int undo_begin(struct undo *undo, struct client *client, const json_t *fetched, struct error *error)
 {
 	json_t *own = fetched || client->is_dry_run ? NULL : objects_fetch(client, error);
@@ -30,6 +50,7 @@ int undo_begin(struct undo *undo, struct client *client, const json_t *fetched, 
 		.sent = json_array(),
 		.keys = json_object(),
 	};
+	undo->served = list_served(undo->before);
 	json_decref(own);
 	sigemptyset(&blocked);
 	for (size_t i = 0; i < ARRAY_SIZE(interruptions); i++) {
@@ -55,14 +76,50 @@ static bool is_interrupted(void)
 	return false;
 }
 
-static int send_call(struct client *client, const char *name, const json_t *params, json_t **result,
+/* Whether a call has made the bdev anew, from other storage. */
+static bool is_another_disk(const struct undo *undo, const char *bdev)
+{
+	json_t *key = json_sprintf("bdev\t%s", bdev);
+	const json_t *before = object_params(json_object_get(undo->before, json_string_value(key)));
+	json_t *call;
+	size_t i;
+
+	json_decref(key);
+	json_array_foreach(undo->sent, i, call) {
+		const json_t *params = object_params(call);
+
+		if (!strstr(param_string(call, "method"), "_create") ||
+		    !json_equal(json_object_get(params, "name"), json_object_get(before, "name")))
+			continue;
+
+		const char *member = param_string(params, "uuid") ? "uuid" : "filename";
+
+		if (!json_equal(json_object_get(params, member), json_object_get(before, member)))
+			return true;
+	}
+	return false;
+}
+
+/* Losing its reservations would lift a fence. A step that replaces it counts too: a later one may fail. */
+static bool puts_namespace_back(const struct undo *undo, const char *method, const json_t *params)
+{
+	return strcmp(method, "nvmf_subsystem_add_ns") == 0 && bdev_of_namespace(params) &&
+	       json_equal(json_object_get(undo->served, bdev_of_namespace(params)),
+			  json_object_get(params, "nqn")) &&
+	       (undo->is_taking_back || !is_another_disk(undo, bdev_of_namespace(params)));
+}
+
+static int send_call(const struct undo *undo, const char *name, const json_t *params, json_t **result,
 		     struct error *error)
 {
+	struct client *client = undo->client;
 	const struct method *method = schema_find(name);
 	json_t *copy = json_copy((json_t *)params);
 
 	if (method && schema_find_param(method->params, "renew_identifiers"))
 		json_object_set_new(copy, "renew_identifiers", json_true());
+	if (puts_namespace_back(undo, name, params))
+		json_object_set_new(copy, "keep_reservations", json_true());
 
 	int code = client_call(client, name, json_incref(copy), result, error);
 
@@ -93,7 +150,7 @@ int undo_call(struct undo *undo, const char *method, json_t *params, struct erro
 {
 	json_t *result = NULL;
 	int code = is_interrupted() ? error_set(error, -EINTR, "interrupted")
-				    : send_call(undo->client, method, params, &result, error);
+				    : send_call(undo, method, params, &result, error);
 
 	/* Without an answer the client has hung up, and the call may have taken effect. */
 	if (code == 0 || !undo->client->stream)
@@ -156,14 +213,14 @@ static int find_touched(struct undo *undo, json_t *live, struct error *error)
 	return 0;
 }
 
-static void run_step(struct client *client, const json_t *step)
+static void run_step(const struct undo *undo, const json_t *step)
 {
 	struct error error;
 	json_t *call;
 	size_t i;
 
 	json_array_foreach(json_object_get(step, "calls"), i, call) {
-		if (send_call(client, param_string(call, "method"), object_params(call), NULL, &error) < 0) {
+		if (send_call(undo, param_string(call, "method"), object_params(call), NULL, &error) < 0) {
 			complain("cannot take back the change of %s: %s", param_string(step, "object"),
 				 error.message);
 			return;
@@ -196,6 +253,7 @@ static int take_back(struct undo *undo, struct error *error)
 
 	if (!fetched)
 		return error->code;
+	undo->is_taking_back = true;
 	changes_init(&changes, fetched);
 	json_decref(fetched);
 
@@ -206,7 +264,7 @@ static int take_back(struct undo *undo, struct error *error)
 	if (result == 0 && failures != json_memory_failures())
 		result = error_set_errno(error, -ENOMEM, "cannot compare the configurations");
 	for (size_t i = 0; result == 0 && i < json_array_size(changes.steps); i++)
-		run_step(undo->client, json_array_get(changes.steps, i));
+		run_step(undo, json_array_get(changes.steps, i));
 	changes_free(&changes);
 	return result;
 }
@@ -220,6 +278,7 @@ int undo_end(struct undo *undo, int result)
 	json_decref(undo->before);
 	json_decref(undo->sent);
 	json_decref(undo->keys);
+	json_decref(undo->served);
 	fflush(stdout);
 	sigprocmask(SIG_SETMASK, &undo->signals, NULL);
 	return result;

@@ -11,6 +11,8 @@ struct undo {
 			 */
 	json_t *sent;	/* An array of the calls that took effect, or may have. */
 	json_t *keys;	/* A set of the objects that are known to have been touched. */
+	json_t *served; /* The NQN that each bdev was a namespace of before. */
+	bool is_taking_back;
 	sigset_t signals;
 };
 

@@ -10,7 +10,7 @@ import pytest
 from support import BUILD, HEDDLECTL, ROOT, Export, MiB, Process, free_port, wait_until
 from support.control import HOST, NQN, UUID, address, entry, refusal, snapshot, write_config, write_journal
 from support.keys import Key
-from support.raw import Identity
+from support.raw import Identity, reservations
 
 TRANSPORT = entry("nvmf_create_transport", trtype="tcp")
 SUBSYSTEM = entry("nvmf_create_subsystem", nqn=NQN, allow_any_host=True)
@@ -187,6 +187,25 @@ def test_a_failed_load_brings_back_what_it_deleted(target, busy_port):
     entries = [entry("bdev_null_delete", name=way.bdev), listener(busy_port, way.nqn)]
     ctl(target, "load_config -j", *entries, status=1)
     assert snapshot(target) == before
+
+
+def test_a_namespace_that_is_put_back_keeps_its_reservations(make_target, connect, tmp_path, aio, busy_port):
+    target, port = make_target("--state-dir", tmp_path / "state"), free_port()
+    way, base = Export(NQN, "127.0.0.1", port), [TRANSPORT, SUBSYSTEM, listener(port)]
+    apply(target, *base, aio(), namespace("a"))
+    connect(way).io.execute(*reservations.register(0, new_key=7, persistence=3))
+    for command, entries in (
+        ("load_config -j", [entry("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)]),
+        ("apply --prune", base),
+        ("apply --prune", [*base, aio(readonly=True), namespace("a")]),
+    ):
+        assert "in use" in ctl(target, command, *entries, listener(busy_port), status=1).stderr
+        assert list(reservations.report(connect(way).io).keys.values()) == [7]
+    assert "keep_reservations" not in target.ctl("save_config").stdout
+    (other := tmp_path / "other.img").write_bytes(bytes(MiB))
+    disk = entry("bdev_aio_create", name="a", filename=str(other), uuid=UUID)
+    apply(target, *base, disk, namespace("a"), flags="--prune")
+    assert not reservations.report(connect(way).io).keys
 
 
 def test_an_interruption_takes_back_its_own_changes_and_no_others(make_target, target, tmp_path):

@@ -249,7 +249,7 @@ static void reservations_removed(struct work *work)
 }
 
 /* A new namespace must not inherit the reservations of one that was removed. */
-static int add_with_state(struct call *call, const struct bdev *bdev)
+static int add_with_state(struct call *call, const struct bdev *bdev, bool is_put_back)
 {
 	struct add_context *context = calloc(1, sizeof(*context));
 	char name[RESERVATIONS_NAME_SIZE];
@@ -260,7 +260,8 @@ static int add_with_state(struct call *call, const struct bdev *bdev)
 	snprintf(context->reservations, sizeof(context->reservations), "%s/%s", state_directory(), name);
 
 	/* With a claimed bdev, or the file of a namespace that has moved, the call is about to fail. */
-	if (bdev->claim || call->is_restoring || namespace_has_ptpl_file(context->reservations)) {
+	if (is_put_back || bdev->claim || call->is_restoring ||
+	    namespace_has_ptpl_file(context->reservations)) {
 		int result = add_with(call, context->reservations);
 
 		free(context);
@@ -273,15 +274,18 @@ static int add_with_state(struct call *call, const struct bdev *bdev)
 
 static int add(struct call *call)
 {
+	bool is_put_back = call_boolean(call, "keep_reservations");
 	struct bdev *bdev;
 
+	json_object_del(call->saved, "keep_reservations");
 	if (param_make_absolute(fields(call->saved), "ptpl_file", &call->error) < 0 ||
 	    bdev_lookup(needed_bdev(call->saved), &bdev, &call->error) < 0)
 		return call->error.code;
 
 	const char *ptpl_file = param_string(fields(call->saved), "ptpl_file");
 
-	return ptpl_file || !state_directory() ? add_with(call, ptpl_file) : add_with_state(call, bdev);
+	return ptpl_file || !state_directory() ? add_with(call, ptpl_file)
+					       : add_with_state(call, bdev, is_put_back);
 }
 
 /* The dry run may not have created the bdev. */

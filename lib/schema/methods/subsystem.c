@@ -70,6 +70,9 @@ static const struct param namespace[] = {
 static const struct param add_ns[] = {
 	PARAM_NQN,
 	PARAM_OBJECT("namespace", NULL, "The namespace.", .traits = REQUIRED, .members = namespace),
+	PARAM_BOOLEAN("keep_reservations", NULL,
+		      "It is put back, so it keeps the reservations that the state directory has for this "
+		      "subsystem and bdev. It is not saved."),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
