@@ -158,8 +158,12 @@ static void append_caller(struct line *line, const struct rpc_caller *caller)
 void audit_call(const struct call *call, const struct rpc_caller *caller)
 {
 	struct line line = { 0 };
+	/* The call that ends the log of changes is its last line, at a level that still shows. */
+	enum log_level level = MIN(log_get_level(), (enum log_level)LOG_LEVEL_NOTICE);
+	bool sets_level = strcmp(call->method->name, "log_set_level") == 0 ||
+			  strcmp(call->method->name, "log_set_print_level") == 0;
 
-	if (!is_change(call) || log_get_level() < LOG_LEVEL_NOTICE)
+	if (!is_change(call) || (level < LOG_LEVEL_NOTICE && !sets_level))
 		return;
 	append_caller(&line, caller);
 	append(&line, ": %s ", call->method->name);
@@ -169,5 +173,5 @@ void audit_call(const struct call *call, const struct rpc_caller *caller)
 		append(&line, " = ");
 		append_value(&line, call->result);
 	}
-	log_notice("change by %s%s", line.text, line.length == LINE_SIZE ? "..." : "");
+	log_write(level, "change by %s%s", line.text, line.length == LINE_SIZE ? "..." : "");
 }

@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from support import RpcError
+from support import RpcError, wait_until
 from support.http_rpc import PASSWORD, USER, HttpRpc
 from support.keys import Key, admit
 from support.paths import BUILD
@@ -41,6 +41,20 @@ def test_each_change_is_one_line_with_its_caller_and_no_query_or_failure_is(make
     assert subsystem[0].startswith(f"HTTP user {USER} at TCP 127.0.0.1:") and NQN in subsystem[2]
     assert json.loads(opened[2]) == {"nqn": NQN, "allow_any_host": True}
     assert deleted[:2] == (me, "bdev_null_delete") and PASSWORD not in target.log
+
+
+@pytest.mark.parametrize(
+    ("method", "level"), [("log_set_level", "WARNING"), ("log_set_print_level", "ERROR")]
+)
+def test_the_call_that_turns_the_log_of_changes_off_is_in_it(target, method, level):
+    target.rpc(method, level=level)
+    target.rpc("nvmf_create_subsystem", nqn=NQN)
+    target.rpc(method, level="NOTICE")
+    wait_until(lambda: '"NOTICE"' in target.log, "the last line")
+    assert [(name, json.loads(params)["level"]) for _, name, params in changes(target)] == [
+        (method, level),
+        (method, "NOTICE"),
+    ]
 
 
 def test_a_key_is_named_but_never_shown(target, tmp_path):
