@@ -17,6 +17,7 @@ struct search {
 	const struct options *options;
 	struct heddle_connect_options connect;
 	struct nvme_transport_id wanted;
+	bool is_uri;
 	size_t found;
 	struct error *error;
 };
@@ -175,6 +176,20 @@ static int attach(struct search *search, const char *transport, const struct nvm
 	return 0;
 }
 
+/* A URI means what it does to the library: that port. SPDK's pairs mean all that discovery lists. */
+static bool is_wanted(const struct search *search, const struct nvme_address *listed)
+{
+	const struct nvme_address *wanted = &search->wanted.address;
+
+	if (listed->trtype != wanted->trtype)
+		return false;
+	if (!search->is_uri)
+		return true;
+	/* A host name has no family, and cannot be compared with an address. */
+	return strcmp(listed->trsvcid, wanted->trsvcid) == 0 &&
+	       (!wanted->adrfam || strcmp(listed->traddr, wanted->traddr) == 0);
+}
+
 /* Returns 1 on failure, to be told from heddle_discover()'s own errors. */
 static int attach_entry(void *user, const struct heddle_discovery_entry *entry)
 {
@@ -188,7 +203,7 @@ static int attach_entry(void *user, const struct heddle_discovery_entry *entry)
 		skip(search, search->error);
 		return 0;
 	}
-	if (id.address.trtype != search->wanted.address.trtype)
+	if (!is_wanted(search, &id.address))
 		return 0;
 	if (attach(search, entry->transport, &id) == 0)
 		return 0;
@@ -218,6 +233,7 @@ static int open_transport(struct disks *disks, const struct options *options, co
 
 	if (nvme_transport_id_parse(&search.wanted, transport, error))
 		return error_prefix(error, "-r (--transport)");
+	search.is_uri = nvme_is_uri(transport + strspn(transport, " \t\r\n"));
 	search.connect = (struct heddle_connect_options){
 		.size = sizeof(search.connect),
 		.flags = (options->header_digest ? HEDDLE_CONNECT_HEADER_DIGEST : 0) |

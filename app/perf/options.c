@@ -461,8 +461,8 @@ void options_print_help(void)
 	     "  -r 'trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:NQN ns:1'\n"
 	     "  -r 'trtype:PCIe traddr:0000:04:00.0'\n"
 	     "\n"
-	     "Without subnqn, every subsystem that discovery lists is loaded; without ns, every "
-	     "namespace.\n");
+	     "Without subnqn, every subsystem that discovery lists is loaded (for a URI, on that port);\n"
+	     "without ns, every namespace.\n");
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++) {
 		if (flags[i].apply != refuse)
 			print_flag(&flags[i]);
