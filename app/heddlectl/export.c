@@ -343,7 +343,7 @@ static void report_mdns(struct client *client)
 static int run_export(struct client *client, const json_t *params, struct error *error)
 {
 	const json_t *files = json_object_get(params, "file");
-	struct export common = { .client = client, .params = params };
+	struct export common = { .client = client, .params = params, .printed = json_object() };
 	int result = export_read_access(&common, error);
 
 	if (result == 0 && json_array_size(files) > 1 &&
@@ -362,6 +362,7 @@ static int run_export(struct client *client, const json_t *params, struct error 
 		json_decref(export.config);
 		json_decref(export.made_files);
 	}
+	json_decref(common.printed);
 	if (result < 0 || client->is_dry_run)
 		return result;
 	if (!*common.state_folder)
@@ -428,8 +429,9 @@ static const struct param export_params[] = {
 	PARAM_STRING("group", NULL, "A group of heddle_qos_set_group, whose limits it shares."),
 	PARAM_SWITCH("uri", "Print the URI for libheddle, heddle-perf and fio in place of the nvme command."),
 	PARAM_SWITCH("force",
-		     "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, and allow a block "
-		     "size above both 4096 and the storage's physical one."),
+		     "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, allow a block "
+		     "size above both 4096 and the storage's physical one, and serve without keys what had "
+		     "them before unexport."),
 	{ 0 },
 };
 

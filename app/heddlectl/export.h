@@ -33,6 +33,7 @@ struct export
 	bool is_secure;
 
 	json_t *made_files; /* An array of paths, which a failure removes. */
+	json_t *printed;    /* A set of the NQNs whose commands this run has printed. */
 };
 
 static inline bool export_has(const struct export *export, const char *flag)
@@ -45,6 +46,9 @@ static inline bool export_has(const struct export *export, const char *flag)
 /* export_access.c. The first reads `address` and needs no target; the second checks against the subsystem. */
 int export_read_access(struct export *export, struct error *error);
 int export_check_access(struct export *export, struct error *error);
+
+/* Whether a host of the subsystem has a key. */
+bool export_has_keys(const json_t *config, const char *nqn);
 
 /* The subsystem and its hosts, before the disk is in it; then its listeners. */
 int export_admit(struct export *export, struct error *error);

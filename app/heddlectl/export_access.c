@@ -7,6 +7,7 @@
 #include "command.h"
 #include "export.h"
 #include "schema/export.h"
+#include "state_folder.h"
 #include "util/text.h"
 #include "util/uuid.h"
 
@@ -101,6 +102,15 @@ static bool has_host_with(const struct export *export, const char *use)
 	return false;
 }
 
+bool export_has_keys(const json_t *config, const char *nqn)
+{
+	saved_for_each(host, config, "nvmf_subsystem_add_host", "nqn", nqn) {
+		if (param_string(host, "psk") || param_string(host, "dhchap_key"))
+			return true;
+	}
+	return false;
+}
+
 /* Without --listen any of its addresses will do, and becomes the export's. */
 static void find_listener(struct export *export)
 {
@@ -126,7 +136,8 @@ static int check_keys_stay(const struct export *export, struct error *error)
 	json_t *host;
 	size_t i;
 
-	if (export_has_key_flag(export) || (!has_tls && !has_host_with(export, "dhchap_key")))
+	if (!export_has_keys(export->config, export->nqn) ||
+	    (has_tls ? export->is_secure : export_has_key_flag(export)))
 		return 0;
 	if (export_has(export, "allow_any_host") &&
 	    !param_boolean(export->subsystem, "allow_any_host", false))
@@ -139,11 +150,28 @@ static int check_keys_stay(const struct export *export, struct error *error)
 		if (!saved_find_host(export->config, export->nqn, json_string_value(host)))
 			return error_set(
 				error, -EPERM,
-				"%s is protected by keys, and %s would get in without one. Add %s; or, "
+				"%s is protected by keys, and %s would get in without %s. Add %s; or, "
 				"if you mean that, call nvmf_subsystem_add_host",
-				export->nqn, json_string_value(host), has_tls ? "--tls" : "--dhchap");
+				export->nqn, json_string_value(host), has_tls ? "TLS" : "one",
+				has_tls ? "--tls" : "--dhchap");
 	}
 	return 0;
+}
+
+/* The hosts and their keys went with unexport, which is the way to change some flags. */
+static int check_keys_return(const struct export *export, struct error *error)
+{
+	const struct disk *disk = &export->disk;
+
+	if (disk->has_bdev || export_has_key_flag(export) || export_has(export, "force") ||
+	    export_has_keys(export->config, export->nqn) ||
+	    (export_has(export, "size") && access(disk->path, F_OK) < 0) ||
+	    !state_folder_had_keys(export->state_folder, disk->filename))
+		return 0;
+	return error_set(error, -EPERM,
+			 "%s was protected by keys until it was unexported. Give --allow-host with --dhchap "
+			 "or --tls again; or, to serve it without keys, add --force",
+			 disk->path);
 }
 
 int export_check_access(struct export *export, struct error *error)
@@ -153,7 +181,7 @@ int export_check_access(struct export *export, struct error *error)
 	bool has_tls = has_host_with(export, "psk");
 
 	find_listener(export);
-	if (check_keys_stay(export, error) < 0)
+	if (check_keys_stay(export, error) < 0 || check_keys_return(export, error) < 0)
 		return error->code;
 	if (export->listens)
 		return 0;

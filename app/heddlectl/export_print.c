@@ -62,11 +62,34 @@ static const char *traddr_for_hosts(const struct nvme_address *address)
 		       : address->traddr;
 }
 
-/* `host` is NULL for any host. */
-static void print_commands(const struct export *export, const json_t *config, const json_t *host)
+/* A host with a PSK needs a listener with TLS, and any other one without. The export's own comes first. */
+static struct nvme_address choose_address(const struct export *export, const json_t *config,
+					  const json_t *host)
 {
-	const struct nvme_address *address = &export->address;
+	struct nvme_address chosen = export->address;
+	struct nvme_address address;
+	int best = 0;
 
+	saved_for_each(listener, config, "nvmf_subsystem_add_listener", "nqn", export->nqn) {
+		if (!saved_address(listener, &address) ||
+		    param_boolean(listener, "secure_channel", false) != (param_string(host, "psk") != NULL))
+			continue;
+
+		int likeness = 1 + (strcmp(address.traddr, export->address.traddr) == 0) +
+			       nvme_address_equal(&address, &export->address);
+
+		if (likeness > best) {
+			best = likeness;
+			chosen = address;
+		}
+	}
+	return chosen;
+}
+
+/* `host` is NULL for any host. */
+static void print_commands(const struct export *export, const json_t *config, const json_t *host,
+			   const struct nvme_address *address)
+{
 	if (param_string(host, "psk")) {
 		fputs("nvme check-tls-key --insert", stdout);
 		print_quoted("--hostnqn", param_string(host, "host"));
@@ -92,15 +115,17 @@ static void print_commands(const struct export *export, const json_t *config, co
 
 static void print_host(const struct export *export, const json_t *config, const json_t *host)
 {
-	struct nvme_transport_id id = { .address = export->address, .nsid = (uint32_t) export->nsid };
+	struct nvme_address address = choose_address(export, config, host);
+	bool is_first = !json_object_get(export->printed, export->nqn);
+	struct nvme_transport_id id = { .address = address, .nsid = (uint32_t) export->nsid };
 	char uri[NVME_URI_SIZE];
 	char use[WORD_SIZE];
 
-	text_copy(id.address.traddr, sizeof(id.address.traddr), traddr_for_hosts(&export->address));
+	text_copy(id.address.traddr, sizeof(id.address.traddr), traddr_for_hosts(&address));
 	text_copy(id.subnqn, sizeof(id.subnqn), export->nqn);
 	text_copy(id.hostnqn, sizeof(id.hostnqn), host ? param_string(host, "host") : "");
 	nvme_transport_id_format_uri(uri, &id);
-	for (const char *uses = EXPORT_KEY_USES; words_next(&uses, use);) {
+	for (const char *uses = EXPORT_KEY_USES; is_first && words_next(&uses, use);) {
 		if (key_path(config, host, use))
 			complain("the %s of %s is in %s", use, id.hostnqn, key_path(config, host, use));
 	}
@@ -109,7 +134,8 @@ static void print_host(const struct export *export, const json_t *config, const 
 		return;
 	}
 	complain("for libheddle, heddle-perf and fio, the disk is %s", uri);
-	print_commands(export, config, host);
+	if (is_first)
+		print_commands(export, config, host, &address);
 }
 
 /* For the hosts that were named, or else for all that may connect. */
@@ -132,6 +158,7 @@ int export_print(const struct export *export, struct error *error)
 		saved_for_each(host, config, "nvmf_subsystem_add_host", "nqn", export->nqn)
 			print_host(export, config, host);
 	}
+	json_object_set_new(export->printed, export->nqn, json_true());
 	json_decref(config);
 	return 0;
 }

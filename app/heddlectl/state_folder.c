@@ -62,15 +62,16 @@ static json_t *read_unexported(const char *path)
 	return json_object();
 }
 
-static int add_unexported(const char *path, const json_t *saved, const char *uuid, struct error *error)
+static int add_unexported(const char *path, const json_t *saved, const char *uuid, bool had_keys,
+			  struct error *error)
 {
 	const char *filename = param_string(saved, "filename");
 	json_t *all = read_unexported(path);
 
 	json_object_del(all, filename);
-	json_object_set_new(
-		all, filename,
-		json_pack("{s:s, s:s}", "uuid", uuid, "identity", param_string(saved, "identity")));
+	json_object_set_new(all, filename,
+			    json_pack("{s:s, s:s*, s:b}", "uuid", uuid, "identity",
+				      param_string(saved, "identity"), "had_keys", had_keys));
 	while (json_object_size(all) > UNEXPORTED_KEPT)
 		json_object_del(all, json_object_iter_key(json_object_iter(all)));
 
@@ -83,13 +84,12 @@ static int add_unexported(const char *path, const json_t *saved, const char *uui
 	return result;
 }
 
-/* A size alone does not tell one device from another. */
-int state_folder_remember(const char *folder, const json_t *saved, const char *uuid, struct error *error)
+int state_folder_remember(const char *folder, const json_t *saved, const char *uuid, bool had_keys,
+			  struct error *error)
 {
-	const char *identity = param_string(saved, "identity");
 	char path[PATH_MAX];
 
-	if (!*folder || !identity || strncmp(identity, "size:", strlen("size:")) == 0)
+	if (!*folder)
 		return 0;
 	snprintf(path, sizeof(path), "%s/" UNEXPORTED ".lock", folder);
 	state_folder_enter(folder);
@@ -101,14 +101,14 @@ int state_folder_remember(const char *folder, const json_t *saved, const char *u
 
 	snprintf(path, sizeof(path), "%s/" UNEXPORTED, folder);
 	if (result == 0)
-		result = add_unexported(path, saved, uuid, error);
+		result = add_unexported(path, saved, uuid, had_keys, error);
 	if (lock >= 0)
 		close(lock);
 	state_folder_leave();
 	return result;
 }
 
-json_t *state_folder_recall(const char *folder, const char *filename)
+static json_t *find_unexported(const char *folder, const char *filename)
 {
 	char path[PATH_MAX];
 
@@ -123,4 +123,26 @@ json_t *state_folder_recall(const char *folder, const char *filename)
 	state_folder_leave();
 	json_decref(all);
 	return found;
+}
+
+bool state_folder_had_keys(const char *folder, const char *filename)
+{
+	json_t *found = find_unexported(folder, filename);
+	bool had_keys = param_boolean(found, "had_keys", false);
+
+	json_decref(found);
+	return had_keys;
+}
+
+/* A size alone does not tell one device from another. */
+json_t *state_folder_recall(const char *folder, const char *filename)
+{
+	json_t *found = find_unexported(folder, filename);
+	const char *identity = param_string(found, "identity");
+
+	json_object_del(found, "had_keys");
+	if (identity && strncmp(identity, "size:", strlen("size:")) != 0)
+		return found;
+	json_decref(found);
+	return NULL;
 }

@@ -89,9 +89,13 @@ static int report_hosts(const struct unexport *unexport, const char *nqn, const 
 	int count = 0;
 	size_t i;
 
-	/* A subsystem that is pending has no hosts. */
+	/* A subsystem that is pending does not exist for this method, and has no hosts. */
+	if (!queues && unexport->client->stream &&
+	    strstr(error->message, "does not exist; nvmf_get_subsystems"))
+		return 0;
 	if (!queues)
-		return unexport->client->stream ? 0 : error->code;
+		return error_prefix(error, "nothing was changed, since the hosts of %s cannot be listed",
+				    nqn);
 	json_array_foreach(queues, i, queue) {
 		if (param_number(queue, "qid", 0) != 0 ||
 		    !sees(unexport->config, namespace, param_string(queue, "hostnqn")))
@@ -146,11 +150,12 @@ static int remove_bdev(const struct unexport *unexport, const char *name, const 
 		return 0;
 
 	/* The namespace has a UUID of its own after a move, and hosts know the disk by that. */
-	const char *own = param_string(
-		json_object_get(saved_find_namespace(unexport->config, name), "namespace"), "uuid");
+	const json_t *namespace = saved_find_namespace(unexport->config, name);
+	const char *own = param_string(json_object_get(namespace, "namespace"), "uuid");
+	bool had_keys = export_has_keys(unexport->config, param_string(namespace, "nqn"));
 	const char *uuid = own ? own : param_string(saved, "uuid");
 
-	if (uuid && state_folder_remember(folder, saved, uuid, &forgotten) < 0)
+	if (uuid && state_folder_remember(folder, saved, uuid, had_keys, &forgotten) < 0)
 		complain("%s; so the next export needs --uuid", forgotten.message);
 	if (client_call(unexport->client, deleter, json_pack("{s:s}", "name", name), NULL, error) < 0)
 		return error->code;

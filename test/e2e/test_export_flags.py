@@ -8,6 +8,7 @@ import shutil
 import socket
 import stat
 import subprocess
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -165,6 +166,58 @@ def test_an_update_never_drops_protection(target, listen):
     with Queue(way) as stranger:
         stranger.connect(Identity(), status=Status.CONNECT_INVALID_HOST)
     assert [host["authentication"] for host in report(target)["allowed_hosts"]] == ["dhchap"]
+
+
+def test_a_new_host_needs_tls_where_others_have_it_and_each_is_told_its_own_port(target, listen):
+    plain = export(target, "a.img", "--size", "1M", *listen, "--allow-host", HOST, "--dhchap").way.port
+    line = ["export", "a.img", "--no-discovery", "--allow-host"]
+    secure = export(target, *line[1:], OTHER_HOST, "--tls", "--listen", f":{free_port()}").way.port
+    assert "without TLS" in refused(target, *line, HOST + "3", "--dhchap")
+    printed = target.ctl(*line[:-1]).stdout
+    assert {host: int(port) for port, host in re.findall(r"-s (\d+) -n \S+ -q (\S+)", printed)} == {
+        HOST: plain,
+        OTHER_HOST: secure,
+    }
+
+
+def test_a_disk_that_had_keys_is_served_without_only_by_force(target, listen):
+    line = ["a.img", "--size", "1M", *listen, "--allow-host", HOST]
+    export(target, *line, "--dhchap")
+    target.ctl("unexport", "a.img")
+    assert "was protected by keys" in refused(target, "export", *line)
+    export(target, *line, "--force")
+    target.ctl("unexport", "a.img")
+    export(target, *line)
+
+
+def test_disks_of_one_subsystem_have_one_connect_line_and_a_uri_each(target, listen):
+    line = ["export", "a.img", "b.img", "--size", "1M", "--nqn", NQN, *listen]
+    assert len(target.ctl(*line).stdout.splitlines()) == 1
+    assert len(set(target.ctl(*line, "--uri").stdout.splitlines())) == 2
+
+
+def test_a_uri_without_an_nqn_keeps_perf_to_its_port(target):
+    mine, other = (target.export("null", port=free_port()) for _ in range(2))
+    line = [HEDDLE_PERF, "-q", 1, "-o", 4096, "-w", "read", "-t", 1, "-r"]
+    printed = run(*line, f"nvme+tcp://{mine.address}:{mine.port}").stdout
+    assert re.findall(r"Attached to .*: (\S+)", printed) == [mine.nqn] != [other.nqn]
+
+
+def test_unexport_stops_if_it_cannot_list_the_hosts(target, listen):
+    def relay(server):
+        with server.accept()[0] as client, socket.socket(socket.AF_UNIX) as daemon:
+            daemon.connect(str(target.socket))
+            answers = daemon.makefile("rb")
+            while request := client.recv(65536):
+                daemon.sendall(request.replace(b"get_qpairs", b"get_absent"))
+                client.sendall(answers.readline())
+
+    export(target, "a.img", "--size", "1M", *listen)
+    before = snapshot(target)
+    with socket.create_server("relay", family=socket.AF_UNIX) as server:
+        threading.Thread(target=relay, args=[server], daemon=True).start()
+        assert "cannot be listed" in run(HEDDLECTL, "-s", "relay", "unexport", "--all", status=1).stderr
+    assert snapshot(target) == before
 
 
 def test_disks_share_a_subsystem_and_leave_it_one_by_one(target, connect, listen):
