@@ -97,6 +97,12 @@ static bool pool_has(const struct buffer_pool *pool, uint32_t count)
 	return buffer_pool_in_use(pool) + count <= pool->count;
 }
 
+/* The most that an account may hold while its other account is light, or is known to move. */
+static uint64_t extended_share(const struct buffer_quota *quota)
+{
+	return quota->share * 5 / 2;
+}
+
 static enum buffer_rank rank_of(const struct buffer_account *account,
 				const struct buffer_account *bdev_account, uint32_t count)
 {
@@ -108,7 +114,7 @@ static enum buffer_rank rank_of(const struct buffer_account *account,
 	if (least == 0)
 		return BUFFER_RANK_RESERVE;
 	if (least + count <= quota->limit / LIGHT_SHARES)
-		return most + count <= quota->share * 5 / 2 ? BUFFER_RANK_LIGHT : BUFFER_RANKS;
+		return most + count <= extended_share(quota) ? BUFFER_RANK_LIGHT : BUFFER_RANKS;
 	return least + count <= quota->share && most + count <= quota->share * 2 ? BUFFER_RANK_HEAVY
 										 : BUFFER_RANKS;
 }
@@ -210,6 +216,13 @@ static void take(struct buffer_allocation *allocation, struct buffer_account *ac
 		allocation->bdev_account->held += count;
 }
 
+static void grant(struct buffer_allocation *leader)
+{
+	take(leader, leader->account, leader->count);
+	stop_waiting(leader);
+	leader->granted(leader);
+}
+
 /* It stops at the first allocation that does not fit, so that small ones cannot starve a large one. */
 static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 {
@@ -226,16 +239,46 @@ static void serve_quota(struct buffer_pool *pool, struct buffer_quota *quota)
 			grow(pool);
 			return;
 		}
-		take(leader, leader->account, leader->count);
-		stop_waiting(leader);
-		leader->granted(leader);
+		grant(leader);
 	}
+}
+
+/*
+ * A host whose half is stuck in hung bdevs has no rank on a bdev that others keep busy, and would wait for
+ * ever. It shows by the bdev returning buffers while the host returns none.
+ */
+static bool is_starved(const struct buffer_allocation *leader, const struct buffer_account *changed)
+{
+	const struct buffer_account *host = leader->account;
+	const struct buffer_quota *quota = host->quota;
+
+	return leader->bdev_account == changed && !list_is_linked(&host->changed_link) &&
+	       changed->held + leader->count <= quota->share &&
+	       host->held + leader->count <= extended_share(quota) &&
+	       rank_of(host, changed, leader->count) == BUFFER_RANKS &&
+	       quota_has(quota, BUFFER_RANK_HEAVY, leader->count);
+}
+
+static struct buffer_allocation *find_starved(const struct buffer_pool *pool)
+{
+	list_for_each(struct buffer_account, account, &pool->changed, changed_link) {
+		list_for_each(struct buffer_membership, membership, &account->leaders, link) {
+			if (is_starved(membership->leader, account))
+				return membership->leader;
+		}
+	}
+	return NULL;
 }
 
 static void serve(struct task *task)
 {
 	struct buffer_pool *pool = container_of(task, struct buffer_pool, serve);
+	struct buffer_allocation *starved = find_starved(pool);
 
+	if (starved && pool_has(pool, starved->count))
+		grant(starved);
+	else if (starved)
+		grow(pool);
 	for (struct buffer_account *account;
 	     (account = list_pop(&pool->changed, struct buffer_account, changed_link));) {
 		list_for_each(struct buffer_membership, membership, &account->leaders, link)

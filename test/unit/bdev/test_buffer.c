@@ -135,6 +135,31 @@ static void a_full_host_and_bdev_leave_each_other_a_share_with_others(void **sta
 	release_all(commands, ARRAY_SIZE(commands));
 }
 
+static void a_host_with_half_in_hung_bdevs_goes_on_where_another_host_is_busy(void **state)
+{
+	struct buffer_account hosts[2];
+	struct buffer_account bdevs[3];
+	struct buffer_allocation held[3] = { 0 };
+	struct buffer_allocation starved[IO_LIMIT / 8 + 1] = { 0 };
+	struct buffer_allocation other;
+
+	init_accounts(hosts, ARRAY_SIZE(hosts));
+	init_accounts(bdevs, ARRAY_SIZE(bdevs));
+	assert_true(command(&held[0], &hosts[0], &bdevs[0], IO_LIMIT / 4));
+	assert_true(command(&held[1], &hosts[0], &bdevs[1], IO_LIMIT / 4));
+	assert_true(command(&held[2], &hosts[1], &bdevs[2], IO_LIMIT / 16));
+	/* Each command that the bdev finishes lets one in, up to an eighth of the pool. */
+	for (size_t i = 0; i < ARRAY_SIZE(starved); i++) {
+		assert_false(command(&starved[i], &hosts[0], &bdevs[2], 1));
+		assert_true(command(&other, &hosts[1], &bdevs[2], 1));
+		buffer_allocation_release(&other);
+		settle();
+		assert_int_equal(starved[i].buffers != NULL, i < IO_LIMIT / 8);
+	}
+	release_all(starved, ARRAY_SIZE(starved));
+	release_all(held, ARRAY_SIZE(held));
+}
+
 static void the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own(void **state)
 {
 	struct buffer_account hosts[3];
@@ -212,6 +237,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		POOL_TEST(waiting_hosts_are_served_in_turn),
 		POOL_TEST(a_full_host_and_bdev_leave_each_other_a_share_with_others),
+		POOL_TEST(a_host_with_half_in_hung_bdevs_goes_on_where_another_host_is_busy),
 		POOL_TEST(the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own),
 		POOL_TEST(random_commands_get_all_or_nothing_and_whoever_holds_nothing_never_waits),
 	};
