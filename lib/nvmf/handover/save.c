@@ -12,7 +12,7 @@
 #include "reactor/halt.h"
 
 /* How long the pause lasts for a host that has not acknowledged data which was sent without a copy. */
-#define PATIENCE_WITH_HOSTS (100 * MILLISECOND)
+#define ZERO_COPY_ACK_TIMEOUT (100 * MILLISECOND)
 
 struct saving {
 	bool waits_for_hosts;
@@ -335,7 +335,7 @@ static void close_own_queues(struct reactor *reactor, void *context)
 int target_save(uint64_t waited, uint64_t timeout, struct handover_counts *counts, struct error *error)
 {
 	static const struct halt_steps steps = { .halted = save_if_quiet, .after = close_own_queues };
-	struct saving saving = { waited < MIN(PATIENCE_WITH_HOSTS, timeout / 2), false, counts, error };
+	struct saving saving = { waited < MIN(ZERO_COPY_ACK_TIMEOUT, timeout / 2), false, counts, error };
 
 	if (!reactors_halt(&steps, &saving, timeout))
 		return error_set(error, -ETIMEDOUT, "a reactor does not answer");
