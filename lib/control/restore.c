@@ -14,6 +14,7 @@
 #include "control/journal.h"
 #include "control/owner.h"
 #include "control/readiness.h"
+#include "control/upgrade/successor.h"
 #include "reactor/runtime.h"
 #include "util/handover.h"
 #include "util/log.h"
@@ -257,7 +258,8 @@ static bool has_untried_optional_base(const struct object *object)
 		const struct object *owner =
 			dependency->is_optional ? owner_find(dependency->bdev_name) : NULL;
 
-		if (owner && owner->state == OBJECT_PENDING && !owner->cause)
+		if (owner && owner->state == OBJECT_PENDING && !owner->cause &&
+		    !successor_postpones(owner->key))
 			return restore.done != NULL;
 	}
 	return false;
@@ -271,7 +273,8 @@ static bool attempt(struct object *object)
 	struct error cause;
 
 	if (object->state == OBJECT_ACTIVE || object->is_restoring || !object->handler->run ||
-	    object->next_attempt > runtime_control()->now || has_untried_optional_base(object))
+	    object->next_attempt > runtime_control()->now || successor_postpones(object->key) ||
+	    has_untried_optional_base(object))
 		return false;
 
 	int result = owner_check_dependencies(kind, object->key, object_params(object), &cause);
@@ -383,8 +386,12 @@ static void run_scan(struct timer *timer)
 	if (restore.done && ((!has_tried && !is_busy()) || runtime_control()->now >= restore.deadline)) {
 		void (*done)(void) = restore.done;
 
+		bool has_postponed = successor_is_taking_over() && restore.has_pending;
+
 		restore.done = NULL;
 		done();
+		if (has_postponed)
+			schedule_scan(1);
 	}
 	if (restore.done && restore.attempts == 0 && !list_is_empty(&handover_incoming.items))
 		schedule_scan(EXAMINE_POLL_INTERVAL);

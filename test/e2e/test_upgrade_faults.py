@@ -38,6 +38,14 @@ def script(path, text, mode=0o755):
     return path
 
 
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
+def is_stopped_by_fault(target, faults):
+    return not any(faults.iterdir()) and state_of(target.pid) == "T"
+
+
 def test_a_bad_program_changes_nothing_and_the_command_says_why(target, connect, tmp_path):
     with Load(connect(target.export()).io) as load:
         for program, reason in [
@@ -95,8 +103,9 @@ def test_a_file_that_was_deleted_is_not_passed_on_as_sound(target):
 
 
 @needs_mounts
-def test_storage_that_hangs_while_it_is_idle_pauses_nobody(cleanup, make_target, connect, tmp_path):
-    storage = cleanup.enter_context(HungStorage("fuse", tmp_path))
+@pytest.mark.parametrize("kind", ["fuse", "frozen"])
+def test_storage_that_hangs_while_it_is_idle_pauses_nobody(cleanup, make_target, connect, tmp_path, kind):
+    storage = cleanup.enter_context(HungStorage(kind, tmp_path))
     target = make_target()
     target.export("aio", path=storage.create())
     with Load(connect(target.export()).io) as load:
@@ -105,6 +114,32 @@ def test_storage_that_hangs_while_it_is_idle_pauses_nobody(cleanup, make_target,
             load.advance()
         upgrade(target)
         load.advance()
+
+
+@needs_mounts
+def test_a_disk_that_is_pending_on_hung_storage_is_tried_after_the_pause(cleanup, target, faults, tmp_path):
+    storage = cleanup.enter_context(HungStorage("frozen", tmp_path))
+    path = storage.create()
+    link = tmp_path / "link"
+    link.symlink_to(path)
+    target.rpc("bdev_aio_create", name="late", filename=str(link))
+    target.stop()
+    link.unlink()
+    target.start()
+    with storage.hung(), RpcClient(target.socket) as client:
+        # The old process has stopped trying by now, so only the new one meets the frozen file.
+        (faults / f"stop-before-{STATE}").touch()
+        client.send("heddle_upgrade", timeout_ms=30_000)
+        wait_until(lambda: is_stopped_by_fault(target, faults), "the old process to stop")
+        link.symlink_to(path)
+        (faults / f"stop-before-{GO}").touch()
+        os.kill(target.pid, signal.SIGCONT)
+        wait_until(lambda: is_stopped_by_fault(target, faults), "the new process to load")
+        was_opened = is_locked(path)
+        os.kill(target.pid, signal.SIGCONT)
+        assert "result" in client.receive()
+        assert not was_opened
+    wait_until(lambda: target.rpc("bdev_get_bdevs"), "the disk to be opened")
 
 
 def test_a_stop_ends_an_upgrade_that_is_under_way(target, faults):
@@ -139,6 +174,22 @@ def test_hosts_notice_nothing_if_the_new_process_dies_before_it_has_taken_over(
         upgrade(target)
         for load in loads:
             load.advance()
+
+
+def test_the_old_program_goes_on_if_the_new_process_dies_once_it_has_loaded(target, connect, faults):
+    (faults / f"stop-before-{GO}").touch()
+    with Load(connect(target.export("aio")).io) as load, RpcClient(target.socket) as client:
+        client.send("heddle_upgrade", timeout_ms=30_000)
+        wait_until(lambda: is_stopped_by_fault(target, faults), "the old process to stop")
+        (new,) = set(daemons(target)) - {target.pid}
+        os.kill(new, signal.SIGKILL)
+        wait_until(
+            lambda: state_of(new) == "Z" and len(list(Path(f"/proc/{new}/task").iterdir())) == 1,
+            "the new process to end",
+        )
+        os.kill(target.pid, signal.SIGCONT)
+        assert "the old program goes on" in client.receive()["error"]["message"]
+        load.advance()
 
 
 def is_locked(path):

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
@@ -22,6 +23,7 @@
 #include "util/trace.h"
 
 #define LOW_DESCRIPTORS 128
+#define ANNOUNCEMENT_TIMEOUT_MS 1000
 
 static struct {
 	bool is_taking_over;
@@ -170,6 +172,11 @@ const json_t *successor_entries(void)
 	return successor.entries;
 }
 
+bool successor_postpones(const char *key)
+{
+	return json_object_get(successor.pending, key) != NULL;
+}
+
 /* What is still being tried, such as an SSD in its reset, is left to appear later. */
 static int check_restored(struct error *error)
 {
@@ -178,11 +185,9 @@ static int check_restored(struct error *error)
 	for (enum stage stage = 0; stage < STAGES; stage++) {
 		object_for_each(object, stage) {
 			if (object->state == OBJECT_PENDING && object->cause && !object->is_restoring &&
-			    !json_object_get(successor.pending, object->key))
+			    !successor_postpones(object->key))
 				return error_set(error, -ENODEV, "it cannot restore %s: %s",
 						 key_describe(object->key, name), object->cause);
-			if (object->state == OBJECT_PENDING && object->is_restoring)
-				return 0;
 		}
 	}
 	return 0;
@@ -197,6 +202,9 @@ int successor_adopt(struct error *error)
 
 	int result = exchange(CHANNEL_LOADED, CHANNEL_GO, NULL, error);
 
+	/* The old process ends its stream once it has told systemd or the parent of this one. */
+	if (result == 0)
+		poll(&(struct pollfd){ .fd = CHANNEL_FD, .events = POLLIN }, 1, ANNOUNCEMENT_TIMEOUT_MS);
 	runtime_control()->now = clock_now();
 	return result;
 }

@@ -25,6 +25,9 @@ int successor_receive_state(struct error *error);
 /* The saved calls, for a target without a state directory. */
 const json_t *successor_entries(void);
 
+/* Whether an object was not in effect in the old process, and so is not tried while hosts are paused. */
+bool successor_postpones(const char *key);
+
 /* Once the configuration is restored: adopts the connections, and waits for the old process to let go. */
 int successor_adopt(struct error *error);
 

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "bdev/handover.h"
@@ -325,12 +326,14 @@ static void run_steps(struct timer *timer)
 
 /* After the stop */
 
+/* The child touches no host before it has GO, so another can take the same state if this fails. */
 static int load_child(struct error *error)
 {
 	uint64_t deadline = clock_now() + LOAD_TIMEOUT;
 
 	if (channel_send(upgrade.child.fd, CHANNEL_STATE, &handover_outgoing, deadline, error) < 0 ||
-	    channel_receive(upgrade.child.fd, CHANNEL_LOADED, NULL, deadline, error) < 0)
+	    channel_receive(upgrade.child.fd, CHANNEL_LOADED, NULL, deadline, error) < 0 ||
+	    channel_send(upgrade.child.fd, CHANNEL_GO, NULL, clock_now() + LOAD_TIMEOUT, error) < 0)
 		return error->code;
 	return 0;
 }
@@ -356,8 +359,8 @@ static int let_go(struct error *error)
 
 	rpc_server_disown(*upgrade.server);
 	upgrade.options->replaced(upgrade.child.pid);
-	if (channel_send(upgrade.child.fd, CHANNEL_GO, NULL, deadline, error) < 0 ||
-	    channel_receive(upgrade.child.fd, CHANNEL_SERVING, NULL, deadline, error) < 0)
+	shutdown(upgrade.child.fd, SHUT_WR);
+	if (channel_receive(upgrade.child.fd, CHANNEL_SERVING, NULL, deadline, error) < 0)
 		return error_prefix(error, "the new process has failed after it took over");
 	return 0;
 }

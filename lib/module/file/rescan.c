@@ -200,12 +200,17 @@ int bdev_file_reopen(struct bdev *bdev, const char *identity, done_fn *done, voi
 static void duplicate_on_worker(struct work *work)
 {
 	struct duplication *duplication = container_of(work, struct duplication, work);
+	const struct open_file *handle = &duplication->disk->handle;
 	struct statfs unused;
 
 	/* These ask the storage, so one that hangs while it is idle shows here, and not while hosts wait. */
 	file_check(duplication->disk);
-	fstatfs(duplication->disk->handle.fd, &unused);
-	descriptor_send(duplication->disk->handle.fd, &duplication->fd);
+	fstatfs(handle->fd, &unused);
+	/* An empty write changes nothing, not even a time stamp, but waits while the file system is frozen.
+	 */
+	if (!handle->is_device && !duplication->disk->options.read_only)
+		(void)!pwrite(handle->fd, "", 0, 0);
+	descriptor_send(handle->fd, &duplication->fd);
 }
 
 static void duplicated(struct work *work)
