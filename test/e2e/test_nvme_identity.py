@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 
 import pytest
 
@@ -152,3 +153,20 @@ def test_a_target_can_attach_its_own_namespace(target):
     export = target.export("null", namespace={"nguid": NGUID})
     address = export.listen_address | {"subnqn": export.nqn}
     assert target.rpc("bdev_nvme_attach_controller", name="nvme0", **address) == ["nvme0n1"]
+
+
+def test_a_copy_of_a_store_in_its_place_does_not_bring_old_volumes_back(gateway, tmp_path):
+    target, backend = gateway.target, gateway.backend
+    target.rpc("bdev_lvol_create_lvstore", bdev_name="Nvme0n1", lvs_name="pool", cluster_sz=1 << 20)
+    volume = target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="disk", size_in_mib=1)
+    export = target.export_bdev(volume)
+
+    def put_a_copy_in_its_place():
+        copy, _ = backend.create_bdev("aio", path=shutil.copy(gateway.disk.path, tmp_path), examine=False)
+        backend.rpc("nvmf_subsystem_remove_ns", nqn=gateway.disk.nqn, nsid=1)
+        backend.add_namespace(gateway.disk.nqn, copy, nsid=1, uuid=SECOND, nguid=SECOND)
+
+    gateway.restart(put_a_copy_in_its_place)
+    wait_until(lambda: "is another namespace" in target.log, "the refusal")
+    assert not gateway.uuids()
+    assert not gateway.served(export)

@@ -252,10 +252,11 @@ static bool has_form(const char *name, const char *pattern)
 	return fnmatch(pattern, name, 0) == 0;
 }
 
-/* What outlasts a boot in a disk's sysfs path. The numbers of virtio devices and of SCSI hosts do not. */
+/* What outlasts a boot in a disk's sysfs path. The numbers of virtio devices, USB buses and SCSI hosts do not. */
 static void add_location(struct identity *identity, const struct open_file *handle)
 {
 	const char *slot = NULL;
+	const char *port = NULL;
 	const char *unit = NULL;
 	char path[PATH_MAX];
 	char value[256] = "";
@@ -271,11 +272,15 @@ static void add_location(struct identity *identity, const struct open_file *hand
 	for (const char *name; (name = strsep(&rest, "/"));) {
 		if (has_form(name, "*:??:??.?") || has_form(name, "vbd-*") || has_form(name, "*.virtio_mmio"))
 			slot = name;
+		else if (has_form(name, "[0-9]*-[0-9]*:*.*"))
+			port = strchr(name, '-') + 1;
 		else if (has_form(name, "[0-9]*:*:*:*"))
 			unit = strchr(name, ':') + 1;
 	}
 	if (slot)
 		add_fact(identity, "slot:%s", slot);
+	if (port)
+		add_fact(identity, "usb:%s", port);
 	if (unit)
 		add_fact(identity, "unit:%s", unit);
 }

@@ -7,6 +7,7 @@
 #include "control/cascade.h"
 #include "control/identity.h"
 #include "control/methods/params.h"
+#include "control/owner.h"
 #include "control/restore.h"
 #include "control/result.h"
 #include "util/log.h"
@@ -177,7 +178,7 @@ static void set_users_pending(const struct bdev_nvme *nvme, uint32_t nsid, const
 	const char *key;
 	json_t *unused;
 
-	if (json_object_size(users) == 0) /* An array goes on without it. */
+	if (json_object_size(users) == 0) /* An array goes on without it, and volumes are pending already. */
 		log_limited(LOG_LEVEL_WARNING, "%s", cause);
 	json_object_foreach(users, key, unused) {
 		struct object *user = object_find(key);
@@ -189,13 +190,23 @@ static void set_users_pending(const struct bdev_nvme *nvme, uint32_t nsid, const
 	restore_schedule_retry();
 }
 
+/* A store is in no saved call, so a missing volume may have been on any disk. */
+static bool is_any_volume_missing(void)
+{
+	list_for_each(struct dependency, dependency, dependencies_missing(), missing_link) {
+		if (!owner_find(dependency->bdev_name))
+			return true;
+	}
+	return false;
+}
+
 bool nvme_remote_withhold(const struct bdev_nvme *nvme, const struct heddle_namespace_info *ns)
 {
 	char name[BDEV_NAME_SIZE + NSID_TEXT_SIZE];
 	struct error cause;
 
 	snprintf(name, sizeof(name), "%sn%u", nvme->name, ns->id);
-	if (!dependency_next_on_name(name, NULL) || compare(nvme, ns, &cause) == 0)
+	if (compare(nvme, ns, &cause) == 0 || (!dependency_next_on_name(name, NULL) && !is_any_volume_missing()))
 		return false;
 	name_remedy(nvme, ns->id, &cause);
 	set_users_pending(nvme, ns->id, cause.message);
