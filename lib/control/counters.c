@@ -5,9 +5,9 @@
 #include "bdev/stats.h"
 #include "control/methods/params.h"
 #include "control/result.h"
-#include "nvmf/census.h"
 #include "nvmf/controller.h"
 #include "nvmf/host_stats.h"
+#include "nvmf/in_flight.h"
 #include "nvmf/namespace.h"
 #include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
@@ -131,7 +131,7 @@ static json_t *report_bdevs(void)
 
 json_t *counters_report(void)
 {
-	if (census_take() < 0)
+	if (in_flight_count() < 0)
 		return NULL;
 
 	json_int_t now = (json_int_t)clock_now();

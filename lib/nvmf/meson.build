@@ -2,7 +2,6 @@ nvmf_deps = [auth_dep, bdev_dep, env_dep, nvme_dep, reactor_dep, schema_dep, tcp
 nvmf_sources = files(
   'access.c',
   'admission.c',
-  'census.c',
   'host_access.c',
   'host_stats.c',
   'command/admin.c',
@@ -29,6 +28,7 @@ nvmf_sources = files(
   'handover/save.c',
   'handshake_crypto.c',
   'hosts.c',
+  'in_flight.c',
   'incident.c',
   'keyring.c',
   'listener.c',

@@ -1,7 +1,7 @@
 /* Reading of I/O counters. */
 #include "util/io_stats.h"
 
-static uint64_t census;
+static uint64_t generation;
 
 static void add_times(struct io_totals *totals, const struct io_counters *counters, uint64_t factor)
 {
@@ -28,20 +28,20 @@ void io_totals_subtract(struct io_totals *totals, const struct io_counters *coun
 
 void io_waits_forget_all(void)
 {
-	census++;
+	generation++;
 }
 
 void io_waits_note(struct io_waits *waits, enum io_wait reason, uint64_t age)
 {
-	if (waits->census != census)
-		*waits = (struct io_waits){ .census = census };
+	if (waits->generation != generation)
+		*waits = (struct io_waits){ .generation = generation };
 	waits->commands[reason]++;
 	waits->oldest[reason] = MAX(waits->oldest[reason], age);
 }
 
 void io_waits_add(struct io_waits *sum, const struct io_waits *waits)
 {
-	for (enum io_wait reason = 0; waits->census == census && reason < IO_WAITS; reason++) {
+	for (enum io_wait reason = 0; waits->generation == generation && reason < IO_WAITS; reason++) {
 		sum->commands[reason] += waits->commands[reason];
 		sum->oldest[reason] = MAX(sum->oldest[reason], waits->oldest[reason]);
 	}

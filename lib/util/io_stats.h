@@ -38,7 +38,7 @@ enum io_wait {
 
 /* The commands in flight at one moment. A reactor writes these only while the control thread waits for it. */
 struct io_waits {
-	uint64_t census; /* The figures of an earlier one count as zero. */
+	uint64_t generation; /* The figures of an earlier one count as zero. */
 	uint64_t commands[IO_WAITS];
 	uint64_t oldest[IO_WAITS]; /* The age in nanoseconds. */
 };
@@ -82,7 +82,7 @@ void io_totals_add(struct io_totals *totals, const struct io_counters *counters)
 /* The totals wrap, and are right again once the same counters are added. */
 void io_totals_subtract(struct io_totals *totals, const struct io_counters *counters);
 
-/* The first begins a new census. The last adds to a sum that began as zero. */
+/* The first begins a new count. The last adds to a sum that began as zero. */
 void io_waits_forget_all(void);
 void io_waits_note(struct io_waits *waits, enum io_wait reason, uint64_t age);
 void io_waits_add(struct io_waits *sum, const struct io_waits *waits);

@@ -17,14 +17,14 @@ from benchmark.errors import BenchError, UnavailableError
 T = TypeVar("T")
 
 # Deadlines only bound a failure.
-PATIENCE = 120
+WAIT_TIMEOUT = 120
 
 
 def wait_until(condition: Callable[[], T | None], what: str) -> T:
-    end = time.monotonic() + PATIENCE
+    end = time.monotonic() + WAIT_TIMEOUT
     while not (value := condition()):
         if time.monotonic() > end:
-            raise BenchError(f"waited {PATIENCE} s in vain for {what}")
+            raise BenchError(f"waited {WAIT_TIMEOUT} s in vain for {what}")
         time.sleep(0.01)
     return value
 
@@ -141,7 +141,7 @@ class Process:
 
     def finish(self, seconds: float = 0) -> str:
         """Waits for a success that should take about `seconds`, and returns the standard output."""
-        end = time.monotonic() + 2 * seconds + PATIENCE
+        end = time.monotonic() + 2 * seconds + WAIT_TIMEOUT
         while not (result := self.machine.call("wait", self.pid, 2)):
             if time.monotonic() > end:
                 raise self._failure("does not end")

@@ -100,7 +100,9 @@ def test_other_users_get_in_by_name_or_with_a_key_until_that_is_taken_back(targe
 def test_an_export_of_the_first_release_is_closed_to_others_until_they_are_named(make_target, tmp_path, disk):
     """Its calls are today's without loopback_users."""
     target, flags = make_target("--state-dir", tmp_path / "state"), listen()
-    for request in run(HEDDLECTL, "--dry-run", "export", disk, *flags).stdout.split("Request:\n")[1:]:
+    for request in run(HEDDLECTL, "--dry-run", "export", disk, "--no-discovery", *flags).stdout.split(
+        "Request:\n"
+    )[1:]:
         call = json.loads(request)
         call["params"].pop("loopback_users", None)
         target.rpc(call["method"], **call["params"])

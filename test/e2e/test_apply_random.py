@@ -197,7 +197,7 @@ def verified_io(exports):
 def test_random_pairs_under_io_end_as_a_fresh_start_does(make_target, tmp_path, cleanup, seed, pairs):
     generator, world = random.Random(seed), World(tmp_path)
     busy = cleanup.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-    doomed = entry("nvmf_subsystem_add_listener", nqn=DISCOVERY_NQN, listen_address=address(busy))
+    refused = entry("nvmf_subsystem_add_listener", nqn=DISCOVERY_NQN, listen_address=address(busy))
     first = change(generator, None)
     seed_file = write_config(tmp_path / "first.json", *world.entries(first))
     target = make_target("--state-dir", tmp_path / "state", "-c", seed_file, cores=2)
@@ -208,7 +208,7 @@ def test_random_pairs_under_io_end_as_a_fresh_start_does(make_target, tmp_path, 
         if generator.random() < 0.3:
             before, failing = (
                 observe(target),
-                write_config(tmp_path / "failing.json", *world.entries(second), doomed),
+                write_config(tmp_path / "failing.json", *world.entries(second), refused),
             )
             # The way back may take the host off a list too.
             exports = [

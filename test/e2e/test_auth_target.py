@@ -47,7 +47,7 @@ def test_every_hash_group_and_transformation_works_both_ways(target, tmp_path, c
             set_keys(target, export, dhchap_key=key, dhchap_ctrlr_key=controller_key)
             revoke_previous_keys(target, export)
             admin = knock(cleanup, export)
-            offer = {"hashes": range(1, hash_id + 1), "groups": range(group_id + 1)}
+            offer = {"hashes": range(1, hash_id + 1), "groups": [0, *range(group_id, 6)] if group_id else [0]}
             Transaction(admin, HOST_NQN, key, controller_key).run(**offer)
             admin.execute(nvme.property_get(nvme.Property.VS))
             assert algorithms_in_use(target, export)[-1] == (digest, group)

@@ -8,7 +8,9 @@ import shutil
 import socket
 import stat
 import subprocess
+import tempfile
 import threading
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -132,15 +134,15 @@ def test_a_host_has_one_key_which_leaves_the_keyring_with_its_last_disk(target, 
 
 
 @as_root
-def test_what_root_makes_is_the_daemons(make_target, tmp_path, listen):
-    (state := tmp_path / "state").mkdir()
+def test_what_root_makes_is_the_daemons(make_target, cleanup, listen):
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
+    folder.chmod(0o755)
+    (state := folder / "state").mkdir()
     os.chown(state, DAEMON, DAEMON)
     target = make_target("--state-dir", state, prefix=run_as(DAEMON))
-    for folder in (tmp_path, *tmp_path.parents[:2]):
-        folder.chmod(folder.stat().st_mode | 0o001)
-    export(target, tmp_path / "a.img", "--size", "1M", *listen, "--allow-host", HOST, "--dhchap")
-    target.ctl("unexport", tmp_path / "a.img")
-    made = [tmp_path / "a.img", state / "unexported.json", *(state / "keys").iterdir()]
+    export(target, folder / "a.img", "--size", "1M", *listen, "--allow-host", HOST, "--dhchap")
+    target.ctl("unexport", folder / "a.img")
+    made = [folder / "a.img", state / "unexported.json", *(state / "keys").iterdir()]
     assert [path.stat().st_uid for path in made] == [DAEMON] * 3
 
 

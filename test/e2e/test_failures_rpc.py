@@ -72,6 +72,8 @@ REFERRAL = call("nvmf_discovery_add_referral", address="$address")
 REMOTE = {"name": "Nvme0", "trtype": "TCP", "traddr": "127.0.0.1", "trsvcid": "$port", "subnqn": "$remote"}
 ATTACH = call("bdev_nvme_attach_controller", **REMOTE, reconnect_delay_sec=1, ctrlr_loss_timeout_sec=-1)
 KEYED_ATTACH = call(ATTACH[0], **ATTACH[1], hostnqn=HOST_NQN, dhchap_key="key")
+# An I/O queue that nobody polls connects again only when it is next used.
+POLLED = [SUBSYSTEM, call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "Nvme0n1"})]
 TIMEOUT = call("bdev_nvme_set_options", timeout_us=9000000)
 VISITOR = call("a host connects")
 STRANGER = call("a host is refused")
@@ -153,8 +155,10 @@ CASES = [
     query("notify_get_notifications", NULL),
     *map(query, ["notify_get_types", "sock_get_default_impl"]),
     query("sock_impl_get_options", impl_name="posix"),
-    query("bdev_nvme_reset_controller", ATTACH, name="Nvme0"),
-    change("bdev_nvme_set_keys", "dhchap_key", "key", "twin", KEY, TWIN_KEY, KEYED_ATTACH, name="Nvme0"),
+    query("bdev_nvme_reset_controller", ATTACH, *POLLED, name="Nvme0"),
+    change(
+        "bdev_nvme_set_keys", "dhchap_key", "key", "twin", KEY, TWIN_KEY, KEYED_ATTACH, *POLLED, name="Nvme0"
+    ),
     change(
         "bdev_nvme_set_multipath_policy", "policy", "active_passive", "active_active", ATTACH, name="Nvme0n1"
     ),
@@ -319,6 +323,8 @@ class Stage:
     def ask(self, point):
         """The response to the case's call on a new connection, or None if that was closed."""
         method, params = self.case.call
+        if "--wait-for-rpc" not in self.case.flags:
+            self.target.rpc("bdev_wait_for_examine")
         if self._remote:
             wait_until(self._is_at_rest, "the attached controller to have its queues")
         with point, RpcClient(self.target.socket) as client, contextlib.suppress(ConnectionError):

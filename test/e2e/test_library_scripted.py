@@ -219,7 +219,7 @@ def test_random_admin_data_does_no_harm(make_scripted, initiator):
         controller.call("disconnect")
 
 
-def test_discovery_drops_entries_that_would_inject_keys(scripted, initiator):
+def test_no_discovery_entry_injects_keys(scripted, initiator):
     def entry(address, nqn):
         return struct.pack("<BBB29x32s192x256s256s256x", 3, 1, 2, b"4420", nqn, address)
 
@@ -228,7 +228,8 @@ def test_discovery_drops_entries_that_would_inject_keys(scripted, initiator):
     scripted.admin_script[Admin.GET_LOG_PAGE] = lambda link, command: link.data(
         command.cid, log[command.words[2] :][: command.length], flags=DONE
     )
-    (found,) = initiator.discover(scripted.export)
+    spaced, found = initiator.discover(scripted.export)
+    assert spaced.transport.startswith("nvme+tcp://127.0.0.1:4420/nqn.2016-06.a:b%20hostaddr:127.0.0.9")
     assert found.transport == f"trtype:TCP adrfam:IPv4 traddr:127.0.0.1 trsvcid:4420 subnqn:{NQN}"
 
 
@@ -266,7 +267,7 @@ def test_bad_descriptors_are_refused_at_submit(scripted, initiator):
 
 def test_bad_requests_say_what_is_wrong(make_scripted, initiator):
     scripted = make_scripted(queues=1)
-    with fails(EINVAL, "subnqn"):
+    with fails(ENODEV, "lists no subsystem"):
         initiator.connect(scripted.export.discovery_trid)
     with fails(EINVAL, "keep_alive_ms"):
         initiator.connect(scripted.export, keep_alive_ms=-1)

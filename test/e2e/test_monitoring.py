@@ -133,7 +133,7 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_data(make_target, conn
     create_mirrors(target)
     create_pool(target)
     target.ctl("volume", "create", "tank/a", "1G")
-    doomed = target.export("aio")
+    failing = target.export("aio")
     wait_until(lambda: "ready to receive" in prometheus.process.output, "Prometheus")
     wait_until(lambda: prometheus.query("heddle_file_system_free_bytes"), "two scrapes")
     with Load(io):
@@ -160,7 +160,7 @@ def test_every_query_of_the_dashboard_and_the_rules_finds_data(make_target, conn
     def summaries():
         return [alert["annotations"]["summary"] for alert in prometheus.ask("alerts")["alerts"]]
 
-    doomed.path.unlink()
-    io = connect(doomed).io
+    failing.path.unlink()
+    io = connect(failing).io
     io.wait(io.submit_write(0, bytes(512)), status=None)
-    wait_until(lambda: f"{doomed.bdev} on {metrics.address} has a fault" in summaries(), "the alert")
+    wait_until(lambda: f"{failing.bdev} on {metrics.address} has a fault" in summaries(), "the alert")

@@ -218,3 +218,13 @@ def test_an_attach_that_gets_no_answer_cannot_hold_up_the_end(target):
         with mute.accept()[0]:
             assert not states(target)
             target.stop()
+
+
+def test_a_controller_that_was_reset_while_unused_serves_io(make_target, target, connect):
+    remote = make_target().export()
+    target.rpc("bdev_nvme_attach_controller", name="far", subnqn=remote.nqn, **remote.listen_address)
+    target.rpc("bdev_wait_for_examine")
+    for _ in range(2):
+        target.rpc("bdev_nvme_reset_controller", name="far")
+    connect(target.export_bdev("farn1")).io.write(0, b"x" * 512)
+    assert connect(remote).io.read(0) == b"x" * 512

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support import HEDDLE_PERF, Export, KiB, MiB, Process, free_port, run, wait_until
-from support.backends import export_slow, statistics
+from support.backends import export_failing, export_slow, statistics
 from support.perf import perf_command, perf_json
 from support.target import core_list
 
@@ -202,7 +202,9 @@ def test_a_terminal_gets_progress_and_ctrl_c_prints_the_results(target):
 
 
 def test_an_io_error_ends_the_run_unless_it_is_to_go_on(target):
-    export = target.export("aio", bdev={"readonly": True})
+    export = export_failing(target)
+    protected = {"error_type": "nvme_failure", "nvme_sct": 0, "nvme_sc": 0x20, "num": 100000}
+    target.rpc("bdev_error_inject_error", name=export.bdev, io_type="write", **protected)
     stopped = perf_json(f"{SMALL} -w write -t 100", export, status=1)
     assert re.search(r"NSID 1: write of 4096 bytes at offset \d+: .*Protected", stopped["error"])
     done = run(*perf_command(f"{SMALL} -w write -d 100 -Q 50", export), status=1)

@@ -59,7 +59,11 @@ def test_a_state_directory_of_each_format_comes_back_whole():
 
 
 def test_the_baselines_hold_no_path_of_a_machine_and_no_key():
-    text = "".join(path.read_text() for path in BASELINES.rglob("*") if path.is_file() and path.suffix != ".gz")
+    text = "".join(
+        path.read_text()
+        for path in BASELINES.rglob("*")
+        if path.is_file() and path.suffix not in (".gz", ".xz")
+    )
     paths = text.replace(f'"{state.HERE}/', "").replace(f"'{state.HERE}/", "")
     assert [word for word in ('"/', "'/", "DHHC-1", "NVMeTLSkey") if word in paths] == []
 

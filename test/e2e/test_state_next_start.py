@@ -77,8 +77,8 @@ def test_what_could_not_be_restored_is_refused_and_changes_nothing(target, tmp_p
     journal = (tmp_path / "state/journal").read_bytes()
     for method, params, cause in [
         (TRANSPORT, {"trtype": "TCP", "max_io_size": 100000}, "power of two"),
-        (TRANSPORT, {"trtype": "TCP", "max_queue_depth": 1}, "must be from 2"),
-        (TRANSPORT, {"trtype": "TCP", "sock_priority": 7}, "from 0 to 6"),
+        (TRANSPORT, {"trtype": "TCP", "max_io_size": 4096}, "must be from 8192"),
+        (TRANSPORT, {"trtype": "TCP", "sock_priority": 17}, "from 0 to 16"),
         (TRANSPORT, {"trtype": "TCP", "busy_poll_budget": 8}, "need busy_poll_usecs"),
         (TRANSPORT, {"trtype": "TCP", "colour": 1}, "no parameter 'colour'"),
         (TRANSPORT, {"trtype": "RDMA"}, "transport RDMA does not exist"),
@@ -104,7 +104,7 @@ def test_subsystems_made_after_a_lower_limit_was_saved_come_back(target):
 
 
 def test_a_pending_transport_is_tried_with_its_new_options(make_target, tmp_path):
-    write_journal(tmp_path / "state", {"transport\tTCP": entry(TRANSPORT, trtype="TCP", sock_priority=7)})
+    write_journal(tmp_path / "state", {"transport\tTCP": entry(TRANSPORT, trtype="TCP", sock_priority=17)})
     target = make_target("--state-dir", tmp_path / "state")
     assert list(pending(target)) == ["transport TCP"]
     save(target, TRANSPORT, trtype="TCP", sock_priority=3)

@@ -16,7 +16,7 @@
 
 #define RETRY_PERIOD (20 * MILLISECOND)
 
-/* Less than a deletion may take, which waits for the opening. A stop has less patience. */
+/* Less than a deletion may take, which waits for the opening. A stop waits less. */
 #define OPEN_TIMEOUT (20 * SECOND)
 #define OPEN_TIMEOUT_WHEN_STOPPING (1 * SECOND)
 

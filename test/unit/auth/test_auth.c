@@ -113,7 +113,7 @@ static void a_key_that_is_cut_or_has_a_slip_is_refused_and_not_quoted(void **sta
 	}
 }
 
-static void the_strongest_common_hash_and_group_are_used(void **state)
+static void the_strongest_common_hash_and_the_smallest_group_are_used(void **state)
 {
 	struct pair pair;
 
@@ -122,7 +122,7 @@ static void the_strongest_common_hash_and_group_are_used(void **state)
 		struct dhchap_settings controller = host;
 		int hash = 1 + group % 3;
 
-		host.groups = (2U << group) - 1;
+		host.groups = group ? (AUTH_ALL_GROUPS >> group << group) | 1U << NVME_AUTH_GROUP_NULL : 1U;
 		controller.groups = AUTH_ALL_GROUPS;
 		controller.hashes = (2U << hash) - 1;
 		begin(&pair, host, controller);
@@ -226,7 +226,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(keys_of_nvme_cli_are_read_and_written_alike),
 		cmocka_unit_test(a_key_that_is_cut_or_has_a_slip_is_refused_and_not_quoted),
-		cmocka_unit_test(the_strongest_common_hash_and_group_are_used),
+		cmocka_unit_test(the_strongest_common_hash_and_the_smallest_group_are_used),
 		cmocka_unit_test(a_wrong_or_missing_key_contents_nobody),
 		cmocka_unit_test(a_message_of_an_earlier_transaction_proves_nothing),
 		cmocka_unit_test(a_controller_cannot_leave_its_proof_out),

@@ -6,4 +6,4 @@
  * namespaces and bdevs have their `waits`. A reactor that does not answer in time is left out. Returns 0 or
  * -ENOMEM.
  */
-int census_take(void);
+int in_flight_count(void);

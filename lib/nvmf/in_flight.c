@@ -1,11 +1,11 @@
 /* Each reactor goes through its own commands, while the control thread waits. */
-#include "nvmf/census.h"
+#include "nvmf/in_flight.h"
 
 #include "bdev/stats.h"
 #include "nvmf/ns_channel.h"
 #include "reactor/halt.h"
 
-#define CENSUS_TIMEOUT SECOND
+#define COUNT_TIMEOUT SECOND
 
 /* A fence waits for a backend, and a turn comes just before the buffers. */
 static enum io_wait reason_of(const struct request *request, bool waits_for_peer)
@@ -43,8 +43,8 @@ static void count_on_reactor(struct reactor *reactor, void *unused)
 	bdev_count_waits(reactor);
 }
 
-int census_take(void)
+int in_flight_count(void)
 {
 	io_waits_forget_all();
-	return reactors_call(count_on_reactor, NULL, CENSUS_TIMEOUT);
+	return reactors_call(count_on_reactor, NULL, COUNT_TIMEOUT);
 }
