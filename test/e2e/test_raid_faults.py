@@ -247,6 +247,7 @@ def test_a_member_that_has_run_elsewhere_is_overwritten_only_on_request(kept, ma
         lambda: "has run without" in mirror.describe()["base_bdevs_list"][1].get("cause", ""), "a refusal"
     )
     assert mirror.read(1, 0) == B
+    wait_until(lambda: not kept.rpc("bdev_get_bdevs", name="EE_m1")[0]["claimed"], "its release")
     kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_m1")
     mirror.wait_in_sync()
     assert mirror.is_equal()

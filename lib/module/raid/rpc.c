@@ -319,8 +319,11 @@ static int check_addition(struct call *call)
 	const struct raid_disk *held = raid_disk_of(bdev);
 	uint32_t slot = choose_slot(array, bdev->name);
 
+	if (held && held->is_released)
+		return error_set(error, -EAGAIN, "array '%s' is still letting go of bdev '%s'; try again",
+				 held->array->name, bdev->name);
 	/* It may have come back by itself a moment ago. */
-	if (held && held->array == array && !held->is_released) {
+	if (held && held->array == array) {
 		if (raid_is_member(held))
 			return CALL_NO_CHANGE;
 	} else if (bdev_check_unclaimed(bdev, error) < 0 ||
