@@ -155,6 +155,10 @@ def test_a_move_that_would_harm_hosts_is_refused(kept, target, disk):
     ]:
         with pytest.raises(RpcError, match=text):
             start_slowly(kept, disk, kept.create_bdev(**params)[0])
+    in_ram = [kept.create_bdev("malloc", 16 * MiB)[0] for _ in range(2)]
+    kept.rpc("bdev_raid_create", name="ram", raid_level="raid0", strip_size_kb=64, base_bdevs=in_ram)
+    with pytest.raises(RpcError, match="would not keep"):
+        start_slowly(kept, disk, "ram")
     with pytest.raises(RpcError, match="in use"):
         start_slowly(kept, disk, disk.bdev)
     assert "write ./typo" in kept.ctl("move", disk.bdev, "typo", status=1).stderr

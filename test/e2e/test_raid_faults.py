@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import KiB, MiB, wait_until
-from support.arrays import FAULTY, Mirror, describe, read_superblock, wait_in_sync, write_at
+from support.arrays import FAULTY, RECOVERING, Mirror, describe, read_superblock, wait_in_sync, write_at
 from support.raw import Load
 from support.raw.nvme import Status
 from support.rpc import RpcError
@@ -265,6 +265,64 @@ def test_an_old_copy_of_a_member_is_rebuilt_whole(kept, connect, tmp_path):
     assert connect(mirror.export).io.read(0) == A
     mirror.wait_in_sync()
     assert mirror.is_equal()
+
+
+def test_a_member_that_is_newer_than_the_array_is_overwritten_only_on_request(kept, connect):
+    mirror = Mirror(kept, size=2 * MiB, superblock=True)
+    kept.stop()
+    old = mirror.paths[0].read_bytes()
+    kept.start()
+    connect(mirror.export).io.write(0, A)
+    kept.stop()
+    write_at(mirror.paths[0], 0, old)
+    mirror.hide(1)
+    kept.start()
+    for _ in range(3):  # The array's sequence passes the member's.
+        connect(mirror.export).io.write(1024, B)
+        kept.stop()
+        kept.start()
+    mirror.hide(1)
+    wait_until(lambda: "is newer" in mirror.describe()["base_bdevs_list"][1].get("cause", ""), "a refusal")
+    assert mirror.read(1, 0) == A
+    kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_m1")
+    mirror.wait_in_sync()
+    assert mirror.is_equal()
+
+
+def test_a_blank_disk_that_is_added_with_a_members_uuid_is_rebuilt_whole(kept, connect):
+    uuid = "5d0c1c0e-7a53-4a0b-9a57-0d6c3b1f2e44"
+    first, _ = kept.create_bdev("aio", 2 * MiB)
+    lost, _ = kept.create_bdev("aio", 2 * MiB, uuid=uuid)
+    kept.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[first, lost])
+    wait_in_sync(kept, "md")
+    connect(kept.export_bdev("md")).io.write(0, A)
+    kept.rpc("bdev_aio_delete", name=lost)
+    blank, path = kept.create_bdev("aio", 2 * MiB, uuid=uuid)
+    kept.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev=blank)
+    wait_in_sync(kept, "md")
+    assert path.read_bytes()[:512] == A
+
+
+@pytest.mark.parametrize("present", [0, 1], ids=["in sync", "catching up"])
+def test_either_member_of_a_rebuild_starts_alone_only_on_request(kept, make_target, connect, present):
+    mirror = Mirror(kept, superblock=True)
+    io = connect(mirror.export).io
+    io.write(40 * MiB // 512, A)
+    mirror.unplug(1)
+    for lba in range(0, 16 * MiB // 512, 256):
+        io.write(lba, B * 256)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=128)
+    mirror.plug(1)
+    wait_until(lambda: mirror.describe()["copied_bytes"], "some progress")
+    kept.stop()
+    assert read_superblock(mirror.paths[present]).entries[1].state == RECOVERING
+    other = make_target()
+    name, _ = other.create_bdev("aio", path=mirror.paths[present])
+    other.rpc("bdev_wait_for_examine")
+    cause = "no other is up to date" if present else "may have newer data"
+    wait_until(lambda: cause in describe(other, "md").get("cause", ""), "the refusal")
+    other.rpc("heddle_raid_start", name="md", base_bdev=name)
+    assert connect(other.export_bdev("md")).io.read(40 * MiB // 512) == A
 
 
 def test_a_new_array_on_the_members_of_a_degraded_one_starts_from_the_current_one(kept, connect):

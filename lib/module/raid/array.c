@@ -62,14 +62,14 @@ static bool is_taking_disk(const struct raid *array)
 	return false;
 }
 
-/* A disk that hangs holds a waiter up only until the array's patience ends. */
+/* A disk that hangs holds a waiter up only until the array's deadline. */
 static bool is_settled(struct raid *array)
 {
 	if (array->is_deleting)
 		return true;
-	if (runtime_control()->now >= array->patience_ends)
+	if (runtime_control()->now >= array->disk_deadline)
 		return true;
-	raid_wake_at(array, array->patience_ends);
+	raid_wake_at(array, array->disk_deadline);
 	if (!array->file.is_loaded || (array->state != RAID_CONFIGURING && array->state != RAID_ONLINE) ||
 	    array->save.has_new_states || array->save.saves_states)
 		return false;
@@ -81,7 +81,7 @@ bool raid_is_any_starting(void)
 	raid_for_each(array)
 	{
 		if (array->is_deleting || array->options.is_move || array->state >= RAID_ONLINE ||
-		    runtime_control()->now >= array->patience_ends)
+		    runtime_control()->now >= array->disk_deadline)
 			continue;
 		if (array->state != RAID_CONFIGURING || is_taking_disk(array))
 			return true;
@@ -130,7 +130,7 @@ static void unassemble(struct raid *array)
 		if (disk)
 			raid_drain_disk(disk);
 	}
-	array->patience_ends = runtime_control()->now + RAID_PATIENCE;
+	array->disk_deadline = runtime_control()->now + RAID_DISK_TIMEOUT;
 	array->state = RAID_CONFIGURING;
 }
 
@@ -288,7 +288,7 @@ struct raid *raid_new(const struct raid_options *options, struct error *error)
 	list_init(&array->save.waiting);
 	list_init(&array->save.saving);
 	array->wake.run = look_at;
-	array->patience_ends = runtime_control()->now + RAID_PATIENCE;
+	array->disk_deadline = runtime_control()->now + RAID_DISK_TIMEOUT;
 	list_append(&arrays, &array->link);
 	raid_watch_bdevs();
 	raid_file_load(array);

@@ -14,7 +14,7 @@
 #include "reactor/worker.h"
 
 #define RAID_CAUSE_SIZE 400
-#define RAID_PATIENCE (10 * SECOND) /* For a disk that may be about to appear, or to answer. */
+#define RAID_DISK_TIMEOUT (10 * SECOND) /* For a disk that may be about to appear, or to answer. */
 #define RAID_OPTIONS_KEY "setting\tbdev_raid_set_options"
 #define RAID_EMPTY_NAME "removed_base_bdev_" /* And the slot's number, as SPDK saves it. */
 #define RAID_MAX_DEPTH 16 /* For a walk through saved objects, which may wait for each other in a circle. */
@@ -253,7 +253,7 @@ struct raid {
 	bool is_fresh;	 /* Its members held no array when it was assembled. */
 	bool is_found;	 /* By its superblocks, in this run. */
 	bool was_online;
-	uint64_t patience_ends;
+	uint64_t disk_deadline;
 	struct raid_disk *chosen; /* The operator's, to start from. */
 	struct raid_disk *map_source;
 	struct error refusal;		/* The last, of a disk or of the assembly. */
@@ -355,6 +355,7 @@ void raid_advance_members(struct raid *array);
 void raid_note_hang(struct message *message);
 
 /* search.c */
+bool raid_is_untried(const char *bdev_name, unsigned int depth);
 void raid_search(struct raid *array);
 void raid_watch_bdevs(void);
 bool raid_reopen(struct raid_disk *disk);

@@ -10,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/owner.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -59,26 +58,13 @@ static const struct raid_record *find_witness(const struct raid *array)
 	return record && is_like_options(array, record) ? record : NULL;
 }
 
-/* Whether its saved object, or one that this waits for, has yet to end its first attempt. */
-static bool is_untried(const char *bdev_name, unsigned int depth)
-{
-	const struct object *owner = owner_find(bdev_name);
-
-	if (!owner || owner->state == OBJECT_ACTIVE || owner->cause || depth > RAID_MAX_DEPTH)
-		return false;
-
-	const char *base = dependency_base_name(owner->handler->kind, object_params(owner), 0);
-
-	return base && !bdev_find(base) ? is_untried(base, depth + 1) : true;
-}
-
 bool raid_expects_members(const struct raid *array)
 {
 	const struct raid_record *witness = find_witness(array);
 	int lacking = 0;
 	bool has_untried = false;
 
-	if (runtime_control()->now >= array->patience_ends || bdev_is_shutting_down())
+	if (runtime_control()->now >= array->disk_deadline || bdev_is_shutting_down())
 		return false;
 	raid_for_each_disk(disk, array)
 	{
@@ -93,7 +79,7 @@ bool raid_expects_members(const struct raid *array)
 		if (!name[0] ||
 		    (!bdev_find(name) && witness && witness->entries[slot].state == RAID_MEMBER_FAULTY))
 			continue;
-		has_untried |= !bdev_find(name) && is_untried(name, 0);
+		has_untried |= !bdev_find(name) && raid_is_untried(name, 0);
 		lacking++;
 	}
 	return lacking > 0 && (has_untried || bdev_is_examining());
@@ -300,6 +286,14 @@ static bool is_in_sync_by_itself(const struct raid_disk *disk)
 	return disk && disk->record->entries[disk->record->slot].state == RAID_MEMBER_IN_SYNC;
 }
 
+/* It may be catching up. */
+static bool was_filled(const struct raid_disk *disk)
+{
+	const struct raid_entry *own = &disk->record->entries[disk->record->slot];
+
+	return own->state == RAID_MEMBER_IN_SYNC || own->recovery_offset == own->data_size;
+}
+
 static bool is_excluded(const struct assembly *assembly, const struct raid_disk *disk)
 {
 	raid_for_each_slot(slot, assembly->array)
@@ -352,8 +346,8 @@ static void choose_by_superblock(struct assembly *assembly)
 		struct raid_disk *disk = assembly->disks[slot];
 
 		assembly->is_current[slot] =
-			is_in_sync_by_itself(disk) &&
-			(array->chosen ? disk == array->chosen : !is_excluded(assembly, disk));
+			array->chosen ? disk == array->chosen && was_filled(disk)
+				      : is_in_sync_by_itself(disk) && !is_excluded(assembly, disk);
 		if (assembly->is_current[slot] &&
 		    (!assembly->best || disk->record->sequence > assembly->best->sequence)) {
 			assembly->best = disk->record;
@@ -404,14 +398,20 @@ static void choose_by_witness(struct assembly *assembly)
 	}
 }
 
-/* A member that is missing may have run alone, unless the witness or the operator says otherwise. */
+/*
+ * A member that is missing may have run alone, unless the witness or the operator says otherwise. So may one
+ * that was recovering, if the save that ended its rebuild has reached only itself.
+ */
 static bool check_missing(const struct assembly *assembly)
 {
 	struct raid *array = assembly->array;
 
 	raid_for_each_slot(slot, array)
 	{
-		if (assembly->is_current[slot] || assembly->best->entries[slot].state != RAID_MEMBER_IN_SYNC)
+		enum raid_member_state state = assembly->best->entries[slot].state;
+
+		if (assembly->is_current[slot] ||
+		    (state != RAID_MEMBER_IN_SYNC && state != RAID_MEMBER_RECOVERING))
 			continue;
 		if (!raid_is_mirror(array))
 			return report_missing(array, slot, "");
@@ -476,10 +476,12 @@ static void settle_states(const struct assembly *assembly)
 			entry->state = RAID_MEMBER_FAULTY;
 			entry->resync_offset = 0;
 		}
-		if (disk && disk == array->chosen)
+		if (disk && disk == array->chosen) {
 			entry->state = RAID_MEMBER_IN_SYNC;
-		else if (array->chosen)
+			entry->resync_offset = 0;
+		} else if (array->chosen) {
 			overrule(assembly, slot);
+		}
 		if (!disk && !array->members[slot].name[0])
 			*entry = (struct raid_entry){ .data_size = entry->data_size };
 		if (!disk && entry->state == RAID_MEMBER_FAULTY)
@@ -582,8 +584,8 @@ void raid_advance_assembly(struct raid *array)
 		bool is_returning = disk->state == RAID_DISK_DRAINING ||
 				    (disk->state == RAID_DISK_UNREAD && !disk->io_status);
 
-		if (is_returning && runtime_control()->now < array->patience_ends) {
-			raid_wake_at(array, array->patience_ends);
+		if (is_returning && runtime_control()->now < array->disk_deadline) {
+			raid_wake_at(array, array->disk_deadline);
 			return;
 		}
 	}

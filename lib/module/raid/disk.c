@@ -291,7 +291,7 @@ struct raid_disk *raid_attach(struct raid *array, struct bdev *bdev, bool claims
 		bdev_claim(bdev, &disk->claim, error);
 	bdev_get(bdev);
 	list_append(&array->disks, &disk->link);
-	array->patience_ends = runtime_control()->now + RAID_PATIENCE;
+	array->disk_deadline = runtime_control()->now + RAID_DISK_TIMEOUT;
 	for_each_reactor(&disk->iter, open_channel, runtime_control(), channels_opened);
 	return disk;
 }

@@ -192,6 +192,40 @@ static bool has_run_alone(const struct raid *array, const struct raid_record *ow
 	return false;
 }
 
+/*
+ * It has been through saves that the array does not know of, so the array runs from an old copy of another
+ * member. An entry lags one save behind its record, and a crash may leave one more save on this member alone.
+ */
+static bool is_ahead(const struct raid *array, const struct raid_record *own)
+{
+	return own->entries[own->slot].sequence > array->record.entries[own->slot].sequence + 1;
+}
+
+/* Whether the map of missed writes has all in which a former member differs from the array. */
+static bool can_catch_up(const struct raid *array, const struct raid_disk *disk, uint32_t slot)
+{
+	const struct raid_record *own = disk->record;
+	uint64_t known = array->record.entries[slot].sequence;
+
+	/* A UUID does not show that the data is still there. */
+	if (!array->options.has_superblock)
+		return !disk->is_added;
+	if (own->sequence < known || is_ahead(array, own))
+		return false;
+	/* After a single save that the array lacks, a crash looks the same as an old copy. */
+	return own->entries[slot].state != RAID_MEMBER_IN_SYNC || own->sequence <= known + 1;
+}
+
+/* Why only the operator may have a former member overwritten, or NULL. */
+static const char *find_conflict(const struct raid *array, const struct raid_record *own)
+{
+	if (has_run_alone(array, own))
+		return "it has run without the other members, and has writes that they lack";
+	if (own->entries[own->slot].state == RAID_MEMBER_IN_SYNC && is_ahead(array, own))
+		return "it is newer than the other members, and may have writes that they lack";
+	return NULL;
+}
+
 /* The slot whose member it was, with its data; or RAID_NO_SLOT. */
 static uint32_t former_slot(const struct raid *array, const struct raid_disk *disk)
 {
@@ -266,14 +300,14 @@ static void join(struct raid *array, struct raid_disk *disk)
 {
 	uint32_t slot = former_slot(array, disk);
 	bool is_former = slot != RAID_NO_SLOT;
+	const struct raid_record *own = array->options.has_superblock ? disk->record : NULL;
+	const char *conflict = is_former && own ? find_conflict(array, own) : NULL;
 	struct error error;
 
-	if (is_former && array->options.has_superblock && has_run_alone(array, disk->record)) {
+	if (conflict) {
 		if (!disk->is_added) {
-			raid_refuse_disk(
-				disk, -EEXIST,
-				"it has run without the other members, and has writes that they lack; "
-				"bdev_raid_add_base_bdev overwrites it");
+			raid_refuse_disk(disk, -EEXIST, "%s; bdev_raid_add_base_bdev overwrites it",
+					 conflict);
 			return;
 		}
 		is_former = false;
@@ -286,15 +320,13 @@ static void join(struct raid *array, struct raid_disk *disk)
 	}
 
 	struct raid_entry *entry = &array->record.entries[slot];
-	const struct raid_record *own = array->options.has_superblock ? disk->record : NULL;
 
 	if (!is_former)
 		*entry = (struct raid_entry){ .id = array->options.has_superblock ? uuid_random()
 										  : disk->bdev->uuid,
 					      .state = RAID_MEMBER_FAULTY,
 					      .data_size = entry->data_size };
-	/* It is an old copy of the member. */
-	if (own && own->sequence < entry->sequence)
+	else if (!can_catch_up(array, disk, slot))
 		entry->recovery_offset = 0;
 	if (own)
 		array->record.sequence = MAX(array->record.sequence, own->sequence);

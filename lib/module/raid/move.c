@@ -307,9 +307,9 @@ static void notice_failure(struct move *move)
 	} else if (move->step == MOVE_OPENING) {
 		if (array->cause[0])
 			fail(move, -ENODEV, array->cause);
-		else if (runtime_control()->now >= array->patience_ends)
+		else if (runtime_control()->now >= array->disk_deadline)
 			fail(move, -ETIMEDOUT, "one of the two bdevs does not answer");
-		raid_wake_at(move->array, array->patience_ends);
+		raid_wake_at(move->array, array->disk_deadline);
 	} else if (!array->members[DESTINATION].disk) {
 		snprintf(cause, sizeof(cause), "the destination was lost: %s",
 			 array->members[DESTINATION].cause);
@@ -355,7 +355,8 @@ static int check_kinds(const struct namespace *ns, const struct bdev *destinatio
 	if (source->read_only)
 		return error_set(error, -EROFS,
 				 "it is read-only, and would become writable; copy it instead");
-	if (destination->reads_only_zeros || (destination->is_in_memory && !source->is_in_memory))
+	if (destination->reads_only_zeros || (destination->is_in_memory && !source->is_in_memory) ||
+	    (destination->ram_disk_number && !source->ram_disk_number))
 		return error_set(error, -EINVAL, "the destination would not keep its data");
 	if (destination->write_cache && !source->write_cache)
 		return error_set(

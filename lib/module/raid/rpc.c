@@ -66,7 +66,7 @@ static struct waiting_call *prepare_wait(struct call *call,
 
 static int start_wait(struct waiting_call *waiting, struct raid *array)
 {
-	array->patience_ends = runtime_control()->now + RAID_PATIENCE;
+	array->disk_deadline = runtime_control()->now + RAID_DISK_TIMEOUT;
 	raid_wait(array, &waiting->waiter);
 	return CALL_ASYNC;
 }

@@ -308,3 +308,16 @@ void raid_examine(const struct bdev_examiner *examiner, struct bdev *bdev)
 						       .iov = &examination->iov };
 	bdev_submit_from_control(bdev, &examination->control_io, start_was_read);
 }
+
+/* Whether its saved object, or one that this waits for, has yet to end its first attempt. */
+bool raid_is_untried(const char *bdev_name, unsigned int depth)
+{
+	const struct object *owner = owner_find(bdev_name);
+
+	if (!owner || owner->state == OBJECT_ACTIVE || owner->cause || depth > RAID_MAX_DEPTH)
+		return false;
+
+	const char *base = dependency_base_name(owner->handler->kind, object_params(owner), 0);
+
+	return base && !bdev_find(base) ? raid_is_untried(base, depth + 1) : true;
+}
