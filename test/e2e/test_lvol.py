@@ -231,6 +231,61 @@ def test_a_replica_is_rebuilt_by_a_shallow_copy_and_set_parent(target, store):
     assert replica.read(0) == pattern(1)
 
 
+def test_zeros_in_a_shallow_copy_hide_the_later_parent(target, connect):
+    store = Store(target, connect, cluster_sz=MiB)
+    volume = store.disk("a")
+    volume.write_all({0: pattern(1), MiB: pattern(2)})
+    store.snapshot("a", "s1")
+    volume.deallocate(0, MiB)
+    volume.write(MiB, ZEROS)
+    store.snapshot("a", "s2")
+    store.create("b")
+    started = target.rpc("bdev_lvol_start_shallow_copy", src_lvol_name="lvs/s2", dst_bdev_name="lvs/b")
+    assert wait_for_copy(target, **started)["state"] == "complete"
+    target.rpc("bdev_lvol_set_parent", lvol_name="lvs/b", parent_name="lvs/s1")
+    replica = store.open("b")
+    assert replica.read(0) == replica.read(MiB) == ZEROS
+
+
+def test_a_backup_of_a_volume_that_has_grown_covers_the_new_part(target, store):
+    volume = store.disk("a", CLUSTER)
+    store.snapshot("a", "s1")
+    store.do("resize", "a", size=4 * CLUSTER)
+    volume.write(2 * CLUSTER, pattern(1))
+    store.snapshot("a", "s2")
+    changes = target.rpc("heddle_lvol_get_changes", name="lvs/s2", base_name="lvs/s1")["ranges"]
+    assert [(each["offset"], each["length"], each["is_zero"]) for each in changes] == [
+        (CLUSTER, CLUSTER, True),
+        (2 * CLUSTER, PAGE, False),
+        (2 * CLUSTER + PAGE, 2 * CLUSTER - PAGE, True),
+    ]
+    path = target.directory / "backup"
+    path.write_bytes(bytes(CLUSTER) + b"x" * 3 * CLUSTER)
+    target.create_bdev("aio", path=path, name="backup")
+    pair = {"src_lvol_name": "lvs/s2", "base_lvol_name": "lvs/s1"}
+    started = target.rpc("heddle_lvol_start_copy_changes", **pair, dst_bdev_name="backup")
+    assert wait_for_copy(target, **started) == {
+        "state": "complete",
+        "copied_clusters": 3,
+        "total_clusters": 3,
+    }
+    assert path.read_bytes().strip(b"\0") == pattern(1).strip(b"\0")
+
+
+def test_a_remote_base_with_a_write_cache_is_refused(make_target, target):
+    other = make_target()
+    remote = other.export_bdev(other.create_bdev("aio", 16 * MiB, write_cache=True)[0])
+    attach = {"name": "N", "subnqn": remote.nqn, **remote.listen_address}
+    target.rpc("bdev_nvme_attach_controller", **attach)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name="Nn1", lvs_name="lvs")
+    target.rpc("bdev_nvme_detach_controller", name="N")
+    target.rpc("bdev_nvme_attach_controller", **attach, write_cache=True)
+    target.rpc("bdev_wait_for_examine")
+    (unloaded,) = target.rpc("heddle_lvol_get_unloaded")
+    error = refusal(target, "bdev_lvol_create_lvstore", bdev_name="Nn1", lvs_name="x", force=True)
+    assert "without write_cache" in unloaded["cause"] and "without write_cache" in str(error)
+
+
 def test_a_clone_of_a_bdev_is_degraded_without_it_until_it_is_inflated(target, store):
     path = target.directory / "image"
     path.write_bytes(pattern(1) * (CLUSTER // PAGE))

@@ -72,13 +72,18 @@ def test_a_store_goes_on_when_its_base_works_again(target, connect):
     assert (store.volumes(), disk.reconnect().read(0)) == (before, pattern(2))
 
 
-def test_one_bad_copy_of_everything_loses_nothing_and_is_repaired(target, store):
+@pytest.mark.parametrize("superblock", [0, 64 * 1024])
+def test_one_bad_copy_of_everything_loses_nothing_and_is_repaired(target, store, superblock):
     disk = store.disk("a")
     disk.write(0, pattern(1))
     assert "is in use" in check(store.path, 1)
     target.stop()
     assert "1 volumes use 1 of 31 clusters" in check(store.path, 0)
-    damage(store.path, 0, *(page.offsets[number % 2] for number, page in enumerate(read_log(store.path))))
+    damage(
+        store.path,
+        superblock,
+        *(page.offsets[number % 2] for number, page in enumerate(read_log(store.path))),
+    )
     assert "nothing is lost" in check(store.path, 1)
     store.reload()
     store.wait_until_served()
@@ -105,6 +110,30 @@ def test_a_page_that_is_lost_takes_only_its_volume_offline(target, store):
     assert [disks[name].reconnect().read(0) for name in "ab"] == [pattern(1), pattern(2)]
     store.reload()
     assert not any(each["is_damaged"] for each in store.volumes().values())
+
+
+def test_a_held_write_spares_the_snapshot_when_the_base_is_deleted(target, connect):
+    base, _ = target.create_bdev("aio", 32 * MiB)
+    latencies = {f"{kind}_{io}_latency": 0 for kind in ("avg", "p99") for io in ("read", "write")}
+    target.rpc("bdev_delay_create", base_bdev_name=base, name="slow", **latencies)
+    store = Store(target, connect, base="slow")
+    disk = store.disk("a", thin=False)
+    free = store.free
+    disk.write(0, pattern(1))
+    for kind in ("avg_write", "p99_write"):
+        target.rpc(
+            "bdev_delay_update_latency", delay_bdev_name="slow", latency_type=kind, latency_us=30_000_000
+        )
+    with RpcClient(target.socket) as client:
+        client.send("bdev_lvol_snapshot", lvol_name="lvs/a", snapshot_name="s")
+        wait_until(lambda: store.free > free, "the snapshot to end the reservation")
+        disk.io.submit_write(0, pattern(2))
+        # The refusal of a later command shows that the write has arrived.
+        assert disk.io.wait(disk.io.submit_read(1 << 40), None).status != Status.SUCCESS
+        target.rpc("bdev_delay_delete", name="slow")
+        client.receive()
+    store.reload()
+    assert store.open("s").read(0) == pattern(1)
 
 
 class Churn(threading.Thread):

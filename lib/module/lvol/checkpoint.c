@@ -93,8 +93,10 @@ static struct lvol_layer *append_next(struct lvol_engine *engine, struct lvol_la
 
 	if (mark->layer != layer->description.id)
 		mark->index = 0;
-	if (mark->index == 0)
+	/* The load may have found the layer damaged, by a page that this checkpoint drops from the log. */
+	if (mark->index == 0 || engine->checkpoint.is_resumed)
 		append_layer(engine, layer, 0);
+	engine->checkpoint.is_resumed = false;
 
 	uint32_t index = lvol_map_next(&layer->map, mark->index);
 

@@ -115,10 +115,12 @@ static void batch_found(struct lvol_command *command)
 {
 	struct copy *copy = container_of(command, struct copy, search.command);
 	struct bdev *source = &copy->options.source->bdev;
+	/* A thin destination would not record deallocated zeros, and its later parent would show through. */
+	enum bdev_copier_mode mode = copy->options.is_shallow ? BDEV_COPIER_ALLOCATE : BDEV_COPIER_COPY;
 	struct bdev_copier_options options = { .source = source,
 					       .destination = copy->options.destination,
 					       .end = source->block_count,
-					       .mode = BDEV_COPIER_COPY,
+					       .mode = mode,
 					       .next_range = next_range,
 					       .progressed = progressed,
 					       .done = batch_copied,

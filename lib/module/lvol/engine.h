@@ -53,6 +53,7 @@ struct lvol_log {
 	struct lvol_mirrored_write pages;
 	struct lvol_mirrored_write superblock;
 	struct lvol_disk_superblock *superblock_buffer;
+	unsigned int weaker_superblock; /* The copy that may be bad or old. */
 	bool is_flushing;
 	uint64_t flush_covers;
 	uint64_t flush_seals;
@@ -63,6 +64,7 @@ struct lvol_log {
 struct lvol_checkpoint {
 	struct lvol_checkpoint_mark mark; /* Its start is 0 if none is running. */
 	bool is_wanted;
+	bool is_resumed; /* Until its first step after a load. */
 	uint64_t last_pages;
 	struct lvol_waiter waiter;
 };

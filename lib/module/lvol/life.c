@@ -81,7 +81,9 @@ static void take_over(struct lvol_engine *engine, const struct lvol_reader *read
 		reader->has_unsealed ? MIN(reader->durable_sequence, last) : last;
 	log->reached[LVOL_SUPERBLOCK] = superblock->generation;
 	engine->checkpoint.last_pages = last + 1 - log->start;
-	if (reader->replay.checkpoint.start_sequence > log->start)
+	log->weaker_superblock = reader->weaker_superblock;
+	engine->checkpoint.is_resumed = reader->replay.checkpoint.start_sequence > log->start;
+	if (engine->checkpoint.is_resumed)
 		engine->checkpoint.mark = reader->replay.checkpoint;
 }
 

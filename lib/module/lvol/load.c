@@ -313,6 +313,12 @@ static int check_base(const struct bdev *base, struct error *error)
 		return error_set(error, -EINVAL,
 				 "bdev '%s' has blocks of %u bytes, but a store needs at most %u", base->name,
 				 base->block_size, LVOL_SUBCLUSTER);
+	/* The log would go on mapping clusters whose new data is gone, and whose old bytes would show. */
+	if (base->shared && base->write_cache)
+		return error_set(error, -EINVAL,
+				 "bdev '%s' is remote and has write_cache, so it can lose writes unnoticed; "
+				 "attach its controller without write_cache",
+				 base->name);
 	if (base->layers >= MAX_NESTING)
 		return error_set(error, -E2BIG,
 				 "bdev '%s' lies on %u others, but a store's base on at most %u", base->name,

@@ -100,6 +100,12 @@ static void update_volumes(struct lvol_operation *operation)
 {
 	struct error error;
 
+	/* The I/O that was held goes on even if its bdev has been deleted meanwhile. */
+	for (size_t i = 0; i < operation->pause_count; i++) {
+		struct bdev *bdev = operation->pauses[i].bdev;
+
+		lvol_volume_of(bdev)->layer = lvol_volume_node(bdev)->layer;
+	}
 	for (size_t i = 0; i < operation->commit.count; i++) {
 		if (!operation->commit.changes[i].is_deletion &&
 		    lvol_volume_update(operation->store, operation->nodes[i], &error) < 0 &&
@@ -145,7 +151,7 @@ static void committed(struct lvol_command *command)
 		update_catalog(operation);
 		update_volumes(operation);
 	}
-	operation->store->needs_refresh |= operation->doomed && !command->has_applied;
+	operation->store->needs_refresh |= operation->to_delete && !command->has_applied;
 	operation->waiting = operation->pause_count;
 	for (size_t i = 0; i < operation->pause_count; i++)
 		bdev_unlock(&operation->pauses[i].lock, unpaused);
@@ -197,8 +203,8 @@ static void delete_bdev(struct lvol_operation *operation, done_fn *done)
 	char name[UUID_TEXT_SIZE];
 	struct error error;
 
-	uuid_to_text(&operation->doomed->description.uuid, name);
-	if (unsaved_bdev_delete(name, lvol_node_volume(operation->store, operation->doomed) != NULL, done,
+	uuid_to_text(&operation->to_delete->description.uuid, name);
+	if (unsaved_bdev_delete(name, lvol_node_volume(operation->store, operation->to_delete) != NULL, done,
 				operation, &error) < 0)
 		done(operation, &error);
 }
@@ -218,7 +224,7 @@ static bool has_failed(struct lvol_operation *operation, const struct error *err
 	return true;
 }
 
-static void doomed_deleted(void *context, const struct error *error)
+static void bdev_deleted(void *context, const struct error *error)
 {
 	if (!has_failed(context, error))
 		commit(context);
@@ -228,7 +234,7 @@ static void delete_next_bdev(void *context, const struct error *error)
 {
 	struct lvol_operation *operation = context;
 	struct lvol_store *store = operation->store;
-	struct lvol_node *node = operation->doomed;
+	struct lvol_node *node = operation->to_delete;
 
 	if (has_failed(operation, error))
 		return;
@@ -236,7 +242,7 @@ static void delete_next_bdev(void *context, const struct error *error)
 		node = node ? list_next(&store->catalog.nodes, node, struct lvol_node, link)
 			    : list_first(&store->catalog.nodes, struct lvol_node, link);
 	while (node && !lvol_node_is_volume(node));
-	operation->doomed = node;
+	operation->to_delete = node;
 	if (node) {
 		delete_bdev(operation, delete_next_bdev);
 		return;
@@ -309,8 +315,8 @@ static void start(struct lvol_operation *operation)
 		lvol_engine_configure(store->engine, &operation->settings);
 	} else if (result < 0 || operation->commit.count == 0) {
 		finish(operation);
-	} else if (operation->doomed) {
-		delete_bdev(operation, doomed_deleted);
+	} else if (operation->to_delete) {
+		delete_bdev(operation, bdev_deleted);
 	} else {
 		pause_volumes(operation);
 	}

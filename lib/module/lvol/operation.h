@@ -39,7 +39,7 @@ struct lvol_operation {
 	struct lvol_node **nodes; /* Those of the changes. */
 	struct lvol_pause *pauses;
 	size_t pause_count;
-	struct lvol_node *doomed; /* Its bdev and namespaces go first. */
+	struct lvol_node *to_delete; /* Its bdev and namespaces go first. */
 	struct lvol_external *external;
 	bool configures;
 	struct lvol_settings settings;

@@ -576,7 +576,7 @@ int lvol_plan_delete(struct lvol_operation *operation)
 			"is freed with them",
 			node->description.name, lvol_node_clone_count(node));
 	remove_volume(operation, node);
-	operation->doomed = node;
+	operation->to_delete = node;
 	return 0;
 }
 

@@ -17,8 +17,11 @@ static bool add_range(struct lvol_range_search *search, struct lvol_range range,
 	else if (search->ranges)
 		search->ranges[search->count++] = range;
 	search->bytes += range.length;
-	search->clusters += range.offset / cluster_size >= search->next_cluster;
-	search->next_cluster = range.offset / cluster_size + 1;
+
+	uint64_t end = DIV_ROUND_UP(range.offset + range.length, cluster_size);
+
+	search->clusters += end - MAX(range.offset / cluster_size, search->next_cluster);
+	search->next_cluster = end;
 	return true;
 }
 
@@ -28,20 +31,27 @@ static bool step(struct lvol_range_search *search, const struct lvol_layer *othe
 	const struct lvol_metadata *metadata = &search->command.engine->metadata;
 	uint32_t cluster_size = metadata->cluster_size;
 	uint64_t size = (uint64_t)search->layer->description.size * cluster_size;
+	/* A copy of a smaller snapshot may hold anything beyond its end, so all of that counts as changed. */
+	uint64_t known = search->other ? (uint64_t)search->other->description.size * cluster_size : size;
+	uint64_t next = search->offset;
 	struct lvol_extent extent;
 
 	if (search->offset < size && search->offset % cluster_size == 0)
-		search->offset = (uint64_t)cluster_size *
-				 lvol_next_difference(metadata, search->layer, other,
-						      (uint32_t)(search->offset / cluster_size));
+		next = (uint64_t)cluster_size *
+		       lvol_next_difference(metadata, search->layer, other,
+					    (uint32_t)(search->offset / cluster_size));
+	search->offset = MAX(search->offset, MIN(next, known));
 	if (search->offset >= size) {
 		search->offset = size;
 		return false;
 	}
 
-	bool differs = lvol_differs(metadata, search->layer, other, search->offset, cluster_size, &extent);
+	bool differs = lvol_differs(metadata, search->layer, other, search->offset, cluster_size, &extent) ||
+		       search->offset >= known;
 	struct lvol_range range = { search->offset, extent.length, extent.source == LVOL_SOURCE_ZEROS };
 
+	if (search->offset < next)
+		range = (struct lvol_range){ search->offset, MIN(next, size) - search->offset, true };
 	if (differs && search->is_shallow)
 		range = (struct lvol_range){ search->offset - search->offset % cluster_size, cluster_size,
 					     false };

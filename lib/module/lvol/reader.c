@@ -79,6 +79,9 @@ static int read_superblock(struct scan *scan)
 	if (results[0] < 0 || (results[1] == 0 && uuid_equal(&chosen->uuid, &second.uuid) &&
 			       second.generation > chosen->generation))
 		*chosen = second;
+	else if (results[1] < 0 || !uuid_equal(&chosen->uuid, &second.uuid) ||
+		 second.generation < chosen->generation)
+		scan->reader->weaker_superblock = 1;
 	for (unsigned int i = 0; i < 2; i++) {
 		if (results[i] < 0)
 			report(scan->reader, "copy %u of the superblock is bad: %s", i + 1,

@@ -28,6 +28,7 @@ struct lvol_reader {
 	bool has_unsealed;
 	uint64_t bad_copies; /* Without those that a crash has left unfinished. */
 	uint64_t lost_pages;
+	unsigned int weaker_superblock; /* The copy that is bad or old; 0 if they agree. */
 };
 
 /*

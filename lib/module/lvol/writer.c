@@ -175,7 +175,7 @@ static void write_pages(struct lvol_engine *engine)
 						 .done = pages_written });
 }
 
-/* The superblock. Its second copy is written after the first, so a crash tears at most one. */
+/* The superblock. One copy is written after the other, the weaker first, so a crash leaves a good one. */
 
 static void superblock_written(void *context, enum nvme_status status);
 
@@ -196,11 +196,13 @@ static void superblock_written(void *context, enum nvme_status status)
 	struct lvol_engine *engine = context;
 	struct lvol_log *log = &engine->log;
 
+	if (status != NVME_STATUS_SUCCESS && log->superblock.left == 1 && log->superblock.failures == 0)
+		log->weaker_superblock = !log->weaker_superblock;
 	if (note_copy(engine, &log->superblock, status, "write its superblock")) {
 		log->reached[LVOL_SUPERBLOCK] = log->superblock.sequence;
 		lvol_engine_kick(engine);
 	} else if (log->superblock.left > 0) {
-		write_superblock_copy(engine, 1);
+		write_superblock_copy(engine, !log->weaker_superblock);
 	}
 }
 
@@ -216,7 +218,7 @@ void lvol_writer_run(struct lvol_engine *engine)
 		log->superblock =
 			(struct lvol_mirrored_write){ .left = 2, .sequence = superblock->generation };
 		lvol_superblock_encode(superblock, log->superblock_buffer);
-		write_superblock_copy(engine, 0);
+		write_superblock_copy(engine, log->weaker_superblock);
 	}
 	if (log->pages.left > 0 || log->reached[LVOL_SUPERBLOCK] < log->hold_until)
 		return;
