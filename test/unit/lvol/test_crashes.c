@@ -38,8 +38,10 @@ typedef void resume_fn(struct lvol_waiter *waiter, int result);
 WRAP(void, lvol_log_wait, struct lvol_engine *engine, enum lvol_level level, uint64_t sequence,
      struct lvol_waiter *waiter, resume_fn *resume)
 {
-	bool skips = (bug == ANSWERS_BEFORE_THE_RECORD && level == LVOL_WRITTEN) ||
-		     (bug == REUSES_CLUSTERS_EARLY && level == LVOL_SEALED);
+	/* An unsealed write points to its cluster, and the planted bug must not free that memory. */
+	bool skips =
+		(bug == ANSWERS_BEFORE_THE_RECORD && level == LVOL_WRITTEN) ||
+		(bug == REUSES_CLUSTERS_EARLY && level == LVOL_SEALED && list_is_empty(&engine->unsealed));
 
 	__real_lvol_log_wait(engine, level, skips ? 0 : sequence, waiter, resume);
 }
