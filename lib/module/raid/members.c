@@ -207,9 +207,9 @@ static bool can_catch_up(const struct raid *array, const struct raid_disk *disk,
 	const struct raid_record *own = disk->record;
 	uint64_t known = array->record.entries[slot].sequence;
 
-	/* A UUID does not show that the data is still there. */
+	/* A UUID alone does not show that the data is still there. */
 	if (!array->options.has_superblock)
-		return !disk->is_added;
+		return !disk->is_added && bdev_find(array->members[slot].name) == disk->bdev;
 	if (own->sequence < known || is_ahead(array, own))
 		return false;
 	/* After a single save that the array lacks, a crash looks the same as an old copy. */
