@@ -178,7 +178,7 @@ int object_report_pending(const struct object *object, struct error *error)
 	char name[OBJECT_NAME_SIZE];
 
 	return error_set(error, -EAGAIN, "%s is pending: %s", key_describe(object->key, name),
-			 object->cause ? object->cause : "it is being restored");
+			 object->cause ? object->cause : OBJECT_UNTRIED_CAUSE);
 }
 
 struct object *object_find_parent(const struct object_kind *kind, const char *key, size_t *length)

@@ -4,6 +4,8 @@
 #include "control/dependency.h"
 #include "control/method.h"
 
+#define OBJECT_UNTRIED_CAUSE "it is being restored"
+
 #define OBJECT_NAME_SIZE (KEY_SIZE + 16)
 
 #define BDEV_KEY "bdev\t"

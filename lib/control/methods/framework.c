@@ -143,7 +143,7 @@ static json_t *describe_pending(const struct object *object)
 	char name[OBJECT_NAME_SIZE];
 	char cause[2 * ERROR_MESSAGE_SIZE];
 
-	text_escape(cause, sizeof(cause), object->cause ? object->cause : "it is being restored");
+	text_escape(cause, sizeof(cause), object->cause ? object->cause : OBJECT_UNTRIED_CAUSE);
 
 	json_t *described =
 		json_pack("{s:s, s:s}", "object", key_describe(object->key, name), "cause", cause);

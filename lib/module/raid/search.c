@@ -314,10 +314,13 @@ bool raid_is_untried(const char *bdev_name, unsigned int depth)
 {
 	const struct object *owner = owner_find(bdev_name);
 
-	if (!owner || owner->state == OBJECT_ACTIVE || owner->cause || depth > RAID_MAX_DEPTH)
+	if (!owner || owner->state == OBJECT_ACTIVE || depth > RAID_MAX_DEPTH)
 		return false;
 
 	const char *base = dependency_base_name(owner->handler->kind, object_params(owner), 0);
 
-	return base && !bdev_find(base) ? raid_is_untried(base, depth + 1) : true;
+	if (base && !bdev_find(base))
+		return raid_is_untried(base, depth + 1);
+	/* It has only waited for its base, which has appeared since. */
+	return !owner->cause || (base && strstr(owner->cause, OBJECT_UNTRIED_CAUSE));
 }
