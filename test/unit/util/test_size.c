@@ -34,7 +34,7 @@ static void every_unit_is_a_power_of_1024(void **state)
 
 static void what_is_no_size_is_refused_and_quoted(void **state)
 {
-	static const char *const malformed[] = { "",	"G",	"-1G", "1.5", "1.G",  ".5G",
+	static const char *const malformed[] = { "",	 "G",	 "-1G", "1.5", "1.G",  ".5G",
 						 "1,5G", "20GG", "20X", "1e3", "0x10", "20 " };
 	static const char *const huge[] = { "8E", "16E", "9223372036854775808", "99999999999999999999999" };
 	struct error error;
