@@ -177,6 +177,13 @@ static int64_t choose_nsid(struct call *call)
 	return nsid;
 }
 
+/* SPDK's save_config repeats a bdev's UUID in both, and its client loads the file as live calls. */
+static bool is_saved_ram_disk(const struct bdev *bdev, const struct namespace_options *options)
+{
+	return bdev->is_in_memory && uuid_equal(&options->uuid, &bdev->uuid) &&
+	       memcmp(options->nguid, bdev->uuid.bytes, sizeof(options->nguid)) == 0;
+}
+
 /* A host that stayed up must not take an empty RAM disk for the one that it had before the restart. */
 static void renew_identifiers(const struct bdev *bdev, struct namespace_options *options)
 {
@@ -218,7 +225,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
-	if (bdev->is_recreated_empty)
+	if (bdev->is_recreated_empty || is_saved_ram_disk(bdev, &options))
 		renew_identifiers(bdev, &options);
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
