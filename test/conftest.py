@@ -31,7 +31,7 @@ def pytest_collection_modifyitems(config, items):
     is_instrumented = SANITIZED or COUNTS_LINES
     # A root has a build of its own, so one run is enough.
     roots = (full or config.getoption("roots")) and not is_instrumented
-    unwanted = {"full": not full, "roots": not roots, "valgrind": is_instrumented}
+    unwanted = {"full": not full, "roots": not roots, "valgrind": is_instrumented, "once": is_instrumented}
     for marker, is_unwanted in unwanted.items():
         if is_unwanted:
             config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker(marker)])

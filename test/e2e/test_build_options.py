@@ -9,7 +9,7 @@ import pytest
 from support import BUILD, ROOT, RpcError, run
 from support.promises import abi
 
-pytestmark = [pytest.mark.xdist_group("bare build"), pytest.mark.timeout(900)]
+pytestmark = [pytest.mark.once, pytest.mark.xdist_group("bare build"), pytest.mark.timeout(900)]
 
 FEATURES = ["rdma", "pcie", "uring", "mdns", "rbd", "fio"]
 CLANG = {"CC": "ccache clang" if shutil.which("ccache") else "clang"}

@@ -7,6 +7,8 @@ import pytest
 
 from support import BUILD, ROOT, handlers, run
 
+pytestmark = pytest.mark.once
+
 METHODS = "lib/control/methods/"
 NULL = "lib/module/null.c"
 UNKNOWN = "is not a parameter"
