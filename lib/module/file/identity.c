@@ -252,7 +252,8 @@ static bool has_form(const char *name, const char *pattern)
 	return fnmatch(pattern, name, 0) == 0;
 }
 
-/* What outlasts a boot in a disk's sysfs path. The numbers of virtio devices, USB buses and SCSI hosts do not. */
+/* What outlasts a boot in a disk's sysfs path. The numbers of virtio devices, USB buses and SCSI hosts do
+ * not. */
 static void add_location(struct identity *identity, const struct open_file *handle)
 {
 	const char *slot = NULL;

@@ -206,7 +206,8 @@ bool nvme_remote_withhold(const struct bdev_nvme *nvme, const struct heddle_name
 	struct error cause;
 
 	snprintf(name, sizeof(name), "%sn%u", nvme->name, ns->id);
-	if (compare(nvme, ns, &cause) == 0 || (!dependency_next_on_name(name, NULL) && !is_any_volume_missing()))
+	if (compare(nvme, ns, &cause) == 0 ||
+	    (!dependency_next_on_name(name, NULL) && !is_any_volume_missing()))
 		return false;
 	name_remedy(nvme, ns->id, &cause);
 	set_users_pending(nvme, ns->id, cause.message);
