@@ -53,7 +53,7 @@ static int sync_directory(const char *path, struct error *error)
 
 int image_create(struct client *client, const char *path, uint64_t size, struct error *error)
 {
-	struct ucred daemon;
+	struct ucred daemon = { 0 };
 	int result = find_daemon_user(client, &daemon, error);
 
 	if (result < 0)

@@ -231,7 +231,7 @@ static int start(struct error *error)
 {
 	int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	int result = fd < 0 ? -errno : -ENOMEM;
-	pthread_t thread;
+	pthread_t thread = { 0 };
 
 	own.poll = fd < 0 ? NULL : avahi_simple_poll_new();
 	if (own.poll) {
