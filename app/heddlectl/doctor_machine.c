@@ -226,6 +226,7 @@ static void check_build(void)
 		{ BUILT_WITH_RDMA, "RDMA", FEATURE_REMEDY("rdma") },
 		{ BUILT_WITH_PCIE, "PCIe", FEATURE_REMEDY("pcie") },
 		{ BUILT_WITH_URING, "io_uring", FEATURE_REMEDY("uring") },
+		{ BUILT_WITH_MDNS, "mDNS", FEATURE_REMEDY("mdns") },
 		{ BUILT_WITH_RBD, "Ceph module", FEATURE_REMEDY("rbd") },
 		{ BUILT_WITH_FIO, "fio engine", FEATURE_REMEDY("fio") },
 	};

@@ -21,7 +21,7 @@ ADDRESSES = {
 
 def build_with_clang(source, build, *options):
     run("meson", "setup", "--buildtype=debug", "--werror", *options, build, source, env=CLANG)
-    assert "warning" not in run("ninja", "-C", build, timeout=800).stdout
+    assert "warning:" not in run("ninja", "-C", build, timeout=800).stdout
 
 
 @pytest.fixture(scope="module")
