@@ -24,7 +24,8 @@ def test_fio_verifies_while_an_ssd_comes_and_goes_and_the_disk_moves(
     file, _ = target.create_bdev("aio", SIZE)
     target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[file, "Ssdn1"])
     wait_in_sync(target, "md")
-    device = linux_host.connect(target.export_bdev("md")).namespace()
+    controller = linux_host.connect(target.export_bdev("md"))
+    device = controller.namespace()
     run("mkfs.ext4", "-qF", device)
     far = (
         make_target().export("aio", SIZE)
@@ -66,4 +67,7 @@ def test_fio_verifies_while_an_ssd_comes_and_goes_and_the_disk_moves(
         fio.wait(status=None)
         assert "err= 0" in fio.output, fio.output
     run("e2fsck", "-fn", device)
-    assert "error" not in "".join(line for line in kernel_log.text.splitlines() if "nvme" in line).lower()
+    # The kernel's driver may have the returning SSD for a moment, under another name.
+    names = (device.name, f"nvme {controller.name}:")
+    lines = [line for line in kernel_log.text.splitlines() if any(name in line for name in names)]
+    assert lines and not [line for line in lines if "error" in line.lower()]

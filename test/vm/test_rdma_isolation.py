@@ -21,7 +21,9 @@ class Backends:
         self._stray = directory / "stray"
         self._unfilled = directory / "unfilled"
         self.backend = make_target(env=shim("stray", STRAY=self._stray, UNFILLED=self._unfilled))
-        self.front = make_target(env=environment)
+        self.front = make_target("--wait-for-rpc", env=environment)
+        self.front.rpc("bdev_set_options", bdev_auto_examine=False)  # Its reads would count as copies.
+        self.front.rpc("framework_start_init")
         self.front.rpc("bdev_nvme_set_options", keep_alive_timeout_ms=100_000)
         self.backend.create_transport("RDMA", max_srq_depth=64, **transport)
         self.queues = []
