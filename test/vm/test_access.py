@@ -83,6 +83,7 @@ def test_linux_keeps_its_disk_at_each_step_of_a_change_of_both_keys(
     reconnect(target, controller, export)
 
 
+@pytest.mark.full
 def test_linux_keeps_its_disk_through_a_change_of_its_psk(make_target, linux_host, tools, tmp_path):
     target, old, new = make_target("--state-dir", tmp_path / "state"), tls_key(tmp_path), tls_key(tmp_path)
     export = secure_export(target, "aio", host=HOST_NQN, psk=old)

@@ -61,7 +61,9 @@ def test_ext4_under_fio_verify_survives_sigkill_and_a_restart_without_its_file(
 
 
 @pytest.mark.parametrize(
-    ("ana", "group"), [(False, 1), (True, 1), (True, 2)], ids=["no ANA", "shared ANA group", "own ANA group"]
+    ("ana", "group"),
+    [(False, 1), *(pytest.param(True, group, marks=pytest.mark.full) for group in (1, 2))],
+    ids=["no ANA", "shared ANA group", "own ANA group"],
 )
 def test_a_mounted_disk_that_is_missing_waits_beside_one_that_is_served(
     make_target, linux_host, tmp_path, ana, group

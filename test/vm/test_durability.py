@@ -256,8 +256,9 @@ def test_a_linux_host_that_outlives_a_power_cut_finds_its_writes(cleanup, make_t
         assert read[:] == NEW
 
 
+@pytest.mark.full
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("write_cache", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.parametrize("write_cache", [False, True])
 def test_the_model_holds_through_power_cuts_unless_the_cache_is_allowed(cleanup, tmp_path, write_cache):
     storage = Disk(cleanup, tmp_path / "mount")
     settings = Settings(

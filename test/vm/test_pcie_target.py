@@ -83,6 +83,7 @@ def test_two_ssds_serve_tcp_while_one_comes_and_goes_and_then_the_target_sleeps(
         assert len(disk.read(4096)) == 4096
 
 
+@pytest.mark.full
 @pytest.mark.guest(hugepages=64)
 def test_an_ssd_serves_rdma_from_hugepages_with_no_copy(ssds, target, linux_host, rdma):
     assert "using hugepages" in target.log
