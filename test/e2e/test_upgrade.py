@@ -22,7 +22,7 @@ from support.raw import Feature, Identity, Io, Load, Log, Queue, Status, command
 from support.raw import reservations as pr
 from support.raw.dhchap import Transaction
 from support.tls import secure_export, tls_key
-from support.upgrade import AwkwardLoad, daemon_pid, daemons, upgrade
+from support.upgrade import AwkwardLoad, daemon_pid, daemons, has_ended, upgrade
 
 DIGESTS = {"header_digest": True, "data_digest": True}
 NAMESPACE_NOTICES = 1 << 8
@@ -383,7 +383,7 @@ def test_the_first_process_id_stands_for_the_target(target):
     pid = daemon_pid(target)
     wait_until(lambda: daemons(target) == [pid], "one daemon")
     target.kill()
-    wait_until(lambda: not daemons(target), "the daemon to end with its parent")
+    wait_until(lambda: has_ended(target), "the daemon to end with its parent")
     target.start()
     upgrade(target)
     os.kill(daemon_pid(target), signal.SIGKILL)

@@ -13,7 +13,7 @@ from support.backends import export_slow, put_in_backend, set_write_latency
 from support.hung import HungStorage, needs_mounts
 from support.process import preloading
 from support.raw import Load
-from support.upgrade import AwkwardLoad, daemon_pid, daemons, upgrade
+from support.upgrade import AwkwardLoad, daemon_pid, daemons, has_ended, upgrade
 
 HELLO, CONFIGURATION, READY, STATE, LOADED, GO, SERVING = range(7)
 
@@ -227,7 +227,7 @@ def test_any_other_kill_is_a_crash_that_loses_nothing_and_leaves_no_writer(targe
     with Load(connect(export).io, may_close=True) as load:
         target.ctl("upgrade", status=None)
         target.wait(-signal.SIGKILL)
-        wait_until(lambda: not daemons(target), "both processes to end")
+        wait_until(lambda: has_ended(target), "both processes to end")
     load.check_file(export.path)
     target.start()
     assert len(connect(export).io.read(0)) == 512

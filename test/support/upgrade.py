@@ -2,8 +2,10 @@
 
 import contextlib
 import random
+import socket
 import threading
 import time
+from errno import ECONNREFUSED, ENOENT
 from pathlib import Path
 
 from support.process import wait_until
@@ -30,6 +32,13 @@ def daemons(target):
             if bytes(target.socket) in words and b"-r" in words:
                 found.append(int(path.parent.name))
     return found
+
+
+def has_ended(target):
+    """A process that is dying has no command line any more, but may still have its sockets."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return not daemons(target) and probe.connect_ex(str(target.socket)) in (ECONNREFUSED, ENOENT)
 
 
 class AwkwardLoad:
