@@ -55,7 +55,7 @@ struct heddle_error {
  */
 typedef void heddle_done_fn(void *user, const struct heddle_error *error);
 
-/* The library's version, such as "0.1.0"; a constant. Any thread; never blocks. */
+/* The library's version, such as "0.2.0"; a constant. Any thread; never blocks. */
 HEDDLE_API const char *heddle_version(void);
 
 /* ---- Contexts ---- */

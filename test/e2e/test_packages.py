@@ -1,5 +1,6 @@
 """The packages of each Debian release, built in one clean root and installed under systemd in another."""
 
+import contextlib
 import json
 import re
 import shutil
@@ -16,6 +17,8 @@ pytestmark = [
     pytest.mark.timeout(2 * LONG),
 ]
 
+FIRST_RELEASE = "78e2fd6"  # The commit of 0.1.0.
+
 
 @pytest.fixture(scope="module", params=SUITES, ids="debian-{}".format)
 def release(request):
@@ -23,30 +26,54 @@ def release(request):
 
 
 @pytest.fixture(scope="module")
-def packages(release, tmp_path_factory):
-    """scripts/package fails on any error of lintian's."""
+def build_packages(release, tmp_path_factory):
+    """Gives the folder with a commit's packages. scripts/package fails on any error of lintian's."""
     folder = tmp_path_factory.mktemp("packages")
     with Root(folder, release) as root:
         root.clone()
-        root("~/heddle/scripts/package /packages")
-        return (root.path / "packages").rename(folder / "packages")
+
+        def build(commit):
+            root(f"cd; git -C heddle worktree add --detach ~/{commit}.tree {commit}")
+            root(f"~/{commit}.tree/scripts/package /packages")
+            return (root.path / "packages").rename(folder / commit)
+
+        yield build
 
 
 @pytest.fixture(scope="module")
-def machine(release, packages, tmp_path_factory):
-    with Root(tmp_path_factory.mktemp("machine"), release) as root:
-        shutil.copytree(packages, root.path / "packages", ignore=shutil.ignore_patterns("*dbgsym*"))
-        root.install("systemd gcc libc6-dev pkgconf /packages/*.deb")
+def packages(build_packages):
+    return build_packages("HEAD")
+
+
+@contextlib.contextmanager
+def installed(directory, release, **folders):
+    """A machine that has each folder of packages under its name, and has installed the first."""
+    with Root(directory, release) as root:
+        for name, folder in folders.items():
+            shutil.copytree(folder, root.path / name, ignore=shutil.ignore_patterns("*dbgsym*"))
+        root.install(f"systemd gcc libc6-dev pkgconf /{next(iter(folders))}/*.deb")
+        if len(folders) > 1:
+            root.install("--download-only /packages/*.deb")  # What they need, since it boots with no network.
         with root.booted() as inside:
             yield inside
 
 
-@pytest.fixture
-def disk(machine):
-    """The transport string of /srv/heddle/disk.img."""
+@pytest.fixture(scope="module")
+def machine(release, packages, tmp_path_factory):
+    with installed(tmp_path_factory.mktemp("machine"), release, packages=packages) as inside:
+        yield inside
+
+
+def export_file(machine):
+    """Returns the transport string of /srv/heddle/disk.img."""
     machine("install -d -o heddle /srv/heddle; systemctl restart heddle")
     nqn = machine("heddlectl export /srv/heddle/disk.img --size 16M").stdout.split()[-1]
-    yield f"trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{nqn}"
+    return f"trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{nqn}"
+
+
+@pytest.fixture
+def disk(machine):
+    yield export_file(machine)
     machine("heddlectl unexport /srv/heddle/disk.img; rm /srv/heddle/disk.img")
 
 
@@ -88,11 +115,16 @@ def test_systemd_finds_the_unit_sound_and_confined(machine):
     print(machine("systemd-analyze security --offline=true --threshold=25 heddle.service").stdout)
 
 
-def test_fio_and_heddle_perf_verify_an_exported_file(machine, disk):
+def fio_verify(machine, disk, flags=""):
     name = re.sub(r"(\w+):(\S+)", r"\1=\2", disk).replace(":", "\\:")
-    job = "--name=job --ioengine=libheddle-fio.so --rw=randwrite --iodepth=8 --verify=crc32c"
+    job = f"--name=job --ioengine=libheddle-fio.so --rw=randwrite --iodepth=8 --verify=crc32c {flags}"
     report = machine(f"cd /tmp; fio --output-format=json {job} --filename='{name}'").stdout
     (result,) = json.loads(report)["jobs"]
+    return result
+
+
+def test_fio_and_heddle_perf_verify_an_exported_file(machine, disk):
+    result = fio_verify(machine, disk)
     assert (result["error"], result["write"]["io_kbytes"], result["read"]["io_kbytes"]) == (0, 16384, 16384)
     machine(f"heddle-perf -q 4 -o 4096 -w randrw -M 50 -t 1 --verify -r '{disk}'")
 
@@ -162,3 +194,35 @@ def test_a_purge_leaves_the_state_and_the_user_for_the_next_install(machine, dis
     machine("test ! -e /usr/bin/nvmf_tgt; test -s /var/lib/heddle/journal; id heddle")
     machine("dpkg -i /packages/*.deb")
     machine(f"heddle-perf -q 1 -o 4096 -w read -t 1 -r '{disk}'")
+
+
+def exports(machine):
+    """What hosts know each subsystem and its namespaces by."""
+    identifiers = ("nsid", "uuid", "nguid", "eui64")
+    return {
+        subsystem["nqn"]: (
+            subsystem["serial_number"],
+            [(way["traddr"], way["trsvcid"]) for way in subsystem["listen_addresses"]],
+            [[namespace.get(key) for key in identifiers] for namespace in subsystem["namespaces"]],
+        )
+        for subsystem in json.loads(machine("heddlectl nvmf_get_subsystems").stdout)
+        if subsystem.get("namespaces")
+    }
+
+
+def test_installing_over_the_first_release_keeps_exports_identifiers_and_data(
+    release, build_packages, packages, tmp_path
+):
+    with installed(tmp_path, release, older=build_packages(FIRST_RELEASE), packages=packages) as machine:
+        disk = export_file(machine)
+        assert fio_verify(machine, disk)["write"]["io_kbytes"] == 16384
+        before, process = exports(machine), show(machine, "MainPID")
+        said = machine("apt-get install -y --no-install-recommends /packages/*.deb 2>&1").stdout
+        assert "the old target still runs" in said and show(machine, "MainPID") == process
+        version = machine("dpkg-query -W -f '${Version}' heddle").stdout
+        for command in ("restart", "reload"):
+            machine(f"systemctl {command} heddle")
+            assert f"Heddle {version} " in machine("heddlectl spdk_get_version").stdout
+            assert before and exports(machine) == before
+            result = fio_verify(machine, disk, "--verify_only")
+            assert (result["error"], result["read"]["io_kbytes"]) == (0, 16384)
