@@ -13,6 +13,7 @@ from benchmark.workload import Spread, Workload
 
 PERCENTS = [1, 2, 5, 10, 20, 35, 50, 75]
 SLICE_SECONDS = 0.02
+PAIRS = 11
 SLICES_PER_PAIR = 8
 ROUNDS_PER_PAIR = 4
 CORE_READS_PER_SECOND = 10_000_000  # Roughly. It only sets the length of a run.
@@ -50,7 +51,7 @@ def tracing(session: Session) -> None:
     with session.attempt("tracing"):
         server, client = loopback_hosts(session.lab)
         target = start_target(server, HEDDLE, server.cores, [Disk("null")])
-        slices = session.options.pairs * SLICES_PER_PAIR
+        slices = (session.options.pairs or PAIRS) * SLICES_PER_PAIR
         load = client.machine.start(
             *perf.perf_command(client, HEDDLE, target, Workload()), "-t", 120 + slices
         )
@@ -93,7 +94,7 @@ def reactors(session: Session) -> None:
 
         one: list[float] = []
         two: dict[str, list[float]] = {"two reactors": [], "two processes": []}
-        for _ in range(session.options.pairs * ROUNDS_PER_PAIR):
+        for _ in range((session.options.pairs or PAIRS) * ROUNDS_PER_PAIR):
             before = rate(f"{first}")
             two["two reactors"].append(rate(f"{first},{second}"))
             two["two processes"].append(rate(f"{first}", f"{second}"))

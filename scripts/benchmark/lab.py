@@ -19,6 +19,7 @@ PROGRAMS = {
         "perf": "app/perf/heddle-perf",
         "engine": "app/fio/libheddle-fio.so",
         "floor": "test/bench/floor",
+        "cipher": "test/bench/cipher",
         "core": "test/bench/core",
         "probe": "test/bench/probe",
     },

@@ -74,7 +74,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--config", type=Path, metavar="FILE", help="hosts, NICs, and SSDs whose data is DESTROYED")
     add("--output", type=Path, metavar="DIR", default=ROOT / "build-bench", help="default: build-bench")
     add("--rows", type=names_from(rows), metavar="A,B", help=f"only these of the table: {', '.join(rows)}")
-    add("--pairs", type=count, metavar="N", default=11, help="pairs to keep for each row (11)")
+    add("--pairs", type=count, metavar="N", help="pairs to keep for each row (7; outside the table 11)")
+    add("--libcrypto", type=Path, metavar="FILE", help="another OpenSSL to time for the floor of TLS")
     add("--seconds", type=number_within(float, 0.01, 3600), metavar="S", help="the length of one run")
     loads = [workload.name for workload in WORKLOADS]
     add(

@@ -19,6 +19,8 @@ def perf_command(host: Host, stack: str, target: Target, workload: Workload) -> 
         words += ["-M", workload.read_percent]
     if workload.digests:
         words += ["-H", "-I"]
+    if psk := target.exports[0].psk:
+        words += ["--psk-path", psk]
     if stack == SPDK:
         words += spdk_memory_flags(host)
     return [str(word) for word in words]

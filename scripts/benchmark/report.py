@@ -48,6 +48,8 @@ def figure_text(sample: Sample | None, figure: str) -> str:
 def ratio_lines(row: RowResult) -> list[list[str]]:
     kept = f"{sum(pair.kept for pair in row.pairs)} of {len(row.pairs)}"
     floor = [count(row.floor_iops), f"{row.of_floor.median:.0%}" if row.of_floor else ""]
+    if row.floor_goal:
+        floor[1] += f" (≥ {row.floor_goal:.0%}: {VERDICTS[row.floor_met]})"
     lines = [
         [
             row.title if ratio.figure == "IOPS" else f"{row.title}: {ratio.figure}",

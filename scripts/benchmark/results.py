@@ -15,6 +15,8 @@ class Pair:
     floor_iops: float | None
     round_trips_ns: list[float]
     kept: bool
+    clear_iops: float | None = None  # With TLS, the floor follows from these two.
+    cipher_bytes_per_second: float | None = None
 
 
 @dataclass
@@ -36,6 +38,8 @@ class RowResult:
     floor_iops: float | None
     ratios: list[Ratio]
     of_floor: Spread | None
+    floor_goal: float | None
+    floor_met: bool | None
     verified_bytes: int
     spdk_settings: dict[str, object]
     pairs: list[Pair]

@@ -2,9 +2,10 @@
 
 import statistics
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from benchmark import fio, perf
-from benchmark.errors import UnavailableError
+from benchmark.errors import BenchError, UnavailableError
 from benchmark.lab import HEDDLE, LOOPBACK, SPDK, Host, Lab
 from benchmark.results import Pair, Ratio, RowResult
 from benchmark.rows import ROWS, Figure, Row
@@ -12,10 +13,12 @@ from benchmark.session import RAMP_SHARE, Session
 from benchmark.targets import Disk, Parameters, Target, best_transport_options, scratch_disk, start_target
 from benchmark.workload import Sample, Spread, median_of, median_sample
 
+PAIRS = 7
 SECONDS = 0.4
 FLOOR_SECONDS = 0.2
 WARM_UP_SECONDS = 0.1
 PROBE_MILLISECONDS = 10
+CIPHER_MILLISECONDS = 30
 # The states that were seen are four times apart.
 SAME_STATE = 1.7
 BUSY_NS = 3000  # A probe as slow as this had to share its cores.
@@ -69,16 +72,19 @@ class Bench:
     client: Host
     row: Row
     seconds: float
+    libcrypto: Path | None
+    clear: Load | None = None  # Of a row with TLS: the same load without it.
 
     def start(self, stack: str, disk: Disk) -> Target:
         options = transport_options(self.row, stack)
-        return start_target(self.server, stack, self.server.cores, [disk], "tcp", options)
+        return start_target(self.server, stack, self.server.cores, [disk], "tcp", options, self.row.tls)
 
     def load(self, stack: str, target: Target) -> Load:
         row = self.row
         if row.fio_batch:
             client = fio.engine_client(self.client, stack, target.exports)
-            return fio.FioLoad([client], target, row.workload, options=fio_options(row))
+            rate = fio.rate_of(row.rate, row.workload) if row.rate else {}
+            return fio.FioLoad([client], target, row.workload, options=fio_options(row) | rate)
         flags = ("-C", str(row.spdk_batch)) if stack == SPDK else ()
         return perf.PerfLoad(self.client, stack, target, row.workload, flags)
 
@@ -91,7 +97,11 @@ class Bench:
                 perf.fill(self.client, target)
             target.pause()
         loads = [self.load(initiator, targets[stack]) for stack, initiator in sides]
-        for load in loads:
+        if self.row.tls:
+            target = start_target(self.server, HEDDLE, self.server.cores, [disk])
+            target.pause()
+            self.clear = self.load(HEDDLE, target)
+        for load in [*loads, self.clear] if self.clear else loads:
             # The perf tools' first run only finds the rate.
             for _ in range(2):
                 run_alone(load, min(WARM_UP_SECONDS, self.seconds))
@@ -103,9 +113,18 @@ class Bench:
             self.server.machine.run(self.server.program(HEDDLE, "floor"), *cores, milliseconds, *shape)
         )
 
+    def cipher_speed(self) -> float:
+        """In bytes per second, of the fastest OpenSSL."""
+        machine = self.server.machine
+        words = (self.server.program(HEDDLE, "cipher"), *self.server.cores, CIPHER_MILLISECONDS)
+        preloads = ["", str(self.libcrypto)] if self.libcrypto else [""]
+        return max(
+            float(machine.start(*words, environment={"LD_PRELOAD": path}).finish()) for path in preloads
+        )
+
     def floor_iops(self) -> float | None:
         workload, disk = self.row.workload, self.row.disk
-        if disk.kind == "aio":
+        if disk.kind == "aio" or self.row.rate:
             return None
         milliseconds = max(1, round(1000 * min(self.seconds, FLOOR_SECONDS)))
         queues = (workload.depth // workload.connections, workload.connections)
@@ -115,18 +134,21 @@ class Bench:
     def pair(self, loads: list[Load], backwards: bool) -> Pair:
         """The floor runs next to Heddle, and counts only if the state held for it too."""
         samples: dict[int, Sample] = {}
-        floor = None
+        floor = clear = cipher = None
         steps = [-1, *range(len(loads))]
         trips = [self.floor(PROBE_MILLISECONDS)]
         for step in reversed(steps) if backwards else steps:
-            if step < 0:
+            if step < 0 and self.clear:
+                clear, cipher = run_alone(self.clear, self.seconds).iops, self.cipher_speed()
+                floor = 1 / (1 / clear + self.row.workload.size / cipher)
+            elif step < 0:
                 floor = self.floor_iops()
             else:
                 samples[step] = run_alone(loads[step], self.seconds)
             trips.append(self.floor(PROBE_MILLISECONDS))
         ordered = trips[::-1] if backwards else trips
         floor = floor if is_one_state(ordered[:3]) else None
-        return Pair(samples[0], samples.get(1), floor, trips, is_one_state(ordered[1:]))
+        return Pair(samples[0], samples.get(1), floor, trips, is_one_state(ordered[1:]), clear, cipher)
 
     def verify(self, disk: Disk) -> int:
         """A RAM disk stands in for the null device, and our initiator for SPDK's, which checks nothing."""
@@ -151,7 +173,9 @@ def summarize(row: Row, pairs: list[Pair], verified: int, peer: Target) -> RowRe
         met = spread.median >= goal if figure == "IOPS" else spread.median <= goal
         ratios.append(Ratio(figure, spread, goal, met if kept[0].kept else None))
     of_floor = [pair.heddle.iops / pair.floor_iops for pair in pairs if pair.floor_iops]
-    settings = peer.settings | ({} if row.fio_batch else {"-C": row.spdk_batch})
+    floor_met = statistics.median(of_floor) >= row.floor_goal if of_floor and row.floor_goal else None
+    has_its_perf = row.spdk_initiator == SPDK and not row.fio_batch
+    settings = peer.settings | ({"-C": row.spdk_batch} if has_its_perf else {})
     return RowResult(
         row.name,
         row.title,
@@ -160,6 +184,8 @@ def summarize(row: Row, pairs: list[Pair], verified: int, peer: Target) -> RowRe
         median_of([pair.floor_iops for pair in pairs]),
         ratios,
         Spread.of(of_floor) if of_floor else None,
+        row.floor_goal,
+        floor_met,
         verified,
         settings if both else {},
         pairs,
@@ -170,6 +196,7 @@ def describe(pair: Pair) -> str:
     text = f"Heddle {pair.heddle.iops:9,.0f} IOPS"
     if pair.spdk:
         text += f", SPDK {pair.spdk.iops:9,.0f} ({pair.heddle.iops / pair.spdk.iops:.2f})"
+        text += f", {pair.heddle.average_us:.1f} and {pair.spdk.average_us:.1f} µs"
     if pair.floor_iops:
         text += f", floor {pair.floor_iops:9,.0f}"
     state = (
@@ -187,9 +214,9 @@ def choose_sides(session: Session, server: Host, row: Row) -> list[tuple[str, st
         if SPDK in ours:
             raise UnavailableError("it needs SPDK")
         return [ours]
-    programs = [server.program(SPDK, role) for role in ("target", "perf")]
     if row.workload.digests and not all(
-        server.machine.call("contains", path, "crc32_iscsi") for path in programs
+        server.machine.call("contains", server.program(SPDK, role), "crc32_iscsi")
+        for role in ("target", "perf")
     ):
         session.note(f"the ratio of row {row.name}: it is void, since SPDK's programs show no sign of ISA-L")
         return [ours]
@@ -198,15 +225,18 @@ def choose_sides(session: Session, server: Host, row: Row) -> list[tuple[str, st
         if row.disk.kind == "malloc":
             session.note(f"the ratio of row {row.name}: it is void, since SPDK's RAM disk needs hugepages")
             return [ours]
-    return [ours, (SPDK, SPDK)]
+    return [ours, (SPDK, row.spdk_initiator)]
 
 
 def measure_row(session: Session, row: Row, place: str) -> RowResult:
     server, client = loopback_hosts(session.lab)
-    bench = Bench(server, client, row, session.options.seconds or SECONDS)
+    libcrypto = session.options.libcrypto
+    if libcrypto and not server.machine.exists(libcrypto):
+        raise BenchError(f"{server.machine.name} has no {libcrypto}")
+    bench = Bench(server, client, row, session.options.seconds or SECONDS, libcrypto)
     sides = choose_sides(session, server, row)
-    disk = scratch_disk(server, row.disk.mebibytes) if row.disk.kind == "aio" else row.disk
-    wanted = session.options.pairs
+    disk = scratch_disk(server, row.disk.mebibytes, row.tmpfs) if row.disk.kind == "aio" else row.disk
+    wanted = session.options.pairs or PAIRS
     pairs: list[Pair] = []
     with server.machine.scope():
         loads = bench.prepare(sides, disk)

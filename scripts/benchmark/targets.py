@@ -1,10 +1,12 @@
 """Starts a target of any stack, with one subsystem for each disk. It lasts as long as the machine's scope."""
 
+import base64
 import contextlib
 import itertools
 import secrets
+import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +20,7 @@ NVMET = Path("/sys/kernel/config/nvmet")
 NULL_BLK = Path("/sys/kernel/config/nullb")
 BLOCK = 4 * KIB
 SPDK_MIB = 512  # What one of its processes needs beside RAM disks and large pools.
+TLS_HOST = "nqn.2016-06.io.spdk:bench-host"
 
 Parameters = dict[str, object]
 
@@ -37,6 +40,7 @@ class Export:
     transport: str
     address: str
     port: int
+    psk: Path | None = None  # On the target's machine. With it, only TLS_HOST may connect.
 
     @property
     def listener(self) -> dict[str, str]:
@@ -46,7 +50,8 @@ class Export:
 
     @property
     def trid(self) -> str:
-        return " ".join(f"{key}:{value}" for key, value in (self.listener | {"subnqn": self.nqn}).items())
+        names = {"subnqn": self.nqn} | ({"hostnqn": TLS_HOST} if self.psk else {})
+        return " ".join(f"{key}:{value}" for key, value in (self.listener | names).items())
 
 
 def best_transport_options(stack: str, transport: str, write_size: int = 0) -> Parameters:
@@ -57,14 +62,18 @@ def best_transport_options(stack: str, transport: str, write_size: int = 0) -> P
     return {"max_queue_depth": 256, "in_capsule_data_size": in_capsule}
 
 
-def spdk_startup(host: Host, cores: int, disks: int) -> dict[str, Parameters]:
+def spdk_startup(host: Host, cores: int, disks: int, tls: bool) -> dict[str, Parameters]:
     """Its pools do not grow by themselves, so each core adds what a reactor of Heddle has."""
     pools: Parameters = {
         "small_pool_count": 8192 + 2048 * (cores - 1) + 1024 * (disks - 1),
         "large_pool_count": 1024 + 512 * (cores - 1),
     }
     calls = {"iobuf_set_options": pools}
-    if all(address.startswith("127.") for address in host.addresses):
+    if tls:
+        # Its TLS sockets have buffers of 4 KiB by default. These are the sizes of its other sockets.
+        sizes = {"send_buf_size": 2 * MIB, "recv_buf_size": 2 * MIB}
+        calls["sock_impl_set_options"] = {"impl_name": "ssl", **sizes}
+    elif all(address.startswith("127.") for address in host.addresses):
         # Zero-copy harms on loopback, and SPDK itself notices that only for 127.0.0.1.
         calls["sock_impl_set_options"] = {"impl_name": "posix", "enable_zerocopy_send_server": False}
     return calls
@@ -105,10 +114,19 @@ class Target:
         self.pause()
 
 
-def scratch_disk(host: Host, mebibytes: int) -> Disk:
-    path = host.machine.temporary_folder(host.config.scratch) / "disk"
+def scratch_disk(host: Host, mebibytes: int, tmpfs: bool = False) -> Disk:
+    path = host.machine.temporary_folder(Path("/dev/shm") if tmpfs else host.config.scratch) / "disk"
     host.machine.call("fill_file", path, mebibytes)
     return Disk("aio", mebibytes, str(path))
+
+
+def make_psk(host: Host) -> Path:
+    path = host.machine.temporary_folder() / "psk"
+    key = secrets.token_bytes(32)
+    text = base64.b64encode(key + zlib.crc32(key).to_bytes(4, "little")).decode()
+    host.machine.call("write", path, f"NVMeTLSkey-1:01:{text}:")
+    host.machine.run("chmod", "600", path)
+    return path
 
 
 def core_list(cores: list[int]) -> str:
@@ -169,11 +187,14 @@ def configure_daemon(
     target.settings.update(options)
     for number, (disk, export) in enumerate(zip(disks, target.exports, strict=True)):
         bdev = add_bdev(target, disk, f"Disk{number}", stack)
-        target.rpc(
-            "nvmf_create_subsystem", nqn=export.nqn, allow_any_host=True, serial_number=f"BENCH{number}"
-        )
-        target.rpc("nvmf_subsystem_add_ns", nqn=export.nqn, namespace={"bdev_name": bdev})
-        target.rpc("nvmf_subsystem_add_listener", nqn=export.nqn, listen_address=export.listener)
+        nqn, serial = export.nqn, f"BENCH{number}"
+        target.rpc("nvmf_create_subsystem", nqn=nqn, allow_any_host=not export.psk, serial_number=serial)
+        target.rpc("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": bdev})
+        if export.psk:
+            target.rpc("keyring_file_add_key", name=f"psk{number}", path=export.psk)
+            target.rpc("nvmf_subsystem_add_host", nqn=nqn, host=TLS_HOST, psk=f"psk{number}")
+        secure = {"secure_channel": True} if export.psk else {}
+        target.rpc("nvmf_subsystem_add_listener", nqn=nqn, listen_address=export.listener, **secure)
 
 
 def kernel_device(host: Host, disk: Disk) -> str:
@@ -229,6 +250,7 @@ def start_target(
     disks: list[Disk],
     transport: str = "tcp",
     options: Parameters | None = None,
+    tls: bool = False,
 ) -> Target:
     """The disks take the host's addresses in turn. nvmet runs where the kernel likes."""
     port = host.machine.call("reserve_port")
@@ -240,7 +262,9 @@ def start_target(
     if stack == LINUX:
         return start_nvmet(host, disks, exports)
     assert stack in (HEDDLE, SPDK)
+    if tls:
+        exports = [replace(export, psk=make_psk(host)) for export in exports]
     target = start_daemon(host, stack, cores, disks, exports)
-    startup = spdk_startup(host, len(cores), len(disks)) if stack == SPDK else {}
+    startup = spdk_startup(host, len(cores), len(disks), tls) if stack == SPDK else {}
     configure_daemon(target, stack, disks, startup, options or best_transport_options(stack, transport))
     return target

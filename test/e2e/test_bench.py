@@ -95,6 +95,18 @@ def test_the_mixed_rows_join_one_end_of_each_stack(bench, peer):
     }
 
 
+def test_one_client_loads_both_targets_and_the_floor_of_tls_adds_the_cipher_to_clear_text(bench, peer):
+    flags = f"--spdk {peer} --rows 128k-tls-read --seconds 0.02 --pairs 1 --no-plots"
+    (row,) = bench.run(flags)["table"]
+    assert not (peer / "spdk_nvme_perf.calls").exists()
+    assert row["ratios"] and row["verified_bytes"] > 0
+    assert row["spdk_settings"]["send_buf_size"] == 2 << 20
+    for pair in row["pairs"]:
+        seconds = 1 / pair["clear_iops"] + 131072 / pair["cipher_bytes_per_second"]
+        assert pair["floor_iops"] in (None, pytest.approx(1 / seconds))
+    assert row["floor_met"] == (row["of_floor"] and row["of_floor"]["median"] >= 0.9)
+
+
 def test_a_test_case_says_what_does_not_fit_the_machine(bench):
     first, second = sorted(os.sched_getaffinity(0))[:2]
     config = toml({"cores": str(first)}, [{"cores": str(second)}])
@@ -221,7 +233,7 @@ def test_the_floor_neither_stalls_nor_fails(shape):
 @pytest.mark.full
 def test_every_part_runs_on_one_machine(bench):
     results = bench.run(f"{TINY} --workloads 4k-randread,128k-write")
-    assert len(results["table"]) == 13  # Two rows need the peer.
+    assert len(results["table"]) == 31  # Two rows need the peer.
     assert all(row["verified_bytes"] for row in results["table"])
     assert seen(results, "load", "percent") == {(1,), (75,), (100,)}
     assert list(results["tracing"]) == ["nvmf_tcp", "all"]

@@ -1,6 +1,7 @@
 """Running scripts/bench, and what must hold for its results at any speed."""
 
 import json
+import re
 
 import pytest
 
@@ -66,7 +67,8 @@ class Bench:
 
 
 def block_size(name):
-    return 131072 if name.startswith("128k") else 4096
+    size = re.match(r"(\d+)k-", name)
+    return 1024 * int(size[1]) if size else 4096
 
 
 def check_sample(sample, size):
