@@ -3,13 +3,12 @@
 import contextlib
 import random
 import socket
-import threading
 import time
 from errno import ECONNREFUSED, ENOENT
 from pathlib import Path
 
-from support.process import wait_until
 from support.raw import Io, nvme
+from support.raw.load import Rounds
 from support.units import KiB
 
 
@@ -41,45 +40,20 @@ def has_ended(target):
         return not daemons(target) and probe.connect_ex(str(target.socket)) in (ECONNREFUSED, ENOENT)
 
 
-class AwkwardLoad:
-    """Inside a `with` block a thread verifies I/O that is nearly always in mid-flight.
+class AwkwardLoad(Rounds):
+    """Verifies I/O that is nearly always in mid-flight.
 
     Each round has a write whose R2T stays open, a fused pair with one half's data missing, and a capsule that
     is sent in pieces. It uses 64 KiB from `lba` on. `slowest` is the longest wait for an answer, in seconds.
     """
 
     def __init__(self, queue, lba, pause=0.002):
-        self.rounds, self.slowest = 0, 0.0
+        super().__init__()
+        self.slowest = 0.0
         self._queue, self._lba, self._pause = queue, lba, pause
         self._random = random.Random(lba)
-        self._error, self._stopping = None, False
-        self._thread = threading.Thread(target=self._run, daemon=True)
-
-    def __enter__(self):
-        self._thread.start()
-        return self
-
-    def __exit__(self, kind, *_):
-        self._stopping = True
-        self._thread.join()
-        if self._error and not kind:
-            raise self._error
-
-    def advance(self):
-        goal = self.rounds + 2
-        wait_until(lambda: self.rounds >= goal or self._error, "the load to go on")
-        if self._error:
-            raise self._error
-
-    def _run(self):
-        try:
-            counter = bytes(512)
-            self._queue.write(self._lba, counter)
-            while not self._stopping:
-                counter = self._round(counter)
-                self.rounds += 1
-        except Exception as error:
-            self._error = error
+        self._counter = bytes(512)
+        queue.write(lba, self._counter)
 
     def _timed(self, wait, *arguments):
         start = time.monotonic()
@@ -93,12 +67,12 @@ class AwkwardLoad:
             self._queue.send(data[start:end])
             time.sleep(self._pause)
 
-    def _round(self, counter):
+    def _round(self):
         queue, lba = self._queue, self._lba
         new, small, large = (self._random.randbytes(size) for size in (512, 4 * KiB, 48 * KiB))
         held = queue.submit_write(lba + 16, large, hold=True)
         holds = self._random.choice([(True, False), (False, True), (True, True)])
-        pair = queue.submit_pair(lba, counter, new, hold=holds)
+        pair = queue.submit_pair(lba, self._counter, new, hold=holds)
         waiting = [request for request, hold in zip(pair, holds, strict=True) if hold]
         for request in (held, *waiting):
             self._timed(queue.wait_r2t, request)
@@ -111,4 +85,4 @@ class AwkwardLoad:
             self._timed(queue.wait, request)
         assert self._timed(queue.read, lba, 112)[:512] == new
         assert self._timed(queue.read, lba + 8, 104) == small + large
-        return new
+        self._counter = new

@@ -10,17 +10,11 @@ SLOTS = 8
 SLOT_BYTES = 16384
 
 
-class Load:
-    """Inside a `with` block a thread writes and reads back the first 128 KiB from `lba` on.
+class Rounds:
+    """Inside a `with` block a thread calls _round() again and again. An error there fails the test."""
 
-    Any error fails the test; with `may_close`, the end of the connection is no error.
-    """
-
-    def __init__(self, queue, nsid=1, lba=0, may_close=False):
+    def __init__(self):
         self.rounds = 0
-        self.acknowledged = {}  # By LBA: the last data that the target has acknowledged.
-        self.attempted = {}  # By LBA: the last data that was sent.
-        self._queue, self._nsid, self._lba, self._may_close = queue, nsid, lba, may_close
         self._error = None
         self._stopping = False
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -44,6 +38,31 @@ class Load:
             raise self._error
         assert self.rounds >= goal, "the load's connection has ended"
 
+    def _run(self):
+        try:
+            while not self._stopping:
+                self._round()
+                self.rounds += 1
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error):
+        self._error = error
+
+
+class Load(Rounds):
+    """Writes and reads back the first 128 KiB from `lba` on.
+
+    With `may_close`, the end of the connection is no error.
+    """
+
+    def __init__(self, queue, nsid=1, lba=0, may_close=False):
+        super().__init__()
+        self.acknowledged = {}  # By LBA: the last data that the target has acknowledged.
+        self.attempted = {}  # By LBA: the last data that was sent.
+        self._queue, self._nsid, self._lba, self._may_close = queue, nsid, lba, may_close
+        self._random = random.Random(lba)
+
     def check_file(self, path):
         """After the end: every sector of the backing file is as acknowledged, or as sent since."""
         content, block_size = path.read_bytes(), self._queue.block_size(self._nsid)
@@ -53,20 +72,14 @@ class Load:
                 sector = content[start : start + 512]
                 assert sector in (acknowledged[at : at + 512], self.attempted[lba][at : at + 512])
 
-    def _run(self):
-        generator = random.Random(self._lba)
-        try:
-            while not self._stopping:
-                self._round(generator)
-                self.rounds += 1
-        except Exception as error:
-            if self._may_close and isinstance(error, Closed):
-                self._queue.close()
-            else:
-                self._error = error
+    def _fail(self, error):
+        if self._may_close and isinstance(error, Closed):
+            self._queue.close()
+        else:
+            super()._fail(error)
 
-    def _round(self, generator):
-        queue, nsid = self._queue, self._nsid
+    def _round(self):
+        queue, nsid, generator = self._queue, self._nsid, self._random
         block_size = queue.block_size(nsid)
         writes = {}
         for slot in range(SLOTS):
