@@ -117,6 +117,7 @@ int main(int count, char **arguments)
 	options.control.prepare_upgrade = parent_prepare_upgrade;
 	options.control.replaced = parent_note_replaced;
 	options.control.took_over = parent_adopt;
+	options.control.linger = parent_linger;
 	set_limits(&options);
 	successor_begin();
 

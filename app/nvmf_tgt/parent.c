@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,11 +19,14 @@
 #include "notify.h"
 #include "reactor/runtime.h"
 #include "stop.h"
+#include "util/file.h"
 #include "util/handover.h"
 #include "util/log.h"
 #include "util/text.h"
 
 #define VARIABLE "HEDDLE_PARENT_SOCKET"
+#define NAME "nvmf_tgt-parent"
+#define WORKERS_TIMEOUT SECOND
 
 static struct {
 	bool is_successor;
@@ -55,12 +59,17 @@ static void follow(int fd, pid_t *daemon, int stop_signal)
 	}
 }
 
-static _Noreturn void wait_for_daemon(int fd)
+/* Another thread could take a SIGCHLD, so if there are any, it looks again every `period`. */
+static _Noreturn void wait_for_daemon(int fd, const struct timespec *period)
 {
 	sigset_t signals;
 	int stop_signal = 0;
 	pid_t daemon = 0;
 	int status;
+
+	prctl(PR_SET_NAME, NAME);
+	close_range(STDERR_FILENO + 1, (unsigned int)fd - 1, 0);
+	close_range((unsigned int)fd + 1, ~0U, 0);
 
 	/* The daemon has left the signals that stop it blocked. */
 	sigprocmask(SIG_SETMASK, NULL, &signals);
@@ -75,7 +84,7 @@ static _Noreturn void wait_for_daemon(int fd)
 		if (ended == daemon)
 			end_like(status);
 
-		int number = ended > 0 ? SIGCHLD : sigwaitinfo(&signals, NULL);
+		int number = ended > 0 ? SIGCHLD : sigtimedwait(&signals, NULL, period);
 
 		if (number > 0 && number != SIGCHLD) {
 			stop_signal = number;
@@ -90,12 +99,8 @@ void parent_run_if_asked(void)
 	const char *text = getenv(VARIABLE);
 	uint64_t fd;
 
-	if (!text || !text_to_number(text, INT32_MAX, &fd))
-		return;
-	prctl(PR_SET_NAME, "nvmf_tgt-parent");
-	close_range(STDERR_FILENO + 1, (unsigned int)fd - 1, 0);
-	close_range((unsigned int)fd + 1, ~0U, 0);
-	wait_for_daemon((int)fd);
+	if (text && text_to_number(text, INT32_MAX, &fd))
+		wait_for_daemon((int)fd, NULL);
 }
 
 static bool is_main_process_of_service(void)
@@ -136,6 +141,27 @@ void parent_note_replaced(pid_t successor)
 	stop_forward_to(successor);
 }
 
+/* No further upgrade comes meanwhile, so the successor is the daemon. */
+void parent_linger(bool has_successor_ended)
+{
+	sigset_t signals;
+	int status;
+
+	if (parent.own_end < 0) {
+		if (has_successor_ended)
+			_exit(EXIT_FAILURE);
+		return;
+	}
+	if (waitpid(parent.successor, &status, WNOHANG) == parent.successor)
+		end_like(status);
+	sigprocmask(SIG_SETMASK, NULL, &signals);
+
+	int number = sigtimedwait(&signals, NULL, &(struct timespec){ 0 });
+
+	if (number > 0)
+		kill(parent.successor, number);
+}
+
 static void die_with_parent(struct watch *watch, uint32_t events)
 {
 	kill(getpid(), SIGKILL);
@@ -152,16 +178,37 @@ void parent_adopt(void)
 		log_warning("there is no memory to watch the parent process, so the target would outlive it");
 }
 
+static int is_worker(const char *task, void *unused)
+{
+	char path[PATH_MAX];
+	char name[32];
+
+	snprintf(path, sizeof(path), "%s/comm", task);
+	return text_read_line(name, sizeof(name), path) >= 0 && strstr(name, "worker");
+}
+
+/* The kernel's list is asked, since even a thread's end may hang, in the close of its descriptors. */
+static bool await_end_of_workers(void)
+{
+	for (uint64_t end = clock_now() + WORKERS_TIMEOUT; clock_now() < end;) {
+		if (file_for_each("/proc/self/task", "", is_worker, NULL) == 0)
+			return true;
+		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
+	}
+	return false;
+}
+
 void parent_stay_if_needed(void)
 {
-	static char name[] = "nvmf_tgt-parent";
+	static char name[] = NAME;
 	char variable[sizeof(VARIABLE) + 16];
 
 	if (parent.own_end < 0 || !parent.successor)
 		return;
-	/* A fresh image of the program gives all memory back. */
+	/* A fresh image of the program gives all memory back. But execv() waits for every other thread to
+	 * end. */
 	snprintf(variable, sizeof(variable), VARIABLE "=%d", parent.own_end);
-	if (fcntl(parent.own_end, F_SETFD, 0) == 0 && putenv(variable) == 0)
+	if (await_end_of_workers() && fcntl(parent.own_end, F_SETFD, 0) == 0 && putenv(variable) == 0)
 		execv("/proc/self/exe", (char *[]){ name, NULL });
-	wait_for_daemon(parent.own_end);
+	wait_for_daemon(parent.own_end, &(struct timespec){ .tv_nsec = 100 * MILLISECOND });
 }

@@ -16,6 +16,7 @@ void parent_run_if_asked(void);
 /* For control_options, on the control thread. */
 int parent_prepare_upgrade(struct error *error);
 void parent_note_replaced(pid_t successor);
+void parent_linger(bool has_successor_ended);
 
 /* On the control thread of a process that has taken over, while `handover_incoming` is still there. */
 void parent_adopt(void);

@@ -88,3 +88,6 @@ void bdev_work_end(void);
 
 /* Whether such work should give up rather than wait any longer. */
 bool bdev_is_shutting_down(void);
+
+/* Every bdev that is registered, or whose deletion has not ended. */
+void bdevs_visit_unclosed(void (*visit)(const struct bdev *bdev, void *context), void *context);

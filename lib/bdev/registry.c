@@ -15,6 +15,7 @@
 
 static struct {
 	struct list all;
+	struct list closing; /* Those that are deleted, and not yet destroyed. */
 	struct hash_table by_name;
 	struct hash_table by_alias;
 	struct hash_table by_uuid;
@@ -25,7 +26,9 @@ static struct {
 	done_fn *all_deleted; /* Set while everything is being deleted. */
 	void *context;
 	struct task finish;
-} registry = { .all = LIST_INITIALIZER(registry.all), .notifiers = LIST_INITIALIZER(registry.notifiers) };
+} registry = { .all = LIST_INITIALIZER(registry.all),
+	       .closing = LIST_INITIALIZER(registry.closing),
+	       .notifiers = LIST_INITIALIZER(registry.notifiers) };
 
 static struct bdev *find_by_uuid(const struct uuid *uuid)
 {
@@ -68,6 +71,14 @@ struct bdev *bdev_first(void)
 struct bdev *bdev_next(const struct bdev *bdev)
 {
 	return bdev_at(bdev->core->link.next);
+}
+
+void bdevs_visit_unclosed(void (*visit)(const struct bdev *bdev, void *context), void *context)
+{
+	list_for_each(struct bdev_core, core, &registry.all, link)
+		visit(core->bdev, context);
+	list_for_each(struct bdev_core, core, &registry.closing, link)
+		visit(core->bdev, context);
 }
 
 const char *bdev_module_name(const struct bdev *bdev)
@@ -282,6 +293,7 @@ static void finish_deletion(struct work *work)
 	struct bdev_core *core = container_of(work, struct bdev_core, destroy);
 
 	log_info("bdev '%s' deleted", core->bdev->name);
+	list_remove(&core->link);
 	if (core->done)
 		core->done(core->context, NULL);
 	free(core->bdev);
@@ -426,6 +438,7 @@ void bdev_delete(struct bdev *bdev, done_fn *done, void *context)
 	hash_remove(&registry.by_uuid, &core->by_uuid);
 	drop_alias(bdev);
 	list_remove(&core->link);
+	list_append(&registry.closing, &core->link);
 	core->deleted = true;
 	core->done = done;
 	core->context = context;

@@ -281,6 +281,14 @@ static int open_sockets_and_state(const struct control_options *options, struct 
 	return open_configuration(options, error);
 }
 
+static void close_rpc_sockets(void)
+{
+	if (control.server)
+		rpc_server_close(control.server);
+	control.server = NULL;
+	http_port_close();
+}
+
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;
@@ -289,7 +297,7 @@ int control_open(const struct control_options *options, struct error *error)
 	dependencies_init();
 	notify_init();
 	restore_init();
-	upgrade_init(&control.options, &control.server, control_stop);
+	upgrade_init(&control.options, &control.server, control_stop, close_rpc_sockets);
 	if (options->check_only)
 		calls_set_dry_run();
 	if (methods_register(error) < 0 || register_modules(options, error) < 0 ||
@@ -301,7 +309,7 @@ int control_open(const struct control_options *options, struct error *error)
 					  : open_sockets_and_state(options, error);
 }
 
-void control_start(done_fn *ended, void *context)
+static void start_serving(void)
 {
 	struct error error;
 	int result = 0;
@@ -312,18 +320,23 @@ void control_start(done_fn *ended, void *context)
 		result = rpc_server_serve(control.server, runtime_control(), dispatch_request, &error);
 	if (result == 0)
 		result = http_port_serve(dispatch_request, &error);
-	control.ended = ended;
-	control.context = context;
 	if (continue_startup(result < 0 ? &error : NULL))
 		loader_run(PHASE_STARTUP, settings_loaded);
 }
 
+void control_start(done_fn *ended, void *context)
+{
+	control.ended = ended;
+	control.context = context;
+	if (successor_is_taking_over())
+		successor_open_early(start_serving);
+	else
+		start_serving();
+}
+
 void control_close(void)
 {
-	if (control.server)
-		rpc_server_close(control.server);
-	control.server = NULL;
-	http_port_close();
+	close_rpc_sockets();
 	metrics_close();
 	loader_close();
 	objects_clear();

@@ -23,6 +23,13 @@ struct module {
 	 */
 	void (*prepare_upgrade)(bool is_last, done_fn *done, void *context);
 	void (*upgrade_ended)(void);
+	/*
+	 * These two keep work out of the pause. The first comes in the new process, with the early items,
+	 * while the old one still serves. It must neither register a bdev nor change its data. The second
+	 * comes in the old process, once the new one serves or has failed.
+	 */
+	void (*open_early)(done_fn *done, void *context);
+	void (*close_late)(void);
 	/* At the stop, once the deletion of every bdev has begun: lets go of what is no bdev. */
 	void (*shut_down)(void);
 

@@ -37,6 +37,8 @@ struct control_options {
 	int (*prepare_upgrade)(struct error *error); /* It may add to `handover_outgoing`. */
 	void (*replaced)(pid_t successor);	     /* In the old process, as it lets go. */
 	void (*took_over)(void);		     /* In the new one, while it has `handover_incoming`. */
+	/* Again and again in an old process that still waits for a backend. It may end the process. */
+	void (*linger)(bool has_successor_ended);
 
 	struct pci_filter pci;
 	bool ignore_config_errors;

@@ -276,6 +276,10 @@ static bool attempt(struct object *object)
 	    object->next_attempt > runtime_control()->now || successor_postpones(object->key) ||
 	    has_untried_optional_base(object))
 		return false;
+	if (successor_awaits_closing(object->key)) {
+		restore_set_pending(object, "the process before the upgrade has not finished closing it");
+		return false;
+	}
 
 	int result = owner_check_dependencies(kind, object->key, object_params(object), &cause);
 

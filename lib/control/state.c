@@ -41,14 +41,19 @@ int state_open(const char *directory, const json_t **entries, struct error *erro
 	return state.directory ? 0 : error_set_errno(error, -errno, "cannot resolve %s", directory);
 }
 
-void state_close(void)
+void state_let_go(void)
 {
 	if (state.journal)
 		journal_close(state.journal);
-	free(state.directory);
 	state.journal = NULL;
-	state.directory = NULL;
 	state.is_saving = false;
+}
+
+void state_close(void)
+{
+	state_let_go();
+	free(state.directory);
+	state.directory = NULL;
 }
 
 const char *state_directory(void)

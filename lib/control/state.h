@@ -11,6 +11,9 @@
 int state_open(const char *directory, const json_t **entries, struct error *error);
 void state_close(void);
 
+/* Leaves the journal to another process. The directory's name stays valid until state_close(). */
+void state_let_go(void);
+
 /* An absolute path, or NULL if there is none. */
 const char *state_directory(void);
 

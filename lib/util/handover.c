@@ -118,11 +118,15 @@ int handover_take_descriptor(struct handover_item *item)
 	return fd;
 }
 
-void handover_drop_locks(struct handover *handover)
+void handover_move_early(struct handover *from, struct handover *to)
 {
-	list_for_each_safe(struct handover_item, item, &handover->items, link) {
-		if (item->is_lock)
-			handover_remove(handover, item);
+	list_for_each_safe(struct handover_item, item, &from->items, link) {
+		if (!item->is_early)
+			continue;
+		list_remove(&item->link);
+		hash_remove(&from->by_name, &item->by_name);
+		list_append(&to->items, &item->link);
+		hash_add_string(&to->by_name, &item->by_name, item->name);
 	}
 }
 

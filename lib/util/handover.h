@@ -10,7 +10,7 @@
 #include "util/hash.h"
 
 /* Raise it with any change to a name, to a record's layout or to the order of the messages. */
-#define HANDOVER_VERSION 1
+#define HANDOVER_VERSION 2
 
 struct handover_item {
 	struct list link;
@@ -20,7 +20,7 @@ struct handover_item {
 	size_t size;
 	int fd;		  /* -1 for none. */
 	bool is_lent;	  /* Its descriptor is still somebody else's to close. */
-	bool is_lock;	  /* A fallback does not get its descriptor: see handover_drop_locks(). */
+	bool is_early;	  /* It is sent before the pause, and a fallback does not get it. */
 	bool is_retained; /* It outlasts handover_clear(). */
 };
 
@@ -65,8 +65,7 @@ static inline bool handover_is_kind(const struct handover_item *item, const char
 	return strncmp(item->name, prefix, strlen(prefix)) == 0;
 }
 
-/* A successor that has died may have writes in flight under these locks. The next one must wait for them. */
-void handover_drop_locks(struct handover *handover);
+void handover_move_early(struct handover *from, struct handover *to);
 
 /* A hand-over as it travels. */
 struct handover_image {

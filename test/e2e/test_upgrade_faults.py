@@ -12,10 +12,10 @@ from support import BUILD, NVMF_TGT, RpcClient, RpcError, wait_until
 from support.backends import export_slow, put_in_backend, set_write_latency
 from support.hung import HungStorage, needs_mounts
 from support.process import preloading
-from support.raw import Load
+from support.raw import Io, Load, Status, command, nvme
 from support.upgrade import AwkwardLoad, daemon_pid, daemons, has_ended, upgrade
 
-HELLO, CONFIGURATION, READY, STATE, LOADED, GO, SERVING = range(7)
+HELLO, CONFIGURATION, READY, EARLY, OPENED, STATE, LOADED, GO, SERVING = range(9)
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_a_bad_program_changes_nothing_and_the_command_says_why(target, connect,
 
 def test_another_version_is_refused_and_a_restart_offered(target, faults):
     (faults / f"version-{HELLO}").touch()
-    assert "hand-over version 1001" in (said := target.ctl("upgrade", status=1).stderr)
+    assert "hand-over version 1002" in (said := target.ctl("upgrade", status=1).stderr)
     assert "Restart the target" in said
     assert daemons(target) == [target.pid]
 
@@ -142,6 +142,97 @@ def test_a_disk_that_is_pending_on_hung_storage_is_tried_after_the_pause(cleanup
     wait_until(lambda: target.rpc("bdev_get_bdevs"), "the disk to be opened")
 
 
+@contextlib.contextmanager
+def held_before_the_pause(target, faults):
+    """The new process has opened the files. Yields a function that lets it go on, and returns the answer."""
+
+    def stopped():
+        return [pid for pid in daemons(target) if state_of(pid) == "T"]
+
+    def finish():
+        os.kill(new, signal.SIGCONT)
+        return client.receive()
+
+    (faults / f"stop-before-{OPENED}").touch()
+    with RpcClient(target.socket) as client:
+        client.send("heddle_upgrade")
+        (new,) = wait_until(stopped, "the new process to open the files")
+        yield finish
+
+
+@pytest.fixture
+def fuse(cleanup, tmp_path):
+    return cleanup.enter_context(HungStorage("fuse", tmp_path))
+
+
+@needs_mounts
+def test_a_file_that_begins_to_hang_holds_up_neither_the_upgrade_nor_the_parent(
+    fuse, target, connect, faults
+):
+    stuck = connect(target.export("aio", path=fuse.create())).io
+    with held_before_the_pause(target, faults) as finish, fuse.hung():
+        assert "result" in finish()
+        comm = Path(f"/proc/{target.pid}/comm")
+        wait_until(lambda: comm.read_text() == "nvmf_tgt-parent\n", "the first process to become the parent")
+        write = stuck.submit_write(0, b"x" * 512)
+    stuck.wait(write)
+
+
+@needs_mounts
+def test_a_sync_that_fails_just_before_the_pause_is_not_forgotten(fuse, target, connect, faults):
+    io = connect(target.export("aio", path=fuse.create(), bdev={"write_cache": True})).io
+    with held_before_the_pause(target, faults) as finish:
+        fuse.fail_next_sync()
+        io.write(0, b"x" * 512, flags=nvme.FUA, status=Status.WRITE_FAULT)
+        assert "result" in finish()
+    io.execute(command(Io.FLUSH, 1), status=Status.WRITE_FAULT)
+
+
+@pytest.fixture
+def closing(tmp_path):
+    """While this file exists, a disk of the probe module does not close."""
+    return tmp_path / "closing"
+
+
+@pytest.fixture
+def probe_target(make_target, closing):
+    target = make_target("--module", BUILD / "test/e2e/modules/libprobe.so", env={"PROBE_HOLD": str(closing)})
+    target.rpc("bdev_probe_join", settings={})
+    target.rpc("bdev_probe_create", name="stuck")
+    return target
+
+
+def test_the_old_program_goes_on_without_a_backend_that_hangs_while_it_closes(probe_target, closing, connect):
+    target = probe_target
+    stuck = connect(target.export_bdev("stuck")).io
+    with Load(connect(target.export("aio")).io) as file, Load(connect(target.export()).io) as ram_disk:
+        closing.touch()
+        assert (
+            "the old program goes on: bdev 'stuck' has not closed" in target.ctl("upgrade", status=1).stderr
+        )
+        file.advance()
+        ram_disk.advance()
+    assert "has not finished closing it" in str(target.rpc("heddle_get_pending"))
+    assert "stuck" not in [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")]
+    assert "has yet to close a backend" in target.ctl("upgrade", status=1).stderr
+    closing.unlink()
+    wait_until(lambda: not target.rpc("heddle_get_pending"), "the disk to be opened")
+    stuck.write(0, b"x" * 512)
+    wait_until(lambda: daemons(target) == [daemon_pid(target)], "one daemon")
+    upgrade(target)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("earlier_upgrades", [0, 1])
+def test_a_process_that_still_closes_a_backend_ends_with_the_target(probe_target, closing, earlier_upgrades):
+    for _ in range(earlier_upgrades):
+        upgrade(probe_target)
+    closing.touch()
+    probe_target.ctl("upgrade", status=1)
+    probe_target.stop()
+    wait_until(lambda: has_ended(probe_target), "all processes to end")
+
+
 def test_a_stop_ends_an_upgrade_that_is_under_way(target, faults):
     (faults / f"stop-before-{READY}").touch()
     with RpcClient(target.socket) as client:
@@ -154,7 +245,7 @@ def test_a_stop_ends_an_upgrade_that_is_under_way(target, faults):
 
 @pytest.mark.parametrize(
     "fault",
-    [f"kill-{when}-{message}" for message in (HELLO, READY) for when in ("before", "after")]
+    [f"kill-{when}-{message}" for message in (HELLO, READY, OPENED) for when in ("before", "after")]
     + [f"kill-before-{LOADED}"],
 )
 def test_hosts_notice_nothing_if_the_new_process_dies_before_it_has_taken_over(
@@ -217,7 +308,7 @@ def test_a_file_stays_locked_between_the_two_processes(target, faults):
     "fault",
     [
         f"kill-{when}-{message}"
-        for message in (CONFIGURATION, STATE, GO, SERVING)
+        for message in (CONFIGURATION, EARLY, STATE, GO, SERVING)
         for when in ("before", "after")
     ],
 )

@@ -12,14 +12,16 @@ enum channel_message {
 	CHANNEL_HELLO,	       /* Only its version counts. */
 	CHANNEL_CONFIGURATION, /* The items of struct upgrade_settings. */
 	CHANNEL_READY,	       /* It knows the configuration's methods, and has started its threads. */
-	CHANNEL_STATE,	       /* The old process has closed its bdevs. All items and descriptors. */
+	CHANNEL_EARLY,	       /* The early items, such as open files. The old process still serves. */
+	CHANNEL_OPENED,	       /* Its modules have done with them what can be done before the pause. */
+	CHANNEL_STATE,	       /* The old process has closed its bdevs. All other items. */
 	CHANNEL_LOADED,	       /* It could serve, but has not touched a host's socket. */
 	CHANNEL_GO,	       /* From here on there is no way back. */
 	CHANNEL_SERVING,
 	CHANNEL_REFUSAL, /* In place of any of the new process's messages, with the reason. */
 };
 
-/* The item "settings" of CHANNEL_CONFIGURATION. "program", "entries" and "pending" are text. */
+/* The item "settings" of CHANNEL_CONFIGURATION. The other items are text. */
 struct upgrade_settings {
 	uint32_t log_level;
 	uint32_t trace_groups;

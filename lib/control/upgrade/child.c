@@ -13,6 +13,7 @@
 
 #include "control/object.h"
 #include "control/upgrade/channel.h"
+#include "reactor/worker.h"
 #include "schema/json_memory.h"
 #include "util/clock.h"
 #include "util/file.h"
@@ -22,6 +23,11 @@
 #define CONFIGURE_TIMEOUT (5 * SECOND)
 #define EXIT_GRACE (200 * MILLISECOND)
 #define KILL_TIMEOUT (2 * SECOND)
+
+struct early_items {
+	struct work work;
+	struct handover items;
+};
 
 static cpu_set_t first_affinity;
 
@@ -137,7 +143,8 @@ static int count_one(const char *path, void *count)
 	return 0;
 }
 
-int child_configure(const struct child *child, const char *program, bool is_fallback, struct error *error)
+int child_configure(const struct child *child, const char *program, bool is_fallback, json_t *closing,
+		    struct error *error)
 {
 	struct upgrade_settings settings = { log_get_level(), trace_enabled_groups, 0, is_fallback };
 	struct handover items;
@@ -148,6 +155,7 @@ int child_configure(const struct child *child, const char *program, bool is_fall
 	handover_add(&items, program, strlen(program), "program");
 	add_json(&items, "entries", list_objects(false));
 	add_json(&items, "pending", list_objects(true));
+	add_json(&items, "closing", closing ? json_incref(closing) : json_object());
 
 	int result = items.failure
 			     ? error_set_errno(error, items.failure, "cannot describe the configuration")
@@ -155,6 +163,31 @@ int child_configure(const struct child *child, const char *program, bool is_fall
 					    clock_now() + CONFIGURE_TIMEOUT, error);
 
 	handover_clear(&items);
+	return result;
+}
+
+/* Even the close of a duplicate may wait for a file server. */
+static void free_on_worker(struct work *work)
+{
+	struct early_items *early = container_of(work, struct early_items, work);
+
+	handover_clear(&early->items);
+	free(early);
+}
+
+int child_send_early(const struct child *child, struct error *error)
+{
+	struct early_items *early = malloc(sizeof(*early));
+
+	if (!early)
+		return error_set_errno(error, -ENOMEM, "cannot pass the files on");
+	handover_init(&early->items);
+	handover_move_early(&handover_outgoing, &early->items);
+
+	int result =
+		channel_send(child->fd, CHANNEL_EARLY, &early->items, clock_now() + CONFIGURE_TIMEOUT, error);
+
+	work_submit(NULL, &early->work, free_on_worker, NULL);
 	return result;
 }
 

@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <jansson.h>
+
 #include "control/options.h"
 #include "util/error.h"
 
@@ -19,8 +21,15 @@ int child_check_program(const char *program, struct error *error);
 
 int child_start(struct child *child, const char *program, char *const *arguments, struct error *error);
 
-/* Sends CHANNEL_CONFIGURATION. `program` is what its own next upgrade runs by default. */
-int child_configure(const struct child *child, const char *program, bool is_fallback, struct error *error);
+/*
+ * Sends CHANNEL_CONFIGURATION. `program` is what its own next upgrade runs by default. `closing` is NULL, or
+ * from closing_hand_over().
+ */
+int child_configure(const struct child *child, const char *program, bool is_fallback, json_t *closing,
+		    struct error *error);
+
+/* Sends CHANNEL_EARLY, with the early items of `handover_outgoing`, which then has them no more. */
+int child_send_early(const struct child *child, struct error *error);
 
 /*
  * Kills it, and waits a bounded time for its end. If `error` says that it has left the channel, that becomes

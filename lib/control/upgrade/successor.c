@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "control/module.h"
 #include "control/object.h"
 #include "control/registry.h"
 #include "control/upgrade/channel.h"
@@ -31,7 +32,12 @@ static struct {
 	char program[PATH_MAX];
 	json_t *entries;
 	json_t *pending;
-} successor;
+	json_t *closing;
+	int closing_fd; /* It ends when the old process has closed those. */
+	unsigned int unanswered;
+	void (*opened)(void);
+	struct watch channel;
+} successor = { .closing_fd = -1 };
 
 /* The old process has the deadlines. It kills this one when they pass, and its own end closes the channel. */
 static int exchange(enum channel_message sent, enum channel_message expected, struct handover *items,
@@ -67,8 +73,10 @@ static int read_configuration(struct handover *items, struct error *error)
 
 	successor.entries = read_object(items, "entries");
 	successor.pending = read_object(items, "pending");
+	successor.closing = read_object(items, "closing");
 	if (!settings || settings->log_level > LOG_LEVEL_DEBUG || !program || program->size >= PATH_MAX ||
-	    !json_is_object(successor.entries) || !json_is_object(successor.pending))
+	    !json_is_object(successor.entries) || !json_is_object(successor.pending) ||
+	    !json_is_object(successor.closing))
 		return error_set(error, -EBADMSG, "it cannot read the configuration");
 	successor.settings = *settings;
 	memcpy(successor.program, program->data, program->size);
@@ -147,23 +155,63 @@ int successor_check_configuration(struct error *error)
 	return 0;
 }
 
-int successor_receive_state(struct error *error)
+/* What the disks' workers share must get low numbers, since each copies the table up to the highest. */
+static int receive_items(enum channel_message sent, enum channel_message expected, struct error *error)
 {
-	if (trace_set_groups(successor.settings.trace_groups, error) < 0)
-		log_warning("tracing is off: %s", error->message);
-
-	/* What the disks' workers share must get low numbers, since each copies the table up to the highest.
-	 */
 	int low[LOW_DESCRIPTORS];
 
 	for (int i = 0; i < LOW_DESCRIPTORS; i++)
 		low[i] = fcntl(CHANNEL_FD, F_DUPFD_CLOEXEC, 0);
 
-	int result = exchange(CHANNEL_READY, CHANNEL_STATE, &handover_incoming, error);
+	int result = exchange(sent, expected, &handover_incoming, error);
 
 	for (int i = 0; i < LOW_DESCRIPTORS && low[i] >= 0; i++)
 		close(low[i]);
 	runtime_control()->now = clock_now();
+	return result;
+}
+
+static void take_answer(void *unused, const struct error *error)
+{
+	if (error)
+		successor_refuse(error);
+	if (--successor.unanswered == 0)
+		successor.opened();
+}
+
+/* Otherwise a file that hangs would keep all the others locked against the next start. */
+static void end_with_old_process(struct watch *watch, uint32_t events)
+{
+	_exit(EXIT_FAILURE);
+}
+
+void successor_open_early(void (*done)(void))
+{
+	struct error error;
+
+	if (trace_set_groups(successor.settings.trace_groups, &error) < 0)
+		log_warning("tracing is off: %s", error.message);
+	if (receive_items(CHANNEL_READY, CHANNEL_EARLY, &error) < 0)
+		successor_refuse(&error);
+	successor.channel = (struct watch){ .ready = end_with_old_process, .fd = CHANNEL_FD };
+	if (reactor_watch(runtime_control(), &successor.channel, EPOLLRDHUP) < 0)
+		successor_refuse(&(struct error){ -ENOMEM, "it cannot watch the old process" });
+	successor.opened = done;
+	successor.unanswered = 1;
+	module_for_each(module) {
+		if (!module->open_early)
+			continue;
+		successor.unanswered++;
+		module->open_early(take_answer, NULL);
+	}
+	take_answer(NULL, NULL);
+}
+
+int successor_receive_state(struct error *error)
+{
+	int result = receive_items(CHANNEL_OPENED, CHANNEL_STATE, error);
+
+	successor.closing_fd = handover_take_descriptor(handover_find(&handover_incoming, "closing"));
 	return result;
 }
 
@@ -175,6 +223,18 @@ const json_t *successor_entries(void)
 bool successor_postpones(const char *key)
 {
 	return json_object_get(successor.pending, key) != NULL;
+}
+
+bool successor_awaits_closing(const char *key)
+{
+	if (successor.closing_fd < 0 ||
+	    (key && !json_object_getn(successor.closing, key, key_root_length(key))))
+		return false;
+	if (!channel_has_input(successor.closing_fd))
+		return true;
+	close(successor.closing_fd);
+	successor.closing_fd = -1;
+	return false;
 }
 
 /* What is still being tried, such as an SSD in its reset, is left to appear later. */
@@ -197,6 +257,7 @@ int successor_adopt(struct error *error)
 {
 	bool is_strict = !successor.settings.is_fallback;
 
+	reactor_unwatch(runtime_control(), &successor.channel);
 	if ((is_strict && check_restored(error) < 0) || target_restore_connections(is_strict, error) < 0)
 		return error->code;
 

@@ -1,8 +1,8 @@
 /*
  * All that can be done under load comes first, and any failure there leaves this process as it was. Then the
  * hosts are paused, their state is saved, and the daemon goes through its usual stop, so that every module
- * closes in its own way. If the new program fails after that, a fresh process of this program takes the same
- * state.
+ * closes in its own way. If the new program fails after that, or a backend does not close, a fresh process of
+ * this program takes the same state.
  */
 #include "control/upgrade/upgrade.h"
 
@@ -22,6 +22,7 @@
 #include "control/state.h"
 #include "control/upgrade/channel.h"
 #include "control/upgrade/child.h"
+#include "control/upgrade/closing.h"
 #include "control/upgrade/successor.h"
 #include "nvmf/handover/handover.h"
 #include "nvmf/queue.h"
@@ -32,7 +33,6 @@
 #define OWN_PROGRAM "/proc/self/exe"
 #define START_TIMEOUT (30 * SECOND)
 #define LOAD_TIMEOUT (20 * SECOND)
-#define CLOSE_TIMEOUT (30 * SECOND)
 #define HANDSHAKE_WAIT SECOND
 #define POLL_PERIOD MILLISECOND
 #define DRAIN_POLL_PERIOD (200 * MICROSECOND)
@@ -45,6 +45,7 @@ static struct {
 	const struct control_options *options;
 	struct rpc_server *const *server;
 	void (*stop)(void);
+	void (*close_sockets)(void);
 
 	struct call *call; /* NULL unless an upgrade is under way. */
 	char program[PATH_MAX];
@@ -66,11 +67,13 @@ static struct {
 	struct handover_counts counts;
 } upgrade;
 
-void upgrade_init(const struct control_options *options, struct rpc_server *const *server, void (*stop)(void))
+void upgrade_init(const struct control_options *options, struct rpc_server *const *server, void (*stop)(void),
+		  void (*close_sockets)(void))
 {
 	upgrade.options = options;
 	upgrade.server = server;
 	upgrade.stop = stop;
+	upgrade.close_sockets = close_sockets;
 	child_remember_affinity();
 }
 
@@ -208,9 +211,17 @@ static int start_child(struct error *error)
 
 static int configure_child(struct error *error)
 {
-	if (!upgrade.has_begun_step && child_configure(&upgrade.child, upgrade.program, false, error) < 0)
+	if (!upgrade.has_begun_step &&
+	    child_configure(&upgrade.child, upgrade.program, false, NULL, error) < 0)
 		return blame_child(error);
 	return await_child(CHANNEL_READY, error);
+}
+
+static int pass_early_items(struct error *error)
+{
+	if (!upgrade.has_begun_step && child_send_early(&upgrade.child, error) < 0)
+		return blame_child(error);
+	return await_child(CHANNEL_OPENED, error);
 }
 
 /* Newcomers wait in the kernel from here on. A handshake cannot be handed over, so it gets a moment to end.
@@ -252,10 +263,14 @@ static int save_hosts(struct error *error)
 	return result == -EAGAIN ? error_prefix(error, "after %u ms", timeout_ms()) : result;
 }
 
-/* The child is started before the files are collected, since it would close them, and a close can hang. */
+/*
+ * The child is started before the files are collected, since it would close them, and a close can hang. The
+ * backends are tried once more, since the child may take a while to open the files.
+ */
 static step_fn *const steps[] = {
-	prepare_slowly, await_http_clients, await_calls,      start_child,     configure_child,
-	probe_backends, prepare_finally,    await_handshakes, save_unchanging, save_hosts,
+	prepare_slowly,	 await_http_clients, await_calls,     start_child,
+	configure_child, probe_backends,     prepare_finally, pass_early_items,
+	probe_backends,	 await_handshakes,   save_unchanging, save_hosts,
 };
 
 static void give_up(struct error *error)
@@ -287,14 +302,7 @@ static void cancel(struct call *call)
 	give_up(&error);
 }
 
-/* As in any stop. The disk may still be written, so the new process must not have it. */
-static void miss_close_deadline(struct timer *timer)
-{
-	log_error("a backend did not close in time for the upgrade; ending without it");
-	child_end(&upgrade.child, NULL);
-	log_stop();
-	_exit(EXIT_FAILURE);
-}
+static void miss_close_deadline(const struct error *cause);
 
 static void run_steps(struct timer *timer)
 {
@@ -320,7 +328,7 @@ static void run_steps(struct timer *timer)
 	upgrade.is_stopping = true;
 	upgrade.call->cancel = NULL;
 	upgrade.call->outlasts_stop = true;
-	reactor_start_timer(runtime_control(), timer, CLOSE_TIMEOUT, miss_close_deadline);
+	closing_watch(upgrade.timeout, miss_close_deadline);
 	upgrade.stop();
 }
 
@@ -338,16 +346,27 @@ static int load_child(struct error *error)
 	return 0;
 }
 
-static int load_fallback(struct error *error)
+static void close_late(void)
+{
+	module_for_each(module) {
+		if (module->close_late)
+			module->close_late();
+	}
+}
+
+/* It opens the files anew. So it waits for their locks, under which a dead child may still be writing. */
+static int load_fallback(json_t *closing, struct error *error)
 {
 	struct child *child = &upgrade.child;
 	uint64_t deadline = clock_now() + START_TIMEOUT;
 
-	handover_drop_locks(&handover_outgoing);
+	close_late();
 	if (child_start(child, OWN_PROGRAM, upgrade.options->arguments, error) == 0 &&
 	    channel_receive(child->fd, CHANNEL_HELLO, NULL, deadline, error) == 0 &&
-	    child_configure(child, successor_program(), true, error) == 0 &&
-	    channel_receive(child->fd, CHANNEL_READY, NULL, deadline, error) == 0 && load_child(error) == 0)
+	    child_configure(child, successor_program(), true, closing, error) == 0 &&
+	    channel_receive(child->fd, CHANNEL_READY, NULL, deadline, error) == 0 &&
+	    channel_send(child->fd, CHANNEL_EARLY, NULL, deadline, error) == 0 &&
+	    channel_receive(child->fd, CHANNEL_OPENED, NULL, deadline, error) == 0 && load_child(error) == 0)
 		return 0;
 	child_end(child, error);
 	return error_prefix(error, "the old program could not take over again, so the target has stopped");
@@ -376,29 +395,70 @@ static void report_success(struct call *call)
 				    "pause_ms", pause));
 }
 
+/* Adds the outcome to `failure`, which says why the new program does not take over. */
+static int fall_back(json_t *closing, struct error *failure, struct error *error)
+{
+	log_error("%s; the old program takes over again", failure->message);
+
+	int result = load_fallback(closing, error);
+
+	error_prefix(failure, "%s",
+		     result < 0 ? error->message : "not upgraded, and the old program goes on");
+	return result;
+}
+
+static void conclude(bool has_successor, struct error *failure)
+{
+	struct error error;
+
+	if (has_successor && let_go(&error) < 0)
+		*failure = error;
+	if (!failure->code)
+		report_success(upgrade.call);
+	handover_clear(&handover_outgoing);
+	call_done(upgrade.call, failure->code ? failure : NULL);
+	upgrade.call = NULL;
+	upgrade.is_stopping = false;
+	close_late();
+}
+
+static void miss_close_deadline(const struct error *cause)
+{
+	struct error failure = *cause;
+	struct error error;
+
+	child_end(&upgrade.child, NULL);
+	state_let_go();
+
+	json_t *closing = closing_hand_over(&error);
+	int result = closing ? fall_back(closing, &failure, &error) : error.code;
+
+	json_decref(closing);
+	conclude(result == 0, &failure);
+	upgrade.close_sockets();
+	if (result == 0) {
+		closing_linger(upgrade.options);
+		return;
+	}
+	log_error("%s", error.message);
+	log_stop();
+	_exit(EXIT_FAILURE);
+}
+
 int upgrade_hand_over(struct error *error)
 {
 	struct error failure = { 0 };
 	int result = 0;
 
+	closing_end();
 	if (!upgrade.is_stopping)
 		return 0;
-	timer_stop(&upgrade.poll);
-	state_close();
+	state_let_go();
 	if (load_child(&failure) < 0) {
 		blame_child(&failure);
-		log_error("%s; the old program takes over again", failure.message);
-		result = load_fallback(error);
-		error_prefix(&failure, "%s",
-			     result < 0 ? error->message : "not upgraded, and the old program goes on");
+		result = fall_back(NULL, &failure, error);
 	}
-	if (result == 0 && let_go(error) < 0)
-		failure = *error;
-	if (!failure.code)
-		report_success(upgrade.call);
-	handover_clear(&handover_outgoing);
-	call_done(upgrade.call, failure.code ? &failure : NULL);
-	upgrade.call = NULL;
+	conclude(result == 0, &failure);
 	return result;
 }
 
@@ -410,6 +470,9 @@ static int start_upgrade(struct call *call)
 
 	if (upgrade.call)
 		return error_set(&call->error, -EBUSY, "another upgrade is under way");
+	if (successor_awaits_closing(NULL))
+		return error_set(&call->error, -EBUSY,
+				 "not upgraded: the last process has yet to close a backend; see status");
 	if (!*upgrade.server || call->is_from_file)
 		return error_set(&call->error, -EINVAL, "an upgrade can be asked for only on the RPC socket");
 	if (program && program[0] != '/')

@@ -6,10 +6,12 @@
 
 extern const struct handler upgrade_handlers[];
 
-/* Before the runtime starts. `stop` begins the daemon's usual stop, and `server` points to NULL if it has
- * none. */
-void upgrade_init(const struct control_options *options, struct rpc_server *const *server,
-		  void (*stop)(void));
+/*
+ * Before the runtime starts. `stop` begins the daemon's usual stop, and `close_sockets` closes those for RPC
+ * before its end. `server` points to NULL if there is none.
+ */
+void upgrade_init(const struct control_options *options, struct rpc_server *const *server, void (*stop)(void),
+		  void (*close_sockets)(void));
 
 /*
  * In every stop, once the bdevs are closed. If the stop is an upgrade's, this passes all to the new process,

@@ -27,6 +27,12 @@
 static struct list open_disks = LIST_INITIALIZER(open_disks);
 static struct list abandoned_disks = LIST_INITIALIZER(abandoned_disks); /* Their opening still hangs. */
 
+/* In an upgrade, disks are open without a bdev: before the pause in one process, and after it in the other.
+ */
+static struct list unused_disks = LIST_INITIALIZER(unused_disks);
+static struct hash_table early_disks;
+static bool stop_keeps_open;
+
 static struct file_disk *disk_of_work(struct work *work)
 {
 	return container_of(work, struct file_disk, work);
@@ -133,14 +139,59 @@ static void open_on_worker(struct work *work)
 	}
 }
 
-/* The workers' descriptors are closed last, since the last close of a device may wait. */
-static void start_closing(struct file_disk *disk, void (*done)(struct work *work))
+static void close_in_main_table(const struct file_disk *disk)
 {
 	if (disk->reactor_fd >= 0)
 		close(disk->reactor_fd);
 	if (disk->wake_fd >= 0)
 		close(disk->wake_fd);
+}
+
+/* The workers' descriptors are closed last, since the last close of a device may wait. */
+static void start_closing(struct file_disk *disk, void (*done)(struct work *work))
+{
+	close_in_main_table(disk);
 	worker_pool_submit(disk->workers, runtime_control(), &disk->work, close_on_worker, done);
+}
+
+static void close_and_free_on_worker(struct work *work)
+{
+	close_on_worker(work);
+	free(disk_of_work(work));
+}
+
+void file_disks_close_unused(void)
+{
+	for (struct file_disk *disk; (disk = list_pop(&unused_disks, struct file_disk, link));) {
+		struct worker_pool *workers = disk->workers;
+
+		if (disk->options.is_early)
+			hash_remove(&early_disks, &disk->by_name);
+		close_in_main_table(disk);
+		worker_pool_submit(workers, NULL, &disk->work, close_and_free_on_worker, NULL);
+		worker_pool_release(workers);
+	}
+}
+
+void file_disks_keep_open(bool keeps_open)
+{
+	stop_keeps_open = keeps_open;
+}
+
+/*
+ * The block layer frees the disk, so a copy keeps what is open. It has no bdev, and so is not synced: that
+ * could take the report of a failed write-back from the next process, which shares the open file.
+ */
+static bool keep_open(struct file_disk *disk)
+{
+	struct file_disk *rest = malloc(sizeof(*rest));
+
+	if (!rest)
+		return false;
+	memcpy(rest, disk, sizeof(*rest));
+	rest->bdev.name[0] = '\0';
+	list_append(&unused_disks, &rest->link);
+	return true;
 }
 
 static void closed(struct work *work)
@@ -155,6 +206,13 @@ void file_disk_close(void *user)
 
 	list_remove(&disk->link);
 	disk->is_deleted_for_good = !bdev_is_shutting_down();
+	if (stop_keeps_open && !disk->is_deleted_for_good) {
+		file_hand_over_faults(disk);
+		if (keep_open(disk)) {
+			bdev_closed(&disk->bdev);
+			return;
+		}
+	}
 	start_closing(disk, closed);
 }
 
@@ -210,6 +268,7 @@ static void creation_failed(struct work *work)
 static void register_disk(struct file_disk *disk)
 {
 	describe(disk);
+	file_take_over_faults(disk);
 	file_offloads_init(disk);
 	if (bdev_register(&disk->bdev, &disk->engine->module, disk->options.name, NULL, &disk->open_error) <
 	    0) {
@@ -219,6 +278,32 @@ static void register_disk(struct file_disk *disk)
 	list_append(&open_disks, &disk->link);
 	disk->created(disk->context, &disk->bdev, NULL);
 	bdev_work_end();
+}
+
+static void keep_for_creation(struct file_disk *disk)
+{
+	list_append(&unused_disks, &disk->link);
+	hash_add_string(&early_disks, &disk->by_name, disk->options.name);
+	disk->created(disk->context, NULL, NULL);
+	bdev_work_end();
+}
+
+static void register_early_disk(struct message *message)
+{
+	register_disk(container_of(message, struct file_disk, work.message));
+}
+
+/* It was opened with the options that the old process had from the same saved call. */
+static void use_early_disk(struct file_disk *disk, const struct bdev_file_options *options)
+{
+	list_remove(&disk->link);
+	hash_remove(&early_disks, &disk->by_name);
+	disk->options.is_early = false;
+	disk->options.skips_examine = options->skips_examine;
+	disk->options.nowait = options->nowait;
+	disk->options.state_directory = options->state_directory;
+	bdev_work_begin();
+	reactor_send(runtime_control(), &disk->work.message, register_early_disk);
 }
 
 /* A bdev of our own will not let go, so there is no point in waiting. */
@@ -264,7 +349,7 @@ static void opened(struct work *work)
 	if (disk->open_result == 0)
 		receive_descriptors(disk);
 	if (disk->open_result == 0) {
-		register_disk(disk);
+		(disk->options.is_early ? keep_for_creation : register_disk)(disk);
 	} else if (disk->open_result == -EBUSY && !disk->is_open && !is_held_by_us(disk) &&
 		   control->now < disk->give_up_at && !bdev_is_shutting_down()) {
 		/* A target that was killed holds the file until its last write has landed. */
@@ -336,8 +421,16 @@ int file_disk_create(const struct file_engine *engine, const struct bdev_file_op
 			return report_hung(options, error);
 	}
 
-	struct file_disk *disk = calloc(1, sizeof(*disk) + name_size + filename_size);
+	struct file_disk *disk =
+		hash_entry(hash_find_string(&early_disks, options->name), struct file_disk, by_name);
 
+	if (disk) {
+		disk->created = created;
+		disk->context = context;
+		use_early_disk(disk, options);
+		return 0;
+	}
+	disk = calloc(1, sizeof(*disk) + name_size + filename_size);
 	if (!disk)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", options->name);
 	disk->engine = engine;

@@ -12,6 +12,7 @@
 
 #include "bdev/offload.h"
 #include "module/file/file.h"
+#include "util/hash.h"
 
 /* Reads and writes that one reactor has in the kernel, per engine, and how many it hands over per call. */
 #define FILE_RING_DEPTH 512U
@@ -81,6 +82,7 @@ struct file_disk {
 
 	/* The control thread's. */
 	struct list link;
+	struct hash_node by_name; /* While it is opened early, and not registered. */
 	struct bdev_file_options options;
 	struct work work; /* The opening, and the closing. */
 	struct timer timer;
@@ -180,7 +182,18 @@ int file_disk_create(const struct file_engine *engine, const struct bdev_file_op
 void file_disk_close(void *user);
 json_t *file_disk_describe(const struct bdev *bdev);
 
-/* The same file, on a worker. Opens what `options` name if it has their identity, and fills that in. */
+/*
+ * For an upgrade. While the first is set, a stop leaves the files open, and does not sync them. The second
+ * closes those, and the ones that were opened early in vain. Nobody waits for that.
+ */
+void file_disks_keep_open(bool keeps_open);
+void file_disks_close_unused(void);
+
+/* handover.c: on the control thread. What has gone wrong with a disk stays so in the next process. */
+void file_hand_over_faults(const struct file_disk *disk);
+void file_take_over_faults(struct file_disk *disk);
+
+/* disk.c, on a worker. Opens what `options` name if it has their identity, and fills that in. */
 int file_open_checked(struct bdev_file_options *options, struct open_file *handle, struct uuid *uuid,
 		      struct error *error);
 
@@ -220,7 +233,8 @@ bool file_read_disk_attribute(dev_t device, const char *name, char *line, size_t
 int file_transfer(struct bdev_io *io);
 int file_run_blocking(struct bdev_io *io);
 
-/* sync.c: the first two on a worker, the third on the control thread, the rest on a reactor. */
+/* sync.c: the first on any thread, two on a worker, one on the control thread, the rest on a reactor. */
+void file_inherit_failed_sync(struct file_disk *disk);
 void file_recall_failed_sync(struct file_disk *disk);
 void file_sync_for_closing(struct file_disk *disk);
 void file_syncs_init(struct file_disk *disk);

@@ -32,6 +32,7 @@ struct bdev_file_options {
 	uint64_t lock_wait; /* Nanoseconds to wait for another holder to let go; 0 for the default. */
 	int fd; /* If positive, the file as bdev_file_dup() gave it. After 0 from the creation, it is the
 		   disk's. */
+	bool is_early;		     /* It is only opened. The next creation with its name registers it. */
 	const char *state_directory; /* Where a failed sync is recorded, or NULL. Not copied. */
 };
 

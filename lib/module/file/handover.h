@@ -8,6 +8,5 @@
 /* For struct module. */
 void file_prepare_upgrade(bool is_last, done_fn *done, void *context);
 void file_upgrade_ended(void);
-
-/* For bdev_file_options: the descriptor from the old process, or 0. */
-int file_take_over(const char *name);
+void file_open_early(done_fn *done, void *context);
+void file_close_late(void);

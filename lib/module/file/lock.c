@@ -123,7 +123,7 @@ int file_lock(const struct open_file *handle, const struct bdev_file_options *op
 			path);
 	}
 
-	int result = options->read_only ? 0 : find_loop(handle, path, loop);
+	int result = options->read_only || options->is_early ? 0 : find_loop(handle, path, loop);
 
 	if (result == -EBUSY)
 		return error_set(error, result,

@@ -1,7 +1,6 @@
 /* The methods for aio and uring bdevs. */
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "control/bdev_kind.h"
 #include "control/identity.h"
@@ -77,13 +76,7 @@ static int create_file(struct call *call, typeof(bdev_aio_create) *create)
 
 	if (read_options(call, &options) < 0)
 		return call->error.code;
-	options.fd = file_take_over(options.name);
-
-	int result = create(&options, file_created, call, &call->error);
-
-	if (result < 0 && options.fd > 0)
-		close(options.fd);
-	return call_async(result);
+	return call_async(create(&options, file_created, call, &call->error));
 }
 
 static int create_aio(struct call *call)
@@ -146,4 +139,6 @@ static const struct handler handlers[] = {
 
 struct module module_file = { .handlers = handlers,
 			      .prepare_upgrade = file_prepare_upgrade,
-			      .upgrade_ended = file_upgrade_ended };
+			      .upgrade_ended = file_upgrade_ended,
+			      .open_early = file_open_early,
+			      .close_late = file_close_late };

@@ -27,21 +27,24 @@ static bool name_record(const struct file_disk *disk, char path[PATH_MAX])
 	return true;
 }
 
+void file_inherit_failed_sync(struct file_disk *disk)
+{
+	disk->sync_error = -EIO;
+	log_error("bdev '%s': a sync of %s failed before this start. Writes may be lost, so whatever needs "
+		  "a sync still fails; " REMEDY,
+		  disk->options.name, disk->options.filename);
+}
+
 void file_recall_failed_sync(struct file_disk *disk)
 {
 	char path[PATH_MAX];
 
 	if (!name_record(disk, path))
 		return;
-	if (!disk->options.is_saved) {
+	if (!disk->options.is_saved)
 		unlink(path);
-	} else if (access(path, F_OK) == 0) {
-		disk->sync_error = -EIO;
-		log_error("bdev '%s': a sync of %s failed before this start. Writes may be lost, so whatever "
-			  "needs "
-			  "a sync still fails; " REMEDY,
-			  disk->options.name, disk->options.filename);
-	}
+	else if (access(path, F_OK) == 0)
+		file_inherit_failed_sync(disk);
 }
 
 /* The kernel reports a failed write-back once and drops the data: a later success would be a lie. */

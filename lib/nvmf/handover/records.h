@@ -105,7 +105,7 @@ struct controller_record {
 	uint8_t reserved[5];
 };
 
-_Static_assert(HANDOVER_VERSION == 1 && sizeof(struct target_record) == 24 &&
+_Static_assert(HANDOVER_VERSION == 2 && sizeof(struct target_record) == 24 &&
 		       sizeof(struct transport_record) == 24 && sizeof(struct subsystem_record) == 56 &&
 		       sizeof(struct namespace_record) == 88 && sizeof(struct registrant) == 24 &&
 		       sizeof(struct queue_record) == 120 &&

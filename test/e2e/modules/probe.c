@@ -187,8 +187,11 @@ static int open_channel(void *user, struct heddle_bdev_channel *channel, void **
 	return result;
 }
 
+/* It hangs while the file $PROBE_HOLD exists. */
 static void destroy(void *user)
 {
+	for (const char *hold = getenv("PROBE_HOLD"); hold && access(hold, F_OK) == 0;)
+		usleep(10000);
 	free(((struct disk *)user)->data);
 	free(user);
 	disks--;

@@ -51,7 +51,7 @@ struct command_record {
 	uint8_t reserved[2];
 };
 
-_Static_assert(HANDOVER_VERSION == 1 && sizeof(struct connection_record) == 176 &&
+_Static_assert(HANDOVER_VERSION == 2 && sizeof(struct connection_record) == 176 &&
 		       sizeof(struct command_record) == 80,
 	       "the layout belongs to the version");
 
