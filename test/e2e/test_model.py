@@ -60,6 +60,14 @@ def test_no_acknowledged_write_is_lost_when_the_target_is_killed(tmp_path):
         check.kill_rounds(5)
 
 
+@pytest.mark.full
+def test_no_acknowledged_write_is_lost_in_kills_during_and_after_upgrades(tmp_path):
+    with Check(tmp_path, 1, Settings(steady_target=False, upgrades=True)) as check:
+        check.kill_rounds(30)
+    assert check.counts["upgrades"] and check.dealt["kill_in_upgrade"]
+    print(check.summary())
+
+
 def test_no_write_lands_that_a_relay_delivers_after_closing_the_host_side(tmp_path):
     with Check(tmp_path, 1, Settings(steady_target=False)) as check:
         check.sever_rounds(8)

@@ -64,7 +64,23 @@ def run(*command, status=0, timeout=2 * DEADLINE, env=None, text=True, **options
     return done
 
 
-class Process:
+class ProcessId:
+    """A process that need not be our child."""
+
+    def __init__(self, pid):
+        self.pid = pid
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+    def resident_bytes(self, field="VmRSS"):
+        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
+
+    def open_descriptors(self):
+        return len(os.listdir(f"/proc/{self.pid}/fd"))
+
+
+class Process(ProcessId):
     """A program in the background, its output in a file. Leaving a `with` block kills it if it still runs."""
 
     def __init__(self, *command, env=None, **options):
@@ -78,7 +94,7 @@ class Process:
             env=os.environ | (env or {}),
             **options,
         )
-        self.pid = self._popen.pid
+        super().__init__(self._popen.pid)
 
     def __enter__(self):
         return self
@@ -143,9 +159,3 @@ class Process:
             with contextlib.suppress(OSError):  # The thread has ended.
                 nanoseconds += sum(map(int, (task / "schedstat").read_text().split()[: 1 + with_waits]))
         return nanoseconds / 1e9
-
-    def resident_bytes(self, field="VmRSS"):
-        return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
-
-    def open_descriptors(self):
-        return len(os.listdir(f"/proc/{self.pid}/fd"))

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from support.net import address_family, free_port
 from support.paths import HEDDLECTL, NVMF_TGT
-from support.process import Process, run, wait_until
+from support.process import Process, ProcessId, run, wait_until
 from support.rpc import RpcClient
 from support.units import MiB
 
@@ -87,6 +87,7 @@ class Target:
         self.cores = core_list(cores) if cores else None
         self.flags = list(flags)
         self.process = None
+        self._successor = None
         self.status = None  # Of its last exit.
         self._command = [*prefix, program]
         self._options = options
@@ -109,6 +110,15 @@ class Target:
     @property
     def pid(self):
         return self.process.pid
+
+    @property
+    def daemon(self):
+        """The process that serves. After an upgrade, call follow_upgrade() first."""
+        return self._successor or self.process
+
+    def follow_upgrade(self):
+        pid = self.rpc("framework_get_reactors")["pid"]
+        self._successor = None if pid == self.pid else ProcessId(pid)
 
     @property
     def log(self):
@@ -162,7 +172,7 @@ class Target:
                 self._earlier_log += process.output
                 if self._client:
                     self._client.close()
-                self.process = self._client = None
+                self.process = self._client = self._successor = None
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(signal.SIGCONT)
@@ -170,7 +180,7 @@ class Target:
         self.wait()
 
     def kill(self):
-        self.process.send_signal(signal.SIGKILL)
+        self.daemon.send_signal(signal.SIGKILL)
         self.wait(-signal.SIGKILL)
 
     def restart(self):

@@ -13,7 +13,7 @@ PROGRESS_SECONDS = 60
 
 
 def run(options, directory):
-    settings = Settings(steady_target=not options.kills)
+    settings = Settings(steady_target=not options.kills, upgrades=True)
     due = time.monotonic() + PROGRESS_SECONDS
 
     def progress():

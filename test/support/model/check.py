@@ -33,6 +33,7 @@ EFFECTS = {
     "severed_bytes": faults.sever,
     "fragments": faults.fragment,
     "moves": faults.move_queues,
+    "upgrades": faults.upgrade_target,
 }
 MOST_EXTRA_ROUNDS = 20
 MEMORY_NEEDS_SECONDS = 600
@@ -152,7 +153,7 @@ class Check:
 
     def _kinds(self):
         kinds = [kind for kind in faults.FAULTS if self.settings.storage or kind is not faults.cut_power]
-        kinds.remove(faults.upgrade_target)
+        kinds = [kind for kind in kinds if self.settings.upgrades or kind not in faults.UPGRADES]
         if self.settings.trtype != "TCP" or len(self.sites[0].target.cores) < 2:
             kinds.remove(faults.move_queues)
         return [kind for kind in kinds if self.sites[0].relays or kind not in faults.NEED_A_RELAY]
@@ -262,11 +263,17 @@ class Check:
             assert trend.is_flat(memory), f"the memory of {name} is not flat:\n{self.summary()}"
 
     def kill_rounds(self, rounds, progress=lambda: None, fault=faults.kill_target):
-        """Each round kills the target under I/O, half of them with slow writes, and then reads all back."""
+        """Each round kills the target under I/O, half of them with slow writes, and then reads all back.
+
+        With upgrades, every third kill comes after one, and every third in the middle of one.
+        """
         site = self.sites[0]
-        for _ in range(rounds):
-            first = self._rng.choice([[], [(faults.delay_backend, site)]])
-            self._round([*first, (fault, site)], calm=0.05)
+        ends = [[fault]]
+        if self.settings.upgrades:
+            ends += [[faults.upgrade_target, fault], [faults.kill_in_upgrade]]
+        for number in range(rounds):
+            first = self._rng.choice([[], [faults.delay_backend]])
+            self._round([(kind, site) for kind in first + ends[number % len(ends)]], calm=0.05)
             progress()
         assert self.counts["retry"] and self.counts["write"], "no kill struck any I/O"
 
@@ -287,7 +294,6 @@ class Check:
     def upgrade_rounds(self, upgrades):
         """Each round deals the faults that leave the processes alone, and upgrades between them."""
         site = self.sites[0]
-        self._baselines.clear()  # The first upgrade turns the target's process into the parent.
         while self.counts["upgrades"] < upgrades:
             deck = [deal for deal in self._deck() if faults.FAULTS[deal[0]] != "process"]
             for at in range(len(deck), -1, -2):

@@ -5,14 +5,17 @@ always gives the same schedule.
 """
 
 import contextlib
+import os
+import re
+import select
 import signal
 import time
 
 from support.model.system import DISKS
 from support.moves import Mover
 from support.process import wait_until
-from support.rpc import RpcError
-from support.upgrade import upgrade
+from support.rpc import RpcClient, RpcError
+from support.upgrade import daemons, has_ended, upgrade
 
 NAMESPACE_NOT_READY = {"nvme_sct": 0, "nvme_sc": 0x82}  # The library retries it, five times.
 
@@ -167,16 +170,42 @@ def move_queues(site, rng, _):
 
 
 def upgrade_target(site, rng, _):
-    """It is refused while a backend holds I/O. Only upgrade_rounds() deals it, as the process changes."""
-    with contextlib.suppress(RpcError):
+    """It is refused while a backend holds I/O. Any other failure is one of the check."""
+    try:
         upgrade(site.target, timeout_ms=200)
         site.struck["upgrades"] += 1
+    except RpcError as refusal:
+        assert re.search("runs as before: .*(200 ms|a reactor does not answer)", str(refusal)), refusal
+    site.target.follow_upgrade()
+    yield 0
+
+
+def kill_in_upgrade(site, rng, _):
+    """The old or the new process dies at some step, and a little later all that is left of the target."""
+    target, old = site.target, site.target.daemon.pid
+    before, strikes_old, after = rng.uniform(0, 0.05), rng.random() < 0.5, rng.uniform(0, 0.1)
+
+    def kill(pids):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    with RpcClient(target.socket) as client:
+        client.send("heddle_upgrade", timeout_ms=200)
+        wait_until(lambda: select.select([client.socket], [], [], 0)[0] or daemons(target) != [old])
+        time.sleep(before)
+        kill(pid for pid in daemons(target) if (pid == old) == strikes_old)
+        time.sleep(after)
+    target.process.send_signal(signal.SIGKILL)
+    target.wait(status=None)
+    wait_until(lambda: has_ended(target), "every process of the target to end")
+    target.start()
     yield 0
 
 
 def stop_process(site, rng, _):
     """SIGSTOP for the target or a host. Nothing may ask it anything meanwhile, so this sleeps."""
-    process = rng.choice([site.target.process, rng.choice(site.hosts).process])
+    process = rng.choice([site.target.daemon, rng.choice(site.hosts).process])
     process.send_signal(signal.SIGSTOP)
     try:
         time.sleep(rng.choice([_a_while, _around_the_timeouts])(rng) * site.settings.keep_alive)
@@ -259,6 +288,7 @@ FAULTS = {
     cancel_io: "initiator",
     move_queues: "reactors",
     upgrade_target: "process",
+    kill_in_upgrade: "process",
     stop_process: "process",
     kill_target: "process",
     restart_target: "process",
@@ -266,4 +296,5 @@ FAULTS = {
     cut_power: "process",
 }
 NEED_A_RELAY = {cut, freeze, sever, fragment}
-END_THE_TARGET = {kill_target, restart_target, swap_paths, cut_power}
+UPGRADES = {upgrade_target, kill_in_upgrade}
+END_THE_TARGET = {kill_target, restart_target, swap_paths, cut_power, *UPGRADES}

@@ -37,6 +37,7 @@ class Settings:
     pause: float = 0.03  # The longest rest of a worker, which leaves the driver some processor time.
     storage: object = None  # With a `folder` for the files and a power_cut(), in the guest. For one target.
     write_cache: bool = False
+    upgrades: bool = False  # Whether the soak and the kills have them. They need TCP.
 
 
 class Host(contextlib.ExitStack):
@@ -191,10 +192,13 @@ class Site(contextlib.ExitStack):
         groups = self.target.rpc("nvmf_get_stats")["poll_groups"]
         reactors = self.target.rpc("heddle_get_counters")["reactors"]
         queues = ("admin", "io", "unassociated")
+        descriptors = {name: item.open_descriptors() for name, item in self.processes().items()}
+        if self.target.daemon is not self.target.process:
+            descriptors[f"target {self.name}"] -= 1  # Its socket to the parent.
         return {
             "buffer bytes": sum(reactor["buffer_bytes_in_use"] for reactor in reactors),
             **{f"{kind} queues": sum(group[f"current_{kind}_qpairs"] for group in groups) for kind in queues},
-            **{f"descriptors of {name}": item.open_descriptors() for name, item in self.processes().items()},
+            **{f"descriptors of {name}": count for name, count in descriptors.items()},
         }
 
     def holdings_at_rest(self):
@@ -207,4 +211,4 @@ class Site(contextlib.ExitStack):
         }
 
     def processes(self):
-        return {f"target {self.name}": self.target.process} | {host.name: host.process for host in self.hosts}
+        return {f"target {self.name}": self.target.daemon} | {host.name: host.process for host in self.hosts}
