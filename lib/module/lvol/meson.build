@@ -22,6 +22,8 @@ module_sources += files(
   'metrics.c',
   'operation.c',
   'plan.c',
+  'plan_parent.c',
+  'plan_steps.c',
   'ranges.c',
   'rpc.c',
   'rpc_call.c',
