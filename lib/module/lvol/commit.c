@@ -77,6 +77,8 @@ static void apply(struct lvol_engine *engine, const struct lvol_commit *commit)
 							       .layer = to_le64(change->description.id) });
 	}
 	lvol_log_end_transaction(engine);
+	/* Readers may have taken shortcuts through the old parents meanwhile. */
+	lvol_metadata_invalidate(metadata);
 }
 
 static void try_commit(struct lvol_waiter *waiter, int result)

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/module.h"
+
 #define INLINE_SEGMENTS 8
 
 struct lvol_disk_channel {
@@ -154,6 +156,26 @@ static int take_segments(struct child *child, const struct lvol_io *io)
 	return (int)count;
 }
 
+static ALWAYS_INLINE struct child *take_child(struct lvol_disk_channel *own)
+{
+	return list_pop(&own->free_children, struct child, io.link) ?: new_child(own);
+}
+
+static ALWAYS_INLINE int submit_child(struct lvol_disk_channel *own, struct child *child, uint64_t offset,
+				      uint64_t length)
+{
+	child->io.block = offset >> own->block_shift;
+	child->io.block_count = (uint32_t)(length >> own->block_shift);
+
+	int result = bdev_submit(own->channel, &child->io);
+
+	if (unlikely(result < 0))
+		list_prepend(&own->free_children, &child->io.link);
+	else
+		own->in_flight++;
+	return result;
+}
+
 int lvol_disk_submit(struct lvol_disk *disk, const struct reactor *reactor, const struct lvol_io *io)
 {
 	struct lvol_disk_channel *own = &disk->channels[reactor->index];
@@ -161,27 +183,56 @@ int lvol_disk_submit(struct lvol_disk *disk, const struct reactor *reactor, cons
 	if (unlikely(!own->is_open))
 		return -ENODEV;
 
-	struct child *child = list_pop(&own->free_children, struct child, io.link) ?: new_child(own);
+	struct child *child = take_child(own);
 
 	if (unlikely(!child))
 		return -ENOMEM;
 
 	int result = io->data.iov ? take_segments(child, io) : 0;
 
+	if (unlikely(result < 0)) {
+		list_prepend(&own->free_children, &child->io.link);
+		return result;
+	}
 	child->done = io->done;
 	child->context = io->context;
 	child->io.type = io->type;
 	child->io.flags = io->flags;
 	child->io.iov_count = (uint16_t)result;
-	child->io.block = io->offset >> own->block_shift;
-	child->io.block_count = (uint32_t)(io->length >> own->block_shift);
 	child->io.iov = child->segments;
 	child->io.done = child_done;
-	if (likely(result >= 0))
-		result = bdev_submit(own->channel, &child->io);
+	return submit_child(own, child, io->offset, io->length);
+}
+
+static void forwarded(struct bdev_io *io)
+{
+	struct child *child = container_of(io, struct child, io);
+	struct lvol_disk_channel *own = child->own;
+
+	list_prepend(&own->free_children, &io->link);
+	bdev_io_complete(child->context, io->status);
+	if (--own->in_flight == 0 && unlikely(own->closing))
+		finish_closing(own);
+}
+
+void lvol_disk_forward(struct lvol_disk *disk, struct bdev_io *parent, uint64_t offset, uint64_t length)
+{
+	struct lvol_disk_channel *own = &disk->channels[parent->channel->reactor->index];
+	struct child *child = likely(own->is_open) ? take_child(own) : NULL;
+
+	if (unlikely(!child)) {
+		bdev_io_complete(parent, bdev_status_from_errno(own->is_open ? -ENOMEM : -ENODEV, parent->type));
+		return;
+	}
+	child->context = parent;
+	child->io.type = parent->type;
+	child->io.flags = 0;
+	child->io.iov_count = parent->iov_count;
+	child->io.iov = parent->iov;
+	child->io.done = forwarded;
+
+	int result = submit_child(own, child, offset, length);
+
 	if (unlikely(result < 0))
-		list_prepend(&own->free_children, &child->io.link);
-	else
-		own->in_flight++;
-	return result;
+		bdev_io_complete(parent, bdev_status_from_errno(result, parent->type));
 }

@@ -37,3 +37,6 @@ struct lvol_io {
 
 /* On that reactor. After 0, `done` follows, never inside the call. -ENODEV if the disk is not open. */
 int lvol_disk_submit(struct lvol_disk *disk, const struct reactor *reactor, const struct lvol_io *io);
+
+/* Does a volume's whole read or write at `offset`, with its own vector, and completes it. */
+void lvol_disk_forward(struct lvol_disk *disk, struct bdev_io *parent, uint64_t offset, uint64_t length);

@@ -100,6 +100,7 @@ struct lvol_engine {
 	struct lvol_metadata metadata;
 	struct lvol_disk base;
 	struct reactor *home;
+	struct lvol_shortcut *shortcuts; /* LVOL_SHORTCUTS for each reactor. */
 	bool has_write_cache;
 
 	_Alignas(CACHE_LINE) _Atomic uint64_t refused_writes;

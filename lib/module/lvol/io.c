@@ -39,22 +39,35 @@ static ALWAYS_INLINE void submit_child(struct lvol_disk *disk, struct bdev_io *i
 		io->status = bdev_status_from_errno(result, io->type);
 }
 
-static void submit_read(struct lvol_engine *engine, const struct lvol_layer *layer, struct bdev_io *io)
+static ALWAYS_INLINE void look_up(const struct lvol_engine *engine, const struct lvol_layer *layer,
+				  const struct bdev_io *io, uint64_t offset, uint64_t length,
+				  struct lvol_extent *extent)
+{
+	lvol_lookup_cached(&engine->metadata, &engine->shortcuts[(size_t)io->channel->reactor->index * LVOL_SHORTCUTS],
+			   layer, offset, length, extent);
+}
+
+/* The extent is the first, as in submit_write(). */
+static OUT_OF_LINE void submit_read(struct lvol_engine *engine, const struct lvol_layer *layer,
+				    struct bdev_io *io, struct lvol_extent *extent)
 {
 	struct iov_cursor data = { io->iov, 0 };
 	uint64_t offset = bdev_io_offset(io);
-	struct lvol_extent extent;
+	uint64_t end = offset + bdev_io_length(io);
 
 	begin_children(io);
-	for (uint64_t end = offset + bdev_io_length(io); offset < end; offset += extent.length) {
-		lvol_lookup(&engine->metadata, layer, offset, end - offset, &extent);
-		if (extent.source == LVOL_SOURCE_ZEROS) {
-			iov_zero(&data, extent.length);
-			continue;
+	for (;;) {
+		if (extent->source == LVOL_SOURCE_ZEROS) {
+			iov_zero(&data, extent->length);
+		} else {
+			submit_child(extent->source == LVOL_SOURCE_BASE ? &engine->base : extent->layer->external,
+				     io, extent, data);
+			data.offset += extent->length;
 		}
-		submit_child(extent.source == LVOL_SOURCE_BASE ? &engine->base : extent.layer->external, io,
-			     &extent, data);
-		data.offset += extent.length;
+		offset += extent->length;
+		if (offset == end)
+			break;
+		look_up(engine, layer, io, offset, end - offset, extent);
 	}
 	child_done(io, NVME_STATUS_SUCCESS);
 }
@@ -66,27 +79,47 @@ static bool is_overwritable(const struct lvol_layer *layer, const struct lvol_ex
 	       !atomic_load_explicit(&extent->cluster->pending, memory_order_acquire);
 }
 
-static void submit_write(struct lvol_engine *engine, struct lvol_layer *layer, struct bdev_io *io)
+static OUT_OF_LINE void submit_write(struct lvol_engine *engine, struct lvol_layer *layer, struct bdev_io *io,
+				     struct lvol_extent *extent)
 {
 	struct iov_cursor data = { io->iov, 0 };
 	uint64_t offset = bdev_io_offset(io);
-	struct lvol_extent extent;
+	uint64_t end = offset + bdev_io_length(io);
 
 	begin_children(io);
-	for (uint64_t end = offset + bdev_io_length(io); offset < end; offset += extent.length) {
-		lvol_lookup(&engine->metadata, layer, offset, end - offset, &extent);
-		if (unlikely(!is_overwritable(layer, &extent))) {
-			lvol_write(engine, layer, io, data.offset, child_done);
+	while (is_overwritable(layer, extent)) {
+		submit_child(&engine->base, io, extent, data);
+		data.offset += extent->length;
+		offset += extent->length;
+		if (offset == end) {
+			child_done(io, NVME_STATUS_SUCCESS);
 			return;
 		}
-		submit_child(&engine->base, io, &extent, data);
-		data.offset += extent.length;
+		look_up(engine, layer, io, offset, end - offset, extent);
 	}
-	child_done(io, NVME_STATUS_SUCCESS);
+	lvol_write(engine, layer, io, data.offset, child_done);
+}
+
+/* Most lie in one extent of the base, and are passed on as they are. */
+static ALWAYS_INLINE void submit_transfer(struct lvol_engine *engine, struct lvol_layer *layer,
+					  struct bdev_io *io)
+{
+	uint64_t length = bdev_io_length(io);
+	bool is_read = io->type == BDEV_IO_READ;
+	struct lvol_extent extent;
+
+	look_up(engine, layer, io, bdev_io_offset(io), length, &extent);
+	if (likely(extent.length == length &&
+		   (is_read ? extent.source == LVOL_SOURCE_BASE : is_overwritable(layer, &extent))))
+		lvol_disk_forward(&engine->base, io, extent.offset, length);
+	else if (is_read)
+		submit_read(engine, layer, io, &extent);
+	else
+		submit_write(engine, layer, io, &extent);
 }
 
 /* The records of completed writes are on the base, so its flush covers them too. */
-static void submit_flush(struct lvol_engine *engine, struct bdev_io *io)
+static OUT_OF_LINE void submit_flush(struct lvol_engine *engine, struct bdev_io *io)
 {
 	begin_children(io);
 	if (engine->has_write_cache)
@@ -94,7 +127,7 @@ static void submit_flush(struct lvol_engine *engine, struct bdev_io *io)
 	child_done(io, NVME_STATUS_SUCCESS);
 }
 
-static void seek(const struct lvol_metadata *metadata, const struct lvol_layer *layer, struct bdev_io *io)
+static OUT_OF_LINE void seek(const struct lvol_metadata *metadata, const struct lvol_layer *layer, struct bdev_io *io)
 {
 	uint64_t offset = bdev_io_offset(io);
 	uint64_t end = offset + bdev_io_length(io);
@@ -118,10 +151,8 @@ static void seek(const struct lvol_metadata *metadata, const struct lvol_layer *
 
 void lvol_submit(struct lvol_engine *engine, struct lvol_layer *layer, struct bdev_io *io)
 {
-	if (likely(io->type == BDEV_IO_READ)) {
-		submit_read(engine, layer, io);
-	} else if (likely(io->type == BDEV_IO_WRITE)) {
-		submit_write(engine, layer, io);
+	if (likely(io->type == BDEV_IO_READ || io->type == BDEV_IO_WRITE)) {
+		submit_transfer(engine, layer, io);
 	} else if (io->type == BDEV_IO_FLUSH) {
 		submit_flush(engine, io);
 	} else if (BDEV_IO_BIT(io->type) & BDEV_SEEK_TYPES) {

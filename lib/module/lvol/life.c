@@ -7,6 +7,7 @@
 #include "module/lvol/checkpoint.h"
 #include "module/lvol/fill.h"
 #include "module/lvol/log.h"
+#include "module/lvol/lookup.h"
 #include "module/lvol/space.h"
 #include "module/lvol/writer.h"
 
@@ -47,7 +48,8 @@ struct lvol_engine *lvol_engine_new(void)
 	list_init(&engine->reclaim.draining);
 	list_init(&engine->reclaim.to_drain);
 	engine->log.superblock_buffer = aligned_alloc(LVOL_PAGE_SIZE, LVOL_PAGE_SIZE);
-	if (engine->log.superblock_buffer && lvol_disk_init(&engine->base) == 0)
+	engine->shortcuts = calloc(runtime_reactor_count(), LVOL_SHORTCUTS * sizeof(*engine->shortcuts));
+	if (engine->log.superblock_buffer && engine->shortcuts && lvol_disk_init(&engine->base) == 0)
 		return engine;
 	lvol_engine_free(engine);
 	return NULL;
@@ -61,6 +63,7 @@ void lvol_engine_free(struct lvol_engine *engine)
 	lvol_metadata_destroy(&engine->metadata);
 	lvol_disk_destroy(&engine->base);
 	free(engine->log.superblock_buffer);
+	free(engine->shortcuts);
 	free(engine);
 }
 

@@ -19,51 +19,95 @@ static ALWAYS_INLINE const struct lvol_layer *parent_at(const struct lvol_layer 
 	return index < atomic_load_explicit(&layer->overlap, memory_order_acquire) ? parent : NULL;
 }
 
-/* Cuts *count down, and sets all of the extent but its length. The offset is that of the cluster. */
-static ALWAYS_INLINE void search(const struct lvol_metadata *metadata, const struct lvol_layer *layer,
-				 uint32_t index, uint32_t first, uint32_t *count, struct lvol_extent *extent)
-{
-	*extent = (struct lvol_extent){ .source = LVOL_SOURCE_ZEROS };
-	for (; layer; layer = parent_at(layer, index)) {
-		const struct lvol_cluster *cluster = lvol_map_get(&layer->map, index);
+struct search {
+	const struct lvol_metadata *metadata;
+	struct lvol_shortcut *shortcuts; /* May be NULL. */
+	uint64_t generation;
+	uint32_t index;
+	uint32_t first; /* In subclusters, like the count. */
+	uint32_t count;
+};
 
-		if (!cluster && likely(!layer->external))
+static OUT_OF_LINE const struct lvol_layer *nearest_with_cluster(const struct lvol_layer *layer, uint32_t index)
+{
+	do
+		layer = parent_at(layer, index);
+	while (layer && !layer->external && !lvol_map_get(&layer->map, index));
+	return layer;
+}
+
+/* An ancestor gains a cluster only as a copy of what lies below it, which stays until the next generation. */
+static ALWAYS_INLINE const struct lvol_layer *take_shortcut(const struct search *search,
+							    const struct lvol_layer *layer)
+{
+	uint64_t hash = (uint64_t)(uintptr_t)layer * UINT64_C(0x9e3779b97f4a7c15) >> 32;
+	struct lvol_shortcut *shortcut = &search->shortcuts[(hash + search->index) % LVOL_SHORTCUTS];
+
+	if (shortcut->from != layer || shortcut->index != search->index ||
+	    shortcut->generation != search->generation)
+		*shortcut = (struct lvol_shortcut){ layer, nearest_with_cluster(layer, search->index),
+						    search->generation, search->index };
+	return shortcut->to;
+}
+
+/* Cuts the count down, and sets all of the extent but its length. The offset is that of the cluster. */
+static ALWAYS_INLINE void search_layers(struct search *search, const struct lvol_layer *top,
+					struct lvol_extent *extent)
+{
+	uint32_t cluster_size = search->metadata->cluster_size;
+
+	*extent = (struct lvol_extent){ .source = LVOL_SOURCE_ZEROS };
+	for (const struct lvol_layer *layer = top; layer;) {
+		const struct lvol_cluster *cluster = lvol_map_get(&layer->map, search->index);
+
+		if (!cluster && likely(!layer->external)) {
+			layer = search->shortcuts && layer != top ? take_shortcut(search, layer)
+								  : parent_at(layer, search->index);
 			continue;
+		}
 		extent->layer = layer;
 		extent->cluster = cluster;
 		if (!cluster) {
 			extent->source = LVOL_SOURCE_EXTERNAL;
-			extent->offset = (uint64_t)index * metadata->cluster_size;
+			extent->offset = (uint64_t)search->index * cluster_size;
 			return;
 		}
-		if (bitmap_run(cluster->data, first, count)) {
+		if (bitmap_run(cluster->data, search->first, &search->count)) {
 			extent->source = LVOL_SOURCE_BASE;
 			extent->offset =
-				(uint64_t)atomic_load_explicit(&cluster->physical, memory_order_acquire) *
-				metadata->cluster_size;
+				(uint64_t)atomic_load_explicit(&cluster->physical, memory_order_acquire) * cluster_size;
 			return;
 		}
-		if (lvol_zeros_run(cluster, first, count))
+		if (lvol_zeros_run(cluster, search->first, &search->count))
 			return;
+		layer = parent_at(layer, search->index);
 	}
+}
+
+void lvol_lookup_cached(const struct lvol_metadata *metadata, struct lvol_shortcut *shortcuts,
+			const struct lvol_layer *layer, uint64_t offset, uint64_t length,
+			struct lvol_extent *extent)
+{
+	uint32_t start = (uint32_t)(offset % metadata->cluster_size);
+	uint32_t end = start + (uint32_t)MIN(length, metadata->cluster_size - start);
+	struct search search = { .metadata = metadata,
+				 .shortcuts = shortcuts,
+				 .index = (uint32_t)(offset / metadata->cluster_size),
+				 .first = start / LVOL_SUBCLUSTER,
+				 .count = DIV_ROUND_UP(end, LVOL_SUBCLUSTER) - start / LVOL_SUBCLUSTER };
+
+	do {
+		search.generation = generation_of(metadata);
+		search_layers(&search, layer, extent);
+	} while (unlikely(search.generation != generation_of(metadata)));
+	extent->offset += start;
+	extent->length = MIN(end, (search.first + search.count) * LVOL_SUBCLUSTER) - start;
 }
 
 void lvol_lookup(const struct lvol_metadata *metadata, const struct lvol_layer *layer, uint64_t offset,
 		 uint64_t length, struct lvol_extent *extent)
 {
-	uint32_t index = (uint32_t)(offset / metadata->cluster_size);
-	uint32_t start = (uint32_t)(offset % metadata->cluster_size);
-	uint32_t end = start + (uint32_t)MIN(length, metadata->cluster_size - start);
-	uint32_t first = start / LVOL_SUBCLUSTER;
-	uint32_t count = DIV_ROUND_UP(end, LVOL_SUBCLUSTER) - first;
-	uint64_t generation;
-
-	do {
-		generation = generation_of(metadata);
-		search(metadata, layer, index, first, &count, extent);
-	} while (unlikely(generation != generation_of(metadata)));
-	extent->offset += start;
-	extent->length = MIN(end, (first + count) * LVOL_SUBCLUSTER) - start;
+	lvol_lookup_cached(metadata, NULL, layer, offset, length, extent);
 }
 
 /* Also gives the cluster from which on `stop` does not show through. */

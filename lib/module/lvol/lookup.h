@@ -20,9 +20,24 @@ struct lvol_extent {
 	const struct lvol_cluster *cluster;
 };
 
+#define LVOL_SHORTCUTS 8192U
+
+/* It remembers which ancestor of a layer is the nearest to have a cluster, as long as the generation lasts. */
+struct lvol_shortcut {
+	const struct lvol_layer *from;
+	const struct lvol_layer *to;
+	uint64_t generation;
+	uint32_t index;
+};
+
 /* The longest extent that starts at `offset`, within one cluster and `length`. `layer` may be NULL. */
 void lvol_lookup(const struct lvol_metadata *metadata, const struct lvol_layer *layer, uint64_t offset,
 		 uint64_t length, struct lvol_extent *extent);
+
+/* The same, with one thread's LVOL_SHORTCUTS, which start zeroed. Ancestors without the cluster cost nothing. */
+void lvol_lookup_cached(const struct lvol_metadata *metadata, struct lvol_shortcut *shortcuts,
+			const struct lvol_layer *layer, uint64_t offset, uint64_t length,
+			struct lvol_extent *extent);
 
 /*
  * The first cluster from `index` on that `layer` or an ancestor above `stop` has something for, or

@@ -45,7 +45,7 @@ struct lvol_layer {
 };
 
 struct lvol_metadata {
-	/* It changes when something moves from a layer to one above, or a cluster is given up. */
+	/* It changes when something moves to a layer above, a cluster is given up, or layers change. */
 	_Atomic uint64_t generation;
 	uint32_t cluster_size;
 
