@@ -46,35 +46,6 @@ static int check_size(const json_t *params, struct error *error)
 	return 0;
 }
 
-/* Fails if a host is connected to the volume's subsystem, unless forced. */
-static int check_no_hosts(struct client *client, const json_t *volume, const json_t *params,
-			  struct error *error)
-{
-	char nqn[ALIAS_SIZE];
-
-	if (param_boolean(params, "force", false))
-		return 0;
-	if (lvols_find_export(client, volume, nqn, error) < 0)
-		return error->code;
-	if (!*nqn)
-		return 0;
-
-	json_t *controllers =
-		client_query(client, "nvmf_subsystem_get_controllers", json_pack("{s:s}", "nqn", nqn), error);
-	size_t count = json_array_size(controllers);
-	int result = controllers ? 0 : error->code;
-
-	if (count > 0)
-		result =
-			error_set(error, -EBUSY,
-				  "host %s%s may have %s mounted, and would corrupt it. Disconnect first; or "
-				  "unmount it, and give --force",
-				  param_string(json_array_get(controllers, 0), "hostnqn"),
-				  count > 1 ? " and others" : "", param_string(volume, "alias"));
-	json_decref(controllers);
-	return result;
-}
-
 static int create(struct client *client, const json_t *params, struct error *error)
 {
 	const char *alias = param_string(params, "volume");
@@ -248,12 +219,12 @@ static int revert_found(struct client *client, const json_t *volume, const json_
 			struct error *error)
 {
 	json_t *wanted = lvols_find_snapshot(client, volume, param_string(params, "snapshot"), error);
-	int result = wanted ? check_no_hosts(client, volume, params, error) : error->code;
+	int result = wanted ? 0 : error->code;
 
 	if (result == 0)
 		result = client_call(client, "heddle_lvol_revert",
-				     json_pack("{s:s, s:s}", "lvol_name", param_string(volume, "alias"),
-					       "snapshot_name", param_string(wanted, "alias")),
+				     json_pack("{s:s, s:s, s:b}", "lvol_name", param_string(volume, "alias"),
+					       "snapshot_name", param_string(wanted, "alias"), "force", param_boolean(params, "force", false)),
 				     NULL, error);
 	json_decref(wanted);
 	return result;

@@ -153,6 +153,7 @@ struct bdev {
 
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
+	bool has_remote_cache; /* A bdev below it has: see bdev_has_remote_cache(). */
 	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
 	struct bdev_limits limits;
@@ -188,6 +189,12 @@ static inline bool bdev_supports(const struct bdev *bdev, enum bdev_io_type type
 {
 	return bdev_is_native(bdev, type) ||
 	       (type != BDEV_IO_UNMAP && !(type == BDEV_IO_COMPARE_AND_WRITE && bdev->shared));
+}
+
+/* Whether another machine may lose writes that are not flushed, while this one goes on. */
+static inline bool bdev_has_remote_cache(const struct bdev *bdev)
+{
+	return bdev->write_cache && (bdev->shared || bdev->has_remote_cache);
 }
 
 static inline bool bdev_has_blocks(const struct bdev *bdev, uint64_t first, uint64_t count)

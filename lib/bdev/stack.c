@@ -242,6 +242,7 @@ void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid 
 		.native_fua = true,
 		.unmapped_reads_zeros = base->unmapped_reads_zeros,
 		.shared = base->shared,
+		.has_remote_cache = bdev_has_remote_cache(base),
 		.hints = base->hints,
 		.limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE] =
 			base->limits.max_blocks[BDEV_IO_COMPARE_AND_WRITE],

@@ -163,7 +163,10 @@ def test_a_revert_keeps_the_identity_and_the_later_snapshots(target, store):
         volume.write(0, pattern(number))
         store.snapshot("a", f"s{number}")
     volume.write(CLUSTER, pattern(3))
-    target.rpc("heddle_lvol_revert", lvol_name="lvs/a", snapshot_name="lvs/s1")
+    names = {"lvol_name": "lvs/a", "snapshot_name": "lvs/s1"}
+    assert "may have lvs/a mounted" in str(refusal(target, "heddle_lvol_revert", **names))
+    assert volume.read(CLUSTER) == pattern(3)
+    target.rpc("heddle_lvol_revert", **names, force=True)
     assert (volume.read(0), volume.read(CLUSTER)) == (pattern(1), ZEROS)
     assert (store.volumes()["a"]["uuid"], store.free, store.open("s2").read(0)) == (uuid, 29, pattern(2))
 
@@ -284,6 +287,10 @@ def test_a_remote_base_with_a_write_cache_is_refused(make_target, target):
     (unloaded,) = target.rpc("heddle_lvol_get_unloaded")
     error = refusal(target, "bdev_lvol_create_lvstore", bdev_name="Nn1", lvs_name="x", force=True)
     assert "without write_cache" in unloaded["cause"] and "without write_cache" in str(error)
+    members = ["Nn1", target.create_bdev("aio", 16 * MiB, block_size=remote.block_size)[0]]
+    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=members)
+    error = refusal(target, "bdev_lvol_create_lvstore", bdev_name="md", lvs_name="x", force=True)
+    assert "without write_cache" in str(error)
 
 
 def test_a_clone_of_a_bdev_is_degraded_without_it_until_it_is_inflated(target, store):

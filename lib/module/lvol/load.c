@@ -314,10 +314,10 @@ static int check_base(const struct bdev *base, struct error *error)
 				 "bdev '%s' has blocks of %u bytes, but a store needs at most %u", base->name,
 				 base->block_size, LVOL_SUBCLUSTER);
 	/* The log would go on mapping clusters whose new data is gone, and whose old bytes would show. */
-	if (base->shared && base->write_cache)
+	if (bdev_has_remote_cache(base))
 		return error_set(error, -EINVAL,
-				 "bdev '%s' is remote and has write_cache, so it can lose writes unnoticed; "
-				 "attach its controller without write_cache",
+				 "bdev '%s' lies on a remote disk with write_cache, so it can lose writes unnoticed; "
+				 "attach that controller without write_cache",
 				 base->name);
 	if (base->layers >= MAX_NESTING)
 		return error_set(error, -E2BIG,

@@ -9,6 +9,9 @@
 #include "bdev/stack.h"
 #include "module/lvol/plan_steps.h"
 #include "module/lvol/volume.h"
+#include "nvmf/access.h"
+#include "nvmf/controller.h"
+#include "nvmf/namespace.h"
 #include "util/text.h"
 
 static void remove_volume(struct lvol_operation *operation, struct lvol_node *node)
@@ -171,6 +174,23 @@ int lvol_plan_set_examined(struct lvol_operation *operation)
 
 /* Reverting and deleting */
 
+/* A file system that is mounted would go on with what it remembers of the later contents. */
+static int check_no_hosts(struct lvol_operation *operation, const struct bdev *bdev)
+{
+	const struct namespace *ns = namespace_of_bdev(bdev);
+
+	if (!ns)
+		return 0;
+	list_for_each(struct controller, controller, &ns->subsystem->controllers, link) {
+		if (access_is_visible(controller, ns))
+			return error_set(&operation->error, -EBUSY,
+					 "host %s may have %s mounted, and would corrupt it. Disconnect first; or "
+					 "unmount it, and give force",
+					 controller->hostnqn, bdev->alias ?: bdev->name);
+	}
+	return 0;
+}
+
 int lvol_plan_revert(struct lvol_operation *operation)
 {
 	struct lvol_node *node = lvol_plan_find(operation, &operation->volume);
@@ -187,6 +207,8 @@ int lvol_plan_revert(struct lvol_operation *operation)
 	if (volume && volume->bdev.claim &&
 	    (volume->bdev.claim->next_stacked || bdev_next_stacked(&volume->bdev, NULL)))
 		return bdev_check_unclaimed(&volume->bdev, &operation->error);
+	if (volume && !operation->flag && check_no_hosts(operation, &volume->bdev) < 0)
+		return operation->error.code;
 	if (!continue_volume(operation, node, snapshot, LVOL_THICK))
 		return operation->error.code;
 	remove_volume(operation, node);

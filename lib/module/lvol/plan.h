@@ -25,7 +25,7 @@ int lvol_plan_inflate(struct lvol_operation *operation);
 int lvol_plan_decouple(struct lvol_operation *operation);
 int lvol_plan_set_parent(struct lvol_operation *operation);	 /* `other` */
 int lvol_plan_set_parent_bdev(struct lvol_operation *operation); /* `other` */
-int lvol_plan_revert(struct lvol_operation *operation);		 /* `other` */
+int lvol_plan_revert(struct lvol_operation *operation);		 /* `other`; `flag`: even under hosts */
 int lvol_plan_delete(struct lvol_operation *operation);		 /* `flag`: even with several clones */
 
 int lvol_plan_rename_store(struct lvol_operation *operation); /* `name` */

@@ -100,6 +100,7 @@ static void describe_from_members(const struct raid *array, struct bdev *bdev)
 		bdev->layers = MAX(bdev->layers, member->layers + 1);
 		bdev->physical_block_size = MAX(bdev->physical_block_size, member->physical_block_size);
 		bdev->write_cache |= member->write_cache;
+		bdev->has_remote_cache |= bdev_has_remote_cache(member);
 		bdev->ram_disk_number += member->ram_disk_number;
 		bdev->is_recreated_empty |= array->is_fresh && member->is_recreated_empty &&
 					    array->record.entries[slot].state == RAID_MEMBER_IN_SYNC;

@@ -165,7 +165,8 @@ const struct method schema_lvol_methods[] = {
 			"namespace.",
 		.positionals = "lvol_name snapshot_name",
 		.params = PARAMS(PARAM_VOLUME("lvol_name", "The volume"),
-				 PARAM_VOLUME("snapshot_name", "A snapshot in its store")),
+				 PARAM_VOLUME("snapshot_name", "A snapshot in its store"),
+ PARAM_BOOLEAN("force", NULL, "Do it although hosts are connected. They must have unmounted it.")),
 	},
 	{
 		.name = "bdev_lvol_rename",
