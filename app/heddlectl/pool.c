@@ -193,8 +193,8 @@ static int warn(struct client *client, const json_t *params, struct error *error
 	return with_pool(warn_found, client, params, error);
 }
 
-/* Puts the daemon's cause into `error`, if it has seen a pool that it could not load. */
-static void explain_unloaded(struct client *client, const char *bdev, struct error *error)
+/* Puts the daemon's cause into `error`, if it has seen a pool that it could not load. Returns whether. */
+static bool explain_unloaded(struct client *client, const char *bdev, struct error *error)
 {
 	struct error unused;
 	json_t *unloaded = client_query(client, "heddle_lvol_get_unloaded", json_object(), &unused);
@@ -203,6 +203,7 @@ static void explain_unloaded(struct client *client, const char *bdev, struct err
 	if (cause)
 		error_format(error, -EINVAL, "%s", cause);
 	json_decref(unloaded);
+	return cause != NULL;
 }
 
 static int attach(struct client *client, const json_t *params, struct error *error)
@@ -215,6 +216,11 @@ static int attach(struct client *client, const json_t *params, struct error *err
 
 	json_t *pool = find_examined(client, file.bdev, error);
 
+	/* A pool that was copied onto a disk is loaded only on request, since a host could have written it.
+	 */
+	if (!pool && explain_unloaded(client, file.bdev, error) &&
+	    client_call(client, "bdev_examine", json_pack("{s:s}", "name", file.bdev), NULL, error) == 0)
+		pool = find_examined(client, file.bdev, error);
 	if (pool) {
 		json_decref(pool);
 		return print_pools(client, file.bdev, false, error);

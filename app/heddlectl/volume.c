@@ -224,7 +224,8 @@ static int revert_found(struct client *client, const json_t *volume, const json_
 	if (result == 0)
 		result = client_call(client, "heddle_lvol_revert",
 				     json_pack("{s:s, s:s, s:b}", "lvol_name", param_string(volume, "alias"),
-					       "snapshot_name", param_string(wanted, "alias"), "force", param_boolean(params, "force", false)),
+					       "snapshot_name", param_string(wanted, "alias"), "force",
+					       param_boolean(params, "force", false)),
 				     NULL, error);
 	json_decref(wanted);
 	return result;

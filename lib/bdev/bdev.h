@@ -154,7 +154,7 @@ struct bdev {
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
 	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
 	bool has_remote_cache; /* A bdev below it has: see bdev_has_remote_cache(). */
-	unsigned int layers; /* How many bdevs lie below it, by the longest way. */
+	unsigned int layers;   /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;
 	struct bdev_limits limits;
 
@@ -165,6 +165,10 @@ struct bdev {
 	bool is_blank;	    /* It began without data, as a RAM disk does, and has had no user since. */
 	bool must_examine;  /* The operator has asked for it. */
 	bool skips_examine; /* Only hosts have written it. */
+	/* A host may have written it, so a format counts only if it records `storage_id`, or with
+	 * must_examine. */
+	bool may_hold_host_data;
+	struct uuid storage_id; /* Of the file or device behind it, or zero. No host is told. */
 
 	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */
 	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];

@@ -16,6 +16,8 @@ struct bdev_module {
 	json_t *(*describe)(const struct bdev *bdev);
 	/* May be NULL. Returns whether the bdev is thin, and then how many of its blocks take space. */
 	bool (*count_allocated)(const struct bdev *bdev, uint64_t *blocks);
+	/* May be NULL. Sets may_hold_host_data, and keeps that with the storage. */
+	void (*note_host_data)(struct bdev *bdev);
 	bool shares_bases; /* Its bdevs may have a base in common, as partitions do. */
 };
 

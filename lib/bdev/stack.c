@@ -236,6 +236,8 @@ void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid 
 		.numa_node = base->numa_node,
 		.is_blank = base->is_blank,
 		.skips_examine = base->skips_examine,
+		.may_hold_host_data = base->may_hold_host_data,
+		.storage_id = base->storage_id,
 		.io_types = base->io_types | BDEV_IO_BIT(BDEV_IO_FLUSH) | BDEV_IO_BIT(BDEV_IO_WRITE_ZEROES),
 		.read_only = base->read_only,
 		.write_cache = base->write_cache,

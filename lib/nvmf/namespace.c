@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "bdev/examine.h"
 #include "nvmf/admission.h"
 #include "nvmf/handover/handover.h"
 #include "nvmf/redirect.h"
@@ -441,6 +442,7 @@ int namespace_add(struct subsystem *subsystem, struct bdev *bdev, const struct n
 		free_namespace(ns);
 		return error->code;
 	}
+	bdev_note_host_data(bdev);
 	subsystem->by_nsid[settled.nsid - 1] = ns;
 	subsystem->namespace_count++;
 	ns->done = done;

@@ -1,5 +1,6 @@
 """The ways in which SPDK's store fails, each as a test of ours. test/unit/lvol cuts the power."""
 
+import os
 import contextlib
 import random
 import shutil
@@ -356,6 +357,39 @@ def test_a_store_that_a_host_has_written_into_a_volume_is_left_alone(target, sto
     assert store_names(target) == ["lvs", "guest"]
     store.reload()
     wait_until(lambda: store_names(target) == ["lvs", "guest"], "the saved request to be carried out")
+
+
+@pytest.mark.parametrize("through", ["the file", pytest.param("a part", marks=pytest.mark.full)])
+def test_a_store_that_a_host_has_written_into_a_file_is_left_alone(target, connect, guest_image, through):
+    def create():
+        target.create_bdev("aio", path=path, name="given")
+        if through == "a part":
+            target.rpc("bdev_split_create", base_bdev="given", split_count=2)
+        return "given" if through == "the file" else "givenp1"
+
+    def delete():
+        if through == "a part":
+            target.rpc("bdev_split_delete", base_bdev="given")
+        target.rpc("bdev_aio_delete", name="given")
+
+    path = target.directory / "given.img"
+    path.write_bytes(bytes(16 * MiB))
+    try:
+        os.setxattr(path, "user.test", b"")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")
+    Disk(target.export_bdev(create()), connect).write(0, guest_image.read_bytes())
+    delete()
+    written, name = path.read_bytes(), create()
+    assert store_names(target) == []
+    assert "bdev_examine" in target.rpc("heddle_lvol_get_unloaded")[0]["cause"]
+    target.export_bdev(name)
+    assert not target.rpc("heddle_lvol_get_unloaded") and path.read_bytes() == written
+    delete()
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=create(), lvs_name="own", force=True)
+    delete()
+    create()
+    assert store_names(target) == ["own"]
 
 
 def test_a_file_exports_volumes_and_leaves_the_disks_of_hosts_alone(make_target, tmp_path, guest_image):

@@ -138,6 +138,20 @@ def test_a_pool_moves_with_its_file_and_is_never_formatted_over(target, ctl, ref
     assert "holds no pool" in refusal("pool attach moved.pool")
 
 
+def test_attach_takes_a_pool_that_was_copied_onto_a_former_export(target, ctl, tmp_path):
+    ctl("pool create tank tank.pool --size 16M")
+    ctl("pool detach tank")
+    ctl("export old.img --size 16M")
+    ctl("unexport old.img")
+    (tmp_path / "old.img").write_bytes((tmp_path / "tank.pool").read_bytes())
+    assert "tank" in ctl("pool attach old.img")
+    ctl("pool detach tank")
+    assert not target.rpc("heddle_get_pending")
+    target.create_bdev("aio", path=tmp_path / "old.img")
+    target.rpc("bdev_wait_for_examine")
+    assert "tank" in ctl("pool list")
+
+
 def test_a_pool_on_a_bdev_leaves_the_bdev(target, ctl):
     target.create_bdev(size=32 * MiB, name="ram")
     ctl("pool create tank ram --cluster-size 1M")

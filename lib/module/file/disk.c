@@ -121,6 +121,7 @@ static int open_disk(struct file_disk *disk)
 	disk->first_inode = disk->handle.inode;
 	file_place_canary(disk, disk->handle.size);
 	file_recall_failed_sync(disk);
+	file_recall_host_data(disk);
 	return disk->engine->open_disk(disk, &disk->open_error);
 }
 

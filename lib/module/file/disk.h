@@ -85,6 +85,7 @@ struct file_disk {
 	struct hash_node by_name; /* While it is opened early, and not registered. */
 	struct bdev_file_options options;
 	struct work work; /* The opening, and the closing. */
+	struct work marking;
 	struct timer timer;
 	uint64_t give_up_at;
 	uint64_t opening_since;
@@ -202,6 +203,10 @@ int file_open(struct open_file *handle, const struct bdev_file_options *options,
 void file_close(const struct open_file *handle);
 int file_read_size(const struct open_file *handle, uint64_t *size);
 
+/* host_data.c: the first on a worker, the second on the control thread. */
+void file_recall_host_data(struct file_disk *disk);
+void file_note_host_data(struct bdev *bdev);
+
 /* lock.c: on a worker. -EBUSY while somebody else uses the file. */
 int file_lock(const struct open_file *handle, const struct bdev_file_options *options, struct error *error);
 
@@ -276,4 +281,5 @@ static inline void file_offload_init(struct file_disk *disk, struct bdev_offload
 		.ops.state_size = sizeof(struct file_channel), .ops.open_channel = file_open_channel, \
 		.ops.close_channel = file_close_channel, .ops.submit = file_submit,                   \
 		.ops.close = file_disk_close, .describe = file_disk_describe,                         \
+		.note_host_data = file_note_host_data,                                                \
 	}

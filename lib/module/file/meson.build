@@ -6,6 +6,7 @@ module_sources += files(
   'disk.c',
   'fault.c',
   'handover.c',
+  'host_data.c',
   'identity.c',
   'lock.c',
   'open.c',

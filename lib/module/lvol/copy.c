@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "bdev/copier.h"
+#include "bdev/examine.h"
 #include "bdev/module.h"
 #include "module/lvol/ranges.h"
 
@@ -220,6 +221,7 @@ int lvol_copy_start(const struct lvol_copy_options *options, struct error *error
 		free(copy);
 		return error->code;
 	}
+	bdev_note_host_data(options->destination);
 	keeps_results = true;
 	copy->options = *options;
 	copy->status.id = ++last_id;

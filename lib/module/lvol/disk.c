@@ -221,7 +221,8 @@ void lvol_disk_forward(struct lvol_disk *disk, struct bdev_io *parent, uint64_t 
 	struct child *child = likely(own->is_open) ? take_child(own) : NULL;
 
 	if (unlikely(!child)) {
-		bdev_io_complete(parent, bdev_status_from_errno(own->is_open ? -ENOMEM : -ENODEV, parent->type));
+		bdev_io_complete(parent,
+				 bdev_status_from_errno(own->is_open ? -ENOMEM : -ENODEV, parent->type));
 		return;
 	}
 	child->context = parent;

@@ -176,6 +176,7 @@ void lvol_superblock_encode(const struct lvol_superblock *superblock, struct lvo
 		.start_position = to_le64(superblock->start_position),
 		.durable_sequence = to_le64(superblock->durable_sequence),
 		.epoch_sequence = to_le64(superblock->epoch_sequence),
+		.storage_id = superblock->storage_id,
 	};
 	memcpy(disk->magic, LVOL_MAGIC, sizeof(disk->magic));
 	memcpy(disk->name, superblock->name, strlen(superblock->name));
@@ -243,6 +244,7 @@ int lvol_superblock_decode(const struct lvol_disk_superblock *disk, struct lvol_
 		.start_position = from_le64(disk->start_position),
 		.durable_sequence = from_le64(disk->durable_sequence),
 		.epoch_sequence = from_le64(disk->epoch_sequence),
+		.storage_id = disk->storage_id,
 	};
 	memcpy(superblock->name, disk->name, sizeof(superblock->name));
 	for (unsigned int i = 0; i < LVOL_MAX_EXTENTS; i++) {

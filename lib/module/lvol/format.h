@@ -49,7 +49,8 @@ struct lvol_disk_superblock {
 	le64 start_position;
 	le64 durable_sequence;
 	le64 epoch_sequence;
-	uint8_t reserved[88];
+	struct uuid storage_id;
+	uint8_t reserved[72];
 	struct {
 		le32 first;
 		le32 count;
@@ -73,6 +74,7 @@ struct lvol_superblock {
 	uint64_t start_position;
 	uint64_t durable_sequence; /* The log reaches at least so far. */
 	uint64_t epoch_sequence;   /* The first page of this epoch. */
+	struct uuid storage_id;	   /* That of the base on which it was last loaded. */
 	struct {
 		uint32_t first;
 		uint32_t count;

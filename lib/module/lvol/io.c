@@ -43,8 +43,9 @@ static ALWAYS_INLINE void look_up(const struct lvol_engine *engine, const struct
 				  const struct bdev_io *io, uint64_t offset, uint64_t length,
 				  struct lvol_extent *extent)
 {
-	lvol_lookup_cached(&engine->metadata, &engine->shortcuts[(size_t)io->channel->reactor->index * LVOL_SHORTCUTS],
-			   layer, offset, length, extent);
+	lvol_lookup_cached(&engine->metadata,
+			   &engine->shortcuts[(size_t)io->channel->reactor->index * LVOL_SHORTCUTS], layer,
+			   offset, length, extent);
 }
 
 /* The extent is the first, as in submit_write(). */
@@ -60,7 +61,8 @@ static OUT_OF_LINE void submit_read(struct lvol_engine *engine, const struct lvo
 		if (extent->source == LVOL_SOURCE_ZEROS) {
 			iov_zero(&data, extent->length);
 		} else {
-			submit_child(extent->source == LVOL_SOURCE_BASE ? &engine->base : extent->layer->external,
+			submit_child(extent->source == LVOL_SOURCE_BASE ? &engine->base
+									: extent->layer->external,
 				     io, extent, data);
 			data.offset += extent->length;
 		}
@@ -127,7 +129,8 @@ static OUT_OF_LINE void submit_flush(struct lvol_engine *engine, struct bdev_io 
 	child_done(io, NVME_STATUS_SUCCESS);
 }
 
-static OUT_OF_LINE void seek(const struct lvol_metadata *metadata, const struct lvol_layer *layer, struct bdev_io *io)
+static OUT_OF_LINE void seek(const struct lvol_metadata *metadata, const struct lvol_layer *layer,
+			     struct bdev_io *io)
 {
 	uint64_t offset = bdev_io_offset(io);
 	uint64_t end = offset + bdev_io_length(io);

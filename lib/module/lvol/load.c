@@ -160,6 +160,7 @@ static void thread_ended(struct message *message)
 		fail(load);
 		return;
 	}
+	store->engine->metadata.superblock.storage_id = load->base->storage_id;
 	load->start = (struct lvol_start){ .command.done = started, .reader = &load->reader };
 	store->has_started = !load->base->read_only;
 	if (store->has_started)
@@ -315,10 +316,11 @@ static int check_base(const struct bdev *base, struct error *error)
 				 base->block_size, LVOL_SUBCLUSTER);
 	/* The log would go on mapping clusters whose new data is gone, and whose old bytes would show. */
 	if (bdev_has_remote_cache(base))
-		return error_set(error, -EINVAL,
-				 "bdev '%s' lies on a remote disk with write_cache, so it can lose writes unnoticed; "
-				 "attach that controller without write_cache",
-				 base->name);
+		return error_set(
+			error, -EINVAL,
+			"bdev '%s' lies on a remote disk with write_cache, so it can lose writes unnoticed; "
+			"attach that controller without write_cache",
+			base->name);
 	if (base->layers >= MAX_NESTING)
 		return error_set(error, -E2BIG,
 				 "bdev '%s' lies on %u others, but a store's base on at most %u", base->name,
@@ -349,6 +351,26 @@ static struct load *new_load(struct bdev *base, void (*probed)(struct bdev_contr
 	return load;
 }
 
+/* A host can write any superblock, but does not know the storage's ID. */
+static int check_origin(struct load *load)
+{
+	const struct bdev *base = load->base;
+
+	if (!base->may_hold_host_data || base->must_examine)
+		return 0;
+	for (size_t offset = 0; offset < PROBE_SIZE; offset += LVOL_SUPERBLOCK_STRIDE) {
+		const struct lvol_disk_superblock *copy =
+			(const void *)((const char *)load->header.iov_base + offset);
+
+		if (uuid_equal(&copy->storage_id, &base->storage_id))
+			return 0;
+	}
+	return error_set(
+		&load->error, -EXDEV,
+		"it was made on another disk, or by a host that has used this one; if it is yours, load it "
+		"with bdev_examine");
+}
+
 static void examined(struct bdev_control_io *probe)
 {
 	struct load *load = container_of(probe, struct load, probe);
@@ -366,7 +388,7 @@ static void examined(struct bdev_control_io *probe)
 		error_format(
 			&load->error, -EPROTONOSUPPORT,
 			"it is SPDK's, whose format Heddle does not read; copy its volumes out with SPDK");
-	if (found == LVOL_FOUND_STORE && check_base(load->base, &load->error) == 0)
+	if (found == LVOL_FOUND_STORE && check_origin(load) == 0 && check_base(load->base, &load->error) == 0)
 		load->store = lvol_store_new(load->base, &load->error);
 	if (load->store)
 		lvol_disk_open(&load->store->engine->base, disk_opened);
@@ -465,6 +487,7 @@ static int describe_store(const struct bdev *base, const struct lvol_store_optio
 						.block_size = base->block_size,
 						.clear_method = (uint8_t)options->clear_method,
 						.warning_percent = LVOL_DEFAULT_WARNING_PERCENT,
+						.storage_id = base->storage_id,
 						.start_sequence = 1 };
 	text_copy(superblock->name, sizeof(superblock->name), options->name);
 	if (lvol_superblock_grow(superblock, bytes))

@@ -32,3 +32,8 @@ struct lvol_unloaded {
 };
 
 const struct list *lvol_unloaded_stores(void);
+
+/* It leaves out the bdevs that have been put to another use, such as a host's disk. */
+#define lvol_unloaded_for_each(entry)                                            \
+	list_for_each(struct lvol_unloaded, entry, lvol_unloaded_stores(), link) \
+		if (!(entry)->base->claim)

@@ -28,7 +28,8 @@ struct search {
 	uint32_t count;
 };
 
-static OUT_OF_LINE const struct lvol_layer *nearest_with_cluster(const struct lvol_layer *layer, uint32_t index)
+static OUT_OF_LINE const struct lvol_layer *nearest_with_cluster(const struct lvol_layer *layer,
+								 uint32_t index)
 {
 	do
 		layer = parent_at(layer, index);
@@ -75,7 +76,8 @@ static ALWAYS_INLINE void search_layers(struct search *search, const struct lvol
 		if (bitmap_run(cluster->data, search->first, &search->count)) {
 			extent->source = LVOL_SOURCE_BASE;
 			extent->offset =
-				(uint64_t)atomic_load_explicit(&cluster->physical, memory_order_acquire) * cluster_size;
+				(uint64_t)atomic_load_explicit(&cluster->physical, memory_order_acquire) *
+				cluster_size;
 			return;
 		}
 		if (lvol_zeros_run(cluster, search->first, &search->count))

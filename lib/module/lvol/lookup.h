@@ -22,7 +22,8 @@ struct lvol_extent {
 
 #define LVOL_SHORTCUTS 8192U
 
-/* It remembers which ancestor of a layer is the nearest to have a cluster, as long as the generation lasts. */
+/* It remembers which ancestor of a layer is the nearest to have a cluster, as long as the generation lasts.
+ */
 struct lvol_shortcut {
 	const struct lvol_layer *from;
 	const struct lvol_layer *to;
@@ -34,7 +35,8 @@ struct lvol_shortcut {
 void lvol_lookup(const struct lvol_metadata *metadata, const struct lvol_layer *layer, uint64_t offset,
 		 uint64_t length, struct lvol_extent *extent);
 
-/* The same, with one thread's LVOL_SHORTCUTS, which start zeroed. Ancestors without the cluster cost nothing. */
+/* The same, with one thread's LVOL_SHORTCUTS, which start zeroed. Ancestors without the cluster cost nothing.
+ */
 void lvol_lookup_cached(const struct lvol_metadata *metadata, struct lvol_shortcut *shortcuts,
 			const struct lvol_layer *layer, uint64_t offset, uint64_t length,
 			struct lvol_extent *extent);

@@ -66,8 +66,7 @@ static void print_unloaded(FILE *stream)
 	const char *name = "heddle_unloaded_pools";
 	unsigned int count = 0;
 
-	list_for_each(struct lvol_unloaded, entry, lvol_unloaded_stores(), link)
-		count++;
+	lvol_unloaded_for_each(entry) count++;
 	prometheus_begin(stream, name, "gauge", "Pools that were found on a bdev, but cannot be loaded.");
 	prometheus_sample(stream, name, count, NULL);
 }

@@ -1,6 +1,6 @@
 /*
- * The plans that create, change and delete volumes and stores. A plan checks an operation against the catalog,
- * and lists the layers that it changes. It changes nothing itself.
+ * The plans that create, change and delete volumes and stores. A plan checks an operation against the
+ * catalog, and lists the layers that it changes. It changes nothing itself.
  */
 #include "module/lvol/plan.h"
 
@@ -30,7 +30,8 @@ static void remove_volume(struct lvol_operation *operation, struct lvol_node *no
 static struct lvol_node *continue_volume(struct lvol_operation *operation, const struct lvol_node *node,
 					 const struct lvol_node *parent, uint32_t kept_flags)
 {
-	struct lvol_node *next = lvol_plan_add_node(operation, node->description.name, parent->description.size);
+	struct lvol_node *next =
+		lvol_plan_add_node(operation, node->description.name, parent->description.size);
 	struct lvol_description *description = next ? lvol_plan_edit(operation, next) : NULL;
 
 	if (!next)
@@ -183,10 +184,11 @@ static int check_no_hosts(struct lvol_operation *operation, const struct bdev *b
 		return 0;
 	list_for_each(struct controller, controller, &ns->subsystem->controllers, link) {
 		if (access_is_visible(controller, ns))
-			return error_set(&operation->error, -EBUSY,
-					 "host %s may have %s mounted, and would corrupt it. Disconnect first; or "
-					 "unmount it, and give force",
-					 controller->hostnqn, bdev->alias ?: bdev->name);
+			return error_set(
+				&operation->error, -EBUSY,
+				"host %s may have %s mounted, and would corrupt it. Disconnect first; or "
+				"unmount it, and give force",
+				controller->hostnqn, bdev->alias ?: bdev->name);
 	}
 	return 0;
 }

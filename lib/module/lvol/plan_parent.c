@@ -67,7 +67,8 @@ static int add_outside_parent(struct lvol_operation *operation, struct lvol_node
 int lvol_plan_clone_bdev(struct lvol_operation *operation)
 {
 	struct lvol_node *parent = NULL;
-	int result = lvol_plan_check_name(operation, operation->name) ?: add_outside_parent(operation, &parent);
+	int result =
+		lvol_plan_check_name(operation, operation->name) ?: add_outside_parent(operation, &parent);
 
 	return parent ? lvol_plan_add_clone(operation, parent) : result;
 }

@@ -214,7 +214,8 @@ static int set_parent_bdev(struct call *call)
 
 static int revert(struct call *call)
 {
-	struct lvol_rpc rpc = { .operation = { .plan = lvol_plan_revert, .flag = call_boolean(call, "force") } };
+	struct lvol_rpc rpc = { .operation = { .plan = lvol_plan_revert,
+					       .flag = call_boolean(call, "force") } };
 
 	if (find_volume(call, call_string(call, "lvol_name"), &rpc, &rpc.operation.volume) < 0 ||
 	    find_volume(call, call_string(call, "snapshot_name"), &rpc, &rpc.operation.other) < 0)

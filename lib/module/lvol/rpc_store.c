@@ -121,9 +121,8 @@ static int get_stores(struct call *call)
 static int get_unloaded(struct call *call)
 {
 	call_return(call, json_array());
-	list_for_each(struct lvol_unloaded, entry, lvol_unloaded_stores(), link)
-		json_array_append_new(call->result, json_pack("{s:s, s:s}", "base_bdev", entry->base->name,
-							      "cause", entry->cause));
+	lvol_unloaded_for_each(entry) json_array_append_new(
+		call->result, json_pack("{s:s, s:s}", "base_bdev", entry->base->name, "cause", entry->cause));
 	return 0;
 }
 

@@ -164,9 +164,11 @@ const struct method schema_lvol_methods[] = {
 		.help = "Give a volume the contents and the size of a snapshot. It keeps its UUID and its "
 			"namespace.",
 		.positionals = "lvol_name snapshot_name",
-		.params = PARAMS(PARAM_VOLUME("lvol_name", "The volume"),
-				 PARAM_VOLUME("snapshot_name", "A snapshot in its store"),
- PARAM_BOOLEAN("force", NULL, "Do it although hosts are connected. They must have unmounted it.")),
+		.params = PARAMS(
+			PARAM_VOLUME("lvol_name", "The volume"),
+			PARAM_VOLUME("snapshot_name", "A snapshot in its store"),
+			PARAM_BOOLEAN("force", NULL,
+				      "Do it although hosts are connected. They must have unmounted it.")),
 	},
 	{
 		.name = "bdev_lvol_rename",
