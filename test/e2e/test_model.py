@@ -7,6 +7,7 @@ import pytest
 
 from support import BUILD, NVMF_TGT, ROOT, KiB, MiB, run
 from support.model import Check, Settings, faults, trend
+from support.model.volumes import VolumeCheck
 
 # For each bug: the file, the replacements that plant it, and what the check must say.
 BUGS = {
@@ -65,6 +66,16 @@ def test_no_acknowledged_write_is_lost_in_kills_during_and_after_upgrades(tmp_pa
     with Check(tmp_path, 1, Settings(steady_target=False, upgrades=True)) as check:
         check.kill_rounds(30)
     assert check.counts["upgrades"] and check.dealt["kill_in_upgrade"]
+    print(check.summary())
+
+
+@pytest.mark.full
+def test_a_volume_loses_and_leaks_nothing_while_its_snapshots_come_and_go(tmp_path):
+    with VolumeCheck(tmp_path, 1, Settings(steady_target=False, upgrades=True)) as check:
+        check.soak(0)
+        check.kill_rounds(20)
+    assert check.counts["bdev_lvol_snapshot"] and check.counts["bdev_lvol_delete"]
+    assert check.dealt["kill_in_change"]
     print(check.summary())
 
 

@@ -7,7 +7,8 @@ import sys
 import tempfile
 import time
 
-from support.model import Check, Settings
+from support.model import Settings
+from support.model.volumes import VolumeCheck
 
 PROGRESS_SECONDS = 60
 
@@ -23,7 +24,7 @@ def run(options, directory):
             memory = " ".join(str(samples[-1][0] // 1024) for samples in check.samples.values())
             print(f"{check.rounds} rounds, {check.counts['write']:,} writes, KiB: {memory}", flush=True)
 
-    with Check(directory, options.seed, settings) as check:
+    with VolumeCheck(directory, options.seed, settings) as check:
         if options.kills:
             check.kill_rounds(options.kills, progress)
         else:
