@@ -2,7 +2,8 @@
 """Measure a volume store on a file, and with --spdk SPDK's too.
 
 first:  512 random 4 KiB writes right after a snapshot of a full volume, and the base's I/O for them
-mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100 snapshots
+mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100 snapshots.
+        They take short turns, and a figure is the median of the ratios of neighbouring turns
 calls:  snapshot, clone, and snapshot with inflate, of a volume that has data in each cluster of 100 GiB
 load:   the load after a kill of a 1 TiB store whose 1,000 volumes have data in each cluster, and its memory
 
@@ -12,8 +13,9 @@ The exit status is 1 if a goal is missed.
 
 import argparse
 import contextlib
-import itertools
 import os
+import random
+import signal
 import statistics
 import sys
 import tempfile
@@ -29,6 +31,8 @@ from support.raw import Host
 from support.target import core_list
 
 CLUSTER = 4 * MiB
+SNAPSHOTS = 100
+WRITES_PER_SNAPSHOT = 2
 missed = []
 
 
@@ -88,43 +92,79 @@ def first(options):
         goal(text.format("SPDK", *theirs) + f"; Heddle has {ratio:.0f} times its IOPS", ratio >= 50)
 
 
-def mapped_iops(options, program):
-    """The median for each case and pattern. The file and the volume take turns."""
-    runs = {}
+class Contender:
+    """A target with a full volume. It is stopped between its turns, since SPDK's polls all the time."""
 
-    def compare(case, way, export, plain):
-        pair = [(case, export), (f"file beside {case}", plain)]
-        for number in range(options.runs):
-            for name, each in pair[:: -1 if number % 2 else 1]:
-                runs.setdefault((name, way), []).append(
-                    perf(each, f"-q 32 -o 4k -w {way} -t {options.seconds}")
-                )
+    def __init__(self, stack, options, program=None):
+        self.target, self.file, connect = stack.enter_context(started(options, program))
+        stack.callback(self.target.process.send_signal, signal.SIGCONT)
+        self.size = options.size // 4
+        room = 2 * self.size + (SNAPSHOTS * WRITES_PER_SNAPSHOT + 16) * CLUSTER
+        with self.running():
+            self.store = Store(self.target, connect, room, bdev=self.file)
+            self.volume = thin_volume(self.store, "a", self.size)
+            fill(self.volume)
 
-    with started(options, program) as (target, file, connect):
-        plain = target.export_bdev(target.create_bdev("aio", options.size, **file)[0])
-        store = Store(target, connect, 2 * options.size + 101 * 4 * CLUSTER, bdev=file)
-        export = thin_volume(store, "a", options.size)
-        fill(plain)
-        fill(export)
-        for way in ("randread", "randwrite"):
-            compare("volume", way, export, plain)
-        for number in range(100):
-            store.snapshot("a", f"s{number}")
-            perf(export, "-q 1 -o 4k -w randwrite -d 4 -t 600")
-        compare("100 snapshots", "randread", export, plain)
-        fill(export)
-        compare("100 snapshots", "randwrite", export, plain)
-    return {key: statistics.median(values) for key, values in runs.items()}
+    @contextlib.contextmanager
+    def running(self):
+        self.target.process.send_signal(signal.SIGCONT)
+        yield
+        self.target.process.send_signal(signal.SIGSTOP)
+
+    def plain_file(self):
+        with self.running():
+            export = self.target.export_bdev(self.target.create_bdev("aio", self.size, **self.file)[0])
+            fill(export)
+        return export
+
+    def take_snapshots(self):
+        rng = random.Random(0)
+        with self.running(), Host(self.volume) as host:
+            for number in range(SNAPSHOTS):
+                self.store.snapshot("a", f"s{number}")
+                for _ in range(WRITES_PER_SNAPSHOT):
+                    host.io.write(rng.randrange(self.size // PAGE), pattern(number))
+
+    def refill(self):
+        with self.running():
+            fill(self.volume)
+
+
+def compare(options, case, way, turns):
+    """`turns` has a contender and an export by name. The volume's turn lies between the other two."""
+    runs = {name: [] for name in turns}
+    for number in range(1 + options.runs):
+        for name in list(turns)[:: -1 if number % 2 else 1]:
+            contender, export = turns[name]
+            with contender.running():
+                iops = perf(export, f"-q 32 -o 4k -w {way} -d {options.ios} -t 600")
+            runs[name] += [iops] if number else []
+    text, holds = f"{case}, {way}: {statistics.median(runs['volume']):,.0f} IOPS", True
+    for name, least in (("the file", 0.9), ("SPDK", 1)):
+        if name in runs:
+            ratios = [ours / theirs for ours, theirs in zip(runs["volume"], runs[name], strict=True)]
+            low, median, high = statistics.quantiles(ratios, method="inclusive")
+            text += f"; {median:.0%} of {name}'s (quartiles {low:.0%} and {high:.0%})"
+            holds &= median >= least
+    goal(text, holds)
 
 
 def mapped(options):
-    ours = mapped_iops(options, None)
-    theirs = mapped_iops(options, options.spdk) if options.spdk else {}
-    for key in itertools.product(("volume", "100 snapshots"), ("randread", "randwrite")):
-        share = ours[key] / ours[f"file beside {key[0]}", key[1]]
-        text = f"{key[0]}, {key[1]}: {ours[key]:,.0f} IOPS, {share:.0%} of the file's"
-        text += f"; SPDK {theirs[key]:,.0f}" if theirs else ""
-        goal(text, share >= 0.9 and ours[key] >= theirs.get(key, 0))
+    with contextlib.ExitStack() as stack:
+        ours = Contender(stack, options)
+        contenders = [ours]
+        turns = {"the file": (ours, ours.plain_file()), "volume": (ours, ours.volume)}
+        if options.spdk:
+            contenders.append(Contender(stack, options, options.spdk))
+            turns["SPDK"] = (contenders[1], contenders[1].volume)
+        for way in ("randread", "randwrite"):
+            compare(options, "volume", way, turns)
+        for contender in contenders:
+            contender.take_snapshots()
+        compare(options, f"{SNAPSHOTS} snapshots", "randread", turns)
+        for contender in contenders:
+            contender.refill()
+        compare(options, f"{SNAPSHOTS} snapshots", "randwrite", turns)
 
 
 def touch_clusters(io, size, nsid=1):
@@ -189,8 +229,8 @@ def main():
     parser.add_argument("--spdk", type=Path, help="SPDK's nvmf_tgt")
     parser.add_argument("--directory", default="/var/tmp", help="where the files are made")
     parser.add_argument("--mib", type=int, default=2048, help="a full volume's size; the other sizes follow")
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=15, help="the turns of each side in a comparison")
+    parser.add_argument("--ios", type=int, default=20_000, help="in each turn")
     options = parser.parse_args()
     options.size = options.mib * MiB
     for name in options.only or parts:
