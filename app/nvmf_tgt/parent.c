@@ -24,9 +24,11 @@
 #include "util/log.h"
 #include "util/text.h"
 
-#define VARIABLE "HEDDLE_PARENT_SOCKET"
+#define SOCKET_VARIABLE "HEDDLE_PARENT_SOCKET"
+#define DAEMON_VARIABLE "HEDDLE_PARENT_DAEMON"
 #define NAME "nvmf_tgt-parent"
 #define WORKERS_TIMEOUT SECOND
+#define LOOK_PERIOD (100 * MILLISECOND)
 
 static struct {
 	bool is_successor;
@@ -59,12 +61,45 @@ static void follow(int fd, pid_t *daemon, int stop_signal)
 	}
 }
 
-/* Another thread could take a SIGCHLD, so if there are any, it looks again every `period`. */
-static _Noreturn void wait_for_daemon(int fd, const struct timespec *period)
+static int is_worker(const char *task, void *unused)
 {
+	char path[PATH_MAX];
+	char name[32];
+
+	snprintf(path, sizeof(path), "%s/comm", task);
+	return text_read_line(name, sizeof(name), path) >= 0 && strstr(name, "worker");
+}
+
+/* The kernel's list is asked, since even a thread's end may hang, in the close of its descriptors. */
+static bool has_workers(void)
+{
+	return file_for_each("/proc/self/task", "", is_worker, NULL) > 0;
+}
+
+static bool set_variable(const char *name, int value)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%d", value);
+	return setenv(name, text, 1) == 0;
+}
+
+/* A fresh image of the program gives all memory back. But execv() waits for every other thread to end. */
+static void shrink(int fd, pid_t daemon)
+{
+	static char name[] = NAME;
+
+	if (!has_workers() && fcntl(fd, F_SETFD, 0) == 0 && set_variable(SOCKET_VARIABLE, fd) &&
+	    set_variable(DAEMON_VARIABLE, daemon))
+		execv("/proc/self/exe", (char *[]){ name, NULL });
+}
+
+/* In the daemon's own image, another thread may take a SIGCHLD. So there it looks again after a while. */
+static _Noreturn void wait_for_daemon(int fd, pid_t daemon, bool has_old_image)
+{
+	const struct timespec *period = has_old_image ? &(struct timespec){ .tv_nsec = LOOK_PERIOD } : NULL;
 	sigset_t signals;
 	int stop_signal = 0;
-	pid_t daemon = 0;
 	int status;
 
 	prctl(PR_SET_NAME, NAME);
@@ -83,6 +118,8 @@ static _Noreturn void wait_for_daemon(int fd, const struct timespec *period)
 			_exit(EXIT_FAILURE);
 		if (ended == daemon)
 			end_like(status);
+		if (has_old_image && !stop_signal)
+			shrink(fd, daemon);
 
 		int number = ended > 0 ? SIGCHLD : sigtimedwait(&signals, NULL, period);
 
@@ -96,11 +133,14 @@ static _Noreturn void wait_for_daemon(int fd, const struct timespec *period)
 
 void parent_run_if_asked(void)
 {
-	const char *text = getenv(VARIABLE);
+	const char *fd_text = getenv(SOCKET_VARIABLE);
+	const char *daemon_text = getenv(DAEMON_VARIABLE);
 	uint64_t fd;
+	uint64_t daemon;
 
-	if (text && text_to_number(text, INT32_MAX, &fd))
-		wait_for_daemon((int)fd, NULL);
+	if (fd_text && daemon_text && text_to_number(fd_text, INT32_MAX, &fd) &&
+	    text_to_number(daemon_text, INT32_MAX, &daemon))
+		wait_for_daemon((int)fd, (pid_t)daemon, false);
 }
 
 static bool is_main_process_of_service(void)
@@ -178,37 +218,11 @@ void parent_adopt(void)
 		log_warning("there is no memory to watch the parent process, so the target would outlive it");
 }
 
-static int is_worker(const char *task, void *unused)
-{
-	char path[PATH_MAX];
-	char name[32];
-
-	snprintf(path, sizeof(path), "%s/comm", task);
-	return text_read_line(name, sizeof(name), path) >= 0 && strstr(name, "worker");
-}
-
-/* The kernel's list is asked, since even a thread's end may hang, in the close of its descriptors. */
-static bool await_end_of_workers(void)
-{
-	for (uint64_t end = clock_now() + WORKERS_TIMEOUT; clock_now() < end;) {
-		if (file_for_each("/proc/self/task", "", is_worker, NULL) == 0)
-			return true;
-		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
-	}
-	return false;
-}
-
 void parent_stay_if_needed(void)
 {
-	static char name[] = NAME;
-	char variable[sizeof(VARIABLE) + 16];
-
 	if (parent.own_end < 0 || !parent.successor)
 		return;
-	/* A fresh image of the program gives all memory back. But execv() waits for every other thread to
-	 * end. */
-	snprintf(variable, sizeof(variable), VARIABLE "=%d", parent.own_end);
-	if (await_end_of_workers() && fcntl(parent.own_end, F_SETFD, 0) == 0 && putenv(variable) == 0)
-		execv("/proc/self/exe", (char *[]){ name, NULL });
-	wait_for_daemon(parent.own_end, &(struct timespec){ .tv_nsec = 100 * MILLISECOND });
+	for (uint64_t end = clock_now() + WORKERS_TIMEOUT; has_workers() && clock_now() < end;)
+		nanosleep(&(struct timespec){ .tv_nsec = MILLISECOND }, NULL);
+	wait_for_daemon(parent.own_end, parent.successor, true);
 }

@@ -174,8 +174,21 @@ def test_a_file_that_begins_to_hang_holds_up_neither_the_upgrade_nor_the_parent(
         assert "result" in finish()
         comm = Path(f"/proc/{target.pid}/comm")
         wait_until(lambda: comm.read_text() == "nvmf_tgt-parent\n", "the first process to become the parent")
+        assert target.pid in daemons(target)  # It still has its command line, since a close hangs.
         write = stuck.submit_write(0, b"x" * 512)
     stuck.wait(write)
+    wait_until(lambda: target.pid not in daemons(target), "the parent to give its memory back")
+
+
+@pytest.mark.full
+@needs_mounts
+def test_a_parent_whose_worker_hangs_still_passes_a_stop_on(fuse, target, faults):
+    target.create_bdev("aio", path=fuse.create())
+    with held_before_the_pause(target, faults) as finish, fuse.hung():
+        assert "result" in finish()
+        target.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: "stopping on SIGTERM" in target.log, "the daemon to be told")
+    target.wait()
 
 
 @needs_mounts
