@@ -33,6 +33,7 @@ extern const struct command command_volume_clone;
 extern const struct command command_volume_revert;
 extern const struct command command_volume_delete;
 extern const struct command command_volume_backup;
+extern const struct command command_volume_finish_backup;
 extern const struct command command_volume_changes;
 extern const struct command command_top;
 extern const struct command command_trace;

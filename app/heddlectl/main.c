@@ -43,6 +43,7 @@ const struct command *const commands[] = {
 	&command_volume_revert,
 	&command_volume_delete,
 	&command_volume_backup,
+	&command_volume_finish_backup,
 	&command_volume_changes,
 	&command_top,
 	&command_trace,

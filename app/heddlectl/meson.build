@@ -1,6 +1,7 @@
 heddlectl = executable('heddlectl',
   files(
     'apply.c',
+    'backup_image.c',
     'arguments.c',
     'arrays.c',
     'bdev_info.c',

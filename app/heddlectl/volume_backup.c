@@ -1,27 +1,20 @@
 /*
- * volume backup and volume changes. The daemon copies. A backup file carries an extended attribute that says
- * which snapshot it holds, so that the next backup copies only the changes, and never onto the wrong data.
+ * volume backup and volume changes. The daemon copies. Only the changes are copied if the destination is
+ * known to hold an earlier snapshot: by what an image has recorded, or by a comparison.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
+#include "backup_image.h"
 #include "command.h"
 #include "file_bdev.h"
 #include "image.h"
 #include "lvols.h"
-#include "util/text.h"
-#include "util/uuid.h"
-
-/* "UUID MTIME" once a backup is whole, and "UUID incomplete" from the start of the next one. */
-#define RECORD_NAME "user.heddle.snapshot"
-#define RECORD_SIZE 128
-#define INCOMPLETE "incomplete"
 
 #define FIRST_POLL_MICROSECONDS 2000
 #define LAST_POLL_MICROSECONDS 500000
@@ -34,6 +27,7 @@ struct backup {
 	json_t *snapshot;
 	json_t *since; /* NULL for all of the data. */
 	bool is_forced;
+	bool verifies; /* That the destination holds `since`. */
 };
 
 static int find_snapshots(struct backup *backup, const json_t *params, struct error *error)
@@ -57,6 +51,7 @@ static int with_snapshots(int (*run)(struct backup *backup, const json_t *params
 	struct backup backup = { .client = client, .is_forced = param_boolean(params, "force", false) };
 	int result = find_snapshots(&backup, params, error);
 
+	backup.verifies = backup.since && !backup.is_forced && param_boolean(params, "verify", true);
 	if (result == 0)
 		result = run(&backup, params, error);
 	json_decref(backup.snapshot);
@@ -64,7 +59,8 @@ static int with_snapshots(int (*run)(struct backup *backup, const json_t *params
 	return result;
 }
 
-static int print_changes(struct backup *backup, const json_t *params, struct error *error)
+static int for_each_page(const struct backup *backup, int (*visit)(const json_t *page, FILE *stream),
+			 FILE *stream, struct error *error)
 {
 	for (int64_t offset = 0; offset >= 0;) {
 		json_t *page = client_query(backup->client, "heddle_lvol_get_changes",
@@ -72,19 +68,35 @@ static int print_changes(struct backup *backup, const json_t *params, struct err
 						      param_string(backup->snapshot, "uuid"), "base_name",
 						      param_string(backup->since, "uuid"), "offset", offset),
 					    error);
-		json_t *range;
-		size_t i;
 
 		if (!page)
 			return error->code;
-		json_array_foreach(json_object_get(page, "ranges"), i, range)
-			printf("%" PRId64 " %" PRId64 " %s\n", param_number(range, "offset", 0),
-			       param_number(range, "length", 0),
-			       param_boolean(range, "is_zero", false) ? "zero" : "data");
+
+		int result = visit(page, stream);
+
 		offset = param_number(page, "next_offset", -1);
 		json_decref(page);
+		if (result < 0)
+			return error_set_errno(error, -ENOMEM, "cannot list the changes");
 	}
 	return 0;
+}
+
+static int print_page(const json_t *page, FILE *stream)
+{
+	json_t *range;
+	size_t i;
+
+	json_array_foreach(json_object_get(page, "ranges"), i, range)
+		fprintf(stream, "%" PRId64 " %" PRId64 " %s\n", param_number(range, "offset", 0),
+			param_number(range, "length", 0),
+			param_boolean(range, "is_zero", false) ? "zero" : "data");
+	return 0;
+}
+
+static int print_changes(struct backup *backup, const json_t *params, struct error *error)
+{
+	return for_each_page(backup, print_page, stdout, error);
 }
 
 static int changes(struct client *client, const json_t *params, struct error *error)
@@ -137,13 +149,14 @@ static int check_copy(struct client *client, const json_t *operation, struct err
 	return result;
 }
 
-static int copy(const struct backup *backup, const char *bdev, struct error *error)
+static int copy(const struct backup *backup, const char *bdev, bool only_compares, struct error *error)
 {
-	json_t *operation = client_query(
-		backup->client, "heddle_lvol_start_copy_changes",
-		json_pack("{s:s, s:s*, s:s}", "src_lvol_name", param_string(backup->snapshot, "uuid"),
-			  "base_lvol_name", param_string(backup->since, "uuid"), "dst_bdev_name", bdev),
-		error);
+	json_t *operation = client_query(backup->client, "heddle_lvol_start_copy_changes",
+					 json_pack("{s:s, s:s*, s:s, s:b}", "src_lvol_name",
+						   param_string(backup->snapshot, "uuid"), "base_lvol_name",
+						   param_string(backup->since, "uuid"), "dst_bdev_name", bdev,
+						   "compare_only", only_compares),
+					 error);
 	int result = operation ? 1 : error->code;
 
 	for (useconds_t pause = FIRST_POLL_MICROSECONDS; result > 0;
@@ -156,57 +169,19 @@ static int copy(const struct backup *backup, const char *bdev, struct error *err
 	return result;
 }
 
-static void format_record(char record[RECORD_SIZE], const char *uuid, const struct stat *file)
+/* Decides from a file's record what to copy. */
+static int choose_since(struct backup *backup, const struct disk *file, struct error *error)
 {
-	if (file)
-		snprintf(record, RECORD_SIZE, "%s %jd.%09ld", uuid, (intmax_t)file->st_mtim.tv_sec,
-			 file->st_mtim.tv_nsec);
-	else
-		snprintf(record, RECORD_SIZE, "%s " INCOMPLETE, uuid);
-}
-
-/* Where the file takes no attribute, the next backup needs --since. */
-static int write_record(const struct backup *backup, const char *path, bool is_complete, struct error *error)
-{
-	char record[RECORD_SIZE];
-	struct stat file;
-
-	if (stat(path, &file) < 0)
-		return error_set_errno(error, -errno, "cannot find %s", path);
-	format_record(record, param_string(backup->snapshot, "uuid"), is_complete ? &file : NULL);
-	if (!S_ISREG(file.st_mode))
-		return 0;
-
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-	int result = 0;
-
-	/* Synced, so that no loss of power leaves the old record on a changed image. */
-	if (fd < 0 || (fsetxattr(fd, RECORD_NAME, record, strlen(record), 0) < 0 && errno != ENOTSUP) ||
-	    fsync(fd) < 0)
-		result = error_set_errno(error, -errno, "cannot note in %s what it holds", path);
-	if (fd >= 0)
-		close(fd);
-	return result;
-}
-
-/* Decides from a file's record what to copy. A file without one is taken at the user's word. */
-static int choose_since(struct backup *backup, const struct disk *file, const struct stat *status,
-			struct error *error)
-{
-	char record[RECORD_SIZE] = "";
-	char expected[RECORD_SIZE];
 	char uuid[UUID_TEXT_SIZE];
+	enum backup_state state = backup_image_state(file->path, uuid);
 	struct error unused;
 
-	if (getxattr(file->path, RECORD_NAME, record, sizeof(record) - 1) < 0)
+	if (state == BACKUP_UNKNOWN)
 		return backup->since ? 0 : file_bdev_check_blank(file, error);
-	text_copy(uuid, sizeof(uuid), record);
-	format_record(expected, uuid, NULL);
 	/* It is of no use as it is, so all is copied again. */
-	if (strcmp(record, expected) == 0 && !backup->since)
+	if (state == BACKUP_INCOMPLETE && !backup->since)
 		return 0;
-	format_record(expected, uuid, status);
-	if (strcmp(record, expected) != 0)
+	if (state != BACKUP_WHOLE)
 		return error_set(error, -ESTALE,
 				 "%s has changed since its last whole backup; --force copies all again",
 				 file->path);
@@ -217,23 +192,8 @@ static int choose_since(struct backup *backup, const struct disk *file, const st
 		return error_set(error, -ENODEV,
 				 "%s holds snapshot %s, which is gone; --force copies all again", file->path,
 				 uuid);
+	backup->verifies = false;
 	return 0;
-}
-
-static int prepare_file(struct backup *backup, const struct disk *file, struct error *error)
-{
-	uint64_t size = (uint64_t)param_number(backup->snapshot, "size", 0);
-	struct stat status;
-
-	if (stat(file->path, &status) < 0)
-		return backup->since ? error_set_errno(error, -errno,
-						       "--since needs the earlier backup in %s", file->path)
-				     : image_create(backup->client, file->path, size, error);
-	if (!backup->is_forced && choose_since(backup, file, &status, error) < 0)
-		return error->code;
-	return S_ISREG(status.st_mode) && (uint64_t)status.st_size < size
-		       ? image_grow(file->path, size, error)
-		       : 0;
 }
 
 /* The copy ends with a flush, so the cache loses nothing. A pool in the image would be a host's. */
@@ -253,46 +213,160 @@ static int add_file(const struct backup *backup, const struct disk *file, struct
 	return result;
 }
 
-/* What lies beyond a volume that has shrunk must not come back when it grows. */
-static int cut_to_size(const struct backup *backup, const char *path, struct error *error)
+static int copy_through_bdev(const struct backup *backup, const struct disk *file, bool only_compares,
+			     struct error *error)
 {
-	off_t size = param_number(backup->snapshot, "size", 0);
-	struct stat file;
+	if (add_file(backup, file, error) < 0)
+		return error->code;
+	return file_bdev_remove(backup->client, file->bdev, copy(backup, file->bdev, only_compares, error),
+				error);
+}
 
-	if (stat(path, &file) == 0 && S_ISREG(file.st_mode) && file.st_size > size &&
-	    truncate(path, size) < 0)
-		return error_set_errno(error, -errno, "cannot cut %s to the snapshot's size", path);
-	return 0;
+/* For a device, and for a file that holds no backup yet. */
+static int copy_in_place(const struct backup *backup, const struct disk *file, struct error *error)
+{
+	const char *uuid = param_string(backup->snapshot, "uuid");
+	off_t size = param_number(backup->snapshot, "size", 0);
+	struct stat status;
+
+	if (stat(file->path, &status) < 0)
+		return error_set_errno(error, -errno, "cannot find %s", file->path);
+
+	bool is_file = S_ISREG(status.st_mode);
+
+	if ((is_file && status.st_size < size && image_grow(file->path, (uint64_t)size, error) < 0) ||
+	    backup_image_record(file->path, uuid, false, error) < 0 ||
+	    copy_through_bdev(backup, file, false, error) < 0)
+		return error->code;
+	if (is_file && status.st_size > size && truncate(file->path, size) < 0)
+		return error_set_errno(error, -errno, "cannot cut %s to the snapshot's size", file->path);
+	return backup_image_record(file->path, uuid, true, error);
+}
+
+static int dump_page(const json_t *page, FILE *stream)
+{
+	return json_dumpf(page, stream, JSON_COMPACT);
+}
+
+/* A whole copy lists only the snapshot's data, so it begins by zeroing the image. */
+static int commit_changes(const struct backup *backup, const char *path, struct error *error)
+{
+	const char *uuid = param_string(backup->snapshot, "uuid");
+	json_int_t size = param_number(backup->snapshot, "size", 0);
+	json_t *first = json_pack("{s:s, s:I, s:[{s:i, s:I, s:b}]}", "uuid", uuid, "size", size, "ranges",
+				  "offset", 0, "length", backup->since ? 0 : size, "is_zero", true);
+	char *text = NULL;
+	size_t length;
+	FILE *stream = open_memstream(&text, &length);
+	bool has_memory = stream && first && dump_page(first, stream) == 0;
+	int result = has_memory ? for_each_page(backup, dump_page, stream, error) : 0;
+
+	if ((stream && fclose(stream) != 0) || !has_memory || !text)
+		result = error_set_errno(error, -ENOMEM, "cannot list the changes");
+	else if (result == 0)
+		result = backup_image_commit(path, uuid, text, error);
+	json_decref(first);
+	free(text);
+	return result;
+}
+
+static int copy_through_staging(const struct backup *backup, const char *path, int lock,
+				const struct disk *staging, struct error *error)
+{
+	uint64_t size = (uint64_t)param_number(backup->snapshot, "size", 0);
+	struct error unused;
+
+	if (image_create(backup->client, staging->path, size, error) < 0)
+		return error->code;
+	if (copy_through_bdev(backup, staging, false, error) < 0) {
+		backup_image_finish(path, lock, &unused);
+		return error_prefix(error, "%s is unchanged", path);
+	}
+	return commit_changes(backup, path, error) ?: MIN(0, backup_image_finish(path, lock, error));
+}
+
+/* Under the lock, since another backup may just have changed what the image holds. */
+static int update_image(struct backup *backup, const struct disk *file, const struct disk *staging,
+			bool *is_done, struct error *error)
+{
+	char uuid[UUID_TEXT_SIZE];
+	int lock = backup_image_lock(file->path, error);
+
+	if (lock < 0)
+		return lock;
+
+	int result = backup_image_finish(file->path, lock, error);
+
+	if (result >= 0)
+		result = backup->is_forced ? 0 : choose_since(backup, file, error);
+
+	enum backup_state state = backup_image_state(file->path, uuid);
+
+	*is_done = backup->since || state == BACKUP_WHOLE || state == BACKUP_CHANGED;
+	if (result == 0 && *is_done)
+		result = copy_through_staging(backup, file->path, lock, staging, error);
+	close(lock);
+	return result;
+}
+
+static int write_file(struct backup *backup, const struct disk *file, const struct disk *staging,
+		      struct error *error)
+{
+	uint64_t size = (uint64_t)param_number(backup->snapshot, "size", 0);
+	char uuid[UUID_TEXT_SIZE];
+	bool is_done = false;
+	struct stat status;
+	int result = 0;
+
+	if (stat(file->path, &status) < 0) {
+		if (backup->since)
+			return error_set_errno(error, -errno, "--since needs the earlier backup in %s",
+					       file->path);
+		return image_create(backup->client, file->path, size, error)
+			       ?: copy_in_place(backup, file, error);
+	}
+	if (backup->verifies && backup_image_state(file->path, uuid) == BACKUP_UNKNOWN &&
+	    copy_through_bdev(backup, file, true, error) < 0)
+		return error->code;
+	if (S_ISREG(status.st_mode))
+		result = update_image(backup, file, staging, &is_done, error);
+	else if (!backup->is_forced)
+		result = choose_since(backup, file, error);
+	return result < 0 || is_done ? result : copy_in_place(backup, file, error);
+}
+
+static int name_unused(struct client *client, struct disk *file, const char *path, struct error *error)
+{
+	if (file_bdev_name(file, path, error) < 0)
+		return error->code;
+
+	json_t *user = file_bdev_query(client, file->bdev, error);
+
+	json_decref(user);
+	if (!user)
+		return 0;
+	return error_set(error, -EBUSY,
+			 "%s is exported, or in use by a backup. If that was killed, run: heddlectl "
+			 "bdev_aio_delete %s",
+			 file->path, file->bdev);
 }
 
 static int copy_to_file(struct backup *backup, const char *path, struct error *error)
 {
+	char staging_path[PATH_MAX];
+	struct disk staging;
 	struct disk file;
 
-	if (file_bdev_name(&file, path, error) < 0)
-		return error->code;
-
-	json_t *user = file_bdev_query(backup->client, file.bdev, error);
-
-	json_decref(user);
-	if (user)
-		return error_set(error, -EBUSY,
-				 "%s is exported, or in use by a backup. If that was killed, run: heddlectl "
-				 "bdev_aio_delete %s",
-				 file.path, file.bdev);
-	if (prepare_file(backup, &file, error) < 0 || add_file(backup, &file, error) < 0)
+	if (name_unused(backup->client, &file, path, error) < 0 ||
+	    backup_image_staging_path(file.path, staging_path, error) < 0 ||
+	    name_unused(backup->client, &staging, staging_path, error) < 0)
 		return error->code;
 	catch_interrupts(true);
 
-	int result = write_record(backup, file.path, false, error);
+	int result = write_file(backup, &file, &staging, error);
 
-	if (result == 0)
-		result = copy(backup, file.bdev, error);
-	result = file_bdev_remove(backup->client, file.bdev, result, error);
 	catch_interrupts(false);
-	if (result == 0)
-		result = cut_to_size(backup, file.path, error);
-	return result < 0 ? result : write_record(backup, file.path, true, error);
+	return result;
 }
 
 /* Only of a volume can it be known that it is empty. */
@@ -308,7 +382,9 @@ static int copy_to_bdev(const struct backup *backup, const json_t *bdev, struct 
 			error, -EEXIST,
 			"the destination may hold data; --since names the snapshot that it holds, and "
 			"--force overwrites it");
-	return copy(backup, param_string(bdev, "name"), error);
+	if (backup->verifies && copy(backup, param_string(bdev, "name"), true, error) < 0)
+		return error->code;
+	return copy(backup, param_string(bdev, "name"), false, error);
 }
 
 static int back_up_found(struct backup *backup, const json_t *params, struct error *error)
@@ -352,6 +428,10 @@ const struct command command_volume_backup = {
 		  PARAM_STRING("destination", NULL, "A path, a volume, or another bdev.", .traits = REQUIRED),
 		  PARAM_STRING("since", NULL,
 			       "The snapshot that the destination holds. Only what differs is copied."),
+		  PARAM_BOOLEAN("verify", NULL,
+				"Read the destination to see that it holds that snapshot, unless it has a "
+				"record of it.",
+				DEFAULT_VALUE(true)),
 		  PARAM_BOOLEAN("force", NULL, "Overwrite the destination, whatever it holds.")) },
 	back_up,
 };

@@ -7,11 +7,12 @@ import signal
 
 import pytest
 
-from support import HEDDLECTL, MiB, Process, wait_until
+from support import BUILD, HEDDLECTL, MiB, Process, run, wait_until
 from support.backends import latencies
 from support.metrics import Metrics
 from support.observe import findings
 from support.pools import create_pool, export_volume, listed
+from support.process import preloading
 
 
 @pytest.fixture
@@ -237,9 +238,17 @@ def test_a_backup_copies_only_the_changes_and_only_onto_the_right_image(target, 
     assert "is gone" in refusal("volume backup tank/a@one a.img")
     os.removexattr(image, "user.heddle.snapshot")
     assert "holds data" in refusal("volume backup tank/a@one a.img")
+    ctl("volume snapshot tank/a three")
+    write(3 * MiB, os.urandom(4096))
+    ctl("volume snapshot tank/a four")
+    before = image.read_bytes()
+    assert "does not hold snapshot" in refusal("volume backup tank/a@one a.img --since one")
+    assert image.read_bytes() == before
+    ctl("volume backup tank/a@four a.img --since three")
+    assert image.read_bytes() == model and [path.name for path in tmp_path.glob("a.img*")] == ["a.img"]
 
 
-def test_an_interrupted_backup_leaves_no_bdev_and_the_next_copies_everything(
+def test_an_interrupted_backup_leaves_no_bdev_and_the_earlier_backup_whole(
     target, ctl, refusal, connect, tmp_path
 ):
     ram, _ = target.create_bdev(size=64 * MiB)
@@ -273,9 +282,28 @@ def test_an_interrupted_backup_leaves_no_bdev_and_the_next_copies_everything(
         set_read_latency(0)
         backup.wait(1)
         assert "incomplete" in backup.output
-    assert "whole backup" in refusal("volume backup tank/a@one a.img --since empty")
-    assert "Only the changes" not in ctl("volume backup tank/a@one a.img")
+    assert [path.read_bytes() for path in tmp_path.glob("a.img*")] == [bytes(32 * MiB)]
+    assert "Only the changes" in ctl("volume backup tank/a@one a.img")
     assert (tmp_path / "a.img").read_bytes() == (b"x" * 4096).ljust(MiB, b"\0") * 32
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("finisher", ["volume finish-backup a.img", "volume backup tank/a@two a.img"])
+def test_a_backup_that_is_killed_while_it_changes_the_image_is_finished(target, ctl, host, tmp_path, finisher):
+    image, models = tmp_path / "a.img", []
+    for name in ("one", "two"):
+        models.append(b"".join(os.urandom(4096).ljust(MiB, b"\0") for _ in range(4)).ljust(64 * MiB, b"\0"))
+        for offset in range(0, 4 * MiB, MiB):
+            host.io.write(offset // 512, models[-1][offset : offset + 4096])
+        ctl(f"volume snapshot tank/a {name}")
+    ctl("volume backup tank/a@one a.img")
+    command = [HEDDLECTL, "-s", target.socket, "volume", "backup", "tank/a@two", image]
+    run(*command, env=preloading(BUILD / "test/e2e/preload/libsendfile_kill.so"), status=-signal.SIGKILL)
+    assert image.read_bytes() not in models
+    if "finish" in finisher:
+        target.stop()
+    ctl(finisher)
+    assert [path.read_bytes() for path in tmp_path.glob("a.img*")] == models[1:]
 
 
 def test_a_pool_that_a_host_has_written_is_not_loaded_from_its_backup(target, ctl, host, tmp_path):
@@ -300,6 +328,7 @@ def test_a_backup_goes_to_another_target(target, ctl, refusal, host, make_target
     ctl("volume snapshot tank/a two")
     assert "--force" in refusal("volume backup tank/a@one farn1")
     ctl("volume backup tank/a@one farn1 --force")
+    assert "does not hold snapshot" in refusal("volume backup tank/a@two farn1 --since two")
     target.rpc("bdev_reset_iostat")
     ctl("volume backup tank/a@two farn1 --since one")
     assert target.rpc("bdev_get_iostat", name="farn1")["bdevs"][0]["bytes_written"] == 4096

@@ -23,6 +23,7 @@ struct copy {
 	struct bdev_copier *copier;
 	bool should_stop;
 	size_t next_range;
+	uint64_t compared_until; /* A block: where the last batch of a comparison has ended. */
 	uint64_t total_bytes;
 	uint64_t passed_bytes; /* In the batches before this one. */
 };
@@ -149,6 +150,90 @@ static void copy_all(struct copy *copy)
 	batch_found(&copy->search.command);
 }
 
+/* Comparing */
+
+/* All beyond the earlier snapshot's end counts as changed. */
+static uint64_t needed_blocks(const struct lvol_copy_options *options)
+{
+	uint64_t count = options->source->bdev.block_count;
+
+	return options->only_compares ? MIN(count, options->base->bdev.block_count) : count;
+}
+
+static uint64_t next_gap(void *context, uint64_t *block)
+{
+	struct copy *copy = context;
+	uint32_t block_size = copy->options.source->bdev.block_size;
+	uint64_t gap_end = copy->compared_until;
+
+	for (; copy->next_range < copy->search.count; copy->next_range++) {
+		const struct lvol_range *range = &copy->search.ranges[copy->next_range];
+
+		if (*block < range->offset / block_size) {
+			gap_end = MIN(gap_end, range->offset / block_size);
+			break;
+		}
+		*block = MAX(*block, (range->offset + range->length) / block_size);
+	}
+	return gap_end - MIN(*block, gap_end);
+}
+
+static void window_compared(void *context, const struct bdev_copier_progress *progress)
+{
+	struct copy *copy = context;
+
+	copy->status.copied_clusters =
+		(uint64_t)((unsigned __int128)progress->position * copy->status.total_clusters /
+			   needed_blocks(&copy->options));
+	if (progress->different_blocks || progress->unreadable_blocks)
+		bdev_copier_stop(copy->copier);
+}
+
+static void batch_compared(void *context, const struct bdev_copier_progress *progress,
+			   const struct error *error)
+{
+	struct copy *copy = context;
+
+	copy->copier = NULL;
+	if (progress->different_blocks || progress->unreadable_blocks)
+		error_format(&copy->status.error, -ESTALE, "the destination does not hold snapshot '%s'",
+			     copy->options.base->bdev.alias ?: copy->options.base->bdev.name);
+	else if (error)
+		copy->status.error = *error;
+	if (copy->status.error.code)
+		end(copy);
+	else
+		lvol_find_ranges(copy->options.source->engine, &copy->search);
+}
+
+static void compare_batch(struct lvol_command *command)
+{
+	struct copy *copy = container_of(command, struct copy, search.command);
+	struct bdev *source = &copy->options.source->bdev;
+	struct bdev_copier_options options = { .source = source,
+					       .destination = copy->options.destination,
+					       .start = copy->compared_until,
+					       .end = MIN(copy->search.offset / source->block_size,
+							  needed_blocks(&copy->options)),
+					       .mode = BDEV_COPIER_CHECK,
+					       .next_range = next_gap,
+					       .progressed = window_compared,
+					       .done = batch_compared,
+					       .context = copy };
+
+	copy->next_range = 0;
+	copy->compared_until = options.end;
+	if (options.start == options.end)
+		copy->status.copied_clusters = copy->status.total_clusters;
+	else if (copy->should_stop)
+		error_format(&copy->status.error, -ENODEV, "one of its bdevs has been deleted");
+	else if (bdev_copier_start(&options, &copy->copier, &copy->status.error) == 0)
+		return;
+	end(copy);
+}
+
+/* Starting and stopping */
+
 static void counted(struct lvol_command *command)
 {
 	struct copy *copy = container_of(command, struct copy, search.command);
@@ -159,7 +244,7 @@ static void counted(struct lvol_command *command)
 	copy->search.offset = 0;
 	copy->search.capacity = BATCH_RANGES;
 	copy->search.ranges = malloc(BATCH_RANGES * sizeof(*copy->search.ranges));
-	copy->search.command.done = batch_found;
+	copy->search.command.done = copy->options.only_compares ? compare_batch : batch_found;
 	if (copy->search.ranges && !copy->options.base && !copy->options.is_shallow) {
 		copy_all(copy);
 	} else if (copy->search.ranges) {
@@ -193,14 +278,20 @@ static void bdev_removed(struct bdev *bdev)
 	}
 }
 
-static int check_destination(const struct bdev *source, const struct bdev *destination, struct error *error)
+static int check_destination(const struct lvol_copy_options *options, struct error *error)
 {
+	const struct bdev *source = &options->source->bdev;
+	const struct bdev *destination = options->destination;
+
+	if (options->only_compares && !options->base)
+		return error_set(error, -EINVAL, "compare_only needs base_lvol_name");
 	if (destination->read_only)
 		return error_set(error, -EROFS, "bdev '%s' is read-only", destination->name);
-	if (destination->block_size != source->block_size || destination->block_count < source->block_count)
+	if (destination->block_size != source->block_size ||
+	    destination->block_count < needed_blocks(options))
 		return error_set(error, -EINVAL,
 				 "bdev '%s' must have at least %" PRIu64 " blocks of %u bytes",
-				 destination->name, source->block_count, source->block_size);
+				 destination->name, needed_blocks(options), source->block_size);
 	return 0;
 }
 
@@ -209,7 +300,7 @@ int lvol_copy_start(const struct lvol_copy_options *options, struct error *error
 	static struct bdev_notifier notifier = { .removed = bdev_removed };
 	static uint32_t last_id;
 
-	if (check_destination(&options->source->bdev, options->destination, error) < 0)
+	if (check_destination(options, error) < 0)
 		return error->code;
 
 	struct copy *copy = calloc(1, sizeof(*copy));
@@ -221,7 +312,8 @@ int lvol_copy_start(const struct lvol_copy_options *options, struct error *error
 		free(copy);
 		return error->code;
 	}
-	bdev_note_host_data(options->destination);
+	if (!options->only_compares)
+		bdev_note_host_data(options->destination);
 	keeps_results = true;
 	copy->options = *options;
 	copy->status.id = ++last_id;

@@ -16,6 +16,7 @@ struct lvol_copy_options {
 	struct lvol_volume *source;
 	struct lvol_volume *base; /* What the destination holds already. NULL if that is unknown. */
 	bool is_shallow;	  /* In place of that: the clusters that the source itself holds. */
+	bool only_compares;	  /* Everything that a copy would leave as it is. */
 	struct bdev *destination;
 	/* When its size is known. Never inside lvol_copy_start(). */
 	void (*started)(void *context, uint32_t id);

@@ -55,6 +55,8 @@ static void copy_started(void *context, uint32_t id)
 static int start_copy(struct call *call, const char *base_name, bool is_shallow)
 {
 	struct lvol_copy_options options = { .is_shallow = is_shallow,
+					     .only_compares =
+						     !is_shallow && call_boolean(call, "compare_only"),
 					     .started = copy_started,
 					     .context = call };
 	int result = find_pair(call, call_string(call, "src_lvol_name"), base_name, &options.source,

@@ -247,7 +247,10 @@ const struct method schema_lvol_methods[] = {
 		.params =
 			PARAMS(PARAM_VOLUME("src_lvol_name", "The later snapshot"), PARAM_DESTINATION,
 			       PARAM_STRING("base_lvol_name", NULL,
-					    "The earlier snapshot. Without it, the whole volume is copied.")),
+					    "The earlier snapshot. Without it, the whole volume is copied."),
+			       PARAM_BOOLEAN("compare_only", NULL,
+					     "Copy nothing, and read all but those ranges. The copy fails if "
+					     "the bdev differs there.")),
 	},
 	{
 		.name = "bdev_lvol_start_shallow_copy",
