@@ -103,6 +103,12 @@ static uint64_t extended_share(const struct buffer_quota *quota)
 	return quota->share * 5 / 2;
 }
 
+/* The disks of one file system hang together, but are not noticed at the same moment. */
+static bool may_have_hung(const struct buffer_account *account)
+{
+	return account->quota->hung && (account->hung || account->hangs_outlived != account->quota->hangs);
+}
+
 static enum buffer_rank rank_of(const struct buffer_account *account,
 				const struct buffer_account *bdev_account, uint32_t count)
 {
@@ -113,17 +119,24 @@ static enum buffer_rank rank_of(const struct buffer_account *account,
 
 	if (least == 0)
 		return BUFFER_RANK_RESERVE;
-	if (least + count <= quota->limit / LIGHT_SHARES)
-		return most + count <= extended_share(quota) ? BUFFER_RANK_LIGHT : BUFFER_RANKS;
-	return least + count <= quota->share && most + count <= quota->share * 2 ? BUFFER_RANK_HEAVY
-										 : BUFFER_RANKS;
+
+	bool is_light = least + count <= quota->limit / LIGHT_SHARES;
+
+	if (is_light ? most + count > extended_share(quota)
+		     : least + count > quota->share || most + count > quota->share * 2)
+		return BUFFER_RANKS;
+	if (bdev_account && may_have_hung(bdev_account))
+		return BUFFER_RANK_HUNG;
+	return is_light ? BUFFER_RANK_LIGHT : BUFFER_RANK_HEAVY;
 }
 
 static bool quota_has(const struct buffer_quota *quota, enum buffer_rank rank, uint32_t count)
 {
+	uint64_t lent = rank == BUFFER_RANK_HUNG ? 0 : MIN(quota->hung, quota->limit);
+
 	return rank == BUFFER_RANK_RESERVE ||
 	       counter_get(&quota->used) + count <=
-		       (rank == BUFFER_RANK_LIGHT ? quota->limit : quota->heavy_limit);
+		       lent + (rank == BUFFER_RANK_LIGHT ? quota->limit : quota->heavy_limit);
 }
 
 /* Puts a leader in line for the pool, unless its own accounts stand in its way. It keeps a place it has. */
@@ -369,6 +382,22 @@ void buffer_account_init(struct buffer_account *account, struct buffer_pool *poo
 	list_init(&account->leaders);
 }
 
+void buffer_account_set_hung(struct buffer_account *account, bool is_hung)
+{
+	struct buffer_pool *pool = account->pool;
+	uint32_t hung = is_hung ? account->held : 0;
+
+	if (hung == account->hung)
+		return;
+	account->quota->hung = account->quota->hung - account->hung + hung;
+	account->quota->hangs += account->hung == 0;
+	account->hung = hung;
+	list_for_each(struct buffer_membership, membership, &account->leaders, link)
+		update_turn(membership->leader);
+	if (pool->waiting)
+		reactor_defer(pool->reactor, &pool->serve);
+}
+
 bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,
 			   uint32_t count)
 {
@@ -425,6 +454,8 @@ void buffer_allocation_make_way(struct buffer_allocation *allocation)
 
 	if (list_is_linked(&allocation->link))
 		stop_waiting(allocation);
+	else if (allocation->bdev_account)
+		allocation->bdev_account->hangs_outlived = allocation->account->quota->hangs;
 	for (size_t i = 0; i < count_accounts(allocation); i++) {
 		struct buffer_account *account = account_at(allocation, i);
 

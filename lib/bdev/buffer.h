@@ -34,13 +34,16 @@ enum buffer_rank {
 	BUFFER_RANK_RESERVE, /* Nothing. It is served even beyond the quota's limit. */
 	BUFFER_RANK_LIGHT,   /* Little. The last quarter of the quota is kept for these. */
 	BUFFER_RANK_HEAVY,
-	BUFFER_RANKS, /* It waits for its own accounts to return buffers. */
+	BUFFER_RANK_HUNG, /* Either of those two, for a bdev that has hung, or may have with another. */
+	BUFFER_RANKS,	  /* It waits for its own accounts to return buffers. */
 };
 
 struct buffer_quota {
 	struct counter used; /* Any thread may read it. */
 	uint64_t limit;
 	uint64_t heavy_limit;
+	uint64_t hung;	/* What hung bdevs hold. Up to the limit, it does not count against the others. */
+	uint32_t hangs; /* How many have begun. */
 	uint64_t share; /* The most for the lighter account. The other may hold twice that, or a little more
 			   if the rank is light. */
 	struct list turns[BUFFER_RANKS]; /* Leaders that wait only for the pool. */
@@ -71,7 +74,9 @@ struct buffer_account {
 	struct buffer_pool *pool;
 	struct buffer_quota *quota;
 	uint32_t held;
-	struct list leaders; /* struct buffer_membership */
+	uint32_t hung;		 /* Its part of the quota's. */
+	uint32_t hangs_outlived; /* The quota's `hangs` when it last returned buffers while some waited. */
+	struct list leaders;	 /* struct buffer_membership */
 	struct list changed_link;
 };
 
@@ -118,6 +123,9 @@ bool buffer_is_awaited(const struct buffer_allocation *holder,
 
 void buffer_account_init(struct buffer_account *account, struct buffer_pool *pool,
 			 enum buffer_quota_kind kind);
+
+/* For a bdev's account: again and again while the bdev hangs, and once when that ends. */
+void buffer_account_set_hung(struct buffer_account *account, bool is_hung);
 
 /* Takes `count` buffers if they are there and nobody waits for them. */
 bool buffer_allocation_try(struct buffer_allocation *allocation, struct buffer_account *account,

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "bdev/core.h"
+#include "bdev/pool.h"
 #include "util/log.h"
 
 #define WATCHDOG_PERIOD SECOND
@@ -22,6 +23,8 @@ static void set_hung(struct bdev_channel *channel, bool is_hung)
 	struct bdev_core *core = channel->bdev->core;
 	uint64_t now = channel->reactor->now;
 
+	for (enum bdev_pool_kind kind = 0; kind < BDEV_DATA_POOLS; kind++)
+		buffer_account_set_hung(&channel->accounts->of_kind[kind], is_hung);
 	if (channel->core->is_hung == is_hung)
 		return;
 	channel->core->is_hung = is_hung;

@@ -178,6 +178,35 @@ static void the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own
 	release_all(commands, ARRAY_SIZE(commands));
 }
 
+static void what_hung_bdevs_hold_is_lent_to_those_that_answer_up_to_the_limit(void **state)
+{
+	struct buffer_account hosts[3];
+	struct buffer_account bdevs[3];
+	struct buffer_allocation commands[7] = { 0 };
+
+	init_accounts(hosts, ARRAY_SIZE(hosts));
+	init_accounts(bdevs, ARRAY_SIZE(bdevs));
+	assert_true(command(&commands[0], &hosts[0], &bdevs[0], IO_LIMIT));
+	assert_true(command(&commands[1], &hosts[1], &bdevs[1], 1));
+	assert_true(command(&commands[2], &hosts[2], &bdevs[2], 1));
+	assert_false(command(&commands[3], &hosts[1], &bdevs[1], IO_LIMIT / 8));
+	assert_false(command(&commands[4], &hosts[2], &bdevs[2], 1));
+	assert_false(command(&commands[5], &hosts[2], &bdevs[2], IO_LIMIT / 8));
+	buffer_account_set_hung(&bdevs[0], true);
+	buffer_allocation_release(&commands[2]);
+	settle();
+	assert_null(commands[3].buffers);
+	assert_non_null(commands[5].buffers);
+
+	buffer_allocation_release(&commands[3]);
+	buffer_allocation_release(&commands[0]);
+	assert_true(command(&commands[0], &hosts[0], &bdevs[0], 2 * IO_LIMIT));
+	buffer_account_set_hung(&bdevs[0], true);
+	assert_false(command(&commands[6], &hosts[2], &bdevs[2], 1));
+	buffer_account_set_hung(&bdevs[0], false);
+	release_all(commands, ARRAY_SIZE(commands));
+}
+
 /* Returns the number of buffers that are held, having checked that no two allocations share one. */
 static uint32_t count_held(const struct buffer_allocation *allocations, size_t count)
 {
@@ -239,6 +268,7 @@ int main(void)
 		POOL_TEST(a_full_host_and_bdev_leave_each_other_a_share_with_others),
 		POOL_TEST(a_host_with_half_in_hung_bdevs_goes_on_where_another_host_is_busy),
 		POOL_TEST(the_last_quarter_is_for_those_that_hold_little_and_admin_has_its_own),
+		POOL_TEST(what_hung_bdevs_hold_is_lent_to_those_that_answer_up_to_the_limit),
 		POOL_TEST(random_commands_get_all_or_nothing_and_whoever_holds_nothing_never_waits),
 	};
 
