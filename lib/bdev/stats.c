@@ -105,18 +105,16 @@ bool bdev_io_is_throttled(const struct bdev_io *io)
 	return io->state & STATE_THROTTLED;
 }
 
-void bdev_count_waits(const struct reactor *reactor)
+void bdev_count_waits(const struct bdev *bdev, const struct reactor *reactor)
 {
-	for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
-		const struct bdev_channel *channel = bdev->core->reactors[reactor->index].channel;
+	const struct bdev_channel *channel = bdev->core->reactors[reactor->index].channel;
 
-		if (!channel)
-			continue;
-		list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
-			if (!(io->completion_flags & COMPLETION_EMULATED))
-				io_waits_note(&channel->core->waits,
-					      bdev_io_is_throttled(io) ? IO_WAIT_RATE_LIMIT : IO_WAIT_BACKEND,
-					      reactor->now - io->started);
-		}
+	if (!channel)
+		return;
+	list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
+		if (!(io->completion_flags & COMPLETION_EMULATED))
+			io_waits_note(&channel->core->waits,
+				      bdev_io_is_throttled(io) ? IO_WAIT_RATE_LIMIT : IO_WAIT_BACKEND,
+				      reactor->now - io->started);
 	}
 }

@@ -39,7 +39,6 @@ void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals);
 /* Whether its module has left an I/O unanswered for BDEV_HUNG_SECONDS. It is looked at every second. */
 bool bdev_is_hung(const struct bdev *bdev);
 
-/* For in_flight_count(), on that reactor while the control thread waits. The first counts the I/O of every
- * bdev. */
-void bdev_count_waits(const struct reactor *reactor);
+/* For in_flight_count(), on that reactor while the control thread waits. */
+void bdev_count_waits(const struct bdev *bdev, const struct reactor *reactor);
 bool bdev_io_is_throttled(const struct bdev_io *io);

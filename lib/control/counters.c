@@ -12,7 +12,7 @@
 #include "nvmf/subsystem.h"
 #include "reactor/runtime.h"
 
-static void put_waits(json_t *object, const struct io_waits *waits)
+void counters_put_waits(json_t *object, const struct io_waits *waits)
 {
 	static const char *const members[IO_WAITS][2] = {
 		[IO_WAIT_BACKEND] = { "in_flight_backend", "oldest_backend_ns" },
@@ -39,7 +39,7 @@ static void append(json_t *array, json_t *object, const struct io_totals *totals
 	put_number(object, "bytes_written", totals->bytes[IO_KIND_WRITE]);
 	put_number(object, "errors", totals->errors);
 	put_number(object, "buffer_waits", totals->buffer_waits);
-	put_waits(object, &totals->waits);
+	counters_put_waits(object, &totals->waits);
 	put_number(object, "latency_total_ns", totals->latency_total);
 	for (unsigned int bucket = 0; bucket < LATENCY_BUCKETS; bucket++) {
 		if (totals->latencies[bucket] > 0)
@@ -131,7 +131,7 @@ static json_t *report_bdevs(void)
 
 json_t *counters_report(void)
 {
-	if (in_flight_count() < 0)
+	if (in_flight_count(NULL) < 0)
 		return NULL;
 
 	json_int_t now = (json_int_t)clock_now();

@@ -194,6 +194,43 @@ static void resume_limits(struct qos_ticket *ticket)
 	pass_limits(request);
 }
 
+/* The ticket passes the host's limit twice: as a read, and then as a write. */
+static void pass_as_copy(struct qos_ticket *ticket)
+{
+	struct request *request = container_of(ticket, struct request, admission.ticket);
+	const struct queue *queue = request->queue;
+
+	if (request->wait == REQUEST_WAITS_FOR_LIMIT)
+		end_wait(request);
+	while (ticket->passed < 2) {
+		ticket->is_write = ticket->passed == 1;
+		if (qos_pass(queue->host->limit, queue->reactor, ticket))
+			continue;
+		fence_order_write(request);
+		request_trace(request, TRACE_HELD);
+		begin_wait(request, REQUEST_WAITS_FOR_LIMIT);
+		return;
+	}
+	request->admission.admitted(request);
+}
+
+void admission_limit_copy(struct request *request, void (*admitted)(struct request *request))
+{
+	struct request_admission *admission = &request->admission;
+
+	admission->ns_channel = ns_channel_named(request);
+	if (!admission->ns_channel) {
+		admitted(request);
+		return;
+	}
+	admission->admitted = admitted;
+	admission->ticket = (struct qos_ticket){
+		.resume = pass_as_copy,
+		.bytes = request->block_count * admission->ns_channel->bdev->block_size,
+	};
+	pass_as_copy(&admission->ticket);
+}
+
 void admission_start_with(struct request *request, enum bdev_pool_kind pool, uint32_t count,
 			  void (*admitted)(struct request *request))
 {

@@ -34,17 +34,18 @@ static void count_request(struct request *request, bool waits_for_peer, void *un
 		io_waits_note(&ns_channel->waits, reason, age);
 }
 
-static void count_on_reactor(struct reactor *reactor, void *unused)
+static void count_on_reactor(struct reactor *reactor, void *only)
 {
 	list_for_each(struct queue, queue, &groups_at(reactor->index)->open_queues, group_link) {
 		if (queue->state == QUEUE_IO && queue->ops->for_each_request)
 			queue->ops->for_each_request(queue, count_request, NULL);
 	}
-	bdev_count_waits(reactor);
+	for (const struct bdev *bdev = only ?: bdev_first(); bdev; bdev = only ? NULL : bdev_next(bdev))
+		bdev_count_waits(bdev, reactor);
 }
 
-int in_flight_count(void)
+int in_flight_count(struct bdev *only)
 {
 	io_waits_forget_all();
-	return reactors_call(count_on_reactor, NULL, COUNT_TIMEOUT);
+	return reactors_call(count_on_reactor, only, COUNT_TIMEOUT);
 }

@@ -68,6 +68,22 @@ def test_hung_disks_hold_their_share_and_one_command_each(target, cleanup, disks
     assert held_bytes(target) <= share * POOLS + (disks + hosts) * (128 + 4) * KiB
 
 
+@pytest.mark.full
+def test_a_healthy_disk_gets_its_whole_share_when_hung_ones_hold_the_pool(target, cleanup, connect):
+    healthy, hung = export_slow(target, read=0.5), export_hung(target, 64)
+    cleanup.enter_context(Neighbour(hung, 64, 64, 64)).start()
+    wait_until(
+        lambda: sum(each["hung"] for each in counters(target, "bdevs")) == 64, "the disks to be noticed"
+    )
+    stuck, io = held_bytes(target), connect(healthy).io
+    assert 64 * MiB <= stuck <= 64 * MiB + 64 * 128 * KiB
+    for _ in range(DEPTH):
+        io.submit_read(0, 256)
+    wait_until(lambda: in_flight(counters(target, "namespaces")[0]).get("backend", 0) > 64, "its share")
+    finish_all([io])
+    wait_until(lambda: held_bytes(target) == stuck, "its buffers to return")
+
+
 def test_retries_over_new_connections_take_no_more(target, cleanup):
     healthy, hung = target.export(), export_hung(target, 1)
     neighbour = cleanup.enter_context(Neighbour(hung, 4, is_mixed=True))
@@ -137,6 +153,32 @@ def test_a_host_with_one_command_overtakes_what_a_greedy_one_sent_before(target,
     assert sum(read.data[0] == 0 for read in reads) <= 8
 
 
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "never reading",
+        *(pytest.param(each, marks=pytest.mark.full) for each in ("limited", "slow", "greedy")),
+    ],
+)
+def test_a_restart_beside_a_bad_neighbour_serves_the_healthy_disk(make_target, cleanup, tmp_path, kind):
+    target = make_target("--state-dir", tmp_path / "state")
+    healthy, busy = target.export("aio"), target.export(size=DISK_SIZE)
+    if kind == "limited":
+        target.rpc("bdev_set_qos_limit", name=busy.bdev, rw_mbytes_per_sec=1)
+    if kind == "greedy":
+        cleanup.enter_context(Process(*perf_command("-q 508 -P 4 -o 128k -w read -t 60 -E", busy)))
+        wait_until(lambda: counters(target, "namespaces")[1]["reads"] > 1000, "the load")
+    else:
+        neighbour = cleanup.enter_context(Neighbour(busy, 32, rate=4 * MiB if kind == "slow" else 0))
+        neighbour.start()
+        wait_until_received(target, 16 * DEPTH)
+        neighbour.step()
+    check_served(target, healthy)
+    target.kill()
+    target.start()
+    check_served(target, healthy)
+
+
 @pytest.mark.parametrize("pattern", ["read", "write"])
 def test_hosts_and_calls_are_served_beside_a_greedy_one(target, pattern):
     healthy, busy = target.export(), target.export()
@@ -165,6 +207,14 @@ def test_each_reason_for_waiting_is_counted(make_target, connect):
     assert {each["bdev"]: in_flight(each) for each in report["bdevs"] if in_flight(each)} == {
         slow.bdev: backend
     }
+    statistics = {each["name"]: each for each in target.rpc("bdev_get_iostat")["bdevs"]}
+    assert [set(in_flight(statistics[each.bdev])) for each in (slow, silent, limited)] == [
+        {"backend"},
+        {"peer"},
+        {"rate_limit"},
+    ]
+    alone = target.rpc("bdev_get_iostat", name=slow.bdev, per_channel=True)
+    assert in_flight(alone) == backend and alone["oldest_backend_ns"] > host["oldest_backend_ns"]
     assert host["oldest_backend_ns"] > 0 == host["oldest_buffers_ns"]
     assert f'heddle_host_commands_in_flight{{hostnqn="{identity.nqn}",reason="peer"}} 1\n' in metrics.text()
     target.rpc("bdev_delay_delete", name=slow.bdev)
@@ -192,6 +242,7 @@ def test_a_disk_that_hangs_is_named_once_and_so_is_its_recovery(make_target, con
     stuck = target.ctl("top", "--once", "--interval", "10").stdout.split("\n\n")[0]
     assert re.search(rf"(?m)^{export.nqn}/1 {export.bdev} +2 +\d+\.\d  the backend$", stuck)
     assert re.search(rf"(?m)^{host.identity.nqn} +2 ", stuck)
+    assert target.rpc("bdev_get_iostat", name=export.bdev)["bdevs"][0]["hung"]
     assert f'heddle_bdev_hung{{bdev="{export.bdev}"}} 1\n' in metrics.text()
 
     for kind in ("avg_read", "p99_read"):

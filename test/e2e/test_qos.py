@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support import KiB, RpcError, wait_until
+from support import KiB, MiB, RpcError, wait_until
 from support.backends import wait_until_gone
 from support.crowd import finish_all
 from support.raw import Host, Identity, Status, nvme
@@ -106,6 +106,30 @@ def test_a_hosts_limit_spares_other_hosts_and_counts_compares(target, connect):
     assert 90 - len(limited.outstanding) <= 2 * (1 + time.monotonic() - start)
     target.rpc("heddle_qos_delete_host", host=identity.nqn)
     finish_all([limited])
+
+
+@pytest.mark.parametrize("rate", ["r_mbytes_per_sec", "w_mbytes_per_sec"])
+def test_a_hosts_limit_counts_what_a_copy_moves(target, connect, rate):
+    export, identity = target.export(size=8 * MiB), Identity()
+    io = connect(export, identity).io
+    io.write(0, b"x" * 512)
+    start = time.monotonic()
+    target.rpc("heddle_qos_set_host", host=identity.nqn, **{rate: 1})
+    copies = [io.submit(*nvme.copy(8192, [(0, 1024), (2048, 1024)])) for _ in range(100)]
+    io.wait(copies[0])
+    for _ in range(200):
+        pass_barrier(io)
+    assert sum(copy.done for copy in copies) <= 2 + time.monotonic() - start
+    target.rpc("heddle_qos_delete_host", host=identity.nqn)
+    finish_all([io])
+    assert {copy.status for copy in copies} == {0} and io.read(8192) == b"x" * 512
+
+    target.rpc("heddle_qos_set_host", host=identity.nqn, **{rate: 1})
+    copies = [io.submit(*nvme.copy(8192, [(0, 8192)])) for _ in range(30)]
+    pass_barrier(io)
+    target.rpc("bdev_malloc_delete", name=export.bdev)
+    finish_all([io])
+    assert copies[-1].status == Status.INVALID_NAMESPACE
 
 
 def test_a_limit_on_a_base_holds_for_what_is_stacked_on_it(target, connect):

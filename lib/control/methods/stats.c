@@ -9,7 +9,10 @@
 #include "bdev/bdev.h"
 #include "bdev/stats.h"
 #include "control/call.h"
+#include "control/counters.h"
 #include "control/result.h"
+#include "nvmf/in_flight.h"
+#include "nvmf/namespace.h"
 #include "nvmf/transport/rdma/stats.h"
 #include "nvmf/transport/tcp/stats.h"
 #include "reactor/runtime.h"
@@ -113,6 +116,21 @@ static struct bdev *chosen(const json_t *names, size_t index)
 	return bdev_find(json_string_value(json_array_get(names, index)));
 }
 
+/* A namespace's commands may wait for a limit, for buffers or for their host before the bdev sees them. */
+static json_t *put_in_flight(json_t *object, const struct bdev *bdev)
+{
+	const struct namespace *ns = namespace_of_bdev(bdev);
+	struct io_totals totals = { 0 };
+
+	if (ns)
+		namespace_add_io_totals(ns, &totals);
+	else
+		bdev_add_totals(bdev, &totals);
+	counters_put_waits(object, &totals.waits);
+	json_object_set_new(object, "hung", json_boolean(bdev_is_hung(bdev)));
+	return object;
+}
+
 static json_t *describe_bdevs(const json_t *names, enum bdev_stats_reset reset)
 {
 	json_t *bdevs = json_array();
@@ -122,7 +140,9 @@ static json_t *describe_bdevs(const json_t *names, enum bdev_stats_reset reset)
 		struct bdev *bdev = chosen(names, i);
 
 		bdev_get_stats(bdev, reset, &stats);
-		json_array_append_new(bdevs, put_stats(json_pack("{s:s}", "name", bdev->name), &stats));
+		json_array_append_new(
+			bdevs,
+			put_in_flight(put_stats(json_pack("{s:s}", "name", bdev->name), &stats), bdev));
 	}
 	return bdevs;
 }
@@ -147,12 +167,17 @@ static int get_iostat(struct call *call)
 
 	if (!names)
 		return call->error.code;
+	if (in_flight_count(json_array_size(names) == 1 ? chosen(names, 0) : NULL) < 0) {
+		json_decref(names);
+		return error_set_errno(&call->error, -ENOMEM, "cannot count the commands in flight");
+	}
 
 	json_t *result = new_timed_result(call);
 
 	put_number(result, "ticks", clock_now());
 	if (per_channel && json_array_size(names) == 1) {
 		put_string(result, "name", chosen(names, 0)->name);
+		put_in_flight(result, chosen(names, 0));
 		json_object_set_new(result, "channels", describe_channels(chosen(names, 0), reset));
 	} else {
 		json_object_set_new(result, "bdevs", describe_bdevs(names, reset));

@@ -2,6 +2,7 @@
 #include "nvmf/command/copy.h"
 
 #include "nvme/identify.h"
+#include "nvmf/admission.h"
 #include "nvmf/command/io.h"
 
 struct source_range {
@@ -89,7 +90,11 @@ static void execute_copy(struct request *request)
 	request->block_count = 0;
 	for (uint32_t i = 0; i < range_count(request); i++)
 		request->block_count += source_range(request, i).count;
-	ns_channel_execute(request);
+	/* One that is too large copies nothing. */
+	if (request->block_count > COPY_MAX_BLOCKS)
+		ns_channel_execute(request);
+	else
+		admission_limit_copy(request, ns_channel_execute);
 }
 
 static enum nvme_status parse_copy(struct request *request)

@@ -48,7 +48,8 @@ const struct method schema_bdev_methods[] = {
 		.old_name = "get_bdevs_iostat",
 		.help = "Show I/O statistics.",
 		.result = "{tick_rate, ticks, bdevs: [{name, bytes_read, num_read_ops, read_latency_ticks, "
-			  "...}]}; with per_channel, name and channels in place of bdevs.",
+			  "in_flight_backend, oldest_backend_ns, hung, ...}]}; with per_channel, name and "
+			  "channels in place of bdevs.",
 		.params = get_iostat,
 	},
 	{
