@@ -18,7 +18,9 @@
 #define LIST_SIZE 32768	 /* For each of the holders' names, cookies and addresses. */
 #define ANSWER_SECONDS 3 /* Twice this is past Linux's keep-alive time, when hosts give a gateway up. */
 #define MAX_ROUNDS 8
-#define BLOCKLIST_SECONDS 604800 /* A hung gateway must be killed within this time. */
+#define DAY 86400
+#define ENDED_SECONDS (7 * DAY)	       /* Far longer than a kernel keeps the data of a closed socket. */
+#define SILENT_SECONDS (5 * 365 * DAY) /* It may be a paused virtual machine, which writes when it wakes. */
 
 /* Each is a series of strings. */
 struct holders {
@@ -104,9 +106,9 @@ static uint64_t client_id(const struct holder *holder)
 }
 
 /* The lock goes only when the OSDs are bound to refuse its holder: they wait for the map that we have. */
-static int fence(const struct disk *disk, const struct holder *holder, const char *reason)
+static int fence(const struct disk *disk, const struct holder *holder, uint32_t seconds, const char *reason)
 {
-	int result = rados_blocklist_add(disk->connection->rados, holder->address, BLOCKLIST_SECONDS);
+	int result = rados_blocklist_add(disk->connection->rados, holder->address, seconds);
 
 	if (result >= 0)
 		result = rados_wait_for_latest_osdmap(disk->connection->rados);
@@ -205,7 +207,7 @@ static int fence_silent(const struct disk *disk, struct holders *before, struct 
 		struct holder holder = holder_at(before, i);
 
 		if (is_silent(after, &holder, answers))
-			result = fence(disk, &holder, "does not answer");
+			result = fence(disk, &holder, SILENT_SECONDS, "does not answer");
 	}
 	free_answers(&answers[0]);
 	free_answers(&answers[1]);
@@ -223,7 +225,7 @@ int fence_others(const struct disk *disk)
 		struct holder holder = holder_at(holders, i);
 
 		if (has_exited(&holder, disk->pid_space))
-			result = fence(disk, &holder, "has ended without closing the image");
+			result = fence(disk, &holder, ENDED_SECONDS, "has ended without closing the image");
 		else
 			has_others |= client_id(&holder) != rados_get_instance_id(disk->connection->rados);
 	}

@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import re
 import select
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from errno import EACCES, EBUSY, EEXIST, EINVAL, EIO, ENODEV, ENOENT, EPERM, EROFS, ETIMEDOUT
 from pathlib import Path
@@ -513,6 +515,7 @@ def test_a_gateway_fences_one_that_hangs_before_it_takes_the_retry(cluster, make
     stale.wait(late, status=INTERNAL_PATH_ERROR)
     assert fresh.read(0) == b"c" * 512
     wait_until(lambda: "is on Ceph's blocklist; restart it" in hung.log, "the cause in the log")
+    assert max(map(int, re.findall(r" (\d{4})-\d\d-\d\dT", blocklist(cluster)))) >= time.gmtime().tm_year + 4
 
 
 @pytest.mark.parametrize("flags", [(), pytest.param(("--new-uuid",), marks=pytest.mark.full)])
