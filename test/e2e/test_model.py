@@ -33,7 +33,8 @@ BUGS = {
         "lib/nvmf/transport/tcp/io.c",
         {
             "request_release(&slot->request);": "static _Atomic int calls; "
-            "if (slot->request.claim.buffers && ++calls == 100) slot->request.claim.buffers = NULL; "
+            "if (slot->request.allocation.buffers && ++calls == 100) "
+            "slot->request.allocation.buffers = NULL; "
             "request_release(&slot->request);"
         },
         "not everything has returned",
