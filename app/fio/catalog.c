@@ -12,8 +12,9 @@
 #include "util/text.h"
 
 /* They matter to the daemon, but there is nothing here for them to change. */
-#define DAEMON_SETTINGS \
-	"bdev_wait_for_examine iobuf_set_options log_set_level log_set_print_level framework_start_init"
+#define DAEMON_SETTINGS                                                                               \
+	"bdev_set_options bdev_wait_for_examine iobuf_set_options log_set_level log_set_print_level " \
+	"framework_start_init"
 
 static struct attachment *find_controller(const struct catalog *catalog, const char *name, size_t length)
 {

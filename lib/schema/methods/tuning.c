@@ -116,10 +116,9 @@ const struct method schema_tuning_methods[] = {
 	{
 		.name = "bdev_set_options",
 		.old_name = "set_bdev_options",
-		.help = "I/O needs no pool of descriptors.",
+		.help = "Choose whether new bdevs are examined. I/O needs no pool of descriptors.",
 		.params = bdev_options,
 		.phases = PHASE_STARTUP,
-		.no_effect = true,
 	},
 	{
 		.name = "bdev_iscsi_set_options",
