@@ -18,7 +18,8 @@
 #include "util/text.h"
 
 #define MDNS_WAIT_MS 5000
-#define MDNS_POLL_MS 50
+#define PENDING_WAIT_MS 1500 /* The target tries again every second. */
+#define POLL_MS 50
 
 #define BDEV_FLAGS "name block_size readonly uuid write_cache"
 #define LIMIT_FLAGS "rw_ios_per_sec rw_mbytes_per_sec r_mbytes_per_sec w_mbytes_per_sec burst_ms group"
@@ -306,6 +307,43 @@ static void remove_made_files(const struct export *export)
 	json_decref(config);
 }
 
+static const char *find_cause(const struct export *export, const json_t *pending)
+{
+	char bdev[sizeof("bdev ") + DISK_NAME_SIZE];
+
+	snprintf(bdev, sizeof(bdev), "bdev %s", export->disk.bdev);
+	for (size_t i = 0; i < json_array_size(pending); i++) {
+		const json_t *object = json_array_get(pending, i);
+		const json_t *namespace = json_object_get(json_object_get(object, "params"), "namespace");
+
+		if (strcmp(param_string(object, "object"), bdev) == 0 ||
+		    strcmp(param_string(namespace, "bdev_name") ?: "", export->disk.bdev) == 0)
+			return param_string(object, "cause");
+	}
+	return NULL;
+}
+
+/* A target that has only just started, or whose disk has only just come back, has yet to try it. */
+static int check_served(const struct export *export, struct error *error)
+{
+	int result = -EAGAIN;
+
+	for (unsigned int waited = 0; result == -EAGAIN && waited < PENDING_WAIT_MS; waited += POLL_MS) {
+		json_t *pending = client_query(export->client, "heddle_get_pending", json_object(), error);
+		const char *cause = find_cause(export, pending);
+
+		if (!pending)
+			return error->code;
+		result = cause ? error_set(error, -EAGAIN, "the export is saved, but its disk is pending: %s",
+					   cause)
+			       : 0;
+		json_decref(pending);
+		if (result < 0)
+			usleep(POLL_MS * 1000);
+	}
+	return result;
+}
+
 static int export_one(struct export *export, const char *typed, struct error *error)
 {
 	if (disk_find(&export->disk, export->client, export->config, typed, error) < 0 ||
@@ -319,7 +357,12 @@ static int export_one(struct export *export, const char *typed, struct error *er
 		remove_made_files(export);
 		return error->code;
 	}
-	return export->client->is_dry_run ? 0 : export_print(export, error);
+	if (export->client->is_dry_run)
+		return 0;
+	/* Keys that it has made are printed even so. */
+	if (export_print(export, error) < 0)
+		return error->code;
+	return export->is_served ? check_served(export, error) : 0;
 }
 
 /* Avahi takes about a second to make sure that the names are free. */
@@ -327,7 +370,7 @@ static void report_mdns(struct client *client)
 {
 	struct error unused;
 
-	for (unsigned int waited = 0; waited < MDNS_WAIT_MS; waited += MDNS_POLL_MS) {
+	for (unsigned int waited = 0; waited < MDNS_WAIT_MS; waited += POLL_MS) {
 		json_t *mdns = client_query(client, "heddle_get_mdns", json_object(), &unused);
 		bool is_settled = !mdns || strcmp(param_string(mdns, "state"), "announcing") != 0;
 
@@ -336,7 +379,7 @@ static void report_mdns(struct client *client)
 		json_decref(mdns);
 		if (is_settled)
 			return;
-		usleep(MDNS_POLL_MS * 1000);
+		usleep(POLL_MS * 1000);
 	}
 }
 

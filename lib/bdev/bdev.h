@@ -129,7 +129,10 @@ struct bdev {
 	bool is_recreated_empty;  /* As a RAM disk after a restart: hosts may know its UUID, but its data is
 				     gone. */
 	uint32_t ram_disk_number; /* With that: it tells the RAM disks of one process apart. */
-	uint8_t nguid[16];	  /* These two are zero unless the device has its own. */
+	/* 0, or what tells its data from earlier data under the same names: it lies on a RAM disk, or on
+	 * storage with a renewed UUID. */
+	uint64_t generation;
+	uint8_t nguid[16]; /* These two are zero unless the device has its own. */
 	uint8_t eui64[8];
 	uint32_t block_size;
 	uint32_t physical_block_size;

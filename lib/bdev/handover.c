@@ -9,8 +9,10 @@
 
 struct bdev_record {
 	struct uuid uuid;
+	uint64_t ram_generation;
 	uint8_t uuid_is_random;
 	uint8_t is_recreated_empty;
+	uint8_t reserved[6];
 };
 
 struct probe {
@@ -71,7 +73,10 @@ const struct bdev *bdevs_find_unanswered(void)
 void bdevs_hand_over(void)
 {
 	for (const struct bdev *bdev = bdev_first(); bdev; bdev = bdev_next(bdev)) {
-		struct bdev_record record = { bdev->uuid, bdev->uuid_is_random, bdev->is_recreated_empty };
+		struct bdev_record record = { .uuid = bdev->uuid,
+					      .ram_generation = bdev->generation,
+					      .uuid_is_random = bdev->uuid_is_random,
+					      .is_recreated_empty = bdev->is_recreated_empty };
 
 		handover_add(&handover_outgoing, &record, sizeof(record), "bdev %s", bdev->name);
 	}
@@ -88,5 +93,7 @@ void bdev_take_over(struct bdev *bdev, const char *name)
 		bdev->uuid = record->uuid;
 		bdev->uuid_is_random = true;
 	}
+	if (bdev->is_in_memory)
+		bdev->generation = record->ram_generation;
 	bdev->is_recreated_empty &= record->is_recreated_empty != 0;
 }

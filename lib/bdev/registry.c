@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -175,10 +176,25 @@ static void choose_write_policy(struct bdev *bdev)
 	bdev->write_cache &= bdev->allows_write_cache;
 }
 
+static void choose_generation(struct bdev *bdev)
+{
+	struct uuid source = uuid_is_renewed(&bdev->uuid) ? bdev->uuid : (struct uuid){ 0 };
+
+	if (bdev->indirect_base) {
+		bdev->generation = bdev->indirect_base->generation;
+		bdev->ram_disk_number = bdev->indirect_base->ram_disk_number;
+	}
+	if (bdev->is_in_memory)
+		source = uuid_random();
+	for (size_t i = 0; i < sizeof(source.bytes); i++)
+		bdev->generation ^= (uint64_t)source.bytes[i] << (i % sizeof(uint64_t) * CHAR_BIT);
+}
+
 int bdev_register(struct bdev *bdev, const struct bdev_module *module, const char *name,
 		  const char *const *bases, struct error *error)
 {
 	assert(on_control_thread());
+	choose_generation(bdev);
 	bdev_take_over(bdev, name);
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();

@@ -188,6 +188,7 @@ int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bas
 		list_append(&base->claim->users, &base->link);
 		bdev->is_recreated_empty |= base->bdev->is_recreated_empty && count == 1;
 		bdev->ram_disk_number += base->bdev->ram_disk_number;
+		bdev->generation += count == 1 ? base->bdev->generation : 0;
 		bdev->layers = MAX(bdev->layers, base->bdev->layers + 1);
 	}
 	return 0;

@@ -8,6 +8,7 @@
 #include "control/commit.h"
 #include "control/methods/params.h"
 #include "control/object.h"
+#include "control/owner.h"
 #include "control/result.h"
 
 /* In the descriptor's order, so that a configuration is the same after it has been loaded again. */
@@ -41,6 +42,48 @@ static bool has_identifiers(const json_t *params)
 	       param_string(namespace, "nguid") || param_string(namespace, "eui64");
 }
 
+/* A store is in no saved call, so a missing volume may have been on any disk. */
+static bool is_on_missing_volume(const struct dependency *dependency)
+{
+	return !owner_find(dependency->bdev_name);
+}
+
+bool identity_is_any_volume_missing(void)
+{
+	list_for_each(struct dependency, dependency, dependencies_missing(), missing_link) {
+		if (is_on_missing_volume(dependency))
+			return true;
+	}
+	return false;
+}
+
+/* Hosts are told of a store's other data by the EUI64, which a move or the operator may have fixed. */
+static int check_volumes(struct error *error)
+{
+	char name[OBJECT_NAME_SIZE];
+	json_t *users = json_object();
+	const char *key;
+	json_t *unused;
+	int result = 0;
+
+	list_for_each(struct dependency, dependency, dependencies_missing(), missing_link) {
+		if (is_on_missing_volume(dependency))
+			cascade_collect(dependency->object->key, users, NULL);
+	}
+	json_object_foreach(users, key, unused) {
+		const json_t *namespace = json_object_get(object_saved_params(key), "namespace");
+
+		if (param_string(namespace, "eui64") || param_string(namespace, "moved_from"))
+			result = error_set(
+				error, -EBUSY,
+				"%s has identifiers of its own, and its volume may be on this disk; "
+				"remove it first",
+				key_describe(key, name));
+	}
+	json_decref(users);
+	return result;
+}
+
 /* Through any identifier that stays, however far above the bdev, hosts would take other data for the old. */
 int identity_check_users(json_t *users, struct error *error)
 {
@@ -56,12 +99,12 @@ int identity_check_users(json_t *users, struct error *error)
 					   key_describe(key, name));
 	}
 	json_decref(users);
-	return result;
+	return result < 0 ? result : check_volumes(error);
 }
 
 int identity_renew_uuid(struct call *call)
 {
-	struct uuid uuid = uuid_random();
+	struct uuid uuid = uuid_mark_renewed(uuid_random());
 	char text[UUID_TEXT_SIZE];
 
 	if (!call_boolean(call, "new_uuid"))
@@ -76,18 +119,19 @@ int identity_renew_uuid(struct call *call)
 	return identity_check_users(users, &call->error);
 }
 
-int identity_report_mismatch(const char *bdev_name, const char *storage, const char *saved, const char *found,
+int identity_report_mismatch(const char *bdev_name, const char *path, const char *saved, const char *found,
 			     bool is_restoring, struct error *error)
 {
 	error_format(error, -EMEDIUMTYPE, "%.160s is another disk: it was [%.160s] and is now [%.160s]",
-		     storage, saved, found);
+		     path ?: bdev_name, saved, found);
 	if (!is_restoring)
 		return error_set(
 			error, -EMEDIUMTYPE,
 			"%s. To serve it, leave out 'identity', and 'uuid' too if it holds other data",
 			error->message);
 	return error_set(error, -EMEDIUMTYPE,
-			 "%s. To serve it, with --new-uuid if it holds other data, run: "
+			 "%s. To serve it, with --new-uuid if it holds other data%s, run: "
 			 "heddlectl heddle_accept_disk '%s'",
-			 error->message, bdev_name);
+			 error->message, path ? ", or the first disk, with --filename and its new path" : "",
+			 bdev_name);
 }

@@ -34,6 +34,7 @@ enum stage {
 struct bdev;
 struct bdev_module;
 struct call;
+struct object;
 
 /* Returns 0, or a negative errno with call->error set. After CALL_ASYNC, call_done() brings the result. */
 typedef int call_fn(struct call *call);
@@ -73,6 +74,8 @@ struct object_kind {
 	const struct bdev_module *module; /* If set, a bdev of another module is not this kind's. */
 	/* NULL if it creates no bdev, or only the one in its key "bdev\tNAME". */
 	const struct bdev_provider *provider;
+	/* NULL, or heddle_accept_disk for a bdev with a "filename". As a call_fn. */
+	int (*accept)(struct call *call, const struct object *object);
 	/* Optional. Fails with the cause if an active object holds back the bdev of this name. */
 	int (*explain_missing)(const char *bdev_name, struct error *error);
 	/* Creations of all kinds that name the same lock go one at a time. */

@@ -7,6 +7,9 @@
 #include "nvmf/subsystem.h"
 #include "util/io_stats.h"
 
+/* With a UUID after it, the name of a ptpl_file that the target has chosen, in its state directory. */
+#define NAMESPACE_RESERVATIONS_PREFIX "reservations-"
+
 /* Zero means the default: the lowest free NSID, the bdev's identifiers, the NSID as group. */
 struct namespace_options {
 	uint32_t nsid;

@@ -1,6 +1,7 @@
 /* UUIDs as values, on libuuid. */
 #include "util/uuid.h"
 
+#include <string.h>
 #include <uuid/uuid.h>
 
 struct uuid uuid_random(void)
@@ -20,6 +21,22 @@ struct uuid uuid_derive(const void *name, size_t length)
 
 	uuid_generate_sha1(uuid.bytes, space, name, length);
 	return uuid;
+}
+
+struct uuid uuid_mark_renewed(struct uuid uuid)
+{
+	/* Bytes 4 to 8, with the version and the variant of RFC 9562. They can never change either. */
+	static const uint8_t mark[] = { 0x4e, 0xd1, 0x8d, 0x15, 0xac };
+
+	memcpy(uuid.bytes + 4, mark, sizeof(mark));
+	return uuid;
+}
+
+bool uuid_is_renewed(const struct uuid *uuid)
+{
+	struct uuid marked = uuid_mark_renewed(*uuid);
+
+	return uuid_equal(uuid, &marked);
 }
 
 bool uuid_from_text(struct uuid *uuid, const char *text)

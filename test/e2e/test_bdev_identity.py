@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from support import MiB, RpcError, run, wait_until
+from support import MiB, RpcError, free_port, run, wait_until
 from support.control import entry, failed_start, pending, read_journal, refusal, write_config, write_journal
 from support.raw import Status, nvme
 from support.raw import reservations as r
@@ -82,6 +82,7 @@ def test_disks_that_trade_paths_are_not_served(target, connect, tmp_path, kind, 
     assert cause in target.ctl("doctor", status=1).stdout
     wait_until(lambda: cause in target.log, "the log to say so")
     assert [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")] == [other.bdev]
+    assert "--filename" in cause
     follow_advice(target, cause, "--filename", ours)
     wait_until_restored(target)
     assert uuid_of(target, export.bdev) == before
@@ -137,6 +138,40 @@ def test_a_new_uuid_is_refused_while_hosts_would_see_an_old_one_through_layers(t
     image(path)
     target.start()
     assert "of its own" in refusal(target, "heddle_accept_disk", name=name, new_uuid=True).message
+
+
+def test_a_new_uuid_makes_new_disks_of_the_volumes_of_a_store(target, connect):
+    name, path = target.create_bdev("aio", 32 * MiB)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=name, lvs_name="pool", cluster_sz=MiB)
+    volumes = [
+        target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name=each, size_in_mib=1) for each in "ab"
+    ]
+    export = target.export_bdev(volumes[0])
+    fixed = target.export_bdev(volumes[1], namespace={"eui64": "cd" * 8})
+    seen = [connect(export).descriptors()]
+    for flags in (["--new-uuid"], [], ["--new-uuid"]):
+        target.kill()
+        replace_by_copy(path)
+        target.start()
+        cause = cause_of(target, name)
+        if len(seen) == 1:
+            assert "of its own" in refusal(target, "heddle_accept_disk", name=name, new_uuid=True).message
+            target.rpc("nvmf_delete_subsystem", nqn=fixed.nqn)
+        follow_advice(target, cause, *flags)
+        wait_until_restored(target)
+        seen.append(connect(export).descriptors())
+    assert seen[0] != seen[1] == seen[2] != seen[3] != seen[0]
+
+
+def test_export_fails_while_its_disk_is_pending(target, tmp_path):
+    path = image(tmp_path / "disk.img")
+    target.ctl("export", path, "--listen", f"127.0.0.1:{(port := free_port())}", "--no-discovery")
+    target.kill()
+    replace_by_copy(path)
+    target.start()
+    again = ("export", path, "--listen", f"127.0.0.1:{port}", "--no-discovery")
+    follow_advice(target, target.ctl(*again, status=1).stderr)
+    target.ctl(*again)
 
 
 def test_an_entry_without_a_uuid_keeps_the_derived_one_and_is_guarded_from_then_on(

@@ -155,11 +155,12 @@ def test_a_target_can_attach_its_own_namespace(target):
     assert target.rpc("bdev_nvme_attach_controller", name="nvme0", **address) == ["nvme0n1"]
 
 
-def test_a_copy_of_a_store_in_its_place_does_not_bring_old_volumes_back(gateway, tmp_path):
+def test_a_copy_of_a_store_in_its_place_does_not_bring_old_volumes_back(gateway, connect, tmp_path):
     target, backend = gateway.target, gateway.backend
     target.rpc("bdev_lvol_create_lvstore", bdev_name="Nvme0n1", lvs_name="pool", cluster_sz=1 << 20)
     volume = target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name="disk", size_in_mib=1)
     export = target.export_bdev(volume)
+    before = connect(export).descriptors()
 
     def put_a_copy_in_its_place():
         copy, _ = backend.create_bdev("aio", path=shutil.copy(gateway.disk.path, tmp_path), examine=False)
@@ -170,3 +171,21 @@ def test_a_copy_of_a_store_in_its_place_does_not_bring_old_volumes_back(gateway,
     wait_until(lambda: "is another namespace" in target.log, "the refusal")
     assert not gateway.uuids()
     assert not gateway.served(export)
+    target.ctl("heddle_accept_namespace", "Nvme0n1", "--new-uuid")
+    wait_until(lambda: gateway.served(export))
+    assert connect(export).descriptors() != before
+
+
+def test_a_new_uuid_leaves_hosts_no_identifier_that_the_remote_target_repeats(gateway, connect):
+    export = gateway.target.export_bdev("Nvme0n1")
+    before = connect(export).namespace().nguid
+    gateway.backend.rpc("nvmf_subsystem_remove_ns", nqn=gateway.disk.nqn, nsid=1)
+    other, _ = gateway.backend.create_bdev("aio")
+    gateway.backend.add_namespace(gateway.disk.nqn, other, nsid=1, uuid=SECOND, nguid=FIRST)
+    gateway.target.ctl(*gateway.remedy(), "--new-uuid")
+    (renewed,) = wait_until(lambda: gateway.served(export))
+    found = connect(export).descriptors()
+    assert before not in found.values()
+    gateway.restart()
+    wait_until(lambda: gateway.served(export) == [renewed])
+    assert connect(export).descriptors() == found

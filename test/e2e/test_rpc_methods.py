@@ -23,7 +23,7 @@ def test_subsystems_have_spdks_shape(target, export):
     discovery, subsystem = target.rpc("nvmf_get_subsystems")
     closed = {"listen_addresses": [], "allow_any_host": True, "hosts": []}
     assert discovery == {"nqn": DISCOVERY_NQN, "subtype": "Discovery"} | closed
-    nguid = UUID.replace("-", "").upper()
+    nguid, eui64 = UUID.replace("-", "").upper(), subsystem["namespaces"][0]["eui64"]
     assert subsystem == {
         "nqn": NQN,
         "subtype": "NVMe",
@@ -38,7 +38,9 @@ def test_subsystems_have_spdks_shape(target, export):
         "max_cntlid": 65519,
         "dmrsl": 2097152,
         "wzsl": 12,
-        "namespaces": [{"nsid": 1, "bdev_name": "disk", "name": "disk", "nguid": nguid, "uuid": UUID}],
+        "namespaces": [
+            {"nsid": 1, "bdev_name": "disk", "name": "disk", "nguid": nguid, "eui64": eui64, "uuid": UUID}
+        ],
     }
 
 

@@ -66,7 +66,8 @@ def test_a_file_saved_by_spdk_loads(make_target, connect, tmp_path, way, name):
     host = connect(Export(NQN, "127.0.0.1", port), Identity(HOST))
     assert host.active_namespaces() == [1, 2]
     # It is a RAM disk, and a file is loaded at every start.
-    assert host.namespace().nguid.hex() != UUID.replace("-", "")
+    assert (host.namespace().nguid.hex() == UUID.replace("-", "")) == (way == "spdk-rpc")
+    assert any(host.namespace().eui64) == (way == "spdk-rpc")
     assert target.rpc("bdev_get_bdevs", name="Null0")[0]["assigned_rate_limits"]["rw_ios_per_sec"] == 20000
     if name == "spdk-saved.json":
         layered = Export("nqn.2016-06.io.spdk:cnode2", "127.0.0.1", port)

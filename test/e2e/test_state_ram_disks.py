@@ -1,4 +1,4 @@
-"""A RAM disk that has lost its data in a restart never shows hosts an identifier that it had before."""
+"""A RAM disk that has lost its data in a restart never shows hosts the identifiers that it had before."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from support.control import NQN, address, entry, write_config
 from support.raw import reservations
 
 UUID = "11111111-2222-3333-4444-555555555555"
+EUI64, NIDT_UUID = 1, 3
 GIVEN = {"uuid": "66666666-7777-8888-9999-aaaaaaaaaaaa", "nguid": "ab" * 16, "eui64": "cd" * 8}
 
 
@@ -49,11 +50,67 @@ def test_every_identifier_is_new_after_a_restart(make_target, connect, tmp_path,
     assert target.rpc("bdev_get_bdevs", name=UUID)[0]["name"] == "ram"
 
 
-def test_a_live_call_gets_the_identifiers_that_it_gives(target, connect):
+LAYERS = {
+    "ram": [],
+    "ramp0": [],
+    "md": [
+        entry("bdev_malloc_create", name="twin", num_blocks=8192, block_size=512),
+        entry(
+            "bdev_raid_create",
+            name="md",
+            raid_level="raid1",
+            base_bdevs=["ram", "twin"],
+            uuid=UUID[:-1] + "0",
+        ),
+    ],
+    "pool/disk": [
+        entry("bdev_lvol_create_lvstore", bdev_name="ram", lvs_name="pool", cluster_sz=1 << 20),
+        entry("bdev_lvol_create", lvs_name="pool", lvol_name="disk", size_in_mib=1),
+    ],
+}
+
+
+@pytest.mark.parametrize(
+    ("bdev", "namespace"),
+    [
+        ("ram", {}),
+        ("ram", GIVEN),
+        ("ramp0", {}),
+        ("md", {}),
+        ("pool/disk", {"uuid": UUID, "nguid": "ab" * 16}),
+    ],
+)
+def test_a_script_keeps_its_uuid_and_nguid_but_each_run_has_another_eui64(target, connect, bdev, namespace):
     port = free_port()
-    for call in calls(port, "ram", GIVEN):
-        target.rpc(call["method"], **call["params"])
-    assert identifiers(connect, port) == {bytes.fromhex(text.replace("-", "")) for text in GIVEN.values()}
+    ram, *rest = calls(port, bdev, namespace)
+    ram["params"]["num_blocks"] = 65536
+
+    def run(*script):
+        for call in script:
+            target.rpc(call["method"], **call["params"])
+        return connect(Export(NQN, "127.0.0.1", port)).descriptors()
+
+    first = run(ram, *LAYERS[bdev], *rest)
+    target.rpc("nvmf_subsystem_remove_ns", nqn=NQN, nsid=1)
+    assert run(rest[-2]) == first
+    target.kill()
+    target.start()
+    second = run(ram, *LAYERS[bdev], *rest)
+    assert first.pop(EUI64) != second.pop(EUI64)
+    assert first == second
+    assert bdev != "ram" or first[NIDT_UUID].hex() == namespace.get("uuid", UUID).replace("-", "")
+
+
+def test_a_mirror_with_a_file_keeps_its_identifiers(target, connect):
+    members = [target.create_bdev(kind)[0] for kind in ("aio", "malloc")]
+    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=members, uuid=UUID)
+    assert EUI64 not in connect(target.export_bdev("md")).descriptors()
+
+
+def test_a_given_nguid_and_eui64_stay_beside_a_uuid_that_is_new(target, connect):
+    given = {name: GIVEN[name] for name in ("nguid", "eui64")}
+    namespace = connect(target.export("malloc", namespace=given)).namespace()
+    assert {"nguid": namespace.nguid.hex(), "eui64": namespace.eui64.hex()} == given
 
 
 def test_the_reservations_of_the_earlier_disk_do_not_stop_the_next_start(make_target, connect, tmp_path):

@@ -53,7 +53,7 @@ def test_identifiers_that_are_given_are_reported_in_order(target, connect):
         "nguid": given[NGUID].hex(),
         "eui64": given[EUI64].hex(),
     }
-    host = connect(target.export(namespace=options))
+    host = connect(target.export("aio", namespace=options))
     assert host.descriptors() == given | {CSI: b"\0"}
     assert (host.namespace().nguid, host.namespace().eui64) == (given[NGUID], given[EUI64])
 

@@ -119,8 +119,8 @@ def test_a_log_too_large_for_one_transfer_does_not_pass_in_silence(target, conne
 def test_two_targets_can_present_one_subsystem(make_target, connect):
     common = {"nqn": "nqn.2016-06.io.spdk:twins", "serial_number": "TWINS", "ana_reporting": True}
     common["namespace"] = {"uuid": str(uuid.uuid4()), "nguid": "01" * 16}
-    first = connect(make_target().export(min_cntlid=1, max_cntlid=999, **common))
-    second = connect(make_target().export(min_cntlid=1000, max_cntlid=1999, **common), first.identity)
+    first = connect(make_target().export("null", min_cntlid=1, max_cntlid=999, **common))
+    second = connect(make_target().export("null", min_cntlid=1000, max_cntlid=1999, **common), first.identity)
     assert first.cntlid < 1000 <= second.cntlid
     assert first.descriptors() == second.descriptors()
     assert first.controller.raw[:78] == second.controller.raw[:78]

@@ -75,6 +75,7 @@ def without_identifiers(subsystems, *bdevs):
         for namespace in subsystem.get("namespaces", []):
             if namespace["bdev_name"] in bdevs:
                 del namespace["uuid"], namespace["nguid"]
+                namespace.pop("eui64", None)
     return subsystems
 
 

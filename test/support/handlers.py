@@ -28,7 +28,7 @@ WRITERS = ("put_", "json_object_set", "json_object_del")
 ENTRY_MEMBERS = {"method", "params"}
 READ_RESULTS = {"put_tcp", "put_core_times"}
 # The functions that read the saved parameters of every method.
-READ_ALL = {"count_users", "names_key", "is_connected_with", "check_renewable"}
+READ_ALL = {"count_users", "names_key", "is_connected_with", "accept_disk", "forget_identity"}
 # The methods whose saved parameters can be call->parent.
 PARENTS = {"nvmf_create_subsystem", "nvmf_subsystem_add_ns"}
 # The layer below applies these defaults, which it shares with the descriptors through util/defaults.h.

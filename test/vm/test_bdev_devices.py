@@ -238,6 +238,20 @@ def wait_for_refusal(target, name):
     wait_until(lambda: "another disk" in pending(target).get(f"bdev {name}", ""), "the refusal")
 
 
+@pytest.mark.full
+def test_linux_drops_a_ram_disk_that_a_script_makes_again_with_the_same_uuid(target, linux_host, kernel_log):
+    given = {"uuid": "5c1e8c52-0000-4000-8000-000000000001"}
+    export = target.export("malloc", bdev=given, serial_number="RAM")
+    device = linux_host.connect(export, reconnect_delay=1).namespace()
+    assert Path("/sys/block", device.name, "uuid").read_text().strip() == given["uuid"]
+    with device.open("rb", buffering=0) as old:
+        target.kill()
+        target.start()
+        target.export("malloc", bdev=given, serial_number="RAM", nqn=export.nqn, port=export.port)
+        wait_until(lambda: "identifiers changed for nsid 1" in kernel_log.text, "Linux to notice")
+        wait_until(lambda: old.seek(0, os.SEEK_END) == 0, "the old disk to go")
+
+
 def test_a_loop_device_with_another_file_is_not_served(make_target, tmp_path):
     target = make_target("--state-dir", tmp_path / "state")
     with loop_device(sparse_file(tmp_path / "public")) as device:

@@ -1,6 +1,7 @@
 /* The tables of the methods that belong to no module. */
 #include "control/methods/methods.h"
 
+#include "control/methods/accept.h"
 #include "control/methods/bdev.h"
 #include "control/methods/examine.h"
 #include "control/methods/framework.h"
@@ -27,7 +28,7 @@
 
 static const struct handler *const handler_tables[] = {
 	bdev_handlers,	      examine_handlers,
-	upgrade_handlers,
+	upgrade_handlers,     accept_handlers,
 
 	qos_handlers,
 

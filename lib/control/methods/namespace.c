@@ -20,11 +20,15 @@
 #include "nvmf/namespace.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
+#include "util/endian.h"
 #include "util/file.h"
+#include "util/log.h"
 #include "util/text.h"
 
-#define RESERVATIONS "reservations-"
-#define RESERVATIONS_NAME_SIZE (sizeof(RESERVATIONS) + UUID_TEXT_SIZE)
+#define EUI_GROUP 0x01
+#define EUI_LOCALLY_ADMINISTERED 0x02
+
+#define RESERVATIONS_NAME_SIZE (sizeof(NAMESPACE_RESERVATIONS_PREFIX) + UUID_TEXT_SIZE)
 
 struct add_context {
 	struct work work;
@@ -88,7 +92,7 @@ static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_S
 	struct uuid uuid = uuid_derive(text, strlen(text));
 
 	uuid_to_text(&uuid, text);
-	snprintf(name, RESERVATIONS_NAME_SIZE, RESERVATIONS "%s", text);
+	snprintf(name, RESERVATIONS_NAME_SIZE, NAMESPACE_RESERVATIONS_PREFIX "%s", text);
 }
 
 /* Fails if some object may own a file whose name is unknown. */
@@ -122,7 +126,7 @@ void namespaces_sweep_reservations(void)
 	json_t *wanted = json_object();
 
 	if (list_reservations(wanted))
-		file_for_each(state_directory(), RESERVATIONS, remove_unless_wanted, wanted);
+		file_for_each(state_directory(), NAMESPACE_RESERVATIONS_PREFIX, remove_unless_wanted, wanted);
 	json_decref(wanted);
 }
 
@@ -177,13 +181,6 @@ static int64_t choose_nsid(struct call *call)
 	return nsid;
 }
 
-/* SPDK's save_config repeats a bdev's UUID in both, and its client loads the file as live calls. */
-static bool is_saved_ram_disk(const struct bdev *bdev, const struct namespace_options *options)
-{
-	return bdev->is_in_memory && uuid_equal(&options->uuid, &bdev->uuid) &&
-	       memcmp(options->nguid, bdev->uuid.bytes, sizeof(options->nguid)) == 0;
-}
-
 /* A host that stayed up must not take an empty RAM disk for the one that it had before the restart. */
 static void renew_identifiers(const struct bdev *bdev, struct namespace_options *options)
 {
@@ -201,6 +198,31 @@ static void renew_identifiers(const struct bdev *bdev, struct namespace_options 
 	if (has_nguid || !options->without_nguid)
 		memcpy(options->nguid, uuid.bytes, sizeof(options->nguid));
 	memset(options->eui64, 0, sizeof(options->eui64));
+}
+
+/*
+ * A script gives the same UUID and NGUID at every run, and a store's volumes have theirs in each copy of it.
+ * Those stay, since disks are found by them. Linux and libheddle also compare the EUI64, so that one changes.
+ */
+static void show_generation(const struct bdev *bdev, struct namespace_options *options)
+{
+	bool is_chosen = options->without_eui64 ||
+			 memcmp(options->eui64, &(struct uuid){ 0 }, sizeof(options->eui64)) != 0;
+	bool is_uuid_new = bdev->uuid_is_random && uuid_is_zero(&options->uuid);
+	struct {
+		struct uuid uuid;
+		le64 generation;
+	} parts = { bdev->uuid, to_le64(bdev->generation) };
+
+	if (!bdev->generation || is_uuid_new || (is_chosen && !bdev->ram_disk_number))
+		return;
+	if (is_chosen)
+		log_warning(
+			"bdev '%s' is in RAM and has a fixed UUID, so hosts get a new eui64 in place of the "
+			"given one; leave out 'uuid' to keep that",
+			bdev->name);
+	memcpy(options->eui64, uuid_derive(&parts, sizeof(parts)).bytes, sizeof(options->eui64));
+	options->eui64[0] = (options->eui64[0] & ~EUI_GROUP) | EUI_LOCALLY_ADMINISTERED;
 }
 
 static int add_with(struct call *call, const char *ptpl_file)
@@ -225,8 +247,10 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
-	if (bdev->is_recreated_empty || is_saved_ram_disk(bdev, &options))
+	if (bdev->is_recreated_empty)
 		renew_identifiers(bdev, &options);
+	else
+		show_generation(bdev, &options);
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
 	if (!options.nsid)

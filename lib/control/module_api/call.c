@@ -320,8 +320,8 @@ static int check_identity(struct call *call, const struct heddle_bdev_options *o
 
 	if (!saves_identity(call, options) || !saved || strcmp(saved, options->identity) == 0)
 		return 0;
-	return identity_report_mismatch(options->name, options->name, saved, options->identity,
-					call->is_restoring, &call->error);
+	return identity_report_mismatch(options->name, NULL, saved, options->identity, call->is_restoring,
+					&call->error);
 }
 
 static int create_bdev(struct call *call, const struct heddle_bdev_options *given,

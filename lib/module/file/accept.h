@@ -3,8 +3,8 @@
 
 #include "control/call.h"
 
-/* The `run` of heddle_accept_disk. */
-int file_accept(struct call *call);
+/* The `accept` of the two kinds. */
+int file_accept(struct call *call, const struct object *object);
 
 /* A done_fn for a rescan's call. It saves the identity if that has changed with the size. */
 void file_rescanned(void *context, const struct error *error);

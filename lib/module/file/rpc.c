@@ -123,8 +123,10 @@ static int rescan(struct call *call)
 		bdev_file_rescan(bdev, call_boolean(call, "shrink"), file_rescanned, call, &call->error));
 }
 
-static const struct object_kind aio_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key };
-static const struct object_kind uring_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key };
+static const struct object_kind aio_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key,
+					     .accept = file_accept };
+static const struct object_kind uring_kind = { BDEV_KIND(NULL), .make_key = bdev_kind_make_key,
+					       .accept = file_accept };
 
 static const struct handler handlers[] = {
 	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file },
@@ -133,7 +135,6 @@ static const struct handler handlers[] = {
 	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring },
 	{ "bdev_uring_rescan", .run = rescan },
 	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
-	{ "heddle_accept_disk", .run = file_accept },
 	{ 0 },
 };
 

@@ -7,7 +7,7 @@
 #include "control/cascade.h"
 #include "control/identity.h"
 #include "control/methods/params.h"
-#include "control/owner.h"
+#include "control/object.h"
 #include "control/restore.h"
 #include "control/result.h"
 #include "util/log.h"
@@ -190,16 +190,6 @@ static void set_users_pending(const struct bdev_nvme *nvme, uint32_t nsid, const
 	restore_schedule_retry();
 }
 
-/* A store is in no saved call, so a missing volume may have been on any disk. */
-static bool is_any_volume_missing(void)
-{
-	list_for_each(struct dependency, dependency, dependencies_missing(), missing_link) {
-		if (!owner_find(dependency->bdev_name))
-			return true;
-	}
-	return false;
-}
-
 bool nvme_remote_withhold(const struct bdev_nvme *nvme, const struct heddle_namespace_info *ns)
 {
 	char name[BDEV_NAME_SIZE + NSID_TEXT_SIZE];
@@ -207,7 +197,7 @@ bool nvme_remote_withhold(const struct bdev_nvme *nvme, const struct heddle_name
 
 	snprintf(name, sizeof(name), "%sn%u", nvme->name, ns->id);
 	if (compare(nvme, ns, &cause) == 0 ||
-	    (!dependency_next_on_name(name, NULL) && !is_any_volume_missing()))
+	    (!dependency_next_on_name(name, NULL) && !identity_is_any_volume_missing()))
 		return false;
 	name_remedy(nvme, ns->id, &cause);
 	set_users_pending(nvme, ns->id, cause.message);
@@ -246,6 +236,52 @@ int nvme_remote_record(struct bdev_nvme *nvme, const struct heddle_namespace_inf
 	return json_object_set_new(nvme->namespaces, nsid_text(ns->id, key), entry) < 0 ? -ENOMEM : 1;
 }
 
+/* Whether hosts would see one of the saved identifiers again. Without any, the UUID derives from the address.
+ */
+static bool repeats_identifier(const json_t *entry, const struct heddle_namespace_info *ns)
+{
+	const uint8_t *const own[] = { ns->uuid, ns->nguid };
+	struct bdev known = { 0 };
+	struct error unused;
+	bool has_any = false;
+
+	read_identifiers(entry, &known, &unused);
+	for (size_t i = 0; i < ARRAY_SIZE(own); i++) {
+		if (is_zero(own[i], sizeof(ns->uuid)))
+			continue;
+		if (memcmp(own[i], known.uuid.bytes, sizeof(ns->uuid)) == 0 ||
+		    memcmp(own[i], known.nguid, sizeof(ns->uuid)) == 0)
+			return true;
+		has_any = true;
+	}
+	return !has_any || (!is_zero(ns->eui64, sizeof(ns->eui64)) &&
+			    memcmp(ns->eui64, known.eui64, sizeof(ns->eui64)) == 0);
+}
+
+/* Its own identifiers do, unless they repeat or may lie under volumes. Two gateways derive the same ones. */
+static void renew(json_t *entry, const struct heddle_namespace_info *ns, const char *identity)
+{
+	struct uuid parts[2] = { uuid_derive(identity, strlen(identity)) };
+	struct error unused;
+
+	param_uuid(entry, "uuid", &parts[1], &unused);
+
+	struct uuid uuid = uuid_mark_renewed(uuid_derive(parts, sizeof(parts)));
+	char text[UUID_TEXT_SIZE];
+
+	if (!repeats_identifier(entry, ns) && !identity_is_any_volume_missing()) {
+		json_object_del(entry, "uuid");
+		json_object_del(entry, "nguid");
+		json_object_del(entry, "eui64");
+		return;
+	}
+	uuid_to_text(&uuid, text);
+	put_string(entry, "uuid", text);
+	text_from_bytes(text, uuid.bytes, sizeof(uuid.bytes));
+	put_string(entry, "nguid", text);
+	put_string(entry, "eui64", "0000000000000000");
+}
+
 json_t *nvme_remote_accept(const struct bdev_nvme *nvme, uint32_t nsid, bool has_new_uuid,
 			   struct error *error)
 {
@@ -265,11 +301,8 @@ json_t *nvme_remote_accept(const struct bdev_nvme *nvme, uint32_t nsid, bool has
 	json_t *entry = find_entry(namespaces, nsid);
 
 	put_string(entry, "identity", describe(nvme, &ns, identity));
-	if (has_new_uuid) {
-		json_object_del(entry, "uuid");
-		json_object_del(entry, "nguid");
-		json_object_del(entry, "eui64");
-	}
+	if (has_new_uuid)
+		renew(entry, &ns, identity);
 
 	json_t *list = nvme_remote_list(namespaces);
 

@@ -85,6 +85,7 @@ const struct bdev_module raid_stripe_module = {
 static void describe_from_members(const struct raid *array, struct bdev *bdev)
 {
 	bool can_unmap = true;
+	bool has_lasting_copy = false;
 
 	bdev->unmapped_reads_zeros = true;
 	raid_for_each_slot(slot, array)
@@ -102,6 +103,8 @@ static void describe_from_members(const struct raid *array, struct bdev *bdev)
 		bdev->write_cache |= member->write_cache;
 		bdev->has_remote_cache |= bdev_has_remote_cache(member);
 		bdev->ram_disk_number += member->ram_disk_number;
+		bdev->generation += member->ram_disk_number ? member->generation : 0;
+		has_lasting_copy |= raid_is_mirror(array) && !(member->ram_disk_number && member->generation);
 		bdev->is_recreated_empty |= array->is_fresh && member->is_recreated_empty &&
 					    array->record.entries[slot].state == RAID_MEMBER_IN_SYNC;
 		if (raid_is_mirror(array)) {
@@ -115,6 +118,8 @@ static void describe_from_members(const struct raid *array, struct bdev *bdev)
 			bdev->shared |= member->shared && !array->options.has_superblock;
 		}
 	}
+	if (has_lasting_copy)
+		bdev->generation = 0;
 	bdev->io_types |= can_unmap ? BDEV_IO_BIT(BDEV_IO_UNMAP) : 0;
 }
 

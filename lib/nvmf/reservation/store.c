@@ -15,7 +15,6 @@
 #include "util/text.h"
 
 #define MAX_FILE_SIZE (64 * KIB)
-#define STATE_FILE_PREFIX "reservations-"
 
 /* Keys use all 64 bits, which jansson's integers lack. So numbers are put in quotes before it sees them. */
 static char *quote_numbers(const char *text, size_t length)
@@ -116,8 +115,8 @@ static int check_owner(const struct namespace *ns, const struct uuid *disk, stru
 	char own[UUID_TEXT_SIZE];
 	struct uuid unused;
 
-	if (strncmp(name, STATE_FILE_PREFIX, strlen(STATE_FILE_PREFIX)) == 0 &&
-	    uuid_from_text(&unused, name + strlen(STATE_FILE_PREFIX)))
+	if (strncmp(name, NAMESPACE_RESERVATIONS_PREFIX, strlen(NAMESPACE_RESERVATIONS_PREFIX)) == 0 &&
+	    uuid_from_text(&unused, name + strlen(NAMESPACE_RESERVATIONS_PREFIX)))
 		return 0;
 	uuid_to_text(disk, saved);
 	uuid_to_text(&ns->options.uuid, own);

@@ -106,7 +106,7 @@ static const struct param accept_ssd[] = {
 
 static const struct param accept_namespace[] = {
 	PARAM_STRING("name", NULL, "The bdev's name, such as Nvme0n1.", .traits = REQUIRED, .maximum = 220),
-	PARAM_BOOLEAN("new_uuid", NULL, "It has other data, so hosts must see its own identifiers."),
+	PARAM_BOOLEAN("new_uuid", NULL, "It has other data, so hosts must see a new disk."),
 	{ 0 },
 };
 
