@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from support import BUILD, NVMF_TGT, RpcClient, RpcError, wait_until
+from support import BUILD, NVMF_TGT, MiB, RpcClient, RpcError, wait_until
+from support.arrays import member_states, wait_in_sync
 from support.backends import export_slow, put_in_backend, set_write_latency
 from support.hung import HungStorage, needs_mounts
 from support.process import preloading
@@ -220,9 +221,8 @@ def test_the_old_program_goes_on_without_a_backend_that_hangs_while_it_closes(pr
     stuck = connect(target.export_bdev("stuck")).io
     with Load(connect(target.export("aio")).io) as file, Load(connect(target.export()).io) as ram_disk:
         closing.touch()
-        assert (
-            "the old program goes on: bdev 'stuck' has not closed" in target.ctl("upgrade", status=1).stderr
-        )
+        said = target.ctl("upgrade", status=1).stderr
+        assert "the old program goes on: a backend has not closed" in said and "it has: 'stuck'" in said
         file.advance()
         ram_disk.advance()
     assert "has not finished closing it" in str(target.rpc("heddle_get_pending"))
@@ -233,6 +233,25 @@ def test_the_old_program_goes_on_without_a_backend_that_hangs_while_it_closes(pr
     stuck.write(0, b"x" * 512)
     wait_until(lambda: daemons(target) == [daemon_pid(target)], "one daemon")
     upgrade(target)
+
+
+@pytest.mark.full
+@needs_mounts
+def test_a_mirror_whose_member_hangs_as_it_closes_comes_back_whole(fuse, target, connect, faults):
+    size = 16 * MiB
+    members = [target.create_bdev("aio", size, path=path)[0] for path in (None, fuse.create(size))]
+    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=members, superblock=True)
+    wait_in_sync(target, "md")
+    mirror = connect(target.export_bdev("md")).io
+    with Load(connect(target.export("uring")).io) as load, held_before_the_pause(target, faults) as finish:
+        mirror.write(0, b"x" * 512)  # So the close has a region to mark clean.
+        with fuse.hung():
+            assert f"'{members[1]}'" in finish()["error"]["message"]
+            load.advance()
+    wait_until(lambda: not target.rpc("heddle_get_pending"), "the members to be opened")
+    wait_in_sync(target, "md")
+    assert member_states(target, "md") == ["in_sync"] * 2
+    assert mirror.read(0) == b"x" * 512
 
 
 @pytest.mark.full

@@ -223,3 +223,13 @@ void child_end(struct child *child, struct error *error)
 	close(child->fd);
 	child->pid = 0;
 }
+
+void child_discard(struct child *child)
+{
+	int status;
+
+	kill(child->pid, SIGKILL);
+	reap(child->pid, EXIT_GRACE, &status);
+	close(child->fd);
+	child->pid = 0;
+}

@@ -36,3 +36,6 @@ int child_send_early(const struct child *child, struct error *error);
  * the way in which it ended. `error` may be NULL.
  */
 void child_end(struct child *child, struct error *error);
+
+/* Kills one that has not got the state, and so cannot write. It hardly waits, since its files may hang. */
+void child_discard(struct child *child);

@@ -5,6 +5,7 @@
 #include "control/upgrade/closing.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,7 +20,7 @@
 
 struct census {
 	size_t count;
-	const struct bdev *lowest; /* One that has no base. */
+	char names[ERROR_MESSAGE_SIZE / 2]; /* As many as fit. */
 };
 
 static struct {
@@ -32,13 +33,15 @@ static struct {
 	int fd;
 } closing = { .fd = -1 };
 
-/* Bdevs are deleted in the reverse of their order, so bases come last. */
 static void count_bdev(const struct bdev *bdev, void *context)
 {
 	struct census *census = context;
+	size_t used = strlen(census->names);
 
+	if (used + strlen(bdev->name) + sizeof(", ''") <= sizeof(census->names))
+		snprintf(census->names + used, sizeof(census->names) - used, "%s'%s'", used ? ", " : "",
+			 bdev->name);
 	census->count++;
-	census->lowest = bdev;
 }
 
 static void look_for_progress(struct timer *timer)
@@ -56,10 +59,11 @@ static void look_for_progress(struct timer *timer)
 
 	unsigned int waited_ms = (unsigned int)(closing.waited / MILLISECOND);
 
-	if (census.lowest)
-		error_format(&error, -ETIMEDOUT,
-			     "bdev '%s' has not closed in %u ms, and is pending until it has",
-			     census.lowest->name, waited_ms);
+	if (census.count > 0)
+		error_format(
+			&error, -ETIMEDOUT,
+			"a backend has not closed in %u ms, and these bdevs are pending until it has: %s",
+			waited_ms, census.names);
 	else
 		error_format(&error, -ETIMEDOUT, "a backend has not closed in %u ms", waited_ms);
 	closing.missed(&error);

@@ -427,7 +427,7 @@ static void miss_close_deadline(const struct error *cause)
 	struct error failure = *cause;
 	struct error error;
 
-	child_end(&upgrade.child, NULL);
+	child_discard(&upgrade.child);
 	state_let_go();
 
 	json_t *closing = closing_hand_over(&error);
