@@ -66,7 +66,7 @@ static const struct flag flags[] = {
 	{ POLL_MODE, "poll-mode", "MODE", "adaptive: sleep when idle (the default); always: never sleep" },
 	{ INTERRUPT_MODE, "interrupt-mode", NULL, "the same as --poll-mode adaptive" },
 	{ IDLE_SPIN, "idle-spin", "MICROSECONDS",
-	  "how long a reactor polls in vain before it sleeps (50, or none if needless)" },
+	  "how long a reactor polls in vain before it sleeps (50, or 2000 under load)" },
 	{ NO_HUGE, "no-huge", NULL, "use no hugepages, even if some are free" },
 	{ 'u', "no-pci", NULL, "attach no PCI device" },
 	{ 'A', "pci-allowed", "ADDRESS", "attach only this one; it may be repeated" },

@@ -34,5 +34,4 @@ static ALWAYS_INLINE void request_account(const struct request *request, enum io
 			counter_add(&ns_channel->counters.buffer_waits, 1);
 	}
 	counter_add(&queue->reactor->completed_io, 1);
-	queue->reactor->completed_bytes += length;
 }

@@ -3,17 +3,18 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #define MAILBOX_SLOTS 1024
-/* No message ends a nap, and its sender's loss shows in no count here. So none is taken while messages come.
- */
-#define NO_NAP_AFTER_MESSAGE (2 * MILLISECOND)
 #define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
+
+/* A yield that takes so long shows that others need the core. The reactor then spins little for a while. */
+#define LONG_YIELD MILLISECOND
+#define SHARED_CORE_PERIOD SECOND
 
 /* One word holds the time slept: as it is, or while asleep less the start of that sleep, and plus this. */
 #define ASLEEP (UINT64_C(3) << 62)
@@ -51,7 +52,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 	reactor->core = -1;
 	reactor->thread = pthread_self();
 	reactor->is_adaptive = idle_spin == REACTOR_ADAPTIVE_SPIN;
-	reactor->idle_spin = reactor->is_adaptive ? MODERATION_SPIN : idle_spin;
+	reactor->spin_limit = reactor->is_adaptive ? IDLE_SPIN_DEFAULT : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
 	list_init(&reactor->turns);
@@ -156,8 +157,6 @@ static bool run_messages(struct reactor *reactor)
 		message->run(message);
 		count++;
 	}
-	if (count > 0)
-		reactor->last_message = reactor->now;
 	return count > 0;
 }
 
@@ -334,34 +333,30 @@ static bool sleep_until_work(struct reactor *reactor)
 	return worked;
 }
 
-/* Nothing is armed, and no sender rings. */
-static void nap(struct reactor *reactor)
+/* What this reactor waits for may need its core: a disk's worker, the kernel's threads, or a local host. */
+static void yield_core(struct reactor *reactor)
 {
-	uint64_t end = MIN(reactor->now + MODERATION_NAP, next_deadline(reactor));
+	uint64_t before = reactor->now;
 
-	note_sleep(reactor);
-	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
-			&(struct timespec){ (time_t)(end / SECOND), (long)(end % SECOND) }, NULL);
-	note_waking(reactor);
+	sched_yield();
+	reactor->now = clock_now();
+	counter_add(&reactor->spin_time, reactor->now - before);
+	if (reactor->now - before >= LONG_YIELD)
+		reactor->idle_spin.shares_core_until = reactor->now + SHARED_CORE_PERIOD;
 }
 
 /* After a pass without work. Returns whether it has come upon some. */
 static bool idle(struct reactor *reactor, uint64_t idle_time)
 {
-	enum waiting choice = WAIT_SPIN;
+	bool expects_io =
+		reactor->is_adaptive &&
+		idle_spin_expects_io(&reactor->idle_spin, counter_get(&reactor->completed_io), reactor->now);
 
-	if (reactor->is_adaptive) {
-		choice = moderation_choose(
-			&reactor->moderation, reactor->now,
-			(struct progress){ counter_get(&reactor->completed_io), reactor->completed_bytes });
-		if (backend_wait_spins(&reactor->backend_wait, choice, reactor->now))
-			return false;
-	}
-	if (choice == WAIT_NAP && idle_time < MODERATION_NAP &&
-	    reactor->now - reactor->last_message >= NO_NAP_AFTER_MESSAGE)
-		nap(reactor);
-	else if (choice != WAIT_SPIN || idle_time >= reactor->idle_spin)
+	if (idle_time < reactor->spin_limit)
+		return false;
+	if (!expects_io)
 		return sleep_until_work(reactor);
+	yield_core(reactor);
 	return false;
 }
 
@@ -371,9 +366,6 @@ void reactor_run(struct reactor *reactor)
 
 	reactor->thread = pthread_self();
 	reactor->thread_id = gettid();
-	/* The kernel would let a nap last twice as long. */
-	if (reactor->is_adaptive)
-		prctl(PR_SET_TIMERSLACK, MICROSECOND);
 	while (!reactor->quitting) {
 		uint64_t start = reactor->now;
 		bool worked = run_pass(reactor);

@@ -7,9 +7,8 @@
 #include <pthread.h>
 #include <sys/epoll.h>
 
-#include "reactor/backend_wait.h"
+#include "reactor/idle_spin.h"
 #include "reactor/mailbox.h"
-#include "reactor/moderation.h"
 #include "reactor/timer.h"
 #include "util/assert.h"
 #include "util/clock.h"
@@ -18,10 +17,7 @@
 
 #define REACTOR_EVENTS 32
 
-/* The data that a turn should move at most. Less costs system calls, and more keeps others waiting. */
-#define REACTOR_TURN_BYTES (256 * KIB)
-
-/* An idle spin that is left out while the load does not need it: see moderation.h. */
+/* An idle spin that is longer while I/O is expected: see idle_spin.h. */
 #define REACTOR_ADAPTIVE_SPIN (NEVER - 1)
 
 /* Work for the end of this loop pass: completions, batched sends, frees. A zeroed task is not queued. */
@@ -66,12 +62,9 @@ struct reactor {
 	/* Its own thread may read this: the time at the start of the pass, or of its tasks. */
 	uint64_t now;
 
-	uint64_t completed_bytes;	  /* Its user counts these too. */
-	struct backend_wait backend_wait; /* A polled backend reports its I/O here. */
-	uint64_t idle_spin;
+	uint64_t spin_limit;
 	bool is_adaptive;
-	struct moderation moderation;
-	uint64_t last_message;
+	struct idle_spin idle_spin; /* Backends report their I/O here. */
 	uint64_t next_kernel_check;
 	unsigned int io_watches;
 	bool quitting;
@@ -130,8 +123,8 @@ static inline void reactor_defer(struct reactor *reactor, struct task *task)
 }
 
 /*
- * For bulk work, in steps of about REACTOR_TURN_BYTES. Turns run in order at the end of a pass, each followed
- * by its tasks. Those that do not fit a short time wait for the next pass, so all other work goes first.
+ * For bulk work, in steps that its user bounds. Turns run in order at the end of a pass, each followed by
+ * its tasks. Those that do not fit a short time wait for the next pass, so all other work goes first.
  */
 static inline void reactor_request_turn(struct reactor *reactor, struct task *turn)
 {

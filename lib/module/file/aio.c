@@ -108,49 +108,16 @@ static void worker_returned(struct bdev_io *io, int result)
 		file_ring_finish(io, (int64_t)io->scratch.number >> STAGE_BITS);
 }
 
-static void submit_batch(struct work *work)
-{
-	struct file_batch *batch = container_of(work, struct file_batch, work);
+static const struct file_batch_ops submission_ops = { submit_on_worker, worker_returned };
 
-	submit_on_worker(batch->ios, batch->count, batch->results);
-}
-
-static void batch_submitted(struct work *work);
-
-static void start_batch(struct file_batch *batch)
-{
-	if (batch->count > 0 || list_is_empty(&batch->waiting))
-		return;
-	while (batch->count < FILE_RING_BATCH && !list_is_empty(&batch->waiting))
-		batch->ios[batch->count++] = list_pop(&batch->waiting, struct bdev_io, link);
-	worker_pool_submit(file_disk_of(batch->ios[0])->workers, batch->ios[0]->channel->reactor,
-			   &batch->work, submit_batch, batch_submitted);
-}
-
-static void batch_submitted(struct work *work)
-{
-	struct file_batch *batch = container_of(work, struct file_batch, work);
-
-	for (unsigned int i = 0; i < batch->count; i++)
-		worker_returned(batch->ios[i], batch->results[i]);
-	batch->count = 0;
-	start_batch(batch);
-}
-
-static void start_batches(struct file_channel *own)
-{
-	for (unsigned int i = 0; i < ARRAY_SIZE(own->batches); i++)
-		start_batch(&own->batches[i]);
-}
-
-/* start_batches() must follow. */
+/* file_batches_start() must follow. */
 static void leave_to_worker(struct bdev_io *io)
 {
 	struct file_disk *disk = file_disk_of(io);
 
 	io->scratch.number = AWAITS_BOTH;
 	if (disk->handle.queues_io)
-		list_append(&file_channel_of(io->channel)->batches[io->type].waiting, &io->link);
+		file_batch_add(io, &submission_ops);
 	else if (disk->handle.direct)
 		bdev_offload(&disk->submissions, io);
 	else /* io_submit() would do all the work before it returns anyway. */
@@ -167,7 +134,7 @@ static void take_result(struct bdev_io *io, long result)
 	} else if (io->scratch.number == ASKED_NOT_TO_WAIT && (refused || result == -EAGAIN)) {
 		own->nowait_refused |= refused;
 		leave_to_worker(io);
-		start_batches(own);
+		file_batches_start(own);
 	} else {
 		file_ring_finish(io, result);
 	}
@@ -215,7 +182,7 @@ static void aio_submit(struct file_ring *ring, struct bdev_io **ios, unsigned in
 	if (!disk->handle.is_device || !disk->handle.direct || own->nowait_refused) {
 		for (unsigned int i = 0; i < count; i++)
 			leave_to_worker(ios[i]);
-		start_batches(own);
+		file_batches_start(own);
 		return;
 	}
 	submit_all(ios, count, disk->reactor_fd, RWF_NOWAIT, results);

@@ -30,6 +30,7 @@ struct open_file {
 	bool is_local;	      /* On ext4, XFS, Btrfs or tmpfs. */
 	bool direct;
 	bool queues_io; /* A submission usually returns before its I/O has ended. */
+	bool is_cached; /* It is local, and its I/O is a copy from or to the page cache. */
 	bool can_deallocate;
 	bool may_tear;		   /* Its blocks are larger than what the storage writes whole. */
 	bool has_name;		   /* A file that had a link when it was opened. */
@@ -98,8 +99,14 @@ struct file_disk {
 	char texts[]; /* The options' name and filename. */
 };
 
-/* What a worker is submitting for one channel of aio, and what came meanwhile. */
+struct file_batch_ops {
+	void (*run)(struct bdev_io **ios, unsigned int count, int *results); /* On a worker. */
+	void (*done)(struct bdev_io *io, int result);			     /* On the reactor. */
+};
+
+/* What a worker has of one channel, and what came meanwhile. */
 struct file_batch {
+	const struct file_batch_ops *ops; /* A disk uses only one kind. */
 	struct work work;
 	struct list waiting;
 	unsigned int count;
@@ -245,8 +252,13 @@ void file_sync_for_closing(struct file_disk *disk);
 void file_syncs_init(struct file_disk *disk);
 void file_complete_after_sync(struct bdev_io *io);
 
-/* tmpfs.c: on a reactor. Returns whether it has completed the read. */
+/* batch.c: on a reactor. The second must follow the first. */
+void file_batch_add(struct bdev_io *io, const struct file_batch_ops *ops);
+void file_batches_start(struct file_channel *own);
+
+/* cached.c: on a reactor. The first returns whether it has completed the read. */
 bool file_read_on_reactor(struct bdev_io *io);
+void file_submit_cached(struct bdev_io **ios, unsigned int count);
 
 /* reaper.c: on a worker, before any disk has workers. */
 int file_reaper_prepare(struct error *error);

@@ -2,7 +2,9 @@ module_deps += [cc.find_library('aio'), liburing]
 module_sources += files(
   'accept.c',
   'aio.c',
+  'batch.c',
   'blocking.c',
+  'cached.c',
   'disk.c',
   'fault.c',
   'handover.c',
@@ -14,8 +16,7 @@ module_sources += files(
   'rescan.c',
   'ring.c',
   'rpc.c',
-  'sync.c',
-  'tmpfs.c')
+  'sync.c')
 if features['uring']
   module_sources += files('uring.c')
 endif

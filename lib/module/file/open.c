@@ -229,6 +229,7 @@ static int examine(struct open_file *handle, const struct bdev_file_options *opt
 		handle->length_alignment <= handle->block_size && fcntl(handle->fd, F_SETFL, O_DIRECT) == 0;
 	handle->queues_io = handle->direct && (handle->is_device || handle->file_system == EXT4_SUPER_MAGIC ||
 					       handle->file_system == XFS_SUPER_MAGIC);
+	handle->is_cached = handle->is_local && (!handle->direct || handle->file_system == TMPFS_MAGIC);
 	if (!handle->direct)
 		handle->memory_alignment = handle->length_alignment = 1;
 	if (!handle->direct || options->write_cache || options->read_only)

@@ -62,6 +62,7 @@ static bool may_submit(const struct file_channel *own)
 
 static void submit_of_channel(struct file_channel *own)
 {
+	const struct file_disk *disk = own->channel->bdev->user;
 	struct file_ring *ring = own->ring;
 	struct bdev_io *batch[FILE_RING_BATCH];
 
@@ -73,7 +74,11 @@ static void submit_of_channel(struct file_channel *own)
 			own->in_kernel++;
 			ring->in_kernel += own->uses_ring;
 		}
-		ring->engine->submit(ring, batch, count);
+		idle_spin_submitted(&ring->reactor->idle_spin, count, ring->reactor->now);
+		if (disk->handle.is_cached)
+			file_submit_cached(batch, count);
+		else
+			ring->engine->submit(ring, batch, count);
 	}
 	/* Enough disks that are stuck take the whole ring. The others then do without it. */
 	for (struct bdev_io *io;
@@ -99,6 +104,7 @@ void file_ring_finish(struct bdev_io *io, long result)
 
 	debug_assert(own->in_kernel > 0);
 	own->in_kernel--;
+	idle_spin_answered(&ring->reactor->idle_spin);
 	debug_assert(ring->in_kernel >= own->uses_ring);
 	ring->in_kernel -= own->uses_ring;
 	if (!list_is_empty(&ring->channels_waiting))
@@ -167,7 +173,7 @@ int file_open_channel(void *user, struct bdev_channel *channel, void **state)
 	list_append(&ring->channels, &own->open_link);
 	own->ring = ring;
 	own->channel = channel;
-	own->uses_ring = disk->handle.is_device || !engine->has_ring_per_file;
+	own->uses_ring = disk->handle.is_device || (!engine->has_ring_per_file && !disk->handle.is_cached);
 	for (unsigned int i = 0; i < ARRAY_SIZE(own->batches); i++)
 		list_init(&own->batches[i].waiting);
 	list_init(&own->waiting);

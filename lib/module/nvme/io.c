@@ -56,13 +56,12 @@ static enum nvme_status explain_failure(const struct bdev_io *io, const struct h
 static inline void finish(struct bdev_io *io, const struct heddle_completion *completion)
 {
 	struct nvme_channel *channel = own_channel(io->channel);
-	struct reactor *reactor = channel->link->reactor;
 
 	debug_assert(channel->outstanding > 0);
 	channel->outstanding--;
 	debug_assert(channel->link->outstanding > 0);
 	channel->link->outstanding--;
-	backend_wait_completed(&reactor->backend_wait, io, io->started, reactor->now);
+	idle_spin_answered(&channel->link->reactor->idle_spin);
 	if (unlikely(io->scratch.pointer))
 		free(io->scratch.pointer);
 	bdev_io_complete(io, likely(completion->error == 0) ? NVME_STATUS_SUCCESS
@@ -134,7 +133,7 @@ void nvme_submit(void *state, struct bdev_io *io)
 
 	channel->outstanding++;
 	link->outstanding++;
-	backend_wait_submitted(&link->reactor->backend_wait, io, link->reactor->now);
+	idle_spin_submitted(&link->reactor->idle_spin, 1, link->reactor->now);
 	schedule_poll(link);
 
 	int result = likely(list_is_empty(&link->waiting)) ? pass_on(link, io) : -EAGAIN;

@@ -3,6 +3,7 @@
 #include "unit.h"
 
 #include <math.h>
+#include <sched.h>
 
 #include "reactor/reactor.h"
 
@@ -17,6 +18,8 @@ struct load {
 	uint64_t gap;	/* The mean time between random arrivals; 0 for a host that waits for each answer. */
 	bool one_hangs; /* An earlier I/O never completes. */
 	uint64_t idle_spin;
+	uint64_t others; /* For how long other threads run if it yields. */
+	uint64_t count;	 /* Of the commands, if they are to end. */
 };
 
 static struct reactor reactor;
@@ -31,6 +34,7 @@ static struct simulation {
 	uint64_t completed;
 	uint64_t sleeps;
 	uint64_t time_asleep;
+	uint64_t yields;
 } sim;
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
@@ -59,6 +63,13 @@ int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout)
 	sim.now = until + WAKE_TIME;
 	return 0;
 }
+
+int sched_yield(void)
+{
+	sim.yields++;
+	sim.now += sim.load.others;
+	return 0;
+}
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static void submit(void)
@@ -67,16 +78,16 @@ static void submit(void)
 	double chance = (double)(random_below(&sim.seed, 10000) + 1) / 10000;
 
 	*io = reactor.now;
-	backend_wait_submitted(&reactor.backend_wait, io, reactor.now);
-	sim.next_arrival =
-		sim.load.gap ? sim.next_arrival + (uint64_t)((double)sim.load.gap * -log(chance)) : NEVER;
+	idle_spin_submitted(&reactor.idle_spin, 1, reactor.now);
+	sim.next_arrival = sim.load.gap && sim.submitted != sim.load.count
+				   ? sim.next_arrival + (uint64_t)((double)sim.load.gap * -log(chance))
+				   : NEVER;
 }
 
 static void complete(void)
 {
-	const uint64_t *io = &sim.started[sim.completed++ % MAX_DEPTH];
-
-	backend_wait_completed(&reactor.backend_wait, io, *io, reactor.now);
+	sim.completed++;
+	idle_spin_answered(&reactor.idle_spin);
 	counter_add(&reactor.completed_io, 1);
 	if (!sim.load.gap)
 		sim.next_arrival = sim.now + ROUND_TRIP;
@@ -113,66 +124,79 @@ static void run_for_a_second(struct load load)
 		reactor_init(&reactor, load.idle_spin ? load.idle_spin : REACTOR_ADAPTIVE_SPIN, &error), 0);
 	reactor_add_poller(&reactor, &source);
 	if (load.one_hangs)
-		backend_wait_submitted(&reactor.backend_wait, &source, reactor.now);
+		idle_spin_submitted(&reactor.idle_spin, 1, reactor.now);
 	reactor_run(&reactor);
 	reactor_destroy(&reactor);
 }
 
-static void it_stays_awake_for_flash_reads_at_depth_1(void **state)
+static void it_stays_awake_for_a_backend_at_depth_1(void **state)
 {
-	for (uint64_t latency = 60 * MICROSECOND; latency < BACKEND_SPIN; latency += 20 * MICROSECOND) {
+	for (uint64_t latency = 60 * MICROSECOND; latency < IDLE_SPIN_FOR_IO; latency *= 2) {
 		run_for_a_second((struct load){ .latency = latency });
 		assert_true(sim.completed > SECOND / (latency + 2 * ROUND_TRIP));
-		assert_in_range(sim.sleeps, 0, sim.completed / 100);
+		assert_int_equal(sim.sleeps, 0);
 	}
 }
 
-static void it_does_not_poll_for_a_slow_backend(void **state)
+static void it_stays_awake_under_steady_traffic(void **state)
 {
-	run_for_a_second((struct load){ .latency = 2 * MILLISECOND });
-	assert_true(sim.time_asleep > SECOND - sim.completed * (MODERATION_SPIN + 2 * ROUND_TRIP));
+	for (uint64_t gap = 25 * MICROSECOND; gap <= 200 * MICROSECOND; gap *= 2) {
+		run_for_a_second((struct load){ .latency = POLL_TIME, .gap = gap });
+		assert_true(sim.completed > SECOND / gap / 2);
+		assert_in_range(sim.sleeps, 0, 2 * IDLE_SPIN_STEADY);
+	}
+}
+
+static void it_sleeps_soon_after_the_traffic_ends(void **state)
+{
+	run_for_a_second((struct load){ .latency = POLL_TIME, .gap = 10 * MICROSECOND, .count = 100 });
+	assert_int_equal(sim.completed, 100);
+	assert_true(sim.time_asleep > SECOND - 2 * IDLE_SPIN_FOR_IO);
 }
 
 static void it_sleeps_once_and_for_all_when_the_backend_hangs(void **state)
 {
 	run_for_a_second((struct load){ .latency = NEVER });
 	assert_int_equal(sim.sleeps, 1);
-	assert_true(sim.time_asleep > SECOND - 2 * BACKEND_SPIN);
+	assert_true(sim.time_asleep > SECOND - 2 * IDLE_SPIN_FOR_IO);
 }
 
-static void it_polls_no_longer_than_the_idle_spin_after_the_last_completion(void **state)
+static void a_rare_command_costs_only_the_short_spin(void **state)
 {
-	for (int hangs = 0; hangs <= 1; hangs++) {
-		run_for_a_second(
-			(struct load){ .latency = FLASH_READ, .gap = 10 * MILLISECOND, .one_hangs = hangs });
-		assert_in_range(sim.sleeps, sim.completed / 2, sim.completed + 2);
-		assert_true(sim.time_asleep >
-			    SECOND - sim.completed * (FLASH_READ + MODERATION_SPIN + ROUND_TRIP));
-	}
+	run_for_a_second((struct load){ .latency = FLASH_READ, .gap = 50 * MILLISECOND });
+	assert_in_range(sim.sleeps, sim.completed / 2, sim.completed + 2);
+	assert_true(sim.time_asleep > SECOND - sim.completed * (FLASH_READ + IDLE_SPIN_DEFAULT + ROUND_TRIP));
 }
 
-static void a_load_that_keeps_its_own_pace_still_lets_it_sleep(void **state)
+static void a_hung_io_does_not_keep_it_awake_between_rare_commands(void **state)
 {
-	for (uint64_t gap = 50 * MICROSECOND; gap <= 400 * MICROSECOND; gap *= 2) {
-		run_for_a_second((struct load){ .latency = FLASH_READ, .gap = gap });
-		assert_true(sim.time_asleep > SECOND / 2);
-	}
+	run_for_a_second((struct load){ .latency = FLASH_READ, .gap = 50 * MILLISECOND, .one_hangs = true });
+	assert_true(sim.time_asleep > SECOND - (sim.completed + 1) * (IDLE_SPIN_FOR_IO + ROUND_TRIP));
+}
+
+static void it_sleeps_between_commands_on_a_core_that_others_need(void **state)
+{
+	run_for_a_second((struct load){ .latency = 4 * FLASH_READ, .others = 3 * MILLISECOND });
+	assert_int_equal(sim.yields, 1);
+	assert_true(sim.time_asleep > SECOND / 2);
 }
 
 static void a_spin_that_the_user_names_is_kept(void **state)
 {
-	run_for_a_second((struct load){ .latency = FLASH_READ, .idle_spin = MODERATION_SPIN });
+	run_for_a_second((struct load){ .latency = FLASH_READ, .idle_spin = IDLE_SPIN_DEFAULT });
 	assert_in_range(sim.sleeps, sim.completed, sim.completed + 1);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(it_stays_awake_for_flash_reads_at_depth_1),
-		cmocka_unit_test(it_does_not_poll_for_a_slow_backend),
+		cmocka_unit_test(it_stays_awake_for_a_backend_at_depth_1),
+		cmocka_unit_test(it_stays_awake_under_steady_traffic),
+		cmocka_unit_test(it_sleeps_soon_after_the_traffic_ends),
 		cmocka_unit_test(it_sleeps_once_and_for_all_when_the_backend_hangs),
-		cmocka_unit_test(it_polls_no_longer_than_the_idle_spin_after_the_last_completion),
-		cmocka_unit_test(a_load_that_keeps_its_own_pace_still_lets_it_sleep),
+		cmocka_unit_test(a_rare_command_costs_only_the_short_spin),
+		cmocka_unit_test(a_hung_io_does_not_keep_it_awake_between_rare_commands),
+		cmocka_unit_test(it_sleeps_between_commands_on_a_core_that_others_need),
 		cmocka_unit_test(a_spin_that_the_user_names_is_kept),
 	};
 

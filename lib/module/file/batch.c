@@ -1,0 +1,47 @@
+/* Reads and writes that a worker takes many at a time, so that they share its wake-up and its check. */
+#include "module/file/disk.h"
+
+static void run(struct work *work)
+{
+	struct file_batch *batch = container_of(work, struct file_batch, work);
+
+	batch->ops->run(batch->ios, batch->count, batch->results);
+}
+
+static void finish(struct work *work);
+
+static void start(struct file_batch *batch)
+{
+	if (batch->count > 0 || list_is_empty(&batch->waiting))
+		return;
+	while (batch->count < FILE_RING_BATCH && !list_is_empty(&batch->waiting))
+		batch->ios[batch->count++] = list_pop(&batch->waiting, struct bdev_io, link);
+	worker_pool_submit(file_disk_of(batch->ios[0])->workers, batch->ios[0]->channel->reactor,
+			   &batch->work, run, finish);
+}
+
+static void finish(struct work *work)
+{
+	struct file_batch *batch = container_of(work, struct file_batch, work);
+
+	for (unsigned int i = 0; i < batch->count; i++)
+		batch->ops->done(batch->ios[i], batch->results[i]);
+	batch->count = 0;
+	start(batch);
+}
+
+void file_batch_add(struct bdev_io *io, const struct file_batch_ops *ops)
+{
+	struct file_batch *batch = &file_channel_of(io->channel)->batches[io->type];
+
+	if (!batch->ops)
+		batch->ops = ops;
+	debug_assert(batch->ops == ops);
+	list_append(&batch->waiting, &io->link);
+}
+
+void file_batches_start(struct file_channel *own)
+{
+	for (unsigned int i = 0; i < ARRAY_SIZE(own->batches); i++)
+		start(&own->batches[i]);
+}
