@@ -103,7 +103,7 @@ static bool may_start(const struct request *request)
 	admission_note_depth(queue);
 	return list_is_empty(&queue->backlog) &&
 	       (admission_goes_first(queue) ||
-		(queue->reactor->turn_bytes < REACTOR_TURN_BYTES && admission_may_run(queue)));
+		(queue->reactor->turn_bytes < admission_turn_size(queue) && admission_may_run(queue)));
 }
 
 bool admission_try_buffers(struct request *request, const struct ns_channel *ns_channel)
@@ -139,7 +139,7 @@ static void take_turn(struct task *task)
 	uint64_t begun = queue_cost_begin(queue);
 
 	for (struct request *request; (request = list_first(&queue->backlog, struct request, link));) {
-		if (queue->reactor->turn_bytes >= REACTOR_TURN_BYTES) {
+		if (queue->reactor->turn_bytes >= admission_turn_size(queue)) {
 			admission_request_turn(queue);
 			break;
 		}

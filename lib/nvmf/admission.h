@@ -9,6 +9,14 @@
 /* A host with no more than this many commands on a reactor never waits for a turn. */
 #define ADMISSION_FEW_COMMANDS 4
 
+/*
+ * The data that a turn should move at most. Less costs system calls, so a turn is short only while it can
+ * keep such a host waiting: for a while after one was served.
+ */
+#define ADMISSION_SHORT_TURN (256 * KIB)
+#define ADMISSION_LONG_TURN (2 * MIB)
+#define ADMISSION_SHORT_TURN_PERIOD (2 * SECOND)
+
 /* Opens the queue's accounts on queue->reactor. It has no requests at the first call, nor at the second. */
 void admission_open(struct queue *queue);
 void admission_close(struct queue *queue);
@@ -80,16 +88,39 @@ static inline void admission_count_commands(struct queue *queue)
 	queue->counted_commands = commands;
 }
 
-/* The same when they have come. */
+static inline bool admission_goes_first(const struct queue *queue)
+{
+	return !queue->is_deep && queue->host->commands <= ADMISSION_FEW_COMMANDS;
+}
+
+/* Like admission_count_commands(), when they have come. */
 static inline void admission_note_depth(struct queue *queue)
 {
 	admission_count_commands(queue);
 	queue->is_deep = queue->counted_commands > ADMISSION_FEW_COMMANDS;
 }
 
-static inline bool admission_goes_first(const struct queue *queue)
+/* For transports, after either: a host that goes first makes the turns of the others short. */
+static inline void admission_note_host(struct queue *queue)
 {
-	return !queue->is_deep && queue->host->commands <= ADMISSION_FEW_COMMANDS;
+	struct poll_group *group = queue->group;
+
+	if (queue->state != QUEUE_IO || !admission_goes_first(queue))
+		return;
+	if (group->went_first != queue->host)
+		group->another_went_first_at = group->went_first_at;
+	group->went_first = queue->host;
+	group->went_first_at = queue->reactor->now;
+}
+
+static inline uint64_t admission_turn_size(const struct queue *queue)
+{
+	const struct poll_group *group = queue->group;
+	uint64_t last =
+		group->went_first == queue->host ? group->another_went_first_at : group->went_first_at;
+
+	return queue->reactor->now - last < ADMISSION_SHORT_TURN_PERIOD ? ADMISSION_SHORT_TURN
+									: ADMISSION_LONG_TURN;
 }
 
 /* Whether the queue may move data now. If not, it has to request its turn. */
@@ -98,7 +129,7 @@ static inline bool admission_may_run(const struct queue *queue)
 	const struct reactor *reactor = queue->reactor;
 
 	return admission_goes_first(queue) || reactor->turn == &queue->turn ||
-	       (list_is_empty(&reactor->turns) && reactor->turn_bytes < REACTOR_TURN_BYTES);
+	       (list_is_empty(&reactor->turns) && reactor->turn_bytes < admission_turn_size(queue));
 }
 
 static inline void admission_request_turn(struct queue *queue)

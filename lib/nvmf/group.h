@@ -26,7 +26,10 @@ struct poll_group {
 	bool takes_connections;	   /* Constant. */
 	atomic_bool measures_cost; /* The scheduler sets it while the reactor is near its limit. */
 	struct list open_queues;
-	struct host_channel other_hosts; /* For the queues without a host's record. */
+	struct host_channel other_hosts;       /* For the queues without a host's record. */
+	const struct host_channel *went_first; /* The last host whose I/O did. It is only compared. */
+	uint64_t went_first_at;
+	uint64_t another_went_first_at;
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;

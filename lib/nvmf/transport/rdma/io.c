@@ -227,6 +227,7 @@ static OUT_OF_LINE void on_sent(struct rdma_connection *connection, const struct
 	while (unlikely(!list_is_empty(&connection->backlog)) && connection->free_slots)
 		start_command(connection, list_pop(&connection->backlog, struct rdma_receive, link));
 	admission_count_commands(&connection->queue);
+	admission_note_host(&connection->queue);
 	if ((connection->to_read.first || connection->to_send.first) && connection->state <= RDMA_FINISHING)
 		reactor_defer(reactor, &connection->flush);
 }

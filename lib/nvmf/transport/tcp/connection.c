@@ -205,8 +205,8 @@ static void send_queued(struct connection *connection)
 {
 	struct queue *queue = &connection->queue;
 	uint64_t before = connection->sender.bytes;
-	uint64_t end =
-		queue->reactor->turn == &queue->turn ? connection->turn_end : before + REACTOR_TURN_BYTES;
+	uint64_t end = queue->reactor->turn == &queue->turn ? connection->turn_end
+							    : before + admission_turn_size(queue);
 	uint64_t begun = queue_cost_begin(queue);
 	int result = tcp_sender_flush_some(&connection->sender, connection->watch.fd, end - MIN(before, end));
 
@@ -247,8 +247,10 @@ static void count_received(struct connection *connection, size_t length, uint32_
 	struct queue *queue = &connection->queue;
 
 	queue->reactor->turn_bytes += MAX(length, (uint64_t)commands * BDEV_SMALL_BUFFER);
-	if (commands > 0)
+	if (commands > 0) {
 		admission_note_depth(queue);
+		admission_note_host(queue);
+	}
 }
 
 static void receive(struct connection *connection)
@@ -313,7 +315,7 @@ void connection_take_turn(struct queue *queue)
 {
 	struct connection *connection = connection_of(queue);
 
-	connection->turn_end = connection->sender.bytes + REACTOR_TURN_BYTES;
+	connection->turn_end = connection->sender.bytes + admission_turn_size(queue);
 	if (connection->state != CONNECTION_CLOSED)
 		handle_events(connection);
 	if (connection->state < CONNECTION_LINGERING)
