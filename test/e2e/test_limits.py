@@ -159,11 +159,11 @@ def test_a_subsystem_has_as_many_controllers_as_ids(target, cleanup, count):
 def test_one_command_too_many_or_too_long_a_capsule_ends_the_connection(target, connect):
     host = connect(target.export("null"))
     io = host.add_queue()
-    io.write(0, bytes(4096), in_capsule=True)
+    io.write(0, bytes(16384), in_capsule=True)
     host.admin.execute(command(0xC1), bytes(8192), status=Status.INVALID_OPCODE)
     for _ in range(128):
         io.wait_r2t(io.submit_write(0, bytes(512), hold=True))
-    for queue, size in ((io, 4), (host.add_queue(), 4100), (host.admin, 8196)):
+    for queue, size in ((io, 4), (host.add_queue(), 16388), (host.admin, 16388)):
         queue.submit(command(0xC1), bytes(size), in_capsule=True)
         queue.expect_termination()
 

@@ -169,7 +169,10 @@ def test_a_crowd_of_connections_is_served_and_leaves_nothing_behind(make_target,
         hosts, queues = connect_crowd(stack, export, count)
         assert len(target.rpc("nvmf_subsystem_get_qpairs", nqn=export.nqn)) == count
         # The pools have room for all of these, so the target is patient with this one slow thread.
-        writes = [queue.submit_write(64 * n, os.urandom(8 * KiB)) for n, queue in enumerate(queues)]
+        writes = [
+            queue.submit_write(64 * n, os.urandom(8 * KiB), in_capsule=False)
+            for n, queue in enumerate(queues)
+        ]
         finish_all(queues)
         reads = [queue.submit_read(64 * n, 16) for n, queue in enumerate(queues)]
         finish_all(queues)

@@ -39,12 +39,12 @@ def test_the_manuals_command_changes_a_transport_at_the_next_start_and_loses_not
     ).groups()
     target.ctl(SET, method, params)
     assert target.rpc("nvmf_get_transports") == [running]
-    assert connect(export).controller.ioccsz == (64 + 4 * KiB) // 16
+    assert connect(export).controller.ioccsz == (64 + 16 * KiB) // 16
     assert re.search(f"already exists.*{SET}", refusal(target, TRANSPORT, trtype="TCP").message)
     crash(target)
     assert target.rpc("nvmf_get_transports") == [running | json.loads(params)]
     host = connect(export, identity)
-    assert host.controller.ioccsz == (64 + 16 * KiB) // 16
+    assert host.controller.ioccsz == (64 + 64 * KiB) // 16
     assert len(reservations.report(host.io).keys) == 1
     assert snapshot(target)["subsystems"] == before["subsystems"]
 

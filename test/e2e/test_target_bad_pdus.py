@@ -166,7 +166,7 @@ def test_data_beyond_maxh2cdata_exceeds_a_limit(asked):
 
 def test_data_for_a_command_that_is_complete_is_blamed_on_its_tag(export, connect):
     io = connect(export).io
-    write = io.write(64, bytes(8 * KiB))
+    write = io.write(64, bytes(8 * KiB), in_capsule=False)
     refused(io, io.h2c_data(write.cid, write.r2ts[0][0], 0, bytes(8 * KiB)), Fes.INVALID_HEADER_FIELD, TTAG)
 
 

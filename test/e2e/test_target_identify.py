@@ -20,7 +20,7 @@ def test_the_controller_describes_itself_as_hosts_demand(target, connect):
     assert (controller.cntlid, controller.cntrltype, controller.nn) == (host.cntlid, 1, 40)
     assert controller.cmic & 0b1010 == 0b0010  # Several controllers; no ANA unless asked for.
     assert (controller.sqes, controller.cqes) == (0x66, 0x44)
-    assert (controller.ioccsz, controller.iorcsz, controller.icdoff) == ((64 + 4 * KiB) // 16, 1, 0)
+    assert (controller.ioccsz, controller.iorcsz, controller.icdoff) == ((64 + 16 * KiB) // 16, 1, 0)
     assert controller.maxcmd > host.get_property(Property.CAP) & 0xFFFF
     assert controller.sgls & 0b11 and controller.sgls >> 20 & 1 and controller.msdbd == 1
     assert 4096 << controller.mdts == 128 * KiB

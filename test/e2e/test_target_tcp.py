@@ -39,7 +39,6 @@ def test_data_is_aligned_as_the_host_asks(target, connect, digests):
 
 
 def test_a_write_that_fits_the_capsule_needs_no_r2t_and_any_write_may_use_one(target, connect):
-    target.create_transport(in_capsule_data_size=16 * KiB)
     host = connect(target.export())
     assert host.controller.ioccsz == (64 + 16 * KiB) // 16
     for size, in_capsule in ((16 * KiB, True), (16 * KiB + 512, False), (512, False)):

@@ -48,6 +48,9 @@ static struct transport_options read_options(const json_t *params)
 			(uint32_t)method_number(method, params, "max_qpairs_per_ctrlr") - 1;
 	options.max_queue_depth = (uint32_t)method_number(method, params, "max_queue_depth");
 	options.in_capsule_data_size = (uint32_t)method_number(method, params, "in_capsule_data_size");
+	if (!json_object_get(params, "in_capsule_data_size") &&
+	    strcasecmp(param_string(params, "trtype"), "RDMA") == 0)
+		options.in_capsule_data_size = TRANSPORT_RDMA_IN_CAPSULE_DATA_SIZE;
 	options.max_io_size = (uint32_t)method_number(method, params, "max_io_size");
 	options.max_aq_depth = (uint32_t)method_number(method, params, "max_aq_depth");
 	options.kas = (uint32_t)method_number(method, params, "kas");
@@ -123,7 +126,8 @@ static void note_clamped(struct call *call, const struct transport_options *sett
 		       { "in_capsule_data_size", settled->in_capsule_data_size } };
 
 	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
-		if (call_number(call, limits[i].name) != limits[i].value)
+		if (json_object_get(call->params, limits[i].name) &&
+		    call_number(call, limits[i].name) != limits[i].value)
 			log_notice("transport %s: %s %lld is out of range, so %u is used",
 				   call_string(call, "trtype"), limits[i].name,
 				   (long long)call_number(call, limits[i].name), limits[i].value);
