@@ -7,7 +7,8 @@ mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100
 calls:  snapshot, clone, and snapshot with inflate, of a volume that has data in each cluster of 100 GiB
 load:   the load after a kill of a 1 TiB store whose 1,000 volumes have data in each cluster, and its memory
 
-Hosts use loopback TCP at depth 32. Files have write_cache, since SPDK never syncs. It needs 10 GiB of disk.
+Hosts use loopback TCP at depth 32. Files have write_cache, since SPDK never syncs. It needs 10 GiB of disk,
+and 2 GiB in /dev/shm.
 The exit status is 1 if a goal is missed.
 """
 
@@ -196,17 +197,48 @@ def calls(options):
             goal(f"{name} of {size / GiB:.0f} GiB: {taken:.1f} ms", taken < 100)
 
 
-def load(options):
-    size = options.size // 2
-    with started(options) as (target, file, connect):
-        store = Store(target, connect, 1024 * size, bdev=file)
-        export = target.export_bdev(store.create("v1", size), max_namespaces=1000)
-        for number in range(2, 1001):
+def copy_data(source, destination, start, end):
+    """What is not a hole between the two offsets."""
+    with contextlib.suppress(OSError):  # After the last data.
+        while (start := os.lseek(source, start, os.SEEK_DATA)) < end:
+            length = min(os.lseek(source, start, os.SEEK_HOLE) - start, MiB)
+            os.pwrite(destination, os.pread(source, length, start), start)
+            start += length
+
+
+def fill_and_kill(target, file, connect, options):
+    """Returns the store, in a file on the disk.
+
+    A quarter of a million scattered blocks take ext4 minutes to allocate, so the store is filled in memory.
+    The file gets its log, and the latest data, which a load verifies.
+    """
+    size, volumes = options.size // 2, 1000
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as memory:
+        memory.truncate(1024 * size)
+        store = Store(target, connect, bdev=file | {"path": memory.name})
+        export = target.export_bdev(store.create("v1", size), max_namespaces=volumes)
+        for number in range(2, volumes + 1):
             target.add_namespace(export.nqn, store.create(f"v{number}", size))
         io = connect(export).io
-        for nsid in range(1, 1001):
+        for nsid in range(1, volumes + 1):
             touch_clusters(io, size, nsid)
+        info = store.info()
         target.kill()
+        log_end = 1024 * size - info["total_data_clusters"] * CLUSTER
+        data_end = log_end + volumes * size
+        store.path = target.directory / "store.img"
+        with store.path.open("wb") as disk:
+            disk.truncate(1024 * size)
+            copy_data(memory.fileno(), disk.fileno(), 0, log_end)
+            copy_data(memory.fileno(), disk.fileno(), max(data_end - 4096 * CLUSTER, log_end), data_end)
+            os.fsync(disk.fileno())
+            os.posix_fadvise(disk.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return store, info["free_clusters"]
+
+
+def load(options):
+    with started(options) as (target, file, connect):
+        store, free = fill_and_kill(target, file, connect, options)
         empty = target.start().process.resident_bytes()
         taken = milliseconds(
             lambda: target.create_bdev("aio", path=store.path, name=store.base, **file),
@@ -214,6 +246,7 @@ def load(options):
         )
         memory = (target.process.resident_bytes() - empty) / MiB
         info = store.info()
+        assert info["free_clusters"] == free, f"{info['free_clusters'] - free} clusters are lost"
         tebibytes = (info["total_data_clusters"] - info["free_clusters"]) * CLUSTER / (1024 * GiB)
         read = store.base_stats()["bytes_read"] / MiB
     goal(f"load of {info['num_volumes']} volumes: {taken:.0f} ms, {read:.0f} MiB read", taken < 1000)
