@@ -29,6 +29,7 @@ from support import GiB, MiB, Target
 from support.lvol import PAGE, Store, pattern
 from support.perf import perf_json
 from support.raw import Host
+from support.raw.queue import Queue
 from support.target import core_list
 
 CLUSTER = 4 * MiB
@@ -266,6 +267,7 @@ def main():
     parser.add_argument("--ios", type=int, default=20_000, help="in each turn")
     options = parser.parse_args()
     options.size = options.mib * MiB
+    Queue.checks_sqid = not options.spdk
     for name in options.only or parts:
         parts[name](options)
     return int(bool(missed))
