@@ -171,6 +171,24 @@ def test_a_revert_keeps_the_identity_and_the_later_snapshots(target, store):
     assert (store.volumes()["a"]["uuid"], store.free, store.open("s2").read(0)) == (uuid, 29, pattern(2))
 
 
+def test_a_read_through_empty_snapshots_follows_a_change_far_below(target, store):
+    for name in "xy":
+        store.disk(name).write(0, pattern(name))
+        store.snapshot(name, f"{name}0")
+    store.clone("x0", "a")
+    for number in range(3):
+        store.snapshot("a", f"s{number}")
+    volume = store.open("a")
+    assert volume.read(0) == pattern("x")
+    target.rpc("bdev_lvol_set_parent", lvol_name="lvs/s0", parent_name="lvs/y0")
+    assert volume.read(0) == pattern("y")
+    store.do("decouple_parent", "s0")
+    store.settle()
+    for name in ("y", "y0"):
+        store.do("delete", name)
+    assert volume.read(0) == pattern("y")
+
+
 def test_a_group_snapshot_is_taken_whole_or_not_at_all_under_load(target, store):
     disks = [store.disk(name) for name in "ab"]
     group = {"lvol_names": ["lvs/a", "lvs/b"]}

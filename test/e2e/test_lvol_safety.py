@@ -392,6 +392,27 @@ def test_a_store_that_a_host_has_written_into_a_file_is_left_alone(target, conne
     assert store_names(target) == ["own"]
 
 
+@pytest.mark.full
+def test_a_block_device_gives_only_the_store_that_was_made_on_it(target, guest_image, tmp_path):
+    def recreate():
+        target.rpc("bdev_aio_delete", name="device")
+        target.create_bdev("aio", path=device, name="device")
+        return store_names(target)
+
+    shutil.copy(guest_image, tmp_path / "backing")
+    if os.geteuid() != 0 or not shutil.which("losetup") or not os.path.exists("/dev/loop-control"):
+        pytest.skip("it needs root and loop devices")
+    device = run("losetup", "--find", "--show", tmp_path / "backing").stdout.strip()
+    try:
+        target.create_bdev("aio", path=device, name="device")
+        assert store_names(target) == []
+        params = {"bdev_name": "device", "lvs_name": "own", "cluster_sz": 64 * 1024}
+        target.rpc("bdev_lvol_create_lvstore", **params, force=True)
+        assert recreate() == ["own"]
+    finally:
+        run("losetup", "--detach", device)
+
+
 def test_a_file_exports_volumes_and_leaves_the_disks_of_hosts_alone(make_target, tmp_path, guest_image):
     nqn = "nqn.2016-06.io.spdk:cnode1"
     shutil.copy(guest_image, tmp_path / "given")
