@@ -1,7 +1,7 @@
 """The ways in which SPDK's store fails, each as a test of ours. test/unit/lvol cuts the power."""
 
-import os
 import contextlib
+import os
 import random
 import shutil
 import threading

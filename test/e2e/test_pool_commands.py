@@ -289,7 +289,9 @@ def test_an_interrupted_backup_leaves_no_bdev_and_the_earlier_backup_whole(
 
 @pytest.mark.full
 @pytest.mark.parametrize("finisher", ["volume finish-backup a.img", "volume backup tank/a@two a.img"])
-def test_a_backup_that_is_killed_while_it_changes_the_image_is_finished(target, ctl, host, tmp_path, finisher):
+def test_a_backup_that_is_killed_while_it_changes_the_image_is_finished(
+    target, ctl, host, tmp_path, finisher
+):
     image, models = tmp_path / "a.img", []
     for name in ("one", "two"):
         models.append(b"".join(os.urandom(4096).ljust(MiB, b"\0") for _ in range(4)).ljust(64 * MiB, b"\0"))
