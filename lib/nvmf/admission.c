@@ -195,13 +195,11 @@ static void resume_limits(struct qos_ticket *ticket)
 }
 
 /* The ticket passes the host's limit twice: as a read, and then as a write. */
-static void pass_as_copy(struct qos_ticket *ticket)
+static void pass_as_copy(struct request *request)
 {
-	struct request *request = container_of(ticket, struct request, admission.ticket);
+	struct qos_ticket *ticket = &request->admission.ticket;
 	const struct queue *queue = request->queue;
 
-	if (request->wait == REQUEST_WAITS_FOR_LIMIT)
-		end_wait(request);
 	while (ticket->passed < 2) {
 		ticket->is_write = ticket->passed == 1;
 		if (qos_pass(queue->host->limit, queue->reactor, ticket))
@@ -212,6 +210,14 @@ static void pass_as_copy(struct qos_ticket *ticket)
 		return;
 	}
 	request->admission.admitted(request);
+}
+
+static void resume_copy(struct qos_ticket *ticket)
+{
+	struct request *request = container_of(ticket, struct request, admission.ticket);
+
+	end_wait(request);
+	pass_as_copy(request);
 }
 
 void admission_limit_copy(struct request *request, void (*admitted)(struct request *request))
@@ -225,10 +231,10 @@ void admission_limit_copy(struct request *request, void (*admitted)(struct reque
 	}
 	admission->admitted = admitted;
 	admission->ticket = (struct qos_ticket){
-		.resume = pass_as_copy,
+		.resume = resume_copy,
 		.bytes = request->block_count * admission->ns_channel->bdev->block_size,
 	};
-	pass_as_copy(&admission->ticket);
+	pass_as_copy(request);
 }
 
 void admission_start_with(struct request *request, enum bdev_pool_kind pool, uint32_t count,

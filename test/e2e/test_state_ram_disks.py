@@ -5,6 +5,7 @@ import pytest
 from support import Export, free_port
 from support.control import NQN, address, entry, write_config
 from support.raw import reservations
+from support.upgrade import upgrade
 
 UUID = "11111111-2222-3333-4444-555555555555"
 EUI64, NIDT_UUID = 1, 3
@@ -99,6 +100,16 @@ def test_a_script_keeps_its_uuid_and_nguid_but_each_run_has_another_eui64(target
     assert first.pop(EUI64) != second.pop(EUI64)
     assert first == second
     assert bdev != "ram" or first[NIDT_UUID].hex() == namespace.get("uuid", UUID).replace("-", "")
+
+
+def test_a_ram_disk_keeps_its_eui64_through_an_upgrade_also_in_a_new_namespace(target, connect):
+    export = target.export("malloc", bdev={"uuid": UUID})
+    before = connect(export).descriptors()
+    upgrade(target)
+    assert EUI64 in before and connect(export).descriptors() == before
+    target.rpc("nvmf_subsystem_remove_ns", nqn=export.nqn, nsid=1)
+    target.add_namespace(export.nqn, export.bdev)
+    assert connect(export).descriptors() == before
 
 
 def test_a_mirror_with_a_file_keeps_its_identifiers(target, connect):
