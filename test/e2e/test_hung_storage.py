@@ -304,8 +304,13 @@ def test_a_file_opens_beside_a_loop_device_whose_file_has_its_name_and_hangs(cle
     ("engine", "queues"),
     [("uring", 8), *(pytest.param(each, 64, marks=pytest.mark.full) for each in ENGINES)],
 )
-def test_a_host_that_retries_over_new_connections_holds_up_nobody(fuse, target, connect, engine, queues):
+def test_a_host_that_retries_over_new_connections_holds_up_nobody(
+    fuse, make_target, tmp_path, engine, queues
+):
     """Its old commands stay in the backend, and with them all the buffers that it may have."""
+    target, successor = (
+        make_target("--state-dir", tmp_path / "state", start=first) for first in (True, False)
+    )
     healthy = target.export(engine)
     export, identity = target.export(engine, path=fuse.create(16 * MiB)), Identity()
     with fuse.hung():
@@ -320,4 +325,13 @@ def test_a_host_that_retries_over_new_connections_holds_up_nobody(fuse, target, 
         check_served(healthy)
         threads = len(os.listdir(f"/proc/{target.pid}/task"))
         assert threads < 64
+        target.rpc("nvmf_subsystem_add_host", nqn=healthy.nqn, host=HOST)
+        if engine == "aio":
+            wait_until(lambda: has_reaper(target), "the target to notice that its I/O is stuck")
+        target.process.send_signal(signal.SIGKILL)
+        wait_until(lambda: is_unlocked(tmp_path / "state"), "the old target to let go of its state")
+        successor.start()
+        check_served(healthy)
+    target.wait(-signal.SIGKILL)
+    wait_until(lambda: not pending(successor), "the disk to be restored")
     check_served(export)
