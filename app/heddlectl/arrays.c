@@ -177,9 +177,13 @@ static void check_array(struct exam *exam, const json_t *array)
 			     "heddle_raid_start_scrub --repair copies the first member over the others",
 			     "the members of %s differ in %" PRId64 " blocks", name,
 			     param_number(scrub, "different_blocks", 0));
+	if (json_object_get(array, "bad_blocks"))
+		exam_problem(exam, "array", "restore them from a backup; bdev_raid_get_bdevs lists them",
+			     "%s has %zu blocks that no member could read", name,
+			     json_array_size(json_object_get(array, "bad_blocks")));
 	if (!param_boolean(array, "is_state_saved", true))
 		exam_problem(exam, "array", "give nvmf_tgt a --state-dir",
-			     "%s has nowhere to record that a member is stale", name);
+			     "%s has nowhere to keep its state, so it is copied whole at each start", name);
 }
 
 void check_arrays(struct exam *exam, struct client *client)

@@ -17,6 +17,8 @@
 #include "util/uuid.h"
 
 #define POLL_MICROSECONDS 100000
+#define CONTROLLER_PREFIX "nvme-" /* And eight digits of a hash of the URI. */
+#define CONTROLLER_NAME_LENGTH (sizeof(CONTROLLER_PREFIX) - 1 + 8)
 #define BAR_WIDTH 30
 #define LINE_STEP 10 /* Without a terminal, a line for so many percent. */
 
@@ -55,6 +57,57 @@ static int find_source(struct move *move, const char *typed, struct error *error
 	move->source = json_incref(json_array_get(bdevs, 0));
 	json_decref(bdevs);
 	return move->source ? 0 : error->code;
+}
+
+/* Controllers that moves have attached */
+
+/* By more than the bdev `ignored`, which may be NULL. In doubt it is. */
+static bool is_controller_used(const struct move *move, const char *controller, const char *ignored)
+{
+	struct error unused;
+	json_t *bdevs = client_query(move->client, "bdev_get_bdevs", json_object(), &unused);
+	bool is_used = !bdevs;
+	json_t *bdev;
+	size_t i;
+
+	json_array_foreach(bdevs, i, bdev) {
+		const char *name = param_string(bdev, "name");
+
+		is_used |= strncmp(name, controller, strlen(controller)) == 0 &&
+			   param_boolean(bdev, "claimed", true) && !(ignored && strcmp(name, ignored) == 0);
+	}
+	json_decref(bdevs);
+	/* A controller that is pending has no bdevs, but namespaces may wait for it. */
+	saved_for_each(namespace, move->config, "nvmf_subsystem_add_ns", NULL, NULL) {
+		const char *name = saved_bdev_name(namespace);
+
+		is_used |= strncmp(name, controller, strlen(controller)) == 0 &&
+			   !(ignored && strcmp(name, ignored) == 0);
+	}
+	return is_used;
+}
+
+/* The command that started a move and the one that cancelled it may both do so. */
+static int delete_unless_gone(const struct move *move, const char *method, const char *name,
+			      struct error *error)
+{
+	int result = client_call(move->client, method, json_pack("{s:s}", "name", name), NULL, error);
+
+	return result == -ENODEV ? 0 : result;
+}
+
+/* Detaches the controller of this bdev, if a move has attached it and nothing else uses it. */
+static int release_controller(const struct move *move, const char *bdev, struct error *error)
+{
+	char name[CONTROLLER_NAME_LENGTH + 1];
+
+	text_copy(name, sizeof(name), bdev);
+	if (strncmp(name, CONTROLLER_PREFIX, strlen(CONTROLLER_PREFIX)) != 0 ||
+	    strspn(name + strlen(CONTROLLER_PREFIX), "0123456789abcdef") != 8 || bdev[strlen(name)] != 'n' ||
+	    !saved_find(move->config, "bdev_nvme_attach_controller", "name", name) ||
+	    is_controller_used(move, name, bdev))
+		return 0;
+	return delete_unless_gone(move, "bdev_nvme_detach_controller", name, error);
 }
 
 /* The destination */
@@ -111,12 +164,15 @@ static int attach(struct move *move, const char *uri, struct error *error)
 	struct uuid uuid = uuid_derive(path, strlen(path));
 
 	uuid_to_text(&uuid, digits);
-	snprintf(move->undo_name, sizeof(move->undo_name), "nvme-%.8s", digits);
+	snprintf(move->undo_name, sizeof(move->undo_name), CONTROLLER_PREFIX "%.8s", digits);
 	snprintf(move->destination, sizeof(move->destination), "%sn%u", move->undo_name,
 		 id.nsid ? id.nsid : 1);
 	/* An earlier move has attached it. */
-	if (saved_find(move->config, "bdev_nvme_attach_controller", "name", move->undo_name))
+	if (saved_find(move->config, "bdev_nvme_attach_controller", "name", move->undo_name)) {
+		if (!is_controller_used(move, move->undo_name, NULL))
+			move->undo_method = "bdev_nvme_detach_controller";
 		return 0;
+	}
 
 	json_t *names = client_query(move->client, "bdev_nvme_attach_controller",
 				     attach_params(move->undo_name, &id), error);
@@ -154,8 +210,7 @@ static void discard_destination(const struct move *move)
 {
 	struct error error;
 
-	if (move->undo_method && client_call(move->client, move->undo_method,
-					     json_pack("{s:s}", "name", move->undo_name), NULL, &error) < 0)
+	if (move->undo_method && delete_unless_gone(move, move->undo_method, move->undo_name, &error) < 0)
 		complain("%s is left: %s", move->undo_name, error.message);
 	else if (move->image[0])
 		unlink(move->image);
@@ -224,7 +279,7 @@ static int release_source(const struct move *move, struct error *error)
 	const char *method;
 
 	if (!saved_find_file(move->config, "name", param_string(move->source, "name"), &method))
-		return 0;
+		return release_controller(move, param_string(move->source, "name"), error);
 	return client_call(move->client, method,
 			   json_pack("{s:O}", "name", json_object_get(move->source, "name")), NULL, error);
 }
@@ -270,6 +325,21 @@ static int start(struct move *move, struct error *error)
 	return error->code;
 }
 
+/* The command that started it may be gone. */
+static int cancel(const struct move *move, struct error *error)
+{
+	if (client_call(move->client, "heddle_cancel_move",
+			json_pack("{s:O}", "name", json_object_get(move->source, "name")), NULL, error) < 0)
+		return error->code;
+
+	json_t *ended = follow(move, error);
+	int result =
+		ended ? release_controller(move, param_string(ended, "destination"), error) : error->code;
+
+	json_decref(ended);
+	return result;
+}
+
 static int carry_out(struct move *move, struct error *error)
 {
 	const char *destination = param_string(move->params, "destination");
@@ -278,9 +348,7 @@ static int carry_out(struct move *move, struct error *error)
 	if (find_source(move, param_string(move->params, "disk"), error) < 0)
 		return error->code;
 	if (param_boolean(move->params, "cancel", false))
-		return client_call(move->client, "heddle_cancel_move",
-				   json_pack("{s:O}", "name", json_object_get(move->source, "name")), NULL,
-				   error);
+		return cancel(move, error);
 	if (!destination)
 		return error_set(error, -EINVAL, "give a DESTINATION, or --cancel");
 	sigaction(SIGINT, &action, NULL);

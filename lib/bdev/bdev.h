@@ -155,7 +155,8 @@ struct bdev {
 	bool is_in_memory; /* It never hangs, and loses its data when it is deleted. */
 
 	bool reads_only_zeros; /* So a read may name bdev_zeros as its buffer. */
-	bool shared; /* Other machines write it too, so what one target keeps in memory does not hold. */
+	bool shared;	/* Other machines write it too, so what one target keeps in memory does not hold. */
+	bool is_remote; /* It lies on a shared bdev, where the writes of a killed process may still land. */
 	bool has_remote_cache; /* A bdev below it has: see bdev_has_remote_cache(). */
 	unsigned int layers;   /* How many bdevs lie below it, by the longest way. */
 	struct bdev_hints hints;

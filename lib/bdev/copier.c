@@ -46,13 +46,13 @@ static void lock_given_up(struct message *message)
 static void finish(struct bdev_copier *copier)
 {
 	const struct step *step = &copier->step;
+	enum nvme_status status = nvme_status_code(step->status ?: copier->source_failure);
 	struct error error = { 0 };
 
-	if (step->status)
-		error_format(&error,
-			     nvme_status_code(step->status) == NVME_STATUS_CAPACITY_EXCEEDED ? -ENOSPC : -EIO,
+	if (status)
+		error_format(&error, status == NVME_STATUS_CAPACITY_EXCEEDED ? -ENOSPC : -EIO,
 			     "bdev '%s' failed near block %" PRIu64 ": %s", step->progress.failed->name,
-			     step->block, nvme_status_name(nvme_status_code(step->status)));
+			     step->block, nvme_status_name(status));
 	else if (copier->is_stopping)
 		error_format(&error, -ECANCELED, "the copy of bdev '%s' was stopped",
 			     copier->sides[SOURCE]->name);
@@ -139,6 +139,13 @@ static void step_ended(struct message *message)
 		copier->last_flush = copier->last_step_end;
 	}
 	copier->progress = step->progress;
+	/* So that a copier with another source can start at this very block. */
+	if (step->status && step->progress.failed == copier->sides[SOURCE] && !copier->is_last_step &&
+	    copier->sides[DESTINATION]->write_cache) {
+		copier->source_failure = step->status;
+		step->status = NVME_STATUS_SUCCESS;
+		copier->is_stopping = true;
+	}
 	if (step->status || copier->is_last_step) {
 		finish(copier);
 		return;
@@ -199,7 +206,8 @@ int bdev_copier_start(const struct bdev_copier_options *options, struct bdev_cop
 		.reactor = runtime_reactor(copiers++ % runtime_reactor_count()),
 		.step = { .block = options->start,
 			  .range_end = options->start,
-			  .zeroes_blocks = window_blocks },
+			  .zeroes_blocks = window_blocks,
+			  .most_blocks = window_blocks },
 		.progress = { .position = options->start, .durable_position = options->start },
 		.last_flush = clock_now(),
 		.references = 1,

@@ -57,6 +57,13 @@ struct bdev_copier_options {
 	 * how many are wanted from there; 0 if there are no more.
 	 */
 	uint64_t (*next_range)(void *context, uint64_t *block);
+	/*
+	 * NULL, or what decides on a block in this range that the source cannot read although it reads
+	 * others. It runs on a reactor, under the lock. After `true` the copy goes on without that block.
+	 */
+	bool (*give_up_block)(void *context, uint64_t block);
+	uint64_t give_up_start;
+	uint64_t give_up_end;
 	/* After each window. May be NULL, and may stop or abandon the copier. */
 	void (*progressed)(void *context, const struct bdev_copier_progress *progress);
 	/* Once, after a flush of the destination. -ECANCELED after a stop. The copier is freed after it. */

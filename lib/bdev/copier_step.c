@@ -87,9 +87,9 @@ static char *buffer_of(const struct bdev_copier *copier, enum side side)
 	return (char *)copier->memory->address + (size_t)side * copier->window_blocks * copier->block_size;
 }
 
-/* The I/O covers the step's blocks. Its data, if it has any, is in the buffer of `data`. */
-static void submit(struct bdev_copier *copier, enum side side, enum bdev_io_type type, enum side data,
-		   void (*next)(struct bdev_copier *copier))
+/* The I/O has as many blocks as the step. Its data, if it has any, is in the buffer of `data`. */
+static void submit_at(struct bdev_copier *copier, enum side side, uint64_t block, enum bdev_io_type type,
+		      enum side data, void (*next)(struct bdev_copier *copier))
 {
 	bool has_data = type == BDEV_IO_READ || type == BDEV_IO_WRITE;
 	bool deallocates = type == BDEV_IO_WRITE_ZEROES && copier->options.mode != BDEV_COPIER_ALLOCATE;
@@ -101,7 +101,7 @@ static void submit(struct bdev_copier *copier, enum side side, enum bdev_io_type
 				.flags = deallocates ? BDEV_IO_MAY_DEALLOCATE : 0,
 				.iov_count = has_data,
 				.block_count = copier->step.count,
-				.block = copier->offsets[side] + copier->step.block,
+				.block = block,
 				.iov = has_data ? &copier->iov : NULL,
 				.done = io_done };
 	/* Only the destination is flushed. */
@@ -121,6 +121,12 @@ static void submit(struct bdev_copier *copier, enum side side, enum bdev_io_type
 		io->status = bdev_status_from_errno(result, type);
 		io_done(io);
 	}
+}
+
+static void submit(struct bdev_copier *copier, enum side side, enum bdev_io_type type, enum side data,
+		   void (*next)(struct bdev_copier *copier))
+{
+	submit_at(copier, side, copier->offsets[side] + copier->step.block, type, data, next);
 }
 
 static bool has_failed(struct bdev_copier *copier)
@@ -152,6 +158,8 @@ static void write_window(struct bdev_copier *copier)
 
 	if (has_failed(copier))
 		return;
+	copier->step.readable_block = copier->offsets[SOURCE] + copier->step.block;
+	copier->step.most_blocks = MIN(2 * copier->step.most_blocks, copier->window_blocks);
 
 	/* A source that cannot seek has holes too. */
 	bool is_hole = copier->options.mode == BDEV_COPIER_COPY && data[0] == 0 &&
@@ -159,6 +167,49 @@ static void write_window(struct bdev_copier *copier)
 
 	submit(copier, DESTINATION, is_hole ? BDEV_IO_WRITE_ZEROES : BDEV_IO_WRITE, SOURCE, advance);
 }
+
+/* Blocks that cannot be read */
+
+static bool is_unreadable(const struct bdev_copier *copier)
+{
+	return nvme_status_code(copier->io.status) == NVME_STATUS_UNRECOVERED_READ_ERROR;
+}
+
+static void block_read_again(struct bdev_copier *copier)
+{
+	if (is_unreadable(copier) &&
+	    copier->options.give_up_block(copier->options.context, copier->step.block)) {
+		copier->io.status = NVME_STATUS_SUCCESS;
+		advance(copier);
+	} else {
+		write_window(copier);
+	}
+}
+
+static void other_block_read(struct bdev_copier *copier)
+{
+	if (!has_failed(copier))
+		submit(copier, SOURCE, BDEV_IO_READ, SOURCE, block_read_again);
+}
+
+/* A device that has lost its link gives the same status for every block, and none of them is bad. */
+static void window_read(struct bdev_copier *copier)
+{
+	const struct bdev_copier_options *options = &copier->options;
+	struct step *step = &copier->step;
+
+	if (is_unreadable(copier) && step->count > 1) {
+		step->most_blocks = step->count / 2;
+		end_step(copier);
+	} else if (is_unreadable(copier) && options->give_up_block && step->block >= options->give_up_start &&
+		   step->block < options->give_up_end) {
+		submit_at(copier, SOURCE, step->readable_block, BDEV_IO_READ, SOURCE, other_block_read);
+	} else {
+		write_window(copier);
+	}
+}
+
+/* Comparing */
 
 static uint32_t count_differences(const struct bdev_copier *copier)
 {
@@ -207,12 +258,12 @@ static bool compares(const struct bdev_copier *copier)
 static void read_window(struct bdev_copier *copier)
 {
 	copier->step.read_blocks = copier->step.count;
-	submit(copier, SOURCE, BDEV_IO_READ, SOURCE, compares(copier) ? read_destination : write_window);
+	submit(copier, SOURCE, BDEV_IO_READ, SOURCE, compares(copier) ? read_destination : window_read);
 }
 
 static void start_window(struct bdev_copier *copier, uint64_t available)
 {
-	copier->step.count = (uint32_t)MIN(available, copier->window_blocks);
+	copier->step.count = (uint32_t)MIN(available, copier->step.most_blocks);
 	lock_window(copier, read_window);
 }
 

@@ -24,6 +24,8 @@ struct step {
 	uint64_t data_end; /* The source had no hole before this block. */
 	uint32_t count;
 	uint32_t zeroes_blocks;
+	uint32_t most_blocks;	 /* Less than a window, to close in on a block that cannot be read. */
+	uint64_t readable_block; /* Of the source, without its offset. */
 	bool is_flush;
 	uint64_t duration;
 	uint64_t read_blocks;
@@ -52,6 +54,7 @@ struct bdev_copier {
 	uint64_t last_flush;
 	uint64_t host_ios;
 	uint64_t last_host_io;
+	enum nvme_status source_failure; /* It is reported after a last flush. */
 	bool is_stopping;
 	bool is_last_step;
 	bool is_abandoned;

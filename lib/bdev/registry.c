@@ -202,6 +202,7 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	}
 	if (bdev->physical_block_size == 0)
 		bdev->physical_block_size = bdev->block_size;
+	bdev->is_remote |= bdev->shared || (bdev->indirect_base && bdev->indirect_base->is_remote);
 	bdev->module = module;
 	if (add_core(bdev, name, bases, error) < 0)
 		return error->code;

@@ -189,6 +189,7 @@ int bdev_claim_bases(struct bdev *bdev, const char *name, const char *const *bas
 		bdev->is_recreated_empty |= base->bdev->is_recreated_empty && count == 1;
 		bdev->ram_disk_number += base->bdev->ram_disk_number;
 		bdev->generation += count == 1 ? base->bdev->generation : 0;
+		bdev->is_remote |= base->bdev->is_remote;
 		bdev->layers = MAX(bdev->layers, base->bdev->layers + 1);
 	}
 	return 0;

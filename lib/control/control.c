@@ -289,6 +289,11 @@ static void close_rpc_sockets(void)
 	http_port_close();
 }
 
+const char *control_socket(void)
+{
+	return control.options.socket;
+}
+
 int control_open(const struct control_options *options, struct error *error)
 {
 	control.options = *options;

@@ -4,6 +4,9 @@
 #include "control/options.h"
 #include "util/error.h"
 
+/* The path of the RPC socket, or NULL. */
+const char *control_socket(void);
+
 /* Takes the socket, and reads the state or the configuration. It needs no runtime, and starts nothing. */
 int control_open(const struct control_options *options, struct error *error);
 

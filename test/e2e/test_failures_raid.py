@@ -6,7 +6,9 @@ The members are RAM disks, since a file whose sync has failed stays failed.
 import contextlib
 import itertools
 
-from support import MiB, RpcClient, RpcError, wait_until
+import pytest
+
+from support import KiB, MiB, RpcClient, RpcError, wait_until
 from support.arrays import describe, wait_in_sync
 
 
@@ -87,3 +89,39 @@ def test_after_a_move_one_side_is_the_disk_also_in_the_saved_state(failures, mak
         assert saved["params"]["namespace"]["bdev_name"] == served() and io.read(0) == data
 
     failures.sweep(attempt, target.process)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(1200)
+def test_after_a_kill_at_any_system_call_of_a_move_one_side_is_the_disk_and_whole(
+    failures, make_target, connect, tmp_path
+):
+    target = make_target("--state-dir", tmp_path / "state", env=failures.environment)
+    export = target.export("aio", size=256 * KiB)
+    sides = {export.bdev, target.create_bdev("aio", 256 * KiB)[0]}
+    target.rpc("bdev_raid_set_options", process_window_size_kb=128)
+    target.rpc("bdev_set_qos_limit", name=export.bdev, rw_ios_per_sec=10**6)
+    source, outcomes = export.bdev, []
+
+    def has_ended():
+        moves = try_call(target, "heddle_get_moves")
+        return not target.process.running or (moves and moves[-1]["state"] == "done")
+
+    for nth in itertools.count(1):
+        data, io = b"%512d" % nth * 256, connect(export).io
+        for lba in (0, 256):
+            io.write(lba, data)
+        with failures.killing(nth) as point:
+            try_call(target, "heddle_start_move", name=source, destination=min(sides - {source}), force=True)
+            wait_until(has_ended, "the end of the move or of the target")
+        if not point.error:
+            break
+        target.kill()
+        target.start()
+        (claimed,) = (bdev["name"] for bdev in target.rpc("bdev_get_bdevs") if bdev["claimed"])
+        io = connect(export).io
+        assert io.read(0, 256) == io.read(256, 256) == data, point
+        outcomes.append(claimed != source)
+        source = claimed
+    print(f"{len(outcomes)} kills, {sum(outcomes)} of them after the switch")
+    assert set(outcomes) == {False, True}

@@ -7,7 +7,8 @@ import signal
 import pytest
 
 from support import HEDDLECTL, KiB, MiB, Process, wait_until
-from support.arrays import Mirror, move_of, wait_moved
+from support.arrays import Mirror, move_of, wait_moved, write_at
+from support.backends import latencies
 from support.observe import findings
 from support.raw import Identity, Load
 from support.raw import reservations as pr
@@ -16,6 +17,7 @@ from support.rpc import RpcError
 
 DATA = random.Random(1).randbytes(4 * MiB)
 DATA_LBA = 4 * MiB // 512
+SLOW_WRITES = {"avg_write_latency": 60_000, "p99_write_latency": 60_000}
 
 
 @pytest.fixture
@@ -116,6 +118,57 @@ def test_a_destination_that_is_lost_ends_the_move_and_not_the_io(kept, connect, 
     assert ended["state"] == "failed" and "destination was lost" in ended["cause"]
     assert served_by(kept, disk) == disk.bdev
     load.check_file(disk.path)
+
+
+def test_writes_go_on_without_a_destination_that_hangs_and_it_catches_up(kept, connect, disk):
+    base, path = kept.create_bdev("aio", 16 * MiB)
+    kept.rpc("bdev_error_create", base_name=base)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=128)
+    kept.rpc("heddle_start_move", name=disk.bdev, destination=f"EE_{base}", io_timeout_ms=3_600_000)
+    io = connect(disk).io
+    wait_until(lambda: move_of(kept, disk.bdev)["copied_bytes"], "some progress")
+    kept.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="write", error_type="pending", num=2)
+    for letter in b"abc":
+        io.write(DATA_LBA, bytes([letter]) * 512)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    assert move_of(kept, disk.bdev)["state"] == "copying"
+    kept.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="clear", error_type="failure")
+    kept.rpc("bdev_error_resume_pending", name=f"EE_{base}")
+    assert wait_moved(kept, disk.bdev)["state"] == "done"
+    assert io.read(DATA_LBA) == b"c" * 512 and path.read_bytes() == disk.path.read_bytes()
+
+
+def test_a_move_ends_on_a_destination_that_is_always_slow(kept, connect, disk):
+    base, path = kept.create_bdev("aio", 16 * MiB)
+    kept.rpc("bdev_delay_create", base_bdev_name=base, name="slow", **latencies() | SLOW_WRITES)
+    kept.rpc("heddle_start_move", name=disk.bdev, destination="slow")
+    assert wait_moved(kept, disk.bdev)["state"] == "done" and path.read_bytes() == disk.path.read_bytes()
+
+
+def test_a_controller_is_detached_when_no_move_has_a_use_for_it(kept, make_target, disk, tmp_path):
+    far = make_target().export("aio", 16 * MiB)
+    uri = f"nvme+tcp://{far.address}:{far.port}/{far.nqn}"
+
+    def abandon_a_move():
+        flags = ["--bandwidth", 1, "--force"]
+        with Process(HEDDLECTL, "-s", kept.socket, "move", disk.nqn, uri, *flags) as mover:
+            wait_until(lambda: "%" in mover.output, "some progress")
+            mover.send_signal(signal.SIGKILL)
+            mover.wait(None)
+        assert kept.rpc("bdev_nvme_get_controllers")
+
+    abandon_a_move()
+    kept.ctl("move", disk.nqn, "--cancel")
+    assert not kept.rpc("bdev_nvme_get_controllers")
+    abandon_a_move()
+    kept.kill()
+    kept.start()
+    write_at(far.path, 0, b"data")
+    assert "holds data" in kept.ctl("move", disk.nqn, uri, status=1).stderr
+    assert not kept.rpc("bdev_nvme_get_controllers")
+    kept.ctl("move", disk.nqn, uri, "--force")
+    kept.ctl("move", disk.nqn, tmp_path / "back.img")
+    assert not kept.rpc("bdev_nvme_get_controllers")
 
 
 @pytest.mark.parametrize("end", ["kill", "stop", "remove"])

@@ -141,6 +141,30 @@ def test_spdks_superblock_is_never_overwritten(target, superblock):
     assert paths[2].read_bytes() == before and member_states(target, "md") == ["in_sync", "empty"]
 
 
+def test_a_new_array_overwrites_data_only_with_force(target):
+    (blank, used, other), paths = files(target, 2 * MiB, 2 * MiB, 2 * MiB)
+    write_at(paths[1], 1024, b"one file system")
+    write_at(paths[2], 1024, b"another")
+    before = [path.read_bytes() for path in paths]
+    for level, members, superblock in [
+        ("raid1", [blank, used], False),
+        ("raid1", [other, used], False),
+        ("raid1", [used, blank], True),
+        ("raid0", [blank, used], True),
+    ]:
+        text = f"'{used}' holds data.*--force"
+        refusal(errno.EEXIST, text, create, target, level, members, superblock=superblock)
+    create(target, "concat", [other, used])
+    target.rpc("bdev_raid_delete", name="md")
+    assert [path.read_bytes() for path in paths] == before
+    # The second time they are equal.
+    for members, force in [([used, blank], False), ([used, blank], False), ([used, other], True)]:
+        create(target, "raid1", members, force=force)
+        wait_in_sync(target, "md")
+        target.rpc("bdev_raid_delete", name="md")
+    assert all(path.read_bytes() == before[1] for path in paths)
+
+
 def test_superblocks_assemble_an_array_until_they_are_cleared(make_target, connect):
     first = make_target()
     names, paths = files(first, 2 * MiB, 2 * MiB)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from support import KiB, MiB, wait_until
-from support.arrays import FAULTY, RECOVERING, Mirror, describe, read_superblock, wait_in_sync, write_at
+from support.arrays import FAULTY, IN_SYNC, MAP_OFFSET, RECOVERING, Mirror, describe, read_at, read_superblock, wait_in_sync, write_at
 from support.raw import Load
 from support.raw.nvme import Status
 from support.rpc import RpcError
@@ -343,7 +343,56 @@ def test_a_mirror_with_no_state_is_copied_whole_at_each_start(target):
     mirror.write(1, 90_000, B)
     target.restart()
     mirror.wait_in_sync()
-    assert mirror.read(1, 3) == A and mirror.is_equal() and "even if it is stale" in target.log
+    assert mirror.read(1, 3) == A and mirror.is_equal()
+
+
+def test_a_mirror_with_no_state_is_not_copied_from_a_stale_member(target, connect):
+    mirror = Mirror(target)
+    config = target.write_config()
+    mirror.inject(0, "all", num=10**6)
+    connect(mirror.export).io.write(0, A)
+    target.kill()
+    target.start("-c", config)
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == mirror.read(1, 0) == A
+    target.rpc("bdev_raid_delete", name="md")
+    assert not list(target.socket.parent.glob("*array*"))
+
+
+def test_a_mirror_with_no_state_is_not_copied_from_a_blank_member(target, connect):
+    mirror = Mirror(target, size=MiB)
+    connect(mirror.export).io.write(0, A)
+    mirror.write(0, 0, bytes(512))
+    target.kill()
+    target.start()
+    for number in range(2):
+        mirror.plug(number)
+    with pytest.raises(RpcError, match="'EE_m1' holds data"):
+        target.rpc("bdev_raid_create", **mirror.params)
+    target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": mirror.names[::-1]})
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == A
+
+
+def test_a_removed_member_loses_its_superblock(kept, connect):
+    mirror = Mirror(kept, size=2 * MiB, superblock=True)
+    connect(mirror.export).io.write(0, A)
+    kept.rpc("bdev_raid_remove_base_bdev", name="EE_m0")
+    assert read_at(mirror.paths[0], 0, MAP_OFFSET) == bytes(MAP_OFFSET) and mirror.read(0, 0) == A
+    # Without it the last member could not start the array again.
+    kept.rpc("bdev_raid_remove_base_bdev", name="EE_m1")
+    assert read_superblock(mirror.paths[1]).entries[1].state == IN_SYNC
+
+
+def test_a_mirror_that_cannot_save_gives_the_status_of_its_last_member(kept, connect):
+    mirror = Mirror(kept, size=2 * MiB, superblock=True)
+    mirror.unplug(1)
+    mirror.inject(0, "write", num=10**6)
+    connect(mirror.export).io.write(0, A, status=Status.INTERNAL_ERROR)
+
+
+def is_held_alone(host):
+    return host.identify(0, nsid=1)[384] & 1
 
 
 def test_a_remote_member_that_is_lost_rejoins_when_its_target_is_back(kept, make_target, connect, tmp_path):
@@ -358,7 +407,10 @@ def test_a_remote_member_that_is_lost_rejoins_when_its_target_is_back(kept, make
         "bdev_raid_create", name="md", raid_level="1", base_bdevs=members, superblock=True, io_timeout_ms=300
     )
     wait_in_sync(kept, "md")
-    with Load(connect(kept.export_bdev("md")).io) as load:
+    host = connect(kept.export_bdev("md"))
+    # A killed process's writes may still land there, so a new one must not claim to hold it alone.
+    assert not is_held_alone(host) and is_held_alone(connect(far))
+    with Load(host.io) as load:
         remote.kill()
         wait_until(lambda: describe(kept, "md")["base_bdevs_list"][0]["state"] == "missing", "the loss")
         load.advance()

@@ -13,7 +13,7 @@ from support.units import KiB, MiB
 
 COPY_SIZE = 64 * KiB
 MAP_OFFSET = 2 * COPY_SIZE
-HEADER = struct.Struct("<8sIIII16sQQQIIIIIII164x256s2048s")
+HEADER = struct.Struct("<8sIIII16sQQQIIIIIIII160x256s2048s")
 FIELDS = [
     "signature",
     "checksum",
@@ -31,6 +31,7 @@ FIELDS = [
     "slot",
     "region_shift",
     "chunk_shift",
+    "bad_block_count",
     "name",
     "dirty",
 ]
@@ -58,9 +59,11 @@ def read_copy(path, number):
     copy.uuid, copy.name = str(uuid.UUID(bytes=copy.uuid)), copy.name.rstrip(b"\0").decode()
     bits = int.from_bytes(copy.dirty, "little")
     copy.dirty = [region for region in range(bits.bit_length()) if bits >> region & 1]
+    entries_end = HEADER.size + copy.member_count * ENTRY.size
+    copy.bad_blocks = sorted(struct.unpack(f"<{copy.bad_block_count}Q", data[entries_end : copy.length]))
     copy.entries = [
         SimpleNamespace(**dict(zip(ENTRY_FIELDS, entry, strict=True)))
-        for entry in ENTRY.iter_unpack(data[HEADER.size : copy.length])
+        for entry in ENTRY.iter_unpack(data[HEADER.size : entries_end])
     ]
     return copy
 

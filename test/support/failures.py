@@ -39,7 +39,8 @@ LEAK_ROUNDS = 24
 
 class _Plan(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in ("kind", "nth", "lasts", "calls", "live_allocations", "error")),
+        *((name, ctypes.c_int64) for name in ("kind", "nth", "lasts", "kills", "calls")),
+        *((name, ctypes.c_int64) for name in ("live_allocations", "error")),
         ("name", ctypes.c_char * 32),
         ("stack", ctypes.c_char * 4096),
         ("places", ctypes.c_uint32 * 65536),
@@ -110,6 +111,16 @@ class Failures:
     def nowhere(self):
         """A point that fails nothing."""
         return Point(self._plan, "one allocation", 1 << 62)
+
+    @contextlib.contextmanager
+    def killing(self, nth):
+        """In its `with` block the process is killed in place of its Nth system call."""
+        self._plan.kills = True
+        try:
+            with Point(self._plan, "one system call", nth) as point:
+                yield point
+        finally:
+            self._plan.kills = False
 
     def sweep(self, attempt, process=None, sample=2):
         """Call attempt(point) for each point. `process` must hold no more after any than before it."""

@@ -56,7 +56,8 @@ static bool is_taking_disk(const struct raid *array)
 	raid_for_each_disk(disk, array)
 	{
 		if (disk->state == RAID_DISK_OPENING || disk->state == RAID_DISK_READING ||
-		    disk->state == RAID_DISK_JOINING || (disk->state == RAID_DISK_UNREAD && !disk->read_at))
+		    disk->is_forgotten || disk->state == RAID_DISK_JOINING ||
+		    (disk->state == RAID_DISK_UNREAD && !disk->read_at))
 			return true;
 	}
 	return false;
@@ -186,6 +187,7 @@ static void free_array(struct raid *array, const struct error *error)
 	free(array->file.record);
 	free(array->file.map);
 	free(array->file.path);
+	free(array->file.witness_path);
 	free(array->members);
 	free(array);
 	bdev_work_end();
@@ -272,12 +274,14 @@ struct raid *raid_new(const struct raid_options *options, struct error *error)
 		text_copy(array->name, sizeof(array->name), options->name);
 		array->options = *options;
 		array->options.name = array->name;
+		array->timeout = options->timeout;
 		array->members = calloc(options->member_count, sizeof(*array->members));
 	}
 	int result = array && array->members ? raid_file_init(array) : -ENOMEM;
 
 	if (result < 0) {
 		free(array ? array->members : NULL);
+		free(array ? array->file.witness_path : NULL);
 		free(array);
 		error_format_errno(error, result, "array '%s'", options->name);
 		return NULL;

@@ -53,9 +53,11 @@ struct raid_disk {
 	struct bdev_claim claim;
 	enum raid_disk_state state;
 	uint32_t slot;
-	bool is_removed;  /* Its bdev is being deleted. */
-	bool is_added;	  /* The operator has given it for `slot`, whatever it holds. */
-	bool is_volatile; /* A RAM disk that this array has not used yet. */
+	bool is_removed;   /* Its bdev is being deleted. */
+	bool is_added;	   /* The operator has given it for `slot`, whatever it holds. */
+	bool is_volatile;  /* A RAM disk that this array has not used yet. */
+	bool is_forgotten; /* The operator has removed it. It is released once that is saved, */
+	bool must_erase;   /* and then loses its superblock. */
 	bool is_released;
 	bool is_in_save; /* It was active when the save that runs began. */
 	uint64_t read_at;
@@ -67,6 +69,7 @@ struct raid_disk {
 	struct error record_error;
 	const char *foreign;
 	bool starts_with_zeros;
+	uint32_t start_checksum;
 	unsigned int next_copy;
 
 	/* One I/O of metadata at a time. */
@@ -77,6 +80,7 @@ struct raid_disk {
 
 	struct reactor_iter iter;
 	struct bdev_drain drain;
+	struct bdev_control_io erasure;
 	int open_result;
 };
 
@@ -86,6 +90,7 @@ struct raid_member {
 	char name[BDEV_NAME_SIZE];	/* Where it was last seen. Empty once the operator has removed it. */
 	char cause[RAID_CAUSE_SIZE];	/* Why it is not in sync. */
 	bool must_search;
+	uint64_t late_since; /* If it was dropped only for being slow: when its I/O began. Otherwise 0. */
 };
 
 /* A write may start in a region from RAID_REGION_IDLE on. Only reactors make an idle one active. */
@@ -106,9 +111,12 @@ struct raid_request {
 	void (*reply)(struct message *message);
 	uint32_t first_region;
 	uint32_t end_region;
-	uint32_t failed;	 /* The members that have failed the I/O, */
-	uint32_t missed;	 /* and all that lack it. */
-	enum nvme_status status; /* Of a failure. */
+	uint32_t failed;	  /* The members that have failed the I/O, */
+	uint32_t missed;	  /* and all that lack it. */
+	enum nvme_status status;  /* Of their failure, and in a refusal that for the host. */
+	uint64_t rewritten_block; /* A write's range, if that has bad blocks. */
+	uint32_t rewritten_count;
+	uint64_t sequence; /* Of the first save that does for it. */
 	bool is_refused;
 };
 
@@ -128,7 +136,8 @@ struct raid_save {
 	bool saves_states;   /* The save that runs has such. */
 	bool is_incomplete;  /* A member was dropped meanwhile, so the requests wait for the next save. */
 	uint64_t retry_at;
-	struct error error; /* Of the last save. */
+	struct error error;	 /* Of the last save. */
+	enum nvme_status status; /* With which a member has failed it, or 0. */
 	struct list waiting;
 	struct list saving;
 	struct raid_record record;
@@ -144,7 +153,9 @@ struct raid_save {
 /* The array's file in the state directory. A worker has the fields while `is_busy`. */
 struct raid_file {
 	struct work work;
-	char *path; /* NULL without a state directory. */
+	char *path;	    /* NULL without a state directory. */
+	char *witness_path; /* NULL unless witness.c stands in for that. */
+	bool saves_witness;
 	bool is_busy;
 	bool is_loaded;
 	bool has_valid_copies;
@@ -174,6 +185,7 @@ struct raid_process {
 	uint64_t saved_at;
 	uint64_t retry_at;
 	uint32_t failed_sources;
+	uint64_t failed_block;	     /* Where all of these have failed. */
 	char cause[RAID_CAUSE_SIZE]; /* Why the last one failed. */
 	uint32_t resync_targets;
 	uint64_t copied_bytes; /* By those that have ended. */
@@ -214,6 +226,7 @@ struct raid_options {
 	bool has_superblock;
 	bool is_restoring; /* The state directory's file is this array's, and not an earlier one's. */
 	bool is_repeated;  /* Restored, or from a configuration file. */
+	bool is_forced;	   /* A new array may overwrite data. */
 	bool is_move;	   /* It saves nothing, and is not listed. */
 };
 
@@ -222,15 +235,18 @@ struct raid {
 	_Atomic uint32_t read_members;
 	_Atomic uint32_t write_members;
 	_Atomic uint32_t recorded_members; /* A write that one of these lacks waits for a save. */
+	_Atomic uint64_t timeout;	   /* That of the options, or less during a move. */
 	atomic_bool bounces;
 	atomic_bool is_resyncing;
 	atomic_bool owns_member_lock; /* At the end of a move. */
 	_Atomic uint8_t *regions;     /* enum raid_region_state */
 	atomic_bool *unsynced;	      /* For each region: the members that are in sync may differ there. */
 	_Atomic uint64_t *missed;     /* A bit for each chunk that a member lacks. */
+	_Atomic uint32_t bad_entries; /* No later one of `bad_blocks` is in use. */
 	struct raid_member *members;
 	struct raid_options options;
 	struct raid_record record;
+	_Atomic uint64_t bad_blocks[RAID_MAX_BAD_BLOCKS];
 
 	/* Reactors write these. */
 	_Alignas(CACHE_LINE) atomic_bool missed_changed;
@@ -301,6 +317,11 @@ static inline bool raid_is_member(const struct raid_disk *disk)
 	return disk->state == RAID_DISK_JOINING || disk->state == RAID_DISK_ACTIVE;
 }
 
+static inline bool raid_is_in_ram(const struct bdev *bdev)
+{
+	return bdev->is_in_memory || bdev->ram_disk_number;
+}
+
 /* array.c */
 const struct list *raid_all(void);
 struct raid *raid_find(const char *name);
@@ -338,6 +359,10 @@ bool raid_expects_members(const struct raid *array);
 
 /* layout.c. `disks` has one for each slot, or NULL. */
 int raid_lay_out(struct raid *array, struct raid_disk *const *disks, uint32_t source, struct error *error);
+uint32_t raid_choose_source(const struct raid *array, struct raid_disk *const *disks,
+			    const struct raid_record *witness);
+int raid_check_overwrites(const struct raid *array, struct raid_disk *const *disks, uint32_t source,
+			  const struct raid_record *witness, struct error *error);
 int raid_check_fit(const struct raid_record *record, uint32_t slot, const struct bdev *bdev,
 		   struct error *error);
 
@@ -349,6 +374,7 @@ void raid_activate(struct raid_disk *disk, uint32_t slot);
 void raid_publish_members(struct raid *array);
 bool raid_can_drop(const struct raid *array, uint32_t slot);
 bool raid_drop(struct raid *array, uint32_t slot, const char *format, ...) PRINTF_LIKE(3);
+void raid_drop_late(struct raid *array, uint32_t slot);
 void raid_release_named(struct raid *array, const char *name);
 void raid_remove_member(struct raid *array, uint32_t slot);
 void raid_advance_members(struct raid *array);
@@ -394,6 +420,20 @@ void raid_prepare_upgrade(bool is_last, done_fn *done, void *context);
 void raid_file_load(struct raid *array);
 void raid_file_save(struct raid *array);
 void raid_file_close(struct raid *array, bool removes);
+
+/* witness.c. The second returns a descriptor or a negative errno. */
+int raid_witness_init(struct raid *array, const char *file_name);
+int raid_witness_open(const struct raid *array);
+void raid_witness_save(const struct raid *array, const void *copy, size_t length);
+void raid_witness_remove(const struct raid *array);
+
+/* bad_blocks.c. The first two are for reactors, and the second is a copier's `give_up_block`. */
+bool raid_find_bad_block(const struct raid *array, uint64_t block, uint64_t block_count);
+bool raid_add_bad_block(void *context, uint64_t block);
+void raid_note_rewrite(struct raid *array, const struct raid_request *request);
+void raid_end_rewrite(struct raid *array, const struct raid_request *request);
+void raid_load_bad_blocks(struct raid *array);
+uint32_t raid_list_bad_blocks(const struct raid *array, uint64_t blocks[RAID_MAX_BAD_BLOCKS]);
 
 /* process.c */
 void raid_advance_process(struct raid *array);

@@ -165,35 +165,6 @@ static bool check_blank(struct raid_disk *disk)
 	return false;
 }
 
-/* The first, unless an earlier array of this name knew better. */
-static uint32_t choose_source(const struct assembly *assembly)
-{
-	const struct raid *array = assembly->array;
-	uint32_t source = RAID_NO_SLOT;
-
-	raid_for_each_slot(slot, array)
-	{
-		const struct raid_disk *disk = assembly->disks[slot];
-
-		if (disk && disk == array->chosen)
-			return slot;
-		if (disk && source == RAID_NO_SLOT)
-			source = slot;
-	}
-	for (uint32_t i = 0; assembly->witness && !array->chosen && i < assembly->witness->member_count;
-	     i++) {
-		const struct raid_entry *entry = &assembly->witness->entries[i];
-
-		raid_for_each_slot(slot, array)
-		{
-			if (assembly->disks[slot] && entry->state == RAID_MEMBER_IN_SYNC &&
-			    uuid_equal(&entry->id, &assembly->disks[slot]->bdev->uuid))
-				return slot;
-		}
-	}
-	return source;
-}
-
 static bool assemble_new(struct assembly *assembly)
 {
 	struct raid *array = assembly->array;
@@ -214,10 +185,12 @@ static bool assemble_new(struct assembly *assembly)
 			return report_missing(array, slot, "");
 	}
 
-	uint32_t source = choose_source(assembly);
+	uint32_t source = raid_choose_source(array, assembly->disks, assembly->witness);
 
 	if (source == RAID_NO_SLOT)
 		return report_missing(array, 0, "");
+	if (raid_check_overwrites(array, assembly->disks, source, assembly->witness, &error) < 0)
+		return stay(array, error.code, "%s", error.message);
 	array->has_record = false;
 	if (raid_lay_out(array, assembly->disks, source, &error) < 0)
 		return stay(array, error.code, "%s", error.message);
@@ -228,8 +201,8 @@ static bool assemble_new(struct assembly *assembly)
 	if (raid_is_mirror(array) && !array->options.has_superblock && !array->file.path &&
 	    !array->options.is_move)
 		log_warning(
-			"array '%s' has neither a superblock nor a state directory, so at each start '%s' is "
-			"copied over its other members, even if it is stale",
+			"array '%s' has neither a superblock nor a state directory, so all of '%s' is copied "
+			"over its other members",
 			array->name, assembly->disks[source]->bdev->name);
 	array->is_fresh = true;
 	activate_all(assembly);

@@ -140,6 +140,18 @@ static uint32_t count_in_sync(const struct raid *array)
 	return count;
 }
 
+static void put_bad_blocks(json_t *object, const struct raid *array)
+{
+	uint64_t blocks[RAID_MAX_BAD_BLOCKS];
+	uint32_t count = raid_list_bad_blocks(array, blocks);
+	json_t *list = count ? json_array() : NULL;
+
+	for (uint32_t i = 0; i < count; i++)
+		json_array_append_new(list, json_integer((json_int_t)blocks[i]));
+	if (count)
+		json_object_set_new(object, "bad_blocks", list);
+}
+
 static const char *cause_of(const struct raid *array)
 {
 	if (array->state != RAID_ONLINE)
@@ -159,6 +171,7 @@ static void put_health(json_t *object, const struct raid *array)
 	put_number(object, "dirty_regions", array->regions ? raid_count_dirty(array) : 0);
 	put_number(object, "copied_bytes", raid_copied_bytes(array));
 	put_number(object, "rewritten_reads", array->rewritten_reads);
+	put_bad_blocks(object, array);
 	if (array->scrub.state)
 		json_object_set_new(object, "scrub", describe_scrub(array));
 }
@@ -227,6 +240,13 @@ static double rewritten_reads(const struct raid *array)
 	return (double)array->rewritten_reads;
 }
 
+static double bad_blocks(const struct raid *array)
+{
+	uint64_t blocks[RAID_MAX_BAD_BLOCKS];
+
+	return raid_list_bad_blocks(array, blocks);
+}
+
 static double differences(const struct raid *array)
 {
 	return array->scrub.state && !array->scrub.repairs ? (double)array->scrub.different_blocks : -1;
@@ -259,6 +279,8 @@ static const struct metric {
 	  copied, false },
 	{ "heddle_array_rewritten_reads_total", "counter",
 	  "Reads that failed on a member, and were rewritten there.", rewritten_reads, false },
+	{ "heddle_array_bad_blocks", "gauge",
+	  "Blocks that no member could read, and that have not been written since.", bad_blocks, false },
 	{ "heddle_array_scrub_different_blocks", "gauge",
 	  "Blocks that differed in the last scrub, unless it repaired them.", differences, false },
 	{ "heddle_array_process_ratio", "gauge", "How much of a resync, rebuild, scrub or move is done.",

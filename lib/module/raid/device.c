@@ -92,6 +92,8 @@ static void describe_from_members(const struct raid *array, struct bdev *bdev)
 	{
 		const struct raid_disk *disk = array->members[slot].disk;
 
+		/* Nothing tells where a missing member is. */
+		bdev->is_remote |= disk ? disk->bdev->is_remote : array->members[slot].name[0] != '\0';
 		if (!disk)
 			continue;
 

@@ -11,6 +11,7 @@
 
 #include "bdev/stack.h"
 #include "util/cache_line.h"
+#include "util/crc32c.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -126,17 +127,39 @@ static void close_channel(struct reactor_iter *iter, struct reactor *reactor)
 /* A disk that fails soon after each return stalls hosts less and less often. */
 static void back_off(struct raid_disk *disk)
 {
-	disk->backoff = MIN(MAX(2 * disk->backoff, MIN_BACKOFF), MAX_BACKOFF);
+	if (!disk->array->options.is_move)
+		disk->backoff = MIN(MAX(2 * disk->backoff, MIN_BACKOFF), MAX_BACKOFF);
 	disk->read_at = runtime_control()->now + disk->backoff;
 	disk->state = RAID_DISK_UNREAD;
 	raid_wake(disk->array);
+}
+
+static void erased(struct bdev_control_io *control_io)
+{
+	struct raid_disk *disk = container_of(control_io, struct raid_disk, erasure);
+
+	if (control_io->io.status)
+		log_warning("bdev '%s' has left array '%s', but its superblock cannot be erased: %s",
+			    disk->bdev->name, disk->array->name,
+			    nvme_status_name(nvme_status_code(control_io->io.status)));
+	for_each_reactor(&disk->iter, close_channel, runtime_control(), channels_closed);
+}
+
+static void erase_superblock(struct raid_disk *disk)
+{
+	disk->erasure.io = (struct bdev_io){ .type = BDEV_IO_WRITE_ZEROES,
+					     .flags = BDEV_IO_FUA,
+					     .block_count = RAID_MAP_OFFSET / disk->bdev->block_size };
+	bdev_submit_from_control(disk->bdev, &disk->erasure, erased);
 }
 
 static void drained(struct bdev_drain *drain)
 {
 	struct raid_disk *disk = container_of(drain, struct raid_disk, drain);
 
-	if (disk->is_released)
+	if (disk->must_erase && !bdev_is_deleted(disk->bdev))
+		erase_superblock(disk);
+	else if (disk->is_released)
 		for_each_reactor(&disk->iter, close_channel, runtime_control(), channels_closed);
 	else
 		back_off(disk);
@@ -323,6 +346,7 @@ static void start_was_read(struct raid_disk *disk)
 						      : raid_foreign_array(disk->data);
 	disk->next_copy = copy == 0;
 	disk->starts_with_zeros = memcmp(disk->data, bdev_zeros, RAID_MAP_OFFSET) == 0;
+	disk->start_checksum = crc32c(0, disk->data, RAID_MAP_OFFSET);
 	/* A superblock that leaves itself no room is not a member's, but a copy of an array's file. */
 	if (copy >= 0 && disk->record->data_offset == 0)
 		copy = error_set(&disk->record_error, -EBADMSG, "its array superblock is damaged");
@@ -335,10 +359,24 @@ static void start_was_read(struct raid_disk *disk)
 	disk->state = RAID_DISK_READY;
 }
 
+/* Until the other members know that it has gone, its superblock may be the only one that can start the array.
+ */
+static void release_forgotten(struct raid_disk *disk)
+{
+	const struct raid_save *save = &disk->array->save;
+
+	if (!save->error.code && (save->has_new_states || save->saves_states))
+		return;
+	disk->must_erase = !save->error.code && disk->array->state == RAID_ONLINE;
+	raid_release_disk(disk);
+}
+
 void raid_advance_disks(struct raid *array)
 {
 	list_for_each_safe(struct raid_disk, disk, &array->disks, link) {
-		if (disk->is_removed && !raid_is_member(disk)) {
+		if (disk->is_forgotten) {
+			release_forgotten(disk);
+		} else if (disk->is_removed && !raid_is_member(disk)) {
 			raid_release_disk(disk);
 		} else if (disk->state == RAID_DISK_READING && !disk->io) {
 			start_was_read(disk);

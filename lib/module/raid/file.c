@@ -16,6 +16,8 @@
 #include "util/handover.h"
 #include "util/log.h"
 
+#define FILE_PREFIX "array-"
+
 static struct raid *array_of(struct work *work)
 {
 	return container_of(work, struct raid, file.work);
@@ -53,15 +55,15 @@ static int open_in_memory(struct raid *array)
 int raid_file_init(struct raid *array)
 {
 	struct uuid uuid = uuid_derive(array->name, strlen(array->name));
-	char text[UUID_TEXT_SIZE];
+	char name[sizeof(FILE_PREFIX) + UUID_TEXT_SIZE] = FILE_PREFIX;
 
 	array->file.fd = -1;
 	if (array->options.is_move)
 		return 0;
+	uuid_to_text(&uuid, name + strlen(FILE_PREFIX));
 	if (!state_directory())
-		return open_in_memory(array);
-	uuid_to_text(&uuid, text);
-	return asprintf(&array->file.path, "%s/array-%s", state_directory(), text) < 0 ? -ENOMEM : 0;
+		return raid_witness_init(array, name) ?: open_in_memory(array);
+	return asprintf(&array->file.path, "%s/%s", state_directory(), name) < 0 ? -ENOMEM : 0;
 }
 
 static void work_done(struct work *work)
@@ -134,10 +136,26 @@ static void load(struct work *work)
 		error_prefix(&file->error, "its file %s", file->path);
 }
 
+static void load_witness(struct work *work)
+{
+	struct raid *array = array_of(work);
+	int fd = raid_witness_open(array);
+
+	if (fd >= 0) {
+		load_from(&array->file, fd);
+		close(fd);
+	} else if (fd != -ENOENT) {
+		error_format_errno(&array->file.error, fd, "opening");
+	}
+	if (array->file.error.code)
+		log_warning("array '%s' starts without its file %s: %s", array->name,
+			    array->file.witness_path, array->file.error.message);
+}
+
 void raid_file_load(struct raid *array)
 {
-	if (array->file.path) {
-		start_work(array, load);
+	if (array->file.path || (array->file.witness_path && !raid_is_being_taken_over(array))) {
+		start_work(array, array->file.path ? load : load_witness);
 		return;
 	}
 	if (raid_is_being_taken_over(array))
@@ -192,9 +210,13 @@ static int write_record(struct raid *array)
 	if (result == 0 && save->map_end && !array->options.has_superblock)
 		result = write_durably(file->fd, save->map + save->map_start, save->map_end - save->map_start,
 				       RAID_MAP_OFFSET + save->map_start);
+
+	size_t length = result == 0 ? raid_encode(&save->record, 0, copy) : 0;
+
 	if (result == 0)
-		result = write_durably(file->fd, copy, raid_encode(&save->record, 0, copy),
-				       file->next_copy * RAID_COPY_SIZE);
+		result = write_durably(file->fd, copy, length, file->next_copy * RAID_COPY_SIZE);
+	if (result == 0 && file->saves_witness && save->saves_states)
+		raid_witness_save(array, copy, length);
 	free(copy);
 	return result;
 }
@@ -237,6 +259,10 @@ static void save(struct work *work)
 
 void raid_file_save(struct raid *array)
 {
+	bool outlasts_process = array->file.record != NULL;
+
+	raid_for_each_disk(disk, array) outlasts_process |= !raid_is_in_ram(disk->bdev);
+	array->file.saves_witness |= array->file.witness_path && outlasts_process;
 	start_work(array, save);
 }
 
@@ -245,16 +271,19 @@ static void close_for_good(struct work *work)
 	struct raid_file *file = &array_of(work)->file;
 
 	close_file(file);
-	if (file->is_unwanted)
+	if (file->is_unwanted && file->path)
 		remove_file(file);
+	else if (file->is_unwanted)
+		raid_witness_remove(array_of(work));
 	free(file->path);
-	file->path = NULL;
+	free(file->witness_path);
+	file->path = file->witness_path = NULL;
 }
 
 void raid_file_close(struct raid *array, bool removes)
 {
 	array->file.is_unwanted = removes;
-	if (array->file.path)
+	if (array->file.path || array->file.witness_path)
 		start_work(array, close_for_good);
 	else
 		close_file(&array->file);

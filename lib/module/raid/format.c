@@ -46,10 +46,11 @@ struct disk_superblock {
 	le32 slot;
 	le32 region_shift;
 	le32 chunk_shift;
-	uint8_t reserved[164];
+	le32 bad_block_count;
+	uint8_t reserved[160];
 	char name[256];
 	uint8_t dirty[RAID_MAX_REGIONS / 8];
-	struct disk_entry entries[];
+	struct disk_entry entries[]; /* The bad blocks follow them. */
 };
 
 struct disk_map_page {
@@ -84,9 +85,10 @@ size_t raid_map_pages(const struct raid_record *record)
 	return ((record->block_count - 1) >> record->chunk_shift) / 64 / RAID_MAP_PAGE_WORDS + 1;
 }
 
-static size_t length_for(size_t member_count)
+static size_t length_for(size_t member_count, size_t bad_block_count)
 {
-	return sizeof(struct disk_superblock) + member_count * sizeof(struct disk_entry);
+	return sizeof(struct disk_superblock) + member_count * sizeof(struct disk_entry) +
+	       bad_block_count * sizeof(le64);
 }
 
 static uint32_t checksum_of(const struct disk_superblock *disk)
@@ -99,7 +101,7 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 	struct disk_superblock *disk = copy;
 
 	memcpy(disk->signature, SIGNATURE, SIGNATURE_SIZE);
-	disk->length = to_le32((uint32_t)length_for(record->member_count));
+	disk->length = to_le32((uint32_t)length_for(record->member_count, record->bad_block_count));
 	disk->version = to_le32(VERSION);
 	disk->flags = to_le32(record->has_missed_map ? FLAG_MISSED_MAP : 0);
 	disk->uuid = record->uuid;
@@ -126,6 +128,12 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 							.joined = to_le64(entry->joined),
 							.sequence = to_le64(entry->sequence) };
 	}
+
+	le64 *bad_blocks = (le64 *)&disk->entries[record->member_count];
+
+	disk->bad_block_count = to_le32(record->bad_block_count);
+	for (uint32_t i = 0; i < record->bad_block_count; i++)
+		bad_blocks[i] = to_le64(record->bad_blocks[i]);
 	disk->checksum = to_le32(checksum_of(disk));
 	return from_le32(disk->length);
 }
@@ -158,6 +166,12 @@ static void read_fields(const struct disk_superblock *disk, struct raid_record *
 					     .joined = from_le64(entry->joined),
 					     .sequence = from_le64(entry->sequence) };
 	}
+
+	const le64 *bad_blocks = (const le64 *)&disk->entries[record->member_count];
+
+	record->bad_block_count = from_le32(disk->bad_block_count);
+	for (uint32_t i = 0; i < record->bad_block_count; i++)
+		record->bad_blocks[i] = from_le64(bad_blocks[i]);
 }
 
 static bool is_valid_mirror(const struct raid_record *record)
@@ -178,6 +192,10 @@ static bool is_valid_mirror(const struct raid_record *record)
 			return false;
 		has_source |= entry->state == RAID_MEMBER_IN_SYNC;
 	}
+	for (uint32_t i = 0; i < record->bad_block_count; i++) {
+		if (record->bad_blocks[i] >= record->block_count)
+			return false;
+	}
 	return has_source;
 }
 
@@ -185,7 +203,7 @@ static bool is_valid_stripe(const struct raid_record *record)
 {
 	uint64_t left = record->block_count;
 
-	if (!IS_POWER_OF_TWO(record->strip_size) || record->has_missed_map)
+	if (!IS_POWER_OF_TWO(record->strip_size) || record->has_missed_map || record->bad_block_count)
 		return false;
 	for (uint32_t i = 0; i < record->member_count; i++) {
 		const struct raid_entry *entry = &record->entries[i];
@@ -223,6 +241,7 @@ static int decode_copy(const struct disk_superblock *disk, struct raid_record *r
 {
 	uint32_t length = from_le32(disk->length);
 	uint32_t member_count = from_le32(disk->member_count);
+	uint32_t bad_block_count = from_le32(disk->bad_block_count);
 
 	if (memcmp(disk->signature, SIGNATURE, SIGNATURE_SIZE) != 0)
 		return -ENOENT;
@@ -231,7 +250,8 @@ static int decode_copy(const struct disk_superblock *disk, struct raid_record *r
 		return -EBADMSG;
 	if (from_le32(disk->version) != VERSION || (from_le32(disk->flags) & ~FLAG_MISSED_MAP))
 		return -EPROTONOSUPPORT;
-	if (member_count > RAID_MAX_MEMBERS || length != length_for(member_count))
+	if (member_count > RAID_MAX_MEMBERS || bad_block_count > RAID_MAX_BAD_BLOCKS ||
+	    length != length_for(member_count, bad_block_count))
 		return -EBADMSG;
 	read_fields(disk, record);
 	return is_valid(record) ? 0 : -EBADMSG;

@@ -6,6 +6,7 @@
 #define RAID_MAX_MEMBERS 255U
 #define RAID_MAX_MIRROR_MEMBERS 32U
 #define RAID_MAX_REGIONS 16384U
+#define RAID_MAX_BAD_BLOCKS 1024U
 
 #define RAID_COPY_SIZE (64 * KIB) /* The two copies of the superblock lie this far apart. */
 #define RAID_MAP_OFFSET (2 * RAID_COPY_SIZE)
@@ -55,6 +56,8 @@ struct raid_record {
 	bool has_missed_map;
 	uint8_t dirty[RAID_MAX_REGIONS / 8];
 	struct raid_entry entries[RAID_MAX_MEMBERS];
+	uint32_t bad_block_count;
+	uint64_t bad_blocks[RAID_MAX_BAD_BLOCKS];
 };
 
 /* Chooses the shifts for a mirror of at most this size. */

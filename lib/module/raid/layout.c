@@ -24,6 +24,76 @@ int raid_check_fit(const struct raid_record *record, uint32_t slot, const struct
 	return 0;
 }
 
+/* Its entry in an earlier array of this name, or NULL. */
+static const struct raid_entry *find_entry(const struct raid_record *witness, const struct raid_disk *disk)
+{
+	for (uint32_t slot = 0; witness && slot < witness->member_count; slot++) {
+		if (uuid_equal(&witness->entries[slot].id, &disk->bdev->uuid))
+			return &witness->entries[slot];
+	}
+	return NULL;
+}
+
+/* The first, unless the operator or an earlier array of this name knows better. */
+uint32_t raid_choose_source(const struct raid *array, struct raid_disk *const *disks,
+			    const struct raid_record *witness)
+{
+	uint32_t first = RAID_NO_SLOT, in_sync = RAID_NO_SLOT;
+
+	raid_for_each_slot(slot, array)
+	{
+		if (!disks[slot])
+			continue;
+		if (disks[slot] == array->chosen)
+			return slot;
+
+		const struct raid_entry *entry = find_entry(witness, disks[slot]);
+
+		first = MIN(first, slot);
+		if (entry && entry->state == RAID_MEMBER_IN_SYNC && !disks[slot]->is_volatile)
+			in_sync = MIN(in_sync, slot);
+	}
+	return in_sync == RAID_NO_SLOT ? first : in_sync;
+}
+
+/* Whether the two have been a mirror before, as when a script makes it at each start. */
+static bool is_copy_of(const struct raid_disk *disk, const struct raid_disk *source,
+		       const struct raid_record *witness)
+{
+	const struct raid_entry *entry = find_entry(witness, source);
+
+	return disk->start_checksum == source->start_checksum ||
+	       (entry && entry->state == RAID_MEMBER_IN_SYNC && find_entry(witness, disk) &&
+		!source->starts_with_zeros);
+}
+
+int raid_check_overwrites(const struct raid *array, struct raid_disk *const *disks, uint32_t source,
+			  const struct raid_record *witness, struct error *error)
+{
+	if (array->options.is_forced || array->options.is_move)
+		return 0;
+	raid_for_each_slot(slot, array)
+	{
+		const struct raid_disk *disk = disks[slot];
+
+		if (!disk || disk->starts_with_zeros || raid_is_in_ram(disk->bdev))
+			continue;
+		if (array->options.has_superblock)
+			return error_set(
+				error, -EEXIST,
+				"bdev '%s' holds data, which a superblock would overwrite; give --force "
+				"if it may go",
+				disk->bdev->name);
+		if (raid_is_mirror(array) && !array->chosen && !is_copy_of(disk, disks[source], witness))
+			return error_set(
+				error, -EEXIST,
+				"bdev '%s' holds data, and '%s' would be copied over it; give --force "
+				"if it may go, or name the member to keep first",
+				disk->bdev->name, disks[source]->bdev->name);
+	}
+	return 0;
+}
+
 /* As in SPDK, the data starts at a member's boundary. */
 static void place_data(const struct raid *array, struct raid_disk *const *disks, struct raid_record *record)
 {

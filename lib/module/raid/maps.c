@@ -120,6 +120,7 @@ int raid_maps_init(struct raid *array, const void *saved_map)
 		array->unsynced[region] = is_dirty;
 		has_dirty |= is_dirty;
 	}
+	raid_load_bad_blocks(array);
 	raid_miss_regions(array, false);
 	raid_for_each_slot(slot, array)
 	{

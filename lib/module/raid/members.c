@@ -47,6 +47,7 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 		uuid_to_text(&array->record.entries[namesake].id, array->members[namesake].name);
 	text_copy(member->name, sizeof(member->name), disk->bdev->name);
 	member->cause[0] = '\0';
+	member->late_since = 0;
 	disk->slot = slot;
 	disk->state = RAID_DISK_ACTIVE;
 	disk->active_since = runtime_control()->now;
@@ -54,6 +55,8 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	disk->is_volatile = false;
 	if (array->options.timeout && !disk->bdev->is_in_memory)
 		array->bounces = true;
+	if (array->bdev)
+		array->bdev->is_remote |= disk->bdev->is_remote;
 	member->disk = disk;
 }
 
@@ -109,6 +112,18 @@ bool raid_drop(struct raid *array, uint32_t slot, const char *format, ...)
 	return true;
 }
 
+void raid_drop_late(struct raid *array, uint32_t slot)
+{
+	uint64_t timeout = array->timeout;
+
+	if (!raid_drop(array, slot, "it did not answer within %llu ms",
+		       (unsigned long long)(array->options.timeout / MILLISECOND)))
+		return;
+	array->members[slot].late_since = runtime_control()->now - timeout;
+	/* A move's destination that is always this slow would never catch up. */
+	array->timeout = MIN(2 * timeout, array->options.timeout);
+}
+
 void raid_release_named(struct raid *array, const char *name)
 {
 	raid_for_each_disk(disk, array) disk->is_removed |= strcmp(disk->bdev->name, name) == 0;
@@ -124,6 +139,9 @@ void raid_remove_member(struct raid *array, uint32_t slot)
 	raid_release_named(array, member->name);
 	if (array->state == RAID_ONLINE && raid_is_mirror(array) &&
 	    raid_drop(array, slot, "it was removed")) {
+		raid_for_each_disk(disk, array) disk->is_forgotten |=
+			array->options.has_superblock && disk->active_since && disk->slot == slot &&
+			strcmp(disk->bdev->name, member->name) == 0;
 		*entry = (struct raid_entry){ .data_size = entry->data_size };
 		raid_forget_missed(array);
 		raid_save_states(array);
@@ -167,8 +185,7 @@ static void drop_lost(struct raid *array)
 				 array->name);
 			raid_go_offline(array, cause);
 		} else if (disk && array->members[slot].disk && is_overdue(array, disk)) {
-			raid_drop(array, slot, "it did not answer within %llu ms",
-				  (unsigned long long)(array->options.timeout / MILLISECOND));
+			raid_drop_late(array, slot);
 		}
 	}
 }
@@ -292,7 +309,8 @@ static void joined(struct bdev_drain *drain)
 	array->joining = NULL;
 	array->save.needs_whole_map = true;
 	array->process.retry_at = 0;
-	log_notice("bdev '%s' has joined array '%s'", disk->bdev->name, array->name);
+	if (!array->options.is_move)
+		log_notice("bdev '%s' has joined array '%s'", disk->bdev->name, array->name);
 	raid_save_states(array);
 }
 
@@ -343,9 +361,11 @@ void raid_advance_members(struct raid *array)
 {
 	drop_lost(array);
 	list_for_each_safe(struct raid_disk, disk, &array->disks, link) {
-		if (array->state != RAID_ONLINE || array->is_join_draining || array->options.is_move ||
+		if (array->state != RAID_ONLINE || array->is_join_draining || array->holds_process ||
 		    bdev_is_shutting_down())
 			return;
+		if (disk->is_forgotten)
+			continue;
 		if (disk->state == RAID_DISK_READY && raid_is_mirror(array))
 			join(array, disk);
 		else if (disk->state == RAID_DISK_READY)

@@ -25,6 +25,7 @@ struct mirror_child {
 struct mirror_progress {
 	struct bdev_io *parent; /* NULL once it is left to members that hang. */
 	bool is_writing;	/* A read writes when it repairs. */
+	bool mends;		/* The write has bad blocks. */
 	uint32_t wanted;	/* The members that a write is for. */
 	uint32_t succeeded;
 	uint32_t failed;
@@ -54,6 +55,12 @@ static bool has_data(const struct bdev_io *parent)
 static uint32_t all_members(const struct raid *array)
 {
 	return UINT32_MAX >> (32 - array->options.member_count);
+}
+
+static bool has_bad_block(const struct raid *array, const struct bdev_io *parent)
+{
+	return unlikely(atomic_load_explicit(&array->bad_entries, memory_order_relaxed)) &&
+	       raid_find_bad_block(array, parent->block, parent->block_count);
 }
 
 static void destroy(struct mirror_io *io)
@@ -153,7 +160,7 @@ static void check_for_hangs(struct timer *timer)
 
 	raid_mirror_reconfigure(channel);
 	list_for_each(struct mirror_io, io, &channel->active, link) {
-		if (channel->reactor->now - io->since < array->options.timeout)
+		if (channel->reactor->now - io->since < array->timeout)
 			break;
 		for (uint32_t left = io->pending; left; left &= left - 1)
 			io->children[__builtin_ctz(left)].disk->is_hung = has_hung = true;
@@ -161,7 +168,7 @@ static void check_for_hangs(struct timer *timer)
 	if (has_hung && !atomic_exchange(&array->reports_hang, true))
 		reactor_send(runtime_control(), &array->hang_report, raid_note_hang);
 	if (!list_is_empty(&channel->active))
-		reactor_start_timer(channel->reactor, timer, array->options.timeout / 4, check_for_hangs);
+		reactor_start_timer(channel->reactor, timer, array->timeout / 4, check_for_hangs);
 }
 
 /* Children */
@@ -213,7 +220,8 @@ static void describe_child(const struct mirror_io *io, const struct bdev *member
 	child->iov_count = io->is_bounced ? 1 : parent->iov_count;
 	child->done = child_done;
 	/* A member that came later may have a cache of which hosts were not told. */
-	if (unlikely(member->write_cache && io->progress.is_writing && (repairs || !mirror->write_cache)))
+	if (unlikely(member->write_cache && io->progress.is_writing &&
+		     (repairs || io->progress.mends || !mirror->write_cache)))
 		child->flags |= BDEV_IO_FUA;
 	if (unlikely(child->type == BDEV_IO_UNMAP) &&
 	    (!bdev_is_native(member, BDEV_IO_UNMAP) ||
@@ -259,7 +267,7 @@ static void submit_child(struct mirror_io *io, uint32_t slot, struct raid_disk *
 static void wait_for_children(struct mirror_io *io)
 {
 	struct raid_channel *channel = io->channel;
-	uint64_t timeout = channel->array->options.timeout;
+	uint64_t timeout = channel->array->timeout;
 
 	if (unlikely(!io->pending)) {
 		step_ended(io);
@@ -289,6 +297,7 @@ static void write_to(struct mirror_io *io, uint32_t wanted)
 
 	io->progress = (struct mirror_progress){ .parent = io->progress.parent,
 						 .is_writing = true,
+						 .mends = io->progress.mends,
 						 .wanted = wanted };
 	for (uint32_t left = wanted & array->write_members; left; left &= left - 1) {
 		uint32_t slot = (uint32_t)__builtin_ctz(left);
@@ -303,11 +312,10 @@ static void write_to(struct mirror_io *io, uint32_t wanted)
 static void finish_write(struct mirror_io *io, bool is_refused)
 {
 	const struct bdev_io *parent = io->progress.parent;
-	enum nvme_status failure = io->progress.status ? io->progress.status : NVME_STATUS_WRITE_FAULT;
 
-	if (parent->type != BDEV_IO_FLUSH)
+	if (parent->type != BDEV_IO_FLUSH && (io->progress.wanted & ~io->progress.succeeded))
 		raid_mark_missed(io->channel->array, parent->block, parent->block_count);
-	complete(io, is_refused && parent->type != BDEV_IO_READ ? failure : NVME_STATUS_SUCCESS);
+	complete(io, is_refused && parent->type != BDEV_IO_READ ? io->request.status : NVME_STATUS_SUCCESS);
 }
 
 static void loss_recorded(struct message *message)
@@ -322,14 +330,18 @@ static void write_ended(struct mirror_io *io)
 	const struct mirror_progress *progress = &io->progress;
 	uint32_t missed = progress->wanted & ~progress->succeeded;
 
-	if (likely(!missed))
+	if (likely(!missed && !progress->mends))
 		complete(io, NVME_STATUS_SUCCESS);
-	else if (progress->failed || (missed & io->channel->array->recorded_members))
-		ask_control_thread(io,
-				   (struct raid_request){ .failed = progress->failed,
-							  .missed = missed,
-							  .status = progress->status },
-				   loss_recorded);
+	else if (progress->failed || progress->mends || (missed & io->channel->array->recorded_members))
+		ask_control_thread(
+			io,
+			(struct raid_request){ .failed = progress->failed,
+					       .missed = missed,
+					       .status = progress->status,
+					       .rewritten_block = progress->parent->block,
+					       .rewritten_count =
+						       progress->mends ? progress->parent->block_count : 0 },
+			loss_recorded);
 	else
 		finish_write(io, false);
 }
@@ -353,7 +365,7 @@ static void regions_saved(struct message *message)
 	struct bdev_io *parent = io->progress.parent;
 
 	if (io->request.is_refused) {
-		complete(io, NVME_STATUS_WRITE_FAULT);
+		complete(io, io->request.status);
 		return;
 	}
 	put(io);
@@ -378,6 +390,7 @@ static void start_write(struct mirror_io *io)
 	}
 	if (io->is_bounced)
 		iov_gather(&(struct iov_cursor){ parent->iov, 0 }, io->bounce.iov_base, io->bounce.iov_len);
+	io->progress.mends = has_bad_block(array, parent);
 	write_to(io, all_members(array));
 }
 
@@ -488,6 +501,8 @@ void raid_mirror_submit(void *state, struct bdev_io *parent)
 		start_write(io);
 	else if (parent->type == BDEV_IO_FLUSH)
 		write_to(io, all_members(channel->array));
+	else if (parent->type == BDEV_IO_READ && has_bad_block(channel->array, parent))
+		complete(io, NVME_STATUS_UNRECOVERED_READ_ERROR);
 	else
 		start_read(io);
 }

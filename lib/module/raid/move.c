@@ -1,7 +1,8 @@
 /*
  * Moving a namespace to another bdev. A mirror of the two that saves nothing takes the namespace's I/O, and
  * rebuilds the destination. Then one change of the saved state makes that the disk. Until the change is saved
- * the source has every write, and from before it is saved the destination has.
+ * the source has every write, and from before it is saved the destination has. So hosts need not wait for a
+ * destination that is slow: the mirror drops it, and it catches up when it has answered.
  */
 #include "module/raid/move.h"
 
@@ -20,6 +21,8 @@
 #include "util/text.h"
 
 #define ZEROES_SIZE (64 * MIB)
+#define FIRST_TIMEOUT \
+	(40 * MILLISECOND) /* A write may wait this long for the copier, and again for itself. */
 #define ENDED_MOVES_KEPT 32
 
 enum {
@@ -272,6 +275,7 @@ static void zero_the_rest(struct move *move, struct raid_disk *disk)
 		answer(move);
 	} else {
 		move->step = MOVE_ENTERING;
+		move->array->timeout = MIN(move->array->options.timeout, FIRST_TIMEOUT);
 		redirect_through(&move->redirect, move->array->bdev, entered);
 	}
 }
@@ -295,12 +299,30 @@ static void take_filter(struct move *move)
 		fail(move, -EEXIST, "the destination holds data; give --force to overwrite it");
 }
 
+/* It has been dropped. */
+static void wait_for_destination(struct move *move)
+{
+	struct raid *array = move->array;
+	const struct raid_member *member = &array->members[DESTINATION];
+	uint64_t deadline = member->late_since + array->options.timeout;
+	bool is_gone = bdev_find(move->names[DESTINATION]) != move->destination;
+	char cause[ERROR_MESSAGE_SIZE];
+
+	if (member->late_since && !is_gone && !array->refusal.code && move->step == MOVE_COPYING &&
+	    runtime_control()->now < deadline) {
+		raid_wake_at(array, deadline);
+		return;
+	}
+	snprintf(cause, sizeof(cause), "the destination was lost: %s",
+		 is_gone ? "its bdev is gone" : member->cause);
+	fail(move, -EIO, cause);
+}
+
 static void notice_failure(struct move *move)
 {
 	const struct raid *array = move->array;
-	char cause[ERROR_MESSAGE_SIZE];
 
-	if (array->refusal.code) {
+	if (array->refusal.code && move->step == MOVE_OPENING) {
 		fail(move, array->refusal.code, array->refusal.message);
 	} else if (array->process.cause[0]) {
 		fail(move, -EIO, array->process.cause);
@@ -311,9 +333,7 @@ static void notice_failure(struct move *move)
 			fail(move, -ETIMEDOUT, "one of the two bdevs does not answer");
 		raid_wake_at(move->array, array->disk_deadline);
 	} else if (!array->members[DESTINATION].disk) {
-		snprintf(cause, sizeof(cause), "the destination was lost: %s",
-			 array->members[DESTINATION].cause);
-		fail(move, -EIO, cause);
+		wait_for_destination(move);
 	} else if (move->redirect.origin->block_count != array->record.block_count) {
 		fail(move, -EINVAL, "it was resized meanwhile");
 	}
@@ -513,7 +533,7 @@ static const char *state_name(const struct move *move)
 {
 	bool has_ended = move->step == MOVE_ENDED ||
 			 (move->step == MOVE_RELEASING && move->array->members[DESTINATION].cause[0] &&
-			  move->error.code != -ECANCELED);
+			  (move->error.code != -ECANCELED || move->array->members[DESTINATION].late_since));
 
 	if (!has_ended)
 		return move->step >= MOVE_SAVING    ? "switching"

@@ -171,10 +171,26 @@ static void copier_ended(void *context, const struct bdev_copier_progress *progr
 
 	note_progress(array, progress);
 	forget_copier(array, progress);
+	if (progress->position != array->process.failed_block)
+		array->process.failed_sources = 0;
+	array->process.failed_block = progress->position;
 	if (!error)
 		finish(array, progress);
 	else if (error->code != -ECANCELED)
 		fail(array, progress->failed, error);
+}
+
+/* A block is given up only when every member that is in sync has failed to read that very block. */
+static void allow_bad_blocks(const struct raid *array, uint32_t source, struct bdev_copier_options *options)
+{
+	const struct raid_process *process = &array->process;
+	uint32_t others = array->read_members & ~RAID_BIT(source);
+
+	if (array->options.is_move || (others & ~process->failed_sources))
+		return;
+	options->give_up_block = raid_add_bad_block;
+	options->give_up_start = others ? process->failed_block : 0;
+	options->give_up_end = others ? process->failed_block + 1 : options->end;
 }
 
 static void start(struct raid *array, enum raid_process_type type, uint32_t source, uint32_t target)
@@ -205,6 +221,8 @@ static void start(struct raid *array, enum raid_process_type type, uint32_t sour
 	};
 	struct error error;
 
+	if (type == RAID_PROCESS_REBUILD)
+		allow_bad_blocks(array, source, &options);
 	process->type = type;
 	process->source = source;
 	process->target = target;
@@ -212,6 +230,11 @@ static void start(struct raid *array, enum raid_process_type type, uint32_t sour
 	process->started = process->saved_at = runtime_control()->now;
 	process->earlier_blocks = options.start;
 	process->total_blocks = scrubs ? options.end : options.start + count_blocks(array, options.start);
+	/* A move's progress goes on from where its destination fell behind. */
+	if (array->options.is_move) {
+		process->earlier_blocks += options.end - process->total_blocks;
+		process->total_blocks = options.end;
+	}
 	if (bdev_copier_start(&options, &process->copier, &error) < 0)
 		fail(array, NULL, &error);
 	raid_wake(array);
@@ -240,16 +263,14 @@ static void start_next(struct raid *array)
 static void watch_for_hang(struct raid *array)
 {
 	const struct raid_process *process = &array->process;
-	uint64_t timeout = array->options.timeout;
+	uint64_t timeout = array->timeout;
 	const struct bdev *side = timeout ? bdev_copier_waits_for(process->copier, timeout) : NULL;
 
 	if (timeout)
 		raid_wake_at(array, runtime_control()->now + timeout / 4);
 	if (side)
-		raid_drop(array,
-			  side == array->members[process->target].disk->bdev ? process->target
-									     : process->source,
-			  "it did not answer within %" PRIu64 " ms", timeout / MILLISECOND);
+		raid_drop_late(array, side == array->members[process->target].disk->bdev ? process->target
+											 : process->source);
 }
 
 void raid_advance_process(struct raid *array)

@@ -103,6 +103,7 @@ static int read_options(struct call *call, struct raid_options *options)
 		.strip_bytes = (uint32_t)(strip_kb * KIB),
 		.timeout = (uint64_t)call_number(call, "io_timeout_ms") * MILLISECOND,
 		.has_superblock = call_boolean(call, "superblock"),
+		.is_forced = call_boolean(call, "force"),
 		.is_restoring = call->is_restoring,
 		.is_repeated = call->is_restoring || call->is_from_file,
 	};
@@ -319,7 +320,7 @@ static int check_addition(struct call *call)
 	const struct raid_disk *held = raid_disk_of(bdev);
 	uint32_t slot = choose_slot(array, bdev->name);
 
-	if (held && held->is_released)
+	if (held && (held->is_released || held->is_forgotten))
 		return error_set(error, -EAGAIN, "array '%s' is still letting go of bdev '%s'; try again",
 				 held->array->name, bdev->name);
 	/* It may have come back by itself a moment ago. */

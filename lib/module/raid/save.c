@@ -22,6 +22,8 @@ void raid_save_states(struct raid *array)
 static void reply(struct raid_request *request, bool is_refused)
 {
 	request->is_refused = is_refused;
+	if (request->rewritten_count)
+		raid_end_rewrite(request->array, request);
 	reactor_send(request->reactor, &request->message, request->reply);
 }
 
@@ -59,7 +61,10 @@ void raid_take_request(struct message *message)
 			array->regions[region] = RAID_REGION_WANTED;
 		must_wait |= array->regions[region] < RAID_REGION_IDLE;
 	}
-	if (!must_wait) {
+	if (request->rewritten_count) {
+		raid_note_rewrite(array, request);
+		request->sequence = array->record.sequence + 1;
+	} else if (!must_wait) {
 		reply(request, false);
 		return;
 	}
@@ -73,7 +78,8 @@ static bool is_satisfied(const struct raid *array, const struct raid_request *re
 		if (array->regions[region] < RAID_REGION_IDLE)
 			return false;
 	}
-	return !(request->missed & array->recorded_members);
+	return !(request->missed & array->recorded_members) &&
+	       request->sequence <= array->save.record.sequence;
 }
 
 /* The steps */
@@ -126,6 +132,7 @@ static void begin(struct raid *array, bool has_cleaned)
 		if (has_cleaned || (save->needs_whole_map && array->record.has_missed_map))
 			raid_encode_missed(array);
 		note_dirty(array);
+		array->record.bad_block_count = raid_list_bad_blocks(array, array->record.bad_blocks);
 	}
 	array->record.sequence++;
 	save->record = array->record;
@@ -137,6 +144,7 @@ static void begin(struct raid *array, bool has_cleaned)
 	save->saves_states = save->has_new_states;
 	save->is_wanted = save->has_new_states = save->is_incomplete = false;
 	save->step = RAID_SAVE_FILE;
+	save->status = NVME_STATUS_SUCCESS;
 	array->file.error.code = 0;
 	if (!array->options.is_move && (save->saves_states || !array->options.has_superblock))
 		raid_file_save(array);
@@ -165,8 +173,10 @@ static void fail(struct raid *array, const struct error *error)
 	save->retry_at = runtime_control()->now + RETRY_DELAY;
 	/* A later request may count on these regions. */
 	set_saving_regions(array, RAID_REGION_WANTED);
-	for (struct raid_request *request; (request = list_pop(&save->saving, struct raid_request, link));)
+	for (struct raid_request *request; (request = list_pop(&save->saving, struct raid_request, link));) {
+		request->status = save->status ?: NVME_STATUS_WRITE_FAULT;
 		reply(request, true);
+	}
 }
 
 static void succeed(struct raid *array)
@@ -222,12 +232,14 @@ static int collect(struct raid *array, struct error *error)
 
 		const char *what =
 			array->save.step == RAID_SAVE_FLUSH ? "a flush" : "a write of its superblock";
-		const char *status = nvme_status_name(nvme_status_code(disk->io_status));
+		enum nvme_status status = disk->io_status;
+		const char *name = nvme_status_name(nvme_status_code(status));
 
 		disk->io_status = NVME_STATUS_SUCCESS;
-		if (!raid_drop(array, slot, "%s failed: %s", what, status))
-			result = error_set(error, -EIO, "bdev '%s': %s failed: %s", disk->bdev->name, what,
-					   status);
+		if (raid_drop(array, slot, "%s failed: %s", what, name))
+			continue;
+		array->save.status = status;
+		result = error_set(error, -EIO, "bdev '%s': %s failed: %s", disk->bdev->name, what, name);
 	}
 	return result;
 }

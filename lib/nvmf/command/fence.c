@@ -57,7 +57,7 @@ void admin_identify_fence(struct request *request)
 		const struct namespace *ns =
 			access_find(request->queue->controller, from_le32(command->nsid));
 
-		if (ns && !ns->bdev->shared)
+		if (ns && !ns->bdev->is_remote)
 			data->vs[0] = NVME_INSTANCE_EXCLUSIVE;
 	}
 }

@@ -21,6 +21,7 @@ static const struct param create[] = {
 		  "A mirror goes on without a member that takes longer. With 0 it waits, and needs no "
 		  "buffers of its own.",
 		  DEFAULT_VALUE(10000)),
+	PARAM_BOOLEAN("force", NULL, "Overwrite members that hold data. Another array's are still refused."),
 	{ 0 },
 };
 
@@ -84,7 +85,8 @@ static const struct param start_move[] = {
 		      "is remote."),
 	PARAM_U32("max_bandwidth_mb_sec", NULL,
 		  "MiB/s for the copy. Default: as bdev_raid_set_options says."),
-	PARAM_U32("io_timeout_ms", NULL, "The move fails if the destination takes longer; never with 0.",
+	PARAM_U32("io_timeout_ms", NULL,
+		  "The move fails if the destination takes longer. With 0, hosts wait for it without end.",
 		  DEFAULT_VALUE(5000)),
 	{ 0 },
 };
@@ -124,7 +126,8 @@ const struct method schema_raid_methods[] = {
 	},
 	{
 		.name = "bdev_raid_remove_base_bdev",
-		.help = "Take a member out of its array. A raid0 or a concat goes offline.",
+		.help = "Take a member out of a mirror, and erase its superblock. A raid0 or a concat goes "
+			"offline.",
 		.positionals = "name",
 		.params = remove_base_bdev,
 	},

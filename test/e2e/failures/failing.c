@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -31,6 +32,7 @@ struct plan {
 	_Atomic int64_t kind;
 	int64_t nth; /* 0 fails none, and fills in `places`. */
 	int64_t lasts;
+	int64_t kills; /* The process ends in place of the call. */
 	_Atomic int64_t calls;
 	_Atomic int64_t live_allocations;
 	_Atomic int64_t error;	 /* Of the call that was failed. */
@@ -90,6 +92,8 @@ static bool fails(enum kind kind, const char *name, int error)
 	if (number == nth)
 		note_failure(name);
 	is_busy = false;
+	if (is_due && plan->kills)
+		raise(SIGKILL);
 	if (!is_due)
 		return false;
 	errno = error;
