@@ -1,15 +1,17 @@
 #!/usr/bin/python3
 """Measure arrays and moves over loopback TCP, with one core for the target and one for heddle-perf.
 
-levels   raid1 and raid0 on two RAM disks, against the SPDK whose nvmf_tgt is given. They take turns.
+levels   raid1 and raid0 on two RAM disks, against the SPDK whose nvmf_tgt is given.
 rebuild  The IOPS that a host keeps while a mirror is rebuilt, on RAM disks and on files.
-move     The longest that an I/O takes while its disk moves, and the same without a move.
+move     The longest that an I/O takes while its disk moves, also if the destination hangs.
 
+A ratio is the median of pairs of short turns, so a slow spell of the machine strikes both sides alike.
 The exit status is 1 if a median is below SPDK's, a host keeps under 70%, or a move holds an I/O for 100 ms.
 """
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import signal
 import statistics
@@ -21,7 +23,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from support import KiB, MiB, Process, Target, wait_until
-from support.arrays import describe, wait_in_sync, wait_moved
+from support.arrays import describe, move_of, wait_in_sync
 from support.perf import perf_command, perf_json
 from support.target import core_list
 
@@ -32,10 +34,8 @@ LOADS = [
     ("128k", 32, "randwrite"),
 ]
 HOST_CORE = f"-c [{core_list(2)[1]}]"
-
-
-def measure(export, size, depth, pattern, seconds):
-    return perf_json(f"-q {depth} -o {size} -w {pattern} -t {seconds} {HOST_CORE}", export)["total"]
+SETTLING_SECONDS = 0.03
+REBUILT_SIZES = {"malloc": 512 * MiB, "aio": 64 * MiB}  # So that a rebuild outlasts a turn, but not by much.
 
 
 def fill(export):
@@ -43,7 +43,38 @@ def fill(export):
 
 
 def spread(values):
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+    low, middle, high = statistics.quantiles(values, method="inclusive")
+    return f"{middle:.2f} (quartiles {low:.2f} and {high:.2f})"
+
+
+def count_ios(target, export):
+    """With the target's own time, so that a late answer does no harm."""
+    answer = target.rpc("bdev_get_iostat")
+    (stats,) = (each for each in answer["bdevs"] if each["name"] == export.bdev)
+    return stats["num_read_ops"] + stats["num_write_ops"], answer["ticks"] / answer["tick_rate"]
+
+
+@contextlib.contextmanager
+def running(target, export, size, depth, pattern):
+    """A load that has begun. Afterwards its `total` has the results."""
+    flags = f"-q {depth} -o {size} -w {pattern} -t 120 {HOST_CORE} --json"
+    before, _ = count_ios(target, export)
+    with Process(*perf_command(flags, export)) as perf:
+        wait_until(lambda: count_ios(target, export)[0] > before + depth, "the load")
+        yield perf
+        perf.send_signal(signal.SIGINT)
+        perf.wait(status=None)
+        perf.total = json.loads(perf.output)["total"]
+    assert not perf.total["io_errors"]
+
+
+def take_turn(target, export, seconds):
+    """The IOPS. Nothing asks the target anything meanwhile, since that would take the host's core."""
+    time.sleep(SETTLING_SECONDS)
+    before, start = count_ios(target, export)
+    time.sleep(seconds)
+    after, end = count_ios(target, export)
+    return max(after - before, 1) / (end - start)
 
 
 def export_array(target, level, kind, size):
@@ -56,70 +87,85 @@ def export_array(target, level, kind, size):
     return export, members
 
 
+def export_levels(target, names):
+    """A plain RAM disk shows how much of a ratio is the transport's."""
+    exports = {name: export_array(target, name, "malloc", 128 * MiB)[0] for name in names if name != "plain"}
+    if "plain" in names:
+        exports["plain"] = target.export("malloc", 128 * MiB, 4 * KiB)
+        fill(exports["plain"])
+    return exports
+
+
 @contextlib.contextmanager
 def spdk(directory, program, write_size):
-    """At its best: a write comes whole with its command. It polls, so it is stopped between its turns."""
+    """At its best: a write comes whole with its command."""
     flags = ["--no-huge", "-s", "2048", "--no-pci", "--disable-cpumask-locks"]
     with Target(directory, *flags, program=program) as target:
         target.start().rpc("framework_wait_init")
         target.create_transport(max_queue_depth=256, in_capsule_data_size=max(8 * KiB, write_size))
         yield target
+        target.kill()  # Its orderly stop takes seconds.
 
 
-def compare(ours, theirs, load, options):
-    exports = {target: export_array(target, load[0], "malloc", 128 * MiB)[0] for target in (theirs, ours)}
+def compare(exports, name, load, options):
+    """Both have a load all the while. The side whose turn it is not is stopped."""
+    ours, theirs = exports
     iops = {ours: [], theirs: []}
-    for pair in range(options.pairs):
-        for target in list(iops)[:: -1 if pair % 2 else 1]:
-            with theirs.process.frozen() if target is ours else contextlib.nullcontext():
-                iops[target].append(measure(exports[target], *load[1:], options.seconds)["iops"])
+    with contextlib.ExitStack() as stack:
+        perfs = {side: stack.enter_context(running(side, exports[side][name], *load)) for side in exports}
+        for pair in range(options.pairs):
+            for side, other in [(ours, theirs), (theirs, ours)][:: -1 if pair % 2 else 1]:
+                with perfs[other].frozen(), other.process.frozen():
+                    iops[side].append(take_turn(side, exports[side][name], options.seconds))
     ratios = [one / other for one, other in zip(iops[ours], iops[theirs], strict=True)]
-    name = f"{load[0]} {load[1]} {load[3]}"
-    print(f"{name}: {statistics.median(iops[ours]):,.0f} IOPS, {spread(ratios)} of SPDK's", flush=True)
-    return statistics.median(ratios) >= 1
+    rate = statistics.median(iops[ours])
+    print(f"{name} {load[0]} {load[2]}: {rate:,.0f} IOPS, {spread(ratios)} of SPDK's", flush=True)
+    return statistics.median(ratios) >= 1 or name == "plain"
 
 
 def levels(directory, options):
     passed = []
-    for load in [(level, *load) for level in ("raid1", "raid0") for load in LOADS]:
-        write_size = 128 * KiB if load[1::2] == ("128k", "randwrite") else 0
-        with Target(directory) as ours, spdk(directory, options.spdk, write_size) as theirs:
-            passed.append(compare(ours.start(), theirs, load, options))
+    with Target(directory) as ours:
+        own = export_levels(ours.start(), options.levels)
+        for write_size in (0, 128 * KiB):
+            loads = [load for load in options.loads if (load == LOADS[-1]) == bool(write_size)]
+            if not loads:
+                continue
+            with spdk(directory, options.spdk, write_size) as theirs:
+                exports = {ours: own, theirs: export_levels(theirs, options.levels)}
+                passed += [compare(exports, name, load, options) for load in loads for name in options.levels]
     return all(passed)
 
 
-def while_rebuilding(target, export, member, load, seconds):
-    """The IOPS and the MiB/s of the rebuild, which is started again whenever it ends."""
-    before = describe(target, export.bdev)["copied_bytes"]
-    with Process(
-        *perf_command(f"-q {load[1]} -o {load[0]} -w {load[2]} -t {seconds} {HOST_CORE} --json", export)
-    ) as perf:
-
-        def has_ended():
-            time.sleep(0.05)  # Asking more often would take the host's core.
-            if not describe(target, export.bdev)["degraded"]:
-                target.rpc("bdev_raid_remove_base_bdev", name=member)
-                target.rpc("bdev_raid_add_base_bdev", raid_bdev=export.bdev, base_bdev=member)
-            return not perf.running
-
-        wait_until(has_ended, "heddle-perf")
-        iops = json.loads(perf.output)["total"]["iops"]
-    return iops, (describe(target, export.bdev)["copied_bytes"] - before) / MiB / seconds
+def while_rebuilding(target, export, member, seconds):
+    """The IOPS, and the MiB/s of the rebuild. A turn that outlasts the rebuild does not count."""
+    while True:
+        target.rpc("bdev_raid_remove_base_bdev", name=member)
+        target.rpc("bdev_raid_add_base_bdev", raid_bdev=export.bdev, base_bdev=member)
+        before, start = describe(target, export.bdev)["copied_bytes"], time.monotonic()
+        iops = take_turn(target, export, seconds)
+        array = describe(target, export.bdev)
+        if "process" in array:
+            return iops, (array["copied_bytes"] - before) / MiB / (time.monotonic() - start)
+        seconds /= 2
+        assert seconds > 0.001, "the rebuild ends too soon to be measured"
 
 
 def rebuild(directory, options):
     passed = []
-    for kind in ("malloc", "aio"):
+    for kind in options.kinds:
         with Target(directory, "--state-dir", directory / f"state-{kind}") as target:
-            export, members = export_array(target.start(), "raid1", kind, options.mebibytes * MiB)
-            for load in LOADS:
+            export, members = export_array(target.start(), "raid1", kind, REBUILT_SIZES[kind])
+            for load in options.loads:
                 ratios, rates = [], []
-                for _ in range(options.pairs):
-                    wait_in_sync(target, export.bdev)
-                    alone = measure(export, *load, options.seconds)["iops"]
-                    iops, rate = while_rebuilding(target, export, members[1], load, options.seconds)
-                    ratios.append(iops / alone)
-                    rates.append(rate)
+                with running(target, export, *load) as perf:
+                    for _ in range(options.pairs):
+                        with perf.frozen():
+                            wait_in_sync(target, export.bdev)
+                        alone = take_turn(target, export, options.seconds)
+                        iops, rate = while_rebuilding(target, export, members[1], options.seconds)
+                        ratios.append(iops / alone)
+                        rates.append(rate)
                 print(
                     f"rebuild on {kind}, {load[0]} {load[2]}: hosts keep {spread(ratios)}, "
                     f"at {statistics.median(rates):.0f} MiB/s",
@@ -129,39 +175,46 @@ def rebuild(directory, options):
     return all(passed)
 
 
-def longest_ms(export, action):
-    flags = f"-q 32 -o 4k -w randrw -M 50 -t 600 {HOST_CORE} --json"
-    with Process(*perf_command(flags, export)) as perf:
+def longest_ms(target, export, action):
+    with running(target, export, "4k", 32, "randrw -M 50") as perf:
         action()
-        perf.send_signal(signal.SIGINT)
-        perf.wait(status=None)
-        total = json.loads(perf.output)["total"]
-    assert total["ios"] and not total["io_errors"]
-    return total["latency_us"]["max"] / 1000
+    return perf.total["latency_us"]["max"] / 1000
+
+
+def move_back_and_forth(target, export, other, hangs):
+    """The longest I/O of each of three moves. A destination that hangs does so once, for 0.3 s."""
+
+    def move_once():
+        target.rpc("heddle_start_move", name=export.bdev, destination=other, force=True)
+        if hangs:
+            target.rpc("bdev_error_inject_error", name=other, io_type="write", error_type="pending", num=2)
+            time.sleep(0.3)
+            target.rpc("bdev_error_resume_pending", name=other)
+        while move_of(target, export.bdev)["state"] in ("preparing", "copying", "switching"):
+            time.sleep(0.1)
+        assert move_of(target, export.bdev)["state"] == "done"
+
+    for _ in range(3):
+        yield longest_ms(target, export, move_once)
+        export, other = dataclasses.replace(export, bdev=other), export.bdev
 
 
 def move(directory, options):
     passed = []
-    for kind in ("malloc", "aio"):
-        with Target(directory, "--state-dir", directory / f"moves-{kind}") as target:
-            export = target.start().export(kind, options.mebibytes * MiB, 4 * KiB)
-            sides = [export.bdev, target.create_bdev(kind, options.mebibytes * MiB, 4 * KiB)[0]]
+    for kind, hangs in [(kind, False) for kind in options.kinds] + [("malloc", True)]:
+        with Target(directory, "--state-dir", directory / f"moves-{kind}-{hangs}") as target:
+            target.start()
+            sides = [target.create_bdev(kind, REBUILT_SIZES[kind] // 4, 4 * KiB)[0] for _ in range(2)]
+            for side in sides if hangs else []:
+                target.rpc("bdev_error_create", base_name=side)
+            source, destination = (f"EE_{side}" if hangs else side for side in sides)
+            export = target.export_bdev(source)
             fill(export)
-
-            def move_once(target=target, sides=sides):
-                def reads():
-                    return target.rpc("bdev_get_iostat", name=sides[0])["bdevs"][0]["num_read_ops"]
-
-                before = reads()
-                wait_until(lambda: reads() > before, "the load")
-                target.rpc("heddle_start_move", name=sides[0], destination=sides[1], force=True)
-                assert wait_moved(target, sides[0])["state"] == "done"
-                sides.reverse()
-
-            moving = [longest_ms(export, move_once) for _ in range(options.pairs)]
-            alone = measure(export, "4k", 32, "randrw -M 50", 2 * options.seconds)["latency_us"]["max"] / 1000
+            alone = longest_ms(target, export, lambda: time.sleep(0.5))
+            moving = list(move_back_and_forth(target, export, destination, hangs))
             print(
-                f"move on {kind}: the longest I/O took {max(moving):.1f} ms; {alone:.1f} ms without",
+                f"move on {kind}{', whose destination hangs' * hangs}: the longest I/O of each took "
+                f"{', '.join(f'{each:.1f}' for each in moving)} ms; {alone:.1f} ms without",
                 flush=True,
             )
             passed.append(max(moving) <= 100)
@@ -176,12 +229,14 @@ def main():
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--spdk", type=Path, help="SPDK's nvmf_tgt. Without it, the levels are left out")
     parser.add_argument("--directory", default="/var/tmp", help="where the files are made")
-    parser.add_argument(
-        "--mebibytes", type=int, default=256, help="of a member that is rebuilt, or a disk that moves"
-    )
-    parser.add_argument("--pairs", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=2)
+    loads = {f"{load[0]}-{load[2]}": load for load in LOADS}
+    parser.add_argument("--loads", nargs="+", choices=loads, default=list(loads))
+    parser.add_argument("--levels", nargs="+", choices=["raid1", "raid0", "plain"], default=["raid1", "raid0"])
+    parser.add_argument("--kinds", nargs="+", choices=REBUILT_SIZES, default=list(REBUILT_SIZES))
+    parser.add_argument("--pairs", type=int, choices=range(2, 100), default=9, metavar="N")
+    parser.add_argument("--seconds", type=float, default=0.15, help="of a turn")
     options = parser.parse_args()
+    options.loads = [loads[name] for name in options.loads]
     chosen = [options.only] if options.only else [name for name in parts if options.spdk or name != "levels"]
     if "levels" in chosen and not options.spdk:
         parser.error("the levels need --spdk")

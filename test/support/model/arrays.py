@@ -259,6 +259,8 @@ class ArrayCheck(Check):
                 [move_disk, replace_member, fail_member, end, end],
                 [hang_member, unplug_member, faults.restart_target],
             ]
+            if self.settings.upgrades:
+                hands.append([replace_member, move_disk, faults.upgrade_target])
             self._rng.shuffle(hands)
             self._round([(fault, site) for hand in hands for fault in hand], calm=0.2)
         assert self.counts["copied_bytes"] and self.counts["write"], "no member had anything to catch up on"
@@ -271,3 +273,18 @@ class ArrayCheck(Check):
                 [(fault, site) for fault in (finish_move, fail_member, fail_member, hang_member)], calm=0.2
             )
             self._round([(kill_at_the_switch, site)], calm=0.1)
+
+    def soak(self, seconds, progress=lambda: None):
+        while not self.rounds or time.monotonic() - self._started < seconds:
+            self.array_rounds(1)
+            self.switch_rounds(1)
+            progress()
+
+    def kill_rounds(self, rounds, progress=lambda: None, fault=kill_target):
+        """Each kill follows a fault of a member or the start of a move, or strikes a mirror that is whole."""
+        site = self.sites[0]
+        for _ in range(rounds):
+            first = self._rng.choice([[], [fail_member], [unplug_member], [replace_member], [move_disk]])
+            self._round([(kind, site) for kind in [*first, fault]], calm=0.05)
+            progress()
+        assert self.counts["retry"] and self.counts["write"], "no kill struck any I/O"
