@@ -1,12 +1,13 @@
 """The superblock is as doc/array-format.md says, and that of every release is assembled."""
 
 import gzip
+import os
 import struct
 
 import pytest
 from crc32c import crc32c
 
-from support import ROOT, KiB, MiB
+from support import ROOT, KiB, MiB, wait_until
 from support.arrays import (
     COPY_SIZE,
     FAULTY,
@@ -69,6 +70,17 @@ def test_the_released_sample_of_a_mirror_is_assembled_and_caught_up(target, conn
     assert read_at(paths[1], MiB + 4000 * 512, 6) == b"missed"
     # The older copy is from before that write was allowed to start.
     assert damage == "newer copy" or read_at(paths[1], MiB + 36000 * 512, 5) == b"dirty"
+
+
+def test_a_superblock_that_a_host_has_written_is_assembled_only_on_request(target, connect, tmp_path):
+    forged, export = read_at(unpack(tmp_path, "raid0")[0], 0, MAP_OFFSET), target.export("aio")
+    connect(export).io.write(0, forged)
+    wait_until(lambda: os.listxattr(export.path), "the file to be marked")
+    target.rpc("bdev_aio_delete", name=export.bdev)
+    (name,) = give(target, [export.path])
+    assert not target.rpc("bdev_raid_get_bdevs", category="all") and "by a host" in target.log
+    target.rpc("bdev_examine", name=name)
+    wait_until(lambda: target.rpc("bdev_raid_get_bdevs", category="all"), "the array")
 
 
 @pytest.mark.parametrize(("offset", "value"), [(16, 2), (20, 2)], ids=["version", "flag"])

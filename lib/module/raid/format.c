@@ -47,7 +47,8 @@ struct disk_superblock {
 	le32 region_shift;
 	le32 chunk_shift;
 	le32 bad_block_count;
-	uint8_t reserved[160];
+	struct uuid storage_id;
+	uint8_t reserved[144];
 	char name[256];
 	uint8_t dirty[RAID_MAX_REGIONS / 8];
 	struct disk_entry entries[]; /* The bad blocks follow them. */
@@ -105,6 +106,7 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 	disk->version = to_le32(VERSION);
 	disk->flags = to_le32(record->has_missed_map ? FLAG_MISSED_MAP : 0);
 	disk->uuid = record->uuid;
+	disk->storage_id = record->storage_id;
 	disk->sequence = to_le64(record->sequence);
 	disk->block_count = to_le64(record->block_count);
 	disk->data_offset = to_le64(record->data_offset);
@@ -141,6 +143,7 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 static void read_fields(const struct disk_superblock *disk, struct raid_record *record)
 {
 	*record = (struct raid_record){ .uuid = disk->uuid,
+					.storage_id = disk->storage_id,
 					.sequence = from_le64(disk->sequence),
 					.block_count = from_le64(disk->block_count),
 					.data_offset = from_le64(disk->data_offset),

@@ -21,8 +21,8 @@
 #include "util/text.h"
 
 #define ZEROES_SIZE (64 * MIB)
-#define FIRST_TIMEOUT \
-	(40 * MILLISECOND) /* A write may wait this long for the copier, and again for itself. */
+/* A write may wait this long for the copier's window, and then for its own I/O. */
+#define FIRST_TIMEOUT (40 * MILLISECOND)
 #define ENDED_MOVES_KEPT 32
 
 enum {

@@ -100,6 +100,8 @@ static void write_to_members(struct raid *array, enum raid_save_step step)
 		} else if (!array->options.has_superblock || !disk->is_in_save) {
 			continue;
 		} else if (step == RAID_SAVE_RECORD) {
+			save->record.storage_id = disk->bdev->storage_id;
+
 			size_t length = raid_encode(&save->record, disk->slot, copy);
 
 			raid_disk_io(disk, BDEV_IO_WRITE, disk->next_copy * RAID_COPY_SIZE, copy, length);

@@ -268,6 +268,20 @@ static void create_array(struct examination *examination)
 	json_decref(params);
 }
 
+/* A host can write any superblock, but does not know the storage's ID. */
+static int check_origin(const struct examination *examination, struct error *error)
+{
+	const struct bdev *bdev = examination->bdev;
+
+	if (!bdev->may_hold_host_data || bdev->must_examine ||
+	    uuid_equal(&examination->record.storage_id, &bdev->storage_id))
+		return 0;
+	return error_set(
+		error, -EXDEV,
+		"its array superblock was made on another disk, or by a host that has used this one; "
+		"if it is yours, assemble it with bdev_examine");
+}
+
 static void start_was_read(struct bdev_control_io *control_io)
 {
 	struct examination *examination = container_of(control_io, struct examination, control_io);
@@ -279,7 +293,8 @@ static void start_was_read(struct bdev_control_io *control_io)
 		log_warning("bdev '%s' holds %s, which Heddle neither assembles nor overwrites", bdev->name,
 			    foreign);
 	if (control_io->io.status || foreign || !bdev_may_examine(bdev) || bdev_is_shutting_down() ||
-	    raid_decode(examination->iov.iov_base, &examination->record, &error) < 0) {
+	    raid_decode(examination->iov.iov_base, &examination->record, &error) < 0 ||
+	    check_origin(examination, &error) < 0) {
 		if (error.code != -ENOENT)
 			log_warning("bdev '%s' is not assembled: %s", bdev->name, error.message);
 		end_examination(examination);
