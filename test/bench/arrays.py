@@ -231,7 +231,9 @@ def main():
     parser.add_argument("--directory", default="/var/tmp", help="where the files are made")
     loads = {f"{load[0]}-{load[2]}": load for load in LOADS}
     parser.add_argument("--loads", nargs="+", choices=loads, default=list(loads))
-    parser.add_argument("--levels", nargs="+", choices=["raid1", "raid0", "plain"], default=["raid1", "raid0"])
+    parser.add_argument(
+        "--levels", nargs="+", choices=["raid1", "raid0", "plain"], default=["raid1", "raid0"]
+    )
     parser.add_argument("--kinds", nargs="+", choices=REBUILT_SIZES, default=list(REBUILT_SIZES))
     parser.add_argument("--pairs", type=int, choices=range(2, 100), default=9, metavar="N")
     parser.add_argument("--seconds", type=float, default=0.15, help="of a turn")

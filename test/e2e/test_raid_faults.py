@@ -6,7 +6,18 @@ import shutil
 import pytest
 
 from support import KiB, MiB, wait_until
-from support.arrays import FAULTY, IN_SYNC, MAP_OFFSET, RECOVERING, Mirror, describe, read_at, read_superblock, wait_in_sync, write_at
+from support.arrays import (
+    FAULTY,
+    IN_SYNC,
+    MAP_OFFSET,
+    RECOVERING,
+    Mirror,
+    describe,
+    read_at,
+    read_superblock,
+    wait_in_sync,
+    write_at,
+)
 from support.raw import Load
 from support.raw.nvme import Status
 from support.rpc import RpcError

@@ -22,7 +22,7 @@ def test_fio_verifies_while_an_ssd_comes_and_goes_and_the_disk_moves(
     target, ssd = make_target("--state-dir", tmp_path / "state", cores=2), ssds[0]
     target.rpc("bdev_nvme_attach_controller", name="Ssd", trtype="PCIe", traddr=ssd.bind_vfio().address)
     file, _ = target.create_bdev("aio", SIZE)
-    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[file, "Ssdn1"])
+    target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[file, "Ssdn1"], force=True)
     wait_in_sync(target, "md")
     controller = linux_host.connect(target.export_bdev("md"))
     device = controller.namespace()
