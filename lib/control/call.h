@@ -36,7 +36,8 @@ struct call {
 	json_t *changes;		   /* What is being saved: see commit.h. */
 	struct dependencies *dependencies; /* Of the entry that is being saved. */
 	bool has_new_object;		   /* The call has added its object, so a rollback removes it. */
-	bool result_alloc_failed;	   /* The call took effect, but its answer could not be allocated. */
+	bool is_carried_out;	  /* It is not saved, but has changed something that cannot be undone. */
+	bool result_alloc_failed; /* The call took effect, but its answer could not be allocated. */
 	bool has_replied;
 	struct error rollback_cause; /* Kept for the reply, since the rollback's steps overwrite `error`. */
 	unsigned int allocation_failures; /* jansson's count, when this pass or the call began. */

@@ -38,7 +38,11 @@ static void warn_of_ignored(const struct call *call, const json_t *params)
 
 static void finish_query(struct call *call, int result)
 {
-	call_finish(call, call_result_or_enomem(call, result));
+	if (result == 0 && call->is_carried_out)
+		call->result_alloc_failed = call_check_memory(call) < 0;
+	else
+		result = call_result_or_enomem(call, result);
+	call_finish(call, result);
 }
 
 static bool names_another_target(const struct call *call, const json_t *params)

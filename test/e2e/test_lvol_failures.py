@@ -73,7 +73,8 @@ def ask(target, point, method):
     [name if name == "bdev_lvol_snapshot" else pytest.param(name, marks=pytest.mark.full) for name in CASES],
 )
 def test_a_call_is_whole_or_changes_nothing(failures, make_target, method):
-    target = make_target(env=failures.environment)
+    # DPDK does not survive a failed malloc() while it maps hugepages.
+    target = make_target("--no-huge", env=failures.environment)
     outcomes, copies = [], []
 
     def attempt(point):

@@ -44,6 +44,7 @@ static void operation_done(struct lvol_operation *operation, const struct error 
 	struct call *call = rpc->call;
 
 	call->cancel = NULL;
+	call->is_carried_out = !error;
 	/* SPDK's creation refuses a name before it begins. */
 	if (error && rpc->code && error->code != -ENODEV && (!rpc->creates || error->code == -ENOSPC)) {
 		call->rpc_error_code = rpc->code;

@@ -48,8 +48,11 @@ static int find_pair(struct call *call, const char *name, const char *base_name,
 
 static void copy_started(void *context, uint32_t id)
 {
-	call_return(context, json_pack("{s:I}", "operation_id", (json_int_t)id));
-	call_done(context, NULL);
+	struct call *call = context;
+
+	call->is_carried_out = true;
+	call_return(call, json_pack("{s:I}", "operation_id", (json_int_t)id));
+	call_done(call, NULL);
 }
 
 static int start_copy(struct call *call, const char *base_name, bool is_shallow)

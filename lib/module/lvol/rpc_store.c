@@ -17,9 +17,12 @@ static int find_store(struct call *call, struct lvol_store **store)
 
 static void store_created(void *context, struct lvol_store *store, const struct error *error)
 {
+	struct call *call = context;
+
+	call->is_carried_out = store != NULL;
 	if (store)
-		call_return(context, lvol_uuid_json(&store->uuid));
-	call_done(context, error);
+		call_return(call, lvol_uuid_json(&store->uuid));
+	call_done(call, error);
 }
 
 static void cancel_creation(struct call *call)
