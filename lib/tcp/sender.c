@@ -201,7 +201,7 @@ static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *ba
 		if (!sender->has_backlog) {
 			if (sender->bytes >= end)
 				return -EINPROGRESS;
-			fill_batch(batch, sender, MIN(end - sender->bytes, BATCH_BYTES));
+			fill_batch(batch, sender, MIN(end - sender->bytes, TLS_BATCH_SIZE));
 
 			ssize_t length = tls_encrypt(sender->tls, batch->iov, batch->bytes);
 

@@ -1,4 +1,4 @@
-/* OpenSSL works on our buffers, through a BIO of our own, so that one system call moves many records. */
+/* OpenSSL does the handshake, through a BIO of our own. Then one system call moves many records. */
 #include "tcp/tls.h"
 
 #include <errno.h>
@@ -10,9 +10,9 @@
 #include <openssl/ssl.h>
 
 #include "auth/client_hello.h"
+#include "tcp/tls_record.h"
 
-#define BACKLOG_SIZE (136 * KIB)
-#define RECORD_OVERHEAD 256 /* Generous: a key update may go before a record. */
+#define BACKLOG_SIZE (TLS_BATCH_SIZE / TLS_RECORD_SIZE * TLS_MAX_RECORD + TLS_KEY_UPDATE_SIZE)
 #define MAX_HANDSHAKE_INPUT (16 * KIB)
 
 struct tls_context {
@@ -22,14 +22,14 @@ struct tls_context {
 };
 
 struct tls {
-	SSL *ssl;
+	SSL *ssl;	    /* Until the handshake is done. */
 	int failure;	    /* A negative errno. It stays. */
 	const char *reason; /* A literal. */
 
-	/* OpenSSL reads the handshake from `fd`, and not a byte too many; then the rest from `input`. */
+	/* OpenSSL reads the handshake from `fd`, and not a byte too many. */
 	int fd;
 	size_t handshake_input;
-	struct tcp_input input;
+	unsigned int secret_count;
 
 	struct psk psk;
 	bool got_alert;
@@ -41,8 +41,11 @@ struct tls {
 	struct iovec first_hello; /* A copy, until it is answered. */
 	enum psk_scheme scheme;	  /* That made the binder of the first hello. */
 
+	struct tls_records records;
+	size_t partial_length;
 	size_t backlog_start;
 	size_t backlog_end;
+	uint8_t *partial; /* The start of a record. It lies behind the backlog. */
 	uint8_t backlog[];
 };
 
@@ -82,13 +85,7 @@ static int bio_read(BIO *bio, char *data, size_t size, size_t *length)
 {
 	struct tls *tls = BIO_get_data(bio);
 
-	if (unlikely(tls->fd >= 0)) {
-		*length = read_socket(tls, (uint8_t *)data, size);
-	} else if ((*length = MIN(size, tls->input.length)) > 0) {
-		memcpy(data, tls->input.next, *length);
-		tls->input.next += *length;
-		tls->input.length -= *length;
-	}
+	*length = tls->fd >= 0 ? read_socket(tls, (uint8_t *)data, size) : 0;
 	BIO_clear_retry_flags(bio);
 	if (*length == 0)
 		BIO_set_retry_read(bio);
@@ -225,11 +222,43 @@ static const char *explain_openssl(unsigned long code)
 	}
 }
 
+/* OpenSSL gives the traffic secrets out only as lines of a key log: a label, the client's random, the secret.
+ */
+static void take_secret(const SSL *ssl, const char *line)
+{
+	struct tls *tls = SSL_get_app_data(ssl);
+	bool is_clients = strncmp(line, "CLIENT_TRAFFIC_SECRET_0 ", strlen("CLIENT_TRAFFIC_SECRET_0 ")) == 0;
+	bool is_servers = strncmp(line, "SERVER_TRAFFIC_SECRET_0 ", strlen("SERVER_TRAFFIC_SECRET_0 ")) == 0;
+	struct tls_direction *direction =
+		is_servers == SSL_is_server(ssl) ? &tls->records.out : &tls->records.in;
+	size_t length;
+
+	if ((is_clients || is_servers) &&
+	    OPENSSL_hexstr2buf_ex(direction->secret, sizeof(direction->secret), &length,
+				  strrchr(line, ' ') + 1, 0) &&
+	    length == auth_hash_size(tls->psk.hash))
+		tls->secret_count++;
+}
+
+/* OpenSSL has sent and read no record under these secrets, so both sequences begin at 0. */
+static void start_records(struct tls *tls)
+{
+	enum tcp_role role = SSL_is_server(tls->ssl) ? TCP_ROLE_CONTROLLER : TCP_ROLE_HOST;
+
+	if (!SSL_session_reused(tls->ssl))
+		fail(tls, -EKEYREJECTED, "the peer did not use the key");
+	else if (tls->secret_count != 2 || !tls_records_start(&tls->records, tls->psk.hash, role))
+		fail(tls, errno == ENOMEM ? -ENOMEM : -EIO, "OpenSSL could not make the traffic keys");
+	explicit_bzero(&tls->psk, sizeof(tls->psk));
+	SSL_free(tls->ssl);
+	tls->ssl = NULL;
+}
+
 /* Returns whether the handshake is done. OpenSSL's errors are a thread's, so they are taken here. */
 static bool step(struct tls *tls)
 {
-	if (tls->failure)
-		return false;
+	if (tls->failure || !tls->ssl)
+		return !tls->failure;
 	ERR_clear_error();
 	errno = 0;
 
@@ -237,9 +266,7 @@ static bool step(struct tls *tls)
 	bool lacked_memory = errno == ENOMEM; /* OpenSSL's own errors may blame the key for that. */
 
 	if (result == 1) {
-		if (!SSL_session_reused(tls->ssl))
-			fail(tls, -EKEYREJECTED, "the peer did not use the key");
-		explicit_bzero(&tls->psk, sizeof(tls->psk));
+		start_records(tls);
 		return true;
 	}
 	result = SSL_get_error(tls->ssl, result);
@@ -304,7 +331,7 @@ int tls_handshake(struct tls *tls, int fd, struct error *error)
 		fail_on_socket(tls, sent);
 	if (tls->failure)
 		return error_set(error, tls->failure, "the TLS handshake failed: %s", tls->reason);
-	if (SSL_want_client_hello_cb(tls->ssl))
+	if (!done && SSL_want_client_hello_cb(tls->ssl))
 		return TLS_WANTS_KEY;
 	return done && sent == 0 ? 0 : -EINPROGRESS;
 }
@@ -312,58 +339,46 @@ int tls_handshake(struct tls *tls, int fd, struct error *error)
 /* Records */
 
 /*
- * The text overwrites the records in the same buffer. It begins one record before them, since OpenSSL may
- * hold the first part of one from the last read.
+ * The text overwrites the records in the same buffer. What arrives begins two records into it: one is for the
+ * part that the last read has left, and one keeps the text clear of its own record.
  */
 ssize_t tls_read(struct tls *tls, int fd, uint8_t *scratch, size_t size)
 {
-	if (unlikely(tls->failure))
-		return tls->failure;
+	const size_t start = ROUND_UP(2 * TLS_MAX_RECORD, CACHE_LINE);
 
-	ssize_t received = recv(fd, scratch + TLS_RECORD_SIZE, size - TLS_RECORD_SIZE, MSG_DONTWAIT);
-	size_t total = 0;
+	if (unlikely(tls->records.failure))
+		return tls->records.failure;
+
+	ssize_t received = recv(fd, scratch + start, size - start, MSG_DONTWAIT);
 
 	if (received <= 0)
 		return tcp_read_failure(received);
-	tls->input = (struct tcp_input){ scratch + TLS_RECORD_SIZE, (size_t)received };
-	for (size_t length; tls->input.length > 0; total += length) {
-		if (likely(SSL_read_ex(tls->ssl, scratch + total, size - total, &length)))
-			continue;
-		if (tls->input.length == 0 && SSL_want_read(tls->ssl))
-			break;
-		tls->input.length = 0;
-		tls->failure = SSL_get_error(tls->ssl, 0) == SSL_ERROR_ZERO_RETURN ? -EPIPE : -EBADMSG;
-		auth_outcome(false);
-		return tls->failure == -EPIPE && total > 0 ? (ssize_t)total : tls->failure;
-	}
+
+	struct tcp_input input = { memcpy(scratch + start - tls->partial_length, tls->partial,
+					  tls->partial_length),
+				   tls->partial_length + (size_t)received };
+	size_t total = tls_records_open(&tls->records, &input, scratch);
+	int failure = tls->records.failure;
+
+	if (unlikely(failure))
+		return failure == -EPIPE && total > 0 ? (ssize_t)total : failure;
+	tls->partial_length = input.length;
+	memcpy(tls->partial, input.next, input.length);
 	return (ssize_t)total;
 }
 
 ssize_t tls_encrypt(struct tls *tls, const struct iovec *iov, size_t length)
 {
-	struct iov_cursor cursor = { iov, 0 };
-	uint8_t gathered[TLS_RECORD_SIZE];
-	size_t total = 0;
+	if (unlikely(tls->failure))
+		return tls->failure;
+	length = MIN(length, TLS_BATCH_SIZE);
 
-	while (total < length) {
-		size_t size = MIN(length - total, TLS_RECORD_SIZE);
-		size_t written;
+	ssize_t size = tls_records_seal(&tls->records, iov, length, tls->backlog);
 
-		if (tls->backlog_end + size + RECORD_OVERHEAD > BACKLOG_SIZE)
-			break;
-
-		struct iovec piece = iov_next(&cursor, size);
-
-		if (piece.iov_len < size) {
-			memcpy(gathered, piece.iov_base, piece.iov_len);
-			iov_gather(&cursor, gathered + piece.iov_len, size - piece.iov_len);
-			piece.iov_base = gathered;
-		}
-		if (unlikely(!auth_outcome(SSL_write_ex(tls->ssl, piece.iov_base, size, &written))))
-			return tls->failure ? tls->failure : -EBADMSG;
-		total += size;
-	}
-	return (ssize_t)total;
+	if (unlikely(size < 0))
+		return tls->failure = (int)size;
+	tls->backlog_end = (size_t)size;
+	return (ssize_t)length;
 }
 
 bool tls_has_backlog(const struct tls *tls)
@@ -395,6 +410,7 @@ static bool configure(struct tls_context *context)
 	SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET);
 	SSL_CTX_clear_options(ssl, SSL_OP_ALLOW_NO_DHE_KEX);
 	SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
+	SSL_CTX_set_keylog_callback(ssl, take_secret);
 	if (context->role == TCP_ROLE_HOST) {
 		/* No authority is loaded, so no certificate passes. */
 		SSL_CTX_set_verify(ssl, SSL_VERIFY_PEER, NULL);
@@ -456,11 +472,11 @@ static bool prepare(struct tls *tls, const struct tls_context *context)
 
 struct tls *tls_create(struct tls_context *context, const struct psk *psk)
 {
-	struct tls *tls = malloc(sizeof(*tls) + BACKLOG_SIZE);
+	struct tls *tls = malloc(sizeof(*tls) + BACKLOG_SIZE + TLS_MAX_RECORD);
 
 	if (!tls)
 		return NULL;
-	*tls = (struct tls){ .ssl = SSL_new(context->ssl), .fd = -1 };
+	*tls = (struct tls){ .ssl = SSL_new(context->ssl), .fd = -1, .partial = tls->backlog + BACKLOG_SIZE };
 	if (psk)
 		tls->psk = *psk;
 	if (auth_outcome(tls->ssl && prepare(tls, context)))
@@ -474,6 +490,7 @@ void tls_free(struct tls *tls)
 	if (!tls)
 		return;
 	SSL_free(tls->ssl);
+	tls_records_end(&tls->records);
 	free(tls->first_hello.iov_base);
 	explicit_bzero(&tls->psk, sizeof(tls->psk));
 	free(tls);

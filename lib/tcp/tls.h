@@ -9,7 +9,8 @@
 #include "auth/psk.h"
 #include "tcp/receiver.h"
 
-#define TLS_RECORD_SIZE (16 * KIB)
+/* The most that one call of tls_encrypt() takes: whole records. */
+#define TLS_BATCH_SIZE (128 * KIB)
 
 /* What the connections of one role share. It outlives them. Any thread may use it. */
 struct tls_context;
@@ -49,7 +50,7 @@ bool tls_has_backlog(const struct tls *tls);
 
 /* The rest is for the receiver and the sender. */
 
-/* One read. It keeps no whole record back. `size` is at least two records. Returns as tcp_read() does. */
+/* One read. It keeps no whole record back. `size` is at least four records. Returns as tcp_read() does. */
 ssize_t tls_read(struct tls *tls, int fd, uint8_t *scratch, size_t size);
 
 /* Adds up to `length` bytes to an empty backlog. Returns how many, or a negative errno. */

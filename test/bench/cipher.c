@@ -5,7 +5,7 @@
 
 #include <openssl/evp.h>
 
-#include "tcp/tls.h"
+#include "tcp/tls_record.h"
 #include "util/clock.h"
 #include "util/text.h"
 

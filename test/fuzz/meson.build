@@ -16,6 +16,7 @@ harnesses = {
   'superblock': [[], module_dep],
   'target_stream': [['peer.c', 'streams.c'], rig],
   'size': [[], util_dep],
+  'tls_records': [[], tcp_dep],
   'transport_string': [[], nvme_dep],
   'volume_store': [[], lvol_format_dep],
 }
