@@ -63,8 +63,8 @@ struct bdev_io {
 	};
 
 	/* The block layer's. */
+	uint16_t state;
 	uint8_t completion_flags;
-	uint8_t state;
 	uint8_t children;
 	struct bdev_channel *channel;
 	uint64_t started;
@@ -83,7 +83,7 @@ struct bdev_io {
 		struct qos_ticket ticket;
 	};
 
-	/* The block layer's, on a bdev with serialize_overlap. */
+	/* The block layer's, for an I/O that may have to wait for those that overlap it. */
 	struct {
 		struct list link;
 		uint32_t earlier_ios; /* Those that it still waits for. */
@@ -322,8 +322,9 @@ int bdev_submit_past_limits_slow(struct bdev_channel *channel, struct bdev_io *i
 static inline void bdev_io_begin(struct bdev_channel *channel, struct bdev_io *io)
 {
 	debug_assert(on_reactor(channel->reactor));
-	io->completion_flags = 0;
 	io->state = 0;
+	io->completion_flags = 0;
+	io->children = 0; /* The three are one store. */
 	io->channel = channel;
 	io->started = channel->reactor->now;
 	list_append(&channel->in_flight, &io->in_flight);

@@ -26,7 +26,7 @@ enum {
 
 /* In bdev_io.state. */
 enum {
-	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated. */
+	STATE_NOT_STARTED = 1 << 0, /* It has yet to pass the locks, or is emulated and no guard. */
 	STATE_OWNS_LOCK = 1 << 1,
 	STATE_AWAITED = 1 << 2, /* By a drain. */
 	STATE_LOCKED_OUT = 1 << 3,
@@ -34,6 +34,7 @@ enum {
 	STATE_THROTTLED = 1 << 5,  /* It waits for a rate limit. */
 	STATE_PASSED_LIMITS = 1 << 6,
 	STATE_COMPLETED = BDEV_IO_STATE_COMPLETED,
+	STATE_GUARDED = 1 << 8, /* A step of a Compare and Write, which already has its turn. */
 };
 
 /* One of a stacked bdev's bases. */
@@ -84,7 +85,8 @@ struct bdev_core {
 	/* The first reactor grants the locks. Another reads an entry while its own bit for that is set. */
 	struct bdev_lock *locks[BDEV_MAX_LOCKS];
 	struct list waiting_locks;
-	struct bdev_overlaps *overlaps; /* NULL without serialize_overlap. */
+	struct bdev_overlaps *overlaps;	      /* With serialize_overlap, or with `regions`. */
+	struct bdev_regions *_Atomic regions; /* NULL until an emulated Compare and Write needs them. */
 
 	struct qos_group *qos_group;
 	struct list qos_group_link;
@@ -164,9 +166,20 @@ void qos_groups_undefine_all(void);
 void bdev_lock_submit(struct bdev_io *io);
 void bdev_check_drains(struct bdev_channel *channel);
 
-/* overlap.c. After false, the I/O is dispatched when its turn has come. */
-int bdev_overlaps_init(struct bdev *bdev);
-bool bdev_overlap_begin(struct bdev_io *io);
+/* regions.c. The first is for the control thread, and does nothing without memory. */
+void bdev_regions_create(struct bdev *bdev);
+bool bdev_regions_track(const struct bdev_io *io);
+bool bdev_regions_are_drained(const struct bdev_regions *regions, const struct bdev_io *io);
+
+/* Tracks the I/O's regions, and locks them. Once that lock is granted, they may be set drained. */
+void bdev_regions_lock(struct bdev_regions *regions, const struct bdev_io *io, struct bdev_lock *lock,
+		       void (*locked)(struct bdev_lock *lock));
+void bdev_regions_set_drained(struct bdev_regions *regions, const struct bdev_io *io);
+
+/* overlap.c. When its turn has come, an I/O is dispatched. One with COMPLETION_EMULATED gets its `done`. */
+int bdev_overlaps_create(struct bdev *bdev);
+void bdev_overlap_submit(struct bdev_io *io);
+bool bdev_overlap_cancel(struct bdev_io *io);
 void bdev_overlap_end(struct bdev_io *io);
 
 /* split.c. The second passes an I/O to the module, whole or as children. */

@@ -1,6 +1,9 @@
 /*
  * Copy, Compare, and Compare and Write, for modules that lack them. Each reads through one scratch buffer.
  * Its reads and writes meet the rate limits and locks like any others.
+ *
+ * A Compare and Write keeps other writes off its blocks with a guard: an I/O that passes the locks and takes
+ * its turn as a write does, but never reaches the module. Only the first in a region takes a lock instead.
  */
 #include "bdev/core.h"
 
@@ -11,7 +14,12 @@ struct emulation {
 	struct bdev_io child;
 	struct iovec iov;
 	struct buffer_allocation scratch;
-	struct bdev_lock lock;
+	union {
+		struct bdev_io guard;
+		struct bdev_lock lock;
+		struct message message;
+	};
+	bool has_guard;
 	bool has_lock;
 	uint32_t blocks_done;
 	enum nvme_status status;
@@ -46,6 +54,11 @@ static void unlocked(struct bdev_lock *lock)
 static void finish(struct emulation *emulation, enum nvme_status status)
 {
 	emulation->status = status;
+	/* The parent's completion looks at the drains that waited for the guard. */
+	if (emulation->has_guard) {
+		bdev_overlap_end(&emulation->guard);
+		list_remove(&emulation->guard.in_flight);
+	}
 	if (emulation->has_lock)
 		bdev_unlock(&emulation->lock, unlocked);
 	else
@@ -61,6 +74,8 @@ static void submit_child(struct emulation *emulation)
 	bdev_io_begin(parent->channel, child);
 	child->state =
 		STATE_NOT_STARTED | (emulation->has_lock ? STATE_OWNS_LOCK : parent->state & STATE_OWNS_LOCK);
+	if (emulation->has_guard)
+		child->state |= STATE_OWNS_LOCK | STATE_GUARDED;
 	bdev_io_trace_begin(parent->channel, child);
 	bdev_qos_submit(child);
 }
@@ -163,25 +178,77 @@ static void locked(struct bdev_lock *lock)
 	read_next(container_of(lock, struct emulation, lock));
 }
 
+static void regions_locked(struct bdev_lock *lock)
+{
+	const struct bdev_io *parent = container_of(lock, struct emulation, lock)->parent;
+
+	bdev_regions_set_drained(parent->channel->bdev->core->regions, parent);
+	locked(lock);
+}
+
+static void guard_has_turn(struct bdev_io *guard)
+{
+	read_next(container_of(guard, struct emulation, guard));
+}
+
+static void exclude_writes(struct message *message)
+{
+	struct emulation *emulation = container_of(message, struct emulation, message);
+	const struct bdev_io *parent = emulation->parent;
+	struct bdev_channel *channel = parent->channel;
+	struct bdev_regions *regions = channel->bdev->core->regions;
+	struct bdev_io *guard = &emulation->guard;
+
+	emulation->has_guard =
+		channel->bdev->serialize_overlap || (regions && bdev_regions_are_drained(regions, parent));
+	emulation->has_lock = !emulation->has_guard;
+	if (emulation->has_guard) {
+		*guard = (struct bdev_io){ .type = BDEV_IO_COMPARE_AND_WRITE,
+					   .block_count = parent->block_count,
+					   .block = parent->block,
+					   .done = guard_has_turn };
+		bdev_io_begin(channel, guard);
+		guard->state = STATE_NOT_STARTED;
+		guard->completion_flags = COMPLETION_EMULATED;
+		bdev_lock_submit(guard);
+	} else if (regions) {
+		bdev_regions_lock(regions, parent, &emulation->lock, regions_locked);
+	} else {
+		bdev_lock_range(channel->bdev, &emulation->lock, parent->block, parent->block_count,
+				channel->reactor, locked);
+	}
+}
+
+/* On the control thread. */
+static void create_regions(struct message *message)
+{
+	const struct bdev_channel *channel =
+		container_of(message, struct emulation, message)->parent->channel;
+
+	bdev_regions_create(channel->bdev);
+	reactor_send(channel->reactor, message, exclude_writes);
+}
+
 /* The buffer comes before the lock, since a Copy may wait for the lock while it holds a buffer. */
 static void start_first(struct emulation_queue *queue)
 {
 	struct bdev_io *io = list_pop(&queue->waiting, struct bdev_io, link);
 	const struct buffer *buffer = queue->scratch.buffers;
+	const struct bdev *bdev = io->channel->bdev;
 	struct emulation *emulation = buffer->context;
 
 	*emulation = (struct emulation){
 		.parent = io,
 		.iov.iov_base = buffer->data,
 		.scratch = queue->scratch,
-		.has_lock = io->type == BDEV_IO_COMPARE_AND_WRITE && !(io->state & STATE_OWNS_LOCK),
 	};
 	queue->scratch = (struct buffer_allocation){ 0 };
-	if (emulation->has_lock)
-		bdev_lock_range(io->channel->bdev, &emulation->lock, io->block, io->block_count,
-				io->channel->reactor, locked);
-	else
+	if (io->type != BDEV_IO_COMPARE_AND_WRITE || (io->state & STATE_OWNS_LOCK))
 		read_next(emulation);
+	else if (bdev->serialize_overlap || bdev->core->regions)
+		exclude_writes(&emulation->message);
+	else
+		reactor_send(runtime_control(), &emulation->message, create_regions);
 }
 
 static void scratch_granted(struct buffer_allocation *allocation);

@@ -9,7 +9,7 @@ static uint32_t fast_path_max_blocks(const struct bdev *bdev, enum bdev_io_type 
 
 	if (!bdev_is_native(bdev, type) || type == BDEV_IO_FLUSH || type == BDEV_IO_COPY)
 		return 0;
-	if ((bdev->read_only || bdev->write_through) && bdev_io_type_writes(type))
+	if ((bdev->read_only || bdev->write_through || bdev->core->overlaps) && bdev_io_type_writes(type))
 		return 0;
 	if (bdev->serialize_overlap || bdev_qos_applies(bdev, type))
 		return 0;
@@ -48,7 +48,7 @@ static int check_io(const struct bdev *bdev, const struct bdev_io *io)
 	return io->block_count > 0 ? 0 : -EINVAL;
 }
 
-static int submit(struct bdev_channel *channel, struct bdev_io *io, uint8_t state)
+static int submit(struct bdev_channel *channel, struct bdev_io *io, uint16_t state)
 {
 	int result = check_io(channel->bdev, io);
 

@@ -20,6 +20,15 @@ static uint32_t bit_of(const struct bdev_lock *lock)
 	return 1U << lock->index;
 }
 
+static bool takes_turns(const struct bdev_io *io)
+{
+	if (io->state & STATE_GUARDED)
+		return false;
+	if (io->channel->bdev->serialize_overlap)
+		return bdev_io_type_uses_blocks(io->type);
+	return bdev_io_type_writes(io->type) && bdev_regions_track(io);
+}
+
 static void start(struct bdev_io *io)
 {
 	const struct bdev *bdev = io->channel->bdev;
@@ -29,7 +38,9 @@ static void start(struct bdev_io *io)
 		io->flags |= BDEV_IO_FUA;
 		io->state |= STATE_FORCED_FUA;
 	}
-	if (!bdev->serialize_overlap || !bdev_io_type_uses_blocks(io->type) || bdev_overlap_begin(io))
+	if (takes_turns(io))
+		bdev_overlap_submit(io);
+	else
 		bdev_dispatch(io);
 }
 
@@ -58,10 +69,13 @@ void bdev_lock_submit(struct bdev_io *io)
 
 bool bdev_cancel_locked_out(struct bdev_io *io)
 {
-	if (!(io->state & STATE_LOCKED_OUT))
+	if (io->state & STATE_LOCKED_OUT)
+		list_remove(&io->link);
+	else if (!bdev_overlap_cancel(io))
 		return false;
+	if (io->state & STATE_FORCED_FUA)
+		io->flags &= ~BDEV_IO_FUA;
 	io->state = 0;
-	list_remove(&io->link);
 	list_remove(&io->in_flight);
 	trace_end(TRACE_BDEV, io, NVME_STATUS_ABORT_REQUESTED);
 	/* A drain may have waited only for this one. */

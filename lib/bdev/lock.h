@@ -57,6 +57,8 @@ void bdev_unlock(struct bdev_lock *lock, void (*unlocked)(struct bdev_lock *lock
 /* bdev_submit() for the holder of a lock, whose own I/O to those blocks must pass. */
 int bdev_submit_locked(struct bdev_channel *channel, struct bdev_io *io);
 
-/* On its reactor: takes back an I/O in flight if it waits for a lock's end. After true, `done` is not called.
+/*
+ * On its reactor: takes back an I/O in flight if it waits for a lock's end, or for an I/O that overlaps it.
+ * After true, `done` is not called.
  */
 bool bdev_cancel_locked_out(struct bdev_io *io);

@@ -1,6 +1,7 @@
 /*
- * For a bdev whose module may tear a block: an I/O waits for the earlier ones that overlap it, on any
- * reactor, unless both only read. An I/O that overlaps nothing waits for nothing.
+ * An I/O waits for the earlier ones that overlap it, on any reactor, unless both only read. An I/O that
+ * overlaps nothing waits for nothing. This is for all I/O of a bdev whose module may tear a block, and for
+ * the writes that regions.c tracks.
  */
 #include "bdev/core.h"
 
@@ -14,20 +15,19 @@
 
 struct bdev_overlaps {
 	pthread_mutex_t lock; /* Only reactors take it, and only to go through these lists. */
+	uint64_t arrivals;    /* An I/O that waits has its number in `scratch`. */
 	struct list long_ios;
 	struct list short_ios[BUCKETS];
 };
 
-int bdev_overlaps_init(struct bdev *bdev)
+int bdev_overlaps_create(struct bdev *bdev)
 {
-	if (!bdev->serialize_overlap)
-		return 0;
-
 	struct bdev_overlaps *overlaps = bdev->core->overlaps = malloc(sizeof(*overlaps));
 
 	if (!overlaps)
 		return -ENOMEM;
 	overlaps->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	overlaps->arrivals = 0;
 	list_init(&overlaps->long_ios);
 	for (unsigned int i = 0; i < BUCKETS; i++)
 		list_init(&overlaps->short_ios[i]);
@@ -74,7 +74,15 @@ static void wait_for(struct bdev_io *io, struct bdev_io *earlier)
 	earlier->overlap.has_waiters = true;
 }
 
-bool bdev_overlap_begin(struct bdev_io *io)
+static void take_turn(struct bdev_io *io)
+{
+	if (io->completion_flags & COMPLETION_EMULATED)
+		io->done(io);
+	else
+		bdev_dispatch(io);
+}
+
+void bdev_overlap_submit(struct bdev_io *io)
 {
 	struct bdev_overlaps *overlaps = io->channel->bdev->core->overlaps;
 	bool is_short = io->type != BDEV_IO_COPY && bdev_io_length(io) <= REGION_SIZE;
@@ -83,6 +91,7 @@ bool bdev_overlap_begin(struct bdev_io *io)
 	io->overlap.earlier_ios = 0;
 	io->overlap.has_waiters = false;
 	pthread_mutex_lock(&overlaps->lock);
+	io->scratch.number = overlaps->arrivals++;
 	for_each_conflict(overlaps, io, wait_for);
 	list_append(is_short ? &overlaps->short_ios[bdev_io_offset(io) / REGION_SIZE % BUCKETS]
 			     : &overlaps->long_ios,
@@ -91,12 +100,13 @@ bool bdev_overlap_begin(struct bdev_io *io)
 	bool may_start = io->overlap.earlier_ios == 0;
 
 	pthread_mutex_unlock(&overlaps->lock);
-	return may_start;
+	if (may_start)
+		take_turn(io);
 }
 
 static void resume(struct message *message)
 {
-	bdev_dispatch(container_of(message, struct bdev_io, message));
+	take_turn(container_of(message, struct bdev_io, message));
 }
 
 /* The I/O that ends has run, so every conflict of its own is a later I/O that waits for it. */
@@ -105,6 +115,32 @@ static void stop_waiting(struct bdev_io *io, struct bdev_io *later)
 	debug_assert(later->overlap.earlier_ios > 0);
 	if (--later->overlap.earlier_ios == 0)
 		reactor_send(later->channel->reactor, &later->message, resume);
+}
+
+static void stop_waiting_if_later(struct bdev_io *io, struct bdev_io *other)
+{
+	if (other->overlap.earlier_ios > 0 && other->scratch.number > io->scratch.number)
+		stop_waiting(io, other);
+}
+
+bool bdev_overlap_cancel(struct bdev_io *io)
+{
+	if (!(io->completion_flags & COMPLETION_SERIALIZED))
+		return false;
+
+	struct bdev_overlaps *overlaps = io->channel->bdev->core->overlaps;
+
+	pthread_mutex_lock(&overlaps->lock);
+
+	bool waits = io->overlap.earlier_ios > 0;
+
+	if (waits) {
+		io->completion_flags &= ~COMPLETION_SERIALIZED;
+		list_remove(&io->overlap.link);
+		for_each_conflict(overlaps, io, stop_waiting_if_later);
+	}
+	pthread_mutex_unlock(&overlaps->lock);
+	return waits;
 }
 
 void bdev_overlap_end(struct bdev_io *io)

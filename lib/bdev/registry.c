@@ -158,7 +158,7 @@ static int add_core(struct bdev *bdev, const char *name, const char *const *base
 
 	if (result == 0)
 		result = check_description(bdev, name, error);
-	if (result == 0 && bdev_overlaps_init(bdev) < 0)
+	if (result == 0 && bdev->serialize_overlap && bdev_overlaps_create(bdev) < 0)
 		result = error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	if (result < 0) {
 		bdev_release_bases(bdev);
@@ -316,6 +316,7 @@ static void finish_deletion(struct work *work)
 	free(core->bdev);
 	free(core->histogram);
 	free(core->overlaps);
+	free(core->regions);
 	free(core);
 	bdev_work_end();
 }

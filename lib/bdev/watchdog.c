@@ -11,7 +11,7 @@
 static const struct bdev_io *oldest_started(const struct bdev_channel *channel)
 {
 	list_for_each(struct bdev_io, io, &channel->in_flight, in_flight) {
-		if (!(io->state & STATE_NOT_STARTED))
+		if (!(io->state & STATE_NOT_STARTED) && !(io->completion_flags & COMPLETION_EMULATED))
 			return io;
 	}
 	return NULL;

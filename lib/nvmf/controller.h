@@ -21,7 +21,7 @@ struct features {
 	uint16_t over_temperature;
 	uint16_t under_temperature;
 	bool write_cache;
-	bool host_behavior_acre;
+	atomic_bool host_behavior_acre; /* Reactors read it. */
 };
 
 struct controller {
@@ -49,7 +49,7 @@ struct controller {
 	struct features features;
 	struct features default_features;
 	struct events events;
-	struct error_log errors;
+	struct error_log errors; /* Reactors write it. */
 	uint64_t ana_changes;
 	struct discovery_cursor discovery;
 

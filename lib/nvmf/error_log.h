@@ -1,5 +1,7 @@
-/* A controller's latest failed commands, for the Error Information log. On the control thread. */
+/* A controller's latest failed commands, for the Error Information log. Reactors add to it without a lock. */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "nvme/log.h"
 #include "nvme/status.h"
@@ -9,12 +11,12 @@
 struct request;
 
 struct error_log {
-	uint64_t count;
-	struct nvme_log_error_entry *entries; /* A ring, allocated at the first error. */
+	_Atomic uint64_t count;
+	struct nvme_log_error_entry *_Atomic entries; /* A ring, allocated at the first error. */
 };
 
-/* Returns the status to send, which may have gained flags. */
-enum nvme_status error_log_record(struct request *request);
+/* On its reactor: records a failed command, whose status may gain flags. */
+void error_log_record(struct request *request);
 
-/* The entry that is `age` errors old, or NULL. */
-const struct nvme_log_error_entry *error_log_entry(const struct error_log *log, unsigned int age);
+/* Copies the entries, the newest first, and zeroes the rest. One that is just being written is left out. */
+void error_log_read(const struct error_log *log, struct nvme_log_error_entry entries[ERROR_LOG_ENTRIES]);

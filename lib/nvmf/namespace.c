@@ -38,8 +38,8 @@ void namespace_add_smart_totals(const struct namespace *ns, struct smart_totals 
 		totals->read_commands += counter_get(&counters->operations[IO_KIND_READ]) +
 					 counter_get(&ns_channel->compares) + copies;
 		totals->write_commands += counter_get(&counters->operations[IO_KIND_WRITE]) + copies;
+		totals->media_errors += counter_get(&ns_channel->media_errors);
 	}
-	totals->media_errors += ns->media_errors;
 }
 
 void namespace_add_io_totals(const struct namespace *ns, struct io_totals *totals)

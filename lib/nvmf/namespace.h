@@ -44,7 +44,6 @@ struct namespace
 	char owner[sizeof("subsystem ") + NVME_NQN_SIZE];
 	struct ns_channel *ns_channels; /* One for each reactor. */
 	uint64_t generation;
-	uint64_t media_errors;
 	struct reservation reservation;
 	struct hash_node by_ptpl_file; /* Its key is NULL unless it has claimed its file. */
 	struct work load;

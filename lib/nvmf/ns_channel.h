@@ -23,6 +23,7 @@ struct ns_channel {
 	struct counter compares;
 	struct counter blocks_compared;
 	struct counter copies;
+	struct counter media_errors;
 	struct io_waits waits;
 };
 

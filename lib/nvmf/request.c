@@ -153,13 +153,14 @@ static void report_and_respond(struct request *request)
 {
 	const struct queue *queue = request->queue;
 
-	if (nvme_status_code(request->status) == NVME_STATUS_AUTHENTICATION_REQUIRED && !queue->is_closing)
+	if (nvme_status_code(request->status) == NVME_STATUS_AUTHENTICATION_REQUIRED && !queue->is_closing) {
 		authentication_refuse_command(request);
-	else if (queue->state < QUEUE_ADMIN || queue->is_closing || request->is_cancelled ||
-		 nvme_status_is_path_error(request->status))
-		request_respond(request);
-	else
-		request_run_on_control(request, error_log_record, request_respond);
+		return;
+	}
+	if (queue->state >= QUEUE_ADMIN && !queue->is_closing && !request->is_cancelled &&
+	    !nvme_status_is_path_error(request->status))
+		error_log_record(request);
+	request_respond(request);
 }
 
 static void finish_request(struct request *request, struct ns_channel *ns_channel, enum nvme_status status)

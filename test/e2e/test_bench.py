@@ -183,6 +183,20 @@ def test_the_core_serves_reads_over_the_in_process_transport():
     assert float(run(BUILD / "test/bench/core", f"[{cores}]", 10000).stdout) > 0
 
 
+def test_no_kind_of_command_sends_a_message_among_many_reactors():
+    lines = run(BUILD / "test/bench/sharing", 8).stdout.splitlines()
+    assert [line.split()[1:3] for line in lines if line.startswith("end ")] == [["0", "128"]] * 6
+
+
+@pytest.mark.full
+@pytest.mark.valgrind
+def test_reactors_share_no_cache_line_for_plain_reads_and_writes():
+    output = run(ROOT / "test/bench/sharing.py", 2, timeout=280).stdout
+    rows = [line.split(maxsplit=3) for line in output.splitlines()[1:]]
+    shared = {kind: int(lines) for _, _, lines, kind in rows}
+    assert shared["Read"] == shared["Write"] == 0 < shared["Compare and Write"], output
+
+
 @needs_mounts
 def test_isolation_has_every_figure_beside_a_hung_disk_and_a_greedy_host(bench):
     results = bench.run(f"isolation {TINY} --no-plots")["isolation"]

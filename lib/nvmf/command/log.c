@@ -30,11 +30,10 @@ static enum nvme_status write_supported_pages(struct request *request, struct pa
 
 static enum nvme_status write_errors(struct request *request, struct page *page)
 {
-	static const struct nvme_log_error_entry unused;
+	struct nvme_log_error_entry entries[ERROR_LOG_ENTRIES];
 
-	for (unsigned int age = 0; age < ERROR_LOG_ENTRIES; age++)
-		page_write(page, error_log_entry(&request->queue->controller->errors, age) ?: &unused,
-			   sizeof(unused));
+	error_log_read(&request->queue->controller->errors, entries);
+	page_write(page, entries, sizeof(entries));
 	return NVME_STATUS_SUCCESS;
 }
 

@@ -1,6 +1,7 @@
 /* Copy, Compare, Compare and Write, and seeks, on a module that has none of them. */
 #include "gated_disk.h"
 
+#include <errno.h>
 #include <stdio.h>
 
 #include "bdev/pool.h"
@@ -146,13 +147,13 @@ static void start_random_write(struct request *request, struct user *user, uint6
 	request_submit(request, user, (unsigned int)random_below(seed, RIG_REACTORS));
 }
 
-static void no_write_lands_between_a_compare_and_its_write(void **state)
+static void race_writes_and_swaps(struct gated_disk *disk)
 {
-	struct gated_disk *disk = gated_disk("disk");
 	struct request requests[8];
 	uint64_t seed = 19;
 	struct user user;
 
+	swapped_blocks = 0;
 	disk->shuffle_seed = seed;
 	disk->before_write = check_swap;
 	user_open(&user, &disk->bdev);
@@ -174,6 +175,118 @@ static void no_write_lands_between_a_compare_and_its_write(void **state)
 	user_close(&user);
 	assert_true(swapped_blocks > 0);
 	assert_int_equal(lost_writes, 0);
+}
+
+static void no_write_lands_between_a_compare_and_its_write(void **state)
+{
+	race_writes_and_swaps(gated_disk("disk"));
+	race_writes_and_swaps(gated_disk_like("file", (struct bdev){ .serialize_overlap = true }));
+}
+
+static void the_first_compare_and_write_waits_for_a_write_that_nothing_tracked(void **state)
+{
+	struct gated_disk *disk = gated_disk("disk");
+	struct request write, request;
+	struct user user;
+
+	user_open(&user, &disk->bdev);
+	/* In the second round the bdev has regions, but block 63 alone is tracked. */
+	for (uint32_t count = 1; count <= 2; count++) {
+		gated_hold(disk, BDEV_IO_BIT(BDEV_IO_WRITE));
+		start_io(&write, &user, 0, BDEV_IO_WRITE, 62 + count, 1, patterns[1]);
+		rig_until(disk->held == 1);
+		init_swap(&request, &user, 63, count, 1, 1);
+		request_submit(&request, &user, 1);
+		let_it_run();
+		gated_hold(disk, 0);
+		assert_int_equal(request_wait(&request), NVME_STATUS_SUCCESS);
+		request_wait(&write);
+	}
+	user_close(&user);
+}
+
+static atomic_bool is_stuck;
+
+static void get_stuck(struct message *message)
+{
+	while (is_stuck)
+		sched_yield();
+}
+
+static void a_later_compare_and_write_needs_no_other_reactor(void **state)
+{
+	struct message message;
+	struct request request;
+	struct user user;
+
+	user_open(&user, &gated_disk("disk")->bdev);
+	assert_int_equal(swap(&request, &user, 0, 1), NVME_STATUS_SUCCESS);
+	is_stuck = runtime_reactor_count() > 1;
+	reactor_send(runtime_reactor(0), &message, get_stuck);
+	assert_int_equal(swap(&request, &user, 1, 2), NVME_STATUS_SUCCESS);
+	is_stuck = false;
+	user_close(&user);
+}
+
+static void a_lock_and_a_later_compare_and_write_wait_for_each_other(void **state)
+{
+	struct gated_disk *disk = gated_disk("disk");
+	struct request first, second;
+	struct test_lock lock;
+	struct user user;
+
+	user_open(&user, &disk->bdev);
+	assert_int_equal(swap(&first, &user, 0, 1), NVME_STATUS_SUCCESS);
+	gated_hold(disk, BDEV_IO_BIT(BDEV_IO_READ));
+	init_swap(&first, &user, 0, 1, 1, 2);
+	request_submit(&first, &user, 1);
+	rig_until(disk->held == 1);
+	start_locking(&lock, &disk->bdev, 0, 1);
+	let_it_run();
+	assert_false(lock.is_held);
+	gated_hold(disk, 0);
+	rig_until(lock.is_held && first.ended);
+	init_swap(&second, &user, 0, 1, 2, 3);
+	request_submit(&second, &user, 0);
+	let_it_run();
+	assert_int_equal(disk->data[0][0], 2);
+	unlock(&lock);
+	assert_int_equal(request_wait(&second), NVME_STATUS_SUCCESS);
+	user_close(&user);
+}
+
+static void cancel(struct message *message)
+{
+	struct request *request = container_of(message, struct request, message);
+
+	request->result = bdev_cancel_locked_out(&request->io) ? -ECANCELED : 0;
+}
+
+static void writes_keep_their_order_when_one_behind_a_compare_and_write_is_cancelled(void **state)
+{
+	struct gated_disk *disk = gated_disk("disk");
+	struct request request, writes[3];
+	struct user user;
+
+	user_open(&user, &disk->bdev);
+	assert_int_equal(swap(&request, &user, 0, 1), NVME_STATUS_SUCCESS);
+	gated_hold(disk, BDEV_IO_BIT(BDEV_IO_READ));
+	init_swap(&request, &user, 0, 1, 1, 2);
+	request_submit(&request, &user, 1);
+	rig_until(disk->held == 1);
+	for (unsigned int i = 0; i < ARRAY_SIZE(writes); i++) {
+		start_io(&writes[i], &user, i, BDEV_IO_WRITE, 0, 1, patterns[i]);
+		rig_settle();
+	}
+	reactor_send(writes[1].channel->reactor, &writes[1].message, cancel);
+	let_it_run();
+	assert_int_equal(writes[1].result, -ECANCELED);
+	assert_false(writes[0].ended || writes[2].ended);
+	gated_hold(disk, 0);
+	assert_int_equal(request_wait(&request), NVME_STATUS_SUCCESS);
+	rig_until(writes[0].ended && writes[2].ended);
+	assert_int_equal(disk->data[0][0], 2);
+	user_close(&user);
 }
 
 static void the_holder_of_a_lock_can_copy_while_others_wait_with_their_buffers(void **state)
@@ -270,6 +383,10 @@ int main(void)
 		rig_test(compare_and_write_tells_which_half_failed_and_always_unlocks),
 		rig_test(a_failed_flush_after_compare_and_write_is_a_failure_of_the_write),
 		rig_test(no_write_lands_between_a_compare_and_its_write),
+		rig_test(the_first_compare_and_write_waits_for_a_write_that_nothing_tracked),
+		rig_test(a_later_compare_and_write_needs_no_other_reactor),
+		rig_test(a_lock_and_a_later_compare_and_write_wait_for_each_other),
+		rig_test(writes_keep_their_order_when_one_behind_a_compare_and_write_is_cancelled),
 		rig_test(the_holder_of_a_lock_can_copy_while_others_wait_with_their_buffers),
 		rig_test(a_bdev_can_copy_while_others_hold_all_scratch_buffers),
 		rig_test(a_drain_waits_for_the_write_of_a_copy_that_is_still_reading),
