@@ -30,6 +30,7 @@ static bool path_equal(const struct attachment_path *a, const struct attachment_
 	/* A PCIe device can be opened only once, so the options of the first job to come hold for all. */
 	return a->id.address.trtype == NVME_TRTYPE_PCIE ||
 	       (strcmp(a->id.hostnqn, b->id.hostnqn) == 0 &&
+		strcmp(a->congestion_control, b->congestion_control) == 0 &&
 		memcmp(&a->options, &b->options, sizeof(a->options)) == 0 &&
 		memcmp(&a->security, &b->security, sizeof(a->security)) == 0);
 }
@@ -76,6 +77,7 @@ static struct heddle_connect_options options_of(const struct attachment_path *pa
 	options.dhchap_ctrlr_key = keys[KEY_DHCHAP_CTRLR];
 	options.dhchap_digests = path->security.dhchap_digests;
 	options.dhchap_dhgroups = path->security.dhchap_dhgroups;
+	options.congestion_control = path->congestion_control;
 	return options;
 }
 

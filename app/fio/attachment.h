@@ -28,6 +28,7 @@ struct attachment_path {
 	struct nvme_transport_id id;	       /* Its nsid is 0. */
 	struct heddle_connect_options options; /* Its flags and timeouts; no pointers. */
 	struct security security;
+	char congestion_control[32]; /* Longer than any name, so that one that is cut stays wrong. */
 };
 
 /* Jobs with equal attachments share a controller. */

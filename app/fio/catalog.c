@@ -99,6 +99,10 @@ static int make_path(const struct catalog *catalog, const char *transport, const
 	schema_nvme_options(catalog->timeouts, params, &path->options);
 	schema_nvme_sockets(json_object_get(catalog->sockets, catalog->prefers_uring ? "uring" : "posix"),
 			    &path->options);
+	if (path->options.congestion_control)
+		text_copy(path->congestion_control, sizeof(path->congestion_control),
+			  path->options.congestion_control);
+	path->options.congestion_control = NULL;
 	path->options.host_nqn = NULL;
 	if (nvme_transport_id_parse(&path->id, transport, error))
 		return error->code;

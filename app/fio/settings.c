@@ -51,6 +51,7 @@ struct fio_option settings_options[] = {
 	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"),
 	  .maxval = UINT16_MAX },
 	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll, "Keep the NIC's interrupts off meanwhile") },
+	{ OPTION("congestion_control", STR_STORE, congestion_control, "TCP: such as cubic") },
 	{ OPTION("transport_tos", INT, transport_tos, "RDMA: the traffic class, 4 times the DSCP"),
 	  .maxval = UINT8_MAX },
 	{ OPTION("transport_ack_timeout", INT, transport_ack_timeout,
@@ -162,6 +163,8 @@ int settings_load(const struct thread_data *td, struct catalog *catalog, struct 
 	};
 	if (!catalog->timeouts)
 		return error_set_errno(error, -ENOMEM, "cannot keep the options");
+	text_copy(catalog->defaults.congestion_control, sizeof(catalog->defaults.congestion_control),
+		  settings->congestion_control ?: "");
 	if (check_refused(td, error) || check_timeouts(settings, error))
 		return error->code;
 	if (settings->json_conf && settings->conf)

@@ -25,6 +25,7 @@ struct settings {
 	unsigned int busy_poll_usecs;
 	unsigned int busy_poll_budget;
 	int prefer_busy_poll;
+	char *congestion_control;
 	unsigned int transport_tos;
 	unsigned int transport_ack_timeout;
 

@@ -180,6 +180,7 @@ static void ask_target(struct exam *exam, struct client *client)
 		CPU_SET(param_number(reactor, "lcore", 0), &exam->cores);
 	exam->subsystems = client_query(client, "nvmf_get_subsystems", json_object(), &error);
 	exam->bdevs = client_query(client, "bdev_get_bdevs", json_object(), &error);
+	exam->transports = client_query(client, "nvmf_get_transports", json_object(), &error);
 	exam_pass("target", "process %s answers, with %d reactor%s", exam->process, CPU_COUNT(&exam->cores),
 		  CPU_COUNT(&exam->cores) == 1 ? "" : "s");
 
@@ -213,6 +214,7 @@ static int doctor(struct client *client, const json_t *params, struct error *err
 	json_decref(exam.reactors);
 	json_decref(exam.subsystems);
 	json_decref(exam.bdevs);
+	json_decref(exam.transports);
 	if (exam.problems > 0)
 		return error_set(error, -EINVAL, "%u problem%s", exam.problems, exam.problems > 1 ? "s" : "");
 	return 0;

@@ -17,6 +17,7 @@ struct exam {
 	json_t *reactors;
 	json_t *subsystems;
 	json_t *bdevs;
+	json_t *transports;
 };
 
 /* Each prints one finding. A note is for what only some uses need; only a problem makes `doctor` fail. */

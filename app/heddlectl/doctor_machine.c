@@ -216,6 +216,24 @@ static void check_sockets(struct exam *exam)
 		exam_pass("socket limits", "buffers and backlog can grow far enough");
 }
 
+static void check_congestion_control(const struct exam *exam)
+{
+	char line[DOCTOR_TEXT_SIZE];
+	const char *name = exam_read(exam, line, "/proc/sys/net/ipv4/tcp_congestion_control");
+	json_t *transport;
+	size_t i;
+
+	json_array_foreach(exam->transports, i, transport)
+		name = json_string_value(json_object_get(transport, "congestion_control")) ?: name;
+	if (strncmp(name, "bbr", strlen("bbr")) == 0)
+		exam_note("congestion",
+			  "on a local network try cubic or reno, as congestion_control of the TCP transport "
+			  "and of the hosts",
+			  "TCP uses %s, whose pacing of packets can slow large transfers", name);
+	else if (name[0])
+		exam_pass("congestion", "TCP uses %s", name);
+}
+
 static void check_build(void)
 {
 	static const struct {
@@ -249,4 +267,5 @@ void check_machine(struct exam *exam)
 	if (BUILT_WITH_RDMA)
 		check_rdma(exam);
 	check_sockets(exam);
+	check_congestion_control(exam);
 }

@@ -252,6 +252,7 @@ static int open_transport(struct disks *disks, const struct options *options, co
 			options->socket_priority ? (uint32_t)options->socket_priority : wanted->priority,
 		.busy_poll_usecs = (uint32_t)options->busy_poll_usecs,
 		.busy_poll_budget = (uint32_t)options->busy_poll_budget,
+		.congestion_control = options->congestion_control,
 		.transport_tos = (uint32_t)options->transport_tos,
 		.transport_ack_timeout = (uint32_t)options->transport_ack_timeout,
 	};

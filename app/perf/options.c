@@ -133,6 +133,12 @@ static int add_transport(struct options *options, const struct flag *flag, const
 	return 0;
 }
 
+static int set_text(struct options *options, const struct flag *flag, const char *value, struct error *error)
+{
+	*(const char **)field_of(options, flag) = value;
+	return 0;
+}
+
 static int add_detail(struct options *options, const struct flag *flag, const char *value,
 		      struct error *error)
 {
@@ -229,6 +235,8 @@ static const struct flag flags[] = {
 	  RANGE(busy_poll_budget, 0, UINT16_MAX) },
 	{ 0, "prefer-busy-poll", NULL, set_switch, "keep the NIC's interrupts off meanwhile",
 	  FIELD(prefer_busy_poll) },
+	{ 0, "congestion-control", "NAME", set_text, "TCP: such as cubic (default: the system's)",
+	  FIELD(congestion_control) },
 	{ 0, "transport-tos", "N", set_number, "RDMA: the traffic class, 4 times the DSCP",
 	  RANGE(transport_tos, 0, UINT8_MAX) },
 	{ 0, "transport-ack-timeout", "N", set_number, "RDMA: send again after 4.096 us * 2^N",

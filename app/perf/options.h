@@ -45,6 +45,7 @@ struct options {
 	uint64_t transport_tos;
 	uint64_t transport_ack_timeout;
 	bool prefer_busy_poll;
+	const char *congestion_control;
 	bool zerocopy;
 	bool every_core;
 	bool header_digest;

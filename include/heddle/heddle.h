@@ -188,6 +188,8 @@ struct heddle_connect_options {
 	/* RDMA; other transports have no use for them. Default: the kernel's. */
 	uint32_t transport_tos;		/* Up to 255: the traffic class of both ends, 4 times the DSCP. */
 	uint32_t transport_ack_timeout; /* Up to 31: the host sends again after 4.096 us * 2^this. */
+
+	const char *congestion_control; /* TCP: TCP_CONGESTION, such as "cubic". Default: the system's. */
 };
 
 /*

@@ -109,9 +109,15 @@ static int apply_options(struct host_settings *settings, const struct heddle_con
 	settings->endpoint.data_digest = options->flags & HEDDLE_CONNECT_DATA_DIGEST;
 	settings->endpoint.zerocopy = options->flags & HEDDLE_CONNECT_ZEROCOPY;
 	settings->endpoint.zerocopy_threshold = options->zerocopy_threshold;
-	settings->endpoint.tuning = (struct tcp_tuning){ options->socket_priority, options->busy_poll_usecs,
-							 options->busy_poll_budget,
-							 options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL };
+	settings->endpoint.tuning = (struct tcp_tuning){
+		.priority = options->socket_priority,
+		.busy_poll_usecs = options->busy_poll_usecs,
+		.busy_poll_budget = options->busy_poll_budget,
+		.prefer_busy_poll = options->flags & HEDDLE_CONNECT_PREFER_BUSY_POLL,
+	};
+	if (tcp_congestion_name_copy(settings->endpoint.tuning.congestion_control,
+				     options->congestion_control, error) < 0)
+		return error->code;
 	return apply_rdma_options(&settings->endpoint, options, error);
 }
 

@@ -82,6 +82,7 @@ struct transport_options {
 	uint32_t busy_poll_usecs;
 	uint32_t busy_poll_budget;
 	bool prefer_busy_poll;
+	char congestion_control[32]; /* Longer than any name, so that one that is cut stays wrong. */
 
 	/* RDMA */
 	bool no_srq;

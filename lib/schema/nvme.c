@@ -87,6 +87,7 @@ void schema_nvme_options(const json_t *defaults, const json_t *attach, struct he
 		options->socket_priority = (uint32_t)number;
 	if (action && strcmp(action, "none") != 0)
 		options->io_timeout_ms = from_microseconds(param_number(defaults, "timeout_us", 0));
+	options->congestion_control = param_string(defaults, "congestion_control");
 	if (tos > 0)
 		options->transport_tos = (uint32_t)tos;
 	/* SPDK takes more, as the most. */

@@ -9,6 +9,33 @@
 #include <unistd.h>
 
 #include "util/macros.h"
+#include "util/text.h"
+
+int tcp_congestion_name_copy(char target[TCP_CONGESTION_NAME_SIZE], const char *name, struct error *error)
+{
+	if (text_copy(target, TCP_CONGESTION_NAME_SIZE, name ? name : ""))
+		return 0;
+	return error_set(error, -EINVAL, "congestion_control is a name of at most %d bytes, such as cubic",
+			 TCP_CONGESTION_NAME_SIZE - 1);
+}
+
+int tcp_socket_set_congestion(int fd, const char *name, struct error *error)
+{
+	if (!name[0] || setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, name, (socklen_t)strlen(name)) == 0)
+		return 0;
+	if (errno == ENOENT)
+		return error_set(error, -EINVAL,
+				 "the kernel has no congestion control '%s': see the sysctl "
+				 "net.ipv4.tcp_available_congestion_control, or load its module",
+				 name);
+	if (errno == EPERM)
+		return error_set(
+			error, -EPERM,
+			"congestion control '%s' needs CAP_NET_ADMIN: grant that, or add it to the sysctl "
+			"net.ipv4.tcp_allowed_congestion_control",
+			name);
+	return error_set_errno(error, -errno, "cannot set the congestion control to '%s'", name);
+}
 
 int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *error)
 {
@@ -38,7 +65,7 @@ int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *er
 					 settings[i].name, *value);
 		return error_set_errno(error, -errno, "cannot set %s to %u", settings[i].name, *value);
 	}
-	return 0;
+	return tcp_socket_set_congestion(fd, tuning->congestion_control, error);
 }
 
 int tcp_tuning_check(const struct tcp_tuning *tuning, struct error *error)
@@ -46,7 +73,7 @@ int tcp_tuning_check(const struct tcp_tuning *tuning, struct error *error)
 	if (!tuning->busy_poll_usecs && (tuning->busy_poll_budget || tuning->prefer_busy_poll))
 		return error_set(error, -EINVAL,
 				 "busy_poll_budget and prefer_busy_poll need busy_poll_usecs too");
-	if (!tuning->busy_poll_usecs && !tuning->priority)
+	if (!tuning->busy_poll_usecs && !tuning->priority && !tuning->congestion_control[0])
 		return 0;
 
 	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);

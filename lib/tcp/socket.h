@@ -6,13 +6,22 @@
 
 #include "util/error.h"
 
+#define TCP_CONGESTION_NAME_SIZE 16 /* Linux's TCP_CA_NAME_MAX. */
+
 /* A zero leaves the kernel's default. */
 struct tcp_tuning {
 	uint32_t priority;
 	uint32_t busy_poll_usecs;
 	uint32_t busy_poll_budget; /* Packets for each poll. */
 	bool prefer_busy_poll;
+	char congestion_control[TCP_CONGESTION_NAME_SIZE];
 };
+
+/* `name` may be NULL. Only its length is checked. */
+int tcp_congestion_name_copy(char target[TCP_CONGESTION_NAME_SIZE], const char *name, struct error *error);
+
+/* For a listener, so that no connection begins with another. An empty name changes nothing. */
+int tcp_socket_set_congestion(int fd, const char *name, struct error *error);
 
 /* Turns off Nagle's algorithm, and applies the tuning. */
 int tcp_socket_prepare(int fd, const struct tcp_tuning *tuning, struct error *error);

@@ -16,6 +16,7 @@ CHECKS = {
     "VFIO",
     "RDMA",
     "socket limits",
+    "congestion",
 }
 CHECKS |= {"CPU governor", "shared cores", "NUMA"}
 LIMITS = "Max open files  {files}  {files}  files\nMax locked memory  {locked}  {locked}  bytes\n"
@@ -27,6 +28,7 @@ HEALTHY = {
     "proc/{pid}/status": "CapEff:\t0000000000000000\nHugetlbPages:\t    4096 kB\n",
     "proc/sys/net/ipv4/tcp_rmem": "4096\t131072\t6291456\n",
     "proc/sys/net/ipv4/tcp_wmem": "4096\t16384\t4194304\n",
+    "proc/sys/net/ipv4/tcp_congestion_control": "cubic\n",
     "proc/sys/net/core/somaxconn": "4096\n",
     "sys/kernel/iommu_groups/0": "",
     "sys/bus/pci/drivers/vfio-pci/bind": "",
@@ -75,6 +77,7 @@ FAULTS = [
     ("dev/infiniband/rdma_cm", None, "RDMA", "PROBLEM", "rdma_cm", "modprobe rdma_ucm"),
     ("proc/sys/net/ipv4/tcp_wmem", "4096 16384 65536\n", "socket limits", "PROBLEM", "65536", "tcp_wmem"),
     ("proc/sys/net/core/somaxconn", "128\n", "socket limits", "PROBLEM", "128", "somaxconn"),
+    ("proc/sys/net/ipv4/tcp_congestion_control", "bbr\n", "congestion", "note", "bbr", "congestion_control"),
     (CPU + "/cpufreq/scaling_governor", "powersave\n", "CPU governor", "PROBLEM", "powersave", "performance"),
     (CPU + "/topology/thread_siblings_list", "{first},{second}\n", "shared cores", "PROBLEM", "share", "-m"),
     ("sys/class/net/lo/numa_node", "77\n", "NUMA", "PROBLEM", "NIC lo is on node 77", "[8-15]"),
@@ -116,8 +119,11 @@ def test_a_healthy_machine_has_no_finding_and_each_fault_has_its_own(examine):
 
 
 def test_the_running_targets_own_limits_are_read(make_target):
-    found = findings(make_target(prefix=("prlimit", "--nofile=500")))
+    target = make_target(prefix=("prlimit", "--nofile=500"))
+    target.create_transport(congestion_control="reno")
+    found = findings(target)
     assert set(found) == CHECKS
+    assert found["congestion"][0][:2] == ("ok", "TCP uses reno")
     assert found["open files"][0][:2] == (
         "PROBLEM",
         "the limit is 500, and each queue of each host takes one",

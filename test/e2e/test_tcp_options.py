@@ -219,6 +219,29 @@ def test_connections_follow_the_core_of_their_packets_but_leave_no_reactor_idle(
     assert totals(target, "placement") == {"as_wanted": 12, "for_balance": 8, "without_wish": 0}
 
 
+def uses_reno(export):
+    """Linux has it built in, and allows it to everyone. Returns the count at the target, and at its hosts."""
+    filters = (f"{end} = :{export.port}" for end in ("sport", "dport"))
+    return [run("ss", "-Htin", "state", "established", each).stdout.split().count("reno") for each in filters]
+
+
+def test_each_end_takes_its_congestion_control_or_names_what_is_wrong(make_target, tmp_path):
+    target, gateway = make_target(), make_target()
+    for name, reason in (("nosuch", "no congestion control 'nosuch'"), ("reno" * 10, "at most 15 bytes")):
+        with pytest.raises(RpcError, match=reason):
+            target.create_transport(congestion_control=name)
+    target.create_transport(congestion_control="reno")
+    assert target.rpc("nvmf_get_transports")[0]["congestion_control"] == "reno"
+    export = target.export()
+    gateway.rpc("bdev_nvme_set_options", congestion_control="reno")
+    gateway.rpc("bdev_nvme_attach_controller", **attach("Nvme0", export)["params"])
+    assert min(uses_reno(export)) > 0
+    load = "-q 1 -o 4k -w read -d 1 --congestion-control"
+    perf_json(f"{load} reno", export)
+    assert "'nosuch'" in run(*perf_command(f"{load} nosuch", export), status=1).stderr
+    assert "'nosuch'" in Fio(tmp_path).fail(filename=filename(export), congestion_control="nosuch")
+
+
 def test_an_option_that_needs_privileges_says_so(make_target):
     ordinary = without("net_admin", "net_raw")
     target = make_target(prefix=ordinary)

@@ -13,6 +13,7 @@
 #include "schema/methods/methods.h"
 #include "schema/words.h"
 #include "util/log.h"
+#include "util/text.h"
 
 static int make_transport_key(struct call *call)
 {
@@ -59,6 +60,8 @@ static struct transport_options read_options(const json_t *params)
 	options.busy_poll_usecs = (uint32_t)method_number(method, params, "busy_poll_usecs");
 	options.busy_poll_budget = (uint32_t)method_number(method, params, "busy_poll_budget");
 	options.prefer_busy_poll = method_boolean(method, params, "prefer_busy_poll");
+	text_copy(options.congestion_control, sizeof(options.congestion_control),
+		  param_string(params, "congestion_control") ?: "");
 	options.max_srq_depth = (uint32_t)method_number(method, params, "max_srq_depth");
 	options.acceptor_backlog = (uint32_t)method_number(method, params, "acceptor_backlog");
 	options.c2h_success = method_boolean(method, params, "c2h_success");
@@ -216,6 +219,8 @@ static json_t *describe_transport(struct call *call, const struct transport *tra
 	if (transport->trtype == NVME_TRTYPE_TCP) {
 		put_boolean(object, "c2h_success", options->c2h_success);
 		put_number(object, "sock_priority", options->sock_priority);
+		if (options->congestion_control[0])
+			put_string(object, "congestion_control", options->congestion_control);
 		if (options->busy_poll_usecs) {
 			put_number(object, "busy_poll_usecs", options->busy_poll_usecs);
 			put_number(object, "busy_poll_budget", options->busy_poll_budget);

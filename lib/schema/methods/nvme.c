@@ -146,6 +146,8 @@ static const struct param set_options[] = {
 	HINT_SWITCH("disable_auto_failback", "-f"),
 	HINT_SWITCH("generate_uuids", NULL),
 	PARAM_U8("transport_tos", NULL, "RDMA: the traffic class, which is 4 times the DSCP."),
+	PARAM_STRING("congestion_control", NULL,
+		     "TCP: the sockets' congestion control, such as cubic. Default: the system's."),
 	HINT_SWITCH("nvme_error_stat", "-m"),
 	HINT_NUMBER("rdma_srq_size", "-q"),
 	HINT_SWITCH("io_path_stat", NULL),

@@ -49,6 +49,8 @@ static const struct param create_transport[] = {
 	PARAM_U16("busy_poll_budget", NULL, "TCP: packets for each such poll. Needs CAP_NET_ADMIN."),
 	PARAM_BOOLEAN("prefer_busy_poll", NULL,
 		      "TCP: keep the NIC's interrupts off while it is polled. Needs CAP_NET_ADMIN."),
+	PARAM_STRING("congestion_control", NULL,
+		     "TCP: the sockets' congestion control, such as cubic. Default: the system's."),
 	PARAM_BOOLEAN("no_srq", "-r", "RDMA: use no shared receive queue.", .traits = CLI_SWITCH),
 	PARAM_U32("max_srq_depth", "-s", "RDMA: entries of a shared receive queue.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_MAX_SRQ_DEPTH)),

@@ -15,10 +15,13 @@ struct endpoint {
 	struct port *port;
 };
 
+/* Connections inherit the congestion control from their listener. */
 static struct tcp_tuning tuning_of(const struct transport_options *options)
 {
-	return (struct tcp_tuning){ options->sock_priority, options->busy_poll_usecs,
-				    options->busy_poll_budget, options->prefer_busy_poll };
+	return (struct tcp_tuning){ .priority = options->sock_priority,
+				    .busy_poll_usecs = options->busy_poll_usecs,
+				    .busy_poll_budget = options->busy_poll_budget,
+				    .prefer_busy_poll = options->prefer_busy_poll };
 }
 
 static void set_busy_poll(struct tcp_tuning tuning)
@@ -44,6 +47,8 @@ static int check_transport(const struct transport_options *options, const struct
 
 	struct tcp_tuning tuning = tuning_of(options);
 
+	if (tcp_congestion_name_copy(tuning.congestion_control, options->congestion_control, error) < 0)
+		return error->code;
 	return tcp_tuning_check(&tuning, error);
 }
 
@@ -146,6 +151,11 @@ static int bind_port(struct port *port, union socket_address *address, struct er
 static int listen_on_port(struct port *port, struct error *error)
 {
 	struct endpoint *endpoint = port->endpoint;
+
+	if (tcp_socket_set_congestion(endpoint->acceptor.watch.fd,
+				      port->transport->options.congestion_control, error) < 0)
+		return error->code;
+
 	int result = acceptor_listen(&endpoint->acceptor);
 
 	if (result == 0)
