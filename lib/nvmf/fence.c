@@ -150,11 +150,12 @@ void fence_lower(struct queue *queue)
 	queue->binding.fence->raised--;
 }
 
+/* A queue without writes may be in its Connect, and then the control thread is setting its binding. */
 void fence_count_writes(struct queue *queue)
 {
-	struct fence *fence = queue->binding.fence;
-
 	list_for_each(struct request, request, &queue->backend_writes, link) {
+		struct fence *fence = queue->binding.fence;
+
 		request->is_fenced_write = true;
 		fence->in_flight[from_le32(request->command.nsid) - 1]++;
 		fence->raised++;
