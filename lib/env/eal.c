@@ -8,9 +8,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
 #include <unistd.h>
 
+#include <linux/magic.h>
 #include <linux/memfd.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
@@ -18,6 +22,7 @@
 
 #include "util/file.h"
 #include "util/log.h"
+#include "util/text.h"
 
 static bool eal_runs;
 
@@ -55,6 +60,23 @@ static ssize_t log_eal_line(void *unused, const char *text, size_t length)
 	return (ssize_t)length;
 }
 
+/*
+ * EAL locks each mount of hugetlbfs during its start, and keeps them locked if that fails, as it does in a
+ * container without /sys/module. The next EAL would wait for ever, be it an upgrade's or another program's.
+ */
+static int unlock_if_hugetlbfs(const char *link, void *unused)
+{
+	struct statfs file_system;
+	struct stat status;
+	uint64_t fd;
+
+	if (text_to_number(basename(link), INT32_MAX, &fd) && fstat((int)fd, &status) == 0 &&
+	    S_ISDIR(status.st_mode) && fstatfs((int)fd, &file_system) == 0 &&
+	    (uint32_t)file_system.f_type == HUGETLBFS_MAGIC)
+		flock((int)fd, LOCK_UN);
+	return 0;
+}
+
 static int start_eal(void)
 {
 	/* EAL keeps pointers to its arguments. In memory it shares no file with another process. */
@@ -71,7 +93,12 @@ static int start_eal(void)
 		arguments[count++] = words[i];
 	snprintf(main_core, sizeof(main_core), "--lcores=0@%d", MAX(sched_getcpu(), 0));
 	arguments[count++] = main_core;
-	return rte_eal_init(count, arguments) < 0 ? -rte_errno : 0;
+
+	int result = rte_eal_init(count, arguments) < 0 ? -rte_errno : 0;
+
+	if (result < 0)
+		file_for_each("/proc/self/fd", "", unlock_if_hugetlbfs, NULL);
+	return result;
 }
 
 /* EAL pins its caller, and starts a thread that must not take the daemon's signals. */

@@ -210,6 +210,7 @@ def exports(machine):
     }
 
 
+@pytest.mark.parametrize("release", [12], indirect=True, ids="debian-{}".format)  # 0.1.0 has no other.
 def test_installing_over_the_first_release_keeps_exports_identifiers_and_data(
     release, build_packages, packages, tmp_path
 ):
