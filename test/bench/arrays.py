@@ -187,7 +187,7 @@ def move_back_and_forth(target, export, other, hangs):
     def move_once():
         target.rpc("heddle_start_move", name=export.bdev, destination=other, force=True)
         if hangs:
-            target.rpc("bdev_error_inject_error", name=other, io_type="write", error_type="pending", num=2)
+            target.rpc("bdev_error_inject_error", name=other, io_type="write", error_type="pending", num=1)
             time.sleep(0.3)
             target.rpc("bdev_error_resume_pending", name=other)
         while move_of(target, export.bdev)["state"] in ("preparing", "copying", "switching"):
@@ -208,6 +208,10 @@ def move(directory, options):
             for side in sides if hangs else []:
                 target.rpc("bdev_error_create", base_name=side)
             source, destination = (f"EE_{side}" if hangs else side for side in sides)
+            # The first touch of a RAM disk's pages holds I/O up with or without a move.
+            if kind == "malloc":
+                fill(touched := target.export_bdev(destination))
+                target.rpc("nvmf_delete_subsystem", nqn=touched.nqn)
             export = target.export_bdev(source)
             fill(export)
             alone = longest_ms(target, export, lambda: time.sleep(0.5))

@@ -10,6 +10,7 @@ import pytest
 
 from support import KiB, MiB, RpcClient, RpcError, wait_until
 from support.arrays import describe, wait_in_sync
+from support.failures import Failures
 
 
 def try_call(target, method, **params):
@@ -19,7 +20,7 @@ def try_call(target, method, **params):
 
 
 def test_a_member_is_replaced_and_scrubbed_or_can_be_afterwards(failures, make_target, connect, tmp_path):
-    target = make_target("--state-dir", tmp_path / "state", env=failures.environment)
+    target = make_target("--no-huge", "--state-dir", tmp_path / "state", env=failures.environment)
     old, new = (target.create_bdev(size=2 * MiB)[0] for _ in range(2))
     target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=[old, new], superblock=True)
     io, numbers = connect(target.export_bdev("md")).io, itertools.count()
@@ -42,7 +43,7 @@ def test_a_member_is_replaced_and_scrubbed_or_can_be_afterwards(failures, make_t
 
 
 def test_a_mirror_is_started_from_one_member_or_can_be_afterwards(failures, make_target, connect):
-    target = make_target(env=failures.environment)
+    target = make_target("--no-huge", env=failures.environment)
     name, _ = target.create_bdev(size=2 * MiB)
 
     def attempt(point):
@@ -63,7 +64,7 @@ def test_a_mirror_is_started_from_one_member_or_can_be_afterwards(failures, make
 
 
 def test_after_a_move_one_side_is_the_disk_also_in_the_saved_state(failures, make_target, connect, tmp_path):
-    target = make_target("--state-dir", tmp_path / "state", env=failures.environment)
+    target = make_target("--no-huge", "--state-dir", tmp_path / "state", env=failures.environment)
     export = target.export(size=MiB)
     sides = {export.bdev, target.create_bdev(size=MiB)[0]}
     io, numbers = connect(export).io, itertools.count()
@@ -94,9 +95,10 @@ def test_after_a_move_one_side_is_the_disk_also_in_the_saved_state(failures, mak
 @pytest.mark.full
 @pytest.mark.timeout(1200)
 def test_after_a_kill_at_any_system_call_of_a_move_one_side_is_the_disk_and_whole(
-    failures, make_target, connect, tmp_path
+    make_target, connect, tmp_path
 ):
-    target = make_target("--state-dir", tmp_path / "state", env=failures.environment)
+    failures = Failures(tmp_path, is_whole=True)
+    target = make_target("--no-huge", "--state-dir", tmp_path / "state", env=failures.environment)
     export = target.export("aio", size=256 * KiB)
     sides = {export.bdev, target.create_bdev("aio", 256 * KiB)[0]}
     target.rpc("bdev_raid_set_options", process_window_size_kb=128)
