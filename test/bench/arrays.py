@@ -35,6 +35,7 @@ LOADS = [
 ]
 HOST_CORE = f"-c [{core_list(2)[1]}]"
 SETTLING_SECONDS = 0.03
+WARM_UP_SECONDS = 0.25  # After a rest, a slow start would flatter the turn that follows.
 REBUILT_SIZES = {"malloc": 512 * MiB, "aio": 64 * MiB}  # So that a rebuild outlasts a turn, but not by much.
 
 
@@ -162,6 +163,7 @@ def rebuild(directory, options):
                     for _ in range(options.pairs):
                         with perf.frozen():
                             wait_in_sync(target, export.bdev)
+                        time.sleep(WARM_UP_SECONDS)
                         alone = take_turn(target, export, options.seconds)
                         iops, rate = while_rebuilding(target, export, members[1], options.seconds)
                         ratios.append(iops / alone)
@@ -239,7 +241,7 @@ def main():
         "--levels", nargs="+", choices=["raid1", "raid0", "plain"], default=["raid1", "raid0"]
     )
     parser.add_argument("--kinds", nargs="+", choices=REBUILT_SIZES, default=list(REBUILT_SIZES))
-    parser.add_argument("--pairs", type=int, choices=range(2, 100), default=9, metavar="N")
+    parser.add_argument("--pairs", type=int, choices=range(2, 100), default=7, metavar="N")
     parser.add_argument("--seconds", type=float, default=0.15, help="of a turn")
     options = parser.parse_args()
     options.loads = [loads[name] for name in options.loads]
