@@ -9,8 +9,8 @@
 #include "auth/psk.h"
 #include "tcp/receiver.h"
 
-/* The most that one call of tls_encrypt() takes: whole records. */
-#define TLS_BATCH_SIZE (128 * KIB)
+/* The most that one call of tls_encrypt() takes: whole records. More would only keep the peer waiting. */
+#define TLS_BATCH_SIZE (64 * KIB)
 
 /* What the connections of one role share. It outlives them. Any thread may use it. */
 struct tls_context;
