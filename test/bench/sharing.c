@@ -7,6 +7,7 @@
  *                              "end MESSAGES COMMANDS KIND" around the commands that count
  */
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -72,6 +73,20 @@ int __wrap_cpuset_check_usable(const cpu_set_t *set, struct error *error)
 }
 // NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp)
 
+/* Not dprintf(), whose lock and list of files would be shared lines. */
+static PRINTF_LIKE(1) void say(const char *format, ...)
+{
+	char line[128];
+	va_list arguments;
+
+	va_start(arguments, format);
+	int length = vsnprintf(line, sizeof(line), format, arguments);
+
+	va_end(arguments);
+	if (write(STDOUT_FILENO, line, (size_t)length) != length)
+		_Exit(1);
+}
+
 static const struct kind *current_kind(void)
 {
 	return &kinds[(shared.round - 1) / 2];
@@ -98,7 +113,7 @@ static void begin_round(struct message *message)
 
 	if (place == PTHREAD_BARRIER_SERIAL_THREAD && shared.round % 2 == 0) {
 		shared.messages = 0;
-		dprintf(STDOUT_FILENO, "begin %p %zu\n", (void *)&shared, sizeof(shared));
+		say("begin %p %zu\n", (void *)&shared, sizeof(shared));
 	}
 	pthread_barrier_wait(&shared.barrier);
 	host->commands_left = COMMANDS;
@@ -113,8 +128,7 @@ static void arrive(void)
 	if (++shared.arrivals % count != 0)
 		return;
 	if (shared.round > 0 && shared.round % 2 == 0)
-		dprintf(STDOUT_FILENO, "end %u %u %s\n", shared.messages, count * COMMANDS,
-			current_kind()->name);
+		say("end %u %u %s\n", shared.messages, count * COMMANDS, current_kind()->name);
 	if (shared.round++ == 2 * ARRAY_SIZE(kinds))
 		_Exit(0);
 	for (unsigned int i = 0; i < count; i++)

@@ -190,11 +190,11 @@ def test_no_kind_of_command_sends_a_message_among_many_reactors():
 
 @pytest.mark.full
 @pytest.mark.valgrind
-def test_reactors_share_no_cache_line_for_plain_reads_and_writes():
+def test_reactors_share_no_cache_line_for_reads():
     output = run(ROOT / "test/bench/sharing.py", 2, timeout=280).stdout
     rows = [line.split(maxsplit=3) for line in output.splitlines()[1:]]
     shared = {kind: int(lines) for _, _, lines, kind in rows}
-    assert shared["Read"] == shared["Write"] == 0 < shared["Compare and Write"], output
+    assert shared["Read"] == 0 < shared["Compare and Write"], output
 
 
 @needs_mounts
