@@ -194,15 +194,21 @@ static void resume_limits(struct qos_ticket *ticket)
 	pass_limits(request);
 }
 
-/* The ticket passes the host's limit twice: as a read, and then as a write. */
+/* The ticket passes each limit as a read, and then as a write. The block layer charges an emulated Copy. */
 static void pass_as_copy(struct request *request)
 {
 	struct qos_ticket *ticket = &request->admission.ticket;
 	const struct queue *queue = request->queue;
+	const struct bdev *bdev = request->admission.ns_channel->bdev;
+	unsigned int limits = HOST_LIMITS + (bdev_is_native(bdev, BDEV_IO_COPY) ? BDEV_QOS_SCOPES : 0);
 
-	while (ticket->passed < 2) {
-		ticket->is_write = ticket->passed == 1;
-		if (qos_pass(queue->host->limit, queue->reactor, ticket))
+	while (ticket->passed < 2 * limits) {
+		unsigned int index = ticket->passed / 2;
+		struct qos_limit *limit =
+			index < HOST_LIMITS ? queue->host->limit : bdev->qos_limits[index - HOST_LIMITS];
+
+		ticket->is_write = ticket->passed % 2;
+		if (qos_pass(limit, queue->reactor, ticket))
 			continue;
 		fence_order_write(request);
 		request_trace(request, TRACE_HELD);

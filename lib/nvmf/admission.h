@@ -65,7 +65,7 @@ void admission_start_with(struct request *request, enum bdev_pool_kind pool, uin
 /* The same, with the buffers for its own data, unless it has that. */
 void admission_start(struct request *request, void (*admitted)(struct request *request));
 
-/* For a Copy whose ranges have come, and with them `block_count`: the limit of its host. */
+/* For a Copy whose ranges have come, and with them `block_count`: its rate limits. */
 void admission_limit_copy(struct request *request, void (*admitted)(struct request *request));
 
 /* Takes a request out of the queue's `waiting` or `backlog`. The caller completes it. */

@@ -108,28 +108,31 @@ def test_a_hosts_limit_spares_other_hosts_and_counts_compares(target, connect):
     finish_all([limited])
 
 
-@pytest.mark.parametrize("rate", ["r_mbytes_per_sec", "w_mbytes_per_sec"])
-def test_a_hosts_limit_counts_what_a_copy_moves(target, connect, rate):
+@pytest.mark.parametrize(
+    ("scope", "rate"), [("host", "r_mbytes_per_sec"), *((scope, "w_mbytes_per_sec") for scope in SCOPES)]
+)
+def test_a_limit_counts_what_a_copy_moves(target, connect, scope, rate):
     export, identity = target.export(size=8 * MiB), Identity()
     io = connect(export, identity).io
     io.write(0, b"x" * 512)
     start = time.monotonic()
-    target.rpc("heddle_qos_set_host", host=identity.nqn, **{rate: 1})
+    limit(target, scope, [export], identity, **{rate: 1})
     copies = [io.submit(*nvme.copy(8192, [(0, 1024), (2048, 1024)])) for _ in range(100)]
     io.wait(copies[0])
     for _ in range(200):
         pass_barrier(io)
     assert sum(copy.done for copy in copies) <= 2 + time.monotonic() - start
-    target.rpc("heddle_qos_delete_host", host=identity.nqn)
+    limit(target, scope, [export], identity, **{rate: 0})
     finish_all([io])
     assert {copy.status for copy in copies} == {0} and io.read(8192) == b"x" * 512
 
-    target.rpc("heddle_qos_set_host", host=identity.nqn, **{rate: 1})
+    limit(target, scope, [export], identity, **{rate: 1})
     copies = [io.submit(*nvme.copy(8192, [(0, 8192)])) for _ in range(30)]
     pass_barrier(io)
     target.rpc("bdev_malloc_delete", name=export.bdev)
     finish_all([io])
-    assert copies[-1].status == Status.INVALID_NAMESPACE
+    assert {copy.status for copy in copies} <= {Status.SUCCESS, Status.INVALID_NAMESPACE}
+    assert scope != "host" or copies[-1].status == Status.INVALID_NAMESPACE
 
 
 def test_a_limit_on_a_base_holds_for_what_is_stacked_on_it(target, connect):
