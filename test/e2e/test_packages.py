@@ -64,16 +64,16 @@ def machine(release, packages, tmp_path_factory):
         yield inside
 
 
-def export_file(machine):
+def export_file(machine, flags=""):
     """Returns the transport string of /srv/heddle/disk.img."""
     machine("install -d -o heddle /srv/heddle; systemctl restart heddle")
-    nqn = machine("heddlectl export /srv/heddle/disk.img --size 16M").stdout.split()[-1]
+    nqn = machine(f"heddlectl export /srv/heddle/disk.img {flags}").stdout.split()[-1]
     return f"trtype:TCP traddr:127.0.0.1 trsvcid:4420 subnqn:{nqn}"
 
 
 @pytest.fixture
 def disk(machine):
-    yield export_file(machine)
+    yield export_file(machine, "--size 16M")
     machine("heddlectl unexport /srv/heddle/disk.img; rm /srv/heddle/disk.img")
 
 
@@ -215,6 +215,7 @@ def test_installing_over_the_first_release_keeps_exports_identifiers_and_data(
     release, build_packages, packages, tmp_path
 ):
     with installed(tmp_path, release, older=build_packages(FIRST_RELEASE), packages=packages) as machine:
+        machine("mkdir -p /srv/heddle; cd /srv/heddle; truncate -s 16M disk.img; chown heddle disk.img")
         disk = export_file(machine)
         assert fio_verify(machine, disk)["write"]["io_kbytes"] == 16384
         before, process = exports(machine), show(machine, "MainPID")
