@@ -43,6 +43,13 @@ static void save(struct handover_image *image)
 		rig_wait(10 * MILLISECOND);
 	}
 	rig_settle();
+	/* A new process has no controller that is still closing, and so still has its ID. */
+	list_for_each(struct subsystem, subsystem, target_subsystems(), link) {
+		for (int polls = 0; !list_is_empty(&subsystem->closing_controllers); polls++) {
+			require(polls < MAX_POLLS);
+			rig_wait(10 * MILLISECOND);
+		}
+	}
 	require(handover_pack(&handover_outgoing, image) == 0);
 	handover_clear(&handover_outgoing);
 }
