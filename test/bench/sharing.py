@@ -19,6 +19,8 @@ from support import BUILD
 LINE = 64
 CONTROL_THREAD = 1
 VALGRIND = ["valgrind", "--tool=lackey", "--trace-mem=yes", "--trace-sched=yes", "--log-fd=1"]
+# Valgrind would list each byte that memset or memcpy moves with a string instruction of x86.
+TUNABLES = ":".join(f"glibc.cpu.x86_rep_{name}_threshold={1 << 30}" for name in ("stosb", "movsb"))
 
 
 def lines_of(address, size):
@@ -43,7 +45,7 @@ class Round:
 
 def count(reactors):
     """Yields each kind, its messages for one command, and the shared lines of all its commands."""
-    command = [*VALGRIND, BUILD / "test/bench/sharing", str(reactors)]
+    command = ["env", f"GLIBC_TUNABLES={TUNABLES}", *VALGRIND, BUILD / "test/bench/sharing", str(reactors)]
     thread = current = None
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         for text in process.stdout:
