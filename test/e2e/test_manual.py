@@ -102,9 +102,9 @@ def test_export(read, port):
     assert "-n nqn.2014-08.org.nvmexpress:uuid:" in reader.follow("export disk.img")
     verify(reader, port)
     assert re.search(r"1 GiB .*/disk.img", reader.follow("status"))
-    assert "bytes_written" in reader.follow("bdev_get_iostat")
     assert reader.follow("--allow-host").endswith(" -q nqn.2014-08.com.example:host1\n")
     assert " --dhchap-ctrl-secret DHHC-1:" in reader.follow("--dhchap-two-way")
+    assert "bytes_written" in reader.follow("bdev_get_iostat")
     assert reader.follow("+512M") == "disk.img: 2 GiB -> 2.5 GiB\n"
     reader.follow()
     assert ask(reader, "bdev_get_bdevs") == []
