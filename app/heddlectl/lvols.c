@@ -117,3 +117,30 @@ int lvols_find_export(struct client *client, const json_t *volume, char nqn[ALIA
 	json_decref(subsystems);
 	return result;
 }
+
+static bool belongs_to(const json_t *bdev, const char *uuid)
+{
+	const json_t *volume = json_object_get(json_object_get(bdev, "driver_specific"), "lvol");
+
+	return volume && (strcmp(param_string(bdev, "uuid"), uuid) == 0 ||
+			  strcmp(param_string(volume, "lvol_store_uuid"), uuid) == 0);
+}
+
+int lvols_check_unclaimed(struct client *client, const json_t *owner, struct error *error)
+{
+	json_t *bdevs = client_query(client, "bdev_get_bdevs", json_object(), error);
+	int result = bdevs ? 0 : error->code;
+
+	for (size_t i = 0; result == 0 && i < json_array_size(bdevs); i++) {
+		const json_t *bdev = json_array_get(bdevs, i);
+		const char *alias = json_string_value(json_array_get(json_object_get(bdev, "aliases"), 0));
+
+		if (param_boolean(bdev, "claimed", false) && belongs_to(bdev, param_string(owner, "uuid")))
+			result = error_set(
+				error, -EBUSY,
+				"%s is in use by a pool, another bdev or a backup; remove that first",
+				alias ?: param_string(bdev, "name"));
+	}
+	json_decref(bdevs);
+	return result;
+}

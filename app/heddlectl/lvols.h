@@ -26,3 +26,6 @@ int lvols_find_export(struct client *client, const json_t *volume, char nqn[ALIA
 /* The snapshot `name` of a volume: POOL/SNAPSHOT or a UUID, or else VOLUME@name or `name` in its pool. */
 json_t *lvols_find_snapshot(struct client *client, const json_t *volume, const char *name,
 			    struct error *error);
+
+/* Fails if something uses `owner`, which is a volume, or a pool with all of its volumes. */
+int lvols_check_unclaimed(struct client *client, const json_t *owner, struct error *error);

@@ -48,10 +48,10 @@ static int print_pools(struct client *client, const char *bdev, bool as_json, st
 static int format(struct client *client, const char *bdev, const json_t *params, struct error *error)
 {
 	return client_call(client, "bdev_lvol_create_lvstore",
-			   json_pack("{s:s, s:s, s:O*, s:O*}", "bdev_name", bdev, "lvs_name",
+			   json_pack("{s:s, s:s, s:O*, s:O*, s:b}", "bdev_name", bdev, "lvs_name",
 				     param_string(params, "pool"), "cluster_sz",
 				     json_object_get(params, "cluster_size"), "force",
-				     json_object_get(params, "force")),
+				     json_object_get(params, "force"), "only_if_blank", true),
 			   NULL, error);
 }
 
@@ -249,9 +249,10 @@ static int check_unexported(struct client *client, const json_t *pool, struct er
 /* Returns 1 if the pool lies on an aio bdev, and 0 if on another. */
 static int check_removable(struct client *client, const json_t *pool, struct error *error)
 {
-	json_t *base = check_unexported(client, pool, error) == 0
-			       ? file_bdev_query(client, param_string(pool, "base_bdev"), error)
-			       : NULL;
+	json_t *base =
+		check_unexported(client, pool, error) == 0 && lvols_check_unclaimed(client, pool, error) == 0
+			? file_bdev_query(client, param_string(pool, "base_bdev"), error)
+			: NULL;
 	int result =
 		base ? json_object_get(json_object_get(base, "driver_specific"), "aio") != NULL : error->code;
 

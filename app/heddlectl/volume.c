@@ -8,6 +8,8 @@
 #include "status_pools.h"
 #include "util/size.h"
 
+#define MAX_NAME_LENGTH 63
+
 #define VOLUME_PARAM PARAM_STRING("volume", NULL, "POOL/VOLUME, or its UUID.", .traits = REQUIRED)
 
 typedef int volume_fn(struct client *client, const json_t *volume, const json_t *params, struct error *error);
@@ -143,7 +145,7 @@ static int snapshot(struct client *client, const json_t *params, struct error *e
 {
 	const json_t *volumes = json_object_get(params, "volumes");
 	const char *label = param_string(params, "name");
-	char now[sizeof("2000-01-01T00:00:00Z")];
+	char now[sizeof("20000101T000000Z")];
 	struct tm parts;
 	int result = 0;
 
@@ -151,7 +153,8 @@ static int snapshot(struct client *client, const json_t *params, struct error *e
 		return error_set(error, -EINVAL,
 				 "NAME is '%s', but has no pool in it. Separate several volumes with commas",
 				 label);
-	strftime(now, sizeof(now), "%FT%TZ", gmtime_r(&(time_t){ time(NULL) }, &parts));
+	/* The short form fits behind a name such as Cinder's volume-UUID. */
+	strftime(now, sizeof(now), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){ time(NULL) }, &parts));
 
 	json_t *group = json_pack("{s:[], s:[]}", "lvol_names", "snapshot_names");
 	json_t *aliases = json_array();
@@ -176,6 +179,16 @@ static int clone_snapshot(struct client *client, const char *snapshot_name, cons
 			   error);
 }
 
+/* Cuts a name that is too long, between two characters. */
+static void shorten(char *name)
+{
+	size_t length = strnlen(name, MAX_NAME_LENGTH);
+
+	while (length > 0 && (name[length] & 0xc0) == 0x80)
+		length--;
+	name[length] = '\0';
+}
+
 /* Only a snapshot can be cloned, so a volume gets one first. */
 static int clone_found(struct client *client, const json_t *source, const json_t *params, struct error *error)
 {
@@ -197,6 +210,7 @@ static int clone_found(struct client *client, const json_t *source, const json_t
 		return error_set(error, -EEXIST, "volume %s exists already", alias);
 	}
 	snprintf(alias, sizeof(alias), "%s@%s", param_string(source, "alias"), name);
+	shorten(alias + strlen(lvols_pool_of(source)) + 1);
 	if (client_call(client, "bdev_lvol_snapshot",
 			json_pack("{s:s, s:s}", "lvol_name", param_string(source, "alias"), "snapshot_name",
 				  alias + strlen(lvols_pool_of(source)) + 1),
@@ -247,6 +261,8 @@ static int delete_found(struct client *client, const json_t *volume, const json_
 	if (*nqn)
 		return error_set(error, -EBUSY, "%s is exported in %s; run 'heddlectl unexport %s' first",
 				 alias, nqn, alias);
+	if (lvols_check_unclaimed(client, volume, error) < 0)
+		return error->code;
 	/* The clones of a snapshot lose nothing, so only SPDK's clients need the refusal. */
 	return client_call(client, "bdev_lvol_delete",
 			   json_pack("{s:s, s:b}", "name", param_string(volume, "alias"), "force", true),

@@ -372,11 +372,11 @@ static int copy_to_file(struct backup *backup, const char *path, struct error *e
 /* Only of a volume can it be known that it is empty. */
 static int copy_to_bdev(const struct backup *backup, const json_t *bdev, struct error *error)
 {
-	const json_t *volume = json_object_get(json_object_get(bdev, "driver_specific"), "lvol");
-	bool is_empty = param_number(volume, "num_allocated_clusters", 1) == 0 &&
-			!param_boolean(volume, "clone", false) &&
-			!param_boolean(volume, "esnap_clone", false);
+	struct error unused;
+	json_t *volume = lvols_find_volume(backup->client, param_string(bdev, "name"), &unused);
+	bool is_empty = param_boolean(volume, "is_empty", false);
 
+	json_decref(volume);
 	if (!backup->since && !backup->is_forced && !is_empty)
 		return error_set(
 			error, -EEXIST,

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 
 import pytest
 
@@ -201,6 +202,38 @@ def test_a_group_snapshot_is_taken_whole_or_not_at_all_under_load(target, store)
     assert uuids == [store.volumes()[name]["uuid"] for name in "xy"]
 
 
+@pytest.mark.parametrize("rounds", [3, pytest.param(40, marks=pytest.mark.full)])
+def test_a_group_snapshot_keeps_the_order_of_writes_across_its_volumes(target, connect, rounds):
+    """A host writes a counter to each volume in turn, so at any instant the first ones are ahead by one."""
+    store = Store(target, connect, kind="malloc", size=32 * MiB, cluster_sz=64 * 1024)
+    names, done, stops = "abc", [0], threading.Event()
+    disks = [store.disk(name, MiB) for name in names]
+
+    def count():
+        while not stops.is_set():
+            for disk in disks:
+                disk.write(0, (done[0] + 1).to_bytes(PAGE, "little"))
+            done[0] += 1
+
+    writer, least = threading.Thread(target=count), [0]
+    writer.start()
+    try:
+        for number in range(rounds):
+            wait_until(lambda: done[0] > least[-1], "the writes to go on")
+            least.append(done[0])
+            target.rpc(
+                "heddle_lvol_snapshot_group",
+                lvol_names=[store / name for name in names],
+                snapshot_names=[f"{name}{number}" for name in names],
+            )
+    finally:
+        stops.set()
+        writer.join()
+    for number in range(rounds):
+        a, b, c = (int.from_bytes(store.open(f"{name}{number}").read(0), "little") for name in names)
+        assert least[number + 1] <= c <= b <= a <= c + 1
+
+
 def test_a_backup_takes_only_what_has_changed(make_target, target, store, connect):
     remote = make_target().export(size=16 * MiB)
     target.rpc("bdev_nvme_attach_controller", name="N", subnqn=remote.nqn, **remote.listen_address)
@@ -335,6 +368,49 @@ def test_a_clone_of_a_bdev_is_degraded_without_it_until_it_is_inflated(target, s
     assert store.open("a").read(0, 2 * PAGE) == pattern(1)[:512] + pattern(2, 512) + pattern(1)[
         1024:
     ] + pattern(1)
+
+
+@pytest.mark.parametrize("former", ["none", "snapshot", "bdev"])
+def test_a_bdev_that_becomes_the_parent_shows_where_the_volume_has_not_written(target, store, former):
+    for seed, name in enumerate(["old", "new"]):
+        (target.directory / name).write_bytes(pattern(seed) * (2 * CLUSTER // PAGE))
+        target.create_bdev("aio", path=target.directory / name, name=name)
+    if former == "bdev":
+        target.rpc("bdev_lvol_clone_bdev", bdev="old", lvs_name="lvs", clone_name="a")
+    else:
+        store.create("a", 2 * CLUSTER)
+    disk = store.open("a")
+    if former == "snapshot":
+        disk.write(CLUSTER, pattern(2))
+        store.snapshot("a", "s")
+    disk.write(0, pattern(3))
+    params = {"lvol_name": "lvs/a", "parent_name": "new"}
+    target.rpc("bdev_lvol_set_parent_bdev", **params)
+    assert "already" in str(refusal(target, "bdev_lvol_set_parent_bdev", **params))
+    target.rpc("bdev_aio_delete", name="old")
+    expected = pattern(3) + pattern(1), pattern(1)
+    assert (disk.read(0, 2 * PAGE), disk.read(CLUSTER)) == expected
+    disk.write(2 * PAGE, pattern(4))
+    store.reload()
+    store.wait_until_served()
+    assert (disk.reconnect().read(0, 2 * PAGE), disk.read(CLUSTER)) == expected
+    assert (store.details("a")["esnap_clone"], store.details("a")["clone"]) == (True, False)
+    assert (target.directory / "new").read_bytes() == pattern(1) * (2 * CLUSTER // PAGE)
+
+
+@pytest.mark.parametrize("user", ["part", "mirror", "clone"])
+def test_a_volume_does_not_shrink_under_what_lies_on_it(target, store, connect, user):
+    store.create("a")
+    if user == "part":
+        target.rpc("bdev_split_create", base_bdev="lvs/a", split_count=2)
+    elif user == "mirror":
+        store.create("b")
+        target.rpc("bdev_raid_create", name="mirror", raid_level="raid1", base_bdevs=["lvs/a", "lvs/b"])
+    else:
+        Store(target, connect, name="other")
+        target.rpc("bdev_lvol_clone_bdev", bdev="lvs/a", lvs_name="other", clone_name="c")
+    assert "in use by" in str(refusal(target, "bdev_lvol_resize", name="lvs/a", size=CLUSTER))
+    assert store.volumes()["a"]["size"] == 16 * MiB
 
 
 @pytest.mark.parametrize("what", ["volume", "store", "base"])

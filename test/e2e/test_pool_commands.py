@@ -161,6 +161,50 @@ def test_a_pool_on_a_bdev_leaves_the_bdev(target, ctl):
     assert [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")] == ["ram"]
 
 
+def test_a_bdev_with_data_becomes_a_pool_only_by_force(target, ctl, refusal, tmp_path):
+    (path := tmp_path / "data.img").write_bytes(data := bytes(MiB - 1) + b"1" + bytes(15 * MiB))
+    target.create_bdev("aio", path=path, name="disk")
+    assert "holds data" in refusal("pool create tank disk")
+    assert path.read_bytes() == data
+    ctl("pool create tank disk --force")
+
+
+def test_a_volume_whose_data_lies_in_a_deleted_snapshot_is_not_taken_for_empty(ctl, refusal, host):
+    host.io.write(0, b"1" * 512)
+    ctl("volume clone tank/a b")
+    ctl("volume delete tank/a@b")
+    ctl("volume create tank/empty 64M")
+    ctl("volume snapshot tank/empty one")
+    assert "may hold data" in refusal("volume backup tank/empty@one tank/b")
+    ctl("volume create tank/new 64M")
+    ctl("volume backup tank/empty@one tank/new")
+
+
+def test_a_volume_that_holds_a_pool_neither_shrinks_nor_goes(target, ctl, refusal):
+    create_pool(target)
+    ctl("volume create tank/a 32M")
+    ctl("pool create inner tank/a")
+    for line in (
+        "volume resize tank/a 16M --shrink",
+        "volume delete tank/a",
+        "pool delete tank --force",
+        "pool detach tank",
+    ):
+        assert "in use by" in refusal(line), line
+    ctl("volume resize tank/a 64M")
+    ctl("pool delete inner")
+    ctl("volume delete tank/a")
+
+
+def test_the_names_that_snapshots_get_fit_behind_those_of_cinder(target, ctl):
+    first, second = (f"volume-{digit * 36}" for digit in "12")
+    create_pool(target)
+    ctl(f"volume create tank/{first} 4M")
+    assert ctl(f"volume snapshot tank/{first}").startswith(f"tank/{first}@20")
+    ctl(f"volume clone tank/{first} {second}")
+    assert listed(target, "volume")[f"tank/{second}"]["parent"] == f"{first}@{second}"[:63]
+
+
 def test_status_doctor_and_the_metrics_follow_a_pool_that_fills_and_grows(target, ctl, metrics, connect):
     create_pool(target, size="44M")
     ctl("volume create tank/a 100M")

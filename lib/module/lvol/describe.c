@@ -86,6 +86,8 @@ static json_t *describe_volume(const struct lvol_store *store, struct lvol_node 
 	put_boolean(object, "is_read_only", lvol_node_has(node, LVOL_READ_ONLY));
 	put_boolean(object, "is_copying", lvol_node_is_copying(node));
 	put_boolean(object, "is_damaged", is_offline && lvol_node_find_flag(node, LVOL_DAMAGED));
+	/* A deleted snapshot is no longer an origin, but its data may still show through. */
+	put_boolean(object, "is_empty", lvol_node_clusters(node) == 0 && !node->parent);
 	put_number(object, "creation_time", description->creation_time);
 	if (lvol_node_is_volume(node->origin))
 		put_string(object, "parent", node->origin->description.name);

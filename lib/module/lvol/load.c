@@ -17,6 +17,7 @@
 #include "util/text.h"
 
 #define PROBE_SIZE (LVOL_SUPERBLOCK_STRIDE + LVOL_PAGE_SIZE)
+#define BLANK_SIZE MIB /* As far as the signatures of btrfs, md, LVM and ZFS reach. */
 #define MAX_CLEAR GIB
 #define MAX_NESTING 16U
 
@@ -39,6 +40,7 @@ struct load {
 	lvol_created_fn *done;
 	void *context;
 	bool force;
+	bool only_if_blank;
 	struct lvol_superblock superblock;
 	struct lvol_operation marking;
 	atomic_bool is_cancelled;
@@ -328,10 +330,11 @@ static int check_base(const struct bdev *base, struct error *error)
 	return 0;
 }
 
-static struct load *new_load(struct bdev *base, void (*probed)(struct bdev_control_io *probe))
+static struct load *new_load(struct bdev *base, size_t probe_size,
+			     void (*probed)(struct bdev_control_io *probe))
 {
 	struct load *load = calloc(1, sizeof(*load));
-	size_t length = ROUND_UP(PROBE_SIZE, base->block_size);
+	size_t length = ROUND_UP(probe_size, base->block_size);
 	void *header = load ? aligned_alloc(LVOL_PAGE_SIZE, length) : NULL;
 
 	if (!header) {
@@ -401,15 +404,23 @@ void lvol_examine(const struct bdev_examiner *examiner, struct bdev *bdev)
 	forget_unloaded(bdev);
 	if (bdev->is_blank || bdev->block_count * bdev->block_size < MIB) {
 		bdev_examine_done(bdev);
-	} else if (!new_load(bdev, examined)) {
+	} else if (!new_load(bdev, PROBE_SIZE, examined)) {
 		log_error("there is no memory to look for a volume store on bdev '%s'", bdev->name);
 		bdev_examine_done(bdev);
 	}
 }
 
+static bool is_blank(const struct iovec *header)
+{
+	const char *bytes = header->iov_base;
+
+	return bytes[0] == 0 && memcmp(bytes, bytes + 1, header->iov_len - 1) == 0;
+}
+
 static int check_contents(struct load *load)
 {
-	static const char *const contents[] = { [LVOL_FOUND_STORE] = "holds a volume store",
+	static const char *const contents[] = { [LVOL_FOUND_NOTHING] = "holds data",
+						[LVOL_FOUND_STORE] = "holds a volume store",
 						[LVOL_FOUND_SPDK_STORE] = "holds a volume store of SPDK's",
 						[LVOL_FOUND_ARRAY] = "is a member of an array" };
 
@@ -421,7 +432,7 @@ static int check_contents(struct load *load)
 
 	enum lvol_signature found = lvol_find_signature(load->header.iov_base, load->header.iov_len);
 
-	if (found == LVOL_FOUND_NOTHING)
+	if (found == LVOL_FOUND_NOTHING && (!load->only_if_blank || is_blank(&load->header)))
 		return 0;
 	return error_set(&load->error, -EEXIST, "bdev '%s' %s; give force to destroy that", load->base->name,
 			 contents[found]);
@@ -513,13 +524,15 @@ int lvol_store_create(struct bdev *base, const struct lvol_store_options *option
 	if (base->read_only)
 		return error_set(error, -EROFS, "bdev '%s' is read-only", base->name);
 
-	struct load *load = new_load(base, probed_for_creation);
+	struct load *load =
+		new_load(base, options->only_if_blank ? BLANK_SIZE : PROBE_SIZE, probed_for_creation);
 
 	if (!load)
 		return error_set_errno(error, -ENOMEM, "volume store '%s'", options->name);
 	load->done = done;
 	load->context = context;
 	load->force = options->force;
+	load->only_if_blank = options->only_if_blank;
 	load->superblock = superblock;
 	return 0;
 }

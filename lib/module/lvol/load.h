@@ -9,6 +9,7 @@ struct lvol_store_options {
 	uint32_t cluster_size;
 	enum lvol_clear_method clear_method;
 	bool force; /* Even if the bdev holds a store, or is a member of an array. */
+	bool only_if_blank;
 };
 
 /* With the store, or with an error that is valid during the call. */

@@ -6,7 +6,6 @@
 
 #include <errno.h>
 
-#include "bdev/stack.h"
 #include "module/lvol/plan_steps.h"
 #include "module/lvol/volume.h"
 #include "nvmf/access.h"
@@ -122,6 +121,16 @@ int lvol_plan_clone(struct lvol_operation *operation)
 
 /* Changes of one volume */
 
+/* Only hosts can be told of a change. A store, an array, a clone or a copy relies on size and contents. */
+static int check_nothing_stacked(struct lvol_operation *operation, const struct lvol_node *node)
+{
+	const struct lvol_volume *volume = lvol_node_volume(operation->store, node);
+
+	if (volume && volume->bdev.claim && !namespace_of_bdev(&volume->bdev))
+		return bdev_check_unclaimed(&volume->bdev, &operation->error);
+	return 0;
+}
+
 int lvol_plan_resize(struct lvol_operation *operation)
 {
 	struct lvol_node *node = lvol_plan_find_usable(operation, &operation->volume);
@@ -132,6 +141,8 @@ int lvol_plan_resize(struct lvol_operation *operation)
 	if (lvol_node_has(node, LVOL_READ_ONLY))
 		return error_set(&operation->error, -EPERM, "volume '%s' is read-only",
 				 node->description.name);
+	if (size < node->description.size && check_nothing_stacked(operation, node) < 0)
+		return operation->error.code;
 	lvol_plan_edit(operation, node)->size = size;
 	lvol_plan_edit(operation, node)->overlap = MIN(node->description.overlap, size);
 	if (size < node->description.size)
@@ -206,9 +217,8 @@ int lvol_plan_revert(struct lvol_operation *operation)
 
 	const struct lvol_volume *volume = lvol_node_volume(operation->store, node);
 
-	if (volume && volume->bdev.claim &&
-	    (volume->bdev.claim->next_stacked || bdev_next_stacked(&volume->bdev, NULL)))
-		return bdev_check_unclaimed(&volume->bdev, &operation->error);
+	if (check_nothing_stacked(operation, node) < 0)
+		return operation->error.code;
 	if (volume && !operation->flag && check_no_hosts(operation, &volume->bdev) < 0)
 		return operation->error.code;
 	if (!continue_volume(operation, node, snapshot, LVOL_THICK))

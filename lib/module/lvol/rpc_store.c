@@ -37,6 +37,7 @@ static int create_store(struct call *call)
 		.cluster_size = (uint32_t)call_number(call, "cluster_sz"),
 		.clear_method = lvol_rpc_clear_method(call_string(call, "clear_method"), LVOL_CLEAR_UNMAP),
 		.force = call_boolean(call, "force"),
+		.only_if_blank = call_boolean(call, "only_if_blank"),
 	};
 	const char *name = call_string(call, "bdev_name");
 	struct bdev *base;

@@ -29,6 +29,7 @@ static const struct param create_store[] = {
 	PARAM_STRING("clear_method", NULL, "What happens to the base now, and to clusters that are freed.",
 		     .choices = CLEAR_METHODS, DEFAULT_STRING("unmap")),
 	PARAM_BOOLEAN("force", NULL, "Format the base even if it holds a store or is a member of an array."),
+	PARAM_BOOLEAN("only_if_blank", NULL, "Without force, also refuse a base with data in its first MiB."),
 	HINT_NUMBER("num_md_pages_per_cluster_ratio", "-m --md-pages-per-cluster-ratio"),
 	HINT_NUMBER("md_page_size", "-s"),
 	{ 0 },
