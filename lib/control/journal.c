@@ -399,12 +399,19 @@ static bool is_in_place(const struct journal *journal)
 	       opened.st_ino == named.st_ino && (uint64_t)opened.st_size == journal->length;
 }
 
-static int write_next(struct journal *journal, const json_t *changes)
+static int catch_up(struct journal *journal)
 {
 	if (apply_all(journal, journal->unapplied) < 0)
 		return -ENOMEM;
 	json_decref(journal->unapplied);
 	journal->unapplied = NULL;
+	return 0;
+}
+
+static int write_next(struct journal *journal, const json_t *changes)
+{
+	if (catch_up(journal) < 0)
+		return -ENOMEM;
 	if (!is_in_place(journal))
 		journal->must_rewrite = true;
 	if (journal->must_rewrite ||
@@ -452,6 +459,27 @@ int journal_write(struct journal *journal, const json_t *changes, struct error *
 		return error->code;
 
 	int result = journal->fd < 0 ? write_first(journal, changes) : write_next(journal, changes);
+
+	if (result < 0)
+		return error_set_errno(error, result, "cannot write state file %s/" JOURNAL_FILE,
+				       journal->directory);
+	return 0;
+}
+
+/* Nothing was ever saved, and an empty file would count as a state. */
+static int check_empty(const struct journal *journal)
+{
+	if (faccessat(journal->directory_fd, JOURNAL_FILE, F_OK, 0) == 0)
+		return -EEXIST;
+	return faccessat(AT_FDCWD, journal->directory, W_OK, AT_EACCESS) < 0 ? -errno : 0;
+}
+
+int journal_rewrite(struct journal *journal, struct error *error)
+{
+	if (follow_directory(journal, error) < 0)
+		return error->code;
+
+	int result = journal->fd < 0 ? check_empty(journal) : catch_up(journal) ?: rewrite(journal);
 
 	if (result < 0)
 		return error_set_errno(error, result, "cannot write state file %s/" JOURNAL_FILE,

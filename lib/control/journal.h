@@ -29,3 +29,6 @@ const json_t *journal_entries(const struct journal *journal);
  * this returns 0 they survive a loss of power; otherwise none is kept. They must never be edited.
  */
 int journal_write(struct journal *journal, const json_t *changes, struct error *error);
+
+/* Writes the file anew from memory, so that the next journal_open() finds what this journal holds. */
+int journal_rewrite(struct journal *journal, struct error *error);

@@ -11,7 +11,7 @@
 
 struct save_request {
 	struct list link;
-	json_t *change;
+	json_t *change; /* NULL asks for a rewrite. */
 	done_fn *done;
 	void *context;
 };
@@ -51,7 +51,9 @@ void state_let_go(void)
 
 void state_close(void)
 {
-	state_let_go();
+	/* A worker may still hang in a rewrite that an upgrade has given up on. */
+	if (!state.is_busy)
+		state_let_go();
 	free(state.directory);
 	state.directory = NULL;
 }
@@ -72,10 +74,12 @@ static void write_batch(struct work *work)
 
 	state.result = 0;
 	list_for_each(struct save_request, request, &state.writing, link) {
-		if (json_array_append(changes, request->change) < 0)
+		if (!request->change)
+			state.result = state.result ?: journal_rewrite(state.journal, &state.error);
+		else if (json_array_append(changes, request->change) < 0)
 			state.result = error_set_errno(&state.error, -ENOMEM, "cannot save the state");
 	}
-	if (state.result == 0)
+	if (state.result == 0 && json_array_size(changes) > 0)
 		state.result = journal_write(state.journal, changes, &state.error);
 	json_decref(changes);
 }
@@ -123,4 +127,9 @@ void state_save(json_t *change, done_fn *done, void *context)
 	*request = (struct save_request){ .change = json_incref(change), .done = done, .context = context };
 	list_append(&state.waiting, &request->link);
 	start_batch();
+}
+
+void state_rewrite(done_fn *done, void *context)
+{
+	state_save(NULL, done, context);
 }

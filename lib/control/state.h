@@ -25,3 +25,6 @@ void state_start_saving(void);
  * inside this call if nothing is being saved or memory runs out, and otherwise later.
  */
 void state_save(json_t *change, done_fn *done, void *context);
+
+/* Writes the whole journal anew, whatever has become of its file. `done` is called as by state_save(). */
+void state_rewrite(done_fn *done, void *context);

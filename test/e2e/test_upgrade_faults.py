@@ -98,6 +98,47 @@ def test_a_backend_that_does_not_drain_pauses_nobody(target, connect):
     assert io.read(0) == b"x" * 512
 
 
+@pytest.mark.parametrize("fault", ["removed", "damaged"])
+def test_the_journal_is_written_anew_for_the_new_process(target, connect, tmp_path, fault):
+    export = target.export()
+    io = connect(export).io
+    io.write(0, b"x" * 512)
+    journal = tmp_path / "state/journal"
+    if fault == "removed":
+        journal.unlink()
+    else:
+        journal.write_bytes(journal.read_bytes().replace(b"method", b"METHOD"))
+    upgrade(target)
+    assert io.read(0) == b"x" * 512
+    target.stop()
+    target.start()
+    assert [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")] == [export.bdev]
+
+
+def test_a_state_directory_that_cannot_be_written_pauses_nobody(target, connect, tmp_path):
+    io = connect(target.export()).io
+    io.write(0, b"x" * 512)
+    (tmp_path / "state/journal").unlink()
+    (tmp_path / "state/journal").mkdir()
+    with pytest.raises(RpcError, match=r"runs as before.*cannot write state file"):
+        upgrade(target)
+    assert daemons(target) == [target.pid]
+    (tmp_path / "state/journal").rmdir()
+    upgrade(target)
+    assert io.read(0) == b"x" * 512
+
+
+@needs_mounts
+def test_a_program_on_storage_that_hangs_holds_up_no_other_call(fuse, target):
+    program = fuse.create().with_name("missing")
+    with RpcClient(target.socket) as client:
+        with fuse.hung():
+            client.send("heddle_upgrade", program=str(program))
+            wait_until(lambda: f"upgrading to {program}" in target.log, "the upgrade to begin")
+            assert target.rpc("bdev_get_bdevs") == []
+        assert "runs as before" in client.receive()["error"]["message"]
+
+
 def test_a_file_that_was_deleted_is_not_passed_on_as_sound(target):
     target.export("aio").path.unlink()
     assert "was deleted or replaced" in target.ctl("upgrade", status=1).stderr

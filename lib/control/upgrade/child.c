@@ -2,6 +2,7 @@
 #include "control/upgrade/child.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
@@ -13,30 +14,42 @@
 
 #include "control/object.h"
 #include "control/upgrade/channel.h"
+#include "reactor/runtime.h"
 #include "reactor/worker.h"
 #include "schema/json_memory.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/log.h"
+#include "util/text.h"
 #include "util/trace.h"
 
 #define CONFIGURE_TIMEOUT (5 * SECOND)
 #define EXIT_GRACE (200 * MILLISECOND)
 #define KILL_TIMEOUT (2 * SECOND)
+#define MAX_CHECKS 8 /* Each one that hangs keeps a thread. */
 
 struct early_items {
 	struct work work;
 	struct handover items;
 };
 
+struct program_check {
+	struct work work;
+	char program[PATH_MAX];
+	struct error error;
+	done_fn *done;
+	void *context;
+};
+
 static cpu_set_t first_affinity;
+static unsigned int running_checks;
 
 void child_remember_affinity(void)
 {
 	sched_getaffinity(0, sizeof(first_affinity), &first_affinity);
 }
 
-int child_check_program(const char *program, struct error *error)
+static int check_program(const char *program, struct error *error)
 {
 	struct stat status;
 
@@ -51,6 +64,42 @@ int child_check_program(const char *program, struct error *error)
 			"target's user, and others must not be able to write it",
 			program);
 	return 0;
+}
+
+static void check_on_worker(struct work *work)
+{
+	struct program_check *check = container_of(work, struct program_check, work);
+
+	check_program(check->program, &check->error);
+}
+
+static void checked(struct work *work)
+{
+	struct program_check *check = container_of(work, struct program_check, work);
+
+	running_checks--;
+	check->done(check->context, check->error.code ? &check->error : NULL);
+	free(check);
+}
+
+void child_check_program(const char *program, done_fn *done, void *context)
+{
+	struct program_check *check = running_checks < MAX_CHECKS ? malloc(sizeof(*check)) : NULL;
+	struct error error;
+
+	if (!check) {
+		if (running_checks < MAX_CHECKS)
+			error_format_errno(&error, -ENOMEM, "cannot look at %s", program);
+		else
+			error_format(&error, -EBUSY, "the storage of %d earlier programs still hangs",
+				     MAX_CHECKS);
+		done(context, &error);
+		return;
+	}
+	*check = (struct program_check){ .done = done, .context = context };
+	text_copy(check->program, sizeof(check->program), program);
+	running_checks++;
+	work_submit_isolated(runtime_control(), &check->work, check_on_worker, checked);
 }
 
 /* Returns a positive errno, as posix_spawn() does. */

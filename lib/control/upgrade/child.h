@@ -16,8 +16,11 @@ struct child {
 /* Before the runtime starts, since that narrows the affinity which a child would inherit. */
 void child_remember_affinity(void);
 
-/* Refuses what is no program, and what others than root and this user could have put there. */
-int child_check_program(const char *program, struct error *error);
+/*
+ * Refuses what is no program, and what others than root and this user could have put there. A worker looks at
+ * the path, so `done` may come late, or never if that hangs.
+ */
+void child_check_program(const char *program, done_fn *done, void *context);
 
 int child_start(struct child *child, const char *program, char *const *arguments, struct error *error);
 

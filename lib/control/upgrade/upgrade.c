@@ -33,6 +33,7 @@
 #define OWN_PROGRAM "/proc/self/exe"
 #define START_TIMEOUT (30 * SECOND)
 #define LOAD_TIMEOUT (20 * SECOND)
+#define STORAGE_TIMEOUT (10 * SECOND) /* For the program's file and the state directory. */
 #define HANDSHAKE_WAIT SECOND
 #define POLL_PERIOD MILLISECOND
 #define DRAIN_POLL_PERIOD (200 * MICROSECOND)
@@ -106,18 +107,51 @@ static void take_answer(void *round, const struct error *error)
 		upgrade.answer = *error;
 }
 
+/* Returns the context for take_answer(). */
+static void *begin_round(unsigned int questions)
+{
+	upgrade.unanswered = questions;
+	upgrade.answer.code = 0;
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return (void *)++upgrade.round;
+}
+
+static int await_storage(const char *path, struct error *error)
+{
+	if (upgrade.answer.code) {
+		*error = upgrade.answer;
+		return error->code;
+	}
+	if (upgrade.unanswered > 0 && step_time() > MAX(upgrade.timeout, STORAGE_TIMEOUT))
+		return error_set(error, -ETIMEDOUT, "the storage of %s does not answer", path);
+	return upgrade.unanswered > 0 ? STEP_WAITS : 0;
+}
+
+static int check_program(struct error *error)
+{
+	if (!upgrade.has_begun_step)
+		child_check_program(upgrade.program, take_answer, begin_round(1));
+	return await_storage(upgrade.program, error);
+}
+
+/* The new process opens the journal only when this one has deleted its bdevs, and cannot go back. */
+static int rewrite_journal(struct error *error)
+{
+	if (!upgrade.has_begun_step)
+		state_rewrite(take_answer, begin_round(1));
+	return await_storage(state_directory(), error);
+}
+
 static int prepare_modules(bool is_last, struct error *error)
 {
 	if (!upgrade.has_begun_step) {
-		upgrade.round++;
-		upgrade.unanswered = 0;
-		upgrade.answer.code = 0;
+		void *round = begin_round(0);
+
 		module_for_each(module) {
 			if (!module->prepare_upgrade)
 				continue;
 			upgrade.unanswered++;
-			/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-			module->prepare_upgrade(is_last, take_answer, (void *)upgrade.round);
+			module->prepare_upgrade(is_last, take_answer, round);
 		}
 	}
 	if (upgrade.answer.code) {
@@ -268,9 +302,9 @@ static int save_hosts(struct error *error)
  * backends are tried once more, since the child may take a while to open the files.
  */
 static step_fn *const steps[] = {
-	prepare_slowly,	 await_http_clients, await_calls,     start_child,
-	configure_child, probe_backends,     prepare_finally, pass_early_items,
-	probe_backends,	 await_handshakes,   save_unchanging, save_hosts,
+	check_program,	 prepare_slowly,   await_http_clients, await_calls,	 start_child,
+	configure_child, probe_backends,   prepare_finally,    pass_early_items, rewrite_journal,
+	probe_backends,	 await_handshakes, save_unchanging,    save_hosts,
 };
 
 static void give_up(struct error *error)
@@ -479,8 +513,6 @@ static int start_upgrade(struct call *call)
 		return error_set(&call->error, -EINVAL, "'program' must be an absolute path");
 	if (!text_copy(upgrade.program, sizeof(upgrade.program), program ? program : successor_program()))
 		return error_set(&call->error, -ENAMETOOLONG, "'program' is too long for a path");
-	if (child_check_program(upgrade.program, &call->error) < 0)
-		return error_prefix(&call->error, "not upgraded");
 	log_notice("upgrading to %s", upgrade.program);
 	handover_clear(&handover_outgoing);
 	upgrade.call = call;
