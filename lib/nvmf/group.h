@@ -14,10 +14,11 @@
 struct group_load {
 	double busy; /* From 0 to 1. */
 	unsigned int periods_over_limit;
-	uint64_t queue_time;   /* The sum of its queues' costs. */
+	uint64_t queue_time;   /* The sum of its queues' costs, with `shared_time`. */
 	double per_queue_time; /* What one nanosecond of that stands for in `busy`. */
 	uint64_t busy_before;
 	uint64_t completed_before;
+	uint64_t shared_time_before;
 };
 
 struct poll_group {
@@ -25,6 +26,8 @@ struct poll_group {
 	_Alignas(CACHE_LINE) struct reactor *reactor;
 	bool takes_connections;	   /* Constant. */
 	atomic_bool measures_cost; /* The scheduler sets it while the reactor is near its limit. */
+	struct counter
+		shared_time; /* Meanwhile: nanoseconds in polls that serve many queues, as RDMA's do. */
 	struct list open_queues;
 	struct host_channel other_hosts;       /* For the queues without a host's record. */
 	const struct host_channel *went_first; /* The last host whose I/O did. It is only compared. */

@@ -57,6 +57,13 @@ static bool sample_groups(uint64_t elapsed)
 
 static void sample_queues(void)
 {
+	for (unsigned int i = 0; i < runtime_reactor_count(); i++) {
+		struct poll_group *group = groups_at(i);
+		uint64_t time = counter_get(&group->shared_time);
+
+		group->load.queue_time += time - group->load.shared_time_before;
+		group->load.shared_time_before = time;
+	}
 	list_for_each(struct queue, queue, host_stats_queues(), host_stats_link) {
 		struct queue_cost *cost = &queue->cost;
 		uint64_t time = counter_get(&cost->time);

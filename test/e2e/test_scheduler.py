@@ -1,6 +1,7 @@
 """Moving TCP queues between reactors: by request, and by load."""
 
 import os
+import time
 
 import pytest
 
@@ -11,6 +12,8 @@ from support.moves import Mover, are_apart, gather, io_queues, move, move_away, 
 from support.perf import perf_command
 from support.raw import Load, nvme
 from support.tls import secure_export, tls_key
+
+PERIOD_US = 20_000
 
 
 @pytest.fixture
@@ -121,6 +124,40 @@ def test_two_busy_queues_on_one_reactor_part_unless_the_scheduler_is_static(targ
         assert not are_apart(target)
         target.rpc("framework_set_scheduler", name="dynamic")
         wait_until(lambda: are_apart(target), "the queues to part")
+
+
+def run_for_periods(target):
+    """Long enough for some dozens of the scheduler's periods, on any machine."""
+    end = time.monotonic() + 30 * PERIOD_US / 1e6
+
+    def reads():
+        return sum(queue["reads"] for queue in io_queues(target.rpc))
+
+    before = reads()
+    wait_until(lambda: reads() > before + 2000 and time.monotonic() > end, "I/O")
+
+
+def test_a_steady_load_causes_no_moves(target, connect):
+    """The busy queue would only take its load along, and the idle one is not worth a pause."""
+    export = target.export()
+    connect(export).add_queue()
+    with Process(*perf_command("-q 32 -o 131072 -w randread -t 50", export)):
+        wait_until(lambda: gather(target, 2), "two queues")
+        before = [queue["moves"] for queue in io_queues(target.rpc)]
+        target.rpc("framework_set_scheduler", name="dynamic", period=PERIOD_US, core_limit=10)
+        run_for_periods(target)
+        assert [queue["moves"] for queue in io_queues(target.rpc)] == before
+
+
+def test_queues_stay_where_the_placement_setting_has_put_them(make_target):
+    target = make_target("--wait-for-rpc", cores=2)
+    target.rpc("sock_impl_set_options", impl_name="posix", enable_placement_id=2)
+    target.rpc("framework_start_init")
+    target.rpc("framework_set_scheduler", name="dynamic", period=PERIOD_US, core_limit=10)
+    with Process(*perf_command("-q 32 -o 131072 -w randread -t 50 -P 2 -I -H", target.export())):
+        wait_until(lambda: gather(target, 2), "two queues")
+        run_for_periods(target)
+        assert not are_apart(target)
 
 
 def test_the_scheduler_is_on_by_default(make_target):

@@ -20,6 +20,16 @@ void rdma_poller_destroy_qp(struct rdma_poller *poller, struct ibv_qp *qp)
 	pthread_mutex_unlock(&poller->lock);
 }
 
+/* Without this the scheduler would charge a reactor's whole load to its TCP queues. */
+static OUT_OF_LINE void measure_completions(struct rdma_poller *poller, const struct ibv_wc *completions,
+					    int count)
+{
+	uint64_t begun = clock_now();
+
+	rdma_io_on_completions(poller, completions, count);
+	counter_add(&poller->group->shared_time, clock_now() - begun);
+}
+
 /* Returns their number, or -EBUSY while the QP thread destroys a queue pair. */
 static int take_completions(struct rdma_poller *poller)
 {
@@ -39,7 +49,10 @@ static int take_completions(struct rdma_poller *poller)
 		return 0;
 	}
 	counter_add(&poller->counts[RDMA_COMPLETIONS], (uint64_t)count);
-	rdma_io_on_completions(poller, completions, count);
+	if (unlikely(atomic_load_explicit(&poller->group->measures_cost, memory_order_relaxed)))
+		measure_completions(poller, completions, count);
+	else
+		rdma_io_on_completions(poller, completions, count);
 	return count;
 }
 
@@ -200,6 +213,7 @@ struct rdma_poller *rdma_poller_get(struct rdma_device *device, struct reactor *
 		return NULL;
 	}
 	poller->reactor = reactor;
+	poller->group = groups_at(reactor->index);
 	poller->users = 1;
 	pthread_mutex_init(&poller->lock, NULL);
 	rdma_chain_prepare(poller);

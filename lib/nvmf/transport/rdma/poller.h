@@ -18,6 +18,7 @@ struct rdma_connection;
 struct rdma_poller {
 	/* The reactor's. */
 	struct reactor_poller source;
+	struct poll_group *group;
 	struct watch watch;
 	struct rdma_cq cq;
 	struct counter *counts;
