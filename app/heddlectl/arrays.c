@@ -181,6 +181,10 @@ static void check_array(struct exam *exam, const json_t *array)
 		exam_problem(exam, "array", "restore them from a backup; bdev_raid_get_bdevs lists them",
 			     "%s has %zu blocks that no member could read", name,
 			     json_array_size(json_object_get(array, "bad_blocks")));
+	if (param_number(array, "rewritten_reads", 0) > 0)
+		exam_note("array", "check the members' health, and run heddle_raid_start_scrub",
+			  "%s has rewritten the blocks of %" PRId64 " reads that a member failed", name,
+			  param_number(array, "rewritten_reads", 0));
 	if (!param_boolean(array, "is_state_saved", true))
 		exam_problem(exam, "array", "give nvmf_tgt a --state-dir",
 			     "%s has nowhere to keep its state, so it is copied whole at each start", name);

@@ -134,6 +134,7 @@ static void step_ended(struct message *message)
 	}
 	copier->last_step_end = clock_now();
 	step->progress.position = step->block;
+	step->progress.window_time = step->read_blocks ? step->duration : 0;
 	if (!step->status && (step->is_flush || !copier->sides[DESTINATION]->write_cache)) {
 		step->progress.durable_position = step->block;
 		copier->last_flush = copier->last_step_end;
@@ -237,12 +238,12 @@ void bdev_copier_set_bandwidth(struct bdev_copier *copier, uint64_t bytes_per_se
 	copier->options.bytes_per_second = bytes_per_second;
 }
 
-struct bdev *bdev_copier_waits_for(const struct bdev_copier *copier, uint64_t time)
+struct bdev *bdev_copier_waits_for(const struct bdev_copier *copier, uint64_t time, bool only_locked)
 {
 	for (enum side side = 0; side < SIDES; side++) {
 		uint64_t since = copier->waits_since[side];
 
-		if (since && clock_now() - since >= time)
+		if (since && clock_now() - since >= time && (!only_locked || copier->waits_locked))
 			return copier->sides[side];
 	}
 	return NULL;

@@ -25,7 +25,8 @@ struct bdev_copier_progress {
 	uint64_t passed_blocks;	   /* Of the ranges, with their holes. */
 	uint64_t copied_blocks;	   /* Written as data. */
 	uint64_t different_blocks;
-	uint64_t unreadable_blocks; /* In the windows that were rewritten for that reason. */
+	uint64_t unreadable_blocks; /* On one side, where they were rewritten, or on both. */
+	uint64_t window_time;	    /* Of the last step, if that has read data. Otherwise 0. */
 	struct bdev *failed;	    /* The side whose I/O has failed, or NULL. */
 };
 
@@ -80,8 +81,11 @@ int bdev_copier_start(const struct bdev_copier_options *options, struct bdev_cop
 const struct bdev_copier_progress *bdev_copier_progress(const struct bdev_copier *copier);
 void bdev_copier_set_bandwidth(struct bdev_copier *copier, uint64_t bytes_per_second);
 
-/* The side that has had one of its I/Os for at least `time` nanoseconds, or NULL. */
-struct bdev *bdev_copier_waits_for(const struct bdev_copier *copier, uint64_t time);
+/*
+ * The side that has had one of its I/Os for at least `time` nanoseconds, or NULL. `only_locked` leaves out
+ * the flushes and seeks for which no host waits.
+ */
+struct bdev *bdev_copier_waits_for(const struct bdev_copier *copier, uint64_t time, bool only_locked);
 
 /* Ends it after the window that it is in. */
 void bdev_copier_stop(struct bdev_copier *copier);

@@ -4,10 +4,14 @@
  */
 #include "bdev/copier_step.h"
 
+#include <inttypes.h>
 #include <string.h>
+
+#include "util/log.h"
 
 #define MAX_SEEK_BLOCKS (1U << 30)
 #define MAX_ZEROES_SIZE GIB
+#define MAX_UNREADABLE_RUN 1024	       /* With more in a row, it is the device that has failed. */
 #define QUICK_ZEROES (5 * MILLISECOND) /* A Write Zeroes that is quicker than this is doubled. */
 
 static void unlock(struct bdev_copier *copier);
@@ -109,6 +113,7 @@ static void submit_at(struct bdev_copier *copier, enum side side, uint64_t block
 		io->flags |= BDEV_IO_FUA;
 	copier->io_side = side;
 	copier->next = next;
+	copier->waits_locked = copier->lock_state == LOCKED;
 	copier->waits_since[side] = copier->reactor->now;
 	copier->step.own_ios += has_data && copier->sides[side] == copier->options.yields_to;
 
@@ -221,19 +226,44 @@ static uint32_t count_differences(const struct bdev_copier *copier)
 	return count;
 }
 
+/* The step has one block, and at least one side has failed to read it. */
+static void mend_block(struct bdev_copier *copier)
+{
+	struct step *step = &copier->step;
+	enum side bad = step->source_status ? SOURCE : DESTINATION;
+
+	if (++step->unreadable_run > MAX_UNREADABLE_RUN) {
+		step->status = step->source_status ?: copier->io.status;
+		step->progress.failed = copier->sides[bad];
+		end_step(copier);
+		return;
+	}
+	step->progress.unreadable_blocks++;
+	if (!step->source_status || !copier->io.status) {
+		submit(copier, bad, BDEV_IO_WRITE, bad == SOURCE ? DESTINATION : SOURCE, advance);
+		return;
+	}
+	log_limited(LOG_LEVEL_ERROR,
+		    "neither bdev '%s' nor bdev '%s' can read block %" PRIu64 " of their data",
+		    copier->sides[SOURCE]->name, copier->sides[DESTINATION]->name, step->block);
+	copier->io.status = NVME_STATUS_SUCCESS;
+	advance(copier);
+}
+
 static void compare_window(struct bdev_copier *copier)
 {
 	struct step *step = &copier->step;
 
-	if (step->source_status && has_failed(copier))
-		return;
 	if (step->source_status || copier->io.status) {
-		enum side good = step->source_status ? DESTINATION : SOURCE;
-
-		step->progress.unreadable_blocks += step->count;
-		submit(copier, good == SOURCE ? DESTINATION : SOURCE, BDEV_IO_WRITE, good, advance);
+		step->most_blocks = MAX(step->count / 2, 1);
+		if (step->count > 1)
+			end_step(copier);
+		else
+			mend_block(copier);
 		return;
 	}
+	step->unreadable_run = 0;
+	step->most_blocks = MIN(2 * step->most_blocks, copier->window_blocks);
 
 	uint32_t differences = count_differences(copier);
 

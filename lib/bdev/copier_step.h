@@ -26,6 +26,7 @@ struct step {
 	uint32_t zeroes_blocks;
 	uint32_t most_blocks;	 /* Less than a window, to close in on a block that cannot be read. */
 	uint64_t readable_block; /* Of the source, without its offset. */
+	uint32_t unreadable_run; /* Blocks in a row that a comparison could not read. */
 	bool is_flush;
 	uint64_t duration;
 	uint64_t read_blocks;
@@ -46,6 +47,7 @@ struct bdev_copier {
 	struct step step;
 	struct message message;
 	_Atomic uint64_t waits_since[SIDES]; /* 0 while that side has no I/O. */
+	atomic_bool waits_locked;	     /* That I/O holds hosts back. */
 
 	/* The control thread's. */
 	struct bdev_copier_progress progress;

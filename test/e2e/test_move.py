@@ -2,12 +2,13 @@
 
 import json
 import random
+import re
 import signal
 
 import pytest
 
 from support import HEDDLECTL, KiB, MiB, Process, wait_until
-from support.arrays import Mirror, move_of, wait_moved, write_at
+from support.arrays import Mirror, move_of, read_at, wait_moved, write_at
 from support.backends import latencies
 from support.observe import findings
 from support.raw import Identity, Load
@@ -136,6 +137,50 @@ def test_writes_go_on_without_a_destination_that_hangs_and_it_catches_up(kept, c
     kept.rpc("bdev_error_resume_pending", name=f"EE_{base}")
     assert wait_moved(kept, disk.bdev)["state"] == "done"
     assert io.read(DATA_LBA) == b"c" * 512 and path.read_bytes() == disk.path.read_bytes()
+
+
+def test_a_destination_that_hangs_now_and_then_is_waited_for_no_longer_each_time(kept, connect, disk):
+    base, path = kept.create_bdev("aio", 16 * MiB)
+    kept.rpc("bdev_error_create", base_name=base)
+    write_at(disk.path, 8 * MiB, DATA * 2)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=64)
+    kept.rpc("heddle_start_move", name=disk.bdev, destination=f"EE_{base}", io_timeout_ms=3_600_000)
+    io = connect(disk).io
+
+    def copied():
+        return move_of(kept, disk.bdev)["copied_bytes"]
+
+    for letter in b"abc":
+        goal = copied() + 256 * KiB
+        wait_until(lambda goal=goal: copied() >= goal, "some progress")
+        kept.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="write", error_type="pending", num=2)
+        io.write(DATA_LBA, bytes([letter]) * 512)
+        kept.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="clear", error_type="failure")
+        kept.rpc("bdev_error_resume_pending", name=f"EE_{base}")
+
+    def waits():
+        return [int(ms) for ms in re.findall(r"without the destination, after (\d+) ms", kept.log)]
+
+    wait_until(lambda: len(waits()) >= 3, "three hangs in the log")
+    assert waits().count(40) >= 3
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    assert wait_moved(kept, disk.bdev)["state"] == "done" and path.read_bytes() == disk.path.read_bytes()
+
+
+def test_a_volume_moves_under_load(kept, connect, tmp_path):
+    base, _ = kept.create_bdev("aio", 64 * MiB)
+    kept.rpc("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="store")
+    kept.rpc("bdev_lvol_create", lvs_name="store", lvol_name="volume", size=16 * MiB, thin_provision=True)
+    host = connect(kept.export_bdev("store/volume"))
+    before = host.descriptors()
+    host.io.write(DATA_LBA, DATA[: 128 * KiB])
+    with Load(host.io) as load:
+        load.advance()
+        kept.ctl("move", "store/volume", tmp_path / "new.img")
+        load.advance()
+    load.check_file(tmp_path / "new.img")
+    assert read_at(tmp_path / "new.img", 4 * MiB, 128 * KiB) == DATA[: 128 * KiB]
+    assert host.descriptors() == before
 
 
 def test_a_move_ends_on_a_destination_that_is_always_slow(kept, connect, disk):

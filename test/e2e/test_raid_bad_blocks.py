@@ -1,9 +1,9 @@
-"""A rebuild from a member that cannot read some of its blocks."""
+"""Rebuilds and scrubs with members that cannot read some of their blocks."""
 
 import pytest
 
 from support import KiB, MiB, wait_until
-from support.arrays import describe, read_at, read_superblock, wait_in_sync
+from support.arrays import describe, read_at, read_superblock, wait_in_sync, write_at
 from support.observe import findings
 from support.raw.nvme import Status
 
@@ -81,3 +81,28 @@ def test_a_member_that_reads_nothing_has_no_bad_blocks(kept, connect):
     mirror.add_last()
     wait_until(lambda: "Unrecovered Read Error" in describe(kept, "md").get("cause", ""), "the failure")
     assert "bad_blocks" not in describe(kept, "md")
+
+
+@pytest.mark.parametrize(("second_spot", "unreadable"), [(32 * KiB, 4), (8 * KiB, 2)], ids=["apart", "same"])
+def test_a_scrub_closes_in_on_the_blocks_that_cannot_be_read(kept, second_spot, unreadable):
+    paths = {}
+    for member, spot in (("a", 8 * KiB), ("b", second_spot)):
+        for part, size in (("head", spot), ("spot", KiB), ("tail", 255 * KiB - spot)):
+            _, paths[member + part] = kept.create_bdev("aio", size, name=member + part)
+        kept.rpc("bdev_error_create", base_name=f"{member}spot")
+        parts = [f"{member}head", f"EE_{member}spot", f"{member}tail"]
+        kept.rpc("bdev_raid_create", name=member, raid_level="concat", strip_size_kb=1, base_bdevs=parts)
+    kept.rpc("bdev_raid_create", name="md", raid_level="1", base_bdevs=["a", "b"])
+    wait_in_sync(kept, "md")
+    for path in paths.values():
+        write_at(path, 0, b"a" * path.stat().st_size)
+    write_at(paths["bhead"], 0, B)
+    error = {"error_type": "nvme_failure", "nvme_sct": 2, "nvme_sc": 0x81, "num": 10**6}
+    for member in "ab":
+        kept.rpc("bdev_error_inject_error", name=f"EE_{member}spot", io_type="read", **error)
+    kept.rpc("heddle_raid_start_scrub", name="md")
+    wait_until(lambda: describe(kept, "md")["scrub"]["state"] != "running", "the scrub")
+    array = describe(kept, "md")
+    counts = {"different_blocks": 1, "unreadable_blocks": unreadable}
+    assert array["scrub"] == {"state": "done", "repair": False} | counts and not array["degraded"]
+    assert read_at(paths["ahead"], 0, 512) == A

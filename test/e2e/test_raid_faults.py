@@ -1,11 +1,13 @@
 """Mirrors whose members fail, hang, vanish and return, and whose target is killed."""
 
 import random
+import re
 import shutil
+import urllib.request
 
 import pytest
 
-from support import KiB, MiB, wait_until
+from support import KiB, MiB, free_port, wait_until
 from support.arrays import (
     FAULTY,
     IN_SYNC,
@@ -18,6 +20,7 @@ from support.arrays import (
     wait_in_sync,
     write_at,
 )
+from support.observe import findings
 from support.raw import Load
 from support.raw.nvme import Status
 from support.rpc import RpcError
@@ -48,6 +51,47 @@ def test_a_block_that_fails_to_read_comes_from_the_other_member_and_is_rewritten
     for member in range(2):
         mirror.inject(member, "read")
     io.read(7, status=Status.INTERNAL_ERROR)
+
+
+def test_a_member_that_takes_writes_but_fails_every_read_is_dropped(target, connect):
+    mirror = Mirror(target)
+    io = connect(mirror.export).io
+    io.write(7, A)
+    mirror.inject(0, "read", num=10**6)
+
+    def is_dropped():
+        assert io.read(7) == A
+        return mirror.states()[0] != "in_sync"
+
+    wait_until(is_dropped, "the member to be dropped")
+    assert "md is degraded" in str(findings(target))
+    mirror.mend(0)
+    mirror.wait_in_sync()
+    assert "reads that a member failed" in target.ctl("doctor", status=None).stdout
+
+
+@both_ways
+def test_a_rebuild_shows_its_progress_and_resumes_after_a_kill(make_target, tmp_path, superblock):
+    address = f"127.0.0.1:{free_port()}"
+    target = make_target("--state-dir", tmp_path / "state", "--metrics", address)
+    mirror = Mirror(target, size=25 * MiB, superblock=superblock)
+    data = random.Random(5).randbytes(24 * MiB)
+    target.rpc("bdev_raid_remove_base_bdev", name="EE_m1")
+    mirror.write(0, 0, data)
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1)
+    target.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_m1")
+    wait_until(lambda: mirror.describe()["copied_bytes"] >= 512 * KiB, "some progress")
+    for command in ("status", "doctor"):
+        assert re.search(r"\d+%, \d+ \w+ left", target.ctl(command, status=None).stdout)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
+        shown = dict(re.findall(r'heddle_array_process_(\w+){array="md",process="rebuild"} (.+)', page.read().decode()))
+    assert 0 < float(shown["ratio"]) < 1 and float(shown["remaining_seconds"]) > 0
+    record = mirror.paths[0] if superblock else next((tmp_path / "state").glob("array-*"))
+    saved = wait_until(lambda: read_superblock(record).entries[1].recovery_offset, "a save of the progress")
+    target.kill()
+    target.start()
+    target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    assert copied(target) <= len(data) - saved * 512 + MiB and mirror.is_equal()
 
 
 @both_ways
@@ -368,6 +412,30 @@ def test_a_mirror_with_no_state_is_not_copied_from_a_stale_member(target, connec
     assert mirror.read(0, 0) == mirror.read(1, 0) == A
     target.rpc("bdev_raid_delete", name="md")
     assert not list(target.socket.parent.glob("*array*"))
+
+
+def test_after_a_reboot_a_mirror_with_no_state_starts_only_from_equal_members(target, connect):
+    mirror = Mirror(target, size=4 * MiB + 512)
+    connect(mirror.export).io.write(0, A)
+
+    def reboot():
+        target.kill()
+        (witness,) = target.socket.parent.glob("*.array-*")
+        witness.unlink()
+        target.start()
+        for number in range(2):
+            mirror.plug(number)
+
+    reboot()
+    target.rpc("bdev_raid_create", **mirror.params)
+    mirror.wait_in_sync()
+    mirror.write(1, 8192, B)
+    reboot()
+    with pytest.raises(RpcError, match="either may be stale"):
+        target.rpc("bdev_raid_create", **mirror.params)
+    target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": mirror.names[::-1], "force": True})
+    mirror.wait_in_sync()
+    assert mirror.read(0, 8192) == B
 
 
 def test_a_mirror_with_no_state_is_not_copied_from_a_blank_member(target, connect):

@@ -272,7 +272,7 @@ def test_the_model_holds_through_power_cuts_unless_the_cache_is_allowed(cleanup,
 
 
 @pytest.mark.full
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1500)
 def test_mirrors_and_moves_lose_nothing_in_power_cuts(cleanup, tmp_path):
     """The members and the state directory lose their power together."""
     storage = Disk(cleanup, tmp_path / "mount", size=48 * MiB)
@@ -280,6 +280,8 @@ def test_mirrors_and_moves_lose_nothing_in_power_cuts(cleanup, tmp_path):
     with ArrayCheck(tmp_path, 1, settings) as check:
         check.array_rounds(2)
         check.switch_rounds(1)
+        while not (check.counts["cut_in_rebuild"] and check.counts["cut_in_move"]):
+            check.cut_during_copies()
     print(check.summary())
 
 

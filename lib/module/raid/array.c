@@ -57,6 +57,7 @@ static bool is_taking_disk(const struct raid *array)
 	{
 		if (disk->state == RAID_DISK_OPENING || disk->state == RAID_DISK_READING ||
 		    disk->is_forgotten || disk->state == RAID_DISK_JOINING ||
+		    (disk->state == RAID_DISK_READY && disk->io) ||
 		    (disk->state == RAID_DISK_UNREAD && !disk->read_at))
 			return true;
 	}

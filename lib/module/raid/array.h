@@ -26,8 +26,9 @@ struct call;
 /* A member on one reactor. */
 struct raid_disk_channel {
 	_Alignas(CACHE_LINE) struct bdev_channel *channel;
-	uint32_t reads;	  /* In flight. */
-	uint64_t latency; /* A moving average, of reads. */
+	uint32_t reads;	       /* In flight. */
+	uint32_t failed_reads; /* In a row, that another member could serve. */
+	uint64_t latency;      /* A moving average, of reads. */
 	uint64_t last_read;
 };
 
@@ -41,12 +42,21 @@ enum raid_disk_state {
 	RAID_DISK_DRAINING, /* It was dropped, and must not come back while an old write may land. */
 };
 
+/* Of a disk with the first member of a new mirror. In bytes. */
+struct raid_comparison {
+	struct uuid source;
+	uint64_t offset; /* They are equal up to here. 0 before it has begun. */
+	size_t length;	 /* Of the reads that it waits for. */
+	bool differs;
+};
+
 /* A bdev that is, or may become, a member. Reactors may use it from its activation until its drain. */
 struct raid_disk {
 	struct bdev *bdev;
 	struct raid_disk_channel *channels;
 	atomic_bool is_dropped;
-	atomic_bool is_hung; /* A reactor sets it. */
+	atomic_bool is_hung; /* A reactor sets these two. */
+	atomic_bool fails_reads;
 
 	struct raid *array;
 	struct list link;
@@ -70,6 +80,7 @@ struct raid_disk {
 	const char *foreign;
 	bool starts_with_zeros;
 	uint32_t start_checksum;
+	struct raid_comparison comparison;
 	unsigned int next_copy;
 
 	/* One I/O of metadata at a time. */
@@ -199,6 +210,13 @@ struct raid_scrub {
 	uint64_t unreadable_blocks;
 };
 
+/* What a move has seen of its destination: see patience.c. */
+struct raid_patience {
+	uint64_t most_blocks; /* That the destination has ever had. */
+	uint32_t setbacks;    /* Since then. */
+	uint32_t quick_windows;
+};
+
 enum raid_state {
 	RAID_CONFIGURING,
 	RAID_LOADING_MAP,
@@ -269,6 +287,7 @@ struct raid {
 	bool is_fresh;	 /* Its members held no array when it was assembled. */
 	bool is_found;	 /* By its superblocks, in this run. */
 	bool was_online;
+	bool is_cancelled; /* Its creation waits for no further comparison. */
 	uint64_t disk_deadline;
 	struct raid_disk *chosen; /* The operator's, to start from. */
 	struct raid_disk *map_source;
@@ -293,6 +312,7 @@ struct raid {
 	void (*changed)(struct raid *array); /* For a move: after each look at the array. */
 	void *user;
 	uint64_t bandwidth; /* Its own, or 0. */
+	struct raid_patience patience;
 	bool holds_process;
 
 	bool is_deleting;
@@ -357,7 +377,10 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 void raid_advance_assembly(struct raid *array);
 bool raid_expects_members(const struct raid *array);
 
-/* layout.c. `disks` has one for each slot, or NULL. */
+/* compare.c. Neither disk may have I/O. Returns 0 if they are equal, or -EINPROGRESS to be called again. */
+int raid_compare(struct raid_disk *disk, struct raid_disk *source, struct error *error);
+
+/* layout.c. `disks` has one for each slot, or NULL. raid_check_overwrites() may return -EINPROGRESS too. */
 int raid_lay_out(struct raid *array, struct raid_disk *const *disks, uint32_t source, struct error *error);
 uint32_t raid_choose_source(const struct raid *array, struct raid_disk *const *disks,
 			    const struct raid_record *witness);
@@ -374,11 +397,16 @@ void raid_activate(struct raid_disk *disk, uint32_t slot);
 void raid_publish_members(struct raid *array);
 bool raid_can_drop(const struct raid *array, uint32_t slot);
 bool raid_drop(struct raid *array, uint32_t slot, const char *format, ...) PRINTF_LIKE(3);
-void raid_drop_late(struct raid *array, uint32_t slot);
+void raid_drop_late(struct raid *array, uint32_t slot, uint64_t waited);
 void raid_release_named(struct raid *array, const char *name);
 void raid_remove_member(struct raid *array, uint32_t slot);
 void raid_advance_members(struct raid *array);
 void raid_note_hang(struct message *message);
+
+/* patience.c, for moves */
+void raid_patience_start(struct raid *array);
+void raid_patience_note_late(struct raid *array);
+void raid_patience_note_window(struct raid *array, uint64_t blocks_done, uint64_t time);
 
 /* search.c */
 bool raid_is_untried(const char *bdev_name, unsigned int depth);

@@ -189,7 +189,14 @@ static bool assemble_new(struct assembly *assembly)
 
 	if (source == RAID_NO_SLOT)
 		return report_missing(array, 0, "");
-	if (raid_check_overwrites(array, assembly->disks, source, assembly->witness, &error) < 0)
+
+	int result = raid_check_overwrites(array, assembly->disks, source, assembly->witness, &error);
+
+	if (result == -EINPROGRESS) {
+		text_copy(array->cause, sizeof(array->cause), "its members are being compared");
+		return false;
+	}
+	if (result < 0)
 		return stay(array, error.code, "%s", error.message);
 	array->has_record = false;
 	if (raid_lay_out(array, assembly->disks, source, &error) < 0)
@@ -557,6 +564,8 @@ void raid_advance_assembly(struct raid *array)
 		bool is_returning = disk->state == RAID_DISK_DRAINING ||
 				    (disk->state == RAID_DISK_UNREAD && !disk->io_status);
 
+		if (disk->state == RAID_DISK_READY && disk->io)
+			return;
 		if (is_returning && runtime_control()->now < array->disk_deadline) {
 			raid_wake_at(array, array->disk_deadline);
 			return;

@@ -70,9 +70,9 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 		memset(buffer, 0, size);
 	if (buffer && data)
 		memcpy(buffer, data, length);
-	/* A disk may be smaller than the place of a superblock. */
-	if (type == BDEV_IO_READ && offset == 0)
-		size = MIN(size, disk->bdev->block_count * block_size);
+	/* A disk may be smaller than the place of a superblock, or end within a page. */
+	if (type == BDEV_IO_READ && offset < disk->bdev->block_count * block_size)
+		size = MIN(size, disk->bdev->block_count * block_size - offset);
 	io->disk = disk;
 	io->iov = (struct iovec){ buffer, size };
 	io->control_io.io = (struct bdev_io){ .type = type,
@@ -345,6 +345,7 @@ static void start_was_read(struct raid_disk *disk)
 	disk->foreign = array->options.has_superblock ? raid_foreign_format(disk->data)
 						      : raid_foreign_array(disk->data);
 	disk->next_copy = copy == 0;
+	disk->comparison.offset = 0;
 	disk->starts_with_zeros = memcmp(disk->data, bdev_zeros, RAID_MAP_OFFSET) == 0;
 	disk->start_checksum = crc32c(0, disk->data, RAID_MAP_OFFSET);
 	/* A superblock that leaves itself no room is not a member's, but a copy of an array's file. */

@@ -62,9 +62,8 @@ static bool is_copy_of(const struct raid_disk *disk, const struct raid_disk *sou
 {
 	const struct raid_entry *entry = find_entry(witness, source);
 
-	return disk->start_checksum == source->start_checksum ||
-	       (entry && entry->state == RAID_MEMBER_IN_SYNC && find_entry(witness, disk) &&
-		!source->starts_with_zeros);
+	return entry && entry->state == RAID_MEMBER_IN_SYNC && find_entry(witness, disk) &&
+	       !source->starts_with_zeros;
 }
 
 int raid_check_overwrites(const struct raid *array, struct raid_disk *const *disks, uint32_t source,
@@ -74,7 +73,7 @@ int raid_check_overwrites(const struct raid *array, struct raid_disk *const *dis
 		return 0;
 	raid_for_each_slot(slot, array)
 	{
-		const struct raid_disk *disk = disks[slot];
+		struct raid_disk *disk = disks[slot];
 
 		if (!disk || disk->starts_with_zeros || raid_is_in_ram(disk->bdev))
 			continue;
@@ -84,12 +83,20 @@ int raid_check_overwrites(const struct raid *array, struct raid_disk *const *dis
 				"bdev '%s' holds data, which a superblock would overwrite; give --force "
 				"if it may go",
 				disk->bdev->name);
-		if (raid_is_mirror(array) && !array->chosen && !is_copy_of(disk, disks[source], witness))
+		if (!raid_is_mirror(array) || array->chosen || slot == source ||
+		    is_copy_of(disk, disks[source], witness))
+			continue;
+		if (disk->start_checksum != disks[source]->start_checksum)
 			return error_set(
 				error, -EEXIST,
 				"bdev '%s' holds data, and '%s' would be copied over it; give --force "
 				"if it may go, or name the member to keep first",
 				disk->bdev->name, disks[source]->bdev->name);
+
+		int result = raid_compare(disk, disks[source], error);
+
+		if (result < 0)
+			return result;
 	}
 	return 0;
 }

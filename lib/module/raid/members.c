@@ -51,7 +51,7 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	disk->slot = slot;
 	disk->state = RAID_DISK_ACTIVE;
 	disk->active_since = runtime_control()->now;
-	disk->is_dropped = disk->is_hung = false;
+	disk->is_dropped = disk->is_hung = disk->fails_reads = false;
 	disk->is_volatile = false;
 	if (array->options.timeout && !disk->bdev->is_in_memory)
 		array->bounces = true;
@@ -112,16 +112,14 @@ bool raid_drop(struct raid *array, uint32_t slot, const char *format, ...)
 	return true;
 }
 
-void raid_drop_late(struct raid *array, uint32_t slot)
+void raid_drop_late(struct raid *array, uint32_t slot, uint64_t waited)
 {
-	uint64_t timeout = array->timeout;
-
 	if (!raid_drop(array, slot, "it did not answer within %llu ms",
 		       (unsigned long long)(array->options.timeout / MILLISECOND)))
 		return;
-	array->members[slot].late_since = runtime_control()->now - timeout;
-	/* A move's destination that is always this slow would never catch up. */
-	array->timeout = MIN(2 * timeout, array->options.timeout);
+	array->members[slot].late_since = runtime_control()->now - waited;
+	if (array->options.is_move)
+		raid_patience_note_late(array);
 }
 
 void raid_release_named(struct raid *array, const char *name)
@@ -185,7 +183,9 @@ static void drop_lost(struct raid *array)
 				 array->name);
 			raid_go_offline(array, cause);
 		} else if (disk && array->members[slot].disk && is_overdue(array, disk)) {
-			raid_drop_late(array, slot);
+			raid_drop_late(array, slot, array->timeout);
+		} else if (disk && array->members[slot].disk && atomic_exchange(&disk->fails_reads, false)) {
+			raid_drop(array, slot, "it keeps failing reads that another member can serve");
 		}
 	}
 }

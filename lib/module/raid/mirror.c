@@ -13,6 +13,7 @@
 
 #define BUFFER_ALIGNMENT (4 * KIB)
 #define MAX_FREE 256
+#define MAX_FAILED_READS 16		       /* In a row on one reactor. Then the member is dropped. */
 #define REMEASURE_INTERVAL (100 * MILLISECOND) /* A slow member gets a read this often. */
 
 struct mirror_child {
@@ -152,6 +153,12 @@ void raid_mirror_reconfigure(void *state)
 		abandon_if_dropped(io);
 }
 
+static void report_members(struct raid *array)
+{
+	if (!atomic_exchange(&array->reports_hang, true))
+		reactor_send(runtime_control(), &array->hang_report, raid_note_hang);
+}
+
 static void check_for_hangs(struct timer *timer)
 {
 	struct raid_channel *channel = container_of(timer, struct raid_channel, watchdog);
@@ -165,8 +172,8 @@ static void check_for_hangs(struct timer *timer)
 		for (uint32_t left = io->pending; left; left &= left - 1)
 			io->children[__builtin_ctz(left)].disk->is_hung = has_hung = true;
 	}
-	if (has_hung && !atomic_exchange(&array->reports_hang, true))
-		reactor_send(runtime_control(), &array->hang_report, raid_note_hang);
+	if (has_hung)
+		report_members(array);
 	if (!list_is_empty(&channel->active))
 		reactor_start_timer(channel->reactor, timer, array->timeout / 4, check_for_hangs);
 }
@@ -184,6 +191,8 @@ static void child_done(struct bdev_io *child_io)
 		struct raid_disk_channel *own = &child->disk->channels[reactor->index];
 
 		own->reads--;
+		if (unlikely(own->failed_reads) && child_io->status == NVME_STATUS_SUCCESS)
+			own->failed_reads = 0;
 		own->latency = (3 * own->latency + (reactor->now - child_io->started)) / 4;
 	}
 	io->pending &= ~member;
@@ -452,6 +461,23 @@ static void start_read(struct mirror_io *io)
 	}
 }
 
+/* A member that fails at once looks like the quickest, so it would get every read first. */
+static OUT_OF_LINE void count_failed_reads(const struct mirror_io *io)
+{
+	struct raid *array = io->channel->array;
+
+	for (uint32_t left = io->progress.failed; left; left &= left - 1) {
+		struct raid_disk *disk = array->members[__builtin_ctz(left)].disk;
+		struct raid_disk_channel *own = disk ? &disk->channels[io->channel->index] : NULL;
+
+		if (own && ++own->failed_reads == MAX_FAILED_READS) {
+			own->failed_reads = 0;
+			disk->fails_reads = true;
+			report_members(array);
+		}
+	}
+}
+
 static void read_ended(struct mirror_io *io)
 {
 	struct bdev_io *parent = io->progress.parent;
@@ -474,6 +500,7 @@ static void read_ended(struct mirror_io *io)
 		return;
 	}
 	if (io->progress.failed & array->write_members) {
+		count_failed_reads(io);
 		array->rewritten_reads++;
 		log_limited(LOG_LEVEL_WARNING,
 			    "array '%s' rewrites %u blocks at %llu, which a member could not read",

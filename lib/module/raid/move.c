@@ -21,8 +21,6 @@
 #include "util/text.h"
 
 #define ZEROES_SIZE (64 * MIB)
-/* A write may wait this long for the copier's window, and then for its own I/O. */
-#define FIRST_TIMEOUT (40 * MILLISECOND)
 #define ENDED_MOVES_KEPT 32
 
 enum {
@@ -275,7 +273,7 @@ static void zero_the_rest(struct move *move, struct raid_disk *disk)
 		answer(move);
 	} else {
 		move->step = MOVE_ENTERING;
-		move->array->timeout = MIN(move->array->options.timeout, FIRST_TIMEOUT);
+		raid_patience_start(move->array);
 		redirect_through(&move->redirect, move->array->bdev, entered);
 	}
 }

@@ -83,6 +83,9 @@ static void progressed(void *context, const struct bdev_copier_progress *progres
 
 	bdev_copier_set_bandwidth(process->copier, bandwidth(array));
 	note_progress(array, progress);
+	if (array->options.is_move)
+		raid_patience_note_window(array, process->earlier_blocks + progress->passed_blocks,
+					  progress->window_time);
 	if (process->type == RAID_PROCESS_REBUILD &&
 	    runtime_control()->now - process->saved_at > SAVE_INTERVAL) {
 		process->saved_at = runtime_control()->now;
@@ -259,18 +262,27 @@ static void start_next(struct raid *array)
 		start(array, RAID_PROCESS_SCRUB, first_of(sources), first_of(array->scrub.targets));
 }
 
-/* The copier's window is locked, so hosts would wait with it. */
+/* Hosts wait with a window that is locked. Only then does a move's shorter timeout apply. */
 static void watch_for_hang(struct raid *array)
 {
 	const struct raid_process *process = &array->process;
 	uint64_t timeout = array->timeout;
-	const struct bdev *side = timeout ? bdev_copier_waits_for(process->copier, timeout) : NULL;
 
-	if (timeout)
-		raid_wake_at(array, runtime_control()->now + timeout / 4);
+	if (!timeout)
+		return;
+	raid_wake_at(array, runtime_control()->now + timeout / 4);
+
+	const struct bdev *side = bdev_copier_waits_for(process->copier, timeout, true);
+
+	if (!side) {
+		timeout = array->options.timeout;
+		side = bdev_copier_waits_for(process->copier, timeout, false);
+	}
 	if (side)
-		raid_drop_late(array, side == array->members[process->target].disk->bdev ? process->target
-											 : process->source);
+		raid_drop_late(array,
+			       side == array->members[process->target].disk->bdev ? process->target
+										  : process->source,
+			       timeout);
 }
 
 void raid_advance_process(struct raid *array)

@@ -15,61 +15,11 @@
 #include "control/result.h"
 #include "module/raid/array.h"
 #include "module/raid/move.h"
+#include "module/raid/rpc_call.h"
+#include "module/raid/rpc_members.h"
 #include "util/text.h"
 
 #define MAX_STRIP_KB (GIB / KIB)
-
-struct waiting_call {
-	struct raid_waiter waiter;
-	struct call *call;
-	void (*settled)(struct call *call, struct raid *array);
-	char earlier_name[BDEV_NAME_SIZE];
-};
-
-static struct raid *array_of(const struct call *call)
-{
-	return raid_find(call->key + strlen(BDEV_KEY));
-}
-
-static int lookup(const char *name, struct raid **array, struct error *error)
-{
-	const struct bdev *bdev = bdev_find(name);
-
-	*array = raid_find(bdev ? bdev->name : name);
-	return *array ? 0
-		      : error_set(error, -ENODEV, "raid bdev %s not found; bdev_raid_get_bdevs lists them",
-				  name);
-}
-
-static void call_settled(struct raid_waiter *waiter, struct raid *array)
-{
-	struct waiting_call *waiting = container_of(waiter, struct waiting_call, waiter);
-
-	waiting->settled(waiting->call, array);
-	free(waiting);
-}
-
-/* NULL if there is no memory. */
-static struct waiting_call *prepare_wait(struct call *call,
-					 void (*settled)(struct call *call, struct raid *array))
-{
-	struct waiting_call *waiting = call->context = malloc(sizeof(*waiting));
-
-	if (waiting)
-		*waiting = (struct waiting_call){ .waiter.settled = call_settled,
-						  .call = call,
-						  .settled = settled };
-	else
-		error_format_errno(&call->error, -ENOMEM, "%s", call->method->name);
-	return waiting;
-}
-
-static int start_wait(struct waiting_call *waiting, struct raid *array)
-{
-	array->disk_deadline = runtime_control()->now + RAID_DISK_TIMEOUT;
-	raid_wait(array, &waiting->waiter);
-	return CALL_ASYNC;
-}
 
 /* Creating */
 
@@ -149,7 +99,7 @@ static int check_member(struct call *call, const struct raid_options *options, u
 /* A script that creates the array at each start finds that its superblocks have done so. */
 static bool is_assembled_already(const struct call *call, const struct raid_options *options)
 {
-	const struct raid *array = array_of(call);
+	const struct raid *array = raid_of_call(call);
 
 	if (!array || !array->is_found || !options->has_superblock ||
 	    options->level != array->options.level || options->strip_bytes != array->options.strip_bytes ||
@@ -217,10 +167,19 @@ static void created(struct call *call, struct raid *array)
 	raid_delete(array, creation_undone, call);
 }
 
+static void cancel_creation(struct call *call)
+{
+	struct raid *array = raid_of_call(call);
+
+	if (array)
+		array->is_cancelled = true;
+}
+
 static int create(struct call *call)
 {
 	struct raid_options options;
-	struct waiting_call *waiting = read_options(call, &options) < 0 ? NULL : prepare_wait(call, created);
+	struct raid_call *waiting =
+		read_options(call, &options) < 0 ? NULL : raid_prepare_wait(call, created);
 	struct raid *array = waiting ? raid_new(&options, &call->error) : NULL;
 
 	if (!array) {
@@ -233,10 +192,11 @@ static int create(struct call *call)
 			text_copy(array->members[slot].name, BDEV_NAME_SIZE, member_name(call, slot));
 		array->members[slot].must_search = true;
 	}
+	call->cancel = cancel_creation;
 	array->is_found = raid_is_from_examination(call);
 	raid_search(array);
 	waiting->waiter.waits_for_members = options.is_repeated;
-	return start_wait(waiting, array);
+	return raid_start_wait(waiting, array);
 }
 
 static int create_placeholder(struct call *call)
@@ -253,13 +213,13 @@ static int make_existing_key(struct call *call)
 
 	if (call_set_key(call, BDEV_KEY "%s", name) < 0)
 		return call->error.code;
-	return object_find(call->key) ? 0 : lookup(name, &array, &call->error);
+	return object_find(call->key) ? 0 : raid_lookup(name, &array, &call->error);
 }
 
 /* A rollback clears the superblocks that the creation wrote. */
 static int destroy(struct call *call)
 {
-	struct raid *array = array_of(call);
+	struct raid *array = raid_of_call(call);
 
 	if (!array)
 		return bdev_kind_destroy(call);
@@ -269,234 +229,6 @@ static int destroy(struct call *call)
 					    : param_boolean(call->params, "clear_sb", false);
 	raid_delete(array, call_done, call);
 	return CALL_ASYNC;
-}
-
-/* Members */
-
-/* Puts the members' names into the saved call, with another in one slot. */
-static void save_names(struct call *call, const struct raid *array, uint32_t changed,
-		       const char *changed_name)
-{
-	json_t *names = json_array();
-
-	raid_for_each_slot(slot, array)
-	{
-		const char *name = slot == changed ? changed_name : array->members[slot].name;
-
-		json_array_append_new(names,
-				      name[0] ? json_string(name) : json_sprintf(RAID_EMPTY_NAME "%u", slot));
-	}
-	json_object_set_new(call->saved, "base_bdevs", names);
-}
-
-/* Its own slot, or else an empty one, or else one whose member is lost. */
-static uint32_t choose_slot(const struct raid *array, const char *name)
-{
-	uint32_t chosen = raid_slot_named(array, name);
-
-	if (chosen != RAID_NO_SLOT)
-		return chosen;
-	raid_for_each_slot(slot, array)
-	{
-		if (!array->members[slot].name[0] && !array->members[slot].disk)
-			return slot;
-		if (!array->members[slot].disk && array->state == RAID_ONLINE && chosen == RAID_NO_SLOT)
-			chosen = slot;
-	}
-	return chosen;
-}
-
-static int check_addition(struct call *call)
-{
-	struct error *error = &call->error;
-	struct raid *array;
-	struct bdev *bdev;
-
-	if (lookup(call->key + strlen(BDEV_KEY), &array, error) < 0 ||
-	    bdev_lookup(call_string(call, "base_bdev"), &bdev, error) < 0 ||
-	    raid_check_disk(array, bdev, error) < 0)
-		return error->code;
-
-	const struct raid_disk *held = raid_disk_of(bdev);
-	uint32_t slot = choose_slot(array, bdev->name);
-
-	if (held && (held->is_released || held->is_forgotten))
-		return error_set(error, -EAGAIN, "array '%s' is still letting go of bdev '%s'; try again",
-				 held->array->name, bdev->name);
-	/* It may have come back by itself a moment ago. */
-	if (held && held->array == array) {
-		if (raid_is_member(held))
-			return CALL_NO_CHANGE;
-	} else if (bdev_check_unclaimed(bdev, error) < 0 ||
-		   create_check_not_reserved(bdev->name, error) < 0) {
-		return error->code;
-	}
-	if (slot == RAID_NO_SLOT || array->members[slot].disk)
-		return error_set(error, -EINVAL, "array '%s' has no free slot; remove a member first",
-				 array->name);
-	if (array->has_record && raid_check_fit(&array->record, slot, bdev, error) < 0)
-		return error->code;
-	save_names(call, array, slot, bdev->name);
-	return 0;
-}
-
-static void added(struct call *call, struct raid *array)
-{
-	const struct waiting_call *waiting = call->context;
-	const struct bdev *bdev = bdev_find(call_string(call, "base_bdev"));
-	uint32_t slot = bdev ? raid_slot_named(array, bdev->name) : RAID_NO_SLOT;
-
-	if (slot == RAID_NO_SLOT || raid_disk_of(bdev) || !array->refusal.code) {
-		call_done(call, NULL);
-		return;
-	}
-	text_copy(array->members[slot].name, BDEV_NAME_SIZE, waiting->earlier_name);
-	call_done(call, &array->refusal);
-}
-
-static int add(struct call *call)
-{
-	struct raid *array = array_of(call);
-	struct bdev *bdev;
-
-	if (bdev_lookup(call_string(call, "base_bdev"), &bdev, &call->error) < 0)
-		return call->error.code;
-
-	uint32_t slot = choose_slot(array, bdev->name);
-	struct raid_disk *disk = raid_disk_of(bdev);
-
-	if (slot == RAID_NO_SLOT)
-		return error_set(&call->error, -EINVAL, "array '%s' has no free slot any more", array->name);
-
-	struct waiting_call *waiting = prepare_wait(call, added);
-
-	if (waiting && (!disk || disk->array != array || disk->is_released))
-		disk = raid_attach(array, bdev, true, &call->error);
-	if (!waiting || !disk) {
-		free(waiting);
-		return call->error.code;
-	}
-	array->refusal.code = 0;
-	text_copy(waiting->earlier_name, BDEV_NAME_SIZE, array->members[slot].name);
-	if (strcmp(waiting->earlier_name, bdev->name) != 0)
-		raid_release_named(array, waiting->earlier_name);
-	text_copy(array->members[slot].name, BDEV_NAME_SIZE, bdev->name);
-	if (!raid_is_member(disk)) {
-		disk->slot = slot;
-		disk->is_added = array->state == RAID_ONLINE;
-		disk->read_at = 0;
-	}
-	return start_wait(waiting, array);
-}
-
-static int make_addition_key(struct call *call)
-{
-	struct raid *array;
-
-	if (lookup(call_string(call, "raid_bdev"), &array, &call->error) < 0)
-		return call->error.code;
-	return call_set_key(call, BDEV_KEY "%s", array->name);
-}
-
-static int make_removal_key(struct call *call)
-{
-	const char *name = param_resolve_bdev(call->params, "name");
-
-	raid_for_each(array)
-	{
-		if (!array->is_deleting && !array->options.is_move &&
-		    raid_slot_named(array, name) != RAID_NO_SLOT)
-			return call_set_key(call, BDEV_KEY "%s", array->name);
-	}
-	return error_set(&call->error, -ENODEV,
-			 "Failed to remove base bdev from raid bdev: bdev '%s' is no member of an array",
-			 name);
-}
-
-static int find_removed(struct call *call, struct raid **array, uint32_t *slot)
-{
-	int result = lookup(call->key + strlen(BDEV_KEY), array, &call->error);
-
-	if (result < 0)
-		return result;
-	*slot = raid_slot_named(*array, call_string(call, "name"));
-	if (*slot == RAID_NO_SLOT)
-		return error_set(&call->error, -ENODEV, "bdev '%s' is no member of array '%s' any more",
-				 call_string(call, "name"), (*array)->name);
-	if (raid_is_mirror(*array) && (*array)->state == RAID_ONLINE && !raid_can_drop(*array, *slot) &&
-	    raid_members_in(*array, RAID_MEMBER_RECOVERING))
-		return error_set(
-			&call->error, -EBUSY,
-			"bdev '%s' is the only member of array '%s' that has all data; wait for the rebuild",
-			call_string(call, "name"), (*array)->name);
-	return 0;
-}
-
-static int check_removal(struct call *call)
-{
-	struct raid *array;
-	uint32_t slot = RAID_NO_SLOT;
-
-	if (find_removed(call, &array, &slot) < 0)
-		return call->error.code;
-	save_names(call, array, slot, "");
-	return 0;
-}
-
-static void removed(struct call *call, struct raid *array)
-{
-	call_done(call, NULL);
-}
-
-static int remove_member(struct call *call)
-{
-	struct raid *array;
-	uint32_t slot = RAID_NO_SLOT;
-	struct waiting_call *waiting =
-		find_removed(call, &array, &slot) < 0 ? NULL : prepare_wait(call, removed);
-
-	if (!waiting)
-		return call->error.code;
-	raid_remove_member(array, slot);
-	return start_wait(waiting, array);
-}
-
-static void started(struct call *call, struct raid *array)
-{
-	if (array->state != RAID_ONLINE)
-		error_format(&call->error, -EINVAL, "array '%s' cannot start: %s", array->name, array->cause);
-	array->chosen = NULL;
-	call_done(call, array->state == RAID_ONLINE ? NULL : &call->error);
-}
-
-static int start_from(struct call *call)
-{
-	struct error *error = &call->error;
-	struct raid *array;
-	struct bdev *bdev;
-
-	if (lookup(call_string(call, "name"), &array, error) < 0 ||
-	    bdev_lookup(call_string(call, "base_bdev"), &bdev, error) < 0)
-		return error->code;
-
-	struct raid_disk *disk = raid_disk_of(bdev);
-
-	if (!raid_is_mirror(array))
-		return error_set(error, -EINVAL, "array '%s' is no mirror, and needs all its members",
-				 array->name);
-	if (array->state != RAID_CONFIGURING)
-		return error_set(error, -EALREADY, "array '%s' has started", array->name);
-	if (!disk || disk->array != array || disk->is_released || disk->state != RAID_DISK_READY)
-		return error_set(error, -EINVAL, "bdev '%s' is no member of array '%s', or cannot be read",
-				 bdev->name, array->name);
-
-	struct waiting_call *waiting = prepare_wait(call, started);
-
-	if (!waiting)
-		return error->code;
-	array->chosen = disk;
-	waiting->waiter.waits_for_members = true;
-	return start_wait(waiting, array);
 }
 
 /* The rest */
@@ -524,7 +256,7 @@ static int start_scrub(struct call *call)
 {
 	struct raid *array;
 
-	if (lookup(call_string(call, "name"), &array, &call->error) < 0)
+	if (raid_lookup(call_string(call, "name"), &array, &call->error) < 0)
 		return call->error.code;
 	return raid_start_scrub(array, call_boolean(call, "repair"), &call->error);
 }
@@ -533,7 +265,7 @@ static int stop_scrub(struct call *call)
 {
 	struct raid *array;
 
-	if (lookup(call_string(call, "name"), &array, &call->error) < 0)
+	if (raid_lookup(call_string(call, "name"), &array, &call->error) < 0)
 		return call->error.code;
 	if (array->scrub.targets)
 		raid_stop_scrub(array, "stopped");
@@ -575,13 +307,13 @@ static const struct handler handlers[] = {
 	{ "bdev_raid_create", EFFECT_CREATE, &kind, .check = check_creation, .run = create,
 	  .dry_run = create_placeholder },
 	{ "bdev_raid_delete", EFFECT_DELETE, &kind, KEY_FROM(make_existing_key) },
-	{ "bdev_raid_add_base_bdev", EFFECT_CHANGE, &kind, .check = check_addition, .run = add,
-	  KEY_FROM(make_addition_key) },
-	{ "bdev_raid_remove_base_bdev", EFFECT_CHANGE, &kind, .check = check_removal, .run = remove_member,
-	  KEY_FROM(make_removal_key) },
+	{ "bdev_raid_add_base_bdev", EFFECT_CHANGE, &kind, .check = raid_check_addition,
+	  .run = raid_run_addition, KEY_FROM(raid_make_addition_key) },
+	{ "bdev_raid_remove_base_bdev", EFFECT_CHANGE, &kind, .check = raid_check_removal,
+	  .run = raid_run_removal, KEY_FROM(raid_make_removal_key) },
 	{ "bdev_raid_get_bdevs", .run = get_arrays },
 	{ "bdev_raid_set_options", EFFECT_SET, &options_kind, .check = check_options },
-	{ "heddle_raid_start", .run = start_from },
+	{ "heddle_raid_start", .run = raid_start_from },
 	{ "heddle_raid_start_scrub", .run = start_scrub },
 	{ "heddle_raid_stop_scrub", .run = stop_scrub },
 	{ "heddle_start_move", .run = move_start },

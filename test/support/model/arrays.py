@@ -209,6 +209,17 @@ def cut_power(site, rng, which):
     yield from faults.cut_power(site, rng, which)
 
 
+def cut_in_copies(site, rng, which):
+    """The copies are slowed down so that they last until the cut."""
+    site.target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=64)
+    site.start_move(1)
+    yield from replace_member(site, rng, (1, rng.choice("ab")))
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: "process" in describe(site.target, MIRRORS[1]), "the rebuild", 5)
+    yield from (cut_power if site.settings.storage else kill_target)(site, rng, which)
+    site.target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=8, process_window_size_kb=512)
+
+
 def kill_at_the_switch(site, rng, _):
     """Within milliseconds of the end of a move's copy."""
     source, delay = site.start_move(1000), rng.choice([0, 0, 0.001, 0.005]) * rng.random()
@@ -233,7 +244,7 @@ class ArrayCheck(Check):
     resources = faults.RESOURCES | {"member": MEMBERS, "mirror": list(MIRRORS), "move": [0]}
     fault_resources = faults.FAULTS | {
         **dict.fromkeys([fail_member, hang_member, unplug_member, replace_member], "member"),
-        **dict.fromkeys([kill_target, cut_power, kill_at_the_switch], "process"),
+        **dict.fromkeys([kill_target, cut_power, cut_in_copies, kill_at_the_switch], "process"),
         scrub: "mirror",
         **dict.fromkeys([move_disk, finish_move], "move"),
     }
@@ -273,6 +284,9 @@ class ArrayCheck(Check):
                 [(fault, site) for fault in (finish_move, fail_member, fail_member, hang_member)], calm=0.2
             )
             self._round([(kill_at_the_switch, site)], calm=0.1)
+
+    def cut_during_copies(self):
+        self._round([(cut_in_copies, self.sites[0])], calm=0.1)
 
     def soak(self, seconds, progress=lambda: None):
         while not self.rounds or time.monotonic() - self._started < seconds:
