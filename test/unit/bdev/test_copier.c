@@ -105,7 +105,7 @@ static void a_stopped_copy_goes_on_from_its_position(void **state)
 	gated_hold(copy.destination, WRITES);
 	start(&copy);
 	rig_until(copy.destination->held == 1);
-	assert_ptr_equal(bdev_copier_waits_for(copy.copier, 0), &copy.destination->bdev);
+	assert_ptr_equal(bdev_copier_waits_for(copy.copier, 0, false), &copy.destination->bdev);
 	bdev_copier_stop(copy.copier);
 	gated_hold(copy.destination, 0);
 	rig_until(copy.outcome);
