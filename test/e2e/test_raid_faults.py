@@ -83,8 +83,12 @@ def test_a_rebuild_shows_its_progress_and_resumes_after_a_kill(make_target, tmp_
     wait_until(lambda: mirror.describe()["copied_bytes"] >= 512 * KiB, "some progress")
     for command in ("status", "doctor"):
         assert re.search(r"\d+%, \d+ \w+ left", target.ctl(command, status=None).stdout)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
-        shown = dict(re.findall(r'heddle_array_process_(\w+){array="md",process="rebuild"} (.+)', page.read().decode()))
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}/metrics"
+    ) as page:
+        shown = dict(
+            re.findall(r'heddle_array_process_(\w+){array="md",process="rebuild"} (.+)', page.read().decode())
+        )
     assert 0 < float(shown["ratio"]) < 1 and float(shown["remaining_seconds"]) > 0
     record = mirror.paths[0] if superblock else next((tmp_path / "state").glob("array-*"))
     saved = wait_until(lambda: read_superblock(record).entries[1].recovery_offset, "a save of the progress")
