@@ -15,6 +15,7 @@ import pytest
 
 from support import MiB, RpcError, free_port, run, wait_until
 from support.control import entry, failed_start, pending, read_journal, refusal, write_config, write_journal
+from support.hung import needs_mounts
 from support.raw import Status, nvme
 from support.raw import reservations as r
 
@@ -44,6 +45,10 @@ def replace_by_copy(path):
 
 def uuid_of(target, name):
     return target.rpc("bdev_get_bdevs", name=name)[0]["uuid"]
+
+
+def saved_identity(state, name):
+    return read_journal(state)[f"bdev\t{name}"]["params"]["identity"]
 
 
 def cause_of(target, name):
@@ -218,13 +223,64 @@ def test_a_disk_that_is_exported_again_has_the_same_uuid(target):
 
 def test_a_fact_that_only_one_kernel_reports_makes_no_other_disk(target, state):
     name, path = target.create_bdev("aio")
-    inode, *others = read_journal(state)[f"bdev\t{name}"]["params"]["identity"].split()
+    inode, *others = saved_identity(state, name).split()
     target.rpc("bdev_aio_delete", name=name)
     for identity in (inode, " ".join([inode, *others, "later:1"])):
         target.rpc("bdev_aio_delete", name=target.create_bdev("aio", path=path, identity=identity)[0])
     for identity in (inode + "0", inode[:-1], "size:1", " ".join([inode, *others]) + "0"):
         with pytest.raises(RpcError, match="another disk"):
             target.create_bdev("aio", path=path, identity=identity)
+
+
+@contextlib.contextmanager
+def loop_device(path):
+    device = Path(run("losetup", "--find", "--show", path).stdout.strip())
+    try:
+        yield device
+    finally:
+        run("losetup", "--detach", device)
+
+
+@needs_mounts
+def test_a_loop_device_whose_file_the_daemon_cannot_open_is_known_by_path_and_size(
+    make_target, cleanup, state, tmp_path
+):
+    """The first files of two new file systems have the same inode number."""
+    files = []
+    for name in ("ours", "theirs"):
+        (tmp_path / name).mkdir()
+        run("mount", "-t", "tmpfs", "none", tmp_path / name)
+        cleanup.callback(run, "umount", "--lazy", tmp_path / name)
+        files.append(image(tmp_path / name / "disk"))
+        files[-1].chmod(0)
+    ours, theirs = files
+    unprivileged = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+    target = make_target("--state-dir", state, prefix=unprivileged)
+    with loop_device(ours) as device:
+        name, _ = target.create_bdev("aio", path=device)
+        identity = saved_identity(state, name)
+        assert identity.startswith(f"inode:{theirs.stat().st_ino} offset:0 ")
+        os.truncate(ours, 2 * MiB)
+        run("losetup", "--set-capacity", device)
+        target.rpc("bdev_aio_rescan", name=name)
+        grown = saved_identity(state, name)
+        target.rpc("bdev_aio_delete", name=name)
+        target.rpc("bdev_aio_delete", name=target.create_bdev("aio", path=device, identity=grown)[0])
+        with pytest.raises(RpcError, match="another disk"):
+            target.create_bdev("aio", path=device, identity=identity)
+    with loop_device(theirs) as device, pytest.raises(RpcError, match="another disk"):
+        target.create_bdev("aio", path=device, identity=identity)
+
+
+@needs_mounts
+def test_the_file_of_a_loop_device_may_move_and_grow_if_the_daemon_can_open_it(target, state, tmp_path):
+    with loop_device(image(tmp_path / "disk")) as device:
+        name, _ = target.create_bdev("aio", path=device)
+        identity = saved_identity(state, name)
+        target.rpc("bdev_aio_delete", name=name)
+        os.truncate((tmp_path / "disk").rename(tmp_path / "moved"), 2 * MiB)
+        run("losetup", "--set-capacity", device)
+        target.rpc("bdev_aio_delete", name=target.create_bdev("aio", path=device, identity=identity)[0])
 
 
 # Files that change under the target
@@ -267,6 +323,42 @@ def test_a_file_that_is_cut_and_regrown_between_two_commands_fails_its_io(target
         assert_fails(io, io.submit_write(0, b"y" * 512))
         follow_advice(target, target.ctl("status").stdout)
         assert io.read(last) == bytes(512)
+
+
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_a_restart_does_not_forget_that_a_file_was_cut(target, connect, state, end):
+    export = target.export("aio")
+    io = connect(export).io
+    io.write(8000, b"x" * 512)
+    os.truncate(export.path, MiB)
+    os.truncate(export.path, export.size)
+    if end == "kill":
+        io.read(8000, status=Status.UNRECOVERED_READ_ERROR)
+    getattr(target, end)()
+    wait_until_restored(target.start())
+    connect(export).io.read(8000, status=Status.UNRECOVERED_READ_ERROR)
+    follow_advice(target, target.ctl("status").stdout)
+    target.kill()
+    wait_until_restored(target.start())
+    assert connect(export).io.read(8000) == bytes(512)
+    assert not list(state.glob("shrunk-*"))
+
+
+@pytest.mark.parametrize("remedy", ["accept", "delete"])
+def test_the_record_of_a_cut_goes_with_its_file_or_its_bdev(target, connect, state, remedy):
+    export = target.export("aio", path=image(state.parent / "disk"))
+    os.truncate(export.path, 4096)
+    connect(export).io.read(0, status=Status.UNRECOVERED_READ_ERROR)
+    assert list(state.glob("shrunk-*"))
+    if remedy == "delete":
+        target.rpc("bdev_aio_delete", name=export.bdev)
+    else:
+        target.kill()
+        image(state.parent / "backup", b"b").replace(export.path)
+        follow_advice(target.start(), cause_of(target, export.bdev))
+        wait_until_restored(target)
+        assert connect(export).io.read(0) == b"b" * 512
+    assert not list(state.glob("shrunk-*"))
 
 
 @pytest.mark.parametrize("kind", ENGINES)

@@ -283,13 +283,13 @@ def test_a_device_without_an_identifier_is_known_by_its_size(make_target, tmp_pa
 
 
 @contextlib.contextmanager
-def virtio_disk(ssd, qmp):
-    """A disk without a serial number, in the SSD's slot."""
+def virtio_disk(ssd, qmp, **properties):
+    """A disk in the SSD's slot."""
     modprobe("virtio_blk")
     ssd.unplug()
     node = f"plain{uuid.uuid4().hex[:8]}"
     qmp("blockdev-add", driver="null-co", size=1 << 24, **{"node-name": node, "read-zeroes": True})
-    qmp("device_add", driver="virtio-blk-pci", id="plain", drive=node, bus=ssd.slot)
+    qmp("device_add", driver="virtio-blk-pci", id="plain", drive=node, bus=ssd.slot, **properties)
     try:
         wait_until((ssd.sysfs / "resource1").exists, "the disk to come")
         ssd.bind("virtio-pci")
@@ -307,18 +307,19 @@ def virtio_disk(ssd, qmp):
 
 @pytest.mark.full
 @pytest.mark.guest(**TWO_SSDS)
-def test_equal_disks_without_identifiers_are_told_apart_by_their_slots(make_target, switch, qmp, tmp_path):
+@pytest.mark.parametrize("serial", [{}, {"serial": "0001"}], ids=["no serial", "equal serials"])
+def test_equal_disks_are_told_apart_by_their_slots(make_target, switch, qmp, tmp_path, serial):
     target = make_target("--state-dir", tmp_path / "state")
-    with virtio_disk(switch.twins[0], qmp) as first:
+    with virtio_disk(switch.twins[0], qmp, **serial) as first:
         name, _ = target.create_bdev("aio", path=first)
         target.stop()
-    with virtio_disk(switch.twins[1], qmp) as second:
+    with virtio_disk(switch.twins[1], qmp, **serial) as second:
         assert second == first
         target.start()
         wait_until(lambda: f"slot:{switch.twins[1].address}" in target.log, "the refusal")
         assert not target.rpc("bdev_get_bdevs")
         target.stop()
-    with virtio_disk(switch.twins[0], qmp):
+    with virtio_disk(switch.twins[0], qmp, **serial):
         target.start()
         assert wait_until(lambda: target.rpc("bdev_get_bdevs"), "the disk to be served")[0]["name"] == name
         target.stop()

@@ -93,8 +93,10 @@ static void close_on_worker(struct work *work)
 
 	if (disk->engine->close_disk)
 		disk->engine->close_disk(disk);
-	if (disk->bdev.name[0])
+	if (disk->bdev.name[0]) {
+		file_check_for_closing(disk);
 		file_sync_for_closing(disk);
+	}
 	file_remove_canary(disk);
 	if (disk->is_open)
 		file_close(&disk->handle);
@@ -121,6 +123,7 @@ static int open_disk(struct file_disk *disk)
 	disk->first_inode = disk->handle.inode;
 	file_place_canary(disk, disk->handle.size);
 	file_recall_failed_sync(disk);
+	file_recall_shrinking(disk);
 	file_recall_host_data(disk);
 	return disk->engine->open_disk(disk, &disk->open_error);
 }

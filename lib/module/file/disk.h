@@ -224,13 +224,18 @@ int file_identify(const struct open_file *handle, const struct bdev_file_options
 /* On any thread. Whether two identities are those of the same storage. */
 bool file_identity_matches(const char *saved, const char *found);
 
-/* The identity of a device that has no identifier is its size. Any other stays as it is. */
+/* The identity of a device without a worldwide identifier has its size. Any other stays as it is. */
 void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size);
 
 /* fault.c: on a worker. The check comes before I/O, and returns -ENODATA if the file has a fault. */
 int file_check(struct file_disk *disk);
 void file_place_canary(struct file_disk *disk, uint64_t size);
 void file_remove_canary(struct file_disk *disk);
+
+/* On a worker too. The second makes the state directory agree with `has_shrunk`. */
+void file_recall_shrinking(struct file_disk *disk);
+void file_record_shrinking(struct file_disk *disk);
+void file_check_for_closing(struct file_disk *disk);
 
 /* On any thread. */
 bool file_has_lost_canary(const struct file_disk *disk);

@@ -6,7 +6,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -15,6 +18,7 @@
 
 #include <linux/futex.h>
 
+#include "util/file.h"
 #include "util/log.h"
 
 int file_report_fault(const struct file_disk *disk, struct error *error)
@@ -140,11 +144,92 @@ static void set_fault(struct file_disk *disk, atomic_bool *fault, bool is_presen
 		log_error("%s", error.message);
 }
 
+/*
+ * The canary does not outlive the process, so the state directory records a cut. The record holds the file's
+ * identity, since another file may be accepted under the same UUID while the bdev is pending.
+ */
+static bool name_record(const struct file_disk *disk, char path[PATH_MAX])
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	if (!disk->options.state_directory || disk->handle.is_device)
+		return false;
+	uuid_to_text(&disk->bdev.uuid, uuid);
+	snprintf(path, PATH_MAX, "%s/shrunk-%s", disk->options.state_directory, uuid);
+	return true;
+}
+
+void file_record_shrinking(struct file_disk *disk)
+{
+	const char *identity = disk->options.identity;
+	char path[PATH_MAX];
+	struct error error;
+
+	if (!name_record(disk, path))
+		return;
+	pthread_mutex_lock(&disk->canary.lock);
+	if (!disk->has_shrunk)
+		unlink(path);
+	else if (file_replace(path, identity, strlen(identity), &error) < 0)
+		log_error("bdev '%s': a restart will forget that its file has shrunk: %s", disk->options.name,
+			  error.message);
+	pthread_mutex_unlock(&disk->canary.lock);
+}
+
+void file_recall_shrinking(struct file_disk *disk)
+{
+	char path[PATH_MAX];
+	char *identity = NULL;
+	size_t length;
+	struct error error;
+
+	if (!name_record(disk, path) || access(path, F_OK) < 0)
+		return;
+
+	/* A record that cannot be read counts. */
+	bool is_read = file_read(path, BDEV_FILE_IDENTITY_SIZE, &identity, &length, &error) == 0;
+
+	if (disk->options.is_saved && (!is_read || file_identity_matches(identity, disk->options.identity))) {
+		disk->has_shrunk = true;
+		log_error("bdev '%s' fails all I/O until a rescan, because %s has shrunk before this start",
+			  disk->options.name, disk->options.filename);
+	} else {
+		unlink(path);
+	}
+	if (is_read)
+		free(identity);
+}
+
+static void check_size(struct file_disk *disk, const struct statx *status)
+{
+	uint64_t size = disk->bdev.block_count * disk->handle.block_size;
+
+	if (disk->has_shrunk ||
+	    !(((status->stx_mask & STATX_SIZE) && status->stx_size < size) || file_has_lost_canary(disk)))
+		return;
+	set_fault(disk, &disk->has_shrunk, true);
+	file_record_shrinking(disk);
+}
+
+/* No command may have come since the cut. */
+void file_check_for_closing(struct file_disk *disk)
+{
+	char path[PATH_MAX];
+	struct statx status;
+
+	if (!name_record(disk, path))
+		return;
+	if (disk->is_deleted_for_good && disk->has_shrunk)
+		unlink(path);
+	else if (!disk->is_deleted_for_good &&
+		 statx(disk->handle.fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &status) == 0)
+		check_size(disk, &status);
+}
+
 /* A block device refuses by itself what lies beyond its end. A file server is not asked for attributes. */
 int file_check(struct file_disk *disk)
 {
 	const struct open_file *handle = &disk->handle;
-	uint64_t size = disk->bdev.block_count * handle->block_size;
 	unsigned int wanted = STATX_SIZE | STATX_NLINK | STATX_INO;
 	struct statx status;
 
@@ -156,8 +241,7 @@ int file_check(struct file_disk *disk)
 
 		set_fault(disk, &disk->is_replaced,
 			  is_deleted || has_successor(disk->options.filename, &status));
-		if (((status.stx_mask & STATX_SIZE) && status.stx_size < size) || file_has_lost_canary(disk))
-			set_fault(disk, &disk->has_shrunk, true);
+		check_size(disk, &status);
 	}
 	return disk->has_shrunk || disk->is_replaced ? -ENODATA : 0;
 }

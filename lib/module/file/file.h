@@ -33,7 +33,7 @@ struct bdev_file_options {
 	int fd; /* If positive, the file as bdev_file_dup() gave it. After 0 from the creation, it is the
 		   disk's. */
 	bool is_early;		     /* It is only opened. The next creation with its name registers it. */
-	const char *state_directory; /* Where a failed sync is recorded, or NULL. Not copied. */
+	const char *state_directory; /* Where faults are recorded, or NULL. Not copied. */
 };
 
 /* After 0, `created` follows, never inside the call. The options are copied. */

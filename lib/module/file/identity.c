@@ -33,6 +33,8 @@
 #define BLKZNAME _IOR(0x12, 125, char[256]) /* OpenZFS: the dataset of a volume. */
 
 #define SIZE_FACT "size:"
+#define FILE_FACT "file:"
+#define LONGEST_PATH_FACT 160
 
 /* The first version of the answer to XFS_IOC_FSGEOMETRY, which anybody may ask for. */
 struct xfs_geometry {
@@ -50,6 +52,7 @@ struct identity {
 	size_t length; /* Of the seed. */
 	bool is_legacy;
 	bool has_wwid;
+	bool has_unique_id;
 	bool is_on_nfs;
 	int failure;
 };
@@ -209,7 +212,8 @@ static bool add_disk(struct identity *identity, dev_t device)
 	for (size_t i = 0; i < ARRAY_SIZE(attributes); i++) {
 		if (!read_of_disk(identity, device, attributes[i], value, sizeof(value)))
 			continue;
-		if (is_unique_worldwide(attributes[i], value))
+		identity->has_unique_id = is_unique_worldwide(attributes[i], value);
+		if (identity->has_unique_id)
 			identity->has_wwid = strstr(attributes[i], "wwid");
 		else
 			add_machine(identity);
@@ -220,7 +224,26 @@ static bool add_disk(struct identity *identity, dev_t device)
 	return false;
 }
 
-/* Returns whether the seed has the file. If that cannot be opened, the device still tells its inode. */
+/* A path that a fact cannot hold as it is goes in as a digest. */
+static void add_backing_path(struct identity *identity, const char *path)
+{
+	static const char deleted[] = " (deleted)";
+	size_t length = strlen(path);
+	char digest[UUID_TEXT_SIZE];
+
+	if (length > strlen(deleted) && strcmp(path + length - strlen(deleted), deleted) == 0)
+		length -= strlen(deleted);
+
+	bool fits = length <= LONGEST_PATH_FACT;
+	struct uuid derived = uuid_derive(path, length);
+
+	for (size_t i = 0; i < length; i++)
+		fits = fits && isgraph((unsigned char)path[i]);
+	uuid_to_text(&derived, digest);
+	add_fact(identity, FILE_FACT "%.*s", (int)(fits ? length : strlen(digest)), fits ? path : digest);
+}
+
+/* Returns whether the seed has the file. If that cannot be opened, the device still tells inode and path. */
 static bool add_loop(struct identity *identity, const struct open_file *handle, bool *is_distinct)
 {
 	char value[PATH_MAX];
@@ -242,6 +265,7 @@ static bool add_loop(struct identity *identity, const struct open_file *handle, 
 		add_fact(identity, "inode:%" PRIu64, (uint64_t)info.lo_inode);
 	}
 	add_fact(identity, "offset:%" PRIu64, (uint64_t)info.lo_offset);
+	add_backing_path(identity, value);
 	if (backing >= 0)
 		close(backing);
 	return has_file;
@@ -305,7 +329,7 @@ static bool add_device(struct identity *identity, const struct open_file *handle
 
 	if (is_partition)
 		add(identity, "partition at %s\n", start);
-	if (!identity->facts[0] && note(identity, file_read_size(handle, &size)) == 0) {
+	if (!identity->has_unique_id && note(identity, file_read_size(handle, &size)) == 0) {
 		add_fact(identity, SIZE_FACT "%" PRIu64, size);
 		add_location(identity, handle);
 	}
@@ -338,20 +362,41 @@ int file_identify(const struct open_file *handle, const struct bdev_file_options
 	return 0;
 }
 
-void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size)
-{
-	char others[BDEV_FILE_IDENTITY_SIZE];
-
-	if (strncmp(identity, SIZE_FACT, strlen(SIZE_FACT)) != 0)
-		return;
-	text_copy(others, sizeof(others), identity + strcspn(identity, " "));
-	snprintf(identity, BDEV_FILE_IDENTITY_SIZE, SIZE_FACT "%" PRIu64 "%s", size, others);
-}
-
 static const char *next_fact(const char *fact)
 {
 	fact += strcspn(fact, " ");
 	return fact + strspn(fact, " ");
+}
+
+/* The fact with the name that `like` begins with, or the end of `facts`. */
+static const char *find_fact(const char *facts, const char *like)
+{
+	while (*facts && strncmp(facts, like, strcspn(like, ": ") + 1) != 0)
+		facts = next_fact(facts);
+	return facts;
+}
+
+void file_identity_resize(char identity[BDEV_FILE_IDENTITY_SIZE], uint64_t size)
+{
+	size_t at = (size_t)(find_fact(identity, SIZE_FACT) - identity);
+	char others[BDEV_FILE_IDENTITY_SIZE];
+
+	if (!identity[at])
+		return;
+	text_copy(others, sizeof(others), identity + at + strcspn(identity + at, " "));
+	snprintf(identity + at, BDEV_FILE_IDENTITY_SIZE - at, SIZE_FACT "%" PRIu64 "%s", size, others);
+}
+
+static bool both_have(const char *saved, const char *found, const char *name)
+{
+	return *find_fact(saved, name) && *find_fact(found, name);
+}
+
+/* A loop device's path and size only stand in for better facts. With those, its file may move and grow. */
+static bool is_superseded(const char *fact, const char *saved, const char *found)
+{
+	return (find_fact(fact, SIZE_FACT) == fact || find_fact(fact, FILE_FACT) == fact) &&
+	       (both_have(saved, found, "birth:") || both_have(saved, found, "generation:"));
 }
 
 /* The first fact names the storage. Any other may come or go with the kernel, and counts if both have it. */
@@ -359,10 +404,10 @@ bool file_identity_matches(const char *saved, const char *found)
 {
 	for (const char *fact = saved; *fact; fact = next_fact(fact)) {
 		size_t length = strcspn(fact, " ");
-		const char *other = found;
+		const char *other = find_fact(found, fact);
 
-		while (*other && strncmp(other, fact, strcspn(fact, ": ") + 1) != 0)
-			other = next_fact(other);
+		if (fact != saved && is_superseded(fact, saved, found))
+			continue;
 		if ((*other || fact == saved) &&
 		    (strcspn(other, " ") != length || strncmp(other, fact, length) != 0))
 			return false;

@@ -121,15 +121,37 @@ static int take_over_size(struct file_disk *disk, const struct rescan *rescan, s
 	return 0;
 }
 
+static void finish(struct rescan *rescan, const struct error *error)
+{
+	struct file_disk *disk = rescan->disk;
+
+	rescan->done(rescan->context, error);
+	free(rescan);
+	bdev_put(&disk->bdev);
+}
+
+static void record_on_worker(struct work *work)
+{
+	file_record_shrinking(container_of(work, struct rescan, work)->disk);
+}
+
+static void recorded(struct work *work)
+{
+	finish(container_of(work, struct rescan, work), NULL);
+}
+
 static void rescanned(struct work *work)
 {
 	struct rescan *rescan = container_of(work, struct rescan, work);
 	struct file_disk *disk = rescan->disk;
 	struct error error;
 
-	rescan->done(rescan->context, take_over_size(disk, rescan, &error) < 0 ? &error : NULL);
-	free(rescan);
-	bdev_put(&disk->bdev);
+	if (take_over_size(disk, rescan, &error) < 0)
+		finish(rescan, &error);
+	else if (disk->handle.is_device)
+		finish(rescan, NULL);
+	else
+		worker_pool_submit(disk->workers, runtime_control(), work, record_on_worker, recorded);
 }
 
 /*
