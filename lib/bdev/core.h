@@ -50,10 +50,11 @@ struct bdev_base {
 	struct reactor_iter iter;
 };
 
-/* Only that reactor writes it. The channel stays as long as the bdev, with its counters. */
+/* Only that reactor writes the first two. The channel stays as long as the bdev, with its counters. */
 struct bdev_on_reactor {
 	struct bdev_channel *_Atomic channel;
-	uint32_t locks; /* As in the channel, which may not exist yet. */
+	uint32_t locks;			    /* As in the channel, which may not exist yet. */
+	_Atomic uint64_t limited_in_survey; /* The last that found a backlog at a limit below it. */
 };
 
 struct bdev_core {
@@ -90,6 +91,7 @@ struct bdev_core {
 
 	struct qos_group *qos_group;
 	struct list qos_group_link;
+	struct list limited_link;
 
 	atomic_uint hung_channels;
 	_Atomic uint64_t hung_since;
@@ -137,6 +139,7 @@ struct bdev_channel_core {
 	uint64_t suspect_started;
 	uint64_t suspected_since;
 	bool is_hung;
+	struct counter throttled_ios;
 	struct io_waits waits;
 
 	struct bdev_stats at_reset; /* The control thread's. */
@@ -161,6 +164,11 @@ void bdev_qos_submit(struct bdev_io *io);
 void bdev_qos_expedite(struct bdev_channel *channel);
 void bdev_lift_limits(struct bdev *bdev);
 void qos_groups_undefine_all(void);
+
+/* backlog.c. The first is for the control thread, after `is_throttled` is set; the others for a reactor. */
+void bdev_note_limits(struct bdev *bdev);
+void bdevs_request_survey(void);
+bool bdev_is_limited_below(const struct bdev_channel *channel);
 
 /* lock.c */
 void bdev_lock_submit(struct bdev_io *io);

@@ -1,6 +1,7 @@
 bdev_deps = [env_dep, nvme_dep, reactor_dep, dependency('jansson')]
 bdev_lib = static_library('bdev',
   files(
+    'backlog.c',
     'buffer.c',
     'channel.c',
     'child.c',

@@ -161,6 +161,15 @@ int qos_limit_create(const struct qos_settings *settings, struct qos_limit **cre
 	return 0;
 }
 
+int qos_limit_copy(const struct qos_limit *limit, struct qos_limit **created)
+{
+	int result = qos_limit_create(qos_limit_settings(limit), created);
+
+	for (enum qos_rate rate = 0; *created && rate < QOS_RATES; rate++)
+		(*created)->spent_until[rate] = limit->spent_until[rate];
+	return result;
+}
+
 static void retire_on_reactor(struct reactor_iter *iter, struct reactor *reactor)
 {
 	struct qos_queue *queues = container_of(iter, struct qos_limit, iter)->queues[reactor->index];

@@ -33,6 +33,9 @@ struct qos_limit;
 /* On the control thread. *created is NULL if the settings limit nothing. Returns 0 or -ENOMEM. */
 int qos_limit_create(const struct qos_settings *settings, struct qos_limit **created);
 
+/* The same, for one that goes on where `limit` stands: what that has given out of its burst stays spent. */
+int qos_limit_copy(const struct qos_limit *limit, struct qos_limit **created);
+
 /* On the control thread, once no reactor can find it anew. Its tickets resume without having passed it. */
 void qos_limit_retire(struct qos_limit *limit);
 

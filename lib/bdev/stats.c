@@ -102,7 +102,13 @@ void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals)
 
 bool bdev_io_is_throttled(const struct bdev_io *io)
 {
-	return io->state & STATE_THROTTLED;
+	const struct bdev_channel *channel = io->channel;
+
+	if (io->state & STATE_THROTTLED)
+		return true;
+	if (bdev_is_emulated(channel->bdev, io->type))
+		return counter_get(&channel->core->throttled_ios) > 0 || bdev_is_limited_below(channel);
+	return bdev_io_type_uses_blocks(io->type) && bdev_is_limited_below(channel);
 }
 
 void bdev_count_waits(const struct bdev *bdev, const struct reactor *reactor)

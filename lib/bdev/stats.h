@@ -39,6 +39,9 @@ void bdev_add_totals(const struct bdev *bdev, struct io_totals *totals);
 /* Whether its module has left an I/O unanswered for BDEV_HUNG_SECONDS. It is looked at every second. */
 bool bdev_is_hung(const struct bdev *bdev);
 
+/* Finds the bdevs whose I/O waits for a limit of a bdev below them, for the two that follow. */
+void bdevs_survey_backlogs(void);
+
 /* For in_flight_count(), on that reactor while the control thread waits. */
 void bdev_count_waits(const struct bdev *bdev, const struct reactor *reactor);
 bool bdev_io_is_throttled(const struct bdev_io *io);

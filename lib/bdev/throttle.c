@@ -27,6 +27,7 @@ static void put_in_force(struct bdev *bdev, enum bdev_qos_scope scope, struct qo
 	bdev->qos_limits[scope] = limit;
 	bdev->is_throttled = bdev->qos_limits[BDEV_QOS_OWN] || bdev->qos_limits[BDEV_QOS_GROUP];
 	bdev_update_fast_path(bdev);
+	bdev_note_limits(bdev);
 }
 
 const struct qos_settings *bdev_qos(const struct bdev *bdev)
@@ -137,7 +138,7 @@ static int set_group(struct bdev *bdev, const char *group_name)
 	if (group == old)
 		return 0;
 	/* The I/O that waits in the old group's limit looks again when that is retired. */
-	if (old && qos_limit_create(qos_limit_settings(old->limit), &renewed) < 0) {
+	if (old && qos_limit_copy(old->limit, &renewed) < 0) {
 		free_if_unused(group);
 		return -ENOMEM;
 	}
@@ -173,6 +174,14 @@ void bdev_lift_limits(struct bdev *bdev)
 	free_if_unused(group);
 }
 
+static void set_throttled(struct bdev_io *io, bool is_throttled)
+{
+	if (is_throttled == !!(io->state & STATE_THROTTLED))
+		return;
+	io->state ^= STATE_THROTTLED;
+	counter_add(&io->channel->core->throttled_ios, is_throttled ? 1 : UINT64_MAX);
+}
+
 static void pass_limits(struct qos_ticket *ticket)
 {
 	struct bdev_io *io = container_of(ticket, struct bdev_io, ticket);
@@ -180,11 +189,11 @@ static void pass_limits(struct qos_ticket *ticket)
 
 	while (ticket->passed < BDEV_QOS_SCOPES) {
 		if (!qos_pass(channel->bdev->qos_limits[ticket->passed], channel->reactor, ticket)) {
-			io->state |= STATE_THROTTLED;
+			set_throttled(io, true);
 			return;
 		}
 	}
-	io->state &= ~STATE_THROTTLED;
+	set_throttled(io, false);
 	bdev_lock_submit(io);
 }
 

@@ -17,14 +17,18 @@ static const struct bdev_io *oldest_started(const struct bdev_channel *channel)
 	return NULL;
 }
 
+static void lend_buffers(struct bdev_channel *channel, bool lends)
+{
+	for (enum bdev_pool_kind kind = 0; kind < BDEV_DATA_POOLS; kind++)
+		buffer_account_set_hung(&channel->accounts->of_kind[kind], lends);
+}
+
 /* The first reactor to see it hang says so, and the last to see it answer. */
 static void set_hung(struct bdev_channel *channel, bool is_hung)
 {
 	struct bdev_core *core = channel->bdev->core;
 	uint64_t now = channel->reactor->now;
 
-	for (enum bdev_pool_kind kind = 0; kind < BDEV_DATA_POOLS; kind++)
-		buffer_account_set_hung(&channel->accounts->of_kind[kind], is_hung);
 	if (channel->core->is_hung == is_hung)
 		return;
 	channel->core->is_hung = is_hung;
@@ -43,7 +47,9 @@ static void check(struct timer *timer)
 {
 	struct bdev_channel *channel = container_of(timer, struct bdev_channel, watchdog);
 	struct bdev_channel_core *core = channel->core;
-	const struct bdev_io *oldest = oldest_started(channel);
+	bool is_limited_below = !list_is_empty(&channel->in_flight) && bdev_is_limited_below(channel);
+	bool is_limited = is_limited_below || counter_get(&core->throttled_ios) > 0;
+	const struct bdev_io *oldest = is_limited_below ? NULL : oldest_started(channel);
 	uint64_t now = channel->reactor->now;
 
 	if (oldest != core->suspect || (oldest && oldest->started != core->suspect_started)) {
@@ -55,6 +61,10 @@ static void check(struct timer *timer)
 		set_hung(channel, false);
 	else if (now - core->suspected_since >= BDEV_HUNG_TIME - WATCHDOG_PERIOD)
 		set_hung(channel, true);
+	/* What waits for a limit in the block layer already has its buffers, and keeps them as long. */
+	lend_buffers(channel, core->is_hung || is_limited);
+	if (is_limited)
+		bdevs_request_survey();
 	if (!list_is_empty(&channel->in_flight))
 		bdev_start_watchdog(channel);
 }
@@ -67,6 +77,7 @@ void bdev_start_watchdog(struct bdev_channel *channel)
 void bdev_stop_watchdog(struct bdev_channel *channel)
 {
 	timer_stop(&channel->watchdog);
+	lend_buffers(channel, false);
 	set_hung(channel, false);
 }
 

@@ -47,5 +47,6 @@ static void count_on_reactor(struct reactor *reactor, void *only)
 int in_flight_count(struct bdev *only)
 {
 	io_waits_forget_all();
+	bdevs_survey_backlogs();
 	return reactors_call(count_on_reactor, only, COUNT_TIMEOUT);
 }

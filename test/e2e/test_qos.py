@@ -197,6 +197,20 @@ def test_a_bdev_that_leaves_its_group_is_free_and_the_others_are_not(target, con
     assert len(staying.outstanding) > 60
 
 
+def test_a_bdev_that_leaves_its_group_does_not_refill_the_burst(target, connect):
+    exports = [target.export(), target.export()]
+    io = connect(exports[1]).io
+    start = time.monotonic()
+    limit(target, "group", exports, None, rw_ios_per_sec=1, burst_ms=50_000)
+    reads = [io.submit_read(0) for _ in range(120)]
+    io.wait(reads[49])
+    target.rpc("bdev_set_qos_limit", name=exports[0].bdev, group="")
+    target.rpc("heddle_get_counters")  # It passes every reactor, after the change has.
+    for _ in range(2):
+        pass_barrier(io)
+    assert sum(read.done for read in reads) <= 51 + time.monotonic() - start
+
+
 def test_limits_are_saved_and_in_force_after_a_restart(make_target, connect, tmp_path):
     target, identity = make_target("--state-dir", tmp_path / "state"), Identity()
     grouped, plain = target.export(), target.export()

@@ -11,5 +11,6 @@ unit_tests += {
   'bdev/lock': [files('test_lock.c'), bdev_rig],
   'bdev/modules': [files('test_modules.c'), bdev_rig],
   'bdev/overlap': [files('test_overlap.c'), bdev_rig],
+  'bdev/qos': [files('test_qos.c'), bdev_dep],
   'bdev/stack': [files('test_stack.c'), bdev_rig],
 }
