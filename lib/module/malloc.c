@@ -1,6 +1,7 @@
 /*
- * The RAM disk and its methods. Reads and writes are copies on the reactor. Long commands without data go to
- * a worker. Sequence locks keep each block whole, and a reactor never waits for one.
+ * The RAM disk and its methods. Reads and writes are copies on the reactor. Commands without data take turns
+ * there, or go to a worker if they are long. Sequence locks keep each block whole, and a reactor never waits
+ * for one.
  */
 #include "module/malloc.h"
 
@@ -27,6 +28,8 @@
 #include "util/log.h"
 
 #define MAX_INLINE_LENGTH (128 * KIB)
+#define TURN_LENGTH (128 * KIB)
+#define LEAST_TURN_CHARGE (4 * KIB)
 /* Giving pages back holds a lock that page faults on the reactors may need. */
 #define MAX_WORKER_LENGTH (32 * MIB)
 #define PREFETCH_LENGTH (4 * KIB) /* Further on, the processor has seen the pattern. */
@@ -59,6 +62,8 @@ struct ram_disk {
 struct ram_channel {
 	struct list waiting; /* For the end of the loop pass. */
 	struct task run;
+	struct list backlog; /* Commands without data. */
+	struct task turn;
 };
 
 static _Atomic uint64_t total_size;
@@ -246,16 +251,36 @@ static void run_waiting(struct task *task)
 	}
 }
 
+/* A front end's turns count the data that it moves, so they do not bound these, nor their many ranges. */
+static void take_turn(struct task *task)
+{
+	struct ram_channel *own = container_of(task, struct ram_channel, turn);
+	uint64_t charged = 0;
+
+	for (struct bdev_io *io; (io = list_first(&own->backlog, struct bdev_io, link));) {
+		if (charged >= TURN_LENGTH || !run_inline(io)) {
+			reactor_request_turn(io->channel->reactor, task);
+			return;
+		}
+		charged += MAX(bdev_io_length(io), LEAST_TURN_CHARGE);
+		list_remove(&io->link);
+		bdev_io_complete(io, NVME_STATUS_SUCCESS);
+	}
+}
+
 static void malloc_submit(void *state, struct bdev_io *io)
 {
 	struct ram_channel *own = state;
 
-	if (io->type != BDEV_IO_READ && io->type != BDEV_IO_WRITE && bdev_io_length(io) > MAX_INLINE_LENGTH) {
+	if (likely(io->type == BDEV_IO_READ || io->type == BDEV_IO_WRITE)) {
+		list_append(&own->waiting, &io->link);
+		reactor_defer(io->channel->reactor, &own->run);
+	} else if (bdev_io_length(io) > MAX_INLINE_LENGTH) {
 		bdev_offload(&disk_of(io)->offload, io);
-		return;
+	} else {
+		list_append(&own->backlog, &io->link);
+		reactor_request_turn(io->channel->reactor, &own->turn);
 	}
-	list_append(&own->waiting, &io->link);
-	reactor_defer(io->channel->reactor, &own->run);
 }
 
 static int malloc_open_channel(void *user, struct bdev_channel *channel, void **state)
@@ -264,6 +289,8 @@ static int malloc_open_channel(void *user, struct bdev_channel *channel, void **
 
 	list_init(&own->waiting);
 	own->run.run = run_waiting;
+	list_init(&own->backlog);
+	own->turn.run = take_turn;
 	return 0;
 }
 

@@ -12,7 +12,7 @@ from support.metrics import Metrics
 from support.neighbours import DEPTH, DISK_SIZE, Neighbour, export_many, flood
 from support.observe import findings
 from support.perf import perf_command
-from support.raw import Host, Identity, Io, Status, command
+from support.raw import Host, Identity, Io, Status, command, nvme
 
 POOLS = (16 + 64) * MiB
 HOUR = 3600
@@ -153,6 +153,68 @@ def test_a_host_with_one_command_overtakes_what_a_greedy_one_sent_before(target,
     assert sum(read.data[0] == 0 for read in reads) <= 8
 
 
+@pytest.mark.parametrize("kind", ["copy", "write zeroes", "deallocate"])
+def test_a_host_with_one_command_overtakes_commands_without_data(target, connect, kind):
+    """Each of those clears one block, and the read shows how many came first."""
+    export = target.export()
+    greedy, modest = connect(export), connect(export).io
+    queues = [greedy.add_queue() for _ in range(2)]
+    modest.write(0, b"x" * 128 * KiB)
+    make = {
+        "copy": lambda lba: nvme.copy(lba, [(1024, 1)]),
+        "write zeroes": lambda lba: [nvme.blocks(Io.WRITE_ZEROES, lba, 1)],
+        "deallocate": lambda lba: nvme.deallocate([(lba, 1)]),
+    }[kind]
+    queues[0].execute(*make(2048))  # The pools have grown now.
+    with target.process.frozen():
+        for lba in range(2 * DEPTH):
+            queues[lba % 2].submit(*make(lba))
+        read = modest.submit_read(0, 256)
+    modest.wait(read)
+    finish_all(queues)
+    assert read.data[::512].count(0) <= 32
+    assert modest.read(0, 2 * DEPTH) == bytes(2 * DEPTH * 512)
+
+
+def stack_on(target, base, kind, count):
+    if kind == "split":
+        return target.rpc("bdev_split_create", base_bdev=base, split_count=count)
+    target.rpc("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="pool", cluster_sz=MiB)
+    return [
+        target.rpc("bdev_lvol_create", lvs_name="pool", lvol_name=f"v{index}", size_in_mib=2)
+        for index in range(count)
+    ]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["split", "lvol"])
+def test_commands_that_wait_for_a_bases_limit_say_so_and_lend_their_buffers(target, connect, kind):
+    healthy, (base, _) = export_slow(target, read=0.2), target.create_bdev(size=32 * MiB)
+    hosts = [connect(target.export_bdev(each)) for each in stack_on(target, base, kind, 4)]
+    for host in hosts:
+        host.io.write(0, bytes(128 * KiB))
+    target.rpc("bdev_set_qos_limit", name=base, rw_ios_per_sec=1)
+    for host in hosts:
+        for _ in range(DEPTH):
+            host.io.submit_read(0, 256)
+    wait_until(lambda: held_bytes(target) >= 47 * MiB, "all but the pool's reserve to be taken")
+    for each in counters(target, "namespaces")[1:]:
+        assert "backend" not in in_flight(each)
+    assert any("rate_limit" in in_flight(each) for each in counters(target, "namespaces"))
+    io = connect(healthy).io
+
+    def has_its_share():
+        for _ in range(DEPTH - 1 - len(io.outstanding)):
+            io.submit_read(0, 256)
+        io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)
+        return in_flight(counters(target, "namespaces")[0]).get("backend", 0) > 64
+
+    wait_until(has_its_share, "the healthy disk to get its share")
+    assert "has hung" not in target.log
+    target.rpc("bdev_set_qos_limit", name=base, rw_ios_per_sec=0)
+    finish_all([host.io for host in hosts])
+
+
 @pytest.mark.parametrize(
     "kind",
     [
@@ -219,6 +281,27 @@ def test_each_reason_for_waiting_is_counted(make_target, connect):
     assert f'heddle_host_commands_in_flight{{hostnqn="{identity.nqn}",reason="peer"}} 1\n' in metrics.text()
     target.rpc("bdev_delay_delete", name=slow.bdev)
     wait_until(lambda: "backend" not in in_flight(counters(target, "hosts")[0]), "the count to fall")
+
+
+@pytest.mark.full
+def test_top_and_doctor_name_a_wait_for_buffers(target, connect):
+    """A limit holds the writes back until later reads have the share, so the oldest command lacks buffers."""
+    export = export_slow(target, read=HOUR)
+    target.rpc("bdev_set_qos_limit", name=export.bdev, w_mbytes_per_sec=1)
+    host = connect(export)
+    for _ in range(DEPTH - 1):
+        host.io.submit_write(0, bytes(128 * KiB))
+    host.io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)
+    for _ in range(2):
+        flood(host.add_queue())
+
+    def is_named():
+        host.io.execute(command(0x7E, 1), status=Status.INVALID_OPCODE)  # This sends what R2Ts ask for.
+        return any(text.endswith("waits for buffers") for _, text, _ in findings(target)["stuck I/O"])
+
+    wait_until(is_named, "doctor to name the reason")
+    stuck = target.ctl("top", "--once", "--interval", "10").stdout.split("\n\n")[0]
+    assert re.search(rf"(?m)^{export.nqn}/1 {export.bdev} +\d+ +\d+\.\d  buffers$", stuck)
 
 
 def test_a_disk_that_hangs_is_named_once_and_so_is_its_recovery(make_target, connect):
