@@ -20,7 +20,7 @@ MOST_OF_MEDIAN = 2
 LONGEST_US = 100_000
 GREEDY_P99_US = 1000
 GREEDY_KEEPS = 0.85
-RESTART_US = 3_000_000
+ANSWER_US = 3_000_000  # For a Connect, a saved RPC and a restart.
 
 
 def worst(times: Iterable[float | None]) -> float | None:
@@ -36,7 +36,8 @@ def figure(runs: list[Any], side: str, size: int, command: str, name: str) -> fl
 
 
 def meets_goal(result: Isolation) -> bool:
-    if None in (result.connect_us, result.rpc_us) or (result.restart_us or RESTART_US + 1) > RESTART_US:
+    slowest = worst((result.connect_us, result.rpc_us, result.restart_us))
+    if slowest is None or slowest > ANSWER_US:
         return False
     if result.p99_us is None or result.median_ratio is None or result.longest_us is None:
         return False

@@ -12,7 +12,9 @@ import pytest
 from support import KiB, MiB, RpcClient, RpcError, run, wait_until
 from support.control import HOST, pending
 from support.hung import KINDS, HungStorage, needs_mounts
+from support.keys import Key, admit
 from support.raw import Host, Identity, Io, Status, command, nvme
+from support.raw.guards import enter
 from support.raw.host import CC_ENABLE
 from support.raw.nvme import Property
 
@@ -89,11 +91,14 @@ def test_healthy_disks_and_calls_go_on(
     storage = cleanup.enter_context(HungStorage(kind, tmp_path, file_systems))
     target = make_target("--state-dir", tmp_path / "state")
     healthy = [target.export(each) for each in (*ENGINES, "malloc")]
+    key = Key(tmp_path)
+    keyed = admit(target, target.export(), dhchap_key=key)
     host = connect(export_disks(target, storage, engine, disks))
     with storage.hung():
         stuck = fill_all(host, disks, DEPTH if disks < 64 else 24)
         for export in healthy:
             check_served(export)
+        enter(cleanup, keyed, key)
         host.keep_alive()
         target.rpc("nvmf_subsystem_add_host", nqn=healthy[0].nqn, host=HOST)
         added = target.export(engine)
@@ -184,6 +189,31 @@ def test_a_shutdown_is_answered_at_once_and_completes_after_its_flush(fuse, targ
         assert [shutdown_status(host) for host in hosts] == [OCCURRING] * 2
     for host in hosts:
         wait_until(lambda host=host: shutdown_status(host) == COMPLETE, "the shutdown")
+
+
+@pytest.mark.parametrize("write_cache", [False, True])
+def test_a_shutdown_is_answered_while_a_remote_backend_is_absent(make_target, connect, tmp_path, write_cache):
+    backend, target = make_target("--state-dir", tmp_path / "state"), make_target()
+    remote = backend.export("aio", bdev={"write_cache": True})
+    (name,) = target.rpc(
+        "bdev_nvme_attach_controller",
+        name="Remote",
+        subnqn=remote.nqn,
+        write_cache=write_cache,
+        **remote.listen_address,
+    )
+    export = target.export_bdev(name)
+    host = connect(export)
+    host.io.write(0, b"x" * 512)
+    backend.kill()
+    host.set_property(Property.CC, CC_ENABLE | NORMAL_SHUTDOWN)
+    if write_cache:
+        assert not shutdown_status(host) & COMPLETE
+        connect(export).keep_alive()
+        backend.start()
+    wait_until(lambda: shutdown_status(host) != OCCURRING, "the shutdown to end")
+    # A new backend cannot vouch for what the cache of the last one held.
+    assert write_cache or shutdown_status(host) == COMPLETE
 
 
 def test_a_shutdown_whose_flush_fails_does_not_complete(fuse, target, connect):
