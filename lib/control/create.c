@@ -5,10 +5,16 @@
  */
 #include "control/create.h"
 
+#include "bdev/examine.h"
 #include "control/cascade.h"
 #include "control/commit.h"
 #include "control/owner.h"
+#include "control/phase.h"
 #include "control/restore.h"
+#include "reactor/runtime.h"
+
+#define EXAMINE_POLL (200 * MICROSECOND)
+#define EXAMINE_WAIT (2 * SECOND) /* A disk that hangs must not hold the answer back. */
 
 /* An object that is not active yet would lose its bdev, and might get it back at the next start. */
 int create_check_not_reserved(const char *bdev_name, struct error *error)
@@ -61,6 +67,33 @@ int create_check(struct call *call, const struct object *object)
 	return check_bases(call);
 }
 
+static void answer(struct call *call)
+{
+	call_finish(call, 0);
+}
+
+static void answer_when_examined(struct timer *timer)
+{
+	struct call *call = container_of(timer, struct call, timer);
+
+	if (bdev_is_examining() && runtime_control()->now < call->deadline)
+		reactor_start_timer(runtime_control(), timer, EXAMINE_POLL, answer_when_examined);
+	else
+		answer(call);
+}
+
+/* SPDK's scripts use a store's volumes right after creating its base. The loader of a file waits itself. */
+static void finish_creation(struct call *call)
+{
+	if (!call->handler->awaits_examine || phase_state() == DAEMON_LOADING) {
+		answer(call);
+		return;
+	}
+	call->deadline = runtime_control()->now + EXAMINE_WAIT;
+	call->cancel = answer;
+	answer_when_examined(&call->timer);
+}
+
 static void create_saved(struct call *call, int result)
 {
 	if (result == 0) {
@@ -68,7 +101,7 @@ static void create_saved(struct call *call, int result)
 		/* What waited for the new bdevs exists by the time of the reply, and may need these locks. */
 		lock_set_release(&call->locks);
 		restore_note_created(object_find(call->key), call->lacks_base);
-		call_finish(call, 0);
+		finish_creation(call);
 		return;
 	}
 	commit_note_failure(call);

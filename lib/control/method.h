@@ -105,6 +105,7 @@ struct handler {
 	call_fn *dry_run;
 	bool may_be_absent;  /* Deleting what is not there succeeds. */
 	bool not_over_http;  /* It gives more than control of the target, as by running a program. */
+	bool awaits_examine; /* A creation answers once what its bdevs hold has been found. */
 	const void *context; /* For a handler that serves several methods. */
 
 	/* What SPDK's clients expect of a failure. Without a code: the errno, and its text. */

@@ -3,6 +3,7 @@
 import errno
 import os
 import threading
+import time
 
 import pytest
 
@@ -429,6 +430,17 @@ def test_a_deletion_removes_the_namespace_for_good(target, store, what):
     assert not pending(target)
     assert len(target.rpc("bdev_lvol_get_lvstores")) == (what != "store")
     assert len(target.rpc("bdev_lvol_get_lvols")) == (what == "base")
+
+
+def test_the_creation_of_a_base_answers_when_its_volumes_are_there(make_target, connect):
+    target = make_target()
+    store = Store(target, connect)
+    store.create("a")
+    target.rpc("bdev_aio_delete", name=store.base)
+    start = time.monotonic()
+    target.rpc("bdev_aio_create", name=store.base, filename=str(store.path))
+    has_given_up = time.monotonic() - start >= 2
+    assert target.rpc("bdev_lvol_get_lvols") or has_given_up
 
 
 def test_a_store_in_a_volume_comes_back(target, store, connect):

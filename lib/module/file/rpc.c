@@ -129,10 +129,12 @@ static const struct object_kind uring_kind = { BDEV_KIND(NULL), .make_key = bdev
 					       .accept = file_accept };
 
 static const struct handler handlers[] = {
-	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file },
+	{ "bdev_aio_create", EFFECT_CREATE, &aio_kind, .run = create_aio, .dry_run = dry_run_file,
+	  .awaits_examine = true },
 	{ "bdev_aio_rescan", .run = rescan },
 	{ "bdev_aio_delete", EFFECT_DELETE, .kind = &aio_kind },
-	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring },
+	{ "bdev_uring_create", EFFECT_CREATE, &uring_kind, .run = create_uring, .dry_run = dry_run_uring,
+	  .awaits_examine = true },
 	{ "bdev_uring_rescan", .run = rescan },
 	{ "bdev_uring_delete", EFFECT_DELETE, .kind = &uring_kind },
 	{ 0 },

@@ -166,7 +166,7 @@ static const struct object_kind policy_kind = { "bdev", STAGE_BDEV_SETTING, .mak
 
 static const struct handler handlers[] = {
 	{ "bdev_nvme_attach_controller", EFFECT_CREATE, &nvme_path_kind, .check = nvme_check_attach,
-	  .run = nvme_attach, .dry_run = nvme_dry_run_attach },
+	  .run = nvme_attach, .dry_run = nvme_dry_run_attach, .awaits_examine = true },
 	{ "heddle_accept_ssd", EFFECT_CHANGE, &nvme_path_kind, .check = nvme_check_accept_ssd },
 	{ "heddle_accept_namespace", EFFECT_CHANGE, &nvme_path_kind, .check = nvme_check_accept_namespace,
 	  .run = nvme_accept_namespace, .context = &nvme_names_a_bdev },
