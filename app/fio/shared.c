@@ -45,9 +45,11 @@ static __attribute__((constructor)) void prepare_process(void)
 
 static int hold_context(struct error *error)
 {
+	/* The regions hold nothing but the load's own buffers. */
+	const struct heddle_context_options trusting = { sizeof(trusting), HEDDLE_CONTEXT_TRUST_TARGETS };
 	struct heddle_error cause;
 
-	if (!context_users && heddle_context_create(NULL, &process_context, &cause))
+	if (!context_users && heddle_context_create(&trusting, &process_context, &cause))
 		return error_from_library(error, &cause);
 	context_users++;
 	return 0;

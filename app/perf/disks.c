@@ -271,10 +271,12 @@ static int open_transport(struct disks *disks, const struct options *options, co
 
 int disks_open(struct disks *disks, const struct options *options, struct error *error)
 {
+	/* The regions hold nothing but the load's own buffers. */
+	const struct heddle_context_options trusting = { sizeof(trusting), HEDDLE_CONTEXT_TRUST_TARGETS };
 	struct heddle_error cause;
 
 	*disks = (struct disks){ .list = LIST_INITIALIZER(disks->list) };
-	if (heddle_context_create(NULL, &disks->context, &cause))
+	if (heddle_context_create(&trusting, &disks->context, &cause))
 		return error_from_library(error, &cause);
 	for (size_t i = 0; i < options->transport_count; i++) {
 		if (open_transport(disks, options, options->transports[i], error))

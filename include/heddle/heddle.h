@@ -68,11 +68,16 @@ HEDDLE_API const char *heddle_version(void);
 #define HEDDLE_CONTEXT_NO_THREAD (1U << 0)
 
 /*
- * An RDMA target reaches only the data of the commands that are sent to it. Without this flag it reaches
- * every region. It costs a memory window for each command, or a copy on a device that has no such windows.
- * A read's buffer is cleared first, so what the target does not fill reads as zeros.
+ * By default, an RDMA target reaches only the data of the commands that are sent to it. That costs a memory
+ * window for each command, or a copy on a device that has no such windows. A read's buffer is cleared first,
+ * so what the target does not fill reads as zeros. This flag asks for that explicitly, and overrides the
+ * next.
  */
 #define HEDDLE_CONTEXT_ISOLATE_TARGETS (1U << 1)
+
+/* Saves that cost. In return, every RDMA target of the context can read and write every region at any time.
+ */
+#define HEDDLE_CONTEXT_TRUST_TARGETS (1U << 2)
 
 struct heddle_context_options {
 	uint32_t size;

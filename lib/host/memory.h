@@ -53,7 +53,7 @@ struct host_memory {
 	pthread_mutex_t lock; /* Held while mapping, so never taken on the I/O path. */
 	struct list regions;  /* By address. */
 	struct host_domain *domains[HOST_MAX_DOMAINS];
-	bool isolates_targets; /* HEDDLE_CONTEXT_ISOLATE_TARGETS */
+	bool isolates_targets; /* Unless HEDDLE_CONTEXT_TRUST_TARGETS. */
 
 	pthread_mutex_t snapshot_lock; /* Held only to swap or to take a reference. */
 	struct host_snapshot *_Atomic snapshot;

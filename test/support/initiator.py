@@ -23,6 +23,7 @@ from support.process import DEADLINE, Process, wait_until
 from support.units import MiB
 
 PROGRAM = BUILD / "test/e2e/initiator/initiator"
+TRUST_TARGETS = 4  # HEDDLE_CONTEXT_TRUST_TARGETS
 MEMORY_SIZE = 192 * MiB
 PAGE = 4096
 GUARD = b"\xa5" * 64

@@ -11,7 +11,7 @@ from support import SANITIZED, MiB, run, wait_until
 from support.backends import export_slow
 from support.guest.kernel import mounted
 from support.guest.linux_host import fio_verify
-from support.initiator import Event, Op, check_data_paths, fails
+from support.initiator import TRUST_TARGETS, Event, Op, check_data_paths, fails
 from support.perf import perf_command, perf_json
 from support.rdma import Allocations, counters, export_rdma, queue_count, resources
 
@@ -38,7 +38,8 @@ def test_the_linux_host_discovers_verifies_resets_and_outlives_a_restart(target,
     assert counters(target)["requests"] > 0
 
 
-def test_the_initiator_discovers_nvmet_and_its_data_arrives_there(nvmet, initiator, rdma):
+def test_the_initiator_discovers_nvmet_and_its_data_arrives_there(nvmet, make_initiator, rdma):
+    initiator = make_initiator(TRUST_TARGETS)
     export = nvmet.export(trtype="RDMA", address=rdma.address, param_inline_data_size=8192)
     (entry,) = [entry for entry in initiator.discover(export) if entry.nqn == export.nqn]
     queue = initiator.connect(entry.transport).queue()

@@ -11,7 +11,7 @@ from support import MiB, Process, RpcError, free_port, run, wait_until
 from support.backends import export_slow
 from support.guest.hardware import TWO_SSDS
 from support.guest.kernel import SoftRoce, modprobe
-from support.initiator import Event, Op, fails
+from support.initiator import TRUST_TARGETS, Event, Op, fails
 from support.perf import perf_command
 from support.raw import nvme
 from support.raw.nvme import Io, Status
@@ -228,7 +228,7 @@ def test_too_low_a_locked_memory_limit_is_explained_and_tcp_goes_on(make_target,
     target = make_target(prefix=limited)
     with pytest.raises(RpcError, match="limit is 8192 KiB; raise it with ulimit -l"):
         target.create_transport("RDMA")
-    initiator = make_initiator(prefix=limited)
+    initiator = make_initiator(TRUST_TARGETS, prefix=limited)
     assert initiator.connect(target.export()).queue().read(0, 512) == bytes(512)
 
     target = make_target(prefix=["prlimit", "--memlock=unlimited", *ORDINARY_USER])

@@ -1,4 +1,4 @@
-"""What a target reaches of its initiator's memory: an nvme bdev, and HEDDLE_CONTEXT_ISOLATE_TARGETS."""
+"""What a target reaches of its initiator's memory: an nvme bdev, and an application with default flags."""
 
 import os
 import re
@@ -9,7 +9,6 @@ from support import MiB, wait_until
 from support.initiator import check_data_paths
 from support.rdma import env_prefix, export_rdma, shim
 
-ISOLATE_TARGETS = 2
 SIZE = 32768
 REMOTE_WRITE, REMOTE_READ = 2, 4
 
@@ -104,7 +103,7 @@ def test_without_windows_a_backend_reaches_only_copies_of_its_own_data(
 
 def test_windows_carry_every_kind_of_io_to_nvmet(nvmet, make_initiator, rdma):
     export = nvmet.export(trtype="RDMA", address=rdma.address)
-    initiator = make_initiator(ISOLATE_TARGETS, prefix=env_prefix(shim("connectx")))
+    initiator = make_initiator(prefix=env_prefix(shim("connectx")))
     initiator.register(0, 32 * MiB)
     controller = initiator.connect(export, keep_alive_ms=100_000)
     queue = controller.queue()

@@ -117,9 +117,10 @@ static void free_context(struct heddle_context *context)
 int heddle_context_create(const struct heddle_context_options *options, struct heddle_context **context,
 			  struct heddle_error *error)
 {
+	const uint32_t exposure = HEDDLE_CONTEXT_ISOLATE_TARGETS | HEDDLE_CONTEXT_TRUST_TARGETS;
 	struct heddle_context_options known;
 	int result = host_import_options(&known, sizeof(known), HOST_MIN_SIZE_CONTEXT_OPTIONS, options,
-					 HEDDLE_CONTEXT_NO_THREAD | HEDDLE_CONTEXT_ISOLATE_TARGETS, error);
+					 HEDDLE_CONTEXT_NO_THREAD | exposure, error);
 
 	*context = NULL;
 	if (result < 0)
@@ -133,7 +134,7 @@ int heddle_context_create(const struct heddle_context_options *options, struct h
 	list_init(&new->controllers);
 	host_fence_table_init(&new->fences);
 	host_memory_init(&new->memory);
-	new->memory.isolates_targets = known.flags &HEDDLE_CONTEXT_ISOLATE_TARGETS;
+	new->memory.isolates_targets = (known.flags & exposure) != HEDDLE_CONTEXT_TRUST_TARGETS;
 	new->threaded = !(known.flags & HEDDLE_CONTEXT_NO_THREAD);
 	result = host_loop_init(&new->loop);
 	if (result == 0 && new->threaded)

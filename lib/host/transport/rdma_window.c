@@ -1,5 +1,5 @@
 /*
- * NVMe/RDMA with HEDDLE_CONTEXT_ISOLATE_TARGETS: a type 2 memory window for each command. Registered memory
+ * NVMe/RDMA without HEDDLE_CONTEXT_TRUST_TARGETS: a type 2 memory window for each command. Registered memory
  * allows no remote access. A window opens one command's data to one queue pair, in one direction.
  */
 #include <stdlib.h>

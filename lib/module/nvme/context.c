@@ -27,12 +27,9 @@ static struct env_device pools = { .attach = register_chunk, .detach = deregiste
 
 static int create(struct error *error)
 {
-	/* The pools hold the data of every host and every bdev, and the capsules of shared receive queues. */
-	struct heddle_context_options options = { .size = sizeof(options),
-						  .flags = HEDDLE_CONTEXT_ISOLATE_TARGETS };
 	struct heddle_error cause;
 
-	if (heddle_context_create(&options, &shared, &cause) < 0)
+	if (heddle_context_create(NULL, &shared, &cause) < 0)
 		return error_from_library(error, &cause);
 
 	int result = env_device_register(&pools, error);
