@@ -85,8 +85,10 @@ static void child_done(void *context, int status)
 static void pass_on(struct bdev_io *io, const struct bdev_fault *corruption)
 {
 	bool corrupts = corruption && corruption->corrupt_offset < bdev_io_length(io);
-	struct bdev_io child = *io;
+	struct bdev_io child = { 0 };
 
+	/* Only the request: other reactors may be changing `overlap`. */
+	memcpy(&child, io, offsetof(struct bdev_io, status));
 	io->scratch.number = 0;
 	if (corrupts && io->type == BDEV_IO_READ)
 		io->scratch.number = corruption->corrupt_offset << 8 | corruption->corrupt_value;
