@@ -75,7 +75,7 @@ static int submit(struct bdev_channel *channel, unsigned int base, const struct 
 int bdev_submit_child(struct bdev_channel *channel, unsigned int base, const struct bdev_io *io,
 		      void (*done)(void *context, int status), void *context)
 {
-	struct child child = { *io, channel, done, context };
+	struct child child = { bdev_io_request(io), channel, done, context };
 
 	if (base >= channel->bdev->core->base_count)
 		return -EINVAL;
@@ -106,7 +106,7 @@ static void forward_done(struct bdev_io *io)
 
 void bdev_forward(struct bdev_io *io, uint64_t offset)
 {
-	struct child child = { *io, io->channel, complete_parent, io };
+	struct child child = { bdev_io_request(io), io->channel, complete_parent, io };
 
 	child.io.done = forward_done;
 	child.io.block += offset;

@@ -4,6 +4,9 @@
  */
 #pragma once
 
+#include <stddef.h>
+#include <string.h>
+
 #include "bdev/module.h"
 
 /* On the control thread. */
@@ -26,6 +29,15 @@ void bdev_inherit(struct bdev *bdev, const struct bdev *base, const struct uuid 
 void bdev_follow_base_size(void *user, unsigned int base, uint64_t block_count);
 
 /* On the channel's reactor. */
+
+/* What an I/O asks for. A copy of all of it would read `overlap`, which other reactors may be changing. */
+static inline struct bdev_io bdev_io_request(const struct bdev_io *io)
+{
+	struct bdev_io request = { 0 };
+
+	memcpy(&request, io, offsetof(struct bdev_io, status));
+	return request;
+}
 
 /*
  * Submits a copy of `io` to a base, as a child I/O. After 0, `done` gets its status. Fails as bdev_submit()

@@ -85,10 +85,8 @@ static void child_done(void *context, int status)
 static void pass_on(struct bdev_io *io, const struct bdev_fault *corruption)
 {
 	bool corrupts = corruption && corruption->corrupt_offset < bdev_io_length(io);
-	struct bdev_io child = { 0 };
+	struct bdev_io child = bdev_io_request(io);
 
-	/* Only the request: other reactors may be changing `overlap`. */
-	memcpy(&child, io, offsetof(struct bdev_io, status));
 	io->scratch.number = 0;
 	if (corrupts && io->type == BDEV_IO_READ)
 		io->scratch.number = corruption->corrupt_offset << 8 | corruption->corrupt_value;
