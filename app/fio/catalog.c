@@ -312,6 +312,6 @@ int catalog_resolve(const struct catalog *catalog, const char *file_name, struct
 	if (catalog->path)
 		return error_set(error, -ENODEV, "%s attaches no controller", catalog->path);
 	return error_set(error, -EINVAL,
-			 "not a transport string such as nvme+tcp://127.0.0.1:4420/NQN/1, and for "
-			 "the name of a bdev spdk_json_conf is missing");
+			 "not a transport string such as nvme+tcp://127.0.0.1:4420/NQN/1, and if it names a "
+			 "bdev, spdk_json_conf is missing");
 }

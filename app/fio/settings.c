@@ -9,21 +9,22 @@
 	.name = (option_name), .lname = (option_name), .type = FIO_OPT_##option_type,            \
 	.off1 = offsetof(struct settings, member), .help = (text), .category = FIO_OPT_C_ENGINE, \
 	.group = FIO_OPT_G_INVALID
-#define NO_EFFECT(option_name) OPTION(option_name, INT, ignored, "Accepted for SPDK's sake; has no effect")
+#define NO_EFFECT(option_name) \
+	OPTION(option_name, INT, ignored, "Accepted for compatibility with SPDK; has no effect")
 #define REFUSED(option_name, option_type, member) OPTION(option_name, option_type, member, "Not supported")
 #define BOTH_DIGESTS (HEDDLE_CONNECT_HEADER_DIGEST | HEDDLE_CONNECT_DATA_DIGEST)
 
 struct fio_option settings_options[] = {
 	{ OPTION("spdk_json_conf", STR_STORE, json_conf,
 		 "SPDK configuration file that names the controllers") },
-	{ OPTION("spdk_conf", STR_STORE, conf, "The same, as JSON or in the older INI form") },
+	{ OPTION("spdk_conf", STR_STORE, conf, "SPDK configuration file, as JSON or in the older INI form") },
 	{ OPTION("hostnqn", STR_STORE, hostnqn, "Host NQN") },
 	{ OPTION("dhchap_key", STR_STORE, key_files[KEY_DHCHAP], "File with the host's DH-HMAC-CHAP key") },
 	{ OPTION("dhchap_ctrlr_key", STR_STORE, key_files[KEY_DHCHAP_CTRLR],
-		 "File with the key that the target must prove") },
+		 "File with the controller's DH-HMAC-CHAP key") },
 	{ OPTION("psk", STR_STORE, key_files[KEY_PSK], "File with the key for TLS") },
 	{ OPTION("psk_identity_version", INT, psk_identity_version,
-		 "Of the TLS identity to try first: 0 or 1"),
+		 "TLS PSK identity version to try first: 0 or 1"),
 	  .maxval = 1 },
 	{ OPTION("digest_enable", STR, digests, "NVMe/TCP digests"),
 	  .posval = { { .ival = "NONE", .oval = 0 },
@@ -35,27 +36,30 @@ struct fio_option settings_options[] = {
 		      { .ival = "data", .oval = HEDDLE_CONNECT_DATA_DIGEST },
 		      { .ival = "both", .oval = BOTH_DIGESTS } } },
 	{ OPTION("ctrlr_loss_timeout_sec", INT, ctrlr_loss_timeout_sec,
-		 "How long to reconnect; 0 is not at all, -1 is without end"),
+		 "How long to try to reconnect; 0 never tries, -1 tries forever"),
 	  .def = "60" },
 	{ OPTION("reconnect_delay_sec", INT, reconnect_delay_sec, "Time between attempts to reconnect") },
 	{ OPTION("fast_io_fail_timeout_sec", INT, fast_io_fail_timeout_sec,
 		 "How long I/O waits for a reconnect") },
-	{ OPTION("keep_alive_timeout_ms", INT, keep_alive_timeout_ms, "When a silent target is given up") },
+	{ OPTION("keep_alive_timeout_ms", INT, keep_alive_timeout_ms,
+		 "How long a target may be silent before its connection counts as failed") },
 	{ OPTION("enable_interrupts", BOOL, interrupts, "Sleep rather than spin while waiting") },
 	{ OPTION("zerocopy", BOOL, zerocopy, "TCP: write with MSG_ZEROCOPY") },
-	{ OPTION("zerocopy_threshold", INT, zerocopy_threshold, "A send with less data is copied"),
+	{ OPTION("zerocopy_threshold", INT, zerocopy_threshold,
+		 "Smallest send that uses zero-copy, in bytes"),
 	  .maxval = INT32_MAX },
 	{ OPTION("sock_priority", INT, sock_priority, "TCP: the sockets' SO_PRIORITY"), .maxval = INT32_MAX },
 	{ OPTION("busy_poll_usecs", INT, busy_poll_usecs, "TCP: poll the NIC's queue too (SO_BUSY_POLL)"),
 	  .maxval = INT32_MAX },
-	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets for each such poll"),
-	  .maxval = UINT16_MAX },
-	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll, "Keep the NIC's interrupts off meanwhile") },
-	{ OPTION("congestion_control", STR_STORE, congestion_control, "TCP: such as cubic") },
+	{ OPTION("busy_poll_budget", INT, busy_poll_budget, "Packets per busy poll"), .maxval = UINT16_MAX },
+	{ OPTION("prefer_busy_poll", BOOL, prefer_busy_poll,
+		 "Keep the NIC's interrupts off while busy polling") },
+	{ OPTION("congestion_control", STR_STORE, congestion_control,
+		 "TCP: the congestion control algorithm, such as cubic") },
 	{ OPTION("transport_tos", INT, transport_tos, "RDMA: the traffic class, 4 times the DSCP"),
 	  .maxval = UINT8_MAX },
 	{ OPTION("transport_ack_timeout", INT, transport_ack_timeout,
-		 "RDMA: send again after 4.096 us * 2^N"),
+		 "RDMA: retransmit after 4.096 us * 2^N"),
 	  .maxval = HEDDLE_MAX_ACK_TIMEOUT },
 
 	{ REFUSED("enable_wrr", INT, enable_wrr) },
@@ -67,7 +71,7 @@ struct fio_option settings_options[] = {
 	{ REFUSED("env_context", STR_STORE, env_context) },
 	{ REFUSED("spdk_rpc_listen_addr", STR_STORE, rpc_listen_addr) },
 
-	{ OPTION("log_flags", STR_STORE, log_flags, "Accepted for SPDK's sake; has no effect") },
+	{ OPTION("log_flags", STR_STORE, log_flags, "Accepted for compatibility with SPDK; has no effect") },
 	{ NO_EFFECT("spdk_mem") },
 	{ NO_EFFECT("spdk_single_seg") },
 	{ NO_EFFECT("spdk_tracing") },

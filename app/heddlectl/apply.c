@@ -148,7 +148,7 @@ static const struct param parameters[] = {
 };
 
 const struct command command_diff = {
-	{ "diff", .help = "Show what apply would change. It fails if that is anything.",
+	{ "diff", .help = "Show what apply would change. The command fails if there is any difference.",
 	  .positionals = "file", .params = parameters },
 	run_diff,
 };

@@ -240,8 +240,8 @@ static int finish_backup(struct client *client, const json_t *params, struct err
 
 const struct command command_volume_finish_backup = {
 	{ "volume finish-backup",
-	  .help = "Make an image whole after a crash in a backup, from the changes beside it. It needs no "
-		  "target.",
+	  .help = "Finish an interrupted backup by applying the changes staged beside the image. No target "
+		  "is needed.",
 	  .positionals = "image",
 	  .params = PARAMS(PARAM_STRING("image", NULL, "The backup's file.", .traits = REQUIRED)) },
 	finish_backup,

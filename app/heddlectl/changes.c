@@ -189,9 +189,10 @@ static void add_dependents(struct changes *changes)
 			json_object_set_new(changes->going, key, json_sprintf("with %s", cause));
 			json_object_set(gone, key, json_object_get(live, "object"));
 			if (!json_object_get(changes->wanted, key) && !changes_is_idle(live))
-				changes_add_problem(
-					changes, live,
-					"it would go with %s; add it to the file, or give --prune", cause);
+				changes_add_problem(changes, live,
+						    "it would be removed together with %s; add it to the "
+						    "file, or give --prune",
+						    cause);
 		}
 		json_decref(gone);
 	}
@@ -248,8 +249,8 @@ static void add_step(struct changes *changes, json_t *phase, const char *action,
 	if (is_deferred && !changes->has_state)
 		changes_add_problem(
 			changes, object,
-			"it is fixed at the start%s%s%s. Restart the target with this file as -c; "
-			"or with --state-dir, which can save a change for the next start",
+			"it is fixed at the start of the target%s%s%s. Restart the target with this file as "
+			"-c. With --state-dir, apply can instead save the change for the next start",
 			*detail ? " (" : "", detail, *detail ? ")" : "");
 	json_array_append_new(phase, json_pack("{s:s, s:s, s:s, s:s, s:b, s:O, s:o}", "action", action, "key",
 					       object_key(object), "object", param_string(object, "object"),
@@ -295,8 +296,8 @@ static void add_removal(struct changes *changes, struct order *order, const json
 
 	if (object_has(live, "holds_data") && !changes->is_undo)
 		changes_add_problem(changes, live,
-				    "removing it%s%s%s may destroy its data, which apply never does; "
-				    "delete it with %s, or have it in the file as it is",
+				    "removing it%s%s%s may destroy its data, which apply never does; delete "
+				    "it with %s, or list it unchanged in the file",
 				    *why ? " (" : "", why, *why ? ")" : "",
 				    param_string(json_object_get(live, "deletion"), "method"));
 	else if (!goes_by_itself(gone, live) && !changes_remove(live, calls))

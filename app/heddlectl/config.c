@@ -223,8 +223,9 @@ static int load_section(struct client *client, const json_t *params, struct erro
 	return result;
 }
 
-#define PARAM_INDENT \
-	PARAM_I32("indent", "-i", "Spaces per level. Below 1, all is on one line.", DEFAULT_VALUE(2))
+#define PARAM_INDENT                                                                                  \
+	PARAM_I32("indent", "-i", "Spaces per level. A value below 1 prints everything on one line.", \
+		  DEFAULT_VALUE(2))
 #define PARAM_FILE PARAM_STRING("json_conf", "-j", "The file. Default: standard input.")
 
 static const struct param save_params[] = {
@@ -250,7 +251,7 @@ const struct command command_save_config = {
 };
 
 const struct command command_load_config = {
-	{ "load_config", .help = "Carry out a saved configuration.", .params = load_params },
+	{ "load_config", .help = "Load a saved configuration into the target.", .params = load_params },
 	load_config,
 };
 
@@ -261,6 +262,6 @@ const struct command command_save_subsystem_config = {
 };
 
 const struct command command_load_subsystem_config = {
-	{ "load_subsystem_config", .help = "Carry out one saved section.", .params = load_params },
+	{ "load_subsystem_config", .help = "Load one saved section into the target.", .params = load_params },
 	load_section,
 };

@@ -102,7 +102,7 @@ static void check_pending(struct exam *exam, const json_t *pending)
 
 	json_array_foreach(pending, i, object)
 		exam_problem(exam, "target",
-			     "mend the cause, and the target restores it by itself; or delete the object",
+			     "fix the cause, and the target restores it by itself; or delete the object",
 			     "%s is pending: %s", param_string(object, "object"),
 			     param_string(object, "cause"));
 }

@@ -424,30 +424,35 @@ static const struct param export_params[] = {
 	PARAM_STRING(
 		"listen", NULL,
 		"ADDRESS, ADDRESS:PORT, [ADDRESS]:PORT or :PORT. 127.0.0.1 and ::1 are open to the kernel, "
-		"root, the daemon's user and you. Any other address needs one of the next two.",
+		"root, the daemon's user and you. Any other address needs --allow-host or --allow-any-host.",
 		DEFAULT_STRING("127.0.0.1:" NVME_DEFAULT_PORT)),
 	PARAM_STRINGS("allow_host", NULL, "The NQN of a host that may connect. It may be repeated."),
 	PARAM_SWITCH("allow_any_host", "Let every host and every local user connect."),
 	PARAM_STRINGS("allow_user", NULL,
 		      "Another local user who may connect over loopback. It may be repeated."),
 	PARAM_SWITCH("dhchap", "Give each --allow-host a DH-HMAC-CHAP key, unless it has one, and print it."),
-	PARAM_SWITCH("dhchap_two_way", "The same, and a key that the target proves to the host."),
-	PARAM_SWITCH("tls", "The same with a key for TLS, which the listener then demands."),
+	PARAM_SWITCH("dhchap_two_way",
+		     "Like --dhchap, and add a controller key so that the host authenticates the target."),
+	PARAM_SWITCH("tls", "Give each --allow-host a TLS key, unless it has one, and print it. The listener "
+			    "then requires TLS."),
 	PARAM_STRING("key_dir", NULL,
-		     "Where new keys are kept. Default: keys, in the target's state directory."),
-	PARAM_STRING("dhchap_key", NULL, "A key of yours that the hosts must prove: its file, or its name."),
-	PARAM_STRING("dhchap_ctrlr_key", NULL, "The same for the key that the target proves."),
-	PARAM_STRING("psk", NULL, "The same for TLS."),
+		     "Where new keys are kept. Default: the folder 'keys' in the target's state directory."),
+	PARAM_STRING("dhchap_key", NULL,
+		     "An existing DH-HMAC-CHAP host key, as a file or a name in the keyring."),
+	PARAM_STRING("dhchap_ctrlr_key", NULL,
+		     "An existing DH-HMAC-CHAP controller key, as a file or a name in the keyring."),
+	PARAM_STRING("psk", NULL, "An existing TLS key, as a file or a name in the keyring."),
 	PARAM_STRING("trtype", "-t", "The transport.", DEFAULT_STRING("TCP"), .choices = "TCP RDMA"),
 	PARAM_BOOLEAN("discovery", NULL,
 		      "Answer discovery on TCP port " EXPORT_DISCOVERY_PORT
-		      " too, if that is free. Default: with TCP."),
+		      " too, if that port is free. Default: on if the transport is TCP."),
 	PARAM_SWITCH("mdns", "Announce discovery by mDNS, through Avahi, as for nvme-stas."),
 	PARAM_STRING(
 		"nqn", NULL,
 		"The subsystem, which several disks may share. Default: one for this disk, named after the "
 		"machine and the path."),
-	PARAM_U32("nsid", NULL, "The disk's number in it. Default: the lowest that is free.", .minimum = 1),
+	PARAM_U32("nsid", NULL, "The disk's namespace ID in the subsystem. Default: the lowest that is free.",
+		  .minimum = 1),
 	PARAM_SWITCH("ana", "Report ANA states, by which hosts choose among paths."),
 	PARAM_STRING("ana_state", NULL, "The disk's state at this address. It implies --ana.",
 		     .choices = ANA_STATES),
@@ -458,23 +463,20 @@ static const struct param export_params[] = {
 		     .maximum = DISK_NAME_SIZE - 1),
 	PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),
 	PARAM_SWITCH("readonly", "Refuse writes."),
-	PARAM_STRING(
-		"uuid", NULL,
-		"The disk's UUID, as to keep it after a move. Default: the one that it had here, or one that "
-		"follows from the storage."),
+	PARAM_STRING("uuid", NULL,
+		     "The disk's UUID. Give it to keep the UUID of a disk that was moved. Default: the "
+		     "disk's previous UUID on this target, or one derived from the storage."),
 	PARAM_SWITCH("write_cache", "Acknowledge writes before they are durable. A power cut may lose them."),
-	PARAM_U64("rw_ios_per_sec", NULL, "Limit its reads and writes a second. 0 lifts a limit."),
-	PARAM_U64("rw_mbytes_per_sec", NULL, "Limit the MiB a second that are read and written."),
-	PARAM_U64("r_mbytes_per_sec", NULL, "Limit the MiB a second that are read."),
-	PARAM_U64("w_mbytes_per_sec", NULL, "Limit the MiB a second that are written."),
-	PARAM_U64("burst_ms", NULL,
-		  "What it does not use of these limits is kept for this many milliseconds."),
-	PARAM_STRING("group", NULL, "A group of heddle_qos_set_group, whose limits it shares."),
+	PARAM_U64("rw_ios_per_sec", NULL, "Limit read and write IOPS. 0 removes a limit."),
+	PARAM_U64("rw_mbytes_per_sec", NULL, "Limit combined read and write throughput, in MiB/s."),
+	PARAM_U64("r_mbytes_per_sec", NULL, "Limit read throughput, in MiB/s."),
+	PARAM_U64("w_mbytes_per_sec", NULL, "Limit write throughput, in MiB/s."),
+	PARAM_U64("burst_ms", NULL, "Let the disk save up this many milliseconds of unused rate for bursts."),
+	PARAM_STRING("group", NULL, "Share the limits of this group, which heddle_qos_set_group creates."),
 	PARAM_SWITCH("uri", "Print the URI for libheddle, heddle-perf and fio in place of the nvme command."),
-	PARAM_SWITCH("force",
-		     "Serve what looks like a qcow2, VMDK or VHDX image as a raw disk, allow a block "
-		     "size above both 4096 and the storage's physical one, and serve without keys what had "
-		     "them before unexport."),
+	PARAM_SWITCH("force", "Skip three checks: serve a file that looks like a qcow2, VMDK or VHDX image "
+			      "as a raw disk; allow a block size above both 4096 and the physical block "
+			      "size; and serve a disk without keys although it had keys before unexport."),
 	{ 0 },
 };
 

@@ -35,7 +35,8 @@ static const struct param parameters[] = {
 		"The hash that ties the key to an NQN: 0 none, 1 SHA-256, 2 SHA-384, 3 SHA-512 (not for "
 		"tls). Default: 0 for dhchap, 1 for tls.",
 		.maximum = 3),
-	PARAM_INTEGER("key_length", "-l", "In bytes: 32, 48 or 64 (not for tls). Default: the hash's, or 32.",
+	PARAM_INTEGER("key_length", "-l",
+		      "In bytes: 32, 48 or 64 (not for tls). Default: the length of the hash, or 32.",
 		      .maximum = 64),
 	{ 0 },
 };

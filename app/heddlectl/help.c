@@ -58,10 +58,9 @@ void help_print_overview(void)
 		   "; or, without -r and if nothing listens there, the service's " BUILT_SERVICE_SOCKET ".");
 	print_item("-t SECONDS",
 		   "How long to wait for an answer. Default: " STRINGIFY(CLIENT_DEFAULT_TIMEOUT) ".");
-	print_item(
-		"-r COUNT",
-		"Try this many more times to connect, 0.2 s apart. Without -s or a service that you may use, "
-		"a target gets 2 s to start anyway.");
+	print_item("-r COUNT",
+		   "Try this many more times to connect, 0.2 s apart. If you give no -s and cannot reach the "
+		   "system service, heddlectl retries the default socket for 2 s.");
 	print_item("--dry-run", "Print the requests, and send nothing.");
 	print_item("--raw", "Print results as rpc.py does: a name without quotes, and nothing for true.");
 	print_item("--version", "Print the version.");

@@ -377,7 +377,7 @@ static const struct param move_params[] = {
 		     "nvme+tcp://HOST/NQN/NSID."),
 	PARAM_U32("bandwidth", NULL, "The most MiB/s to copy."),
 	PARAM_BOOLEAN("force", NULL,
-		      "Go on although the destination holds data or lacks Compare and Write, or the source "
+		      "Proceed even if the destination holds data or lacks Compare and Write, or the source "
 		      "is remote."),
 	PARAM_BOOLEAN("cancel", NULL, "Cancel the disk's move, as Ctrl-C does."),
 	{ 0 },

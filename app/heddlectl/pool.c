@@ -10,12 +10,13 @@
 #include "lvols.h"
 #include "status_pools.h"
 
-#define POOL_PARAM PARAM_STRING("pool", NULL, "Its name or its UUID.", .traits = REQUIRED)
-#define FILE_PARAMS                                                                     \
-	PARAM_U32("block_size", NULL, "Of its volumes. Default: that of the storage."), \
-		PARAM_BOOLEAN(                                                          \
-			"write_cache", NULL,                                            \
-			"Acknowledge writes before they are durable. A loss of power here loses them.")
+#define POOL_PARAM PARAM_STRING("pool", NULL, "The pool's name or UUID.", .traits = REQUIRED)
+#define FILE_PARAMS                                                                                        \
+	PARAM_U32("block_size", NULL,                                                                      \
+		  "The block size of the pool's volumes. Default: that of the storage."),                  \
+		PARAM_BOOLEAN("write_cache", NULL,                                                         \
+			      "Acknowledge writes before they are durable. A power failure on the target " \
+			      "may lose them.")
 
 typedef int pool_fn(struct client *client, const json_t *pool, const json_t *params, struct error *error);
 
@@ -86,11 +87,10 @@ static int format_file(struct client *client, const struct disk *file, const jso
 	json_t *old = find_examined(client, file->bdev, error);
 
 	if (old)
-		result = error_set(
-			error, -EEXIST,
-			"%s holds the pool %s. Take it with 'heddlectl pool attach', and then use or "
-			"delete it",
-			file->path, param_string(old, "name"));
+		result = error_set(error, -EEXIST,
+				   "%s holds the pool %s. Attach it with 'heddlectl pool attach', and then "
+				   "use or delete it",
+				   file->path, param_string(old, "name"));
 	else
 		result = format(client, file->bdev, params, error);
 	json_decref(old);
@@ -111,7 +111,7 @@ static int create_on_file(struct client *client, const json_t *params, struct er
 		return error_set(error, -ENOENT, "there is no file or bdev '%s'; --size creates the file",
 				 param_string(params, "storage"));
 	if (!is_new && !param_boolean(params, "force", false) && file_bdev_check_blank(&file, error) < 0)
-		return error_prefix(error, "a pool that exists is taken with 'heddlectl pool attach'");
+		return error_prefix(error, "attach an existing pool with 'heddlectl pool attach'");
 	if (size &&
 	    (is_new ? image_create(client, file.path, size, error) : image_grow(file.path, size, error)) < 0)
 		return error->code;
@@ -266,8 +266,10 @@ static int detach_found(struct client *client, const json_t *pool, const json_t 
 	int result = check_removable(client, pool, error);
 
 	if (result == 0)
-		return error_set(error, -EINVAL,
-				 "the pool lies on bdev %s; it goes, unharmed, when that is deleted", base);
+		return error_set(
+			error, -EINVAL,
+			"the pool lies on bdev %s; delete that bdev to detach the pool, which keeps its data",
+			base);
 	return result < 0 ? result : file_bdev_remove(client, base, 0, error);
 }
 
@@ -318,16 +320,18 @@ const struct command command_pool_list = {
 };
 
 const struct command command_pool_grow = {
-	{ "pool grow", .help = "Let a pool use all of its storage, while it serves.",
+	{ "pool grow", .help = "Grow a pool to fill its storage, while the pool is in use.",
 	  .positionals = "pool size",
 	  .params = PARAMS(POOL_PARAM, PARAM_SIZE("size", NULL, "First grow its file to this size.")) },
 	grow,
 };
 
 const struct command command_pool_warn = {
-	{ "pool warn", .help = "Set the use above which status, doctor and the alerts warn of a pool.",
+	{ "pool warn", .help = "Set how full a pool may get before status, doctor and the alerts warn.",
 	  .positionals = "pool percent",
-	  .params = PARAMS(POOL_PARAM, PARAM_U8("percent", NULL, "A new pool has 80.", .traits = REQUIRED)) },
+	  .params = PARAMS(POOL_PARAM,
+			   PARAM_U8("percent", NULL, "The warning level, in percent. A new pool has 80.",
+				    .traits = REQUIRED)) },
 	warn,
 };
 
@@ -338,13 +342,14 @@ const struct command command_pool_attach = {
 };
 
 const struct command command_pool_detach = {
-	{ "pool detach", .help = "Let go of a pool's file. Its volumes stay in it.", .positionals = "pool",
-	  .params = PARAMS(POOL_PARAM) },
+	{ "pool detach", .help = "Stop serving a pool and close its file. The volumes stay in the file.",
+	  .positionals = "pool", .params = PARAMS(POOL_PARAM) },
 	detach,
 };
 
 const struct command command_pool_delete = {
-	{ "pool delete", .help = "Delete a pool. Its file stays, without it.", .positionals = "pool",
+	{ "pool delete", .help = "Erase a pool from its storage. The file itself is not deleted.",
+	  .positionals = "pool",
 	  .params = PARAMS(POOL_PARAM, PARAM_BOOLEAN("force", NULL, "Delete its volumes too.")) },
 	delete_pool,
 };

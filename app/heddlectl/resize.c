@@ -93,10 +93,10 @@ static int run_resize(struct client *client, const json_t *params, struct error 
 }
 
 static const struct param resize_params[] = {
-	PARAM_STRING("disk", NULL, "Its path, or its bdev.", .traits = REQUIRED),
+	PARAM_STRING("disk", NULL, "The disk's path or bdev name.", .traits = REQUIRED),
 	PARAM_STRING("size", NULL,
-		     "Such as 20G, or +5G for so much more. Default: the size that the file or device has by "
-		     "now."),
+		     "The new size, such as 20G, or an increase, such as +5G. Default: the current size of "
+		     "the file or device."),
 	{ 0 },
 };
 

@@ -275,7 +275,7 @@ static int run_status(struct client *client, const json_t *params, struct error 
 
 static const struct param status_params[] = {
 	PARAM_STRING("filter", NULL,
-		     "Only the subsystems with this in an NQN, a path, a name or an address."),
+		     "Show only the subsystems with this text in an NQN, a path, a name or an address."),
 	PARAM_BOOLEAN("json", NULL, "Print one JSON object, with an array for each table."),
 	{ 0 },
 };

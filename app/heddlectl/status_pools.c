@@ -198,7 +198,7 @@ void check_pools(struct exam *exam, struct client *client)
 	json_array_foreach(pools, i, entry)
 		check_pool(exam, entry);
 	json_array_foreach(unloaded, i, entry)
-		exam_problem(exam, "pools", "mend the cause and add the bdev again, or delete the bdev",
+		exam_problem(exam, "pools", "fix the cause and add the bdev again, or delete the bdev",
 			     "the pool on %s is not loaded: %s", param_string(entry, "base_bdev"),
 			     param_string(entry, "cause"));
 	json_decref(unloaded);

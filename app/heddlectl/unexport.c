@@ -160,8 +160,8 @@ static int remove_bdev(const struct unexport *unexport, const char *name, const 
 	if (client_call(unexport->client, deleter, json_pack("{s:s}", "name", name), NULL, error) < 0)
 		return error->code;
 	if (uuid)
-		complain("%s had the UUID %s; hosts keep a disk that is moved or restored if export gets "
-			 "that as --uuid",
+		complain("%s had the UUID %s; if you move or restore the disk, give that to export as --uuid "
+			 "so that hosts recognize the disk",
 			 param_string(saved, "filename"), uuid);
 	return 0;
 }
@@ -298,7 +298,7 @@ static const struct param unexport_params[] = {
 		      "Disks, by their paths or bdevs; or subsystems with all their disks, by their NQNs.",
 		      .traits = CLI_REST),
 	PARAM_BOOLEAN("all", NULL, "Every subsystem.", .traits = CLI_SWITCH),
-	PARAM_BOOLEAN("force", NULL, "Also while hosts are connected.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("force", NULL, "Unexport even while hosts are connected.", .traits = CLI_SWITCH),
 	{ 0 },
 };
 

@@ -312,9 +312,8 @@ const struct command command_volume_snapshot = {
 
 const struct command command_volume_clone = {
 	{ "volume clone",
-	  .help = "Make a volume that starts with the data of a snapshot, and shares its space. A volume "
-		  "that "
-		  "is no snapshot gets the snapshot VOLUME@CLONE first.",
+	  .help = "Make a volume that starts with the data of a snapshot, and shares its space. If the "
+		  "source is not a snapshot, the snapshot VOLUME@CLONE is taken first.",
 	  .positionals = "volume clone",
 	  .params = PARAMS(VOLUME_PARAM, PARAM_STRING("clone", NULL, "The new volume, in the same pool.",
 						      .traits = REQUIRED)) },
@@ -326,9 +325,10 @@ const struct command command_volume_revert = {
 	  .help = "Put a snapshot's data back into a volume, which keeps its identity and its export.",
 	  .positionals = "volume snapshot",
 	  .params = PARAMS(VOLUME_PARAM,
-			   PARAM_STRING("snapshot", NULL, "The NAME of POOL/VOLUME@NAME, or a whole name.",
+			   PARAM_STRING("snapshot", NULL,
+					"The snapshot's full name, or only the NAME of POOL/VOLUME@NAME.",
 					.traits = REQUIRED),
-			   PARAM_BOOLEAN("force", NULL, "Do it although hosts are connected.")) },
+			   PARAM_BOOLEAN("force", NULL, "Revert even while hosts are connected.")) },
 	revert,
 };
 

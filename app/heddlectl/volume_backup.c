@@ -39,7 +39,8 @@ static int find_snapshots(struct backup *backup, const json_t *params, struct er
 		return error->code;
 	if (!param_boolean(backup->snapshot, "is_read_only", false))
 		return error_set(error, -EINVAL,
-				 "%s may change meanwhile; use what 'heddlectl volume snapshot' makes",
+				 "%s may change while it is read; take a snapshot with 'heddlectl volume "
+				 "snapshot', and name that",
 				 param_string(backup->snapshot, "alias"));
 	backup->since = since ? lvols_find_snapshot(backup->client, backup->snapshot, since, error) : NULL;
 	return since && !backup->since ? error->code : 0;
@@ -346,7 +347,7 @@ static int name_unused(struct client *client, struct disk *file, const char *pat
 	if (!user)
 		return 0;
 	return error_set(error, -EBUSY,
-			 "%s is exported, or in use by a backup. If that was killed, run: heddlectl "
+			 "%s is exported, or in use by a backup. If that backup was killed, run: heddlectl "
 			 "bdev_aio_delete %s",
 			 file->path, file->bdev);
 }
@@ -429,8 +430,8 @@ const struct command command_volume_backup = {
 		  PARAM_STRING("since", NULL,
 			       "The snapshot that the destination holds. Only what differs is copied."),
 		  PARAM_BOOLEAN("verify", NULL,
-				"Read the destination to see that it holds that snapshot, unless it has a "
-				"record of it.",
+				"Read the destination to verify that it holds the --since snapshot, unless "
+				"an earlier backup recorded that.",
 				DEFAULT_VALUE(true)),
 		  PARAM_BOOLEAN("force", NULL, "Overwrite the destination, whatever it holds.")) },
 	back_up,

@@ -34,7 +34,7 @@ static void check_mdns(json_t *warnings, struct client *client)
 	json_t *mdns = client_query(client, "heddle_get_mdns", json_object(), &unused);
 
 	if (param_string(mdns, "cause"))
-		add(warnings, true, "mend that, or call nvmf_stop_mdns_prr",
+		add(warnings, true, "fix the cause, or call nvmf_stop_mdns_prr",
 		    json_string(param_string(mdns, "cause")));
 	json_decref(mdns);
 }

@@ -219,7 +219,7 @@ static int publish(struct disk *disk, struct heddle_call *call)
 	if (is_shared && disk->has_exclusive_lock && !disk->is_read_only)
 		heddle_log(HEDDLE_LOG_WARNING,
 			   "%s has the feature exclusive-lock: gateways will take turns to write, and wait "
-			   "for one that has died. Use `rbd feature disable`, or say single_gateway",
+			   "for one that has died. Use `rbd feature disable`, or set single_gateway",
 			   disk->label);
 
 	int result = heddle_bdev_create(call, &options, &disk->bdev);

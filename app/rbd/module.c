@@ -18,11 +18,10 @@ static const struct heddle_param create_params[] = {
 	{ "config", HEDDLE_PARAM_OBJECT, 0, NULL, OPTIONS_HELP },
 	{ "cluster_name", STRING, 0, "-c", "A registered cluster, in place of user_id and config." },
 	{ "uuid", STRING, 0, "-u", "Default: derived from the cluster and the image." },
-	{ "identity", STRING, 0, NULL,
-	  "The cluster, pool and image that it must be, as save_config shows them." },
+	{ "identity", STRING, 0, NULL, "The expected cluster, pool and image, as save_config shows them." },
 	{ "read_only", HEDDLE_PARAM_BOOLEAN, 0, "-r --readonly", "Refuse writes." },
 	{ "single_gateway", HEDDLE_PARAM_BOOLEAN, 0, NULL,
-	  "Nothing else uses the image, so offer reservations." },
+	  "Declare that nothing else uses the image. This enables reservations." },
 	{ 0 },
 };
 

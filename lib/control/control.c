@@ -227,8 +227,8 @@ static int open_configuration(const struct control_options *options, struct erro
 	if (entries) {
 		log_notice("using the state in %s%s%s%s", directory, options->config ? "; " : "",
 			   options->config ? options->config : "",
-			   options->config ? " is not read, since -c seeds an empty state directory only; "
-					     "heddlectl apply brings it into effect"
+			   options->config ? " is not read, since -c applies only to an empty state "
+					     "directory; heddlectl apply brings it into effect"
 					   : "");
 		if (restore_load(entries, directory, error) < 0)
 			return error->code;

@@ -23,8 +23,8 @@ static void delete_timed_out(struct timer *timer)
 		: lock_set_is_held(&call->locks)
 			? "%s is not deleted yet: after %d s the state directory has not taken the change; "
 			  "the deletion goes on if it does"
-			: "%s is deleted, but after %d s a backend still has I/O of it; its writes may yet "
-			  "land, and it stays in use until that ends";
+			: "%s is deleted, but after %d s a backend still has I/O in flight for it; its "
+			  "writes may yet land, and it stays in use until that ends";
 	char name[OBJECT_NAME_SIZE];
 
 	call->rpc_error_code = error_set(&call->error, -ETIMEDOUT, format, key_describe(call->key, name),

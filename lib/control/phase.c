@@ -92,7 +92,8 @@ int phase_check_pci(const char *address, struct error *error)
 		is_listed |= strcmp(filter->listed[i], address) == 0;
 	if (is_listed == filter->allows_only_listed)
 		return 0;
-	return error_set(error, -EPERM, "nvmf_tgt's %s keeps it from PCI device %s; start it without that",
+	return error_set(error, -EPERM,
+			 "nvmf_tgt's %s excludes PCI device %s; restart nvmf_tgt without that flag",
 			 is_listed	 ? "--pci-blocked"
 			 : filter->count ? "--pci-allowed"
 					 : "--no-pci",

@@ -46,12 +46,12 @@ static const struct metric io_metrics[] = {
 	{ "transferred_bytes_total", "counter", "Bytes of the reads and writes that succeeded.",
 	  .series = { { "bytes_read", "operation=\"read\"" }, { "bytes_written", "operation=\"write\"" } } },
 	{ "errors_total", "counter", "Commands that failed.", .series = { { "errors", NULL } } },
-	{ "commands_in_flight", "gauge", "Commands that have come and not ended, by what they wait for.",
+	{ "commands_in_flight", "gauge", "Commands in flight, by what they wait for.",
 	  .series = { { "in_flight_backend", "reason=\"backend\"" },
 		      { "in_flight_buffers", "reason=\"buffers\"" },
 		      { "in_flight_rate_limit", "reason=\"rate_limit\"" },
 		      { "in_flight_peer", "reason=\"peer\"" } } },
-	{ "oldest_command_seconds", "gauge", "The age of the oldest of those.",
+	{ "oldest_command_seconds", "gauge", "The age of the oldest command in flight.",
 	  .series = { { "oldest_backend_ns", "reason=\"backend\"" },
 		      { "oldest_buffers_ns", "reason=\"buffers\"" },
 		      { "oldest_rate_limit_ns", "reason=\"rate_limit\"" },
@@ -68,7 +68,7 @@ static const struct metric io_queues = { "io_queues", "gauge", "Connected I/O qu
 					 .series = { { "io_queues", NULL } } };
 
 static const struct metric reactor_metrics[] = {
-	{ "time_seconds_total", "counter", "Time spent on work, polling in vain, and asleep.",
+	{ "time_seconds_total", "counter", "Time spent working, polling while idle, and sleeping.",
 	  .series = { { "busy_ns", "state=\"busy\"" },
 		      { "spinning_ns", "state=\"spinning\"" },
 		      { "sleeping_ns", "state=\"sleeping\"" } },
@@ -190,8 +190,7 @@ static void print_family(FILE *stream, const json_t *report, const struct family
 		print_metric(stream, report, family, &io_metrics[i]);
 	if (family->has_buffers)
 		print_metric(stream, report, family, &buffer_waits);
-	print_heading(stream, family, "latency_seconds", "histogram",
-		      "How long the commands took that succeeded.");
+	print_heading(stream, family, "latency_seconds", "histogram", "The latency of successful commands.");
 	json_array_foreach(json_object_get(report, family->array), i, entry)
 		print_histogram(stream, family, entry);
 }

@@ -228,7 +228,7 @@ static void note_if_all_is_hidden(const struct controller *controller)
 	if (has_hidden)
 		incident_note(INCIDENT_REFUSED, &controller->admin->info.peer, controller->hostnqn,
 			      NVME_DISCOVERY_NQN,
-			      "discovery shows it no subsystem, since it is on no list of hosts");
+			      "discovery shows this host no subsystem, since no subsystem allows the host");
 }
 
 static struct discovery_cursor *current_cursor(struct controller *controller)

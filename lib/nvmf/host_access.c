@@ -63,7 +63,9 @@ static int check_rules(struct queue *queue, const struct subsystem *subsystem, c
 	if (check_tls(queue->tls_peer, subsystem, hostnqn, error) < 0)
 		return error->code;
 	if (!subsystem_host_allowed(subsystem, hostnqn))
-		return error_set(error, -EACCES, "the host is not on its list; see nvmf_subsystem_add_host");
+		return error_set(error, -EACCES,
+				 "the host is not on the subsystem's list of allowed hosts; see "
+				 "nvmf_subsystem_add_host");
 	if (host && (host->keys.dhchap[0] || host->keys.psk[0]))
 		return 0;
 	return check_user(queue, &subsystem->options.loopback_users, error);

@@ -89,7 +89,8 @@ int subsystems_find_psk(const char *identity, bool is_previous, struct psk_candi
 	}
 	if (entry || !subsystem)
 		error_format(error, -ENOKEY, "%s",
-			     entry ? "its identity is that of another key" : "there is no such subsystem");
+			     entry ? "the host's TLS identity belongs to a different key"
+				   : "there is no such subsystem");
 	return error->code;
 }
 

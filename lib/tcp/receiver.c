@@ -64,7 +64,8 @@ static uint32_t check_common_header(struct tcp_receiver *receiver, const struct 
 	if (unlikely(header->type > NVME_TCP_R2T || !(receiver->allowed_types >> header->type & 1)))
 		fail(receiver,
 		     TCP_BAD_FIELD(header.type, tcp_type_is_tls(header->type)
-							? "TLS; psk and secure_channel go together"
+							? "TLS; a host with a psk needs a secure_channel "
+							  "listener, and the reverse"
 							: "a PDU type that this peer may not send"));
 	else if (unlikely(header->hlen != tcp_header_length(header->type)))
 		fail(receiver, TCP_BAD_FIELD(header.hlen, "a wrong header length"));

@@ -74,7 +74,9 @@ static size_t read_socket(struct tls *tls, uint8_t *data, size_t size)
 	if (length <= 0)
 		return 0;
 	if (tls->handshake_input == 0 && !tcp_type_is_tls(data[0]))
-		fail(tls, -EPROTO, "the peer speaks clear text; psk and secure_channel go together");
+		fail(tls, -EPROTO,
+		     "the peer speaks clear text; a host with a psk needs a secure_channel listener, and the "
+		     "reverse");
 	tls->handshake_input += (size_t)length;
 	if (tls->handshake_input > MAX_HANDSHAKE_INPUT)
 		fail(tls, -EPROTO, "the peer's handshake is too long");

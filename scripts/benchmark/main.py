@@ -73,9 +73,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--spdk", type=Path, metavar="DIR", help="a folder with nvmf_tgt, spdk_nvme_perf and spdk_bdev")
     add("--config", type=Path, metavar="FILE", help="hosts, NICs, and SSDs whose data is DESTROYED")
     add("--output", type=Path, metavar="DIR", default=ROOT / "build-bench", help="default: build-bench")
-    add("--rows", type=names_from(rows), metavar="A,B", help=f"only these of the table: {', '.join(rows)}")
-    add("--pairs", type=count, metavar="N", help="pairs to keep for each row (7; outside the table 11)")
-    add("--libcrypto", type=Path, metavar="FILE", help="another OpenSSL to time for the floor of TLS")
+    add("--rows", type=names_from(rows), metavar="A,B", help=f"only these table rows: {', '.join(rows)}")
+    add("--pairs", type=count, metavar="N", help="pairs of runs (default: 7 per table row, else 11)")
+    add("--libcrypto", type=Path, metavar="FILE", help="another OpenSSL for measuring the TLS floor")
     add("--seconds", type=number_within(float, 0.01, 3600), metavar="S", help="the length of one run")
     loads = [workload.name for workload in WORKLOADS]
     add(
@@ -83,17 +83,17 @@ def parse_arguments() -> argparse.Namespace:
         type=names_from(loads),
         metavar="A,B",
         default=loads,
-        help=f"of the test cases: {', '.join(loads)}",
+        help=f"workloads of the test cases: {', '.join(loads)}",
     )
     add(
         "--hugepages",
         type=number_within(int, 2, 1 << 20),
         metavar="MIB",
-        help="reserve so much more while it runs",
+        help="reserve this much more hugepage memory during the run",
     )
     add("--runs", type=count, metavar="N", default=3, help="runs for each point of a test case (3)")
     add("--quick", action="store_true", help="take only the ends of each range in the test cases")
-    add("--no-plots", action="store_true", help="write the report without them")
+    add("--no-plots", action="store_true", help="write the report without plots")
     options = parser.parse_intermixed_args()
     if not options.no_plots and not importlib.util.find_spec("matplotlib"):
         parser.error("the plots need matplotlib: install python3-matplotlib, or pass --no-plots")

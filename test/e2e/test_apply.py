@@ -130,7 +130,8 @@ def test_a_ram_disk_does_not_come_back_empty_under_its_old_identity(target, comm
 def test_a_replaced_disk_keeps_its_uuid_and_needs_prune_for_what_would_be_lost(target, aio):
     apply(target, aio(uuid=UUID), SUBSYSTEM, namespace("a"))
     assert apply(target, aio(), SUBSYSTEM, namespace("a")) == []
-    assert "namespace 1: it would go with bdev a" in problems(target, aio(readonly=True), SUBSYSTEM)[0]
+    first = problems(target, aio(readonly=True), SUBSYSTEM)[0]
+    assert "namespace 1: it would be removed together with bdev a" in first
     assert "remove bdev a: readonly default -> true" in apply(
         target, aio(readonly=True), SUBSYSTEM, namespace("a")
     )

@@ -164,7 +164,7 @@ def test_status_says_why_each_host_was_refused_or_dropped(target, connect):
     assert [entry["count"] for entry in incidents(target, 4)] == [3, 1, 1, 1]
     lines = target.ctl("status").stdout.split("LATELY")[1].splitlines()[1:]
     expected = (
-        ("refused", ODD_HOST, closed.nqn, "not on its list"),
+        ("refused", ODD_HOST, closed.nqn, "list of allowed hosts"),
         ("disconnected", ":crashed", export.nqn, "without a shutdown"),
         ("disconnected", "PDU type"),
         ("disconnected", ":silent", "Keep Alive expired"),

@@ -438,7 +438,8 @@ def test_a_host_that_discovery_shows_nothing_is_an_incident(target, connect, lis
         host = connect(way, Identity(name), discovery=True)
         assert len(host.discovery_entries()) == (name == HOST)
     (incident,) = report(target)["incidents"]
-    assert (incident["hostnqn"], incident["count"]) == (OTHER_HOST, 1) and "no list" in incident["reason"]
+    assert (incident["hostnqn"], incident["count"]) == (OTHER_HOST, 1)
+    assert "no subsystem allows the host" in incident["reason"]
 
 
 def test_a_volume_is_exported_grown_and_left(target, connect, listen, tmp_path):

@@ -303,7 +303,7 @@ def test_a_wrong_or_unknown_key_is_refused_and_logged(target, export, psk, initi
     wrong = tls_key(tmp_path)
     for options, reason in (
         ({"psk": wrong.text}, "different keys"),
-        ({"psk": wrong.text, "flags": IDENTITY_1}, "that of another key"),
+        ({"psk": wrong.text, "flags": IDENTITY_1}, "to a different key"),
         ({"psk": psk.text, "host_nqn": OTHER_NQN}, "has no psk"),
     ):
         with fails(EKEYREJECTED, "TLS handshake failed"):
@@ -314,7 +314,7 @@ def test_a_wrong_or_unknown_key_is_refused_and_logged(target, export, psk, initi
 
 def test_long_names_do_not_push_the_reason_out_of_the_log(target, export, psk, initiator, tmp_path):
     host = OTHER_NQN.ljust(223, "x")
-    for reason in ("has no psk", "that of another key"):
+    for reason in ("has no psk", "to a different key"):
         with fails(EKEYREJECTED):
             initiator.connect(export, host_nqn=host, psk=tls_key(tmp_path).text)
         logged(target, reason)

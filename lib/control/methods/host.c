@@ -198,9 +198,10 @@ static void stop_waiting(struct timer *timer)
 	struct call *call = container_of(timer, struct call, timer);
 
 	*(struct call **)call->context = NULL;
-	error_format(&call->error, -ETIMEDOUT,
-		     "host %s is removed, but a backend still has I/O of it; its writes may yet land",
-		     call_string(call, "host"));
+	error_format(
+		&call->error, -ETIMEDOUT,
+		"host %s is removed, but a backend still has I/O in flight for it; its writes may yet land",
+		call_string(call, "host"));
 	call_done(call, &call->error);
 }
 

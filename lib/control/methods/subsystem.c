@@ -45,7 +45,8 @@ int subsystems_check_ana_group(struct call *call, int64_t group)
 
 	if (group > max_namespaces(call->parent))
 		return error_set(&call->error, -EINVAL,
-				 "subsystem %s has no ANA group %" PRId64 ": max_namespaces ends them at %u",
+				 "subsystem %s has no ANA group %" PRId64
+				 ": max_namespaces limits the group IDs to %u",
 				 nqn, group, max_namespaces(call->parent));
 	return 0;
 }

@@ -91,7 +91,9 @@ void child_check_program(const char *program, done_fn *done, void *context)
 		if (running_checks < MAX_CHECKS)
 			error_format_errno(&error, -ENOMEM, "cannot look at %s", program);
 		else
-			error_format(&error, -EBUSY, "the storage of %d earlier programs still hangs",
+			error_format(&error, -EBUSY,
+				     "the storage of %d earlier programs still hangs, so this program cannot "
+				     "be checked",
 				     MAX_CHECKS);
 		done(context, &error);
 		return;

@@ -45,7 +45,7 @@ static int exchange(enum channel_message sent, enum channel_message expected, st
 {
 	if (channel_send(CHANNEL_FD, sent, NULL, NEVER, error) < 0 ||
 	    channel_receive(CHANNEL_FD, expected, items, NEVER, error) < 0)
-		return error_prefix(error, "the old process has not let go");
+		return error_prefix(error, "the old process has not completed the handover");
 	return 0;
 }
 

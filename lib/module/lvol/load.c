@@ -324,9 +324,10 @@ static int check_base(const struct bdev *base, struct error *error)
 			"attach that controller without write_cache",
 			base->name);
 	if (base->layers >= MAX_NESTING)
-		return error_set(error, -E2BIG,
-				 "bdev '%s' lies on %u others, but a store's base on at most %u", base->name,
-				 base->layers, MAX_NESTING - 1);
+		return error_set(
+			error, -E2BIG,
+			"bdev '%s' lies on %u others, but a store's base may be stacked on at most %u",
+			base->name, base->layers, MAX_NESTING - 1);
 	return 0;
 }
 

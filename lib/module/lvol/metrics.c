@@ -21,7 +21,7 @@ static const struct {
 } store_metrics[] = {
 	{ "heddle_pool_size_bytes", "gauge", "total_data_clusters", CLUSTERS, "The room for volumes." },
 	{ "heddle_pool_free_bytes", "gauge", "free_clusters", CLUSTERS,
-	  "What is neither taken nor reserved." },
+	  "Space that is neither allocated nor reserved." },
 	{ "heddle_pool_provisioned_bytes", "gauge", "provisioned_clusters", CLUSTERS,
 	  "The sum of the sizes of its writable volumes." },
 	{ "heddle_pool_warning_ratio", "gauge", "warning_percent", PERCENT, "Its warning level." },
@@ -29,7 +29,7 @@ static const struct {
 	{ "heddle_pool_damaged_volumes", "gauge", "num_damaged_volumes", AS_IT_IS,
 	  "Volumes that are offline because their metadata is damaged." },
 	{ "heddle_pool_refused_writes_total", "counter", "refused_writes", AS_IT_IS,
-	  "Writes that failed because it was full." },
+	  "Writes that failed because the pool was full." },
 };
 
 static double convert(const json_t *store, const char *member, enum unit unit)
@@ -45,7 +45,8 @@ static void print_volumes(FILE *stream)
 {
 	const char *name = "heddle_volume_allocated_bytes";
 
-	prometheus_begin(stream, name, "gauge", "What a volume holds by itself. Snapshots are left out.");
+	prometheus_begin(stream, name, "gauge",
+			 "Space allocated to the volume itself. Snapshots are left out.");
 	lvol_store_for_each(store)
 	{
 		list_for_each(struct lvol_node, node, &store->catalog.nodes, link) {

@@ -93,7 +93,7 @@ static int check_copy(struct call *call)
 
 	if (!lvol_copy_check(id, &status))
 		return error_set(&call->error, -ENODEV,
-				 "there is no copy %u; a final state is given only once", id);
+				 "there is no copy %u; a final state is reported only once", id);
 	call_return(call, json_object());
 	put_number(call->result, "copied_clusters", status.copied_clusters);
 	put_number(call->result, "total_clusters", status.total_clusters);

@@ -310,11 +310,12 @@ static bool report_no_source(const struct assembly *assembly)
 	raid_for_each_slot(slot, array)
 	{
 		if (newest->entries[slot].state == RAID_MEMBER_IN_SYNC && !assembly->disks[slot])
-			return report_missing(array, slot,
-					      ", and no other is up to date. heddle_raid_start takes a stale "
-					      "one, and loses what that has missed");
+			return report_missing(
+				array, slot,
+				", and no other is up to date. heddle_raid_start can start from a stale "
+				"member, which loses the writes that the member missed");
 	}
-	return stay(array, 0, "no member is up to date. heddle_raid_start takes a stale one");
+	return stay(array, 0, "no member is up to date. heddle_raid_start can start from a stale member");
 }
 
 static void choose_by_superblock(struct assembly *assembly)
@@ -476,7 +477,7 @@ static bool assemble_existing(struct assembly *assembly)
 	uint64_t last_sequence = array->file.record ? array->file.record->sequence : 0;
 
 	if (!assembly->best && array->chosen)
-		return stay(array, -EINVAL, "bdev '%s' is no member that was ever in sync",
+		return stay(array, -EINVAL, "bdev '%s' was never an in-sync member of the array",
 			    array->chosen->bdev->name);
 	if (!assembly->best)
 		return raid_is_mirror(array) ? report_no_source(assembly) : report_missing(array, 0, "");

@@ -78,20 +78,18 @@ int raid_check_overwrites(const struct raid *array, struct raid_disk *const *dis
 		if (!disk || disk->starts_with_zeros || raid_is_in_ram(disk->bdev))
 			continue;
 		if (array->options.has_superblock)
-			return error_set(
-				error, -EEXIST,
-				"bdev '%s' holds data, which a superblock would overwrite; give --force "
-				"if it may go",
-				disk->bdev->name);
+			return error_set(error, -EEXIST,
+					 "bdev '%s' holds data, which a superblock would overwrite; give "
+					 "--force if that data may be lost",
+					 disk->bdev->name);
 		if (!raid_is_mirror(array) || array->chosen || slot == source ||
 		    is_copy_of(disk, disks[source], witness))
 			continue;
 		if (disk->start_checksum != disks[source]->start_checksum)
-			return error_set(
-				error, -EEXIST,
-				"bdev '%s' holds data, and '%s' would be copied over it; give --force "
-				"if it may go, or name the member to keep first",
-				disk->bdev->name, disks[source]->bdev->name);
+			return error_set(error, -EEXIST,
+					 "bdev '%s' holds data, and '%s' would be copied over it; give "
+					 "--force if that data may be lost, or name the member to keep first",
+					 disk->bdev->name, disks[source]->bdev->name);
 
 		int result = raid_compare(disk, disks[source], error);
 

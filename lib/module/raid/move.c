@@ -375,7 +375,9 @@ static int check_kinds(const struct namespace *ns, const struct bdev *destinatio
 				 "it is read-only, and would become writable; copy it instead");
 	if (destination->reads_only_zeros || (destination->is_in_memory && !source->is_in_memory) ||
 	    (destination->ram_disk_number && !source->ram_disk_number))
-		return error_set(error, -EINVAL, "the destination would not keep its data");
+		return error_set(
+			error, -EINVAL,
+			"the destination would not keep its data, since it is a null bdev or is in RAM");
 	if (destination->write_cache && !source->write_cache)
 		return error_set(
 			error, -EINVAL,

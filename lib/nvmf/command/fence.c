@@ -26,7 +26,8 @@ enum nvme_status admin_fence(struct request *request)
 
 	/* An ID is given out again only when its last controller is gone. */
 	if (old && old != own && is_same_host(old, own))
-		controller_close(old, false, LOG_LEVEL_NOTICE, "the host has given it up for another");
+		controller_close(old, false, LOG_LEVEL_NOTICE,
+				 "the host has replaced it with another controller");
 	return NVME_STATUS_SUCCESS;
 }
 

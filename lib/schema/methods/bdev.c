@@ -12,10 +12,11 @@ static const struct param get_bdevs[] = {
 static const struct param get_iostat[] = {
 	PARAM_STRINGS("names", NULL, "Only these bdevs."),
 	PARAM_STRING("name", "-b", "Only this bdev; the older form."),
-	PARAM_BOOLEAN("per_channel", "-c", "Count each reactor by itself. It needs exactly one name.",
+	PARAM_BOOLEAN("per_channel", "-c",
+		      "Report each reactor separately. This needs exactly one bdev name.",
 		      .traits = CLI_SWITCH),
-	PARAM_STRING("reset_mode", NULL, "What to reset in the same step.", DEFAULT_STRING("none"),
-		     .choices = STATS_RESET_MODES),
+	PARAM_STRING("reset_mode", NULL, "Which counters to reset after reading them.",
+		     DEFAULT_STRING("none"), .choices = STATS_RESET_MODES),
 	{ 0 },
 };
 
@@ -36,7 +37,8 @@ const struct method schema_bdev_methods[] = {
 	},
 	{
 		.name = "bdev_examine",
-		.help = "Look for a store or an array on a bdev, now and at each start, unless it is in use.",
+		.help = "Look for a volume store or an array on a bdev, now and at each start, unless the "
+			"bdev is in use.",
 		.params = PARAMS(PARAM_BASE("name", "-b")),
 	},
 	{

@@ -7,10 +7,11 @@ static const struct param delay_create[] = {
 	PARAM_STRING("name", "-d", "The new bdev's name.", .traits = REQUIRED),
 	PARAM_BASE("base_bdev_name", "-b"),
 	PARAM_LATENCY("avg_read_latency", "-r", "Microseconds added to 99 reads in 100."),
-	PARAM_LATENCY("p99_read_latency", "-t --nine-nine-read-latency", "Microseconds added to the other."),
+	PARAM_LATENCY("p99_read_latency", "-t --nine-nine-read-latency",
+		      "Microseconds added to the remaining 1 in 100."),
 	PARAM_LATENCY("avg_write_latency", "-w", "Microseconds added to 99 writes in 100."),
 	PARAM_LATENCY("p99_write_latency", "-n --nine-nine-write-latency",
-		      "Microseconds added to the other."),
+		      "Microseconds added to the remaining 1 in 100."),
 	PARAM_DERIVED_UUID("-u"),
 	{ 0 },
 };

@@ -5,15 +5,16 @@ static const struct param error_create[] = { PARAM_BASE("base_name", NULL), PARA
 
 static const struct param error_inject_error[] = {
 	PARAM_BDEV_NAME,
-	PARAM_STRING("io_type", NULL, "What to strike; clear takes back every fault.", .traits = REQUIRED,
-		     .choices = "clear read write unmap flush all"),
+	PARAM_STRING("io_type", NULL, "The type of I/O to fail. clear removes all injected errors.",
+		     .traits = REQUIRED, .choices = "clear read write unmap flush all"),
 	PARAM_STRING("error_type", NULL,
 		     "Internal Error, a given status, no answer, a changed byte, or a short wait.",
 		     .traits = REQUIRED, .choices = "failure nvme_failure pending corrupt_data nomem"),
 	PARAM_INTEGER("nvme_sct", NULL, "The status code type, for nvme_failure.", .maximum = 7),
 	PARAM_U8("nvme_sc", NULL, "The status code, for nvme_failure."),
 	PARAM_U32("num", "-n", "How many commands.", DEFAULT_VALUE(1)),
-	PARAM_U64("queue_depth", "-q", "Only while a reactor has at least this many at the base."),
+	PARAM_U64("queue_depth", "-q",
+		  "Inject only while a reactor has at least this many I/Os in flight on the base bdev."),
 	PARAM_U64("corrupt_offset", "-o", "Which byte of a command's data, for corrupt_data."),
 	PARAM_U8("corrupt_value", "-v", "What that byte is XORed with."),
 	{ 0 },
@@ -38,7 +39,7 @@ const struct method schema_error_methods[] = {
 	},
 	{
 		.name = "bdev_error_resume_pending",
-		.help = "Let the commands go on that a pending fault holds.",
+		.help = "Resume the commands that an injected error of type pending holds.",
 		.positionals = "name",
 		.params = schema_name_params,
 	},

@@ -1,30 +1,31 @@
 /* Descriptors of the methods for aio and uring bdevs. */
 #include "schema/methods/methods.h"
 
-#define PARAMS_FILE                                                                                     \
-	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED), \
-		PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),                                    \
-		PARAM_STRING("uuid", "-u", "Default: one that follows from the storage. It is saved."), \
-		PARAM_STRING("identity", NULL,                                                          \
-			     "As save_config shows it. Other storage at the path is refused.",          \
-			     .maximum = 511),                                                           \
-		PARAM_BOOLEAN("force", NULL,                                                            \
-			      "Allow a block size above both 4096 and the storage's physical one."),    \
-		PARAM_BOOLEAN(                                                                          \
-			"write_cache", NULL,                                                            \
-			"Acknowledge writes before they are durable. A loss of power here loses them.")
+#define PARAMS_FILE                                                                                         \
+	PARAM_BDEV_NAME, PARAM_STRING("filename", NULL, "A file or block device.", .traits = REQUIRED),     \
+		PARAM_U32("block_size", NULL, FILE_BLOCK_SIZE_HELP),                                        \
+		PARAM_STRING("uuid", "-u", "Default: derived from the storage, and saved."),                \
+		PARAM_STRING("identity", NULL,                                                              \
+			     "The storage's identity, as save_config shows it. Different storage at the "   \
+			     "same path is refused.",                                                       \
+			     .maximum = 511),                                                               \
+		PARAM_BOOLEAN("force", NULL,                                                                \
+			      "Allow a block size above both 4096 and the storage's physical block size."), \
+		PARAM_BOOLEAN("write_cache", NULL,                                                          \
+			      "Acknowledge writes before they are durable. A power failure on the target "  \
+			      "may lose them.")
 
 static const struct param accept_params[] = {
 	PARAM_BDEV_NAME,
 	PARAM_STRING("filename", NULL, "Where the disk is now. Default: the saved path."),
-	PARAM_BOOLEAN("new_uuid", NULL, "It holds other data, so hosts must see a new disk.",
+	PARAM_BOOLEAN("new_uuid", NULL, "Give the disk a new UUID. Use this if it holds different data.",
 		      .traits = CLI_SWITCH),
 	{ 0 },
 };
 
 static const struct param rescan_params[] = {
 	PARAM_BDEV_NAME,
-	PARAM_BOOLEAN("shrink", NULL, "Take over a smaller size too, though the bdev is in use."),
+	PARAM_BOOLEAN("shrink", NULL, "Accept a smaller size even while the bdev is in use."),
 	{ 0 },
 };
 
@@ -35,7 +36,8 @@ static const struct param aio_create[] = {
 	PARAM_BOOLEAN("readonly", "-r", "Refuse writes.", .traits = CLI_SWITCH),
 	PARAM_BOOLEAN("fallocate", NULL, "Let hosts deallocate blocks.", DEFAULT_VALUE(true)),
 	PARAM_BOOLEAN("examine", NULL,
-		      "Look in it for a volume store or an array. Turn it off for a host's data.",
+		      "Look for a volume store or an array on the bdev. Turn this off if the bdev holds a "
+		      "host's data.",
 		      DEFAULT_VALUE(true)),
 	HINT_SWITCH("nowait", "--no-wait"),
 	{ 0 },
@@ -54,7 +56,7 @@ const struct method schema_file_methods[] = {
 	},
 	{
 		.name = "bdev_aio_rescan",
-		.help = "Take over a new size of the file or device.",
+		.help = "Update the bdev to the current size of its file or device.",
 		.positionals = "name",
 		.params = rescan_params,
 	},
@@ -74,7 +76,7 @@ const struct method schema_file_methods[] = {
 	},
 	{
 		.name = "bdev_uring_rescan",
-		.help = "Take over a new size of the file or device.",
+		.help = "Update the bdev to the current size of its file or device.",
 		.positionals = "name",
 		.params = rescan_params,
 	},
@@ -86,7 +88,8 @@ const struct method schema_file_methods[] = {
 	},
 	{
 		.name = "heddle_accept_disk",
-		.help = "Serve the disk that has taken the place of an aio, uring or rbd bdev's own.",
+		.help = "Accept and serve a disk that has replaced the original disk of an aio, uring or rbd "
+			"bdev.",
 		.positionals = "name",
 		.params = accept_params,
 	},

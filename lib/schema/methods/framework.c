@@ -26,7 +26,8 @@ static const struct param get_config[] = {
 static const struct param set_for_next_start[] = {
 	PARAM_STRING("method", NULL, "nvmf_create_transport, or a setting of the start-up phase.",
 		     .traits = REQUIRED),
-	PARAM_OBJECT("params", NULL, "Its parameters. Those that are left out keep their saved values.",
+	PARAM_OBJECT("params", NULL,
+		     "The method's parameters. Those that are left out keep their saved values.",
 		     .traits = REQUIRED),
 	{ 0 },
 };
@@ -36,7 +37,7 @@ static const struct param scheduler[] = {
 		     "With static, queues stay on their reactors. The others move them by load.",
 		     .traits = REQUIRED, .choices = "static dynamic gscheduler", DEFAULT_STRING("dynamic")),
 	PARAM_INTEGER("period", "-p",
-		      "Microseconds between two looks at the load; at least 10000 are used. With 0, no queue "
+		      "Microseconds between load checks; values below 10000 count as 10000. With 0, no queue "
 		      "moves.",
 		      DEFAULT_VALUE(250000), .minimum = -1, .maximum = INT64_MAX),
 	HINT_NUMBER("load_limit", NULL),
@@ -63,7 +64,8 @@ static const struct param entry[] = {
 };
 
 static const struct param get_objects[] = {
-	PARAM_OBJECTS("config", NULL, "Calls, none of which is run. Default: the objects that exist.",
+	PARAM_OBJECTS("config", NULL,
+		      "The calls to describe. They are not run. Default: the objects that exist.",
 		      .members = entry),
 	{ 0 },
 };
@@ -104,7 +106,7 @@ const struct method schema_framework_methods[] = {
 	{
 		.name = "spdk_get_version",
 		.old_name = "get_spdk_version",
-		.help = "Show Heddle's version, and that of SPDK whose methods it follows.",
+		.help = "Show Heddle's version, and the SPDK version whose RPC methods Heddle follows.",
 		.result = "{version, fields: {major, minor, patch, suffix}}. The fields are SPDK's.",
 		.phases = PHASE_ANY,
 	},
@@ -152,23 +154,21 @@ const struct method schema_framework_methods[] = {
 	},
 	{
 		.name = "heddle_set_for_next_start",
-		.help = "Check and save other options for a transport, or a start-up setting. They apply "
-			"from "
+		.help = "Check and save new transport options or a start-up setting. The change applies from "
 			"the next start. Needs --state-dir.",
 		.positionals = "method params",
 		.params = set_for_next_start,
 	},
 	{
 		.name = "heddle_delete_setting",
-		.help = "Take a setting, or rate limits that are all lifted, out of the configuration. A "
-			"start-up "
-			"setting stays in effect until the next start, and needs --state-dir.",
+		.help = "Remove a setting, or rate limits that are all 0, from the configuration. Removing a "
+			"start-up setting needs --state-dir and takes effect at the next start.",
 		.positionals = "method params",
 		.params = entry,
 	},
 	{
 		.name = "heddle_get_objects",
-		.help = "Tell which object each call is about, and what that depends on.",
+		.help = "Show which object each call configures, and what that object depends on.",
 		.result =
 			"{objects: [{object, method, params} or {error}]}. Other members are for heddlectl, "
 			"and may change.",
@@ -199,7 +199,7 @@ const struct method schema_framework_methods[] = {
 	},
 	{
 		.name = "framework_set_scheduler",
-		.help = "Choose whether TCP queues move from a busy reactor to one with room.",
+		.help = "Choose whether TCP queues move from a busy reactor to a less loaded one.",
 		.positionals = "name",
 		.params = scheduler,
 		.phases = PHASE_ANY,
@@ -212,8 +212,8 @@ const struct method schema_framework_methods[] = {
 	},
 	{
 		.name = "heddle_move_queue",
-		.help = "Move a TCP queue to another reactor. The scheduler may move it again, unless it is "
-			"static.",
+		.help = "Move a TCP queue to another reactor. Any scheduler but static may move the queue "
+			"again.",
 		.positionals = "nqn cntlid qid core",
 		.params = move_queue,
 	},

@@ -5,8 +5,10 @@
 
 static const struct param add_key[] = {
 	PARAM_NAME,
-	PARAM_STRING("path", NULL, "An absolute path. The file is the daemon's user's, and closed to others.",
-		     .traits = REQUIRED),
+	PARAM_STRING(
+		"path", NULL,
+		"An absolute path. The file must belong to the daemon's user and be inaccessible to others.",
+		.traits = REQUIRED),
 	{ 0 },
 };
 
@@ -21,7 +23,7 @@ const struct method schema_keyring_methods[] = {
 	},
 	{
 		.name = "keyring_file_remove_key",
-		.help = "Forget a key. One that a host or a path still needs is refused.",
+		.help = "Remove a key from the keyring. This fails if a host or a path still needs the key.",
 		.positionals = "name",
 		.params = remove_key,
 	},

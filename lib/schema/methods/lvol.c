@@ -13,9 +13,9 @@
 	PARAM_INTEGER("size_in_mib", NULL, "The size, which is rounded up to clusters.", \
 		      .maximum = INT64_MAX / MIB),                                       \
 		PARAM_SIZE("size", NULL, "Or the size in bytes.")
-#define PARAM_DESTINATION                                                                 \
-	PARAM_STRING("dst_bdev_name", NULL,                                               \
-		     "A bdev that is not in use, as large and with the same block size.", \
+#define PARAM_DESTINATION                                                                  \
+	PARAM_STRING("dst_bdev_name", NULL,                                                \
+		     "An unused bdev with the volume's block size and at least its size.", \
 		     .traits = REQUIRED)
 
 static const struct param one_store[] = { PARAMS_STORE("uuid"), { 0 } };
@@ -26,7 +26,8 @@ static const struct param create_store[] = {
 	PARAM_NEW_NAME("lvs_name", "The store's"),
 	PARAM_U32("cluster_sz", "-c", "The unit of allocation in bytes: a multiple of 4 KiB, up to 1 GiB.",
 		  DEFAULT_ALSO_FOR_ZERO(4 * MIB), .traits = CLI_SIZE),
-	PARAM_STRING("clear_method", NULL, "What happens to the base now, and to clusters that are freed.",
+	PARAM_STRING("clear_method", NULL,
+		     "How to clear the base bdev now, and clusters when they are freed.",
 		     .choices = CLEAR_METHODS, DEFAULT_STRING("unmap")),
 	PARAM_BOOLEAN("force", NULL, "Format the base even if it holds a store or is a member of an array."),
 	PARAM_BOOLEAN("only_if_blank", NULL, "Without force, also refuse a base with data in its first MiB."),
@@ -39,9 +40,10 @@ static const struct param create[] = {
 	PARAMS_STORE("uuid"),
 	PARAM_NEW_NAME("lvol_name", "The volume's"),
 	PARAMS_VOLUME_SIZE,
-	PARAM_BOOLEAN("thin_provision", "-t", "Reserve no space for it.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("thin_provision", "-t", "Allocate space only as the volume is written.",
+		      .traits = CLI_SWITCH),
 	PARAM_STRING("clear_method", "-c",
-		     "What happens to its clusters when they are freed. Default: the store's.",
+		     "How to clear the volume's clusters when they are freed. Default: the store's.",
 		     .choices = CLEAR_METHODS),
 	{ 0 },
 };
@@ -76,14 +78,14 @@ const struct method schema_lvol_methods[] = {
 	{
 		.name = "bdev_lvol_rename_lvstore",
 		.old_name = "rename_lvol_store",
-		.help = "Rename a store. The aliases of its volumes follow.",
+		.help = "Rename a store. The aliases of its volumes change too.",
 		.positionals = "old_name new_name",
 		.params = PARAMS(PARAM_STRING("old_name", NULL, "The store's name.", .traits = REQUIRED),
 				 PARAM_NEW_NAME("new_name", "Its new")),
 	},
 	{
 		.name = "bdev_lvol_grow_lvstore",
-		.help = "Let a store use all of a base that has grown.",
+		.help = "Grow a store to fill its base bdev.",
 		.params = one_store,
 	},
 	{
@@ -98,8 +100,9 @@ const struct method schema_lvol_methods[] = {
 		.help = "Set how full a store may get before it is reported. A new store has 80 percent.",
 		.positionals = "percent",
 		.params = PARAMS(PARAMS_STORE("uuid"),
-				 PARAM_INTEGER("percent", NULL, "Of its clusters.", .traits = REQUIRED,
-					       .minimum = 1, .maximum = 100)),
+				 PARAM_INTEGER("percent", NULL,
+					       "The warning level, as a percentage of the store's clusters.",
+					       .traits = REQUIRED, .minimum = 1, .maximum = 100)),
 	},
 	{
 		.name = "heddle_lvol_get_unloaded",
@@ -155,7 +158,8 @@ const struct method schema_lvol_methods[] = {
 		.result = "The clone's UUID.",
 		.positionals = "bdev lvs_name clone_name",
 		.params = PARAMS(PARAM_STRING("bdev", NULL,
-					      "The parent. It is known by its UUID, and must never change.",
+					      "The parent bdev. The store finds it by UUID, and its data "
+					      "must never change.",
 					      .traits = REQUIRED),
 				 PARAM_STRING("lvs_name", NULL, "The store's name.", .traits = REQUIRED),
 				 PARAM_NEW_NAME("clone_name", "The clone's")),
@@ -165,11 +169,11 @@ const struct method schema_lvol_methods[] = {
 		.help = "Give a volume the contents and the size of a snapshot. It keeps its UUID and its "
 			"namespace.",
 		.positionals = "lvol_name snapshot_name",
-		.params = PARAMS(
-			PARAM_VOLUME("lvol_name", "The volume"),
-			PARAM_VOLUME("snapshot_name", "A snapshot in its store"),
-			PARAM_BOOLEAN("force", NULL,
-				      "Do it although hosts are connected. They must have unmounted it.")),
+		.params = PARAMS(PARAM_VOLUME("lvol_name", "The volume"),
+				 PARAM_VOLUME("snapshot_name", "A snapshot in its store"),
+				 PARAM_BOOLEAN("force", NULL,
+					       "Revert even while hosts are connected. They must have "
+					       "unmounted the volume.")),
 	},
 	{
 		.name = "bdev_lvol_rename",
@@ -203,14 +207,14 @@ const struct method schema_lvol_methods[] = {
 	},
 	{
 		.name = "bdev_lvol_set_parent",
-		.help = "Let another snapshot show through wherever a thin volume has no data of its own.",
+		.help = "Set a thin volume's parent snapshot. Unallocated clusters are read from the parent.",
 		.positionals = "lvol_name parent_name",
 		.params = PARAMS(PARAM_VOLUME("lvol_name", "The volume"),
-				 PARAM_VOLUME("parent_name", "A snapshot of its size")),
+				 PARAM_VOLUME("parent_name", "A snapshot of the same size")),
 	},
 	{
 		.name = "bdev_lvol_set_parent_bdev",
-		.help = "The same with a bdev outside the store.",
+		.help = "Set a bdev outside the store as a thin volume's parent.",
 		.positionals = "lvol_name parent_name",
 		.params = PARAMS(PARAM_VOLUME("lvol_name", "The volume"),
 				 PARAM_STRING("parent_name", NULL, "The bdev.", .traits = REQUIRED)),
@@ -221,10 +225,10 @@ const struct method schema_lvol_methods[] = {
 		.help = "Destroy a volume or a snapshot, and remove its namespace. Its clones keep their "
 			"contents.",
 		.positionals = "name",
-		.params = PARAMS(
-			PARAM_VOLUME("name", "The volume"),
-			PARAM_BOOLEAN("force", NULL,
-				      "Even a snapshot with several clones. Its space is freed with them.")),
+		.params = PARAMS(PARAM_VOLUME("name", "The volume"),
+				 PARAM_BOOLEAN("force", NULL,
+					       "Delete a snapshot even if it has several clones. Its space "
+					       "is freed when the clones are deleted.")),
 	},
 	{
 		.name = "bdev_lvol_get_lvols",
@@ -242,7 +246,8 @@ const struct method schema_lvol_methods[] = {
 	},
 	{
 		.name = "heddle_lvol_start_copy_changes",
-		.help = "Begin to copy those ranges to a bdev that holds the earlier snapshot's contents.",
+		.help = "Start copying the changes between two snapshots to a bdev that holds the earlier "
+			"snapshot's contents.",
 		.result = "An object with the `operation_id` for bdev_lvol_check_shallow_copy.",
 		.positionals = "src_lvol_name dst_bdev_name",
 		.params =
@@ -250,25 +255,26 @@ const struct method schema_lvol_methods[] = {
 			       PARAM_STRING("base_lvol_name", NULL,
 					    "The earlier snapshot. Without it, the whole volume is copied."),
 			       PARAM_BOOLEAN("compare_only", NULL,
-					     "Copy nothing, and read all but those ranges. The copy fails if "
-					     "the bdev differs there.")),
+					     "Copy nothing, and compare the unchanged ranges instead. The "
+					     "operation fails if the bdev differs there.")),
 	},
 	{
 		.name = "bdev_lvol_start_shallow_copy",
-		.help = "Begin to copy the clusters that a read-only volume holds itself to the same places "
-			"of a bdev.",
+		.help = "Start copying a read-only volume's own clusters, without its parent's, to the same "
+			"offsets of a bdev.",
 		.result = "An object with the `operation_id`.",
 		.positionals = "src_lvol_name dst_bdev_name",
 		.params = PARAMS(PARAM_VOLUME("src_lvol_name", "The volume"), PARAM_DESTINATION),
 	},
 	{
 		.name = "bdev_lvol_check_shallow_copy",
-		.help = "Show how far a copy has come. A final state is given once.",
+		.help = "Show the progress of a copy. The final state is reported only once.",
 		.result = "`state` (`in progress`, `complete` or `error`), `copied_clusters`, "
 			  "`total_clusters` and any `error`.",
 		.positionals = "operation_id",
-		.params = PARAMS(
-			PARAM_U32("operation_id", NULL, "As the start returned it.", .traits = REQUIRED)),
+		.params = PARAMS(PARAM_U32("operation_id", NULL,
+					   "The ID returned by the call that started the copy.",
+					   .traits = REQUIRED)),
 	},
 	{ 0 },
 };

@@ -10,8 +10,8 @@ static const struct param malloc_create[] = {
 	PARAM_U32("optimal_io_boundary", "-o", "I/O is split at multiples of this many blocks."),
 	PARAM_I32("numa_id", "-n", "The NUMA node of its memory, or -1 for any.", DEFAULT_VALUE(-1)),
 	PARAM_BOOLEAN("renew_identifiers", NULL,
-		      "It replaces an earlier RAM disk, so hosts get new identifiers whatever is given. "
-		      "A restore, -c and load_config imply it."),
+		      "Give hosts new identifiers even if some are specified, because this RAM disk replaces "
+		      "an earlier one. A restore, -c and load_config imply this."),
 	PARAMS_METADATA,
 	HINT_SWITCH("md_interleave", "-i"),
 	{ 0 },

@@ -34,7 +34,7 @@ BUILT_BDEV_MODULES(DECLARE_MODULE_METHODS)
 #define NO_METADATA "Heddle has no metadata or protection information; leave it out"
 
 #define FILE_BLOCK_SIZE_HELP \
-	"Default: a block device's own, or " STRINGIFY(BDEV_FILE_DEFAULT_BLOCK_SIZE) " for a file."
+	"Default: the block device's block size, or " STRINGIFY(BDEV_FILE_DEFAULT_BLOCK_SIZE) " for a file."
 
 #define PARAM_BDEV_NAME PARAM_STRING("name", NULL, "The bdev's name.", .traits = REQUIRED)
 #define PARAM_BLOCK_COUNT                                                               \
@@ -47,15 +47,16 @@ BUILT_BDEV_MODULES(DECLARE_MODULE_METHODS)
 	PARAM_U32("md_size", "-m", NULL, .refusal = NO_METADATA),         \
 		PARAM_U8("dif_type", "-t", NULL, .refusal = NO_METADATA), \
 		HINT_SWITCH("dif_is_head_of_md", "-d"), HINT_NUMBER("dif_pi_format", "-f")
-#define PARAM_BASE(name, flags)                                                                      \
-	PARAM_STRING(name, flags, "The base. If there is none of that name yet, this waits for it.", \
+#define PARAM_BASE(name, flags)                                                                          \
+	PARAM_STRING(name, flags, "The base bdev. If it does not exist yet, the new bdev waits for it.", \
 		     .traits = REQUIRED)
 #define PARAM_DERIVED_UUID(flags) PARAM_STRING("uuid", flags, "Default: derived from the base's.")
 #define PARAM_KEY(...) PARAM_STRING(__VA_ARGS__, .maximum = 255)
 #define PARAM_PSK(flags) PARAM_KEY("psk", flags, "The name of the host's key for TLS.")
-#define PARAM_DHCHAP_KEY PARAM_KEY("dhchap_key", NULL, "The name of the key that the host must prove.")
-#define PARAM_DHCHAP_CTRLR_KEY \
-	PARAM_KEY("dhchap_ctrlr_key", NULL, "The name of the key that the controller proves to the host.")
+#define PARAM_DHCHAP_KEY PARAM_KEY("dhchap_key", NULL, "The name of the host's DH-HMAC-CHAP key.")
+#define PARAM_DHCHAP_CTRLR_KEY              \
+	PARAM_KEY("dhchap_ctrlr_key", NULL, \
+		  "The name of the controller's DH-HMAC-CHAP key, for bidirectional authentication.")
 #define PARAM_DHCHAP_DIGESTS                                                                         \
 	PARAM_STRINGS("dhchap_digests", NULL, "The hashes that DH-HMAC-CHAP may use. Default: all.", \
 		      .choices = "sha256 sha384 sha512")

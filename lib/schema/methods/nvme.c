@@ -16,12 +16,12 @@
 		PARAM_STRING("hostsvcid", "-c", "The local port to connect from.", .traits = NUMBER_TOO, \
 			     .maximum = 32)
 
-#define RECONNECT_PARAMS                                                                                \
-	PARAM_INTEGER("ctrlr_loss_timeout_sec", "-l",                                                   \
-		      "When a failed path is given up. With -1 I/O waits for ever; with 0 it fails at " \
-		      "once. Default: it waits " STRINGIFY(BDEV_NVME_DEFAULT_FAST_FAIL_SEC) " s.",      \
-		      .minimum = -1, .maximum = INT32_MAX),                                             \
-		PARAM_U32("reconnect_delay_sec", "-o", "The time between attempts."),                   \
+#define RECONNECT_PARAMS                                                                                     \
+	PARAM_INTEGER("ctrlr_loss_timeout_sec", "-l",                                                        \
+		      "How long to try to reconnect a failed path. With -1, I/O waits forever; with 0, I/O " \
+		      "fails at once. Default: I/O waits " STRINGIFY(BDEV_NVME_DEFAULT_FAST_FAIL_SEC) " s.", \
+		      .minimum = -1, .maximum = INT32_MAX),                                                  \
+		PARAM_U32("reconnect_delay_sec", "-o", "The time between attempts to reconnect."),           \
 		PARAM_U32("fast_io_fail_timeout_sec", "-u", "How long I/O waits for a reconnect.")
 
 #define PARAM_PATH_CHOICE \
@@ -41,16 +41,19 @@ static const struct param duplicate_ids[] = {
 	PARAM_BOOLEAN("uuid", NULL, "Do not use its UUID."),
 	PARAM_BOOLEAN("nguid", NULL, "Do not use its NGUID."),
 	PARAM_BOOLEAN("eui64", NULL, "Do not pass on its EUI64."),
-	PARAM_BOOLEAN("serial", NULL, "If its UUID is derived, derive it from the address too."),
+	PARAM_BOOLEAN("serial", NULL,
+		      "If the bdev's UUID is derived, also derive it from the SSD's address."),
 	{ 0 },
 };
 
 static const struct param namespaces[] = {
 	PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED),
-	PARAM_STRING("identity", NULL, "What the target must report for it. Default: what it does."),
+	PARAM_STRING("identity", NULL,
+		     "The identity that the remote target must report for the namespace. Default: the one "
+		     "that it reports now."),
 	PARAM_STRING("uuid", NULL, "The UUID of its bdev. Default: see uuid_source."),
-	PARAM_STRING("nguid", NULL, "The NGUID of its bdev. Default: its own."),
-	PARAM_STRING("eui64", NULL, "The EUI64 of its bdev. Default: its own."),
+	PARAM_STRING("nguid", NULL, "The NGUID of its bdev. Default: the namespace's."),
+	PARAM_STRING("eui64", NULL, "The EUI64 of its bdev. Default: the namespace's."),
 	{ 0 },
 };
 
@@ -61,11 +64,13 @@ static const struct param attach_controller[] = {
 	PARAM_STRING("hostnqn", "-q", "The host NQN.", .maximum = 223),
 	PARAM_BOOLEAN("hdgst", "-e", "TCP header digests.", .traits = CLI_SWITCH),
 	PARAM_BOOLEAN("ddgst", "-d", "TCP data digests.", .traits = CLI_SWITCH),
-	PARAM_STRING("multipath", "-x", "Unless this is disable, a name that exists gets one more path.",
+	PARAM_STRING("multipath", "-x",
+		     "Unless this is disable, attaching with the name of an existing controller adds a path "
+		     "to that controller.",
 		     .choices = "disable failover multipath"),
 	PARAM_PATH_CHOICE,
 	PARAM_U64("fabrics_connect_timeout_us", "--fabrics-timeout",
-		  "The limit for each attempt to connect."),
+		  "The timeout for each attempt to connect."),
 	RECONNECT_PARAMS,
 	PARAM_BOOLEAN("prchk_reftag", "-r", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
 	PARAM_BOOLEAN("prchk_guard", "-g", NULL, .traits = CLI_SWITCH, .refusal = NO_METADATA),
@@ -80,10 +85,11 @@ static const struct param attach_controller[] = {
 		      "in SPDK.",
 		      .members = duplicate_ids),
 	PARAM_STRING("serial_number", NULL,
-		     "PCIe: refuse an SSD with another. Default: the SSD's, which is saved. Not in SPDK."),
+		     "PCIe: refuse an SSD with a different serial number. Default: the SSD's, which is "
+		     "saved. Not in SPDK."),
 	PARAM_OBJECTS("namespaces", NULL,
-		      "TCP and RDMA: refuse other namespaces under these IDs. Default: those that are found, "
-		      "which are saved. Not in SPDK.",
+		      "TCP and RDMA: the namespaces expected at these NSIDs. A different namespace there is "
+		      "refused. Default: the namespaces found, which are saved. Not in SPDK.",
 		      .members = namespaces),
 	PARAM_STRING("uuid_source", NULL,
 		     "With uuid, a bdev takes its namespace's UUID even if that has an NGUID. Not in SPDK.",
@@ -100,13 +106,15 @@ static const struct param attach_controller[] = {
 
 static const struct param accept_ssd[] = {
 	PARAM_STRING("name", NULL, "The controller's name.", .traits = REQUIRED),
-	PARAM_STRING("serial_number", NULL, "That of the SSD which is there now.", .traits = REQUIRED),
+	PARAM_STRING("serial_number", NULL, "The serial number of the SSD that is now at the address.",
+		     .traits = REQUIRED),
 	{ 0 },
 };
 
 static const struct param accept_namespace[] = {
 	PARAM_STRING("name", NULL, "The bdev's name, such as Nvme0n1.", .traits = REQUIRED, .maximum = 220),
-	PARAM_BOOLEAN("new_uuid", NULL, "It has other data, so hosts must see a new disk."),
+	PARAM_BOOLEAN("new_uuid", NULL,
+		      "Give the bdev a new UUID. Use this if the namespace holds different data."),
 	{ 0 },
 };
 
@@ -121,12 +129,14 @@ static const struct param set_multipath_policy[] = {
 
 static const struct param set_options[] = {
 	PARAM_STRING("action_on_timeout", "-a",
-		     "Unless this is none, timeout_us holds. PCIe tries Abort, then every transport resets.",
+		     "Any value but none enables timeout_us. A timeout resets the controller; PCIe tries "
+		     "Abort first.",
 		     .choices = "none reset abort"),
-	PARAM_U64("timeout_us", "-t", "The limit for a command.",
+	PARAM_U64("timeout_us", "-t", "The timeout for a command.",
 		  DEFAULT_ALSO_FOR_ZERO(HOST_DEFAULT_IO_TIMEOUT_SEC *INT64_C(1000000))),
 	HINT_NUMBER("timeout_admin_us", NULL),
-	PARAM_INTEGER("keep_alive_timeout_ms", "-k", "When a silent target counts as failed.",
+	PARAM_INTEGER("keep_alive_timeout_ms", "-k",
+		      "How long a target may be silent before its connection counts as failed.",
 		      DEFAULT_ALSO_FOR_ZERO(HOST_DEFAULT_KEEP_ALIVE_MS), .maximum = INT32_MAX),
 	HINT_NUMBER("arbitration_burst", NULL),
 	HINT_NUMBER("low_priority_weight", NULL),
@@ -188,7 +198,8 @@ static const struct param get_health[] = {
 };
 
 static const struct param start_discovery[] = {
-	PARAM_STRING("name", "-b", "Its name. The controllers are NAME0, NAME1 and so on.",
+	PARAM_STRING("name", "-b",
+		     "The discovery service's name. The controllers are NAME0, NAME1 and so on.",
 		     .traits = REQUIRED, .maximum = 190),
 	PARAM_STRING("trtype", "-t", "The transport.", .traits = REQUIRED, .choices = "TCP RDMA"),
 	PARAM_STRING("traddr", "-a", "An IP address or a host name.", .traits = REQUIRED, .maximum = 256),
@@ -197,9 +208,11 @@ static const struct param start_discovery[] = {
 		     .maximum = 32),
 	PARAM_STRING("subnqn", NULL, "The service's NQN, if it is not the well-known one.", .maximum = 223),
 	PARAM_STRING("hostnqn", "-q", "The host NQN.", .maximum = 223),
-	PARAM_BOOLEAN("wait_for_attach", "-w", "Answer only when each path of the log has been tried.",
+	PARAM_BOOLEAN("wait_for_attach", "-w",
+		      "Return only after each path in the discovery log has been tried.",
 		      .traits = CLI_SWITCH),
-	PARAM_INTEGER("attach_timeout_ms", "-T", "The same, but fail and detach all after this long.",
+	PARAM_INTEGER("attach_timeout_ms", "-T",
+		      "Like wait_for_attach, but fail and detach all paths after this time.",
 		      .maximum = INT32_MAX),
 	RECONNECT_PARAMS,
 	{ 0 },
@@ -228,7 +241,7 @@ const struct method schema_nvme_methods[] = {
 	},
 	{
 		.name = "heddle_accept_namespace",
-		.help = "Serve the remote namespace that has taken the place of a saved one, as the same "
+		.help = "Accept a remote namespace that has replaced a saved one, and serve it as the same "
 			"disk.",
 		.positionals = "name",
 		.params = accept_namespace,
@@ -266,7 +279,8 @@ const struct method schema_nvme_methods[] = {
 	},
 	{
 		.name = "bdev_nvme_start_discovery",
-		.help = "Attach all that a discovery service lists, and follow its changes.",
+		.help = "Attach every subsystem that a discovery service lists, and follow changes to the "
+			"list.",
 		.params = start_discovery,
 	},
 	{

@@ -11,7 +11,7 @@ static const struct param enable_histogram[] = {
 	PARAM_BOOLEAN("enable", "--histogram -e !-d !--disable", "Start an empty histogram, or end it.",
 		      .traits = REQUIRED),
 	PARAM_STRING("opc", "-o", "Count only this type of I/O.", .choices = BDEV_IO_TYPE_NAMES),
-	PARAM_INTEGER("granularity", NULL, "Each power of two has 2 to this power of buckets.",
+	PARAM_INTEGER("granularity", NULL, "Each power-of-two range of latencies has 2^granularity buckets.",
 		      DEFAULT_VALUE(7), .maximum = 10),
 	PARAM_U64("min_nsec", NULL, "Shorter latencies may share the first bucket.", DEFAULT_VALUE(1000)),
 	PARAM_U64("max_nsec", NULL, "Longer latencies may share the last bucket.",
@@ -107,7 +107,8 @@ const struct method schema_observation_methods[] = {
 	{
 		.name = "trace_get_info",
 		.help = "Show where the trace is, and which groups are traced.",
-		.result = "The same, and tpoint_shm_path: empty until tracing has been on.",
+		.result = "The result of trace_get_tpoint_group_mask, plus tpoint_shm_path, which is empty "
+			  "until tracing is first enabled.",
 		.phases = PHASE_ANY,
 	},
 	{ 0 },

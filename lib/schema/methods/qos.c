@@ -4,14 +4,14 @@
 #define MAX_BURST_MS 86400000
 
 #define PARAM_RATE(name, help) PARAM_INTEGER(name, NULL, help, .maximum = INT64_MAX / MIB)
-#define PARAMS_LIMIT                                                                                 \
-	PARAM_RATE("rw_ios_per_sec", "Reads and writes a second."),                                  \
-		PARAM_RATE("rw_mbytes_per_sec", "MiB a second, read and written."),                  \
-		PARAM_RATE("r_mbytes_per_sec", "MiB read a second."),                                \
-		PARAM_RATE("w_mbytes_per_sec", "MiB written a second."),                             \
-		PARAM_INTEGER("burst_ms", NULL,                                                      \
-			      "What is not used of these rates is kept for this many milliseconds, " \
-			      "and may be used at any speed.",                                       \
+#define PARAMS_LIMIT                                                                                     \
+	PARAM_RATE("rw_ios_per_sec", "Read and write IOPS."),                                            \
+		PARAM_RATE("rw_mbytes_per_sec", "Combined read and write throughput, in MiB/s."),        \
+		PARAM_RATE("r_mbytes_per_sec", "Read throughput, in MiB/s."),                            \
+		PARAM_RATE("w_mbytes_per_sec", "Write throughput, in MiB/s."),                           \
+		PARAM_INTEGER("burst_ms", NULL,                                                          \
+			      "How many milliseconds of unused rate may be saved up. A burst may spend " \
+			      "that credit at any speed.",                                               \
 			      .maximum = MAX_BURST_MS)
 #define PARAM_GROUP_NAME PARAM_STRING("name", NULL, "The group's name.", .traits = REQUIRED, .maximum = 255)
 #define PARAM_LIMITED_HOST PARAM_STRING("host", NULL, "The host's NQN.", .traits = REQUIRED)
@@ -19,7 +19,8 @@
 static const struct param set_qos_limit[] = {
 	PARAM_BDEV_NAME,
 	PARAMS_LIMIT,
-	PARAM_STRING("group", NULL, "A group whose limits it shares too. An empty name is no group.",
+	PARAM_STRING("group", NULL,
+		     "A group whose limits also apply to the bdev. An empty name means no group.",
 		     .maximum = 255),
 	{ 0 },
 };
@@ -33,14 +34,14 @@ const struct method schema_qos_methods[] = {
 	{
 		.name = "bdev_set_qos_limit",
 		.old_name = "set_bdev_qos_limit",
-		.help = "Limit a bdev's rate. 0 lifts a limit, and one that is left out stays.",
+		.help = "Limit a bdev's rate. 0 removes a limit. An omitted limit is unchanged.",
 		.positionals = "name",
 		.params = set_qos_limit,
 	},
 	{
 		.name = "heddle_qos_set_group",
-		.help = "Make a group of bdevs that share limits, or change those. A limit that is left out "
-			"stays.",
+		.help = "Make a group of bdevs that share limits, or change its limits. An omitted limit is "
+			"unchanged.",
 		.positionals = "name",
 		.params = set_group,
 	},
@@ -52,8 +53,8 @@ const struct method schema_qos_methods[] = {
 	},
 	{
 		.name = "heddle_qos_set_host",
-		.help = "Limit a host's rate, over all subsystems. 0 lifts a limit, and one that is left out "
-			"stays.",
+		.help = "Limit a host's rate, over all subsystems. 0 removes a limit. An omitted limit is "
+			"unchanged.",
 		.positionals = "host",
 		.params = set_host,
 	},

@@ -5,8 +5,7 @@
 
 static const struct param create[] = {
 	PARAM_STRING("name", "-n", "The array's name, and its bdev's.", .traits = REQUIRED),
-	PARAM_STRING("raid_level", "-r",
-		     "A mirror, a stripe, or one member after the other. raid5f is refused.",
+	PARAM_STRING("raid_level", "-r", "A mirror, a stripe or a concatenation. raid5f is refused.",
 		     .traits = REQUIRED, .choices = "raid1 1 raid0 0 concat raid5f 5f"),
 	PARAM_STRINGS(
 		"base_bdevs", "-b",
@@ -18,10 +17,11 @@ static const struct param create[] = {
 	PARAM_BOOLEAN("superblock", "-s", "Keep the array's state at the start of each member.",
 		      .traits = CLI_SWITCH),
 	PARAM_U32("io_timeout_ms", NULL,
-		  "A mirror goes on without a member that takes longer. With 0 it waits, and needs no "
-		  "buffers of its own.",
+		  "A mirror drops a member whose I/O takes longer than this. With 0, the mirror waits "
+		  "forever and needs no buffers of its own.",
 		  DEFAULT_VALUE(10000)),
-	PARAM_BOOLEAN("force", NULL, "Overwrite members that hold data. Another array's are still refused."),
+	PARAM_BOOLEAN("force", NULL,
+		      "Overwrite members that hold data. Members of another array are still refused."),
 	{ 0 },
 };
 
@@ -68,7 +68,7 @@ static const struct param start[] = {
 
 static const struct param start_scrub[] = {
 	PARAM_ARRAY("name"),
-	PARAM_BOOLEAN("repair", NULL, "Copy the first member over what differs."),
+	PARAM_BOOLEAN("repair", NULL, "Overwrite blocks that differ with the first member's data."),
 	{ 0 },
 };
 
@@ -81,12 +81,13 @@ static const struct param start_move[] = {
 	PARAM_STRING("destination", NULL, "A bdev with the same block size, and at least as large.",
 		     .traits = REQUIRED),
 	PARAM_BOOLEAN("force", NULL,
-		      "Go on although the destination holds data or lacks Compare and Write, or the source "
+		      "Proceed even if the destination holds data or lacks Compare and Write, or the source "
 		      "is remote."),
 	PARAM_U32("max_bandwidth_mb_sec", NULL,
 		  "MiB/s for the copy. Default: as bdev_raid_set_options says."),
 	PARAM_U32("io_timeout_ms", NULL,
-		  "The move fails if the destination takes longer. With 0, hosts wait for it without end.",
+		  "The move fails if an I/O to the destination takes longer than this. With 0, hosts wait "
+		  "for the destination forever.",
 		  DEFAULT_VALUE(5000)),
 	{ 0 },
 };
@@ -99,8 +100,8 @@ const struct method schema_raid_methods[] = {
 	{
 		.name = "bdev_raid_create",
 		.old_name = "construct_raid_bdev",
-		.help = "Make a mirror, a stripe or a concatenation of bdevs, or assemble one that they "
-			"hold.",
+		.help = "Make a mirror, a stripe or a concatenation of bdevs, or assemble an existing array "
+			"from its members.",
 		.params = create,
 	},
 	{
@@ -133,14 +134,14 @@ const struct method schema_raid_methods[] = {
 	},
 	{
 		.name = "bdev_raid_set_options",
-		.help = "Set the pace of resyncs, rebuilds, scrubs and moves. A bandwidth applies at once.",
+		.help = "Set the speed of resyncs, rebuilds, scrubs and moves. A bandwidth limit applies at "
+			"once.",
 		.params = set_options,
 		.phases = PHASE_ANY,
 	},
 	{
 		.name = "heddle_raid_start",
-		.help = "Start a mirror that has refused to, from the member that is named. What only the "
-			"others "
+		.help = "Force a mirror to start from the named member. Data that only the other members "
 			"hold is lost.",
 		.positionals = "name base_bdev",
 		.params = start,
@@ -167,7 +168,7 @@ const struct method schema_raid_methods[] = {
 	},
 	{
 		.name = "heddle_cancel_move",
-		.help = "Have a move end soon, with the namespace on its source.",
+		.help = "Ask a move to stop. The namespace stays on the source bdev.",
 		.positionals = "name",
 		.params = cancel_move,
 	},

@@ -3,10 +3,13 @@
 
 static const struct param split_create[] = {
 	PARAM_BASE("base_bdev", NULL),
-	PARAM_U32("split_count", NULL, "How many parts, if so many fit.", .traits = REQUIRED),
-	PARAM_INTEGER("split_size_mb", "-s", "MiB in each. Default: an equal share, which is saved.",
+	PARAM_U32("split_count", NULL, "The number of parts. Fewer are made if not all fit.",
+		  .traits = REQUIRED),
+	PARAM_INTEGER("split_size_mb", "-s",
+		      "The size of each part in MiB. Default: an equal share, which is saved.",
 		      .maximum = INT64_MAX / MIB),
-	PARAM_U64("split_size_blocks", NULL, "The same in blocks, for a share that is not whole MiB."),
+	PARAM_U64("split_size_blocks", NULL,
+		  "The size of each part in blocks, for a size that is not a whole number of MiB."),
 	{ 0 },
 };
 

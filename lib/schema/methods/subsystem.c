@@ -2,8 +2,8 @@
 #include "schema/methods/methods.h"
 
 #define PARAM_NQN PARAM_STRING("nqn", NULL, "The subsystem's NQN.", .traits = REQUIRED)
-#define PARAM_NQN_OR_DISCOVERY                                                      \
-	PARAM_STRING("nqn", NULL, "The subsystem's NQN, which may be discovery's.", \
+#define PARAM_NQN_OR_DISCOVERY                                                            \
+	PARAM_STRING("nqn", NULL, "The subsystem's NQN, which may be the discovery NQN.", \
 		     .traits = REQUIRED | CLI_DISCOVERY)
 #define PARAM_NSID PARAM_U32("nsid", NULL, "The namespace.", .traits = REQUIRED)
 #define PARAM_HOST PARAM_STRING("host", NULL, "The host's NQN.", .traits = REQUIRED)
@@ -29,7 +29,8 @@ static const struct param create_subsystem[] = {
 		  DEFAULT_VALUE(SUBSYSTEM_DEFAULT_MIN_CNTLID)),
 	PARAM_U16("max_cntlid", "-I", "The highest controller ID.",
 		  DEFAULT_VALUE(SUBSYSTEM_DEFAULT_MAX_CNTLID)),
-	PARAM_U32("dmrsl", NULL, "Blocks in a range to deallocate.", DEFAULT_VALUE(SUBSYSTEM_DEFAULT_DMRSL)),
+	PARAM_U32("dmrsl", NULL, "The most blocks in one Deallocate range.",
+		  DEFAULT_VALUE(SUBSYSTEM_DEFAULT_DMRSL)),
 	PARAM_U8("wzsl", NULL, "Write Zeroes covers at most 2^wzsl times 4 KiB.",
 		 DEFAULT_VALUE(SUBSYSTEM_DEFAULT_WZSL)),
 	PARAM_INTEGER("max_discard_size_kib", "--max-discard-size", "The older form of dmrsl.",
@@ -58,11 +59,13 @@ static const struct param namespace[] = {
 	PARAM_STRING("eui64", "-e", "16 hexadecimal digits. Default: none."),
 	PARAM_U32("anagrpid", "-a", "The ANA group. Default: the NSID."),
 	PARAM_STRING("ptpl_file", "-p", "Where reservations persist. Default: in the state directory."),
-	PARAM_BOOLEAN("no_auto_visible", "-i", "Show it only to the hosts of nvmf_ns_add_host.",
-		      .traits = CLI_SWITCH),
-	PARAM_BOOLEAN("exclusive", NULL, "No other machine uses the remote bdev, so offer reservations."),
+	PARAM_BOOLEAN("no_auto_visible", "-i",
+		      "Show the namespace only to hosts added with nvmf_ns_add_host.", .traits = CLI_SWITCH),
+	PARAM_BOOLEAN("exclusive", NULL,
+		      "Declare that no other machine uses the remote bdev. This enables reservations."),
 	PARAM_STRING("moved_from", NULL,
-		     "Set by a move: the first bdev, which names the file of reservations.", .maximum = 255),
+		     "Set by a move: the original bdev, after which the reservation file is named.",
+		     .maximum = 255),
 	HINT_SWITCH("hide_metadata", "-N"),
 	{ 0 },
 };
@@ -71,8 +74,8 @@ static const struct param add_ns[] = {
 	PARAM_NQN,
 	PARAM_OBJECT("namespace", NULL, "The namespace.", .traits = REQUIRED, .members = namespace),
 	PARAM_BOOLEAN("keep_reservations", NULL,
-		      "It is put back, so it keeps the reservations that the state directory has for this "
-		      "subsystem and bdev. It is not saved."),
+		      "When adding a namespace again, keep the reservations that the state directory has for "
+		      "this subsystem and bdev. This parameter is not saved."),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
@@ -95,9 +98,12 @@ static const struct param add_host[] = {
 	PARAM_PSK(NULL),
 	PARAM_DHCHAP_KEY,
 	PARAM_DHCHAP_CTRLR_KEY,
-	PARAM_KEY("previous_psk", NULL, "Still accepted after nvmf_subsystem_set_keys. Not in SPDK."),
-	PARAM_KEY("previous_dhchap_key", NULL, "The same for dhchap_key."),
-	PARAM_KEY("previous_dhchap_ctrlr_key", NULL, "The controller's key that goes with it."),
+	PARAM_KEY("previous_psk", NULL,
+		  "The previous TLS key, still accepted after nvmf_subsystem_set_keys. Not in SPDK."),
+	PARAM_KEY("previous_dhchap_key", NULL,
+		  "The previous dhchap_key, still accepted after nvmf_subsystem_set_keys."),
+	PARAM_KEY("previous_dhchap_ctrlr_key", NULL,
+		  "The controller key that goes with previous_dhchap_key."),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
@@ -107,7 +113,9 @@ static const struct param set_keys[] = {
 	PARAM_HOST,
 	PARAM_DHCHAP_KEY,
 	PARAM_DHCHAP_CTRLR_KEY,
-	PARAM_KEY("psk", NULL, "A new key for TLS. Given alone, it leaves the other two. Not in SPDK."),
+	PARAM_KEY(
+		"psk", NULL,
+		"A new key for TLS. If only psk is given, the DH-HMAC-CHAP keys are unchanged. Not in SPDK."),
 	PARAM_TARGET("-t"),
 	{ 0 },
 };
@@ -141,7 +149,7 @@ static const struct param group_state[] = {
 static const struct param add_listener[] = {
 	PARAM_NQN_OR_DISCOVERY,
 	PARAM_ADDRESS("listen_address"),
-	PARAM_STRING("ana_state", "-n", "Of every group.", DEFAULT_STRING("optimized"),
+	PARAM_STRING("ana_state", "-n", "The initial state of every ANA group.", DEFAULT_STRING("optimized"),
 		     .choices = ANA_STATES),
 	PARAM_OBJECTS("ana_states", NULL, "Groups that begin in another state. Not in SPDK.",
 		      .members = group_state),
@@ -217,13 +225,13 @@ const struct method schema_subsystem_methods[] = {
 	},
 	{
 		.name = "nvmf_ns_add_host",
-		.help = "Show a host a namespace that has no_auto_visible.",
+		.help = "Make a namespace that has no_auto_visible visible to a host.",
 		.positionals = "nqn nsid host",
 		.params = ns_host,
 	},
 	{
 		.name = "nvmf_ns_remove_host",
-		.help = "Hide such a namespace from a host again.",
+		.help = "Hide a namespace that has no_auto_visible from a host.",
 		.positionals = "nqn nsid host",
 		.params = ns_host,
 	},
@@ -256,7 +264,7 @@ const struct method schema_subsystem_methods[] = {
 	},
 	{
 		.name = "nvmf_subsystem_remove_host",
-		.help = "Shut a host out, and wait for its connections to end.",
+		.help = "Revoke a host's access, and wait for its connections to end.",
 		.positionals = "nqn host",
 		.params = remove_host,
 	},

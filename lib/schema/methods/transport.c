@@ -23,12 +23,13 @@ static const struct param create_transport[] = {
 	PARAM_U16("max_qpairs_per_ctrlr", "-p", "The older form, which counts the admin queue.",
 		  .minimum = 2),
 	PARAM_U32("in_capsule_data_size", "-c",
-		  "Bytes that may come with a command. RDMA has 4096 by default.",
+		  "The most bytes of in-capsule data in a command. RDMA has 4096 by default.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_IN_CAPSULE_DATA_SIZE)),
-	PARAM_U32("max_io_size", "-i", "Bytes in a command, a power of two. More than 4 MiB counts as 4 MiB.",
+	PARAM_U32("max_io_size", "-i",
+		  "The largest transfer in bytes, a power of two. More than 4 MiB counts as 4 MiB.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_MAX_IO_SIZE)),
 	PARAM_U32("max_aq_depth", "-a",
-		  "Commands in an admin queue. It is brought into the range from 32 to 4096.",
+		  "Commands in an admin queue. The value is clamped to the range from 32 to 4096.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_MAX_AQ_DEPTH)),
 	PARAM_U16("kas", NULL, "The keep-alive timer's step, in 100 ms.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_KAS), .minimum = 1),
@@ -39,14 +40,15 @@ static const struct param create_transport[] = {
 	PARAM_STRINGS("masked_fuses", NULL, "Fused commands not to offer.", .traits = CLI_ALL,
 		      .choices = "fcws"),
 	PARAM_BOOLEAN("c2h_success", "!-o !--c2h-success",
-		      "TCP: complete a read with its last data. The flag turns it off.",
+		      "TCP: complete a read with the SUCCESS flag of its last C2HData PDU. The command-line "
+		      "flag turns this off.",
 		      DEFAULT_VALUE(TRANSPORT_DEFAULT_C2H_SUCCESS), .traits = CLI_SWITCH),
 	PARAM_U32("sock_priority", "-y",
 		  "TCP: the sockets' SO_PRIORITY, from 0 to 16. Above 6 it needs CAP_NET_ADMIN."),
 	PARAM_INTEGER("busy_poll_usecs", NULL,
 		      "TCP: how long a reactor polls the NIC's queue before it sleeps.", DEFAULT_VALUE(0),
 		      .maximum = 1000000),
-	PARAM_U16("busy_poll_budget", NULL, "TCP: packets for each such poll. Needs CAP_NET_ADMIN."),
+	PARAM_U16("busy_poll_budget", NULL, "TCP: packets per busy poll. Needs CAP_NET_ADMIN."),
 	PARAM_BOOLEAN("prefer_busy_poll", NULL,
 		      "TCP: keep the NIC's interrupts off while it is polled. Needs CAP_NET_ADMIN."),
 	PARAM_STRING("congestion_control", NULL,
@@ -121,8 +123,8 @@ static const struct param admin_passthrough[] = {
 static const struct param set_config[] = {
 	PARAM_STRING("poll_groups_mask", "-m", "The reactors' cores that take connections. Default: all."),
 	PARAM_STRING("discovery_filter", "-d",
-		     "What a listener must share with the one that a host asks through, to be shown: "
-		     "match_any, or some of transport,address,svcid.",
+		     "Discovery shows only listeners that match the host's discovery connection in these "
+		     "fields: match_any, or some of transport,address,svcid.",
 		     DEFAULT_STRING("match_any")),
 	PARAM_OBJECT("admin_cmd_passthru", "-p --passthru-admin-cmds", "Every member must be false.",
 		     .traits = CLI_MEMBER_LIST, .members = admin_passthrough),
@@ -151,8 +153,10 @@ static const struct param set_crdt[] = {
 static const struct param iobuf_options[] = {
 	PARAM_U32("small_pool_count", NULL, "Buffers for small I/O.", .minimum = 1),
 	PARAM_U32("large_pool_count", NULL, "Buffers for large I/O.", .minimum = 1),
-	PARAM_U32("small_bufsize", NULL, "What a small buffer counts as, in bytes.", DEFAULT_VALUE(8192)),
-	PARAM_U32("large_bufsize", NULL, "What a large buffer counts as, in bytes.", DEFAULT_VALUE(135168)),
+	PARAM_U32("small_bufsize", NULL, "The bytes counted for each small buffer when the pool is sized.",
+		  DEFAULT_VALUE(8192)),
+	PARAM_U32("large_bufsize", NULL, "The bytes counted for each large buffer when the pool is sized.",
+		  DEFAULT_VALUE(135168)),
 	HINT_SWITCH("enable_numa", NULL),
 	{ 0 },
 };
@@ -208,7 +212,7 @@ const struct method schema_transport_methods[] = {
 	},
 	{
 		.name = "nvmf_stop_mdns_prr",
-		.help = "Withdraw that announcement.",
+		.help = "Stop announcing the discovery subsystem by mDNS.",
 		.params = target_only,
 	},
 	{

@@ -11,15 +11,16 @@ static const struct param sock_options[] = {
 	HINT_BOOLEAN("enable_recv_pipe", "--recv-pipe !--disable-recv-pipe"),
 	HINT_BOOLEAN("enable_quickack", "--quickack !--disable-quickack"),
 	PARAM_INTEGER("enable_placement_id", "-p",
-		      "Choose a connection's reactor by 1, its NIC's queue, or 2, the core that takes its "
-		      "packets. With 0, only the load counts.",
+		      "How a connection's reactor is chosen: 0 by load only, 1 by the NIC queue, 2 by the "
+		      "core that receives the packets.",
 		      DEFAULT_VALUE(0), .traits = BOOLEAN_TOO, .minimum = -1, .maximum = INT64_MAX),
 	PARAM_BOOLEAN("enable_zerocopy_send_server", "--zerocopy-send-server !--disable-zerocopy-send-server",
 		      "Send to hosts with MSG_ZEROCOPY.", DEFAULT_VALUE(false)),
 	PARAM_BOOLEAN("enable_zerocopy_send_client", "--zerocopy-send-client !--disable-zerocopy-send-client",
-		      "The same for what NVMe bdevs write.", DEFAULT_VALUE(false)),
-	PARAM_BOOLEAN("enable_zerocopy_send", "!--disable-zerocopy-send", "The older form of both."),
-	PARAM_INTEGER("zerocopy_threshold", NULL, "A send with less data is copied.",
+		      "Send the writes of NVMe bdevs with MSG_ZEROCOPY.", DEFAULT_VALUE(false)),
+	PARAM_BOOLEAN("enable_zerocopy_send", "!--disable-zerocopy-send",
+		      "The older form, which sets both the server and the client option."),
+	PARAM_INTEGER("zerocopy_threshold", NULL, "The smallest send that uses zero-copy, in bytes.",
 		      DEFAULT_ALSO_FOR_ZERO(TCP_ZEROCOPY_DEFAULT_THRESHOLD), .minimum = -1,
 		      .maximum = INT64_MAX),
 	HINT_NUMBER("tls_version", NULL),
@@ -89,14 +90,16 @@ const struct method schema_tuning_methods[] = {
 	},
 	{
 		.name = "sock_set_default_impl",
-		.help = "Choose whose sock_impl_set_options apply. There is one socket layer.",
+		.help = "Choose which implementation's sock_impl_set_options apply. Heddle has only one "
+			"socket layer.",
 		.params = sock_default,
 		.phases = PHASE_STARTUP,
 	},
 	{
 		.name = "sock_impl_get_options",
 		.help = "Show what sock_impl_set_options has set, and the defaults.",
-		.result = "An object with its parameters. One without effect is 0 or false until it is set.",
+		.result = "An object with its parameters. A parameter that has no effect is 0 or false until "
+			  "it is set.",
 		.params = sock_kind,
 		.phases = PHASE_ANY,
 	},

@@ -17,7 +17,7 @@ def record(guards, sample, force):
     for baseline, lines in broken.items():
         print(f"{baseline.name}:", *lines, sep="\n  ")
     if broken and not force:
-        print("Nothing was recorded, since promises are broken. If no release has made them, use --force.")
+        print("Nothing was recorded, since promises are broken. See doc/compatibility.md about --force.")
         return 1
     for guard in guards:
         guard.record()
