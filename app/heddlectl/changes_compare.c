@@ -4,6 +4,7 @@
 #include "changes.h"
 #include "schema/export.h"
 #include "schema/words.h"
+#include "util/text.h"
 
 /* What the daemon finds out and saves. A file that leaves one out means whatever it is now. */
 #define FOUND_PARAMS "uuid identity split_size_mb split_size_blocks"
@@ -100,20 +101,13 @@ static json_t *find_differences(const json_t *live, const json_t *wanted)
 	return differences;
 }
 
-static void append(char text[CHANGES_TEXT_SIZE], const char *more)
-{
-	size_t length = strlen(text);
-
-	snprintf(text + length, CHANGES_TEXT_SIZE - length, "%s", more);
-}
-
 static void append_value(char text[CHANGES_TEXT_SIZE], const json_t *value)
 {
 	char printed[CHANGES_TEXT_SIZE] = "";
 
 	if (value && !json_is_null(value))
 		json_dumpb(value, printed, sizeof(printed) - 1, JSON_ENCODE_ANY | JSON_COMPACT);
-	append(text, *printed ? printed : "default");
+	text_append(text, CHANGES_TEXT_SIZE, *printed ? printed : "default");
 }
 
 bool changes_compare(const json_t *live, const json_t *wanted, char text[CHANGES_TEXT_SIZE])
@@ -130,14 +124,14 @@ bool changes_compare(const json_t *live, const json_t *wanted, char text[CHANGES
 
 	text[0] = '\0';
 	json_object_foreach(differences, name, value) {
-		append(text, *text ? ", " : "");
-		append(text, name);
+		text_append(text, CHANGES_TEXT_SIZE, *text ? ", " : "");
+		text_append(text, CHANGES_TEXT_SIZE, name);
 		/* A loaded module's parameter may be a secret. */
 		if (!schema_find(method_of(live)))
 			continue;
-		append(text, " ");
+		text_append(text, CHANGES_TEXT_SIZE, " ");
 		append_value(text, json_object_get(before, name));
-		append(text, " -> ");
+		text_append(text, CHANGES_TEXT_SIZE, " -> ");
 		append_value(text, value);
 	}
 	json_decref(before);

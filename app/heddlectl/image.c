@@ -3,14 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/file.h"
 #include "util/size.h"
-#include "util/text.h"
 
 static int find_daemon_user(struct client *client, struct ucred *daemon, struct error *error)
 {
@@ -37,18 +35,9 @@ static int set_size(int fd, const char *path, uint64_t size, struct error *error
 
 static int sync_directory(const char *path, struct error *error)
 {
-	char copy[PATH_MAX];
+	int result = file_sync_directory_of(path);
 
-	text_copy(copy, sizeof(copy), path);
-
-	int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int result = fd < 0 || fsync(fd) < 0
-			     ? error_set_errno(error, -errno, "cannot sync the folder of %s", path)
-			     : 0;
-
-	if (fd >= 0)
-		close(fd);
-	return result;
+	return result < 0 ? error_set_errno(error, result, "cannot sync the folder of %s", path) : 0;
 }
 
 int image_create(struct client *client, const char *path, uint64_t size, struct error *error)

@@ -3,12 +3,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "util/text.h"
+#include "util/file.h"
 
 static int write_key(int fd, const struct auth_key *key)
 {
@@ -25,20 +23,6 @@ static int write_key(int fd, const struct auth_key *key)
 	return result;
 }
 
-static int sync_directory_of(const char *path)
-{
-	char copy[PATH_MAX];
-
-	text_copy(copy, sizeof(copy), path);
-
-	int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int result = fd < 0 || fsync(fd) < 0 ? -errno : 0;
-
-	if (fd >= 0)
-		close(fd);
-	return result;
-}
-
 int key_file_create(const char *path, const struct auth_key *key, struct error *error)
 {
 	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -50,7 +34,7 @@ int key_file_create(const char *path, const struct auth_key *key, struct error *
 
 	close(fd);
 	if (result == 0)
-		result = sync_directory_of(path);
+		result = file_sync_directory_of(path);
 	if (result == 0)
 		return 0;
 	unlink(path);

@@ -422,23 +422,16 @@ int nvme_transport_id_parse(struct nvme_transport_id *id, const char *text, stru
 	return nvme_address_normalize(&id->address, error);
 }
 
-static void append(char text[NVME_URI_SIZE], const char *more)
-{
-	size_t length = strlen(text);
-
-	text_copy(text + length, NVME_URI_SIZE - length, more);
-}
-
 /* What stays as it is needs no quoting in a shell either. */
 static void append_encoded(char text[NVME_URI_SIZE], const char *before, const char *value)
 {
-	append(text, before);
+	text_append(text, NVME_URI_SIZE, before);
 	for (const unsigned char *each = (const unsigned char *)value; *each; each++) {
 		bool is_plain = isascii(*each) && (isalnum(*each) || strchr("-._:@+,", *each));
 		char encoded[sizeof("%FF")];
 
 		snprintf(encoded, sizeof(encoded), is_plain ? "%c" : "%%%02X", *each);
-		append(text, encoded);
+		text_append(text, NVME_URI_SIZE, encoded);
 	}
 }
 
@@ -475,13 +468,13 @@ const char *nvme_transport_id_format_uri(char text[NVME_URI_SIZE], const struct 
 	for (char *each = text; *each; each++)
 		*each = (char)tolower((unsigned char)*each);
 	append_encoded(text, has_brackets ? "[" : "", address->traddr);
-	append(text, has_brackets ? "]" : "");
+	text_append(text, NVME_URI_SIZE, has_brackets ? "]" : "");
 	if (address->trsvcid[0])
 		append_encoded(text, ":", address->trsvcid);
 	if (is_fabrics && (id->subnqn[0] || id->nsid))
 		append_encoded(text, "/", id->subnqn);
 	snprintf(nsid, sizeof(nsid), "/%u", id->nsid);
-	append(text, id->nsid ? nsid : "");
+	text_append(text, NVME_URI_SIZE, id->nsid ? nsid : "");
 	append_query(text, id);
 	return text;
 }

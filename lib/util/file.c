@@ -101,6 +101,23 @@ int file_replace(const char *path, const void *data, size_t length, struct error
 	return result < 0 ? error_set_errno(error, result, "cannot write %s", path) : 0;
 }
 
+int file_sync_directory(const char *directory)
+{
+	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int result = fd < 0 || fsync(fd) < 0 ? -errno : 0;
+
+	if (fd >= 0)
+		close(fd);
+	return result;
+}
+
+int file_sync_directory_of(const char *path)
+{
+	char copy[PATH_MAX];
+
+	return file_sync_directory(directory_of(path, copy));
+}
+
 int file_check_replaceable(const char *path, struct error *error)
 {
 	char copy[PATH_MAX];

@@ -12,6 +12,11 @@ int file_read(const char *path, size_t limit, char **text, size_t *length, struc
 /* Through PATH.new, mode 0600. After a crash or power loss the file is whole: the old or the new. */
 int file_replace(const char *path, const void *data, size_t length, struct error *error);
 
+/* Make the entries of a directory durable, or those of the directory that has `path`. 0 or a negative errno.
+ */
+int file_sync_directory(const char *directory);
+int file_sync_directory_of(const char *path);
+
 /* Fails if file_replace() is bound to, because the directory is missing or cannot be written. */
 int file_check_replaceable(const char *path, struct error *error);
 

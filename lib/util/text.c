@@ -19,6 +19,13 @@ bool text_copy(char *target, size_t size, const char *source)
 	return length < size - 1 || source[length] == '\0';
 }
 
+void text_append(char *target, size_t size, const char *more)
+{
+	size_t length = strlen(target);
+
+	text_copy(target + length, size - length, more);
+}
+
 void text_pad(char *field, size_t width, const char *source)
 {
 	size_t length = strnlen(source, width);

@@ -8,6 +8,9 @@
 /* Always terminates `target`. Returns false if `source` was cut. */
 bool text_copy(char *target, size_t size, const char *source);
 
+/* Adds `more` to the string in `target`, as far as it fits. */
+void text_append(char *target, size_t size, const char *more);
+
 /* Fills a fixed-width NVMe ASCII field: padded with spaces, not terminated. */
 void text_pad(char *field, size_t width, const char *source);
 

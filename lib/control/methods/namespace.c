@@ -1,7 +1,6 @@
 /* Namespaces, who sees them, and where their reservations persist. */
 #include "control/methods/namespace.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
@@ -134,16 +133,10 @@ static void remove_reservations(struct work *work)
 {
 	struct add_context *context = container_of(work, struct add_context, work);
 
-	if (unlink(context->reservations) < 0) {
+	if (unlink(context->reservations) < 0)
 		context->result = errno == ENOENT ? 0 : -errno;
-		return;
-	}
-
-	int directory = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-
-	context->result = directory < 0 || fsync(directory) < 0 ? -errno : 0;
-	if (directory >= 0)
-		close(directory);
+	else
+		context->result = file_sync_directory(state_directory());
 }
 
 /* Adding */
