@@ -8,10 +8,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "nvme/nqn.h"
-
-#define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN
-
 /* In the order in which they run. */
 enum phase {
 	PHASE_PREPARE, /* Storage, which is the likeliest to fail, while nothing has been touched. */
@@ -111,13 +107,13 @@ static void compare_all(struct changes *changes)
 
 static bool is_path(const json_t *object)
 {
-	return !param_string(object, "parent") && object_key(object)[object_root_length(object_key(object))];
+	return !param_string(object, "parent") && object_key(object)[key_root_length(object_key(object))];
 }
 
 /* Whether the file has a new path to the same subsystem, which can take over before this one goes. */
 static bool has_successor(const struct changes *changes, const json_t *live)
 {
-	size_t length = object_root_length(object_key(live)) + 1;
+	size_t length = key_root_length(object_key(live)) + 1;
 	const char *key;
 	json_t *wanted;
 
@@ -147,12 +143,12 @@ static json_t *find_gone(const struct changes *changes)
 
 		json_object_set(gone, key, name);
 		if (!param_string(json_object_get(changes->live, key), "parent"))
-			json_object_setn(gone, key, object_root_length(key), name);
+			json_object_setn(gone, key, key_root_length(key), name);
 	}
 	json_object_foreach(changes->live, key, value) {
 		if (is_path(value) &&
 		    (!json_object_get(changes->going, key) || has_successor(changes, value)))
-			json_object_deln(gone, key, object_root_length(key));
+			json_object_deln(gone, key, key_root_length(key));
 	}
 	return gone;
 }

@@ -1,9 +1,11 @@
 /* The calls that turn one set of objects into another. Nothing here changes the target. */
 #pragma once
 
+#include "nvme/nqn.h"
 #include "objects.h"
 
 #define CHANGES_TEXT_SIZE 2048
+#define DISCOVERY_KEY "subsystem\t" NVME_DISCOVERY_NQN
 
 struct changes {
 	/* The caller sets these. */

@@ -32,7 +32,7 @@ static void add_final(struct check *check, json_t *object)
 
 	json_object_set(check->final, key, object);
 	if (!param_string(object, "parent"))
-		json_object_setn(check->final, key, object_root_length(key), object);
+		json_object_setn(check->final, key, key_root_length(key), object);
 	json_array_foreach(json_object_get(object, "bases"), i, base) {
 		const json_t *other = json_object_get(check->claims, param_string(base, "name"));
 
@@ -132,8 +132,7 @@ static void check_needs(struct check *check, const json_t *object)
 	json_t *base;
 	size_t i;
 
-	if (parent && !json_object_get(check->final, parent) &&
-	    strcmp(parent, "subsystem\t" NVME_DISCOVERY_NQN) != 0)
+	if (parent && !json_object_get(check->final, parent) && strcmp(parent, DISCOVERY_KEY) != 0)
 		add_problem(check, object, "the file lacks its %s",
 			    strstr(parent, "\tnamespace\t") ? "namespace" : "subsystem");
 	json_array_foreach(json_object_get(object, "bases"), i, base) {

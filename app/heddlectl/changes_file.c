@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "changes.h"
-#include "nvme/nqn.h"
 #include "schema/words.h"
 
 /* Files have these to make the loading wait. */
@@ -181,8 +180,7 @@ static void add_entry(struct changes *changes, const json_t *entry, json_t *obje
 		else
 			changes_add_problem(changes, object, "%s: %s", method, param_string(object, "error"));
 	} else if (is_effect(object, "create") || is_effect(object, "set") ||
-		   (object_is(object, "nvmf_subsystem_allow_any_host") &&
-		    strcmp(key, "subsystem\t" NVME_DISCOVERY_NQN) == 0)) {
+		   (object_is(object, "nvmf_subsystem_allow_any_host") && strcmp(key, DISCOVERY_KEY) == 0)) {
 		if (json_object_get(changes->wanted, key))
 			merge(changes, json_object_get(changes->wanted, key), object);
 		else

@@ -102,13 +102,6 @@ json_t *object_fields(const json_t *object)
 	return json_is_object(inner) ? inner : object_params(object);
 }
 
-size_t object_root_length(const char *key)
-{
-	size_t noun = strcspn(key, "\t");
-
-	return key[noun] ? noun + 1 + strcspn(key + noun + 1, "\t") : noun;
-}
-
 json_t *object_needs(const json_t *object)
 {
 	const json_t *params = object_params(object);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client.h"
+#include "schema/key.h"
 #include "schema/schema.h"
 
 /* {objects: the set that the target has, changers}. A new reference, or NULL. */
@@ -38,9 +39,6 @@ bool object_is(const json_t *object, const char *method);
 
 /* Its parameters, or a namespace's own. */
 json_t *object_fields(const json_t *object);
-
-/* The length of the first noun and name of a key. */
-size_t object_root_length(const char *key);
 
 /* A new array with the keys, or roots of keys, of the objects without which it cannot exist. */
 json_t *object_needs(const json_t *object);

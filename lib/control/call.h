@@ -52,11 +52,7 @@ struct call {
 	void *finished_context;
 };
 
-/*
- * A key is pairs of a noun and a name, all separated by tabs: "subsystem\tNQN\thost\tNQN". Without its last
- * pair it is the parent's key. Keys are part of the state's format. Calls whose keys begin with the same pair
- * go one at a time.
- */
+/* schema/key.h has the form of a key. Calls whose keys have the same root go one at a time. */
 int call_set_key(struct call *call, const char *format, ...) PRINTF_LIKE(2);
 
 /* A parameter of the call, or the default in its method's descriptor. */

@@ -126,25 +126,10 @@ const json_t *object_saved_params(const char *key)
 	return object_params(object_find(key));
 }
 
-size_t key_root_length(const char *key)
-{
-	size_t noun = strcspn(key, "\t");
-
-	return key[noun] ? noun + 1 + strcspn(key + noun + 1, "\t") : noun;
-}
-
 const char *key_root(const char *key, char root[KEY_SIZE])
 {
 	snprintf(root, KEY_SIZE, "%.*s", (int)key_root_length(key), key);
 	return root;
-}
-
-size_t key_parent_length(const char *key)
-{
-	const char *name = strrchr(key, '\t');
-	const char *noun = name ? memrchr(key, '\t', (size_t)(name - key)) : NULL;
-
-	return noun ? (size_t)(noun - key) : 0;
 }
 
 const char *key_describe(const char *key, char name[OBJECT_NAME_SIZE])

@@ -3,6 +3,7 @@
 
 #include "control/dependency.h"
 #include "control/method.h"
+#include "schema/key.h"
 
 #define OBJECT_UNTRIED_CAUSE "it is being restored"
 
@@ -76,9 +77,7 @@ static inline bool object_is_unknown(const struct object *object)
 	return !object->handler->method;
 }
 
-/* A key's root is its first pair, and its parent is all but its last pair. The second may be 0. */
-size_t key_root_length(const char *key);
-size_t key_parent_length(const char *key);
+/* By the first `length` bytes of the key. */
 struct object *object_find_part(const char *key, size_t length);
 
 /* Copies the root, and returns `root`. */
