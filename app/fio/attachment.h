@@ -3,7 +3,7 @@
 
 #include <heddle/heddle.h>
 
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "schema/schema.h"
 
 #define ATTACHMENT_NAME_SIZE 256

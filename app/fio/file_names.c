@@ -3,7 +3,7 @@
 
 #include <smalloc.h>
 
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "settings.h"
 #include "util/text.h"
 

@@ -6,6 +6,7 @@
 #include "auth/key.h"
 #include "command.h"
 #include "export.h"
+#include "nvme/transport_id.h"
 #include "schema/words.h"
 #include "util/file.h"
 #include "util/text.h"

@@ -11,7 +11,7 @@
 #include "command.h"
 #include "disk.h"
 #include "image.h"
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "util/size.h"
 #include "util/text.h"
 #include "util/uuid.h"

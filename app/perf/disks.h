@@ -3,7 +3,7 @@
 
 #include <heddle/heddle.h>
 
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "options.h"
 #include "util/library_error.h"
 #include "util/list.h"

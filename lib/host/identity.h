@@ -3,7 +3,7 @@
 
 #include <heddle/heddle.h>
 
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "util/uuid.h"
 
 /* From the options, the transport string or the machine, in that order. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "nvme/socket_address.h"
+#include "nvme/transport_id.h"
 
 struct host_addresses {
 	union socket_address target;

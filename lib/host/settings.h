@@ -5,7 +5,7 @@
 
 #include "auth/dhchap.h"
 #include "auth/psk.h"
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "tcp/socket.h"
 #include "util/uuid.h"
 

@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define HEX_DIGITS "0123456789abcdefABCDEF"
+
 /* Always terminates `target`. Returns false if `source` was cut. */
 bool text_copy(char *target, size_t size, const char *source);
 

@@ -2,7 +2,7 @@
 #include "calls.h"
 
 #include "fuzz.h"
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "schema/nvme.h"
 #include "schema/words.h"
 #include "util/text.h"

@@ -2,6 +2,7 @@
 #include "fuzz.h"
 
 #include "nvme/socket_address.h"
+#include "nvme/transport_id.h"
 #include "util/text.h"
 
 static void check_spelling(const struct nvme_transport_id *id)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/path/path.h"
+#include "nvme/transport_id.h"
 
 #define HOST_MAX_PATHS 16
 

@@ -12,6 +12,7 @@
 #include "host/qpair/admin.h"
 #include "host/qpair/connect.h"
 #include "host/timeout.h"
+#include "nvme/transport_id.h"
 
 #define HOST_MAX_QUEUES 1024
 

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "module/nvme/remote.h"
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "reactor/runtime.h"
 #include "util/log.h"
 #include "util/text.h"

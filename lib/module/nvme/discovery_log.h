@@ -5,7 +5,7 @@
 
 #include <heddle/heddle.h>
 
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 #include "reactor/worker.h"
 
 #define DISCOVERY_MAX_ENTRIES 4096

@@ -3,6 +3,7 @@
 
 #include "control/methods/params.h"
 #include "control/result.h"
+#include "nvme/transport_id.h"
 #include "util/text.h"
 
 static void put_foreign_text(json_t *object, const char *name, const char *text)

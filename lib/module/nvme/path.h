@@ -6,7 +6,7 @@
 #include "control/call.h"
 #include "control/object.h"
 #include "module/nvme/nvme.h"
-#include "nvme/address.h"
+#include "nvme/transport_id.h"
 
 extern const struct object_kind nvme_path_kind;
 extern const struct bdev_provider nvme_provider;

@@ -3,10 +3,10 @@
 
 #include <errno.h>
 
-#include "nvme/address.h"
 #include "nvme/command.h"
 #include "nvme/identify.h"
 #include "nvme/registers.h"
+#include "nvme/transport_id.h"
 
 static void a_connect_command_has_the_specifications_bytes(void **state)
 {
