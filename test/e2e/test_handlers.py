@@ -77,7 +77,7 @@ def test_handlers_and_descriptors_agree(descriptors):
             "has a default",
         ),
         (
-            METHODS + "stats.c",
+            METHODS + "iostat.c",
             'call_string(call, "mode")',
             'param_string(call->params, "mode")',
             "default of 'mode'",

@@ -7,6 +7,7 @@
 #include "control/methods/framework.h"
 #include "control/methods/histogram.h"
 #include "control/methods/host.h"
+#include "control/methods/iostat.h"
 #include "control/methods/keyring.h"
 #include "control/methods/listener.h"
 #include "control/methods/mdns.h"
@@ -27,26 +28,31 @@
 #include "control/upgrade/upgrade.h"
 
 static const struct handler *const handler_tables[] = {
-	bdev_handlers,	      examine_handlers,
-	upgrade_handlers,     accept_handlers,
-
+	bdev_handlers,
+	examine_handlers,
+	upgrade_handlers,
+	accept_handlers,
 	qos_handlers,
-
-	histogram_handlers,   notify_handlers,
-
+	histogram_handlers,
+	notify_handlers,
 	scheduler_handlers,
-
 	objects_handlers,
-
 	mdns_handlers,
-
-	framework_handlers,   host_handlers,
-	keyring_handlers,     listener_handlers,
-	namespace_handlers,   next_start_handlers,
-	observation_handlers, referral_handlers,
-	setting_handlers,     stats_handlers,
-	subsystem_handlers,   subsystem_listing_handlers,
-	transport_handlers,   NULL,
+	framework_handlers,
+	host_handlers,
+	keyring_handlers,
+	listener_handlers,
+	namespace_handlers,
+	next_start_handlers,
+	observation_handlers,
+	referral_handlers,
+	setting_handlers,
+	iostat_handlers,
+	stats_handlers,
+	subsystem_handlers,
+	subsystem_listing_handlers,
+	transport_handlers,
+	NULL,
 };
 
 int methods_register(struct error *error)
