@@ -43,8 +43,14 @@ void changes_check(struct changes *changes);
 void changes_add_problem(struct changes *changes, const json_t *object, const char *format, ...)
 	PRINTF_LIKE(3);
 
-/* Takes over `params`. */
-void calls_add(json_t *calls, const char *method, json_t *params);
+/* Whether the daemon finds this parameter out by itself, and saves it. */
+bool changes_is_found(const json_t *object, const char *name);
+
+/* A new object with the parameters that count, a namespace's among them. */
+json_t *changes_values_of(const json_t *object);
+
+/* A new object {name: the wanted value, or null} of the parameters that differ. */
+json_t *changes_find_differences(const json_t *live, const json_t *wanted);
 
 /* Whether they differ, and in `text`, how. */
 bool changes_compare(const json_t *live, const json_t *wanted, char text[CHANGES_TEXT_SIZE]);

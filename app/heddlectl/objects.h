@@ -25,6 +25,11 @@ static inline const char *object_key(const json_t *object)
 	return param_string(object, "key");
 }
 
+static inline const char *object_method(const json_t *object)
+{
+	return param_string(object, "method");
+}
+
 static inline json_t *object_params(const json_t *object)
 {
 	return json_object_get(object, "params");
