@@ -36,14 +36,6 @@ static bool has_state(const json_t *object, const char *state)
 	return strcmp(param_string(object, "state"), state) == 0;
 }
 
-/* NULL if the target does not answer; empty for one from before there were arrays. */
-static json_t *fetch(struct client *client, const char *method, struct error *error)
-{
-	json_t *list = client_query(client, method, json_object(), error);
-
-	return !list && error->code == CLIENT_METHOD_NOT_FOUND ? json_array() : list;
-}
-
 /* status */
 
 static const char *format_state(const json_t *row, const char *member, char text[STATUS_CELL_SIZE])
@@ -87,7 +79,7 @@ static const char *format_progress(const json_t *row, const char *member, char t
 
 static int collect(const struct status *status, const char *method, json_t *rows, struct error *error)
 {
-	json_t *list = fetch(status->client, method, error);
+	json_t *list = client_list_if_offered(status->client, method, error);
 	json_t *row;
 	size_t i;
 
@@ -193,8 +185,8 @@ static void check_array(struct exam *exam, const json_t *array)
 void check_arrays(struct exam *exam, struct client *client)
 {
 	struct error error;
-	json_t *arrays = fetch(client, "bdev_raid_get_bdevs", &error);
-	json_t *moves = fetch(client, "heddle_get_moves", &error);
+	json_t *arrays = client_list_if_offered(client, "bdev_raid_get_bdevs", &error);
+	json_t *moves = client_list_if_offered(client, "heddle_get_moves", &error);
 	char text[STATUS_CELL_SIZE];
 	json_t *each;
 	size_t i;

@@ -254,6 +254,13 @@ json_t *client_query(struct client *client, const char *method, json_t *params, 
 	return result;
 }
 
+json_t *client_list_if_offered(struct client *client, const char *method, struct error *error)
+{
+	json_t *list = client_query(client, method, json_object(), error);
+
+	return !list && error->code == CLIENT_METHOD_NOT_FOUND ? json_array() : list;
+}
+
 void client_close(struct client *client)
 {
 	if (!client->stream)

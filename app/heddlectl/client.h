@@ -34,6 +34,12 @@ int client_call(struct client *client, const char *method, json_t *params, json_
 /* For commands that act on the answer: it returns NULL on failure, and fails in a dry run. */
 json_t *client_query(struct client *client, const char *method, json_t *params, struct error *error);
 
+/*
+ * The same for a method without parameters that returns an array. The array is empty if the target lacks the
+ * method: an older target has no pools or arrays, and --rpcs-allowed may hide them.
+ */
+json_t *client_list_if_offered(struct client *client, const char *method, struct error *error);
+
 void client_close(struct client *client);
 
 /* Who runs this program: the user behind sudo, or else the effective one. */

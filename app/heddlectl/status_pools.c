@@ -7,16 +7,6 @@
 #include "bdev_info.h"
 #include "lvols.h"
 
-#define RPC_METHOD_NOT_FOUND (-32601)
-
-/* An older target has no pools, and --rpcs-allowed may hide them. */
-static json_t *query_if_offered(struct client *client, const char *method, struct error *error)
-{
-	json_t *answer = client_query(client, method, json_object(), error);
-
-	return !answer && error->code == RPC_METHOD_NOT_FOUND ? json_array() : answer;
-}
-
 static int64_t bytes_of(const json_t *pool, const char *clusters)
 {
 	return param_number(pool, clusters, 0) * param_number(pool, "cluster_size", 0);
@@ -50,7 +40,7 @@ static json_t *describe_pool(const json_t *pool, const json_t *base)
 
 static int collect_pools(const struct status *status, json_t *rows, struct error *error)
 {
-	json_t *pools = query_if_offered(status->client, "bdev_lvol_get_lvstores", error);
+	json_t *pools = client_list_if_offered(status->client, "bdev_lvol_get_lvstores", error);
 	int result = pools ? 0 : error->code;
 	json_t *pool;
 	size_t i;
@@ -83,7 +73,7 @@ const struct status_section status_pools = {
 
 static int collect_unloaded(const struct status *status, json_t *rows, struct error *error)
 {
-	json_t *unloaded = query_if_offered(status->client, "heddle_lvol_get_unloaded", error);
+	json_t *unloaded = client_list_if_offered(status->client, "heddle_lvol_get_unloaded", error);
 	int result = unloaded ? 0 : error->code;
 
 	if (unloaded && json_array_extend(rows, unloaded) < 0)
@@ -133,8 +123,8 @@ static json_t *describe_volume(const json_t *volume, const json_t *pools, const 
 
 static int collect_volumes(const struct status *status, json_t *rows, struct error *error)
 {
-	json_t *pools = query_if_offered(status->client, "bdev_lvol_get_lvstores", error);
-	json_t *volumes = pools ? query_if_offered(status->client, "bdev_lvol_get_lvols", error) : NULL;
+	json_t *pools = client_list_if_offered(status->client, "bdev_lvol_get_lvstores", error);
+	json_t *volumes = pools ? client_list_if_offered(status->client, "bdev_lvol_get_lvols", error) : NULL;
 	json_t *exports = lvols_exports(status->subsystems);
 	int result = volumes ? 0 : error->code;
 	json_t *volume;

@@ -7,8 +7,6 @@
 #include "schema/words.h"
 #include "util/text.h"
 
-#define METHOD_NOT_FOUND (-32601) /* Of JSON-RPC. */
-
 /* The names are the hosts' own choice. */
 static void print_escaped(const char *before, const char *text)
 {
@@ -110,7 +108,7 @@ static int upgrade(struct client *client, const json_t *params, struct error *er
 
 	if (!client->is_dry_run) {
 		if (tell_of_hosts(client, error) < 0)
-			return error->code == METHOD_NOT_FOUND
+			return error->code == CLIENT_METHOD_NOT_FOUND
 				       ? error_prefix(
 						 error,
 						 "this target cannot be upgraded while it runs; restart it")

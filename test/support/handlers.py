@@ -39,7 +39,7 @@ TOKEN = re.compile(rf"/\*.*?\*/|{STRING}|'(?:\\.|[^'\\\n])*'|\w+|->|\S", re.DOTA
 MACRO = re.compile(r"^#define (\w+)((?:.*\\\n)*.*)", re.MULTILINE)
 METHOD_NAME = re.compile(
     r'(?:"setting\\t|\b(?:schema_find|registry_find)\("'
-    r'|\b(?:client_call|client_query|plan_add|add_call)\([^,()]+, "'
+    r'|\b(?:client_call|client_query|client_list_if_offered|plan_add|add_call)\([^,()]+, "'
     r'|\bstrcmp\([\w>-]*\bmethod(?:->name)?, ")(\w+)'
 )
 
