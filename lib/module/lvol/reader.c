@@ -283,7 +283,6 @@ static int lose_page(struct scan *scan, uint64_t sequence)
 	int result = replay_held(scan);
 
 	report(scan->reader, "page %" PRIu64 " of the log is bad in both copies", sequence);
-	scan->reader->lost_pages++;
 	for (unsigned int i = 0; result == 0 && i < next->header.previous_count; i++)
 		result = lvol_replay_lose(&scan->reader->replay, from_le64(next->header.previous_layers[i]));
 	return result < 0 ? replay_failed(scan, result, sequence + 1) : 0;

@@ -26,8 +26,7 @@ struct lvol_reader {
 	uint64_t next_sequence;
 	uint64_t durable_sequence;
 	bool has_unsealed;
-	uint64_t bad_copies; /* Without those that a crash has left unfinished. */
-	uint64_t lost_pages;
+	uint64_t bad_copies;		/* Without those that a crash has left unfinished. */
 	unsigned int weaker_superblock; /* The copy that is bad or old; 0 if they agree. */
 };
 

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "control/state.h"
+#include "util/file.h"
 #include "util/handover.h"
 #include "util/log.h"
 
@@ -163,16 +164,6 @@ void raid_file_load(struct raid *array)
 	work_done(&array->file.work);
 }
 
-static int sync_directory(void)
-{
-	int fd = open(state_directory(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int result = fd < 0 || fsync(fd) < 0 ? -errno : 0;
-
-	if (fd >= 0)
-		close(fd);
-	return result;
-}
-
 static int write_durably(int fd, const void *data, size_t length, size_t offset)
 {
 	ssize_t written = pwrite(fd, data, length, (off_t)offset);
@@ -195,7 +186,7 @@ static int open_for_writing(struct raid *array)
 
 	int result = -posix_fallocate(file->fd, 0, (off_t)(RAID_MAP_OFFSET + pages * RAID_MAP_PAGE_SIZE));
 
-	return result < 0 ? result : sync_directory();
+	return result < 0 ? result : file_sync_directory(state_directory());
 }
 
 static int write_record(struct raid *array)
@@ -230,7 +221,7 @@ static void close_file(struct raid_file *file)
 
 static int remove_file(struct raid_file *file)
 {
-	return unlink(file->path) < 0 && errno != ENOENT ? -errno : sync_directory();
+	return unlink(file->path) < 0 && errno != ENOENT ? -errno : file_sync_directory(state_directory());
 }
 
 static void save(struct work *work)
