@@ -210,8 +210,8 @@ struct raid_scrub {
 	uint64_t unreadable_blocks;
 };
 
-/* What a move has seen of its destination: see patience.c. */
-struct raid_patience {
+/* What a move has seen of its destination: see move_timeout.c. */
+struct raid_move_timeout {
 	uint64_t most_blocks; /* That the destination has ever had. */
 	uint32_t setbacks;    /* Since then. */
 	uint32_t quick_windows;
@@ -312,7 +312,7 @@ struct raid {
 	void (*changed)(struct raid *array); /* For a move: after each look at the array. */
 	void *user;
 	uint64_t bandwidth; /* Its own, or 0. */
-	struct raid_patience patience;
+	struct raid_move_timeout move_timeout;
 	bool holds_process;
 
 	bool is_deleting;
@@ -403,10 +403,10 @@ void raid_remove_member(struct raid *array, uint32_t slot);
 void raid_advance_members(struct raid *array);
 void raid_note_hang(struct message *message);
 
-/* patience.c, for moves */
-void raid_patience_start(struct raid *array);
-void raid_patience_note_late(struct raid *array);
-void raid_patience_note_window(struct raid *array, uint64_t blocks_done, uint64_t time);
+/* move_timeout.c, for moves */
+void raid_move_timeout_start(struct raid *array);
+void raid_move_timeout_note_late(struct raid *array);
+void raid_move_timeout_note_window(struct raid *array, uint64_t blocks_done, uint64_t time);
 
 /* search.c */
 bool raid_is_untried(const char *bdev_name, unsigned int depth);

@@ -119,7 +119,7 @@ void raid_drop_late(struct raid *array, uint32_t slot, uint64_t waited)
 		return;
 	array->members[slot].late_since = runtime_control()->now - waited;
 	if (array->options.is_move)
-		raid_patience_note_late(array);
+		raid_move_timeout_note_late(array);
 }
 
 void raid_release_named(struct raid *array, const char *name)

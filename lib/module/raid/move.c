@@ -273,7 +273,7 @@ static void zero_the_rest(struct move *move, struct raid_disk *disk)
 		answer(move);
 	} else {
 		move->step = MOVE_ENTERING;
-		raid_patience_start(move->array);
+		raid_move_timeout_start(move->array);
 		redirect_through(&move->redirect, move->array->bdev, entered);
 	}
 }

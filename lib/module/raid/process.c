@@ -84,8 +84,8 @@ static void progressed(void *context, const struct bdev_copier_progress *progres
 	bdev_copier_set_bandwidth(process->copier, bandwidth(array));
 	note_progress(array, progress);
 	if (array->options.is_move)
-		raid_patience_note_window(array, process->earlier_blocks + progress->passed_blocks,
-					  progress->window_time);
+		raid_move_timeout_note_window(array, process->earlier_blocks + progress->passed_blocks,
+					      progress->window_time);
 	if (process->type == RAID_PROCESS_REBUILD &&
 	    runtime_control()->now - process->saved_at > SAVE_INTERVAL) {
 		process->saved_at = runtime_control()->now;

@@ -15,34 +15,34 @@
 static void set_timeout(struct raid *array, uint64_t timeout)
 {
 	array->timeout = MIN(MAX(timeout, LEAST_TIMEOUT), array->options.timeout);
-	array->patience.setbacks = array->patience.quick_windows = 0;
+	array->move_timeout.setbacks = array->move_timeout.quick_windows = 0;
 }
 
-void raid_patience_start(struct raid *array)
+void raid_move_timeout_start(struct raid *array)
 {
 	set_timeout(array, LEAST_TIMEOUT);
 }
 
-void raid_patience_note_late(struct raid *array)
+void raid_move_timeout_note_late(struct raid *array)
 {
 	log_limited(LOG_LEVEL_NOTICE, "%s: hosts go on without the destination, after %llu ms", array->owner,
 		    (unsigned long long)(array->timeout / MILLISECOND));
-	array->patience.quick_windows = 0;
-	if (++array->patience.setbacks == SETBACKS_TO_RISE)
+	array->move_timeout.quick_windows = 0;
+	if (++array->move_timeout.setbacks == SETBACKS_TO_RISE)
 		set_timeout(array, 2 * array->timeout);
 }
 
 /* Catching up does not count, or a move under load could fall behind as often as it catches up. */
-void raid_patience_note_window(struct raid *array, uint64_t blocks_done, uint64_t time)
+void raid_move_timeout_note_window(struct raid *array, uint64_t blocks_done, uint64_t time)
 {
-	struct raid_patience *patience = &array->patience;
+	struct raid_move_timeout *seen = &array->move_timeout;
 
-	if (blocks_done <= patience->most_blocks)
+	if (blocks_done <= seen->most_blocks)
 		return;
-	patience->most_blocks = blocks_done;
-	patience->setbacks = 0;
+	seen->most_blocks = blocks_done;
+	seen->setbacks = 0;
 	if (time > array->timeout / 4)
-		patience->quick_windows = 0;
-	else if (time > 0 && ++patience->quick_windows == QUICK_WINDOWS_TO_FALL)
+		seen->quick_windows = 0;
+	else if (time > 0 && ++seen->quick_windows == QUICK_WINDOWS_TO_FALL)
 		set_timeout(array, array->timeout / 2);
 }
