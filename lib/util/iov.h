@@ -32,6 +32,18 @@ void iov_scatter(struct iov_cursor *cursor, const void *source, size_t length);
 void iov_gather(struct iov_cursor *cursor, void *target, size_t length);
 void iov_zero(struct iov_cursor *cursor, size_t length);
 
+#ifdef __SSE2__
+#define IOV_HAS_NONTEMPORAL 1
+#else
+#define IOV_HAS_NONTEMPORAL 0
+#endif
+
+/*
+ * As iov_gather(), for a target that is not in the cache and will not be read soon. Its old contents are not
+ * fetched. The stores are ordered before later ones, as usual.
+ */
+void iov_gather_nontemporal(struct iov_cursor *cursor, void *target, size_t length);
+
 /*
  * Describes up to *length bytes in at most `capacity` entries of `slice`, and moves the cursor past them.
  * Returns the number of entries; *length becomes the number of bytes that they hold.

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "loop.h"
-#include "module/malloc.h"
+#include "module/malloc/malloc.h"
 #include "util/text.h"
 
 #define MAX_REACTORS 64

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "module/delay.h"
-#include "module/malloc.h"
+#include "module/malloc/malloc.h"
 #include "nvmf/namespace.h"
 #include "nvmf/transport/tcp/connection.h"
 #include "util/crc32c.h"

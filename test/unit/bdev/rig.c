@@ -6,7 +6,7 @@
 #include "bdev/lock.h"
 #include "bdev/module.h"
 #include "bdev/pool.h"
-#include "module/malloc.h"
+#include "module/malloc/malloc.h"
 
 int rig_start(void **state)
 {

@@ -11,7 +11,7 @@
 #include "env/env.h"
 #include "module/delay.h"
 #include "module/error.h"
-#include "module/malloc.h"
+#include "module/malloc/malloc.h"
 #include "module/null.h"
 #include "module/split.h"
 #include "util/text.h"

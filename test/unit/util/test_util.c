@@ -142,6 +142,27 @@ static void gather_returns_what_scatter_wrote_over_any_vector(void **state)
 	}
 }
 
+static void a_nontemporal_gather_copies_exactly_its_range_at_any_alignment(void **state)
+{
+	uint64_t seed = 7;
+
+	for (int round = 0; round < 2000; round++) {
+		uint8_t in[600];
+		uint8_t out[800] = { 0 };
+		uint8_t expected[sizeof(out)] = { 0 };
+		size_t length = random_below(&seed, sizeof(in) + 1);
+		size_t cut = random_below(&seed, length + 1);
+		size_t start = random_below(&seed, sizeof(out) - sizeof(in));
+		struct iovec iov[] = { { in, cut }, { in + cut, length - cut } };
+
+		for (size_t i = 0; i < sizeof(in); i++)
+			in[i] = (uint8_t)random_next(&seed);
+		memcpy(expected + start, in, length);
+		iov_gather_nontemporal(&(struct iov_cursor){ iov, 0 }, out + start, length);
+		assert_memory_equal(out, expected, sizeof(out));
+	}
+}
+
 static void a_hash_table_keeps_equal_keys_in_order_while_it_grows_and_empties(void **state)
 {
 	enum {
@@ -181,6 +202,7 @@ int main(void)
 		cmocka_unit_test(a_percentile_is_at_most_a_64th_above_the_value),
 		cmocka_unit_test(a_hash_table_keeps_equal_keys_in_order_while_it_grows_and_empties),
 		cmocka_unit_test(gather_returns_what_scatter_wrote_over_any_vector),
+		cmocka_unit_test(a_nontemporal_gather_copies_exactly_its_range_at_any_alignment),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,1 @@
+module_sources += files('disk.c', 'io.c', 'rpc.c', 'upgrade.c')
