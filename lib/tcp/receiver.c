@@ -8,9 +8,11 @@
 #include "tcp/tls.h"
 #include "util/crc32c.h"
 
-/* From this size on, a system call per PDU is cheaper than a copy out of the scratch buffer. */
+/* From this size on, the rest of a PDU's data is read straight into its destination. */
 #define DIRECT_DATA_SIZE (32 * KIB)
 #define DIRECT_SEGMENTS 64
+/* From this size on, a system call per PDU is cheaper than a copy out of the scratch buffer. */
+#define LARGE_DATA_SIZE (96 * KIB)
 /* How far to read past such data: enough for some headers, but little of the next PDU's data. */
 #define SHORT_READ_SIZE (2 * KIB)
 
@@ -100,7 +102,7 @@ static enum tcp_event begin_data(struct tcp_receiver *receiver, const struct nvm
 	receiver->state = receiver->padding_left ? TCP_IN_PADDING : TCP_IN_DATA;
 	receiver->destination.iov = NULL;
 	receiver->crc = 0;
-	receiver->max_read_size = receiver->data_length >= DIRECT_DATA_SIZE ? SHORT_READ_SIZE : SIZE_MAX;
+	receiver->max_read_size = receiver->data_length >= LARGE_DATA_SIZE ? SHORT_READ_SIZE : SIZE_MAX;
 	return TCP_HEADER;
 }
 
