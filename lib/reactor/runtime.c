@@ -129,7 +129,7 @@ static int start_threads(const struct runtime_options *options, struct error *er
 	}
 	leave_cores(&options->cores, &disk_cores);
 	for_each_worker_descriptor(descriptor_share);
-	return workers_start(&disk_cores, error);
+	return workers_start(&disk_cores, &options->cores, error);
 }
 
 int runtime_start(const struct runtime_options *options, struct error *error)

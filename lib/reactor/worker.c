@@ -34,6 +34,7 @@ struct worker_pool {
 	sem_t isolated;
 	int extra_fd;
 	bool has_own_table;
+	atomic_bool joins_reactors;
 
 	pthread_mutex_t lock; /* For the rest, and for taking from the mailbox. */
 	unsigned int threads;
@@ -58,6 +59,7 @@ static struct worker_pool *isolated_pool;
 static atomic_uint outside_work; /* The threads of all pools that are not inside a `run`. */
 static atomic_bool stopped;
 static cpu_set_t cores_of_disks;
+static cpu_set_t cores_of_reactors;
 
 static void *run_worker(void *argument);
 
@@ -147,6 +149,7 @@ static void free_pool(struct worker_pool *pool)
 static void *run_worker(void *argument)
 {
 	struct worker_pool *pool = argument;
+	bool has_joined = false;
 
 	pthread_setname_np(pthread_self(), pool->kind->name);
 	pthread_mutex_lock(&pool->lock);
@@ -154,6 +157,10 @@ static void *run_worker(void *argument)
 		struct reactor *origin = work->done ? work->origin : NULL;
 
 		pthread_mutex_unlock(&pool->lock);
+		if (pool->joins_reactors && !has_joined) {
+			sched_setaffinity(0, sizeof(cores_of_reactors), &cores_of_reactors);
+			has_joined = true;
+		}
 		outside_work--;
 		work->run(work);
 		outside_work++;
@@ -239,6 +246,12 @@ struct worker_pool *worker_pool_create(int extra_fd, struct error *error)
 	return create_pool(&disk_kind, extra_fd, error);
 }
 
+void worker_pool_join_reactors(struct worker_pool *pool)
+{
+	/* Under a real-time policy, a busy reactor would never give way. */
+	pool->joins_reactors = sched_getscheduler(0) == SCHED_OTHER;
+}
+
 void worker_pool_release(struct worker_pool *pool)
 {
 	pthread_mutex_lock(&pool->lock);
@@ -269,7 +282,7 @@ void work_submit_isolated(struct reactor *origin, struct work *work, void (*run)
 	worker_pool_submit(isolated_pool, origin, work, run, done);
 }
 
-int workers_start(const cpu_set_t *disk_cores, struct error *error)
+int workers_start(const cpu_set_t *disk_cores, const cpu_set_t *reactor_cores, struct error *error)
 {
 	int result = descriptors_start();
 
@@ -277,6 +290,7 @@ int workers_start(const cpu_set_t *disk_cores, struct error *error)
 		return error_set_errno(error, result, "cannot start a worker thread");
 	stopped = false;
 	cores_of_disks = *disk_cores;
+	cores_of_reactors = *reactor_cores;
 	common_pool = create_pool(&common_kind, -1, error);
 	isolated_pool = common_pool ? create_pool(&isolated_kind, -1, error) : NULL;
 	if (isolated_pool)

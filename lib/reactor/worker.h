@@ -33,6 +33,12 @@ void work_submit_isolated(struct reactor *origin, struct work *work, void (*run)
  */
 struct worker_pool *worker_pool_create(int extra_fd, struct error *error);
 
+/*
+ * For a pool that only submits and waits. From their next work on, its threads run on the reactors' cores,
+ * where a wake-up needs no interrupt and the I/O is in the cache. On one of its workers.
+ */
+void worker_pool_join_reactors(struct worker_pool *pool);
+
 /* Any thread, after the last submission. The pool ends once its work is done; nobody waits for that. */
 void worker_pool_release(struct worker_pool *pool);
 
@@ -45,5 +51,5 @@ void worker_pool_submit(struct worker_pool *pool, struct reactor *origin, struct
  * signal mask. Stop them when all pools are released. Work that still hangs then is left behind, and its
  * `done` is never called.
  */
-int workers_start(const cpu_set_t *disk_cores, struct error *error);
+int workers_start(const cpu_set_t *disk_cores, const cpu_set_t *reactor_cores, struct error *error);
 void workers_stop(void);

@@ -22,10 +22,17 @@ enum {
 	ASKED_NOT_TO_WAIT,
 	AWAITS_BOTH,
 	AWAITS_EVENT,
+	AWAITS_EVENT_TO_FAIL,
 	AWAITS_WORKER, /* The event's result is kept above STAGE_BITS. */
 };
 
-#define STAGE_BITS 2
+#define STAGE_BITS 3
+
+/* The results of a submission, beside negative errnos. */
+enum {
+	TAKEN = 1,
+	TAKEN_BY_FAULTY_FILE,
+};
 
 struct aio_ring {
 	struct file_ring ring;
@@ -51,7 +58,6 @@ static void describe(struct iocb *iocb, struct bdev_io *io, int fd, int flags)
 	iocb->data = io;
 }
 
-/* Each result is 1 if the kernel has taken that I/O, and otherwise a negative errno. */
 static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int flags, int *results)
 {
 	io_context_t context = aio_ring_of(file_channel_of(ios[0]->channel)->ring)->context;
@@ -60,7 +66,7 @@ static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int fla
 
 	for (unsigned int i = 0; i < count; i++) {
 		list[i] = &iocbs[i];
-		results[i] = 1;
+		results[i] = TAKEN;
 		describe(list[i], ios[i], fd, flags);
 	}
 	/* The call stops at the first that it rejects, and says why only if that is the very first. */
@@ -74,20 +80,25 @@ static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int fla
 	}
 }
 
+/* They are all reads or all writes. A read harms no file, so its check overlaps with the disk's work. */
 static void submit_on_worker(struct bdev_io **ios, unsigned int count, int *results)
 {
 	struct file_disk *disk = file_disk_of(ios[0]);
+	bool is_read = ios[0]->type == BDEV_IO_READ;
+	unsigned int first = count >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : count;
 
-	if (file_check(disk) == 0) {
-		unsigned int first = count >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : count;
-
-		submit_all(ios, first, disk->handle.fd, 0, results);
-		if (first < count)
-			submit_all(ios + first, count - first, disk->handle.fd, 0, results + first);
+	if (!is_read && file_check(disk) < 0) {
+		for (unsigned int i = 0; i < count; i++)
+			results[i] = -ENODATA;
 		return;
 	}
-	for (unsigned int i = 0; i < count; i++)
-		results[i] = -ENODATA;
+	submit_all(ios, first, disk->handle.fd, 0, results);
+	if (first < count)
+		submit_all(ios + first, count - first, disk->handle.fd, 0, results + first);
+	if (is_read && file_check(disk) < 0) {
+		for (unsigned int i = 0; i < count; i++)
+			results[i] = results[i] == TAKEN ? TAKEN_BY_FAULTY_FILE : -ENODATA;
+	}
 }
 
 static int submit_one(struct bdev_io *io)
@@ -103,9 +114,9 @@ static void worker_returned(struct bdev_io *io, int result)
 	if (result <= 0)
 		file_ring_finish(io, result);
 	else if (io->scratch.number == AWAITS_BOTH)
-		io->scratch.number = AWAITS_EVENT;
+		io->scratch.number = result == TAKEN ? AWAITS_EVENT : AWAITS_EVENT_TO_FAIL;
 	else
-		file_ring_finish(io, (int64_t)io->scratch.number >> STAGE_BITS);
+		file_ring_finish(io, result == TAKEN ? (int64_t)io->scratch.number >> STAGE_BITS : -ENODATA);
 }
 
 static const struct file_batch_ops submission_ops = { submit_on_worker, worker_returned };
@@ -136,7 +147,7 @@ static void take_result(struct bdev_io *io, long result)
 		leave_to_worker(io);
 		file_batches_start(own);
 	} else {
-		file_ring_finish(io, result);
+		file_ring_finish(io, io->scratch.number == AWAITS_EVENT_TO_FAIL ? -ENODATA : result);
 	}
 }
 

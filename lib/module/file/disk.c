@@ -117,6 +117,8 @@ static int open_disk(struct file_disk *disk)
 	if (!disk->handle.direct)
 		log_notice("bdev '%s': %s takes no direct I/O of %u bytes, so it goes through the page cache",
 			   options->name, options->filename, disk->handle.block_size);
+	if (disk->handle.queues_io && !disk->handle.is_device)
+		worker_pool_join_reactors(disk->workers);
 	disk->may_map = disk->handle.is_local;
 	disk->is_read_by_reactors = disk->handle.file_system == TMPFS_MAGIC;
 	disk->first_device = disk->handle.device;

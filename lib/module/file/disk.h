@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <limits.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
@@ -132,6 +133,11 @@ struct file_channel {
 	struct list following_flushes;
 	struct list next_flushes;
 	uint64_t syncs_at_last_flush;
+
+	/* For durable writes, the next sync also waits for as many of them as were still in the kernel. */
+	unsigned int writes_to_sync;
+	unsigned int awaited_writes;
+	struct timer sync_delay;
 };
 
 /* The start of an engine's struct for one reactor. All its disks share it, and it is never freed. */
@@ -240,6 +246,9 @@ void file_check_for_closing(struct file_disk *disk);
 /* On any thread. */
 bool file_has_lost_canary(const struct file_disk *disk);
 
+/* On any thread. The file in the state directory that records a kind of fault; false without one. */
+bool file_name_record(const struct file_disk *disk, const char *kind, char path[PATH_MAX]);
+
 /* On any thread. Returns 0 if there is no fault. */
 int file_report_fault(const struct file_disk *disk, struct error *error);
 
@@ -256,6 +265,9 @@ void file_recall_failed_sync(struct file_disk *disk);
 void file_sync_for_closing(struct file_disk *disk);
 void file_syncs_init(struct file_disk *disk);
 void file_complete_after_sync(struct bdev_io *io);
+
+/* It was counted in `writes_to_sync`, and has left the kernel. If it is whole, it completes after a sync. */
+void file_end_write_to_sync(struct bdev_io *io, bool is_whole);
 
 /* batch.c: on a reactor. The second must follow the first. */
 void file_batch_add(struct bdev_io *io, const struct file_batch_ops *ops);

@@ -144,19 +144,24 @@ static void set_fault(struct file_disk *disk, atomic_bool *fault, bool is_presen
 		log_error("%s", error.message);
 }
 
+bool file_name_record(const struct file_disk *disk, const char *kind, char path[PATH_MAX])
+{
+	char uuid[UUID_TEXT_SIZE];
+
+	if (!disk->options.state_directory)
+		return false;
+	uuid_to_text(&disk->bdev.uuid, uuid);
+	snprintf(path, PATH_MAX, "%s/%s-%s", disk->options.state_directory, kind, uuid);
+	return true;
+}
+
 /*
  * The canary does not outlive the process, so the state directory records a cut. The record holds the file's
  * identity, since another file may be accepted under the same UUID while the bdev is pending.
  */
 static bool name_record(const struct file_disk *disk, char path[PATH_MAX])
 {
-	char uuid[UUID_TEXT_SIZE];
-
-	if (!disk->options.state_directory || disk->handle.is_device)
-		return false;
-	uuid_to_text(&disk->bdev.uuid, uuid);
-	snprintf(path, PATH_MAX, "%s/shrunk-%s", disk->options.state_directory, uuid);
-	return true;
+	return !disk->handle.is_device && file_name_record(disk, "shrunk", path);
 }
 
 void file_record_shrinking(struct file_disk *disk)

@@ -53,6 +53,11 @@ void file_offloads_init(struct file_disk *disk)
 	file_syncs_init(disk);
 }
 
+static bool is_write_to_sync(const struct bdev_io *io)
+{
+	return (io->flags & BDEV_IO_FUA) && io->type == BDEV_IO_WRITE && !file_rw_flags(io);
+}
+
 /* A disk gets no more of the ring than it leaves free. */
 static bool may_submit(const struct file_channel *own)
 {
@@ -72,6 +77,7 @@ static void submit_of_channel(struct file_channel *own)
 		for (; count < FILE_RING_BATCH && may_submit(own); count++) {
 			batch[count] = list_pop(&own->waiting, struct bdev_io, link);
 			own->in_kernel++;
+			own->writes_to_sync += is_write_to_sync(batch[count]);
 			ring->in_kernel += own->uses_ring;
 		}
 		idle_spin_submitted(&ring->reactor->idle_spin, count, ring->reactor->now);
@@ -112,10 +118,13 @@ void file_ring_finish(struct bdev_io *io, long result)
 
 	bool is_whole = (uint64_t)result == bdev_io_length(io);
 
-	if (likely(is_whole && (!(io->flags & BDEV_IO_FUA) || file_rw_flags(io))))
+	if (is_write_to_sync(io)) {
+		file_end_write_to_sync(io, is_whole);
+		if (is_whole)
+			return;
+	}
+	if (likely(is_whole))
 		bdev_io_complete(io, NVME_STATUS_SUCCESS);
-	else if (is_whole)
-		finish(io, 0);
 	else if (result >= 0 || result == -EAGAIN || result == -EINTR || result == -ENOSPC)
 		bdev_offload(&file_disk_of(io)->transfers, io);
 	else

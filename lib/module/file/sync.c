@@ -3,13 +3,13 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "util/file.h"
 #include "util/log.h"
 
+#define MAX_SYNC_DELAY MILLISECOND
 #define REMEDY "repair the storage, then delete the bdev and create it again with the same uuid"
 
 /*
@@ -18,13 +18,7 @@
  */
 static bool name_record(const struct file_disk *disk, char path[PATH_MAX])
 {
-	char uuid[UUID_TEXT_SIZE];
-
-	if (!disk->options.write_cache || !disk->options.state_directory)
-		return false;
-	uuid_to_text(&disk->bdev.uuid, uuid);
-	snprintf(path, PATH_MAX, "%s/failed-sync-%s", disk->options.state_directory, uuid);
-	return true;
+	return disk->options.write_cache && file_name_record(disk, "failed-sync", path);
 }
 
 void file_inherit_failed_sync(struct file_disk *disk)
@@ -94,15 +88,28 @@ static int sync_on_worker(struct bdev_io *io)
 	return disk->sync_error;
 }
 
-static void start_sync(struct file_channel *own)
+static void start_sync(struct timer *delay)
 {
+	struct file_channel *own = container_of(delay, struct file_channel, sync_delay);
 	struct bdev_io *io = own->leading_flush = list_pop(&own->next_flushes, struct bdev_io, link);
 
-	if (!io)
-		return;
+	timer_stop(delay);
 	list_append_all(&own->following_flushes, &own->next_flushes);
 	io->scratch.number = own->syncs_at_last_flush;
 	bdev_offload(&file_disk_of(io)->syncs, io);
+}
+
+/* A sync costs a disk more than many writes, and one that began now would miss those that are about to end.
+ */
+static void plan_sync(struct file_channel *own)
+{
+	if (own->leading_flush || list_is_empty(&own->next_flushes) || timer_is_running(&own->sync_delay))
+		return;
+	own->awaited_writes = own->writes_to_sync;
+	if (own->awaited_writes == 0)
+		start_sync(&own->sync_delay);
+	else
+		reactor_start_timer(own->channel->reactor, &own->sync_delay, MAX_SYNC_DELAY, start_sync);
 }
 
 static void sync_done(struct bdev_io *io, int result)
@@ -111,7 +118,8 @@ static void sync_done(struct bdev_io *io, int result)
 
 	for (; io; io = list_pop(&own->following_flushes, struct bdev_io, link))
 		bdev_io_complete_errno(io, result);
-	start_sync(own);
+	own->leading_flush = NULL;
+	plan_sync(own);
 }
 
 void file_complete_after_sync(struct bdev_io *io)
@@ -120,8 +128,19 @@ void file_complete_after_sync(struct bdev_io *io)
 
 	own->syncs_at_last_flush = file_disk_of(io)->syncs_begun;
 	list_append(&own->next_flushes, &io->link);
-	if (!own->leading_flush)
-		start_sync(own);
+	plan_sync(own);
+}
+
+void file_end_write_to_sync(struct bdev_io *io, bool is_whole)
+{
+	struct file_channel *own = file_channel_of(io->channel);
+	bool is_awaited = timer_is_running(&own->sync_delay);
+
+	own->writes_to_sync--;
+	if (is_whole)
+		file_complete_after_sync(io);
+	if (is_awaited && --own->awaited_writes == 0)
+		start_sync(&own->sync_delay);
 }
 
 void file_syncs_init(struct file_disk *disk)
