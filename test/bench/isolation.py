@@ -25,6 +25,8 @@ from support.raw.queue import Queue
 
 SIZES = (4 * KiB, 128 * KiB)
 TIMEOUT = 5
+SHARED_CORE_INTERVAL_US = 500
+SHORT_TURN_SECONDS = 2  # For so long after the healthy host's last command, Heddle's turns stay short.
 STEP = 0.01
 SPDK_FLAGS = ["--no-huge", "-s", 1024, "--no-pci", "--disable-cpumask-locks"]
 
@@ -91,7 +93,13 @@ class Run(contextlib.ExitStack):
 
     def start_probe(self, size):
         way = f"{self.healthy.trid} hostnqn:{Identity().nqn}"
-        probe = Process(*self.pinned(2), BUILD / "test/bench/probe", way, size, self.options.seconds)
+        case, place, interval = self.options.case, 2, 0
+        if case.startswith("greedy-") and len(self.options.cores) <= place:
+            # It shares the core of the side that receives the bulk, since a kernel may not preempt a long
+            # send. Without an interval it would take most of that core from the greedy stream.
+            place, interval = int(case == "greedy-reads"), SHARED_CORE_INTERVAL_US
+        program = BUILD / "test/bench/probe"
+        probe = Process(*self.pinned(place), program, way, size, self.options.seconds, interval)
         self.enter_context(probe)
         wait_until(lambda: "connected" in probe.output or not probe.running, "the healthy host")
         # Otherwise it would measure its own wait for the core that the neighbour runs on.
@@ -171,17 +179,22 @@ class Run(contextlib.ExitStack):
             after, end = moved()
             return (after - before) / (end - start) / MiB
 
+        def rate_alone():
+            time.sleep(SHORT_TURN_SECONDS)
+            return rate_during(lambda: time.sleep(self.options.seconds / 2))
+
         pattern = self.options.case.removeprefix("greedy-").removesuffix("s")
         flags = f"-q 508 -P 4 -o 128k -w {pattern} -t {round(10 * self.options.seconds) + 60}"
         self.enter_context(Process(*self.pinned(1), *perf_command(flags, export)))
         wait_until(lambda: moved()[0] > 16 * DISK_SIZE, "the greedy host")
         self.result["greedy_mib_per_second"] = rates = {}
+        before = rate_alone()
         for size in SIZES:
-            before = rate_during(lambda: time.sleep(self.options.seconds / 2))
             probe = self.start_probe(size)
             beside = rate_during(lambda probe=probe, size=size: self.finish_probe(probe, "beside", size))
-            after = rate_during(lambda: time.sleep(self.options.seconds / 2))
+            after = rate_alone()
             rates[size] = {"alone": (before + after) / 2, "beside": beside}
+            before = after
 
     def beside_healthy_disk(self, settings):
         target, successor = self.make_target().start(), self.make_target()

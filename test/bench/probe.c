@@ -78,14 +78,21 @@ static void print_results(void)
 	fflush(stdout);
 }
 
-static void run(struct heddle_queue *queue, struct heddle_io io, uint64_t end)
+static void run(struct heddle_queue *queue, struct heddle_io io, uint64_t end, uint64_t interval)
 {
 	do {
 		for (size_t i = 0; i < ARRAY_SIZE(all); i++) {
+			uint64_t next = clock_now() + interval;
+
 			if (!measure(queue, io, &all[i])) {
 				print_results();
 				_exit(0); /* An orderly end would wait for that command. */
 			}
+
+			uint64_t now = clock_now();
+
+			if (now < next)
+				nanosleep(&(struct timespec){ .tv_nsec = (long)(next - now) }, NULL);
 		}
 	} while (clock_now() < end && all[0].count < MAX_SAMPLES);
 	print_results();
@@ -95,12 +102,12 @@ int main(int argc, char **argv)
 {
 	static char data[MAX_SIZE];
 	static uint64_t latencies[ARRAY_SIZE(all)][MAX_SAMPLES];
-	struct heddle_error error = { .message = "usage: probe TRANSPORT BYTES SECONDS" };
+	struct heddle_error error = { .message = "usage: probe TRANSPORT BYTES SECONDS INTERVAL_US" };
 	struct heddle_context *context;
 	struct heddle_controller *controller;
 	struct heddle_queue *queue;
 
-	if (argc != 4 || heddle_context_create(NULL, &context, &error) ||
+	if (argc != 5 || heddle_context_create(NULL, &context, &error) ||
 	    heddle_connect(context, argv[1], NULL, &controller, &error) ||
 	    heddle_queue_create(controller, NULL, &queue, &error))
 		fail(error.message);
@@ -114,7 +121,8 @@ int main(int argc, char **argv)
 	memset(data, 'p', sizeof(data));
 	puts("connected");
 	fflush(stdout);
-	run(queue, io, clock_now() + (uint64_t)(strtod(argv[3], NULL) * SECOND));
+	run(queue, io, clock_now() + (uint64_t)(strtod(argv[3], NULL) * SECOND),
+	    strtoul(argv[4], NULL, 10) * MICROSECOND);
 	heddle_queue_destroy(queue);
 	heddle_context_destroy(context);
 	return 0;
