@@ -28,7 +28,7 @@
  * first waits little, and yet cannot take more than an eighth of the time, unless there is much of it.
  */
 #define TURN_TIME_FACTOR 7
-#define MOST_TURN_TIME (300 * MICROSECOND)
+#define MOST_TURN_TIME (150 * MICROSECOND)
 
 /* The kernel's struct epoll_params and its two requests, which older headers lack. */
 struct busy_poll {
