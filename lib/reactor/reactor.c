@@ -352,7 +352,8 @@ static bool idle(struct reactor *reactor, uint64_t idle_time)
 		reactor->is_adaptive &&
 		idle_spin_expects_io(&reactor->idle_spin, counter_get(&reactor->completed_io), reactor->now);
 
-	if (idle_time < reactor->spin_limit)
+	/* A backend's I/O may be with a worker on this core. */
+	if (idle_time < reactor->spin_limit && !(expects_io && reactor->idle_spin.in_backends > 0))
 		return false;
 	if (!expects_io)
 		return sleep_until_work(reactor);
