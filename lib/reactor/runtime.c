@@ -81,7 +81,7 @@ static int start_pinned(struct pinned *pinned, int core, uint64_t idle_spin, str
 
 /*
  * A polling reactor would make whatever shares its core wait for a time slice. But the workers of disks
- * submit for all reactors, so with fewer cores than those they would be the bottleneck.
+ * work for all reactors, and the other cores may be few or busy. So those keep every core.
  */
 static void leave_cores(const cpu_set_t *cores, cpu_set_t *disk_cores)
 {
@@ -93,8 +93,6 @@ static void leave_cores(const cpu_set_t *cores, cpu_set_t *disk_cores)
 	CPU_XOR(&others, disk_cores, &others);
 	if (CPU_COUNT(&others) > 0)
 		sched_setaffinity(0, sizeof(others), &others);
-	if (CPU_COUNT(&others) >= CPU_COUNT(cores))
-		*disk_cores = others;
 }
 
 /* Every worker wakes reactors, and logs. */
