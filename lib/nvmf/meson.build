@@ -40,7 +40,7 @@ nvmf_sources = files(
   'port.c',
   'queue.c',
   'redirect.c',
-    'referral.c',
+  'referral.c',
   'request.c',
   'reservation/reservation.c',
   'reservation/state.c',
@@ -58,6 +58,10 @@ nvmf_sources = files(
   'transport/tcp/zerocopy.c',
   'transport/tcp/placement.c',
   'ns_channel.c')
+if features['uring']
+  nvmf_deps += liburing
+  nvmf_sources += files('transport/tcp/send_ring.c')
+endif
 if features['rdma']
   nvmf_deps += rdma_dep
   nvmf_sources += files(

@@ -168,6 +168,7 @@ static bool run_watches(struct reactor *reactor)
 		reactor->event_count = epoll_wait(reactor->epoll_fd, reactor->events, REACTOR_EVENTS, 0);
 	}
 	reactor->next_kernel_check = reactor->now + KERNEL_CHECK_PERIOD;
+	reactor->last_event_count = reactor->event_count;
 
 	bool worked = reactor->event_count > 0;
 

@@ -70,6 +70,7 @@ struct reactor {
 	bool quitting;
 	int epoll_fd;
 	int event_count;
+	int last_event_count; /* Of the latest look at the descriptors. */
 	struct epoll_event events[REACTOR_EVENTS];
 	struct list tasks;
 	struct list turns;	 /* struct task */

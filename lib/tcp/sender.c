@@ -11,18 +11,7 @@
 
 /* Each call ends in a short packet, so few are best. More would not fit the socket's buffer. */
 #define BATCH_BYTES (2 * MIB)
-#define BATCH_SEGMENTS 256
-#define STAGE_SIZE (8 * KIB)
 #define MAX_STAGED_PER_PDU (UINT8_MAX + NVME_TCP_DIGEST_SIZE)
-
-/* Headers, padding and digests are copied side by side, so that neighbours share one segment. */
-struct batch {
-	struct iovec iov[BATCH_SEGMENTS];
-	size_t count;
-	size_t bytes;
-	uint8_t *staged_end;
-	uint8_t stage[STAGE_SIZE];
-};
 
 void tcp_sender_init(struct tcp_sender *sender, void (*sent)(struct tcp_sender *, struct tcp_output *))
 {
@@ -92,7 +81,7 @@ void tcp_sender_queue_termination(struct tcp_sender *sender, struct tcp_terminat
 			 (struct iov_cursor){ &termination->iov, 0 }, (uint32_t)termination->iov.iov_len);
 }
 
-static void add_segment(struct batch *batch, void *base, size_t length)
+static void add_segment(struct tcp_batch *batch, void *base, size_t length)
 {
 	struct iovec *last = &batch->iov[batch->count > 0 ? batch->count - 1 : 0];
 
@@ -104,7 +93,7 @@ static void add_segment(struct batch *batch, void *base, size_t length)
 }
 
 /* Adds what was just written to the stage, less what has left before. Returns the rest of `skip`. */
-static size_t add_staged(struct batch *batch, size_t length, size_t skip)
+static size_t add_staged(struct tcp_batch *batch, size_t length, size_t skip)
 {
 	uint8_t *start = batch->staged_end;
 
@@ -140,7 +129,7 @@ static size_t stage_header(uint8_t *stage, const struct tcp_output *output)
 }
 
 /* Adds a PDU from byte `skip` on. Returns whether the batch has room for another. */
-static bool add_output(struct batch *batch, const struct tcp_output *output, size_t skip)
+static bool add_output(struct tcp_batch *batch, const struct tcp_output *output, size_t skip)
 {
 	skip = add_staged(batch, stage_header(batch->staged_end, output), skip);
 
@@ -149,7 +138,7 @@ static bool add_output(struct batch *batch, const struct tcp_output *output, siz
 
 	for (size_t left = output->data_length - data_skip; left > 0;) {
 		/* One segment is kept for the digest. */
-		if (batch->count >= BATCH_SEGMENTS - 1)
+		if (batch->count >= TCP_BATCH_SEGMENTS - 1)
 			return false;
 
 		struct iovec piece = iov_next(&data, left);
@@ -161,11 +150,11 @@ static bool add_output(struct batch *batch, const struct tcp_output *output, siz
 		*(le32 *)batch->staged_end = output->data_digest;
 		add_staged(batch, NVME_TCP_DIGEST_SIZE, skip - data_skip);
 	}
-	return batch->count < BATCH_SEGMENTS - 1 &&
-	       batch->staged_end + MAX_STAGED_PER_PDU <= batch->stage + STAGE_SIZE;
+	return batch->count < TCP_BATCH_SEGMENTS - 1 &&
+	       batch->staged_end + MAX_STAGED_PER_PDU <= batch->stage + TCP_STAGE_SIZE;
 }
 
-static void fill_batch(struct batch *batch, const struct tcp_sender *sender, size_t limit)
+static void fill_batch(struct tcp_batch *batch, const struct tcp_sender *sender, size_t limit)
 {
 	size_t skip = sender->first_sent;
 
@@ -195,7 +184,17 @@ static void retire(struct tcp_sender *sender, size_t length)
 	sender->first_sent = (uint32_t)length;
 }
 
-static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *batch, uint64_t end)
+void tcp_sender_prepare(const struct tcp_sender *sender, struct tcp_batch *batch)
+{
+	fill_batch(batch, sender, 1);
+}
+
+void tcp_sender_commit(struct tcp_sender *sender, size_t length)
+{
+	retire(sender, length);
+}
+
+static int flush_through_tls(struct tcp_sender *sender, int fd, struct tcp_batch *batch, uint64_t end)
 {
 	while (!tcp_sender_is_idle(sender)) {
 		if (!sender->has_backlog) {
@@ -221,7 +220,7 @@ static int flush_through_tls(struct tcp_sender *sender, int fd, struct batch *ba
 	return 0;
 }
 
-static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct batch *batch)
+static ssize_t send_batch(const struct tcp_sender *sender, int fd, struct tcp_batch *batch)
 {
 	const int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
 	struct msghdr message = { .msg_iov = batch->iov, .msg_iovlen = batch->count };
@@ -250,7 +249,7 @@ static OUT_OF_LINE int send_unsent(struct tcp_sender *sender, int fd)
 int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 {
 	uint64_t end = sender->bytes + limit;
-	struct batch batch;
+	struct tcp_batch batch;
 
 	if (unlikely(sender->tls))
 		return flush_through_tls(sender, fd, &batch, end);
@@ -286,7 +285,7 @@ size_t tcp_sender_copy_unsent(const struct tcp_sender *sender, uint8_t *target)
 {
 	size_t total = sender->unsent.iov_len;
 	size_t skip = sender->first_sent;
-	struct batch batch;
+	struct tcp_batch batch;
 
 	if (target && total > 0)
 		memcpy(target, sender->unsent.iov_base, total);

@@ -32,6 +32,18 @@ struct tcp_sender {
 	struct iovec unsent; /* An earlier process's bytes, which go before any PDU. */
 };
 
+#define TCP_BATCH_SEGMENTS 256
+#define TCP_STAGE_SIZE (8 * KIB)
+
+/* What one call sends. Headers, padding and digests are copied side by side, so that they share segments. */
+struct tcp_batch {
+	struct iovec iov[TCP_BATCH_SEGMENTS];
+	size_t count;
+	size_t bytes;
+	uint8_t *staged_end;
+	uint8_t stage[TCP_STAGE_SIZE];
+};
+
 /* `sent` comes once the kernel, or TLS, has a whole PDU. It may queue more, but must not flush. */
 void tcp_sender_init(struct tcp_sender *sender, void (*sent)(struct tcp_sender *, struct tcp_output *));
 
@@ -49,6 +61,13 @@ int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit);
 
 /* Returns 0 when the queue is empty, -EAGAIN if the socket is full, or another negative errno. */
 int tcp_sender_flush(struct tcp_sender *sender, int fd);
+
+/*
+ * For a user who makes the system call, without TLS, zero-copy or a backlog. The first describes the next
+ * PDU, and those without data that follow it. The second says how many of those bytes the kernel has taken.
+ */
+void tcp_sender_prepare(const struct tcp_sender *sender, struct tcp_batch *batch);
+void tcp_sender_commit(struct tcp_sender *sender, size_t length);
 
 static inline bool tcp_sender_is_idle(const struct tcp_sender *sender)
 {

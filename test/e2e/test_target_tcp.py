@@ -2,7 +2,9 @@
 
 import os
 import random
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -213,3 +215,27 @@ def test_connections_that_end_at_any_point_leave_nothing_behind(target):
             connection.send(pdu.ic_req()[: step * 3])
     wait_until(lambda: target.process.open_descriptors() <= descriptors, "the sockets to be closed")
     wait_until(lambda: not target.rpc("nvmf_subsystem_get_controllers", nqn=export.nqn), "no controllers")
+
+
+def ring_submissions(target):
+    """Of all the target's rings together."""
+    texts = (path.read_text() for path in Path(f"/proc/{target.pid}/fdinfo").iterdir())
+    return sum(int(count) for text in texts for count in re.findall(r"^SqTail:\s*(\d+)", text, re.MULTILINE))
+
+
+@pytest.mark.parametrize("size", [512, 128 * KiB])
+def test_answers_to_many_shallow_connections_share_a_ring_and_reach_the_right_host(make_target, connect, size):
+    target = make_target(cores=1)
+    export = target.export()
+    hosts = [connect(export, **BOTH).io for _ in range(20)]
+    blocks = size // 512
+    for number, host in enumerate(hosts):
+        host.write(number * blocks, bytes([number + 1]) * size)
+    with target.process.frozen():
+        reads = [host.submit_read(number * blocks, blocks) for number, host in enumerate(hosts)]
+    for number, (host, read) in enumerate(zip(hosts, reads, strict=True)):
+        host.wait(read)
+        assert read.data == bytes([number + 1]) * size
+    if "anon_inode:[io_uring]" not in [os.readlink(fd) for fd in Path(f"/proc/{target.pid}/fd").iterdir()]:
+        pytest.skip("io_uring is forbidden, or not built")
+    assert ring_submissions(target) > 0

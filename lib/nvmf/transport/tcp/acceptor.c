@@ -4,6 +4,7 @@
 
 #include "nvme/identify.h"
 #include "nvmf/transport/tcp/connection.h"
+#include "nvmf/transport/tcp/send_ring.h"
 #include "reactor/acceptor.h"
 #include "tcp/socket.h"
 #include "util/cache_line.h"
@@ -70,6 +71,7 @@ static int create_transport(const struct transport_options *options, struct tran
 	}
 	transport->scratch = scratch;
 	transport->stats = stats;
+	transport->send_rings = send_rings_create();
 	if (options->busy_poll_usecs)
 		set_busy_poll(tuning_of(options));
 	*result = &transport->transport;
@@ -83,6 +85,7 @@ static void destroy_transport(struct transport *base, void (*done)(void))
 	if (base->options.busy_poll_usecs)
 		set_busy_poll((struct tcp_tuning){ 0 });
 	tls_context_free(transport->tls);
+	send_rings_destroy(transport->send_rings);
 	free(transport->stats);
 	free(transport->scratch);
 	free(transport);

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "nvmf/transport/tcp/send_ring.h"
 #include "tcp/socket.h"
 #include "util/cache_line.h"
 
@@ -60,6 +61,7 @@ static struct connection *create(const struct tcp_transport *transport, int fd, 
 	tcp_receiver_init(&connection->receiver, TCP_ROLE_CONTROLLER);
 	tcp_sender_init(&connection->sender, connection->zerocopy ? zerocopy_on_sent : tcp_io_on_sent);
 	connection->sender.zerocopy = connection->zerocopy;
+	connection->send_rings = transport->send_rings;
 	connection->watch.fd = fd;
 	if (is_secure && !handshake_create(connection, transport->tls)) {
 		connection_free(&connection->queue);
@@ -157,6 +159,7 @@ static void close_socket(struct connection *connection)
 	reactor_unwatch(connection->queue.reactor, &connection->watch);
 	timer_stop(&connection->watchdog);
 	task_cancel(&connection->flush);
+	list_remove_if_linked(&connection->send_link);
 	finish_closing(&connection->watchdog);
 }
 
@@ -229,16 +232,31 @@ static void send_queued(struct connection *connection)
 	}
 }
 
+void connection_send_rest(struct connection *connection, int result)
+{
+	if (connection->state == CONNECTION_CLOSED)
+		return;
+	/* The socket reports this only once. Any other error comes again, or was the ring's own. */
+	if (unlikely(result == -ETIMEDOUT)) {
+		lose_socket(connection, result);
+		return;
+	}
+	tcp_sender_commit(&connection->sender, (size_t)MAX(result, 0));
+	if (connection->state < CONNECTION_LINGERING)
+		send_queued(connection);
+}
+
 static void flush(struct task *task)
 {
 	struct connection *connection = container_of(task, struct connection, flush);
 
 	if (connection->is_blocked)
 		return;
-	if (admission_may_run(&connection->queue))
-		send_queued(connection);
-	else
+	if (!admission_may_run(&connection->queue))
 		admission_request_turn(&connection->queue);
+	else if (connection->slots_busy != 1 || !connection->send_rings ||
+		 !send_ring_take(connection->send_rings, connection))
+		send_queued(connection);
 }
 
 /* A command is work, however little of it there is to read. */
@@ -421,6 +439,7 @@ void connection_detach(struct queue *queue)
 	reactor_unwatch(queue->reactor, &connection->watch);
 	timer_stop(&connection->watchdog);
 	task_cancel(&connection->flush);
+	list_remove_if_linked(&connection->send_link);
 }
 
 /* What is parked counts as unread, so none of it may run once the host has left. */

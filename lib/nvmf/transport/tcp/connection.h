@@ -11,9 +11,10 @@
 
 struct tcp_transport {
 	struct transport transport;
-	uint8_t *scratch;	 /* TCP_SCRATCH_SIZE for each reactor. */
-	struct tls_context *tls; /* From the first secure port on. */
-	struct tcp_stats *stats; /* For each reactor. */
+	uint8_t *scratch;	      /* TCP_SCRATCH_SIZE for each reactor. */
+	struct tls_context *tls;      /* From the first secure port on. */
+	struct tcp_stats *stats;      /* For each reactor. */
+	struct send_ring *send_rings; /* Likewise, or NULL. */
 
 	/* The reactor that each queue of a NIC was given. When this is full, the oldest is forgotten. */
 	struct nic_queue {
@@ -73,6 +74,8 @@ struct connection {
 	struct slot *receiving; /* Whose data the current PDU carries. */
 	struct tcp_sender sender;
 	struct task flush;
+	struct send_ring *send_rings;
+	struct list send_link;
 	uint32_t events;   /* Those of the socket that wait for the queue's turn. */
 	uint64_t turn_end; /* What the sender's `bytes` may come to in that turn. */
 	bool is_blocked;   /* The socket is full. */
@@ -134,6 +137,9 @@ void connection_for_each_request(struct queue *queue, request_visitor *visit, vo
 void connection_abandon(struct queue *queue);
 void connection_free(struct queue *queue);
 void connection_terminate(struct connection *connection, struct tcp_fault fault);
+
+/* `result` is that of a send of what tcp_sender_prepare() gave: bytes, or a negative errno. */
+void connection_send_rest(struct connection *connection, int result);
 
 /* NULL if the host has more commands outstanding than it may. */
 struct slot *connection_take_slot(struct connection *connection);
