@@ -13,7 +13,7 @@
  * The data that a turn should move at most. Less costs system calls, so a turn is short only while it can
  * keep such a host waiting: for a while after one was served.
  */
-#define ADMISSION_SHORT_TURN (640 * KIB)
+#define ADMISSION_SHORT_TURN (768 * KIB)
 #define ADMISSION_LONG_TURN (2 * MIB)
 #define ADMISSION_SHORT_TURN_PERIOD (2 * SECOND)
 
