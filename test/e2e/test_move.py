@@ -167,6 +167,23 @@ def test_a_destination_that_hangs_now_and_then_is_waited_for_no_longer_each_time
     assert wait_moved(kept, disk.bdev)["state"] == "done" and path.read_bytes() == disk.path.read_bytes()
 
 
+@pytest.mark.full
+def test_the_start_of_a_move_is_answered_while_the_source_holds_a_write(kept, connect):
+    source, _ = kept.create_bdev("aio", 16 * MiB)
+    destination, path = kept.create_bdev("aio", 16 * MiB)
+    kept.rpc("bdev_error_create", base_name=source)
+    name = f"EE_{source}"
+    io = connect(kept.export_bdev(name)).io
+    kept.rpc("bdev_error_inject_error", name=name, io_type="write", error_type="pending")
+    write = io.submit_write(0, b"x" * 512)
+    io.read(DATA_LBA)  # The write came before it.
+    kept.rpc("heddle_start_move", name=name, destination=destination)
+    assert move_of(kept, name)["state"] == "preparing"
+    kept.rpc("bdev_error_resume_pending", name=name)
+    io.wait(write)
+    assert wait_moved(kept, name)["state"] == "done" and read_at(path, 0, 512) == b"x" * 512
+
+
 def test_a_volume_moves_under_load(kept, connect, tmp_path):
     base, _ = kept.create_bdev("aio", 64 * MiB)
     kept.rpc("bdev_lvol_create_lvstore", bdev_name=base, lvs_name="store")

@@ -23,6 +23,9 @@
 #define ZEROES_SIZE (64 * MIB)
 #define ENDED_MOVES_KEPT 32
 
+/* By then a bdev that cannot be read has failed the move. One that holds older I/O only delays it. */
+#define ANSWER_TIMEOUT (RAID_DISK_TIMEOUT + SECOND)
+
 enum {
 	SOURCE,
 	DESTINATION
@@ -48,6 +51,7 @@ struct move {
 	enum move_step step;
 	struct error error; /* -ECANCELED after a cancellation. */
 	struct call *call;  /* The one that started it, until it is answered. */
+	struct timer answer_timer;
 
 	struct raid *array;
 	struct bdev *destination;
@@ -69,8 +73,14 @@ static void answer(struct move *move)
 	struct call *call = move->call;
 
 	move->call = NULL;
+	timer_stop(&move->answer_timer);
 	if (call)
 		call_done(call, move->error.code ? &move->error : NULL);
+}
+
+static void answer_anyway(struct timer *timer)
+{
+	answer(container_of(timer, struct move, answer_timer));
 }
 
 /* Takes effect at the next look, unless the change is being saved by then. */
@@ -508,6 +518,7 @@ int move_start(struct call *call)
 		return error_set_errno(error, -ENOMEM, "cannot move bdev '%s'", source->name);
 	}
 	move->redirect.filter_owns_lock = &move->array->owns_member_lock;
+	reactor_start_timer(runtime_control(), &move->answer_timer, ANSWER_TIMEOUT, answer_anyway);
 	open_mirror(move, call, ns);
 	return CALL_ASYNC;
 }
