@@ -260,6 +260,7 @@ def test_each_reason_for_waiting_is_counted(make_target, connect):
     hosts[1].io.wait_r2t(hosts[1].io.submit_write(0, bytes(8 * KiB), hold=True))
     flood(hosts[2].io)
     wait_until(lambda: in_flight(counters(target, "hosts")[0]).get("rate_limit", 0) > DEPTH // 2)
+    wait_until(lambda: "buffers" not in in_flight(counters(target, "hosts")[0]), "the pools to grow")
     report = target.rpc("heddle_get_counters")
     (host,) = report["hosts"]
     backend, peer, rate_limit = map(in_flight, report["namespaces"])

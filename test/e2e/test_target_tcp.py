@@ -224,7 +224,9 @@ def ring_submissions(target):
 
 
 @pytest.mark.parametrize("size", [512, 128 * KiB])
-def test_answers_to_many_shallow_connections_share_a_ring_and_reach_the_right_host(make_target, connect, size):
+def test_answers_to_many_shallow_connections_share_a_ring_and_reach_the_right_host(
+    make_target, connect, size
+):
     target = make_target(cores=1)
     export = target.export()
     hosts = [connect(export, **BOTH).io for _ in range(20)]

@@ -94,6 +94,8 @@ static void start_sync(struct timer *delay)
 	struct bdev_io *io = own->leading_flush = list_pop(&own->next_flushes, struct bdev_io, link);
 
 	timer_stop(delay);
+	if (!io)
+		return;
 	list_append_all(&own->following_flushes, &own->next_flushes);
 	io->scratch.number = own->syncs_at_last_flush;
 	bdev_offload(&file_disk_of(io)->syncs, io);
