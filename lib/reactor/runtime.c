@@ -127,7 +127,11 @@ static int start_threads(const struct runtime_options *options, struct error *er
 	}
 	leave_cores(&options->cores, &disk_cores);
 	for_each_worker_descriptor(descriptor_share);
-	return workers_start(&disk_cores, &options->cores, error);
+
+	/* A reactor with a fixed spin does not yield, so no worker should be confined to its core. */
+	bool yields = options->idle_spin == REACTOR_ADAPTIVE_SPIN;
+
+	return workers_start(&disk_cores, yields ? &options->cores : &disk_cores, error);
 }
 
 int runtime_start(const struct runtime_options *options, struct error *error)
