@@ -81,7 +81,8 @@ def measure_loop(stack, connections, subsystems, remotes):
     profile = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "profile"
     backend = start_target(stack)
     callgrind = (
-        "valgrind --tool=callgrind --quiet --vgdb=no --collect-systime=yes --dump-before=log_set_level"
+        "valgrind --tool=callgrind --quiet --vgdb=no --max-threads=2000 --collect-systime=yes"
+        " --dump-before=log_set_level"
     )
     prefix = ["prlimit", "--nofile=8192", *callgrind.split(), f"--callgrind-out-file={profile}"]
     target = start_target(stack, "--idle-spin", "0", prefix=prefix)
