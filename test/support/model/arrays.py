@@ -161,6 +161,11 @@ def replace_member(site, rng, member):
             os.fsync(file.fileno())
         site.struck["replaced"] += 1
     yield pause
+    # An array that has not started takes a disk only as a candidate, and would not overwrite it.
+    end = time.monotonic() + DEADLINE
+    while describe(site.target, MIRRORS[nsid])["state"] != "online":
+        assert time.monotonic() < end, f"{MIRRORS[nsid]} does not start"
+        yield 0.1
 
     def is_added():
         """After a restart the array looks at the disk, and has to let go of it first."""
