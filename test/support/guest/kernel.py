@@ -51,10 +51,12 @@ def modprobe(*modules):
 
 def set_hugepages(count):
     setting = Path("/proc/sys/vm/nr_hugepages")
+    setting.write_text(str(count))
+    # Only if need be, since every program must then be read from the host again, which is slow.
     if int(setting.read_text()) < count:
         Path("/proc/sys/vm/drop_caches").write_text("3")
         Path("/proc/sys/vm/compact_memory").write_text("1")
-    setting.write_text(str(count))
+        setting.write_text(str(count))
     assert int(setting.read_text()) == count, "the guest could not set its hugepages"
 
 
