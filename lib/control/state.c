@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "control/journal.h"
@@ -19,6 +20,7 @@ struct save_request {
 static struct {
 	struct journal *journal;
 	char *directory;
+	char path[PATH_MAX]; /* What `directory` points to. A worker that hangs may use it after the close. */
 	bool is_saving;
 	bool is_busy;
 	struct list waiting;
@@ -37,7 +39,7 @@ int state_open(const char *directory, const json_t **entries, struct error *erro
 	if (result < 0)
 		return result;
 	*entries = journal_entries(state.journal);
-	state.directory = realpath(directory, NULL);
+	state.directory = realpath(directory, state.path);
 	return state.directory ? 0 : error_set_errno(error, -errno, "cannot resolve %s", directory);
 }
 
@@ -54,7 +56,6 @@ void state_close(void)
 	/* A worker may still hang in a rewrite that an upgrade has given up on. */
 	if (!state.is_busy)
 		state_let_go();
-	free(state.directory);
 	state.directory = NULL;
 }
 
