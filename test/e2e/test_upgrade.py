@@ -291,6 +291,8 @@ def test_a_mirror_needs_no_resync_and_the_command_names_the_scrub_and_move_that_
 ):
     target = make_target("--state-dir", tmp_path / "state")
     mirror = Mirror(target, size=32 * MiB, superblock=True)
+    for member in range(2):  # A scrub skips holes, and would end at once.
+        mirror.write(member, 8 * MiB // 512, b"s" * 24 * MiB)
     (tmp_path / "moving.img").write_bytes(os.urandom(16 * MiB))
     export = target.export("aio", path=tmp_path / "moving.img")
     with Load(connect(mirror.export).io) as load:
