@@ -19,8 +19,7 @@ struct save_request {
 
 static struct {
 	struct journal *journal;
-	char *directory;
-	char path[PATH_MAX]; /* What `directory` points to. A worker that hangs may use it after the close. */
+	char directory[PATH_MAX]; /* Never cleared: a worker that has hung may read it after the close. */
 	bool is_saving;
 	bool is_busy;
 	struct list waiting;
@@ -39,8 +38,10 @@ int state_open(const char *directory, const json_t **entries, struct error *erro
 	if (result < 0)
 		return result;
 	*entries = journal_entries(state.journal);
-	state.directory = realpath(directory, state.path);
-	return state.directory ? 0 : error_set_errno(error, -errno, "cannot resolve %s", directory);
+	if (realpath(directory, state.directory))
+		return 0;
+	state.directory[0] = '\0';
+	return error_set_errno(error, -errno, "cannot resolve %s", directory);
 }
 
 void state_let_go(void)
@@ -56,12 +57,11 @@ void state_close(void)
 	/* A worker may still hang in a rewrite that an upgrade has given up on. */
 	if (!state.is_busy)
 		state_let_go();
-	state.directory = NULL;
 }
 
 const char *state_directory(void)
 {
-	return state.directory;
+	return state.directory[0] ? state.directory : NULL;
 }
 
 void state_start_saving(void)

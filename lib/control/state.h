@@ -11,10 +11,10 @@
 int state_open(const char *directory, const json_t **entries, struct error *error);
 void state_close(void);
 
-/* Leaves the journal to another process. The directory's name stays valid until state_close(). */
+/* Leaves the journal to another process. */
 void state_let_go(void);
 
-/* An absolute path, or NULL if there is none. */
+/* An absolute path, or NULL if there is none. Any thread may call this, even after state_close(). */
 const char *state_directory(void);
 
 /* Saving starts off, so that a configuration file can be loaded first and then saved as a whole. */
