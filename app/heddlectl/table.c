@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <wchar.h>
 
+#include "util/macros.h"
 #include "util/text.h"
 
 #define MAX_COLUMNS 16

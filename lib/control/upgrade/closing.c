@@ -18,7 +18,7 @@
 #define TICK (100 * MILLISECOND)
 #define LEAST_TIMEOUT (2 * SECOND)
 
-struct census {
+struct unclosed {
 	size_t count;
 	char names[ERROR_MESSAGE_SIZE / 2]; /* As many as fit. */
 };
@@ -35,23 +35,23 @@ static struct {
 
 static void count_bdev(const struct bdev *bdev, void *context)
 {
-	struct census *census = context;
-	size_t used = strlen(census->names);
+	struct unclosed *unclosed = context;
+	size_t used = strlen(unclosed->names);
 
-	if (used + strlen(bdev->name) + sizeof(", ''") <= sizeof(census->names))
-		snprintf(census->names + used, sizeof(census->names) - used, "%s'%s'", used ? ", " : "",
+	if (used + strlen(bdev->name) + sizeof(", ''") <= sizeof(unclosed->names))
+		snprintf(unclosed->names + used, sizeof(unclosed->names) - used, "%s'%s'", used ? ", " : "",
 			 bdev->name);
-	census->count++;
+	unclosed->count++;
 }
 
 static void look_for_progress(struct timer *timer)
 {
-	struct census census = { 0 };
+	struct unclosed unclosed = { 0 };
 	struct error error;
 
-	bdevs_visit_unclosed(count_bdev, &census);
-	closing.waited = census.count < closing.count ? 0 : closing.waited + TICK;
-	closing.count = census.count;
+	bdevs_visit_unclosed(count_bdev, &unclosed);
+	closing.waited = unclosed.count < closing.count ? 0 : closing.waited + TICK;
+	closing.count = unclosed.count;
 	if (closing.waited < closing.timeout) {
 		reactor_start_timer(runtime_control(), timer, TICK, look_for_progress);
 		return;
@@ -59,11 +59,11 @@ static void look_for_progress(struct timer *timer)
 
 	unsigned int waited_ms = (unsigned int)(closing.waited / MILLISECOND);
 
-	if (census.count > 0)
+	if (unclosed.count > 0)
 		error_format(
 			&error, -ETIMEDOUT,
 			"a backend has not closed in %u ms, and these bdevs are pending until it has: %s",
-			waited_ms, census.names);
+			waited_ms, unclosed.names);
 	else
 		error_format(&error, -ETIMEDOUT, "a backend has not closed in %u ms", waited_ms);
 	closing.missed(&error);
