@@ -113,3 +113,16 @@ def make_initiator(make_target):
 @pytest.fixture
 def initiator(make_initiator):
     return make_initiator()
+
+
+@pytest.fixture
+def make_scripted(cleanup):
+    """make_scripted(**attributes) gives a support.scripted_target.ScriptedTarget."""
+    from support.scripted_target import ScriptedTarget
+
+    return lambda **attributes: cleanup.enter_context(ScriptedTarget(**attributes))
+
+
+@pytest.fixture
+def scripted(make_scripted):
+    return make_scripted()

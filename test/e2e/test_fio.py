@@ -10,7 +10,7 @@ from support import Export, KiB, MiB, free_port, run, wait_until
 from support.backends import export_failing, export_slow, statistics
 from support.fio import ENGINE, VERIFY_ON, Fio, attach, config_text, filename
 from support.raw.nvme import Admin, Io
-from support.scripted_target import ScriptedTarget
+from support.scripted_target import ScriptedTarget, ignore
 
 ENDLESS = {"rw": "randread", "iodepth": 8, "time_based": 1, "runtime": 200}
 NOBODY = Export("nqn.2016-06.io.spdk:nobody", "127.0.0.1", 1)
@@ -291,10 +291,6 @@ def test_ctrl_c_ends_a_job_that_would_wait_for_ever(target, fio):
     assert fio.report()[0]["read"]["total_ios"] > 0
 
 
-def never_answer(link, command):
-    return b""
-
-
 def interrupt_without_a_target(process):
     wait_until(lambda: "path down" in process.output, "the path to fail")
     process.send_signal(signal.SIGINT)
@@ -308,7 +304,7 @@ def test_ctrl_c_ends_a_job_that_is_outside_the_engine_at_that_moment(fio, tmp_pa
     lines = ["fio version 2 iolog", "An1 add", "An1 open", "An1 read 0 4096", "An1 wait 1000000 0"]
     (tmp_path / "log").write_text("\n".join([*lines, "An1 read 0 4096", ""]))
     options = {"read_iolog": "log", "iodepth": 8, "ctrlr_loss_timeout_sec": -1, "thread": thread}
-    scripted = ScriptedTarget(script=[never_answer] * 2)
+    scripted = ScriptedTarget(script=[ignore] * 2)
     with fio.start(
         spdk_json_conf=fio.config(attach("A", scripted.export)), filename="An1", **options
     ) as process:

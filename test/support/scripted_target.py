@@ -26,6 +26,20 @@ def _fill(size, *fields):
     return data
 
 
+def ignore(link, command):
+    """This and the next two are steps for a script."""
+    return b""
+
+
+def hang_up(link, command):
+    link.socket.shutdown(socket.SHUT_RDWR)
+    return b""
+
+
+def answer(status):
+    return lambda link, command: link.response(command.cid, status)
+
+
 class Server:
     """Runs serve(socket) on a thread for each connection."""
 
