@@ -474,9 +474,10 @@ static const struct param export_params[] = {
 	PARAM_U64("burst_ms", NULL, "Let the disk save up this many milliseconds of unused rate for bursts."),
 	PARAM_STRING("group", NULL, "Share the limits of this group, which heddle_qos_set_group creates."),
 	PARAM_SWITCH("uri", "Print the URI for libheddle, heddle-perf and fio in place of the nvme command."),
-	PARAM_SWITCH("force", "Skip three checks: serve a file that looks like a qcow2, VMDK or VHDX image "
-			      "as a raw disk; allow a block size above both 4096 and the physical block "
-			      "size; and serve a disk without keys although it had keys before unexport."),
+	PARAM_SWITCH("force", "Serve the disk even if it looks like a qcow2, VMDK or VHDX image, holds a "
+			      "pool, is a member of an array, or cannot be read by heddlectl. Allow a block "
+			      "size above both 4096 and the physical block size. Allow an export without "
+			      "keys of a disk that had keys before unexport."),
 	{ 0 },
 };
 

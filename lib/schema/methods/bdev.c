@@ -39,7 +39,9 @@ const struct method schema_bdev_methods[] = {
 		.name = "bdev_examine",
 		.help = "Look for a volume store or an array on a bdev, now and at each start, unless the "
 			"bdev is in use.",
-		.params = PARAMS(PARAM_BASE("name", "-b")),
+		.params = PARAMS(PARAM_STRING(
+			"name", "-b", "The bdev. If it does not exist yet, it is examined when it appears.",
+			.traits = REQUIRED)),
 	},
 	{
 		.name = "bdev_wait_for_examine",

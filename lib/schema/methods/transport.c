@@ -23,7 +23,7 @@ static const struct param create_transport[] = {
 	PARAM_U16("max_qpairs_per_ctrlr", "-p", "The older form, which counts the admin queue.",
 		  .minimum = 2),
 	PARAM_U32("in_capsule_data_size", "-c",
-		  "The most bytes of in-capsule data in a command. RDMA has 4096 by default.",
+		  "The most bytes of in-capsule data in a command. The default is for TCP; RDMA uses 4096.",
 		  DEFAULT_VALUE(TRANSPORT_DEFAULT_IN_CAPSULE_DATA_SIZE)),
 	PARAM_U32("max_io_size", "-i",
 		  "The largest transfer in bytes, a power of two. More than 4 MiB counts as 4 MiB.",

@@ -119,7 +119,7 @@ const struct method schema_tuning_methods[] = {
 	{
 		.name = "bdev_set_options",
 		.old_name = "set_bdev_options",
-		.help = "Choose whether new bdevs are examined. I/O needs no pool of descriptors.",
+		.help = "Choose whether new bdevs are examined. The other parameters have no effect.",
 		.params = bdev_options,
 		.phases = PHASE_STARTUP,
 	},
