@@ -40,7 +40,7 @@ def quick(guard):
 
 
 def check_state(baselines):
-    for sample in state.every_format(baselines):
+    for sample in state.every_release(baselines):
         (sample.compare() if sample.baseline.exists() else Verdict(unrecorded=[name_of(sample)])).check()
 
 
@@ -54,13 +54,13 @@ def test_no_name_has_gone_and_none_is_unrecorded(guard):
     quick(guard).compare().check()
 
 
-def test_a_state_directory_of_each_format_comes_back_whole():
+def test_a_state_directory_of_each_release_comes_back_whole():
     check_state(BASELINES)
 
 
 def test_the_baselines_hold_no_path_of_a_machine_and_no_key():
     text = "".join(
-        path.read_text()
+        path.read_text(errors="replace")
         for path in BASELINES.rglob("*")
         if path.is_file() and path.suffix not in (".gz", ".xz")
     )
@@ -181,11 +181,11 @@ def test_a_baseline_with_other_names_fails(tmp_path, guard, old, new, report):
 
 @pytest.fixture
 def sample(tmp_path):
-    return copy_of(state.State(BASELINES / "state-1"), tmp_path)
+    return copy_of(state.State(BASELINES / "state-0.1.0"), tmp_path)
 
 
-def test_a_format_without_a_sample_fails(tmp_path):
-    with pytest.raises(AssertionError, match=f"{RECORD}.*\nstate-1"):
+def test_a_release_without_a_sample_fails(tmp_path):
+    with pytest.raises(AssertionError, match=f"{RECORD}.*\nstate-"):
         check_state(tmp_path)
 
 

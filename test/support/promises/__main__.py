@@ -30,6 +30,6 @@ def record(guards, sample, force):
 
 if __name__ == "__main__":
     try:
-        sys.exit(record([*abi.GUARDS, *names.GUARDS], state.every_format()[-1], "--force" in sys.argv))
+        sys.exit(record([*abi.GUARDS, *names.GUARDS], state.every_release()[-1], "--force" in sys.argv))
     except pytest.skip.Exception as lack:
         sys.exit(f"record-promises needs a whole build: {lack}")

@@ -15,11 +15,12 @@ from pathlib import Path
 
 from crc32c import crc32c
 
+from support.arrays import wait_in_sync, wait_moved
 from support.control import address, pending, without_identifiers
 from support.keys import HOST_NQN, Key
 from support.net import free_port
-from support.paths import BUILD
-from support.process import wait_until
+from support.paths import BUILD, NVMF_TGT
+from support.process import run, wait_until
 from support.promises import BASELINES, Verdict
 from support.raw import Host, Identity, Io, command, guards, reservations
 from support.raw.dhchap import Transaction
@@ -67,7 +68,7 @@ class Site(contextlib.ExitStack):
         self.keys = {"host": Key(self.folder), "controller": Key(self.folder), "tls": tls_key(self.folder)}
         for name, key in self.keys.items():
             key.path.rename(self.folder / f"{name}.key")
-        for name in ("aio", "uring"):
+        for name in ("aio", "uring", "left", "right", "before", "after"):
             (self.folder / f"{name}.img").write_bytes(name.encode().ljust(4 * MiB, b"\0"))
         self.peer = self.enter_context(Target(self.folder))
         modules = [f"--module={BUILD}/test/e2e/modules/lib{name}.so" for name in ("guard", "probe")]
@@ -104,7 +105,11 @@ def _make_bdevs(rpc, ports):
     """Those without a UUID get a saved or a derived one, which must come back too."""
     rpc("bdev_null_create", name="Null", num_blocks=2048, block_size=512)
     rpc("bdev_null_resize", name="Null", new_size=8)
-    rpc("bdev_set_qos_limit", name="Null", rw_ios_per_sec=20000)
+    rpc("heddle_qos_set_group", name="tenant", rw_mbytes_per_sec=500, burst_ms=2000)
+    rpc("heddle_qos_set_host", host=HOSTS[1].nqn, rw_ios_per_sec=30000)
+    rpc("bdev_set_qos_limit", name="Null", rw_ios_per_sec=20000, group="tenant")
+    rpc("bdev_enable_histogram", name="Null", enable=True)
+    rpc("bdev_examine", name="Null")
     rpc("bdev_malloc_create", name="Ram", num_blocks=512, block_size=4096, uuid=_uuid(1))
     rpc("bdev_aio_create", name="Aio", filename=f"{HERE}/aio.img", block_size=4096, uuid=_uuid(2))
     rpc("bdev_uring_create", name="Uring", filename=f"{HERE}/uring.img", block_size=4096, uuid=_uuid(3))
@@ -122,6 +127,31 @@ def _make_bdevs(rpc, ports):
     rpc("bdev_nvme_set_multipath_policy", name="Nvmen1", policy="active_active", selector="queue_depth")
 
 
+def _make_mirror(site):
+    """It has no superblock, so only the state directory knows that its members are in sync."""
+    target = site.target
+    for number, name in enumerate(("left", "right"), 5):
+        file = {"filename": f"{HERE}/{name}.img", "uuid": _uuid(number), "write_cache": True}
+        target.rpc("bdev_aio_create", name=name, **file)
+    target.rpc(
+        "bdev_raid_create", name="Mirror", raid_level="raid1", base_bdevs=["left", "right"], force=True
+    )
+    wait_in_sync(target, "Mirror")
+    # The members differ again, as in each copy of the sample, so a needless rebuild would show.
+    with (site.folder / "right.img").open("r+b") as member:
+        member.write(b"right")
+
+
+def _move_a_namespace(target):
+    """The namespace keeps the identifiers of a bdev that no longer exists."""
+    for number, name in enumerate(("before", "after"), 7):
+        target.rpc("bdev_aio_create", name=name, filename=f"{HERE}/{name}.img", uuid=_uuid(number))
+    target.rpc("nvmf_subsystem_add_ns", nqn=SHARED, namespace={"bdev_name": "before", "nsid": 4})
+    target.rpc("heddle_start_move", name="before", destination="after", force=True)
+    assert wait_moved(target, "before")["state"] == "done"
+    target.rpc("bdev_aio_delete", name="before")
+
+
 def _make_subsystems(rpc, ports):
     def add_namespace(nqn, bdev, **fields):
         rpc("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": bdev, **fields})
@@ -134,7 +164,8 @@ def _make_subsystems(rpc, ports):
     add_namespace(SHARED, "Aio", nguid="ab" * 16, eui64="cd" * 8)
     add_namespace(SHARED, "EE_Delay", ptpl_file=f"{HERE}/ptpl.json")
     add_namespace(SHARED, "Null", no_auto_visible=True)
-    add_namespace(SHARED, "Nvmen1", nsid=7, uuid=_uuid(4))
+    add_namespace(SHARED, "Nvmen1", nsid=7, uuid=_uuid(4), exclusive=True)
+    add_namespace(SHARED, "Mirror", nsid=5)
     rpc("nvmf_ns_add_host", nqn=SHARED, nsid=3, host=HOSTS[0].nqn)
     rpc("nvmf_subsystem_set_ns_ana_group", nqn=SHARED, nsid=7, anagrpid=2)
     listen(SHARED, "first")
@@ -143,6 +174,7 @@ def _make_subsystems(rpc, ports):
     rpc("nvmf_subsystem_listener_set_ana_state", **second, ana_state="inaccessible", anagrpid=2)
 
     rpc("nvmf_create_subsystem", nqn=PRIVATE, model_number='Sample "2"', min_cntlid=5, max_cntlid=9)
+    rpc("heddle_set_loopback_users", nqn=PRIVATE, loopback_users=["4711"])
     add_namespace(PRIVATE, "Guard")
     rpc("nvmf_subsystem_add_host", nqn=PRIVATE, host=HOSTS[0].nqn, psk="tls")
     rpc("nvmf_subsystem_add_host", nqn=PRIVATE, host=HOST_NQN, dhchap_key="controller")
@@ -217,6 +249,12 @@ def _observe(site):
         "subsystems": subsystems,
         "transports": rpc("nvmf_get_transports"),
         "referrals": rpc("nvmf_discovery_get_referrals"),
+        "limits": rpc("heddle_qos_get_limits"),
+        "arrays": [
+            wait_in_sync(site.target, array["name"])["name"]
+            for array in rpc("bdev_raid_get_bdevs", category="all")
+        ],
+        "second member": (site.folder / "right.img").read_bytes().rstrip(b"\0").decode(),
     }
     for identity in HOSTS:
         with Host(site.way(SHARED), identity) as host:
@@ -271,7 +309,9 @@ class State:
             _set_up(rpc)
             earlier = (state / "journal").read_bytes()
             _make_bdevs(rpc, site.ports)
+            _make_mirror(site)
             _make_subsystems(rpc, site.ports)
+            _move_a_namespace(site.target)
             _reserve(site)
             served = _observe(site)
             site.target.kill()
@@ -283,12 +323,7 @@ class State:
         (self.baseline / "served.json").write_text(json.dumps(served, indent=1, sort_keys=True) + "\n")
 
 
-def written_format():
-    with tempfile.TemporaryDirectory() as folder, Target(folder, "--state-dir", folder) as target:
-        target.start().create_transport()
-        return int((Path(folder) / "journal").read_text().split()[2])
-
-
-def every_format(baselines=BASELINES):
-    """From the first to the one that the target writes, whether or not each has its sample."""
-    return [State(baselines / f"state-{version}") for version in range(1, written_format() + 1)]
+def every_release(baselines=BASELINES):
+    """The earlier releases' samples, and last that of this release, whether or not it is recorded."""
+    current = baselines / f"state-{run(NVMF_TGT, '--version').stdout.split()[-1]}"
+    return [State(path) for path in (*sorted(set(baselines.glob("state-*")) - {current}), current)]
