@@ -11,7 +11,7 @@
 #include "control/loader.h"
 #include "control/methods/examine.h"
 #include "control/methods/methods.h"
-#include "control/methods/namespace.h"
+#include "control/methods/reservation_files.h"
 #include "control/methods/notify.h"
 #include "control/methods/pools.h"
 #include "control/methods/scheduler.h"
@@ -234,7 +234,7 @@ static int open_configuration(const struct control_options *options, struct erro
 			return error->code;
 		/* An empty directory keeps them, since its journal may only have been moved away for a
 		 * repair. */
-		namespaces_sweep_reservations();
+		reservation_files_sweep();
 		return 0;
 	}
 	if (directory)

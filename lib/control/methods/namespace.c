@@ -1,17 +1,18 @@
-/* Namespaces, who sees them, and where their reservations persist. */
+/* Adding and removing namespaces, and setting their ANA groups and the hosts that see them. */
 #include "control/methods/namespace.h"
 
 #include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "bdev/bdev.h"
 #include "control/bdev_kind.h"
 #include "control/call.h"
+#include "control/methods/namespace_identifiers.h"
 #include "control/methods/params.h"
+#include "control/methods/reservation_files.h"
 #include "control/methods/subsystem.h"
 #include "control/object.h"
 #include "control/restore.h"
@@ -19,15 +20,8 @@
 #include "nvmf/namespace.h"
 #include "reactor/runtime.h"
 #include "reactor/worker.h"
-#include "util/endian.h"
 #include "util/file.h"
-#include "util/log.h"
 #include "util/text.h"
-
-#define EUI_GROUP 0x01
-#define EUI_LOCALLY_ADMINISTERED 0x02
-
-#define RESERVATIONS_NAME_SIZE (sizeof(NAMESPACE_RESERVATIONS_PREFIX) + UUID_TEXT_SIZE)
 
 struct add_context {
 	struct work work;
@@ -78,56 +72,7 @@ static struct namespace *lookup(struct call *call)
 	return namespace;
 }
 
-/* Reservations. The name is part of the state's format. */
-
-static void name_reservations(const json_t *saved, char name[RESERVATIONS_NAME_SIZE])
-{
-	const char *first_bdev = param_string(fields(saved), "moved_from");
-	char text[KEY_SIZE];
-
-	snprintf(text, sizeof(text), "%s\t%s", param_string(saved, "nqn"),
-		 first_bdev ? first_bdev : needed_bdev(saved));
-
-	struct uuid uuid = uuid_derive(text, strlen(text));
-
-	uuid_to_text(&uuid, text);
-	snprintf(name, RESERVATIONS_NAME_SIZE, NAMESPACE_RESERVATIONS_PREFIX "%s", text);
-}
-
-/* Fails if some object may own a file whose name is unknown. */
-static bool list_reservations(json_t *names)
-{
-	char name[RESERVATIONS_NAME_SIZE];
-
-	object_for_each(object, STAGE_BDEV) {
-		if (object_is_unknown(object))
-			return false;
-	}
-	object_for_each(object, STAGE_NAMESPACE) {
-		if (!param_string(object_params(object), "nqn") || !needed_bdev(object_params(object)))
-			return false;
-		name_reservations(object_params(object), name);
-		if (json_object_set_new(names, name, json_true()) < 0)
-			return false;
-	}
-	return true;
-}
-
-static int remove_unless_wanted(const char *path, void *wanted)
-{
-	if (!json_object_get(wanted, basename(path)))
-		unlink(path);
-	return 0;
-}
-
-void namespaces_sweep_reservations(void)
-{
-	json_t *wanted = json_object();
-
-	if (list_reservations(wanted))
-		file_for_each(state_directory(), NAMESPACE_RESERVATIONS_PREFIX, remove_unless_wanted, wanted);
-	json_decref(wanted);
-}
+/* Adding */
 
 static void remove_reservations(struct work *work)
 {
@@ -138,8 +83,6 @@ static void remove_reservations(struct work *work)
 	else
 		context->result = file_sync_directory(state_directory());
 }
-
-/* Adding */
 
 static int read_identifier(const json_t *params, const char *name, uint8_t *bytes, size_t size,
 			   struct error *error)
@@ -174,50 +117,6 @@ static int64_t choose_nsid(struct call *call)
 	return nsid;
 }
 
-/* A host that stayed up must not take an empty RAM disk for the one that it had before the restart. */
-static void renew_identifiers(const struct bdev *bdev, struct namespace_options *options)
-{
-	static struct uuid this_start;
-
-	if (uuid_is_zero(&this_start))
-		this_start = uuid_random();
-
-	struct uuid parts[] = { this_start, bdev->uuid,
-				uuid_derive(&bdev->ram_disk_number, sizeof(bdev->ram_disk_number)) };
-	struct uuid uuid = bdev->uuid_is_random ? bdev->uuid : uuid_derive(parts, sizeof(parts));
-	bool has_nguid = memcmp(options->nguid, &(struct uuid){ 0 }, sizeof(options->nguid)) != 0;
-
-	options->uuid = uuid;
-	if (has_nguid || !options->without_nguid)
-		memcpy(options->nguid, uuid.bytes, sizeof(options->nguid));
-	memset(options->eui64, 0, sizeof(options->eui64));
-}
-
-/*
- * A script gives the same UUID and NGUID at every run, and a store's volumes have theirs in each copy of it.
- * Those stay, since disks are found by them. Linux and libheddle also compare the EUI64, so that one changes.
- */
-static void show_generation(const struct bdev *bdev, struct namespace_options *options)
-{
-	bool is_chosen = options->without_eui64 ||
-			 memcmp(options->eui64, &(struct uuid){ 0 }, sizeof(options->eui64)) != 0;
-	bool is_uuid_new = bdev->uuid_is_random && uuid_is_zero(&options->uuid);
-	struct {
-		struct uuid uuid;
-		le64 generation;
-	} parts = { bdev->uuid, to_le64(bdev->generation) };
-
-	if (!bdev->generation || is_uuid_new || (is_chosen && !bdev->ram_disk_number))
-		return;
-	if (is_chosen)
-		log_warning(
-			"bdev '%s' is in RAM and has a fixed UUID, so hosts get a new eui64 in place of the "
-			"given one; leave out 'uuid' to keep that",
-			bdev->name);
-	memcpy(options->eui64, uuid_derive(&parts, sizeof(parts)).bytes, sizeof(options->eui64));
-	options->eui64[0] = (options->eui64[0] & ~EUI_GROUP) | EUI_LOCALLY_ADMINISTERED;
-}
-
 static int add_with(struct call *call, const char *ptpl_file)
 {
 	json_t *params = fields(call->saved);
@@ -240,10 +139,7 @@ static int add_with(struct call *call, const char *ptpl_file)
 	    read_identifier(params, "eui64", options.eui64, sizeof(options.eui64), error) < 0)
 		return error->code;
 	options.without_nguid = param_string(params, "nguid") != NULL;
-	if (bdev->is_recreated_empty)
-		renew_identifiers(bdev, &options);
-	else
-		show_generation(bdev, &options);
+	namespace_identifiers_adjust(bdev, &options);
 	if (!options.nsid && call->is_restoring)
 		return error_set(error, -EINVAL, "the saved call has no 'namespace.nsid'");
 	if (!options.nsid)
@@ -276,11 +172,11 @@ static void reservations_removed(struct work *work)
 static int add_with_state(struct call *call, const struct bdev *bdev, bool is_put_back)
 {
 	struct add_context *context = calloc(1, sizeof(*context));
-	char name[RESERVATIONS_NAME_SIZE];
+	char name[RESERVATION_FILE_NAME_SIZE];
 
 	if (!context)
 		return error_set_errno(&call->error, -ENOMEM, "cannot add the namespace");
-	name_reservations(call->saved, name);
+	reservation_file_name(call->saved, name);
 	snprintf(context->reservations, sizeof(context->reservations), "%s/%s", state_directory(), name);
 
 	/* With a claimed bdev, or the file of a namespace that has moved, the call is about to fail. */
