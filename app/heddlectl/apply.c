@@ -136,7 +136,8 @@ static int run_diff(struct client *client, const json_t *params, struct error *e
 static int run_apply(struct client *client, const json_t *params, struct error *error)
 {
 	if (client->is_dry_run)
-		return error_set(error, -EINVAL, "its dry run is 'heddlectl diff'");
+		return error_set(error, -EINVAL,
+				 "--dry-run does not work with this command; use 'heddlectl diff' instead");
 	return compare(client, params, true, error);
 }
 

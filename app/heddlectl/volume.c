@@ -151,7 +151,8 @@ static int snapshot(struct client *client, const json_t *params, struct error *e
 
 	if (label && strchr(label, '/'))
 		return error_set(error, -EINVAL,
-				 "NAME is '%s', but has no pool in it. Separate several volumes with commas",
+				 "the snapshot's name '%s' must not include a pool. Separate several volumes "
+				 "with commas",
 				 label);
 	/* The short form fits behind a name such as Cinder's volume-UUID. */
 	strftime(now, sizeof(now), "%Y%m%dT%H%M%SZ", gmtime_r(&(time_t){ time(NULL) }, &parts));

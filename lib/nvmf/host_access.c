@@ -41,7 +41,8 @@ static int check_user(struct queue *queue, const struct loopback_users *users, s
 
 	if (result == -ENOENT)
 		return error_set(error, result,
-				 "its user is unknown: it has left, is not on TCP, or Linux lacks tcp_diag");
+				 "its local user is unknown, because the peer has disconnected, the "
+				 "connection is not TCP, or Linux lacks tcp_diag");
 	if (result < 0)
 		return error_set_errno(error, result, "its user cannot be looked up");
 	queue->has_user = true;

@@ -222,7 +222,7 @@ static int import_module(const void *symbol, struct error *error)
 		return error_set(error, -ENOEXEC, "it needs a newer Heddle, or does not use HEDDLE_MODULE()");
 	if (!is_word(declared.name))
 		return error_set(error, -EINVAL,
-				 "it has no name of lower-case letters, digits and underscores");
+				 "its name must consist of lower-case letters, digits and underscores");
 	list_for_each(struct loaded_module, other, &modules, link) {
 		if (strcmp(other->declared.name, declared.name) == 0)
 			return error_set(error, -EEXIST, "a module named %s is loaded already",

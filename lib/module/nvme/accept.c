@@ -43,7 +43,7 @@ int nvme_check_accept_ssd(struct call *call)
 	const char *name = call_string(call, "name");
 
 	if (!nvme_is_ssd(call->saved) || object_find(call->key)->state == OBJECT_ACTIVE)
-		return error_set(&call->error, -EINVAL, "controller '%s' is no SSD that is pending", name);
+		return error_set(&call->error, -EINVAL, "controller '%s' is not a pending PCIe SSD", name);
 	nvme_change_paths(call, name, "serial_number", json_object_get(call->params, "serial_number"));
 	return 0;
 }
@@ -56,7 +56,8 @@ static int find_namespace(struct call *call, struct bdev_nvme **nvme, uint32_t *
 	if (*nvme)
 		return 0;
 	return error_set(&call->error, -ENODEV,
-			 "'%s' is no bdev name of a controller that is attached, such as Nvme0n1", name);
+			 "'%s' does not name a bdev of an attached controller; give a name such as Nvme0n1",
+			 name);
 }
 
 int nvme_check_accept_namespace(struct call *call)
