@@ -223,7 +223,7 @@ def test_a_channel_that_fails_with_a_positive_errno_is_not_used(careless):
 TAKEN = 'static const struct heddle_method m[] = { { "bdev_get_bdevs", "", .run = run }, { 0 } };'
 FAULTY = {
     "empty": ("", "defines no HEDDLE_MODULE"),
-    "nameless": ("HEDDLE_MODULE(.name = 0);", "has no name"),
+    "nameless": ("HEDDLE_MODULE(.name = 0);", "its name must consist of"),
     "short": (
         'const struct heddle_module heddle_module = { 16, 56, 32, "x" };',
         "does not use HEDDLE_MODULE",
