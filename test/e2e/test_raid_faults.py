@@ -467,6 +467,53 @@ def test_a_removed_member_loses_its_superblock(kept, connect):
     assert read_superblock(mirror.paths[1]).entries[1].state == IN_SYNC
 
 
+@pytest.mark.full
+def test_a_mirror_starts_after_a_crash_just_as_a_rebuilt_member_became_its_last(kept, connect):
+    mirror = Mirror(kept, size=18 * MiB, superblock=True, io_timeout_ms=0)
+    mirror.unplug(1)
+    io = connect(mirror.export).io
+    io.write(0, A)
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=1, process_window_size_kb=4096)
+    for number in range(32):
+        io.write(1024 + 256 * number, B * 256)
+    mirror.plug(1)
+    wait_until(lambda: mirror.read(1, 1024) == B, "the rebuild to pause after its large window")
+    # The first write to a region starts a save, which holds back the one that would end the rebuild.
+    before = read_superblock(mirror.paths[1]).sequence
+    mirror.inject(0, "write", "pending")
+    io.submit_write(16 * MiB // 512, C)
+    wait_until(lambda: read_superblock(mirror.paths[1]).sequence > before, "a save to begin")
+    kept.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=0)
+    mirror.wait_in_sync()
+    mirror.inject(1, "write", num=10**6)
+    mirror.unplug(0)
+    wait_until(lambda: "cause" in mirror.describe(), "a save to fail")
+    kept.kill()
+    kept.start()
+    mirror.plug(0)
+    mirror.wait_in_sync()
+    assert mirror.read(0, 0) == A and mirror.is_equal()
+
+
+@pytest.mark.full
+def test_a_member_is_not_added_while_its_removal_waits_for_its_io(kept, connect):
+    mirror = Mirror(kept, size=2 * MiB, superblock=True)
+    mirror.unplug(1)
+    io = connect(mirror.export).io
+    io.write(0, A)
+    mirror.inject(0, "write", "pending")
+    io.submit_write(0, B)
+    io.read(1)  # The write came before it.
+    kept.rpc("bdev_raid_remove_base_bdev", name="EE_m0")
+    addition = {"raid_bdev": "md", "base_bdev": "EE_m0"}
+    with pytest.raises(RpcError, match="still letting go"):
+        kept.rpc("bdev_raid_add_base_bdev", **addition)
+    mirror.mend(0)
+    wait_until(lambda: not kept.rpc("bdev_get_bdevs", name="EE_m0")[0]["claimed"], "its release")
+    kept.rpc("bdev_raid_add_base_bdev", **addition)
+    assert mirror.states() == ["in_sync", "missing"]
+
+
 def test_a_mirror_that_cannot_save_gives_the_status_of_its_last_member(kept, connect):
     mirror = Mirror(kept, size=2 * MiB, superblock=True)
     mirror.unplug(1)

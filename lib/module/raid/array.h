@@ -145,7 +145,7 @@ struct raid_save {
 	bool cleans;	     /* The next save also cleans the idle regions. */
 	bool has_new_states; /* The state directory must hear of them, even with a superblock. */
 	bool saves_states;   /* The save that runs has such. */
-	bool is_incomplete;  /* A member was dropped meanwhile, so the requests wait for the next save. */
+	bool is_incomplete;  /* It lacks a member's loss, so the requests wait for the next save. */
 	uint64_t retry_at;
 	struct error error;	 /* Of the last save. */
 	enum nvme_status status; /* With which a member has failed it, or 0. */

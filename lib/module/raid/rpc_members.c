@@ -59,7 +59,7 @@ int raid_check_addition(struct call *call)
 	const struct raid_disk *held = raid_disk_of(bdev);
 	uint32_t slot = choose_slot(array, bdev->name);
 
-	if (held && (held->is_released || held->is_forgotten))
+	if (held && (held->is_removed || held->is_released || held->is_forgotten))
 		return error_set(error, -EAGAIN, "array '%s' is still letting go of bdev '%s'; try again",
 				 held->array->name, bdev->name);
 	/* It may have come back by itself a moment ago. */

@@ -1,6 +1,7 @@
 /*
  * Saving an array's record. All that comes up during one save shares the next. The state directory hears of a
- * change before the members do, and a map is stable before the record that counts on it.
+ * change before the members do, unless no member could start the array then. A map is stable before the
+ * record that counts on it.
  */
 #include "module/raid/array.h"
 
@@ -126,6 +127,25 @@ static void note_dirty(struct raid *array)
 	}
 }
 
+/*
+ * Whether every member that is in sync has only just been rebuilt, and its superblock may not say so yet. A
+ * witness that excluded the others would then leave no member to start from after a crash.
+ */
+static bool must_precede_witness(const struct raid *array)
+{
+	if (!raid_is_mirror(array) || !array->options.has_superblock)
+		return false;
+	raid_for_each_slot(slot, array)
+	{
+		const struct raid_entry *entry = &array->record.entries[slot];
+
+		if (entry->state == RAID_MEMBER_IN_SYNC &&
+		    (entry->sequence >= entry->joined || entry->joined > array->record.sequence))
+			return false;
+	}
+	return true;
+}
+
 static void begin(struct raid *array, bool has_cleaned)
 {
 	struct raid_save *save = &array->save;
@@ -148,7 +168,9 @@ static void begin(struct raid *array, bool has_cleaned)
 	save->step = RAID_SAVE_FILE;
 	save->status = NVME_STATUS_SUCCESS;
 	array->file.error.code = 0;
-	if (!array->options.is_move && (save->saves_states || !array->options.has_superblock))
+	if (save->saves_states && must_precede_witness(array))
+		save->is_wanted = save->has_new_states = save->is_incomplete = true;
+	else if (!array->options.is_move && (save->saves_states || !array->options.has_superblock))
 		raid_file_save(array);
 }
 
