@@ -14,7 +14,7 @@ from support.observe import findings
 from support.raw import Identity, Load
 from support.raw import reservations as pr
 from support.raw.nvme import Status
-from support.rpc import RpcError
+from support.rpc import RpcClient, RpcError
 
 DATA = random.Random(1).randbytes(4 * MiB)
 DATA_LBA = 4 * MiB // 512
@@ -182,6 +182,21 @@ def test_the_start_of_a_move_is_answered_while_the_source_holds_a_write(kept, co
     kept.rpc("bdev_error_resume_pending", name=name)
     io.wait(write)
     assert wait_moved(kept, name)["state"] == "done" and read_at(path, 0, 512) == b"x" * 512
+
+
+@pytest.mark.full
+def test_a_move_does_not_switch_during_an_upgrade(kept, disk, tmp_path):
+    program, gate = tmp_path / "slow-program", tmp_path / "gate"
+    program.write_text(f"#!/bin/sh\nuntil [ -e {gate} ]; do sleep 0.05; done\nexit 1\n")
+    program.chmod(0o755)
+    start_slowly(kept, disk, kept.create_bdev("aio")[0])
+    with RpcClient(kept.socket) as client:
+        client.send("heddle_upgrade", program=str(program))
+        wait_until(lambda: "is in sync after" in kept.log, "the end of the copy")
+        gate.touch()
+        assert "runs as before" in client.receive()["error"]["message"]
+    assert wait_moved(kept, disk.bdev)["state"] == "done"
+    assert kept.log.index("is in sync after") < kept.log.index("not upgraded") < kept.log.index("has moved")
 
 
 def test_a_volume_moves_under_load(kept, connect, tmp_path):

@@ -13,6 +13,8 @@
 #include "control/create.h"
 #include "control/dispatch.h"
 #include "control/owner.h"
+#include "control/phase.h"
+#include "control/restore.h"
 #include "control/result.h"
 #include "control/state.h"
 #include "module/raid/array.h"
@@ -22,6 +24,7 @@
 
 #define ZEROES_SIZE (64 * MIB)
 #define ENDED_MOVES_KEPT 32
+#define UPGRADE_POLL (10 * MILLISECOND)
 
 /* By then a bdev that cannot be read has failed the move. One that holds older I/O only delays it. */
 #define ANSWER_TIMEOUT (RAID_DISK_TIMEOUT + SECOND)
@@ -157,6 +160,8 @@ static void saved(struct call *call, int result)
 		error_format(&move->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
 			     move->names[DESTINATION]);
 		namespace_discard(move->redirect.ns);
+		restore_set_pending(object_find(call->key), move->error.message);
+		restore_schedule_retry();
 	}
 	leave(move, move->error.code ? SOURCE : DESTINATION);
 }
@@ -250,6 +255,15 @@ static void save(struct move *move)
 		limits = NULL;
 	}
 	start_call(move, registry_find("bdev_set_qos_limit", &unused), limits, limits_saved);
+}
+
+/* An upgrade hands the namespace over on the bdev that it has now, and the saved state must agree. */
+static void save_unless_upgrading(struct move *move)
+{
+	if (phase_is_upgrading())
+		raid_wake_at(move->array, runtime_control()->now + UPGRADE_POLL);
+	else
+		save(move);
 }
 
 /* The steps before */
@@ -364,7 +378,7 @@ static void look_at(struct raid *array)
 		zero_the_rest(move, array->members[DESTINATION].disk);
 	else if (move->step == MOVE_COPYING &&
 		 array->record.entries[DESTINATION].state == RAID_MEMBER_IN_SYNC && !bdev_is_shutting_down())
-		save(move);
+		save_unless_upgrading(move);
 }
 
 static void namespace_removed(struct redirect *redirect)
