@@ -7,7 +7,7 @@ import contextlib
 import os
 import time
 
-from support.arrays import describe, wait_in_sync
+from support.arrays import describe, member_states, wait_in_sync
 from support.model import faults
 from support.model.check import Check
 from support.model.system import DISKS, Site
@@ -17,7 +17,7 @@ from support.units import KiB, MiB
 
 MIRRORS = {1: "md1", 2: "md2"}
 MEMBERS = [(nsid, side) for nsid in MIRRORS for side in "ab"]
-SPARE = "spare"
+SPARE = "EE_spare"
 TIMEOUT = 0.4  # In keep-alive times.
 
 
@@ -44,7 +44,8 @@ class MirroredSite(Site):
             io_timeout_ms=int(1000 * TIMEOUT * self.settings.keep_alive),
         )
         if not superblock:
-            self.target.create_bdev(kind, size, block_size, name=SPARE, **self._make_file(SPARE, size))
+            self.target.create_bdev(kind, size, block_size, name="spare", **self._make_file("spare", size))
+            self.target.rpc("bdev_error_create", base_name="spare")
 
     def plug(self, nsid, side):
         kind, block_size = DISKS[nsid]
@@ -61,6 +62,24 @@ class MirroredSite(Site):
             )
             if io_type == "clear":
                 self.target.rpc("bdev_error_resume_pending", name=name)
+
+    def add_member(self, nsid, name):
+        def is_added():
+            """After a restart the array looks at the disk, and has to let go of it first."""
+            with contextlib.suppress(RpcError):
+                return self.target.rpc("bdev_raid_add_base_bdev", raid_bdev=MIRRORS[nsid], base_bdev=name)
+            return False
+
+        wait_until(is_added, f"{name} to be added")
+
+    def is_online(self, nsid):
+        return describe(self.target, MIRRORS[nsid])["state"] == "online"
+
+    def set_resting(self, is_resting):
+        for host in self.hosts:
+            host.order("a" if is_resting else "g")
+        wanted = self.settings.threads * is_resting
+        wait_until(lambda: all(host.order().resting == wanted for host in self.hosts), "the hosts to obey")
 
     def release(self, nsid):
         if nsid not in MIRRORS:
@@ -87,6 +106,18 @@ class MirroredSite(Site):
         with contextlib.suppress(RpcError):
             self.target.rpc("heddle_start_move", name=source, force=True, **params)
         return source
+
+    def hold_destination_flushes(self):
+        """Until the target ends."""
+        for name in [SPARE] if self.moving_disk() == MIRRORS[2] else ["EE_2a", "EE_2b"]:
+            self.target.rpc(
+                "bdev_error_inject_error", name=name, io_type="flush", error_type="pending", num=10**6
+            )
+
+    def has_copied(self, percent):
+        """Also true if no move is copying any more."""
+        copying = [move for move in self.target.rpc("heddle_get_moves") if move["state"] == "copying"]
+        return all(move.get("progress", {}).get("percent", 0) >= percent for move in copying)
 
     def moves(self):
         return [move["state"] for move in self.target.rpc("heddle_get_moves")]
@@ -142,38 +173,35 @@ def unplug_member(site, rng, member):
 def replace_member(site, rng, member):
     """By a disk full of garbage."""
     nsid, side = member
-    name, other = f"EE_{nsid}{side}", "ab".index(side) ^ 1
+    name, other = f"EE_{nsid}{side}", (nsid, "a" if side == "b" else "b")
     pause = rng.random() / 2
-    members = describe(site.target, MIRRORS[nsid])["base_bdevs_list"]
-    if [each["state"] for each in members] != ["in_sync"] * 2:
+    if not site.is_online(nsid) or member_states(site.target, MIRRORS[nsid]) != ["in_sync"] * 2:
         return
-    site.inject_member((nsid, "ab"[other]), "clear")
+    site.inject_member(other, "clear")
     try:
         site.target.rpc("bdev_raid_remove_base_bdev", name=name)
     except RpcError as refusal:
         assert "only member" in str(refusal)
         return
-    if describe(site.target, MIRRORS[nsid])["state"] == "online":
-        (path,) = (path for path in site.files if path.name == f"disk{nsid}{side}.img")
-        with path.open("r+b") as file:
-            file.seek(MiB)
-            file.write(b"\xa5" * 64 * KiB)
-            os.fsync(file.fileno())
-        site.struck["replaced"] += 1
+    if not site.is_online(nsid):
+        # The other member was dropped a moment ago, so the array cannot start without this one.
+        site.add_member(nsid, name)
+        return
+    (path,) = (path for path in site.files if path.name == f"disk{nsid}{side}.img")
+    with path.open("r+b") as file:
+        file.seek(MiB)
+        file.write(b"\xa5" * 64 * KiB)
+        os.fsync(file.fileno())
+    site.struck["replaced"] += 1
     yield pause
     # An array that has not started takes a disk only as a candidate, and would not overwrite it.
     end = time.monotonic() + DEADLINE
-    while describe(site.target, MIRRORS[nsid])["state"] != "online":
+    while not site.is_online(nsid):
         assert time.monotonic() < end, f"{MIRRORS[nsid]} does not start"
         yield 0.1
-
-    def is_added():
-        """After a restart the array looks at the disk, and has to let go of it first."""
-        with contextlib.suppress(RpcError):
-            return site.target.rpc("bdev_raid_add_base_bdev", raid_bdev=MIRRORS[nsid], base_bdev=name)
-        return False
-
-    wait_until(is_added, f"{name} to be added")
+    # While its only member hangs or fails, the array cannot save the addition, and a kill would undo that.
+    site.inject_member(other, "clear")
+    site.add_member(nsid, name)
 
 
 def scrub(site, rng, nsid):
@@ -225,22 +253,40 @@ def cut_in_copies(site, rng, which):
     site.target.rpc("bdev_raid_set_options", process_max_bandwidth_mb_sec=8, process_window_size_kb=512)
 
 
+def _stop_before_the_switch(site):
+    """A copy ends with a flush of the destination. Hosts rest until then, since they flush too."""
+    site.set_resting(True)
+    site.hold_destination_flushes()
+    site.start_move(1000)
+    wait_until(lambda: site.has_copied(100), "the whole copy", 3 * DEADLINE)
+    site.set_resting(False)
+
+
+def _run_into_the_switch(site):
+    site.start_move(1000)
+    wait_until(lambda: site.has_copied(80), "the end of the copy", 3 * DEADLINE)
+
+
+def _run_past_the_switch(site):
+    site.start_move(1000)
+    wait_until(lambda: not site.is_moving(), "the move to end", 3 * DEADLINE)
+
+
 def kill_at_the_switch(site, rng, _):
-    """Within milliseconds of the end of a move's copy."""
-    source, delay = site.start_move(1000), rng.choice([0, 0, 0.001, 0.005]) * rng.random()
-
-    def is_nearly_done():
-        copying = [move for move in site.target.rpc("heddle_get_moves") if move["state"] == "copying"]
-        return all(move.get("progress", {}).get("percent", 0) >= 90 for move in copying)
-
-    wait_until(is_nearly_done, "the end of the copy", 3 * DEADLINE)
+    """In turn: after a move's copy but before its switch, at about the switch, and just after it."""
+    approaches = [_stop_before_the_switch, _run_into_the_switch, _run_past_the_switch]
+    approach = approaches[(site.struck["switch_lost"] + site.struck["switch_kept"]) % len(approaches)]
+    source, delay = site.moving_disk(), rng.choice([0, 0, 0.001, 0.005]) * rng.random()
+    approach(site)
     time.sleep(delay)
     site.target.kill()
     if site.settings.storage:
         with site.settings.storage.power_cut():
             pass
     site.target.start()
-    site.struck["switch_kept" if site.moving_disk() != source else "switch_lost"] += 1
+    has_moved = site.moving_disk() != source
+    assert not (has_moved and approach is _stop_before_the_switch), "the disk has moved without a flush"
+    site.struck["switch_kept" if has_moved else "switch_lost"] += 1
     yield 0
 
 
