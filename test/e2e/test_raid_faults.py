@@ -424,8 +424,9 @@ def test_after_a_reboot_a_mirror_with_no_state_starts_only_from_equal_members(ta
 
     def reboot():
         target.kill()
-        (witness,) = target.socket.parent.glob("*.array-*")
-        witness.unlink()
+        # A kill in mid-save leaves a temporary file beside the witness.
+        for path in list(target.socket.parent.glob("*.array-*")):
+            path.unlink()
         target.start()
         for number in range(2):
             mirror.plug(number)
