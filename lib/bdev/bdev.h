@@ -172,7 +172,7 @@ struct bdev {
 	/* A host may have written it, so a format counts only if it records `storage_id`, or with
 	 * must_examine. */
 	bool may_hold_host_data;
-	struct uuid storage_id; /* Of the file or device behind it, or zero. No host is told. */
+	struct uuid storage_id; /* See origin.h. Zero if the storage has no identity. */
 
 	/* The block layer's. An I/O of up to fast_path_max_blocks goes straight to the module. */
 	_Atomic uint32_t fast_path_max_blocks[BDEV_IO_TYPES];

@@ -2,7 +2,6 @@
 #include "bdev/examine.h"
 
 #include "bdev/core.h"
-#include "bdev/stack.h"
 
 static struct list examiners = LIST_INITIALIZER(examiners);
 static bool (*filter)(const struct bdev *bdev);
@@ -43,20 +42,6 @@ bool bdev_may_examine(const struct bdev *bdev)
 {
 	return !bdev->core->deleted && !bdev->claim && (!bdev->skips_examine || bdev->must_examine) &&
 	       (!filter || filter(bdev));
-}
-
-void bdev_note_host_data(struct bdev *bdev)
-{
-	if (bdev->module->note_host_data && !bdev->may_hold_host_data && !bdev->read_only)
-		bdev->module->note_host_data(bdev);
-	for (unsigned int i = 0; i < bdev_base_count(bdev); i++) {
-		struct bdev *base = bdev_base(bdev, i);
-
-		if (!base || bdev_is_deleted(base))
-			continue;
-		bdev_note_host_data(base);
-		bdev->may_hold_host_data |= base->may_hold_host_data;
-	}
 }
 
 static void ask_next_examiner(struct task *task)

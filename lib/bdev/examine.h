@@ -29,9 +29,6 @@ bool bdev_may_examine(const struct bdev *bdev);
 /* Examines it again, even if it has skips_examine. */
 void bdev_examine(struct bdev *bdev);
 
-/* A host's data is about to be written to it, and so to its bases. */
-void bdev_note_host_data(struct bdev *bdev);
-
 bool bdev_is_examining(void);
 
 /* `callback` runs whenever that turns false. */

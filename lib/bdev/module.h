@@ -18,6 +18,8 @@ struct bdev_module {
 	bool (*count_allocated)(const struct bdev *bdev, uint64_t *blocks);
 	/* May be NULL. Sets may_hold_host_data, and keeps that with the storage. */
 	void (*note_host_data)(struct bdev *bdev);
+	/* May be NULL. bdev_is_storage_id_from(), for the bdevs that it holds other than as bases. */
+	bool (*has_member_id)(const struct bdev *bdev, const struct uuid *id);
 	bool shares_bases; /* Its bdevs may have a base in common, as partitions do. */
 };
 

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "bdev/handover.h"
+#include "bdev/origin.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -196,6 +197,8 @@ int bdev_register(struct bdev *bdev, const struct bdev_module *module, const cha
 	assert(on_control_thread());
 	choose_generation(bdev);
 	bdev_take_over(bdev, name);
+	if (bdev->is_in_memory)
+		bdev_set_storage_id(bdev, &bdev->generation, sizeof(bdev->generation));
 	if (uuid_is_zero(&bdev->uuid)) {
 		bdev->uuid = uuid_random();
 		bdev->uuid_is_random = true;

@@ -60,6 +60,8 @@ static int create_part(const struct bdev *base, uint32_t index, uint64_t part_bl
 	snprintf(label, sizeof(label), "split %" PRIu64 " %" PRIu64, part->first_block, part_blocks);
 	bdev_inherit(&part->bdev, base, &(struct uuid){ 0 }, label);
 	part->bdev.block_count = part_blocks;
+	/* A file that has held a store or an array is not marked, but has hosts' data behind its start. */
+	part->bdev.may_hold_host_data |= index > 0 && !uuid_is_zero(&base->storage_id);
 
 	int result =
 		bdev_register(&part->bdev, &split_module, name, (const char *[]){ base->name, NULL }, error);

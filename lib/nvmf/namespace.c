@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "bdev/examine.h"
+#include "bdev/origin.h"
 #include "nvmf/admission.h"
 #include "nvmf/handover/handover.h"
 #include "nvmf/redirect.h"

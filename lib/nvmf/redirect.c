@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "bdev/examine.h"
 #include "bdev/pool.h"
 #include "nvmf/ns_channel.h"
 
@@ -204,7 +203,6 @@ void redirect_end(struct redirect *redirect, struct bdev *bdev,
 		int result = bdev_claim(bdev, &ns->claim, &error);
 
 		assert(result == 0);
-		bdev_note_host_data(bdev);
 	}
 	if (redirect->filter)
 		bdev_quiesce(redirect->filter, &redirect->filter_lock, runtime_control(), filter_quiesced);

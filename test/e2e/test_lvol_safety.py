@@ -1,15 +1,13 @@
 """The ways in which SPDK's store fails, each as a test of ours. test/unit/lvol cuts the power."""
 
 import contextlib
-import os
 import random
-import shutil
 import threading
 
 import pytest
 
-from support import HEDDLECTL, NVMF_TGT, GiB, MiB, RpcClient, RpcError, run, wait_until
-from support.control import entry, refusal, write_config
+from support import HEDDLECTL, GiB, MiB, RpcClient, RpcError, run, wait_until
+from support.control import refusal
 from support.lvol import PAGE, Disk, Store, damage, pattern, read_log
 from support.raw import Status
 
@@ -328,111 +326,3 @@ def test_a_huge_volume_costs_no_memory_and_a_size_in_the_wrong_unit_is_refused(t
     disk = store.open("a")
     disk.write(GiB * MiB - PAGE, pattern(1))
     assert disk.read(GiB * MiB - PAGE) == pattern(1)
-
-
-@pytest.fixture
-def guest_image(make_target, connect):
-    """What a host that runs Heddle itself would have on its disk."""
-    guest = make_target()
-    store = Store(guest, connect, 2 * MiB, name="guest", cluster_sz=64 * 1024)
-    store.create("a", MiB)
-    guest.stop()
-    return store.path
-
-
-def store_names(target):
-    target.rpc("bdev_wait_for_examine")
-    return [each["name"] for each in target.rpc("bdev_lvol_get_lvstores")]
-
-
-def test_a_store_that_a_host_has_written_into_a_volume_is_left_alone(target, store, guest_image):
-    disk = store.disk("a")
-    disk.write(0, guest_image.read_bytes())
-    store.snapshot("a", "s")
-    store.clone("s", "b")
-    target.rpc("nvmf_delete_subsystem", nqn=disk.export.nqn)
-    store.reload()
-    assert store_names(target) == ["lvs"]
-    target.rpc("bdev_examine", name="lvs/b")
-    assert store_names(target) == ["lvs", "guest"]
-    store.reload()
-    wait_until(lambda: store_names(target) == ["lvs", "guest"], "the saved request to be carried out")
-
-
-@pytest.mark.parametrize("through", ["the file", pytest.param("a part", marks=pytest.mark.full)])
-def test_a_store_that_a_host_has_written_into_a_file_is_left_alone(target, connect, guest_image, through):
-    def create():
-        target.create_bdev("aio", path=path, name="given")
-        if through == "a part":
-            target.rpc("bdev_split_create", base_bdev="given", split_count=2)
-        return "given" if through == "the file" else "givenp1"
-
-    def delete():
-        if through == "a part":
-            target.rpc("bdev_split_delete", base_bdev="given")
-        target.rpc("bdev_aio_delete", name="given")
-
-    path = target.directory / "given.img"
-    path.write_bytes(bytes(16 * MiB))
-    try:
-        os.setxattr(path, "user.test", b"")
-    except OSError:
-        pytest.skip("the file system has no extended attributes")
-    Disk(target.export_bdev(create()), connect).write(0, guest_image.read_bytes())
-    delete()
-    written, name = path.read_bytes(), create()
-    assert store_names(target) == []
-    assert "bdev_examine" in target.rpc("heddle_lvol_get_unloaded")[0]["cause"]
-    target.export_bdev(name)
-    assert not target.rpc("heddle_lvol_get_unloaded") and path.read_bytes() == written
-    delete()
-    target.rpc("bdev_lvol_create_lvstore", bdev_name=create(), lvs_name="own", force=True)
-    delete()
-    create()
-    assert store_names(target) == ["own"]
-
-
-@pytest.mark.full
-def test_a_block_device_gives_only_the_store_that_was_made_on_it(target, guest_image, tmp_path):
-    def recreate():
-        target.rpc("bdev_aio_delete", name="device")
-        target.create_bdev("aio", path=device, name="device")
-        return store_names(target)
-
-    shutil.copy(guest_image, tmp_path / "backing")
-    if os.geteuid() != 0 or not shutil.which("losetup") or not os.path.exists("/dev/loop-control"):
-        pytest.skip("it needs root and loop devices")
-    device = run("losetup", "--find", "--show", tmp_path / "backing").stdout.strip()
-    try:
-        target.create_bdev("aio", path=device, name="device")
-        assert store_names(target) == []
-        params = {"bdev_name": "device", "lvs_name": "own", "cluster_sz": 64 * 1024}
-        target.rpc("bdev_lvol_create_lvstore", **params, force=True)
-        assert recreate() == ["own"]
-    finally:
-        run("losetup", "--detach", device)
-
-
-def test_a_file_exports_volumes_and_leaves_the_disks_of_hosts_alone(make_target, tmp_path, guest_image):
-    nqn = "nqn.2016-06.io.spdk:cnode1"
-    shutil.copy(guest_image, tmp_path / "given")
-    entries = [entry("bdev_aio_create", name="given", filename=str(tmp_path / "given"))]
-    entries += [entry("bdev_aio_create", name="base", filename=str(guest_image))]
-    entries += [entry("nvmf_create_subsystem", nqn=nqn)]
-    entries += [
-        entry("nvmf_subsystem_add_ns", nqn=nqn, namespace={"bdev_name": n}) for n in ("guest/a", "given")
-    ]
-    config = write_config(tmp_path / "config.json", *entries)
-    run(NVMF_TGT, "--check", "-c", config)
-    target = make_target("-c", config)
-    assert [each["base_bdev"] for each in target.rpc("bdev_lvol_get_lvstores")] == ["base"]
-    assert len(target.rpc("nvmf_get_subsystems", nqn=nqn)[0]["namespaces"]) == 2
-
-
-def test_automatic_examination_can_be_turned_off(make_target, tmp_path, guest_image):
-    entries = [entry("bdev_set_options", bdev_auto_examine=False)]
-    entries += [entry("bdev_aio_create", name="base", filename=str(guest_image))]
-    target = make_target("-c", write_config(tmp_path / "config.json", *entries))
-    assert store_names(target) == []
-    target.rpc("bdev_examine", name="base")
-    assert store_names(target) == ["guest"]

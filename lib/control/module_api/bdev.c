@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "bdev/examine.h"
+#include "bdev/origin.h"
 #include "bdev/stack.h"
 #include "schema/json_memory.h"
 #include "util/sized.h"
@@ -32,13 +33,15 @@ static json_t *describe(const struct bdev *bdev)
 	return json_pack("{s:o*}", bdev_module_name(bdev), value);
 }
 
-static int choose_uuid(struct bdev *bdev, const char *module_name, const struct heddle_bdev_options *options,
-		       struct error *error)
+static int identify(struct bdev *bdev, const char *module_name, const struct heddle_bdev_options *options,
+		    struct error *error)
 {
 	struct uuid parts[1 + HEDDLE_BDEV_MAX_BASES] = { uuid_derive(module_name, strlen(module_name)) };
 	size_t count = 1;
 	bool is_random = false;
 
+	if (options->identity)
+		bdev_set_storage_id(bdev, options->identity, strlen(options->identity));
 	for (const char *const *name = options->bases; name && *name; name++) {
 		struct bdev *base;
 
@@ -49,6 +52,7 @@ static int choose_uuid(struct bdev *bdev, const char *module_name, const struct 
 			return error->code;
 		parts[count++] = base->uuid;
 		is_random |= base->uuid_is_random;
+		bdev_inherit_origin(bdev, base);
 	}
 	if (options->uuid && !uuid_from_text(&bdev->uuid, options->uuid))
 		return error_set(error, -EINVAL, "bdev '%s': '%s' is not a UUID", options->name,
@@ -136,7 +140,7 @@ int module_bdev_create(const char *module_name, const struct heddle_bdev_options
 	memcpy(own->driver_specific, text, strlen(text) + 1);
 	own->module = (struct bdev_module){ module_name, own->product_name, .describe = describe };
 	if (take_info_and_ops(own, options, terms, error) < 0 ||
-	    choose_uuid(&own->bdev, module_name, options, error) < 0 ||
+	    identify(&own->bdev, module_name, options, error) < 0 ||
 	    bdev_register(&own->bdev, &own->module, options->name, options->bases, error) < 0) {
 		free(own);
 		return error->code;

@@ -56,7 +56,7 @@ void file_note_host_data(struct bdev *bdev)
 {
 	struct file_disk *disk = container_of(bdev, struct file_disk, bdev);
 
-	if (disk->handle.is_device)
+	if (disk->handle.is_device || bdev->may_hold_host_data)
 		return;
 	bdev->may_hold_host_data = true;
 	bdev_get(bdev);

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 
 #include "bdev/copier.h"
-#include "bdev/examine.h"
 #include "bdev/module.h"
+#include "bdev/origin.h"
 #include "module/lvol/ranges.h"
 
 #define BATCH_RANGES 16384

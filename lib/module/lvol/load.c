@@ -10,6 +10,7 @@
 #include <semaphore.h>
 #include <stdlib.h>
 
+#include "bdev/origin.h"
 #include "bdev/stack.h"
 #include "module/lvol/plan.h"
 #include "module/lvol/volume.h"
@@ -358,15 +359,11 @@ static struct load *new_load(struct bdev *base, size_t probe_size,
 /* A host can write any superblock, but does not know the storage's ID. */
 static int check_origin(struct load *load)
 {
-	const struct bdev *base = load->base;
-
-	if (!base->may_hold_host_data || base->must_examine)
-		return 0;
 	for (size_t offset = 0; offset < PROBE_SIZE; offset += LVOL_SUPERBLOCK_STRIDE) {
 		const struct lvol_disk_superblock *copy =
 			(const void *)((const char *)load->header.iov_base + offset);
 
-		if (uuid_equal(&copy->storage_id, &base->storage_id))
+		if (bdev_trusts_format(load->base, &copy->storage_id))
 			return 0;
 	}
 	return error_set(

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "bdev/module.h"
+#include "bdev/origin.h"
 #include "module/lvol/describe.h"
 #include "module/lvol/external.h"
 #include "module/lvol/io.h"
@@ -126,6 +127,7 @@ static void describe(struct lvol_volume *volume, const struct lvol_node *node)
 	uint32_t subcluster = LVOL_SUBCLUSTER / store->block_size;
 	uint32_t cluster = store->cluster_size / store->block_size;
 	uint32_t max_discard = cluster * MIN(MAX_DISCARD_CLUSTERS, UINT32_MAX / cluster);
+	const struct uuid identity[] = { store->uuid, node->description.uuid };
 
 	volume->bdev = (struct bdev){
 		.user = volume,
@@ -150,6 +152,7 @@ static void describe(struct lvol_volume *volume, const struct lvol_node *node)
 			   .preferred_unmap_alignment = subcluster },
 		.limits.max_blocks = { [BDEV_IO_WRITE_ZEROES] = max_discard, [BDEV_IO_UNMAP] = max_discard },
 	};
+	bdev_set_storage_id(&volume->bdev, identity, sizeof(identity));
 }
 
 static struct lvol_volume *create(struct lvol_store *store, const struct lvol_node *node, struct error *error)

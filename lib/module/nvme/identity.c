@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/origin.h"
 #include "module/nvme/controller.h"
 #include "module/nvme/remote.h"
 #include "util/log.h"
@@ -61,6 +62,25 @@ static void set_identifiers(struct nvme_disk *disk, const struct heddle_namespac
 	disk->own_uuid = bdev->uuid;
 	if (!disk->controller->base.prefers_uuid && memcmp(bdev->nguid, none, sizeof(none)) != 0)
 		memcpy(bdev->uuid.bytes, bdev->nguid, sizeof(bdev->nguid));
+}
+
+/*
+ * Hosts are told the namespace's identifiers, but neither the serial number nor the NQN. An SSD's NQN may
+ * change with its firmware, and a remote namespace may get another NSID.
+ */
+static void set_storage_id(struct nvme_disk *disk, const struct heddle_namespace_info *ns)
+{
+	struct heddle_controller_info info = { .size = sizeof(info) };
+	char facts[sizeof(info) + UUID_TEXT_SIZE + 16];
+	char uuid[UUID_TEXT_SIZE];
+
+	heddle_controller_get_info(disk->controller->base.handle, &info);
+	uuid_to_text(&disk->own_uuid, uuid);
+	if (disk->bdev.shared)
+		snprintf(facts, sizeof(facts), "%s\t%s\t%s", info.serial, info.subsystem_nqn, uuid);
+	else
+		snprintf(facts, sizeof(facts), "%s\t%u", info.serial, ns->id);
+	bdev_set_storage_id(&disk->bdev, facts, strlen(facts));
 }
 
 static bool is_set_and_equal(const uint8_t *ours, const uint8_t *theirs, size_t size)
@@ -216,6 +236,7 @@ int nvme_disk_identify(struct nvme_disk *disk, const struct heddle_namespace_inf
 	if (controller->detects_duplicates && !disk->bdev.shared && detect_duplicates(disk, ns, name) < 0)
 		return error_set_errno(error, -ENOMEM, "bdev '%s'", name);
 	set_identifiers(disk, ns, disk->duplicates);
+	set_storage_id(disk, ns);
 	if (disk->bdev.shared)
 		nvme_remote_restore(&controller->base, ns, &disk->bdev);
 	if (check_uuid(disk, name, error) < 0)

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "module/raid/origin.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -126,6 +127,7 @@ static void start(struct raid *array, const void *map)
 		array->state = RAID_CONFIGURING;
 		return;
 	}
+	raid_choose_storage_id(array);
 	raid_publish_members(array);
 	array->save.error.code = 0;
 	array->save.retry_at = 0;
@@ -491,6 +493,8 @@ static bool assemble_existing(struct assembly *assembly)
 	text_copy(array->record.name, sizeof(array->record.name), array->name);
 	array->record.sequence = MAX(array->record.sequence, MAX(last_sequence, array->save.record.sequence));
 	array->is_fresh = false;
+	if (!assembly->witness)
+		raid_check_storage_id(array, assembly->disks);
 	settle_states(assembly);
 	activate_all(assembly);
 	if (!assembly->source || !array->record.has_missed_map) {

@@ -7,6 +7,7 @@
 #include "bdev/stack.h"
 #include "control/object.h"
 #include "control/restore.h"
+#include "module/raid/origin.h"
 
 #define MAX_BOUNCE_SIZE MIB
 #define MAX_ZEROES_SIZE (64 * MIB) /* So that a member that writes them out is not taken for hung. */
@@ -67,7 +68,7 @@ static void stop(void *user)
 #define RAID_MODULE                                                                      \
 	.name = "raid", .product_name = "Raid Volume", .describe = raid_describe_bdev,   \
 	.ops.state_size = sizeof(struct raid_channel), .ops.open_channel = open_channel, \
-	.ops.close = close_array, .ops.stop = stop
+	.ops.close = close_array, .ops.stop = stop, .has_member_id = raid_has_member_id
 
 const struct bdev_module raid_mirror_module = {
 	RAID_MODULE,
@@ -151,6 +152,9 @@ int raid_register(struct raid *array, struct error *error)
 					   BDEV_SEEK_TYPES,
 			       .allows_write_cache = true,
 			       .native_fua = true,
+			       .skips_examine = array->options.is_move,
+			       .may_hold_host_data = true,
+			       .storage_id = record->own_storage_id,
 			       .limits.boundary = record->strip_size };
 	describe_from_members(array, bdev);
 	if (array->options.is_move)

@@ -48,7 +48,8 @@ struct disk_superblock {
 	le32 chunk_shift;
 	le32 bad_block_count;
 	struct uuid storage_id;
-	uint8_t reserved[144];
+	struct uuid own_storage_id;
+	uint8_t reserved[128];
 	char name[256];
 	uint8_t dirty[RAID_MAX_REGIONS / 8];
 	struct disk_entry entries[]; /* The bad blocks follow them. */
@@ -107,6 +108,7 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 	disk->flags = to_le32(record->has_missed_map ? FLAG_MISSED_MAP : 0);
 	disk->uuid = record->uuid;
 	disk->storage_id = record->storage_id;
+	disk->own_storage_id = record->own_storage_id;
 	disk->sequence = to_le64(record->sequence);
 	disk->block_count = to_le64(record->block_count);
 	disk->data_offset = to_le64(record->data_offset);
@@ -144,6 +146,7 @@ static void read_fields(const struct disk_superblock *disk, struct raid_record *
 {
 	*record = (struct raid_record){ .uuid = disk->uuid,
 					.storage_id = disk->storage_id,
+					.own_storage_id = disk->own_storage_id,
 					.sequence = from_le64(disk->sequence),
 					.block_count = from_le64(disk->block_count),
 					.data_offset = from_le64(disk->data_offset),

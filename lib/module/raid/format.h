@@ -50,8 +50,9 @@ struct raid_record {
 	uint32_t block_size;
 	uint32_t strip_size;
 	uint32_t member_count;
-	uint32_t slot;		/* Of the member that it is on. */
-	struct uuid storage_id; /* Likewise. */
+	uint32_t slot;		    /* Of the member that it is on. */
+	struct uuid storage_id;	    /* Likewise. */
+	struct uuid own_storage_id; /* Of the array's bdev. */
 	uint32_t region_shift;
 	uint32_t chunk_shift;
 	bool has_missed_map;

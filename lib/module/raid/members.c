@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "bdev/origin.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -58,6 +59,9 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	if (array->bdev)
 		array->bdev->is_remote |= disk->bdev->is_remote;
 	member->disk = disk;
+	/* Whoever writes the array writes the start of this disk, and nothing there is the disk's own. */
+	if (!array->options.has_superblock && !bdev_is_deleted(disk->bdev))
+		bdev_note_host_data(disk->bdev);
 }
 
 void raid_publish_members(struct raid *array)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/origin.h"
 #include "control/dispatch.h"
 #include "control/owner.h"
 #include "control/restore.h"
@@ -271,10 +272,7 @@ static void create_array(struct examination *examination)
 /* A host can write any superblock, but does not know the storage's ID. */
 static int check_origin(const struct examination *examination, struct error *error)
 {
-	const struct bdev *bdev = examination->bdev;
-
-	if (!bdev->may_hold_host_data || bdev->must_examine ||
-	    uuid_equal(&examination->record.storage_id, &bdev->storage_id))
+	if (bdev_trusts_format(examination->bdev, &examination->record.storage_id))
 		return 0;
 	return error_set(
 		error, -EXDEV,
