@@ -65,21 +65,17 @@ static void set_identifiers(struct nvme_disk *disk, const struct heddle_namespac
 }
 
 /*
- * Hosts are told the namespace's identifiers, but neither the serial number nor the NQN. An SSD's NQN may
- * change with its firmware, and a remote namespace may get another NSID.
+ * Hosts are told neither the serial number nor the NQN. An SSD's NQN may change with its firmware. The
+ * namespace's identifiers are left out, because the operator may accept a copy in its place.
  */
 static void set_storage_id(struct nvme_disk *disk, const struct heddle_namespace_info *ns)
 {
 	struct heddle_controller_info info = { .size = sizeof(info) };
-	char facts[sizeof(info) + UUID_TEXT_SIZE + 16];
-	char uuid[UUID_TEXT_SIZE];
+	char facts[sizeof(info) + 16];
 
 	heddle_controller_get_info(disk->controller->base.handle, &info);
-	uuid_to_text(&disk->own_uuid, uuid);
-	if (disk->bdev.shared)
-		snprintf(facts, sizeof(facts), "%s\t%s\t%s", info.serial, info.subsystem_nqn, uuid);
-	else
-		snprintf(facts, sizeof(facts), "%s\t%u", info.serial, ns->id);
+	snprintf(facts, sizeof(facts), "%s\t%s\t%u", info.serial, disk->bdev.shared ? info.subsystem_nqn : "",
+		 ns->id);
 	bdev_set_storage_id(&disk->bdev, facts, strlen(facts));
 }
 
