@@ -80,21 +80,29 @@ static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int fla
 	}
 }
 
+/* Writes have left the disk idle for longer, while their data came. Their calls take 1, 2, 4 and so on. */
+static unsigned int size_of_call(bool is_read, unsigned int done, unsigned int left)
+{
+	if (!is_read)
+		return MIN(done + 1, left);
+	return done == 0 && left >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : left;
+}
+
 /* They are all reads or all writes. A read harms no file, so its check overlaps with the disk's work. */
 static void submit_on_worker(struct bdev_io **ios, unsigned int count, int *results)
 {
 	struct file_disk *disk = file_disk_of(ios[0]);
 	bool is_read = ios[0]->type == BDEV_IO_READ;
-	unsigned int first = count >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : count;
 
 	if (!is_read && file_check(disk) < 0) {
 		for (unsigned int i = 0; i < count; i++)
 			results[i] = -ENODATA;
 		return;
 	}
-	submit_all(ios, first, disk->handle.fd, 0, results);
-	if (first < count)
-		submit_all(ios + first, count - first, disk->handle.fd, 0, results + first);
+	for (unsigned int done = 0, next; done < count; done += next) {
+		next = size_of_call(is_read, done, count - done);
+		submit_all(ios + done, next, disk->handle.fd, 0, results + done);
+	}
 	if (is_read && file_check(disk) < 0) {
 		for (unsigned int i = 0; i < count; i++)
 			results[i] = results[i] == TAKEN ? TAKEN_BY_FAULTY_FILE : -ENODATA;
