@@ -7,8 +7,8 @@ mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100
 calls:  snapshot, clone, and snapshot with inflate, of a volume that has data in each cluster of 100 GiB
 load:   the load after a kill of a 1 TiB store whose 1,000 volumes have data in each cluster, and its memory
 
-Hosts use loopback TCP at depth 32. Files have write_cache, since SPDK never syncs. It needs 10 GiB of disk,
-and 2 GiB in /dev/shm.
+Hosts use loopback TCP at depth 32, and for mapped I/O also at 128. Files have write_cache, since SPDK never
+syncs. It needs 10 GiB of disk, and 2 GiB in /dev/shm.
 The exit status is 1 if a goal is missed.
 """
 
@@ -33,6 +33,7 @@ from support.raw.queue import Queue
 from support.target import core_list
 
 CLUSTER = 4 * MiB
+DEPTHS = (32, 128)
 SNAPSHOTS = 100
 WRITES_PER_SNAPSHOT = 2
 missed = []
@@ -133,15 +134,20 @@ class Contender:
 
 
 def compare(options, case, way, turns):
+    for depth in DEPTHS:
+        compare_at(options, f"{case}, {way}, depth {depth}", f"-q {depth} -w {way}", turns)
+
+
+def compare_at(options, case, flags, turns):
     """`turns` has a contender and an export by name. The volume's turn lies between the other two."""
     runs = {name: [] for name in turns}
     for number in range(1 + options.runs):
         for name in list(turns)[:: -1 if number % 2 else 1]:
             contender, export = turns[name]
             with contender.running():
-                iops = perf(export, f"-q 32 -o 4k -w {way} -d {options.ios} -t 600")
+                iops = perf(export, f"{flags} -o 4k -d {options.ios} -t 600")
             runs[name] += [iops] if number else []
-    text, holds = f"{case}, {way}: {statistics.median(runs['volume']):,.0f} IOPS", True
+    text, holds = f"{case}: {statistics.median(runs['volume']):,.0f} IOPS", True
     for name, least in (("the file", 0.9), ("SPDK", 1)):
         if name in runs:
             ratios = [ours / theirs for ours, theirs in zip(runs["volume"], runs[name], strict=True)]
