@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -386,6 +388,15 @@ ssize_t tls_encrypt(struct tls *tls, const struct iovec *iov, size_t length)
 bool tls_has_backlog(const struct tls *tls)
 {
 	return tls->backlog_end > 0;
+}
+
+void tls_give_back_pages(struct tls *tls)
+{
+	size_t page = (size_t)getpagesize();
+	size_t head = -(uintptr_t)tls->backlog % page;
+
+	if (!tls_has_backlog(tls))
+		madvise(tls->backlog + head, (BACKLOG_SIZE - head) / page * page, MADV_DONTNEED);
 }
 
 int tls_send_backlog(struct tls *tls, int fd)

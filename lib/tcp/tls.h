@@ -9,8 +9,8 @@
 #include "auth/psk.h"
 #include "tcp/receiver.h"
 
-/* The most that one call of tls_encrypt() takes: whole records. More would only keep the peer waiting. */
-#define TLS_BATCH_SIZE (64 * KIB)
+/* The most that one call of tls_encrypt() takes: whole records. Less costs system calls. */
+#define TLS_BATCH_SIZE (512 * KIB)
 
 /* What the connections of one role share. It outlives them. Any thread may use it. */
 struct tls_context;
@@ -47,6 +47,9 @@ void tls_answer(struct tls *tls, size_t index, const struct psk_candidates *cand
 const char *tls_peer_refusal(const struct tls *tls);
 
 bool tls_has_backlog(const struct tls *tls);
+
+/* For an idle connection: frees the pages that a burst has touched, unless there is a backlog. */
+void tls_give_back_pages(struct tls *tls);
 
 /* The rest is for the receiver and the sender. */
 

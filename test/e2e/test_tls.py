@@ -82,6 +82,16 @@ def test_tls_and_dhchap_work_together_also_after_a_restart(target, initiator, ps
     load.close()
 
 
+def test_an_idle_queue_gives_back_the_memory_of_its_records(target, initiator, psk):
+    export = secure_export(target, "null", psk=psk)
+    controllers = [initiator.connect(export, host_nqn=HOST_NQN, psk=psk.text) for _ in range(32)]
+    queues = [controller.queue() for controller in controllers]
+    before = target.process.resident_bytes("RssAnon")
+    for queue in queues:
+        queue.read(0, MiB)
+    wait_until(lambda: target.process.resident_bytes("RssAnon") < before + 3 * MiB, "pages to be given back")
+
+
 def test_the_longest_names_work(target, initiator, psk):
     nqn, host = (f"nqn.2016-06.io.example:{letter * 200}" for letter in "sh")
     admit(target, target.export(nqn=nqn), host, psk=psk)

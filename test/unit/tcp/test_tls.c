@@ -114,6 +114,7 @@ static void send_in_pieces(uint64_t *seed, size_t length)
 								  ? length - done
 								  : random_size(seed, length - done) };
 	assert_int_equal(tls_encrypt(pair.ours, iov, length), length);
+	tls_give_back_pages(pair.ours); /* It must spare a backlog. */
 	assert_int_equal(tls_send_backlog(pair.ours, pair.ends[0]), 0);
 	for (size_t done = 0, size; done < length; done += size) {
 		assert_true(SSL_read_ex(pair.server, got + done, length - done, &size));
@@ -129,6 +130,7 @@ static void receive_in_pieces(uint64_t *seed, size_t length)
 	assert_int_equal(SSL_write(pair.server, data, (int)length), length);
 	while (BIO_pending(pair.sent) > 0) {
 		pass_on(random_size(seed, DATA_SIZE));
+		tls_give_back_pages(pair.ours); /* It must spare the start of a record. */
 
 		ssize_t size = read_ours();
 

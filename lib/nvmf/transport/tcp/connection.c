@@ -547,6 +547,8 @@ static void give_back_pages(struct connection *connection)
 	madvise(connection->slots, connection->mapped_size, MADV_DONTNEED);
 	if (tcp_sender_is_idle(&connection->sender))
 		free_restored(connection);
+	if (connection->tls)
+		tls_give_back_pages(connection->tls);
 	connection->slots_touched = 0;
 	connection->free_slots = NULL;
 }
