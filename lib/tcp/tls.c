@@ -47,6 +47,7 @@ struct tls {
 	size_t partial_length;
 	size_t backlog_start;
 	size_t backlog_end;
+	uint64_t bytes_sent;
 	uint8_t *partial; /* The start of a record. It lies behind the backlog. */
 	uint8_t backlog[];
 };
@@ -390,6 +391,11 @@ bool tls_has_backlog(const struct tls *tls)
 	return tls->backlog_end > 0;
 }
 
+uint64_t tls_bytes_sent(const struct tls *tls)
+{
+	return tls->bytes_sent;
+}
+
 void tls_give_back_pages(struct tls *tls)
 {
 	size_t page = (size_t)getpagesize();
@@ -407,6 +413,7 @@ int tls_send_backlog(struct tls *tls, int fd)
 	if (length < 0)
 		return errno == EINTR ? -EAGAIN : -errno;
 	tls->backlog_start += (size_t)length;
+	tls->bytes_sent += (uint64_t)length;
 	if (tls->backlog_start < tls->backlog_end)
 		return -EAGAIN;
 	tls->backlog_start = tls->backlog_end = 0;

@@ -48,6 +48,9 @@ const char *tls_peer_refusal(const struct tls *tls);
 
 bool tls_has_backlog(const struct tls *tls);
 
+/* What the kernel has taken. The sender counts its bytes earlier, when they are encrypted. */
+uint64_t tls_bytes_sent(const struct tls *tls);
+
 /* For an idle connection: frees the pages that a burst has touched, unless there is a backlog. */
 void tls_give_back_pages(struct tls *tls);
 

@@ -82,7 +82,7 @@ ROWS = [
     ram("128k-ram-write", "128K write, depth 8", 1.2, large(0)),
     ram("32x1", "4K 70/30, 32 connections of depth 1", 1.3, Workload(4 * KIB, 70, 32, connections=32)),
     file("tmpfs-read", "4K read, depth 128", 1.5, Workload(), tmpfs=True),
-    file("tmpfs-write", "4K write, depth 128", 1.3, Workload(read_percent=0), tmpfs=True),
+    file("tmpfs-write", "4K write with write_cache, depth 128", 1.3, Workload(read_percent=0), tmpfs=True),
     file("file-read", "4K read, depth 1", 1.0, Workload(depth=1)),
     file("file-write", "4K write, depth 1", 1.0, Workload(read_percent=0, depth=1)),
     *map(paced, (5000, 20000, 60000)),

@@ -80,7 +80,7 @@ static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int fla
 	}
 }
 
-/* Writes have left the disk idle for longer, while their data came. Their calls take 1, 2, 4 and so on. */
+/* The disk is idle while write data arrives, so the calls take 1, 2, 4 writes and so on. */
 static unsigned int size_of_call(bool is_read, unsigned int done, unsigned int left)
 {
 	if (!is_read)

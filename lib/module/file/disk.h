@@ -19,7 +19,7 @@
 #define FILE_RING_DEPTH 512U
 #define FILE_RING_BATCH 64U
 
-/* The disk sees nothing of a call before its end. So a worker submits this many first, and then the rest. */
+/* The disk sees nothing of a call before its end. So a worker first submits at most this many of a batch. */
 #define FILE_FIRST_SUBMISSION 8U
 
 /* An open file or block device. */

@@ -115,7 +115,11 @@ static void send_in_pieces(uint64_t *seed, size_t length)
 								  : random_size(seed, length - done) };
 	assert_int_equal(tls_encrypt(pair.ours, iov, length), length);
 	tls_give_back_pages(pair.ours); /* It must spare a backlog. */
+
+	uint64_t sent = tls_bytes_sent(pair.ours);
+
 	assert_int_equal(tls_send_backlog(pair.ours, pair.ends[0]), 0);
+	assert_true(tls_bytes_sent(pair.ours) > sent + length);
 	for (size_t done = 0, size; done < length; done += size) {
 		assert_true(SSL_read_ex(pair.server, got + done, length - done, &size));
 		assert_int_equal(size, MIN(length - done, TLS_RECORD_SIZE));

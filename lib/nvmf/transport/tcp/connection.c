@@ -200,7 +200,7 @@ static void set_blocked(struct connection *connection, bool blocked)
 
 	if (result < 0)
 		lose_socket(connection, result);
-	else if (blocked)
+	else if (blocked || connection->tls) /* An emptied backlog has pages to give back. */
 		connection_start_watchdog(connection);
 }
 
@@ -558,7 +558,8 @@ static void watch_over(struct timer *timer)
 	struct connection *connection = container_of(timer, struct connection, watchdog);
 	struct queue *queue = &connection->queue;
 	uint64_t now = queue->reactor->now;
-	uint64_t bytes = connection->bytes_received + connection->sender.bytes;
+	uint64_t bytes = connection->bytes_received +
+			 (connection->tls ? tls_bytes_sent(connection->tls) : connection->sender.bytes);
 	uint64_t oldest = longest_stall(connection);
 	uint64_t waited = now - MIN(oldest, now);
 
