@@ -418,29 +418,70 @@ def test_a_mirror_with_no_state_is_not_copied_from_a_stale_member(target, connec
     assert not list(target.socket.parent.glob("*array*"))
 
 
-def test_after_a_reboot_a_mirror_with_no_state_starts_only_from_equal_members(target, connect):
-    mirror = Mirror(target, size=4 * MiB + 512)
-    connect(mirror.export).io.write(0, A)
-
-    def reboot():
-        target.kill()
+def restart(mirror, keeps_witness=False):
+    mirror.target.kill()
+    if not keeps_witness:
         # A kill in mid-save leaves a temporary file beside the witness.
-        for path in list(target.socket.parent.glob("*.array-*")):
+        for path in list(mirror.target.socket.parent.glob("*.array-*")):
             path.unlink()
-        target.start()
-        for number in range(2):
-            mirror.plug(number)
+    mirror.target.start()
+    for number in range(2):
+        mirror.plug(number)
 
-    reboot()
+
+@pytest.mark.parametrize("lba", [0, 2048], ids=["data at the start", "zeros at the start"])
+def test_after_a_reboot_a_mirror_with_no_state_starts_only_from_equal_members(target, connect, lba):
+    mirror = Mirror(target, size=4 * MiB + 512)
+    connect(mirror.export).io.write(lba, A)
+    restart(mirror)
     target.rpc("bdev_raid_create", **mirror.params)
     mirror.wait_in_sync()
     mirror.write(1, 8192, B)
-    reboot()
+    restart(mirror)
     with pytest.raises(RpcError, match="either may be stale"):
         target.rpc("bdev_raid_create", **mirror.params)
     target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": mirror.names[::-1], "force": True})
     mirror.wait_in_sync()
     assert mirror.read(0, 8192) == B
+
+
+def test_a_member_that_starts_with_zeros_is_overwritten_only_if_no_write_is_lost(target, connect):
+    mirror = Mirror(target, size=4 * MiB)
+    io = connect(mirror.export).io
+    io.write(2048, A)
+    mirror.unplug(0)
+    io.write(2048, B)
+    io.write(6144, C)
+
+    def refuse(*members):
+        with pytest.raises(RpcError, match="either may be stale; name the member to keep first"):
+            target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": members})
+
+    restart(mirror, keeps_witness=True)
+    target.rpc("bdev_raid_create", **mirror.params)
+    mirror.wait_in_sync()
+    assert mirror.read(0, 2048) == B
+    # The witness takes a blank replacement for the member that was in sync.
+    mirror.write(0, 0, bytes(4 * MiB))
+    restart(mirror, keeps_witness=True)
+    refuse(*mirror.names)
+    restart(mirror)
+    refuse(*mirror.names)
+    refuse(target.create_bdev("malloc", 4 * MiB)[0], mirror.names[1])
+    # A member that has the newer zeros in one piece, and is equal in the others, is not blank.
+    mirror.write(0, 2048, B)
+    refuse(*mirror.names[::-1])
+    mirror.write(0, 2048, bytes(512))
+    target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": mirror.names[::-1]})
+    mirror.wait_in_sync()
+    assert (mirror.read(0, 2048), mirror.read(0, 6144)) == (B, C)
+
+
+def test_a_mirror_with_no_state_does_not_read_the_holes_of_its_members(target):
+    names, paths = zip(*(target.create_bdev("aio", 256 * GiB) for _ in range(2)), strict=True)
+    write_at(paths[1], 200 * GiB, A)
+    with pytest.raises(RpcError, match=f"differ in the MiB at byte {200 * GiB}"):
+        target.rpc("bdev_raid_create", name="md", raid_level="raid1", base_bdevs=names)
 
 
 def test_a_mirror_with_no_state_is_not_copied_from_a_blank_member(target, connect):

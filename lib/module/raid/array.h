@@ -42,11 +42,13 @@ enum raid_disk_state {
 	RAID_DISK_DRAINING, /* It was dropped, and must not come back while an old write may land. */
 };
 
-/* Of a disk with the first member of a new mirror. In bytes. */
+/* Of a disk with the first member of a new mirror, or with zeros. In bytes. */
 struct raid_comparison {
 	struct uuid source;
 	uint64_t offset; /* They are equal up to here. 0 before it has begun. */
 	size_t length;	 /* Of the reads that it waits for. */
+	bool is_seeking;
+	bool is_announced;
 	bool differs;
 };
 
@@ -81,13 +83,15 @@ struct raid_disk {
 	bool starts_with_zeros;
 	uint32_t start_checksum;
 	struct raid_comparison comparison;
+	struct raid_comparison with_zeros;
 	unsigned int next_copy;
 
 	/* One I/O of metadata at a time. */
 	struct raid_disk_io *io;
 	uint64_t io_since;
 	enum nvme_status io_status;
-	void *data; /* What was read. Whoever takes it frees it. */
+	void *data;	    /* What was read. Whoever takes it frees it. */
+	uint64_t hole_size; /* What a seek has skipped, in bytes. */
 
 	struct reactor_iter iter;
 	struct bdev_drain drain;
@@ -379,6 +383,8 @@ bool raid_expects_members(const struct raid *array);
 
 /* compare.c. Neither disk may have I/O. Returns 0 if they are equal, or -EINPROGRESS to be called again. */
 int raid_compare(struct raid_disk *disk, struct raid_disk *source, struct error *error);
+/* Likewise, but returns 1 if `disk` has more than zeros within the size of `other`, and 0 if not. */
+int raid_find_data(struct raid_disk *disk, const struct raid_disk *other, struct error *error);
 
 /* layout.c. `disks` has one for each slot, or NULL. raid_check_overwrites() may return -EINPROGRESS too. */
 int raid_lay_out(struct raid *array, struct raid_disk *const *disks, uint32_t source, struct error *error);

@@ -38,6 +38,8 @@ static void io_ended(struct bdev_control_io *control_io)
 		disk->io_status = control_io->io.status;
 		raid_wake(disk->array);
 	}
+	if (disk && control_io->io.type == BDEV_IO_SEEK_DATA && !disk->io_status)
+		disk->hole_size = (uint64_t)control_io->io.skipped_blocks * disk->bdev->block_size;
 	if (disk && control_io->io.type == BDEV_IO_READ && !disk->io_status)
 		disk->data = io->iov.iov_base;
 	else
@@ -60,6 +62,7 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 	assert(!disk->io && offset % block_size == 0);
 	free(disk->data);
 	disk->data = NULL;
+	disk->hole_size = 0;
 	if (!io || (has_data && !buffer)) {
 		free(io);
 		disk->io_status = NVME_STATUS_INTERNAL_ERROR;
@@ -345,7 +348,7 @@ static void start_was_read(struct raid_disk *disk)
 	disk->foreign = array->options.has_superblock ? raid_foreign_format(disk->data)
 						      : raid_foreign_array(disk->data);
 	disk->next_copy = copy == 0;
-	disk->comparison.offset = 0;
+	disk->comparison.offset = disk->with_zeros.offset = 0;
 	disk->starts_with_zeros = memcmp(disk->data, bdev_zeros, RAID_MAP_OFFSET) == 0;
 	disk->start_checksum = crc32c(0, disk->data, RAID_MAP_OFFSET);
 	/* A superblock that leaves itself no room is not a member's, but a copy of an array's file. */

@@ -66,6 +66,53 @@ static bool is_copy_of(const struct raid_disk *disk, const struct raid_disk *sou
 	       !source->starts_with_zeros;
 }
 
+/* RAM disks that nobody has written are equal. */
+static bool is_all_zeros(const struct raid_disk *disk)
+{
+	struct io_totals totals = { 0 };
+
+	bdev_add_totals(disk->bdev, &totals);
+	return disk->bdev->is_blank && totals.operations[IO_KIND_WRITE] == 0 && !disk->array->options.is_move;
+}
+
+/*
+ * Zeros at its start do not make a member blank: it may have the only copy of what hosts wrote further on.
+ * Returns 1 if it has data that the source may lack, 0 if not, or an error.
+ */
+static int may_have_newer_data(struct raid_disk *disk, struct raid_disk *source,
+			       const struct raid_record *witness, struct error *error)
+{
+	const struct raid_entry *entry = find_entry(witness, source);
+
+	/* A state directory would know a former member. */
+	if (is_all_zeros(disk) || (disk->array->file.path && !find_entry(witness, disk)))
+		return 0;
+	if (entry && entry->state == RAID_MEMBER_IN_SYNC && !source->is_volatile) {
+		/* A blank replacement may have the UUID of the member that was in sync. */
+		int result = raid_find_data(source, disk, error);
+
+		if (result != 0)
+			return MIN(result, 0);
+	}
+	return raid_find_data(disk, source, error);
+}
+
+static int check_copy(struct raid_disk *disk, struct raid_disk *source, const struct raid_record *witness,
+		      struct error *error)
+{
+	int result = disk->starts_with_zeros ? may_have_newer_data(disk, source, witness, error)
+					     : !is_copy_of(disk, source, witness);
+
+	if (result <= 0)
+		return result;
+	if (disk->start_checksum == source->start_checksum)
+		return raid_compare(disk, source, error);
+	return error_set(error, -EEXIST,
+			 "bdev '%s' holds data, and '%s' would be copied over it; give "
+			 "--force if that data may be lost, or name the member to keep first",
+			 disk->bdev->name, source->bdev->name);
+}
+
 int raid_check_overwrites(const struct raid *array, struct raid_disk *const *disks, uint32_t source,
 			  const struct raid_record *witness, struct error *error)
 {
@@ -75,23 +122,18 @@ int raid_check_overwrites(const struct raid *array, struct raid_disk *const *dis
 	{
 		struct raid_disk *disk = disks[slot];
 
-		if (!disk || disk->starts_with_zeros || raid_is_in_ram(disk->bdev))
+		if (!disk || raid_is_in_ram(disk->bdev))
 			continue;
-		if (array->options.has_superblock)
+		if (array->options.has_superblock && !disk->starts_with_zeros)
 			return error_set(error, -EEXIST,
 					 "bdev '%s' holds data, which a superblock would overwrite; give "
 					 "--force if that data may be lost",
 					 disk->bdev->name);
-		if (!raid_is_mirror(array) || array->chosen || slot == source ||
-		    is_copy_of(disk, disks[source], witness))
+		if (array->options.has_superblock || !raid_is_mirror(array) || array->chosen ||
+		    slot == source)
 			continue;
-		if (disk->start_checksum != disks[source]->start_checksum)
-			return error_set(error, -EEXIST,
-					 "bdev '%s' holds data, and '%s' would be copied over it; give "
-					 "--force if that data may be lost, or name the member to keep first",
-					 disk->bdev->name, disks[source]->bdev->name);
 
-		int result = raid_compare(disk, disks[source], error);
+		int result = check_copy(disk, disks[source], witness, error);
 
 		if (result < 0)
 			return result;
@@ -152,15 +194,6 @@ static struct uuid choose_uuid(const struct raid *array, struct raid_disk *const
 		parts[0] = uuid_derive(parts, sizeof(parts));
 	}
 	return parts[0];
-}
-
-/* RAM disks that nobody has written are equal. */
-static bool is_all_zeros(const struct raid_disk *disk)
-{
-	struct io_totals totals = { 0 };
-
-	bdev_add_totals(disk->bdev, &totals);
-	return disk->bdev->is_blank && totals.operations[IO_KIND_WRITE] == 0 && !disk->array->options.is_move;
 }
 
 int raid_lay_out(struct raid *array, struct raid_disk *const *disks, uint32_t source, struct error *error)
