@@ -28,8 +28,14 @@ void raid_choose_storage_id(struct raid *array)
 {
 	struct uuid *id = &array->record.own_storage_id;
 
-	if (uuid_is_zero(id))
-		*id = array->options.has_superblock ? uuid_random() : derive_from_members(array);
+	if (!uuid_is_zero(id))
+		return;
+	/* If no member had an ID at the creation, a store on the array has recorded zeros, which must last.
+	 */
+	if (array->options.has_superblock)
+		*id = uuid_random();
+	else if (array->is_fresh)
+		*id = derive_from_members(array);
 }
 
 void raid_check_storage_id(struct raid *array, struct raid_disk *const *disks)
