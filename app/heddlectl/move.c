@@ -284,6 +284,26 @@ static int release_source(const struct move *move, struct error *error)
 			   json_pack("{s:O}", "name", json_object_get(move->source, "name")), NULL, error);
 }
 
+/* After a fault in the switch, the saved state may name the destination, which must then be kept. */
+static int report_failure(const struct move *move, const char *cause, struct error *error)
+{
+	const char *disk = param_string(move->params, "disk");
+	json_t *config = saved_fetch(move->client, error);
+
+	if (!config)
+		return error_prefix(
+			error, "the move has failed (%s), so see in status which side is the disk", cause);
+
+	bool is_switched = saved_find_namespace(config, move->destination);
+
+	json_decref(config);
+	if (is_switched)
+		return error_set(error, -EIO, "%s is now on bdev %s, but was interrupted: %s", disk,
+				 move->destination, cause);
+	discard_destination(move);
+	return error_set(error, -ECANCELED, "%s stays where it is: %s", disk, cause);
+}
+
 static int wait_for_end(const struct move *move, struct error *error)
 {
 	json_t *ended = follow(move, error);
@@ -297,13 +317,10 @@ static int wait_for_end(const struct move *move, struct error *error)
 
 	size_format((uint64_t)param_number(ended, "copied_bytes", 0), copied);
 	if (!is_done)
-		error_format(error, -ECANCELED, "%s stays where it is: %s",
-			     param_string(move->params, "disk"), param_string(ended, "cause"));
+		report_failure(move, param_string(ended, "cause"), error);
 	json_decref(ended);
-	if (!is_done) {
-		discard_destination(move);
+	if (!is_done)
 		return error->code;
-	}
 	text_escape(old, sizeof(old), filename ? filename : param_string(move->source, "name"));
 	printf("Moved to bdev %s; %s were copied. %s keeps the old data, and is no longer served.\n",
 	       move->destination, copied, old);

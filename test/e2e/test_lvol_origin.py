@@ -9,6 +9,7 @@ from support import BUILD, NVMF_TGT, MiB, run, wait_until
 from support.arrays import MAP_OFFSET, read_at, wait_in_sync, wait_moved
 from support.control import entry, write_config
 from support.lvol import Disk, Store
+from support.rpc import RpcError
 from support.upgrade import upgrade
 
 
@@ -253,6 +254,20 @@ def test_a_store_stays_with_a_mirror_that_takes_over_its_disk_and_replaces_it(ta
     assert target.rpc("bdev_lvol_get_lvstores")[0]["base_bdev"] == "md"
 
 
+def test_a_store_stays_with_a_mirror_whose_first_members_had_no_id(target, connect, guest_image):
+    script = Script(target, connect, guest_image)
+    members = [target.create_bdev("null", 4 * MiB)[0] for _ in range(2)]
+    script.array("raid1", members)
+    for old, new in zip(members, script.files("a", "b"), strict=True):
+        target.rpc("bdev_raid_remove_base_bdev", name=old)
+        target.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev=new)
+        wait_in_sync(target, "md")
+    script.make_store("md")
+    target.restart()
+    wait_in_sync(target, "md")
+    assert store_names(target) == ["own"]
+
+
 def test_a_store_on_a_mirror_is_not_loaded_from_one_member(script):
     script.make_store(script.array("raid1", script.files("a", "b")))
     script.target.stop()
@@ -287,6 +302,18 @@ def test_the_destination_of_a_cancelled_move_gives_no_store(target, connect, gue
     target.rpc("bdev_error_delete", name="EE_b")
     script.files("b")
     assert script.refused() == {"b"}
+
+
+def test_the_destination_of_a_refused_move_still_gives_its_store(target, connect, guest_image):
+    script = Script(target, connect, guest_image)
+    target.export_bdev(script.files("a")[0])
+    path = target.directory / "b.img"
+    path.write_bytes(script.image.ljust(4 * MiB, b"\0"))
+    target.create_bdev("aio", name="b", path=path, examine=False)
+    with pytest.raises(RpcError, match="holds data"):
+        target.rpc("heddle_start_move", name="a", destination="b")
+    script.files("b")
+    assert store_names(target) == ["guest"]
 
 
 def test_a_module_gives_only_the_store_that_was_made_on_its_bdev(script):

@@ -4,13 +4,15 @@ import json
 import random
 import re
 import signal
+from types import SimpleNamespace
 
 import pytest
 
-from support import HEDDLECTL, KiB, MiB, Process, wait_until
+from support import BUILD, HEDDLECTL, KiB, MiB, Process, wait_until
 from support.arrays import Mirror, move_of, read_at, wait_moved, write_at
-from support.backends import latencies
+from support.backends import latencies, put_in_backend
 from support.observe import findings
+from support.process import preloading
 from support.raw import Identity, Load
 from support.raw import reservations as pr
 from support.raw.nvme import Status
@@ -119,6 +121,98 @@ def test_a_destination_that_is_lost_ends_the_move_and_not_the_io(kept, connect, 
     assert ended["state"] == "failed" and "destination was lost" in ended["cause"]
     assert served_by(kept, disk) == disk.bdev
     load.check_file(disk.path)
+
+
+@pytest.fixture
+def switch(make_target, tmp_path):
+    """After begin(), the switch of a move on `target` waits in the journal's sync until end()."""
+    hold, seen, state = tmp_path / "hold", tmp_path / "seen", tmp_path.resolve() / "state"
+    env = preloading(BUILD / "test/e2e/preload/libheld_sync.so")
+    env |= {"SYNC_HELD_IN": str(state), "SYNC_HELD_BY": str(hold), "SYNC_SEEN_IN": str(seen)}
+    target = make_target("--state-dir", state, cores=2, env=env)
+
+    def begin(source, destination, **params):
+        hold.touch()
+        target.rpc("heddle_start_move", name=source, destination=destination, **params)
+        wait_until(seen.exists, "the switch")
+
+    def end(source):
+        hold.unlink()
+        return wait_moved(target, source)
+
+    yield SimpleNamespace(target=target, hold=hold, seen=seen, begin=begin, end=end)
+    hold.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("side", ["source", "destination"])
+def test_a_write_that_fails_on_one_side_during_the_switch_leaves_the_disk_on_its_source(
+    switch, connect, side
+):
+    target, names = switch.target, {}
+    for each in ("source", "destination"):
+        target.create_bdev("aio", 4 * MiB, name=each)
+        target.rpc("bdev_error_create", base_name=each)
+        names[each] = f"EE_{each}"
+    disk = target.export_bdev(names["source"])
+    io, saved = connect(disk).io, target.rpc("framework_get_config", name="nvmf")
+    switch.begin(disk.bdev, names["destination"])
+    target.rpc("bdev_error_inject_error", name=names[side], io_type="write", error_type="failure", num=1)
+    io.write(0, b"x" * 512, status=Status.INTERNAL_ERROR)
+    data = io.read(0)
+    ended = switch.end(disk.bdev)
+    assert io.read(0) == data
+    assert ended["state"] == "failed" and f"the {side} has failed a write" in ended["cause"]
+    assert target.rpc("framework_get_config", name="nvmf") == saved
+    io.write(1, b"y" * 512)
+    target.kill()
+    target.start()
+    assert served_by(target, disk) == disk.bdev and connect(disk).io.read(0, 2) == data + b"y" * 512
+
+
+@pytest.mark.full
+def test_a_destination_that_hangs_during_the_switch_does_not_become_the_disk(switch, connect):
+    target = switch.target
+    disk, (base, _) = target.export("aio", 4 * MiB), target.create_bdev("aio", 4 * MiB)
+    target.rpc("bdev_error_create", base_name=base)
+    io = connect(disk).io
+    switch.begin(disk.bdev, f"EE_{base}", io_timeout_ms=2000)
+    target.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="write", error_type="pending")
+    write = io.submit_write(0, b"x" * 512)
+    wait_until(lambda: f"hosts wait for bdev 'EE_{base}'" in target.log, "the timeout")
+    assert "the destination did not answer" in switch.end(disk.bdev)["cause"]
+    io.wait(write)
+    assert served_by(target, disk) == disk.bdev and io.read(0) == b"x" * 512
+    target.rpc("bdev_error_resume_pending", name=f"EE_{base}")
+
+
+def test_a_namespace_whose_destination_vanishes_during_the_switch_is_pending(switch, make_target, connect):
+    target, other = switch.target, make_target()
+    far, (base, _) = other.export("aio", 4 * MiB), target.create_bdev("aio", 4 * MiB)
+    target.rpc("bdev_error_create", base_name=base)
+    disk = target.export_bdev(f"EE_{base}")
+    uri, io = f"nvme+tcp://{far.address}:{far.port}/{far.nqn}", connect(disk).io
+
+    def namespaces():
+        return target.rpc("nvmf_get_subsystems", nqn=disk.nqn)[0]["namespaces"]
+
+    # The move waits for this write, so the controller is saved before the journal is held.
+    target.rpc("bdev_error_inject_error", name=disk.bdev, io_type="write", error_type="pending")
+    write = put_in_backend(io)
+    with Process(HEDDLECTL, "-s", target.socket, "move", disk.nqn, uri) as mover:
+        name = wait_until(lambda: target.rpc("heddle_get_moves"), "the move")[0]["destination"]
+        switch.hold.touch()
+        target.rpc("bdev_error_resume_pending", name=disk.bdev)
+        io.wait(write)
+        wait_until(switch.seen.exists, "the switch")
+        other.rpc("nvmf_subsystem_remove_ns", nqn=far.nqn, nsid=1)
+        wait_until(lambda: name not in [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")], "its loss")
+        switch.end(disk.bdev)
+        mover.wait(1)
+        assert f"is now on bdev {name}" in mover.output and "was deleted just as" in mover.output
+    assert not namespaces() and "pending" in target.ctl("status").stdout.lower()
+    other.add_namespace(far.nqn, far.bdev)
+    wait_until(namespaces, "the namespace to return")
+    assert served_by(target, disk) == name and connect(disk).io.read(0) == b"x" * 512
 
 
 def test_writes_go_on_without_a_destination_that_hangs_and_it_catches_up(kept, connect, disk):

@@ -299,6 +299,8 @@ struct raid {
 	char cause[ERROR_MESSAGE_SIZE]; /* Why it is not online. */
 
 	uint32_t pinned_members; /* A move cannot go on without these. */
+	uint32_t failed_members; /* For a move: those that have stayed after a write or a flush failed, */
+	uint32_t late_members;	 /* and after a timeout. */
 	uint64_t dropped_members;
 	struct raid_disk *joining;
 	struct bdev_drain join_drain;

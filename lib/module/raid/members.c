@@ -59,8 +59,9 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	if (array->bdev)
 		array->bdev->is_remote |= disk->bdev->is_remote;
 	member->disk = disk;
-	/* Whoever writes the array writes the start of this disk, and nothing there is the disk's own. */
-	if (!array->options.has_superblock && !bdev_is_deleted(disk->bdev))
+	/* Whoever writes the array writes the start of this disk, and nothing there is the disk's own. A move
+	 * may still be refused, so it marks its destination later. */
+	if (!array->options.has_superblock && !array->options.is_move && !bdev_is_deleted(disk->bdev))
 		bdev_note_host_data(disk->bdev);
 }
 
@@ -119,8 +120,15 @@ bool raid_drop(struct raid *array, uint32_t slot, const char *format, ...)
 void raid_drop_late(struct raid *array, uint32_t slot, uint64_t waited)
 {
 	if (!raid_drop(array, slot, "it did not answer within %llu ms",
-		       (unsigned long long)(array->options.timeout / MILLISECOND)))
+		       (unsigned long long)(array->options.timeout / MILLISECOND))) {
+		if (!array->options.is_move || waited < array->options.timeout ||
+		    (array->late_members & RAID_BIT(slot)))
+			return;
+		array->late_members |= RAID_BIT(slot);
+		log_warning("%s: hosts wait for bdev '%s', which does not answer", array->owner,
+			    array->members[slot].name);
 		return;
+	}
 	array->members[slot].late_since = runtime_control()->now - waited;
 	if (array->options.is_move)
 		raid_move_timeout_note_late(array);

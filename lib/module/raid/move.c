@@ -10,14 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bdev/origin.h"
 #include "control/create.h"
-#include "control/dispatch.h"
 #include "control/owner.h"
 #include "control/phase.h"
-#include "control/restore.h"
 #include "control/result.h"
 #include "control/state.h"
 #include "module/raid/array.h"
+#include "module/raid/move_switch.h"
 #include "nvmf/redirect.h"
 #include "util/log.h"
 #include "util/text.h"
@@ -28,11 +28,6 @@
 
 /* By then a bdev that cannot be read has failed the move. One that holds older I/O only delays it. */
 #define ANSWER_TIMEOUT (RAID_DISK_TIMEOUT + SECOND)
-
-enum {
-	SOURCE,
-	DESTINATION
-};
 
 enum move_step {
 	MOVE_OPENING,
@@ -60,6 +55,7 @@ struct move {
 	struct bdev *destination;
 	struct bdev_claim filter_claim;
 	struct redirect redirect;
+	struct move_switch change;
 	uint64_t zeroed_to;
 	uint64_t copied_bytes;
 };
@@ -99,7 +95,10 @@ static void fail(struct move *move, int code, const char *cause)
 static void report_end(struct move *move)
 {
 	move->step = MOVE_ENDED;
-	if (move->error.code)
+	if (move->error.code && move->change.is_saved)
+		log_warning("namespace %u of %s has left bdev '%s': %s", move->nsid, move->nqn,
+			    move->names[SOURCE], move->error.message);
+	else if (move->error.code)
 		log_warning("bdev '%s' stays where it is, and has not moved to bdev '%s': %s",
 			    move->names[SOURCE], move->names[DESTINATION], move->error.message);
 	else
@@ -148,113 +147,25 @@ static void leave(struct move *move, uint32_t kept)
 
 /* Saving */
 
-static void saved(struct call *call, int result)
+static void switched(struct move_switch *change)
 {
-	struct move *move = call->finished_context;
+	struct move *move = container_of(change, struct move, change);
 
-	if (result < 0) {
-		move->error = call->error;
-		move->error.code = -EIO;
-	} else if (bdev_is_deleted(move->destination)) {
-		/* The saved state says that it is the disk, so hosts must not go on with the source. */
-		error_format(&move->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
-			     move->names[DESTINATION]);
-		namespace_discard(move->redirect.ns);
-		restore_set_pending(object_find(call->key), move->error.message);
-		restore_schedule_retry();
-	}
 	leave(move, move->error.code ? SOURCE : DESTINATION);
-}
-
-static void put_bytes(json_t *object, const char *name, const uint8_t *bytes, size_t size)
-{
-	char text[2 * sizeof(struct uuid) + 1];
-
-	text_from_bytes(text, bytes, size);
-	put_string(object, name, text);
-}
-
-/* What hosts know of the disk no longer follows from its bdev. */
-static int rewrite_namespace(struct call *call)
-{
-	const struct move *move = call->finished_context;
-	struct namespace *ns = move->redirect.ns;
-	json_t *saved_ns = json_object_get(call->saved, "namespace");
-	char uuid[UUID_TEXT_SIZE];
-
-	if (ns->state != NAMESPACE_LIVE)
-		return error_set(&call->error, -ENODEV, "its namespace was removed");
-	if (owner_check_bdev(move->names[DESTINATION], &call->error) < 0)
-		return call->error.code;
-	if (!param_string(saved_ns, "moved_from"))
-		json_object_set(saved_ns, "moved_from", json_object_get(saved_ns, "bdev_name"));
-	put_string(saved_ns, "bdev_name", move->destination->name);
-	uuid_to_text(&ns->options.uuid, uuid);
-	put_string(saved_ns, "uuid", uuid);
-	put_bytes(saved_ns, "nguid", ns->options.nguid, sizeof(ns->options.nguid));
-	put_bytes(saved_ns, "eui64", ns->options.eui64, sizeof(ns->options.eui64));
-	ns->options.is_exclusive |= !ns->bdev->shared && move->destination->shared;
-	if (ns->options.is_exclusive)
-		put_boolean(saved_ns, "exclusive", true);
-	return 0;
-}
-
-/* Takes over `params`. */
-static void start_call(struct move *move, const struct registration *registration, json_t *params,
-		       void (*finished)(struct call *call, int result))
-{
-	struct call *call = params ? call_new(registration, finished, move) : NULL;
-
-	if (call) {
-		dispatch_call(call, params);
-	} else {
-		error_format_errno(&move->error, -ENOMEM, "cannot save the change");
-		leave(move, SOURCE);
-	}
-	json_decref(params);
-}
-
-/* It is a change like any other of the namespace, under the same locks, but no client can ask for it. */
-static void save_namespace(struct move *move)
-{
-	static struct handler handler = { .effect = EFFECT_CHANGE, .check = rewrite_namespace };
-	struct error unused;
-	static struct method method = { .name = "the move" };
-
-	method.params = schema_find("nvmf_subsystem_remove_ns")->params;
-	handler.kind = registry_find("nvmf_subsystem_add_ns", &unused)->handler->kind;
-	start_call(move, &(struct registration){ &method, &handler },
-		   json_pack("{s:s, s:I}", "nqn", move->nqn, "nsid", (json_int_t)move->nsid), saved);
-}
-
-static void limits_saved(struct call *call, int result)
-{
-	if (result < 0)
-		saved(call, result);
-	else
-		save_namespace(call->finished_context);
 }
 
 static void save(struct move *move)
 {
-	char key[KEY_SIZE];
-	struct error unused;
-
 	move->step = MOVE_SAVING;
-	move->array->pinned_members = RAID_BIT(SOURCE) | RAID_BIT(DESTINATION);
-	snprintf(key, sizeof(key), "limits\t%s", move->redirect.origin->name);
-	if (!object_saved_params(key)) {
-		save_namespace(move);
-		return;
-	}
-
-	json_t *limits = json_deep_copy(object_saved_params(key));
-
-	if (json_object_set_new(limits, "name", json_string(move->destination->name)) < 0) {
-		json_decref(limits);
-		limits = NULL;
-	}
-	start_call(move, registry_find("bdev_set_qos_limit", &unused), limits, limits_saved);
+	move->change = (struct move_switch){ .array = move->array,
+					     .redirect = &move->redirect,
+					     .destination = move->destination,
+					     .destination_name = move->names[DESTINATION],
+					     .nqn = move->nqn,
+					     .nsid = move->nsid,
+					     .error = &move->error,
+					     .done = switched };
+	move_switch_start(&move->change);
 }
 
 /* An upgrade hands the namespace over on the bdev that it has now, and the saved state must agree. */
@@ -319,6 +230,8 @@ static void take_filter(struct move *move)
 		fail(move, error.code, error.message);
 	else if (!move->is_forced && !array->members[DESTINATION].disk->starts_with_zeros)
 		fail(move, -EEXIST, "the destination holds data; give --force to overwrite it");
+	else if (!bdev_is_deleted(move->destination))
+		bdev_note_host_data(move->destination);
 }
 
 /* It has been dropped. */

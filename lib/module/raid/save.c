@@ -54,6 +54,7 @@ void raid_take_request(struct message *message)
 	bool must_wait = request->missed & array->recorded_members;
 
 	if (!drop_failed(array, request)) {
+		array->failed_members |= request->failed;
 		reply(request, true);
 		return;
 	}

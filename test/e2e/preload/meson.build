@@ -2,3 +2,4 @@ shared_module('notices', files('notices.c'), dependencies: dependency('dl'), ove
 shared_module('no_tick', files('no_tick.c'), override_options: ['b_sanitize=none'])
 shared_module('upgrade_faults', files('upgrade_faults.c'), override_options: ['b_sanitize=none'])
 shared_module('sendfile_kill', files('sendfile_kill.c'), override_options: ['b_sanitize=none'])
+shared_module('held_sync', files('held_sync.c'), override_options: ['b_sanitize=none'])

@@ -1,0 +1,217 @@
+/*
+ * A move's switch. While the change is being saved, a crash may leave either side as the disk, so neither can
+ * be dropped. If a write fails on one of them meanwhile, they differ. Hosts read the source, so the change is
+ * then taken back.
+ */
+#include "module/raid/move_switch.h"
+
+#include "control/dispatch.h"
+#include "control/owner.h"
+#include "control/restore.h"
+#include "control/result.h"
+#include "util/text.h"
+
+typedef void finished_fn(struct call *call, int result);
+
+static const char *const changed_fields[] = {
+	"bdev_name", "moved_from", "uuid", "nguid", "eui64", "exclusive"
+};
+
+static void finish(struct move_switch *change)
+{
+	struct namespace *ns = change->redirect->ns;
+
+	if (!change->is_saved) {
+		ns->options.is_exclusive = change->was_exclusive;
+	} else if (change->error->code) {
+		/* The saved state says that the destination is the disk, so hosts must not go on with the
+		 * source. */
+		struct object *object = object_find(change->key);
+
+		namespace_discard(ns);
+		if (object)
+			restore_set_pending(object, change->error->message);
+		restore_schedule_retry();
+	}
+	json_decref(change->previous);
+	change->done(change);
+}
+
+static void fail_to_save(struct move_switch *change, const struct error *cause, int code)
+{
+	*change->error = *cause;
+	change->error->code = code;
+	if (change->is_saved)
+		error_prefix(change->error,
+			     "bdev '%s' has become the disk in spite of a fault during the switch",
+			     change->destination_name);
+	finish(change);
+}
+
+/* Takes over `params`. */
+static void start_call(struct move_switch *change, const struct registration *registration, json_t *params,
+		       finished_fn *finished)
+{
+	struct call *call = params ? call_new(registration, finished, change) : NULL;
+	struct error error;
+
+	if (call) {
+		dispatch_call(call, params);
+	} else {
+		error_format_errno(&error, -ENOMEM, "cannot save the change");
+		fail_to_save(change, &error, -ENOMEM);
+	}
+	json_decref(params);
+}
+
+static int name_source(struct call *call)
+{
+	const struct move_switch *change = call->finished_context;
+	json_t *saved_ns = json_object_get(call->saved, "namespace");
+
+	if (change->redirect->ns->state != NAMESPACE_LIVE)
+		return error_set(&call->error, -ENODEV, "its namespace was removed");
+	for (size_t i = 0; i < ARRAY_SIZE(changed_fields); i++) {
+		json_t *value = json_object_get(change->previous, changed_fields[i]);
+
+		if (!value)
+			json_object_del(saved_ns, changed_fields[i]);
+		else if (json_object_set(saved_ns, changed_fields[i], value) < 0)
+			return error_set_errno(&call->error, -ENOMEM, "cannot save the change");
+	}
+	return 0;
+}
+
+static void put_bytes(json_t *object, const char *name, const uint8_t *bytes, size_t size)
+{
+	char text[2 * sizeof(struct uuid) + 1];
+
+	text_from_bytes(text, bytes, size);
+	put_string(object, name, text);
+}
+
+/* What hosts know of the disk no longer follows from its bdev. */
+static int name_destination(struct call *call)
+{
+	struct move_switch *change = call->finished_context;
+	struct namespace *ns = change->redirect->ns;
+	json_t *saved_ns = json_object_get(call->saved, "namespace");
+	char uuid[UUID_TEXT_SIZE];
+
+	if (ns->state != NAMESPACE_LIVE)
+		return error_set(&call->error, -ENODEV, "its namespace was removed");
+	if (owner_check_bdev(change->destination_name, &call->error) < 0)
+		return call->error.code;
+	json_decref(change->previous);
+	change->previous = json_deep_copy(saved_ns);
+	if (!change->previous)
+		return error_set_errno(&call->error, -ENOMEM, "cannot save the change");
+	if (!param_string(saved_ns, "moved_from"))
+		json_object_set(saved_ns, "moved_from", json_object_get(saved_ns, "bdev_name"));
+	put_string(saved_ns, "bdev_name", change->destination->name);
+	uuid_to_text(&ns->options.uuid, uuid);
+	put_string(saved_ns, "uuid", uuid);
+	put_bytes(saved_ns, "nguid", ns->options.nguid, sizeof(ns->options.nguid));
+	put_bytes(saved_ns, "eui64", ns->options.eui64, sizeof(ns->options.eui64));
+	ns->options.is_exclusive |= !ns->bdev->shared && change->destination->shared;
+	if (ns->options.is_exclusive)
+		put_boolean(saved_ns, "exclusive", true);
+	return 0;
+}
+
+static int name_other_side(struct call *call)
+{
+	const struct move_switch *change = call->finished_context;
+
+	return change->is_saved ? name_source(call) : name_destination(call);
+}
+
+/* It is a change like any other of the namespace, under the same locks, but no client can ask for it. */
+static void change_namespace(struct move_switch *change, finished_fn *finished)
+{
+	static struct handler handler = { .effect = EFFECT_CHANGE, .check = name_other_side };
+	static struct method method = { .name = "the move" };
+	struct error unused;
+
+	method.params = schema_find("nvmf_subsystem_remove_ns")->params;
+	handler.kind = registry_find("nvmf_subsystem_add_ns", &unused)->handler->kind;
+	start_call(change, &(struct registration){ &method, &handler },
+		   json_pack("{s:s, s:I}", "nqn", change->nqn, "nsid", (json_int_t)change->nsid), finished);
+}
+
+static void source_saved(struct call *call, int result)
+{
+	struct move_switch *change = call->finished_context;
+
+	if (result < 0) {
+		fail_to_save(change, &call->error, -EIO);
+		return;
+	}
+	change->is_saved = false;
+	finish(change);
+}
+
+static const char *find_fault(const struct raid *array)
+{
+	if (array->failed_members & RAID_BIT(DESTINATION))
+		return "the destination has failed a write";
+	if (array->failed_members & RAID_BIT(SOURCE))
+		return "the source has failed a write";
+	return array->late_members & RAID_BIT(DESTINATION) ? "the destination did not answer" : NULL;
+}
+
+static void destination_saved(struct call *call, int result)
+{
+	struct move_switch *change = call->finished_context;
+	const char *fault = find_fault(change->array);
+
+	if (result < 0) {
+		fail_to_save(change, &call->error, -EIO);
+		return;
+	}
+	change->is_saved = true;
+	text_copy(change->key, sizeof(change->key), call->key);
+	if (bdev_is_deleted(change->destination)) {
+		error_format(change->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
+			     change->destination_name);
+	} else if (fault) {
+		error_format(change->error, -EIO, "%s during the switch", fault);
+		change_namespace(change, source_saved);
+		return;
+	}
+	finish(change);
+}
+
+static void limits_saved(struct call *call, int result)
+{
+	if (result < 0)
+		fail_to_save(call->finished_context, &call->error, -EIO);
+	else
+		change_namespace(call->finished_context, destination_saved);
+}
+
+void move_switch_start(struct move_switch *change)
+{
+	struct raid *array = change->array;
+	char key[KEY_SIZE];
+	struct error unused;
+
+	array->pinned_members = RAID_BIT(SOURCE) | RAID_BIT(DESTINATION);
+	array->failed_members = array->late_members = 0;
+	/* Hosts cannot go on without the destination now, so the shorter limit has no use. */
+	array->timeout = array->options.timeout;
+	change->was_exclusive = change->redirect->ns->options.is_exclusive;
+	snprintf(key, sizeof(key), "limits\t%s", change->redirect->origin->name);
+	if (!object_saved_params(key)) {
+		change_namespace(change, destination_saved);
+		return;
+	}
+
+	json_t *limits = json_deep_copy(object_saved_params(key));
+
+	if (json_object_set_new(limits, "name", json_string(change->destination->name)) < 0) {
+		json_decref(limits);
+		limits = NULL;
+	}
+	start_call(change, registry_find("bdev_set_qos_limit", &unused), limits, limits_saved);
+}

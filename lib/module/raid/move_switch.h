@@ -1,0 +1,32 @@
+/* The change of the saved state that makes a move's destination the disk. For the control thread. */
+#pragma once
+
+#include "control/method.h"
+#include "module/raid/array.h"
+#include "nvmf/redirect.h"
+
+/* The slots of a move's mirror. */
+enum {
+	SOURCE,
+	DESTINATION
+};
+
+struct move_switch {
+	struct raid *array;
+	struct redirect *redirect;
+	struct bdev *destination;
+	const char *destination_name;
+	const char *nqn;
+	uint32_t nsid;
+	struct error *error; /* Set if the namespace must not go on with the destination. */
+	void (*done)(struct move_switch *change);
+
+	/* The rest is move_switch.c's, and begins as zeros. */
+	json_t *previous; /* The namespace as it was saved before. */
+	bool was_exclusive;
+	bool is_saved; /* The saved state names the destination. */
+	char key[KEY_SIZE];
+};
+
+/* Both sides must be in sync. `done` may run before this returns. */
+void move_switch_start(struct move_switch *change);
