@@ -3,7 +3,7 @@
 
 first:  512 random 4 KiB writes right after a snapshot of a full volume, and the base's I/O for them
 mapped: random 4 KiB I/O on a plain file, on a full volume, and on one under 100 snapshots.
-        They take short turns, and a figure is the median of the ratios of neighbouring turns
+        They take short turns in random order, and a figure is the median ratio of neighbouring turns
 calls:  snapshot, clone, and snapshot with inflate, of a volume that has data in each cluster of 100 GiB
 load:   the load after a kill of a 1 TiB store whose 1,000 volumes have data in each cluster, and its memory
 
@@ -133,31 +133,19 @@ class Contender:
             fill(self.volume)
 
 
-def compare(options, case, way, turns):
+def take_turns(options, case, way, turns, results):
+    """`turns` has a contender and an export by name. A turn's speed depends on the turn before it."""
     for depth in DEPTHS:
-        compare_at(options, f"{case}, {way}, depth {depth}", f"-q {depth} -w {way}", turns)
+        runs = results.setdefault(f"{case}, {way}, depth {depth}", {name: [] for name in turns})
+        for number in range(1 + options.runs):
+            for name in random.sample(list(turns), len(turns)):
+                contender, export = turns[name]
+                with contender.running():
+                    iops = perf(export, f"-q {depth} -o 4k -w {way} -d {options.ios} -t 600")
+                runs[name] += [iops] if number else []
 
 
-def compare_at(options, case, flags, turns):
-    """`turns` has a contender and an export by name. The volume's turn lies between the other two."""
-    runs = {name: [] for name in turns}
-    for number in range(1 + options.runs):
-        for name in list(turns)[:: -1 if number % 2 else 1]:
-            contender, export = turns[name]
-            with contender.running():
-                iops = perf(export, f"{flags} -o 4k -d {options.ios} -t 600")
-            runs[name] += [iops] if number else []
-    text, holds = f"{case}: {statistics.median(runs['volume']):,.0f} IOPS", True
-    for name, least in (("the file", 0.9), ("SPDK", 1)):
-        if name in runs:
-            ratios = [ours / theirs for ours, theirs in zip(runs["volume"], runs[name], strict=True)]
-            low, median, high = statistics.quantiles(ratios, method="inclusive")
-            text += f"; {median:.0%} of {name}'s (quartiles {low:.0%} and {high:.0%})"
-            holds &= median >= least
-    goal(text, holds)
-
-
-def mapped(options):
+def mapped_round(options, results):
     with contextlib.ExitStack() as stack:
         ours = Contender(stack, options)
         contenders = [ours]
@@ -166,13 +154,29 @@ def mapped(options):
             contenders.append(Contender(stack, options, options.spdk))
             turns["SPDK"] = (contenders[1], contenders[1].volume)
         for way in ("randread", "randwrite"):
-            compare(options, "volume", way, turns)
+            take_turns(options, "volume", way, turns, results)
         for contender in contenders:
             contender.take_snapshots()
-        compare(options, f"{SNAPSHOTS} snapshots", "randread", turns)
+        take_turns(options, f"{SNAPSHOTS} snapshots", "randread", turns, results)
         for contender in contenders:
             contender.refill()
-        compare(options, f"{SNAPSHOTS} snapshots", "randwrite", turns)
+        take_turns(options, f"{SNAPSHOTS} snapshots", "randwrite", turns, results)
+
+
+def mapped(options):
+    """Each round has new files, since two files on one disk can differ in speed by a third."""
+    results = {}
+    for _ in range(options.rounds):
+        mapped_round(options, results)
+    for case, runs in results.items():
+        text, holds = f"{case}: {statistics.median(runs['volume']):,.0f} IOPS", True
+        for name, least in (("the file", 0.9), ("SPDK", 1)):
+            if name in runs:
+                ratios = [ours / theirs for ours, theirs in zip(runs["volume"], runs[name], strict=True)]
+                low, median, high = statistics.quantiles(ratios, method="inclusive")
+                text += f"; {median:.0%} of {name}'s (quartiles {low:.0%} and {high:.0%})"
+                holds &= median >= least
+        goal(text, holds)
 
 
 def touch_clusters(io, size, nsid=1):
@@ -269,8 +273,9 @@ def main():
     parser.add_argument("--spdk", type=Path, help="SPDK's nvmf_tgt")
     parser.add_argument("--directory", default="/var/tmp", help="where the files are made")
     parser.add_argument("--mib", type=int, default=2048, help="a full volume's size; the other sizes follow")
-    parser.add_argument("--runs", type=int, default=15, help="the turns of each side in a comparison")
-    parser.add_argument("--ios", type=int, default=20_000, help="in each turn")
+    parser.add_argument("--rounds", type=int, default=8, help="of the mapped part, each with new files")
+    parser.add_argument("--runs", type=int, default=5, help="the turns of each side in a round")
+    parser.add_argument("--ios", type=int, default=10_000, help="in each turn")
     options = parser.parse_args()
     options.size = options.mib * MiB
     Queue.checks_sqid = not options.spdk
