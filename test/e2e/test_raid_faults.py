@@ -477,6 +477,16 @@ def test_a_member_that_starts_with_zeros_is_overwritten_only_if_no_write_is_lost
     assert (mirror.read(0, 2048), mirror.read(0, 6144)) == (B, C)
 
 
+def test_a_stranger_that_starts_with_zeros_does_not_replace_a_member(target, connect):
+    mirror = Mirror(target, size=4 * MiB)
+    connect(mirror.export).io.write(2048, A)
+    restart(mirror, keeps_witness=True)
+    stranger, path = target.create_bdev("aio", 4 * MiB)
+    write_at(path, 2 * MiB, B)
+    with pytest.raises(RpcError, match="name the member to keep first"):
+        target.rpc("bdev_raid_create", **mirror.params | {"base_bdevs": [mirror.names[0], stranger]})
+
+
 def test_a_mirror_with_no_state_does_not_read_the_holes_of_its_members(target):
     names, paths = zip(*(target.create_bdev("aio", 256 * GiB) for _ in range(2)), strict=True)
     write_at(paths[1], 200 * GiB, A)

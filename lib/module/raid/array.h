@@ -57,7 +57,7 @@ struct raid_disk {
 	struct bdev *bdev;
 	struct raid_disk_channel *channels;
 	atomic_bool is_dropped;
-	atomic_bool is_hung; /* A reactor sets these two. */
+	_Atomic uint64_t exceeded_limit; /* A reactor sets these two. This is a timeout, or 0. */
 	atomic_bool fails_reads;
 
 	struct raid *array;

@@ -87,7 +87,8 @@ static int may_have_newer_data(struct raid_disk *disk, struct raid_disk *source,
 	/* A state directory would know a former member. */
 	if (is_all_zeros(disk) || (disk->array->file.path && !find_entry(witness, disk)))
 		return 0;
-	if (entry && entry->state == RAID_MEMBER_IN_SYNC && !source->is_volatile) {
+	if (entry && entry->state == RAID_MEMBER_IN_SYNC && !source->is_volatile &&
+	    find_entry(witness, disk)) {
 		/* A blank replacement may have the UUID of the member that was in sync. */
 		int result = raid_find_data(source, disk, error);
 

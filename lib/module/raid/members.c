@@ -52,7 +52,8 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	disk->slot = slot;
 	disk->state = RAID_DISK_ACTIVE;
 	disk->active_since = runtime_control()->now;
-	disk->is_dropped = disk->is_hung = disk->fails_reads = false;
+	disk->is_dropped = disk->fails_reads = false;
+	disk->exceeded_limit = 0;
 	disk->is_volatile = false;
 	if (array->options.timeout && !disk->bdev->is_in_memory)
 		array->bounces = true;
@@ -167,19 +168,19 @@ void raid_note_hang(struct message *message)
 	raid_wake(array);
 }
 
-static bool is_overdue(struct raid *array, struct raid_disk *disk)
+/* The limit that it has exceeded, or 0. A move's limit may have been raised since. */
+static uint64_t exceeded_limit(struct raid *array, struct raid_disk *disk)
 {
 	uint64_t timeout = array->options.timeout;
+	uint64_t limit = atomic_exchange(&disk->exceeded_limit, 0);
 
-	if (atomic_exchange(&disk->is_hung, false))
-		return true;
-	if (!disk->io || !timeout)
-		return false;
+	if (limit || !disk->io || !timeout)
+		return limit;
 	if (runtime_control()->now < disk->io_since + timeout) {
 		raid_wake_at(array, disk->io_since + timeout);
-		return false;
+		return 0;
 	}
-	return true;
+	return array->timeout;
 }
 
 /* From the last slot, so that of members that hang together the first stays. */
@@ -189,13 +190,14 @@ static void drop_lost(struct raid *array)
 
 	for (uint32_t slot = array->options.member_count; slot-- > 0;) {
 		struct raid_disk *disk = array->members[slot].disk;
+		uint64_t limit;
 
 		if (disk && disk->is_removed && !raid_drop(array, slot, "its bdev is gone")) {
 			snprintf(cause, sizeof(cause), "member '%s' of array '%s' is gone", disk->bdev->name,
 				 array->name);
 			raid_go_offline(array, cause);
-		} else if (disk && array->members[slot].disk && is_overdue(array, disk)) {
-			raid_drop_late(array, slot, array->timeout);
+		} else if (disk && array->members[slot].disk && (limit = exceeded_limit(array, disk))) {
+			raid_drop_late(array, slot, limit);
 		} else if (disk && array->members[slot].disk && atomic_exchange(&disk->fails_reads, false)) {
 			raid_drop(array, slot, "it keeps failing reads that another member can serve");
 		}

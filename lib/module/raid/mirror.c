@@ -163,14 +163,16 @@ static void check_for_hangs(struct timer *timer)
 {
 	struct raid_channel *channel = container_of(timer, struct raid_channel, watchdog);
 	struct raid *array = channel->array;
+	uint64_t limit = array->timeout;
 	bool has_hung = false;
 
 	raid_mirror_reconfigure(channel);
 	list_for_each(struct mirror_io, io, &channel->active, link) {
-		if (channel->reactor->now - io->since < array->timeout)
+		if (channel->reactor->now - io->since < limit)
 			break;
 		for (uint32_t left = io->pending; left; left &= left - 1)
-			io->children[__builtin_ctz(left)].disk->is_hung = has_hung = true;
+			io->children[__builtin_ctz(left)].disk->exceeded_limit = limit;
+		has_hung |= io->pending != 0;
 	}
 	if (has_hung)
 		report_members(array);

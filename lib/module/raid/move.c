@@ -457,7 +457,7 @@ int move_cancel(struct call *call)
 	list_for_each(struct move, move, &moves, link) {
 		if (!bdev || move->step >= MOVE_RELEASING || strcmp(move->names[SOURCE], bdev->name) != 0)
 			continue;
-		if (move->step >= MOVE_SAVING && !move->error.code)
+		if (move->step == MOVE_SAVING || move->change.is_saved)
 			return error_set(&call->error, -EALREADY,
 					 "bdev '%s' is all copied, and is being switched over", bdev->name);
 		fail(move, -ECANCELED, "the move was cancelled");
