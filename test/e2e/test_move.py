@@ -1,5 +1,6 @@
 """Moving an exported disk under I/O."""
 
+import contextlib
 import json
 import random
 import re
@@ -15,11 +16,13 @@ from support.observe import findings
 from support.process import preloading
 from support.raw import Identity, Load
 from support.raw import reservations as pr
-from support.raw.nvme import Status
+from support.raw.nvme import Io, Status, command
 from support.rpc import RpcClient, RpcError
 
 DATA = random.Random(1).randbytes(4 * MiB)
 DATA_LBA = 4 * MiB // 512
+OLD, NEW = bytes(512), b"x" * 512
+SIDES = ["source", "destination"]
 SLOW_WRITES = {"avg_write_latency": 60_000, "p99_write_latency": 60_000}
 
 
@@ -140,49 +143,184 @@ def switch(make_target, tmp_path):
         hold.unlink()
         return wait_moved(target, source)
 
-    yield SimpleNamespace(target=target, hold=hold, seen=seen, begin=begin, end=end)
+    @contextlib.contextmanager
+    def without_saves():
+        """The sync that waits still succeeds."""
+        away = state.rename(state.with_name("state.away"))
+        yield
+        away.rename(state)
+
+    yield SimpleNamespace(
+        target=target, hold=hold, seen=seen, begin=begin, end=end, without_saves=without_saves
+    )
     hold.unlink(missing_ok=True)
 
 
-@pytest.mark.parametrize("side", ["source", "destination"])
+class Switching:
+    """A move from the bdev EE_source to EE_destination, whose switch is being saved."""
+
+    def __init__(self, switch, connect, **bdev):
+        self.target, self.paths = switch.target, {}
+        for side in SIDES:
+            _, self.paths[side] = self.target.create_bdev("aio", 4 * MiB, name=side, **bdev)
+            self.target.rpc("bdev_error_create", base_name=side)
+        self.disk = self.target.export_bdev("EE_source")
+        host = connect(self.disk)
+        self.io, self.other_io = host.io, host.add_queue()
+        self.saved = self.target.rpc("framework_get_config", name="nvmf")
+        switch.begin(self.disk.bdev, "EE_destination", io_timeout_ms=3_600_000)
+
+    def inject(self, side, io_type="write", error_type="failure"):
+        self.target.rpc(
+            "bdev_error_inject_error", name=f"EE_{side}", io_type=io_type, error_type=error_type, num=1
+        )
+
+    def resume(self, side):
+        self.target.rpc("bdev_error_resume_pending", name=f"EE_{side}")
+
+    def fail_a_write(self, side):
+        """Returns a write to block 0 that has reached only the other side, and a later read of that block."""
+        (other,) = set(SIDES) - {side}
+        self.inject(side)
+        write = self.io.submit_write(0, NEW)
+        wait_until(lambda: read_at(self.paths[other], 0, 512) == NEW, "the write")
+        read = self.other_io.submit_read(0)
+        self.check_waiting(write, read)
+        return write, read
+
+    def check_waiting(self, *requests):
+        """Other blocks are served meanwhile."""
+        for queue in (self.io, self.other_io):
+            self.target.rpc("heddle_get_moves")
+            queue.write(8, NEW)
+        assert not any(request.done for request in requests)
+
+    def served_by(self):
+        return served_by(self.target, self.disk).removeprefix("EE_")
+
+    def check_cancel_is_refused(self):
+        with pytest.raises(RpcError, match="is being switched over"):
+            self.target.rpc("heddle_cancel_move", name=self.disk.bdev)
+
+
+@pytest.mark.parametrize("side", SIDES)
 def test_a_write_that_fails_on_one_side_during_the_switch_leaves_the_disk_on_its_source(
     switch, connect, side
 ):
-    target, names = switch.target, {}
-    for each in ("source", "destination"):
-        target.create_bdev("aio", 4 * MiB, name=each)
-        target.rpc("bdev_error_create", base_name=each)
-        names[each] = f"EE_{each}"
-    disk = target.export_bdev(names["source"])
-    io, saved = connect(disk).io, target.rpc("framework_get_config", name="nvmf")
-    switch.begin(disk.bdev, names["destination"])
-    target.rpc("bdev_error_inject_error", name=names[side], io_type="write", error_type="failure", num=1)
-    io.write(0, b"x" * 512, status=Status.INTERNAL_ERROR)
-    data = io.read(0)
-    ended = switch.end(disk.bdev)
-    assert io.read(0) == data
+    target, move = switch.target, Switching(switch, connect)
+    status, data = (Status.INTERNAL_ERROR, OLD) if side == "source" else (Status.SUCCESS, NEW)
+    write, read = move.fail_a_write(side)
+    ended = switch.end(move.disk.bdev)
+    move.io.wait(write, status)
+    assert move.other_io.wait(read).data == data
     assert ended["state"] == "failed" and f"the {side} has failed a write" in ended["cause"]
-    assert target.rpc("framework_get_config", name="nvmf") == saved
-    io.write(1, b"y" * 512)
+    assert target.rpc("framework_get_config", name="nvmf") == move.saved
+    move.io.write(1, b"y" * 512)
     target.kill()
     target.start()
-    assert served_by(target, disk) == disk.bdev and connect(disk).io.read(0, 2) == data + b"y" * 512
+    assert move.served_by() == "source" and connect(move.disk).io.read(0, 2) == data + b"y" * 512
 
 
-@pytest.mark.full
-def test_a_destination_that_hangs_during_the_switch_does_not_become_the_disk(switch, connect):
-    target = switch.target
-    disk, (base, _) = target.export("aio", 4 * MiB), target.create_bdev("aio", 4 * MiB)
-    target.rpc("bdev_error_create", base_name=base)
-    io = connect(disk).io
-    switch.begin(disk.bdev, f"EE_{base}", io_timeout_ms=2000)
-    target.rpc("bdev_error_inject_error", name=f"EE_{base}", io_type="write", error_type="pending")
-    write = io.submit_write(0, b"x" * 512)
-    wait_until(lambda: f"hosts wait for bdev 'EE_{base}'" in target.log, "the timeout")
-    assert "the destination did not answer" in switch.end(disk.bdev)["cause"]
-    io.wait(write)
-    assert served_by(target, disk) == disk.bdev and io.read(0) == b"x" * 512
-    target.rpc("bdev_error_resume_pending", name=f"EE_{base}")
+@pytest.mark.parametrize("side", SIDES)
+def test_a_flush_that_fails_during_the_switch_fails_only_with_the_source(switch, connect, side):
+    move = Switching(switch, connect, write_cache=True)
+    move.inject(side, "flush")
+    flush = move.io.submit(command(Io.FLUSH, 1))
+    wait_until(lambda: "fails during the switch" in move.target.log, "the failure")
+    move.check_waiting(flush)
+    assert switch.end(move.disk.bdev)["state"] == "failed" and move.served_by() == "source"
+    move.io.wait(flush, Status.INTERNAL_ERROR if side == "source" else Status.SUCCESS)
+
+
+@pytest.mark.parametrize("side", SIDES)
+def test_no_host_has_read_what_a_kill_before_the_take_back_changes(switch, connect, side):
+    move = Switching(switch, connect)
+    move.fail_a_write(side)
+    move.target.kill()
+    switch.hold.unlink()
+    move.target.start()
+    assert move.served_by() == "destination"
+    assert connect(move.disk).io.read(0, 9) == (NEW if side == "source" else OLD) + 7 * OLD + NEW
+
+
+def test_the_source_serves_nothing_after_a_take_back_that_cannot_be_saved(switch, connect):
+    move = Switching(switch, connect)
+    write, read = move.fail_a_write("destination")
+    later_write = put_in_backend(move.other_io)
+    # This keeps the move from ending.
+    move.inject("source", "read", "pending")
+    slow_read = move.io.submit_read(16)
+    move.check_waiting(slow_read)
+    with switch.without_saves():
+        switch.hold.unlink()
+        move.io.wait(write, Status.INTERNAL_ERROR)
+    for request in (read, later_write):
+        assert move.other_io.wait(request, None).status != Status.SUCCESS
+    move.check_cancel_is_refused()
+    move.resume("source")
+    assert "has become the disk" in wait_moved(move.target, move.disk.bdev)["cause"]
+    wait_until(
+        lambda: move.target.rpc("nvmf_get_subsystems", nqn=move.disk.nqn)[0]["namespaces"], "its return"
+    )
+    assert move.served_by() == "destination" and connect(move.disk).io.read(0, 9) == 8 * OLD + NEW
+
+
+@pytest.mark.parametrize("end", ["stop", "remove"])
+def test_a_write_that_waits_for_the_take_back_holds_up_no_stop_or_removal(switch, connect, end):
+    target, move = switch.target, Switching(switch, connect)
+    write, _ = move.fail_a_write("destination")
+    if end == "stop":
+        target.rpc("spdk_kill_instance", sig_name="SIGTERM")
+        switch.hold.unlink()
+        target.wait()
+        target.start()
+        assert move.served_by() == "source" and connect(move.disk).io.read(0) == NEW
+    else:
+        with RpcClient(target.socket) as client:
+            client.send("nvmf_subsystem_remove_ns", nqn=move.disk.nqn, nsid=1)
+            assert switch.end(move.disk.bdev)["state"] == "failed"
+            assert client.receive()["result"]
+        move.io.wait(write, None)
+
+
+def test_a_cancel_during_the_switch_is_refused(switch, connect):
+    move = Switching(switch, connect)
+    move.check_cancel_is_refused()
+    assert switch.end(move.disk.bdev)["state"] == "done" and move.served_by() == "destination"
+
+
+@pytest.mark.parametrize("when_saved", ["just_begun", "late", "answered"])
+def test_a_write_that_hangs_during_the_switch_is_freed_and_the_move_switches_later(
+    switch, connect, when_saved
+):
+    move = Switching(switch, connect)
+    move.inject("destination", error_type="pending")
+    write = put_in_backend(move.io)
+    if when_saved != "just_begun":
+        wait_until(lambda: "hosts wait for bdev 'EE_destination'" in move.target.log, "the time limit")
+    if when_saved == "answered":
+        move.resume("destination")
+    switch.hold.unlink()
+    move.io.wait(write)
+    if when_saved != "answered":
+        assert move_of(move.target, move.disk.bdev)["state"] == "copying"
+        assert move.target.rpc("framework_get_config", name="nvmf") == move.saved
+    move.io.write(0, b"y" * 1024)
+    move.resume("destination")
+    assert wait_moved(move.target, move.disk.bdev)["state"] == "done" and move.served_by() == "destination"
+    assert move.io.read(0, 2) == b"y" * 1024
+
+
+def test_a_late_destination_becomes_the_disk_if_the_take_back_cannot_be_saved(switch, connect):
+    move = Switching(switch, connect)
+    move.inject("destination", error_type="pending")
+    write = put_in_backend(move.io)
+    with switch.without_saves():
+        switch.hold.unlink()
+        wait_until(lambda: move.served_by() == "destination", "the switch")
+    move.resume("destination")
+    move.io.wait(write)
+    assert wait_moved(move.target, move.disk.bdev)["state"] == "done" and move.io.read(0) == NEW
 
 
 def test_a_namespace_whose_destination_vanishes_during_the_switch_is_pending(switch, make_target, connect):
@@ -204,15 +342,19 @@ def test_a_namespace_whose_destination_vanishes_during_the_switch_is_pending(swi
         target.rpc("bdev_error_resume_pending", name=disk.bdev)
         io.wait(write)
         wait_until(switch.seen.exists, "the switch")
+        target.rpc("bdev_error_inject_error", name=disk.bdev, io_type="write", error_type="failure", num=1)
+        write, read = io.submit_write(1, NEW), io.submit_read(1)
+        wait_until(lambda: "fails during the switch" in target.log, "the failure")
         other.rpc("nvmf_subsystem_remove_ns", nqn=far.nqn, nsid=1)
         wait_until(lambda: name not in [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")], "its loss")
         switch.end(disk.bdev)
         mover.wait(1)
         assert f"is now on bdev {name}" in mover.output and "was deleted just as" in mover.output
+    assert all(io.wait(request, None).status != Status.SUCCESS for request in (write, read))
     assert not namespaces() and "pending" in target.ctl("status").stdout.lower()
     other.add_namespace(far.nqn, far.bdev)
     wait_until(namespaces, "the namespace to return")
-    assert served_by(target, disk) == name and connect(disk).io.read(0) == b"x" * 512
+    assert served_by(target, disk) == name and connect(disk).io.read(0, 2) == 2 * NEW
 
 
 def test_writes_go_on_without_a_destination_that_hangs_and_it_catches_up(kept, connect, disk):

@@ -290,6 +290,7 @@ struct raid *raid_new(const struct raid_options *options, struct error *error)
 	snprintf(array->owner, sizeof(array->owner), options->is_move ? "%s" : "array '%s'", array->name);
 	list_init(&array->disks);
 	list_init(&array->waiters);
+	list_init(&array->held_requests);
 	list_init(&array->save.waiting);
 	list_init(&array->save.saving);
 	array->wake.run = look_at;

@@ -261,6 +261,7 @@ struct raid {
 	atomic_bool bounces;
 	atomic_bool is_resyncing;
 	atomic_bool owns_member_lock; /* At the end of a move. */
+	atomic_bool is_cut_off;	      /* Likewise, if hosts may go on with neither side. */
 	_Atomic uint8_t *regions;     /* enum raid_region_state */
 	atomic_bool *unsynced;	      /* For each region: the members that are in sync may differ there. */
 	_Atomic uint64_t *missed;     /* A bit for each chunk that a member lacks. */
@@ -298,9 +299,11 @@ struct raid {
 	struct error refusal;		/* The last, of a disk or of the assembly. */
 	char cause[ERROR_MESSAGE_SIZE]; /* Why it is not online. */
 
-	uint32_t pinned_members; /* A move cannot go on without these. */
-	uint32_t failed_members; /* For a move: those that have stayed after a write or a flush failed, */
-	uint32_t late_members;	 /* and after a timeout. */
+	uint32_t pinned_members;   /* A move cannot go on without these. */
+	uint32_t failed_members;   /* For a move: those that have stayed after a write or a flush failed, */
+	uint32_t late_members;	   /* and after a timeout. */
+	bool is_switching;	   /* It is not settled which side of the move is the disk, */
+	struct list held_requests; /* so the I/O that has failed waits here. */
 	uint64_t dropped_members;
 	struct raid_disk *joining;
 	struct bdev_drain join_drain;
@@ -442,6 +445,7 @@ void raid_advance_cleaning(struct raid *array);
 /* save.c */
 void raid_save_states(struct raid *array);
 void raid_take_request(struct message *message);
+void raid_take_held_requests(struct raid *array);
 void raid_advance_save(struct raid *array);
 
 static inline bool raid_is_saved(const struct raid *array)

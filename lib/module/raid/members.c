@@ -122,7 +122,10 @@ void raid_drop_late(struct raid *array, uint32_t slot, uint64_t waited)
 {
 	if (!raid_drop(array, slot, "it did not answer within %llu ms",
 		       (unsigned long long)(array->options.timeout / MILLISECOND))) {
-		if (!array->options.is_move || waited < array->options.timeout ||
+		/* A move's switch is taken back for a destination that has exceeded the shorter limit. */
+		bool stops_switch = array->is_switching && slot > 0;
+
+		if (!array->options.is_move || (waited < array->options.timeout && !stops_switch) ||
 		    (array->late_members & RAID_BIT(slot)))
 			return;
 		array->late_members |= RAID_BIT(slot);

@@ -7,6 +7,7 @@
  */
 #include "module/raid/array.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 #include "util/log.h"
@@ -246,6 +247,8 @@ static void describe_child(const struct mirror_io *io, const struct bdev *member
 static OUT_OF_LINE int submit_for_move(const struct raid *array, struct bdev_channel *channel,
 				       struct bdev_io *child)
 {
+	if (array->is_cut_off)
+		return -ENODEV;
 	return array->owns_member_lock ? bdev_submit_locked(channel, child)
 				       : bdev_submit_past_limits(channel, child);
 }

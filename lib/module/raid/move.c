@@ -136,10 +136,16 @@ static void leave(struct move *move, uint32_t kept)
 	struct bdev *bdev = kept == SOURCE ? move->redirect.origin : move->destination;
 
 	move->step = MOVE_LEAVING;
-	array->pinned_members = RAID_BIT(kept);
 	array->holds_process = true;
+	array->timeout = array->options.timeout;
+	array->late_members = 0;
+	/* The namespace is being removed, to return on the destination. The source must serve no more I/O. */
+	array->is_cut_off = kept == SOURCE && move->change.is_saved;
+	if (!array->is_cut_off)
+		array->pinned_members = RAID_BIT(kept);
 	if (array->has_record)
 		raid_drop(array, !kept, "the move has ended");
+	raid_take_held_requests(array);
 	if (kept == DESTINATION)
 		bdev_release(&disk->claim);
 	redirect_end(&move->redirect, bdev, left);
@@ -147,11 +153,35 @@ static void leave(struct move *move, uint32_t kept)
 
 /* Saving */
 
+static void namespace_removed(struct redirect *redirect)
+{
+	fail(move_of(redirect), -ECANCELED,
+	     bdev_is_shutting_down() ? "the target was stopped" : "its namespace was removed");
+}
+
+/* The source is the disk again, so the destination can be dropped, and can catch up for another switch. */
+static void resume_copy(struct move *move)
+{
+	struct raid *array = move->array;
+
+	move->step = MOVE_COPYING;
+	array->pinned_members = RAID_BIT(SOURCE);
+	raid_drop_late(array, DESTINATION, array->timeout);
+	raid_take_held_requests(array);
+	if (move->redirect.is_removed)
+		namespace_removed(&move->redirect);
+}
+
 static void switched(struct move_switch *change)
 {
 	struct move *move = container_of(change, struct move, change);
 
-	leave(move, move->error.code ? SOURCE : DESTINATION);
+	if (move->error.code)
+		leave(move, SOURCE);
+	else if (change->is_saved)
+		leave(move, DESTINATION);
+	else
+		resume_copy(move);
 }
 
 static void save(struct move *move)
@@ -278,6 +308,8 @@ static void look_at(struct raid *array)
 {
 	struct move *move = array->user;
 
+	if (move->step == MOVE_SAVING)
+		move_switch_advance(&move->change);
 	if (move->step == MOVE_ENTERING || move->step >= MOVE_SAVING)
 		return;
 	if (!move->error.code)
@@ -292,12 +324,6 @@ static void look_at(struct raid *array)
 	else if (move->step == MOVE_COPYING &&
 		 array->record.entries[DESTINATION].state == RAID_MEMBER_IN_SYNC && !bdev_is_shutting_down())
 		save_unless_upgrading(move);
-}
-
-static void namespace_removed(struct redirect *redirect)
-{
-	fail(move_of(redirect), -ECANCELED,
-	     bdev_is_shutting_down() ? "the target was stopped" : "its namespace was removed");
 }
 
 /* Methods */

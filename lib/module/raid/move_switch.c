@@ -1,17 +1,27 @@
 /*
  * A move's switch. While the change is being saved, a crash may leave either side as the disk, so neither can
- * be dropped. If a write fails on one of them meanwhile, they differ. Hosts read the source, so the change is
- * then taken back.
+ * be dropped. If a write fails on one of them meanwhile, they differ. That write then stays in flight, which
+ * keeps reads off its blocks, until the change has been taken back. It is also taken back to free the writes
+ * that wait for a destination that is late.
  */
 #include "module/raid/move_switch.h"
+
+#include <stdlib.h>
 
 #include "control/dispatch.h"
 #include "control/owner.h"
 #include "control/restore.h"
 #include "control/result.h"
+#include "util/log.h"
 #include "util/text.h"
 
 typedef void finished_fn(struct call *call, int result);
+
+/* On a destination that hangs, it outlives the switch. */
+struct switch_drain {
+	struct bdev_drain drain;
+	struct move_switch *change; /* NULL once nobody waits for it. */
+};
 
 static const char *const changed_fields[] = {
 	"bdev_name", "moved_from", "uuid", "nguid", "eui64", "exclusive"
@@ -126,10 +136,79 @@ static int name_other_side(struct call *call)
 	return change->is_saved ? name_source(call) : name_destination(call);
 }
 
+static const char *find_failure(const struct raid *array)
+{
+	if (array->failed_members & RAID_BIT(DESTINATION))
+		return "the destination has failed a write";
+	return array->failed_members & RAID_BIT(SOURCE) ? "the source has failed a write" : NULL;
+}
+
+static bool has_fault(const struct raid *array)
+{
+	return array->failed_members || (array->late_members & RAID_BIT(DESTINATION));
+}
+
+static void destination_drained(struct bdev_drain *drain)
+{
+	struct switch_drain *own = container_of(drain, struct switch_drain, drain);
+
+	if (own->change) {
+		own->change->drain = NULL;
+		raid_wake(own->change->array);
+	}
+	free(own);
+}
+
+/*
+ * A write that hangs may not be late yet when the change is saved. This is a step of the change, so that no
+ * stop, upgrade or other change comes in between. The mirror's watchdog ends it after the shorter limit. The
+ * drain itself gets the longer one, since it waits on each reactor in turn.
+ */
+static int wait_for_destination(struct call *call)
+{
+	struct move_switch *change = call->finished_context;
+	struct raid *array = change->array;
+
+	if (change->is_saved || !array->timeout || has_fault(array))
+		return 0;
+	change->drain = malloc(sizeof(*change->drain));
+	if (!change->drain)
+		return 0;
+	change->drain->change = change;
+	change->call = call;
+	change->deadline = runtime_control()->now + array->options.timeout;
+	raid_wake_at(array, change->deadline);
+	bdev_drain_stack(NULL, change->destination, &change->drain->drain, destination_drained);
+	return CALL_ASYNC;
+}
+
+void move_switch_advance(struct move_switch *change)
+{
+	struct raid *array = change->array;
+	struct call *call = change->call;
+
+	if (!call)
+		return;
+	if (change->drain && !has_fault(array)) {
+		if (runtime_control()->now < change->deadline) {
+			raid_wake_at(array, change->deadline);
+			return;
+		}
+		array->late_members |= RAID_BIT(DESTINATION);
+	}
+	if (change->drain)
+		change->drain->change = NULL;
+	change->drain = NULL;
+	change->call = NULL;
+	call_done(call, NULL);
+}
+
 /* It is a change like any other of the namespace, under the same locks, but no client can ask for it. */
 static void change_namespace(struct move_switch *change, finished_fn *finished)
 {
-	static struct handler handler = { .effect = EFFECT_CHANGE, .check = name_other_side };
+	static struct handler handler = { .effect = EFFECT_CHANGE,
+					  .check = name_other_side,
+					  .run = wait_for_destination };
 	static struct method method = { .name = "the move" };
 	struct error unused;
 
@@ -142,28 +221,25 @@ static void change_namespace(struct move_switch *change, finished_fn *finished)
 static void source_saved(struct call *call, int result)
 {
 	struct move_switch *change = call->finished_context;
+	const char *failure = find_failure(change->array);
 
 	if (result < 0) {
-		fail_to_save(change, &call->error, -EIO);
+		/* A destination that is only late has every write, so hosts can go on with it. */
+		if (failure || bdev_is_deleted(change->destination))
+			fail_to_save(change, &call->error, -EIO);
+		else
+			finish(change);
 		return;
 	}
+	if (failure)
+		error_format(change->error, -EIO, "%s during the switch", failure);
 	change->is_saved = false;
 	finish(change);
-}
-
-static const char *find_fault(const struct raid *array)
-{
-	if (array->failed_members & RAID_BIT(DESTINATION))
-		return "the destination has failed a write";
-	if (array->failed_members & RAID_BIT(SOURCE))
-		return "the source has failed a write";
-	return array->late_members & RAID_BIT(DESTINATION) ? "the destination did not answer" : NULL;
 }
 
 static void destination_saved(struct call *call, int result)
 {
 	struct move_switch *change = call->finished_context;
-	const char *fault = find_fault(change->array);
 
 	if (result < 0) {
 		fail_to_save(change, &call->error, -EIO);
@@ -174,8 +250,9 @@ static void destination_saved(struct call *call, int result)
 	if (bdev_is_deleted(change->destination)) {
 		error_format(change->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
 			     change->destination_name);
-	} else if (fault) {
-		error_format(change->error, -EIO, "%s during the switch", fault);
+	} else if (has_fault(change->array)) {
+		log_notice("%s: the switch is being taken back, since %s", change->array->owner,
+			   find_failure(change->array) ?: "the destination is late");
 		change_namespace(change, source_saved);
 		return;
 	}
@@ -198,8 +275,7 @@ void move_switch_start(struct move_switch *change)
 
 	array->pinned_members = RAID_BIT(SOURCE) | RAID_BIT(DESTINATION);
 	array->failed_members = array->late_members = 0;
-	/* Hosts cannot go on without the destination now, so the shorter limit has no use. */
-	array->timeout = array->options.timeout;
+	array->is_switching = true;
 	change->was_exclusive = change->redirect->ns->options.is_exclusive;
 	snprintf(key, sizeof(key), "limits\t%s", change->redirect->origin->name);
 	if (!object_saved_params(key)) {

@@ -26,7 +26,16 @@ struct move_switch {
 	bool was_exclusive;
 	bool is_saved; /* The saved state names the destination. */
 	char key[KEY_SIZE];
+	struct call *call;	    /* While it waits for the destination's I/O, */
+	struct switch_drain *drain; /* until this is NULL, */
+	uint64_t deadline;	    /* or until then. */
 };
 
-/* Both sides must be in sync. `done` may run before this returns. */
+/*
+ * Both sides must be in sync. `done` may run before this returns, and must call raid_take_held_requests(). If
+ * it finds neither an error nor `is_saved`, the destination was only late, and the move can go on.
+ */
 void move_switch_start(struct move_switch *change);
+
+/* After each look at the array, until `done`. */
+void move_switch_advance(struct move_switch *change);

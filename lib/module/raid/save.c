@@ -55,7 +55,14 @@ void raid_take_request(struct message *message)
 
 	if (!drop_failed(array, request)) {
 		array->failed_members |= request->failed;
-		reply(request, true);
+		if (array->is_switching) {
+			log_limited(LOG_LEVEL_WARNING, "%s: an I/O fails during the switch: %s", array->owner,
+				    nvme_status_name(nvme_status_code(request->status)));
+			list_append(&array->held_requests, &request->link);
+			raid_wake(array);
+		} else {
+			reply(request, true);
+		}
 		return;
 	}
 	for (uint32_t region = request->first_region; region < request->end_region; region++) {
@@ -72,6 +79,15 @@ void raid_take_request(struct message *message)
 	}
 	list_append(&array->save.waiting, &request->link);
 	raid_wake(array);
+}
+
+/* The other side has been dropped by now, so an I/O fails only if it has failed on the side that stays. */
+void raid_take_held_requests(struct raid *array)
+{
+	array->is_switching = false;
+	for (struct raid_request *request;
+	     (request = list_pop(&array->held_requests, struct raid_request, link));)
+		raid_take_request(&request->message);
 }
 
 static bool is_satisfied(const struct raid *array, const struct raid_request *request)
