@@ -69,6 +69,19 @@ static void end(struct copy *copy)
 		forget(list_first(&ended, struct copy, link));
 }
 
+/* An empty batch means that all is done. */
+static void start_batch(struct copy *copy, const struct bdev_copier_options *options, bool is_empty)
+{
+	copy->next_range = 0;
+	if (is_empty)
+		copy->status.copied_clusters = copy->status.total_clusters;
+	else if (copy->should_stop)
+		error_format(&copy->status.error, -ENODEV, "one of its bdevs has been deleted");
+	else if (bdev_copier_start(options, &copy->copier, &copy->status.error) == 0)
+		return;
+	end(copy);
+}
+
 static uint64_t next_range(void *context, uint64_t *block)
 {
 	struct copy *copy = context;
@@ -128,14 +141,7 @@ static void batch_found(struct lvol_command *command)
 					       .done = batch_copied,
 					       .context = copy };
 
-	copy->next_range = 0;
-	if (copy->search.count == 0)
-		copy->status.copied_clusters = copy->status.total_clusters;
-	else if (copy->should_stop)
-		error_format(&copy->status.error, -ENODEV, "one of its bdevs has been deleted");
-	else if (bdev_copier_start(&options, &copy->copier, &copy->status.error) == 0)
-		return;
-	end(copy);
+	start_batch(copy, &options, copy->search.count == 0);
 }
 
 /* Nothing is known of the destination, so the copier gets the holes too, and deallocates them there. */
@@ -221,15 +227,8 @@ static void compare_batch(struct lvol_command *command)
 					       .done = batch_compared,
 					       .context = copy };
 
-	copy->next_range = 0;
 	copy->compared_until = options.end;
-	if (options.start == options.end)
-		copy->status.copied_clusters = copy->status.total_clusters;
-	else if (copy->should_stop)
-		error_format(&copy->status.error, -ENODEV, "one of its bdevs has been deleted");
-	else if (bdev_copier_start(&options, &copy->copier, &copy->status.error) == 0)
-		return;
-	end(copy);
+	start_batch(copy, &options, options.start == options.end);
 }
 
 /* Starting and stopping */
