@@ -9,6 +9,7 @@
 
 #include <linux/vfio.h>
 
+#include "env/dma.h"
 #include "env/vfio_private.h"
 
 #define CONTAINER_PATH "/dev/vfio/vfio"

@@ -2,6 +2,8 @@
  * The I/O address space. Addresses are handed out from the bottom, because many IOMMUs are too narrow for a
  * virtual address. Each range is one mapping.
  */
+#include "env/dma.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -10,7 +12,7 @@
 
 #include <linux/vfio.h>
 
-#include "env/vfio_private.h"
+#include "util/list.h"
 
 /* Below it lie the interrupt window and the firmware's regions, which a later device could bring along. */
 #define FIRST_IOVA (4 * GIB)

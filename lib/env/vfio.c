@@ -1,4 +1,6 @@
 /* A PCI device's registers, configuration space and interrupts. */
+#include "env/vfio.h"
+
 #include <endian.h>
 #include <errno.h>
 #include <string.h>

@@ -6,35 +6,9 @@
 
 #include <stdbool.h>
 
+#include "env/dma.h"
+#include "env/pci_device.h"
 #include "util/error.h"
-#include "util/list.h"
-
-#define ENV_PCI_MAX_VECTORS 257U
-
-struct env_window {
-	void *base; /* NULL if it is not mapped. */
-	size_t size;
-};
-
-struct env_pci_device {
-	char address[24];
-	uint16_t vendor_id;
-	uint16_t device_id;
-	int numa_node;		     /* Or -1. */
-	struct env_window registers; /* BAR 0. */
-	unsigned int vectors;	     /* Of MSI-X; may be 0. */
-	int request_fd;		     /* Readable once the kernel wants the device back. */
-
-	/* Private. */
-	struct list link;
-	int group;
-	int group_fd;
-	int fd;
-	uint64_t config_offset;
-	struct env_window table_bar;
-	volatile uint32_t *table;
-	uint32_t vector_controls[ENV_PCI_MAX_VECTORS]; /* As the kernel has set them, but for the mask. */
-};
 
 /*
  * Opens a device of the given PCI class, with bus mastering off. `kind` names that class, as in "an NVMe
@@ -62,12 +36,3 @@ int env_pci_route_vector(struct env_pci_device *device, unsigned int vector, int
 
 /* An interrupt that is raised while masked arrives when it is unmasked. Any thread; no system call. */
 void env_pci_mask_vector(struct env_pci_device *device, unsigned int vector, bool masked);
-
-struct env_dma;
-
-/*
- * Pins a range, which need not be aligned, and maps it for all devices, later ones too. Any thread; blocks.
- * Unmapping NULL does nothing.
- */
-int env_dma_map(void *start, size_t length, struct env_dma **dma, uint64_t *iova, struct error *error);
-void env_dma_unmap(struct env_dma *dma);

@@ -1,7 +1,8 @@
 /* What the files behind vfio.h share. */
 #pragma once
 
-#include "env/vfio.h"
+#include "env/pci_device.h"
+#include "util/error.h"
 
 #define ENV_PCI_FOLDER "/sys/bus/pci/devices"
 
@@ -16,7 +17,3 @@ int env_pci_explain_shared_group(const struct env_pci_device *device, struct err
 /* container.c. Joining sets the device's descriptor. */
 int env_container_join(struct env_pci_device *device, struct error *error);
 void env_container_leave(struct env_pci_device *device);
-
-/* dma.c. A container has an IOMMU, and so mappings, only while it has a device. */
-int env_dma_attach(int container_fd, struct error *error);
-void env_dma_detach(void);

@@ -1,8 +1,9 @@
 /* The requests of one client, from their JSON value to their response. Private to this folder. */
 #pragma once
 
+#include "reactor/reactor.h"
 #include "rpc/buffer.h"
-#include "rpc/server.h"
+#include "rpc/reply.h"
 
 /* Embedded in a connection to the socket, and in a POST. */
 struct rpc_session {

@@ -3,6 +3,11 @@
 
 #include "nvme/tcp.h"
 
+enum tcp_role {
+	TCP_ROLE_HOST,
+	TCP_ROLE_CONTROLLER,
+};
+
 struct tcp_digests {
 	bool header;
 	bool data;

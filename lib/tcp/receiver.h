@@ -8,19 +8,14 @@
  */
 #pragma once
 
-#include <errno.h>
 #include <sys/types.h>
 
+#include "tcp/input.h"
 #include "tcp/pdu.h"
 #include "util/iov.h"
 
 /* Less per call costs speed; more gains nothing. */
 #define TCP_SCRATCH_SIZE (256 * KIB)
-
-enum tcp_role {
-	TCP_ROLE_HOST,
-	TCP_ROLE_CONTROLLER,
-};
 
 enum tcp_event {
 	TCP_NEED_INPUT,
@@ -32,11 +27,6 @@ enum tcp_event {
 	TCP_HEADER,
 	TCP_DATA,  /* The PDU's data has all arrived. Check `data_is_intact`. */
 	TCP_FAULT, /* See `fault`. Only more of the same follows. */
-};
-
-struct tcp_input {
-	const uint8_t *next;
-	size_t length;
 };
 
 struct tcp_receiver {
@@ -77,14 +67,6 @@ void tcp_receiver_init(struct tcp_receiver *receiver, enum tcp_role role);
  * -EBADMSG for a TLS record that was tampered with or is an alert; or another negative errno.
  */
 ssize_t tcp_read(struct tcp_receiver *receiver, int fd, void *scratch, size_t size, struct tcp_input *input);
-
-/* What tcp_read() returns when recv() has returned 0 or less. */
-static inline ssize_t tcp_read_failure(ssize_t length)
-{
-	if (length == 0)
-		return -EPIPE;
-	return errno == EAGAIN || errno == EINTR ? 0 : -errno;
-}
 
 enum tcp_event tcp_receive(struct tcp_receiver *receiver, struct tcp_input *input);
 

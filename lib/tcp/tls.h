@@ -7,7 +7,8 @@
 #include <sys/types.h>
 
 #include "auth/psk.h"
-#include "tcp/receiver.h"
+#include "tcp/pdu.h"
+#include "util/iov.h"
 
 /* The most that one call of tls_encrypt() takes: whole records. Less costs system calls. */
 #define TLS_BATCH_SIZE (512 * KIB)

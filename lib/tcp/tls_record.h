@@ -9,7 +9,9 @@
 #include <openssl/types.h>
 
 #include "auth/crypto.h"
-#include "tcp/receiver.h"
+#include "tcp/input.h"
+#include "tcp/pdu.h"
+#include "util/iov.h"
 
 #define TLS_RECORD_SIZE (16 * KIB) /* Of its content. */
 #define TLS_RECORD_OVERHEAD 22	   /* The header, the content type and the tag. */

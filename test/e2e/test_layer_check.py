@@ -77,7 +77,7 @@ def test_a_new_subfolder_of_the_initiator_needs_a_layer(tmp_path):
     assert "it is in no layer" in check_files(tmp_path, {"host/new/new.c": ""}, status=1)
 
 
-@pytest.mark.parametrize("folder", ["util", "host/path"])
+@pytest.mark.parametrize("folder", ["util", "host/path", "rpc"])
 def test_a_circle_is_named_with_each_of_its_includes(tmp_path, folder):
     files = {f"{folder}/{name}.h": "" for name in "abc"}
     files |= {f"{folder}/a.c": '#include "a.h"\n#include "b.h"\n', f"{folder}/b.h": '#include "c.h"\n'}

@@ -1,7 +1,7 @@
 /* The groups of built-in descriptors, and the parameters that several of them share. */
 #pragma once
 
-#include "schema/schema.h"
+#include "schema/method.h"
 #include "util/built.h"
 #include "util/defaults.h"
 

@@ -7,6 +7,7 @@
 
 #include <openssl/ssl.h>
 
+#include "tcp/receiver.h"
 #include "tcp/tls.h"
 #include "tcp/tls_record.h"
 #include "util/random.h"
