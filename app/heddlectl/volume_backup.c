@@ -152,11 +152,13 @@ static int check_copy(struct client *client, const json_t *operation, struct err
 
 static int copy(const struct backup *backup, const char *bdev, bool only_compares, struct error *error)
 {
+	/* Before a whole copy, the destination was found to be empty or to hold a backup. */
+	bool may_overwrite = backup->is_forced || !backup->since;
 	json_t *operation = client_query(backup->client, "heddle_lvol_start_copy_changes",
-					 json_pack("{s:s, s:s*, s:s, s:b}", "src_lvol_name",
+					 json_pack("{s:s, s:s*, s:s, s:b, s:b}", "src_lvol_name",
 						   param_string(backup->snapshot, "uuid"), "base_lvol_name",
 						   param_string(backup->since, "uuid"), "dst_bdev_name", bdev,
-						   "compare_only", only_compares),
+						   "compare_only", only_compares, "force", may_overwrite),
 					 error);
 	int result = operation ? 1 : error->code;
 

@@ -327,6 +327,40 @@ def test_a_backup_of_a_volume_that_has_grown_covers_the_new_part(target, store):
     assert path.read_bytes().strip(b"\0") == pattern(1).strip(b"\0")
 
 
+def copy_onto(target, method, destination, **params):
+    started = target.rpc(method, dst_bdev_name=destination, **params)
+    assert wait_for_copy(target, **started)["state"] == "complete"
+
+
+@pytest.mark.parametrize("method", ["heddle_lvol_start_copy_changes", "bdev_lvol_start_shallow_copy"])
+def test_a_copy_overwrites_a_store_or_an_array_only_by_force(target, store, method):
+    store.disk("a", CLUSTER).write(0, pattern(1))
+    store.snapshot("a", "s")
+    for signature in ("HEDDLEVS", "SPDKBLOB", "HEDLRAID"):
+        path, image = target.directory / signature, signature.encode().ljust(CLUSTER, b"\0")
+        path.write_bytes(image)
+        target.create_bdev("aio", path=path, name=signature, examine=False)
+        assert "give force" in str(refusal(target, method, src_lvol_name="lvs/s", dst_bdev_name=signature))
+        assert path.read_bytes() == image
+        copy_onto(target, method, signature, src_lvol_name="lvs/s", force=True)
+        assert path.read_bytes()[:PAGE] == pattern(1)
+
+
+def test_a_store_inside_a_volume_does_not_stop_its_later_backups(target, store):
+    method, volume = "heddle_lvol_start_copy_changes", store.disk("a", CLUSTER)
+    for name in ("s1", "s2"):
+        volume.write(0, b"HEDDLEVS" + pattern(name, PAGE - 8))
+        store.snapshot("a", name)
+    backup, path = target.create_bdev("aio", CLUSTER)
+    for _ in range(2):
+        copy_onto(target, method, backup, src_lvol_name="lvs/s1")
+    # It is another store than the one in s2.
+    assert "give force" in str(refusal(target, method, src_lvol_name="lvs/s2", dst_bdev_name=backup))
+    for _ in range(2):
+        copy_onto(target, method, backup, src_lvol_name="lvs/s2", base_lvol_name="lvs/s1")
+    assert path.read_bytes()[:PAGE] == volume.read(0)
+
+
 def test_a_remote_base_with_a_write_cache_is_refused(make_target, target):
     other = make_target()
     remote = other.export_bdev(other.create_bdev("aio", 16 * MiB, write_cache=True)[0])

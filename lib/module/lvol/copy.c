@@ -9,6 +9,7 @@
 #include "bdev/copier.h"
 #include "bdev/module.h"
 #include "bdev/origin.h"
+#include "module/lvol/overwrite.h"
 #include "module/lvol/ranges.h"
 
 #define BATCH_RANGES 16384
@@ -19,6 +20,7 @@ struct copy {
 	struct lvol_copy_status status;
 	struct lvol_copy_options options;
 	struct bdev_claim claim;
+	struct lvol_overwrite_check check;
 	struct lvol_range_search search;
 	struct bdev_copier *copier;
 	bool should_stop;
@@ -56,14 +58,19 @@ static void forget(struct copy *copy)
 	free(copy);
 }
 
-static void end(struct copy *copy)
+static void release(struct copy *copy)
 {
-	copy->status.has_ended = true;
 	let_go(copy->options.source);
 	let_go(copy->options.base);
 	bdev_release(&copy->claim);
 	free(copy->search.ranges);
 	list_remove(&copy->link);
+}
+
+static void end(struct copy *copy)
+{
+	copy->status.has_ended = true;
+	release(copy);
 	list_append(&ended, &copy->link);
 	if (++ended_count > MAX_ENDED || !keeps_results)
 		forget(list_first(&ended, struct copy, link));
@@ -239,7 +246,7 @@ static void counted(struct lvol_command *command)
 
 	copy->total_bytes = copy->search.bytes;
 	copy->status.total_clusters = copy->search.clusters;
-	copy->options.started(copy->options.context, copy->status.id);
+	copy->options.started(copy->options.context, copy->status.id, NULL);
 	copy->search.offset = 0;
 	copy->search.capacity = BATCH_RANGES;
 	copy->search.ranges = malloc(BATCH_RANGES * sizeof(*copy->search.ranges));
@@ -252,6 +259,36 @@ static void counted(struct lvol_command *command)
 		error_format_errno(&copy->status.error, -ENOMEM, "cannot list the ranges");
 		end(copy);
 	}
+}
+
+static void begin(struct copy *copy)
+{
+	static uint32_t last_id;
+	const struct lvol_copy_options *options = &copy->options;
+
+	if (!options->only_compares)
+		bdev_note_host_data(options->destination);
+	copy->status.id = ++last_id;
+	copy->search = (struct lvol_range_search){ .command.done = counted,
+						   .layer = options->source->layer,
+						   .other = options->base ? options->base->layer : NULL,
+						   .is_shallow = options->is_shallow };
+	lvol_find_ranges(options->source->engine, &copy->search);
+}
+
+static void overwrite_checked(struct lvol_overwrite_check *check, const struct error *error)
+{
+	struct copy *copy = container_of(check, struct copy, check);
+
+	if (!error && !copy->should_stop) {
+		begin(copy);
+		return;
+	}
+	if (copy->should_stop)
+		error_format(&copy->status.error, -ENODEV, "a bdev of the copy has been deleted");
+	release(copy);
+	copy->options.started(copy->options.context, 0, copy->should_stop ? &copy->status.error : error);
+	free(copy);
 }
 
 static void stop(struct copy *copy)
@@ -297,7 +334,6 @@ static int check_destination(const struct lvol_copy_options *options, struct err
 int lvol_copy_start(const struct lvol_copy_options *options, struct error *error)
 {
 	static struct bdev_notifier notifier = { .removed = bdev_removed };
-	static uint32_t last_id;
 
 	if (check_destination(options, error) < 0)
 		return error->code;
@@ -311,20 +347,23 @@ int lvol_copy_start(const struct lvol_copy_options *options, struct error *error
 		free(copy);
 		return error->code;
 	}
-	if (!options->only_compares)
-		bdev_note_host_data(options->destination);
 	keeps_results = true;
 	copy->options = *options;
-	copy->status.id = ++last_id;
 	hold(options->source);
 	hold(options->base);
 	list_append(&running, &copy->link);
 	bdev_register_notifier(&notifier);
-	copy->search = (struct lvol_range_search){ .command.done = counted,
-						   .layer = options->source->layer,
-						   .other = options->base ? options->base->layer : NULL,
-						   .is_shallow = options->is_shallow };
-	lvol_find_ranges(options->source->engine, &copy->search);
+	copy->check = (struct lvol_overwrite_check){ .destination = options->destination,
+						     .source = &options->source->bdev,
+						     .base = options->base ? &options->base->bdev : NULL,
+						     .done = overwrite_checked };
+	if (options->force || options->only_compares || options->source->bdev.block_count == 0) {
+		begin(copy);
+	} else if (lvol_check_overwrite(&copy->check, error) < 0) {
+		release(copy);
+		free(copy);
+		return error->code;
+	}
 	return 0;
 }
 
@@ -341,7 +380,7 @@ bool lvol_copy_check(uint32_t id, struct lvol_copy_status *status)
 {
 	struct copy *copy = find(&running, id) ?: find(&ended, id);
 
-	if (!copy)
+	if (!copy || id == 0) /* A copy has no ID while its destination is checked. */
 		return false;
 	*status = copy->status;
 	if (status->has_ended)

@@ -17,9 +17,10 @@ struct lvol_copy_options {
 	struct lvol_volume *base; /* What the destination holds already. NULL if that is unknown. */
 	bool is_shallow;	  /* In place of that: the clusters that the source itself holds. */
 	bool only_compares;	  /* Everything that a copy would leave as it is. */
+	bool force;		  /* Even if the destination holds a store, or is a member of an array. */
 	struct bdev *destination;
-	/* When its size is known. Never inside lvol_copy_start(). */
-	void (*started)(void *context, uint32_t id);
+	/* When its size is known, or with a refusal. Never inside lvol_copy_start(). */
+	void (*started)(void *context, uint32_t id, const struct error *error);
 	void *context;
 };
 

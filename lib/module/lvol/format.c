@@ -45,6 +45,16 @@ enum lvol_signature lvol_find_signature(const void *header, size_t length)
 	return has_magic(header, length, 64 * KIB, "HEDLRAID") ? LVOL_FOUND_ARRAY : LVOL_FOUND_NOTHING;
 }
 
+const char *lvol_describe_signature(enum lvol_signature found)
+{
+	static const char *const contents[] = { [LVOL_FOUND_NOTHING] = "holds data",
+						[LVOL_FOUND_STORE] = "holds a volume store",
+						[LVOL_FOUND_SPDK_STORE] = "holds a volume store of SPDK's",
+						[LVOL_FOUND_ARRAY] = "is a member of an array" };
+
+	return contents[found];
+}
+
 /* Geometry */
 
 static uint32_t bitmap_bytes(uint32_t cluster_size)

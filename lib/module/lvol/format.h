@@ -218,6 +218,9 @@ enum lvol_signature {
 };
 enum lvol_signature lvol_find_signature(const void *header, size_t length);
 
+/* For a refusal, after the disk's name. */
+const char *lvol_describe_signature(enum lvol_signature found);
+
 /* Takes in more of the base, and extends the log as needed. Returns false if that gains no data cluster. */
 bool lvol_superblock_grow(struct lvol_superblock *superblock, uint64_t base_bytes);
 void lvol_superblock_encode(const struct lvol_superblock *superblock, struct lvol_disk_superblock *disk);

@@ -417,11 +417,6 @@ static bool is_blank(const struct iovec *header)
 
 static int check_contents(struct load *load)
 {
-	static const char *const contents[] = { [LVOL_FOUND_NOTHING] = "holds data",
-						[LVOL_FOUND_STORE] = "holds a volume store",
-						[LVOL_FOUND_SPDK_STORE] = "holds a volume store of SPDK's",
-						[LVOL_FOUND_ARRAY] = "is a member of an array" };
-
 	if (load->force)
 		return 0;
 	if (load->probe.io.status != NVME_STATUS_SUCCESS)
@@ -433,7 +428,7 @@ static int check_contents(struct load *load)
 	if (found == LVOL_FOUND_NOTHING && (!load->only_if_blank || is_blank(&load->header)))
 		return 0;
 	return error_set(&load->error, -EEXIST, "bdev '%s' %s; give force to destroy that", load->base->name,
-			 contents[found]);
+			 lvol_describe_signature(found));
 }
 
 static void marked(struct lvol_operation *operation, const struct error *error)

@@ -21,6 +21,7 @@ module_sources += files(
   'log.c',
   'metrics.c',
   'operation.c',
+  'overwrite.c',
   'plan.c',
   'plan_parent.c',
   'plan_steps.c',

@@ -46,13 +46,32 @@ static int find_pair(struct call *call, const char *name, const char *base_name,
 	return 0;
 }
 
-static void copy_started(void *context, uint32_t id)
+static void refuse_as_spdk(struct call *call, int code)
+{
+	if (code != -ENODEV) {
+		call->rpc_error_code = RPC_INVALID_PARAMS;
+		call->spdk_message = strerror(-code);
+	}
+}
+
+static void copy_started(void *context, uint32_t id, const struct error *error)
 {
 	struct call *call = context;
 
+	if (error) {
+		call_done(call, error);
+		return;
+	}
 	call->is_carried_out = true;
 	call_return(call, json_pack("{s:I}", "operation_id", (json_int_t)id));
 	call_done(call, NULL);
+}
+
+static void shallow_copy_started(void *context, uint32_t id, const struct error *error)
+{
+	if (error)
+		refuse_as_spdk(context, error->code);
+	copy_started(context, id, error);
 }
 
 static int start_copy(struct call *call, const char *base_name, bool is_shallow)
@@ -60,7 +79,8 @@ static int start_copy(struct call *call, const char *base_name, bool is_shallow)
 	struct lvol_copy_options options = { .is_shallow = is_shallow,
 					     .only_compares =
 						     !is_shallow && call_boolean(call, "compare_only"),
-					     .started = copy_started,
+					     .force = call_boolean(call, "force"),
+					     .started = is_shallow ? shallow_copy_started : copy_started,
 					     .context = call };
 	int result = find_pair(call, call_string(call, "src_lvol_name"), base_name, &options.source,
 			       &options.base);
@@ -69,10 +89,8 @@ static int start_copy(struct call *call, const char *base_name, bool is_shallow)
 		result = bdev_lookup(call_string(call, "dst_bdev_name"), &options.destination, &call->error);
 	if (result == 0)
 		result = lvol_copy_start(&options, &call->error);
-	if (result < 0 && result != -ENODEV && is_shallow) {
-		call->rpc_error_code = RPC_INVALID_PARAMS;
-		call->spdk_message = strerror(-result);
-	}
+	if (result < 0 && is_shallow)
+		refuse_as_spdk(call, result);
 	return call_async(result);
 }
 

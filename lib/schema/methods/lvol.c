@@ -17,6 +17,9 @@
 	PARAM_STRING("dst_bdev_name", NULL,                                                \
 		     "An unused bdev with the volume's block size and at least its size.", \
 		     .traits = REQUIRED)
+#define PARAM_OVERWRITE              \
+	PARAM_BOOLEAN("force", NULL, \
+		      "Overwrite the bdev even if it holds a store or is a member of an array.")
 
 static const struct param one_store[] = { PARAMS_STORE("uuid"), { 0 } };
 static const struct param one_volume[] = { PARAM_VOLUME("name", "The volume"), { 0 } };
@@ -256,7 +259,8 @@ const struct method schema_lvol_methods[] = {
 					    "The earlier snapshot. Without it, the whole volume is copied."),
 			       PARAM_BOOLEAN("compare_only", NULL,
 					     "Copy nothing, and compare the unchanged ranges instead. The "
-					     "operation fails if the bdev differs there.")),
+					     "operation fails if the bdev differs there."),
+			       PARAM_OVERWRITE),
 	},
 	{
 		.name = "bdev_lvol_start_shallow_copy",
@@ -264,7 +268,8 @@ const struct method schema_lvol_methods[] = {
 			"offsets of a bdev.",
 		.result = "An object with the `operation_id`.",
 		.positionals = "src_lvol_name dst_bdev_name",
-		.params = PARAMS(PARAM_VOLUME("src_lvol_name", "The volume"), PARAM_DESTINATION),
+		.params = PARAMS(PARAM_VOLUME("src_lvol_name", "The volume"), PARAM_DESTINATION,
+				 PARAM_OVERWRITE),
 	},
 	{
 		.name = "bdev_lvol_check_shallow_copy",
