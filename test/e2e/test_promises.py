@@ -200,6 +200,15 @@ def test_lost_reservations_and_a_lost_record_are_noticed(sample):
     assert "Null/assigned_rate_limits/rw_ios_per_sec was 20000, and is 0" in report
 
 
+def test_a_pending_record_that_is_not_understood_is_noticed(tmp_path):
+    sample = copy_of(state.State(BASELINES / "state-0.2.0"), tmp_path)
+    entries = read_journal(sample.baseline / "devices")
+    call = entries["transport\tRDMA"]
+    entries["transport\tRDMA"] = call | {"params": call["params"] | {"forgotten": 1}}
+    write_journal(sample.baseline / "devices", entries)
+    assert "transport RDMA is not understood" in "".join(sample.compare().broken)
+
+
 def test_a_journal_that_does_not_load_is_noticed(sample):
     edit(sample.baseline / "state/journal", "SHARED", "SHORED")
     assert "is damaged" in "".join(sample.compare().broken)

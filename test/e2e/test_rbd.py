@@ -16,7 +16,10 @@ import pytest
 from support import NVMF_TGT, KiB, MiB, RpcClient, RpcError, ceph, free_port, run, spdk_rpc, wait_until
 from support.backends import put_in_backend, statistics
 from support.ceph import MODULE, POOL, USER, create_bdev
+from support.control import read_journal
 from support.fio import VERIFY_ON, Fio, attach
+from support.promises import devices
+from support.promises.state import HERE
 from support.raw import Io, Load, Status, command, nvme, reservations
 
 pytestmark = [
@@ -449,6 +452,16 @@ def test_sigterm_names_the_io_that_ceph_holds_and_ends(cluster, gateway, connect
     if comes_back:
         gateway.wait()
         assert cluster.export(image)[:512] == b"x" * 512
+
+
+def test_the_state_sample_has_the_records_of_ceph_as_they_are_written(cluster, make_gateway):
+    gateway, image = make_gateway(register=False), cluster.create_image()
+    cluster.register(gateway, key_file=str(cluster.keyring), config_param={"rbd_cache": "false"})
+    create_bdev(gateway, image, uuid="00000000-0000-4000-8000-00000000000b", single_gateway=True)
+    gateway.stop()
+    identity = read_journal(gateway.state)["bdev\tCeph0"]["params"]["identity"]
+    replacements = {str(cluster.directory): HERE, image: "image", identity: devices.CEPH_IDENTITY}
+    devices.check_written(gateway.state, replacements, devices.CEPH)
 
 
 @pytest.mark.full

@@ -93,13 +93,13 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def write_journal(directory, entries, version=1):
+def write_journal(directory, entries, version=1, separators=None):
     """A state directory as doc/state.md describes it, made without Heddle."""
 
     def line(text):
         return b"%08x %s\n" % (crc32c(text.encode()), text.encode())
 
-    body = b"".join(line(json.dumps({key: value})) for key, value in entries.items())
+    body = b"".join(line(json.dumps({key: value}, separators=separators)) for key, value in entries.items())
     length = len(line(f"heddle-state {version} {0:020}")) + len(body)
     directory.mkdir(exist_ok=True)
     (directory / "journal").write_bytes(line(f"heddle-state {version} {length:020}") + body)

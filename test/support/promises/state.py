@@ -1,11 +1,13 @@
 """State directories that a real target left when it was killed, and what that target had been serving.
 
 A sample is a folder with state/, a ptpl_file and served.json. The target runs in a copy of it, and names its
-files through /proc/self/cwd. Only the ports differ between a sample and its copy.
+files through /proc/self/cwd. Only the ports differ between a sample and its copy. Since release 0.2, devices/
+is a second state directory, whose objects cannot come up here: see devices.py.
 """
 
 import contextlib
 import json
+import os
 import re
 import shutil
 import signal
@@ -15,13 +17,14 @@ from pathlib import Path
 
 from crc32c import crc32c
 
+from support import ceph
 from support.arrays import wait_in_sync, wait_moved
-from support.control import address, pending, without_identifiers
+from support.control import address, pending, read_journal, without_identifiers, write_journal
 from support.keys import HOST_NQN, Key
 from support.net import free_port
 from support.paths import BUILD, NVMF_TGT
 from support.process import run, wait_until
-from support.promises import BASELINES, Verdict
+from support.promises import BASELINES, Verdict, devices
 from support.raw import Host, Identity, Io, command, guards, reservations
 from support.raw.dhchap import Transaction
 from support.target import DISCOVERY_NQN, Export, Target
@@ -30,7 +33,10 @@ from support.units import MiB
 
 HERE = "/proc/self/cwd"
 PORTS = {"first": 10001, "second": 10002, "tls": 10003, "referral": 10004, "peer": 10005, "peer2": 10006}
-SHARED, PRIVATE, PEER = (f"nqn.2016-06.io.heddle:{name}" for name in ("shared", "private", "peer"))
+PORTS |= {"found": 10007}
+SHARED, PRIVATE, PEER, FOUND = (
+    f"nqn.2016-06.io.heddle:{name}" for name in ("shared", "private", "peer", "found")
+)
 HOSTS = [Identity(f"nqn.2016-06.io.heddle:host{number}", bytes([number] * 16)) for number in (1, 2)]
 # By NSID. The first persists in the directory, and the second in its ptpl_file.
 RESERVED = {1: reservations.WRITE_EXCLUSIVE, 2: reservations.WRITE_EXCLUSIVE_ALL_REGISTRANTS}
@@ -42,17 +48,22 @@ def _uuid(number):
     return f"00000000-0000-4000-8000-{number:012}"
 
 
+def _free_ports():
+    return dict(zip(PORTS, (port for port in iter(free_port, None) if port > 9999), strict=False))
+
+
 def _move_ports(text, old, new):
     moves = {str(old[name]): str(new[name]) for name in old}
     return re.sub(r'(?<=[":])\d{5}(?=["\\ ])', lambda port: moves.get(port[0], port[0]), text)
 
 
-def _move_journal(path, old, new):
+def _move_journal(path, old, new, blanks_identities=True):
     """Ports have five digits, so all lengths stay. A line without a port keeps its checksum."""
     lines = path.read_text().splitlines()
     for index, line in enumerate(lines):
-        # The files are made anew for each run, so their identities are blanked.
-        text = re.sub(r'"identity":"[^"]*"', lambda found: '"identity":""'.ljust(len(found[0])), line[9:])
+        text = line[9:]
+        if blanks_identities:  # The files are made anew for each run.
+            text = re.sub(r'"identity":"[^"]*"', lambda found: '"identity":""'.ljust(len(found[0])), text)
         if (text := _move_ports(text, old, new)) != line[9:]:
             lines[index] = f"{crc32c(text.encode()):08x} {text}"
     path.write_text("".join(f"{line}\n" for line in lines))
@@ -64,19 +75,21 @@ class Site(contextlib.ExitStack):
     def __init__(self):
         super().__init__()
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.ports = dict(zip(PORTS, (port for port in iter(free_port, None) if port > 9999), strict=False))
+        self.ports = _free_ports()
         self.keys = {"host": Key(self.folder), "controller": Key(self.folder), "tls": tls_key(self.folder)}
         for name, key in self.keys.items():
             key.path.rename(self.folder / f"{name}.key")
         for name in ("aio", "uring", "left", "right", "before", "after"):
             (self.folder / f"{name}.img").write_bytes(name.encode().ljust(4 * MiB, b"\0"))
         self.peer = self.enter_context(Target(self.folder))
-        modules = [f"--module={BUILD}/test/e2e/modules/lib{name}.so" for name in ("guard", "probe")]
+        modules = [f"--module={BUILD}/test/e2e/modules/lib{name}.so" for name in ("guard", "probe", "pair")]
         self.target = self.enter_context(Target(self.folder, "--state-dir=state", *modules, cwd=self.folder))
 
     def start(self, *flags):
         self.peer.start().export("null", bdev={"uuid": _uuid(9)}, nqn=PEER, port=self.ports["peer"])
         self.peer.listen(PEER, port=self.ports["peer2"])
+        self.peer.export("null", bdev={"uuid": _uuid(10)}, nqn=FOUND, port=self.ports["found"])
+        self.peer.listen(DISCOVERY_NQN, port=self.ports["found"])
         return self.target.start(*flags)
 
     def way(self, nqn, port="first"):
@@ -122,9 +135,15 @@ def _make_bdevs(rpc, ports):
     rpc("bdev_guard_set", name="Guard", protect=True)
     rpc("bdev_probe_join", settings={"monitor": "here"})
     rpc("bdev_probe_create", image="image")
+    for name in ("One", "Two"):
+        rpc("bdev_null_create", name=name, num_blocks=2048, block_size=512)
+    rpc("bdev_pair_create", name="Pair", base_bdev_name="One", second="Two")  # Its record lists a claim.
     for port in ("peer", "peer2"):
         rpc("bdev_nvme_attach_controller", name="Nvme", subnqn=PEER, hostnqn=HOST_NQN, **address(ports[port]))
     rpc("bdev_nvme_set_multipath_policy", name="Nvmen1", policy="active_active", selector="queue_depth")
+    # It saves the path that it finds, too.
+    service = {"name": "Found", "hostnqn": HOST_NQN, **address(ports["found"])}
+    rpc("bdev_nvme_start_discovery", **service, wait_for_attach=True)
 
 
 def _make_mirror(site):
@@ -190,6 +209,7 @@ def _make_subsystems(rpc, ports):
 
     listen(DISCOVERY_NQN, "first")
     rpc("nvmf_discovery_add_referral", address=address(ports["referral"]))
+    rpc("nvmf_publish_mdns_prr")  # It announces no listener on loopback, and so leaves Avahi alone.
     # One change that removes two objects.
     rpc("bdev_null_create", name="Gone", num_blocks=8, block_size=512)
     add_namespace(PRIVATE, "Gone")
@@ -221,6 +241,11 @@ def _seen_by(host):
     return list(seen.items())
 
 
+def _configuration(rpc):
+    sections = [section["subsystem"] for section in rpc("framework_get_subsystems")]
+    return [call for name in sections for call in rpc("framework_get_config", name=name)]
+
+
 def _observe(site):
     """What clients and hosts see. Objects may come back in another order, so lists of them are sorted."""
     rpc = site.target.rpc
@@ -236,15 +261,16 @@ def _observe(site):
             listener["address"]["trsvcid"]: listener
             for listener in rpc("nvmf_subsystem_get_listeners", nqn=subsystem["nqn"])
         }
-    sections = [section["subsystem"] for section in rpc("framework_get_subsystems")]
-    calls = [call for name in sections for call in rpc("framework_get_config", name=name)]
+    calls = _configuration(rpc)
     for call in calls:
         for learned in ("identity", "namespaces", "uuid_source"):
             call.get("params", {}).pop(learned, None)
     served = {
         "calls": {json.dumps(call, sort_keys=True).replace('"', "'"): True for call in calls},
         "bdevs": {bdev["name"]: {key: bdev[key] for key in BDEV_FIELDS} for bdev in rpc("bdev_get_bdevs")},
-        "paths": [len(controller["ctrlrs"]) for controller in rpc("bdev_nvme_get_controllers")],
+        "paths": sorted(len(controller["ctrlrs"]) for controller in rpc("bdev_nvme_get_controllers")),
+        "discovery": [service["name"] for service in rpc("bdev_nvme_get_discovery_info")],
+        "mdns": rpc("heddle_get_mdns")["state"] != "off",
         "keys": {key["name"]: key["path"] for key in rpc("keyring_get_keys")},
         "subsystems": subsystems,
         "transports": rpc("nvmf_get_transports"),
@@ -282,6 +308,33 @@ def _losses(old, new, where):
         yield f"{where} was {old}, and is {new}"
 
 
+def _device_losses(sample):
+    """Each record must be understood, be shown by save_config, and be kept when the journal is rewritten."""
+    modules = [f"--module={ceph.MODULE}"] if ceph.MODULE.exists() else []
+    with tempfile.TemporaryDirectory() as folder:
+        state = shutil.copytree(sample, Path(folder, "state"))
+        _move_journal(state / "journal", PORTS, _free_ports(), blanks_identities=False)
+        entries = read_journal(state)
+        alone = {"CEPH_CONF": os.devnull, "CEPH_ARGS": ""}
+        with Target(folder, "--state-dir=state", *modules, cwd=folder, env=alone) as target:
+            target.start().rpc("framework_wait_init")
+            wait_until(lambda: "it is being restored" not in pending(target).values(), "a try of each object")
+            causes, calls = pending(target), _configuration(target.rpc)
+            # The next change writes the whole configuration into the new directory.
+            state.rename(Path(folder, "earlier"))
+            state.mkdir()
+            target.create_bdev("null")
+        kept = read_journal(state)
+    for name, cause in causes.items():
+        if not re.search("RDMA|PCIe|cannot read config_file|needs the Ceph module", cause):
+            yield f"{name} is not understood: {cause}"
+    for key, call in entries.items():
+        if call not in calls:
+            yield f"{key!r} is not shown as it was saved"
+        if kept.get(key) != call:
+            yield f"{key!r} was {call}, and is {kept.get(key)}"
+
+
 @dataclass
 class State:
     baseline: Path
@@ -301,7 +354,10 @@ class State:
                 return Verdict([f"{self.baseline.name} is not served: {error}\n{site.target.log}"])
         expected = json.loads((self.baseline / "served.json").read_text())
         without_identifiers(expected["subsystems"], "Guard")
-        return Verdict(list(_losses(expected, served, self.baseline.name)))
+        losses = list(_losses(expected, served, self.baseline.name))
+        if self.baseline.name != "state-0.1.0":
+            losses += _device_losses(self.baseline / "devices")
+        return Verdict(losses)
 
     def record(self):
         with Site() as site:
@@ -320,6 +376,7 @@ class State:
             shutil.rmtree(self.baseline, ignore_errors=True)
             shutil.copytree(state, self.baseline / "state")
             shutil.copy(site.folder / "ptpl.json", self.baseline)
+        write_journal(self.baseline / "devices", devices.HARDWARE | devices.CEPH, separators=(",", ":"))
         (self.baseline / "served.json").write_text(json.dumps(served, indent=1, sort_keys=True) + "\n")
 
 
