@@ -1,19 +1,10 @@
 /* Queues PDUs, and sends many with one system call. It allocates nothing and copies no data. */
 #pragma once
 
+#include "tcp/output.h"
 #include "tcp/pdu.h"
 #include "util/iov.h"
 #include "util/list.h"
-
-/* One queued PDU, embedded in its request. A zeroed one is not queued. */
-struct tcp_output {
-	struct list link;
-	const struct nvme_tcp_header *header;
-	struct iov_cursor data;
-	uint32_t data_length;
-	le32 header_digest;
-	le32 data_digest;
-};
 
 struct tcp_sender {
 	/* The user sets these after ICReq or ICResp. `alignment` is (the peer's HPDA or CPDA + 1) * 4. */
@@ -72,11 +63,6 @@ void tcp_sender_commit(struct tcp_sender *sender, size_t length);
 static inline bool tcp_sender_is_idle(const struct tcp_sender *sender)
 {
 	return list_is_empty(&sender->queue) && !sender->has_backlog;
-}
-
-static inline bool tcp_output_is_queued(const struct tcp_output *output)
-{
-	return list_is_linked(&output->link);
 }
 
 /* For a hand-over, without TLS. The first returns the number of bytes, and copies them unless `target` is

@@ -9,7 +9,7 @@
 
 #include <sys/socket.h>
 
-#include "tcp/sender.h"
+#include "tcp/output.h"
 #include "util/clock.h"
 #include "util/counter.h"
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tcp/sender.h"
 #include "tcp/zerocopy.h"
 
 #define DATA_SIZE 512
