@@ -347,6 +347,7 @@ def test_a_namespace_whose_destination_vanishes_during_the_switch_is_pending(swi
         wait_until(lambda: "fails during the switch" in target.log, "the failure")
         other.rpc("nvmf_subsystem_remove_ns", nqn=far.nqn, nsid=1)
         wait_until(lambda: name not in [bdev["name"] for bdev in target.rpc("bdev_get_bdevs")], "its loss")
+        assert io.read(16) == OLD
         switch.end(disk.bdev)
         mover.wait(1)
         assert f"is now on bdev {name}" in mover.output and "was deleted just as" in mover.output
@@ -355,6 +356,23 @@ def test_a_namespace_whose_destination_vanishes_during_the_switch_is_pending(swi
     other.add_namespace(far.nqn, far.bdev)
     wait_until(namespaces, "the namespace to return")
     assert served_by(target, disk) == name and connect(disk).io.read(0, 2) == 2 * NEW
+
+
+def test_a_namespace_whose_source_vanishes_during_the_switch_returns_on_its_destination(switch, connect):
+    target, move = switch.target, Switching(switch, connect)
+    move.inject("destination", error_type="pending")
+    write = put_in_backend(move.io)
+    # The deletion comes between the switch and its take-back.
+    with RpcClient(target.socket) as client:
+        client.send("bdev_error_delete", name="EE_source")
+        move.check_waiting(write)
+        switch.hold.unlink()
+        wait_until(lambda: "its bdev EE_source is gone" in target.log, "its loss")
+        move.resume("destination")
+        assert client.receive()["result"]
+    wait_moved(target, move.disk.bdev)
+    wait_until(lambda: target.rpc("nvmf_get_subsystems", nqn=move.disk.nqn)[0]["namespaces"], "its return")
+    assert move.served_by() == "destination" and connect(move.disk).io.read(8) == NEW
 
 
 def test_writes_go_on_without_a_destination_that_hangs_and_it_catches_up(kept, connect, disk):

@@ -33,14 +33,16 @@ static void finish(struct move_switch *change)
 
 	if (!change->is_saved) {
 		ns->options.is_exclusive = change->was_exclusive;
-	} else if (change->error->code) {
+	} else if (change->error->code || bdev_is_deleted(change->redirect->origin)) {
 		/* The saved state says that the destination is the disk, so hosts must not go on with the
-		 * source. */
+		 * source. A source that was deleted has taken the namespace with it. */
+		const char *cause =
+			change->error->code ? change->error->message : "the source of its move was deleted";
 		struct object *object = object_find(change->key);
 
 		namespace_discard(ns);
 		if (object)
-			restore_set_pending(object, change->error->message);
+			restore_set_pending(object, cause);
 		restore_schedule_retry();
 	}
 	json_decref(change->previous);
