@@ -122,6 +122,77 @@ def test_what_cannot_work_is_refused_and_leaves_the_members_free(target):
     refusal(errno.ELOOP, "itself", target.rpc, "bdev_raid_add_base_bdev", raid_bdev="md", base_bdev="EE_md")
 
 
+def store_start(uuid):
+    return b"HEDDLEVS".ljust(32, b"\0") + uuid * 16
+
+
+def add(target, name, **params):
+    target.rpc("bdev_raid_add_base_bdev", raid_bdev="md", base_bdev=name, **params)
+
+
+@pytest.mark.parametrize("superblock", [False, True])
+def test_a_new_member_loses_its_store_only_by_force(target, superblock):
+    (a, b), paths = files(target, 2 * MiB, 2 * MiB)
+    create(target, "raid1", [a, b], superblock=superblock)
+    for offset, start in [(0, store_start(b"1")), (64 * KiB, store_start(b"1")), (0, b"SPDKBLOB")]:
+        wait_in_sync(target, "md")
+        target.rpc("bdev_raid_remove_base_bdev", name=b)
+        write_at(paths[1], offset, start)
+        before = paths[1].read_bytes()
+        refusal(errno.EEXIST, "volume store.*--force", add, target, b)
+        assert paths[1].read_bytes() == before and member_states(target, "md") == ["in_sync", "empty"]
+        add(target, b, force=True)
+        wait_in_sync(target, "md")
+        assert start not in paths[1].read_bytes()
+
+
+def test_a_member_with_the_mirrors_own_store_needs_no_force(target):
+    (a, b), paths = files(target, 16 * MiB, 16 * MiB)
+    create(target, "raid1", [a, b])
+    target.rpc("bdev_lvol_create_lvstore", bdev_name="md", lvs_name="lvs", cluster_sz=64 * KiB)
+    for damage in (b"", bytes(4 * KiB)):
+        wait_in_sync(target, "md")
+        target.rpc("bdev_raid_remove_base_bdev", name=b)
+        write_at(paths[1], 0, damage)
+        add(target, b)
+    wait_in_sync(target, "md")
+    target.rpc("bdev_raid_remove_base_bdev", name=b)
+    write_at(paths[1], 0, store_start(b"1"))
+    refusal(errno.EEXIST, "volume store.*--force", add, target, b)
+
+
+@pytest.mark.parametrize("superblock", [False, True])
+@pytest.mark.parametrize("start", [store_start(b"1"), b"SPDKBLOB", b"SPDKRAID"], ids=["ours", "blob", "raid"])
+def test_a_member_that_was_put_to_another_use_does_not_rejoin(target, superblock, start):
+    mirror = Mirror(target, size=2 * MiB, superblock=superblock)
+    mirror.unplug(1)
+    write_at(mirror.paths[1], 0, start)
+    before = mirror.paths[1].read_bytes()
+    mirror.plug(1)
+    wait_until(lambda: "it holds" in mirror.describe()["base_bdevs_list"][1].get("cause", ""), "the refusal")
+    assert mirror.paths[1].read_bytes() == before
+
+
+@pytest.mark.parametrize("start", [store_start(b"1"), b"SPDKBLOB", b"SPDKRAID"], ids=["ours", "blob", "raid"])
+def test_a_member_rejoins_with_what_a_host_has_written(target, connect, start):
+    mirror = Mirror(target, size=2 * MiB)
+    connect(mirror.export).io.write(0, start.ljust(512, b"\0"))
+    mirror.unplug(1)
+    mirror.plug(1)
+    mirror.wait_in_sync()
+
+
+@pytest.mark.parametrize("superblock", [False, True])
+def test_a_new_mirror_overwrites_a_store_only_by_force_even_in_ram(target, connect, superblock):
+    names = [target.create_bdev("malloc", 2 * MiB)[0] for _ in range(2)]
+    export = target.export_bdev(names[1])
+    connect(export).io.write(128, store_start(b"1").ljust(512, b"\0"))
+    target.rpc("nvmf_delete_subsystem", nqn=export.nqn)
+    refusal(errno.EEXIST, "volume store.*--force", create, target, "raid1", names, superblock=superblock)
+    create(target, "raid1", names, superblock=superblock, force=True)
+    wait_in_sync(target, "md")
+
+
 @pytest.mark.parametrize("superblock", [False, True])
 def test_spdks_superblock_is_never_overwritten(target, superblock):
     names, paths = files(target, 2 * MiB, 2 * MiB, 2 * MiB)
@@ -137,6 +208,7 @@ def test_spdks_superblock_is_never_overwritten(target, superblock):
         "bdev_raid_add_base_bdev",
         raid_bdev="md",
         base_bdev=names[2],
+        force=True,
     )
     assert paths[2].read_bytes() == before and member_states(target, "md") == ["in_sync", "empty"]
 

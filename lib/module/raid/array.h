@@ -11,6 +11,7 @@
 #include "bdev/lock.h"
 #include "bdev/module.h"
 #include "module/raid/format.h"
+#include "module/raid/signature.h"
 #include "reactor/worker.h"
 
 #define RAID_CAUSE_SIZE 400
@@ -66,7 +67,8 @@ struct raid_disk {
 	enum raid_disk_state state;
 	uint32_t slot;
 	bool is_removed;   /* Its bdev is being deleted. */
-	bool is_added;	   /* The operator has given it for `slot`, whatever it holds. */
+	bool is_added;	   /* The operator has given it for `slot`, */
+	bool is_forced;	   /* and even if it holds a store. */
 	bool is_volatile;  /* A RAM disk that this array has not used yet. */
 	bool is_forgotten; /* The operator has removed it. It is released once that is saved, */
 	bool must_erase;   /* and then loses its superblock. */
@@ -79,7 +81,9 @@ struct raid_disk {
 	/* What its start holds. */
 	struct raid_record *record; /* NULL without a valid superblock. */
 	struct error record_error;
-	const char *foreign;
+	const char *foreign; /* What it holds, if not even force overwrites that. */
+	struct raid_signature signature;
+	bool reads_mirror; /* `io` or `data` is of the mirror's start, to compare with that. */
 	bool starts_with_zeros;
 	uint32_t start_checksum;
 	struct raid_comparison comparison;
@@ -381,6 +385,11 @@ void raid_refuse_foreign(struct raid_disk *disk);
 /* In bytes. A write takes a copy of `data`, or writes zeros, and is durable. The end wakes the array. */
 void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offset, const void *data,
 		  size_t length);
+/* Likewise, but it reads RAID_MAP_OFFSET bytes from the array's own bdev. */
+void raid_read_mirror_start(struct raid_disk *disk);
+
+/* overwrite.c, for a disk that is about to join. After false it has been refused, or has I/O to wait for. */
+bool raid_may_overwrite(struct raid_disk *disk, bool is_former);
 
 /* assemble.c */
 void raid_advance_assembly(struct raid *array);

@@ -349,7 +349,8 @@ static void choose_by_superblock(struct assembly *assembly)
 		if (!own && !raid_is_mirror(array) && entry->sequence == 0) {
 			struct raid_disk *disk = find_named(array, slot);
 
-			assembly->disks[slot] = disk && !disk->record && check_blank(disk) ? disk : NULL;
+			if (disk && !disk->record && !raid_is_store(&disk->signature) && check_blank(disk))
+				assembly->disks[slot] = disk;
 			assembly->is_current[slot] = true;
 		}
 		assembly->is_current[slot] &= assembly->disks[slot] != NULL;

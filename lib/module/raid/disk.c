@@ -47,13 +47,13 @@ static void io_ended(struct bdev_control_io *control_io)
 	free(io);
 }
 
-void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offset, const void *data,
-		  size_t length)
+static void submit(struct raid_disk *disk, struct bdev *bdev, enum bdev_io_type type, uint64_t offset,
+		   const void *data, size_t length)
 {
 	static const uint8_t flags[BDEV_IO_TYPES] = {
 		[BDEV_IO_WRITE] = BDEV_IO_FUA, [BDEV_IO_WRITE_ZEROES] = BDEV_IO_FUA | BDEV_IO_MAY_DEALLOCATE
 	};
-	uint32_t block_size = disk->bdev->block_size;
+	uint32_t block_size = bdev->block_size;
 	bool has_data = type == BDEV_IO_READ || type == BDEV_IO_WRITE;
 	size_t size = has_data ? ROUND_UP(length, MAX(block_size, BUFFER_ALIGNMENT)) : length;
 	struct raid_disk_io *io = calloc(1, sizeof(*io));
@@ -74,8 +74,8 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 	if (buffer && data)
 		memcpy(buffer, data, length);
 	/* A disk may be smaller than the place of a superblock, or end within a page. */
-	if (type == BDEV_IO_READ && offset < disk->bdev->block_count * block_size)
-		size = MIN(size, disk->bdev->block_count * block_size - offset);
+	if (type == BDEV_IO_READ && offset < bdev->block_count * block_size)
+		size = MIN(size, bdev->block_count * block_size - offset);
 	io->disk = disk;
 	io->iov = (struct iovec){ buffer, size };
 	io->control_io.io = (struct bdev_io){ .type = type,
@@ -89,7 +89,18 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 	disk->io_status = NVME_STATUS_SUCCESS;
 	if (disk->array->options.timeout)
 		raid_wake_at(disk->array, disk->io_since + disk->array->options.timeout);
-	bdev_submit_from_control(disk->bdev, &io->control_io, io_ended);
+	bdev_submit_from_control(bdev, &io->control_io, io_ended);
+}
+
+void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offset, const void *data,
+		  size_t length)
+{
+	submit(disk, disk->bdev, type, offset, data, length);
+}
+
+void raid_read_mirror_start(struct raid_disk *disk)
+{
+	submit(disk, disk->array->bdev, BDEV_IO_READ, 0, NULL, RAID_MAP_OFFSET);
 }
 
 static void abandon_io(struct raid_disk *disk)
@@ -345,8 +356,11 @@ static void start_was_read(struct raid_disk *disk)
 
 	int copy = raid_decode(disk->data, disk->record, &disk->record_error);
 
-	disk->foreign = array->options.has_superblock ? raid_foreign_format(disk->data)
-						      : raid_foreign_array(disk->data);
+	disk->signature = raid_find_signature(disk->data);
+	disk->foreign = raid_foreign_array(disk->data);
+	/* A store that was made on a former member may have left the second copy of its superblock. */
+	if (array->options.has_superblock && copy >= 0 && raid_is_store(&disk->signature))
+		disk->foreign = raid_signature_name(&disk->signature);
 	disk->next_copy = copy == 0;
 	disk->comparison.offset = disk->with_zeros.offset = 0;
 	disk->starts_with_zeros = memcmp(disk->data, bdev_zeros, RAID_MAP_OFFSET) == 0;
@@ -378,6 +392,7 @@ static void release_forgotten(struct raid_disk *disk)
 void raid_advance_disks(struct raid *array)
 {
 	list_for_each_safe(struct raid_disk, disk, &array->disks, link) {
+		disk->reads_mirror &= array->state == RAID_ONLINE && disk->state == RAID_DISK_READY;
 		if (disk->is_forgotten) {
 			release_forgotten(disk);
 		} else if (disk->is_removed && !raid_is_member(disk)) {

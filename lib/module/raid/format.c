@@ -8,7 +8,6 @@
 #include "util/endian.h"
 #include "util/text.h"
 
-#define SIGNATURE "HEDLRAID"
 #define SIGNATURE_SIZE 8
 #define VERSION 1
 #define FLAG_MISSED_MAP 1U
@@ -102,7 +101,7 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy)
 {
 	struct disk_superblock *disk = copy;
 
-	memcpy(disk->signature, SIGNATURE, SIGNATURE_SIZE);
+	memcpy(disk->signature, RAID_SIGNATURE, SIGNATURE_SIZE);
 	disk->length = to_le32((uint32_t)length_for(record->member_count, record->bad_block_count));
 	disk->version = to_le32(VERSION);
 	disk->flags = to_le32(record->has_missed_map ? FLAG_MISSED_MAP : 0);
@@ -249,7 +248,7 @@ static int decode_copy(const struct disk_superblock *disk, struct raid_record *r
 	uint32_t member_count = from_le32(disk->member_count);
 	uint32_t bad_block_count = from_le32(disk->bad_block_count);
 
-	if (memcmp(disk->signature, SIGNATURE, SIGNATURE_SIZE) != 0)
+	if (memcmp(disk->signature, RAID_SIGNATURE, SIGNATURE_SIZE) != 0)
 		return -ENOENT;
 	if (length < offsetof(struct disk_superblock, uuid) || length > RAID_COPY_SIZE ||
 	    checksum_of(disk) != from_le32(disk->checksum))
@@ -285,13 +284,6 @@ int raid_decode(const void *copies, struct raid_record *record, struct error *er
 const char *raid_foreign_array(const void *start)
 {
 	return memcmp(start, "SPDKRAID", SIGNATURE_SIZE) == 0 ? "the superblock of an SPDK array" : NULL;
-}
-
-const char *raid_foreign_format(const void *start)
-{
-	if (memcmp(start, "SPDKBLOB", SIGNATURE_SIZE) == 0)
-		return "an SPDK volume store";
-	return memcmp(start, "HEDDLEVS", SIGNATURE_SIZE) == 0 ? "a volume store" : raid_foreign_array(start);
 }
 
 void raid_encode_map_page(const uint64_t words[RAID_MAP_PAGE_WORDS], void *page)

@@ -8,6 +8,7 @@
 #define RAID_MAX_REGIONS 16384U
 #define RAID_MAX_BAD_BLOCKS 1024U
 
+#define RAID_SIGNATURE "HEDLRAID"
 #define RAID_COPY_SIZE (64 * KIB) /* The two copies of the superblock lie this far apart. */
 #define RAID_MAP_OFFSET (2 * RAID_COPY_SIZE)
 #define RAID_MAP_PAGE_SIZE (4 * KIB)
@@ -82,9 +83,8 @@ size_t raid_encode(const struct raid_record *record, uint32_t slot, void *copy);
  */
 int raid_decode(const void *copies, struct raid_record *record, struct error *error);
 
-/* What another format at the start of a disk is called, or NULL. The second also knows volume stores. */
+/* What another program's array at the start of a disk is called, or NULL. */
 const char *raid_foreign_array(const void *start);
-const char *raid_foreign_format(const void *start);
 
 void raid_encode_map_page(const uint64_t words[RAID_MAP_PAGE_WORDS], void *page);
 

@@ -114,6 +114,21 @@ static int check_copy(struct raid_disk *disk, struct raid_disk *source, const st
 			 disk->bdev->name, source->bdev->name);
 }
 
+/* Not even a RAM disk or a former member loses its store, unless the member to copy from has it too. */
+static int check_store(const struct raid_disk *disk, const struct raid_disk *source, struct error *error)
+{
+	const struct raid *array = disk->array;
+
+	if (!raid_is_store(&disk->signature) ||
+	    (!array->options.has_superblock &&
+	     (!raid_is_mirror(array) || raid_signatures_match(&disk->signature, &source->signature))))
+		return 0;
+	return error_set(error, -EEXIST, "bdev '%s' holds data: %s; %s", disk->bdev->name,
+			 raid_signature_name(&disk->signature),
+			 array->chosen ? "to destroy that, remove the member, and add it later with --force"
+				       : "give --force to destroy that");
+}
+
 int raid_check_overwrites(const struct raid *array, struct raid_disk *const *disks, uint32_t source,
 			  const struct raid_record *witness, struct error *error)
 {
@@ -123,6 +138,8 @@ int raid_check_overwrites(const struct raid *array, struct raid_disk *const *dis
 	{
 		struct raid_disk *disk = disks[slot];
 
+		if (disk && check_store(disk, disks[source], error) < 0)
+			return error->code;
 		if (!disk || raid_is_in_ram(disk->bdev))
 			continue;
 		if (array->options.has_superblock && !disk->starts_with_zeros)

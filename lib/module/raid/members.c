@@ -353,6 +353,8 @@ static void join(struct raid *array, struct raid_disk *disk)
 		raid_refuse_disk(disk, error.code, "%s", error.message);
 		return;
 	}
+	if (!raid_may_overwrite(disk, is_former))
+		return;
 
 	struct raid_entry *entry = &array->record.entries[slot];
 
@@ -381,7 +383,7 @@ void raid_advance_members(struct raid *array)
 		if (array->state != RAID_ONLINE || array->is_join_draining || array->holds_process ||
 		    bdev_is_shutting_down())
 			return;
-		if (disk->is_forgotten)
+		if (disk->is_forgotten || disk->io)
 			continue;
 		if (disk->state == RAID_DISK_READY && raid_is_mirror(array))
 			join(array, disk);

@@ -123,6 +123,7 @@ int raid_run_addition(struct call *call)
 	if (!raid_is_member(disk)) {
 		disk->slot = slot;
 		disk->is_added = array->state == RAID_ONLINE;
+		disk->is_forced = call_boolean(call, "force");
 		disk->read_at = 0;
 	}
 	return raid_start_wait(waiting, array);

@@ -42,6 +42,9 @@ static const struct param get_bdevs[] = {
 static const struct param add_base_bdev[] = {
 	PARAM_ARRAY("raid_bdev"),
 	PARAM_STRING("base_bdev", NULL, "The new member. What it holds is overwritten.", .traits = REQUIRED),
+	PARAM_BOOLEAN("force", NULL,
+		      "Overwrite the bdev even if it holds a volume store that the mirror does not hold. "
+		      "Members of another array are still refused."),
 	{ 0 },
 };
 
