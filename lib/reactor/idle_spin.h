@@ -17,6 +17,15 @@
 /* Traffic is steady after so many completions in a row, each within IDLE_SPIN_FOR_IO of the last. */
 #define IDLE_SPIN_STEADY 4U
 
+/*
+ * A long yield shows that another thread needed the core, and the reactor then spins little for a period.
+ * That thread may have had just one job. So the period starts short, and grows while long yields recur.
+ */
+#define IDLE_SPIN_LONG_YIELD MILLISECOND
+#define IDLE_SPIN_LEAST_SHARED (4 * MILLISECOND)
+#define IDLE_SPIN_MOST_SHARED SECOND
+#define IDLE_SPIN_YIELDS_TO_FORGET 256U
+
 /* A zeroed one is ready. */
 struct idle_spin {
 	uint64_t completed;
@@ -25,6 +34,8 @@ struct idle_spin {
 	unsigned int in_backends;
 	uint64_t submitted_at;
 	uint64_t shares_core_until;
+	uint64_t shared_period;
+	unsigned int short_yields; /* Since the last long one. */
 };
 
 /* For backends that answer later. */
@@ -37,6 +48,19 @@ static inline void idle_spin_submitted(struct idle_spin *spin, unsigned int coun
 static inline void idle_spin_answered(struct idle_spin *spin)
 {
 	spin->in_backends--;
+}
+
+static inline void idle_spin_yielded(struct idle_spin *spin, uint64_t duration, uint64_t now)
+{
+	if (duration < IDLE_SPIN_LONG_YIELD) {
+		if (++spin->short_yields == IDLE_SPIN_YIELDS_TO_FORGET)
+			spin->shared_period = 0;
+		return;
+	}
+	spin->short_yields = 0;
+	spin->shared_period =
+		MIN(MAX(4 * spin->shared_period, IDLE_SPIN_LEAST_SHARED), IDLE_SPIN_MOST_SHARED);
+	spin->shares_core_until = now + spin->shared_period;
 }
 
 /* For each pass without work. `completed` counts the reactor's commands. */

@@ -12,10 +12,6 @@
 #define MAILBOX_SLOTS 1024
 #define KERNEL_CHECK_PERIOD (100 * MICROSECOND)
 
-/* A yield that takes so long shows that others need the core. The reactor then spins little for a while. */
-#define LONG_YIELD MILLISECOND
-#define SHARED_CORE_PERIOD SECOND
-
 /* One word holds the time slept: as it is, or while asleep less the start of that sleep, and plus this. */
 #define ASLEEP (UINT64_C(3) << 62)
 
@@ -55,6 +51,7 @@ int reactor_init(struct reactor *reactor, uint64_t idle_spin, struct error *erro
 	reactor->spin_limit = reactor->is_adaptive ? IDLE_SPIN_DEFAULT : idle_spin;
 	reactor->started = reactor->now = clock_now();
 	list_init(&reactor->tasks);
+	list_init(&reactor->late_tasks);
 	list_init(&reactor->turns);
 	list_init(&reactor->pollers);
 	reactor->doorbell = (struct watch){ .ready = doorbell_rang, .fd = -1 };
@@ -240,6 +237,8 @@ static bool run_tasks(struct reactor *reactor)
 		for (struct task *task; (task = list_pop(&due, struct task, link));)
 			task->run(task);
 	}
+	for (struct task *task; (task = list_pop(&reactor->late_tasks, struct task, link));)
+		task->run(task);
 	return round > 0;
 }
 
@@ -323,7 +322,8 @@ static bool sleep_until_work(struct reactor *reactor)
 	reactor->sleeping = true;
 	atomic_thread_fence(memory_order_seq_cst);
 
-	bool worked = run_messages(reactor) || run_pollers(reactor) || !list_is_empty(&reactor->tasks);
+	bool worked = run_messages(reactor) || run_pollers(reactor) || !list_is_empty(&reactor->tasks) ||
+		      !list_is_empty(&reactor->late_tasks);
 
 	if (!worked) {
 		note_sleep(reactor);
@@ -342,8 +342,7 @@ static void yield_core(struct reactor *reactor)
 	sched_yield();
 	reactor->now = clock_now();
 	counter_add(&reactor->spin_time, reactor->now - before);
-	if (reactor->now - before >= LONG_YIELD)
-		reactor->idle_spin.shares_core_until = reactor->now + SHARED_CORE_PERIOD;
+	idle_spin_yielded(&reactor->idle_spin, reactor->now - before, reactor->now);
 }
 
 /* After a pass without work. Returns whether it has come upon some. */

@@ -73,6 +73,7 @@ struct reactor {
 	int last_event_count; /* Of the latest look at the descriptors. */
 	struct epoll_event events[REACTOR_EVENTS];
 	struct list tasks;
+	struct list late_tasks;
 	struct list turns;	 /* struct task */
 	const struct task *turn; /* The one that runs, or whose tasks do. */
 	uint64_t turn_bytes;	 /* Moved in that turn, or else in this pass. Its user counts these. */
@@ -121,6 +122,14 @@ static inline void reactor_defer(struct reactor *reactor, struct task *task)
 	debug_assert(on_reactor(reactor));
 	if (!list_is_linked(&task->link))
 		list_append(&reactor->tasks, &task->link);
+}
+
+/* The same, but it runs after the other tasks, and so after their sends. It must not defer anything late. */
+static inline void reactor_defer_late(struct reactor *reactor, struct task *task)
+{
+	debug_assert(on_reactor(reactor));
+	if (!list_is_linked(&task->link))
+		list_append(&reactor->late_tasks, &task->link);
 }
 
 /*

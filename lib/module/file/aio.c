@@ -80,12 +80,12 @@ static void submit_all(struct bdev_io **ios, unsigned int count, int fd, int fla
 	}
 }
 
-/* The disk is idle while write data arrives, so the calls take 1, 2, 4 writes and so on. */
-static unsigned int size_of_call(bool is_read, unsigned int done, unsigned int left)
+/* A batch takes two calls. The disk has been idle while the data of writes arrived, so one goes ahead. */
+static unsigned int size_of_first_call(bool is_read, unsigned int count)
 {
 	if (!is_read)
-		return MIN(done + 1, left);
-	return done == 0 && left >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : left;
+		return 1;
+	return count >= 2 * FILE_FIRST_SUBMISSION ? FILE_FIRST_SUBMISSION : count;
 }
 
 /* They are all reads or all writes. A read harms no file, so its check overlaps with the disk's work. */
@@ -93,16 +93,16 @@ static void submit_on_worker(struct bdev_io **ios, unsigned int count, int *resu
 {
 	struct file_disk *disk = file_disk_of(ios[0]);
 	bool is_read = ios[0]->type == BDEV_IO_READ;
+	unsigned int first = size_of_first_call(is_read, count);
 
 	if (!is_read && file_check(disk) < 0) {
 		for (unsigned int i = 0; i < count; i++)
 			results[i] = -ENODATA;
 		return;
 	}
-	for (unsigned int done = 0, next; done < count; done += next) {
-		next = size_of_call(is_read, done, count - done);
-		submit_all(ios + done, next, disk->handle.fd, 0, results + done);
-	}
+	submit_all(ios, first, disk->handle.fd, 0, results);
+	if (count > first)
+		submit_all(ios + first, count - first, disk->handle.fd, 0, results + first);
 	if (is_read && file_check(disk) < 0) {
 		for (unsigned int i = 0; i < count; i++)
 			results[i] = results[i] == TAKEN ? TAKEN_BY_FAULTY_FILE : -ENODATA;
@@ -127,7 +127,11 @@ static void worker_returned(struct bdev_io *io, int result)
 		file_ring_finish(io, result == TAKEN ? (int64_t)io->scratch.number >> STAGE_BITS : -ENODATA);
 }
 
-static const struct file_batch_ops submission_ops = { submit_on_worker, worker_returned };
+static const struct file_batch_ops submission_ops = {
+	.run = submit_on_worker,
+	.done = worker_returned,
+	.takes_reactors_core = true,
+};
 
 /* file_batches_start() must follow. */
 static void leave_to_worker(struct bdev_io *io)

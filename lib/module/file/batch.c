@@ -10,14 +10,27 @@ static void run(struct work *work)
 
 static void finish(struct work *work);
 
-static void start(struct file_batch *batch)
+static void hand_to_worker(struct task *task)
 {
-	if (batch->count > 0 || list_is_empty(&batch->waiting))
-		return;
+	struct file_batch *batch = container_of(task, struct file_batch, start);
+
 	while (batch->count < FILE_RING_BATCH && !list_is_empty(&batch->waiting))
 		batch->ios[batch->count++] = list_pop(&batch->waiting, struct bdev_io, link);
 	worker_pool_submit(file_disk_of(batch->ios[0])->workers, batch->ios[0]->channel->reactor,
 			   &batch->work, run, finish);
+}
+
+static void start(struct file_batch *batch)
+{
+	const struct bdev_io *first = list_first(&batch->waiting, struct bdev_io, link);
+
+	if (batch->count > 0 || !first)
+		return;
+	batch->start.run = hand_to_worker;
+	if (batch->ops->takes_reactors_core)
+		reactor_defer_late(first->channel->reactor, &batch->start);
+	else
+		hand_to_worker(&batch->start);
 }
 
 static void finish(struct work *work)

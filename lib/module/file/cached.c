@@ -70,7 +70,7 @@ static void copied(struct bdev_io *io, int result)
 
 void file_submit_cached(struct bdev_io **ios, unsigned int count)
 {
-	static const struct file_batch_ops ops = { copy_on_worker, copied };
+	static const struct file_batch_ops ops = { .run = copy_on_worker, .done = copied };
 
 	for (unsigned int i = 0; i < count; i++)
 		file_batch_add(ios[i], &ops);

@@ -19,7 +19,7 @@
 #define FILE_RING_DEPTH 512U
 #define FILE_RING_BATCH 64U
 
-/* The disk sees nothing of a call before its end. So a worker first submits at most this many of a batch. */
+/* The disk sees nothing of a call before its end. So a worker first submits this many of a large batch. */
 #define FILE_FIRST_SUBMISSION 8U
 
 /* An open file or block device. */
@@ -103,12 +103,14 @@ struct file_disk {
 struct file_batch_ops {
 	void (*run)(struct bdev_io **ios, unsigned int count, int *results); /* On a worker. */
 	void (*done)(struct bdev_io *io, int result);			     /* On the reactor. */
+	bool takes_reactors_core; /* So the responses that are ready go out before the worker starts. */
 };
 
 /* What a worker has of one channel, and what came meanwhile. */
 struct file_batch {
 	const struct file_batch_ops *ops; /* A disk uses only one kind. */
 	struct work work;
+	struct task start;
 	struct list waiting;
 	unsigned int count;
 	struct bdev_io *ios[FILE_RING_BATCH];

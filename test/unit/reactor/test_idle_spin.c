@@ -18,8 +18,9 @@ struct load {
 	uint64_t gap;	/* The mean time between random arrivals; 0 for a host that waits for each answer. */
 	bool one_hangs; /* An earlier I/O never completes. */
 	uint64_t idle_spin;
-	uint64_t others; /* For how long other threads run if it yields. */
-	uint64_t count;	 /* Of the commands, if they are to end. */
+	uint64_t others;     /* For how long other threads run if it yields. */
+	uint64_t others_gap; /* They run only once in this many yields. */
+	uint64_t count;	     /* Of the commands, if they are to end. */
 };
 
 static struct reactor reactor;
@@ -66,8 +67,8 @@ int epoll_wait(int fd, struct epoll_event *events, int capacity, int timeout)
 
 int sched_yield(void)
 {
-	sim.yields++;
-	sim.now += sim.load.others;
+	if (sim.yields++ % MAX(sim.load.others_gap, 1) == 0)
+		sim.now += sim.load.others;
 	return 0;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
@@ -177,8 +178,16 @@ static void a_hung_io_does_not_keep_it_awake_between_rare_commands(void **state)
 static void it_sleeps_between_commands_on_a_core_that_others_need(void **state)
 {
 	run_for_a_second((struct load){ .latency = 4 * FLASH_READ, .others = 3 * MILLISECOND });
-	assert_int_equal(sim.yields, 1);
+	assert_in_range(sim.yields, 1, 5);
 	assert_true(sim.time_asleep > SECOND / 2);
+}
+
+static void a_thread_that_runs_now_and_then_costs_little_polling(void **state)
+{
+	run_for_a_second(
+		(struct load){ .latency = FLASH_READ, .others = 3 * MILLISECOND, .others_gap = 100000 });
+	assert_true(sim.yields > 3 * sim.load.others_gap);
+	assert_in_range(sim.sleeps, 1, sim.completed / 10);
 }
 
 static void a_spin_that_the_user_names_is_kept(void **state)
@@ -197,6 +206,7 @@ int main(void)
 		cmocka_unit_test(a_rare_command_costs_only_the_short_spin),
 		cmocka_unit_test(a_hung_io_does_not_keep_it_awake_between_rare_commands),
 		cmocka_unit_test(it_sleeps_between_commands_on_a_core_that_others_need),
+		cmocka_unit_test(a_thread_that_runs_now_and_then_costs_little_polling),
 		cmocka_unit_test(a_spin_that_the_user_names_is_kept),
 	};
 

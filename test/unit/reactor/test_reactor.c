@@ -193,6 +193,43 @@ static void a_timer_is_not_early_nor_starved_by_an_endless_task(void **state)
 	task_cancel(&endless);
 }
 
+static void quit_after_others(struct task *task)
+{
+	assert_true(list_is_empty(&runtime_control()->tasks));
+	reactor_quit(runtime_control());
+}
+
+static void quit_at_once(struct task *task)
+{
+	reactor_quit(runtime_control());
+}
+
+static void renew_once(struct task *task)
+{
+	static bool has_run;
+
+	if (!has_run)
+		renew(task);
+	has_run = true;
+}
+
+static void a_late_task_follows_what_other_tasks_defer_but_is_not_starved(void **state)
+{
+	struct task late = { .run = quit_after_others };
+	struct task other = { .run = renew_once };
+
+	reactor_defer_late(runtime_control(), &late);
+	reactor_defer(runtime_control(), &other);
+	reactor_run(runtime_control());
+
+	late.run = quit_at_once;
+	other.run = renew;
+	reactor_defer_late(runtime_control(), &late);
+	reactor_defer(runtime_control(), &other);
+	reactor_run(runtime_control());
+	task_cancel(&other);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -202,6 +239,7 @@ int main(void)
 		cmocka_unit_test(more_work_than_the_ring_holds_runs_elsewhere_and_returns),
 		cmocka_unit_test(work_does_not_wait_behind_work_that_hangs),
 		cmocka_unit_test(a_timer_is_not_early_nor_starved_by_an_endless_task),
+		cmocka_unit_test(a_late_task_follows_what_other_tasks_defer_but_is_not_starved),
 	};
 
 	return cmocka_run_group_tests(tests, start_runtime, stop_runtime);
