@@ -11,11 +11,13 @@
 
 /*
  * The data that a turn should move at most. Less costs system calls, so a turn is short only while it can
- * keep such a host waiting: for a while after one was served.
+ * keep such a host waiting: for a while after one was served. It is longest if no other queue had I/O for
+ * that while.
  */
 #define ADMISSION_SHORT_TURN (768 * KIB)
 #define ADMISSION_LONG_TURN (2 * MIB)
-#define ADMISSION_SHORT_TURN_PERIOD (2 * SECOND)
+#define ADMISSION_LONGEST_TURN (4 * MIB)
+#define ADMISSION_RECENT (2 * SECOND)
 
 /* Opens the queue's accounts on queue->reactor. It has no requests at the first call, nor at the second. */
 void admission_open(struct queue *queue);
@@ -100,27 +102,38 @@ static inline void admission_note_depth(struct queue *queue)
 	queue->is_deep = queue->counted_commands > ADMISSION_FEW_COMMANDS;
 }
 
-/* For transports, after either: a host that goes first makes the turns of the others short. */
+static inline void recent_users_note(struct recent_users *users, const void *user, uint64_t now)
+{
+	if (users->last != user)
+		users->another_at = users->last_at;
+	users->last = user;
+	users->last_at = now;
+}
+
+static inline bool recent_users_have_another(const struct recent_users *users, const void *user, uint64_t now)
+{
+	return now - (users->last == user ? users->another_at : users->last_at) < ADMISSION_RECENT;
+}
+
+/* For transports, after either: it makes the turns of the others shorter. */
 static inline void admission_note_host(struct queue *queue)
 {
-	struct poll_group *group = queue->group;
-
-	if (queue->state != QUEUE_IO || !admission_goes_first(queue))
+	if (queue->state != QUEUE_IO)
 		return;
-	if (group->went_first != queue->host)
-		group->another_went_first_at = group->went_first_at;
-	group->went_first = queue->host;
-	group->went_first_at = queue->reactor->now;
+	recent_users_note(&queue->group->had_io, queue, queue->reactor->now);
+	if (admission_goes_first(queue))
+		recent_users_note(&queue->group->went_first, queue->host, queue->reactor->now);
 }
 
 static inline uint64_t admission_turn_size(const struct queue *queue)
 {
 	const struct poll_group *group = queue->group;
-	uint64_t last =
-		group->went_first == queue->host ? group->another_went_first_at : group->went_first_at;
+	uint64_t now = queue->reactor->now;
 
-	return queue->reactor->now - last < ADMISSION_SHORT_TURN_PERIOD ? ADMISSION_SHORT_TURN
-									: ADMISSION_LONG_TURN;
+	if (recent_users_have_another(&group->went_first, queue->host, now))
+		return ADMISSION_SHORT_TURN;
+	return recent_users_have_another(&group->had_io, queue, now) ? ADMISSION_LONG_TURN
+								     : ADMISSION_LONGEST_TURN;
 }
 
 /* Whether the queue may move data now. If not, it has to request its turn. */

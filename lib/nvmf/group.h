@@ -21,6 +21,13 @@ struct group_load {
 	uint64_t shared_time_before;
 };
 
+/* Enough to tell each user when the last of the others came. */
+struct recent_users {
+	const void *last; /* It is only compared. */
+	uint64_t last_at;
+	uint64_t another_at;
+};
+
 struct poll_group {
 	/* The reactor's. */
 	_Alignas(CACHE_LINE) struct reactor *reactor;
@@ -29,10 +36,9 @@ struct poll_group {
 	struct counter
 		shared_time; /* Meanwhile: nanoseconds in polls that serve many queues, as RDMA's do. */
 	struct list open_queues;
-	struct host_channel other_hosts;       /* For the queues without a host's record. */
-	const struct host_channel *went_first; /* The last host whose I/O did. It is only compared. */
-	uint64_t went_first_at;
-	uint64_t another_went_first_at;
+	struct host_channel other_hosts; /* For the queues without a host's record. */
+	struct recent_users went_first;	 /* Hosts whose I/O did. */
+	struct recent_users had_io;	 /* Queues. */
 
 	/* The control thread's. */
 	_Alignas(CACHE_LINE) struct poll_group_stats queues;

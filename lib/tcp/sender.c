@@ -10,7 +10,8 @@
 #include "util/crc32c.h"
 
 /* Each call ends in a short packet, so few are best. More would not fit the socket's buffer. */
-#define BATCH_BYTES (2 * MIB)
+#define BATCH_BYTES (4 * MIB)
+#define ZEROCOPY_BATCH_BYTES (2 * MIB) /* Several must fit the usual limit on locked memory, 8 MiB. */
 #define MAX_STAGED_PER_PDU (UINT8_MAX + NVME_TCP_DIGEST_SIZE)
 
 void tcp_sender_init(struct tcp_sender *sender, void (*sent)(struct tcp_sender *, struct tcp_output *))
@@ -262,7 +263,8 @@ int tcp_sender_flush_some(struct tcp_sender *sender, int fd, size_t limit)
 	while (!tcp_sender_is_idle(sender)) {
 		if (sender->bytes >= end)
 			return -EINPROGRESS;
-		fill_batch(&batch, sender, MIN(end - sender->bytes, BATCH_BYTES));
+		fill_batch(&batch, sender,
+			   MIN(end - sender->bytes, sender->zerocopy ? ZEROCOPY_BATCH_BYTES : BATCH_BYTES));
 
 		ssize_t length = send_batch(sender, fd, &batch);
 
