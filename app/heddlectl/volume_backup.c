@@ -3,6 +3,7 @@
  * known to hold an earlier snapshot: by what an image has recorded, or by a comparison.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -15,6 +16,7 @@
 #include "file_bdev.h"
 #include "image.h"
 #include "lvols.h"
+#include "module/lvol/format.h"
 
 #define FIRST_POLL_MICROSECONDS 2000
 #define LAST_POLL_MICROSECONDS 500000
@@ -152,13 +154,11 @@ static int check_copy(struct client *client, const json_t *operation, struct err
 
 static int copy(const struct backup *backup, const char *bdev, bool only_compares, struct error *error)
 {
-	/* Before a whole copy, the destination was found to be empty or to hold a backup. */
-	bool may_overwrite = backup->is_forced || !backup->since;
 	json_t *operation = client_query(backup->client, "heddle_lvol_start_copy_changes",
 					 json_pack("{s:s, s:s*, s:s, s:b, s:b}", "src_lvol_name",
 						   param_string(backup->snapshot, "uuid"), "base_lvol_name",
 						   param_string(backup->since, "uuid"), "dst_bdev_name", bdev,
-						   "compare_only", only_compares, "force", may_overwrite),
+						   "compare_only", only_compares, "force", backup->is_forced),
 					 error);
 	int result = operation ? 1 : error->code;
 
@@ -225,6 +225,36 @@ static int copy_through_bdev(const struct backup *backup, const struct disk *fil
 				error);
 }
 
+/*
+ * Before an image is touched. The daemon refuses a store or an array that `held` does not have too, and a
+ * copy of a snapshot's changes since itself is only that check.
+ */
+static int check_signature(const struct backup *backup, json_t *held, const struct disk *file,
+			   struct error *error)
+{
+	static char header[LVOL_HEADER_SIZE];
+	const struct backup no_changes = { .client = backup->client, .snapshot = held, .since = held };
+
+	if (backup->is_forced)
+		return 0;
+
+	int fd = open(file->path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : pread(fd, header, sizeof(header), 0);
+	int code = -errno;
+
+	if (fd >= 0)
+		close(fd);
+	if (length < 0)
+		return error_set_errno(error, code, "cannot read %s", file->path);
+
+	enum lvol_signature found = lvol_find_signature(header, (size_t)length);
+
+	if (found == LVOL_FOUND_NOTHING || copy_through_bdev(&no_changes, file, false, error) == 0)
+		return 0;
+	return error_prefix(error, "%s %s, which --force overwrites", file->path,
+			    lvol_describe_signature(found));
+}
+
 /* For a device, and for a file that holds no backup yet. */
 static int copy_in_place(const struct backup *backup, const struct disk *file, struct error *error)
 {
@@ -237,6 +267,8 @@ static int copy_in_place(const struct backup *backup, const struct disk *file, s
 
 	bool is_file = S_ISREG(status.st_mode);
 
+	if (is_file && check_signature(backup, backup->snapshot, file, error) < 0)
+		return error->code;
 	if ((is_file && status.st_size < size && image_grow(file->path, (uint64_t)size, error) < 0) ||
 	    backup_image_record(file->path, uuid, false, error) < 0 ||
 	    copy_through_bdev(backup, file, false, error) < 0)
@@ -328,9 +360,14 @@ static int write_file(struct backup *backup, const struct disk *file, const stru
 		return image_create(backup->client, file->path, size, error)
 			       ?: copy_in_place(backup, file, error);
 	}
-	if (backup->verifies && backup_image_state(file->path, uuid) == BACKUP_UNKNOWN &&
-	    copy_through_bdev(backup, file, true, error) < 0)
-		return error->code;
+	if (backup->since && backup_image_state(file->path, uuid) == BACKUP_UNKNOWN) {
+		if (backup->verifies)
+			result = copy_through_bdev(backup, file, true, error);
+		else if (S_ISREG(status.st_mode)) /* The daemon will see only the staging file. */
+			result = check_signature(backup, backup->since, file, error);
+	}
+	if (result < 0)
+		return result;
 	if (S_ISREG(status.st_mode))
 		result = update_image(backup, file, staging, &is_done, error);
 	else if (!backup->is_forced)

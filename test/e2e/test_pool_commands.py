@@ -365,6 +365,40 @@ def test_a_pool_that_a_host_has_written_is_not_loaded_from_its_backup(target, ct
     assert target.log.count("inner") == before and (tmp_path / "a.img").read_bytes()[: 16 * MiB] == data
 
 
+@pytest.mark.parametrize("image_is", ["incomplete", "unrecorded"])
+def test_a_backup_overwrites_a_pool_only_by_force_unless_its_snapshot_holds_that(
+    target, ctl, refusal, host, tmp_path, image_is
+):
+    image = tmp_path / "a.img"
+    options = "" if image_is == "incomplete" else "--since one --no-verify"
+
+    def make_pool(name, size):
+        path = tmp_path / f"{name}.pool"
+        ctl(f"pool create {name} {path.name} --size {size}")
+        ctl(f"pool detach {name}")
+        return path
+
+    def reset_record():
+        os.setxattr(image, "user.heddle.snapshot", b"11111111-1111-1111-1111-111111111111 incomplete")
+        if image_is == "unrecorded":
+            os.removexattr(image, "user.heddle.snapshot")
+
+    host.io.write(0, make_pool("inner", "16M").read_bytes()[:4096])
+    ctl("volume snapshot tank/a one")
+    host.io.write(2048, b"2" * 4096)
+    ctl("volume snapshot tank/a two")
+    for size in ("16M", "64M"):
+        make_pool(f"other{size}", size).rename(image)
+        reset_record()
+        before = image.read_bytes()
+        assert "holds a volume store, which --force" in refusal(f"volume backup tank/a@two a.img {options}")
+        assert image.read_bytes() == before
+    ctl("volume backup tank/a@one a.img --force")
+    reset_record()
+    ctl(f"volume backup tank/a@two a.img {options}")
+    assert image.read_bytes()[MiB:][:4096] == b"2" * 4096
+
+
 def test_a_backup_goes_to_another_target(target, ctl, refusal, host, make_target, connect):
     far = make_target().export(size=64 * MiB)
     target.rpc("bdev_nvme_attach_controller", name="far", subnqn=far.nqn, **far.listen_address)
