@@ -182,6 +182,21 @@ def test_a_member_rejoins_with_what_a_host_has_written(target, connect, start):
     mirror.wait_in_sync()
 
 
+def test_a_failed_read_of_the_mirror_does_not_make_its_store_a_strangers(target, connect):
+    mirror = Mirror(target, size=2 * MiB)
+    connect(mirror.export).io.write(0, store_start(b"1").ljust(512, b"\0"))
+    mirror.unplug(1)
+    mirror.inject(0, "read", num=1)
+    mirror.plug(1)
+    mirror.wait_in_sync()
+    assert "cannot read its start" in target.log
+    target.rpc("bdev_raid_remove_base_bdev", name=mirror.names[1])
+    mirror.inject(0, "read", num=1)
+    refusal(errno.EIO, "start cannot be read", add, target, mirror.names[1])
+    add(target, mirror.names[1])
+    mirror.wait_in_sync()
+
+
 @pytest.mark.parametrize("superblock", [False, True])
 def test_a_new_mirror_overwrites_a_store_only_by_force_even_in_ram(target, connect, superblock):
     names = [target.create_bdev("malloc", 2 * MiB)[0] for _ in range(2)]

@@ -58,8 +58,9 @@ struct raid_disk {
 	struct bdev *bdev;
 	struct raid_disk_channel *channels;
 	atomic_bool is_dropped;
-	_Atomic uint64_t exceeded_limit; /* A reactor sets these two. This is a timeout, or 0. */
+	_Atomic uint64_t exceeded_limit; /* A reactor sets these three. This is a timeout, or 0. */
 	atomic_bool fails_reads;
+	atomic_bool has_failed_write; /* Or a flush, since it was activated. */
 
 	struct raid *array;
 	struct list link;
@@ -387,6 +388,8 @@ void raid_disk_io(struct raid_disk *disk, enum bdev_io_type type, uint64_t offse
 		  size_t length);
 /* Likewise, but it reads RAID_MAP_OFFSET bytes from the array's own bdev. */
 void raid_read_mirror_start(struct raid_disk *disk);
+/* After that has failed. A disk that the operator has added is refused, and another is tried again later. */
+void raid_note_unread_mirror(struct raid_disk *disk);
 
 /* overwrite.c, for a disk that is about to join. After false it has been refused, or has I/O to wait for. */
 bool raid_may_overwrite(struct raid_disk *disk, bool is_former);

@@ -240,6 +240,22 @@ void raid_refuse_foreign(struct raid_disk *disk)
 
 /* Arriving */
 
+void raid_note_unread_mirror(struct raid_disk *disk)
+{
+	const char *status = nvme_status_name(nvme_status_code(disk->io_status));
+
+	disk->io_status = NVME_STATUS_SUCCESS;
+	disk->reads_mirror = false;
+	if (disk->is_added) {
+		raid_refuse_disk(disk, -EIO, "the array's start cannot be read to compare with it: %s",
+				 status);
+		return;
+	}
+	log_warning("%s cannot read its start to compare with bdev '%s', and tries again later: %s",
+		    disk->array->owner, disk->bdev->name, status);
+	back_off(disk);
+}
+
 static void channels_opened(struct reactor_iter *iter)
 {
 	struct raid_disk *disk = container_of(iter, struct raid_disk, iter);

@@ -21,12 +21,10 @@ static bool refuse(struct raid_disk *disk)
 
 static bool matches_mirror(struct raid_disk *disk)
 {
-	struct raid_signature own =
-		disk->data ? raid_find_signature(disk->data) : (struct raid_signature){ 0 };
+	struct raid_signature own = raid_find_signature(disk->data);
 
 	free(disk->data);
 	disk->data = NULL;
-	disk->io_status = NVME_STATUS_SUCCESS;
 	disk->reads_mirror = false;
 	return raid_signatures_match(&disk->signature, &own);
 }
@@ -46,6 +44,10 @@ bool raid_may_overwrite(struct raid_disk *disk, bool is_former)
 	/* Only a UUID shows that a stranger's store is the mirror's. */
 	if (has_superblock || (!is_former && signature->kind != RAID_HOLDS_STORE))
 		return refuse(disk);
+	if (disk->reads_mirror && !disk->data) {
+		raid_note_unread_mirror(disk);
+		return false;
+	}
 	if (disk->reads_mirror)
 		return matches_mirror(disk) || refuse(disk);
 	disk->reads_mirror = true;
