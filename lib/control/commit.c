@@ -67,7 +67,9 @@ void commit_note_failure(struct call *call)
 {
 	call->rpc_error_code = call->error.code;
 	call->spdk_message = NULL;
-	error_prefix(&call->error, "nothing was changed");
+	error_prefix(&call->error, "nothing was changed%s",
+		     state_is_in_doubt() ? ", but until a save succeeds, a restart may apply the change"
+					 : "");
 	log_limited(LOG_LEVEL_ERROR, "%s: %s", call->method->name, call->error.message);
 }
 

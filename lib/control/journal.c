@@ -1,7 +1,8 @@
 /*
  * A change costs one append and one fdatasync. The first line then learns the new length, and gets to the
  * disk in its own time: it never claims more than is there. So a bad line within that length is damage, and
- * one beyond it is a write that nobody was told had succeeded.
+ * one beyond it is a write that nobody was told had succeeded. A good line beyond it counts, so one whose
+ * sync has failed must be removed.
  */
 #include "control/journal.h"
 
@@ -38,6 +39,7 @@ struct journal {
 	json_t *entries;
 	json_t *unapplied; /* Changes that are in the file, but for want of memory not all in `entries`. */
 	bool must_rewrite; /* What the file holds beyond `length` is not known. */
+	bool is_in_doubt;  /* That may be a whole change whose write has failed. */
 };
 
 static int apply(struct journal *journal, json_t *change)
@@ -251,6 +253,11 @@ const json_t *journal_entries(const struct journal *journal)
 	return journal->fd >= 0 ? journal->entries : NULL;
 }
 
+bool journal_is_in_doubt(const struct journal *journal)
+{
+	return journal->is_in_doubt;
+}
+
 static int write_line(int fd, uint64_t *offset, const char *text)
 {
 	/* Not asprintf(): without memory, that of glibc 2.36 can write one byte past its buffer. */
@@ -330,6 +337,7 @@ static int rewrite(struct journal *journal)
 	journal->length = length;
 	journal->records = json_object_size(journal->entries);
 	journal->must_rewrite = fsync(directory) < 0;
+	journal->is_in_doubt &= journal->must_rewrite;
 	return journal->must_rewrite ? -errno : 0;
 }
 
@@ -364,10 +372,13 @@ static int write_first(struct journal *journal, const json_t *changes)
 static int append(struct journal *journal, const json_t *changes)
 {
 	uint64_t length = journal->length;
+	bool has_whole_line = false;
 	int result = 0;
 
-	for (size_t i = 0; result == 0 && i < json_array_size(changes); i++)
+	for (size_t i = 0; result == 0 && i < json_array_size(changes); i++) {
 		result = write_change(journal->fd, &length, json_array_get(changes, i));
+		has_whole_line |= result == 0;
+	}
 
 	/* After a failed sync, Linux no longer knows which of the file's pages are on the disk. */
 	if (result == 0 && fdatasync(journal->fd) < 0) {
@@ -375,8 +386,10 @@ static int append(struct journal *journal, const json_t *changes)
 		journal->must_rewrite = true;
 	}
 	if (result < 0) {
-		if (ftruncate(journal->fd, (off_t)journal->length) < 0 || fdatasync(journal->fd) < 0)
+		if (ftruncate(journal->fd, (off_t)journal->length) < 0 || fdatasync(journal->fd) < 0) {
 			journal->must_rewrite = true;
+			journal->is_in_doubt = has_whole_line;
+		}
 		if (journal->must_rewrite)
 			rewrite(journal);
 		return result;

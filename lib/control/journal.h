@@ -26,9 +26,16 @@ const json_t *journal_entries(const struct journal *journal);
 
 /*
  * `changes` is an array of objects, each of which sets its keys, or removes those that it maps to null. When
- * this returns 0 they survive a loss of power; otherwise none is kept. They must never be edited.
+ * this returns 0 they survive a loss of power; otherwise none is kept, unless the journal is in doubt. They
+ * must never be edited.
  */
 int journal_write(struct journal *journal, const json_t *changes, struct error *error);
+
+/*
+ * Whether a failed write could not be taken out of the file, so that the next journal_open() may find it. The
+ * map never has it. The next write or rewrite that succeeds ends the doubt.
+ */
+bool journal_is_in_doubt(const struct journal *journal);
 
 /* Writes the file anew from memory, so that the next journal_open() finds what this journal holds. */
 int journal_rewrite(struct journal *journal, struct error *error);

@@ -25,6 +25,7 @@ struct object {
 	json_t *entry;
 	struct dependencies *dependencies;
 	enum object_state state;
+	bool is_in_doubt; /* It is not restored while state_is_in_doubt(). */
 	bool is_deleting; /* Its deletion is being saved. */
 
 	/* For restore.c. */

@@ -22,6 +22,7 @@ static struct {
 	char directory[PATH_MAX]; /* Never cleared: a worker that has hung may read it after the close. */
 	bool is_saving;
 	bool is_busy;
+	bool is_in_doubt;
 	struct list waiting;
 
 	/* The worker's, while it is busy. */
@@ -64,6 +65,11 @@ const char *state_directory(void)
 	return state.directory[0] ? state.directory : NULL;
 }
 
+bool state_is_in_doubt(void)
+{
+	return state.is_in_doubt;
+}
+
 void state_start_saving(void)
 {
 	state.is_saving = state.journal != NULL;
@@ -90,6 +96,7 @@ static void start_batch(void);
 static void finish_batch(struct work *work)
 {
 	assert(state.is_busy && on_control_thread());
+	state.is_in_doubt = state.journal && journal_is_in_doubt(state.journal);
 	for (struct save_request *request; (request = list_pop(&state.writing, struct save_request, link));) {
 		request->done(request->context, state.result < 0 ? &state.error : NULL);
 		json_decref(request->change);

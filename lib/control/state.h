@@ -26,5 +26,8 @@ void state_start_saving(void);
  */
 void state_save(json_t *change, done_fn *done, void *context);
 
+/* Whether the next start may find a change whose save has failed. A save that succeeds ends that. */
+bool state_is_in_doubt(void);
+
 /* Writes the whole journal anew, whatever has become of its file. `done` is called as by state_save(). */
 void state_rewrite(done_fn *done, void *context);

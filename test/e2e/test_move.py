@@ -132,6 +132,8 @@ def switch(make_target, tmp_path):
     hold, seen, state = tmp_path / "hold", tmp_path / "seen", tmp_path.resolve() / "state"
     env = preloading(BUILD / "test/e2e/preload/libheld_sync.so")
     env |= {"SYNC_HELD_IN": str(state), "SYNC_HELD_BY": str(hold), "SYNC_SEEN_IN": str(seen)}
+    failure = tmp_path / "failure"
+    env["SYNC_FAILED_BY"] = str(failure)
     target = make_target("--state-dir", state, cores=2, env=env)
 
     def begin(source, destination, **params):
@@ -150,8 +152,21 @@ def switch(make_target, tmp_path):
         yield
         away.rename(state)
 
+    def fail_saves(spares_one):
+        """Until mend(). The line of the first save that fails stays in the journal."""
+        failure.write_text("x" * spares_one)
+        hold.unlink()
+        wait_until(lambda: "both stay in use" in target.log, "the failed save")
+
     yield SimpleNamespace(
-        target=target, hold=hold, seen=seen, begin=begin, end=end, without_saves=without_saves
+        target=target,
+        hold=hold,
+        seen=seen,
+        begin=begin,
+        end=end,
+        without_saves=without_saves,
+        fail_saves=fail_saves,
+        mend=failure.unlink,
     )
     hold.unlink(missing_ok=True)
 
@@ -281,6 +296,72 @@ def test_a_write_that_waits_for_the_take_back_holds_up_no_stop_or_removal(switch
             assert switch.end(move.disk.bdev)["state"] == "failed"
             assert client.receive()["result"]
         move.io.wait(write, None)
+
+
+@pytest.mark.parametrize("end", ["mend", "stop", "remove"])
+@pytest.mark.parametrize("save", ["switch", "take_back"])
+def test_a_failed_save_that_stays_in_the_journal_loses_no_write(switch, connect, save, end):
+    target, move = switch.target, Switching(switch, connect)
+    write, _ = move.fail_a_write("destination")
+    switch.fail_saves(spares_one=save == "take_back")
+    move.io.write(1, NEW)
+    move.check_waiting(write)
+    assert move_of(target, move.disk.bdev)["state"] == "switching"
+    if end == "remove":
+        with pytest.raises(RpcError, match="a restart may apply"):
+            target.rpc("nvmf_subsystem_remove_ns", nqn=move.disk.nqn, nsid=1)
+        switch.mend()
+        target.rpc("nvmf_subsystem_remove_ns", nqn=move.disk.nqn, nsid=1)
+        assert wait_moved(target, move.disk.bdev)["state"] == "failed"
+        return
+    if end == "stop":
+        target.stop()
+        switch.mend()
+    else:
+        switch.mend()
+        move.io.wait(write, Status.SUCCESS if save == "switch" else Status.INTERNAL_ERROR)
+        assert wait_moved(target, move.disk.bdev)["state"] == "failed"
+        target.kill()
+    target.start()
+    # The failed change is in effect unless the journal was rewritten.
+    assert move.served_by() == ("source" if (save == "switch") == (end == "mend") else "destination")
+    assert connect(move.disk).io.read(1) == NEW
+
+
+def test_a_namespace_whose_source_vanishes_is_pending_until_a_failed_save_is_settled(
+    switch, make_target, connect
+):
+    target, other = switch.target, make_target()
+    far, (base, _) = other.export("aio", 4 * MiB), target.create_bdev("aio", 4 * MiB)
+    target.rpc("bdev_nvme_attach_controller", name="far", subnqn=far.nqn, **far.listen_address)
+    disk = target.export_bdev("farn1")
+    switch.begin("farn1", base, force=True, io_timeout_ms=3_600_000)
+    switch.fail_saves(spares_one=False)
+    other.rpc("nvmf_subsystem_remove_ns", nqn=far.nqn, nsid=1)
+    assert "either side" in wait_moved(target, "farn1")["cause"]
+    other.add_namespace(far.nqn, far.bdev)
+    wait_until(lambda: "either side of its move" in str(target.rpc("heddle_get_pending")), "the refusal")
+    switch.mend()
+    target.create_bdev()
+    wait_until(lambda: not target.rpc("heddle_get_pending"), "its return")
+    assert served_by(target, disk) == "farn1"
+
+
+def test_a_destination_that_fails_a_write_which_the_source_still_holds_does_not_become_the_disk(
+    switch, connect
+):
+    move = Switching(switch, connect)
+    move.inject("source", error_type="pending")
+    move.inject("destination")
+    write = move.io.submit_write(0, NEW)
+    move.io.read(16)
+    move.check_waiting(write)
+    switch.hold.unlink()
+    wait_until(lambda: "taken back, since the destination has failed" in move.target.log, "the take-back")
+    move.resume("source")
+    move.io.wait(write)
+    assert wait_moved(move.target, move.disk.bdev)["state"] == "failed"
+    assert move.served_by() == "source" and move.io.read(0) == NEW
 
 
 def test_a_cancel_during_the_switch_is_refused(switch, connect):

@@ -192,6 +192,21 @@ static int add_with_state(struct call *call, const struct bdev *bdev, bool is_pu
 	return CALL_ASYNC;
 }
 
+/* Otherwise hosts would write to a bdev that the next start may not serve. */
+static int check_settled(struct call *call)
+{
+	struct object *object = object_find(call->key);
+
+	if (!object)
+		return 0;
+	object->is_in_doubt &= state_is_in_doubt();
+	if (!object->is_in_doubt)
+		return 0;
+	return error_set(&call->error, -EIO,
+			 "the saved state may name either side of its move; repair the state directory, and "
+			 "then save any change or restart the target");
+}
+
 static int add(struct call *call)
 {
 	bool is_put_back = call_boolean(call, "keep_reservations");
@@ -216,6 +231,11 @@ static int dry_run_add(struct call *call)
 	if (!bdev_find(name) && bdev_create_placeholder(name, 512, NULL, &call->error) < 0)
 		return call->error.code;
 	return add_with(call, NULL);
+}
+
+static int add_if_settled(struct call *call)
+{
+	return check_settled(call) ?: add(call);
 }
 
 static int remove_namespace(struct call *call)
@@ -290,7 +310,7 @@ static const struct object_kind ns_host_kind = { "nvmf", STAGE_VISIBILITY, .make
 						 .destroy = remove_ns_host };
 
 const struct handler namespace_handlers[] = {
-	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add, .dry_run = dry_run_add,
+	{ "nvmf_subsystem_add_ns", EFFECT_CREATE, &kind, .run = add_if_settled, .dry_run = dry_run_add,
 	  FAILS_AS_INVALID },
 	{ "nvmf_subsystem_remove_ns", EFFECT_DELETE, &kind, FAILS_AS_INVALID },
 	{ "nvmf_subsystem_set_ns_ana_group", EFFECT_CHANGE, &kind, .check = check_group, .run = set_group,

@@ -52,7 +52,7 @@ void raid_activate(struct raid_disk *disk, uint32_t slot)
 	disk->slot = slot;
 	disk->state = RAID_DISK_ACTIVE;
 	disk->active_since = runtime_control()->now;
-	disk->is_dropped = disk->fails_reads = false;
+	disk->is_dropped = disk->fails_reads = disk->has_failed_write = false;
 	disk->exceeded_limit = 0;
 	disk->is_volatile = false;
 	if (array->options.timeout && !disk->bdev->is_in_memory)

@@ -183,6 +183,15 @@ static void check_for_hangs(struct timer *timer)
 
 /* Children */
 
+static OUT_OF_LINE void note_failure(struct mirror_io *io, struct mirror_child *child,
+				     enum nvme_status status)
+{
+	io->progress.failed |= RAID_BIT(child - io->children);
+	io->progress.status = status;
+	if (io->progress.is_writing)
+		child->disk->has_failed_write = true;
+}
+
 static void child_done(struct bdev_io *child_io)
 {
 	struct mirror_child *child = container_of(child_io, struct mirror_child, io);
@@ -204,12 +213,10 @@ static void child_done(struct bdev_io *child_io)
 			destroy(io);
 		return;
 	}
-	if (likely(child_io->status == NVME_STATUS_SUCCESS)) {
+	if (likely(child_io->status == NVME_STATUS_SUCCESS))
 		io->progress.succeeded |= member;
-	} else {
-		io->progress.failed |= member;
-		io->progress.status = child_io->status;
-	}
+	else
+		note_failure(io, child, child_io->status);
 	if (!io->pending) {
 		list_remove(&io->link);
 		step_ended(io);
@@ -267,8 +274,7 @@ static void submit_child(struct mirror_io *io, uint32_t slot, struct raid_disk *
 			     : bdev_submit(own->channel, &child->io);
 
 	if (unlikely(result < 0)) {
-		io->progress.failed |= RAID_BIT(slot);
-		io->progress.status = bdev_status_from_errno(result, child->io.type);
+		note_failure(io, child, bdev_status_from_errno(result, child->io.type));
 		return;
 	}
 	io->pending |= RAID_BIT(slot);

@@ -95,7 +95,7 @@ static void fail(struct move *move, int code, const char *cause)
 static void report_end(struct move *move)
 {
 	move->step = MOVE_ENDED;
-	if (move->error.code && move->change.is_saved)
+	if (move->error.code && (move->change.is_saved || move->change.is_in_doubt))
 		log_warning("namespace %u of %s has left bdev '%s': %s", move->nsid, move->nqn,
 			    move->names[SOURCE], move->error.message);
 	else if (move->error.code)
@@ -139,8 +139,8 @@ static void leave(struct move *move, uint32_t kept)
 	array->holds_process = true;
 	array->timeout = array->options.timeout;
 	array->late_members = 0;
-	/* The namespace is being removed, to return on the destination. The source must serve no more I/O. */
-	array->is_cut_off = kept == SOURCE && move->change.is_saved;
+	/* The namespace is being removed, and the destination may be the disk. The source must not go on. */
+	array->is_cut_off = kept == SOURCE && (move->change.is_saved || move->change.is_in_doubt);
 	if (!array->is_cut_off)
 		array->pinned_members = RAID_BIT(kept);
 	if (array->has_record)

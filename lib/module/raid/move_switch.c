@@ -2,7 +2,8 @@
  * A move's switch. While the change is being saved, a crash may leave either side as the disk, so neither can
  * be dropped. If a write fails on one of them meanwhile, they differ. That write then stays in flight, which
  * keeps reads off its blocks, until the change has been taken back. It is also taken back to free the writes
- * that wait for a destination that is late.
+ * that wait for a destination that is late. A save that fails may still be found by the next start. The
+ * switch then goes on until a rewrite of the state has ruled that out.
  */
 #include "module/raid/move_switch.h"
 
@@ -10,10 +11,14 @@
 
 #include "control/dispatch.h"
 #include "control/owner.h"
+#include "control/phase.h"
 #include "control/restore.h"
 #include "control/result.h"
+#include "control/state.h"
 #include "util/log.h"
 #include "util/text.h"
+
+#define REWRITE_INTERVAL (250 * MILLISECOND)
 
 typedef void finished_fn(struct call *call, int result);
 
@@ -31,18 +36,21 @@ static void finish(struct move_switch *change)
 {
 	struct namespace *ns = change->redirect->ns;
 
-	if (!change->is_saved) {
+	if (!change->is_saved)
 		ns->options.is_exclusive = change->was_exclusive;
-	} else if (change->error->code || bdev_is_deleted(change->redirect->origin)) {
-		/* The saved state says that the destination is the disk, so hosts must not go on with the
+	if (change->is_in_doubt ||
+	    (change->is_saved && (change->error->code || bdev_is_deleted(change->redirect->origin)))) {
+		/* The saved state may say that the destination is the disk, so hosts must not go on with the
 		 * source. A source that was deleted has taken the namespace with it. */
 		const char *cause =
 			change->error->code ? change->error->message : "the source of its move was deleted";
 		struct object *object = object_find(change->key);
 
 		namespace_discard(ns);
-		if (object)
+		if (object) {
+			object->is_in_doubt = change->is_in_doubt;
 			restore_set_pending(object, cause);
+		}
 		restore_schedule_retry();
 	}
 	json_decref(change->previous);
@@ -53,7 +61,9 @@ static void fail_to_save(struct move_switch *change, const struct error *cause, 
 {
 	*change->error = *cause;
 	change->error->code = code;
-	if (change->is_saved)
+	if (change->is_in_doubt)
+		error_prefix(change->error, "the next start may serve either side");
+	else if (change->is_saved)
 		error_prefix(change->error,
 			     "bdev '%s' has become the disk in spite of a fault during the switch",
 			     change->destination_name);
@@ -140,14 +150,17 @@ static int name_other_side(struct call *call)
 
 static const char *find_failure(const struct raid *array)
 {
-	if (array->failed_members & RAID_BIT(DESTINATION))
+	const struct raid_disk *destination = array->members[DESTINATION].disk;
+
+	/* The mirror reports a write only when the source has answered it too. */
+	if ((array->failed_members & RAID_BIT(DESTINATION)) || (destination && destination->has_failed_write))
 		return "the destination has failed a write";
 	return array->failed_members & RAID_BIT(SOURCE) ? "the source has failed a write" : NULL;
 }
 
 static bool has_fault(const struct raid *array)
 {
-	return array->failed_members || (array->late_members & RAID_BIT(DESTINATION));
+	return find_failure(array) || (array->late_members & RAID_BIT(DESTINATION));
 }
 
 static void destination_drained(struct bdev_drain *drain)
@@ -220,17 +233,74 @@ static void change_namespace(struct move_switch *change, finished_fn *finished)
 		   json_pack("{s:s, s:I}", "nqn", change->nqn, "nsid", (json_int_t)change->nsid), finished);
 }
 
+static void end_unsaved(struct move_switch *change)
+{
+	/* A destination that is only late has every write, so hosts can go on with it. */
+	if (change->is_saved && !change->is_in_doubt && !find_failure(change->array) &&
+	    !bdev_is_deleted(change->destination))
+		finish(change);
+	else
+		fail_to_save(change, &change->save_error, -EIO);
+}
+
+static void rewrite_again(struct timer *timer);
+
+static void state_rewritten(void *context, const struct error *unused)
+{
+	struct call *call = context;
+	const struct move_switch *change = call->finished_context;
+
+	if (state_is_in_doubt() && phase_state() != DAEMON_STOPPING &&
+	    change->redirect->ns->state == NAMESPACE_LIVE)
+		reactor_start_timer(runtime_control(), &call->timer, REWRITE_INTERVAL, rewrite_again);
+	else
+		call_done(call, NULL);
+}
+
+static void rewrite_again(struct timer *timer)
+{
+	state_rewrite(state_rewritten, container_of(timer, struct call, timer));
+}
+
+static int rewrite_until_settled(struct call *call)
+{
+	state_rewrite(state_rewritten, call);
+	return CALL_ASYNC;
+}
+
+static void rewrites_ended(struct call *call, int result)
+{
+	struct move_switch *change = call->finished_context;
+
+	change->is_in_doubt = state_is_in_doubt();
+	end_unsaved(change);
+}
+
+/* The rewrites are a call, so that no upgrade comes in between. It takes no locks, so a removal can. */
+static void save_failed(struct move_switch *change, const struct error *cause)
+{
+	static const struct handler handler = { .effect = EFFECT_NONE, .run = rewrite_until_settled };
+	static struct method method = { .name = "the move" };
+
+	change->save_error = *cause;
+	change->is_in_doubt = state_is_in_doubt();
+	if (!change->is_in_doubt) {
+		end_unsaved(change);
+		return;
+	}
+	log_error("%s: the next start may serve either side, so both stay in use until the state is saved",
+		  change->array->owner);
+	method.params = schema_find("heddle_get_moves")->params;
+	start_call(change, &(struct registration){ &method, &handler }, json_object(), rewrites_ended);
+}
+
 static void source_saved(struct call *call, int result)
 {
 	struct move_switch *change = call->finished_context;
 	const char *failure = find_failure(change->array);
 
 	if (result < 0) {
-		/* A destination that is only late has every write, so hosts can go on with it. */
-		if (failure || bdev_is_deleted(change->destination))
-			fail_to_save(change, &call->error, -EIO);
-		else
-			finish(change);
+		save_failed(change, &call->error);
 		return;
 	}
 	if (failure)
@@ -243,12 +313,12 @@ static void destination_saved(struct call *call, int result)
 {
 	struct move_switch *change = call->finished_context;
 
+	text_copy(change->key, sizeof(change->key), call->key);
 	if (result < 0) {
-		fail_to_save(change, &call->error, -EIO);
+		save_failed(change, &call->error);
 		return;
 	}
 	change->is_saved = true;
-	text_copy(change->key, sizeof(change->key), call->key);
 	if (bdev_is_deleted(change->destination)) {
 		error_format(change->error, -ENODEV, "bdev '%s' was deleted just as it became the disk",
 			     change->destination_name);

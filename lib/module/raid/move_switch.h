@@ -24,7 +24,9 @@ struct move_switch {
 	/* The rest is move_switch.c's, and begins as zeros. */
 	json_t *previous; /* The namespace as it was saved before. */
 	bool was_exclusive;
-	bool is_saved; /* The saved state names the destination. */
+	bool is_saved;	  /* The saved state names the destination. */
+	bool is_in_doubt; /* The next start may serve either side. */
+	struct error save_error;
 	char key[KEY_SIZE];
 	struct call *call;	    /* While it waits for the destination's I/O, */
 	struct switch_drain *drain; /* until this is NULL, */
