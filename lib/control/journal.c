@@ -42,6 +42,8 @@ struct journal {
 	bool is_in_doubt;  /* That may be a whole change whose write has failed. */
 };
 
+static int rewrite(struct journal *journal);
+
 static int apply(struct journal *journal, json_t *change)
 {
 	const char *key;
@@ -121,6 +123,21 @@ static int read_change(struct journal *journal, const char *text, bool is_promis
 	return result;
 }
 
+/*
+ * Lines beyond the promised length may be only in memory, and hosts are about to count on them. Their sync
+ * may also have failed, which only a rewrite makes good. A full disk has no room for that.
+ */
+static int make_stable(struct journal *journal, struct error *error)
+{
+	int result = rewrite(journal);
+
+	if (result == -ENOSPC || result == -EDQUOT)
+		result = fdatasync(journal->fd) < 0 ? -errno : 0;
+	if (result == 0)
+		return 0;
+	return error_set_errno(error, result, "cannot write state file %s/" JOURNAL_FILE, journal->directory);
+}
+
 static int read_lines(struct journal *journal, FILE *file, struct error *error)
 {
 	uint64_t promised = HEADER_SIZE;
@@ -151,7 +168,7 @@ static int read_lines(struct journal *journal, FILE *file, struct error *error)
 		log_notice("state file %s/" JOURNAL_FILE " ends in a change that was never acknowledged; "
 			   "that is left out",
 			   journal->directory);
-	return 0;
+	return journal->length > promised ? make_stable(journal, error) : 0;
 }
 
 static int read_file(struct journal *journal, struct error *error)

@@ -281,6 +281,31 @@ static void a_write_that_power_cut_short_is_left_out(void **state)
 	json_decref(model);
 }
 
+static void a_change_that_a_start_has_read_survives_loss_of_power(void **state)
+{
+	static struct image before, unsynced;
+	struct journal *journal = open_journal();
+	json_t *model = json_object();
+
+	assert_int_equal(put(journal, model, 1, 1), 0);
+	read_image(path, &before);
+	assert_int_equal(put(journal, model, 2, 2), 0);
+	read_image(path, &unsynced);
+	journal_close(journal);
+
+	/* As after a kill between the append and its sync. */
+	synced[synced[1].inode == durable_name].image = before;
+	memcpy(unsynced.bytes, before.bytes, before.length);
+	write_image(&unsynced, unsynced.length);
+
+	syncs_until_failure = 0;
+	assert_int_equal(journal_open(directory, &journal, &error), -EIO);
+	assert_contains(error.message, path);
+	lose_power(open_journal());
+	assert_holds(model);
+	json_decref(model);
+}
+
 static void a_file_that_was_removed_is_written_again(void **state)
 {
 	struct journal *journal = open_journal();
@@ -304,6 +329,7 @@ int main(void)
 		TEST(a_full_disk_fails_one_write_and_not_the_next),
 		TEST(any_flipped_bit_or_missing_end_is_damage),
 		TEST(a_write_that_power_cut_short_is_left_out),
+		TEST(a_change_that_a_start_has_read_survives_loss_of_power),
 		TEST(a_file_that_was_removed_is_written_again),
 	};
 
