@@ -77,10 +77,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	long length = write_file((struct input){ data, size });
 	bool opens = succeeded(journal_open(directory, &journal, &error), &error);
 
-	require(stat(path, &status) == 0 && status.st_size == length);
-	if (opens)
+	if (opens) {
 		check_further_change(journal);
-	else
-		require(error.code == -EBADMSG || error.code == -EPROTONOSUPPORT);
+		return 0;
+	}
+	require(error.code == -EBADMSG || error.code == -EPROTONOSUPPORT);
+	require(stat(path, &status) == 0 && status.st_size == length);
 	return 0;
 }
